@@ -1,0 +1,1 @@
+"""Refuses patches that change the judge instead of the code."""

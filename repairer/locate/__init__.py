@@ -1,0 +1,1 @@
+"""Where the fault probably is."""

@@ -1,0 +1,1 @@
+"""Patches as values, and as the bytes of a unified diff."""

@@ -1,0 +1,82 @@
+"""What the search asks of a proposer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from repairer.locate.evidence import Evidence
+from repairer.locate.suspects import Suspects
+from repairer.patch.model import Patch
+from repairer.record.nodes import ModelCall, Node
+from repairer_sandboxes.cancel import Cancel
+
+
+@dataclass(frozen=True)
+class Findings:
+    evidence: Evidence
+    suspects: Suspects
+
+
+@dataclass(frozen=True)
+class Request:
+    """One expansion of one node. It is served on a thread of its own."""
+
+    expansion: int
+    node: Node
+    examine: Callable[[Node], Findings]  # Runs a node's failing tests, once for each node.
+    cancel: Cancel
+    seconds_left: Callable[[], float]
+    width: int = 1  # How many distinct children a paid proposer should aim for.
+    tried: tuple[Node, ...] = ()  # Judged paid attempts, and the free proposers' near misses.
+    lessons: tuple[str, ...] = ()
+    hint: str = ""  # From the user.
+    earlier_calls: tuple[ModelCall, ...] = ()  # This expansion's calls before a resumption.
+
+
+@dataclass(frozen=True)
+class Proposal:
+    patch: Patch  # Whole, against the snapshot: see `PatchedFiles.edited`.
+    summary: str
+    rule: str = ""
+    location: str = ""  # `path:line`
+    prior: float = 0.0  # In [0, 1], comparable between the proposals for one node.
+    doubts: tuple[str, ...] = ()  # Each makes the confidence low, should this patch win.
+
+
+@dataclass(frozen=True)
+class Misfit:
+    """Edits that apply neither to the parent's code nor to the snapshot."""
+
+    edits: str  # As proposed; the same text again is a repeated state.
+    summary: str
+    critique: str
+
+
+@dataclass(frozen=True)
+class Batch:
+    proposals: tuple[Proposal | Misfit, ...] = ()
+    exhausted: bool = False  # There will be no more for this node.
+    failure: str = ""  # Why there is nothing.
+    unusable: bool = False  # A reply came, but held no patch.
+
+
+class Proposer(Protocol):
+    name: str
+    free: bool  # Its candidates are many and cheap, so they are screened and pruned hard.
+
+    def propose(self, request: Request) -> Batch:
+        """The node's next children, the likeliest first.
+
+        Raising `Stop` retires the proposer, and ends the run if no other is left.
+        `test_outdated` ends it at once.
+        """
+
+
+class Workbench(Protocol):
+    """Runs code in the sandbox on a patched tree, and throws its writes away."""
+
+    def run_snippet(self, patch: Patch, code: str, cancel: Cancel) -> str:
+        """What the Python code printed, and how it ended if not well."""
+
+    def run_test(self, patch: Patch, test_id: str, cancel: Cancel) -> str:
+        """The test's outcome, with its distilled failure."""

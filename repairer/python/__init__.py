@@ -1,0 +1,1 @@
+"""Python source: its bytes, its functions, and what a patch does to them."""

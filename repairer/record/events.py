@@ -1,0 +1,279 @@
+"""The record's lines. Stored records must keep opening: add fields only with a default."""
+
+from enum import StrEnum
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from repairer.patch.model import Patch
+from repairer.record.result import Confidence, Result
+from repairer.record.verdict import Critique, Verdict
+from repairer.stops import StopReason
+
+FORMAT = 1
+ROOT = 0  # The node of the empty patch.
+
+
+def _snake_case(name: str) -> str:
+    return "".join(f"_{c.lower()}" if c.isupper() else c for c in name).lstrip("_")
+
+
+class Event(Struct, tag_field="event", tag=_snake_case, omit_defaults=True, kw_only=True, gc=False):
+    at: float = 0.0  # Seconds of running time, stamped by the recorder.
+
+
+class Phase(StrEnum):
+    SNAPSHOT = "snapshot"
+    SANDBOX = "sandbox"
+    BASELINE = "baseline"
+    SEARCH = "search"
+    MINIMISE = "minimise"
+    CONFIRM = "confirm"
+
+
+class Budget(Struct, frozen=True):
+    seconds: float
+    cost_usd: float
+    candidates: int
+    depth: int
+
+
+class RunStarted(Event):
+    format: int
+    run_id: str
+    command: Literal["fix", "verify"]
+    started: str  # ISO 8601.
+    path: str
+    budget: Budget
+    settings: dict[str, Any]
+    versions: dict[str, str]
+
+
+class RunResumed(Event):
+    budget: Budget
+    settings: dict[str, Any]
+
+
+class PhaseStarted(Event):
+    phase: Phase
+
+
+class TestsProgressed(Event):
+    """A sign of life from a long run of the suite."""
+
+    done: int
+    total: int
+
+
+class Noted(Event):
+    text: str
+    warning: bool = False
+
+
+class SnapshotTaken(Event):
+    digest: str
+    files: int
+    size_bytes: int
+    commit: str | None = None
+
+
+class SandboxChosen(Event):
+    sandbox: str
+    environment: str
+    python: str
+    pytest: str
+    jobs: int
+
+
+class BaselineMeasured(Event):
+    """Also makes the root node."""
+
+    targets: tuple[str, ...]
+    passed: int
+    skipped: int
+    seconds: float
+    critique: Critique | None = None
+    flaky: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()  # Old failures that `--target` leaves out.
+
+
+class SourceShown(Event):
+    """A snapshot file, once, before the first event that points into it."""
+
+    path: str
+    text: str
+
+
+class SuspectLine(Struct, frozen=True, array_like=True):
+    path: str
+    line: int
+    score: float  # In [0, 1].
+
+
+class Located(Event):
+    node: int  # Line numbers are those of this node's code.
+    suspects: tuple[SuspectLine, ...]
+
+
+class ExpansionStarted(Event):
+    expansion: int
+    node: int
+    proposer: str
+    reason: str  # How the score ordered this node first.
+    hint: str = ""
+
+
+class ExpansionEnded(Event):
+    expansion: int
+    duplicates: int = 0  # States already seen. Only a paid proposer's are kept as nodes.
+    exhausted: bool = False  # The proposer has no more for this node.
+    failure: str = ""  # Why it gave nothing.
+    unusable: bool = False  # The reply held no patch.
+
+
+class ProposerRetired(Event):
+    proposer: str
+    reason: StopReason
+    message: str
+
+
+class Usage(Struct, frozen=True, omit_defaults=True):
+    input: int = 0  # Without the cached tokens.
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.input + self.output + self.cache_read + self.cache_write
+
+
+class ModelAsked(Event):
+    call: int
+    purpose: str  # Such as draft, revise, review or lesson.
+    model: str
+    max_tokens: int
+    messages: list[dict[str, Any]]  # Only those that are new in this conversation.
+    system: str = ""  # Only in a conversation's first call.
+    expansion: int | None = None
+    node: int | None = None
+    reserved_usd: float | None = None  # The call's worst case.
+
+
+class ModelReplied(Event):
+    call: int
+    content: list[dict[str, Any]]  # The API's content blocks.
+    stop_reason: str | None
+    usage: Usage
+    cost_usd: float | None  # None for a model without a known price.
+    error: str = ""
+
+
+class ToolUsed(Event):
+    call: int
+    name: str
+    input: dict[str, Any]
+    output: str
+    valid: bool = True
+
+
+class NodeProposed(Event):
+    node: int
+    parent: int
+    proposer: str
+    summary: str
+    patch: Patch
+    state: str  # Equal for patches that give the same code.
+    expansion: int | None = None
+    rule: str = ""  # The template's name.
+    location: str = ""  # `path:line` of the edit.
+    prior: float = 0.0  # The proposer's own belief in [0, 1]; it orders and never accepts.
+    signal: str = ""  # The source of the parent's critique that led here.
+    doubts: tuple[str, ...] = ()
+    duplicate_of: int | None = None
+
+
+class JudgingStarted(Event):
+    node: int
+
+
+class NodeJudged(Event):
+    """A later verdict on the same node replaces the earlier one."""
+
+    node: int
+    verdict: Verdict
+
+
+class NodeReviewed(Event):
+    """A model's opinion, which may order or veto but never accepts."""
+
+    node: int
+    critic: str
+    text: str
+    score: float | None = None  # In [0, 1].
+    veto: bool = False
+
+
+class NodePruned(Event):
+    node: int
+    rule: str
+
+
+class NodeSelected(Event):
+    """Chosen among the passing nodes, to be confirmed."""
+
+    node: int
+    reason: str
+
+
+class NodeAccepted(Event):
+    node: int
+    confidence: Confidence
+    warnings: tuple[str, ...] = ()
+
+
+class LessonLearned(Event):
+    node: int
+    text: str
+
+
+class CommandReceived(Event):
+    command: Literal["stop", "prune", "hint"]
+    node: int = ROOT
+    text: str = ""
+
+
+class RunStopped(Event):
+    result: Result
+    peak_memory_mb: float = 0.0
+    cpu_seconds: float = 0.0
+
+
+AnyEvent = (
+    RunStarted
+    | RunResumed
+    | PhaseStarted
+    | TestsProgressed
+    | Noted
+    | SnapshotTaken
+    | SandboxChosen
+    | BaselineMeasured
+    | SourceShown
+    | Located
+    | ExpansionStarted
+    | ExpansionEnded
+    | ProposerRetired
+    | ModelAsked
+    | ModelReplied
+    | ToolUsed
+    | NodeProposed
+    | JudgingStarted
+    | NodeJudged
+    | NodeReviewed
+    | NodePruned
+    | NodeSelected
+    | NodeAccepted
+    | LessonLearned
+    | CommandReceived
+    | RunStopped
+)

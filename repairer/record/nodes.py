@@ -1,0 +1,116 @@
+"""The parts of a run's state: nodes, expansions and model calls."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from repairer.patch.model import Patch
+from repairer.record import events
+from repairer.record.verdict import Critique, Rung, Score, Verdict
+
+
+class Status(StrEnum):
+    WAITING = "waiting"
+    TESTING = "testing"
+    DUPLICATE = "duplicate"
+    REFUSED = "refused"  # Did not apply, get past the guard or compile.
+    REGRESSED = "regressed"
+    UNCHANGED = "unchanged"
+    IMPROVED = "improved"
+    PASSING = "passing"  # Passed all that was run, but is not confirmed.
+    PRUNED = "pruned"
+    ACCEPTED = "accepted"
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    proposed: events.NodeProposed
+    parent: "Node | None" = field(repr=False)
+    depth: int
+    children: list["Node"] = field(default_factory=list, repr=False)
+    expansions: tuple["Expansion", ...] = field(default=(), repr=False)
+    verdict: Verdict | None = None
+    reviews: tuple[events.NodeReviewed, ...] = ()
+    testing: bool = False
+    pruned_by: str = ""
+    selected_because: str = ""
+    accepted: bool = False
+    hint: str = ""  # From the user, until an expansion has received it.
+
+    @property
+    def id(self) -> int:
+        return self.proposed.node
+
+    @property
+    def patch(self) -> Patch:
+        return self.proposed.patch
+
+    @property
+    def score(self) -> Score | None:
+        return self.verdict.score if self.verdict else None
+
+    @property
+    def critique(self) -> Critique | None:
+        return self.verdict.critique if self.verdict else None
+
+    @property
+    def passing(self) -> bool:
+        return self.verdict is not None and self.verdict.passed
+
+    @property
+    def improved(self) -> bool:
+        """Whether it gains on its parent, size aside."""
+        if self.score is None or self.parent is None:
+            return False
+        return self.score.key[:-1] > (self.parent.score or Score()).key[:-1]
+
+    @property
+    def status(self) -> Status:
+        if self.accepted:
+            return Status.ACCEPTED
+        if self.proposed.duplicate_of is not None:
+            return Status.DUPLICATE
+        if self.testing:
+            return Status.TESTING
+        if self.verdict is None:
+            return Status.PRUNED if self.pruned_by else Status.WAITING
+        return self._judged_status(self.verdict)
+
+    def _judged_status(self, verdict: Verdict) -> Status:
+        if verdict.failed_rung in (Rung.APPLIES, Rung.GUARD, Rung.COMPILES):
+            return Status.REFUSED
+        if verdict.broken:
+            return Status.REGRESSED
+        if self.pruned_by:
+            return Status.PRUNED
+        if verdict.passed:
+            return Status.PASSING
+        return Status.IMPROVED if self.improved else Status.UNCHANGED
+
+    def lineage(self) -> list["Node"]:
+        """The path from the root to this node."""
+        return [*self.parent.lineage(), self] if self.parent else [self]
+
+
+@dataclass(slots=True, eq=False)
+class ModelCall:
+    asked: events.ModelAsked
+    replied: events.ModelReplied | None = None
+    tools: list[events.ToolUsed] = field(default_factory=list)
+
+
+@dataclass(slots=True, eq=False)
+class Expansion:
+    started: events.ExpansionStarted
+    ended: events.ExpansionEnded | None = None
+    children: list[Node] = field(default_factory=list)
+    calls: list[ModelCall] = field(default_factory=list)
+
+    @property
+    def settled(self) -> bool:
+        """Whether it has ended and no child still awaits its verdict."""
+        open_states = (Status.WAITING, Status.TESTING)
+        return self.ended is not None and not any(c.status in open_states for c in self.children)
+
+    @property
+    def fruitless(self) -> bool:
+        return self.settled and not any(child.improved for child in self.children)

@@ -1,0 +1,78 @@
+"""The folder that holds the runs, and finding one in it."""
+
+import secrets
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+import platformdirs
+
+from repairer.record.events import RunStarted, RunStopped
+from repairer.record.reader import RECORD_NAME, is_live
+from repairer.record.result import Result
+from repairer.stops import bad_input
+from repairer.text import some_of
+
+_TAIL_BYTES = 1 << 18  # More than any stop event, whose critique is capped.
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    folder: Path
+    started: RunStarted | None  # None if the record is unreadable.
+    result: Result | None
+
+    @property
+    def outcome(self) -> str:
+        if self.result:
+            return self.result.stop_reason.value
+        if is_live(self.folder / RECORD_NAME):
+            return "running"
+        return "died" if self.started else "unreadable"
+
+
+def default_runs_dir() -> Path:
+    return platformdirs.user_state_path("repairer") / "runs"
+
+
+def create_run_folder(runs_dir: Path) -> Path:
+    folder = runs_dir / f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+    folder.mkdir(parents=True, mode=0o700)  # A record holds the user's source.
+    return folder
+
+
+def list_runs(runs_dir: Path) -> list[RunSummary]:
+    """Newest first. Reads only each record's two ends."""
+    runs = [summarise(record.parent) for record in runs_dir.glob(f"*/{RECORD_NAME}")]
+    return sorted(runs, key=lambda run: run.started.started if run.started else "", reverse=True)
+
+
+def summarise(folder: Path) -> RunSummary:
+    started = result = None
+    try:
+        with (folder / RECORD_NAME).open("rb") as file:
+            started = msgspec.json.decode(file.readline(), type=RunStarted)
+            file.seek(max(0, file.seek(0, 2) - _TAIL_BYTES))
+            last_line = file.read().rstrip().rpartition(b"\n")[2]
+            result = msgspec.json.decode(last_line, type=RunStopped).result
+    except (OSError, msgspec.DecodeError, UnicodeDecodeError):
+        pass
+    return RunSummary(folder, started, result)
+
+
+def find_record(run: str | None, runs_dir: Path) -> Path:
+    """The record of a run named by its folder, its record, its id or the end of its id."""
+    if run is not None:
+        for path in (Path(run, RECORD_NAME), Path(run), runs_dir / run / RECORD_NAME):
+            if path.is_file():
+                return path.resolve()
+    folders = [summary.folder for summary in list_runs(runs_dir)]
+    if not folders:
+        raise bad_input(f"There are no runs in {runs_dir}; start one with `repairer fix`.")
+    matches = [f for f in folders if f.name.endswith(run)] if run else folders[:1]
+    if len(matches) > 1:
+        raise bad_input(f"{run!r} fits {some_of([f.name for f in matches])}; give the whole id.")
+    if not matches:
+        raise bad_input(f"There is no run {run!r} in {runs_dir}; list them with `repairer runs`.")
+    return (matches[0] / RECORD_NAME).resolve()

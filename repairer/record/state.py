@@ -1,0 +1,214 @@
+"""A run's state as a fold over its events: the same code runs, resumes and views a search."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any, Self, get_type_hints
+
+from repairer.patch.model import Patch
+from repairer.record import events
+from repairer.record.events import ROOT, Event, Phase
+from repairer.record.nodes import Expansion, ModelCall, Node
+from repairer.record.result import Result
+from repairer.record.verdict import Check, Rung, Score, Verdict
+
+
+class RunState:
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self.started: events.RunStarted | None = None
+        self.budget: events.Budget | None = None
+        self.settings: dict[str, Any] = {}
+        self.phase: Phase | None = None
+        self.progress: events.TestsProgressed | None = None
+        self.notes: list[events.Noted] = []
+        self.snapshot: events.SnapshotTaken | None = None
+        self.sandbox: events.SandboxChosen | None = None
+        self.baseline: events.BaselineMeasured | None = None
+        self.sources: dict[str, bytes] = {}
+        self.suspects: dict[int, tuple[events.SuspectLine, ...]] = {}
+
+        self.nodes: dict[int, Node] = {}
+        self.node_by_state: dict[str, Node] = {}
+        self.waiting: dict[int, Node] = {}
+        self.live: dict[int, Node] = {}  # Judged and not pruned: the frontier, and passing nodes.
+        self.best: Node | None = None
+        self.expansions: dict[int, Expansion] = {}
+        self.retired: dict[str, events.ProposerRetired] = {}
+        self.lessons: list[str] = []
+        self.candidates = 0
+        self.tried_by_rule: Counter[str] = Counter()
+        self.first_candidate_at: float | None = None
+
+        self.calls: dict[int, ModelCall] = {}
+        self.tokens = 0
+        self.cost_usd: float | None = 0.0
+
+        self.stop_requested = False
+        self.accepted: events.NodeAccepted | None = None
+        self.result: Result | None = None
+
+    @classmethod
+    def of(cls, history: Iterable[Event]) -> Self:
+        state = cls()
+        for event in history:
+            state.apply(event)
+        return state
+
+    def apply(self, event: Event) -> None:
+        self.seconds = event.at
+        _HANDLER_BY_EVENT[type(event)](self, event)
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return self.baseline.targets if self.baseline else ()
+
+    @property
+    def seconds_since_baseline(self) -> float:
+        return self.seconds - self.baseline.at if self.baseline else 0.0
+
+    def _on_started(self, event: events.RunStarted) -> None:
+        self.started, self.budget, self.settings = event, event.budget, event.settings
+
+    def _on_resumed(self, event: events.RunResumed) -> None:
+        self.budget, self.settings = event.budget, event.settings
+        self.result, self.stop_requested = None, False
+        self.retired.clear()
+        self._end_testing()
+
+    def _on_phase(self, event: events.PhaseStarted) -> None:
+        self.phase, self.progress = event.phase, None
+
+    def _on_progress(self, event: events.TestsProgressed) -> None:
+        self.progress = event
+
+    def _on_note(self, event: events.Noted) -> None:
+        self.notes.append(event)
+
+    def _on_snapshot(self, event: events.SnapshotTaken) -> None:
+        self.snapshot = event
+
+    def _on_sandbox(self, event: events.SandboxChosen) -> None:
+        self.sandbox = event
+
+    def _on_baseline(self, event: events.BaselineMeasured) -> None:
+        self.baseline = event
+        proposed = events.NodeProposed(ROOT, ROOT, "", "the code as it is", Patch(), state="")
+        root = self.best = self.nodes[ROOT] = self.live[ROOT] = Node(proposed, None, depth=0)
+        failing = Check(Rung.TARGETS, False, round(event.seconds * 1000))
+        root.verdict = Verdict((failing,), Score(), event.critique)
+
+    def _on_source(self, event: events.SourceShown) -> None:
+        self.sources[event.path] = event.text.encode()
+
+    def _on_located(self, event: events.Located) -> None:
+        self.suspects[event.node] = event.suspects
+
+    def _on_expansion(self, event: events.ExpansionStarted) -> None:
+        node = self.nodes[event.node]
+        expansion = self.expansions[event.expansion] = Expansion(event)
+        node.expansions += (expansion,)
+        if event.hint:
+            node.hint = ""
+
+    def _on_expansion_end(self, event: events.ExpansionEnded) -> None:
+        self.expansions[event.expansion].ended = event
+
+    def _on_retired(self, event: events.ProposerRetired) -> None:
+        self.retired[event.proposer] = event
+
+    def _on_asked(self, event: events.ModelAsked) -> None:
+        call = self.calls[event.call] = ModelCall(event)
+        if event.expansion is not None:
+            self.expansions[event.expansion].calls.append(call)
+
+    def _on_replied(self, event: events.ModelReplied) -> None:
+        self.calls[event.call].replied = event
+        self.tokens += event.usage.total
+        if self.cost_usd is None or event.cost_usd is None:
+            self.cost_usd = None
+        else:
+            self.cost_usd += event.cost_usd
+
+    def _on_tool(self, event: events.ToolUsed) -> None:
+        self.calls[event.call].tools.append(event)
+
+    def _on_proposed(self, event: events.NodeProposed) -> None:
+        parent = self.nodes[event.parent]
+        node = self.nodes[event.node] = Node(event, parent, parent.depth + 1)
+        parent.children.append(node)
+        if event.expansion is not None:
+            self.expansions[event.expansion].children.append(node)
+        if event.duplicate_of is None:
+            self.node_by_state[event.state] = self.waiting[event.node] = node
+
+    def _on_judging(self, event: events.JudgingStarted) -> None:
+        self.nodes[event.node].testing = True
+        self.waiting.pop(event.node, None)
+        if self.first_candidate_at is None:
+            self.first_candidate_at = event.at
+
+    def _on_judged(self, event: events.NodeJudged) -> None:
+        node = self.nodes[event.node]
+        if event.verdict.score is not None and node.score is None:
+            self.candidates += 1
+            self.tried_by_rule[node.proposed.rule or node.proposed.proposer] += 1
+        node.verdict, node.testing = event.verdict, False
+        self.waiting.pop(event.node, None)
+        if node.pruned_by == NO_GAIN and node.improved:
+            node.pruned_by = ""  # A second look found the gain that screening missed.
+        if not node.pruned_by:
+            self.live[event.node] = node
+        if node is self.best:
+            self.best = max(self.nodes.values(), key=_rank)  # Its new verdict may be worse.
+        elif self.best is None or _rank(node) > _rank(self.best):
+            self.best = node
+
+    def _on_reviewed(self, event: events.NodeReviewed) -> None:
+        self.nodes[event.node].reviews += (event,)
+
+    def _on_pruned(self, event: events.NodePruned) -> None:
+        self.nodes[event.node].pruned_by = event.rule
+        self.live.pop(event.node, None)
+        self.waiting.pop(event.node, None)
+
+    def _on_selected(self, event: events.NodeSelected) -> None:
+        self.nodes[event.node].selected_because = event.reason
+
+    def _on_accepted(self, event: events.NodeAccepted) -> None:
+        self.accepted, self.best = event, self.nodes[event.node]
+        self.best.accepted = True
+
+    def _on_lesson(self, event: events.LessonLearned) -> None:
+        self.lessons.append(event.text)
+
+    def _on_command(self, event: events.CommandReceived) -> None:
+        if event.command == "stop":
+            self.stop_requested = True
+        elif event.command == "hint":
+            node = self.nodes[event.node]
+            node.hint = f"{node.hint}\n{event.text}".strip()
+
+    def _on_stopped(self, event: events.RunStopped) -> None:
+        self.result = event.result
+        self._end_testing()
+
+    def _end_testing(self) -> None:
+        for node in self.nodes.values():
+            if node.testing and node.verdict is None and not node.pruned_by:
+                self.waiting[node.id] = node
+            node.testing = False
+
+
+NO_GAIN = "no gain"
+"""The pruning rule for a free candidate that is no better than its parent."""
+
+
+def _rank(node: Node) -> tuple[int, ...]:
+    return node.score.key if node.score else ()
+
+
+_HANDLER_BY_EVENT: dict[type[Event], Callable[[RunState, Any], None]] = {
+    get_type_hints(handler)["event"]: handler
+    for name, handler in vars(RunState).items()
+    if name.startswith("_on_")
+}

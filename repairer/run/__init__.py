@@ -1,0 +1,1 @@
+"""One run from start to stop: the wiring of all other parts."""

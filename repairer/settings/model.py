@@ -1,0 +1,96 @@
+"""Every setting, with its type, its default and its line of help."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+ProposerName = Literal["history", "templates", "model"]
+SandboxName = Literal["docker", "bubblewrap", "process"]
+StrategyName = Literal["best-first"]
+Effort = Literal["low", "medium", "high", "xhigh", "max"]
+
+_DAY_SECONDS = 86_400
+
+
+def _about(metavar: str, description: str, *, repo: bool = False, repeat: bool = False) -> Meta:
+    """`repo`: a repository's own files may set it. `repeat`: the flag repeats; no commas."""
+    return Meta(description=description, extra={"metavar": metavar, "repo": repo, "repeat": repeat})
+
+
+_Count = Annotated[int, Meta(ge=1, le=10**9)]
+_Seconds = Annotated[float, Meta(gt=0, le=30 * _DAY_SECONDS)]
+
+
+class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    # The tests
+    test_args: Annotated[
+        tuple[str, ...], _about("ARGS", "The arguments for pytest.", repo=True, repeat=True)
+    ] = ()
+    target: Annotated[
+        tuple[str, ...],
+        _about("TEST", "A failure to fix; other old failures may stay.", repo=True, repeat=True),
+    ] = ()
+    test_timeout: Annotated[_Seconds, _about("SECONDS", "The limit for one test.", repo=True)] = 30
+
+    # The sandbox
+    sandbox: Annotated[
+        tuple[SandboxName, ...],
+        Meta(min_length=1),
+        _about("LIST", "The first usable of docker, bubblewrap and process."),
+    ] = ("docker", "bubblewrap")
+    python: Annotated[
+        str | None,
+        _about("PATH", "The tests' interpreter. Default: .venv, else the active one."),
+    ] = None
+    image: Annotated[str | None, _about("NAME", "A Docker image to run the tests in.")] = None
+    jobs: Annotated[
+        Annotated[int, Meta(ge=1, le=256)] | None,
+        _about("N", "Parallel sandboxes. Default: one for each core, up to 8."),
+    ] = None
+    sandbox_memory: Annotated[int, Meta(ge=128), _about("MB", "Memory for each sandbox.")] = 4096
+    sandbox_disk: Annotated[int, Meta(ge=16), _about("MB", "What tests may write.")] = 1024
+
+    # The guard
+    allow_edit: Annotated[
+        tuple[str, ...], _about("GLOB", "Let patches change these paths.", repeat=True)
+    ] = ()
+    protect: Annotated[
+        tuple[str, ...], _about("GLOB", "Refuse changes to these paths.", repo=True, repeat=True)
+    ] = ()
+
+    # The search
+    proposer: Annotated[
+        tuple[ProposerName, ...],
+        _about("LIST", "Any of history, templates and model. Default: all that are available."),
+    ] = ()
+    strategy: Annotated[StrategyName, _about("NAME", "How to search.", repo=True)] = "best-first"
+    since: Annotated[str | None, _about("REF", "The last good commit.")] = None
+    seed: Annotated[int, _about("N", "Makes random choices repeatable.", repo=True)] = 0
+    max_seconds: Annotated[
+        _Seconds, _about("SECONDS", "Search time, from the end of the baseline.", repo=True)
+    ] = 300
+    max_candidates: Annotated[_Count, _about("N", "Patches to test.", repo=True)] = 100_000
+    max_depth: Annotated[
+        int, Meta(ge=1, le=100), _about("N", "Revisions of a patch.", repo=True)
+    ] = 6
+
+    # The model
+    model: Annotated[
+        tuple[str, ...],
+        Meta(min_length=1),
+        _about("ID", "The model, or several to move up through when the search stalls."),
+    ] = ("claude-opus-5-6",)
+    effort: Annotated[Effort | None, _about("LEVEL", "How hard the model thinks.")] = None
+    issue: Annotated[str | None, _about("TEXT|FILE", "A bug report for the model.")] = None
+    max_cost: Annotated[
+        float, Meta(ge=0, le=10**6), _about("USD", "Never spend more than this.", repo=True)
+    ] = 2.0
+    price: Annotated[
+        tuple[str, ...],
+        _about("MODEL=IN,OUT[,CACHED]", "Dollars for a million tokens.", repeat=True),
+    ] = ()
+    max_tokens: Annotated[_Count, _about("N", "The cap for a model without a price.")] = 500_000
+
+    runs_dir: Annotated[
+        str | None, _about("DIR", "Where runs are kept. Default: your state folder.")
+    ] = None

@@ -1,0 +1,59 @@
+"""Why a run ends, and the exit status that says so."""
+
+from enum import StrEnum
+
+
+class StopReason(StrEnum):
+    ACCEPTED = "accepted"
+    ALREADY_PASSING = "already_passing"
+    REJECTED = "rejected"
+    FLAKY_ONLY = "flaky_only"
+    CANDIDATE_BUDGET = "candidate_budget"
+    COST_BUDGET = "cost_budget"
+    TIME_BUDGET = "time_budget"
+    DEPTH_LIMIT = "depth_limit"
+    NO_IMPROVEMENT = "no_improvement"
+    REPEATED_STATES = "repeated_states"
+    FRONTIER_EMPTY = "frontier_empty"
+    PARSER_FAILURES = "parser_failures"
+    CRITIC_STOP = "critic_stop"
+    TEST_OUTDATED = "test_outdated"
+    NO_TESTS = "no_tests"
+    BAD_INPUT = "bad_input"
+    SANDBOX_UNAVAILABLE = "sandbox_unavailable"
+    ENVIRONMENT_BROKEN = "environment_broken"
+    MODEL_UNAVAILABLE = "model_unavailable"
+    PUBLISH_FAILED = "publish_failed"
+    INTERNAL_ERROR = "internal_error"
+    INTERRUPTED = "interrupted"
+
+    @property
+    def exit_status(self) -> int:
+        return _STATUS_BY_REASON.get(self, 1)
+
+
+_STATUS_BY_REASON = {
+    StopReason.ACCEPTED: 0,
+    StopReason.ALREADY_PASSING: 0,
+    StopReason.NO_TESTS: 2,
+    StopReason.BAD_INPUT: 2,
+    StopReason.SANDBOX_UNAVAILABLE: 3,
+    StopReason.ENVIRONMENT_BROKEN: 3,
+    StopReason.MODEL_UNAVAILABLE: 3,
+    StopReason.PUBLISH_FAILED: 3,
+    StopReason.INTERNAL_ERROR: 3,
+    StopReason.INTERRUPTED: 130,
+}
+
+
+class Stop(Exception):
+    """An expected end. The message is one sentence that names the cause and the remedy."""
+
+    def __init__(self, reason: StopReason, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+        self.message = message
+
+
+def bad_input(message: str) -> Stop:
+    return Stop(StopReason.BAD_INPUT, message)

@@ -1,0 +1,1 @@
+"""The baseline, the ladder and the confirmation."""

@@ -1,0 +1,1 @@
+"""The user's folder: its snapshot, its history, and the one way to write to it."""

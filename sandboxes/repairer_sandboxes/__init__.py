@@ -1,0 +1,1 @@
+"""Places where untrusted tests run, behind one protocol."""

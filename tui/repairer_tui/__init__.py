@@ -1,0 +1,1 @@
+"""The terminal UI. It reads a run's record and nothing else."""
