@@ -1,0 +1,16 @@
+"""The way into the terminal UI."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from repairer.record.runs import RunSummary
+from repairer_tui.actions import Actions
+
+__all__ = ["Actions", "watch"]
+
+
+def watch(
+    record: Path, actions: Actions, *, others: Sequence[RunSummary] = (), replay: bool = False
+) -> None:
+    """Shows the run until the user quits. `others` are the runs that the picker offers."""
+    raise NotImplementedError
