@@ -1,0 +1,155 @@
+"""Failures cut down to what matters, in the one wording that people and models both read."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from repairer.locate.evidence import FailingTest
+from repairer.text import count, one_line, shorten
+from repairer_sandboxes.reports import Failure, Frame
+
+
+@dataclass(frozen=True)
+class _Detail:
+    message_chars: int
+    frames: int
+    values: int  # For each frame.
+    value_chars: int
+    output_chars: int
+    other_tests: int  # Named after a cause's first.
+
+
+_DETAILS = (
+    _Detail(1200, 10, 10, 200, 500, 6),
+    _Detail(500, 6, 6, 100, 200, 3),
+    _Detail(240, 3, 3, 60, 0, 1),
+    _Detail(140, 1, 0, 60, 0, 0),
+)
+_LONGEST_CYCLE = 4  # Frames in a mutual recursion that is still folded.
+_SUMMARY_CHARS = 60  # Kept free for the line that counts what was left out.
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+
+Cause = list[FailingTest]
+
+
+def describe_failures(failing: Sequence[FailingTest], limit_chars: int = 6000) -> str:
+    """At most `limit_chars` of text: each cause once, regressions apart and first."""
+    regressions = [test for test in failing if test.regression]
+    remaining = [test for test in failing if not test.regression]
+    if not (regressions and remaining):
+        return _section(failing, limit_chars) if failing else ""
+    first = _section(regressions, limit_chars // 2)
+    return f"{first}\n\n{_section(remaining, limit_chars - len(first) - 2)}"
+
+
+def group_by_cause(failing: Sequence[FailingTest]) -> list[Cause]:
+    """Tests that end in the same error at the same line, the largest group first."""
+    tests_by_cause: dict[tuple[object, ...], Cause] = {}
+    for test in failing:
+        failure = test.failure
+        where: tuple[object, ...] = (re.sub(r"\d+", "", failure.message.partition("\n")[0]),)
+        if failure.frames:
+            where = (failure.frames[-1].path, failure.frames[-1].line)
+        tests_by_cause.setdefault((failure.kind, *where), []).append(test)
+    return sorted(tests_by_cause.values(), key=len, reverse=True)
+
+
+def _section(tests: Sequence[FailingTest], limit_chars: int) -> str:
+    title = "Regressions (passed before the patch)" if tests[0].regression else "Failing"
+    parts = [f"{title}: {count(len(tests), 'test')}"]
+    causes = group_by_cause(tests)
+    room = limit_chars - len(parts[0]) - (_SUMMARY_CHARS if len(causes) > 1 else 0)
+    for index, cause in enumerate(causes):
+        # One failure in depth teaches more than many in brief, so each may take half of the rest.
+        share = room if index == len(causes) - 1 else room // 2
+        texts = ("\n".join(_cause(cause, detail)) for detail in _DETAILS)
+        for text in texts:
+            if len(text) + 2 <= share:
+                break
+        if index and len(text) + 2 > room:
+            left_out = count(sum(map(len, causes[index:])), "more test")
+            parts.append(f"Not shown: {left_out}, with {count(len(causes) - index, 'cause')}.")
+            break
+        parts.append(text)
+        room -= len(text) + 2
+    return shorten("\n\n".join(parts), max(limit_chars, 3))
+
+
+def _cause(tests: Cause, detail: _Detail) -> Iterator[str]:
+    failure = tests[0].failure
+    yield one_line(tests[0].id, 200)
+    yield _indent(shorten(_headline(failure), detail.message_chars), "  ")
+    if failure.compared:
+        left, operator, right = failure.compared
+        if not (left in failure.message and right in failure.message):
+            sides = (one_line(side, 2 * detail.value_chars) for side in (left, right))
+            yield "  compared: " + f" {operator} ".join(sides)
+    yield from _traceback(failure.frames, detail)
+    if detail.output_chars and failure.output.strip():
+        yield "  output, at its end:"
+        yield _indent(failure.output.strip()[-detail.output_chars :], "    ")
+    for other in tests[1 : 1 + detail.other_tests]:
+        brief = _brief(other.failure)
+        differs = "" if brief == _brief(failure) else f": {one_line(brief, detail.value_chars)}"
+        yield f"  likewise {one_line(other.id, 160)}{differs}"
+    if (more := len(tests) - 1 - detail.other_tests) > 0:
+        yield f"  likewise {count(more, 'more test')}"
+
+
+def _headline(failure: Failure) -> str:
+    message = _ADDRESS.sub("", failure.message.strip())
+    if message.startswith(failure.kind):
+        return message
+    return f"{failure.kind}: {message}" if message else failure.kind
+
+
+def _brief(failure: Failure) -> str:
+    return " ".join(failure.compared) if failure.compared else _headline(failure).partition("\n")[0]
+
+
+def _traceback(frames: Sequence[Frame], detail: _Detail) -> Iterator[str]:
+    entries = _folded(frames)
+    if len(entries) > detail.frames + 1:
+        # The test's own frame says what was asked; the innermost ones say what went wrong.
+        head = 1 if detail.frames > 1 else 0
+        skipped = f"{count(len(entries) - detail.frames, 'frame')} left out"
+        entries = [*entries[:head], skipped, *entries[head - detail.frames :]]
+    for entry in entries:
+        if isinstance(entry, str):
+            yield f"  ({entry})"
+            continue
+        source = f": {one_line(entry.source, 160)}" if entry.source.strip() else ""
+        yield f"  at {entry.path}:{entry.line} in {entry.function}{source}"
+        yield from _values(entry, detail)
+
+
+def _values(frame: Frame, detail: _Detail) -> Iterator[str]:
+    used = set(re.findall(r"\w+", frame.source))
+    names = sorted(frame.values, key=lambda name: name.rpartition(".")[2] not in used)
+    for name in names[: detail.values]:
+        value = _ADDRESS.sub("", frame.values[name])
+        yield f"      {one_line(name, 60)} = {one_line(value, detail.value_chars)}"
+
+
+def _folded(frames: Sequence[Frame]) -> list[Frame | str]:
+    """A recursion keeps its first and its last round, whose values show where it is heading."""
+    places = [(frame.path, frame.line) for frame in frames]
+    hidden = [False] * len(frames)
+    for period in range(1, _LONGEST_CYCLE + 1):
+        position = period
+        repeats = (places[i] == places[i - period] for i in range(period, len(frames)))
+        for repeating, run in groupby(repeats):
+            length = len(list(run))
+            if repeating and length >= 2 * period and not any(hidden[position : position + length]):
+                hidden[position : position + length - period] = [True] * (length - period)
+            position += length
+    entries: list[Frame | str] = []
+    for folded, pairs in groupby(zip(hidden, frames, strict=True), key=lambda pair: pair[0]):
+        stretch = [frame for _, frame in pairs]
+        entries += [f"the recursion repeats: {count(len(stretch), 'frame')}"] if folded else stretch
+    return entries
+
+
+def _indent(text: str, margin: str) -> str:
+    return "\n".join(margin + line for line in text.splitlines() if line.strip())
