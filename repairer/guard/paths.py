@@ -1,0 +1,49 @@
+"""Paths that no patch may write, and the user's own patterns."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+
+# Windows and macOS take each of these for `.git`.
+_GIT = re.compile(r"(\.git|git~1)[. ]*(:.*)?", re.IGNORECASE)
+_IGNORED_BY_MACOS = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
+_DRIVE = re.compile(r"[A-Za-z]:[/\\]")
+
+
+def escape(path: str, links: Collection[str]) -> str | None:
+    """How writing here would reach beyond the project's files. `links` are in lower case."""
+    parts = re.split(r"[/\\]", path)
+    if ".." in parts or path.startswith(("/", "\\")) or _DRIVE.match(path):
+        return "leaves the project's folder"
+    if "" in parts or "." in parts or "\0" in path:
+        return "is not a plain relative path"
+    if any(_GIT.fullmatch(_IGNORED_BY_MACOS.sub("", part)) for part in parts):
+        return "is inside .git"
+    if any(prefix.lower() in links for prefix in (path, *folders_of(path))):
+        return "is at or behind a symbolic link"
+    return None
+
+
+def folders_of(path: str) -> list[str]:
+    """The folders that hold the path, innermost first, without the root."""
+    folders = []
+    while path := parent_of(path):
+        folders.append(path)
+    return folders
+
+
+def parent_of(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def name_of(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def matcher(globs: Sequence[str]) -> Callable[[str], bool]:
+    """Matches paths as a .gitignore with these lines would."""
+    if not globs:
+        return lambda path: False
+    from pathspec import GitIgnoreSpec
+
+    lines = [re.sub(r"^\./", "/", glob) for glob in globs]
+    return GitIgnoreSpec.from_lines(lines).match_file
