@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from repairer.patch.model import FileChange, Files, Hunk, Patch, split_lines
+from repairer.patch.paths import quote
 
 CONTEXT_LINES = 3
 
@@ -10,12 +11,21 @@ CONTEXT_LINES = 3
 def render(patch: Patch, files: Files, prefix: str = "") -> bytes:
     """The diff's bytes. `prefix` is the folder's path in its git repository, such as `lib/`.
 
-    Headers are plain `---`/`+++`: in a subfolder of a repository, git silently skips
-    relative paths under a `diff --git` header.
+    Headers are plain `---`/`+++` with paths from the folder, which apply in any copy of it.
+    Where those cannot say what is meant, they are `diff --git` with paths from the repository's
+    root: in a subfolder, git silently skips any other path under such a header.
     """
-    return b"".join(
-        line for change in patch.changes for line in _file(change, files.get(change.path, b""))
-    )
+    plain = all(_plain_header_serves(change, prefix) for change in patch.changes)
+    parts: list[bytes] = []
+    for change in patch.changes:
+        path = change.path if plain else prefix + change.path
+        if not plain:
+            parts.append(_git_header(change, path))
+        if change.hunks:
+            parts.append(_name(b"---", None if change.kind == "add" else f"a/{path}"))
+            parts.append(_name(b"+++", None if change.kind == "delete" else f"b/{path}"))
+            parts += _hunks(change, files.get(change.path, b""))
+    return b"".join(parts)
 
 
 def render_text(patch: Patch, files: Files) -> str:
@@ -23,10 +33,24 @@ def render_text(patch: Patch, files: Files) -> str:
     return render(patch, files).decode(errors="replace")
 
 
-def _file(change: FileChange, original: bytes) -> Iterator[bytes]:
-    name = change.path.encode()
-    yield b"--- %s\n" % (b"/dev/null" if change.kind == "add" else b"a/" + name)
-    yield b"+++ %s\n" % (b"/dev/null" if change.kind == "delete" else b"b/" + name)
+def _plain_header_serves(change: FileChange, prefix: str) -> bool:
+    # In the folder `lib/`, git takes a plain `a/lib/x.py` to be from the root, so for `x.py`.
+    misread = prefix and any(f"{side}{change.path}".startswith(prefix) for side in ("", "a/", "b/"))
+    return bool(change.hunks) and not misread  # An empty file comes and goes without a hunk.
+
+
+def _git_header(change: FileChange, path: str) -> bytes:
+    mode = {"add": b"new file mode 100644\n", "delete": b"deleted file mode 100644\n", "edit": b""}
+    return b"diff --git %s %s\n%s" % (quote(f"a/{path}"), quote(f"b/{path}"), mode[change.kind])
+
+
+def _name(mark: bytes, path: str | None) -> bytes:
+    name = b"/dev/null" if path is None else quote(path)
+    # The tab tells the end of a name with spaces from the start of a timestamp.
+    return b"%s %s%s\n" % (mark, name, b"\t" if b" " in name else b"")
+
+
+def _hunks(change: FileChange, original: bytes) -> Iterator[bytes]:
     lines = split_lines(original)
     shift = 0
     for group in _groups(change.hunks):

@@ -1,0 +1,156 @@
+"""Reading a unified diff from any person or agent."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from repairer.patch.errors import PatchError, UnsafePatch
+from repairer.patch.model import Files, Patch
+from repairer.patch.parse import MAX_PATCH_BYTES, FileDiff, parse_diff
+from repairer.patch.paths import check_path
+from repairer.patch.place import patched
+from repairer.patch.recount import DiffHunk
+
+__all__ = [
+    "MAX_PATCH_BYTES",
+    "DiffHunk",
+    "FileDiff",
+    "PatchError",
+    "UnsafePatch",
+    "parse_diff",
+    "read_patch",
+]
+
+_CAUSE_BY_SIGN = {
+    rb"\A\s*\Z": "is empty",
+    rb"\A(\x1f\x8b|PK\x03\x04|BZh|\xfd7zXZ)": "is compressed",
+    rb"(?i)\A\s*<(!doctype|html)": "is a web page",
+    rb"(?m)^\*{15}\r?$": "is a context diff",
+    rb"(?m)^\d+(,\d+)?[acd]\d+(,\d+)?\r?$": "is in diff's default format",
+    rb"(?m)^\*\*\* Begin Patch": "is in the `*** Begin Patch` format",
+    rb"(?m)^<{7} SEARCH": "holds search-and-replace blocks",
+    rb"\\n\+\+\+ ": "has `\\n` for its line breaks, as in a JSON string",
+    rb"": "holds no `---` and `+++` lines",
+}
+
+
+def read_patch(data: bytes, files: Files, prefix: str = "") -> Patch:
+    """The diff as a patch against `files`. Raises PatchError.
+
+    `prefix` is the folder's path in its git repository, from whose root the diff may be made.
+    """
+    diffs = parse_diff(data)
+    if not diffs:
+        cause = next(cause for sign, cause in _CAUSE_BY_SIGN.items() if re.search(sign, data))
+        raise PatchError(f"The patch {cause}; give a unified diff, as `git diff` writes.")
+    changed: dict[str, bytes | None] = {}
+    for diff in _relative_to_folder(diffs, files, prefix):
+        _apply(diff, files, changed)
+    _check_room(files, changed)
+    return Patch.between(files, changed)
+
+
+def _relative_to_folder(diffs: list[FileDiff], files: Files, prefix: str) -> list[FileDiff]:
+    diffs = [_with_paths(diff, _tidy) for diff in diffs]
+    # `diff -ru old new` puts each side in a folder of its own.
+    if any(_compares_two_trees(diff, files) for diff in diffs):
+        diffs = [_with_paths(diff, lambda path: path.partition("/")[2] or path) for diff in diffs]
+    if prefix and _starts_at_repo_root(diffs, files, prefix):
+        for path in (path for diff in diffs for path in (diff.old_path, diff.path)):
+            if not path.startswith(prefix):
+                raise UnsafePatch(
+                    f"The path {path} leaves the folder {prefix}; name a folder that holds it."
+                )
+        diffs = [_with_paths(diff, lambda path: path.removeprefix(prefix)) for diff in diffs]
+    return diffs
+
+
+def _with_paths(diff: FileDiff, change: Callable[[str], str]) -> FileDiff:
+    return replace(diff, old_path=change(diff.old_path), path=change(diff.path))
+
+
+def _tidy(path: str) -> str:
+    return re.sub(r"(?<![^/])(\./+)+|(?<=/)/+", "", path)
+
+
+def _compares_two_trees(diff: FileDiff, files: Files) -> bool:
+    (old_top, _, old), (new_top, _, new) = diff.old_path.partition("/"), diff.path.partition("/")
+    neither_is_here = diff.path not in files and diff.old_path not in files
+    return diff.kind == "edit" and old_top != new_top and old == new != "" and neither_is_here
+
+
+def _starts_at_repo_root(diffs: list[FileDiff], files: Files, prefix: str) -> bool:
+    """One answer for the whole patch, since a new file's path alone cannot tell."""
+    sources = [diff.old_path for diff in diffs if diff.kind != "add"]
+    from_root = sum(s.startswith(prefix) and s.removeprefix(prefix) in files for s in sources)
+    if from_root < sum(source in files for source in sources):
+        return False
+    return from_root > 0 or all(diff.path.startswith(prefix) for diff in diffs)
+
+
+def _apply(diff: FileDiff, files: Files, changed: dict[str, bytes | None]) -> None:
+    """Builds on earlier changes, as a series of commits may touch one file several times."""
+
+    def current(path: str) -> bytes | None:
+        return changed[path] if path in changed else files.get(path)
+
+    if diff.kind == "edit":
+        diff = _with_one_name(diff, lambda path: current(path) is not None)
+    check_path(diff.old_path)
+    check_path(diff.path)
+    if diff.kind == "edit" and not any(m != " " for hunk in diff.hunks for m, _ in hunk.marked):
+        raise PatchError(f"The patch names {diff.path} but holds no change to it; is it cut short?")
+    # git states a copy against the file as it was, even if the same commit edits that.
+    original = files.get(diff.old_path) if diff.kind == "copy" else current(diff.old_path)
+    if diff.kind in ("add", "rename", "copy") and current(diff.path) is not None:
+        raise PatchError(
+            f"The patch creates {diff.path}, which exists; "
+            "make the patch against the files as they are now."
+        )
+    if original is None and diff.kind != "add":
+        raise PatchError(_missing(diff.old_path, files))
+    result = patched(original or b"", diff)
+    if diff.kind == "delete" and result and diff.hunks:
+        raise PatchError(f"The patch deletes {diff.path}, which has more lines than it shows.")
+    if diff.kind in ("delete", "rename"):
+        changed[diff.old_path] = None
+    if diff.kind != "delete":
+        changed[diff.path] = result
+
+
+def _with_one_name(diff: FileDiff, exists: Callable[[str], bool]) -> FileDiff:
+    """Settles which file an edit means: `diff -u x.py.orig x.py` names two."""
+    path = next(filter(exists, _spellings(diff)), None)
+    if path is not None:
+        return replace(diff, old_path=path, path=path)
+    only_adds = diff.hunks and not any(hunk.old for hunk in diff.hunks)
+    if only_adds and diff.hunks[0].line in (None, 1):
+        return replace(diff, old_path=diff.path, kind="add")
+    return diff
+
+
+def _spellings(diff: FileDiff) -> Iterator[str]:
+    # As in git and patch, the shorter name wins where the other is that plus a suffix.
+    names = (diff.old_path, diff.path)
+    names = names if diff.path.startswith(diff.old_path) else names[::-1]
+    yield from names
+    for name in names:
+        yield re.sub(r"^[ab]/", "", name.replace("\\", "/"))
+
+
+def _missing(path: str, files: Files) -> str:
+    name = path.rpartition("/")[2]
+    alike = [other for other in files if other.rpartition("/")[2] == name]
+    remedy = f"did it mean {alike[0]}?" if len(alike) == 1 else "check its paths and the folder."
+    return f"The patch changes {path}, which is not a file in the folder; {remedy}"
+
+
+def _check_room(files: Files, changed: dict[str, bytes | None]) -> None:
+    """Refuses a new file where a folder is, or below another file."""
+    added = [path for path, data in changed.items() if data is not None and path not in files]
+    if not added:
+        return
+    after = {*added, *(path for path in files if changed.get(path, b"") is not None)}
+    folders = {path[: slash.start()] for path in after for slash in re.finditer("/", path)}
+    if clashes := after & folders:
+        raise PatchError(f"The patch makes {min(clashes)} both a file and a folder; rename one.")

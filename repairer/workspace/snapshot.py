@@ -1,0 +1,192 @@
+"""The folder's files as they were when a run began."""
+
+import json
+import os
+import stat
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from pathlib import Path
+
+import msgspec
+
+from repairer.stops import Stop, StopReason, bad_input
+from repairer.text import some_of
+from repairer.workspace.listing import head_commit, list_with_git, repo_prefix
+from repairer.workspace.scan import Scan, scan
+from repairer.workspace.store import HASH, ObjectStore, content_hash, write_whole
+
+MANIFEST_NAME = "snapshot.json"
+FORMAT = 1
+
+# A search reads the same few source files for every candidate.
+_CACHED_FILES = 256
+_CACHED_FILE_BYTES = 2 << 20
+
+
+class _Manifest(msgspec.Struct, kw_only=True):
+    format: int
+    root: str
+    commit: str | None
+    prefix: str
+    files: dict[str, tuple[str, int]]  # The hash and the size.
+    links: dict[str, str]
+    executables: list[str]
+    empty_folders: list[str]
+    notes: list[str]
+
+
+class Snapshot(Mapping[str, bytes]):
+    """Regular files by relative POSIX path. Names that are not UTF-8 are as in `os.fsdecode`."""
+
+    def __init__(self, manifest: _Manifest, store: ObjectStore) -> None:
+        self.root = Path(manifest.root)
+        self.commit = manifest.commit
+        self.prefix = manifest.prefix  # The folder's path in its repository: `lib/`, or "".
+        self.links: Mapping[str, str] = manifest.links
+        self.executables = frozenset(manifest.executables)
+        self.empty_folders = tuple(manifest.empty_folders)
+        self.notes = tuple(manifest.notes)
+        self.size_bytes = sum(size for _, size in manifest.files.values())
+        contents = [manifest.files, manifest.links, manifest.executables, manifest.empty_folders]
+        self.digest = content_hash(json.dumps(contents, sort_keys=True).encode())
+        self._files = manifest.files
+        self._store = store
+        self._read_cached = lru_cache(_CACHED_FILES)(self._read)
+
+    def __getitem__(self, path: str) -> bytes:
+        _, size = self._files[path]
+        return self._read_cached(path) if size <= _CACHED_FILE_BYTES else self._read(path)
+
+    def __contains__(self, path: object) -> bool:
+        return path in self._files
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._files)
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def holds(self, path: str, data: bytes | None) -> bool:
+        """Whether the file had these bytes, or for None did not exist. Needs no stored object."""
+        if data is None or path not in self._files:
+            return data is None and path not in self._files
+        return self._files[path][0] == content_hash(data)
+
+    def _read(self, path: str) -> bytes:
+        data = self._store.read(self._files[path][0])
+        if data is None:
+            raise bad_input(
+                f"This run's copy of {path} is missing or damaged in {self._store.folder}; "
+                "start a new run."
+            )
+        return data
+
+
+def take_snapshot(root: Path, run_folder: Path) -> Snapshot:
+    root, run_folder = _readable_folder(root), run_folder.resolve()
+    listing = list_with_git(root)
+    found = scan(root, listing, run_folder)
+    commit, prefix = head_commit(root) if listing else None, repo_prefix(root)
+    store = ObjectStore(run_folder.parent)
+    try:
+        run_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with store.locked(exclusive=False):
+            files, executables = _store_files(root, found, store)
+            manifest = _Manifest(
+                format=FORMAT,
+                root=str(root),
+                commit=commit,
+                prefix=prefix,
+                files=files,
+                links=dict(sorted(found.links.items())),
+                executables=executables,
+                empty_folders=sorted(found.empty_folders),
+                notes=list(_notes(found)),
+            )
+            # The standard library's JSON, unlike msgspec's, carries names that are not UTF-8.
+            text = json.dumps(msgspec.structs.asdict(manifest))
+            write_whole(run_folder / MANIFEST_NAME, text.encode())
+    except OSError as error:
+        raise Stop(
+            StopReason.ENVIRONMENT_BROKEN,
+            f"Cannot store the snapshot in {run_folder.parent} ({error.strerror}); "
+            "free some space, try `repairer clean`, or name another --runs-dir.",
+        ) from error
+    return Snapshot(manifest, store)
+
+
+def load_snapshot(run_folder: Path) -> Snapshot:
+    path = run_folder.resolve() / MANIFEST_NAME
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["format"] > FORMAT:
+            raise bad_input(f"{path} is from a later release; upgrade repairer.")
+        manifest = msgspec.convert(stored, _Manifest)
+    except FileNotFoundError as error:
+        raise bad_input(f"Run {run_folder.name} has no snapshot; start a new run.") from error
+    except (OSError, ValueError, TypeError, KeyError, msgspec.ValidationError) as error:
+        raise bad_input(f"{path} is not a readable snapshot; start a new run.") from error
+    return Snapshot(manifest, ObjectStore(path.parent.parent))
+
+
+def remove_unused_objects(runs_dir: Path) -> int:
+    """Removes the contents that no run's snapshot names, and returns the bytes freed."""
+    store = ObjectStore(runs_dir)
+    if not store.folder.is_dir():
+        return 0
+    with store.locked(exclusive=True):
+        used: set[str] = set()
+        for manifest in runs_dir.glob(f"*/{MANIFEST_NAME}"):
+            try:
+                # Not parsed, so that a manifest of any format keeps its objects.
+                used.update(HASH.findall(manifest.read_text("latin-1")))
+            except FileNotFoundError:
+                continue
+            except OSError:
+                return 0  # It may name any of them.
+        return store.sweep(used)
+
+
+def _readable_folder(root: Path) -> Path:
+    try:
+        os.scandir(root).close()
+    except OSError as error:
+        raise bad_input(
+            f"Cannot read the folder {root} ({error.strerror}); name the project's folder."
+        ) from error
+    return root.resolve()
+
+
+def _store_files(
+    root: Path, found: Scan, store: ObjectStore
+) -> tuple[dict[str, tuple[str, int]], list[str]]:
+    files, executables = {}, []
+    for path in sorted(found.size_by_path):
+        try:
+            data, status = read_regular_file(root / path)
+        except FileNotFoundError:
+            continue
+        except OSError:
+            found.unreadable.append(path)
+            continue
+        files[path] = (store.add(data), len(data))
+        if status.st_mode & stat.S_IXUSR:
+            executables.append(path)
+    return files, executables
+
+
+def read_regular_file(path: Path) -> tuple[bytes, os.stat_result]:
+    """Raises OSError for a symlink or a pipe, even one that has only just taken a file's place."""
+    flags = os.O_NOFOLLOW | os.O_NONBLOCK
+    with open(path, "rb", opener=lambda name, mode: os.open(name, mode | flags)) as file:
+        status = os.fstat(file.fileno())
+        if not stat.S_ISREG(status.st_mode):
+            raise OSError(0, "Not a regular file")
+        return file.read(), status
+
+
+def _notes(found: Scan) -> Iterator[str]:
+    if found.unreadable:
+        yield f"The snapshot leaves out what cannot be read: {some_of(sorted(found.unreadable))}."
+    if found.bulky:
+        yield f"The snapshot leaves out large ignored data: {some_of(sorted(found.bulky))}."
