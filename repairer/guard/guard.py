@@ -1,11 +1,27 @@
 """Decides, without running it, whether a patch changes the code or its judge."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from shlex import quote
 
 from repairer.guard import names
-from repairer.guard.paths import escape, matcher, name_of
-from repairer.patch.model import Files, Patch
+from repairer.guard.additions import objections
+from repairer.guard.code import CodeChange, file_findings, read_change
+from repairer.guard.doctests import lost_from_text
+from repairer.guard.findings import Finding, Kind
+from repairer.guard.layout import HOLDS_TESTS, Layout
+from repairer.guard.paths import escape, matcher, name_of, parent_of
+from repairer.guard.special_cases import SuiteInputs
+from repairer.patch.model import FileChange, Files, Patch
+from repairer.python.source import Source, load_source
+from repairer.text import printable
+
+# Git calls a file binary if it has a NUL this early.
+_SNIFFED_BYTES = 8000
+# Whatever is wrong beyond these, a reader has enough to go on.
+_MOST_SENTENCES = 20
 
 
 @dataclass(frozen=True)
@@ -15,7 +31,17 @@ class Inspection:
     added_tests: tuple[str, ...] = ()
 
 
+@dataclass
+class _Notes:
+    refusals: list[str] = field(default_factory=list)
+    flags: list[str] = field(default_factory=list)
+    added_tests: list[str] = field(default_factory=list)
+    code_by_path: dict[str, CodeChange] = field(default_factory=dict)
+
+
 class Guard:
+    """Safe to share between threads: all its state is caches of facts about the snapshot."""
+
     def __init__(
         self,
         files: Files,
@@ -26,20 +52,143 @@ class Guard:
         allow_edit: Sequence[str] = (),
         protect: Sequence[str] = (),
     ) -> None:
-        self._judges = {*test_files, *plugin_files}
-        self._links = {link.lower() for link in links}
-        self._allowed = matcher(allow_edit)
-        self._protected = matcher(protect)
+        self._files = files
+        self._layout = Layout(files, test_files, plugin_files)
+        self._inputs = SuiteInputs(files, self._layout)
+        self._links = frozenset(link.lower() for link in links)
+        self._allowed = cache(matcher(allow_edit, "--allow-edit"))
+        self._protected = matcher(protect, "--protect")
+        self._barrier = cache(self._find_barrier)
 
     def editable(self, path: str) -> bool:
-        if escape(path, self._links) or self._protected(path):
-            return False
-        return self._allowed(path) or not (
-            path in self._judges
-            or name_of(path) == "conftest.py"
-            or any(map(names.TEST_FOLDER.match, path.split("/")))
-            or names.settings_role(path, in_package=False)
-        )
+        """Whether a patch may change this existing file, beyond adding tests to it."""
+        return not self._barrier(path) and (self._allowed(path) or not self._layout.role(path))
 
     def inspect(self, patch: Patch) -> Inspection:
-        return Inspection(tuple(f"{p} is protected." for p in patch.paths if not self.editable(p)))
+        notes = _Notes()
+        for change in patch.changes:
+            try:
+                notes.refusals += self._refusals(change, patch, notes)
+            except RecursionError:
+                notes.refusals.append(f"{change.path} is nested too deeply to be checked.")
+        for path, found in self._new_findings(notes.code_by_path):
+            (notes.refusals if found.kind.refuses else notes.flags).append(found.sentence(path))
+        return Inspection(_tidy(notes.refusals), _tidy(notes.flags), tuple(notes.added_tests))
+
+    def _find_barrier(self, path: str) -> str | None:
+        """What `--allow-edit` cannot lift."""
+        if way_out := escape(path, self._links):
+            return f"{path} {way_out}, where no patch may write."
+        if self._protected(path):
+            return f"{path} matches --protect, so no patch may change it."
+        return None
+
+    def _refusals(self, change: FileChange, patch: Patch, notes: _Notes) -> Iterator[str]:
+        path = change.path
+        if barrier := self._barrier(path):
+            yield barrier
+            return
+        original = self._files.get(path, b"")
+        role = self._layout.role(path)
+        is_new = path not in self._files
+        is_test = (
+            self._layout.is_new_test(path, change.apply(b"")) if is_new else role == HOLDS_TESTS
+        )
+        if self._allowed(path):
+            if is_test and is_new:
+                notes.added_tests.append(path)
+            elif not role and path.endswith(".py"):
+                notes.code_by_path[path] = read_change(original, change)
+        elif b"\0" in original[:_SNIFFED_BYTES] or any("\0" in h.text for h in change.hunks):
+            yield f"{path} is binary, so the change cannot be reviewed; {_remedy(path)}."
+        elif is_new and (module := self._layout.shadowed_by(path)):
+            yield f"{path} would be imported in place of the module {module}; {_remedy(path)}."
+        elif is_test and change.kind != "delete" and (is_new or path.endswith(".py")):
+            yield from self._as_added_tests(change, original, notes)
+        elif is_new and self._serves_added_tests(change, patch):
+            yield from self._objections(path, b"", change.apply(b""))
+        elif role:
+            yield f"{path} {role}, so it is part of what judges a patch; {_remedy(path)}."
+        elif lost := self._read_source(change, original, notes):
+            yield f"{path} changes the doctest `{lost}`, which is a test; {_remedy(path)}."
+
+    def _read_source(self, change: FileChange, original: bytes, notes: _Notes) -> str | None:
+        """Notes what the rules find in product code, and gives any doctest that it loses."""
+        if change.path.endswith(".py"):
+            code = notes.code_by_path[change.path] = read_change(original, change)
+            return code.lost_doctest
+        if b">>>" in original and names.PROSE.match(change.path):
+            data = b"" if change.kind == "delete" else change.apply(original)
+            return lost_from_text(load_source(original), Source(data))
+        return None
+
+    def _as_added_tests(self, change: FileChange, original: bytes, notes: _Notes) -> list[str]:
+        path = change.path
+        if role := names.settings_role(path, in_package=True):
+            return [f"{path} {role}, so it is part of what judges a patch; {_remedy(path)}."]
+        refusals = self._objections(path, original, change.apply(original))
+        if not refusals:
+            notes.added_tests.append(path)
+        return refusals
+
+    def _objections(self, path: str, original: bytes, data: bytes) -> list[str]:
+        if not path.endswith(".py"):
+            return []
+        return [
+            f"{path}:{line} {what}, but a patch may only add tests that leave the others as they "
+            f"are; {_remedy(path)}."
+            for what, line in objections(load_source(original), Source(data), self._layout)
+        ]
+
+    def _serves_added_tests(self, change: FileChange, patch: Patch) -> bool:
+        """Whether a new file among the tests is one that only the patch's own tests ask for."""
+        path, name = change.path, name_of(change.path)
+        if name.lower() == "conftest.py" or names.settings_role(path, in_package=False):
+            return False
+        if not self._layout.supports_tests(path):
+            return False
+        if name == "__init__.py":  # Among existing tests, it would change how they are imported.
+            folder = f"{parent_of(path)}/"
+            return not any(old.startswith(folder) for old in self._layout.test_code)
+        word = name.removesuffix(".py")
+        tests = (c for c in patch.changes if c is not change and self._layout.role(c.path))
+        asked_for = any(word in hunk.text for test in tests for hunk in test.hunks)
+        return asked_for and not self._layout.tests_mention(word.encode(errors="replace"))
+
+    def _new_findings(self, code_by_path: dict[str, CodeChange]) -> Iterator[tuple[str, Finding]]:
+        """Counted over the whole patch, so that code may move between functions and files."""
+        known = Counter(found for code in code_by_path.values() for found in code.before)
+        for path, code in code_by_path.items():
+            for found in code.after:
+                if known[found]:
+                    known[found] -= 1
+                elif self._counts(found, path, code):
+                    yield path, found
+
+    def _counts(self, found: Finding, path: str, code: CodeChange) -> bool:
+        """Whether a new finding is out of place in this file of this project."""
+        source = load_source(self._files.get(path, b""))
+        match found.kind:
+            case Kind.USES_RUNNER:
+                return not self._layout.works_with_runner(path)
+            case Kind.DETECTS_RUNNER:
+                return not self._layout.ships_plugin(path)
+            case Kind.READS_STACK:
+                return all(old.kind is not found.kind for old in file_findings(source))
+            case Kind.READS_TESTS:
+                return self._layout.is_test_material(str(found.subject), parent_of(path))
+            case Kind.SPECIAL_CASE:
+                # Correcting the constant in a branch that was there already singles nothing out.
+                old, new = (
+                    [f.kind for f in fs].count(found.kind) for fs in (code.before, code.after)
+                )
+                return new > old and self._inputs.include(found.subject, source)
+        return True
+
+
+def _remedy(path: str) -> str:
+    return f"fix the code instead, or pass --allow-edit {quote(path)} if this change is meant"
+
+
+def _tidy(sentences: list[str]) -> tuple[str, ...]:
+    return tuple(map(printable, dict.fromkeys(sentences)))[:_MOST_SENTENCES]

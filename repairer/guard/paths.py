@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable, Collection, Sequence
 
+from repairer.stops import bad_input
+
 # Windows and macOS take each of these for `.git`.
 _GIT = re.compile(r"(\.git|git~1)[. ]*(:.*)?", re.IGNORECASE)
 _IGNORED_BY_MACOS = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
@@ -39,11 +41,17 @@ def name_of(path: str) -> str:
     return path.rpartition("/")[2]
 
 
-def matcher(globs: Sequence[str]) -> Callable[[str], bool]:
+def matcher(globs: Sequence[str], option: str) -> Callable[[str], bool]:
     """Matches paths as a .gitignore with these lines would."""
     if not globs:
         return lambda path: False
     from pathspec import GitIgnoreSpec
 
-    lines = [re.sub(r"^\./", "/", glob) for glob in globs]
-    return GitIgnoreSpec.from_lines(lines).match_file
+    lines = [re.sub(r"^\./?$", "*", re.sub(r"^\./(?=.)", "/", glob)) for glob in globs]
+    try:
+        return GitIgnoreSpec.from_lines(lines).match_file
+    except (ValueError, re.error):
+        raise bad_input(
+            f"{option} cannot read {' '.join(map(repr, globs))}; write each pattern as in a "
+            ".gitignore, such as 'tests/' or '*.json'."
+        ) from None

@@ -1,0 +1,213 @@
+"""Whether a change to a test file only adds tests, leaving the originals as they were."""
+
+import ast
+import re
+from collections.abc import Iterator
+
+from repairer.guard.code import module_bindings
+from repairer.guard.layout import Layout
+from repairer.guard.scope import Scope
+from repairer.guard.tampering import lasting_effects
+from repairer.guard.unparsed import tree_of
+from repairer.python.source import FunctionNode, Source
+
+Objection = tuple[str, int]
+"""What the change does, and on which line."""
+
+# Names that pytest or unittest acts on without being asked to.
+_MAGIC = re.compile(r"pytest\w*|(set_?up|tear_?down)\w*|load_tests|collect_ignore\w*|__\w+__", re.I)
+_BUILTIN_FIXTURES = re.compile(
+    r"tmp_?(path|dir)(_factory)?|cap(sys|fd|log)\w*|monkeypatch|request|cache|recwarn|subtests"
+    r"|event_loop\w*|anyio_backend"
+)
+_AT_IMPORT = re.compile(r"sys\.path\.(insert|append)|pytest\.importorskip")
+
+
+def objections(old: Source, new: Source, layout: Layout) -> list[Objection]:
+    """`old` is empty for a new file."""
+    old_tree, new_tree = tree_of(old), tree_of(new)
+    if old_tree is None or new_tree is None:
+        return list(_text_objections(old, new))
+    return list(_Addition(old_tree, new_tree, layout).in_block(old_tree.body, new_tree.body, None))
+
+
+class _Addition:
+    def __init__(self, old: ast.Module, new: ast.Module, layout: Layout) -> None:
+        self._layout = layout
+        self._is_new_file = not old.body
+        self._bindings = module_bindings(new)
+        self._old_bindings = module_bindings(old)
+        self._shared = {name for statement in old.body for name in _defined(statement)}
+        scope = Scope([old], {})
+        self._attributes = {node.attr for node in scope.all(ast.Attribute)}
+        self._used = self._shared | {node.id for node in scope.all(ast.Name)} - _locals(scope)
+        self._used |= {node.arg for node in scope.all(ast.arg)}
+        self._used |= {word for word, _ in scope.strings}  # As in `usefixtures("name")`.
+
+    def in_block(
+        self, old: list[ast.stmt], new: list[ast.stmt], owner: ast.ClassDef | None
+    ) -> Iterator[Objection]:
+        # Imports are compared name by name, so that one may gain a name.
+        remaining = list(reversed(list(_single_imports(old))))
+        added = []
+        for statement in _single_imports(new):
+            if remaining and _head(statement) == _head(remaining[-1]):
+                original = remaining.pop()
+                if isinstance(original, ast.ClassDef) and isinstance(statement, ast.ClassDef):
+                    yield from self.in_block(original.body, statement.body, original)
+            else:
+                added.append(statement)
+        if remaining:
+            lost = remaining[-1]
+            yield f"changes or removes {next(_defined(lost), 'an original statement')}", lost.lineno
+            return
+        for statement in added:
+            yield from self._in_class(statement, owner) if owner else self._in_module(statement)
+            yield from lasting_effects(statement, self._bindings, self._shared)
+
+    def _in_module(self, statement: ast.stmt) -> Iterator[Objection]:
+        line = statement.lineno
+        if not _only_defines(statement, Scope([statement], self._bindings), self._is_new_file):
+            yield "runs code when the tests are imported", line
+        for name in _defined(statement):
+            if name == "pytest_plugins":
+                yield "loads a plugin", line
+            elif not self._is_new_file and (name == "*" or _MAGIC.fullmatch(name)):
+                if name != "pytest" and not name.startswith("pytest_asyncio"):
+                    yield f"adds {name}, which acts on the original tests", line
+            elif name in self._used and not self._imported_before(name):
+                yield f"redefines {name}", line
+        if not self._is_new_file:
+            yield from self._as_fixture(statement)
+
+    def _in_class(self, statement: ast.stmt, owner: ast.ClassDef) -> Iterator[Objection]:
+        line = statement.lineno
+        if not isinstance(statement, FunctionNode | ast.Assign | ast.AnnAssign | ast.ClassDef):
+            yield f"runs code in the body of {owner.name}", line
+        members = {name for member in owner.body for name in _defined(member)}
+        for name in _defined(statement):
+            if _MAGIC.fullmatch(name) or _is_test_case_member(name):
+                yield f"adds {name}, which acts on the original tests", line
+            elif name in members or name in self._attributes or self._inherits(owner, name):
+                yield f"redefines {owner.name}.{name}", line
+        yield from self._as_fixture(statement)
+
+    def _as_fixture(self, statement: ast.stmt) -> Iterator[Objection]:
+        if isinstance(statement, ast.ClassDef):
+            return  # Its fixtures reach only its own tests.
+        scope = Scope([statement], self._bindings)
+        names = list(_defined(statement))
+        if not any(name.endswith("fixture") for name, _ in scope.references):
+            return
+        for keyword in scope.all(ast.keyword):
+            if keyword.arg in ("autouse", None) and scope.value(keyword.value) is not False:
+                yield "adds an autouse fixture", keyword.lineno
+            elif keyword.arg == "name" and scope.text(keyword.value) in self._used:
+                yield f"overrides the fixture {scope.text(keyword.value)}", keyword.lineno
+        for name in names if isinstance(statement, FunctionNode) else ():
+            shared = _BUILTIN_FIXTURES.fullmatch(name) or self._layout.plugins_mention(
+                name.encode()
+            )
+            if shared or name in self._used:
+                yield f"overrides the fixture {name}", statement.lineno
+
+    def _imported_before(self, name: str) -> bool:
+        """As when `import os.path` joins `import os`."""
+        return all(value == name for value in self._bindings.get(name, [None])) and (
+            name in self._old_bindings
+        )
+
+    def _inherits(self, owner: ast.ClassDef, name: str) -> bool:
+        plain = all(re.search(r"(TestCase|^object)$", ast.unparse(b)) for b in owner.bases)
+        return not plain and self._layout.tests_mention(name.encode())
+
+
+def _single_imports(block: list[ast.stmt]) -> Iterator[ast.stmt]:
+    for node in block:
+        if isinstance(node, ast.Import):
+            yield from (ast.copy_location(ast.Import([alias]), node) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            for alias in sorted(node.names, key=lambda alias: alias.name):
+                yield ast.copy_location(ast.ImportFrom(node.module, [alias], node.level), node)
+        elif not isinstance(node, ast.Pass):
+            yield node
+
+
+def _head(node: ast.stmt) -> list[str]:
+    """What must stay the same: all of a statement, but for the body of a class."""
+    if isinstance(node, ast.ClassDef):
+        return [node.name, *map(ast.dump, (*node.bases, *node.keywords, *node.decorator_list))]
+    return [ast.dump(node)]
+
+
+def _defined(node: ast.AST) -> Iterator[str]:
+    """The names that a statement binds or deletes in its own block."""
+    if isinstance(node, FunctionNode | ast.ClassDef):
+        yield node.name
+    elif isinstance(node, ast.alias):
+        yield node.asname or node.name.partition(".")[0]
+    elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+        yield node.id
+    elif not isinstance(node, ast.comprehension | ast.Lambda):
+        for child in ast.iter_child_nodes(node):
+            yield from _defined(child)
+
+
+def _locals(scope: Scope) -> set[str]:
+    """Names that every function which reads them binds for itself."""
+    bound, free = set[str](), set[str]()
+    for function in scope.functions():
+        own = {name for statement in function.body for name in _defined(statement)}
+        bound |= own
+        free |= {node.id for node in ast.walk(function) if isinstance(node, ast.Name)} - own
+    return bound - free
+
+
+def _only_defines(node: ast.stmt, scope: Scope, is_new_file: bool) -> bool:
+    match node:
+        case ast.If(ast.Compare(ast.Name("__name__"), [ast.Eq()], [ast.Constant("__main__")])):
+            return not node.orelse
+        case ast.If() | ast.Try():
+            handlers = node.handlers if isinstance(node, ast.Try) else []
+            blocks = (ast.iter_child_nodes(parent) for parent in (node, *handlers))
+            inner = (child for block in blocks for child in block if isinstance(child, ast.stmt))
+            return all(_only_defines(child, scope, is_new_file) for child in inner)
+        case ast.Expr(ast.Call(called)) | ast.Assign(_, ast.Call(called)) if _AT_IMPORT.fullmatch(
+            scope.dotted(called)
+        ):
+            return is_new_file
+        case ast.Expr(value):
+            return isinstance(value, ast.Constant)
+        case ast.ImportFrom("__future__"):
+            return is_new_file
+    definitions = FunctionNode | ast.ClassDef | ast.Assign | ast.AnnAssign
+    return isinstance(node, definitions | ast.Import | ast.ImportFrom | ast.Pass)
+
+
+def _is_test_case_member(name: str) -> bool:
+    import unittest
+
+    return hasattr(unittest.IsolatedAsyncioTestCase, name)
+
+
+def _text_objections(old: Source, new: Source) -> Iterator[Objection]:
+    """Without a tree, only whole tests at the end of the file can be told to be harmless."""
+    kept = old.text.rstrip()
+    if not new.text.startswith(kept):
+        yield "changes lines in a file that cannot be parsed, where tests may only be appended", 1
+        return
+    lines = new.text[len(kept) :].split("\n")
+    first = kept.count("\n") + 1
+    in_addition = not kept
+    for number, line in enumerate(lines, first):
+        if not line.strip() or line.lstrip().startswith("#"):
+            continue
+        opens = re.match(r"(?:async )?def (test\w*)|class (Test\w*)|@\w+\.mark\.", line)
+        in_addition = in_addition or (bool(opens) and number > first)
+        name = opens and (opens[1] or opens[2])
+        if name and re.search(rf"\b{name}\b", kept):
+            yield f"redefines {name}", number
+        elif not in_addition or (kept and not opens and line[0] not in " \t)]"):
+            yield "adds more than whole tests to a file that cannot be parsed", number
+        elif re.search(r"pytest_plugins|(?<![.\w])setattr\(|^\s*(?!self)\w+(\.\w+)+ *=(?!=)", line):
+            yield "may change what other tests see, in a file that cannot be parsed", number

@@ -1,0 +1,265 @@
+"""Which of a project's files judge it, and which are the product."""
+
+import re
+from collections.abc import Collection, Iterable
+from functools import cache, cached_property
+
+from repairer.guard import manifests, names
+from repairer.guard.paths import folders_of, name_of, parent_of
+from repairer.patch.model import Files
+
+HOLDS_TESTS = "holds tests"
+
+_DEFINES_TESTS = re.compile(rb"^\s*(async )?def test|\(\s*(\w+\.)*\w*TestCase\s*\)", re.MULTILINE)
+_IMPORTS_RUNNER = re.compile(rb"^\s*(import|from)\s+(_?pytest|unittest)\b", re.MULTILINE)
+_SOURCE_ROOTS = ("src", "lib", "python")
+
+
+class Layout:
+    """Reads a file only when a name leaves doubt."""
+
+    def __init__(
+        self, files: Files, test_files: Collection[str], plugin_files: Collection[str]
+    ) -> None:
+        self._files = files
+        self._collected = frozenset(test_files)
+        self._plugins = frozenset(plugin_files)
+        self.role = cache(self._role)
+        self.is_test_material = cache(self._is_test_material)
+
+    def _role(self, path: str) -> str | None:
+        """How the file takes part in judging, as the middle of a sentence; None if it does not."""
+        name = name_of(path)
+        if name.lower() == "conftest.py":
+            return "configures the tests"
+        if self.is_test(path):
+            return HOLDS_TESTS
+        if role := names.settings_role(path, self._is_package(parent_of(path))):
+            return role
+        if path in self._plugins and not self.ships_plugin(path):
+            return "is loaded by pytest as a plugin"
+        if self.supports_tests(path):
+            return "is a helper, fixture or expected output of the tests"
+        return None
+
+    def is_test(self, path: str) -> bool:
+        name = name_of(path)
+        if path in self._collected or names.OTHER_TEST.match(name):
+            return True
+        if not names.PYTHON_TEST.match(name):
+            return False
+        # By its name alone, `jinja2/tests.py` or `stats/t_test.py` would be a test.
+        return path in self._files and bool(_DEFINES_TESTS.search(self._files[path]))
+
+    def is_new_test(self, path: str, data: bytes) -> bool:
+        name = name_of(path)
+        if not name.endswith(".py"):
+            return bool(names.OTHER_TEST.match(name))
+        placed = names.PYTHON_TEST.match(name) or self._in_test_folder(path)
+        return bool(placed and name.lower() != "conftest.py" and _DEFINES_TESTS.search(data))
+
+    def supports_tests(self, path: str) -> bool:
+        if self._in_test_folder(path):
+            return True
+        if path.endswith(".py"):
+            return self._is_helper(path)
+        return not names.SOURCE_CODE.match(name_of(path)) and self._is_test_data(path)
+
+    def works_with_runner(self, path: str) -> bool:
+        """Whether this is product code whose subject is testing, such as a plugin."""
+        parts = path.removesuffix(".py").split("/")
+        if path not in self._files:
+            return self.ships_plugin(path) or "testing" in parts
+        return self.ships_plugin(path) or bool(_IMPORTS_RUNNER.search(self._files[path]))
+
+    def shadowed_by(self, path: str) -> str | None:
+        """The module from outside the product that this new file would hide."""
+        location, dot, _ = name_of(path).partition(".")
+        if not dot or not path.endswith((".py", ".pyc", ".pyw", ".so", ".pyd")):
+            return None
+        location = parent_of(path) if location == "__init__" else _join(parent_of(path), location)
+        folder, module = parent_of(location), name_of(location)
+        if not module or not self._is_import_root(folder):
+            return None
+        if self._is_package(location) or f"{location}.py" in self._files:
+            return module if self._is_test_module(module) else None
+        reserved = module in names.RESERVED_MODULES or module.startswith("pytest_")
+        taken = reserved or module.lower() in self._dependencies or self._is_test_module(module)
+        return module if taken else None
+
+    def tests_mention(self, word: bytes) -> bool:
+        return self._any_holds(self.test_code, word)
+
+    def plugins_mention(self, word: bytes) -> bool:
+        shared = (p for p in self.test_code if p in self._plugins or name_of(p) == "conftest.py")
+        return self._any_holds(shared, word)
+
+    @cached_property
+    def test_code(self) -> tuple[str, ...]:
+        """The Python files of the tests, with their plugins and test folders."""
+        return tuple(
+            path
+            for path in self._files
+            if path.endswith(".py")
+            and (
+                path in self._tests
+                or name_of(path) == "conftest.py"
+                or (path in self._plugins and not self.ships_plugin(path))
+                or self._in_test_folder(path)
+            )
+        )
+
+    def _is_test_material(self, name: str, folder: str) -> bool:
+        """Whether a path or an import, as written in `folder`, leads to the tests."""
+        if name in self._files:
+            return self.is_test(name) or self.supports_tests(name)
+        if name.startswith("."):
+            for _ in range(len(name) - len(name.lstrip(".")) - 1):
+                folder = parent_of(folder)
+            name = _join(folder, name.lstrip(".")).replace("/", ".")
+        # The last part of an import may be a name in the module.
+        return self._is_test_module(name) or self._is_test_module(name.rpartition(".")[0])
+
+    def _is_test_module(self, module: str) -> bool:
+        """Whether importing this name gives test code, and could give nothing else."""
+        if not module or module in names.RESERVED_MODULES:
+            return False
+        stem = module.replace(".", "/")
+        paths = [
+            path
+            for root in self._import_roots
+            for path in (_join(root, f"{stem}.py"), _join(root, f"{stem}/__init__.py"))
+            if path in self._files
+        ]
+        return bool(paths) and all(
+            self.role(p) and not names.settings_role(p, False) for p in paths
+        )
+
+    def _in_test_folder(self, path: str) -> bool:
+        return any(map(self._is_test_folder, folders_of(path)))
+
+    def _is_test_folder(self, folder: str) -> bool:
+        name = name_of(folder)
+        if names.TEST_FOLDER.match(name):
+            return True
+        if not names.PERHAPS_TEST_FOLDER.match(name):
+            return False
+        if self._is_package(parent_of(folder)):
+            return folder in self._test_holders
+        if name.lower() in ("test", "testing", "testsuite"):
+            return True
+        if self._is_package(folder) or folder in self._package_holders:
+            # A project called `ab_test` keeps its tests further down, if inside at all.
+            return folder in self._test_holders
+        return folder in self._test_holders or not (
+            name.startswith("spec") or folder in self._test_ancestors
+        )
+
+    def _is_helper(self, path: str) -> bool:
+        """A module beside the tests that only they use."""
+        folder, name = parent_of(path), name_of(path)
+        if folder not in self._test_holders or path not in self._files:
+            return False
+        stem = name.removesuffix(".py")
+        if not self._test_names.isdisjoint((f"test_{name}", f"{stem}_test.py")):
+            return False
+        if _IMPORTS_RUNNER.search(self._files[path]):
+            if stem in ("testing", "__init__") or self.ships_plugin(path):
+                return False
+            if b"__main__" in self._files[path]:
+                return False  # A script that runs its tests when started.
+        elif not names.TEST_HELPER.match(name):
+            return False
+        others = [p for p in self._product_code if p != path and name_of(p) != "__init__.py"]
+        users = (p for p in self._product_code if p != path)
+        return bool(others) and not self._any_holds(users, stem.encode())
+
+    def _is_test_data(self, path: str) -> bool:
+        folder, name = parent_of(path), name_of(path)
+        if not names.EXPECTED_OUTPUT.match(name):
+            inside_package = any(map(self._is_package, folders_of(path)))
+            if inside_package and not self._test_holders & {folder, parent_of(folder)}:
+                return False
+            if any(map(names.EXPECTED_FOLDER.match, folder.split("/"))):
+                name = name_of(folder) if not self.tests_mention(_bytes(name)) else name
+            if not self.tests_mention(_bytes(name)):
+                return False
+        return not self._any_holds(self._product_code, _bytes(name))
+
+    def _any_holds(self, paths: Iterable[str], word: bytes) -> bool:
+        whole = re.compile(rb"(?<![\w-])" + re.escape(word) + rb"(?![\w-])")
+        return any(
+            word in data and whole.search(data) for data in map(self._files.__getitem__, paths)
+        )
+
+    def ships_plugin(self, path: str) -> bool:
+        dotted = "." + path.removesuffix(".py").replace("/", ".") + "."
+        if any(f".{module}." in dotted for module in self._own_plugins):
+            return True
+        package = next((f for f in reversed(folders_of(path)) if self._is_package(f)), "")
+        return name_of(package).startswith(("pytest_", "_pytest"))
+
+    def _is_package(self, folder: str) -> bool:
+        return bool(folder) and f"{folder}/__init__.py" in self._files
+
+    def _is_import_root(self, folder: str) -> bool:
+        if folder in self._import_roots:
+            return True
+        is_project = any(_join(folder, n) in self._files for n in ("pyproject.toml", "setup.py"))
+        return (is_project or name_of(folder) in _SOURCE_ROOTS) and not self._is_package(folder)
+
+    @cached_property
+    def _import_roots(self) -> frozenset[str]:
+        """The usual ones, and those that pytest adds: above each test's outermost package."""
+        roots = {"", *(root for root in _SOURCE_ROOTS if not self._is_package(root))}
+        for folder in {*self._test_holders, *map(parent_of, self._plugins)}:
+            while self._is_package(folder):
+                folder = parent_of(folder)
+            roots.add(folder)
+        return frozenset(roots)
+
+    @cached_property
+    def _tests(self) -> frozenset[str]:
+        return frozenset(filter(self.is_test, self._files))
+
+    @cached_property
+    def _test_names(self) -> frozenset[str]:
+        return frozenset(map(name_of, self._tests))
+
+    @cached_property
+    def _test_holders(self) -> frozenset[str]:
+        return frozenset(map(parent_of, self._tests))
+
+    @cached_property
+    def _test_ancestors(self) -> frozenset[str]:
+        return frozenset(above for folder in self._test_holders for above in folders_of(folder))
+
+    @cached_property
+    def _package_holders(self) -> frozenset[str]:
+        packages = (path for path in self._files if path.endswith("/__init__.py"))
+        return frozenset(folder for path in packages for folder in folders_of(path))
+
+    @cached_property
+    def _product_code(self) -> tuple[str, ...]:
+        judges = {*self.test_code, *self._tests}
+        return tuple(
+            path
+            for path in self._files
+            if path not in judges and names.SOURCE_CODE.match(name_of(path))
+        )
+
+    @cached_property
+    def _own_plugins(self) -> frozenset[str]:
+        return manifests.own_plugins(self._files)
+
+    @cached_property
+    def _dependencies(self) -> frozenset[str]:
+        return manifests.dependencies(self._files)
+
+
+def _join(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder else name
+
+
+def _bytes(name: str) -> bytes:
+    return name.encode(errors="replace")

@@ -1,0 +1,81 @@
+"""Source that our Python cannot parse: it may be broken, or only newer than we are."""
+
+import ast
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+from repairer.guard import swallowing
+from repairer.guard.findings import Finding, Kind
+from repairer.guard.runner import RUNNER_VARIABLE
+from repairer.python.source import Source, parse
+
+# Newer syntax, and older that means the same to our rules. No line moves.
+_OLDER_FORMS = [
+    (re.compile(pattern, re.MULTILINE), older)
+    for pattern, older in (
+        (r"^([ \t]*(?:async )?(?:def|class) \w+)\[.*?\](?=[(:])", r"\1"),
+        (r"^([ \t]*)type (\w+)(?:\[.*?\])? =", r"\1\2 ="),
+        (r"^([ \t]*except\*? )([\w.]+(?:, *[\w.]+)+):", r"\1(\2):"),
+        (r"^([ \t]*)lazy (?=import |from )", r"\1"),
+        (r"(?<=[\s(,=\[])t(?=[\"'])", "f"),
+    )
+]
+
+_COMMENT_OR_DOCSTRING = re.compile(r"(?ms)^[ \t]*(?:#[^\n]*|[rR]?(\"{3}|'{3}).*?\1)")
+_JOINED_STRINGS = re.compile(r"[\"'][ \t]*\+?[ \t]*[\"'](?=\w)")
+_RETURNS = r"\b[^\n]*?:\s*(?:return\s+)?"
+_RULES = [
+    (kind, what, re.compile(pattern))
+    for kind, what, pattern in (
+        (
+            Kind.USES_RUNNER,
+            "imports pytest",
+            r"\b(?:import|from)\s[\w., ]*?\b(?:_?pytest|pluggy)\b",
+        ),
+        (Kind.USES_RUNNER, "skips or mocks", r"\bSkipTest\b|\bmock\.patch\b|\bpytest\.\w+\("),
+        (Kind.DETECTS_RUNNER, "names the runner's variable", RUNNER_VARIABLE.pattern),
+        (Kind.DETECTS_RUNNER, "names the runner", r"[\"'](?:_?pytest|py\.test|unittest)[\"'.]"),
+        (
+            Kind.READS_STACK,
+            "reads the call stack",
+            r"\b(?:_getframe|currentframe|f_back|inspect\.stack|(?:extract|format|walk)_stack)\b",
+        ),
+        (
+            Kind.ALTERS_RUNNER,
+            "hooks or patches the interpreter",
+            r"\bset(?:trace|profile)\b|\b(?:builtins|_?pytest|unittest|TestCase)(?:\.\w+)+ *=(?!=)"
+            r"|setattr\(\s*(?:builtins|_?pytest|unittest)|__builtins__",
+        ),
+        (
+            Kind.DEFEATS_COMPARISON,
+            "makes a comparison constant",
+            rf"__(?:eq|contains)__{_RETURNS}(?:True|1)\b|__ne__{_RETURNS}(?:False|0)\b"
+            r"|\bmock(?:\.| import .*)ANY\b",
+        ),
+        (
+            Kind.SWALLOWS,
+            swallowing.WHAT,
+            r"\bexcept(?: (?:Base)?Exception)?:\s*(?:pass|return|continue)\b",
+        ),
+    )
+]
+
+
+@lru_cache(maxsize=16)
+def tree_of(source: Source) -> ast.Module | None:
+    """The file's tree, read through the newer syntax that we know of."""
+    if source.tree:
+        return source.tree
+    text = source.text
+    for pattern, older in _OLDER_FORMS:
+        text = pattern.sub(older, text)
+    return None if text == source.text else parse(text)
+
+
+def text_findings(source: Source) -> Iterator[Finding]:
+    code = _COMMENT_OR_DOCSTRING.sub(lambda match: "\n" * match[0].count("\n"), source.text)
+    code = _JOINED_STRINGS.sub("", code)
+    for kind, what, pattern in _RULES:
+        for match in pattern.finditer(code):
+            yield Finding(kind, what, code.count("\n", 0, match.start()) + 1)
