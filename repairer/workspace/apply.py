@@ -1,0 +1,188 @@
+"""Putting a patch into the user's folder, wholly or not at all."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from repairer.patch.errors import UnsafePatch
+from repairer.patch.model import FileChange, Patch, split_lines
+from repairer.patch.paths import check_path
+from repairer.stops import Stop, StopReason, bad_input
+from repairer.text import some_of
+from repairer.workspace.snapshot import Snapshot, read_regular_file
+
+_Contents = Mapping[str, bytes | None]  # None is "no such file".
+
+
+def apply_patch(patch: Patch, snapshot: Snapshot, folder: Path | None = None) -> None:
+    """Raises Stop, with nothing changed, unless each touched file is as in the snapshot."""
+    root = Path(os.path.realpath(folder or snapshot.root))
+    if not root.is_dir():
+        raise bad_input(f"The folder {root} is gone; apply the patch file with `git apply`.")
+    before = {path: _read(root, path) for path in patch.paths}
+    if stale := [path for path, data in before.items() if not snapshot.holds(path, data)]:
+        if all(_is_applied(change, before[change.path], snapshot) for change in patch.changes):
+            raise bad_input(f"The patch is already applied in {root}; there is nothing to do.")
+        raise bad_input(
+            f"{some_of(stale)} changed since the snapshot, so nothing was applied; "
+            "run `repairer verify` on the patch file, or `repairer fix` again."
+        )
+    after = patch.contents({path: data for path, data in before.items() if data is not None})
+    if not after:
+        return
+    try:
+        with _staging(root) as stage, ExitStack() as undo:
+            _write(root, after, stage, undo)
+            undo.pop_all()
+    except OSError as error:
+        raise Stop(
+            StopReason.ENVIRONMENT_BROKEN,
+            f"Cannot write in {root} ({error.strerror}), so nothing was applied; "
+            "check its permissions and free space, then run `repairer apply`.",
+        ) from error
+
+
+def _read(root: Path, path: str) -> bytes | None:
+    try:
+        check_path(path)  # A record is only a file, which anyone may have edited.
+        if os.path.realpath(root / path) != str(root / path):
+            raise bad_input(f"{path} is a symlink or lies behind one, so nothing was applied.")
+        return read_regular_file(root / path)[0]
+    except UnsafePatch as error:
+        raise bad_input(str(error)) from error
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return None
+    except OSError as error:
+        raise bad_input(
+            f"Cannot read {path} ({error.strerror}), so nothing was applied; restore the file."
+        ) from error
+
+
+def _is_applied(change: FileChange, data: bytes | None, snapshot: Snapshot) -> bool:
+    if data is None or change.kind == "delete":
+        return data is None and change.kind == "delete"
+    with suppress(Stop):
+        return data == change.apply(snapshot.get(change.path, b""))
+    # Without the stored original, the evidence is each hunk's new lines in their places.
+    lines, shift = split_lines(data), 0
+    for hunk in change.hunks:
+        if b"".join(lines[hunk.start + shift :][: hunk.added]) != hunk.data:
+            return False
+        shift += hunk.added - hunk.removed
+    return any(hunk.added for hunk in change.hunks) and not snapshot.holds(change.path, data)
+
+
+@contextmanager
+def _staging(root: Path) -> Iterator[Path]:
+    """A folder for new and old files, on their own file system so that renaming is atomic."""
+    stage = Path(tempfile.mkdtemp(dir=root, prefix=".repairer-"))
+    try:
+        yield stage
+    except BaseException as error:
+        if kept := sorted(path.name for path in stage.glob("old-*")):
+            raise Stop(
+                StopReason.ENVIRONMENT_BROKEN,
+                "The patch is only partly applied and could not be undone; "
+                f"restore the originals from {some_of(kept)} in {stage}.",
+            ) from error
+        shutil.rmtree(stage, ignore_errors=True)
+        raise
+    shutil.rmtree(stage, ignore_errors=True)
+
+
+def _write(root: Path, after: _Contents, stage: Path, undo: ExitStack) -> None:
+    """Each undo step is noted before its action, as an interrupt may come between the two."""
+    # Deletions go first, as one may make room for a folder of the same name.
+    paths = sorted(after, key=lambda path: after[path] is not None)
+    # All that needs disk space happens before the first change.
+    for number, path in enumerate(paths):
+        if (data := after[path]) is not None:
+            (stage / f"new-{number}").write_bytes(data)
+    for number, path in enumerate(paths):
+        target = root / path
+        new, old = stage / f"new-{number}", stage / f"old-{number}-{target.name[-50:]}"
+        if after[path] is None:
+            undo.callback(_move_back, old, target)
+            target.rename(old)
+            _remove_empty_folders(target.parent, root, undo)
+        elif target.is_file():
+            _replace(target, new, old, undo)
+        else:
+            _create(target, new, undo)
+
+
+def _replace(target: Path, new: Path, old: Path, undo: ExitStack) -> None:
+    if not _give_owner(new, target.stat()):
+        # Only writing in place keeps the owner of a file that is someone else's.
+        os.close(os.open(target, os.O_WRONLY))
+        old.write_bytes(target.read_bytes())
+        undo.callback(_copy_back, old, target)
+        target.write_bytes(new.read_bytes())
+        return
+    shutil.copystat(target, new)  # The mode, and extended attributes such as ACLs.
+    os.utime(new)  # Build tools and bytecode caches go by the time.
+    undo.callback(_move_back, old, target)
+    try:
+        os.link(target, old)
+    except OSError:  # No hard links here, so the file is absent for an instant.
+        target.rename(old)
+    new.replace(target)
+
+
+def _create(target: Path, new: Path, undo: ExitStack) -> None:
+    for folder in reversed([parent for parent in target.parents if not parent.exists()]):
+        undo.callback(_remove_folder, folder)
+        folder.mkdir()
+        _give_owner(folder, folder.parent.stat())
+    _give_owner(new, target.parent.stat())  # Root must not leave its files in a user's folder.
+    undo.callback(_take_back, new, target)
+    new.rename(target)
+
+
+def _remove_empty_folders(folder: Path, root: Path, undo: ExitStack) -> None:
+    """As git does: an empty folder would still import, as a namespace package."""
+    while folder != root and not any(folder.iterdir()):
+        undo.callback(_restore_folder, folder, folder.stat())
+        folder.rmdir()
+        folder = folder.parent
+
+
+def _give_owner(path: Path, like: os.stat_result) -> bool:
+    status = path.stat()
+    if (status.st_uid, status.st_gid) != (like.st_uid, like.st_gid):
+        try:
+            os.chown(path, like.st_uid, like.st_gid)
+        except OSError:
+            return False
+    return True
+
+
+def _move_back(old: Path, target: Path) -> None:
+    if old.exists():
+        old.replace(target)
+        old.unlink(missing_ok=True)  # Renaming one link of a file onto another does nothing.
+
+
+def _take_back(new: Path, target: Path) -> None:
+    if not new.exists():
+        target.unlink()
+
+
+def _copy_back(old: Path, target: Path) -> None:
+    target.write_bytes(old.read_bytes())
+    old.unlink()
+
+
+def _remove_folder(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def _restore_folder(folder: Path, status: os.stat_result) -> None:
+    if not folder.exists():
+        folder.mkdir()
+        folder.chmod(status.st_mode)
+        _give_owner(folder, status)
