@@ -13,4 +13,6 @@ def watch(
     record: Path, actions: Actions, *, others: Sequence[RunSummary] = (), replay: bool = False
 ) -> None:
     """Shows the run until the user quits. `others` are the runs that the picker offers."""
-    raise NotImplementedError
+    from repairer_tui.app import RepairerApp  # Textual is slow to import.
+
+    RepairerApp(record, actions, others=others, replay=replay).run()

@@ -1,0 +1,115 @@
+"""The questions that the UI asks, the help, and the picker of runs."""
+
+from collections.abc import Sequence
+from pathlib import Path, PurePath
+from typing import ClassVar
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, Vertical, VerticalScroll
+from textual.screen import ModalScreen
+from textual.widgets import Button, Input, OptionList, Static
+
+from repairer.record.reader import RECORD_NAME
+from repairer.record.runs import RunSummary
+from repairer.text import count, one_line
+from repairer_tui.keys import help_lines
+from repairer_tui.lines import styled
+from repairer_tui.page import Page
+from repairer_tui.words import stop_look
+
+
+def _box(title: str, hint: str, classes: str = "") -> Vertical:
+    box = Vertical(classes=f"dialog {classes}")
+    box.border_title, box.border_subtitle = styled((title, "heading")), styled((hint, "muted"))
+    return box
+
+
+class Confirm(ModalScreen[bool]):
+    AUTO_FOCUS = "#no"  # A stray Enter must change nothing.
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("y", "dismiss(True)"),
+        Binding("n,escape,q", "dismiss(False)"),
+        Binding("left,right", "app.focus_next"),
+    ]
+
+    def __init__(self, question: str, verb: str, *lines: Text) -> None:
+        super().__init__()
+        self._question, self._verb, self._lines = question, verb, lines
+
+    def compose(self) -> ComposeResult:
+        with _box(self._question, ""):
+            yield VerticalScroll(Static(Text("\n").join(self._lines)), can_focus=False)
+            with Horizontal():
+                yield Button(f"y  {self._verb}", id="yes", compact=True)
+                yield Button("n  Cancel", id="no", compact=True)
+
+    def on_button_pressed(self, event: Button.Pressed) -> None:
+        self.dismiss(event.button.id == "yes")
+
+
+class Ask(ModalScreen[str]):
+    """Asks for a line of text; the answer is empty if the user cancels."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss('')")]
+
+    def __init__(self, question: str, *lines: Text, suggestion: str = "") -> None:
+        super().__init__()
+        self._question, self._lines, self._suggestion = question, lines, suggestion
+
+    def compose(self) -> ComposeResult:
+        with _box(self._question, "⏎ confirms · esc cancels"):
+            yield Static(Text("\n").join(self._lines))
+            yield Input(self._suggestion, compact=True)
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        self.dismiss(event.value.strip())
+
+
+class Help(ModalScreen[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,q,question_mark", "dismiss")]
+
+    def compose(self) -> ComposeResult:
+        with _box("Keys", "↑↓ scroll · esc closes", "large"):
+            yield Page()
+
+    def on_mount(self) -> None:
+        self.query_one(Page).write(help_lines)
+
+
+class Picker(ModalScreen[Path | None]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape,q,o", "dismiss(None)"),
+        Binding("j", "app.simulate_key('down')"),
+        Binding("k", "app.simulate_key('up')"),
+    ]
+
+    def __init__(self, runs: Sequence[RunSummary], current: Path) -> None:
+        super().__init__()
+        self._runs, self._current = runs, current
+
+    def compose(self) -> ComposeResult:
+        with _box("Runs", "⏎ opens · esc closes", "list"):
+            yield OptionList(*map(_run_text, self._runs), compact=True)
+
+    def on_mount(self) -> None:
+        names = [run.folder.name for run in self._runs]
+        if self._current.parent.name in names:
+            self.query_one(OptionList).highlighted = names.index(self._current.parent.name)
+
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        self.dismiss(self._runs[event.option_index].folder / RECORD_NAME)
+
+
+def _run_text(run: RunSummary) -> Text:
+    outcome, result = run.outcome, run.result
+    unfinished = ("●", "warn") if outcome == "running" else ("✕", "bad")
+    glyph, style = stop_look(result.stop_reason) if result else unfinished
+    project = PurePath(run.started.path).name if run.started else ""
+    return styled(
+        (f" {glyph} {outcome.replace('_', ' '):<20}", style),
+        (f"{one_line(project, 18):<19}", "bold"),
+        (run.folder.name, "muted"),
+        (f"  {count(result.candidates, 'candidate')}" if result else "", "muted"),
+    )

@@ -1,0 +1,106 @@
+"""The keys that change something outside the UI. Each asks first."""
+
+import asyncio
+from collections.abc import Callable
+from pathlib import Path
+
+from textual.app import App
+from textual.notifications import SeverityLevel
+
+from repairer.record.events import CommandReceived
+from repairer.record.nodes import Node
+from repairer.stops import Stop
+from repairer.text import count, printable, some_of
+from repairer_tui.dialogs import Ask, Confirm
+from repairer_tui.feed import Feed
+from repairer_tui.lines import styled
+from repairer_tui.saving import patch_file
+from repairer_tui.words import node_name
+
+Send = Callable[[CommandReceived], None]
+
+
+def tell(app: App[None], message: str, severity: SeverityLevel = "information") -> None:
+    seconds = 12 if severity == "error" else 5  # An error names a remedy, which takes reading.
+    app.notify(printable(message), severity=severity, timeout=seconds, markup=False)
+
+
+async def apply(app: App[None], feed: Feed, apply_patch: Callable[[Path], str]) -> None:
+    state = feed.state
+    assert state.accepted and state.started
+    node, sure = state.nodes[state.accepted.node], state.accepted.confidence == "high"
+    warnings = state.result.warnings if state.result else state.accepted.warnings
+    question = Confirm(
+        "Apply the verified patch?",
+        "Apply",
+        node_name(node),
+        styled(),
+        styled(f"It changes {count(node.patch.size, 'line')} of {some_of(node.patch.paths)}"),
+        styled("in ", (state.started.path, "bold")),
+        styled((f"Confidence is {state.accepted.confidence}.", "good" if sure else "warn")),
+        *[styled((f"! {warning}", "warn")) for warning in warnings],
+    )
+    if await app.push_screen_wait(question):
+        try:
+            tell(app, await asyncio.to_thread(apply_patch, feed.record))
+        except Stop as stop:
+            tell(app, stop.message, "error")
+
+
+async def save(app: App[None], feed: Feed, node: Node) -> None:
+    if not node.patch:
+        tell(app, f"#{node.id} changes nothing, so there is no patch to save.", "warning")
+        return
+    file = patch_file(feed.record, feed.state, node)
+    note = styled((file.description, "good" if file.verified else "warn"))
+    name = await app.push_screen_wait(
+        Ask("Save the patch as", node_name(node), note, suggestion=file.name)
+    )
+    if not name:
+        return
+    try:
+        path = Path(name).expanduser().absolute()
+        if path.is_dir():
+            path /= file.name
+        taken = path.exists()
+        question = Confirm("Overwrite it?", "Overwrite", styled(f"{path} exists."))
+        if taken and not await app.push_screen_wait(question):
+            return
+        with path.open("wb" if taken else "xb") as output:
+            output.write(file.data)
+    except (OSError, RuntimeError) as error:  # The second is for an unknown `~user`.
+        cause = getattr(error, "strerror", None) or "no such home folder"
+        tell(app, f"Cannot save {name}: {cause}; choose another path.", "error")
+        return
+    tell(app, f"Saved the {'verified' if file.verified else 'unverified'} patch as {path}")
+
+
+async def stop(app: App[None], send: Send, question: str = "Stop the search?") -> bool:
+    kept = styled("What it has found is kept, and `repairer resume` can take it up again.")
+    if confirmed := await app.push_screen_wait(Confirm(question, "Stop", kept)):
+        send(CommandReceived("stop"))
+    return confirmed
+
+
+async def prune(app: App[None], send: Send, node: Node) -> None:
+    if node.parent is None:
+        tell(app, "Pruning the root would end the search; x stops it.", "warning")
+        return
+    effect = styled("The search will not expand it, nor any node below it.")
+    if await app.push_screen_wait(Confirm("Prune this branch?", "Prune", node_name(node), effect)):
+        send(CommandReceived("prune", node.id))
+        tell(app, f"Pruning #{node.id}.")
+
+
+async def hint(app: App[None], feed: Feed, send: Send, node: Node) -> None:
+    if node.id not in feed.state.live or node.passing:
+        message = f"#{node.id} will not be expanded; choose a node on the frontier."
+        tell(app, message, "warning")
+        return
+    effect = styled(("The next expansion of this node receives it.", "muted"))
+    if text := await app.push_screen_wait(Ask("Send a hint", node_name(node), effect)):
+        if not feed.running:
+            tell(app, "The search ended before the hint could be sent.", "warning")
+            return
+        send(CommandReceived("hint", node.id, text))
+        tell(app, f"Sent the hint to #{node.id}.")

@@ -1,0 +1,149 @@
+"""A record as the UI sees it: followed as it grows, or replayed."""
+
+import gc
+import shlex
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from repairer.record import events
+from repairer.record.nodes import Node
+from repairer.record.reader import RECORD_NAME, RecordReader, damaged, is_live
+from repairer.record.runs import default_runs_dir
+from repairer.record.state import RunState
+from repairer.stops import Stop
+from repairer_tui.outline import Outline
+from repairer_tui.replay import Replay
+
+SLICE = 3000  # Events or nodes handled between two looks at the keyboard: about 15 ms of work.
+
+
+class Feed:
+    def __init__(self, record: Path, *, own_search: bool = False) -> None:
+        self.record = record
+        self.history: list[events.Event] = []
+        self.replay: Replay | None = None
+        self.problem = ""  # Why the record cannot be read any further.
+        self.running = False
+        self._own_search = own_search
+        self._reader = RecordReader(record)
+        self._rewind()
+        self._load()
+
+    def _rewind(self) -> None:
+        self.state = RunState()
+        self.outline = Outline(self.state)
+        self.position = 0
+        self.latest: Node | None = None  # The node that the newest event was about.
+        self.best_scores: list[tuple[float, float]] = []  # Seconds and fraction, at each change.
+
+    def _load(self) -> None:
+        # Nothing made here is garbage. Looking for some would double the time to open a large
+        # record, and later hold up a key for as long as it takes to visit every node.
+        gc.unfreeze()
+        gc.disable()
+        try:
+            self._read()
+            self._fold(len(self.history))
+            self.outline.update()
+        finally:
+            gc.freeze()
+            gc.enable()
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.history) and isinstance(self.history[-1], events.RunStopped)
+
+    @property
+    def died(self) -> bool:
+        return not (self.running or self.finished or self.problem)
+
+    @property
+    def torn(self) -> bool:
+        return self._reader.torn
+
+    @property
+    def moving(self) -> bool:
+        return self.running or self.replay is not None
+
+    @property
+    def behind(self) -> bool:
+        return self.position < self._goal or self.outline.behind
+
+    @property
+    def seconds(self) -> float:
+        """The run's clock, which goes on between events."""
+        if self.replay:
+            return self.replay.seconds
+        if self.running:
+            with suppress(OSError):
+                return self.state.seconds + max(0, time.time() - self.record.stat().st_mtime)
+        return self.state.seconds
+
+    @property
+    def resume_command(self) -> str:
+        run = self.record.parent if self.record.name == RECORD_NAME else self.record
+        name = run.name if run.parent == default_runs_dir() else str(run)
+        return f"repairer resume {shlex.quote(name)}"
+
+    def start_replay(self) -> None:
+        if self.history and not self.problem:
+            self._rewind()
+            self.replay = Replay(self.history)
+
+    def advance(self, elapsed: float = 0.0) -> bool:
+        """Takes in a slice of what is new, and says whether anything changed."""
+        before = (self.position, self.running, self.problem, self.replay, self.outline.behind)
+        self._read()
+        if self.replay:
+            self.replay.play(elapsed)
+        self._fold(min(self._goal, self.position + SLICE))
+        self.outline.update(SLICE)
+        if self.position == len(self.history):
+            self.replay = None
+        return before != (self.position, self.running, self.problem, self.replay, False)
+
+    @property
+    def _goal(self) -> int:
+        return self.replay.position if self.replay else len(self.history)
+
+    def _read(self) -> None:
+        if self.problem:
+            return
+        # Asked first, or a run that ends between the two would seem to have died.
+        live = is_live(self.record)
+        try:
+            if not self._own_search or self.record.exists():
+                self.history += self._reader.read()
+        except Stop as stop:
+            self._give_up(stop)
+            return
+        self.running = not self.finished and (live or (self._own_search and not self.history))
+        if not self.history and not self.running:
+            self._give_up(damaged(self.record, "it holds no whole line"))
+
+    def _fold(self, stop: int) -> None:
+        state, touched = self.state, []
+        best, best_verdict = state.best, state.best and state.best.verdict
+        for event in self.history[self.position : stop]:
+            try:
+                state.apply(event)
+            except KeyError:
+                del self.history[self.position :]
+                self._give_up(damaged(self.record, "lines are missing from it"))
+                break
+            self.position += 1
+            if (node_id := getattr(event, "node", None)) is not None:
+                touched.append(node_id)
+            elif isinstance(event, events.RunStopped | events.RunResumed):
+                self.outline.touch(state.waiting)  # Those under test are waiting again.
+            if state.best and (state.best is not best or best.verdict is not best_verdict):
+                best, best_verdict = state.best, state.best.verdict
+                fraction = best.score.fraction(len(state.targets)) if best.score else 0
+                self.best_scores.append((event.at, fraction))
+        self.outline.touch(touched)
+        if touched:
+            self.latest = state.nodes.get(touched[-1], self.latest)
+
+    def _give_up(self, stop: Stop) -> None:
+        self.problem, self.running, self.replay = stop.message, False, None

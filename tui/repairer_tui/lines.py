@@ -1,0 +1,86 @@
+"""Lines of styled text. Whatever comes from a record reaches the screen through `styled`."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rich.segment import Segment
+from rich.text import Text
+from textual.strip import Strip
+from textual.widget import Widget
+
+from repairer.text import printable
+
+Part = str | tuple[str, str] | Text
+"""Plain text, text with the name of a style, or the result of `styled`."""
+
+
+def inert(text: str) -> str:
+    """The text on one line, with nothing that a terminal would obey."""
+    return printable(text).replace("\n", "\\n").expandtabs(4)
+
+
+def styled(*parts: Part) -> Text:
+    text = Text()
+    for part in parts:
+        if isinstance(part, Text):
+            text.append_text(part)
+        elif isinstance(part, str):
+            text.append(inert(part))
+        else:
+            text.append(inert(part[0]), part[1] or None)
+    return text
+
+
+def spread(left: Text, right: Text, width: int) -> Text:
+    """Both on one line of this width; the left gives way."""
+    line = left.copy()
+    line.truncate(max(1, width - right.cell_len), overflow="ellipsis", pad=True)
+    return line.append_text(right)
+
+
+def paint(widget: Widget, text: Text, fill: str = "") -> Strip:
+    """One row of the widget, with the style `fill` under its whole width."""
+    console = widget.app.console
+    base = widget.rich_style + console.get_style(fill or "none")
+    segments = Segment.apply_style(text.render(console), base)
+    return Strip(segments).adjust_cell_length(widget.scrollable_content_region.width, base)
+
+
+class Line(NamedTuple):
+    """A line of a page. The body wraps beside the gutter."""
+
+    body: Text
+    gutter: Text = Text(" ")
+    fill: str = ""
+    anchor: bool = False  # Whether the page should open here.
+
+
+BLANK = Line(Text())
+
+
+def line(*parts: Part) -> Line:
+    return Line(styled(*parts))
+
+
+def heading(title: str, note: str = "") -> Iterator[Line]:
+    yield BLANK
+    yield line((title, "heading"), (f"  {note}", "muted"))
+
+
+def paragraph(text: str, style: str = "", gutter: Part = " ") -> Iterator[Line]:
+    margin = styled(gutter)
+    for row in text.replace("\r\n", "\n").strip("\n").split("\n"):
+        yield Line(styled((row, style)), margin)
+
+
+def quotation(text: str, style: str = "") -> Iterator[Line]:
+    """Another's words, set off so that they cannot pass for the UI's own."""
+    return paragraph(text, style, (" ▏", "faint"))
+
+
+def bullet(mark: str, style: str, *parts: Part) -> Line:
+    return Line(styled(*parts), styled((f" {mark} ", style)))
+
+
+def field(name: str, *parts: Part) -> Line:
+    return Line(styled(*parts), styled((f" {name:<11} ", "muted")))

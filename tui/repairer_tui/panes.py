@@ -1,0 +1,150 @@
+"""The panes beside the tree, and how they share a screen of any size."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from rich.style import Style
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.containers import Container, Vertical
+from textual.geometry import Size
+from textual.widget import Widget
+
+from repairer.record.nodes import Node
+from repairer_tui.feed import Feed
+from repairer_tui.lines import Line, styled
+from repairer_tui.outline import Fold
+from repairer_tui.page import Page
+from repairer_tui.tree import SearchTree
+from repairer_tui.views.diff import DIFF
+from repairer_tui.views.model import MODEL
+from repairer_tui.views.run import RUN, run_lines, run_stamp
+from repairer_tui.views.suspects import SUSPECTS
+from repairer_tui.views.verdict import VERDICT
+from repairer_tui.views.view import Selection, View
+from repairer_tui.views.why import WHY
+
+VIEWS = (DIFF, VERDICT, WHY, MODEL, SUSPECTS, RUN)
+_WIDE_COLUMNS = 130  # Room for a line of code beside the tree.
+_TALL_ROWS = 36  # Room for two panes above each other that are both worth reading.
+
+
+class Pane(Page):
+    """A page with tabs in its border."""
+
+    def __init__(self, id: str) -> None:
+        super().__init__(id)
+        self.auto_links = False
+        self.views: tuple[View, ...] = ()
+        self.view = DIFF
+        self._subject: object = None
+        self._stamp: object = None
+
+    def hold(self, *views: View) -> None:
+        self.views = views
+        if views and self.view not in views:
+            self.view = views[0]
+
+    def show(self, feed: Feed, node: Node | None, against_parent: bool, caption: str) -> None:
+        lines: Callable[[], Iterable[Line]]
+        if node:
+            selection = Selection(feed, node, against_parent)
+            view, lines = self.view, partial(self.view.lines, selection)
+            stamp = view.stamp(selection)
+        else:
+            view, lines, stamp = RUN, partial(run_lines, feed), run_stamp(feed)
+        subject = (view, None if view is RUN else node)
+        if (subject, stamp) != (self._subject, self._stamp):
+            self.write(lines, keep_place=subject == self._subject)
+            self._subject, self._stamp = subject, stamp
+        self.border_title = self._tabs(self.views if node else (RUN,), view)
+        if view is DIFF and node and node.depth > 1:
+            caption += f" against {'its parent' if against_parent else 'the original'} · d switches"
+        self.border_subtitle = styled(("" if view is RUN else caption, "muted"))
+
+    @staticmethod
+    def _tabs(views: tuple[View, ...], current: View) -> Text:
+        tabs = []
+        for view in views:
+            number = VIEWS.index(view) + 1
+            tab = styled(
+                (f"{number} ", "key" if view is current else "faint"),
+                (view.title, "heading" if view is current else "muted"),
+            )
+            if view is current and len(views) > 1:
+                tab.stylize("underline", 2)
+            tab.stylize(Style(meta={"@click": f"screen.view({number})"}))
+            tabs.append(tab)
+        return Text("  ").join(tabs)
+
+
+class Panes(Container):
+    def __init__(self, feed: Feed) -> None:
+        super().__init__()
+        self.feed = feed
+        self.against_parent = False
+        self.enlarged: Widget | None = None
+        self.search_tree = SearchTree(feed.outline)
+        self.main, self.details, self.code = Pane("main"), Pane("details"), Pane("code")
+        self._left = Vertical(self.search_tree, self.code, id="left")
+        self._right = Vertical(self.main, self.details, id="right")
+        self._empty = not feed.state.nodes
+
+    def compose(self) -> ComposeResult:
+        yield self._left
+        yield self._right
+
+    def fit(self, size: Size) -> None:
+        wide, tall = size.width >= _WIDE_COLUMNS, size.height >= _TALL_ROWS
+        self.set_class(wide, "wide")
+        self.set_class(tall, "tall")
+        self.code.hold(*([SUSPECTS] if wide and tall else []))
+        self.details.hold(*[v for v in VIEWS[1:] if tall and v not in self.code.views])
+        self.main.hold(*[v for v in VIEWS if v not in self.code.views + self.details.views])
+        gone = isinstance(self.enlarged, Pane) and not self.enlarged.views
+        self.enlarge(None if gone else self.enlarged)
+
+    def enlarge(self, pane: Widget | None) -> None:
+        """Gives one pane all the room, or with None shares it again."""
+        self.enlarged = pane
+        alone = self.main if self._empty else pane
+        for column in (self._left, self._right):
+            column.display = alone is None or alone.parent is column
+        for widget in (self.search_tree, self.main, self.details, self.code):
+            in_use = not isinstance(widget, Pane) or bool(widget.views)
+            widget.display = in_use and alone in (None, widget)
+        focused = self.screen.focused
+        if alone or focused is None or not focused.display:
+            self.screen.set_focus(alone or self.search_tree)
+        self.show()
+
+    def open(self, view: View, *, focus: bool) -> None:
+        pane = next(pane for pane in (self.main, self.details, self.code) if view in pane.views)
+        pane.view = view
+        if self.enlarged:
+            self.enlarge(pane)
+        elif focus and pane.display:
+            pane.focus()
+        self.show()
+
+    def turn(self, steps: int) -> None:
+        """Opens a neighbouring tab, and leaves the keys with the tree if it has them."""
+        pane = self.details if self.details.views else self.main
+        if isinstance(self.enlarged, Pane):
+            pane = self.enlarged
+        views = VIEWS if self.enlarged else pane.views
+        self.open(views[(views.index(pane.view) + steps) % len(views)], focus=False)
+
+    def show(self) -> None:
+        if self._empty != (not self.feed.state.nodes):
+            self._empty = not self._empty
+            self.screen.set_focus(None)
+            self.enlarge(None)
+            return
+        row, node = self.search_tree.row, self.search_tree.node
+        caption = f"#{node.id}" if node else ""
+        if isinstance(row, Fold):
+            caption += f", the latest of {len(row.members):,} here"
+        for pane in (self.main, self.details, self.code):
+            if pane.display and pane.views:
+                pane.show(self.feed, node, self.against_parent, caption)

@@ -1,0 +1,242 @@
+"""The screen of one run: it moves the feed on, and hands the keys to the parts."""
+
+import time
+from collections.abc import Awaitable, Callable
+
+from textual import events
+from textual.app import ComposeResult
+from textual.containers import Horizontal
+from textual.screen import Screen
+from textual.widgets import Input, Label
+
+from repairer.record.nodes import Node
+from repairer_tui import errands, keys
+from repairer_tui.actions import Actions
+from repairer_tui.banner import Banner
+from repairer_tui.dialogs import Help
+from repairer_tui.feed import Feed
+from repairer_tui.gauges import Gauges
+from repairer_tui.outline import Fold
+from repairer_tui.panes import VIEWS, Panes
+
+_TICK_SECONDS = 0.15  # Lively enough, and leaves the processor to a search in the same process.
+
+
+class RunScreen(Screen[None]):
+    BINDINGS = keys.BINDINGS
+    AUTO_FOCUS = ""
+
+    def __init__(self, feed: Feed, actions: Actions) -> None:
+        super().__init__()
+        self.feed = feed
+        self.actions = actions
+        self.following = feed.moving
+        self.gauges = Gauges(feed)
+        self.banner = Banner(feed, can_apply=actions.apply is not None)
+        self.panes = Panes(feed)
+        self.search_tree = self.panes.search_tree
+        self.key_bar = keys.KeyBar()
+        self._filter = Input(placeholder="a state, proposer, file, #id or any words", compact=True)
+        self._filter_bar = Horizontal(Label(" / "), self._filter, id="filter")
+        self._ticked = time.monotonic()
+        self._catching_up = False
+
+    def compose(self) -> ComposeResult:
+        yield from (self.gauges, self.banner, self.panes, self._filter_bar, self.key_bar)
+
+    def on_mount(self) -> None:
+        self._filter_bar.display = False
+        self.search_tree.select(self.feed.state.best)
+        self.panes.fit(self.app.size)
+        self.show()
+        self.set_interval(_TICK_SECONDS, self.tick)
+
+    def on_resize(self, event: events.Resize) -> None:
+        self.panes.fit(event.size)
+        self.banner.show()
+
+    def tick(self) -> None:
+        now, feed = time.monotonic(), self.feed
+        elapsed, self._ticked = now - self._ticked, now
+        if feed.advance(elapsed):
+            self.show()
+        elif feed.moving:
+            self.gauges.show()
+        if feed.behind and not self._catching_up:
+            self._catching_up = True
+            self.set_timer(0.01, self._catch_up)
+
+    def _catch_up(self) -> None:
+        self._catching_up = False
+        self.tick()
+
+    def show(self) -> None:
+        feed, tree = self.feed, self.search_tree
+        ended = not feed.moving and not feed.behind
+        tree.show(feed.outline, following=self.following and not ended)
+        if self.following:
+            tree.select(feed.state.best if ended else feed.latest)
+            self.following = not ended
+        self.panes.show()
+        self.gauges.show()
+        self.banner.show()
+        self._show_keys()
+
+    def _show_keys(self) -> None:
+        self.key_bar.show([key for key in keys.KEYS if key.label and self._offers(key.action)])
+
+    def _offers(self, action: str) -> bool:
+        if action.startswith("app."):
+            return bool(self.app.check_action(action.removeprefix("app."), ()))
+        return self.check_action(action.partition("(")[0], ()) and not (
+            (action == "apply" and not self.feed.state.accepted)
+            or (action == "replay" and self.feed.moving)
+        )
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        feed = self.feed
+        match action:
+            case "hint" | "prune" | "stop":
+                return self.actions.send is not None and feed.running and not feed.replay
+            case "pause" | "step" | "speed" | "end_replay":
+                return feed.replay is not None
+            case "replay":
+                return bool(feed.history) and not feed.problem
+            case "follow":
+                return feed.moving
+            case "apply":
+                return self.actions.apply is not None and not feed.moving
+            case "back":
+                astray = bool(feed.state.nodes) and self.focused is not self.search_tree
+                return astray or bool(self.panes.enlarged or feed.outline.words)
+            case "" | "filter" | "best" | "enlarge" | "save":
+                return bool(feed.state.nodes)
+        return True
+
+    def on_descendant_focus(self) -> None:
+        self._show_keys()
+
+    def on_search_tree_moved(self) -> None:
+        self.following = False
+        self.show()
+
+    def action_best(self) -> None:
+        self._go_to(self.feed.state.best)
+
+    def _go_to(self, node: Node | None) -> None:
+        outline = self.feed.outline
+        if node:
+            if outline.words and node.id not in outline.matches:
+                self._filter.value = ""
+            outline.reveal(node)
+            self.following = False
+            self.search_tree.select(node)
+            self.show()
+
+    def action_follow(self) -> None:
+        self.following = not self.following
+        self.show()
+
+    def action_filter(self) -> None:
+        if self.panes.enlarged is not self.search_tree:
+            self.panes.enlarge(None)
+        self._filter_bar.display = True
+        self.set_focus(self._filter)
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        self.feed.outline.filter(event.value)
+        self.tick()
+
+    def on_input_submitted(self) -> None:
+        outline, tree = self.feed.outline, self.search_tree
+        self.set_focus(tree)
+        if outline.matches and not (tree.node and tree.node.id in outline.matches):
+            matches = (row for row in outline.rows if isinstance(row, Node))
+            self._go_to(next((node for node in matches if node.id in outline.matches), None))
+
+    def on_input_blurred(self) -> None:
+        self._filter_bar.display = False
+
+    def action_back(self) -> None:
+        if self.focused is self._filter:
+            self._filter.value = ""
+        elif self.panes.enlarged:
+            self.panes.enlarge(None)
+        elif self.focused is self.search_tree:
+            self._filter.value = ""
+        self.set_focus(self.search_tree)
+        self._show_keys()
+
+    def action_enlarge(self) -> None:
+        if self.focused is not self._filter:
+            self.panes.enlarge(None if self.panes.enlarged else self.focused)
+            self._show_keys()
+
+    def action_view(self, number: int) -> None:
+        self.panes.open(VIEWS[number - 1], focus=True)
+
+    def action_turn(self, steps: int) -> None:
+        self.panes.turn(steps)
+
+    def action_diff_base(self) -> None:
+        self.panes.against_parent = not self.panes.against_parent
+        self.panes.open(VIEWS[0], focus=False)
+
+    def action_help(self) -> None:
+        self.app.push_screen(Help())
+
+    def action_replay(self) -> None:
+        self.feed.start_replay()
+        self._filter.value = ""
+        self.following = True
+        self.tick()
+
+    def action_pause(self) -> None:
+        if replay := self.feed.replay:
+            replay.paused = not replay.paused
+            self.gauges.show()
+
+    def action_step(self) -> None:
+        if replay := self.feed.replay:
+            replay.step()
+            self.tick()
+
+    def action_speed(self, steps: int) -> None:
+        if replay := self.feed.replay:
+            replay.change_speed(steps)
+            self.gauges.show()
+
+    def action_end_replay(self) -> None:
+        self.feed.replay = None
+        self.tick()
+
+    def action_apply(self) -> None:
+        state = self.feed.state
+        if state.accepted is None:
+            errands.tell(self.app, "Only a verified patch is applied; s saves any.", "warning")
+        elif self.actions.apply:
+            self._go_to(state.nodes[state.accepted.node])  # So that the diff in sight is its own.
+            self.run_worker(errands.apply(self.app, self.feed, self.actions.apply))
+
+    def action_save(self) -> None:
+        self._with_node(lambda node: errands.save(self.app, self.feed, node))
+
+    def action_stop(self) -> None:
+        if send := self.actions.send:
+            self.run_worker(errands.stop(self.app, send))
+
+    def action_prune(self) -> None:
+        if send := self.actions.send:
+            self._with_node(lambda node: errands.prune(self.app, send, node))
+
+    def action_hint(self) -> None:
+        if send := self.actions.send:
+            self._with_node(lambda node: errands.hint(self.app, self.feed, send, node))
+
+    def _with_node(self, errand: Callable[[Node], Awaitable[None]]) -> None:
+        row = self.search_tree.row
+        if isinstance(row, Fold):
+            errands.tell(self.app, "This row is a fold; choose a node.", "warning")
+        elif row:
+            self.on_search_tree_moved()  # The cursor must stay on the node that is asked about.
+            self.run_worker(errand(row))

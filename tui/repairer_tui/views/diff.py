@@ -1,0 +1,120 @@
+"""The selected node's diff, with syntax colours and the changed words marked."""
+
+import re
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+
+from rich.text import Text
+
+from repairer.patch.model import FileChange, Files, Hunk, Patch, PatchedFiles, split_lines
+from repairer_tui.lines import BLANK, Line, line, styled
+from repairer_tui.views.syntax import coloured
+from repairer_tui.views.verdict import failures_at_first
+from repairer_tui.views.view import Selection, View
+
+_CONTEXT_LINES = 3
+_WORD = re.compile(r"\w+|\s+|.")
+_MOST_WORDS = 600  # Matching is quadratic, and marks in a rewritten block say little.
+_LEAST_SHARED = 0.35  # Below this share of common words, marks would cover nearly all.
+
+
+def _lines(selection: Selection) -> Iterator[Line]:
+    node, sources = selection.node, selection.state.sources
+    if node.parent is None:
+        yield from failures_at_first(selection.state)
+        return
+    files: Files = sources
+    patch = node.patch
+    if selection.against_parent:
+        files, after = PatchedFiles(sources, node.parent.patch), PatchedFiles(sources, patch)
+        paths = {*patch.paths, *node.parent.patch.paths}
+        patch = Patch.between(files, {path: after.get(path) for path in paths})
+    if not patch:
+        yield line(("This node changes nothing.", "muted"))
+    for index, change in enumerate(patch.changes):
+        if index:
+            yield BLANK
+        yield from _file(change, files.get(change.path, b""))
+
+
+def _file(change: FileChange, old: bytes) -> Iterator[Line]:
+    hunks, new = change.hunks, change.apply(old)
+    yield line(
+        (change.path, "heading"),
+        ({"add": "  new file", "delete": "  deleted", "edit": ""}[change.kind], "warn"),
+        (f"  +{sum(hunk.added for hunk in hunks)}", "good"),
+        (f" -{sum(hunk.removed for hunk in hunks)}", "bad"),
+    )
+    length = len(split_lines(old))
+    digits = len(str(max(length, len(split_lines(new)))))
+
+    def context(start: int, stop: int) -> Iterator[Line]:
+        for number, text in zip(
+            range(start, stop), coloured(change.path, old, start, stop), strict=False
+        ):
+            yield Line(text, _gutter(number + 1, number + shift + 1, " ", digits))
+
+    shown = shift = 0
+    for index, hunk in enumerate(hunks):
+        start = max(shown, hunk.start - _CONTEXT_LINES)
+        if index and start > shown:
+            yield line((f"{'⋮':>{digits}} {'⋮':>{digits}}", "faint"))
+        yield from context(start, hunk.start)
+        yield from _changed(change.path, old, new, hunk, shift, digits)
+        shift += hunk.added - hunk.removed
+        limit = hunks[index + 1].start if index + 1 < len(hunks) else length
+        shown = min(limit, hunk.stop + _CONTEXT_LINES)
+        yield from context(hunk.stop, shown)
+
+
+def _changed(
+    path: str, old: bytes, new: bytes, hunk: Hunk, shift: int, digits: int
+) -> Iterator[Line]:
+    start = hunk.start + shift
+    removed = coloured(path, old, hunk.start, hunk.stop)
+    added = coloured(path, new, start, start + hunk.added)
+    _mark_words(removed, added)
+    _note_line_ends(removed, split_lines(old)[hunk.start : hunk.stop], split_lines(hunk.data))
+    _note_line_ends(added, split_lines(hunk.data), split_lines(old)[hunk.start : hunk.stop])
+    for number, text in enumerate(removed, hunk.start + 1):
+        yield Line(text, _gutter(number, "", "-", digits), "removed")
+    for number, text in enumerate(added, start + 1):
+        yield Line(text, _gutter("", number, "+", digits), "added")
+
+
+def _gutter(old: int | str, new: int | str, sign: str, digits: int) -> Text:
+    style = {"+": "good", "-": "bad", " ": "faint"}[sign]
+    return styled((f" {old:>{digits}} {new:>{digits}} {sign} ", style))
+
+
+def _note_line_ends(texts: list[Text], lines: tuple[bytes, ...], others: tuple[bytes, ...]) -> None:
+    """Spells out the changes that would otherwise be invisible."""
+    others_lack_cr = bool(others) and not any(other.endswith(b"\r\n") for other in others)
+    for text, data in zip(texts, lines, strict=False):
+        if not data.endswith(b"\n"):
+            text.append("  (no newline at the end)", "muted")
+        elif others_lack_cr and data.endswith(b"\r\n"):
+            text.append("\\r", "muted")
+
+
+def _mark_words(removed: list[Text], added: list[Text]) -> None:
+    old, new = _words(removed), _words(added)
+    if not old or not new or len(old) + len(new) > _MOST_WORDS:
+        return
+    matcher = SequenceMatcher(None, [w[0] for w in old], [w[0] for w in new], autojunk=False)
+    if matcher.ratio() < _LEAST_SHARED:
+        return
+    for tag, old_start, old_stop, new_start, new_stop in matcher.get_opcodes():
+        if tag != "equal":
+            for word, text, end in old[old_start:old_stop]:
+                text.stylize("removed.word", end - len(word), end)
+            for word, text, end in new[new_start:new_stop]:
+                text.stylize("added.word", end - len(word), end)
+
+
+def _words(texts: list[Text]) -> list[tuple[str, Text, int]]:
+    """Each word with its line, and where in that line it ends."""
+    return [(m[0], text, m.end()) for text in texts for m in _WORD.finditer(text.plain)]
+
+
+DIFF = View("Diff", _lines, lambda selection: selection.against_parent)

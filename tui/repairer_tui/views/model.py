@@ -1,0 +1,133 @@
+"""The prompts, tool calls and replies that concern the selected node."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from repairer.record.events import ModelReplied, ToolUsed
+from repairer.record.nodes import ModelCall
+from repairer_tui.lines import BLANK, Line, bullet, heading, line, quotation
+from repairer_tui.views.view import Selection, View
+from repairer_tui.words import dollars, duration
+
+
+def _conversations(selection: Selection) -> list[tuple[str, list[ModelCall]]]:
+    node, state = selection.node, selection.state
+    found = []
+    if node.proposed.expansion is not None:
+        found.append(
+            (f"How #{node.id} was proposed", state.expansions[node.proposed.expansion].calls)
+        )
+    about = [
+        c for c in state.calls.values() if c.asked.node == node.id and c.asked.expansion is None
+    ]
+    found.append((f"About #{node.id}", about))
+    # An expansion with children is shown with them; one without has no other place.
+    barren = (expansion for expansion in node.expansions if not expansion.children)
+    found += [(f"Expanding #{node.id}", expansion.calls) for expansion in barren]
+    return [(title, calls) for title, calls in found if calls]
+
+
+def _lines(selection: Selection) -> Iterator[Line]:
+    conversations = _conversations(selection)
+    if not conversations:
+        proposer = selection.node.proposed.proposer
+        source = f"This node came from {proposer}; no" if proposer else "No"
+        yield line((f"{source} model call concerns it.", "muted"))
+    for index, (title, calls) in enumerate(conversations):
+        if index:
+            yield BLANK
+        yield line((title, "path"))
+        shown: set[str] = set()
+        for call in calls:
+            yield from _call(call, shown)
+
+
+def _call(call: ModelCall, shown: set[str]) -> Iterator[Line]:
+    """`shown` holds earlier replies and tool results, which the next request repeats."""
+    asked = call.asked
+    if asked.system:
+        yield from heading("System prompt")
+        yield from quotation(asked.system, "muted")
+    for message in asked.messages:
+        texts = [text for text in _texts(message.get("content")) if text not in shown]
+        if texts:
+            title = "Earlier reply" if message.get("role") == "assistant" else "Prompt"
+            yield from heading(title, f"{asked.purpose}, to {asked.model}")
+            yield from quotation("\n\n".join(texts))
+    if call.replied is None:
+        yield from heading("No reply yet")
+    else:
+        yield from _reply(call, call.replied)
+        shown.update(_texts(call.replied.content))
+    for tool in call.tools:
+        yield from _tool(tool)
+        shown.add(tool.output)
+
+
+def _reply(call: ModelCall, replied: ModelReplied) -> Iterator[Line]:
+    usage = replied.usage
+    facts = (
+        duration(replied.at - call.asked.at),
+        f"{usage.total - usage.output:,} tokens in ({usage.cache_read:,} cached)",
+        f"{usage.output:,} out",
+        dollars(replied.cost_usd),
+        replied.stop_reason or "cut off",
+    )
+    yield from heading("Reply", " · ".join(facts))
+    if replied.error:
+        yield bullet("✕", "bad", (replied.error, "bad"))
+    used = [(tool.name, tool.input) for tool in call.tools]
+    for block in replied.content:
+        if thought := block.get("thinking"):
+            yield from quotation(str(thought), "muted")
+        elif block.get("type") == "text":
+            yield from quotation(str(block.get("text")))
+        elif (
+            block.get("type") == "tool_use" and (block.get("name"), block.get("input")) not in used
+        ):
+            yield from _tool_call(str(block.get("name")), block.get("input"))
+
+
+def _tool(tool: ToolUsed) -> Iterator[Line]:
+    yield from _tool_call(tool.name, tool.input)
+    yield line(("result", "muted") if tool.valid else ("refused", "bad"))
+    yield from quotation(tool.output)
+
+
+def _tool_call(name: str, arguments: Any) -> Iterator[Line]:
+    yield from heading("Tool call", name)
+    yield from _argument("", arguments)
+
+
+def _argument(name: str, value: Any) -> Iterator[Line]:
+    """Code in an argument is laid out as code, not as JSON with escapes."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _argument(f"{name}.{key}" if name else key, item)
+    elif isinstance(value, list) and any(isinstance(item, dict) for item in value):
+        for index, item in enumerate(value):
+            yield from _argument(f"{name}[{index}]", item)
+    elif isinstance(value, str) and "\n" in value:
+        yield line((name, "muted"))
+        yield from quotation(value)
+    else:
+        yield line((f"{name} ", "muted"), value if isinstance(value, str) else json.dumps(value))
+
+
+def _texts(content: Any) -> Iterator[str]:
+    """The words in a message's content, which is a string or the API's blocks."""
+    if isinstance(content, str):
+        yield content
+    elif isinstance(content, list):
+        for block in content:
+            if isinstance(block, dict):
+                yield from _texts(block.get("text") or block.get("content"))
+
+
+def _stamp(selection: Selection) -> object:
+    calls = (call for _, calls in _conversations(selection) for call in calls)
+    return [(call.replied is None, len(call.tools)) for call in calls]
+
+
+MODEL = View("Model", _lines, _stamp)

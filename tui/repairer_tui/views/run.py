@@ -1,0 +1,78 @@
+"""The run as a whole: how it ended, what it ran on, and its notes."""
+
+from collections.abc import Iterator
+
+from repairer.record.state import RunState
+from repairer.text import count
+from repairer_tui.feed import Feed
+from repairer_tui.lines import Line, bullet, field, heading, line, quotation
+from repairer_tui.views.view import View
+from repairer_tui.words import HEADLINE_BY_REASON, dollars, duration, stop_look
+
+
+def run_lines(feed: Feed) -> Iterator[Line]:
+    state = feed.state
+    if result := state.result:
+        headline = HEADLINE_BY_REASON[result.stop_reason]
+        reason = (f"  {result.stop_reason}", "muted")
+        yield bullet(*stop_look(result.stop_reason), (headline, "bold"), reason)
+        yield bullet(" ", "", result.message)
+        yield from (bullet("!", "warn", warning) for warning in result.warnings)
+    elif feed.problem:
+        yield bullet("✕", "bad", feed.problem)
+    elif feed.died and not feed.replay:
+        yield line("Resume it with: ", feed.resume_command)
+    yield from (field(name, value) for name, value in _facts(feed).items() if value)
+    yield from _notes(state)
+    if state.settings:
+        yield from heading("Settings")
+        for name, value in state.settings.items():
+            yield line((f"{name} ", "muted"), str(value))
+
+
+def _facts(feed: Feed) -> dict[str, str | None]:
+    state = feed.state
+    started, snapshot, sandbox, result = state.started, state.snapshot, state.sandbox, state.result
+    facts: dict[str, str | None] = {}
+    if started:
+        facts["Run"] = f"{started.command} {started.run_id}"
+        facts["Folder"] = started.path
+    if snapshot:
+        commit = f", at commit {snapshot.commit[:10]}" if snapshot.commit else ""
+        facts["Snapshot"] = f"{count(snapshot.files, 'file')}{commit}"
+    if sandbox:
+        facts["Sandbox"] = f"{sandbox.sandbox}, {count(sandbox.jobs, 'job')}"
+        facts["Environment"] = (
+            f"{sandbox.environment}; Python {sandbox.python}, pytest {sandbox.pytest}"
+        )
+    if state.calls:
+        usage = f"{count(state.tokens, 'token')}, {dollars(state.cost_usd)}"
+        facts["Model"] = f"{count(len(state.calls), 'call')}, {usage}"
+    if result:
+        facts["Time"] = f"{duration(result.seconds)}, {duration(result.search_seconds)} searching"
+        facts["Patch"] = result.patch_file
+        facts["Partial"] = result.partial_patch_file
+        facts["Published"] = result.url
+    facts["Record"] = str(feed.record)
+    return facts
+
+
+def _notes(state: RunState) -> Iterator[Line]:
+    if state.notes or state.retired:
+        yield from heading("Notes")
+    for note in state.notes:
+        yield bullet("!", "warn", note.text) if note.warning else bullet("·", "muted", note.text)
+    for retired in state.retired.values():
+        yield bullet("!", "warn", f"{retired.proposer} gave up: {retired.message}")
+    for lesson in state.lessons:
+        yield from heading("Lesson", "from the model")
+        yield from quotation(lesson)
+
+
+def run_stamp(feed: Feed) -> object:
+    state = feed.state
+    parts = (state.started, state.snapshot, state.sandbox, state.result, state.tokens)
+    return parts, len(state.notes), len(state.retired), len(state.lessons), feed.died, feed.problem
+
+
+RUN = View("Run", lambda s: run_lines(s.feed), lambda s: run_stamp(s.feed))

@@ -1,0 +1,98 @@
+"""What the verifier said of the selected node: ladder, tests and critique."""
+
+from collections.abc import Iterator, Sequence
+
+from repairer.record.nodes import Node
+from repairer.record.state import RunState
+from repairer.record.verdict import Check, Critique, Verdict
+from repairer.text import count
+from repairer_tui.lines import Line, bullet, heading, line, quotation, styled
+from repairer_tui.views.view import Selection, View
+from repairer_tui.words import LOOK_BY_STATUS, duration
+
+
+def _lines(selection: Selection) -> Iterator[Line]:
+    node = selection.node
+    if node.parent is None:
+        yield from failures_at_first(selection.state)
+        return
+    look = LOOK_BY_STATUS[node.status]
+    yield bullet(look.glyph, look.style, (node.status.title(), "bold"), f": {look.meaning}")
+    for doubt in dict.fromkeys(node.proposed.doubts + (node.verdict.flags if node.verdict else ())):
+        yield bullet("!", "warn", (doubt, "warn"))
+    if node.verdict:
+        yield from _verdict(node.verdict, len(selection.state.targets))
+    yield from _reviews(node)
+
+
+def failures_at_first(state: RunState) -> Iterator[Line]:
+    """The root's page: it has no diff and no verdict but the baseline."""
+    assert state.baseline
+    baseline = state.baseline
+    yield line(
+        ("The code as it is: ", "bold"),
+        (f"{len(baseline.targets):,} failing", "bad" if baseline.targets else ""),
+        f", {baseline.passed:,} passing, {baseline.skipped:,} skipped",
+        (f"  in {duration(baseline.seconds)}", "muted"),
+    )
+    yield from (bullet("✕", "bad", target) for target in baseline.targets)
+    yield from _critique(baseline.critique)
+    yield from _tests("Flaky, so left out", baseline.flaky, "~", "warn")
+    yield from _tests("Failing, but not targets", baseline.ignored, "✕", "muted")
+
+
+def _verdict(verdict: Verdict, targets: int) -> Iterator[Line]:
+    if score := verdict.score:
+        yield Line(
+            styled(
+                f"Fixes {score.fixed:,} of {count(targets, 'failing test')}",
+                f", gets further in {score.progress:,}" if score.progress else "",
+                (f", breaks {score.regressions:,}" if score.regressions else "", "bad"),
+                f"; changes {count(score.size, 'line')}.",
+            ),
+            styled("   "),
+        )
+    if verdict.unsettled:
+        yield bullet("!", "warn", ("Some of the failing tests were not run, or cut off.", "muted"))
+    yield from _critique(verdict.critique)
+    yield from heading("Ladder", _milliseconds(sum(check.ms for check in verdict.checks)))
+    yield from map(_rung, verdict.checks)
+    yield from _tests("Broken", verdict.broken, "▼", "bad", score.regressions if score else 0)
+    yield from _tests("Fixed", verdict.fixed, "✓", "good", score.fixed if score else 0)
+
+
+def _critique(critique: Critique | None) -> Iterator[Line]:
+    if critique:
+        yield from heading("Critique", f"from the {critique.source}")
+        yield from quotation(critique.text)
+
+
+def _rung(check: Check) -> Line:
+    mark = (" ✓ ", "good") if check.passed else (" ✕ ", "bad")
+    name = (f"{check.rung:<9}", "" if check.passed else "bad")
+    gutter = styled(mark, name, (f"{_milliseconds(check.ms):>8}  ", "muted"))
+    return Line(styled((" ".join(check.detail.split()), "muted")), gutter)
+
+
+def _milliseconds(ms: float) -> str:
+    if ms >= 1000:
+        return f"{ms / 1000:,.1f} s"
+    return f"{ms:.1f} ms" if ms < 10 else f"{ms:.0f} ms"
+
+
+def _tests(title: str, ids: Sequence[str], mark: str, style: str, total: int = 0) -> Iterator[Line]:
+    if ids:
+        yield from heading(title, count(max(total, len(ids)), "test"))
+        yield from (bullet(mark, style, test) for test in ids)
+        if total > len(ids):
+            yield bullet(" ", "", (f"and {total - len(ids):,} more", "muted"))
+
+
+def _reviews(node: Node) -> Iterator[Line]:
+    for review in node.reviews:
+        score = "" if review.score is None else f", score {review.score:.2f}"
+        yield from heading("Veto" if review.veto else "Review", f"from {review.critic}{score}")
+        yield from quotation(review.text)
+
+
+VERDICT = View("Verdict", _lines, lambda s: (s.node.status, s.node.verdict, s.node.reviews))

@@ -1,0 +1,28 @@
+"""What every view is given and must provide."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from repairer.record.nodes import Node
+from repairer.record.state import RunState
+from repairer_tui.feed import Feed
+from repairer_tui.lines import Line
+
+
+@dataclass(frozen=True)
+class Selection:
+    feed: Feed
+    node: Node
+    against_parent: bool
+
+    @property
+    def state(self) -> RunState:
+        return self.feed.state
+
+
+@dataclass(frozen=True)
+class View:
+    title: str
+    lines: Callable[[Selection], Iterable[Line]]
+    stamp: Callable[[Selection], object]
+    """Changes whenever the lines of the same node would: only then are they written again."""
