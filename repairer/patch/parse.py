@@ -19,6 +19,7 @@ _GIT_FIELD = re.compile(
     rb"|(?:dis)?similarity index|index) (.*)"
 )
 _BINARY = re.compile(rb"GIT binary patch|Binary files? .* (differ|has changed)\s*$")
+_MAIL = re.compile(rb"From [0-9a-f]{40,64} Mon Sep 17 ")  # git format-patch's fixed date.
 _SUBMODULE = re.compile(rb"Submodule .* [0-9a-f]{7,}\.\.")
 _TIMESTAMP = re.compile(rb" (\d{4}-\d\d-\d\d \d\d:\d\d\S*( [-+]\d{4})?)$")
 _EPOCH = re.compile(rb"(1970-01-01|1969-12-31) \d\d:\d\d:00(\.0+)?( |$)")  # `diff -N`: no file.
@@ -60,8 +61,15 @@ def parse_diff(data: bytes) -> list[FileDiff]:
             diffs[-1].hunks.append(hunk)
         else:
             _check_prose(line, at)
-            at += 1
+            at = _after_commit_message(lines, at) if _MAIL.match(line) else at + 1
     return diffs
+
+
+def _after_commit_message(lines: tuple[bytes, ...], at: int) -> int:
+    """A message may quote a diff of its own."""
+    while at < len(lines) and not lines[at].startswith(b"diff --git "):
+        at += 1
+    return at
 
 
 def _check_prose(line: bytes, at: int) -> None:
@@ -70,6 +78,8 @@ def _check_prose(line: bytes, at: int) -> None:
         raise UnsafePatch(f"Line {at + 1} of the patch changes a binary file; leave that out.")
     if _SUBMODULE.match(line):
         raise UnsafePatch(f"Line {at + 1} of the patch changes a submodule; leave that out.")
+    if re.match(rb"\*\*\* (Update|Add|Delete) File: ", line):
+        raise PatchError("The patch is in the `*** Begin Patch` format; give a unified diff.")
     if line.startswith(b"Only in ") and b": " in line:
         raise PatchError(
             f"Line {at + 1} of the patch names a file without its contents; use `diff -ruN`."
@@ -116,7 +126,7 @@ def _name(line: bytes) -> tuple[str, bool]:
     name, tab, stamp = line[4:].strip(b" \r\n").partition(b"\t")
     if not tab and (match := _TIMESTAMP.search(name)):  # Pasting turns the tab into spaces.
         name, stamp = name[: match.start()].rstrip(), match[1]
-    exists = name not in (b"/dev/null", b"a/dev/null", b"b/dev/null") and not _EPOCH.match(stamp)
+    exists = name != b"/dev/null" and not _EPOCH.match(stamp)
     return unquote(name), exists
 
 

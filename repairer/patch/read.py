@@ -1,8 +1,9 @@
 """Reading a unified diff from any person or agent."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from typing import Protocol, runtime_checkable
 
 from repairer.patch.errors import PatchError, UnsafePatch
 from repairer.patch.model import Files, Patch
@@ -27,11 +28,18 @@ _CAUSE_BY_SIGN = {
     rb"(?i)\A\s*<(!doctype|html)": "is a web page",
     rb"(?m)^\*{15}\r?$": "is a context diff",
     rb"(?m)^\d+(,\d+)?[acd]\d+(,\d+)?\r?$": "is in diff's default format",
-    rb"(?m)^\*\*\* Begin Patch": "is in the `*** Begin Patch` format",
     rb"(?m)^<{7} SEARCH": "holds search-and-replace blocks",
     rb"\\n\+\+\+ ": "has `\\n` for its line breaks, as in a JSON string",
     rb"": "holds no `---` and `+++` lines",
 }
+
+
+@runtime_checkable
+class _Folder(Protocol):
+    """What a snapshot knows besides its files' contents."""
+
+    links: Mapping[str, str]
+    executables: frozenset[str]
 
 
 def read_patch(data: bytes, files: Files, prefix: str = "") -> Patch:
@@ -98,6 +106,8 @@ def _apply(diff: FileDiff, files: Files, changed: dict[str, bytes | None]) -> No
         diff = _with_one_name(diff, lambda path: current(path) is not None)
     check_path(diff.old_path)
     check_path(diff.path)
+    if isinstance(files, _Folder):
+        _check_links_and_modes(diff, files)
     if diff.kind == "edit" and not any(m != " " for hunk in diff.hunks for m, _ in hunk.marked):
         raise PatchError(f"The patch names {diff.path} but holds no change to it; is it cut short?")
     # git states a copy against the file as it was, even if the same commit edits that.
@@ -116,6 +126,21 @@ def _apply(diff: FileDiff, files: Files, changed: dict[str, bytes | None]) -> No
         changed[diff.old_path] = None
     if diff.kind != "delete":
         changed[diff.path] = result
+
+
+def _check_links_and_modes(diff: FileDiff, folder: _Folder) -> None:
+    for path in (diff.old_path, diff.path):
+        if not folder.links.keys().isdisjoint([*_folders_above(path), path]):
+            raise UnsafePatch(f"{path} is a symlink or lies behind one; change the real file.")
+    if diff.kind in ("rename", "copy") and diff.old_path in folder.executables:
+        raise UnsafePatch(
+            f"The patch makes {diff.path} from an executable file, and only contents can be "
+            "verified; leave that out."
+        )
+
+
+def _folders_above(path: str) -> list[str]:
+    return [path[: slash.start()] for slash in re.finditer("/", path)]
 
 
 def _with_one_name(diff: FileDiff, exists: Callable[[str], bool]) -> FileDiff:
@@ -151,6 +176,6 @@ def _check_room(files: Files, changed: dict[str, bytes | None]) -> None:
     if not added:
         return
     after = {*added, *(path for path in files if changed.get(path, b"") is not None)}
-    folders = {path[: slash.start()] for path in after for slash in re.finditer("/", path)}
+    folders = {folder for path in after for folder in _folders_above(path)}
     if clashes := after & folders:
         raise PatchError(f"The patch makes {min(clashes)} both a file and a folder; rename one.")

@@ -47,6 +47,8 @@ def as_written(data: bytes) -> tuple[bytes, bool]:
             data = _COLOUR.sub(b"", data)
         if header["returns"]:
             data, converted = b"\n".join(line.rstrip(b"\r") for line in data.split(b"\n")), True
+        if header[0].rstrip(b"\r").endswith(b" "):  # Copied from a terminal that pads lines.
+            data = b"\n".join(line.rstrip(b" ") for line in data.split(b"\n"))
         if margin := header["margin"]:  # An indented block, or a quotation in a mail.
             data = b"\n".join(
                 b"" if line == margin.rstrip() else line.removeprefix(margin)
