@@ -85,6 +85,8 @@ def _from_table(table: Mapping[str, object], path: Path) -> _Values:
             )
         if setting.name in values:
             raise bad_input(f"{path} sets {setting.key} in two spellings; remove one.")
+        if "\\udc" in repr(raw):  # Bytes that did not decode; in a comment they do no harm.
+            raise bad_input(f"{key} in {path} is not UTF-8; save the file as UTF-8.")
         values[setting.name] = _parse_written(setting, raw, f"{key} in {path}")
     return values
 

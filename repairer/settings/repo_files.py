@@ -11,9 +11,18 @@ from repairer.stops import bad_input
 
 MAX_BYTES = 1 << 20  # Far above any real pyproject.toml.
 
+# A header or a dotted key, right or nearly so, or a key in a `[tool]` table.
 _OUR_SECTION = re.compile(
-    r"""^\W*tool["'\s]*\.["'\s]*repairer\b|^\s*repairer\s*[.=]\s*[{\w]""", re.I | re.M
+    r"""^[ \t]*(?:\[[\[ "']*(?:tools?[ "']*\.[ "']*)?repairer[ "']*[\].\n]"""
+    r"""|tool\.repairer\b|repairer *= *\{)""",
+    re.IGNORECASE | re.MULTILINE,
 )
+_FENCED = re.compile(r"\s*```\w*(\n.*\n)```\s*", re.DOTALL)
+_NAME_BY_LOOKALIKE = {
+    "[\u2018\u2019\u201c\u201d]": "typographic quotes",
+    "[\u00a0\u2007\u200b\u202f]": "a no-break or zero-width space",
+    "[\u2010-\u2015\u2212]": "a typographic dash",
+}
 
 
 def repo_tables(folder: Path) -> Iterator[tuple[Path, dict[str, object]]]:
@@ -25,10 +34,11 @@ def repo_tables(folder: Path) -> Iterator[tuple[Path, dict[str, object]]]:
     if text := _text(own, folder):
         document = _parse(text, own)
         # People paste the section from a pyproject.toml, header and all.
-        headed: dict[str, object] = {
-            key: document.pop(key) for key in ("tool", "repairer") if key in document
-        }
-        yield own, document | _section(headed, own) | _section({"tool": headed}, own)
+        for header in ("tool", "repairer"):
+            if isinstance(table := document.get(header), dict):
+                del document[header]
+                document |= table
+        yield own, document
 
 
 def _text(path: Path, folder: Path) -> str:
@@ -45,18 +55,25 @@ def _text(path: Path, folder: Path) -> str:
     text = without_wide_encoding(data).decode(errors="surrogateescape")
     if len(data) > MAX_BYTES and (path.name != "pyproject.toml" or _OUR_SECTION.search(text)):
         raise bad_input(f"{path} is over {MAX_BYTES >> 20} MB, too large for settings; shorten it.")
-    return re.sub(r"\r+\n?", "\n", text)
+    text = re.sub(r"\r+\n?", "\n", text)
+    return fenced[1] if (fenced := _FENCED.fullmatch(text)) else text
 
 
 def _parse(text: str, path: Path) -> dict[str, object]:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise bad_input(f"{path} is not valid TOML: {error}; correct it.") from error
+        number = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1] if number else text.rpartition("\n")[2]
+        odd = [name for signs, name in _NAME_BY_LOOKALIKE.items() if re.search(signs, line)]
+        remedy = f"that line has {odd[0]}, so retype it" if odd else "correct it"
+        raise bad_input(f"{path} is not valid TOML: {error}; {remedy}.") from error
 
 
 def _section(document: dict[str, object], path: Path) -> dict[str, object]:
-    tool = document.get("tool")
+    tool, misspelt = document.get("tool"), document.get("tools")
+    if "repairer" in document or (isinstance(misspelt, dict) and "repairer" in misspelt):
+        raise bad_input(f"{path} has settings under the wrong header; use [tool.repairer].")
     section = tool.get("repairer", {}) if isinstance(tool, dict) else {}
     if not isinstance(section, dict):
         raise bad_input(f"tool.repairer in {path} is not a table; write it as [tool.repairer].")
