@@ -60,17 +60,21 @@ def _rewrite(source: Source, old: Function, hunks: list[Hunk], shift: int) -> Fu
     except UnicodeDecodeError:
         return None
     new_text = "".join(lines)
-    node = _only_function(new_text, indented=old.node.col_offset > 0)
-    if node is None or (node.name, node.col_offset) != (old.node.name, old.node.col_offset):
+    if new_text.count("\r") != new_text.count("\r\n"):
+        return None
+    margin = source.lines[old.node.lineno - 1][: old.node.col_offset]
+    node = _only_function(new_text, margin)
+    if node is None or node.name != old.node.name:
         return None
     return FunctionEdit(old, old_text, new_text, node, old.first_line + shift)
 
 
-def _only_function(text: str, indented: bool) -> FunctionNode | None:
-    module = parse(f"if 1:\n{text}" if indented else text)
+def _only_function(text: str, margin: str) -> FunctionNode | None:
+    # The `pass` makes the parser hold the function to its neighbours' exact indentation.
+    module = parse(f"if 1:\n{margin}pass\n{text}" if margin else text)
     if module is None or len(module.body) != 1:
         return None
     (node,) = module.body
-    if indented and isinstance(node, ast.If) and len(node.body) == 1 and not node.orelse:
-        (node,) = node.body
+    if margin and isinstance(node, ast.If) and len(node.body) == 2 and not node.orelse:
+        node = node.body[1]
     return node if isinstance(node, FunctionNode) else None

@@ -38,7 +38,9 @@ class Source:
 
     def __init__(self, data: bytes) -> None:
         self.data = data
-        self.encoding = _encoding(data)
+        declared = _declared_encoding(data)
+        self.misencoded = declared is None
+        self.encoding = declared or "latin-1"  # Any bytes survive a round trip in Latin-1.
         self.text = data.decode(self.encoding)
 
     def encode(self, text: str) -> bytes:
@@ -79,15 +81,15 @@ def parse(text: str) -> ast.Module | None:
         return None
 
 
-def _encoding(data: bytes) -> str:
-    """The declared encoding if the bytes survive a round trip in it, else Latin-1: all do."""
+def _declared_encoding(data: bytes) -> str | None:
+    """None if the bytes do not survive a round trip in it."""
     try:
         encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
         if data.decode(encoding).encode(encoding) == data:
             return encoding
     except (SyntaxError, UnicodeError, LookupError):
         pass
-    return "latin-1"
+    return None
 
 
 def _functions(parent: ast.AST, classes: tuple[str, ...]) -> Iterator[Function]:

@@ -2,12 +2,15 @@
 
 import ast
 import hashlib
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from repairer.patch.model import FileChange, Files, Patch
 from repairer.python.edits import function_edits
 from repairer.python.source import FunctionNode, Source, load_source
+
+_UNDUMPABLE = (RecursionError, ValueError)  # Very deep code; an integer too long to print.
 
 
 def state_key(patch: Patch, files: Files) -> str:
@@ -25,13 +28,18 @@ def _file_key(original: bytes, change: FileChange) -> str | None:
     if not change.path.endswith(".py") or change.kind == "delete":
         return _digest(change.apply(original))
     before = _original_parts(original)
-    if (edits := function_edits(original, change)) is not None:
-        after = before | {edit.old.first_line: _code(edit.new_node) for edit in edits}
-    else:
-        after = _parts(Source(change.apply(original)))
+    after = _edited_parts(original, change) or _parts(Source(change.apply(original)))
     if change.kind == "edit" and list(after.values()) == list(before.values()):
         return None
     return _digest("".join(after.values()).encode())
+
+
+def _edited_parts(original: bytes, change: FileChange) -> dict[int, str] | None:
+    """The parts after a change within functions, without parsing the whole file."""
+    with suppress(*_UNDUMPABLE):
+        if (edits := function_edits(original, change)) is not None:
+            return _original_parts(original) | {e.old.first_line: _code(e.new_node) for e in edits}
+    return None
 
 
 @lru_cache(maxsize=64)
@@ -41,12 +49,11 @@ def _original_parts(original: bytes) -> dict[int, str]:
 
 def _parts(source: Source) -> dict[int, str]:
     """A digest for each function by its first line, after one for all that is around them."""
-    try:
+    with suppress(*_UNDUMPABLE):
         if source.tree is not None:
-            around = _digest(repr(_without_functions(source.tree)).encode())
+            # Python may refuse a misencoded file that we can parse, so mending that is a change.
+            around = _digest(repr((source.misencoded, _without_functions(source.tree))).encode())
             return {0: around} | {f.first_line: _code(f.node) for f in source.functions}
-    except RecursionError:
-        pass
     return {0: _digest(source.data)}
 
 
