@@ -40,13 +40,20 @@ class RecordReader:
         self.torn = bool(rest)
         return found
 
+    def read_state(self) -> RunState:
+        """The fold of a new reader's first `read`."""
+        try:
+            return RunState.of(self.read())
+        except KeyError as error:
+            raise damaged(self.path, "lines are missing from it") from error
+
     def _decode(self, line: bytes) -> Event | None:
         self._line_number += 1
         try:
             if self._line_number == 1:
                 self._check_format(msgspec.json.decode(line, type=_Header))
             return _decoder.decode(line)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             # A later release may add kinds of event without changing the format.
             if not line.strip() or str(error).endswith("at `$.event`"):
                 return None
@@ -67,10 +74,7 @@ def damaged(path: Path, cause: str) -> Stop:
 
 
 def load_state(path: Path) -> RunState:
-    try:
-        state = RunState.of(RecordReader(path).read())
-    except KeyError as error:
-        raise damaged(path, "lines are missing from it") from error
+    state = RecordReader(path).read_state()
     if state.started is None:
         raise damaged(path, "it is empty")
     return state

@@ -12,10 +12,12 @@ import msgspec
 
 from repairer.record.events import Event
 from repairer.record.reader import RecordReader
-from repairer.record.state import RunState
 from repairer.stops import bad_input
 
 Emit = Callable[[Event], None]
+
+# A local server takes any key, and blanking out one such as "x" or "1" would spoil the JSON.
+_SHORTEST_SECRET = 8
 
 _encode = msgspec.json.Encoder().encode
 
@@ -26,13 +28,15 @@ class Recorder:
     def __init__(self, path: Path, secrets: Iterable[str] = ()) -> None:
         self.path = path
         self.listeners: list[Emit] = []
-        self._secrets = [_encode(secret)[1:-1] for secret in secrets]
+        self._secrets = [
+            _encode(secret)[1:-1] for secret in secrets if len(secret) >= _SHORTEST_SECRET
+        ]
         self._lock = threading.RLock()
         self._file = path.open("ab", buffering=0)
         try:
             self._claim()
             reader = RecordReader(path)
-            self.state = RunState.of(reader.read())
+            self.state = reader.read_state()
         except BaseException:
             self._file.close()
             raise

@@ -1,5 +1,6 @@
 """The folder that holds the runs, and finding one in it."""
 
+import os
 import secrets
 from dataclasses import dataclass
 from datetime import datetime
@@ -38,14 +39,27 @@ def default_runs_dir() -> Path:
 
 def create_run_folder(runs_dir: Path) -> Path:
     folder = runs_dir / f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
-    folder.mkdir(parents=True, mode=0o700)  # A record holds the user's source.
+    try:
+        folder.mkdir(parents=True, mode=0o700)  # A record holds the user's source.
+    except OSError as error:
+        raise bad_input(
+            f"Cannot keep runs in {runs_dir} ({error.strerror}); name another --runs-dir."
+        ) from error
     return folder
 
 
 def list_runs(runs_dir: Path) -> list[RunSummary]:
     """Newest first. Reads only each record's two ends."""
     runs = [summarise(record.parent) for record in runs_dir.glob(f"*/{RECORD_NAME}")]
-    return sorted(runs, key=lambda run: run.started.started if run.started else "", reverse=True)
+    return sorted(runs, key=_start_time, reverse=True)
+
+
+def _start_time(run: RunSummary) -> float:
+    # Not the text, whose order breaks when the clocks change.
+    try:
+        return datetime.fromisoformat(run.started.started).timestamp() if run.started else 0
+    except ValueError:
+        return 0
 
 
 def summarise(folder: Path) -> RunSummary:
@@ -56,7 +70,7 @@ def summarise(folder: Path) -> RunSummary:
             file.seek(max(0, file.seek(0, 2) - _TAIL_BYTES))
             last_line = file.read().rstrip().rpartition(b"\n")[2]
             result = msgspec.json.decode(last_line, type=RunStopped).result
-    except (OSError, msgspec.DecodeError, UnicodeDecodeError):
+    except (OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         pass
     return RunSummary(folder, started, result)
 
@@ -65,7 +79,7 @@ def find_record(run: str | None, runs_dir: Path) -> Path:
     """The record of a run named by its folder, its record, its id or the end of its id."""
     if run is not None:
         for path in (Path(run, RECORD_NAME), Path(run), runs_dir / run / RECORD_NAME):
-            if path.is_file():
+            if os.path.isfile(path):
                 return path.resolve()
     folders = [summary.folder for summary in list_runs(runs_dir)]
     if not folders:
