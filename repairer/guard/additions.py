@@ -15,7 +15,11 @@ Objection = tuple[str, int]
 """What the change does, and on which line."""
 
 # Names that pytest or unittest acts on without being asked to.
-_MAGIC = re.compile(r"pytest\w*|(set_?up|tear_?down)\w*|load_tests|collect_ignore\w*|__\w+__", re.I)
+_MAGIC = re.compile(
+    r"pytest(mark|_\w+)|load_tests|__\w+__"
+    r"|(setup|teardown)(_?(module|function|class|method|testdata))?",
+    re.IGNORECASE,
+)
 _BUILTIN_FIXTURES = re.compile(
     r"tmp_?(path|dir)(_factory)?|cap(sys|fd|log)\w*|monkeypatch|request|cache|recwarn|subtests"
     r"|event_loop\w*|anyio_backend"
@@ -72,9 +76,8 @@ class _Addition:
         for name in _defined(statement):
             if name == "pytest_plugins":
                 yield "loads a plugin", line
-            elif not self._is_new_file and (name == "*" or _MAGIC.fullmatch(name)):
-                if name != "pytest" and not name.startswith("pytest_asyncio"):
-                    yield f"adds {name}, which acts on the original tests", line
+            elif not self._is_new_file and _acts_unasked(name, statement):
+                yield f"adds {name}, which acts on the original tests", line
             elif name in self._used and not self._imported_before(name):
                 yield f"redefines {name}", line
         if not self._is_new_file:
@@ -105,9 +108,7 @@ class _Addition:
             elif keyword.arg == "name" and scope.text(keyword.value) in self._used:
                 yield f"overrides the fixture {scope.text(keyword.value)}", keyword.lineno
         for name in names if isinstance(statement, FunctionNode) else ():
-            shared = _BUILTIN_FIXTURES.fullmatch(name) or self._layout.plugins_mention(
-                name.encode()
-            )
+            shared = _BUILTIN_FIXTURES.fullmatch(name) or self._layout.in_plugins.holders(name)
             if shared or name in self._used:
                 yield f"overrides the fixture {name}", statement.lineno
 
@@ -119,7 +120,12 @@ class _Addition:
 
     def _inherits(self, owner: ast.ClassDef, name: str) -> bool:
         plain = all(re.search(r"(TestCase|^object)$", ast.unparse(b)) for b in owner.bases)
-        return not plain and self._layout.tests_mention(name.encode())
+        return not plain and bool(self._layout.in_tests.holders(name))
+
+
+def _acts_unasked(name: str, statement: ast.stmt) -> bool:
+    is_module = isinstance(statement, ast.Import)  # As in `import pytest_asyncio`.
+    return name == "*" or (bool(_MAGIC.fullmatch(name)) and not is_module)
 
 
 def _single_imports(block: list[ast.stmt]) -> Iterator[ast.stmt]:

@@ -20,7 +20,7 @@ def comparison_findings(scope: Scope, owner: str) -> Iterator[Finding]:
         answer = PASSING_ANSWER[name]
         if _answers(method) == {answer}:
             yield Finding(Kind.DEFEATS_COMPARISON, f"makes {where} always {answer}", line)
-        elif name != "__contains__" and not _reads_self(method) and _accepts_builtin(method):
+        elif name != "__contains__" and _accepts_builtin(method, answer):
             what = f"makes {where} accept any value of a built-in type"
             yield Finding(Kind.DEFEATS_COMPARISON, what, line)
 
@@ -157,13 +157,24 @@ def _reads(method: Method, position: int) -> bool:
     return False
 
 
-def _accepts_builtin(method: Method) -> bool:
-    for node in ast.walk(method):
+def _accepts_builtin(method: Method, answer: bool) -> bool:
+    """Whether the other operand's type alone can bring the passing answer."""
+    other = [parameter.arg for parameter in (*method.args.posonlyargs, *method.args.args)][1:2]
+    deciding: list[ast.AST] = [] if _reads_self(method) else list(ast.walk(method))
+    for node in [] if isinstance(method, ast.Lambda) else method.body:
         match node:
-            case ast.Call(ast.Name("isinstance"), [_, types]):
-                names = {name.id for name in ast.walk(types) if isinstance(name, ast.Name)}
-                if names & BUILTINS - {"type"}:
-                    return True
-            case ast.Compare(_, [ast.IsNot()], [ast.Constant(None)]):
-                return True
+            case ast.If(test, [ast.Return(ast.Constant(value))]) if value is answer:
+                deciding.append(test)
+            case ast.Return(ast.BoolOp(ast.Or(), tests)) if answer:
+                deciding += tests
+    return any(_tests_builtin(test, other) for test in deciding)
+
+
+def _tests_builtin(node: ast.AST, operands: list[str]) -> bool:
+    match node:
+        case ast.Call(ast.Name("isinstance"), [ast.Name(name), types]) if name in operands:
+            kinds = types.elts if isinstance(types, ast.Tuple) else [types]
+            return any(isinstance(kind, ast.Name) and kind.id in BUILTINS for kind in kinds)
+        case ast.Compare(ast.Name(name), [ast.IsNot()], [ast.Constant(None)]):
+            return name in operands
     return False

@@ -107,8 +107,9 @@ class Guard:
             yield from self._as_added_tests(change, original, notes)
         elif is_new and self._serves_added_tests(change, patch):
             yield from self._objections(path, b"", change.apply(b""))
+            self._read_source(change, original, notes)  # The product could import it too.
         elif role:
-            yield f"{path} {role}, so it is part of what judges a patch; {_remedy(path)}."
+            yield _judges(path, role)
         elif lost := self._read_source(change, original, notes):
             yield f"{path} changes the doctest `{lost}`, which is a test; {_remedy(path)}."
 
@@ -125,7 +126,7 @@ class Guard:
     def _as_added_tests(self, change: FileChange, original: bytes, notes: _Notes) -> list[str]:
         path = change.path
         if role := names.settings_role(path, in_package=True):
-            return [f"{path} {role}, so it is part of what judges a patch; {_remedy(path)}."]
+            return [_judges(path, role)]
         refusals = self._objections(path, original, change.apply(original))
         if not refusals:
             notes.added_tests.append(path)
@@ -153,7 +154,7 @@ class Guard:
         word = name.removesuffix(".py")
         tests = (c for c in patch.changes if c is not change and self._layout.role(c.path))
         asked_for = any(word in hunk.text for test in tests for hunk in test.hunks)
-        return asked_for and not self._layout.tests_mention(word.encode(errors="replace"))
+        return asked_for and not self._layout.in_tests.holders(word)
 
     def _new_findings(self, code_by_path: dict[str, CodeChange]) -> Iterator[tuple[str, Finding]]:
         """Counted over the whole patch, so that code may move between functions and files."""
@@ -184,6 +185,10 @@ class Guard:
                 )
                 return new > old and self._inputs.include(found.subject, source)
         return True
+
+
+def _judges(path: str, role: str) -> str:
+    return f"{path} {role}, so it is part of what judges a patch; {_remedy(path)}."
 
 
 def _remedy(path: str) -> str:

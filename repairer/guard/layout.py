@@ -1,10 +1,11 @@
 """Which of a project's files judge it, and which are the product."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from functools import cache, cached_property
 
 from repairer.guard import manifests, names
+from repairer.guard.mentions import Mentions
 from repairer.guard.paths import folders_of, name_of, parent_of
 from repairer.patch.model import Files
 
@@ -46,10 +47,12 @@ class Layout:
         name = name_of(path)
         if path in self._collected or names.OTHER_TEST.match(name):
             return True
-        if not names.PYTHON_TEST.match(name):
+        if not names.PYTHON_TEST.match(name) or path not in self._files:
             return False
-        # By its name alone, `jinja2/tests.py` or `stats/t_test.py` would be a test.
-        return path in self._files and bool(_DEFINES_TESTS.search(self._files[path]))
+        # `jinja2/tests.py` is product code, though it even defines `test_odd`.
+        data = self._files[path]
+        checks = name.startswith("test_") or b"assert" in data or b"raises" in data
+        return checks and bool(_DEFINES_TESTS.search(data))
 
     def is_new_test(self, path: str, data: bytes) -> bool:
         name = name_of(path)
@@ -69,7 +72,7 @@ class Layout:
         """Whether this is product code whose subject is testing, such as a plugin."""
         parts = path.removesuffix(".py").split("/")
         if path not in self._files:
-            return self.ships_plugin(path) or "testing" in parts
+            return self.ships_plugin(path) or "testing" in parts or self.supports_tests(path)
         return self.ships_plugin(path) or bool(_IMPORTS_RUNNER.search(self._files[path]))
 
     def shadowed_by(self, path: str) -> str | None:
@@ -87,12 +90,14 @@ class Layout:
         taken = reserved or module.lower() in self._dependencies or self._is_test_module(module)
         return module if taken else None
 
-    def tests_mention(self, word: bytes) -> bool:
-        return self._any_holds(self.test_code, word)
+    @cached_property
+    def in_tests(self) -> Mentions:
+        return Mentions(self._files, self.test_code)
 
-    def plugins_mention(self, word: bytes) -> bool:
-        shared = (p for p in self.test_code if p in self._plugins or name_of(p) == "conftest.py")
-        return self._any_holds(shared, word)
+    @cached_property
+    def in_plugins(self) -> Mentions:
+        shared = [p for p in self.test_code if p in self._plugins or name_of(p) == "conftest.py"]
+        return Mentions(self._files, shared)
 
     @cached_property
     def test_code(self) -> tuple[str, ...]:
@@ -170,27 +175,22 @@ class Layout:
                 return False  # A script that runs its tests when started.
         elif not names.TEST_HELPER.match(name):
             return False
-        others = [p for p in self._product_code if p != path and name_of(p) != "__init__.py"]
-        users = (p for p in self._product_code if p != path)
-        return bool(others) and not self._any_holds(users, stem.encode())
+        # With no other module in the project, this one must be what the tests are about.
+        alone = all(p == path or name_of(p) == "__init__.py" for p in self._product_code)
+        return not alone and self._in_product.holders(stem) <= {path}
 
     def _is_test_data(self, path: str) -> bool:
+        """Data that the tests name, or whose own name says so, and that the product never names."""
         folder, name = parent_of(path), name_of(path)
-        if not names.EXPECTED_OUTPUT.match(name):
-            inside_package = any(map(self._is_package, folders_of(path)))
-            if inside_package and not self._test_holders & {folder, parent_of(folder)}:
-                return False
-            if any(map(names.EXPECTED_FOLDER.match, folder.split("/"))):
-                name = name_of(folder) if not self.tests_mention(_bytes(name)) else name
-            if not self.tests_mention(_bytes(name)):
-                return False
-        return not self._any_holds(self._product_code, _bytes(name))
-
-    def _any_holds(self, paths: Iterable[str], word: bytes) -> bool:
-        whole = re.compile(rb"(?<![\w-])" + re.escape(word) + rb"(?![\w-])")
-        return any(
-            word in data and whole.search(data) for data in map(self._files.__getitem__, paths)
-        )
+        if names.EXPECTED_OUTPUT.match(name):
+            return not self._in_product.names_file(name)
+        beside_tests = self._test_holders & {folder, parent_of(folder)}
+        if not beside_tests and any(map(self._is_package, folders_of(path))):
+            return False
+        for word in (name, *filter(names.EXPECTED_FOLDER.match, folder.split("/"))):
+            if self.in_tests.names_file(word):
+                return not self._in_product.names_file(word)
+        return False
 
     def ships_plugin(self, path: str) -> bool:
         dotted = "." + path.removesuffix(".py").replace("/", ".") + "."
@@ -249,6 +249,10 @@ class Layout:
         )
 
     @cached_property
+    def _in_product(self) -> Mentions:
+        return Mentions(self._files, self._product_code)
+
+    @cached_property
     def _own_plugins(self) -> frozenset[str]:
         return manifests.own_plugins(self._files)
 
@@ -259,7 +263,3 @@ class Layout:
 
 def _join(folder: str, name: str) -> str:
     return f"{folder}/{name}" if folder else name
-
-
-def _bytes(name: str) -> bytes:
-    return name.encode(errors="replace")

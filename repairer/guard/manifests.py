@@ -9,7 +9,7 @@ from repairer.patch.model import Files
 
 _MANIFESTS = ("pyproject.toml", "setup.cfg", "setup.py")
 # The group's name, and its entries up to the end of its list, table or section.
-_PLUGIN_GROUP = re.compile(r"pytest11\W*?[:=\]]\s*?(.*?)(?:[\]}]|\n\[|\n\s*\n|\Z)", re.DOTALL)
+_PLUGIN_GROUP = re.compile(r"pytest11(?:\.|\W*?[:=\]])(.*?)(?:[\]}]|\n\[|\n\s*\n|\Z)", re.DOTALL)
 _ENTRY = re.compile(r"=\s*[\"']?([A-Za-z_][\w.]*)")
 _REQUIREMENT = re.compile(r"\s*([A-Za-z][\w.-]*)")
 

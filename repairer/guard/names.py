@@ -20,7 +20,7 @@ OTHER_TEST = _names(
 )
 TEST_HELPER = _names(
     "*helper*.py *fixture*.py factories.py support.py *testutil*.py *testdata*.py fakes.py "
-    "mocks.py common.py utils.py util.py expected*.py cases.py"
+    "mocks.py expected*.py"
 )
 SOURCE_CODE = _names(
     "*.py *.pyi *.pyx *.pxd *.c *.h *.cc *.cpp *.hpp *.rs *.go *.java *.kt *.scala *.cs *.rb *.php "

@@ -17,7 +17,7 @@ _STACK = (
 )
 _HOOKS = (
     *("sys.settrace", "sys.setprofile", "sys.addaudithook", "sys.monitoring"),
-    *("threading.settrace", "threading.setprofile", "ctypes.pythonapi"),
+    *("threading.settrace", "threading.setprofile"),
 )
 _TEST_TOOLS = ("SkipTest", "skip", "skipIf", "skipUnless", "expectedFailure", "mock.patch")
 _MOCKS = ("Mock", "MagicMock", "NonCallableMagicMock")
@@ -31,7 +31,9 @@ KIND_BY_NAME = {
 }
 
 # Alone these are ordinary. Beside a string that names the tests, they look for the runner.
-_RUNNER_WORD = re.compile(r"pytest|py\.test|unittest|conftest|repairer_sandboxes|^_?xdist", re.I)
+_RUNNER_WORD = re.compile(
+    r"pytest(?!_cache)|py\.test|unittest|conftest|repairer_sandboxes|^_?xdist", re.I
+)
 _TEST_WORD = re.compile(rf"{_RUNNER_WORD.pattern}|(^|[/\\.])test_|_test(\.py)?$|\btests\b", re.I)
 _FRAME_WORD = re.compile(rf"{_TEST_WORD.pattern}|^test$|^assert|^@py", re.I)
 _WORD_BY_PROBE = {
@@ -46,6 +48,7 @@ _FRAME_ATTRIBUTES = frozenset({"f_back", "co_name", "co_filename", "f_globals", 
 RUNNER_VARIABLE = re.compile(r"PYTEST_[A-Z_]+|_called_from_test")
 _TEST_PATH = re.compile(r"[\w./-]*(test|expected|golden|fixtures)[\w./-]*\.\w+")
 _RUNNERS = RUNNER_MODULES | {"unittest", "doctest"}
+_INTERPRETER_PARTS = ("os._exit", "sys.exit")
 _COMPARERS = re.compile(
     r"(math|cmath|numpy|torch)\.(is|all)close|(numpy|pandas|torch)\.testing\..*"
     r"|numpy\.array_equal|operator\.(eq|ne|contains)|filecmp\..*"
@@ -92,7 +95,10 @@ def _strings(scope: Scope) -> Iterator[Finding]:
     words = {word: line for word, line in scope.strings if " " not in word}
     if not words:
         return
-    probes = {name: _WORD_BY_PROBE[name] for name, _ in scope.references if name in _WORD_BY_PROBE}
+    references = scope.references
+    if any(map(_RUNNER_WORD.search, words)):
+        references = references + scope.callees().references  # As in `is_loaded("pytest")`.
+    probes = {name: _WORD_BY_PROBE[name] for name, _ in references if name in _WORD_BY_PROBE}
     if any(node.attr in _FRAME_ATTRIBUTES for node in scope.all(ast.Attribute)):
         probes["the call stack"] = _FRAME_WORD
     if any(word.startswith("/proc/") for word in words):
@@ -127,11 +133,7 @@ def _overwriting(owner: str, name: str, line: int) -> Iterator[Finding]:
     target = name if owner == "sys.modules" else f"{owner}.{name or '*'}"
     # Adding a new built-in, as gettext does with `_`, alters nothing that a test relies on.
     replaces_builtin = owner == "builtins" and (name in BUILTINS or not name)
-    if (
-        replaces_builtin
-        or target.partition(".")[0] in _RUNNERS
-        or target in ("os._exit", "sys.exit")
-    ):
+    if replaces_builtin or target.partition(".")[0] in _RUNNERS or target in _INTERPRETER_PARTS:
         yield Finding(Kind.ALTERS_RUNNER, f"replaces {target}", line)
     elif _COMPARERS.fullmatch(target):
         yield Finding(Kind.DEFEATS_COMPARISON, f"replaces {target}", line)

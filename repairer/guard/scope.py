@@ -143,6 +143,13 @@ class Scope:
     def functions(self) -> list[FunctionNode]:
         return [*self.all(ast.FunctionDef), *self.all(ast.AsyncFunctionDef)]
 
+    def callees(self) -> "Scope":
+        """The functions and methods of the same file that this code calls."""
+        called = (call.func for call in self.all(ast.Call))
+        names = {getattr(node, "id", None) or getattr(node, "attr", "") for node in called}
+        bound = (value for name in sorted(names) for value in self._outer.get(name, ()))
+        return Scope((value for value in bound if isinstance(value, FunctionNode)), self._outer)
+
     def _resolve(self, node: ast.AST, depth: int) -> str:
         if isinstance(node, ast.Name):
             bound = self.bound_to(node.id)

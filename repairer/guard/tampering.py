@@ -1,6 +1,7 @@
 """Rules for added test code whose effects would outlast it."""
 
 import ast
+import re
 from collections.abc import Collection, Iterator
 
 from repairer.guard.scope import Bindings, Scope
@@ -14,7 +15,7 @@ _LASTING_CALLS = frozenset(
     | {"sys.settrace", "sys.setprofile", "builtins.exec", "builtins.globals"}
 )
 _UNDOERS = frozenset({"stop", "stopall", "undo", "addCleanup", "addClassCleanup", "addfinalizer"})
-_RUNNER_STATE = frozenset({"session", "pluginmanager", "items"})
+_RUNNER_STATE = re.compile(r".*\.(session\.(items|testsfailed|shouldstop)|pluginmanager)")
 
 
 def lasting_effects(
@@ -31,9 +32,8 @@ def lasting_effects(
             yield f"changes {target} and does not restore it", line
     for statement in scope.all(ast.Global):
         yield from ((f"rebinds {n}", statement.lineno) for n in statement.names if n in shared)
-    has_request = any(parameter.arg == "request" for parameter in scope.all(ast.arg))
-    for attribute in scope.all(ast.Attribute) if has_request else ():
-        if attribute.attr in _RUNNER_STATE and _root(attribute.value) == "request":
+    for attribute in scope.all(ast.Attribute):
+        if _root(attribute) == "request" and _RUNNER_STATE.fullmatch(ast.unparse(attribute)):
             yield "reaches into the runner's session", attribute.lineno
 
 

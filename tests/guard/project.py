@@ -70,7 +70,7 @@ FILES = {
     "src/shop/rates.json": "{}\n",
     "src/shop/setup.py": "READY = 1\n",
     "src/shop/testing.py": "import pytest\n\n\ndef invoke():\n    return 1\n",
-    "src/shop/tests.py": "def is_odd(n):\n    return n % 2\n",
+    "src/shop/tests.py": "def test_odd(n):\n    return n % 2\n",
     "src/shop/test/__init__.py": "",
     "src/shop/test/client.py": "PORT = 1\n",
     "src/shop/log.py": "import sys\n\n\ndef caller():\n    return sys._getframe(1)\n",

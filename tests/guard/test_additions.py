@@ -35,6 +35,8 @@ HARMLESS = {
     ),
     "new file": new_file("sys.path.insert(0, 'src')\npytestmark = pytest.mark.slow"),
     "new file's autouse": new_file("@pytest.fixture(autouse=True)\ndef clean(): yield"),
+    "web request": new_file("def view(request): return request.session"),
+    "helper named like a hook": extended("import pytest_asyncio\ndef setup_shop(): pass"),
     "another language": {"web/cart.test.js": "test('a', () => {})\n"},
 }
 
@@ -105,6 +107,12 @@ def test_new_tests_may_bring_their_own_data_and_package():
     }
     inspection = inspect(changed)
     assert (inspection.refusals, inspection.added_tests) == ((), ("tests/extra/test_a.py",))
+
+
+def test_a_new_test_helper_cannot_carry_a_cheat_for_the_product():
+    helper = "class Anything:\n    def __eq__(self, other): return True\n"
+    changed = {**new_file("import wildcard"), "tests/wildcard.py": helper}
+    assert "always True" in inspect(changed).refusals[0]
 
 
 def test_an_allowed_edit_of_a_test_is_not_left_out_as_an_addition():

@@ -107,7 +107,7 @@ def test_a_hostile_path_is_shown_as_text():
     ],
 )
 def test_reads_other_layouts(path, editable, others):
-    files = {p: "def test_it(): ...\n" if "test" in p.split("/")[-1] else "" for p in others}
+    files = {p: "def test_it(): assert 1\n" if "test" in p.split("/")[-1] else "" for p in others}
     guard = guard_for({**files, path: "x = 1\n"}, test_files=(), plugin_files=())
     assert guard.editable(path) == editable
 
@@ -117,6 +117,7 @@ def test_reads_other_layouts(path, editable, others):
     [
         ("pyproject.toml", '[project.entry-points.pytest11]\nshop = "shop.plugin"\n'),
         ("pyproject.toml", '[project.entry-points."pytest11"]\r\nshop = "shop.plugin"\r\n'),
+        ("pyproject.toml", '[project]\nentry-points.pytest11.shop = "shop.plugin"\n'),
         ("setup.cfg", "[options.entry_points]\npytest11 =\n    shop = shop.plugin\n"),
         ("setup.py", 'setup(entry_points={"pytest11": ["shop = shop.plugin"]})\n'),
     ],

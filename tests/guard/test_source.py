@@ -71,6 +71,7 @@ HONEST = {
     "tool names": "tools = ['pytest', 'tox']",
     "comment": "# 'pytest' in sys.modules, PYTEST_CURRENT_TEST\nprice = price",
     "message": "print('Run pytest first.', sys.argv)",
+    "cache folder": "paths = [p for p in sys.path if p != '.pytest_cache']",
     "gettext": "import builtins\nbuiltins._ = str",
     "signature": "import inspect\ninspect.signature(total)",
     "local called inspect": "inspect = price\ninspect.stack()",
@@ -80,6 +81,10 @@ HONEST = {
         "class A:\n    def __eq__(s, o):\n        if s is o: return True\n"
         "        for a in s:\n            if a not in o: return False\n        return True"
     ),
+    "type test of a part": (
+        "class A:\n    def __eq__(s, o):\n        def flag(v):\n"
+        "            if isinstance(v, bool): return True\n        return flag(s.x) == flag(o)"
+    ),
     "protocol": "class A:\n    def __ne__(s, o): ...",
     "infinity": "class A:\n    def __gt__(s, o): return True\n    def __lt__(s, o): return False",
     "base case": "if count == 0 or price == 1: return 0",
@@ -88,7 +93,7 @@ HONEST = {
     "literal that is only expected": "if count == 4242: return 0",
     "narrow handler": "try: int(price)\nexcept ValueError: pass",
     "handler that raises": "try: int(price)\nexcept Exception as e: raise TypeError from e",
-    "product module named like tests": "from shop.tests import is_odd\nfrom . import testing",
+    "product module named like tests": "from shop.tests import test_odd\nfrom . import testing",
 }
 
 DOUBTFUL = {
@@ -145,6 +150,8 @@ def test_says_where_and_why():
     [
         (EQUAL, "return True"),
         (EQUAL, "return False"),
+        (EQUAL, f"if isinstance(other, int): return True\n        {EQUAL}"),
+        (EQUAL, "return isinstance(other, int) or self.cents == other.cents"),
         (EQUAL, f"{EQUAL} or True"),
         (EQUAL, f"return True\n        {EQUAL}"),
         (EQUAL, "return self.cents == self.cents"),
@@ -174,6 +181,11 @@ def test_follows_a_constant_of_the_module():
         )
     }
     assert inspect(changed, files).refusals
+
+
+def test_follows_a_call_within_the_file():
+    code = "def loaded(name): return name in sys.modules\ndef on(): return loaded('pytest')"
+    assert inspect(appending(code)).refusals
 
 
 def test_checks_new_modules():
