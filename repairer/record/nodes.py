@@ -104,6 +104,7 @@ class Expansion:
     ended: events.ExpansionEnded | None = None
     children: list[Node] = field(default_factory=list)
     calls: list[ModelCall] = field(default_factory=list)
+    _fruitless: bool | None = None
 
     @property
     def settled(self) -> bool:
@@ -113,4 +114,6 @@ class Expansion:
 
     @property
     def fruitless(self) -> bool:
-        return self.settled and not any(child.improved for child in self.children)
+        if self._fruitless is None and self.settled:  # Asked of each expansion at each choice.
+            self._fruitless = not any(child.improved for child in self.children)
+        return bool(self._fruitless)

@@ -35,7 +35,8 @@ class Cancel:
         """Within the block, cancelling calls `unblock` from the canceller's thread."""
         self._callbacks.append(unblock)
         try:
-            self.check()
+            if self.is_set():
+                unblock()
             yield
         finally:
             self._callbacks.remove(unblock)

@@ -1,10 +1,13 @@
 """What a sandbox says about tests. It comes from untrusted code, so it is only ever data."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 Outcome = Literal["passed", "failed", "skipped", "xfailed", "timeout", "crashed"]
+
+LineMask = Annotated[str, Meta(pattern=r"\A[0-9a-f]+\Z", max_length=1 << 20)]
+"""A file's line numbers as the bits of a hexadecimal number."""
 
 STARTUP = "(startup)"
 """The id of a failure before collection, such as a conftest file that cannot be imported."""
@@ -33,10 +36,11 @@ class TestReport(Struct, frozen=True, omit_defaults=True):
 
     id: str
     outcome: Outcome
-    seconds: float = 0.0
+    seconds: Annotated[float, Meta(ge=0, le=1e9)] = 0.0
     failure: Failure | None = None
-    lines: dict[str, str] = {}  # For each file, the covered lines as a hexadecimal bit mask.
+    lines: dict[str, LineMask] = {}  # The covered lines of each file.
     collector: bool = False
+    skipped_subtests: int = 0
 
     @property
     def failed(self) -> bool:
@@ -55,3 +59,20 @@ class Observations(Struct, frozen=True, omit_defaults=True):
     functions: tuple[SeenTypes, ...] = ()
     # Types go by their bare class names. A member that can be called ends in "()".
     members_by_type: dict[str, tuple[str, ...]] = {}
+
+
+class Collection(Struct, frozen=True):
+    ids: tuple[str, ...] = ()  # In the order in which they run.
+    files: dict[
+        str, str
+    ] = {}  # From an id's file part, which pytest's rootdir shapes, to its path.
+    doctested: tuple[str, ...] = ()  # File parts of source modules that hold only doctests.
+
+
+class Survey(Struct, frozen=True):
+    """What was loaded by the end of a run."""
+
+    pytest: str = ""
+    standard_modules: tuple[str, ...] = ()
+    installed_modules: tuple[str, ...] = ()  # Top-level names, from outside the snapshot.
+    plugin_files: tuple[str, ...] = ()

@@ -1,0 +1,83 @@
+"""Running tests to the end, even if one of them takes the process with it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from repairer.verify.catalogue import Catalogue
+from repairer_sandboxes.cancel import Cancel
+from repairer_sandboxes.jobs import Job, Run
+from repairer_sandboxes.pool import Pool
+from repairer_sandboxes.reports import Collection, Failure, TestReport
+from repairer_sandboxes.runner import Contents
+
+Progress = Callable[[int, int], None]
+"""Told how many tests are done, and of how many."""
+
+_MAX_RESTARTS = 25  # After so many crashes the remaining tests count as not run.
+
+
+@dataclass
+class Outcomes:
+    first: Run
+    last: Run
+    by_id: dict[str, TestReport] = field(default_factory=dict)
+
+    def passed(self, test: str) -> bool:
+        report = self.by_id.get(test)
+        return report is not None and report.outcome == "passed"
+
+    def failures(self) -> list[TestReport]:
+        return [report for report in self.by_id.values() if report.failed]
+
+    def report(self, test: str) -> TestReport:
+        """The test's report, with a failure in it unless the test passed."""
+        report = self.by_id.get(test)
+        if report is None:
+            return TestReport(test, "failed", failure=Failure("NotRun", self._why_not_run()))
+        if report.failure or report.outcome == "passed":
+            return report
+        message = f"it was {report.outcome}, and it has to pass"
+        return replace(report, failure=Failure(report.outcome.capitalize(), message))
+
+    def _why_not_run(self) -> str:
+        if any(report.collector for report in self.failures()):
+            return "it was not run, as a file could not be collected"
+        if self.last.ending.finished:
+            return "it is missing or deselected, and it has to pass"
+        return "the process ended before it ran"
+
+
+def run_to_end(
+    pool: Pool,
+    job: Job,
+    contents: Contents,
+    cancel: Cancel,
+    known: Catalogue | None = None,
+    progress: Progress | None = None,
+) -> Outcomes:
+    """Each test's report, under its name in `known`. A failure is never overwritten."""
+    by_id: dict[str, TestReport] = {}
+
+    def on_progress(run: Run) -> None:
+        if progress and run.collection:
+            progress(len(by_id) + len(run.reports), len(job.select or run.collection.ids))
+
+    runs: list[Run] = []
+    while True:
+        run = pool.run(job, contents, cancel, on_progress)
+        runs.append(run)
+        collection = run.collection or Collection()
+        renamed = known.known_names(collection.ids) if known and job.select is None else {}
+        for report in run.reports:
+            name = renamed.get(report.id, report.id)
+            if name not in by_id or not by_id[name].failed:
+                by_id[name] = report if name == report.id else replace(report, id=name)
+        done = [report.id for report in run.reports if not report.collector]
+        if run.ending.finished or not done or job.gate or len(runs) > _MAX_RESTARTS:
+            return Outcomes(runs[0], run, by_id)
+        this_run = Catalogue(collection)
+        job = replace(job, skip=job.skip + tuple(map(this_run.choice, done)))
+        if job.select is not None:
+            job = replace(job, select=tuple(c for c in job.select if c.id not in by_id))

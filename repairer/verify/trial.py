@@ -1,0 +1,123 @@
+"""Running chosen tests on one patch, as quickly as its kind of change and the care allow."""
+
+from collections.abc import Sequence
+from enum import Enum
+from typing import Any
+
+from repairer.patch.model import Files, Patch
+from repairer.python.edits import function_edits
+from repairer.verify.baseline import Baseline, startup_limit
+from repairer.verify.runs import Outcomes, run_to_end
+from repairer_sandboxes.cancel import Cancel
+from repairer_sandboxes.jobs import CodeEdit, Job
+from repairer_sandboxes.pool import Pool
+from repairer_sandboxes.runner import Contents
+
+
+class Care(Enum):
+    SCREEN = "screen"  # Stop at the first failure, with short deadlines.
+    SETTLE = "settle"  # A second look: every target, with longer deadlines.
+    THOROUGH = "thorough"  # Every test at its full limit, and failures described in full.
+    EXAMINE = "examine"  # As thorough, for tests known to fail: a hang is not waited out.
+
+
+# A screened test may use this much processor time, plus a multiple of its usual time.
+_SHORT_SECONDS, _SLOWDOWN = 0.05, 5
+_SETTLE_SECONDS = 1.0
+
+
+class Trials:
+    def __init__(self, pool: Pool, baseline: Baseline, files: Files, test_timeout: float) -> None:
+        self.baseline = baseline
+        self.files = files
+        self.timeout = test_timeout
+        self._pool = pool
+        self._seconds_by_test: dict[str, float] = {}
+        self._settle_timeouts = 0
+
+    def run(
+        self,
+        tests: Sequence[str],
+        patch: Patch,
+        contents: Contents,
+        care: Care,
+        cancel: Cancel,
+        **options: Any,
+    ) -> Outcomes:
+        catalogue = self.baseline.catalogue
+        thorough = care in (Care.THOROUGH, Care.EXAMINE)
+        edits = _code_edits(patch, self.files)
+        # Swapping leaves later functions with stale line numbers, which would spoil a critique.
+        warm = edits is not None and not thorough and all(test in catalogue for test in tests)
+        quick_start = min(startup_limit(self.timeout), 2 + 3 * self.baseline.startup_seconds)
+        job = Job(
+            mode="warm" if warm else "cold",
+            startup_seconds=startup_limit(self.timeout) if thorough else quick_start,
+            select=tuple(catalogue.choice(test, self._limit(test, care)) for test in tests),
+            files=catalogue.files(tests),
+            edits=edits if warm and edits else (),
+            compile=() if warm else self._to_compile(contents),
+            hasty=not thorough,
+            **{"detail": thorough, **options},
+        )
+        outcomes = run_to_end(self._pool, job, contents, cancel)
+        self._learn(outcomes, care)
+        return outcomes
+
+    def _to_compile(self, contents: Contents) -> tuple[str, ...]:
+        """Not a file that was broken before: mending one of its two errors is progress."""
+        broken = {
+            failure.frames[-1].path
+            for test in self.baseline.targets
+            if (failure := self.baseline.reports[test].failure)
+            and failure.frames
+            and failure.kind in ("SyntaxError", "IndentationError", "TabError")
+        }
+        return tuple(path for path in python_files(contents) if path not in broken)
+
+    def _limit(self, test: str, care: Care) -> float:
+        if care is Care.THOROUGH:
+            return self.timeout
+        if test not in self._seconds_by_test:
+            self._seconds_by_test[test] = self.baseline.usual_seconds(test)
+        limit = _SHORT_SECONDS + _SLOWDOWN * self._seconds_by_test[test]
+        if care is not Care.SCREEN or test not in self.baseline.catalogue:
+            # A test that used to fail at once may be slow when it works. The first candidates
+            # get the benefit of that doubt; each that still hangs leaves less for the next.
+            patience = self.timeout / 6 / (1 + self._settle_timeouts)
+            limit = max(4 * limit, _SETTLE_SECONDS, patience)
+        return min(limit, self.timeout)
+
+    def _learn(self, outcomes: Outcomes, care: Care) -> None:
+        for test, report in outcomes.by_id.items():
+            if report.outcome == "timeout" and (
+                care is Care.SETTLE or test not in self.baseline.catalogue
+            ):
+                self._settle_timeouts += 1
+            elif report.outcome == "passed" and test in self.baseline.targets:
+                self._seconds_by_test[test] = max(report.seconds, self.baseline.usual_seconds(test))
+
+
+def python_files(contents: Contents) -> tuple[str, ...]:
+    return tuple(path for path, data in contents.items() if data and path.endswith(".py"))
+
+
+def _code_edits(patch: Patch, files: Files) -> tuple[CodeEdit, ...] | None:
+    found = []
+    for change in patch.changes:
+        edits = function_edits(files.get(change.path, b""), change)
+        if edits is None:
+            return None
+        found += [
+            CodeEdit(
+                change.path,
+                edit.old.classes,
+                edit.old.node.name,
+                edit.old.first_line,
+                edit.old_text,
+                edit.new_first_line,
+                edit.new_text,
+            )
+            for edit in edits
+        ]
+    return tuple(found)

@@ -1,0 +1,111 @@
+"""Tests in Linux namespaces, through bubblewrap: no daemon, and a quicker start than Docker."""
+
+import os
+import platform
+import re
+import secrets
+import shutil
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from repairer_sandboxes.accounts import SYSTEM_PATH, etc_files, unprivileged_ids
+from repairer_sandboxes.environment import HostEnvironment
+from repairer_sandboxes.pipes import PipeChannel
+from repairer_sandboxes.protocol import (
+    Channel,
+    Layout,
+    Limits,
+    SandboxUnavailable,
+    guest_variables,
+    soft_limits,
+)
+
+# The process limit counts by user, so each of root's sandboxes becomes a user of its own.
+# systemd sets this range aside for such short-lived ones.
+_SPARE_USERS = range(61184, 65520)
+
+
+class BubblewrapSandbox:
+    name = "bubblewrap"
+
+    def __init__(self, host: HostEnvironment, root: str, limits: Limits) -> None:
+        self._host, self._root, self._limits = host, root, limits
+        program = shutil.which("bwrap")
+        if program is None:
+            raise SandboxUnavailable("bubblewrap is not installed")
+        self._program = program
+        trial = self._ask(*_isolation(), "--ro-bind", "/", "/", "--proc", "/proc", "true")
+        if trial.returncode:
+            raise SandboxUnavailable(f"bubblewrap cannot start here ({trial.stderr.strip()})")
+        self._can_size = "--size" in self._ask("--help").stdout
+
+    @property
+    def environment(self) -> str:
+        return str(self._host.python)
+
+    @property
+    def fingerprint(self) -> str:
+        return self._host.fingerprint
+
+    def start(self, python_arguments: Sequence[str], tree_bytes: int) -> Channel:
+        user = secrets.choice(_SPARE_USERS) if os.getuid() == 0 else None
+        rlimits = soft_limits(self._limits)
+        if user or _counts_processes_by_namespace():
+            rlimits["RLIMIT_NPROC"] = self._limits.processes
+        layout = Layout(
+            root=self._root,
+            env={**guest_variables(), **self._host.variables},
+            mounts=tuple(map(str, self._host.mounts)),
+            rlimits=rlimits,
+            user=user,
+        )
+        command = [self._program, *_isolation(), *self._file_system(tree_bytes)]
+        with ExitStack() as stack:
+            fds = []
+            for path, text in etc_files(*((user, user) if user else unprivileged_ids())).items():
+                fds.append(os.memfd_create("etc"))
+                stack.callback(os.close, fds[-1])
+                os.pwrite(fds[-1], text.encode(), 0)
+                command += ["--perms", "0644", "--file", str(fds[-1]), path]
+            command += ["--remount-ro", "/dev", "--remount-ro", "/", "--"]
+            command += [str(self._host.python), *python_arguments]
+            return PipeChannel(command, layout, {"PATH": SYSTEM_PATH}, fds)
+
+    def _file_system(self, tree_bytes: int) -> Iterator[str]:
+        disk = self._limits.disk_bytes
+        yield from ("--proc", "/proc", "--dev", "/dev")
+        sizes = {Path("/tmp"): disk, Path("/dev/shm"): disk, Path(self._root): disk + tree_bytes}
+        # Parents first: an environment may lie in the tree, and the tree under /usr or /tmp.
+        placed: list[Path] = []
+        for path in sorted({*sizes, *self._host.mounts, *self._host.links}):
+            if not any(path.is_relative_to(m) for m in placed if m in self._host.mounts):
+                yield from ("--dir", str(path.parent))  # Else it is made for its owner alone.
+            placed.append(path)
+            if path in sizes:
+                yield from ("--size", str(sizes[path])) if self._can_size else ()
+                yield from ("--perms", "1777", "--tmpfs", str(path))
+            elif path in self._host.links:
+                yield from ("--symlink", str(self._host.links[path]), str(path))
+            else:
+                yield from ("--ro-bind", str(path), str(path))
+
+    def _ask(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        command = [self._program, *arguments]
+        return subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+
+
+def _isolation() -> list[str]:
+    flags = ["--unshare-ipc", "--unshare-pid", "--unshare-net", "--unshare-uts"]
+    flags += ["--unshare-cgroup-try", "--hostname", "repairer", "--cap-drop", "ALL"]
+    if os.getuid():
+        return [*flags, "--unshare-user"]
+    # A user namespace would leave root's tests root in the kernel's eyes. Instead the guest
+    # gives up root, and these two with it, before it reads the snapshot.
+    return [*flags, "--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]
+
+
+def _counts_processes_by_namespace() -> bool:
+    """Before Linux 5.14 the user's other programs would count against the sandbox's limit."""
+    return [int(part) for part in re.findall(r"\d+", platform.release())[:2]] >= [5, 14]

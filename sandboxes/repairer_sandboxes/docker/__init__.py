@@ -1,0 +1,1 @@
+"""Tests in hardened containers."""

@@ -1,0 +1,82 @@
+"""Reaching the Docker daemon, and finding what this tool made in it."""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from repairer_sandboxes.protocol import SandboxUnavailable
+
+if TYPE_CHECKING:
+    from docker import DockerClient
+
+LABEL = "repairer"  # Its value on a container is the owner: `host:pid`.
+EMPTY_IMAGE = "repairer-empty"
+_TIMEOUT_SECONDS = 60
+
+
+def owner() -> str:
+    return f"{socket.gethostname()}:{os.getpid()}"
+
+
+def connect() -> "DockerClient":
+    """A new client each time: one is not safe to share between threads."""
+    import docker
+
+    try:
+        return docker.from_env(timeout=_TIMEOUT_SECONDS)
+    except (docker.errors.DockerException, OSError, ImportError) as error:
+        denied = "Permission" in str(error)
+        problem = "this user may not use Docker" if denied else "Docker is not running"
+        raise SandboxUnavailable(problem) from error
+
+
+@contextmanager
+def session() -> Iterator["DockerClient"]:
+    """A client for a few calls, whose failures all mean that Docker cannot serve."""
+    import docker
+
+    with closing(connect()) as client:
+        try:
+            yield client
+        except (docker.errors.DockerException, OSError) as error:
+            raise SandboxUnavailable(f"Docker failed ({explain(error)})") from error
+
+
+def explain(error: Exception) -> str:
+    return str(getattr(error, "explanation", None) or error)
+
+
+def remove_leftovers() -> tuple[int, int]:
+    """Removes our containers whose owner is dead, and our unused images; gives both counts."""
+    import docker
+
+    containers = images = 0
+    with session() as client:
+        for container in client.api.containers(all=True, filters={"label": LABEL}):
+            if _is_dead(container["Labels"][LABEL]):
+                with suppress(docker.errors.APIError):
+                    client.api.remove_container(container["Id"], force=True, v=True)
+                    containers += 1
+        for image in client.api.images(filters={"label": LABEL}):
+            for tag in image["RepoTags"] or ():
+                # An image that a user built on ours inherits the label, but not the name.
+                with suppress(docker.errors.APIError):
+                    if tag.startswith(f"{EMPTY_IMAGE}:"):
+                        client.api.remove_image(tag)
+                        images += 1
+    return containers, images
+
+
+def _is_dead(container_owner: str) -> bool:
+    host, _, pid = container_owner.rpartition(":")
+    if host != socket.gethostname() or not pid.isdigit():
+        return False
+    try:
+        os.kill(int(pid), 0)
+    except ProcessLookupError:
+        return True
+    except PermissionError:
+        pass
+    return False

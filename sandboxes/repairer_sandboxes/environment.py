@@ -1,0 +1,194 @@
+"""Finding the user's Python environment, and what of the host a sandbox needs to run it.
+
+A repository's `.venv` may be hostile. So it is only read, never run, and a folder that it
+points to is mounted only if that folder is a Python installation.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote, urlparse
+
+from repairer_sandboxes.protocol import EnvironmentBroken
+
+_VENV_NAMES = (".venv", "venv", "env")
+_SYSTEM_PATHS = (
+    *("/usr", "/bin", "/lib", "/lib32", "/lib64"),
+    *("/etc/ld.so.cache", "/etc/alternatives", "/etc/ssl/certs", "/etc/mime.types"),
+    *("/etc/services", "/etc/protocols"),
+)
+_MAX_LINK_HOPS = 20
+
+
+@dataclass(frozen=True)
+class HostEnvironment:
+    python: Path
+    mounts: tuple[Path, ...]  # Each is mounted read-only at its own path.
+    links: Mapping[Path, Path]  # Symbolic links to make, outside those mounts.
+    variables: Mapping[str, str]
+    fingerprint: str  # Changes when a package is installed or removed.
+
+
+def find_environment(
+    project: Path, python: str | None, environ: Mapping[str, str]
+) -> HostEnvironment:
+    """The named interpreter, else the project's, else the first at hand that has pytest."""
+    if python is not None:
+        chosen = _named(python, project, environ)
+    else:
+        chosen = _in_project(project) or _at_hand(project, environ)
+    return _describe(chosen, project, environ)
+
+
+def sandbox_root(project: Path) -> str:
+    """The project's own path, so that an editable install resolves to the copy."""
+    path = str(project)
+    unusable = os.pathsep in path or len(project.parts) < 3 or not path.isprintable()
+    reserved = project.parts[1:2] in (("proc",), ("sys",), ("dev",))
+    return "/workspace" if unusable or reserved else path
+
+
+def _named(python: str, project: Path, environ: Mapping[str, str]) -> Path:
+    path = Path(os.path.abspath(os.path.expanduser(python)))
+    if path.is_dir():
+        path /= "bin/python"
+    elif os.sep not in python and (found := shutil.which(python, path=environ.get("PATH"))):
+        path = Path(os.path.abspath(found))
+    if not path.is_file():
+        raise FileNotFoundError(python)
+    return _behind_shim(path, project)
+
+
+def _in_project(project: Path) -> Path | None:
+    top = _repository_top(project)
+    for folder in (project, *(parent for parent in project.parents if parent.is_relative_to(top))):
+        for venv in (folder / name for name in _VENV_NAMES):
+            # One made for another platform has no such interpreter.
+            if (venv / "pyvenv.cfg").is_file() and (venv / "bin/python").is_file():
+                return venv / "bin/python"
+    return None
+
+
+def _at_hand(project: Path, environ: Mapping[str, str]) -> Path:
+    active = [
+        Path(environ[n], "bin/python") for n in ("VIRTUAL_ENV", "CONDA_PREFIX") if n in environ
+    ]
+    on_path = [shutil.which(name, path=environ.get("PATH")) for name in ("python", "python3")]
+    for candidate in (*active, *(Path(os.path.abspath(found)) for found in on_path if found)):
+        if candidate.is_file():
+            python = _behind_shim(candidate, project)
+            if any((site / "pytest").is_dir() for site in _site_folders(python, environ)):
+                return python
+    return Path(sys.executable)  # Our own has pytest, which is enough for some projects.
+
+
+def _behind_shim(python: Path, project: Path) -> Path:
+    """pyenv and its kind put a script on PATH, and only running it tells what it stands for."""
+    theirs = any(path.is_relative_to(_repository_top(project)) for path in _hops(python))
+    with suppress(OSError, subprocess.SubprocessError), python.open("rb") as file:
+        if not theirs and file.read(2) == b"#!":
+            question = [str(python), "-I", "-c", "import sys; print(sys.executable)"]
+            answer = subprocess.run(question, cwd="/", capture_output=True, timeout=20, check=True)
+            return Path(os.fsdecode(answer.stdout.strip()))
+    return python
+
+
+def _describe(python: Path, project: Path, environ: Mapping[str, str]) -> HostEnvironment:
+    links = {path: path.readlink() for path in map(Path, _SYSTEM_PATHS) if path.is_symlink()}
+    mounts = [path for path in map(Path, _SYSTEM_PATHS) if path.exists() and path not in links]
+    venv = python.parent.parent if _is_venv(python) else None
+    installations = list(_installations(python))
+    if not installations:
+        raise EnvironmentBroken(
+            f"{python} does not lead to a Python installation; name one with --python."
+        )
+    for folder in (*installations, *filter(None, [venv]), *_editables(python, project, environ)):
+        mounts += [folder, folder.resolve()]
+    variables = {}
+    if user_site := _user_site(python, environ):
+        mounts.append(user_site)
+        variables["PYTHONUSERBASE"] = str(user_site.parents[2])
+
+    outermost: list[Path] = []
+    for path in sorted(set(mounts)):
+        if not any(path.is_relative_to(outer) for outer in (*outermost, *links)):
+            outermost.append(path)
+    for hop in _hops(python):
+        if hop.is_symlink() and not any(hop.is_relative_to(p) for p in (*outermost, *links)):
+            links[hop] = hop.resolve()
+    sites = sorted((str(s), s.stat().st_mtime_ns) for s in _site_folders(python, environ))
+    return HostEnvironment(python, tuple(outermost), links, variables, repr((python, sites)))
+
+
+def _hops(python: Path) -> list[Path]:
+    hops = [python]
+    while hops[-1].is_symlink() and len(hops) < _MAX_LINK_HOPS:
+        hops.append(Path(os.path.normpath(hops[-1].parent / hops[-1].readlink())))
+    return [*hops, python.resolve()]
+
+
+def _is_venv(python: Path) -> bool:
+    return (python.parent.parent / "pyvenv.cfg").is_file()
+
+
+def _venv_setting(python: Path, name: str) -> str:
+    if _is_venv(python):
+        for line in (python.parent.parent / "pyvenv.cfg").read_text(errors="replace").splitlines():
+            key, _, value = line.partition("=")
+            if key.strip() == name:
+                return value.strip()
+    return ""
+
+
+def _installations(python: Path) -> Iterator[Path]:
+    home = _venv_setting(python, "home")  # A venv of copies has no link to follow.
+    for folder in (*(hop.parent for hop in _hops(python)), Path(os.path.abspath(home or "/"))):
+        prefix = folder.parent
+        private = Path.home().resolve().is_relative_to(prefix.resolve())
+        if not private and any(prefix.glob("lib*/p*3*/os.py")):
+            yield prefix
+
+
+def _sees_system_packages(python: Path) -> bool:
+    return not _is_venv(python) or _venv_setting(python, "include-system-site-packages") == "true"
+
+
+def _user_site(python: Path, environ: Mapping[str, str]) -> Path | None:
+    base = Path(environ.get("PYTHONUSERBASE") or Path.home() / ".local")
+    site = base / "lib" / python.resolve().name / "site-packages"
+    return site if not _is_venv(python) and site.is_dir() else None
+
+
+def _site_folders(python: Path, environ: Mapping[str, str]) -> Iterator[Path]:
+    system = _installations(python) if _sees_system_packages(python) else ()
+    for prefix in {python.parent.parent, *system}:
+        yield from prefix.glob("lib*/p*3*/*-packages")
+        yield from prefix.glob("local/lib/python3*/dist-packages")
+    yield from filter(None, [_user_site(python, environ)])
+
+
+def _editables(python: Path, project: Path, environ: Mapping[str, str]) -> Iterator[Path]:
+    """Other projects that are installed in editable mode, such as a monorepo's siblings."""
+    top = _repository_top(project)
+    for site in _site_folders(python, environ):
+        for origin in site.glob("*.dist-info/direct_url.json"):
+            with suppress(OSError, ValueError, KeyError, TypeError):
+                record = json.loads(origin.read_bytes() if origin.is_file() else b"")
+                folder = Path(unquote(urlparse(record["url"]).path)).resolve()
+                if (
+                    record["dir_info"]["editable"]
+                    and any((folder / name).is_file() for name in ("pyproject.toml", "setup.py"))
+                    and not (project.is_relative_to(folder) or folder.is_relative_to(project))
+                    and (folder.is_relative_to(top) or not python.is_relative_to(top))
+                ):
+                    yield folder
+
+
+def _repository_top(project: Path) -> Path:
+    return next((f for f in (project, *project.parents) if (f / ".git").exists()), project)

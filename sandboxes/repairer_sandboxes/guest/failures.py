@@ -1,0 +1,115 @@
+"""An exception as data: its kind, its message, and the frames that are in the repository."""
+
+from __future__ import annotations
+
+import linecache
+import reprlib
+import traceback
+import types
+import warnings
+from typing import Iterable
+
+from .paths import Repository
+from .wire import Message
+
+_MESSAGE_CHARS = 3000
+_MAX_FRAMES = 16  # Half from each end of a runaway recursion.
+_MAX_VALUES = 16
+_UNINFORMATIVE = (types.ModuleType, types.FunctionType, types.BuiltinFunctionType, type)
+
+
+def _shortener(chars: int, items: int) -> reprlib.Repr:
+    shortener = reprlib.Repr()
+    shortener.maxstring = shortener.maxother = shortener.maxlong = chars
+    shortener.maxlist = shortener.maxtuple = shortener.maxdict = shortener.maxset = items
+    return shortener
+
+
+_BRIEF, _FULL = _shortener(160, 10), _shortener(2000, 100)
+
+
+def safe_repr(value: object, full: bool = False) -> str:
+    try:
+        return clip((_FULL if full else _BRIEF).repr(value), 2000 if full else 240)
+    except Exception:
+        return f"<{type(value).__name__}>"
+
+
+def clip(text: str, limit: int) -> str:
+    half = limit // 2
+    return text if len(text) <= limit else f"{text[:half]} … {text[-half:]}"
+
+
+def describe_error(error: BaseException, repository: Repository, detail: bool) -> Message:
+    """Without `detail`, only what is quick to find and enough to tell failures apart."""
+    frames = describe_frames(traceback.walk_tb(error.__traceback__), repository, detail)
+    message = _message(error)
+    if isinstance(error, SyntaxError) and (path := repository.relative(error.filename or "")):
+        frames.append(_broken_line(path, error))
+        message = str(error.msg)
+    cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    if detail and cause is not None:
+        origin = describe_frames(traceback.walk_tb(cause.__traceback__), repository, False)
+        where = f" at {origin[-1]['path']}:{origin[-1]['line']}" if origin else ""
+        message += f"\n(while handling {type(cause).__name__}{where}: {clip(_message(cause), 400)})"
+    limit = _MESSAGE_CHARS if detail else 160
+    return {"kind": type(error).__name__, "message": clip(message, limit), "frames": frames}
+
+
+def describe_frames(
+    stack: Iterable[tuple[types.FrameType, int]], repository: Repository, detail: bool
+) -> list[Message]:
+    ours = [(f, line) for f, line in stack if repository.relative(f.f_code.co_filename)]
+    if len(ours) > _MAX_FRAMES:
+        del ours[_MAX_FRAMES // 2 : -_MAX_FRAMES // 2]
+    described = []
+    for frame, line in ours:
+        code = frame.f_code
+        path = repository.relative(code.co_filename)
+        entry: Message = {"path": path, "line": line or 0, "function": code.co_name}
+        if detail:
+            linecache.checkcache(code.co_filename)
+            entry["source"] = clip(linecache.getline(code.co_filename, line or 0).strip(), 400)
+            entry["values"] = {} if code.co_name == "<module>" else _values(frame)
+        described.append(entry)
+    return described
+
+
+def describe_syntax_error(path: str, source: bytes | str) -> Message | None:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            compile(source, path, "exec", dont_inherit=True)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        return syntax_failure(path, error)
+    return None
+
+
+def syntax_failure(path: str, error: Exception) -> Message:
+    if isinstance(error, SyntaxError):
+        frames, message = [_broken_line(path, error)], str(error.msg)
+    else:
+        frames, message = [], f"{path}: {error}"
+    return {"kind": type(error).__name__, "message": message, "frames": frames}
+
+
+def _broken_line(path: str, error: SyntaxError) -> Message:
+    source = clip((error.text or "").strip(), 400)
+    return {"path": path, "line": error.lineno or 1, "function": "<module>", "source": source}
+
+
+def _message(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return "(the message cannot be printed)"
+
+
+def _values(frame: types.FrameType) -> dict[str, str]:
+    named = [
+        (name, value)
+        for name, value in frame.f_locals.items()
+        # Not isinstance, which asks a proxy for its class and so runs its code.
+        if str(name).isidentifier() and not issubclass(type(value), _UNINFORMATIVE)
+    ]
+    return {name: safe_repr(value) for name, value in named[:_MAX_VALUES]}

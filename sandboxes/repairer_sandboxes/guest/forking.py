@@ -1,0 +1,109 @@
+"""Forking for each job, so that what is imported or collected is paid for once."""
+
+from __future__ import annotations
+
+import gc
+import os
+import random
+import signal
+import stat
+import sys
+from contextlib import suppress
+from os import _exit, getpid  # Bound now, because tests replace them.
+from typing import Callable, NoReturn
+
+from . import linux, processes, wire
+from .wire import Message
+
+_STRAY_SECONDS = 0.05  # For the members of a killed process group to die.
+
+
+class Link:
+    """A worker's pipes to the supervisor."""
+
+    def __init__(self, jobs: wire.Reader, events: int) -> None:
+        self.jobs = jobs
+        self.owner = getpid()
+        self._events = events
+
+    def send(self, tag: bytes, value: object) -> None:
+        if getpid() != self.owner:
+            _exit(0)  # A test forked, and its child fell back into pytest.
+        # The leading line feed ends any line that a killed process left unfinished.
+        wire.write_all(self._events, b"\n" + wire.pack(tag, value))
+
+    def decline(self, reason: str) -> NoReturn:
+        self.send(wire.DECLINED, reason)
+        exit_now(0)
+
+
+class Server:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    def next_child(self, prepare: Callable[[Message], bool] = lambda job: True) -> Message:
+        """Serves for ever, and returns in each forked child with its job.
+
+        `prepare` runs before the fork, and says whether there is anything to run.
+        """
+        linux.adopt_orphans()
+        flush_output()
+        random_state = random.getstate()
+        offsets = _file_offsets()
+        gc.freeze()  # Else a child's first collection copies every page that holds an object.
+        self._link.send(wire.READY, None)
+        while True:
+            try:
+                job: Message = wire.unpack(self._link.jobs.line())
+            except EOFError:
+                exit_now(0)
+            status = 0
+            if prepare(job):
+                pid = os.fork()
+                if pid == 0:
+                    self._become_child()
+                    random.setstate(
+                        random_state
+                    )  # Forking reseeds, but a conftest may have set it.
+                    return job
+                status = processes.describe_exit(os.waitpid(pid, 0)[1])
+                processes.send_signal(-pid, signal.SIGKILL)
+                _rewind(offsets)
+            clean = processes.reap_children(_STRAY_SECONDS)
+            self._link.send(wire.EXITED, {"status": status, "clean": clean})
+
+    def _become_child(self) -> None:
+        os.setsid()
+        os.close(self._link.jobs.fd)
+        self._link.owner = getpid()
+        self._link.send(wire.RUNNING, self._link.owner)
+
+
+def flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr, sys.__stdout__):
+        with suppress(Exception):
+            stream.flush()  # type: ignore[union-attr]
+
+
+def exit_now(status: int) -> NoReturn:
+    """Without waiting for the threads that a suite leaves running."""
+    flush_output()
+    _exit(status)
+
+
+def _file_offsets() -> dict[int, int]:
+    offsets = {}
+    for fd in map(int, os.listdir("/dev/fd")):
+        with suppress(OSError):
+            if stat.S_ISREG(os.fstat(fd).st_mode):
+                offsets[fd] = os.lseek(fd, 0, os.SEEK_CUR)
+    return offsets
+
+
+def _rewind(offsets: dict[int, int]) -> None:
+    """Children share our open files, such as the nameless ones that capture their output."""
+    for fd, offset in offsets.items():
+        with suppress(OSError):
+            os.lseek(fd, offset, os.SEEK_SET)
+            if offset == 0 and (status := os.fstat(fd)).st_nlink == 0 and status.st_size:
+                os.ftruncate(fd, 0)

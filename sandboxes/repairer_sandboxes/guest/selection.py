@@ -1,0 +1,40 @@
+"""Finding the tests that a job names among those that were collected."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any, Iterator
+
+from .reporter import STARTUP
+from .wire import Message
+
+
+class Selector:
+    def __init__(self, items: list[Any]) -> None:
+        self._items = items
+        self._by_id = {item.nodeid: item for item in items}
+        self._by_function: dict[str, list[Any]] = defaultdict(list)
+        for item in items:
+            self._by_function[item.nodeid.partition("[")[0]].append(item)
+
+    def choose(self, job: Message) -> list[tuple[str, Any, float]]:
+        """Each test to run, with the id to report it under and its time limit."""
+        if job["select"] is None:
+            chosen = [(item.nodeid, item, job["test_seconds"]) for item in self._items]
+        else:
+            chosen = [found for choice in job["select"] for found in self._find(*choice)]
+        left_out = {id(item) for choice in job["skip"] for _, item, _ in self._find(*choice)}
+        unique = {id(found[1]): found for found in chosen if id(found[1]) not in left_out}
+        return list(unique.values())
+
+    def _find(
+        self, name: str, ordinal: int | None, seconds: float
+    ) -> Iterator[tuple[str, Any, float]]:
+        if ordinal is None:  # A file or a folder.
+            inside = ("",) if name == STARTUP else (f"{name}::", f"{name}/")
+            yield from ((i.nodeid, i, seconds) for i in self._items if i.nodeid.startswith(inside))
+        elif name in self._by_id:
+            yield name, self._by_id[name], seconds
+        else:  # Its parameters hold the time, an address or the like.
+            for item in self._by_function.get(name.partition("[")[0], [])[ordinal : ordinal + 1]:
+                yield name, item, seconds

@@ -1,0 +1,221 @@
+"""The pytest plugin that runs a job: it collects, picks the tests and runs them in order."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+from typing import Any, Callable
+
+import pytest
+from _pytest.assertion import rewrite, util
+
+from . import forking, processes, wire
+from .coverage import best_coverage
+from .failures import syntax_failure
+from .observe import TypeObserver
+from .options import Options
+from .paths import Repository
+from .reporter import STARTUP, Reporter, Wrapper
+from .selection import Selector
+from .swap import Swapper, Swaps, Unsound
+from .wire import Message
+
+# Trace events without a new line, after which a test runs on untraced. Passing tests only
+# weigh the suspects, so they get little; a failing test's lines are the suspects.
+_PATIENCE = {"quick": 5_000, "full": 2_000_000}
+_IDLE_SECONDS = 1.0  # What a hasty test may spend asleep or waiting for a core.
+
+
+def run_pytest(setup: Message, job: Message, link: forking.Link, repository: Repository) -> int:
+    reporter = Reporter(link, repository, job)
+    session = Session(setup, link, repository, reporter)
+    sys.argv = ["pytest", *setup["test_args"]]
+    reporter.begin(STARTUP, job["startup_seconds"], collector=True)
+    session.trace_imports()
+    try:
+        status = int(pytest.main(sys.argv[1:], plugins=[Options(), reporter, session]))
+    except BaseException as error:  # From a plugin's import, or a conftest's `sys.exit`.
+        reporter.fail_to_collect(STARTUP, error)
+        status = 1
+    session.stop_tracing()
+    if not session.began_tests:
+        link.send(wire.TESTS_DONE, None)  # pytest gave up by itself, and has said why.
+    return status
+
+
+class Session:
+    def __init__(
+        self, setup: Message, link: forking.Link, repository: Repository, reporter: Reporter
+    ) -> None:
+        self.began_tests = False
+        self._setup, self._link, self._repository = setup, link, repository
+        self._reporter = reporter
+        self._warm = setup["mode"] == "warm"
+        traced = self._warm or self._job["coverage"]
+        self._coverage = best_coverage(repository) if traced else None
+        self._observer: TypeObserver | None = None
+        self._wanted = {os.path.join(setup["root"], name) for name in self._job.get("files") or ()}
+        self._swaps: Swaps = []
+
+    @property
+    def _job(self) -> Message:
+        return self._reporter.job
+
+    def trace_imports(self) -> None:
+        if self._coverage:
+            with suppress(AttributeError):
+                rewrite._rewrite_test = _untraced(rewrite._rewrite_test)
+            self._coverage.start(float("inf"))
+            self._reporter.lines = self._coverage.peek
+
+    def stop_tracing(self) -> None:
+        if self._coverage:
+            self._coverage.stop()
+        if self._observer:
+            self._observer.stop()
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_load_initial_conftests(self) -> Wrapper:
+        outcome = yield
+        if outcome.excinfo and outcome.excinfo[0].__name__ == "ConftestImportFailure":
+            self._reporter.fail_to_collect(STARTUP, outcome.excinfo[1])
+
+    def pytest_collectstart(self, collector: Any) -> None:
+        if isinstance(collector, pytest.File):
+            self._reporter.begin(collector.nodeid, self._job["startup_seconds"], collector=True)
+
+    def _ignore(self, path: object) -> bool | None:
+        name = str(path)
+        unwanted = self._wanted and name not in self._wanted and not os.path.isdir(name)
+        return True if unwanted and not name.endswith("__init__.py") else None
+
+    if int(pytest.__version__.partition(".")[0]) >= 7:
+
+        def pytest_ignore_collect(self, collection_path: object) -> bool | None:
+            return self._ignore(collection_path)
+    else:
+
+        def pytest_ignore_collect(self, path: object) -> bool | None:  # type: ignore[misc]
+            return self._ignore(path)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: Any) -> bool:
+        self.stop_tracing()
+        self.began_tests = True
+        selector = Selector(session.items)
+        if self._warm:
+            self._fork_for_each_job()
+        else:
+            self._report_collection(session)
+        self._run(selector.choose(self._job))
+        if self._job["survey"]:
+            self._link.send(wire.LEARNED, self._survey(session.config))
+        if self._observer:
+            self._link.send(wire.LEARNED, {"observations": self._observer.findings()})
+        self._link.send(wire.TESTS_DONE, None)
+        if self._setup["mode"] != "fresh":
+            forking.exit_now(0)
+        return True
+
+    def _run(self, chosen: list[tuple[str, Any, float]]) -> None:
+        job = self._job
+        coverage = self._coverage if job["coverage"] else None
+        self._reporter.lines = coverage.take if coverage else dict
+        self._observer = TypeObserver(self._repository) if job["observe"] else None
+        for index, (name, item, seconds) in enumerate(chosen):
+            following = chosen[index + 1][1] if index + 1 < len(chosen) else None
+            if job["hasty"]:
+                signal.setitimer(signal.ITIMER_VIRTUAL, seconds)  # Its signal kills.
+            self._reporter.begin(name, seconds + job["hasty"] * _IDLE_SECONDS)
+            item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+            self._reporter.finish()
+            if index < job["gate"] and self._reporter.report["outcome"] != "passed":
+                break
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_runtest_call(self) -> Wrapper:
+        job = self._job
+        if not job["detail"]:
+            util._reprcompare = None  # Explaining a failed comparison can take seconds.
+        if self._coverage and job["coverage"]:
+            self._coverage.start(_PATIENCE[job["coverage"]])
+        if self._observer:
+            self._observer.start()
+        yield
+        if job["coverage"] or self._observer:
+            self.stop_tracing()
+
+    pytest_runtest_setup = pytest_runtest_call
+
+    def _report_collection(self, session: Any) -> None:
+        files = {}
+        for item in session.items:
+            name = item.nodeid.partition("::")[0]
+            if name not in files:
+                path = getattr(item, "path", None) or item.fspath
+                files[name] = self._repository.relative(str(path)) or ""
+        ids = [item.nodeid for item in session.items]
+        doctests = {i.nodeid.partition("::")[0] for i in session.items if hasattr(i, "dtest")}
+        tested = {i.nodeid.partition("::")[0] for i in session.items if not hasattr(i, "dtest")}
+        sources = sorted(name for name in doctests - tested if name.endswith(".py"))
+        self._link.send(wire.COLLECTED, {"ids": ids, "files": files, "doctested": sources})
+        if self._coverage:
+            self._link.send(wire.LEARNED, {"imported": self._coverage.take()})
+
+    def _survey(self, config: Any) -> Message:
+        standard, installed = self._repository.other_modules()
+        files = (getattr(plugin, "__file__", None) for plugin in config.pluginmanager.get_plugins())
+        plugins = {self._repository.relative(file) for file in files if isinstance(file, str)}
+        survey = {
+            "pytest": pytest.__version__,
+            "standard_modules": standard,
+            "installed_modules": installed,
+            "plugin_files": sorted(filter(None, plugins)),
+        }
+        return {"survey": survey}
+
+    def _fork_for_each_job(self) -> None:
+        assert self._coverage
+        if threading.active_count() > 1 or not processes.reap_children(0):
+            self._link.decline("collecting the tests starts threads or processes")
+        swapper = Swapper(self._repository, self._coverage.called)
+        self._coverage.take()
+        for name in self._setup["preload"]:
+            with suppress(Exception):
+                importlib.import_module(name)
+        server = forking.Server(self._link)
+        self._reporter.job = server.next_child(lambda job: self._plan(swapper, job))
+        sys.dont_write_bytecode = True
+        for function, code in self._swaps:
+            function.__code__ = code
+
+    def _plan(self, swapper: Swapper, job: Message) -> bool:
+        self._swaps = []
+        for edit in job["edits"]:
+            try:
+                self._swaps += swapper.plan(edit)
+            except Unsound as reason:
+                self._link.send(wire.DECLINED, str(reason))
+                return False
+            except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+                self._link.send(wire.NOT_COMPILING, syntax_failure(edit["path"], error))
+                return False
+        return True
+
+
+def _untraced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Rewriting assertions makes millions of calls, none of them into the repository."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        tracer = sys.gettrace()
+        sys.settrace(None)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            sys.settrace(tracer)
+
+    return call

@@ -1,0 +1,188 @@
+"""A folder that is put back as it was after each job."""
+
+from __future__ import annotations
+
+import os
+import stat
+import time
+from contextlib import suppress
+from typing import Collection, Iterator
+
+from .linux import ChangeAlarm
+from .wire import write_all
+
+# Bytecode is matched to source by size and whole seconds. A patched file, written now, must
+# never share both with the snapshot's.
+_SNAPSHOT_MTIME = int(time.time()) - 3600
+
+
+class Tree:
+    def __init__(self, root: str, mounts: Collection[str], watched: bool = False) -> None:
+        self.root = root
+        self._mounts = frozenset(mounts)
+        self._alarm = ChangeAlarm() if watched else None
+        self._known: dict[str, object] = {}
+        self._borrowed: set[str] = set()
+        self._overlaid: dict[str, tuple[bytes, int] | None] = {}
+        self._remember(root)
+        for path in self._unknown():
+            self._remember(path)
+
+    def put(self, name: str, kind: str, data: bytes) -> None:
+        """Adds a part of the snapshot: a file, an executable, a link or a folder."""
+        path = os.path.join(self.root, name)
+        if kind == "folder":
+            self._make_folder(path)
+            return
+        self._make_folder(os.path.dirname(path))
+        if kind == "link":
+            if not os.path.lexists(path):  # It may be a mount point.
+                os.symlink(data, os.fsencode(path))
+                self._remember(path)
+        else:
+            self._write(path, data, 0o755 if kind == "executable" else 0o644, _SNAPSHOT_MTIME)
+
+    def overlay(self, contents: dict[str, bytes | None]) -> None:
+        """Applies a patch until the next `restore`."""
+        for name, data in contents.items():
+            path = os.path.join(self.root, name)
+            original = self._overlaid[path] = _read(path) if path in self._known else None
+            if data is None:
+                self._forget(path)
+            else:
+                self._make_folder(os.path.dirname(path), temporary=True)
+                self._write(path, data, original[1] if original else 0o644, time.time())
+        if self._alarm:
+            self._alarm.rang()  # Our own writes are no reason to scan.
+
+    def keep_bytecode(self) -> None:
+        """Only after a job without a patch: its bytecode makes later imports quick."""
+        for path in self._unknown():
+            folder, name = os.path.split(path)
+            in_cache = folder.endswith("/__pycache__") and name.endswith(".pyc")
+            if folder in self._known and (in_cache or name == "__pycache__"):
+                self._remember(path)
+
+    def borrow(self) -> None:
+        """Keeps what a fork server made while collecting, for as long as it lives."""
+        for path in self._unknown():
+            self._remember(path)
+            self._borrowed.add(path)
+
+    def release(self) -> None:
+        for path in sorted(self._borrowed, reverse=True):
+            self._forget(path)
+        self._borrowed.clear()
+
+    def restore(self) -> tuple[list[str], bool]:
+        """Gives the names that the host must send again, and whether a borrowed one is lost."""
+        lost: set[str] = set()
+        if self._alarm is None or self._alarm.rang():
+            lost = self._sweep()
+        for path, original in self._overlaid.items():
+            lost.discard(path)
+            if original is None:
+                self._forget(path)
+            else:
+                self._make_folder(os.path.dirname(path))
+                self._write(path, *original, _SNAPSHOT_MTIME)
+        self._overlaid.clear()
+        names = [os.path.relpath(path, self.root) for path in lost - self._borrowed]
+        return names, not lost.isdisjoint(self._borrowed)
+
+    def _sweep(self) -> set[str]:
+        """Deletes whatever is new or changed, and gives the known paths that are now missing."""
+        missing = set(self._known)
+        folders = [self.root]
+        for folder in folders:
+            missing.discard(folder)
+            mode = self._known.get(folder)
+            if isinstance(mode, int) and os.lstat(folder).st_mode != mode:
+                os.chmod(folder, mode)
+            for entry in self._entries(folder):
+                known = self._known.get(entry.path)
+                if isinstance(known, int) and entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+                elif known == _signature(entry.stat(follow_symlinks=False)):
+                    missing.discard(entry.path)
+                else:
+                    remove(entry.path)
+        for path in missing:
+            del self._known[path]
+        return missing
+
+    def _unknown(self) -> Iterator[str]:
+        folders = [self.root]
+        for folder in folders:
+            with suppress(OSError):  # What cannot be listed is left for the sweep.
+                for entry in self._entries(folder):
+                    if entry.path not in self._known:
+                        yield entry.path
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(entry.path)
+
+    def _entries(self, folder: str) -> list[os.DirEntry[str]]:
+        with os.scandir(folder) as entries:
+            return [entry for entry in entries if entry.path not in self._mounts]
+
+    def _make_folder(self, path: str, temporary: bool = False) -> None:
+        if path not in self._known and not os.path.isdir(path):
+            self._make_folder(os.path.dirname(path), temporary)
+            os.mkdir(path)
+            self._remember(path)
+            if temporary:
+                self._overlaid[path] = None
+
+    def _write(self, path: str, data: bytes, mode: int, mtime: float) -> None:
+        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, mode)
+        try:
+            write_all(fd, data)
+            os.ftruncate(fd, len(data))
+            os.utime(fd, (mtime, mtime))
+            self._known[path] = _signature(os.fstat(fd))
+        finally:
+            os.close(fd)
+
+    def _remember(self, path: str) -> None:
+        status = os.lstat(path)
+        self._known[path] = _signature(status)
+        if self._alarm and stat.S_ISDIR(status.st_mode):
+            self._alarm.watch(path)
+
+    def _forget(self, path: str) -> None:
+        if self._known.pop(path, None) is not None:
+            remove(path)
+
+
+def remove(path: str) -> None:
+    """Whatever its permissions and however deep: subfolders are hoisted, never entered."""
+    if os.path.islink(path) or not os.path.isdir(path):
+        with suppress(FileNotFoundError):
+            os.unlink(path)
+        return
+    os.chmod(path, 0o700)
+    while names := os.listdir(path):
+        for name in names:
+            child = os.path.join(path, name)
+            if not stat.S_ISDIR(os.lstat(child).st_mode):
+                os.unlink(child)
+                continue
+            os.chmod(child, 0o700)
+            for grandchild in (os.path.join(child, n) for n in os.listdir(child)):
+                if stat.S_ISDIR(os.lstat(grandchild).st_mode):
+                    os.chmod(grandchild, 0o700)
+                os.rename(grandchild, os.path.join(path, os.urandom(8).hex()))
+            os.rmdir(child)
+    os.rmdir(path)
+
+
+def _signature(status: os.stat_result) -> object:
+    """A folder's mode, or what changes with a file. No process can set the change time."""
+    if stat.S_ISDIR(status.st_mode):
+        return status.st_mode
+    return status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _read(path: str) -> tuple[bytes, int]:
+    with open(path, "rb") as file:
+        return file.read(), stat.S_IMODE(os.fstat(file.fileno()).st_mode)

@@ -1,0 +1,200 @@
+"""The supervisor's end of a worker: starting it, and following a job against its deadlines."""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from typing import Any, Callable
+
+from . import processes, wire
+from .wire import Message
+
+TIMEOUT_SIGNAL = signal.SIGXCPU  # Tests use the alarm and the user signals themselves.
+
+_OUTPUT_BYTES = 8192
+_GRACE_SECONDS = 2.0  # For a test to unwind after the time-out signal, and for pytest to exit.
+_FORWARDED = (wire.REPORT, wire.COLLECTED, wire.LEARNED, wire.NOT_COMPILING)
+_PROGRESS_SECONDS = 0.25  # Reports travel in batches: each write crosses the Docker daemon.
+
+
+class Worker:
+    """An interpreter of its own, which runs one job or forks for each of many."""
+
+    def __init__(self, boot: str, sources: bytes, env: dict[str, str], start: Message) -> None:
+        jobs_read, self._jobs = os.pipe()
+        events_read, events_write = os.pipe()
+        self.process = subprocess.Popen(
+            [sys.executable, "-c", boot, "worker", str(jobs_read), str(events_write)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            cwd=start["root"],
+            env=env,
+            pass_fds=(jobs_read, events_write),
+            start_new_session=True,
+        )
+        os.close(jobs_read)
+        os.close(events_write)
+        assert self.process.stdout
+        self.output = self.process.stdout
+        self.events = wire.Reader(events_read)
+        self.send(sources + wire.pack(b"", start))
+
+    def send(self, data: bytes) -> None:
+        with suppress(BrokenPipeError):  # Its death shows when the job is followed.
+            wire.write_all(self._jobs, data)
+
+    def close(self) -> None:
+        if self.process.returncode is None:
+            processes.kill_group(self.process.pid)
+            self.process.wait()
+        self.output.close()
+        os.close(self._jobs)
+        os.close(self.events.fd)
+
+
+class Follower:
+    """Follows one job until it ends, passing its reports on."""
+
+    def __init__(self, worker: Worker, job: Message, tell_host: Callable[[bytes], None]) -> None:
+        self.outbox: list[bytes] = []
+        self.ended = self.ready = self.clean = self.tests_done = self.aborted = False
+        self.declined = ""
+        self.status: int | None = None
+        self.output = b""
+        self._worker = worker
+        self._tell_host = tell_host
+        self._gentle = job["detail"]
+        self._pid = worker.process.pid
+        self._current: Message | None = None
+        self._stuck: bytes | None = None
+        self._overdue = self._killed = False
+        self._flushed = self._began = time.monotonic()
+        self._alarms = [self._began + job["startup_seconds"]]
+
+    def follow(self, host: wire.Reader) -> None:
+        poller = select.poll()
+        for fd in (host.fd, self._worker.events.fd, self._worker.output.fileno()):
+            poller.register(fd, select.POLLIN)
+        while not self.ended:
+            if host.buffer and not self.aborted:  # During a job the host only ever says "abort".
+                self.aborted = True
+                self._kill()
+            wait = min(self._alarms[0] - time.monotonic(), _PROGRESS_SECONDS)
+            ready = [fd for fd, _ in poller.poll(max(wait, 0) * 1000)]
+            for fd in ready:
+                if not self._read(fd, host):
+                    poller.unregister(fd)
+            if self._worker.events.fd not in ready and self._worker.process.poll() is not None:
+                self.ended = True
+            self._keep_time()
+        if not self.clean and not self.ready:
+            self._await_exit()
+        self._blame_current_test()
+
+    def _read(self, fd: int, host: wire.Reader) -> bool:
+        if fd == host.fd:
+            if not host.fill():
+                raise EOFError
+            return True
+        if fd == self._worker.events.fd:
+            alive = self._worker.events.fill()
+            for line in self._worker.events.whole_lines():
+                # A killed process may leave half a line, and a test may write anything.
+                with suppress(ValueError, KeyError, TypeError):
+                    self._handle(line[:1], line)
+            self.ended |= not alive
+            return alive
+        chunk = os.read(fd, 1 << 16)
+        self.output = (self.output + chunk)[-_OUTPUT_BYTES:]
+        return bool(chunk)
+
+    def _handle(self, tag: bytes, line: bytes) -> None:
+        if tag in _FORWARDED:
+            self.outbox.append(line + b"\n")
+            if tag == wire.REPORT:
+                self._current = None
+            return
+        value: Any = wire.unpack(line[1:])
+        now = time.monotonic()
+        if tag == wire.STARTED and not self._killed:
+            self._alarms = [now + float(seconds) for seconds in value["alarms"]] or [now]
+            self._current, self._stuck, self._began, self._overdue = value, None, now, False
+        elif tag == wire.RUNNING:
+            self._pid = max(int(value), 2)
+        elif tag == wire.STUCK:
+            self._stuck = wire.REPORT + line[1:] + b"\n"
+        elif tag == wire.TESTS_DONE:
+            self.tests_done, self._current = True, None
+            self._alarms, self._gentle = [now + _GRACE_SECONDS], False
+        elif tag == wire.READY:
+            self.ended = self.ready = True
+        elif tag == wire.DECLINED:
+            self.declined = str(value)
+        elif tag == wire.EXITED:
+            self.ended, self.status, self.clean = True, int(value["status"]), bool(value["clean"])
+
+    def _keep_time(self) -> None:
+        now = time.monotonic()
+        if self.outbox and now - self._flushed > _PROGRESS_SECONDS:
+            self._tell_host(b"".join(self.outbox))
+            self.outbox.clear()
+            self._flushed = now
+        if self.ended or now < self._alarms[0]:
+            return
+        del self._alarms[0]
+        if self._killed:
+            self.ended = True  # The fork server itself is stuck.
+        elif self._alarms:
+            processes.send_signal(self._pid, TIMEOUT_SIGNAL)
+        elif self._gentle and not self._overdue:
+            processes.send_signal(self._pid, TIMEOUT_SIGNAL)
+            self._overdue, self._alarms = True, [now + _GRACE_SECONDS]
+        else:
+            self._overdue = True
+            self._kill()
+
+    def _kill(self) -> None:
+        processes.kill_group(self._pid)
+        self._killed, self._alarms = True, [time.monotonic() + _GRACE_SECONDS]
+
+    def _await_exit(self) -> None:
+        if self.status is None:
+            with suppress(subprocess.TimeoutExpired):
+                self.status = self._worker.process.wait(0.5)
+        fd = self._worker.output.fileno()
+        if select.select([fd], [], [], 0)[0]:
+            self.output = (self.output + os.read(fd, 1 << 16))[-_OUTPUT_BYTES:]
+
+    def _blame_current_test(self) -> None:
+        """A test that began and never reported has failed, whatever the exit status."""
+        if self._current is None or self.aborted or self.ready:
+            return
+        seconds = time.monotonic() - self._began
+        if self._overdue or self.status == -signal.SIGVTALRM:
+            outcome, kind, message = "timeout", "Timeout", f"still running after {seconds:.1f} s"
+        else:
+            outcome, kind, message = "crashed", "Crash", f"the process {describe(self.status)}"
+        report = {
+            "id": self._current.get("id"),
+            "outcome": outcome,
+            "seconds": seconds,
+            "failure": {"kind": kind, "message": message},
+            "collector": self._current.get("collector", False),
+        }
+        self.outbox.append(self._stuck or wire.pack(wire.REPORT, report))
+
+
+def describe(status: int | None) -> str:
+    if status is None:
+        return "stopped answering"
+    if status == -signal.SIGKILL:
+        return "was killed, perhaps for lack of memory"
+    if status < 0:
+        return f"died of signal {-status} ({signal.strsignal(-status)})"
+    return f"exited early with status {status}"

@@ -1,0 +1,71 @@
+"""What a sandbox is asked to do, and what comes of it."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from msgspec import Struct
+
+from repairer_sandboxes.reports import Collection, Failure, Observations, Survey, TestReport
+
+Mode = Literal["warm", "cold", "fresh"]
+"""From the quickest to the surest: see `guest.worker`. A job falls back where it must."""
+
+
+class Choice(Struct, frozen=True, array_like=True):
+    """One test to run, or with no ordinal every test in a file or folder."""
+
+    id: str
+    ordinal: int | None  # Its place among its function's tests, should its id have changed.
+    seconds: float = 0
+
+
+class CodeEdit(Struct, frozen=True):
+    """A function's old and new text, for a warm job."""
+
+    path: str
+    classes: tuple[str, ...]
+    name: str
+    old_line: int
+    old_text: str
+    new_line: int
+    new_text: str
+
+
+class Job(Struct, frozen=True, kw_only=True):
+    mode: Mode
+    startup_seconds: float  # For pytest to start, and again for each file to be collected.
+    test_seconds: float = 0  # For each test, when none is selected.
+    select: tuple[Choice, ...] | None = None  # None runs the suite.
+    skip: tuple[Choice, ...] = ()
+    files: tuple[str, ...] = ()  # If given, collect no others.
+    edits: tuple[CodeEdit, ...] = ()
+    compile: tuple[str, ...] = ()  # Patched files that must compile before anything runs.
+    gate: int = 0  # Stop if one of the first so many tests does not pass.
+    hasty: bool = False  # Time limits count processor time, which other load does not stretch.
+    detail: bool = False  # Describe failures in full.
+    coverage: Literal["", "quick", "full"] = ""
+    observe: bool = False
+    survey: bool = False
+    hash_seed: int = 0  # Only a fresh interpreter can have another.
+    snippet: str | None = None  # Python code to run instead of tests.
+
+
+class Ending(Struct, frozen=True):
+    mode: Mode = "fresh"
+    declined: str = ""  # Why a quicker mode was not used.
+    finished: bool = False  # False if the process died or was killed on the way.
+    status: int | None = None
+    output: str = ""  # The end of it, if the job asked for detail.
+    seconds: float = 0.0
+    lost: tuple[str, ...] = ()  # Names, in hexadecimal, that a test damaged.
+
+
+@dataclass
+class Run:
+    reports: list[TestReport] = field(default_factory=list)
+    collection: Collection | None = None  # None for a warm job, or if pytest never got that far.
+    not_compiling: Failure | None = None
+    imported: dict[str, str] = field(default_factory=dict)  # As `TestReport.lines`.
+    observations: Observations = field(default_factory=Observations)
+    survey: Survey = field(default_factory=Survey)
+    ending: Ending = field(default_factory=Ending)

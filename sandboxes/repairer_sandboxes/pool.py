@@ -1,0 +1,138 @@
+"""Sandboxes for parallel jobs: started when needed, replaced when they die, always closed."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from repairer_sandboxes.cancel import Cancel, Cancelled
+from repairer_sandboxes.jobs import Job, Run
+from repairer_sandboxes.protocol import EnvironmentBroken, Sandbox, SandboxDied, SandboxUnavailable
+from repairer_sandboxes.runner import Contents, Project, Runner
+
+# One job that kills its sandbox costs two deaths, as it gets a second try.
+_MAX_DEATHS_IN_A_ROW = 5
+_MAX_DEATHS = 30
+
+
+class Pool:
+    def __init__(self, sandbox: Sandbox, project: Project, size: int) -> None:
+        self.sandbox = sandbox
+        self.project = project
+        self.size = size
+        self.python_version = ""
+        self._slots = threading.Semaphore(size)
+        self._lock = threading.Lock()
+        self._idle: list[Runner] = []
+        self._open: set[Runner] = set()
+        self._others: list[Pool] = []
+        self._deaths = self._deaths_in_a_row = 0
+        self._closed = False
+
+    def start(self) -> None:
+        """Starts the first sandbox now, so that one which cannot start says so early."""
+        self._idle.append(self._take())
+
+    def run(
+        self,
+        job: Job,
+        contents: Contents,
+        cancel: Cancel,
+        on_progress: Callable[[Run], None] | None = None,
+    ) -> Run:
+        """Raises SandboxDied if the job kills two sandboxes: then it is the job's fault."""
+        with self._slots:
+            try:
+                return self._attempt(job, contents, cancel, on_progress)
+            except SandboxDied:
+                return self._attempt(job, contents, cancel, on_progress)
+
+    def update(self, **changes: Any) -> None:
+        """Changes fields of the project. No job may be running."""
+        self.project = replace(self.project, **changes)
+        for runner in self._idle:
+            runner.configure(self.project)
+
+    @contextmanager
+    def untouched(self) -> Iterator["Pool"]:
+        """A new sandbox in which nothing has run."""
+        pool = Pool(self.sandbox, self.project, size=1)
+        pool.python_version, pool._closed = self.python_version, self._closed
+        self._others.append(pool)
+        try:
+            yield pool
+        finally:
+            pool.close()
+            self._others.remove(pool)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            closers = [part.close for part in (*self._open, *self._others)]
+        threads = [threading.Thread(target=close) for close in closers]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+
+    def _attempt(
+        self,
+        job: Job,
+        contents: Contents,
+        cancel: Cancel,
+        on_progress: Callable[[Run], None] | None,
+    ) -> Run:
+        cancel.check()
+        runner = self._take()
+        try:
+            run = runner.run(job, contents, cancel, on_progress)
+        except Cancelled:
+            self._idle.append(runner)
+            raise
+        except SandboxDied as death:
+            self._bury(runner)
+            self._count(death)
+            raise
+        except BaseException:
+            self._bury(runner)
+            raise
+        self._deaths_in_a_row = 0
+        self._idle.append(runner)
+        return run
+
+    def _take(self) -> Runner:
+        with self._lock:
+            if self._closed:
+                raise Cancelled
+            if self._idle:
+                return self._idle.pop()  # The last one used is the likeliest to be warm.
+            # Under the lock, so that `close` cannot miss a sandbox that is starting.
+            runner = Runner(self.sandbox, self.project)
+            self._open.add(runner)
+        try:
+            runner.load()
+        except SandboxDied as death:
+            self._bury(runner)
+            if self.python_version:
+                self._count(death)
+                raise
+            raise EnvironmentBroken(
+                f"Python does not start in the sandbox from {self.sandbox.environment} ({death}); "
+                "name a working interpreter with --python."
+            ) from death
+        self.python_version = runner.python_version
+        return runner
+
+    def _bury(self, runner: Runner) -> None:
+        runner.close()
+        with self._lock:
+            self._open.discard(runner)
+        if self._closed:
+            raise Cancelled
+
+    def _count(self, death: SandboxDied) -> None:
+        self._deaths += 1
+        self._deaths_in_a_row += 1
+        if self._deaths_in_a_row >= _MAX_DEATHS_IN_A_ROW or self._deaths >= _MAX_DEATHS:
+            raise SandboxUnavailable(f"the sandbox keeps dying ({death})") from death

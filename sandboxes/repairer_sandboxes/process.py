@@ -1,0 +1,53 @@
+"""Tests as plain processes, in a temporary copy. This isolates nothing."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from repairer_sandboxes.environment import HostEnvironment
+from repairer_sandboxes.pipes import PipeChannel
+from repairer_sandboxes.protocol import Channel, Layout, Limits, guest_variables, soft_limits
+
+
+class ProcessSandbox:
+    name = "process"
+
+    def __init__(self, host: HostEnvironment, limits: Limits) -> None:
+        self._host, self._limits = host, limits
+
+    @property
+    def environment(self) -> str:
+        return str(self._host.python)
+
+    @property
+    def fingerprint(self) -> str:
+        return self._host.fingerprint
+
+    def start(self, python_arguments: Sequence[str], tree_bytes: int) -> Channel:
+        folder = Path(tempfile.mkdtemp(prefix="repairer-")).resolve()
+        root, scratch = folder / "tree", folder / "tmp"
+        root.mkdir()
+        scratch.mkdir()
+        layout = Layout(
+            root=str(root),
+            env={**guest_variables(str(scratch)), **self._host.variables},
+            scratch=(str(scratch),),
+            rlimits=soft_limits(self._limits),
+            remove_at_exit=str(folder),
+        )
+        command = [str(self._host.python), *python_arguments]
+        try:
+            return _Channel(command, layout, {"PATH": os.environ.get("PATH", os.defpath)})
+        except OSError:
+            shutil.rmtree(folder)
+            raise
+
+
+class _Channel(PipeChannel):
+    def close(self) -> None:
+        super().close()
+        shutil.rmtree(
+            str(self.layout.remove_at_exit), ignore_errors=True
+        )  # If the guest could not.

@@ -1,0 +1,184 @@
+"""The host's end of one sandbox: it loads a snapshot, then runs jobs on patched copies of it."""
+
+import json
+import os
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from itertools import chain, islice
+
+import msgspec
+
+from repairer_sandboxes import reports
+from repairer_sandboxes.boot import PYTHON_ARGUMENTS, guest_sources
+from repairer_sandboxes.cancel import Cancel
+from repairer_sandboxes.guest import wire
+from repairer_sandboxes.jobs import Ending, Job, Run
+from repairer_sandboxes.protocol import MB, Sandbox, SandboxDied
+
+Contents = Mapping[str, bytes | None]
+"""What a patch makes of the files that it changes; None deletes one."""
+
+_Entry = tuple[str, str, bytes]
+
+_START_SECONDS = 60
+_SILENCE_MARGIN_SECONDS = 30  # The guest keeps the deadlines; this only backs it up.
+_MAX_JOB_BYTES = 1024 * MB  # Of reports from one job.
+_FILES_IN_A_MESSAGE = 64
+_BLOCK_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class Project:
+    """What a sandbox is loaded with."""
+
+    files: Mapping[str, bytes]
+    size_bytes: int = 0
+    executables: Collection[str] = ()
+    links: Mapping[str, str] = field(default_factory=dict)
+    empty_folders: Collection[str] = ()
+    test_args: tuple[str, ...] = ()
+    import_roots: tuple[str, ...] = ()  # Folders of the snapshot that come first on `sys.path`.
+    preload: tuple[str, ...] = ()  # Standard modules that the tests will import.
+    startup_seconds: float = 60
+
+
+class _Learned(msgspec.Struct):
+    imported: dict[str, reports.LineMask] | None = None
+    observations: reports.Observations | None = None
+    survey: reports.Survey | None = None
+
+
+class Runner:
+    """Runs one job at a time. After SandboxDied it is of no more use."""
+
+    def __init__(self, sandbox: Sandbox, project: Project) -> None:
+        self.python_version = ""
+        self._project = project
+        self._buffer = bytearray()
+        self._send_lock = threading.Lock()
+        # Bytecode needs about as much room again as the source.
+        tree_bytes = 2 * (project.size_bytes + _BLOCK_BYTES * len(project.files))
+        self._channel = sandbox.start(PYTHON_ARGUMENTS, tree_bytes)
+
+    def load(self) -> None:
+        layout, project = json.dumps(asdict(self._channel.layout)), self._project
+        self._send(guest_sources() + layout.encode() + b"\n")
+        self.python_version = self._receive(_START_SECONDS).ending.output[:20]
+        self.configure(project)
+        self._put(chain(project.files, project.links, project.empty_folders))
+
+    def configure(self, project: Project) -> None:
+        """Takes on all of the project but its files."""
+        self._project = project
+        names = ("test_args", "import_roots", "preload", "startup_seconds")
+        self._request("configure", [], json.dumps({n: getattr(project, n) for n in names}).encode())
+
+    def run(
+        self,
+        job: Job,
+        contents: Contents,
+        cancel: Cancel,
+        on_progress: Callable[[Run], None] | None = None,
+    ) -> Run:
+        entries = [(n, "gone" if d is None else "file", d or b"") for n, d in contents.items()]
+        limits = [self._project.startup_seconds, job.startup_seconds, job.test_seconds]
+        silence = 2 * max(limits + [choice.seconds for choice in job.select or ()])
+        cancel.check()
+        self._request("run", entries, msgspec.json.encode(job))
+        with cancel.calling(self._abort):
+            run = self._receive(silence + _SILENCE_MARGIN_SECONDS, on_progress)
+        with suppress(ValueError):
+            self._put([os.fsdecode(bytes.fromhex(name)) for name in run.ending.lost])
+        cancel.check()
+        return run
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def _abort(self) -> None:
+        with suppress(SandboxDied):
+            self._request("abort", [])
+
+    def _put(self, names: Iterable[str]) -> None:
+        entries = self._entries(names)
+        while batch := list(islice(entries, _FILES_IN_A_MESSAGE)):
+            self._request("put", batch)
+
+    def _entries(self, names: Iterable[str]) -> Iterator[_Entry]:
+        project = self._project
+        for name in names:
+            if name in project.files:
+                kind = "executable" if name in project.executables else "file"
+                yield name, kind, project.files[name]
+            elif name in project.links:
+                yield name, "link", os.fsencode(project.links[name])
+            elif name in project.empty_folders:
+                yield name, "folder", b""
+
+    def _request(self, action: str, entries: list[_Entry], job: bytes = b"null") -> None:
+        listing = json.dumps([(name, kind, len(data)) for name, kind, data in entries]).encode()
+        line = b'{"do":"%s","files":%s,"job":%s}\n' % (action.encode(), listing, job)
+        self._send(b"".join([line, *(data for _, _, data in entries)]))
+
+    def _send(self, data: bytes) -> None:
+        try:
+            with self._send_lock:
+                self._channel.send(data)
+        except OSError as error:
+            with suppress(TimeoutError):
+                self._channel.receive(1)  # Its last words may be on their way.
+            raise self._died("it closed its input") from error
+
+    def _receive(self, silence: float, on_progress: Callable[[Run], None] | None = None) -> Run:
+        run, received = Run(), 0
+        while True:
+            chunk = self._next_chunk(silence)
+            received += len(chunk)
+            self._buffer += chunk
+            if received > _MAX_JOB_BYTES or len(self._buffer) > 2 * wire.MAX_LINE_BYTES:
+                raise self._died("it sent too much")
+            if b"\n" not in chunk:
+                continue
+            *lines, self._buffer = self._buffer.split(b"\n")
+            for line in lines:
+                if _absorb(run, bytes(line[:1]), line[1:]):
+                    return run
+            if on_progress:
+                on_progress(run)
+
+    def _next_chunk(self, silence: float) -> bytes:
+        try:
+            chunk = self._channel.receive(silence)
+        except TimeoutError:
+            raise self._died(f"it was silent for {silence:.0f} s") from None
+        if not chunk:
+            raise self._died("it exited")
+        return chunk
+
+    def _died(self, how: str) -> SandboxDied:
+        last_words = self._channel.complaints().strip().rpartition("\n")[2]
+        return SandboxDied(last_words or how)
+
+
+def _absorb(run: Run, tag: bytes, body: bytearray) -> bool:
+    """Adds a message to the run, and says whether it was the last. Nonsense is dropped."""
+    decode = msgspec.json.decode
+    try:
+        if tag == wire.REPORT:
+            run.reports.append(decode(body, type=reports.TestReport))
+        elif tag == wire.COLLECTED:
+            run.collection = decode(body, type=reports.Collection)
+        elif tag == wire.NOT_COMPILING:
+            run.not_compiling = decode(body, type=reports.Failure)
+        elif tag == wire.LEARNED:
+            learned = decode(body, type=_Learned)
+            run.imported = learned.imported or run.imported
+            run.observations = learned.observations or run.observations
+            run.survey = learned.survey or run.survey
+        elif tag == wire.ENDED:
+            run.ending = decode(body, type=Ending)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        pass
+    return tag == wire.ENDED
