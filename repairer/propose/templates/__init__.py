@@ -1,0 +1,1 @@
+"""Repairs without a model: general edits, tried in order of likelihood."""

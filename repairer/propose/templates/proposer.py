@@ -1,0 +1,57 @@
+"""The proposer that needs no model."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from repairer.propose.protocol import Batch, Findings, Proposal, Request
+from repairer.propose.templates.catalogue import RULES
+from repairer.propose.templates.project import Project
+from repairer.propose.templates.stream import Candidate, Stream
+from repairer.python.source import load_source
+from repairer.text import one_line
+
+_BATCH = 48  # A fraction of a second's testing, so that a better node can take over soon.
+_MOST_CANDIDATES = 30_000  # For one node.
+_BELIEF_POWER = 0.1  # Weights span six powers of ten; this maps them onto 0.25 to 1.
+
+
+class TemplateProposer:
+    name = "templates"
+    free = True
+
+    def __init__(self, seed: int = 0) -> None:
+        self._seed = seed
+        self._streams: dict[int, Iterator[Proposal]] = {}
+
+    def propose(self, request: Request) -> Batch:
+        node = request.node.id
+        if node not in self._streams:
+            self._streams[node] = proposals(request.examine(request.node), self._seed)
+        batch = tuple(islice(self._streams[node], _BATCH))
+        return Batch(batch, exhausted=len(batch) < _BATCH)
+
+
+def proposals(findings: Findings, seed: int = 0) -> Iterator[Proposal]:
+    """Every child of one node, the likeliest first."""
+    files = findings.evidence.files
+    candidates = Stream(Project(findings.evidence), findings.suspects, RULES, seed)
+    for candidate in islice(candidates, _MOST_CANDIDATES):
+        if (data := _edited(files[candidate.path], candidate)) is not None:
+            rule = candidate.rule
+            yield Proposal(
+                files.edited({candidate.path: data}),
+                one_line(candidate.edit.summary, 120),
+                rule.name,
+                f"{candidate.path}:{candidate.line}",
+                round(rule.trust * candidate.weight**_BELIEF_POWER, 4),
+                (rule.doubt,) if rule.doubt else (),
+            )
+
+
+def _edited(data: bytes, candidate: Candidate) -> bytes | None:
+    """None if the file's encoding cannot hold the new text."""
+    source = load_source(data)
+    try:
+        return source.encode(candidate.edit.applied(source.text))
+    except UnicodeEncodeError:
+        return None

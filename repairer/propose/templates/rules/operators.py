@@ -1,0 +1,182 @@
+"""Another operator, other operands, another grouping."""
+
+import ast
+from itertools import combinations
+
+from repairer.propose.templates import kinds
+from repairer.propose.templates.precedence import COMPARISON, LEVEL_BY_SYMBOL, level, symbol
+from repairer.propose.templates.rule import Edits, rule
+from repairer.propose.templates.site import Site
+
+# For each operator, those that are written in its place, the likeliest first.
+_COMPARISONS = {
+    "<": "<=,>,>=,!=,==",
+    "<=": "<,>=,>,==,!=",
+    ">": ">=,<,<=,!=,==",
+    ">=": ">,<=,<,==,!=",
+    "==": "!=,<=,>=,<,>,is,in",
+    "!=": "==,<,>,<=,>=,is not,not in",
+    "is": "is not,==",
+    "is not": "is,!=",
+    "in": "not in,==",
+    "not in": "in,!=",
+}
+_ARITHMETIC = {
+    "+": "- * |",
+    "-": "+ // % * ^",
+    "*": "+ ** // / -",
+    "/": "// * % -",
+    "//": "/ % * -",
+    "%": "// / * &",
+    "**": "* ^",
+    "&": "| ^ %",
+    "|": "& ^ +",
+    "^": "& | **",
+    "<<": ">> *",
+    ">>": "<< //",
+    "@": "*",
+}
+
+
+@rule(ast.Compare, prior=0.2, trust=0.85)
+def comparison(site: Site, node: ast.Compare) -> Edits:
+    operands = [node.left, *node.comparators]
+    for left, operator, right in zip(operands, node.ops, node.comparators, strict=False):
+        old = symbol(operator)
+        literal = any(isinstance(side, ast.Constant) for side in (left, right))
+        for rank, new in enumerate(_COMPARISONS[old].split(","), 1):
+            if site.text(right) == "None" and rank > 1:
+                break
+            if not (literal and new.startswith("is") and not old.startswith("is")):
+                yield site.between(left, right, old, new, 0.6 / rank**1.5)
+
+
+@rule(ast.Compare, prior=0.03, trust=0.7)
+def boundary(site: Site, node: ast.Compare) -> Edits:
+    """Both the operator and the number, as when a base case covers too little."""
+    match node:
+        case ast.Compare(ops=[_], comparators=[ast.Constant(value=int(value))]):
+            left = site.operand(node.left, COMPARISON + 1)
+            for operator in ("<=", ">=", "==", ">", "<"):
+                for number in (value + 1, value - 1):
+                    weight = 0.2 if number >= 0 else 0.05
+                    yield site.replace(node, f"{left} {operator} {number}", weight)
+
+
+@rule((ast.BinOp, ast.AugAssign), prior=0.08, trust=0.8)
+def arithmetic(site: Site, node: ast.BinOp | ast.AugAssign) -> Edits:
+    old = symbol(node.op)
+    left = node.left if isinstance(node, ast.BinOp) else node.target
+    if site.types(left) & kinds.TEXT and isinstance(node, ast.BinOp):
+        return
+    for rank, new in enumerate(_ARITHMETIC[old].split(), 1):
+        weight = 0.6 / rank**1.5
+        if isinstance(node, ast.AugAssign):
+            yield site.between(left, node.value, f"{old}=", f"{new}=", weight)
+        elif LEVEL_BY_SYMBOL[new] == LEVEL_BY_SYMBOL[old]:
+            yield site.between(left, node.right, old, new, weight)
+        else:
+            yield site.between(left, node.right, old, new, weight / 2)
+            yield site.replace(node, joined(site, left, new, node.right), weight / 2)
+
+
+@rule((ast.Assign, ast.AugAssign), prior=0.03, trust=0.8)
+def accumulate(site: Site, node: ast.Assign | ast.AugAssign) -> Edits:
+    """Adding to a variable against overwriting it."""
+    if isinstance(node, ast.AugAssign):
+        yield site.between(node.target, node.value, f"{symbol(node.op)}=", "=", 0.7)
+    elif len(node.targets) == 1 and not isinstance(target := node.targets[0], ast.Tuple | ast.List):
+        if isinstance(target, ast.Name) and target.id not in site.variables():
+            return
+        types = site.types(target)
+        yield site.between(
+            target, node.value, "=", "+=", kinds.could_be(types, kinds.NUMBER | kinds.SLICEABLE)
+        )
+        for new in ("-=", "*="):
+            yield site.between(
+                target, node.value, "=", new, kinds.could_be(types, kinds.NUMBER) / 4
+            )
+        yield site.between(
+            target, node.value, "=", "|=", kinds.could_be(types, kinds.SET | kinds.BOOL) / 2
+        )
+
+
+@rule(ast.BoolOp, prior=0.06, trust=0.8)
+def and_or(site: Site, node: ast.BoolOp) -> Edits:
+    old = symbol(node.op)
+    for left, right in zip(node.values, node.values[1:], strict=False):
+        yield site.between(left, right, old, "or" if old == "and" else "and", 1)
+
+
+@rule((ast.BinOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.Tuple, ast.List), prior=0.04, trust=0.8)
+def swap_operands(site: Site, node: ast.expr) -> Edits:
+    match node:
+        case ast.BinOp(op=ast.Add()):
+            yield site.swap(
+                node.left, node.right, kinds.could_be(site.types(node), kinds.SLICEABLE)
+            )
+        case ast.BinOp(
+            op=ast.Sub() | ast.Div() | ast.FloorDiv() | ast.Mod() | ast.Pow() | ast.LShift()
+        ):
+            yield site.swap(
+                node.left, node.right, kinds.could_be(site.types(node), kinds.NUMBER | kinds.SET)
+            )
+        case ast.Compare(ops=[ast.In() | ast.NotIn()]):
+            yield site.swap(node.left, node.comparators[0], 0.1)
+        case ast.IfExp():
+            yield site.swap(node.body, node.orelse, 1)
+        case ast.BoolOp(values=parts) | ast.Tuple(elts=parts) | ast.List(elts=parts) if (
+            len(parts) <= 5
+        ):
+            for one, other in combinations(parts, 2):
+                if not any(isinstance(part, ast.Starred | ast.Slice) for part in (one, other)):
+                    yield site.swap(one, other, 0.5)
+
+
+@rule((ast.BinOp, ast.UnaryOp, ast.IfExp), prior=0.05, trust=0.65)
+def drop_operand(site: Site, node: ast.BinOp | ast.UnaryOp | ast.IfExp) -> Edits:
+    if isinstance(node, ast.BinOp):
+        for kept, dropped in ((node.left, node.right), (node.right, node.left)):
+            weight = 0.8 if isinstance(dropped, ast.Constant) else 0.3
+            yield site.replace(
+                node, site.text(kept), 0.05 if isinstance(kept, ast.Constant) else weight
+            )
+    elif isinstance(node, ast.IfExp):
+        yield from (site.replace(node, site.text(kept), 0.2) for kept in (node.body, node.orelse))
+    elif not isinstance(node.op, ast.Not):
+        yield site.replace(node, site.text(node.operand), 0.5)
+
+
+@rule((ast.BinOp, ast.BoolOp), prior=0.02, trust=0.8)
+def regroup(site: Site, node: ast.BinOp | ast.BoolOp) -> Edits:
+    """`a + b * c` against `(a + b) * c`."""
+    if (outer := _operands(node)) is None:
+        return
+    left, operator, right = outer
+    if (inner := _operands(left)) and (inner[1], operator) != ("+", "+"):
+        tail = joined(site, inner[2], operator, right)
+        yield site.replace(node, joined(site, inner[0], inner[1], (tail, operator)), 0.5)
+    if inner := _operands(right):
+        head = joined(site, left, operator, inner[0])
+        yield site.replace(node, joined(site, (head, operator), inner[1], inner[2]), 0.5)
+
+
+def _operands(node: ast.expr) -> tuple[ast.expr, str, ast.expr] | None:
+    match node:
+        case ast.BinOp(left=left, right=right) | ast.BoolOp(values=[left, right]):
+            return left, symbol(node.op), right
+    return None
+
+
+Operand = ast.expr | tuple[str, str]
+"""A node, or new text with its outermost operator."""
+
+
+def joined(site: Site, left: Operand, operator: str, right: Operand) -> str:
+    binds = LEVEL_BY_SYMBOL[operator]
+    sides = []
+    for side, at_least in ((left, binds + (operator == "**")), (right, binds + 1)):
+        text = side[0] if isinstance(side, tuple) else site.text(side)
+        holds = LEVEL_BY_SYMBOL[side[1]] if isinstance(side, tuple) else level(side, text)
+        sides.append(text if holds >= at_least else f"({text})")
+    return f" {operator} ".join(sides)

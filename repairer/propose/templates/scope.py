@@ -1,0 +1,146 @@
+"""The variables of one function, and what else its code may name."""
+
+import ast
+import builtins
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+
+from repairer.propose.templates import kinds
+from repairer.propose.templates.code import Code
+from repairer.propose.templates.kinds import Types, dotted
+from repairer.propose.templates.project import Project
+from repairer.python.source import FunctionNode
+
+BUILTINS = frozenset(dir(builtins))
+COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+
+
+class Scope:
+    """A function with those around it, or the code outside all functions."""
+
+    def __init__(
+        self, project: Project, code: Code, path: str, function: FunctionNode | None
+    ) -> None:
+        self.project = project
+        self.path = path
+        self.code = code
+        self.function = function
+        around = [function, *self.code.ancestors(function)] if function else []
+        self.functions = [node for node in around if isinstance(node, FunctionNode)]
+        self.owner = next((node for node in around if isinstance(node, ast.ClassDef)), None)
+        self.nodes = walk(self.functions[-1]) if function else ()
+        self.globals = module_names(self.code)
+
+    @cached_property
+    def bound_at(self) -> dict[str, int]:
+        """The line on which each local variable first gets a value."""
+        lines: dict[str, int] = {}
+        for function in self.functions:
+            for name, line in bindings(function):
+                # An enclosing function may bind it later, and still before this one is called.
+                lines.setdefault(name, line if function is self.function else 0)
+        return lines
+
+    @cached_property
+    def reads(self) -> Counter[str]:
+        """How often each name or dotted name is read."""
+        loads = (n for n in self.nodes if isinstance(getattr(n, "ctx", None), ast.Load))
+        return Counter(filter(None, map(dotted, loads)))
+
+    @cached_property
+    def fields(self) -> list[str]:
+        """`self.x` for each attribute that the class's methods set."""
+        if self.owner is None or "self" not in self.bound_at:
+            return []
+        stores = (n for n in walk(self.owner) if isinstance(getattr(n, "ctx", None), ast.Store))
+        names = (dotted(node) for node in stores)
+        return list(dict.fromkeys(n for n in names if n.startswith("self.") and n.count(".") == 1))
+
+    @cached_property
+    def methods(self) -> list[FunctionNode]:
+        body = self.owner.body if self.owner else []
+        return [node for node in body if isinstance(node, FunctionNode)]
+
+    @cached_property
+    def types(self) -> dict[str, Types]:
+        """By variable and dotted name; `f()` gives what a function of this file returns."""
+        seen: dict[str, Types] = {}
+        for record in self.project.evidence.observations.functions:
+            outer = record.path == self.path and self.code.source.function_at(record.first_line)
+            if not outer:
+                continue
+            mine = outer.node in self.functions
+            for name, types in record.types_by_name.items():
+                if name == "return" and record.first_line == outer.first_line:
+                    name = f"{outer.node.name}()"
+                elif not mine and not (name.startswith("self.") and outer.node in self.methods):
+                    continue
+                seen[name] = seen.get(name, kinds.UNKNOWN) | frozenset(types)
+        made = [node for m in self.methods if m.name == "__init__" for node in walk(m)]
+        fields = {k: v for k, v in kinds.guess(made, {}).items() if k.startswith("self.")}
+        return fields | kinds.guess(self.nodes, seen)
+
+    @cached_property
+    def returns(self) -> list[ast.expr]:
+        """What this function's `return` statements give."""
+        found = (node for node in self.nodes if isinstance(node, ast.Return))
+        return [n.value for n in found if n.value and enclosing(self.code, n) is self.function]
+
+    @cached_property
+    def is_generator(self) -> bool:
+        found = (node for node in self.nodes if isinstance(node, ast.Yield | ast.YieldFrom))
+        return any(enclosing(self.code, node) is self.function for node in found)
+
+
+def enclosing(code: Code, node: ast.AST) -> FunctionNode | None:
+    return next((each for each in code.ancestors(node) if isinstance(each, FunctionNode)), None)
+
+
+@lru_cache(maxsize=512)
+def walk(top: ast.AST) -> tuple[ast.AST, ...]:
+    """The nodes under `top`, each statement before the next."""
+    found, pending = [], [top]
+    while pending:
+        found.append(pending.pop())
+        pending += reversed(
+            [n for n in ast.iter_child_nodes(found[-1]) if n._fields or isinstance(n, ast.stmt)]
+        )
+    return tuple(found)
+
+
+def bindings(top: ast.AST) -> Iterator[tuple[str, int]]:
+    """The names that this function, class or module binds itself, with their lines."""
+    for node in ast.iter_child_nodes(top):
+        match node:
+            case ast.Name(ctx=ast.Store(), id=name) | ast.arg(arg=name):
+                yield name, 0 if isinstance(node, ast.arg) else node.lineno
+            case ast.alias():
+                yield (node.asname or node.name).partition(".")[0], node.lineno
+            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+                yield node.name, node.lineno
+            case ast.ExceptHandler(name=str(name)):
+                yield name, node.lineno
+                yield from bindings(node)
+            case _ if not isinstance(node, (*COMPREHENSIONS, ast.Lambda)):
+                yield from bindings(node)
+
+
+@lru_cache(maxsize=16)
+def module_names(code: Code) -> dict[str, int]:
+    return dict(bindings(code.tree))
+
+
+@lru_cache(maxsize=16384)
+def free_names(node: ast.AST) -> tuple[str, ...]:
+    """The names that a piece of code reads and does not bind for itself."""
+    names = [each for each in ast.walk(node) if isinstance(each, ast.Name | ast.arg)]
+    bound = {n.arg if isinstance(n, ast.arg) else n.id for n in names if _binds(n)}
+    if isinstance(node, ast.Assign | ast.AugAssign | ast.If):
+        bound = set()  # These read a variable before they set it, as in `x = f(x)`.
+    read = (n.id for n in names if isinstance(n, ast.Name) and n.id not in bound)
+    return tuple(name for name in dict.fromkeys(read) if name not in BUILTINS)
+
+
+def _binds(node: ast.Name | ast.arg) -> bool:
+    return isinstance(node, ast.arg) or isinstance(node.ctx, ast.Store)
