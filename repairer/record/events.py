@@ -158,6 +158,8 @@ class ModelAsked(Event):
     expansion: int | None = None
     node: int | None = None
     reserved_usd: float | None = None  # The call's worst case.
+    prompt_tokens: int = 0  # The ceiling that the worst case assumes.
+    branch: int = 0  # Tells apart an expansion's parallel conversations.
 
 
 class ModelReplied(Event):

@@ -1,0 +1,157 @@
+"""Putting a whole rewritten function, as small models like to give it, in its place."""
+
+import ast
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from repairer.patch.model import Files
+from repairer.propose.model.data import readable
+from repairer.propose.model.matching import NoFit, bare, excerpt, indent_of, splice
+from repairer.propose.model.outline import bound_names, definitions, span, used_names
+from repairer.propose.protocol import Findings
+from repairer.python.source import Function, FunctionNode, Source, load_source
+
+
+@dataclass(frozen=True)
+class _Place:
+    path: str
+    source: Source
+    function: Function
+
+
+def parse_block(code: str) -> Source | None:
+    """A fenced block as a module, if it defines a function."""
+    indented = indent_of(code.lstrip("\n"))
+    block = load_source((f"if 1:\n{code}" if indented else code).encode(errors="replace"))
+    return block if block.functions else None
+
+
+def rewrite_functions(
+    block: Source, named_path: str, files: Files, findings: Findings
+) -> dict[str, str]:
+    """The new text of each file that holds one of the block's functions."""
+    texts: dict[str, str] = {}
+    helpers = []
+    first_place = None
+    for function in block.functions:
+        places = _places(function, named_path, files, findings)
+        if not places:
+            helpers.append(function)
+            continue
+        place = _only(places, function)
+        first_place = first_place or place
+        source = _current(place, texts)
+        target = next((f for f in source.functions if _alike(f, place.function)), None)
+        if target is None:
+            raise NoFit(f"{function.qualname} cannot be replaced together with the others")
+        texts[place.path] = _replace(source, target, block, function)
+    if first_place is None:
+        names = ", ".join(function.qualname for function in block.functions)
+        raise NoFit(f"no file that may be changed defines {names}")
+    source = _current(first_place, texts)
+    texts[first_place.path] = _with_support(source, first_place.function, block, helpers)
+    return texts
+
+
+def _current(place: _Place, texts: dict[str, str]) -> Source:
+    if place.path not in texts:
+        return place.source
+    return load_source(place.source.encode(texts[place.path]))
+
+
+def _alike(one: Function, other: Function) -> bool:
+    return (one.qualname, _decorators(one)) == (other.qualname, _decorators(other))
+
+
+def _decorators(function: Function) -> list[str]:
+    return [ast.unparse(decorator) for decorator in function.node.decorator_list]
+
+
+def _places(function: Function, named_path: str, files: Files, findings: Findings) -> list[_Place]:
+    name = function.node.name
+    paths = [named_path] if named_path in files else [p for p in files if p.endswith(".py")]
+    places = [
+        _Place(path, source, other)
+        for path in paths
+        if name.encode() in files[path] and findings.evidence.editable(path)
+        if (source := readable(files, path))
+        for other in source.functions
+        if other.node.name == name and function.classes[-1:] in ((), other.classes[-1:])
+        if not any(text.endswith("overload") for text in _decorators(other))
+    ]
+    suspects = {(suspect.path, suspect.qualname) for suspect in findings.suspects.functions}
+    for fits in (
+        lambda place: _parameters(place.function) == _parameters(function),
+        lambda place: (place.path, place.function.qualname) in suspects,
+        lambda place: _decorators(place.function) == _decorators(function),
+    ):
+        places = list(filter(fits, places)) or places
+    return places
+
+
+def _parameters(function: Function) -> list[str]:
+    return [node.arg for node in ast.walk(function.node.args) if isinstance(node, ast.arg)]
+
+
+def _only(places: Sequence[_Place], function: Function) -> _Place:
+    if len(places) == 1:
+        return places[0]
+    shown = (
+        f"{p.path}, {p.function.qualname}\n"
+        + excerpt(p.source.lines, p.function.first_line - 1, p.function.node.lineno)
+        for p in places[:4]
+    )
+    problem = f"{len(places)} functions are named {function.node.name}; name the file and class"
+    raise NoFit(problem, "\n".join(shown), ambiguous=True)
+
+
+def _replace(source: Source, target: Function, block: Source, function: Function) -> str:
+    # A reply that leaves the decorators out has not asked to remove them.
+    first = target.first_line if function.node.decorator_list else target.node.lineno
+    margin = indent_of(source.lines[target.first_line - 1])
+    return splice(source, first - 1, target.last_line, _lines(block, function, margin))
+
+
+def _lines(block: Source, function: Function, margin: str) -> list[str]:
+    lines = [bare(line) for line in block.lines[function.first_line - 1 : function.last_line]]
+    given = indent_of(lines[0])
+    if given == margin:
+        return lines
+    return [margin + x[len(given) :] if x.strip() and x.startswith(given) else x for x in lines]
+
+
+def _with_support(
+    source: Source, rewritten: Function, block: Source, helpers: Sequence[Function]
+) -> str:
+    """Adds the helpers, imports and constants that the new code uses and the file lacks."""
+    target = next((f for f in source.functions if f.qualname == rewritten.qualname), None)
+    if target is None or source.tree is None:
+        return source.text
+    used = set(used_names(source.tree))
+    for helper in helpers:
+        if helper.node.name in used:
+            used.update(used_names(helper.node))
+    top = next(node for node in source.tree.body if (node.end_lineno or 0) >= target.last_line)
+    top_start = span(top).start - 1
+    insertions = []
+    for helper in (helper for helper in helpers if helper.node.name in used):
+        if target.classes and (helper.classes or _parameters(helper)[:1] in (["self"], ["cls"])):
+            margin = indent_of(source.lines[target.first_line - 1])
+            insertions.append((target.last_line, ["", *_lines(block, helper, margin)]))
+        else:
+            insertions.append((top_start, [*_lines(block, helper, ""), "", ""]))
+    imports = [n for n in source.tree.body if isinstance(n, ast.Import | ast.ImportFrom)]
+    after_imports = max((n.end_lineno or 0 for n in imports if n.lineno <= top_start), default=0)
+    if missing := list(_missing_bindings(block, source, used)):
+        insertions.insert(0, (after_imports or top_start, missing))
+    insertions.sort(key=lambda insertion: insertion[0])
+    for position, lines in reversed(insertions):
+        source = load_source(source.encode(splice(source, position, position, lines)))
+    return source.text
+
+
+def _missing_bindings(block: Source, source: Source, used: set[str]) -> Iterator[str]:
+    missing = used - definitions(source).keys()
+    for node in block.tree.body if block.tree else ():
+        if not isinstance(node, FunctionNode) and missing.intersection(bound_names(node)):
+            yield from (bare(line) for line in block.lines[node.lineno - 1 : node.end_lineno])

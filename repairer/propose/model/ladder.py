@@ -1,0 +1,22 @@
+"""Which of `--model A,B` is at work. It follows from the record, so a resumed run agrees."""
+
+from collections.abc import Iterable, Sequence
+
+from repairer.record.nodes import Expansion
+
+# A draft and one revision: a model that gains nothing from its own failure seldom does later.
+STALL_EXPANSIONS = 2
+
+
+def current_model(models: Sequence[str], expansions: Iterable[Expansion]) -> str:
+    rung = fruitless = 0
+    for expansion in expansions:
+        used = {call.asked.model for call in expansion.calls}
+        highest = max((i for i, model in enumerate(models) if model in used), default=-1)
+        if highest > rung:
+            rung, fruitless = highest, 0  # A late verdict never moves it back down.
+        if highest == rung and expansion.settled:
+            fruitless = fruitless + 1 if expansion.fruitless else 0
+        if fruitless >= STALL_EXPANSIONS and rung + 1 < len(models):
+            rung, fruitless = rung + 1, 0
+    return models[rung]

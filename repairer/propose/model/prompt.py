@@ -1,0 +1,176 @@
+"""The task, which stays the same for a whole run, and what each expansion adds to it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from repairer.locate.failures import describe_failures
+from repairer.patch.model import Files, Patch
+from repairer.propose.model.data import Redactor, as_data, is_text, public_diff, readable, sendable
+from repairer.propose.model.listing import Listing
+from repairer.propose.model.selection import select_code, select_tests
+from repairer.propose.protocol import Findings, Request
+from repairer.record.nodes import Node
+from repairer.record.verdict import Critique
+from repairer.text import one_line, shorten
+from repairer.workspace.changes import RecentChange
+from repairer.workspace.secrets import looks_secret
+
+_MOST_SUSPECT_LINES = 6
+_MOST_CHANGES = 8
+_MOST_TRIED = 8
+_MOST_LESSONS = 8
+
+_SIGNAL_BY_SOURCE = {
+    "patch": "Its edits did not apply",
+    "guard": "The guard, which checks what a patch may change, refused it",
+    "compiler": "The compiler refused it",
+    "tests": "The tests were run with it",
+    "model": "A model reviewed it; this is an opinion, not a test result",
+}
+
+
+@dataclass(frozen=True)
+class Task:
+    text: str
+    lines_by_path: dict[str, set[int]]  # The snapshot's lines that the text shows.
+
+
+def write_task(
+    root: Findings, changes: Sequence[RecentChange], issue: str, redact: Redactor, room: int
+) -> Task:
+    """About `room` characters. Each part has a share, and the code gets all that they leave."""
+    evidence = root.evidence
+    tests = Listing(evidence.files)
+    tests.limit = room // 5
+    select_tests(tests, evidence)
+    failures = redact(describe_failures(evidence.failing, max(room // 7, 500)))
+    report = shorten(issue.strip(), room // 4)
+    head = _sections(
+        ("The user's bug report", report and as_data("bug report", report)),
+        (f"Failures ({evidence.passed:,} other tests pass)", as_data("test results", failures)),
+        ("The failing tests", tests.render()),
+    )
+    tail = _sections(
+        ("Recent changes, newest first", _recent_changes(changes, root, room // 8)),
+        ("The most suspect lines", _suspect_lines(root, room // 30)),
+    )
+    code = Listing(evidence.files, seen=tests.lines_by_path)
+    code.limit = max(room - len(head) - len(tail), room // 3)
+    select_code(code, root)
+    middle = _sections(("The code, most suspect file first", code.render()))
+    text = "\n\n".join(filter(None, (head, middle, tail)))
+    return Task(text, {**tests.lines_by_path, **code.lines_by_path})
+
+
+def write_progress(
+    request: Request, findings: Findings, task: Task, redact: Redactor, room: int
+) -> str:
+    """What has happened since the task was set. Empty for a run's first draft."""
+    node, original = request.node, findings.evidence.files.original
+    others = [each for each in request.tried if each is not node]
+    lessons = "\n".join(f"- {one_line(text, 400)}" for text in request.lessons[-_MOST_LESSONS:])
+    sections = [
+        ("Already tried; do not repeat these", _tried(others, original, redact, room // 4)),
+        ("Lessons from earlier attempts", lessons and as_data("lessons", lessons[-room // 8 :])),
+    ]
+    if node.parent is not None:
+        diff = shorten(public_diff(node.patch, original), room // 4) or "(no change)"
+        summary = one_line(node.proposed.summary, 200)
+        signals = (_signal(each, redact, room // 5) for each in _critiques(node))
+        sections += [
+            ("The patch to revise", as_data("patch", f"{summary}\n{diff}")),
+            ("What became of it", "\n".join(signals)),
+            ("Code that matters now, with the patch in place", _now(findings, task, room // 3)),
+        ]
+    return _sections(*sections, ("A hint from the user", sendable(request.hint.strip())))
+
+
+def _sections(*sections: tuple[str, str]) -> str:
+    return "\n\n".join(f"# {title}\n{body}" for title, body in sections if body)
+
+
+def _suspect_lines(findings: Findings, room: int) -> str:
+    rows = [
+        f"{suspect.path}:{suspect.line}: {one_line(source.lines[suspect.line - 1], 80)}"
+        for suspect in findings.suspects.lines[: min(_MOST_SUSPECT_LINES, room // 100)]
+        if (source := readable(findings.evidence.files, suspect.path))
+        and 0 < suspect.line <= len(source.lines)
+    ]
+    return as_data("ranking", "\n".join(rows)) if rows else ""
+
+
+def _recent_changes(changes: Sequence[RecentChange], root: Findings, room: int) -> str:
+    blocks = []
+    for change, diff in islice(_relevant_diffs(changes, root), 3 * _MOST_CHANGES):
+        if room < 200:
+            break
+        blocks.append(as_data(change.label, shorten(diff, room * 2 // 3)))
+        room -= len(blocks[-1])
+    return "\n".join(blocks)
+
+
+def _relevant_diffs(
+    changes: Sequence[RecentChange], root: Findings
+) -> Iterator[tuple[RecentChange, str]]:
+    """Changes to suspect files and failing tests; of the newest change, other files too."""
+    relevant = [suspect.path for suspect in root.suspects.lines[:200]]
+    relevant += [test.id.partition("::")[0] for test in root.evidence.failing]
+    for age, change in enumerate(changes[:_MOST_CHANGES]):
+        # An added file's diff is only its listing again, and a first commit adds everything.
+        edited = {p: data for p, data in change.before.items() if data and not looks_secret(p)}
+        for path in dict.fromkeys([*relevant, *(() if age else sorted(edited))]):
+            after = change.after.get(path)
+            if path in edited and is_text(edited[path]) and is_text(after or b""):
+                yield change, public_diff(Patch.between(edited, {path: after}), edited)
+
+
+def _critiques(node: Node) -> list[Critique]:
+    vetoes = [Critique("model", review.text) for review in node.reviews if review.text]
+    return [*filter(None, [node.critique]), *vetoes]
+
+
+def _signal(critique: Critique, redact: Redactor, room: int) -> str:
+    text = as_data(f"signal from: {critique.source}", shorten(redact(critique.text), room))
+    return f"{_SIGNAL_BY_SOURCE[critique.source]}:\n{text}"
+
+
+def _tried(nodes: Sequence[Node], original: Files, redact: Redactor, room: int) -> str:
+    nodes = nodes[-max(1, min(_MOST_TRIED, room // 500)) :]
+    blocks = []
+    for node in nodes:
+        share = room // len(nodes) // 2
+        parts = [one_line(node.proposed.summary, 200)]
+        parts.append(shorten(public_diff(node.patch, original), share).rstrip())
+        if score := node.score:
+            parts.append(f"It fixed {score.fixed} and broke {score.regressions} of the tests.")
+        parts += [f"From {c.source}: {shorten(redact(c.text), share)}" for c in _critiques(node)]
+        label = f"an attempt by {node.proposed.proposer}"
+        blocks.append(as_data(label, "\n".join(filter(None, parts))))
+    return "\n".join(blocks)
+
+
+def _now(findings: Findings, task: Task, room: int) -> str:
+    """The changed functions, and the tests and suspects that the task did not show."""
+    files = findings.evidence.files
+    seen = dict(task.lines_by_path)
+    touched: dict[str, set[int]] = {}
+    for change in files.patch.changes:
+        source = readable(files, change.path)
+        lines = range(1, len(source.lines) + 1 if source else 1)
+        before = seen.get(change.path, set())
+        seen[change.path] = {line for line in lines if change.original_line(line) in before}
+        shift = 0
+        for hunk in change.hunks:
+            first = hunk.start + shift + 1
+            touched.setdefault(change.path, set()).update(range(first - 8, first + hunk.added + 8))
+            shift += hunk.added - hunk.removed
+        seen[change.path] -= touched.get(change.path, set())
+    listing = Listing(files, seen)
+    listing.limit = room * 2 // 3
+    for path, near in touched.items():
+        listing.add(path, near)
+    select_tests(listing, findings.evidence)
+    listing.limit = room
+    select_code(listing, findings, only_leading=True)
+    return listing.render()

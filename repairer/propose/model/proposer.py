@@ -1,0 +1,139 @@
+"""The model as a proposer: one expansion is a conversation, or several that branch."""
+
+import json
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from repairer.propose.model import instructions
+from repairer.propose.model.calls import CallFailed, Job
+from repairer.propose.model.conversation import Conversation
+from repairer.propose.model.data import as_data
+from repairer.propose.model.dialogue import Conclusion, Prose, converse
+from repairer.propose.model.prompt import write_progress
+from repairer.propose.model.replies import Outdated, read_list
+from repairer.propose.model.session import Briefing, Session
+from repairer.propose.model.tools import Toolbox
+from repairer.propose.protocol import Batch, Findings, Misfit, Proposal, Request, Workbench
+from repairer.record.recorder import Recorder
+from repairer.settings.model import Settings
+from repairer.stops import Stop, StopReason
+from repairer.text import one_line
+from repairer.workspace.changes import RecentChange
+
+_Ending = Conclusion | CallFailed | Stop
+
+
+class ModelProposer:
+    name = "model"
+    free = False
+
+    def __init__(
+        self,
+        settings: Settings,
+        recorder: Recorder,
+        workbench: Workbench,
+        changes: Sequence[RecentChange],
+    ) -> None:
+        self.session = Session(settings, recorder, changes)  # Other calls share its budget.
+        self._settings = settings
+        self._recorder = recorder
+        self._workbench = workbench
+
+    def first_prompt(self, findings: Findings) -> str:
+        """All that the first request would hold: the tools, the instructions and the task."""
+        opening = self.session.briefing(findings, self._settings.model[0]).opening
+        tools = "\n".join(json.dumps(tool, separators=(",", ":")) for tool in opening.tools)
+        return "\n\n".join([tools, opening.system, opening.task, instructions.DRAFT])
+
+    def propose(self, request: Request) -> Batch:
+        root = request.examine(request.node.lineage()[0])
+        # A patch that changed nothing leaves the root's code, whose failures are known.
+        findings = request.examine(request.node) if request.node.patch else root
+        revising = request.node.parent is not None
+        purpose = "revise" if revising else "draft"
+        demand = instructions.REVISE if revising else instructions.DRAFT
+        if self._last_reply_was_unusable():
+            demand += f"\n{instructions.NO_PATCH_LAST_TIME}"
+
+        def attempt(purpose: str, demand: str, branch: int = 0) -> _Ending:
+            try:
+                return self._converse(request, root, findings, purpose, demand, branch)
+            except (CallFailed, Stop) as error:
+                return error  # A sibling's patch is paid for, and must not be lost with this.
+
+        if request.width <= 1:
+            return _batch([attempt(purpose, demand)])
+        # This call also writes the task to the cache, for the branches to read.
+        listed = attempt("diagnose", instructions.diagnose(request.width))
+        if not isinstance(listed, Prose):
+            return _batch([listed])
+        demands = _branches(demand, read_list(listed.text)[: request.width])
+        with ThreadPoolExecutor(len(demands), "model branch") as pool:
+            endings = [pool.submit(attempt, purpose, *pair) for pair in demands]
+            return _batch([ending.result() for ending in endings])
+
+    def _converse(
+        self,
+        request: Request,
+        root: Findings,
+        findings: Findings,
+        purpose: str,
+        demand: str,
+        branch: int,
+    ) -> Conclusion:
+        job = Job(
+            request.cancel,
+            request.seconds_left,
+            request.node.id,
+            request.expansion,
+            request.earlier_calls,
+        )
+
+        def exchange(conversation: Conversation, briefing: Briefing) -> Conclusion:
+            room, redact = briefing.room, briefing.redact
+            progress = write_progress(request, findings, briefing.task, redact, room)
+            toolbox = Toolbox(findings, self._workbench, redact, request.cancel, room // 3)
+            message = f"{progress}\n\n{demand}".strip()
+            return converse(conversation, message, toolbox, job, self._recorder.emit)
+
+        return self.session.hold(job, root, purpose, exchange, branch)
+
+    def _last_reply_was_unusable(self) -> bool:
+        expansions = list(self._recorder.state.expansions.values())
+        ends = [each.ended for each in expansions if each.ended and each.calls]
+        return bool(ends) and ends[-1].unusable
+
+
+def _branches(demand: str, diagnoses: Sequence[str]) -> list[tuple[str, int]]:
+    """Each branch's demand and number. Without a list there is one, which is free to choose."""
+    branches = []
+    for number, diagnosis in enumerate(diagnoses, 1):
+        others = "\n".join(other for other in diagnoses if other != diagnosis)
+        parts = [demand, instructions.BRANCH, as_data("your diagnosis", diagnosis)]
+        parts += [as_data("the other diagnoses", others)] if others else []
+        branches.append(("\n".join(parts), number))
+    return branches or [(demand, 0)]
+
+
+def _batch(endings: Sequence[_Ending]) -> Batch:
+    outdated = [one_line(ending.reason, 600) for ending in endings if isinstance(ending, Outdated)]
+    doubts = tuple(f"Another draft held the test to be out of date: {why}" for why in outdated[:1])
+    proposals = [ending for ending in endings if isinstance(ending, Proposal)]
+    ranked = [replace(p, prior=1 / rank, doubts=doubts) for rank, p in enumerate(proposals, 1)]
+    if outdated and not proposals:
+        raise Stop(
+            StopReason.TEST_OUTDATED,
+            f"The model holds that the test is out of date, not the code "
+            f"({outdated[0].rstrip('.')}); update the test, or say what is wanted with --issue.",
+        )
+    stops = [ending for ending in endings if isinstance(ending, Stop)]
+    if stops and not proposals:
+        raise stops[0]
+    misfits = [ending for ending in endings if isinstance(ending, Misfit)]
+    if ranked or misfits:
+        return Batch((*ranked, *misfits))
+    failures = [ending for ending in endings if isinstance(ending, CallFailed)]
+    if len(failures) < len(endings):
+        return Batch(failure="the reply held no patch", unusable=True)
+    return Batch(failure=str(failures[0]), unusable=any(each.unusable for each in failures))

@@ -1,0 +1,134 @@
+"""What all of a run's model calls share: the budget, the model at work and the cached task."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from repairer.propose.model import instructions
+from repairer.propose.model.calls import Caller, CallFailed, ContextFull, Job
+from repairer.propose.model.conversation import Conversation, Opening, text_block, tool_result
+from repairer.propose.model.credentials import secret_values
+from repairer.propose.model.data import Redactor
+from repairer.propose.model.ladder import current_model
+from repairer.propose.model.prompt import Task, write_task
+from repairer.propose.model.tools import tool_definitions
+from repairer.propose.protocol import Findings
+from repairer.record.events import Noted
+from repairer.record.recorder import Recorder
+from repairer.settings.model import Settings
+from repairer.workspace.changes import RecentChange
+
+T = TypeVar("T")
+
+# Characters for the task. With the instructions and tools, the first comes to 12,000 tokens at
+# three characters each. The others suit contexts of about 8,000, 4,000 and 2,000 tokens.
+ROOMS = (31_500, 14_000, 6_000, 2_400)
+_LEAST_ROOM_WITH_TOOLS = 14_000  # In a smaller context, their answers would not fit either.
+
+# Thinking counts against these. They are reserved, not spent.
+_MAX_TOKENS_BY_EFFORT = {"high": 32_000, "xhigh": 48_000, "max": 64_000}
+_MAX_TOKENS = 16_000
+
+
+@dataclass(frozen=True)
+class Briefing:
+    """The opening for one model, and the room that the rest of a prompt is measured against."""
+
+    opening: Opening
+    task: Task
+    room: int
+    redact: Redactor
+
+
+class Session:
+    def __init__(
+        self, settings: Settings, recorder: Recorder, changes: Sequence[RecentChange]
+    ) -> None:
+        self._settings = settings
+        self._recorder = recorder
+        self._changes = changes
+        self._caller = Caller(settings, recorder)
+        self._lock = threading.Lock()
+        self._model = settings.model[0]
+        self._room_by_model: dict[str, int] = {}
+        self._briefing_by_size: dict[tuple[str, int], Briefing] = {}
+
+    def ask(
+        self, job: Job, root: Findings, purpose: str, question: Callable[[Briefing], str]
+    ) -> str:
+        """One question about the task, answered in text. Raises CallFailed, Stop or Cancelled.
+
+        The tools are still declared: leaving them out, or forbidding them, would miss the cache.
+        """
+
+        def exchange(conversation: Conversation, briefing: Briefing) -> str:
+            text = f"{question(briefing)}\n\n{instructions.TEXT_ONLY}"
+            reply = conversation.send([text_block(text)])
+            if calls := reply.tool_calls:
+                for call in calls[len(reply.tools_used) :]:
+                    self._recorder.emit(reply.used(call, instructions.TEXT_ONLY, valid=False))
+                refusals = [tool_result(call, instructions.TEXT_ONLY, True) for call in calls]
+                reply = conversation.send(refusals)
+            if not reply.text.strip():
+                raise CallFailed("the reply held no text", unusable=True)
+            return reply.text
+
+        return self.hold(job, root, purpose, exchange)
+
+    def hold(
+        self,
+        job: Job,
+        root: Findings,
+        purpose: str,
+        exchange: Callable[[Conversation, Briefing], T],
+        branch: int = 0,
+    ) -> T:
+        """Runs `exchange` in a new conversation, and again with less if the context overflows."""
+        model = self._choose_model()
+        while True:
+            briefing = self.briefing(root, model)
+            conversation = Conversation(self._caller, job, briefing.opening, purpose, branch)
+            try:
+                return exchange(conversation, briefing)
+            except ContextFull as full:
+                self._shrink(model, briefing.room, full)
+                job = job.afresh()
+
+    def briefing(self, root: Findings, model: str) -> Briefing:
+        with self._lock:
+            key = model, self._room_by_model.get(model, ROOMS[0])
+            if key not in self._briefing_by_size:
+                self._briefing_by_size[key] = self._write_briefing(root, *key)
+            return self._briefing_by_size[key]
+
+    def _write_briefing(self, root: Findings, model: str, room: int) -> Briefing:
+        redact = Redactor(root.evidence.files, secret_values(os.environ))
+        task = write_task(root, self._changes, self._settings.issue or "", redact, room)
+        max_tokens = _MAX_TOKENS_BY_EFFORT.get(self._settings.effort or "", _MAX_TOKENS)
+        if room < ROOMS[0]:
+            max_tokens = max(room // 6, 512)  # Some servers count it against the context.
+        if room >= _LEAST_ROOM_WITH_TOOLS:
+            system, tools = instructions.WITH_TOOLS, tool_definitions()
+        else:
+            system, tools = instructions.WITHOUT_TOOLS, []
+        return Briefing(Opening(model, system, tools, task.text, max_tokens), task, room, redact)
+
+    def _choose_model(self) -> str:
+        with self._lock:
+            expansions = list(self._recorder.state.expansions.values())
+            model = current_model(self._settings.model, expansions)
+            if model != self._model:
+                self._recorder.emit(Noted(f"{self._model} has stalled; moving up to {model}."))
+                self._model = model
+            return model
+
+    def _shrink(self, model: str, room: int, full: ContextFull) -> None:
+        if room == ROOMS[-1]:
+            message = f"even the shortest prompt overflows {model} ({full}); enlarge its context"
+            raise CallFailed(message, unusable=True) from full
+        with self._lock:
+            if self._room_by_model.get(model, ROOMS[0]) == room:
+                self._room_by_model[model] = ROOMS[ROOMS.index(room) + 1]
+                self._recorder.emit(Noted(f"The context of {model} is full; showing it less."))

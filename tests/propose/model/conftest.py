@@ -1,0 +1,28 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+
+from repairer.propose.model import calls
+from tests.propose.model.rig import Rig
+from tests.support.messages_server import MessagesServer
+
+
+@pytest.fixture
+def start(tmp_path, monkeypatch):
+    """Starts a scripted server and a proposer that talks to it, and to nothing else."""
+    for name in [name for name in os.environ if name.startswith("ANTHROPIC_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setattr(calls, "FIRST_BACKOFF_SECONDS", 0.002)
+    with ExitStack() as stack:
+
+        def start(script, record="events.jsonl", **options):
+            server = script if isinstance(script, MessagesServer) else MessagesServer(script)
+            stack.enter_context(server)
+            for name, value in server.environ.items():
+                monkeypatch.setenv(name, value)
+            rig = Rig(tmp_path / record, server, **options)
+            stack.callback(rig.recorder.close)
+            return rig
+
+        yield start
