@@ -1,11 +1,12 @@
 """A patch: whole lines replaced in the files of a snapshot."""
 
 from collections.abc import Iterator, Mapping
-from difflib import SequenceMatcher
 from functools import lru_cache
 from typing import Literal, Self
 
 from msgspec import Struct
+
+from repairer.patch.align import differences
 
 Files = Mapping[str, bytes]
 """File contents by relative POSIX path."""
@@ -144,16 +145,6 @@ class PatchedFiles(Files):
 def _change(path: str, old: bytes | None, new: bytes | None) -> FileChange | None:
     if old == new:
         return None
-    hunks = tuple(_hunks(split_lines(old or b""), split_lines(new or b"")))
+    runs = differences(split_lines(old or b""), split_lines(new or b""))
+    hunks = tuple(Hunk.of(start, stop, b"".join(lines)) for start, stop, lines in runs)
     return FileChange(path, hunks, "add" if old is None else "delete" if new is None else "edit")
-
-
-def _hunks(old: tuple[bytes, ...], new: tuple[bytes, ...]) -> Iterator[Hunk]:
-    # Trimming the common ends first leaves difflib, which is slow, a line or two.
-    shorter = min(len(old), len(new))
-    head = next((i for i in range(shorter) if old[i] != new[i]), shorter)
-    tail = next((i for i in range(shorter - head) if old[~i] != new[~i]), shorter - head)
-    old, new = old[head : len(old) - tail], new[head : len(new) - tail]
-    for tag, start, stop, new_start, new_stop in SequenceMatcher(None, old, new).get_opcodes():
-        if tag != "equal":
-            yield Hunk.of(head + start, head + stop, b"".join(new[new_start:new_stop]))
