@@ -1,12 +1,13 @@
 """The proposer that needs no model."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 
 from repairer.propose.protocol import Batch, Findings, Proposal, Request
 from repairer.propose.templates.catalogue import RULES
 from repairer.propose.templates.project import Project
 from repairer.propose.templates.stream import Candidate, Stream
+from repairer.propose.templates.syntax import SYNTAX, syntax_edits
 from repairer.python.source import load_source
 from repairer.text import one_line
 
@@ -34,7 +35,8 @@ class TemplateProposer:
 def proposals(findings: Findings, seed: int = 0) -> Iterator[Proposal]:
     """Every child of one node, the likeliest first."""
     files = findings.evidence.files
-    candidates = Stream(Project(findings.evidence), findings.suspects, RULES, seed)
+    stream = Stream(Project(findings.evidence), findings.suspects, RULES, seed)
+    candidates = chain(_syntax_repairs(findings), stream)
     for candidate in islice(candidates, _MOST_CANDIDATES):
         if (data := _edited(files[candidate.path], candidate)) is not None:
             rule = candidate.rule
@@ -46,6 +48,13 @@ def proposals(findings: Findings, seed: int = 0) -> Iterator[Proposal]:
                 round(rule.trust * candidate.weight**_BELIEF_POWER, 4),
                 (rule.doubt,) if rule.doubt else (),
             )
+
+
+def _syntax_repairs(findings: Findings) -> Iterator[Candidate]:
+    for path in dict.fromkeys(line.path for line in findings.suspects.lines):
+        if path.endswith(".py") and not (source := load_source(findings.evidence.files[path])).tree:
+            for line, edit in syntax_edits(source):
+                yield Candidate(path, line, SYNTAX, edit, edit.weight)
 
 
 def _edited(data: bytes, candidate: Candidate) -> bytes | None:

@@ -49,6 +49,16 @@ class Scope:
         return Counter(filter(None, map(dotted, loads)))
 
     @cached_property
+    def mentions(self) -> dict[str, list[int]]:
+        """The lines on which each name or dotted name stands."""
+        lines: dict[str, list[int]] = {}
+        for node in self.nodes:
+            if isinstance(node, ast.Name | ast.Attribute | ast.arg):
+                name = node.arg if isinstance(node, ast.arg) else dotted(node)
+                lines.setdefault(name, []).append(node.lineno)
+        return lines
+
+    @cached_property
     def fields(self) -> list[str]:
         """`self.x` for each attribute that the class's methods set."""
         if self.owner is None or "self" not in self.bound_at:
@@ -115,7 +125,7 @@ def bindings(top: ast.AST) -> Iterator[tuple[str, int]]:
         match node:
             case ast.Name(ctx=ast.Store(), id=name) | ast.arg(arg=name):
                 yield name, 0 if isinstance(node, ast.arg) else node.lineno
-            case ast.alias():
+            case ast.alias() if node.name != "*":
                 yield (node.asname or node.name).partition(".")[0], node.lineno
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
                 yield node.name, node.lineno

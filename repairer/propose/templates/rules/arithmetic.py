@@ -1,0 +1,179 @@
+"""Off by one, a missing term, the wrong slice."""
+
+import ast
+
+from repairer.propose.templates import kinds
+from repairer.propose.templates.kinds import INT, NUMBER, SLICEABLE, callee_name, could_be
+from repairer.propose.templates.precedence import ATOM, POWER, PRODUCT, SUM
+from repairer.propose.templates.rule import Edits, rule
+from repairer.propose.templates.rules.wrapping import wrappable
+from repairer.propose.templates.site import Site
+from repairer.propose.templates.vocabulary import best, values, variables
+
+
+def _is_position(site: Site, node: ast.expr) -> bool:
+    """Whether it is an index, a slice's bound or a range's."""
+    parent = site.parent(node)
+    if isinstance(parent, ast.Tuple):
+        node, parent = parent, site.parent(parent)
+    in_range = isinstance(parent, ast.Call) and callee_name(parent) == "range"
+    return in_range or isinstance(parent, ast.Slice) or node is getattr(parent, "slice", None)
+
+
+def _is_number(site: Site, node: ast.expr) -> float:
+    if not wrappable(site, node) or site.is_test(node) or isinstance(node, ast.UnaryOp):
+        return 0
+    parent = site.parent(node)
+    if isinstance(parent, ast.Attribute | ast.Subscript) and node is parent.value:
+        return 0
+    return could_be(site.types(node), NUMBER)
+
+
+@rule(ast.expr, prior=0.12, trust=0.7)
+def off_by_one(site: Site, node: ast.expr) -> Edits:
+    weight = _is_number(site, node) * (0.5 if _is_position(site, node) else 0.3)
+    parent = site.parent(node)
+    if isinstance(parent, ast.BinOp) and isinstance(parent.op, ast.Add | ast.Sub):
+        return  # The whole sum gets the edit.
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
+        weight *= not isinstance(node.right, ast.Constant)  # Another rule changes the number.
+    for sign in "+-" if weight else "":
+        yield site.replace(node, f"{site.operand(node, SUM)} {sign} 1", weight)
+
+
+@rule(ast.expr, prior=0.05, trust=0.6)
+def add_term(site: Site, node: ast.expr) -> Edits:
+    """A number is combined with another, doubled, halved, squared or negated."""
+    if not (share := _is_number(site, node)):
+        return
+    term, factor = site.operand(node, SUM), site.operand(node, PRODUCT)
+    for text, weight in (
+        (f"-{site.operand(node, POWER)}", 0.1),
+        (f"2 * {site.operand(node, PRODUCT + 1)}", 0.05),
+        (f"{factor} // 2", 0.05),
+        (f"{factor} / 2", 0.02),
+        (f"{site.operand(node, ATOM)} ** 2", 0.04),
+        (f"{term} + 2", 0.01),
+        (f"{term} - 2", 0.01),
+    ):
+        yield site.replace(node, text, share * weight)
+    found = values(site, node)
+    others = best(found, NUMBER, 10)
+    others += [
+        v._replace(text=f"len({v.text})", level=ATOM, weight=v.weight / 2)
+        for v in best(found, SLICEABLE, 3)
+    ]
+    for other in others:
+        for left, operator, binds, weight in (
+            (term, "+", SUM, 0.08),
+            (term, "-", SUM + 1, 0.08),
+            (factor, "*", PRODUCT + 1, 0.03),
+            (factor, "%", PRODUCT + 1, 0.03),
+            (factor, "//" if site.types(node) == INT else "/", PRODUCT + 1, 0.015),
+        ):
+            text = f"{left} {operator} {other.operand(binds)}"
+            yield site.replace(node, text, share * weight * other.weight)
+
+
+@rule(ast.expr, prior=0.03, trust=0.6)
+def concatenate(site: Site, node: ast.expr) -> Edits:
+    """A sequence, a text or a set is joined with another."""
+    types = site.types(node)
+    outermost = isinstance(site.parent(node), ast.stmt | ast.Call | ast.Yield | ast.keyword)
+    if not outermost or not site.is_value(node) or site.is_test(node) or types & NUMBER:
+        return
+    old = site.operand(node, SUM)
+    share = could_be(types, SLICEABLE) * (1 if site.parent(node) is site.statement else 0.4)
+    for other in values(site, node)[:16]:
+        alike = other.weight * kinds.fit(other.types, types) * could_be(other.types, SLICEABLE)
+        parts = [(other.operand(SUM), alike * 0.2)]
+        if types & kinds.LIST:
+            parts.append(
+                (f"[{other.text}]", other.weight * (0.02 if other.types & kinds.LIST else 0.08))
+            )
+        for text, weight in parts:
+            yield site.replace(node, f"{old} + {text}", share * weight)
+            yield site.replace(node, f"{text} + {old}", share * weight)
+        if types & kinds.SET and other.types & kinds.SET:
+            yield from (site.replace(node, f"{old} {op} {other.operand()}", 0.1) for op in "|-&")
+    for before, removed, added, after in site.clues.rewrites if could_be(types, kinds.STR) else ():
+        if not removed and len(added) <= 12 and not (before and after):
+            piece = site.code.literal(added)
+            yield site.replace(
+                node, f"{old} + {piece}" if before else f"{piece} + {old}", share * 0.2
+            )
+
+
+@rule(ast.expr, prior=0.04, trust=0.6)
+def take_part(site: Site, node: ast.expr) -> Edits:
+    """A whole sequence becomes a slice or an item of it."""
+    share = wrappable(site, node) * could_be(site.types(node), SLICEABLE)
+    if not isinstance(node, ast.Name | ast.Attribute | ast.Call | ast.Subscript):
+        return
+    whole = site.text(node)
+    parts = [("1:", 0.3), (":-1", 0.2), ("::-1", 0.15), ("0", 0.08), ("-1", 0.06), ("1", 0.03)]
+    parts += [(":", 0.1 if site.types(node) & kinds.LIST else 0), (":1", 0.02), ("1:-1", 0.02)]
+    for index in best(variables(site, node), INT, 5):
+        weight = min(index.weight, 1.5)
+        parts += [(f"{index.text}:", 0.08 * weight), (f":{index.text}", 0.08 * weight)]
+        parts += [(index.text, 0.04 * weight), (f"{index.text} + 1:", 0.02 * weight)]
+    for part, weight in parts if share else ():
+        yield site.replace(node, f"{whole}[{part}]", share * weight)
+    # An index or a key is used in place of the item that it finds.
+    tables = variables(site, node) if wrappable(site, node) and isinstance(node, ast.Name) else ()
+    for table in best(
+        tables, kinds.MAPPING | (SLICEABLE if site.types(node) & INT else kinds.UNKNOWN), 4
+    ):
+        if table.types and table.text != whole:
+            yield site.replace(node, f"{table.text}[{whole}]", min(table.weight, 1) * 0.1)
+
+
+@rule(ast.Subscript, prior=0.06, trust=0.7)
+def slice_bounds(site: Site, node: ast.Subscript) -> Edits:
+    whole = site.operand(node.value)
+    if not isinstance(node.slice, ast.Slice):
+        if not isinstance(node.slice, ast.Tuple) and isinstance(node.ctx, ast.Load):
+            index, share = site.text(node.slice), could_be(site.types(node.value), SLICEABLE)
+            for part in (f"{index}:", f":{index}"):
+                yield site.replace(node, f"{whole}[{part}]", share * 0.05)
+            for part in ("0", "-1"):
+                yield site.replace(node, f"{whole}[{part}]", share * 0.1)
+        return
+    low, high, step = (
+        site.text(p) if p else "" for p in (node.slice.lower, node.slice.upper, node.slice.step)
+    )
+    options = [(high, low, 0.4), ("", high, 0.3), (low, "", 0.3)]
+    options += [(low or "1", high, 0.3), (low, high or "-1", 0.3)]
+    for value in best(values(site, node), INT, 6):
+        weight = min(value.weight, 1.5) * 0.1
+        options += [(low or value.text, high, weight), (low, high or value.text, weight)]
+    for start, stop, weight in options:
+        if (start, stop) != (low, high):
+            yield site.replace(node, f"{whole}[{start}:{stop}{step and ':'}{step}]", weight)
+    if step or not (low and high):
+        yield site.replace(node, f"{whole}[{f'{low}:{high}' if step else low or high or 0}]", 0.1)
+
+
+@rule(ast.Call, prior=0.02, trust=0.8)
+def loop_direction(site: Site, node: ast.Call) -> Edits:
+    """A range runs the other way."""
+    if callee_name(node) != "range" or any(isinstance(a, ast.Starred) for a in node.args):
+        return
+    if len(node.args) < 3:
+        yield site.replace(node, f"reversed({site.text(node)})")
+    elif site.text(node.args[2]) == "-1":
+        first, beyond = (_plus_one(site, bound) for bound in node.args[:2])
+        yield site.replace(
+            node, f"range({first})" if beyond == "0" else f"range({beyond}, {first})"
+        )
+
+
+def _plus_one(site: Site, node: ast.expr) -> str:
+    match node:
+        case ast.BinOp(op=ast.Sub(), right=ast.Constant(value=1)):
+            return site.text(node.left)
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(value))):
+            return str(1 - value)
+        case ast.Constant(value=int(value)):
+            return str(value + 1)
+    return f"{site.operand(node, SUM)} + 1"

@@ -1,0 +1,238 @@
+"""Conditions negated, widened, narrowed and replaced."""
+
+import ast
+from collections.abc import Iterator
+
+from repairer.propose.templates import kinds
+from repairer.propose.templates.code import last_line
+from repairer.propose.templates.precedence import AND, BIT_OR, OR
+from repairer.propose.templates.predicates import enclosed, opposite, predicates
+from repairer.propose.templates.rule import Edit, Edits, Span, rule
+from repairer.propose.templates.scope import COMPREHENSIONS
+from repairer.propose.templates.site import Site
+from repairer.propose.templates.vocabulary import variables
+
+_COMMON_TYPES = ("tuple", "list", "str", "bytes", "int", "float", "bool", "dict", "set")
+
+
+def _is_condition(site: Site, node: ast.expr) -> bool:
+    """A whole test, or a computed truth value."""
+    parent = site.parent(node)
+    if isinstance(parent, ast.BoolOp | ast.UnaryOp) or not site.is_value(node):
+        return False
+    computed = site.types(node) == kinds.BOOL and not isinstance(node, ast.Constant | ast.Name)
+    return site.is_test(node) or computed or isinstance(node, ast.BoolOp)
+
+
+@rule(ast.expr, prior=0.05, trust=0.7)
+def negate(site: Site, node: ast.expr) -> Edits:
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+        yield site.replace(node, site.text(node.operand))
+    elif isinstance(node, ast.Compare | ast.Constant) or isinstance(site.parent(node), ast.UnaryOp):
+        return
+    elif site.is_test(node) or (site.is_value(node) and site.types(node) == kinds.BOOL):
+        yield site.replace(node, opposite(site.text(node)), 0.7)
+
+
+@rule(ast.BoolOp, prior=0.06, trust=0.5)
+def drop_clause(site: Site, node: ast.BoolOp) -> Edits:
+    joiner, binds = (" and ", AND) if isinstance(node.op, ast.And) else (" or ", OR)
+    for dropped in node.values:
+        kept = [part for part in node.values if part is not dropped]
+        text = joiner.join(site.operand(part, binds if kept[1:] else 0) for part in kept)
+        edit = site.replace(node, text, 0.5)
+        yield edit and edit._replace(summary=f"drop `{site.code.flat(dropped)}`")
+
+
+@rule(ast.expr, prior=0.2, trust=0.65)
+def narrow_condition(site: Site, node: ast.expr) -> Edits:
+    return _with_clause(site, node, "and", lean=0.3)
+
+
+@rule(ast.expr, prior=0.15, trust=0.65)
+def widen_condition(site: Site, node: ast.expr) -> Edits:
+    return _with_clause(site, node, "or", lean=0.7)
+
+
+def _with_clause(site: Site, node: ast.expr, operator: str, lean: float) -> Edits:
+    binds, same = (AND, ast.And) if operator == "and" else (OR, ast.Or)
+    parent = site.parent(node)
+    inner = isinstance(parent, ast.BoolOp) and not isinstance(parent.op, same)
+    if isinstance(node, ast.Constant) or not (inner or _is_condition(site, node)):
+        return
+    old = site.operand(node, binds)
+    present = {
+        site.text(part) for part in site.nodes if isinstance(part, ast.expr) and site.is_test(part)
+    }
+    for predicate in predicates(site, node):
+        if present.isdisjoint(predicate[:2]):
+            for text, weight in predicate.both(lean):
+                clause = enclosed(text, binds)
+                # Where the condition raised, the new clause must come first to prevent that.
+                guards = (
+                    site.errors or text.endswith("None") or "len(" in text or "isinstance" in text
+                )
+                new = f"{clause} {operator} {old}" if guards else f"{old} {operator} {clause}"
+                edit = site.replace(node, new, weight * (0.3 if inner else 1))
+                yield edit and edit._replace(summary=f"add `{operator} {clause}`")
+
+
+@rule(ast.expr, prior=0.05, trust=0.5)
+def replace_condition(site: Site, node: ast.expr) -> Edits:
+    constant = isinstance(node, ast.Constant) and isinstance(node.value, bool)
+    returned = constant and isinstance(site.parent(node), ast.Return | ast.Assign)
+    if returned or (site.is_test(node) and not isinstance(site.parent(node), ast.UnaryOp)):
+        share = 1 if constant else 0.4
+        for predicate in predicates(site, node):
+            for text, weight in predicate.both(0.5):
+                yield site.replace(node, text, weight * share)
+
+
+@rule(ast.expr, prior=0.12, trust=0.9)
+def truthiness(site: Site, node: ast.expr) -> Edits:
+    """Truth against `is None` and against `in`: 0, "" and empty containers are false."""
+    match node:
+        case ast.Compare(ops=[ast.Is() | ast.IsNot() | ast.Eq() | ast.NotEq() as op]):
+            if site.text(node.comparators[0]) in ("None", "True", "False", "0", '""', "''"):
+                true = isinstance(op, ast.IsNot | ast.NotEq) != (
+                    site.text(node.comparators[0]) == "True"
+                )
+                yield site.replace(node, ("" if true else "not ") + site.operand(node.left), 0.7)
+        case ast.Compare(ops=[ast.In() | ast.NotIn() as op], comparators=[whole]):
+            got = f"{site.operand(whole)}.get({site.text(node.left)})"
+            weight = kinds.could_be(site.types(whole), kinds.MAPPING) * 0.3
+            present = isinstance(op, ast.In)
+            yield site.replace(node, got if present else f"not {got}", weight)
+            yield site.replace(node, f"{got} is {'not ' * present}None", weight)
+        case ast.Name() | ast.Attribute() | ast.Subscript() | ast.Call() if site.is_test(node):
+            parent = site.parent(node)
+            if isinstance(parent, ast.BoolOp) and not site.is_test(parent):
+                return
+            for text, weight in _explicit_tests(site, node):
+                if isinstance(parent, ast.UnaryOp):
+                    yield site.replace(parent, opposite(text), weight)
+                else:
+                    yield site.replace(node, text, weight)
+    yield from _lookups_as_membership(site, node)
+
+
+def _explicit_tests(site: Site, node: ast.expr) -> Iterator[tuple[str, float]]:
+    x, types = site.text(node), site.types(node)
+    if types == kinds.BOOL:
+        return
+    yield f"{x} is not None", 1
+    yield f"{x} is True", 0.05
+    yield f"{x} is not False", 0.05
+    yield f"{x} > 0", kinds.could_be(types, kinds.NUMBER) * 0.2
+    yield f"{x} >= 0", kinds.could_be(types, kinds.NUMBER) * 0.1
+    yield f"len({x}) > 1", kinds.could_be(types, kinds.SIZED) * 0.1
+
+
+def _lookups_as_membership(site: Site, node: ast.expr) -> Edits:
+    match node:
+        case (
+            ast.Call(func=ast.Attribute(attr="get", value=whole), args=[key, *_])
+            | ast.Subscript(value=whole, slice=ast.Name() | ast.Constant() | ast.Attribute() as key)
+        ):
+            text = f"{site.operand(key, BIT_OR)} in {site.operand(whole, BIT_OR)}"
+            match site.parent(node):
+                case ast.UnaryOp(op=ast.Not()) as parent:
+                    yield site.replace(parent, opposite(text))
+                case ast.Compare(ops=[op], comparators=[ast.Constant(value=None)]) as parent:
+                    yield site.replace(parent, opposite(text) if isinstance(op, ast.Is) else text)
+                case _ if site.is_test(node):
+                    yield site.replace(node, text)
+
+
+@rule(ast.Call, prior=0.08, trust=0.8)
+def accepted_types(site: Site, node: ast.Call) -> Edits:
+    """Another class for `isinstance`."""
+    if kinds.callee_name(node) not in ("isinstance", "issubclass") or len(node.args) != 2:
+        return
+    subject, classes = node.args
+    listed = [site.code.flat(each) for each in getattr(classes, "elts", [classes])]
+    weights = dict.fromkeys(_COMMON_TYPES, 0.05 if site.knows(listed[0]) else 0.01)
+    for call in site.code.every(ast.Call):
+        if kinds.callee_name(call) == "isinstance" and len(call.args) == 2:
+            names = map(kinds.dotted, getattr(call.args[1], "elts", call.args[1:]))
+            weights |= {name: 0.1 for name in names if site.knows(name.partition(".")[0])}
+    weights |= {
+        n: 0.3 for n in sorted(site.clues.names) if n[0].isupper() and n in site.scope.globals
+    }
+    module = listed[0].rpartition(".")[0]
+    for name in sorted(site.types(subject) - kinds.NONE):
+        if site.knows(name) or module:
+            weights[name if site.knows(name) else f"{module}.{name}"] = 1
+    for name, weight in weights.items():
+        if name not in listed:
+            yield site.replace(classes, f"({', '.join([*listed, name])})", weight)
+            yield site.replace(classes, name, weight / 3 / len(listed))
+
+
+@rule(ast.Compare, prior=0.02, trust=0.55)
+def accepted_values(site: Site, node: ast.Compare) -> Edits:
+    """`x == a` becomes `x in (a, b)`."""
+    match node:
+        case ast.Compare(ops=[ast.Eq() | ast.NotEq() as op], comparators=[ast.Constant() as old]):
+            others = [c.value for c in site.code.every(ast.Constant) if c in site.scope.nodes]
+            others = [v for v in (*site.clues.literals, *others) if type(v) is type(old.value)]
+            opening = f"{site.operand(node.left, BIT_OR)} {'not ' * isinstance(op, ast.NotEq)}in"
+            for value in list(dict.fromkeys(others))[:20]:
+                if value != old.value and len(text := site.code.literal(value)) < 30:
+                    yield site.replace(node, f"{opening} ({site.text(old)}, {text})", 0.1)
+
+
+@rule(COMPREHENSIONS, prior=0.06, trust=0.65)
+def filter_items(site: Site, node: ast.ListComp | ast.DictComp) -> Edits:
+    """A comprehension gains a condition, or loses one."""
+    last = node.generators[-1]
+    item = node.value if isinstance(node, ast.DictComp) else node.elt
+    stop = site.code.span([last.iter, *last.ifs][-1])[1]
+    end = site.code.span(node)[1] - 1
+    if site.code.source.text[stop:end].strip():
+        return  # Parentheses or a comment come between.
+    if last.ifs:
+        start = site.code.span([last.iter, *last.ifs][-2])[1]
+        if site.code.source.text[start:stop].lstrip().startswith("if"):
+            yield site.splice(node, start, stop, "", 0.2, "drop the filter")
+        return
+    own = [v.text for v in variables(site, item) if v.text not in site.variables(node)]
+    for predicate in predicates(site, item):
+        if any(name in predicate.usual for name in own):
+            for text, weight in predicate.both(0.2):
+                yield site.splice(node, stop, stop, f" if {enclosed(text, OR)}", weight * 2)
+
+
+@rule((ast.If, ast.While), prior=0.03, trust=0.8)
+def branch_keyword(site: Site, node: ast.If | ast.While) -> Edits:
+    """`if` against `elif`, and against `while`."""
+    start = site.code.span(node)[0]
+    if site.code.source.text.startswith("elif", start):
+        yield Edit((Span(start, start + 4, "if"),), 0.7)
+    elif isinstance(node, ast.While):
+        jumps = any(isinstance(n, ast.Break | ast.Continue) for n in ast.walk(node))
+        yield None if jumps else Edit((Span(start, start + 5, "if"),), 0.3)
+    else:
+        block = site.code.block(node)
+        before = block[block.index(node) - 1] if block[0] is not node else None
+        while isinstance(before, ast.If) and before.orelse:
+            before = before.orelse[0] if before.orelse[0].col_offset == node.col_offset else None
+        if isinstance(before, ast.If):
+            yield Edit((Span(start, start + 2, "elif"),), 0.7)
+        if not node.orelse:
+            yield Edit((Span(start, start + 2, "while"),), 0.5)
+
+
+@rule(ast.If, prior=0.02, trust=0.55)
+def condition_else(site: Site, node: ast.If) -> Edits:
+    """`else` becomes `elif`."""
+    if not node.orelse or site.text(node.orelse[0]).startswith("elif"):
+        return
+    for line in range(last_line(node.body[-1]) + 1, node.orelse[0].lineno + 1):
+        text = site.code.source.lines[line - 1]
+        if text.lstrip().startswith("else"):
+            start = site.code.line_start(line) + text.index("else")
+            for predicate in predicates(site)[:40]:
+                for test, weight in predicate.both(0.3):
+                    yield Edit((Span(start, start + 4, f"elif {test}"),), weight)
+            return

@@ -1,0 +1,175 @@
+"""Numbers, flags and containers."""
+
+import ast
+from collections.abc import Iterator
+
+from repairer.propose.templates import kinds
+from repairer.propose.templates.rule import Edits, rule
+from repairer.propose.templates.scope import free_names
+from repairer.propose.templates.sequences import appended, without
+from repairer.propose.templates.site import Site
+from repairer.propose.templates.vocabulary import can_say, defaults, likeness, variables
+
+_SMALL = 10  # Up to here a number is a count or an index. Beyond, it is a unit or a limit.
+_MOST_ITEMS = 40
+
+
+@rule(ast.Constant, prior=0.12, trust=0.7)
+def number(site: Site, node: ast.Constant) -> Edits:
+    if isinstance(node.value, bool) or not isinstance(node.value, int | float):
+        return
+    whole: ast.expr = node
+    old = node.value
+    if isinstance(parent := site.parent(node), ast.UnaryOp) and isinstance(parent.op, ast.USub):
+        whole, old = parent, -old
+    summand = isinstance(parent, ast.BinOp) and isinstance(parent.op, ast.Add | ast.Sub)
+    written = site.text(node).lower()
+    for value, weight in _numbers(site, old):
+        if value != old and not (summand and value <= 0) and abs(value) < 1e18:
+            value = float(value) if isinstance(old, float) else value
+            text = (
+                hex(value)
+                if written.startswith("0x") and isinstance(value, int)
+                else f"{round(value, 10)!r}"
+            )
+            yield site.replace(whole, text, weight)
+    if old in (0, -1) and isinstance(parent, ast.Assign | ast.Return | ast.List | ast.UnaryOp):
+        for infinity in ("inf", "-inf"):
+            yield site.replace(whole, f"float({site.code.literal(infinity)})", 0.03)
+
+
+def _numbers(site: Site, old: float) -> Iterator[tuple[float, float]]:
+    small = abs(old) <= _SMALL
+    near = 0.4 if small else 0.02 if old % 10 == 0 else 0.15
+    yield from ((old + 1, near), (old - 1, near), (old + 2, near / 5), (old - 2, near / 5))
+    yield from ((-old, 0.1), (0, 0.1), (1, 0.1), (-1, 0.04), (2, 0.03))
+    if not small or isinstance(old, float):
+        yield from (
+            (old * 10, 0.1),
+            (old * 2, 0.05),
+            (_divided(old, 10), 0.1),
+            (_divided(old, 2), 0.05),
+        )
+        for unit in (7, 12, 24, 26, 60, 100, 128, 255, 256, 360, 365, 400, 1000, 1024, 3600):
+            yield unit, 0.1 if 0.5 < unit / (old or 1) < 2 else 0.01
+    for got, wanted in site.clues.compared:
+        if (
+            isinstance(got, int | float)
+            and isinstance(wanted, int | float)
+            and abs(got) + abs(wanted) < 1e15
+        ):
+            yield wanted, 0.5 if got == old else 0.01
+            yield old + wanted - got, 0.05
+            if got and wanted and (isinstance(old, float) or old * wanted % got == 0):
+                yield _divided(old * wanted, got), 0.15
+    nearby = (n.value for n in site.scope.nodes if isinstance(n, ast.Constant))
+    for value in list(
+        dict.fromkeys(v for v in (*nearby, *site.clues.literals) if type(v) is type(old))
+    )[:12]:
+        assert isinstance(value, int | float)
+        yield value, 0.02
+
+
+def _divided(number: float, by: float) -> float:
+    return number // by if isinstance(number, int) and isinstance(by, int) else number / by
+
+
+@rule(ast.Constant, prior=0.1, trust=0.75)
+def flag(site: Site, node: ast.Constant) -> Edits:
+    if isinstance(node.value, bool) and not site.is_test(node):
+        yield site.replace(node, str(not node.value))
+
+
+@rule(ast.expr, prior=0.04, trust=0.6)
+def base_value(site: Site, node: ast.expr) -> Edits:
+    """Another empty, initial or base-case value."""
+    old = site.text(node)
+    if not site.is_value(node) or isinstance(site.parent(node), ast.Compare | ast.UnaryOp):
+        return
+    empty = old in ("None", "[]", "{}", "()", "set()", '""', "''", "0", "True", "False")
+    given = isinstance(site.parent(node), ast.Return | ast.Assign | ast.Yield)
+    if not (empty or (given and not isinstance(node, ast.Call | ast.BinOp))):
+        return
+    share = 1 if empty else 0.2
+    types = site.scope.types.get(f"{getattr(site.scope.function, 'name', '')}()", kinds.UNKNOWN)
+    options = defaults(site, types if isinstance(site.parent(node), ast.Return) else kinds.UNKNOWN)
+    options += [
+        ("True", 0.08),
+        ("1", 0.1),
+        ("-1", 0.05),
+        ("set()", 0.1 if old in ("[]", "{}") else 0),
+    ]
+    if isinstance(node, ast.List) or old == "None":
+        quotes = site.code.quote * 2
+        options += [(f"[{item}]", 0.15) for item in ("0", "1", quotes, "()")] + [("[[]]", 0.5)]
+    held = variables(site, node)[:8]
+    if single := {"[]": "[%s]", "set()": "{%s}", "()": "(%s,)"}.get(old):
+        options += [(single % v.text, 0.2 * min(v.weight, 1)) for v in held]
+    if empty and given:
+        sequences = [v for v in held if v.types & kinds.SEQUENCE]
+        options += [(f"{v.text}[0]", 0.1) for v in sequences] + [
+            (f"len({v.text})", 0.05) for v in sequences
+        ]
+    elif given and not isinstance(node, ast.Constant):
+        options.append((f"[{site.operand(node, 1)}]", 1))
+    yield from (site.replace(node, text, weight * share) for text, weight in options)
+
+
+@rule(ast.BinOp, prior=0.1, trust=0.9)
+def shared_rows(site: Site, node: ast.BinOp) -> Edits:
+    """`[row] * n` holds one row n times."""
+    match node:
+        case ast.BinOp(left=ast.List(elts=[row]), op=ast.Mult()) if site.types(row) & (
+            kinds.LIST | kinds.SET | kinds.MAPPING
+        ):
+            yield site.replace(node, f"[{site.text(row)} for _ in range({site.text(node.right)})]")
+
+
+@rule((ast.List, ast.Tuple, ast.Set), prior=0.05, trust=0.6)
+def container_items(site: Site, node: ast.List | ast.Tuple | ast.Set) -> Edits:
+    """One item more or fewer."""
+    if not node.elts or not site.is_value(node) or len(node.elts) > _MOST_ITEMS:
+        return
+    if len(node.elts) > (2 if isinstance(node, ast.Tuple) else 1):
+        yield from (without(site, node.elts, item, 0.3 / len(node.elts)) for item in node.elts)
+    present = [site.code.flat(item) for item in node.elts]
+    for text, weight in _further_items(site, node, present).items():
+        if text not in present:
+            yield appended(site, node, node.elts, node.elts[-1], text, weight)
+
+
+def _further_items(
+    site: Site, node: ast.List | ast.Tuple | ast.Set, present: list[str]
+) -> dict[str, float]:
+    last = node.elts[-1]
+    if isinstance(last, ast.Constant):
+        seen = [c.value for c in site.scope.nodes if isinstance(c, ast.Constant)]
+        texts = [
+            site.code.literal(v)
+            for v in (*site.clues.literals, *seen)
+            if type(v) is type(last.value)
+        ]
+        weights = {text: 0.08 for text in texts[:_MOST_ITEMS] if len(text) < 30} | {"None": 0.05}
+    else:
+        weights = {
+            v.text: v.weight * kinds.fit(v.types, site.types(last)) * 0.1
+            for v in variables(site, node)[:12]
+        }
+        if name := kinds.dotted(last):
+            owner = name.rpartition(".")[0]
+            kin = [
+                kinds.dotted(a)
+                for a in site.code.every(ast.Attribute)
+                if kinds.dotted(a.value) == owner
+            ]
+            for other in dict.fromkeys(kin if owner else site.scope.globals):
+                weights.setdefault(other, 0.01 + likeness(other, name) * 0.1)
+    # What accompanies these items elsewhere in the file.
+    for sibling in site.code.every(type(node)):
+        items = sibling.elts[:_MOST_ITEMS]
+        if any(site.code.flat(item) in present for item in items):
+            known = (i for i in items if can_say(site, free_names(i), site.variables(node)))
+            weights |= {
+                site.code.flat(item): 0.3 for item in known if not isinstance(item, ast.Slice)
+            }
+    return weights

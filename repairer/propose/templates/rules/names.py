@@ -1,0 +1,215 @@
+"""The wrong variable, attribute or callee."""
+
+import ast
+from collections import Counter
+from functools import lru_cache
+from itertools import combinations
+
+from repairer.propose.templates import kinds
+from repairer.propose.templates.code import Code
+from repairer.propose.templates.kinds import dotted
+from repairer.propose.templates.library import related
+from repairer.propose.templates.precedence import ATOM
+from repairer.propose.templates.project import accepts
+from repairer.propose.templates.rule import Edit, Edits, rule
+from repairer.propose.templates.scope import free_names
+from repairer.propose.templates.site import Site
+from repairer.propose.templates.vocabulary import likeness, values, variables
+
+_MOST_NAMES = 25  # Offered for one node.
+
+
+def _is_variable(site: Site, node: ast.AST) -> bool:
+    name = dotted(node)
+    return name in site.scope.fields or (name in site.variables(node) and name != "self")
+
+
+def _likeliest(weights: dict[str, float]) -> list[tuple[str, float]]:
+    return sorted(weights.items(), key=lambda item: -item[1])[:_MOST_NAMES]
+
+
+@rule((ast.Name, ast.Attribute), prior=0.2, trust=0.8)
+def variable(site: Site, node: ast.Name | ast.Attribute) -> Edits:
+    name = dotted(node)
+    stored = isinstance(node.ctx, ast.Store)
+    if not (_is_variable(site, node) or (stored and name and site.scope.function)):
+        return
+    if stored and not isinstance(site.parent(node), ast.Assign | ast.AugAssign | ast.Tuple):
+        return
+    for value in variables(site, node)[:_MOST_NAMES]:
+        weight = value.weight * kinds.fit(value.types, site.types(node))
+        weight *= 0.15 + likeness(name.removeprefix("self."), value.text.removeprefix("self.")) / 2
+        yield site.replace(node, value.text, weight * (0.4 if stored else 1))
+
+
+@rule(ast.stmt, prior=0.04, trust=0.8)
+def variable_throughout(site: Site, node: ast.stmt) -> Edits:
+    """Every use of one variable in a statement, or two variables exchanged."""
+    uses: dict[str, list[ast.expr]] = {}
+    for each in site.nodes:
+        if isinstance(each, ast.Name) and _is_variable(site, each):
+            uses.setdefault(each.id, []).append(each)
+    for name, nodes in uses.items():
+        for value in variables(site)[:10] if nodes[1:] else ():
+            weight = value.weight * kinds.fit(value.types, site.types(nodes[0])) * 0.15
+            pairs = [(each, value.text) for each in nodes]
+            yield site.replace_all(pairs, weight, f"every `{name}` → `{value.text}`")
+    for (a, of_a), (b, of_b) in combinations(list(uses.items())[:8], 2):
+        weight = kinds.fit(site.types(of_a[0]), site.types(of_b[0])) * 0.3
+        pairs = [(each, b) for each in of_a] + [(each, a) for each in of_b]
+        yield site.replace_all(pairs, weight, f"swap `{a}` and `{b}`")
+
+
+@rule(ast.Name, prior=0.05, trust=0.75)
+def global_name(site: Site, node: ast.Name) -> Edits:
+    """Another constant or class of the module."""
+    if node.id in site.scope.globals and not _is_variable(site, node) and site.is_value(node):
+        weights = {
+            name: 0.02 + likeness(name, node.id) / 2
+            for name in site.scope.globals
+            if _case(name) == _case(node.id) and name != node.id
+        }
+        yield from (site.replace(node, name, weight) for name, weight in _likeliest(weights))
+
+
+def _case(name: str) -> tuple[bool, bool]:
+    return name.isupper(), name.lstrip("_")[:1].isupper()
+
+
+@rule(ast.Attribute, prior=0.15, trust=0.8)
+def attribute(site: Site, node: ast.Attribute) -> Edits:
+    """Another attribute or method of the same object."""
+    called = node is getattr(site.parent(node), "func", None)
+    old = f"{node.attr}()" if called else node.attr
+    types = site.types(node.value)
+    weights = {}
+    for member, weight in members(site, node.value).items():
+        if member.endswith("()") == called and member != old:
+            weights[member.removesuffix("()")] = weight * (0.15 + likeness(member, old))
+    known = site.project.members(types)
+    for name in related(node.attr):
+        if not known or f"{name}()" in known or name in known:
+            weights[name] = 0.5
+    stop = site.code.span(node)[1]
+    for name, weight in _likeliest(weights):
+        fit = (
+            1
+            if called
+            else kinds.fit(
+                site.scope.types.get(f"{dotted(node.value)}.{name}", kinds.UNKNOWN),
+                site.types(node),
+            )
+            ** 0.5
+        )
+        yield site.splice(node, stop - len(node.attr), stop, name, weight * fit)
+
+
+def members(site: Site, owner: ast.expr) -> dict[str, float]:
+    """The object's likely attributes; those that can be called end in `()`."""
+    types = site.types(owner)
+    by_owner, anywhere = _attributes_used(site.code)
+    known = site.project.members(types)
+    if dotted(owner) == "self":
+        known += [f"{method.name}()" for method in site.scope.methods if method.name[:2] != "__"]
+        known += [field.removeprefix("self.") for field in site.scope.fields]
+    unused = 0.03 if types & kinds.BUILT_IN else 0.15
+    weights = {member: 0.3 if member in anywhere else unused for member in known}
+    if not known:
+        weights = {member: 0.04 for member, _ in anywhere.most_common(_MOST_NAMES)}
+    weights |= {m: 0.6 for m in by_owner.get(dotted(owner), ()) if not known or m in weights}
+    for member in weights:
+        if f"{dotted(owner)}.{member.removesuffix('()')}" in site.scope.reads:
+            weights[member] = 1
+        elif member.removesuffix("()") in site.clues.names:
+            weights[member] *= 1.5
+    return weights
+
+
+@lru_cache(maxsize=16)
+def _attributes_used(code: Code) -> tuple[dict[str, list[str]], Counter[str]]:
+    by_owner: dict[str, list[str]] = {}
+    anywhere: Counter[str] = Counter()
+    for node in code.every(ast.Attribute):
+        member = node.attr + ("()" if node is getattr(code.parent[node], "func", None) else "")
+        anywhere[member] += 1
+        if owner := dotted(node.value):
+            by_owner.setdefault(owner, []).append(member)
+    return by_owner, anywhere
+
+
+@rule(ast.Call, prior=0.1, trust=0.8)
+def callee(site: Site, node: ast.Call) -> Edits:
+    if not isinstance(node.func, ast.Name):
+        return
+    old = node.func.id
+    weights = {name: 0.6 for name in related(old) if site.knows(name)}
+    defined = {f.node.name: f.node for f in site.code.source.functions if not f.classes}
+    count = len(node.args) + len(node.keywords)
+    called = {kinds.callee_name(call) for call in site.code.every(ast.Call)}
+    for name in (*site.scope.globals, *site.variables(node)):
+        usable = accepts(defined[name], count) if name in defined else name in called
+        if usable and name != old and _case(name) == _case(old):
+            weights.setdefault(
+                name, (0.1 if old in site.scope.globals else 0.02) + likeness(name, old) / 2
+            )
+    yield from (site.replace(node.func, name, weight) for name, weight in _likeliest(weights))
+
+
+@rule((ast.Name, ast.Attribute, ast.Subscript), prior=0.04, trust=0.75)
+def add_attribute(site: Site, node: ast.expr) -> Edits:
+    """`x` becomes `x.y`."""
+    types = site.types(node)
+    if not site.is_value(node) or (types and types <= kinds.BUILT_IN):
+        return
+    if set(free_names(node)).isdisjoint(site.variables(node)):
+        return
+    share = 0.1 if isinstance(site.parent(node), ast.Attribute) else 0.4
+    for member, weight in _likeliest(members(site, node))[:12]:
+        yield site.replace(
+            node, f"{site.text(node)}.{member}", weight * share / (1 + 3 * member.endswith(")"))
+        )
+
+
+@rule(ast.expr, prior=0.06, trust=0.6)
+def reuse_expression(site: Site, node: ast.expr) -> Edits:
+    """A variable, or an expression that the file has elsewhere, in place of any value."""
+    if not site.is_value(node) or isinstance(node, ast.Compare | ast.BoolOp | ast.Lambda):
+        return
+    if isinstance(node, ast.Name) and (node.id == "self" or not _is_variable(site, node)):
+        return
+    old, types = site.text(node), site.types(node)
+    parts = set(free_names(node))
+    whole = site.parent(node) is site.statement
+    for value in values(site, node):
+        weight = value.weight * kinds.fit(value.types, types) * (0.15 if whole else 0.08)
+        if any(name in value.text for name in parts):
+            weight *= 2
+        if not (value.text.isidentifier() and isinstance(node, ast.Name)) and len(old) < 120:
+            yield site.replace(node, value.text, weight)
+
+
+@rule(ast.Assign, prior=0.02, trust=0.7)
+def assignment_target(site: Site, node: ast.Assign) -> Edits:
+    """The result is stored in another place."""
+    target = node.targets[0]
+    if isinstance(target, ast.Tuple | ast.List):
+        return
+    for value in values(site):
+        if (
+            value.text[-1] == "]" or ("." in value.text and value.text[-1] != ")")
+        ) and value.level == ATOM:
+            yield site.replace(target, value.text, value.weight * 0.3)
+    if isinstance(target, ast.Name) and "self" in site.variables():
+        yield site.replace(target, f"self.{target.id}", 0.2 if site.scope.reads[target.id] else 1)
+    if isinstance(target, ast.Subscript):
+        yield from _other_entries(site, target)
+
+
+def _other_entries(site: Site, target: ast.Subscript) -> list[Edit | None]:
+    tables = [v for v in variables(site) if v.types & (kinds.MAPPING | kinds.LIST)][:4]
+    keys = [v for v in variables(site) if not v.types & (kinds.MAPPING | kinds.LIST)][:8]
+    return [
+        site.replace(target, f"{table.text}[{key.text}]", min(table.weight * key.weight, 1) * 0.05)
+        for table in tables
+        for key in keys
+    ]

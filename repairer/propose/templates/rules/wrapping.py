@@ -1,0 +1,235 @@
+"""A value wrapped in a call or a method, or taken out of one."""
+
+import ast
+
+from repairer.propose.templates import kinds
+from repairer.propose.templates.kinds import ITERABLE, NUMBER, TEXT, callee_name, could_be
+from repairer.propose.templates.precedence import LAMBDA
+from repairer.propose.templates.project import accepts
+from repairer.propose.templates.rule import Edits, rule
+from repairer.propose.templates.scope import BUILTINS, free_names
+from repairer.propose.templates.site import Site
+from repairer.propose.templates.vocabulary import best, can_say, familiarity, values
+
+_ANYTHING = kinds.UNKNOWN
+# A function, what it takes, and how often a fix adds it.
+_BUILT_IN = (
+    ("list", ITERABLE, 0.3),
+    ("tuple", ITERABLE, 0.12),
+    ("sorted", ITERABLE, 0.15),
+    ("set", ITERABLE, 0.1),
+    ("reversed", kinds.SLICEABLE, 0.1),
+    ("dict", kinds.MAPPING, 0.2),
+    ("len", kinds.SIZED, 0.1),
+    ("iter", kinds.SIZED, 0.03),
+    ("enumerate", ITERABLE, 0.02),
+    ("sum", kinds.SEQUENCE | kinds.ITERATOR, 0.04),
+    ("max", kinds.SEQUENCE | kinds.ITERATOR, 0.04),
+    ("min", kinds.SEQUENCE | kinds.ITERATOR, 0.03),
+    ("abs", NUMBER, 0.25),
+    ("int", (NUMBER - kinds.INT) | TEXT | kinds.BOOL, 0.2),
+    ("float", NUMBER | TEXT, 0.06),
+    ("round", NUMBER - kinds.INT, 0.3),
+    ("str", _ANYTHING, 0.15),
+    ("bool", _ANYTHING, 0.03),
+    ("repr", _ANYTHING, 0.02),
+    ("type", _ANYTHING, 0.01),
+)
+_FROM_MODULES = (
+    ("re.escape", TEXT, 0.15),
+    ("copy.copy", _ANYTHING, 0.1),
+    ("copy.deepcopy", _ANYTHING, 0.15),
+    ("math.ceil", NUMBER - kinds.INT, 0.2),
+    ("math.floor", NUMBER - kinds.INT, 0.2),
+    ("os.fspath", _ANYTHING, 0.05),
+    ("os.path.abspath", TEXT, 0.05),
+    ("os.path.expanduser", TEXT, 0.05),
+)
+_METHODS = (
+    ("strip()", TEXT, 0.3),
+    ("lower()", TEXT, 0.3),
+    ("rstrip()", TEXT, 0.12),
+    ("lstrip()", TEXT, 0.1),
+    ("upper()", TEXT, 0.08),
+    ("split()", TEXT, 0.03),
+    ("encode()", kinds.STR, 0.06),
+    ("decode()", TEXT - kinds.STR, 0.3),
+    ("copy()", kinds.LIST | kinds.MAPPING | kinds.SET, 0.3),
+    ("items()", kinds.MAPPING, 0.2),
+    ("values()", kinds.MAPPING, 0.15),
+)
+
+
+def wrappable(site: Site, node: ast.expr) -> float:
+    """How likely the node is to be the value that a fix converts; 0 if it cannot be."""
+    if not site.is_value(node) or isinstance(node, ast.Constant | ast.Lambda | ast.Compare):
+        return 0
+    if isinstance(node, ast.Name) and (node.id == "self" or node.id not in site.variables(node)):
+        return 0.1 if node.id.isupper() else 0
+    parent = site.parent(node)
+    if isinstance(parent, ast.Attribute) or (
+        isinstance(parent, ast.Subscript) and node is parent.value
+    ):
+        return 0.3
+    return 0.3 if site.is_test(node) else 1
+
+
+def _argument(site: Site, node: ast.expr) -> str:
+    text = site.operand(node, LAMBDA)
+    return text[1:-1] if isinstance(node, ast.GeneratorExp) else text
+
+
+@rule(ast.expr, prior=0.12, trust=0.7)
+def wrap_in_builtin(site: Site, node: ast.expr) -> Edits:
+    if not (share := wrappable(site, node)):
+        return
+    types = site.types(node)
+    around = site.parent(node)
+    present = {callee_name(each) for each in (node, around) if isinstance(each, ast.Call)}
+    mistyped = 3 if any(error.kind == "TypeError" for error in site.errors) else 1
+    for name, takes, weight in (*_BUILT_IN, *_FROM_MODULES):
+        short = name.rpartition(".")[2]
+        name = short if short in site.scope.globals else name
+        if (
+            short in present
+            or not site.knows(name.partition(".")[0])
+            or name in site.scope.bound_at
+        ):
+            continue
+        if types == {name} and name not in ("list", "dict", "set"):
+            continue  # It would change nothing, not even make a copy.
+        weight *= share * mistyped * (could_be(types, takes) if takes else 0.5)
+        yield site.replace(node, f"{name}({_argument(site, node)})", weight)
+
+
+@rule(ast.expr, prior=0.05, trust=0.75)
+def wrap_in_helper(site: Site, node: ast.expr) -> Edits:
+    """A function that the file defines, or applies to other values."""
+    if not (share := wrappable(site, node)):
+        return
+    old, names = site.text(node), site.variables(node)
+    weights: dict[str, float] = {}
+    for function in site.code.source.functions:
+        mine = function.node in site.scope.methods and "self" in names
+        if (
+            (mine or not function.classes)
+            and accepts(function.node, 1)
+            and function.node.name[:2] != "__"
+        ):
+            weights[f"{'self.' * mine}{function.node.name}"] = 0.03
+    for call in site.code.every(ast.Call):
+        name = kinds.dotted(call.func)
+        used = not isinstance(site.parent(call), ast.Expr | ast.Raise)
+        if (
+            name
+            and used
+            and len(call.args) == 1
+            and not call.keywords
+            and name not in BUILTINS
+            and can_say(site, free_names(call.func), names)
+        ):
+            same = kinds.dotted(call.args[0]) == old
+            weights[name] = max(
+                weights.get(name, 0), familiarity(site, [call]) * (1 if same else 0.15)
+            )
+    defined = [f.node.name for f in site.code.source.functions]
+    for name in sorted(weights, key=lambda name: -weights[name])[:15]:
+        # A helper that nothing calls is waiting for its caller.
+        idle = (short := name.removeprefix("self.")) in defined and site.code.source.text.count(
+            short
+        ) == 1
+        yield site.replace(
+            node,
+            f"{name}({_argument(site, node)})",
+            share * (0.5 if idle and short[0] == "_" else weights[name]),
+        )
+
+
+@rule(ast.expr, prior=0.08, trust=0.7)
+def call_method(site: Site, node: ast.expr) -> Edits:
+    """`x` becomes `x.strip()`, or a method that was only named gets called."""
+    if not (share := wrappable(site, node)) or site.types(node) == kinds.BOOL:
+        return
+    old, types = site.operand(node), site.types(node)
+    for method, takes, weight in _METHODS:
+        if not old.endswith(method):
+            yield site.replace(node, f"{old}.{method}", weight * share * could_be(types, takes))
+    if isinstance(node, ast.Attribute):
+        method_named = f"{node.attr}()" in site.project.members(site.types(node.value))
+        yield site.replace(node, f"{old}()", 1 if method_named else 0 if types else 0.03)
+    elif isinstance(node, ast.Name) and types & kinds.CALLABLE:
+        yield site.replace(node, f"{old}()", 0.5)
+    for _, removed, added, _ in site.clues.rewrites if could_be(types, kinds.STR) else ():
+        if 0 < len(removed) <= 3 and len(added) <= 6 and not removed.isalnum():
+            gone, come = site.code.literal(removed), site.code.literal(added)
+            weight = share * could_be(types, kinds.STR) * 0.04
+            yield site.replace(node, f"{old}.replace({gone}, {come})", weight)
+            for strip in ("rstrip", "lstrip") if not added else ():
+                yield site.replace(node, f"{old}.{strip}({gone})", weight)
+
+
+@rule(ast.expr, prior=0.05, trust=0.7)
+def clamp(site: Site, node: ast.expr) -> Edits:
+    """A number gains a bound, or keeps the best so far."""
+    share = wrappable(site, node) * could_be(site.types(node), NUMBER)
+    if not share or site.is_test(node):
+        return
+    old = site.operand(node, LAMBDA)
+    assigned = site.parent(node) is site.statement
+    share *= 1 if assigned else 0.3
+    yield site.replace(node, f"max(0, {old})", share * 0.6)
+    yield site.replace(node, f"max(1, {old})", share * 0.15)
+    targets = getattr(site.statement, "targets", []) if assigned else []
+    for target in (t for t in targets if not isinstance(t, ast.Tuple | ast.List)):
+        for function in ("max", "min"):
+            yield site.replace(node, f"{function}({site.text(target)}, {old})", share * 0.5)
+    bounds = [(v.text, v.weight) for v in best(values(site, node), NUMBER, 8) if v.text != old]
+    bounds += [
+        (f"len({v.text})", v.weight / 2) for v in best(values(site, node), kinds.SLICEABLE, 2)
+    ]
+    for text, weight in bounds:
+        for function in ("min", "max"):
+            yield site.replace(node, f"{function}({old}, {text})", share * min(weight, 1) * 0.08)
+
+
+@rule((ast.Call, ast.Attribute, ast.Subscript, ast.List), prior=0.07, trust=0.55)
+def unwrap(site: Site, node: ast.expr) -> Edits:
+    if not site.is_value(node):
+        return
+    match node:
+        case ast.Call():
+            for argument in node.args[:3]:
+                if not isinstance(argument, ast.Starred | ast.Constant):
+                    yield site.replace(node, site.text(argument), 0.6 / len(node.args) ** 2)
+            if (
+                isinstance(node.func, ast.Attribute)
+                and kinds.dotted(node.func.value) != "self"
+                and kinds.dotted(node.func.value) not in site.scope.globals
+            ):
+                yield site.replace(node, site.text(node.func.value), 0.5)
+            if any("not callable" in error.message for error in site.errors):
+                yield site.replace(node, site.text(node.func), 2)
+        case ast.Attribute(value=ast.Name(id="self")):
+            pass
+        case ast.Attribute() | ast.Subscript():
+            sliced = isinstance(getattr(node, "slice", None), ast.Slice)
+            yield site.replace(node, site.text(node.value), 0.6 if sliced else 0.15)
+        case ast.List(elts=[only]) if not isinstance(only, ast.Starred):
+            yield site.replace(node, site.text(only), 0.3)
+
+
+@rule((ast.Yield, ast.YieldFrom, ast.Call), prior=0.04, trust=0.85)
+def delegate(site: Site, node: ast.Yield | ast.YieldFrom | ast.Call) -> Edits:
+    """A missing or needless `yield from` or `await`."""
+    start, stop = site.code.span(node)
+    waits = isinstance(site.scope.function, ast.AsyncFunctionDef)
+    if isinstance(node, ast.Call):
+        parent = site.parent(node)
+        if waits and not isinstance(parent, ast.Await) and callee_name(node) not in BUILTINS:
+            if not any(isinstance(each, ast.Lambda) for each in site.code.ancestors(node)):
+                yield site.replace(node, f"await {site.text(node)}", 0.7)
+        elif site.scope.is_generator and not waits and isinstance(parent, ast.Expr):
+            yield site.splice(node, start, start, "yield from ", 0.5)
+    elif node.value and not waits and not isinstance(node.value, ast.Tuple):
+        keyword = "yield from" if isinstance(node, ast.Yield) else "yield"
+        yield site.splice(node, start, stop, f"{keyword} {site.operand(node.value, LAMBDA)}", 0.5)
