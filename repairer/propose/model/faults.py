@@ -42,7 +42,8 @@ def classify(error: Exception, model: str) -> Fault:
         return _from_status(error, model)
     if isinstance(error, anthropic.APIConnectionError):
         cause = error.__cause__
-        if isinstance(cause, httpx2.LocalProtocolError):  # Its message would quote the header.
+        # The SDK refuses a key with a line break itself. httpx2's message would quote the header.
+        if isinstance(cause, httpx2.LocalProtocolError) or "control character" in str(error):
             return _bad_setup("a header holds a character that HTTP forbids")
         reason = one_line(str(cause or error)).rstrip(".")
         unsent = httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.UnsupportedProtocol

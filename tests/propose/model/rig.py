@@ -81,6 +81,10 @@ class Rig:
         self.recorder = Recorder(path)
         self.state = self.recorder.state
         if not self.state.nodes:
+            budget = events.Budget(300, 2, 100, 6)
+            self.recorder.emit(
+                events.RunStarted(events.FORMAT, "run", "fix", "", "", budget, {}, {})
+            )
             self.recorder.emit(events.BaselineMeasured((FAILING.id,), 3, 0, 0.1))
         self.root = self.state.nodes[events.ROOT]
         self.workbench = FakeWorkbench()

@@ -1,0 +1,22 @@
+"""Spends real money, with the key and endpoint in the environment. See docs/model.md."""
+
+import os
+from contextlib import closing
+
+import pytest
+
+from repairer.propose.model.faults import DEFAULT_MODEL
+from tests.propose.model.rig import Rig, text_after
+
+
+@pytest.mark.skipif(
+    os.environ.get("REPAIRER_LIVE_TEST") != "1", reason="needs REPAIRER_LIVE_TEST=1"
+)
+def test_a_real_model_repairs_a_small_bug(tmp_path):
+    model = os.environ.get("REPAIRER_LIVE_MODEL", DEFAULT_MODEL)
+    rig = Rig(tmp_path / "events.jsonl", None, model=(model,), max_cost=0.25)
+    with closing(rig.recorder):
+        (proposal,) = rig.propose().proposals
+    # Read, not run: a model's code runs only in a sandbox.
+    assert "width * height" in text_after(proposal).replace("height * width", "width * height")
+    assert rig.state.tokens > 0

@@ -1,0 +1,54 @@
+import pytest
+
+from tests.propose.model.rig import FIX, FIXED, text_after
+from tests.support.messages_server import call, overloaded, too_long
+
+LOOK = call("run_snippet", code="print(1)") + call("run_test", test_id="t")
+
+
+def linear(request):
+    return [LOOK, call("search", text="area"), FIX][len(request.body["messages"]) // 2]
+
+
+def branching(request):
+    if "numbered list" in request.text:
+        return "1. It adds.\n2. It ignores the height."
+    return LOOK if len(request.body["messages"]) == 1 else FIX
+
+
+def resumed_after_each_event(start, tmp_path, whole, script):
+    lines = whole.recorder.path.read_bytes().splitlines(keepends=True)
+    for kept in range(3, len(lines)):
+        (tmp_path / f"{kept}.jsonl").write_bytes(b"".join(lines[:kept]))
+        yield start([script], record=f"{kept}.jsonl")
+
+
+def completed(rig):
+    return sum(bool(each.replied and not each.replied.error) for each in rig.calls)
+
+
+@pytest.mark.parametrize(
+    ("faults", "script", "width"),
+    [([], linear, 1), ([too_long(), overloaded()], linear, 1), ([], branching, 2)],
+)
+def test_a_run_killed_at_any_point_repeats_no_completed_call(
+    start, tmp_path, faults, script, width
+):
+    whole = start([*faults, script])
+    whole.propose(width=width)
+    for rig in resumed_after_each_event(start, tmp_path, whole, script):
+        ran = sum(tool.name.startswith("run") for each in rig.calls for tool in each.tools)
+        batch = rig.propose(expansion=1, width=width)
+        assert [text_after(proposal) for proposal in batch.proposals] == [FIXED] * width
+        assert completed(rig) == completed(whole)
+        assert ran + len(rig.workbench.runs) == len(whole.workbench.runs)
+        assert not rig.server.refused
+
+
+def test_a_call_lost_with_its_process_counts_at_its_reservation(start, tmp_path):
+    whole = start([FIX])
+    whole.propose()
+    asked = whole.recorder.path.read_bytes().splitlines(keepends=True)[:4]
+    (tmp_path / "killed.jsonl").write_bytes(b"".join(asked))
+    rig = start([FIX], record="killed.jsonl")
+    assert rig.state.cost_usd == whole.calls[0].asked.reserved_usd > 0.3

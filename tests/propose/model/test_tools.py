@@ -1,0 +1,104 @@
+import subprocess
+import sys
+
+import pytest
+
+from repairer.patch.model import Patch
+from repairer.propose.model.data import Redactor
+from repairer.propose.model.tools import Toolbox
+from repairer_sandboxes.cancel import Cancel
+from tests.propose.model.rig import FILES, FIXED, FakeWorkbench, findings_for
+
+PROJECT = {
+    **FILES,
+    ".env": b"TOKEN=hunter2-hunter2\n",
+    "pkg/box.py": b"from textwrap import dedent as tidy\n\nclass Box:\n    def area(self):\n"
+    b"        return 1\n",
+    "long.txt": b"a line\n" * 5000,
+    "logo.png": b"\x89PNG\0area",
+}
+PATCH = Patch.between(PROJECT, {"shapes.py": FIXED.encode()})
+
+
+class LocalPython(FakeWorkbench):
+    def run_snippet(self, patch, code, cancel):
+        return subprocess.check_output([sys.executable, "-I", "-c", code], text=True)
+
+
+def use(tool, workbench=None, **arguments):
+    findings = findings_for(PROJECT, PATCH)
+    box = Toolbox(findings, workbench or FakeWorkbench(), Redactor(PROJECT), Cancel(), 9000)
+    answer = box.use(tool, arguments)
+    assert answer.valid
+    return answer.text.splitlines()[1:-1]
+
+
+def test_reading_shows_the_nodes_code():
+    assert use("read_file", path="./shapes.py", first_line=7, last_line=7) == [
+        "@@ line 7 @@",
+        "    return width * height",
+        "@@ shown up to line 7 of 11 @@",
+    ]
+
+
+def test_a_long_file_comes_in_parts():
+    assert use("read_file", path="long.txt")[-1] == "@@ shown up to line 1285 of 5000 @@"
+    assert use("read_file", path="long.txt", first_line=9999) == ["The file has 5,000 lines."]
+
+
+def test_a_folder_is_listed_without_its_secrets():
+    assert use("read_file", path=".") == ["logo.png", "long.txt", "pkg/", "shapes.py", "tests/"]
+
+
+@pytest.mark.parametrize("path", [".env", "./.env", "/repo/.env", "logo.png", "../outside.py"])
+def test_what_may_not_be_read_is_not(path):
+    (line,) = use("read_file", path=path)
+    assert line.startswith("Cannot be read")
+
+
+def test_search_is_literal_bounded_and_blind_to_secrets():
+    assert use("search", text="area(self", path="pkg") == ["pkg/box.py:4: def area(self):"]
+    assert use("search", text="a line")[-1].startswith("(4,988 more")
+    assert use("search", text="hunter") == ["No line holds that text."]
+
+
+def test_a_symbol_is_found_in_the_repository():
+    assert {"shapes.py", "pkg/box.py"} <= set(use("find_symbol", name="area"))
+    assert use("find_symbol", name="Box.area") == [
+        *("pkg/box.py", "@@ line 3 @@"),
+        *("class Box:", "    def area(self):", "        return 1"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("json.decoder.JSONDecoder.decode", "def decode(self"),
+        ("tidy", "def dedent(text"),
+        ("str.partition", "separator"),
+        ("textwrap.dedant", "dedent"),
+        ("unheard_of", "Not found"),
+    ],
+)
+def test_a_symbol_is_found_among_the_dependencies(name, expected):
+    assert expected in "\n".join(use("find_symbol", LocalPython(), name=name))
+
+
+def test_a_snippet_runs_on_the_nodes_tree_without_the_secret_files():
+    workbench = FakeWorkbench()
+    assert use("run_snippet", workbench, code="print(1)") == [workbench.output]
+    ((patch, code),) = workbench.runs
+    assert patch.contents(PROJECT) == {".env": None, "shapes.py": FIXED.encode()}
+    assert code == "print(1)"
+
+
+def test_a_secret_that_a_test_prints_is_masked():
+    workbench = FakeWorkbench()
+    workbench.output = "token='hunter2-hunter2'"
+    assert use("run_test", workbench, test_id="t::a") == ["token='[secret]'"]
+    assert workbench.runs == [(PATCH, "t::a")]
+
+
+def test_a_misfit_does_not_quote_a_secret_file():
+    edits = [{"path": ".env", "old": "TOKEN=?", "new": ""}]
+    assert "hunter" not in "".join(use("submit_edits", diagnosis="", edits=edits))
