@@ -67,7 +67,7 @@ def parse_diff(data: bytes) -> list[FileDiff]:
 
 def _after_commit_message(lines: tuple[bytes, ...], at: int) -> int:
     """A message may quote a diff of its own."""
-    while at < len(lines) and not lines[at].startswith(b"diff --git "):
+    while at < len(lines) and not lines[at].startswith((b"diff --git ", b"---\n")):
         at += 1
     return at
 

@@ -31,6 +31,7 @@ class Scan:
     links: dict[str, str] = field(default_factory=dict)
     empty_folders: list[str] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
+    private: list[str] = field(default_factory=list)  # Left out by name, though not ignored.
     bulky: list[str] = field(default_factory=list)  # Ignored data beyond the spare room.
 
 
@@ -131,10 +132,10 @@ class _Scanner:
     def _take(self, entry: os.DirEntry[str], path: str, place: _Place) -> None:
         tracked = path in place.listing.tracked
         ignored = not tracked and (place.ignored or path in place.listing.ignored)
-        if not tracked and (
-            needed.is_clutter_file(entry.name, ignored=ignored)
-            or needed.is_private(path, ignored=ignored)
-        ):
+        if not tracked and needed.is_clutter_file(entry.name, ignored=ignored):
+            return
+        if not tracked and needed.is_private(path, ignored=ignored):
+            self._found.private += [] if ignored else [path]
             return
         try:
             if entry.is_symlink():

@@ -188,5 +188,10 @@ def read_regular_file(path: Path) -> tuple[bytes, os.stat_result]:
 def _notes(found: Scan) -> Iterator[str]:
     if found.unreadable:
         yield f"The snapshot leaves out what cannot be read: {some_of(sorted(found.unreadable))}."
+    if found.private:
+        yield (
+            f"The snapshot leaves out what may be secret: {some_of(sorted(found.private))}; "
+            "`git add` any that the tests need."
+        )
     if found.bulky:
         yield f"The snapshot leaves out large ignored data: {some_of(sorted(found.bulky))}."

@@ -61,7 +61,9 @@ def test_leaves_out_clutter_and_secrets_that_nothing_ignores(root, snap, make):
     ]
     kept = ["tests/cert.pem", "tests/data/.env", "tests/expected.log", "tools/build/make.py"]
     write_files(make(root, CODE), dict.fromkeys(clutter + kept, ""))
-    assert set(snap(root)) == {*CODE, *kept}
+    snapshot = snap(root)
+    assert set(snapshot) == {*CODE, *kept}
+    assert "may be secret: .aws/config, .env, deploy/id_rsa;" in snapshot.notes[0]
 
 
 def test_tracked_files_stay_whatever_they_look_like(root, snap):
