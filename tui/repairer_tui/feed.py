@@ -15,7 +15,7 @@ from repairer.stops import Stop
 from repairer_tui.outline import Outline
 from repairer_tui.replay import Replay
 
-SLICE = 3000  # Events or nodes handled between two looks at the keyboard: about 15 ms of work.
+_SLICE = 2000  # Events or nodes handled between two looks at the keyboard: about 10 ms of work.
 
 
 class Feed:
@@ -32,7 +32,7 @@ class Feed:
 
     def _rewind(self) -> None:
         self.state = RunState()
-        self.outline = Outline(self.state)
+        self.outline = self._unfiltered = Outline(self.state)
         self.position = 0
         self.latest: Node | None = None  # The node that the newest event was about.
         self.best_scores: list[tuple[float, float]] = []  # Seconds and fraction, at each change.
@@ -91,14 +91,18 @@ class Feed:
             self._rewind()
             self.replay = Replay(self.history)
 
+    def filter(self, query: str) -> None:
+        self.outline = Outline(self.state, query) if query.strip() else self._unfiltered
+
     def advance(self, elapsed: float = 0.0) -> bool:
         """Takes in a slice of what is new, and says whether anything changed."""
         before = (self.position, self.running, self.problem, self.replay, self.outline.behind)
         self._read()
         if self.replay:
             self.replay.play(elapsed)
-        self._fold(min(self._goal, self.position + SLICE))
-        self.outline.update(SLICE)
+        self._fold(min(self._goal, self.position + _SLICE))
+        for outline in {self.outline, self._unfiltered}:
+            outline.update(_SLICE)
         if self.position == len(self.history):
             self.replay = None
         return before != (self.position, self.running, self.problem, self.replay, False)
@@ -136,12 +140,13 @@ class Feed:
             if (node_id := getattr(event, "node", None)) is not None:
                 touched.append(node_id)
             elif isinstance(event, events.RunStopped | events.RunResumed):
-                self.outline.touch(state.waiting)  # Those under test are waiting again.
+                touched[:0] = state.waiting  # Those under test are waiting again.
             if state.best and (state.best is not best or best.verdict is not best_verdict):
                 best, best_verdict = state.best, state.best.verdict
                 fraction = best.score.fraction(len(state.targets)) if best.score else 0
                 self.best_scores.append((event.at, fraction))
-        self.outline.touch(touched)
+        for outline in {self.outline, self._unfiltered}:
+            outline.touch(touched)
         if touched:
             self.latest = state.nodes.get(touched[-1], self.latest)
 

@@ -5,11 +5,10 @@ from fractions import Fraction
 from pathlib import PurePath
 
 from rich.text import Text
-from textual.strip import Strip
-from textual.widget import Widget
 
+from repairer_tui.canvas import Canvas
 from repairer_tui.feed import Feed
-from repairer_tui.lines import paint, spread, styled
+from repairer_tui.lines import spread, styled
 from repairer_tui.replay import Replay
 from repairer_tui.words import DOING_BY_PHASE, dollars, duration, score_text, stop_look
 
@@ -17,7 +16,7 @@ _LEVELS = "▁▂▃▄▅▆▇█"
 _NEARLY_SPENT = 0.85
 
 
-class Gauges(Widget):
+class Gauges(Canvas):
     def __init__(self, feed: Feed) -> None:
         super().__init__()
         self.feed = feed
@@ -29,14 +28,16 @@ class Gauges(Widget):
         if feed.replay:
             lines.append(_transport(feed.replay, width))
         if lines != self._lines:
-            self._lines, self.styles.height = lines, len(lines)
+            if len(lines) != len(self._lines):
+                self.styles.height = len(lines)
+            self._lines = lines
             self.refresh()
 
     def on_resize(self) -> None:
         self.show()
 
-    def render_line(self, y: int) -> Strip:
-        return paint(self, self._lines[y] if y < len(self._lines) else Text())
+    def row_at(self, index: int, width: int) -> tuple[Text, str]:
+        return self._lines[index] if index < len(self._lines) else Text(), ""
 
 
 def _status(feed: Feed, width: int) -> Text:

@@ -6,10 +6,9 @@ from typing import NamedTuple
 from rich.style import Style
 from rich.text import Text
 from textual.binding import Binding, BindingType
-from textual.strip import Strip
-from textual.widget import Widget
 
-from repairer_tui.lines import Line, heading, line, paint, spread, styled
+from repairer_tui.canvas import Canvas
+from repairer_tui.lines import Line, heading, line, spread, styled
 from repairer_tui.words import FRONTIER, LOOK_BY_STATUS
 
 
@@ -64,6 +63,7 @@ KEYS_BY_TOPIC = {
     ),
 }
 KEYS = [key for keys in KEYS_BY_TOPIC.values() for key in keys]
+_AT_THE_RIGHT = ("help", "quit")
 
 BINDINGS: list[BindingType] = [
     *[Binding(key.keys or key.shown, key.action) for key in KEYS if key.action],
@@ -91,12 +91,11 @@ def help_lines() -> Iterator[Line]:
         yield Line(styled(meaning), styled((f" {mark:<13}", style)))
 
 
-class KeyBar(Widget):
+class KeyBar(Canvas):
     """A footer that drops the least needed keys when it is narrow, and never help or quit."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.auto_links = False
         self._keys: list[Key] = []
 
     def show(self, keys: list[Key]) -> None:
@@ -104,11 +103,12 @@ class KeyBar(Widget):
             self._keys = keys
             self.refresh()
 
-    def render_line(self, y: int) -> Strip:
-        keys, last = self._keys[:-2], _entries(self._keys[-2:])
-        while keys and _entries(keys).cell_len + last.cell_len > self.size.width:
+    def row_at(self, index: int, width: int) -> tuple[Text, str]:
+        keys = [key for key in self._keys if key.label not in _AT_THE_RIGHT]
+        last = _entries([key for key in self._keys if key not in keys])
+        while keys and _entries(keys).cell_len + last.cell_len > width:
             keys.remove(max(keys, key=lambda key: key.rank))
-        return paint(self, spread(_entries(keys), last, self.size.width))
+        return spread(_entries(keys), last, width), ""
 
 
 def _entries(keys: list[Key]) -> Text:

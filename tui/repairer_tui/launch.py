@@ -1,5 +1,6 @@
 """The way into the terminal UI."""
 
+import gc
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,6 +14,8 @@ def watch(
     record: Path, actions: Actions, *, others: Sequence[RunSummary] = (), replay: bool = False
 ) -> None:
     """Shows the run until the user quits. `others` are the runs that the picker offers."""
+    # Painting makes many short-lived objects; at the usual pace, collecting them holds up keys.
+    gc.set_threshold(20_000)
     from repairer_tui.app import RepairerApp  # Textual is slow to import.
 
     RepairerApp(record, actions, others=others, replay=replay).run()

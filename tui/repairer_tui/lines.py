@@ -3,10 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rich.segment import Segment
 from rich.text import Text
-from textual.strip import Strip
-from textual.widget import Widget
 
 from repairer.text import printable
 
@@ -36,14 +33,6 @@ def spread(left: Text, right: Text, width: int) -> Text:
     line = left.copy()
     line.truncate(max(1, width - right.cell_len), overflow="ellipsis", pad=True)
     return line.append_text(right)
-
-
-def paint(widget: Widget, text: Text, fill: str = "") -> Strip:
-    """One row of the widget, with the style `fill` under its whole width."""
-    console = widget.app.console
-    base = widget.rich_style + console.get_style(fill or "none")
-    segments = Segment.apply_style(text.render(console), base)
-    return Strip(segments).adjust_cell_length(widget.scrollable_content_region.width, base)
 
 
 class Line(NamedTuple):

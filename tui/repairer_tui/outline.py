@@ -38,16 +38,17 @@ class _Branch:
 class Outline:
     """Kept up to date node by node, so that a change costs little however large the tree is."""
 
-    def __init__(self, state: RunState) -> None:
+    def __init__(self, state: RunState, query: str = "") -> None:
+        """With a query, it keeps the nodes that hold every word of it, and their ancestors."""
         self.state = state
         self.rows: list[Row] = []
         self.guides: list[str] = []  # The tree's lines to the left of each row.
         self.best_path: set[Node] = set()
-        self.words: list[str] = []
+        self.words = query.lower().split()
         self.matches: set[int] = set()
         self._branches: dict[int, _Branch] = {}
         self._toggled: set[Row] = set()
-        self._unplaced: dict[int, None] = {}
+        self._unplaced = dict.fromkeys(state.nodes)
         self._best: Node | None = None
         self._stale = True
 
@@ -57,15 +58,6 @@ class Outline:
 
     def touch(self, node_ids: Iterable[int]) -> None:
         self._unplaced.update(dict.fromkeys(node_ids))
-
-    def filter(self, text: str) -> None:
-        """Keeps the nodes that hold every word, and their ancestors."""
-        self.words = text.lower().split()
-        self.matches.clear()
-        self._branches.clear()
-        self._toggled.clear()
-        self._unplaced = dict.fromkeys(self.state.nodes)
-        self._stale = True
 
     def update(self, most: int | None = None) -> None:
         """Places up to `most` of the touched nodes, and brings the rows up to date."""

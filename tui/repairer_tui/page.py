@@ -6,17 +6,15 @@ from typing import ClassVar
 
 from rich.text import Text
 from textual.binding import Binding, BindingType
-from textual.geometry import Size
-from textual.scroll_view import ScrollView
-from textual.strip import Strip
 
-from repairer_tui.lines import BLANK, Line, paint, styled
+from repairer_tui.canvas import Canvas
+from repairer_tui.lines import Line, styled
 
 _SLICE_LINES = 80  # About 10 ms of work if all of them are code.
 _LONGEST_LINE = 10_000  # Characters. Wrapping a minified file would stall the screen.
 
 
-class Page(ScrollView, can_focus=True):
+class Page(Canvas, can_focus=True):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("down,j", "rows(1)"),
         Binding("up,k", "rows(-1)"),
@@ -34,11 +32,6 @@ class Page(ScrollView, can_focus=True):
         self._seeking = False
         self._continuing = False
 
-    @property
-    def text(self) -> str:
-        self._lay_out(None)
-        return "\n".join(row.gutter.plain + row.body.plain for row in self._rows)
-
     def write(self, lines: Callable[[], Iterable[Line]], *, keep_place: bool = False) -> None:
         self._write = lines
         self._seeking = self._seeking or not keep_place
@@ -50,7 +43,7 @@ class Page(ScrollView, can_focus=True):
             return
         self._unread, self._rows, self._anchor = iter(self._write()), [], None
         self._lay_out(top + self.size.height + _SLICE_LINES // 4)
-        self.scroll_to(y=top, animate=False, force=True)
+        self.scroll_to_row(top)
         self._seek_anchor()
         self.refresh()
 
@@ -62,7 +55,7 @@ class Page(ScrollView, can_focus=True):
             if line.anchor:
                 self._anchor = len(self._rows)
             self._rows += self._wrapped(line)
-        self.virtual_size = Size(0, len(self._rows))
+        self.set_length(len(self._rows))
         if len(batch) != lines:
             self._unread = None
         elif not self._continuing:
@@ -77,7 +70,7 @@ class Page(ScrollView, can_focus=True):
     def _seek_anchor(self) -> None:
         if self._seeking and self._anchor is not None:
             if self._anchor >= self.size.height - 1:
-                self.scroll_to(y=self._anchor - self.size.height // 2, animate=False, force=True)
+                self.scroll_to_row(self._anchor - self.size.height // 2)
             self._seeking = False
 
     def _wrapped(self, line: Line) -> list[Line]:
@@ -91,21 +84,22 @@ class Page(ScrollView, can_focus=True):
         gutter = line.gutter if line.gutter.plain.endswith("▏") else Text(" " * margin)
         return [line._replace(body=first), *[Line(part, gutter, line.fill) for part in rest]]
 
-    def render_line(self, y: int) -> Strip:
-        index = y + self.scroll_offset.y
-        row = self._rows[index] if index < len(self._rows) else BLANK
-        return paint(self, row.gutter + row.body, row.fill)
+    def row_at(self, index: int, width: int) -> tuple[Text, str]:
+        if index >= len(self._rows):
+            return Text(), ""
+        row = self._rows[index]
+        return row.gutter + row.body, row.fill
 
     def on_resize(self) -> None:
         if self.scrollable_content_region.width != self._width:
             self._restart(int(self.scroll_y))
 
     def action_rows(self, rows: int) -> None:
-        self.scroll_to(y=self.scroll_y + rows, animate=False)
+        self.scroll_to_row(self.scroll_y + rows)
 
     def action_top(self) -> None:
-        self.scroll_to(y=0, animate=False)
+        self.scroll_to_row(0)
 
     def action_bottom(self) -> None:
         self._lay_out(None)
-        self.scroll_to(y=self.max_scroll_y, animate=False)
+        self.scroll_to_row(len(self._rows))

@@ -1,13 +1,14 @@
 """The panes beside the tree, and how they share a screen of any size."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cache, partial
 
 from rich.style import Style
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.containers import Container, Vertical
 from textual.geometry import Size
+from textual.message import Message
 from textual.widget import Widget
 
 from repairer.record.nodes import Node
@@ -32,13 +33,18 @@ _TALL_ROWS = 36  # Room for two panes above each other that are both worth readi
 class Pane(Page):
     """A page with tabs in its border."""
 
+    class Resized(Message):
+        """A view may have other lines for another height."""
+
     def __init__(self, id: str) -> None:
         super().__init__(id)
-        self.auto_links = False
         self.views: tuple[View, ...] = ()
         self.view = DIFF
         self._subject: object = None
         self._stamp: object = None
+
+    def on_resize(self) -> None:
+        self.post_message(self.Resized())
 
     def hold(self, *views: View) -> None:
         self.views = views
@@ -48,7 +54,7 @@ class Pane(Page):
     def show(self, feed: Feed, node: Node | None, against_parent: bool, caption: str) -> None:
         lines: Callable[[], Iterable[Line]]
         if node:
-            selection = Selection(feed, node, against_parent)
+            selection = Selection(feed, node, against_parent, self.size.height)
             view, lines = self.view, partial(self.view.lines, selection)
             stamp = view.stamp(selection)
         else:
@@ -57,25 +63,26 @@ class Pane(Page):
         if (subject, stamp) != (self._subject, self._stamp):
             self.write(lines, keep_place=subject == self._subject)
             self._subject, self._stamp = subject, stamp
-        self.border_title = self._tabs(self.views if node else (RUN,), view)
         if view is DIFF and node and node.depth > 1:
             caption += f" against {'its parent' if against_parent else 'the original'} · d switches"
-        self.border_subtitle = styled(("" if view is RUN else caption, "muted"))
+        subtitle = styled(("" if view is RUN else caption, "muted"))
+        self.label(_tabs(self.views if node else (RUN,), view), subtitle)
 
-    @staticmethod
-    def _tabs(views: tuple[View, ...], current: View) -> Text:
-        tabs = []
-        for view in views:
-            number = VIEWS.index(view) + 1
-            tab = styled(
-                (f"{number} ", "key" if view is current else "faint"),
-                (view.title, "heading" if view is current else "muted"),
-            )
-            if view is current and len(views) > 1:
-                tab.stylize("underline", 2)
-            tab.stylize(Style(meta={"@click": f"screen.view({number})"}))
-            tabs.append(tab)
-        return Text("  ").join(tabs)
+
+@cache
+def _tabs(views: tuple[View, ...], current: View) -> Text:
+    tabs = []
+    for view in views:
+        number = VIEWS.index(view) + 1
+        tab = styled(
+            (f"{number} ", "key" if view is current else "faint"),
+            (view.title, "heading" if view is current else "muted"),
+        )
+        if view is current and len(views) > 1:
+            tab.stylize("underline", 2)
+        tab.stylize(Style(meta={"@click": f"screen.view({number})"}))
+        tabs.append(tab)
+    return Text("  ").join(tabs)
 
 
 class Panes(Container):
@@ -93,6 +100,9 @@ class Panes(Container):
     def compose(self) -> ComposeResult:
         yield self._left
         yield self._right
+
+    def on_pane_resized(self) -> None:
+        self.show()
 
     def fit(self, size: Size) -> None:
         wide, tall = size.width >= _WIDE_COLUMNS, size.height >= _TALL_ROWS

@@ -20,6 +20,7 @@ from repairer_tui.outline import Fold
 from repairer_tui.panes import VIEWS, Panes
 
 _TICK_SECONDS = 0.15  # Lively enough, and leaves the processor to a search in the same process.
+_BREATH_SECONDS = 0.015  # Left to the keys between two slices of a backlog.
 
 
 class RunScreen(Screen[None]):
@@ -37,9 +38,11 @@ class RunScreen(Screen[None]):
         self.search_tree = self.panes.search_tree
         self.key_bar = keys.KeyBar()
         self._filter = Input(placeholder="a state, proposer, file, #id or any words", compact=True)
-        self._filter_bar = Horizontal(Label(" / "), self._filter, id="filter")
+        hint = Label(" ⏎ keeps the filter · esc clears it ", classes="hint")
+        self._filter_bar = Horizontal(Label(" / "), self._filter, hint, id="filter")
         self._ticked = time.monotonic()
         self._catching_up = False
+        self._unshown = False
 
     def compose(self) -> ComposeResult:
         yield from (self.gauges, self.banner, self.panes, self._filter_bar, self.key_bar)
@@ -55,23 +58,33 @@ class RunScreen(Screen[None]):
         self.panes.fit(event.size)
         self.banner.show()
 
-    def tick(self) -> None:
-        now, feed = time.monotonic(), self.feed
-        elapsed, self._ticked = now - self._ticked, now
-        if feed.advance(elapsed):
+    def on_screen_resume(self) -> None:
+        if self._unshown:
             self.show()
-        elif feed.moving:
+
+    def tick(self) -> None:
+        self._advance()
+        if self.app.screen is not self:
+            return  # Behind a dialog, a repaint costs the whole screen.
+        if self._unshown:
+            self.show()
+        elif self.feed.moving:
             self.gauges.show()
-        if feed.behind and not self._catching_up:
+
+    def _advance(self) -> None:
+        now = time.monotonic()
+        elapsed, self._ticked = now - self._ticked, now
+        self._unshown |= self.feed.advance(elapsed)
+        if self.feed.behind and not self._catching_up:
             self._catching_up = True
-            self.set_timer(0.01, self._catch_up)
+            self.set_timer(_BREATH_SECONDS, self._catch_up)
 
     def _catch_up(self) -> None:
         self._catching_up = False
-        self.tick()
+        self._advance()
 
     def show(self) -> None:
-        feed, tree = self.feed, self.search_tree
+        feed, tree, self._unshown = self.feed, self.search_tree, False
         ended = not feed.moving and not feed.behind
         tree.show(feed.outline, following=self.following and not ended)
         if self.following:
@@ -124,12 +137,13 @@ class RunScreen(Screen[None]):
         self._go_to(self.feed.state.best)
 
     def _go_to(self, node: Node | None) -> None:
-        outline = self.feed.outline
         if node:
-            if outline.words and node.id not in outline.matches:
+            if self.feed.outline.words and node.id not in self.feed.outline.matches:
                 self._filter.value = ""
-            outline.reveal(node)
+                self.feed.filter("")
+            self.feed.outline.reveal(node)
             self.following = False
+            self.search_tree.show(self.feed.outline, following=False)
             self.search_tree.select(node)
             self.show()
 
@@ -138,14 +152,15 @@ class RunScreen(Screen[None]):
         self.show()
 
     def action_filter(self) -> None:
-        if self.panes.enlarged is not self.search_tree:
+        if self.panes.enlarged not in (None, self.search_tree):
             self.panes.enlarge(None)
-        self._filter_bar.display = True
+        self._filter_bar.display, self.key_bar.display = True, False
         self.set_focus(self._filter)
 
     def on_input_changed(self, event: Input.Changed) -> None:
-        self.feed.outline.filter(event.value)
-        self.tick()
+        self.feed.filter(event.value)
+        self._advance()
+        self.show()
 
     def on_input_submitted(self) -> None:
         outline, tree = self.feed.outline, self.search_tree
@@ -155,7 +170,7 @@ class RunScreen(Screen[None]):
             self._go_to(next((node for node in matches if node.id in outline.matches), None))
 
     def on_input_blurred(self) -> None:
-        self._filter_bar.display = False
+        self._filter_bar.display, self.key_bar.display = False, True
 
     def action_back(self) -> None:
         if self.focused is self._filter:
@@ -216,6 +231,8 @@ class RunScreen(Screen[None]):
             errands.tell(self.app, "Only a verified patch is applied; s saves any.", "warning")
         elif self.actions.apply:
             self._go_to(state.nodes[state.accepted.node])  # So that the diff in sight is its own.
+            self.panes.against_parent = False
+            self.panes.open(VIEWS[0], focus=False)
             self.run_worker(errands.apply(self.app, self.feed, self.actions.apply))
 
     def action_save(self) -> None:

@@ -2,22 +2,25 @@
 
 from typing import ClassVar
 
+from rich.text import Text
 from textual import events
 from textual.binding import Binding, BindingType
-from textual.geometry import Size
 from textual.message import Message
-from textual.scroll_view import ScrollView
-from textual.strip import Strip
 
 from repairer.record.nodes import Node
 from repairer.text import count
-from repairer_tui.lines import paint, styled
+from repairer_tui.canvas import Canvas
+from repairer_tui.lines import styled
 from repairer_tui.outline import Fold, Outline, Row
 from repairer_tui.rows import row_text
 from repairer_tui.words import FRONTIER
 
+_LEGEND = styled(
+    (FRONTIER, "info"), (" frontier  ", "muted"), ("━", "path"), (" path to best", "muted")
+)
 
-class SearchTree(ScrollView, can_focus=True):
+
+class SearchTree(Canvas, can_focus=True):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("down,j", "move(1)"),
         Binding("up,k", "move(-1)"),
@@ -50,21 +53,24 @@ class SearchTree(ScrollView, can_focus=True):
 
     def show(self, outline: Outline, *, following: bool) -> None:
         """Catches up with the outline, and keeps the cursor's row where it is on screen."""
-        if outline is not self.outline:
-            self.outline, self._wanted = outline, None
+        if outline.state is not self.outline.state:
+            self._wanted = None
+        elif outline is not self.outline and isinstance(self._wanted, Node):
+            outline.reveal(self._wanted)  # What a filter found stays selected without it.
+        self.outline = outline
         in_sight = 0 <= self._index - self.scroll_y < self.size.height
         before, self._index = self._index, outline.index(self._wanted)
-        self.virtual_size = Size(0, len(outline.rows))
+        self.set_length(len(outline.rows))
         if in_sight and self._index != before:
             if self.scroll_y:
-                self._scroll(self.scroll_y + self._index - before)
+                self.scroll_to_row(self.scroll_y + self._index - before)
             self._keep_in_sight()
         self._label(following)
         self.refresh()
 
     def select(self, row: Row | None) -> None:
         self._wanted, self._index = row, self.outline.index(row)
-        self.virtual_size = Size(0, len(self.outline.rows))
+        self.set_length(len(self.outline.rows))
         self._keep_in_sight()
         self.refresh()
 
@@ -73,32 +79,21 @@ class SearchTree(ScrollView, can_focus=True):
         size = count(len(outline.state.nodes), "node")
         if outline.words:
             size = f"{len(outline.matches):,} of {size} match “{' '.join(outline.words)}”"
-        self.border_title = styled(
-            ("Tree", "heading"),
-            (f" {size}", "muted"),
-            (" · following" if following else "", "warn"),
-        )
-        self.border_subtitle = styled(
-            (FRONTIER, "info"), (" frontier  ", "muted"), ("━", "path"), (" path to best", "muted")
-        )
+            size += "…" if outline.behind else ""
+        doing = " · following" if following else ""
+        self.label(styled(("Tree", "heading"), (f" {size}", "muted"), (doing, "warn")), _LEGEND)
 
     def _keep_in_sight(self) -> None:
         if height := self.size.height:
             margin = min(2, (height - 1) // 3)
             lowest, highest = self._index + margin - height + 1, self._index - margin
-            self._scroll(max(lowest, min(highest, self.scroll_y)))
+            self.scroll_to_row(max(lowest, min(highest, self.scroll_y)))
 
-    def _scroll(self, y: float) -> None:
-        self.scroll_to(y=y, animate=False, force=True)
-
-    def render_line(self, y: int) -> Strip:
-        index = y + self.scroll_offset.y
+    def row_at(self, index: int, width: int) -> tuple[Text, str]:
         if index >= len(self.outline.rows):
-            return paint(self, styled(("  No nodes." if index == 0 else "", "muted")))
+            return Text(), ""
         fill = "" if index != self._index else "cursor" if self.has_focus else "cursor.idle"
-        return paint(
-            self, row_text(self.outline, index, self.scrollable_content_region.width), fill
-        )
+        return row_text(self.outline, index, width), fill
 
     def on_resize(self) -> None:
         self._keep_in_sight()

@@ -31,13 +31,23 @@ def _lines(selection: Selection) -> Iterator[Line]:
         patch = Patch.between(files, {path: after.get(path) for path in paths})
     if not patch:
         yield line(("This node changes nothing.", "muted"))
+    around = _context_lines(patch, selection.rows)
     for index, change in enumerate(patch.changes):
-        if index:
+        if index and around > 1:
             yield BLANK
-        yield from _file(change, files.get(change.path, b""))
+        yield from _file(change, files.get(change.path, b""), around)
 
 
-def _file(change: FileChange, old: bytes) -> Iterator[Line]:
+def _context_lines(patch: Patch, rows: int) -> int:
+    """Fewer if that brings the whole change into sight: a hidden hunk may go unreviewed."""
+    hunks = [hunk for change in patch.changes for hunk in change.hunks]
+    spare = rows - sum(hunk.added + hunk.removed + 1 for hunk in hunks)
+    return (
+        _CONTEXT_LINES if spare < 0 or not hunks else min(_CONTEXT_LINES, spare // (2 * len(hunks)))
+    )
+
+
+def _file(change: FileChange, old: bytes, around: int) -> Iterator[Line]:
     hunks, new = change.hunks, change.apply(old)
     yield line(
         (change.path, "heading"),
@@ -56,14 +66,14 @@ def _file(change: FileChange, old: bytes) -> Iterator[Line]:
 
     shown = shift = 0
     for index, hunk in enumerate(hunks):
-        start = max(shown, hunk.start - _CONTEXT_LINES)
+        start = max(shown, hunk.start - around)
         if index and start > shown:
             yield line((f"{'⋮':>{digits}} {'⋮':>{digits}}", "faint"))
         yield from context(start, hunk.start)
         yield from _changed(change.path, old, new, hunk, shift, digits)
         shift += hunk.added - hunk.removed
         limit = hunks[index + 1].start if index + 1 < len(hunks) else length
-        shown = min(limit, hunk.stop + _CONTEXT_LINES)
+        shown = min(limit, hunk.stop + around)
         yield from context(hunk.stop, shown)
 
 
@@ -117,4 +127,4 @@ def _words(texts: list[Text]) -> list[tuple[str, Text, int]]:
     return [(m[0], text, m.end()) for text in texts for m in _WORD.finditer(text.plain)]
 
 
-DIFF = View("Diff", _lines, lambda selection: selection.against_parent)
+DIFF = View("Diff", _lines, lambda selection: (selection.against_parent, selection.rows))

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any
 
 from repairer.record.events import ModelReplied, ToolUsed
@@ -25,7 +26,15 @@ def _conversations(selection: Selection) -> list[tuple[str, list[ModelCall]]]:
     # An expansion with children is shown with them; one without has no other place.
     barren = (expansion for expansion in node.expansions if not expansion.children)
     found += [(f"Expanding #{node.id}", expansion.calls) for expansion in barren]
-    return [(title, calls) for title, calls in found if calls]
+    return [
+        (f"{title}, conversation {branch + 1}" if branch else title, list(conversation))
+        for title, calls in found
+        for branch, conversation in groupby(sorted(calls, key=_branch), _branch)
+    ]
+
+
+def _branch(call: ModelCall) -> int:
+    return call.asked.branch
 
 
 def _lines(selection: Selection) -> Iterator[Line]:

@@ -14,6 +14,7 @@ class Selection:
     feed: Feed
     node: Node
     against_parent: bool
+    rows: int  # The height of the pane.
 
     @property
     def state(self) -> RunState:

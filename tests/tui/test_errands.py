@@ -1,0 +1,111 @@
+import subprocess
+from pathlib import Path
+
+from repairer.record.events import CommandReceived
+from repairer.stops import StopReason, bad_input
+from repairer_tui.feed import Feed
+from repairer_tui.saving import patch_file
+from tests.tui.driving import watching
+from tests.tui.records import PATH, SOURCE, repaired
+
+
+async def test_applies_only_after_a_yes_and_shows_the_patch_that_it_applies():
+    applied = []
+    record = repaired()
+    async with watching(record, apply=lambda path: applied.append(path) or "Done [b].") as user:
+        await user.press("j", "a")
+        await user.sees("Apply the verified patch?", "/home/shop")
+        await user.press("enter")
+        await user.misses("Apply the verified patch?")
+        assert (applied, user.selected) == ([], 13)
+        await user.press("a", "y")
+        await user.sees("Done [b].")
+    assert applied == [record]
+
+
+async def test_refusal_to_apply_is_shown():
+    def refuse(record):
+        raise bad_input("cart.py has changed.")
+
+    async with watching(repaired(), apply=refuse) as user:
+        await user.press("a", "y")
+        await user.sees("cart.py has changed.")
+
+
+async def test_unverified_patch_is_never_applied(run):
+    applied = []
+    record = run.whole_fix().stop(StopReason.INTERRUPTED, "Stopped.")
+    async with watching(record, apply=applied.append) as user:
+        await user.press("a", "y")
+        await user.sees("Only a verified patch")
+    assert applied == []
+
+
+async def test_saves_the_verified_bytes_and_asks_before_overwriting():
+    record, saved = repaired(), Path("fix-abc123.patch")
+    record.with_name("fix.patch").write_bytes(b"the very \xff bytes")
+    async with watching(record) as user:
+        await user.press("s", "enter")
+        await user.sees("Saved the verified patch")
+        assert saved.read_bytes() == b"the very \xff bytes"
+        saved.write_text("mine")
+        await user.press("s", "enter")
+        await user.sees("Overwrite it?")
+        await user.press("n")
+        assert saved.read_text() == "mine"
+        await user.press("s", "enter", "y")
+        await user.until(lambda: saved.read_bytes() != b"mine")
+        await user.press("s", *"no/x", "enter")
+        await user.sees("Cannot save no/x")
+
+
+def test_unverified_patch_is_marked_and_still_applies():
+    feed = Feed(repaired())
+    file = patch_file(feed.record, feed.state, feed.state.nodes[10])
+    assert file.name == "unverified-abc123-node10.patch"
+    assert file.data.startswith(b"# UNVERIFIED")
+    Path(PATH).parent.mkdir()
+    Path(PATH).write_text(SOURCE)
+    subprocess.run(["git", "apply"], input=file.data, check=True)
+    assert "item.price * item.quantity" in Path(PATH).read_text()
+
+
+def test_accepted_patch_without_its_file_is_not_called_verified():
+    feed = Feed(repaired())
+    feed.record.with_name("fix.patch").unlink()
+    file = patch_file(feed.record, feed.state, feed.state.nodes[13])
+    assert not file.verified
+    assert b"rebuilt from the record" in file.data
+
+
+async def test_hint_prune_and_stop_reach_the_engine(run):
+    sent = []
+    async with watching(run.path, send=sent.append) as user:
+        await user.sees("h hint", "p prune", "x stop")
+        await user.press("h", *"q up", "enter", "p", "y", "x", "y")
+        await user.until(lambda: len(sent) == 3)
+    assert sent == [
+        CommandReceived("hint", 10, "q up"),
+        CommandReceived("prune", 10),
+        CommandReceived("stop"),
+    ]
+
+
+async def test_run_in_another_process_cannot_be_steered_and_quits_at_once(run):
+    async with watching(run.path) as user:
+        await user.press("x")
+        assert "stop" not in user.screen.lower()
+        await user.pilot.press("q")
+        assert user.app.return_code == 0
+
+
+async def test_quitting_own_search_asks_and_then_stops_it(run):
+    sent = []
+    async with watching(run.path, send=sent.append) as user:
+        await user.press("q", "n")
+        assert (sent, user.app.return_code) == ([], None)
+        await user.press("ctrl+c")
+        await user.sees("Stop the search and quit?")
+        await user.pilot.press("y")
+        await user.until(lambda: user.app.return_code == 0)
+    assert sent == [CommandReceived("stop")]

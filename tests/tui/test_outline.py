@@ -1,0 +1,83 @@
+import random
+
+from repairer.record import events
+from repairer_tui.feed import Feed
+from repairer_tui.outline import Fold
+from repairer_tui.rows import row_text
+from repairer_tui.words import LOOK_BY_STATUS
+from tests.tui.records import FIRST_EDIT, repaired, verdict
+
+
+def drawn(outline):
+    return [" ".join(row_text(outline, i, 70).plain.split()) for i in range(len(outline.rows))]
+
+
+def caught_up(feed):
+    while feed.advance():
+        pass
+    return feed.outline
+
+
+def test_path_to_the_best_comes_first_and_dull_candidates_are_counted_by_location():
+    assert drawn(Feed(repaired()).outline) == [
+        "◆ ● #0 the code as it is 0/2",
+        "◆ ┝━▲ #10 price + item → price * item templates 1/2",
+        "│ ┝━★ #13 ship free at exactly the threshold best model 2/2",
+        "│ ├─⊘ #11 > FREE → >>= FREE model",
+        "│ └─≡ #12 price + item → price * item model",
+        "├─▸ shop/cart.py:8 6 candidates ▼ 2 ✕ 4",
+        "└─▸ shop/cart.py:16 3 candidates ▼ 1 ✕ 2",
+    ]
+
+
+def test_every_state_has_its_own_glyph(run):
+    assert set(LOOK_BY_STATUS) == set(type(run.state.nodes[0].status))
+    assert len({look.glyph for look in LOOK_BY_STATUS.values()}) == len(LOOK_BY_STATUS)
+
+
+def test_thousands_of_candidates_are_one_row_until_it_is_opened(run):
+    feed = Feed(run.path)
+    run.dull(0, 8, 2000)
+    outline = caught_up(feed)
+    assert len(outline.rows) == 4
+    outline.toggle(outline.rows[2])
+    assert len(outline.rows) == 4 + 2006
+
+
+def test_second_verdict_lifts_a_candidate_out_of_its_fold(run):
+    feed = Feed(run.path)
+    run.judge(2, verdict(1))
+    outline = caught_up(feed)
+    assert feed.state.nodes[2] in outline.rows
+    assert [len(row.members) for row in outline.rows if isinstance(row, Fold)] == [5, 3]
+
+
+def test_filter_by_id_is_exact_and_goes_on_matching_new_nodes(run):
+    feed = Feed(run.path)
+    feed.filter("#1")
+    assert caught_up(feed).matches == {1}
+    feed.filter("MODEL refused")
+    assert caught_up(feed).matches == set()
+    run.whole_fix()
+    assert caught_up(feed).matches == {11}
+
+
+def test_tree_built_event_by_event_equals_the_tree_of_the_whole_record(run):
+    feed, chance = Feed(run.path), random.Random(0)
+    for _ in range(400):
+        node = chance.choice(list(run.state.nodes)[1:])
+        match chance.randrange(4):
+            case 0:
+                run.propose(chance.choice([0, node]), FIRST_EDIT, line=chance.randrange(4))
+            case 1:
+                run.emit(events.JudgingStarted(node))
+            case 2:
+                run.judge(node, verdict(chance.randrange(3)))
+            case 3:
+                run.emit(events.NodePruned(node, "user"))
+        feed.advance()
+
+    def unordered(outline):
+        return sorted(row.strip("│├└─┝┕━◆ ") for row in drawn(outline))
+
+    assert unordered(feed.outline) == unordered(Feed(run.path).outline)
