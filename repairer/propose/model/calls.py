@@ -109,8 +109,8 @@ class Caller:
             job.wait_for(attempt.done)
             error = attempt.fault.message if attempt.fault else ""
         finally:
-            usage = attempt.usage(asked)
             attempt.abandon()
+            usage = attempt.usage(asked)
             replied = self._ledger.settle(asked, attempt.content, attempt.stop_reason, usage, error)
         return ModelCall(asked, replied), attempt.fault
 

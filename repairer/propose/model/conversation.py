@@ -15,6 +15,7 @@ Message = dict[str, Any]
 
 _CACHED = {"type": "ephemeral"}
 _HIDDEN_PROMPT_TOKENS = 800  # The API's own words about tools, and the marks between turns.
+_MOST_OUTPUT_TOKENS = 64_000  # Older models refuse more.
 _FINISHED = ("end_turn", "tool_use", "stop_sequence")
 
 
@@ -101,7 +102,7 @@ class Conversation:
             if call.asked.max_tokens < max_tokens:
                 break  # The budget allowed no more.
             if stop_reason == "max_tokens":
-                max_tokens *= 2
+                max_tokens = min(2 * max_tokens, _MOST_OUTPUT_TOKENS)
         raise CallFailed(f"the reply was cut off ({stop_reason}), and not used", unusable=True)
 
     def _ask(self, new: list[Message], max_tokens: int, again: bool) -> ModelCall:

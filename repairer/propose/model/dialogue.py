@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from repairer.propose.model import instructions
 from repairer.propose.model.calls import CallFailed, Job
 from repairer.propose.model.conversation import Conversation, Reply, text_block, tool_result
-from repairer.propose.model.replies import Outdated, read_reply
+from repairer.propose.model.replies import Outdated, read_list, read_reply
 from repairer.propose.model.tools import CONCLUDING, Answer, Toolbox
 from repairer.propose.protocol import Misfit, Proposal
 from repairer.record.recorder import Emit
@@ -29,14 +29,23 @@ Conclusion = Proposal | Misfit | Outdated | Prose
 
 
 def converse(
-    conversation: Conversation, message: str, toolbox: Toolbox, job: Job, emit: Emit
+    conversation: Conversation,
+    message: str,
+    toolbox: Toolbox,
+    job: Job,
+    emit: Emit,
+    *,
+    for_list: bool,
 ) -> Conclusion:
+    """`for_list`: the message asks for a list, and code that the items quote is no patch."""
     blocks = [text_block(message)]
     misfit: Misfit | None = None
     slips = 0
     for turn in range(1, MOST_TURNS + 1):
         reply = conversation.send(blocks)
         if not reply.tool_calls:
+            if for_list and len(read_list(reply.text)) > 1:
+                return Prose(reply.text)
             return read_reply(reply.text, toolbox.findings) or misfit or Prose(reply.text)
         answers = list(_answers(reply, toolbox, job, emit))
         conclusion = next((answer.conclusion for answer in answers if answer.conclusion), None)

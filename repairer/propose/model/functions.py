@@ -33,8 +33,14 @@ def rewrite_functions(
     texts: dict[str, str] = {}
     helpers = []
     first_place = None
+    called = {n for f in block.functions for n in used_names(f.node) if n != f.node.name}
     for function in block.functions:
         places = _places(function, named_path, files, findings)
+        if function.node.name in called:  # A new helper may have a namesake that is not meant.
+            given = _parameters(function)
+            places = [
+                p for p in places if _parameters(p.function) == given or _is_suspect(p, findings)
+            ]
         if not places:
             helpers.append(function)
             continue
@@ -79,14 +85,18 @@ def _places(function: Function, named_path: str, files: Files, findings: Finding
         if other.node.name == name and function.classes[-1:] in ((), other.classes[-1:])
         if not any(text.endswith("overload") for text in _decorators(other))
     ]
-    suspects = {(suspect.path, suspect.qualname) for suspect in findings.suspects.functions}
     for fits in (
         lambda place: _parameters(place.function) == _parameters(function),
-        lambda place: (place.path, place.function.qualname) in suspects,
+        lambda place: _is_suspect(place, findings),
         lambda place: _decorators(place.function) == _decorators(function),
     ):
         places = list(filter(fits, places)) or places
     return places
+
+
+def _is_suspect(place: _Place, findings: Findings) -> bool:
+    name = (place.path, place.function.qualname)
+    return any((suspect.path, suspect.qualname) == name for suspect in findings.suspects.functions)
 
 
 def _parameters(function: Function) -> list[str]:

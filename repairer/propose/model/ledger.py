@@ -26,11 +26,6 @@ POLL_SECONDS = 0.05
 _SHORT_TOKEN = re.compile(rb"[ A-Z]?[a-z]{1,2}| {1,4}|.", re.DOTALL)
 
 
-class OutOfMoney(Stop):
-    def __init__(self, message: str) -> None:
-        super().__init__(StopReason.COST_BUDGET, message)
-
-
 def most_tokens(value: Any) -> int:
     """A ceiling for the tokens in some JSON: one for two letters, four spaces or any other byte."""
     if isinstance(value, dict):
@@ -65,7 +60,7 @@ class Ledger:
                 if max_tokens >= min(enough, wanted.max_tokens):
                     break
                 if not others:
-                    raise OutOfMoney(self._shortage(wanted.model))
+                    raise Stop(StopReason.COST_BUDGET, self._shortage(wanted.model))
                 self._changed.wait(POLL_SECONDS)
             asked = replace(wanted, call=max(calls, default=0) + 1, max_tokens=max_tokens)
             asked.reserved_usd = self._cost(asked.model, _worst_case(asked))

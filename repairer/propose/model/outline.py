@@ -1,7 +1,7 @@
 """Where a Python file defines each name, and which names a stretch of it uses."""
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -66,16 +66,15 @@ def docstring(node: FunctionNode | ast.ClassDef) -> range:
     return span(node.body[0]) if ast.get_docstring(node, clean=False) else range(0)
 
 
-def class_headings(source: Source, lines: Iterable[int]) -> set[int]:
-    """The `class` lines that say where these lines belong."""
-    classes = [
-        definition.node
-        for each in definitions(source).values()
-        for definition in each
-        if isinstance(definition.node, ast.ClassDef)
-    ]
-    wanted = set(lines)
-    return {node.lineno for node in classes if not wanted.isdisjoint(span(node))}
+def class_headings(source: Source, line: int) -> set[int]:
+    """The `class` lines that say where a line belongs."""
+    return {node.lineno for node in _classes(source) if line in span(node)}
+
+
+@lru_cache(maxsize=64)
+def _classes(source: Source) -> list[ast.ClassDef]:
+    nodes = (definition.node for each in definitions(source).values() for definition in each)
+    return [node for node in nodes if isinstance(node, ast.ClassDef)]
 
 
 def _walk(parent: ast.AST, classes: tuple[ast.ClassDef, ...]) -> Iterator[Definition]:

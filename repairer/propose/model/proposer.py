@@ -21,6 +21,7 @@ from repairer.stops import Stop, StopReason
 from repairer.text import one_line
 from repairer.workspace.changes import RecentChange
 
+_DIAGNOSE = "diagnose"
 _Ending = Conclusion | CallFailed | Stop
 
 
@@ -65,7 +66,7 @@ class ModelProposer:
         if request.width <= 1:
             return _batch([attempt(purpose, demand)])
         # This call also writes the task to the cache, for the branches to read.
-        listed = attempt("diagnose", instructions.diagnose(request.width))
+        listed = attempt(_DIAGNOSE, instructions.diagnose(request.width))
         if not isinstance(listed, Prose):
             return _batch([listed])
         demands = _branches(demand, read_list(listed.text)[: request.width])
@@ -95,7 +96,8 @@ class ModelProposer:
             progress = write_progress(request, findings, briefing.task, redact, room)
             toolbox = Toolbox(findings, self._workbench, redact, request.cancel, room // 3)
             message = f"{progress}\n\n{demand}".strip()
-            return converse(conversation, message, toolbox, job, self._recorder.emit)
+            emit, for_list = self._recorder.emit, purpose == _DIAGNOSE
+            return converse(conversation, message, toolbox, job, emit, for_list=for_list)
 
         return self.session.hold(job, root, purpose, exchange, branch)
 

@@ -121,12 +121,17 @@ def _functions(text: str, findings: Findings) -> list[Edit]:
             above = f"{text[: fence.start()]}\n{fence[3].partition(' ')[2]}"
             path = (comment and _path_above(comment[0], findings)) or _path_above(above, findings)
             names = [function.qualname for function in block.functions]
-            if not all(name.rpartition(".")[2].startswith("test") for name in names):
+            if not all(_is_test(function.node.name, findings) for function in block.functions):
                 rewrite, key = Rewrite(path, block), (path, *names)
                 if key not in rewrites or not _changes_nothing(rewrite, findings):
                     rewrites[key] = rewrite
     edits = list(rewrites.values())
     return [edit for edit in edits if not _changes_nothing(edit, findings)] or edits
+
+
+def _is_test(name: str, findings: Findings) -> bool:
+    suspects = (suspect.qualname.rpartition(".")[2] for suspect in findings.suspects.functions)
+    return name.startswith("test") and name not in suspects
 
 
 def _changes_nothing(edit: Edit, findings: Findings) -> bool:

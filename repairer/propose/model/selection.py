@@ -15,6 +15,7 @@ from repairer.python.source import Function, FunctionNode, Source
 
 _MOST_TESTS = 8
 _LEADING = 3  # Functions shown with their docstrings and with what they use.
+_LIKELY = 20  # Further down, a function gets less room, and only if a failing test ran it.
 _MOST_FUNCTIONS = 150  # More than ever fit; it bounds the files parsed.
 _MOST_LOOSE_LINES = 12  # Suspect lines outside functions: constants, tables, other languages.
 _MOST_FILES_SEARCHED = 30
@@ -47,7 +48,7 @@ def select_tests(listing: Listing, evidence: Evidence) -> None:
 
 def select_code(listing: Listing, findings: Findings, *, only_leading: bool = False) -> None:
     evidence, room = findings.evidence, listing.limit
-    ranked = list(islice(_ranked_functions(findings), _MOST_FUNCTIONS))
+    ranked = list(_ranked_functions(findings))
     focus: dict[str, list[int]] = {}
     for path, line in _suspect_places(findings):
         focus.setdefault(path, []).append(line)
@@ -61,18 +62,21 @@ def select_code(listing: Listing, findings: Findings, *, only_leading: bool = Fa
         return
     # Breadth comes before depth: a function that is not shown costs the model a call to find.
     for found in ranked[:_LEADING]:
-        add(found, room // 3, with_docstring=True) or add(found, room // 8)
+        add(found, room // 5, with_docstring=True)
     _add_loose_lines(listing, findings)
     if only_leading:
         return
     for found in ranked[:_LEADING]:
         _add_used(listing, *found, callees=False)
     listing.limit = room * 9 // 10
-    shown = [found for found in ranked[_LEADING:] if add(found, room // 6)]
+    shown = [found for found in ranked[_LEADING:_LIKELY] if add(found, room // 10)]
+    shown += [found for found in ranked[_LIKELY:] if add(found, room // 25)]
     listing.limit = room
     for found in ranked[:_LEADING]:
         _add_used(listing, *found, callees=True)
         _add_callees_elsewhere(listing, evidence, found[2])
+    for found in ranked[:_LEADING] + shown:
+        add(found, room // 3)  # With room to spare, windows give way to whole functions.
     for found in shown:
         _add_used(listing, *found, callees=False)
 
@@ -119,13 +123,25 @@ def _suspect_places(findings: Findings) -> Iterator[tuple[str, int]]:
 def _ranked_functions(findings: Findings) -> Iterator[Found]:
     ranked = [(suspect.path, suspect.last_line) for suspect in findings.suspects.functions]
     framed = islice(_suspect_places(findings), _LEADING * _LEADING)
-    seen = set()
-    for path, line in chain(ranked[:_LEADING], framed, ranked):
+    ran = _lines_run(findings.evidence)
+    seen: set[tuple[str, int]] = set()
+    for path, line in chain(ranked[:_LEADING], framed, ranked[:_MOST_FUNCTIONS]):
         source = readable(findings.evidence.files, path)
         function = source.function_at(line) if source else None
-        if source and function and (path, function.first_line) not in seen:
+        if not source or not function or (path, function.first_line) in seen:
+            continue
+        body = range(function.node.body[0].lineno, function.last_line + 1)
+        if len(seen) < _LIKELY or not ran or not ran.get(path, set()).isdisjoint(body):
             seen.add((path, function.first_line))
             yield path, source, function
+
+
+def _lines_run(evidence: Evidence) -> dict[str, set[int]]:
+    ran: dict[str, set[int]] = {}
+    for test in evidence.failing:
+        for path, lines in test.lines.items():
+            ran.setdefault(path, set()).update(lines)
+    return ran
 
 
 def _function_lines(
@@ -133,7 +149,7 @@ def _function_lines(
 ) -> set[int]:
     """The whole function if it has at most `most` characters, else windows on the focus."""
     whole = set(outline.span(function.node))
-    classes = outline.class_headings(source, [function.first_line])
+    classes = outline.class_headings(source, function.first_line)
     if with_docstring and size_of(source, whole) <= most:
         return whole | classes
     whole -= set(_long_docstring(function.node))
@@ -169,7 +185,7 @@ def _add_loose_lines(listing: Listing, findings: Findings) -> None:
         every = chain.from_iterable(outline.definitions(source).values())
         statements = (d.lines for d in every if line in d.lines and len(d.lines) <= 30)
         lines = min(statements, key=len, default=_around(line))
-        listing.add(path, {*lines, *outline.class_headings(source, [line])})
+        listing.add(path, {*lines, *outline.class_headings(source, line)})
         if (added := added + 1) == _MOST_LOOSE_LINES:
             return
 
@@ -192,10 +208,7 @@ def _add_used(
 
 def _add_callees_elsewhere(listing: Listing, evidence: Evidence, function: Function) -> None:
     """Functions that it names and the failing tests ran, and others that no namesake confuses."""
-    ran: dict[str, set[int]] = {}
-    for test in evidence.failing[:_MOST_TESTS]:
-        for path, lines in test.lines.items():
-            ran.setdefault(path, set()).update(lines)
+    ran = _lines_run(evidence)
     paths = islice(filter(evidence.editable, ran), _MOST_FILES_SEARCHED)
     sources = {path: source for path in paths if (source := readable(evidence.files, path))}
     for name in outline.used_names(function.node):

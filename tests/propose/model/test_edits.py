@@ -137,6 +137,18 @@ def test_a_function_brings_the_helpers_and_imports_that_it_uses():
     assert "    def top(self):\n        return last(1)\n" in text
 
 
+def test_a_new_helper_does_not_replace_a_stranger_of_the_same_name():
+    files = {**FILES, "other.py": b"def times(clock):\n    pass\n"}
+    code = "def times(a, b):\n    return a * b\ndef area(width, height):\n    return times(2, 3)"
+    assert read_reply(f"```\n{code}\n```", findings_for(files)).patch.paths == ("shapes.py",)
+
+
+def test_a_suspect_that_is_named_like_a_test_can_be_rewritten():
+    files = {"shapes.py": SHAPES.replace("area", "test_link").encode()}
+    result = read_reply(f"```\n{AREA.replace('area', 'test_link')}```", findings_for(files))
+    assert "width * height" in text_after(result, files=files)
+
+
 def test_a_function_with_namesakes_is_not_guessed():
     files = {"a.py": AREA.encode(), "b.py": AREA.encode()}
     reply = "```python\ndef area(width, height):\n    return 0\n```"

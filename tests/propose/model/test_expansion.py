@@ -10,7 +10,7 @@ from repairer.propose.model.dialogue import MOST_SLIPS, MOST_TURNS
 from repairer.propose.protocol import Misfit
 from repairer.stops import Stop
 from repairer_sandboxes.cancel import Cancel
-from tests.propose.model.rig import FIX, FIXED, text_after
+from tests.propose.model.rig import FIX, FIXED, SHAPES, text_after
 from tests.support.messages_server import KEY, call, outdated, say, submit
 
 WRONG = submit("shapes.py", "width + height", "width - height", "It should subtract.")
@@ -138,7 +138,8 @@ def test_the_model_may_find_the_test_outdated(start, reply):
 def diagnoses_then(first, second):
     def script(request):
         if "numbered list" in request.text:
-            return "Two ideas:\n1. It must multiply.\n2. It must subtract.\n3. it must subtract."
+            ideas = "1. It must multiply.\n2. It must subtract.\n3. it must subtract."
+            return f"```python\n{SHAPES}```\n{ideas}"
         return first if 'your diagnosis">\nIt must multiply' in request.text else second
 
     return script

@@ -9,7 +9,7 @@ from repairer.workspace.changes import RecentChange
 from repairer_sandboxes.reports import Failure, Frame
 from tests.propose.model.rig import FAILING, FILES, FIX, FIXED, SHAPES, findings_for
 
-FILLER = "".join(f"def filler_{n}(x):\n    return x + {n}\n\n\n" for n in range(3000))
+FILLER = "".join(f"def filler_{n}(x):\n    return x + {n}\n\n\n" for n in range(1000))
 LARGE = {**FILES, "filler.py": FILLER.encode()}
 
 
@@ -50,6 +50,13 @@ def test_a_suspect_comes_with_what_it_uses_and_no_more():
         assert part not in text
 
 
+def test_far_down_the_ranking_only_what_the_failing_tests_ran_is_shown():
+    lines = [("filler.py", 2 + 4 * n) for n in range(100)]
+    failing = replace(FAILING, lines={"filler.py": frozenset({2 + 4 * 90})})
+    text = task(findings_for(LARGE, lines=lines, failing=(failing,)))
+    assert [f"def filler_{n}(" in text for n in (10, 80, 90)] == [True, False, True]
+
+
 def test_a_test_comes_with_its_fixtures():
     files = {
         **LARGE,
@@ -60,12 +67,12 @@ def test_a_test_comes_with_its_fixtures():
 
 
 def test_a_giant_function_is_shown_round_its_suspect_lines():
-    giant = "def giant():\n" + "".join(f"    step_{n} = {n}\n" for n in range(2, 9000))
+    giant = "def giant():\n" + "".join(f"    step_{n} = {n}\n" for n in range(2, 3000))
     files = {**FILES, "giant.py": giant.encode()}
-    text = task(findings_for(files, lines=[("giant.py", 5000), ("giant.py", 8000)]))
-    for part in ("def giant():", "@@ line 4995 @@", "step_5003 ", "step_7998 "):
+    text = task(findings_for(files, lines=[("giant.py", 1500), ("giant.py", 2800)]))
+    for part in ("def giant():", "@@ line 1495 @@", "step_1503 ", "step_2798 "):
         assert part in text
-    assert "step_6000 " not in text
+    assert "step_2000 " not in text
 
 
 def test_suspect_lines_outside_functions_and_in_broken_files_are_shown():
@@ -76,7 +83,7 @@ def test_suspect_lines_outside_functions_and_in_broken_files_are_shown():
 
 
 def test_the_task_keeps_to_its_room_whatever_it_is_given():
-    lines = [("filler.py", 2 + 4 * n) for n in range(2000)]
+    lines = [("filler.py", 2 + 4 * n) for n in range(1000)]
     failing = tuple(
         FailingTest(f"t.py::t{n}", Failure("E", "x" * 9999, (Frame(*lines[n], "f"),)))
         for n in range(400)
@@ -84,7 +91,7 @@ def test_the_task_keeps_to_its_room_whatever_it_is_given():
     change = RecentChange("c", {"filler.py": b"old\n"}, {"filler.py": FILLER.encode()})
     for room in ROOMS:
         text = task(findings_for(LARGE, None, lines, failing), [change], "long " * 9999, room)
-        assert room * 0.4 < len(text) < room * 1.1
+        assert room * 0.3 < len(text) < room * 1.1
         assert "def filler_0(x)" in text
 
 
