@@ -1,4 +1,4 @@
-"""The base of widgets that draw rows of text. A row is styled once, not at every repaint."""
+"""The base of widgets that draw rows of text. Only the rows that changed are painted again."""
 
 from rich.segment import Segment
 from rich.style import Style
@@ -17,6 +17,7 @@ class Canvas(ScrollView, can_focus=False):
         self.auto_links = False
         self._labels = (Text(), Text())
         self._ground = (Style(), 0)
+        self._painted: dict[int, object] = {}
         self._strips: LRUCache[object, Strip] = LRUCache(_REMEMBERED_ROWS)
 
     def row_at(self, index: int, width: int) -> tuple[Text, str]:
@@ -24,7 +25,14 @@ class Canvas(ScrollView, can_focus=False):
         raise NotImplementedError
 
     def set_length(self, rows: int) -> None:
-        self.virtual_size = Size(0, rows)
+        # Each new size repaints the whole widget, so all lengths that fit are one.
+        self.virtual_size = Size(0, rows if rows > self.size.height else 0)
+
+    def repaint(self) -> None:
+        width = self._ground[1]
+        for y in range(self.size.height):
+            if self._painted.get(y) != _key(*self.row_at(y + int(self.scroll_y), width)):
+                self.refresh(Region(0, y, width, 1))
 
     def scroll_to_row(self, index: float) -> None:
         self.scroll_to(y=index, animate=False, force=True)
@@ -45,10 +53,14 @@ class Canvas(ScrollView, can_focus=False):
     def render_line(self, y: int) -> Strip:
         base, width = self._ground
         text, fill = self.row_at(y + int(self.scroll_y), width)
-        key = (text.plain, *text.spans, fill)
+        key = self._painted[y] = _key(text, fill)
         if (strip := self._strips.get(key)) is None:
             console = self.app.console
             base += console.get_style(fill or "none")
             strip = Strip(Segment.apply_style(text.render(console), base))
             strip = self._strips[key] = strip.adjust_cell_length(width, base)
         return strip
+
+
+def _key(text: Text, fill: str) -> object:
+    return text.plain, *text.spans, fill

@@ -15,7 +15,7 @@ from repairer.stops import Stop
 from repairer_tui.outline import Outline
 from repairer_tui.replay import Replay
 
-_SLICE = 2000  # Events or nodes handled between two looks at the keyboard: about 10 ms of work.
+_SLICE = 1000  # Events or nodes handled between two looks at the keyboard: under 10 ms of work.
 
 
 class Feed:

@@ -31,7 +31,7 @@ class Gauges(Canvas):
             if len(lines) != len(self._lines):
                 self.styles.height = len(lines)
             self._lines = lines
-            self.refresh()
+            self.repaint()
 
     def on_resize(self) -> None:
         self.show()

@@ -101,7 +101,7 @@ class KeyBar(Canvas):
     def show(self, keys: list[Key]) -> None:
         if keys != self._keys:
             self._keys = keys
-            self.refresh()
+            self.repaint()
 
     def row_at(self, index: int, width: int) -> tuple[Text, str]:
         keys = [key for key in self._keys if key.label not in _AT_THE_RIGHT]

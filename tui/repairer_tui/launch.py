@@ -15,7 +15,7 @@ def watch(
 ) -> None:
     """Shows the run until the user quits. `others` are the runs that the picker offers."""
     # Painting makes many short-lived objects; at the usual pace, collecting them holds up keys.
-    gc.set_threshold(20_000)
+    gc.set_threshold(20_000, 2, 50)
     from repairer_tui.app import RepairerApp  # Textual is slow to import.
 
     RepairerApp(record, actions, others=others, replay=replay).run()

@@ -45,7 +45,7 @@ class Page(Canvas, can_focus=True):
         self._lay_out(top + self.size.height + _SLICE_LINES // 4)
         self.scroll_to_row(top)
         self._seek_anchor()
-        self.refresh()
+        self.repaint()
 
     def _lay_out(self, lines: int | None) -> None:
         if self._unread is None:
@@ -93,6 +93,7 @@ class Page(Canvas, can_focus=True):
     def on_resize(self) -> None:
         if self.scrollable_content_region.width != self._width:
             self._restart(int(self.scroll_y))
+        self.set_length(len(self._rows))
 
     def action_rows(self, rows: int) -> None:
         self.scroll_to_row(self.scroll_y + rows)

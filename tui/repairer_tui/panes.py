@@ -158,3 +158,4 @@ class Panes(Container):
         for pane in (self.main, self.details, self.code):
             if pane.display and pane.views:
                 pane.show(self.feed, node, self.against_parent, caption)
+                caption = ""  # Once is enough.

@@ -20,7 +20,7 @@ from repairer_tui.outline import Fold
 from repairer_tui.panes import VIEWS, Panes
 
 _TICK_SECONDS = 0.15  # Lively enough, and leaves the processor to a search in the same process.
-_BREATH_SECONDS = 0.015  # Left to the keys between two slices of a backlog.
+_BREATH_SECONDS = 0.008  # Left to the keys between two slices of a backlog.
 
 
 class RunScreen(Screen[None]):

@@ -5,6 +5,7 @@ from typing import ClassVar
 from rich.text import Text
 from textual import events
 from textual.binding import Binding, BindingType
+from textual.geometry import Size
 from textual.message import Message
 
 from repairer.record.nodes import Node
@@ -41,6 +42,7 @@ class SearchTree(Canvas, can_focus=True):
         self.outline = outline
         self._wanted: Row | None = None  # Remembered while a filter or a closed row hides it.
         self._index = 0
+        self._fitted = Size()
 
     @property
     def row(self) -> Row | None:
@@ -66,13 +68,13 @@ class SearchTree(Canvas, can_focus=True):
                 self.scroll_to_row(self.scroll_y + self._index - before)
             self._keep_in_sight()
         self._label(following)
-        self.refresh()
+        self.repaint()
 
     def select(self, row: Row | None) -> None:
         self._wanted, self._index = row, self.outline.index(row)
         self.set_length(len(self.outline.rows))
         self._keep_in_sight()
-        self.refresh()
+        self.repaint()
 
     def _label(self, following: bool) -> None:
         outline = self.outline
@@ -96,7 +98,10 @@ class SearchTree(Canvas, can_focus=True):
         return row_text(self.outline, index, width), fill
 
     def on_resize(self) -> None:
-        self._keep_in_sight()
+        if self.size != self._fitted:  # The event also comes when the list grows.
+            self._fitted = self.size
+            self.set_length(len(self.outline.rows))
+            self._keep_in_sight()
 
     def on_click(self, event: events.Click) -> None:
         if offset := event.get_content_offset(self):

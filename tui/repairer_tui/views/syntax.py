@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_by_name, get_lexer_for_filename
-from pygments.token import Token, _TokenType
+from pygments.token import Token
 from pygments.util import ClassNotFound
 from rich.text import Text
 
@@ -62,8 +62,8 @@ def _colour(path: str, code: str) -> list[Text]:
 
 
 @lru_cache
-def _style(token: _TokenType) -> str | None:
-    return next((style for kind, style in _STYLE_BY_TOKEN if token in kind), None)
+def _style(token: tuple[str, ...]) -> str | None:
+    return next((style for kind, style in _STYLE_BY_TOKEN if token[: len(kind)] == kind), None)
 
 
 @lru_cache
