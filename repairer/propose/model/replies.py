@@ -9,7 +9,7 @@ from repairer.patch.read import FileDiff, parse_diff
 from repairer.propose.model.edits import Edit, Move, Replace, Rewrite, fit, resolve_path
 from repairer.propose.model.functions import parse_block
 from repairer.propose.protocol import Findings, Misfit, Proposal
-from repairer.text import one_line
+from repairer.text import one_line, shorten
 
 _THINKING = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)  # As local models write it.
 _FENCE = re.compile(r"^( {0,3})(`{3,}|~{3,})([^\n`]*)\n(.*?)^\1\2[`~]*[ \t]*$", re.M | re.DOTALL)
@@ -39,7 +39,12 @@ def read_reply(text: str, findings: Findings) -> Proposal | Misfit | Outdated | 
     if not edits and (outdated := _OUTDATED.search(prose)):
         return Outdated(outdated[1])
     edits = edits or _functions(text, findings)
-    return fit(edits, _diagnosis(prose), findings) if edits else None
+    if edits:
+        return fit(edits, _diagnosis(prose), findings)
+    if broken := [fence[4] for fence in _FENCE.finditer(text) if _is_broken_function(fence[4])]:
+        critique = f"Nothing was applied. This is not valid Python:\n{shorten(broken[-1], 1500)}"
+        return Misfit(broken[-1], _diagnosis(prose), critique)
+    return None
 
 
 def read_list(text: str) -> list[str]:
@@ -127,6 +132,10 @@ def _functions(text: str, findings: Findings) -> list[Edit]:
                     rewrites[key] = rewrite
     edits = list(rewrites.values())
     return [edit for edit in edits if not _changes_nothing(edit, findings)] or edits
+
+
+def _is_broken_function(code: str) -> bool:
+    return bool(re.search(r"^\s*(async )?def \w+\(", code, re.M)) and parse_block(code) is None
 
 
 def _is_test(name: str, findings: Findings) -> bool:

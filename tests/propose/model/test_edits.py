@@ -149,6 +149,11 @@ def test_a_suspect_that_is_named_like_a_test_can_be_rewritten():
     assert "width * height" in text_after(result, files=files)
 
 
+def test_a_function_that_does_not_parse_goes_back():
+    misfit = read_reply("```python\ndef area(width, height)\n    return 6\n```", findings_for())
+    assert "not valid Python" in misfit.critique
+
+
 def test_a_function_with_namesakes_is_not_guessed():
     files = {"a.py": AREA.encode(), "b.py": AREA.encode()}
     reply = "```python\ndef area(width, height):\n    return 0\n```"
