@@ -1,7 +1,10 @@
 """Pictures of whole screens. Look at a changed one before `pytest --snapshot-update`."""
 
+from pathlib import Path
+
 import pytest
 
+from repairer.record.runs import list_runs
 from repairer_tui.actions import Actions
 from repairer_tui.app import RepairerApp
 from tests.tui.driving import LARGE, SMALL, User, watching
@@ -44,10 +47,17 @@ async def test_t_gives_the_same_screen_as_starting_in_the_light_theme(monkeypatc
 
 async def test_no_color_draws_no_colour_and_still_marks_the_cursor_and_changed_words(monkeypatch):
     monkeypatch.setenv("NO_COLOR", "1")
-    async with watching(repaired()) as user:
+    repaired("other")
+    async with watching(repaired(), others=list_runs(Path())) as user:
         await user.sees("amount >= FREE")
         cells = [segment for row in user.segments for segment in row if segment.style]
         assert all(
             c is None or c.is_default for s in cells for c in (s.style.color, s.style.bgcolor)
         )
         assert {"★", "*", "="} <= {s.text for s in cells if s.style.reverse}
+        await user.press("o")
+        await user.sees("Runs")
+        chosen = "".join(
+            s.text for row in user.segments for s in row if s.style and s.style.underline
+        )
+        assert "run-abc123" in chosen

@@ -49,7 +49,7 @@ def test_diff_gives_up_context_before_it_hides_a_change():
         "shop/cart.py +2 -2",
         "10 - total += item.price + item.quantity",
         "10 + total += item.price * item.quantity",
-        "⋮ ⋮",
+        "┄┄┄┄┄┄┄",
         "16 - if amount > FREE_SHIPPING:",
         "16 + if amount >= FREE_SHIPPING:",
     ]

@@ -1,5 +1,6 @@
 """The banner: how the run ended, and what to do next."""
 
+from textwrap import wrap
 from typing import NamedTuple
 
 from rich.text import Text
@@ -9,7 +10,7 @@ from repairer.record.result import Result
 from repairer.stops import StopReason
 from repairer.text import count, one_line
 from repairer_tui.feed import Feed
-from repairer_tui.lines import styled
+from repairer_tui.lines import inert, styled
 from repairer_tui.words import HEADLINE_BY_REASON, stop_look
 
 _STYLES = ("good", "warn", "bad")
@@ -38,14 +39,7 @@ class Banner(Static):
         self._shown = (news, size, self.app.theme)
         for style in _STYLES:
             self.set_class(style == news.style, style)
-        # A small screen must keep room for the tree and the diff; the Run tab has everything.
-        most = max(1, (size.height - 16) // 4)
-        warnings = [
-            styled((f"! {one_line(w, size.width * most // 2 - 6)}", "warn")) for w in news.warnings
-        ]
-        if len(warnings) > most:
-            more = f"! and {count(len(warnings) - most + 1, 'more warning')}: 6 shows all"
-            warnings[most - 1 :] = [styled((more, "warn"))]
+        warnings = _fitted(news.warnings, size.width - 3, max(2, (size.height - 15) // 3))
         self.update(Text("\n").join(filter(None, [news.headline, *news.lines, *warnings])))
 
     def _news(self) -> _News | None:
@@ -80,7 +74,22 @@ class Banner(Static):
         lines = [styled(one_line(result.message, self.app.size.width * 3 - 30))]
         if result.stop_reason is StopReason.INTERRUPTED and "resume" not in result.message:
             lines.append(styled("Resume it with: ", (self.feed.resume_command, "bold")))
-        return _News(style, headline, lines, result.warnings)
+        return _News(
+            "warn" if result.confidence == "low" else style, headline, lines, result.warnings
+        )
+
+
+def _fitted(warnings: tuple[str, ...], width: int, most: int) -> list[Text]:
+    """In at most so many rows: the tree and the diff need room, and the Run tab has all."""
+    rows = [
+        styled((f"{'  ' if index else '! '}{row}", "warn"))
+        for warning in warnings
+        for index, row in enumerate(wrap(inert(one_line(warning, 1000)), max(10, width - 2)))
+    ]
+    if len(rows) > most:
+        whole = f" shows the {count(len(warnings), 'warning')} in full"
+        rows[most - 1 :] = [styled(("… ", "warn"), ("6", "key"), (whole, "warn"))]
+    return rows
 
 
 def _headline(glyph: str, style: str, words: str) -> Text:

@@ -97,8 +97,10 @@ async def hint(app: App[None], feed: Feed, send: Send, node: Node) -> None:
         message = f"#{node.id} will not be expanded; choose a node on the frontier."
         tell(app, message, "warning")
         return
-    effect = styled(("The next expansion of this node receives it.", "muted"))
-    if text := await app.push_screen_wait(Ask("Send a hint", node_name(node), effect)):
+    lines = [node_name(node), styled(("The model's next expansion of it gets the hint.", "muted"))]
+    if not feed.state.calls:
+        lines.append(styled(("Templates read no hints, and no model has been asked yet.", "warn")))
+    if text := await app.push_screen_wait(Ask("Send a hint", *lines)):
         if not feed.running:
             tell(app, "The search ended before the hint could be sent.", "warning")
             return

@@ -43,6 +43,7 @@ DOING_BY_PHASE = {
 HEADLINE_BY_REASON = {
     StopReason.ACCEPTED: "Patch accepted",
     StopReason.ALREADY_PASSING: "The tests already pass",
+    StopReason.DRY_RUN: "Dry run: nothing was tried",
     StopReason.REJECTED: "Patch rejected",
     StopReason.FLAKY_ONLY: "Only flaky tests fail",
     StopReason.CANDIDATE_BUDGET: "No fix: the candidate budget is spent",

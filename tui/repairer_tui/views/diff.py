@@ -68,7 +68,7 @@ def _file(change: FileChange, old: bytes, around: int) -> Iterator[Line]:
     for index, hunk in enumerate(hunks):
         start = max(shown, hunk.start - around)
         if index and start > shown:
-            yield line((f"{'⋮':>{digits}} {'⋮':>{digits}}", "faint"))
+            yield line(("┄" * (2 * digits + 3), "faint"))
         yield from context(start, hunk.start)
         yield from _changed(change.path, old, new, hunk, shift, digits)
         shift += hunk.added - hunk.removed

@@ -57,7 +57,7 @@ def _file(
     digits = len(str(max(*scores, edited) + _CONTEXT_LINES))
     for index, (start, stop) in enumerate(_windows(sorted({*scores, edited} - {0}))):
         if index:
-            yield line((f"{'⋮':>{digits + 7}}", "faint"))
+            yield line(("┄" * (digits + 7), "faint"))
         for number, text in enumerate(coloured(path, source, start, stop), start + 1):
             score = scores.get(number, 0)
             level = max(0, min(4, ceil(score * 4)))
