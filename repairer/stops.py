@@ -6,6 +6,7 @@ from enum import StrEnum
 class StopReason(StrEnum):
     ACCEPTED = "accepted"
     ALREADY_PASSING = "already_passing"
+    DRY_RUN = "dry_run"
     REJECTED = "rejected"
     FLAKY_ONLY = "flaky_only"
     CANDIDATE_BUDGET = "candidate_budget"
@@ -35,6 +36,7 @@ class StopReason(StrEnum):
 _STATUS_BY_REASON = {
     StopReason.ACCEPTED: 0,
     StopReason.ALREADY_PASSING: 0,
+    StopReason.DRY_RUN: 0,
     StopReason.NO_TESTS: 2,
     StopReason.BAD_INPUT: 2,
     StopReason.SANDBOX_UNAVAILABLE: 3,

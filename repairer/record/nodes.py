@@ -57,6 +57,12 @@ class Node:
         return self.verdict is not None and self.verdict.passed
 
     @property
+    def doubts(self) -> tuple[str, ...]:
+        """Reasons to think that the patch, even if it passes, is not right."""
+        inherited = (doubt for node in self.lineage() for doubt in node.proposed.doubts)
+        return tuple(dict.fromkeys((*inherited, *(self.verdict.flags if self.verdict else ()))))
+
+    @property
     def improved(self) -> bool:
         """Whether it gains on its parent, size aside."""
         if self.score is None or self.parent is None:

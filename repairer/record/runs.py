@@ -15,6 +15,11 @@ from repairer.record.result import Result
 from repairer.stops import bad_input
 from repairer.text import some_of
 
+PATCH_NAME = "fix.patch"
+PARTIAL_PATCH_NAME = "partial.patch"
+GIVEN_PATCH_NAME = "given.patch"
+PROMPT_NAME = "prompt.txt"
+
 _TAIL_BYTES = 1 << 18  # More than any stop event, whose critique is capped.
 
 
@@ -35,6 +40,10 @@ class RunSummary:
 
 def default_runs_dir() -> Path:
     return platformdirs.user_state_path("repairer") / "runs"
+
+
+def runs_dir_of(setting: str | None) -> Path:
+    return Path(os.path.realpath(os.path.expanduser(setting))) if setting else default_runs_dir()
 
 
 def create_run_folder(runs_dir: Path) -> Path:

@@ -91,6 +91,9 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     ] = ()
     max_tokens: Annotated[_Count, _about("N", "The cap for a model without a price.")] = 500_000
 
+    dry_run: Annotated[
+        bool, _about("", "Show the plan and the first prompt, and spend nothing.")
+    ] = False
     runs_dir: Annotated[
         str | None, _about("DIR", "Where runs are kept. Default: your state folder.")
     ] = None

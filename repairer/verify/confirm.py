@@ -76,6 +76,7 @@ class Confirmation:
         passed = sum(map(outcomes.passed, outcomes.by_id))
         climb.log_compiled()
         climb.log(Rung.SUITE, not short and not broken, f"{count(passed, 'test')} passed")
+        critique: Critique | None
         if short or broken:
             critique = comparison.critique(outcomes, self.remaining, broken)
         else:

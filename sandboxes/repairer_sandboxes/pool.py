@@ -69,7 +69,7 @@ class Pool:
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            closers = [part.close for part in (*self._open, *self._others)]
+            closers = [runner.close for runner in self._open] + [p.close for p in self._others]
         threads = [threading.Thread(target=close) for close in closers]
         for thread in threads:
             thread.start()

@@ -1,0 +1,3 @@
+from repairer.cli.main import main
+
+main()

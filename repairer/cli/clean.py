@@ -1,0 +1,39 @@
+"""`repairer clean`: removes only what this tool made, and nothing that a live run uses."""
+
+import shutil
+from pathlib import Path
+
+from repairer.cli.output import say
+from repairer.record.runs import list_runs, runs_dir_of
+from repairer.run.baselines import CACHE_FOLDER
+from repairer.text import count
+from repairer.workspace.snapshot import remove_unused_objects
+from repairer_sandboxes.docker.daemon import remove_leftovers
+from repairer_sandboxes.protocol import MB, SandboxUnavailable
+
+
+def clean_command(runs_too: bool, runs_dir: str | None) -> None:
+    try:
+        containers, images = remove_leftovers()
+        say(f"Removed {count(containers, 'container')} and {count(images, 'image')}.")
+    except SandboxUnavailable as error:
+        say(f"Skipped containers and images: {error}.")
+    folder = runs_dir_of(runs_dir)
+    if runs_too:
+        say(f"Deleted {count(_delete_ended_runs(folder), 'run')}.")
+    cached = list((folder / CACHE_FOLDER).glob("baseline-*.json"))
+    for path in cached:
+        path.unlink(missing_ok=True)
+    freed = remove_unused_objects(folder) / MB
+    say(f"Removed {count(len(cached), 'cached baseline')} and {freed:.1f} MB of unused snapshots.")
+
+
+def _delete_ended_runs(folder: Path) -> int:
+    # A folder counts as ours only if it holds a record that names it.
+    ours = [
+        run for run in list_runs(folder) if run.started and run.started.run_id == run.folder.name
+    ]
+    ended = [run.folder for run in ours if run.outcome != "running" and not run.folder.is_symlink()]
+    for run_folder in ended:
+        shutil.rmtree(run_folder)
+    return len(ended)

@@ -1,0 +1,73 @@
+"""`repairer doctor`: checks what a run needs, by trying it."""
+
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from repairer.cli.output import say
+from repairer.propose.model.credentials import has_credentials
+from repairer.run.inputs import absolute, with_files_read
+from repairer.run.lifecycle import Run
+from repairer.run.prepare import check_environment, prepare_verifier, snapshot_of
+from repairer.run.sandboxes import make_sandbox
+from repairer.settings.load import load_settings
+from repairer.settings.model import SandboxName, Settings
+from repairer.stops import Stop, StopReason
+from repairer.text import count
+from repairer_sandboxes.protocol import EnvironmentBroken, SandboxUnavailable
+
+_TONE_BY_MARK = {"ok": "good", "note": "doubt", "FAIL": "bad"}
+
+
+def doctor_command(path: str, **flags: Any) -> int:
+    """The status that `fix` would end with, had it found a fault here; else 0."""
+    folder = absolute(path)
+    settings = with_files_read(load_settings(flags, folder, os.environ))
+    for name in ("docker",) if settings.image else settings.sandbox:
+        _check_sandbox(name, folder, settings)
+    if has_credentials(os.environ):
+        _line("ok", "key", f"set, for {', '.join(settings.model)} (not tried)")
+    else:
+        _line("note", "key", "ANTHROPIC_API_KEY is not set, so only the keyless proposers run")
+    with tempfile.TemporaryDirectory(prefix="repairer-") as scratch:
+        run = Run.create("fix", folder, replace(settings, runs_dir=scratch))
+        result = run.execute(_check_tests)
+    if chosen := run.state.sandbox:
+        _line(
+            "ok",
+            "environment",
+            f"{chosen.environment} (Python {chosen.python}, pytest {chosen.pytest})",
+        )
+    status = result.stop_reason.exit_status
+    _line("FAIL" if status else "ok", "tests", result.message)
+    return status
+
+
+def _check_sandbox(name: SandboxName, folder: Path, settings: Settings) -> None:
+    try:
+        make_sandbox(name, folder, settings)
+    except (SandboxUnavailable, EnvironmentBroken, Stop) as error:
+        _line("note", name, str(error))
+    else:
+        _line(
+            "note" if name == "process" else "ok",
+            name,
+            "isolates nothing" if name == "process" else "usable",
+        )
+
+
+def _check_tests(run: Run) -> Stop:
+    verifier = prepare_verifier(run, snapshot_of(run))
+    baseline = verifier.baseline
+    check_environment(run, verifier, [baseline.reports[test] for test in baseline.targets])
+    found = f"{count(len(baseline.passing), 'test')} passed, {len(baseline.targets)} failed"
+    return Stop(
+        StopReason.DRY_RUN, f"{found} and {len(baseline.flaky)} flaky, in {baseline.seconds:.1f} s"
+    )
+
+
+def _line(mark: str, subject: str, text: str) -> None:
+    say(f"{mark:<5} {subject:<12} {text}", _TONE_BY_MARK[mark])

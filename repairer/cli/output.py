@@ -1,0 +1,51 @@
+"""Writing to the terminal. Everything passes through here, and so stays plain text."""
+
+import os
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from repairer.stops import Stop
+from repairer.text import printable
+
+if TYPE_CHECKING:
+    from repairer.report.summary import Line
+
+_STYLE_BY_TONE: dict[str, dict[str, Any]] = {
+    "heading": {"bold": True},
+    "good": {"fg": "green"},
+    "bad": {"fg": "red"},
+    "doubt": {"fg": "yellow"},
+    "faint": {"dim": True},
+}
+
+
+def say(text: str, tone: str = "plain", err: bool = False) -> None:
+    encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
+    text = printable(text).encode(encoding, errors="backslashreplace").decode(encoding)
+    style = {} if os.environ.get("NO_COLOR") else _STYLE_BY_TONE.get(tone, {})
+    click.echo(click.style(text, **style) if style else text, err=err)
+
+
+def say_all(lines: Iterable["Line"], err: bool = False) -> None:
+    for line in lines:
+        say(line.text, line.tone, err)
+
+
+def say_json(value: object) -> None:
+    import json
+
+    import msgspec
+
+    click.echo(json.dumps(msgspec.to_builtins(value)))  # ASCII only, so no control gets through.
+
+
+def fail(stop: Stop) -> int:
+    say(f"{stop.reason}: {stop.message}", "bad", err=True)
+    return stop.reason.exit_status
+
+
+def has_terminal() -> bool:
+    return sys.stdin.isatty() and sys.stdout.isatty()

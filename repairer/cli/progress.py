@@ -1,0 +1,60 @@
+"""Progress on standard error: a live line on a terminal, plain lines elsewhere."""
+
+import os
+import shutil
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import Self
+
+from repairer.cli.output import say
+from repairer.record.events import Event
+from repairer.record.recorder import Recorder
+from repairer.report.progress import event_line, status_line
+
+_LIVE_SECONDS = 0.1
+_PLAIN_SECONDS = 5.0  # Of silence, before a log is told that the run is alive.
+_ERASE_LINE = "\r\x1b[K"
+
+
+class ProgressDisplay:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self._lock = threading.Lock()
+        self._done = threading.Event()
+        self._ticker = threading.Thread(target=self._tick, daemon=True)
+        self._last_line_at = time.monotonic()
+
+    def __enter__(self) -> Self:
+        self._recorder.listeners.append(self._on_event)
+        self._ticker.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._recorder.listeners.remove(self._on_event)
+        self._done.set()
+        self._ticker.join()
+        self._write(None)
+
+    def _on_event(self, event: Event) -> None:
+        if line := event_line(event, self._recorder.state):
+            self._write(line)
+
+    def _tick(self) -> None:
+        while not self._done.wait(_LIVE_SECONDS):
+            status = status_line(self._recorder.state, self._recorder.seconds)
+            if self._live:
+                self._write(None, status[: shutil.get_terminal_size().columns - 1])
+            elif time.monotonic() - self._last_line_at >= _PLAIN_SECONDS:
+                self._write(status)
+
+    def _write(self, line: str | None, status: str = "") -> None:
+        with self._lock, suppress(OSError):  # A closed log is no reason to lose the run.
+            if self._live:
+                sys.stderr.write(_ERASE_LINE + status)
+                sys.stderr.flush()
+            if line is not None:
+                say(line, err=True)
+                self._last_line_at = time.monotonic()

@@ -1,0 +1,76 @@
+"""Proposes taking back the fewest hunks of what changed lately."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations, islice, pairwise
+
+from repairer.locate.evidence import Evidence
+from repairer.patch.model import FileChange, Patch
+from repairer.propose.protocol import Batch, Proposal, Request
+from repairer.text import count
+from repairer.workspace.changes import RecentChange
+from repairer.workspace.undo import undoing
+
+_BATCH = 24
+_MAX_SINGLES = 200
+_MAX_PAIRED = 12  # Larger sets come from undoing a whole change, which is then minimised.
+_PRIOR = 0.5
+
+
+@dataclass(frozen=True)
+class _Undo:
+    edit: FileChange  # Of one hunk.
+    label: str
+
+
+class HistoryProposer:
+    name = "history"
+    free = True
+
+    def __init__(self, changes: Sequence[RecentChange]) -> None:
+        self._changes = changes
+        self._stream: Iterator[Proposal] | None = None
+
+    def propose(self, request: Request) -> Batch:
+        if request.node.patch:
+            return Batch(exhausted=True)
+        if self._stream is None:
+            self._stream = self._proposals(request.examine(request.node).evidence)
+        proposals = tuple(islice(self._stream, _BATCH))
+        return Batch(proposals, exhausted=len(proposals) < _BATCH)
+
+    def _proposals(self, evidence: Evidence) -> Iterator[Proposal]:
+        undos = [
+            _Undo(edit, change.label)
+            for change in self._changes
+            for edit in undoing(change, evidence.files)
+            if evidence.editable(edit.path)
+        ]
+        undos.sort(key=lambda undo: not _is_near_failure(undo.edit, evidence))
+        sets: list[Sequence[_Undo]] = [[undo] for undo in undos[:_MAX_SINGLES]]
+        sets += combinations(undos[:_MAX_PAIRED], 2)
+        sets += [[undo for undo in undos if undo.label == c.label] for c in self._changes]
+        for chosen in (*sets, undos):
+            if patch := _combined(chosen, evidence):
+                labels = " and ".join(dict.fromkeys(undo.label for undo in chosen))
+                first = chosen[0].edit
+                line = first.hunks[0].start + 1 if first.hunks else 1
+                summary = f"undo {count(len(chosen), 'hunk')} of {labels}"
+                yield Proposal(patch, summary, "undo", f"{first.path}:{line}", _PRIOR)
+
+
+def _is_near_failure(edit: FileChange, evidence: Evidence) -> bool:
+    around = {line for hunk in edit.hunks for line in range(hunk.start, hunk.stop + 2)}
+    return any(not around.isdisjoint(test.lines.get(edit.path, ())) for test in evidence.failing)
+
+
+def _combined(undos: Sequence[_Undo], evidence: Evidence) -> Patch | None:
+    """None if two of them overlap."""
+    contents = {}
+    for path in {undo.edit.path for undo in undos}:
+        hunks = [hunk for undo in undos if undo.edit.path == path for hunk in undo.edit.hunks]
+        hunks.sort(key=lambda hunk: (hunk.start, hunk.stop))
+        if any(first.stop > second.start for first, second in pairwise(hunks)):
+            return None
+        contents[path] = FileChange(path, tuple(hunks)).apply(evidence.files.get(path, b""))
+    return evidence.files.edited(contents)

@@ -1,0 +1,72 @@
+"""A run in progress, in lines: one for where it stands, and one for each notable event."""
+
+from repairer.record import events
+from repairer.record.events import Event, Phase
+from repairer.record.nodes import Node
+from repairer.record.state import RunState
+from repairer.text import count, one_line, some_of
+
+_DOING_BY_PHASE = {
+    Phase.SNAPSHOT: "Taking a snapshot",
+    Phase.SANDBOX: "Starting the sandbox",
+    Phase.BASELINE: "Running the tests",
+    Phase.SEARCH: "Searching",
+    Phase.MINIMISE: "Minimising the patch",
+    Phase.CONFIRM: "Confirming in a fresh sandbox",
+}
+
+
+def status_line(state: RunState, seconds: float) -> str:
+    parts = [_DOING_BY_PHASE[state.phase] if state.phase else "Starting", f"{seconds:.0f} s"]
+    if state.progress:
+        parts.append(f"{state.progress.done:,} of {count(state.progress.total, 'test')}")
+    if state.phase is Phase.SEARCH:
+        parts.append(count(state.candidates, "candidate"))
+        if state.best and state.best.score:
+            parts.append(f"best fixes {state.best.score.fixed} of {len(state.targets)}")
+        if state.calls:
+            parts.append(cost(state))
+    return " · ".join(parts)
+
+
+def event_line(event: Event, state: RunState) -> str | None:
+    """`state` has the event applied already."""
+    match event:
+        case events.PhaseStarted(phase=Phase.BASELINE | Phase.CONFIRM):
+            return f"{_DOING_BY_PHASE[event.phase]}…"
+        case events.Noted():
+            return f"Warning: {event.text}" if event.warning else event.text
+        case events.BaselineMeasured():
+            failing = f": {some_of([one_line(t) for t in event.targets])}" if event.targets else "."
+            return f"{event.passed:,} passed and {len(event.targets):,} failed{failing}"
+        case events.ModelAsked():
+            return f"Asking {event.model} ({event.purpose})…"
+        case events.ProposerRetired():
+            return f"The {event.proposer} proposer has stopped. {event.message}"
+        case events.NodeJudged():
+            return _judged(state.nodes[event.node], state)
+    return None
+
+
+def cost(state: RunState) -> str:
+    money = (
+        "cost unknown"
+        if state.cost_usd is None
+        else f"${state.cost_usd:.{4 if 0 < state.cost_usd < 0.01 else 2}f}"
+    )
+    return f"{money}, {count(state.tokens, 'token')}" if state.calls else money
+
+
+def _judged(node: Node, state: RunState) -> str | None:
+    proposed = node.proposed
+    if state.phase is Phase.CONFIRM:
+        return None if node.passing else f"#{node.id} failed its confirmation."
+    if state.phase is not Phase.SEARCH or (proposed.rule and node is not state.best):
+        return None
+    if node.score is None:
+        outcome = "refused"
+    else:
+        breaks = f", breaks {node.score.regressions}" if node.score.regressions else ""
+        outcome = f"fixes {node.score.fixed} of {len(state.targets)}{breaks}"
+    place = f" at {proposed.location}" if proposed.location else ""
+    return f"#{node.id} {outcome}: {one_line(proposed.summary)}{place}"

@@ -1,0 +1,132 @@
+"""The account of a run for a terminal: the diff, what was run, the cost and the stop."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from repairer.patch.render import render_text
+from repairer.record.events import ROOT
+from repairer.record.nodes import Node
+from repairer.record.result import Result
+from repairer.record.state import RunState
+from repairer.record.verdict import Rung
+from repairer.report.progress import cost, status_line
+from repairer.stops import StopReason
+from repairer.text import count, one_line
+
+Tone = Literal["plain", "heading", "good", "bad", "doubt", "faint"]
+
+_CRITIQUE_LINES = 40
+_LIKELIEST_LINES = 5
+
+
+class Line(NamedTuple):
+    text: str = ""
+    tone: Tone = "plain"
+
+
+def summary(state: RunState, result: Result | None) -> Iterator[Line]:
+    """The text comes from repositories and models: make it printable before showing it."""
+    shown = _node_to_show(state, result)
+    if shown:
+        yield from _patch(shown, state)
+    if result and result.critique and result.stop_reason.exit_status in (1, 130):
+        yield from _critique(result.critique)
+        yield from _likeliest_lines(state)
+    if state.sandbox and state.baseline:
+        yield from _facts(state, result, shown)
+    if result is None:
+        yield Line(status_line(state, state.seconds), "doubt")
+        return
+    yield from (Line(f"Warning: {warning}", "doubt") for warning in result.warnings)
+    yield stop_line(result)
+
+
+def stop_line(result: Result) -> Line:
+    confidence = f" ({result.confidence} confidence)" if result.confidence else ""
+    tone: Tone = "bad" if result.stop_reason.exit_status else "good"
+    return Line(f"{result.stop_reason}{confidence}: {result.message}", tone)
+
+
+def _node_to_show(state: RunState, result: Result | None) -> Node | None:
+    if state.started and state.started.command == "verify":
+        return state.nodes.get(1)
+    worth_showing = result is None or result.patch_file or result.partial_patch_file
+    return state.best if worth_showing and state.best and state.best.patch else None
+
+
+def _patch(node: Node, state: RunState) -> Iterator[Line]:
+    yield Line("Verified patch" if node.accepted else "Patch, NOT verified", "heading")
+    steps = {
+        one_line(step.proposed.summary, 200): step.proposed.proposer
+        for step in reversed(node.lineage()[1:])
+    }
+    for what, proposer in reversed(steps.items()):
+        if proposer != "user" and (
+            proposer != "model" or what == one_line(node.proposed.summary, 200)
+        ):
+            yield Line(f"  {what} ({proposer})", "faint")
+    yield Line()
+    for text in render_text(node.patch, state.sources).replace("\r\n", "\n").split("\n")[:-1]:
+        yield Line(text, _diff_tone(text))
+    yield Line()
+
+
+def _diff_tone(text: str) -> Tone:
+    if text.startswith(("--- ", "+++ ", "@@")):
+        return "faint"
+    return "good" if text.startswith("+") else "bad" if text.startswith("-") else "plain"
+
+
+def _critique(text: str) -> Iterator[Line]:
+    lines = text.split("\n")
+    yield Line("Critique", "heading")
+    yield from (Line(f"  {line}".rstrip()) for line in lines[:_CRITIQUE_LINES])
+    if len(lines) > _CRITIQUE_LINES:
+        yield Line(
+            f"  … and {count(len(lines) - _CRITIQUE_LINES, 'more line')} with --json", "faint"
+        )
+    yield Line()
+
+
+def _likeliest_lines(state: RunState) -> Iterator[Line]:
+    if suspects := state.suspects.get(ROOT, ())[:_LIKELIEST_LINES]:
+        yield Line("Likeliest lines", "heading")
+        for suspect in suspects:
+            source = state.sources.get(suspect.path, b"").split(b"\n")[suspect.line - 1 :][:1]
+            yield Line(f"  {suspect.path}:{suspect.line}  {one_line(b''.join(source).decode())}")
+        yield Line()
+
+
+def _facts(state: RunState, result: Result | None, node: Node | None) -> Iterator[Line]:
+    sandbox, baseline = state.sandbox, state.baseline
+    assert sandbox and baseline
+    versions = f"Python {sandbox.python}" + (f", pytest {sandbox.pytest}" if sandbox.pytest else "")
+    failed = len(baseline.targets) + len(baseline.flaky) + len(baseline.ignored)
+    rows = [
+        ("Sandbox", f"{sandbox.sandbox}, with {sandbox.environment} ({versions})"),
+        (
+            "Before",
+            f"{baseline.passed:,} passed, {failed:,} failed, {baseline.skipped:,} skipped",
+        ),
+    ]
+    final = (Rung.SUITE, Rung.REPEAT, Rung.CONTROL)
+    if (
+        node
+        and node.verdict
+        and (ran := [c.detail for c in node.verdict.checks if c.rung in final and c.detail])
+    ):
+        rows.append(("After", "; ".join(ran)))
+    if state.started and state.started.command == "fix" and state.candidates:
+        rows.append(
+            ("Search", f"{count(state.candidates, 'candidate')}, {state.seconds:.1f} s in all")
+        )
+    rows.append(("Cost", cost(state)))
+    if result and result.stop_reason is not StopReason.ALREADY_PASSING:
+        files = {
+            "Patch": result.patch_file,
+            "Partial": result.partial_patch_file,
+            "Record": result.record,
+        }
+        rows += [(name, path) for name, path in files.items() if path]
+    yield from (Line(f"{name:<8} {value}") for name, value in rows)
+    yield Line()

@@ -1,0 +1,164 @@
+"""A run from its first event to its last. However it ends, it gives a result and cleans up."""
+
+import errno
+import os
+import platform
+import resource
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Literal, Self
+
+import msgspec
+
+from repairer import __version__
+from repairer.propose.model.credentials import secret_values
+from repairer.record import events
+from repairer.record.reader import RECORD_NAME
+from repairer.record.recorder import Recorder
+from repairer.record.result import Result
+from repairer.record.runs import create_run_folder, runs_dir_of
+from repairer.run.results import make_result
+from repairer.search.inbox import Inbox
+from repairer.settings.model import Settings
+from repairer.stops import Stop, StopReason, bad_input
+from repairer.text import one_line
+from repairer_sandboxes.cancel import Cancel, Cancelled
+from repairer_sandboxes.protocol import EnvironmentBroken, SandboxDied, SandboxUnavailable
+
+Body = Callable[["Run"], Stop]
+
+_UNWIND_SECONDS = 1.0  # After an interrupt. Then the run ends without waiting for its work.
+
+
+class Run:
+    def __init__(self, recorder: Recorder, settings: Settings) -> None:
+        self.recorder, self.settings = recorder, settings
+        self.state, self.emit = recorder.state, recorder.emit
+        self.folder = recorder.path.parent
+        self.cancel = Cancel()
+        self.inbox = Inbox()
+        self.interrupted = False  # A plain flag, so that a signal handler may set it.
+        self.cleanups: list[Callable[[], None]] = []
+
+    @classmethod
+    def create(cls, command: Literal["fix", "verify"], path: Path, settings: Settings) -> Self:
+        runs_dir = runs_dir_of(settings.runs_dir)
+        try:
+            folder = create_run_folder(runs_dir)
+            run = cls(Recorder(folder / RECORD_NAME, secret_values(os.environ)), settings)
+            started = events.RunStarted(
+                format=events.FORMAT,
+                run_id=folder.name,
+                command=command,
+                started=datetime.now(UTC).isoformat(timespec="microseconds"),
+                path=str(path),
+                budget=_budget(settings),
+                settings=msgspec.to_builtins(settings),
+                versions=_versions(),
+            )
+            run.emit(started)
+        except OSError as error:
+            raise _cannot_write(runs_dir, error) from error
+        return run
+
+    @classmethod
+    def reopen(cls, record: Path, settings: Settings) -> Self:
+        try:
+            run = cls(Recorder(record, secret_values(os.environ)), settings)
+            run.emit(events.RunResumed(_budget(settings), msgspec.to_builtins(settings)))
+        except OSError as error:
+            raise _cannot_write(record.parent, error) from error
+        return run
+
+    def send(self, command: events.CommandReceived) -> None:
+        """From any thread."""
+        if command.command == "stop" or command.node in self.state.nodes:
+            self.emit(command)
+            self.interrupted |= command.command == "stop"
+            self.inbox.post(command)
+
+    def note(self, text: str, warning: bool = False) -> None:
+        if all(note.text != text for note in self.state.notes):
+            self.emit(events.Noted(text, warning))
+
+    def execute(self, body: Body) -> Result:
+        """The work has a thread of its own, so that an interrupt never waits for it."""
+        endings: list[Stop] = []
+        worker = threading.Thread(target=lambda: endings.append(self._guarded(body)), daemon=True)
+        worker.start()
+        try:
+            while worker.is_alive() and not self.interrupted:
+                worker.join(0.05)
+        except KeyboardInterrupt:
+            self.interrupted = True
+        self.cancel.set()
+        self.inbox.cancel()
+        worker.join(_UNWIND_SECONDS)
+        for cleanup in self.cleanups:
+            cleanup()
+        return self._finish(endings[0] if endings else self._interruption())
+
+    def _guarded(self, body: Body) -> Stop:
+        try:
+            return body(self)
+        except Stop as stop:
+            return stop
+        except Cancelled:
+            return self._interruption()
+        except EnvironmentBroken as error:
+            return Stop(StopReason.ENVIRONMENT_BROKEN, str(error))
+        except (SandboxUnavailable, SandboxDied) as error:
+            message = (
+                f"The sandbox failed: {error}; see `repairer doctor`, or try another --sandbox."
+            )
+            return Stop(StopReason.SANDBOX_UNAVAILABLE, message)
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                return _cannot_write(self.folder.parent, error)
+            return self._internal_error(error)
+
+    def _interruption(self) -> Stop:
+        advice = f"go on with `repairer resume {self.folder.name}`"
+        return Stop(StopReason.INTERRUPTED, f"The run was interrupted; {advice}.")
+
+    def _internal_error(self, error: Exception) -> Stop:
+        log = self.folder / "error.log"
+        with suppress(OSError):
+            log.write_text("".join(traceback.format_exception(error)), errors="backslashreplace")
+        cause = one_line(f"{type(error).__name__}: {error}")
+        return Stop(StopReason.INTERNAL_ERROR, f"repairer failed ({cause}); please report {log}.")
+
+    def _finish(self, stop: Stop) -> Result:
+        result = make_result(self.recorder, stop)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        peak_mb = peak / (1 << 20 if sys.platform == "darwin" else 1 << 10)
+        with suppress(OSError):  # With a full disk, the result is still worth printing.
+            self.recorder.close(
+                events.RunStopped(result, round(peak_mb), round(time.process_time(), 2))
+            )
+        return result
+
+
+def _cannot_write(folder: Path, error: OSError) -> Stop:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        message = f"The disk that holds {folder} is full; free some space, or use --runs-dir."
+        return Stop(StopReason.ENVIRONMENT_BROKEN, message)
+    return bad_input(f"Cannot keep runs in {folder} ({error.strerror}); name another --runs-dir.")
+
+
+def _budget(settings: Settings) -> events.Budget:
+    return events.Budget(
+        settings.max_seconds, settings.max_cost, settings.max_candidates, settings.max_depth
+    )
+
+
+def _versions() -> dict[str, str]:
+    libraries = {name: metadata.version(name) for name in ("anthropic", "docker")}
+    return {"repairer": __version__, "python": platform.python_version(), **libraries}

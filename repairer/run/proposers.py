@@ -1,0 +1,43 @@
+"""Choosing the proposers from the settings and the keys at hand."""
+
+import os
+
+from repairer.propose.history import HistoryProposer
+from repairer.propose.model.credentials import has_credentials
+from repairer.propose.model.prices import check_prices
+from repairer.propose.model.proposer import ModelProposer
+from repairer.propose.protocol import Proposer
+from repairer.propose.templates.proposer import TemplateProposer
+from repairer.run.lifecycle import Run
+from repairer.settings.model import ProposerName, Settings
+from repairer.stops import Stop, StopReason
+from repairer.verify.verifier import Verifier
+
+
+def proposer_names(settings: Settings) -> tuple[ProposerName, ...]:
+    """Raises Stop for a wish that cannot be met, before any test is run."""
+    check_prices(settings)
+    has_key = has_credentials(os.environ)
+    if "model" in settings.proposer and not has_key and not settings.dry_run:
+        message = (
+            "--proposer model needs a key; set ANTHROPIC_API_KEY, or use --proposer templates."
+        )
+        raise Stop(StopReason.MODEL_UNAVAILABLE, message)
+    return settings.proposer or (
+        ("history", "templates", "model") if has_key else ("history", "templates")
+    )
+
+
+def make_proposers(run: Run, verifier: Verifier, names: tuple[ProposerName, ...]) -> list[Proposer]:
+    proposers: list[Proposer] = []
+    if "history" in names and verifier.changes:
+        proposers.append(HistoryProposer(verifier.changes))
+    if "templates" in names:
+        proposers.append(TemplateProposer(run.settings.seed))
+    if "model" in names:
+        proposers.append(model_proposer(run, verifier))
+    return proposers
+
+
+def model_proposer(run: Run, verifier: Verifier) -> ModelProposer:
+    return ModelProposer(run.settings, run.recorder, verifier.workbench, verifier.changes)

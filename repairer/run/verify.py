@@ -1,0 +1,95 @@
+"""`repairer verify`: the same judge, for a patch from anywhere."""
+
+from repairer.patch.errors import PatchError, UnsafePatch
+from repairer.patch.model import Patch
+from repairer.patch.read import parse_diff, read_patch
+from repairer.propose.protocol import Proposal
+from repairer.record import events
+from repairer.record.nodes import Node
+from repairer.record.runs import GIVEN_PATCH_NAME, PATCH_NAME
+from repairer.record.verdict import Check, Critique, Rung, Verdict
+from repairer.run.lifecycle import Run
+from repairer.run.prepare import check_environment, prepare_verifier, snapshot_of
+from repairer.search.repair import accept
+from repairer.search.selection import undo_doubts
+from repairer.search.tree import Tree, misfit_verdict
+from repairer.stops import Stop, StopReason, bad_input
+from repairer.verify.verifier import Verifier
+from repairer.workspace.store import write_whole
+from repairer_sandboxes.reports import TestReport
+
+_PROBLEM_BY_RUNG = {
+    Rung.APPLIES: "does not apply",
+    Rung.GUARD: "makes a change that the guard refuses",
+    Rung.COMPILES: "does not compile",
+    Rung.REPEAT: "passes only some of the time",
+    Rung.CONTROL: "is not what makes the tests pass",
+}
+
+
+def verify(run: Run, data: bytes | None = None) -> Stop:
+    """Without `data`, the patch is the one that this run was given before."""
+    given = run.folder / GIVEN_PATCH_NAME
+    if data is not None:
+        write_whole(given, data)
+    data = given.read_bytes()
+    _check_readable(data)
+    snapshot = snapshot_of(run)
+    verifier = prepare_verifier(run, snapshot)
+    tree = Tree(run.recorder, verifier)
+    try:
+        patch, verdict = read_patch(data, snapshot, snapshot.prefix), None
+    except UnsafePatch as error:
+        checks = (Check(Rung.APPLIES, True), Check(Rung.GUARD, False))
+        patch, verdict = Patch(), Verdict(checks, critique=Critique("guard", str(error)))
+    except PatchError as error:
+        patch, verdict = Patch(), misfit_verdict(str(error))
+    root = run.state.nodes[events.ROOT]
+    node = run.state.nodes.get(1) or tree.add(
+        root, "user", Proposal(patch, "the given patch"), "given"
+    )
+    run.emit(events.PhaseStarted(events.Phase.CONFIRM))
+    run.emit(events.JudgingStarted(node.id))
+    tree.judged(node, verdict or verifier.confirm(patch, run.cancel))
+    if not node.passing:
+        check_environment(run, verifier, _old_failures(verifier))
+        return _rejection(node)
+
+    write_whole(run.folder / PATCH_NAME, verifier.patch_file(patch))
+    untested = ("No test failed before the patch, so none shows what it mends.",)
+    doubts = (*node.doubts, *undo_doubts(patch, verifier))
+    accept(run.recorder, node, doubts + untested * (not run.state.targets))
+    return Stop(
+        StopReason.ACCEPTED,
+        f"The patch is verified; apply it with `repairer apply {run.folder.name}`.",
+    )
+
+
+def _check_readable(data: bytes) -> None:
+    try:
+        if not parse_diff(data):
+            raise bad_input("The patch holds no change; give a unified diff, as `git diff` writes.")
+    except UnsafePatch:
+        pass  # A diff all the same, so it gets a verdict.
+    except PatchError as error:
+        raise bad_input(str(error)) from error
+
+
+def _old_failures(verifier: Verifier) -> list[TestReport]:
+    """Those that the patch left as they were, and so did not cause."""
+    before = verifier.baseline.reports
+    return [
+        report
+        for report in verifier.remaining
+        if report.id in before
+        and (old := before[report.id].failure)
+        and report.failure
+        and old.message == report.failure.message
+    ]
+
+
+def _rejection(node: Node) -> Stop:
+    assert node.verdict and node.verdict.failed_rung
+    tests = "breaks tests that passed" if node.verdict.broken else "leaves tests failing"
+    problem = _PROBLEM_BY_RUNG.get(node.verdict.failed_rung, tests)
+    return Stop(StopReason.REJECTED, f"The patch {problem}; revise it from the critique.")

@@ -1,0 +1,90 @@
+"""Sending waiting nodes to the verifier, and going back to those that were only screened."""
+
+import time
+from collections import deque
+from collections.abc import Collection
+from functools import partial
+
+from repairer.record.events import JudgingStarted
+from repairer.record.nodes import Node
+from repairer.record.recorder import Recorder
+from repairer.record.state import NO_GAIN
+from repairer.record.verdict import Verdict
+from repairer.search.inbox import Inbox
+from repairer.search.tree import Tree
+from repairer.verify.trial import Care
+from repairer.verify.verifier import Verifier
+from repairer_sandboxes.cancel import Cancelled
+
+JUDGING, SECOND_LOOK = "judging", "second look"
+DEPTH_LIMIT = "depth limit"
+
+# Second looks seldom find anything, so while there is other work they get this share of the
+# time, and none of the first seconds, in which most repairs are found.
+_SECOND_LOOK_SHARE = 0.15
+_SECOND_LOOK_DELAY_SECONDS = 3
+
+
+class Judging:
+    def __init__(
+        self,
+        recorder: Recorder,
+        tree: Tree,
+        inbox: Inbox,
+        verifier: Verifier,
+        free: Collection[str],
+    ) -> None:
+        self._recorder, self._tree, self._inbox, self._verifier = recorder, tree, inbox, verifier
+        self._state, self._free = recorder.state, free
+        nodes = self._state.nodes.values()
+        self._unsettled = deque(node for node in nodes if node.verdict and node.verdict.unsettled)
+        self._second_look_seconds = 0.0
+
+    def start(self, room: int) -> None:
+        """Starts at most `room` new candidates."""
+        # One more than the sandboxes, so that a sandbox never waits for the guard.
+        capacity = min(room, self._verifier.jobs + 1) - self._inbox.count_by_kind[JUDGING]
+        waiting = sorted(self._state.waiting.values(), key=self._is_free) if capacity > 0 else []
+        for node in waiting[:capacity]:
+            self._recorder.emit(JudgingStarted(node.id))
+            care = Care.SCREEN if self._is_free(node) else Care.THOROUGH
+            self._inbox.start(JUDGING, node.id, self._work(node, care), partial(self._ended, node))
+
+    def start_second_look(self, idle: bool) -> None:
+        searched = self._state.seconds_since_baseline - _SECOND_LOOK_DELAY_SECONDS
+        affordable = idle or self._second_look_seconds < _SECOND_LOOK_SHARE * searched
+        capacity = self._verifier.jobs if idle else 1
+        while affordable and self._unsettled and self._inbox.count_by_kind[SECOND_LOOK] < capacity:
+            node, began = self._unsettled.popleft(), time.monotonic()
+            if node.pruned_by in ("", NO_GAIN):
+                on_end = partial(self._second_look_ended, node, began)
+                self._inbox.start(SECOND_LOOK, node.id, self._work(node, Care.SETTLE), on_end)
+
+    def _work(self, node: Node, care: Care) -> "partial[Verdict]":
+        assert node.parent and node.parent.verdict
+        return partial(self._verifier.judge, node.patch, node.parent.verdict, care)
+
+    def _second_look_ended(self, node: Node, began: float, result: Verdict | Exception) -> None:
+        self._second_look_seconds += time.monotonic() - began
+        if isinstance(result, Cancelled):
+            self._unsettled.appendleft(node)
+        self._ended(node, result)
+
+    def _ended(self, node: Node, result: Verdict | Exception) -> None:
+        if isinstance(result, Cancelled):
+            return
+        if isinstance(result, Exception):
+            raise result
+        self._tree.judged(node, result)
+        if result.unsettled:
+            self._unsettled.append(node)
+        if node.passing or node.pruned_by:
+            return
+        assert self._state.budget
+        if self._is_free(node) and not node.improved:
+            self._tree.prune(node, NO_GAIN)
+        elif node.depth >= self._state.budget.depth:
+            self._tree.prune(node, DEPTH_LIMIT)
+
+    def _is_free(self, node: Node) -> bool:
+        return node.proposed.proposer in self._free

@@ -1,0 +1,1 @@
+"""Strategies: each says which node to expand next, and what to prune."""

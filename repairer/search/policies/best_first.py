@@ -1,0 +1,51 @@
+"""Expand the best score, less a penalty for the expansions that it has already wasted."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from itertools import takewhile
+
+from repairer.propose.protocol import Proposer
+from repairer.record.nodes import Node
+from repairer.record.state import RunState
+from repairer.record.verdict import Score
+from repairer.search.policies.protocol import Choice, fruitless_expansions
+
+# For each doubling of the wasted effort. A patch that fixes half of the targets then gets twice
+# the root's effort: most of it, yet a fresh draft is never out of reach.
+_PENALTY = 0.5
+# A failed attempt is worth one revision before a fresh draft, but not two.
+_STALE_STEP = 0.6
+
+
+class BestFirst:
+    def choose(self, frontier: Sequence[Node], proposer: Proposer, state: RunState) -> Choice:
+        wasted = {node: fruitless_expansions(node, proposer) for node in frontier}
+        # Nodes with the same gain share their waste, or a crowd of them would starve the rest.
+        wasted_by_gain: Counter[object] = Counter()
+        for node in frontier:
+            wasted_by_gain[_gain(node)] += wasted[node]
+
+        def value(node: Node) -> float:
+            return (node.score or Score()).fraction(len(state.targets))
+
+        def priority(node: Node) -> tuple[float, float]:
+            penalty = _PENALTY * math.log2(1 + wasted_by_gain[_gain(node)])
+            belief = node.proposed.prior if proposer.free and node.parent else 1
+            return value(node) - penalty, belief / (1 + wasted[node] + _STALE_STEP * _stale(node))
+
+        best = max(frontier, key=priority)
+        return Choice(
+            best, f"best of {len(frontier)}: score {value(best):.2f}, {wasted[best]} fruitless"
+        )
+
+
+def _gain(node: Node) -> object:
+    score = node.score or Score()
+    fixed = node.verdict.fixed if node.verdict else ()
+    return fixed, bool(score.progress), bool(fixed and score.regressions)
+
+
+def _stale(node: Node) -> int:
+    """How many revisions in a row led here without a gain."""
+    return sum(1 for _ in takewhile(lambda n: not n.improved, reversed(node.lineage()[1:])))

@@ -1,0 +1,113 @@
+"""Growing and pruning the tree. Each change is an event, so the record misses none."""
+
+import hashlib
+import threading
+from collections.abc import Iterator
+
+from repairer.locate.rank import rank_suspects
+from repairer.patch.model import Patch
+from repairer.propose.protocol import Findings, Misfit, Proposal
+from repairer.python.state_key import state_key
+from repairer.record import events
+from repairer.record.nodes import Node
+from repairer.record.recorder import Recorder
+from repairer.record.sources import show_sources
+from repairer.record.verdict import Check, Critique, Rung, Verdict
+from repairer.verify.verifier import Verifier
+from repairer.workspace.undo import changed_lines
+from repairer_sandboxes.cancel import Cancel
+
+_RECORDED_SUSPECTS = 60
+
+
+class Tree:
+    def __init__(self, recorder: Recorder, verifier: Verifier) -> None:
+        self.state = recorder.state
+        self._recorder, self._verifier = recorder, verifier
+        self._files = verifier.snapshot
+        self._root_state = state_key(Patch(), self._files)
+        self._findings: dict[int, Findings] = {}
+        self._examining = threading.Lock()
+
+    def state_of(self, proposal: Proposal | Misfit) -> str:
+        if isinstance(proposal, Misfit):
+            words = " ".join(proposal.edits.split()).encode(errors="replace")
+            return f"misfit:{hashlib.blake2b(words, digest_size=8).hexdigest()}"
+        return state_key(proposal.patch, self._files)
+
+    def twin(self, state: str) -> Node | None:
+        """The node that already has this state."""
+        is_root = state == self._root_state
+        return self.state.nodes[events.ROOT] if is_root else self.state.node_by_state.get(state)
+
+    def add(
+        self,
+        parent: Node,
+        proposer: str,
+        proposal: Proposal | Misfit,
+        state: str,
+        expansion: int | None = None,
+    ) -> Node:
+        twin = self.twin(state)
+        # Edits that do not fit leave the code as the parent has it, and can be revised from there.
+        fitted = (
+            Proposal(parent.patch, proposal.summary) if isinstance(proposal, Misfit) else proposal
+        )
+        show_sources(self._recorder, self._files, fitted.patch.paths)
+        proposed = events.NodeProposed(
+            node=len(self.state.nodes),
+            parent=parent.id,
+            proposer=proposer,
+            summary=fitted.summary,
+            patch=fitted.patch,
+            state=state,
+            expansion=expansion,
+            rule=fitted.rule,
+            location=fitted.location,
+            prior=round(fitted.prior, 4),
+            signal=parent.critique.source if parent.critique else "",
+            doubts=fitted.doubts,
+            duplicate_of=twin.id if twin else None,
+        )
+        self._recorder.emit(proposed)
+        node = self.state.nodes[proposed.node]
+        if isinstance(proposal, Misfit) and not twin:
+            self.judged(node, misfit_verdict(proposal.critique))
+        return node
+
+    def judged(self, node: Node, verdict: Verdict) -> None:
+        self._recorder.emit(events.NodeJudged(node.id, verdict))
+
+    def prune(self, node: Node, rule: str) -> None:
+        if node.pruned_by != rule:
+            self._recorder.emit(events.NodePruned(node.id, rule))
+
+    def examine(self, node: Node, cancel: Cancel) -> Findings:
+        """From any thread."""
+        with self._examining:
+            if node.id not in self._findings:
+                self._findings[node.id] = self._locate(node, cancel)
+            return self._findings[node.id]
+
+    def _locate(self, node: Node, cancel: Cancel) -> Findings:
+        assert node.verdict
+        evidence = self._verifier.evidence(node.patch, node.verdict, cancel)
+        suspects = rank_suspects(evidence, changed_lines(self._verifier.changes, evidence.files))
+        shown = tuple(
+            events.SuspectLine(s.path, s.line, round(s.score, 3))
+            for s in suspects.lines[:_RECORDED_SUSPECTS]
+        )
+        show_sources(self._recorder, self._files, (suspect.path for suspect in shown))
+        self._recorder.emit(events.Located(node.id, shown))
+        return Findings(evidence, suspects)
+
+
+def misfit_verdict(critique: str) -> Verdict:
+    return Verdict((Check(Rung.APPLIES, False),), critique=Critique("patch", critique))
+
+
+def branch(node: Node) -> Iterator[Node]:
+    """The node and all below it."""
+    yield node
+    for child in node.children:
+        yield from branch(child)

@@ -1,0 +1,1 @@
+"""Prices orders. All amounts are whole cents."""
