@@ -21,7 +21,7 @@ def caught_up(feed):
 def test_path_to_the_best_comes_first_and_dull_candidates_are_counted_by_location():
     assert drawn(Feed(repaired()).outline) == [
         "◆ ● #0 the code as it is 0/2",
-        "◆ ┝━▲ #10 price + item → price * item templates 1/2",
+        "◆ ┝━▲ #10 price + item → price * item cart.py:10 templates 1/2",
         "│ ┝━★ #13 ship free at exactly the threshold best model 2/2",
         "│ ├─⊘ #11 > FREE → >>= FREE model",
         "│ └─≡ #12 price + item → price * item model",

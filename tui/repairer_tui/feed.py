@@ -34,7 +34,7 @@ class Feed:
         self.state = RunState()
         self.outline = self._unfiltered = Outline(self.state)
         self.position = 0
-        self.latest: Node | None = None  # The node that the newest event was about.
+        self.latest: Node | None = None  # The node to follow.
         self.best_scores: list[tuple[float, float]] = []  # Seconds and fraction, at each change.
 
     def _load(self) -> None:
@@ -147,8 +147,9 @@ class Feed:
                 self.best_scores.append((event.at, fraction))
         for outline in {self.outline, self._unfiltered}:
             outline.touch(touched)
-        if touched:
-            self.latest = state.nodes.get(touched[-1], self.latest)
+        recent = [node for i in touched[-_SLICE:] if (node := state.nodes.get(i))]
+        # Among many, a node with a verdict has more to show than one that was only just made.
+        self.latest = [self.latest, *recent, *[node for node in recent if node.verdict]][-1]
 
     def _give_up(self, stop: Stop) -> None:
         self.problem, self.running, self.replay = stop.message, False, None

@@ -41,6 +41,7 @@ class Line(NamedTuple):
     body: Text
     gutter: Text = Text(" ")
     fill: str = ""
+    wrap_mark: str = ""  # Ends the gutter of each further row.
     anchor: bool = False  # Whether the page should open here.
 
 
@@ -56,15 +57,15 @@ def heading(title: str, note: str = "") -> Iterator[Line]:
     yield line((title, "heading"), (f"  {note}", "muted"))
 
 
-def paragraph(text: str, style: str = "", gutter: Part = " ") -> Iterator[Line]:
-    margin = styled(gutter)
-    for row in text.replace("\r\n", "\n").strip("\n").split("\n"):
-        yield Line(styled((row, style)), margin)
+def code(text: Text, gutter: Text, fill: str = "", *, anchor: bool = False) -> Line:
+    return Line(text, gutter, fill, "↪ ", anchor)
 
 
 def quotation(text: str, style: str = "") -> Iterator[Line]:
     """Another's words, set off so that they cannot pass for the UI's own."""
-    return paragraph(text, style, (" ▏", "faint"))
+    margin = styled((" ▏", "faint"))
+    for row in text.replace("\r\n", "\n").strip("\n").split("\n"):
+        yield Line(styled((row, style)), margin, wrap_mark="▏")
 
 
 def bullet(mark: str, style: str, *parts: Part) -> Line:

@@ -81,7 +81,7 @@ class Page(Canvas, can_focus=True):
         if (excess := len(body) - _LONGEST_LINE) > 0:
             body = styled(body[:_LONGEST_LINE], (f" … and {excess:,} more characters", "warn"))
         first, *rest = body.wrap(self.app.console, room, overflow="fold")
-        gutter = line.gutter if line.gutter.plain.endswith("▏") else Text(" " * margin)
+        gutter = styled((line.wrap_mark.rjust(margin), "faint"))
         return [line._replace(body=first), *[Line(part, gutter, line.fill) for part in rest]]
 
     def row_at(self, index: int, width: int) -> tuple[Text, str]:

@@ -154,7 +154,7 @@ class Panes(Container):
         row, node = self.search_tree.row, self.search_tree.node
         caption = f"#{node.id}" if node else ""
         if isinstance(row, Fold):
-            caption += f", the latest of {len(row.members):,} here"
+            caption = f"one of {len(row.members):,}: {caption}"
         for pane in (self.main, self.details, self.code):
             if pane.display and pane.views:
                 pane.show(self.feed, node, self.against_parent, caption)

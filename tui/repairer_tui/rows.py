@@ -50,6 +50,10 @@ def _node_text(outline: Outline, node: Node, guide: str, width: int) -> Text:
         score,
         " ",
     )
+    place = styled((f"  {node.proposed.location.rpartition('/')[2]}", "muted"))
+    fits = left.cell_len + place.cell_len + right.cell_len <= width
+    if fits and not isinstance(outline.holder(node), Fold):
+        left += place
     return spread(left, right, width)
 
 
@@ -69,7 +73,7 @@ def _fold_text(outline: Outline, fold: Fold, guide: str, width: int) -> Text:
     left = styled(
         (f"  {guide}", "faint"),
         ("▾ " if outline.is_open(fold) else "▸ ", "info"),
-        (location, "warn" if counts[Status.TESTING] else ""),
+        (location, "warn" if counts[Status.TESTING] else "muted"),
         (size, "muted"),
     )
     return spread(left, right, width)

@@ -51,7 +51,10 @@ class SearchTree(Canvas, can_focus=True):
     @property
     def node(self) -> Node | None:
         """The selected node, or the one that stands for the selected fold."""
-        return self.row.latest if isinstance(self.row, Fold) else self.row
+        row, wanted = self.row, self._wanted
+        if not isinstance(row, Fold):
+            return row
+        return wanted if isinstance(wanted, Node) and wanted.id in row.members else row.latest
 
     def show(self, outline: Outline, *, following: bool) -> None:
         """Catches up with the outline, and keeps the cursor's row where it is on screen."""

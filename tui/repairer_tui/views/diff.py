@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from rich.text import Text
 
 from repairer.patch.model import FileChange, Files, Hunk, Patch, PatchedFiles, split_lines
-from repairer_tui.lines import BLANK, Line, line, styled
+from repairer_tui.lines import BLANK, Line, code, line, styled
 from repairer_tui.views.syntax import coloured
 from repairer_tui.views.verdict import failures_at_first
 from repairer_tui.views.view import Selection, View
@@ -62,7 +62,7 @@ def _file(change: FileChange, old: bytes, around: int) -> Iterator[Line]:
         for number, text in zip(
             range(start, stop), coloured(change.path, old, start, stop), strict=False
         ):
-            yield Line(text, _gutter(number + 1, number + shift + 1, " ", digits))
+            yield code(text, _gutter(number + 1, number + shift + 1, " ", digits))
 
     shown = shift = 0
     for index, hunk in enumerate(hunks):
@@ -87,9 +87,9 @@ def _changed(
     _note_line_ends(removed, split_lines(old)[hunk.start : hunk.stop], split_lines(hunk.data))
     _note_line_ends(added, split_lines(hunk.data), split_lines(old)[hunk.start : hunk.stop])
     for number, text in enumerate(removed, hunk.start + 1):
-        yield Line(text, _gutter(number, "", "-", digits), "removed")
+        yield code(text, _gutter(number, "", "-", digits), "removed")
     for number, text in enumerate(added, start + 1):
-        yield Line(text, _gutter("", number, "+", digits), "added")
+        yield code(text, _gutter("", number, "+", digits), "added")
 
 
 def _gutter(old: int | str, new: int | str, sign: str, digits: int) -> Text:

@@ -5,7 +5,7 @@ from math import ceil
 
 from repairer.patch.model import PatchedFiles
 from repairer.record.nodes import Node
-from repairer_tui.lines import BLANK, Line, line, styled
+from repairer_tui.lines import BLANK, Line, code, line, styled
 from repairer_tui.views.syntax import coloured
 from repairer_tui.views.view import Selection, View
 
@@ -67,7 +67,9 @@ def _file(
                 (f" {number:>{digits}}", "muted" if level else "faint"),
                 (" ▶ " if number == edited else "   ", "path"),
             )
-            yield Line(text, gutter, f"heat.{level}" if level else "", number in (edited, peak))
+            yield code(
+                text, gutter, f"heat.{level}" if level else "", anchor=number in (edited, peak)
+            )
 
 
 def _windows(numbers: list[int]) -> list[tuple[int, int]]:
