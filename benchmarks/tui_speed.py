@@ -6,25 +6,18 @@ The UI runs as a real process on a 160x48 pseudo-terminal. Each time runs from t
 process, or the writing of a key, until the bytes of the answer arrive.
 """
 
-import fcntl
 import os
-import pty
-import select
 import shutil
 import statistics
-import struct
-import subprocess
-import sys
 import tempfile
-import termios
 import threading
 import time
-from contextlib import contextmanager
 from pathlib import Path
 
 from repairer.record import events
 from repairer.record.state import NO_GAIN
 from tests.tui.records import searching, verdict
+from tests.tui.terminal import WATCH, terminal
 
 NODES = 50_000
 PER_EXPANSION = 48
@@ -36,15 +29,11 @@ CRITIQUE = (
     "tests/test_cart.py::test_subtotal[two] still fails: assert Decimal('13') == Decimal('30')"
 )
 
-WATCH = """
-import pathlib, sys
-from repairer_tui.launch import Actions, watch
-watch(pathlib.Path(sys.argv[1]), Actions())
-"""
 WATCH_OWN_SEARCH = f"""
 import pathlib, sys, threading
 from benchmarks.tui_speed import stream
 from tests.tui.records import Run
+sys.setswitchinterval(0.0005)  # As `repairer fix` does.
 run = Run(pathlib.Path(sys.argv[1]).parent)
 threading.Thread(target=stream, args=(run, threading.Event(), True), daemon=True).start()
 {WATCH}
@@ -95,60 +84,24 @@ def stream(run, done, busy=False):
         time.sleep(max(0, due - time.monotonic()))
 
 
-class Terminal:
-    def __init__(self, program, record):
-        self.fd, child_fd = pty.openpty()
-        fcntl.ioctl(child_fd, termios.TIOCSWINSZ, struct.pack("HHHH", 48, 160, 0, 0))
-        env = {**os.environ, "TERM": "xterm-256color", "COLUMNS": "160", "LINES": "48"}
-        env.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package is compiled.
-        ends = {"stdin": child_fd, "stdout": child_fd, "stderr": child_fd}
-        self.process = subprocess.Popen([sys.executable, "-c", program, record], env=env, **ends)
-        os.close(child_fd)
-
-    def wait_for(self, text):
-        seen = b""
-        deadline = time.monotonic() + 20
-        while not all(part.encode() in seen for part in text.split("\0")):
-            if time.monotonic() > deadline:
-                raise SystemExit(f"The UI never drew {text!r}.")
-            if select.select([self.fd], [], [], 1)[0]:
-                seen += os.read(self.fd, 1 << 16)
-
-    def drain(self, seconds):
-        until = time.monotonic() + seconds
-        while (left := until - time.monotonic()) > 0:
-            if select.select([self.fd], [], [], left)[0]:
-                os.read(self.fd, 1 << 16)
-
-    def cpu_seconds(self):
-        """Of the main thread, which is the UI's."""
-        pid = self.process.pid
-        return int(Path(f"/proc/{pid}/task/{pid}/schedstat").read_text().split()[0]) / 1e9
-
-    def time(self, key, answer):
-        """Seconds on the clock and on the processor."""
-        start, cpu = time.perf_counter(), self.cpu_seconds()
-        os.write(self.fd, key.encode())
-        self.wait_for(answer)
-        return time.perf_counter() - start, self.cpu_seconds() - cpu
+def cpu_seconds(pid):
+    """Of the main thread, which is the UI's."""
+    return int(Path(f"/proc/{pid}/task/{pid}/schedstat").read_text().split()[0]) / 1e9
 
 
-@contextmanager
-def terminal(program, record):
-    opened = Terminal(program, record)
-    try:
-        yield opened
-    finally:
-        opened.process.kill()
-        opened.process.wait()
-        os.close(opened.fd)
+def timed(ui, key, answer):
+    """Seconds on the clock and on the processor."""
+    start, cpu = time.perf_counter(), cpu_seconds(ui.process.pid)
+    ui.press(key)
+    ui.wait_for(answer)
+    return time.perf_counter() - start, cpu_seconds(ui.process.pid) - cpu
 
 
 def measure_opening(title, record):
     times = []
     for _ in range(OPENINGS):
         with terminal(WATCH, record) as ui:
-            times.append(ui.time("", "Ladder"))
+            times.append(timed(ui, "", "Ladder"))
     wall, cpu = zip(*times, strict=True)
     print(
         f"open {title}: median {statistics.median(wall):.2f} s, worst {max(wall):.2f} s, "
@@ -160,11 +113,11 @@ def measure_keys(title, program, record):
     times_by_kind = {}
     with terminal(program, record) as ui:
         ui.wait_for("Ladder")
-        ui.time("b", "Fixes 1 of 2")
+        timed(ui, "b", "Fixes 1 of 2")
         for _ in range(ROUNDS):
             for kind, key, answer in ROUND:
                 ui.drain(0.23)  # Out of step with the UI's own tick.
-                times_by_kind.setdefault(kind, []).append(ui.time(key, answer))
+                times_by_kind.setdefault(kind, []).append(timed(ui, key, answer))
     times_by_kind["all"] = [pair for times in times_by_kind.values() for pair in times]
     print(f"keys, {title} (ms: median, 95th percentile, worst; CPU median, 95th percentile)")
     for kind, times in times_by_kind.items():

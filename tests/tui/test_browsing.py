@@ -71,7 +71,7 @@ async def test_enter_enlarges_a_pane_and_every_view_is_reached_on_a_small_screen
         await user.press("3")
         await user.sees("the only patch that passes")
         await user.press("4")
-        await user.sees("You repair code.", "read_file")
+        await user.sees("One test still fails", "read_file")
         await user.press("5")
         await user.sees("█ 1.00 10")
         await user.press("6")

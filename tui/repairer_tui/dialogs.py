@@ -13,7 +13,7 @@ from textual.widgets import Button, Input, OptionList, Static
 
 from repairer.record.reader import RECORD_NAME
 from repairer.record.runs import RunSummary
-from repairer.text import count, one_line
+from repairer.text import one_line
 from repairer_tui.keys import help_lines
 from repairer_tui.lines import styled
 from repairer_tui.page import Page
@@ -109,7 +109,7 @@ def _run_text(run: RunSummary) -> Text:
     project = PurePath(run.started.path).name if run.started else ""
     return styled(
         (f" {glyph} {outcome.replace('_', ' '):<20}", style),
-        (f"{one_line(project, 18):<19}", "bold"),
+        (f"{one_line(project, 15):<16}", "bold"),
         (run.folder.name, "muted"),
-        (f"  {count(result.candidates, 'candidate')}" if result else "", "muted"),
+        (f" {result.candidates:>7,} tried" if result else "", "muted"),
     )

@@ -6,6 +6,7 @@ from pathlib import PurePath
 
 from rich.text import Text
 
+from repairer.record.state import RunState
 from repairer_tui.canvas import Canvas
 from repairer_tui.feed import Feed
 from repairer_tui.lines import spread, styled
@@ -51,12 +52,7 @@ def _status(feed: Feed, width: int) -> Text:
     elif state.stop_requested:
         status = ("● stopping", "warn")
     else:
-        progress = state.progress
-        busy = progress and progress.done < progress.total
-        status = (
-            f"● {doing}" + (f" {progress.done:,}/{progress.total:,}" if progress and busy else ""),
-            "warn",
-        )
+        status = (f"● {doing}{_detail(state)}", "warn")
     name = styled((PurePath(state.started.path).name if state.started else "", "bold"))
     name.truncate(max(8, width // 7), overflow="ellipsis")
     run_id = state.started.run_id if state.started and width >= 120 else ""
@@ -68,6 +64,13 @@ def _status(feed: Feed, width: int) -> Text:
         (f"  {duration(feed.seconds)}" if state.started else "", "muted"),
         (f"  {run_id}" if run_id else "", "faint"),
     )
+
+
+def _detail(state: RunState) -> str:
+    if (progress := state.progress) and progress.done < progress.total:
+        return f" {progress.done:,}/{progress.total:,}"
+    newest_call = next(reversed(state.calls.values()), None)
+    return ": asking the model" if newest_call and newest_call.replied is None else ""
 
 
 def _pace(feed: Feed, width: int) -> Text:

@@ -52,7 +52,7 @@ class Page(Canvas, can_focus=True):
             return
         batch = list(islice(self._unread, lines))
         for line in batch:
-            if line.anchor:
+            if line.anchor and self._anchor is None:
                 self._anchor = len(self._rows)
             self._rows += self._wrapped(line)
         self.set_length(len(self._rows))
@@ -69,8 +69,9 @@ class Page(Canvas, can_focus=True):
 
     def _seek_anchor(self) -> None:
         if self._seeking and self._anchor is not None:
-            if self._anchor >= self.size.height - 1:
-                self.scroll_to_row(self._anchor - self.size.height // 2)
+            if self._anchor >= self.size.height * 2 // 3:
+                self._lay_out(self.size.height)
+                self.scroll_to_row(self._anchor - self.size.height // 3)
             self._seeking = False
 
     def _wrapped(self, line: Line) -> list[Line]:
@@ -96,6 +97,7 @@ class Page(Canvas, can_focus=True):
         self.set_length(len(self._rows))
 
     def action_rows(self, rows: int) -> None:
+        self._seeking = False
         self.scroll_to_row(self.scroll_y + rows)
 
     def action_top(self) -> None:

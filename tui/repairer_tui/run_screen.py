@@ -110,13 +110,14 @@ class RunScreen(Screen[None]):
         feed = self.feed
         match action:
             case "hint" | "prune" | "stop":
-                return self.actions.send is not None and feed.running and not feed.replay
+                steerable = self.actions.send is not None and feed.running and not feed.replay
+                return steerable and (action == "stop" or bool(feed.state.nodes))
             case "pause" | "step" | "speed" | "end_replay":
                 return feed.replay is not None
             case "replay":
                 return bool(feed.history) and not feed.problem
             case "follow":
-                return feed.moving
+                return feed.moving and bool(feed.state.nodes)
             case "apply":
                 return self.actions.apply is not None and not feed.moving
             case "back":

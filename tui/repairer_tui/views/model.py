@@ -83,7 +83,8 @@ def _reply(call: ModelCall, replied: ModelReplied) -> Iterator[Line]:
         dollars(replied.cost_usd),
         replied.stop_reason or "cut off",
     )
-    yield from heading("Reply", " · ".join(facts))
+    # The page opens at the first reply, since a prompt runs to hundreds of lines.
+    yield from (row._replace(anchor=True) for row in heading("Reply", " · ".join(facts)))
     if replied.error:
         yield bullet("✕", "bad", (replied.error, "bad"))
     used = [(tool.name, tool.input) for tool in call.tools]

@@ -27,7 +27,9 @@ def run_lines(feed: Feed) -> Iterator[Line]:
     if state.settings:
         yield from heading("Settings")
         for name, value in state.settings.items():
-            yield line((f"{name} ", "muted"), str(value))
+            words = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+            if value is not None and words:
+                yield line((f"{name:<15} ", "muted"), words)
 
 
 def _facts(feed: Feed) -> dict[str, str | None]:
