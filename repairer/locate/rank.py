@@ -55,7 +55,11 @@ def _frame_factors(evidence: Evidence) -> Weights:
         frames = [frame for frame in test.failure.frames if is_open(evidence, frame.path)]
         places = dict.fromkeys((frame.path, frame.line) for frame in reversed(frames))
         # A hang stops at any line of its loop, so its frames single out only their functions.
-        extra = 0 if test.failure.kind == "Timeout" else _RAISED_HERE / _IN_TRACEBACK - 1
+        extra = (
+            0
+            if test.failure.kind in ("Timeout", "RecursionError")
+            else _RAISED_HERE / _IN_TRACEBACK - 1
+        )
         for depth, place in enumerate(places):
             factors[place] = max(factors.get(place, 1), 1 + extra / 2**depth)
     return factors

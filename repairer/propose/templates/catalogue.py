@@ -15,12 +15,13 @@ from repairer.propose.templates.rules import (
     operators,
     statements,
     strings,
+    updates,
     wrapping,
 )
 
 _MODULES = (
     *(names, calls, wrapping, operators, arithmetic, conditions, guards, missing),
-    *(literals, strings, exceptions, insertions, statements, errors),
+    *(literals, strings, exceptions, insertions, updates, statements, errors),
 )
 
 RULES = tuple(

@@ -115,7 +115,17 @@ def _differing(one: object, other: object) -> Iterator[tuple[object, object]]:
                 return
 
 
+def _shared_start(one: str, other: str) -> int:
+    shorter = min(len(one), len(other))
+    return next((index for index in range(shorter) if one[index] != other[index]), shorter)
+
+
 def _changes(old: str, new: str) -> Iterator[tuple[str, str, str, str]]:
+    head = _shared_start(old, new)
+    tail = _shared_start(old[head:][::-1], new[head:][::-1])
+    middle, new_middle = old[head : len(old) - tail], new[head : len(new) - tail]
+    if len(middle) + len(new_middle) <= _LONGEST_LITERAL:
+        yield old[:head][-3:], middle, new_middle, old[len(old) - tail :][:3]
     before, after = _TOKEN.findall(old), _TOKEN.findall(new)
     opcodes = SequenceMatcher(None, before, after).get_opcodes()
     for _, start, stop, new_start, new_stop in [op for op in opcodes if op[0] != "equal"][:4]:

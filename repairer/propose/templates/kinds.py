@@ -121,8 +121,17 @@ def infer(node: ast.AST, known: Mapping[str, Types]) -> Types:
             return infer(node.body, known) | infer(node.orelse, known)
         case ast.Subscript():
             whole = infer(node.value, known)
-            return whole if isinstance(node.slice, ast.Slice) else whole & STR
+            if isinstance(node.slice, ast.Slice):
+                return whole
+            return whole & STR or known.get(_key(node), UNKNOWN)
     return frozenset({_DISPLAYS[type(node)]}) if type(node) in _DISPLAYS else UNKNOWN
+
+
+def _key(node: ast.AST) -> str:
+    """A dotted name, with `[]` for any item of it."""
+    if isinstance(node, ast.Subscript) and not isinstance(node.slice, ast.Slice):
+        return (whole := _key(node.value)) and f"{whole}[]"
+    return dotted(node)
 
 
 def _result_of(node: ast.BinOp, known: Mapping[str, Types]) -> Types:
@@ -137,7 +146,7 @@ def guess(nodes: Iterable[ast.AST], seen: Mapping[str, Types]) -> dict[str, Type
     known = dict(seen)
     for node in nodes:
         for target, types in _hints(node, known):
-            name = target.arg if isinstance(target, ast.arg) else dotted(target)
+            name = target.arg if isinstance(target, ast.arg) else _key(target)
             if name and types and name not in seen:
                 known[name] = known.get(name, UNKNOWN) | types
     return known
@@ -147,8 +156,16 @@ def _hints(node: ast.AST, known: Mapping[str, Types]) -> list[tuple[ast.AST, Typ
     match node:
         case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values)):
             return [(t, infer(v, known)) for t, v in zip(targets, values, strict=False)]
+        case ast.Assign(targets=[ast.Name() as target], value=ast.Subscript() as item) if (
+            target.id in known
+        ):
+            return [(item, known[target.id])]
         case ast.Assign():
             return [(target, infer(node.value, known)) for target in node.targets]
+        case ast.AugAssign():
+            return [(node.target, infer(node.value, known) & (NUMBER | TEXT))]
+        case ast.Compare(ops=[ast.Lt() | ast.LtE() | ast.Gt() | ast.GtE()], comparators=[right]):
+            return [(node.left, infer(right, known)), (right, infer(node.left, known))]
         case ast.AnnAssign(annotation=annotation) | ast.arg(annotation=ast.expr() as annotation):
             return [(getattr(node, "target", node), _annotated(annotation))]
         case ast.arguments():

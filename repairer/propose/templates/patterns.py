@@ -41,25 +41,22 @@ def pattern_edits(pattern: str, inputs: str) -> Iterator[PatternEdit]:
     tokens = list(_TOKEN.finditer(pattern))
     for token, following in zip(tokens, [*tokens[1:], None], strict=False):
         start, stop = token.span()
+        text = token[0].replace("\\\\", "\\")  # As a string that is not raw spells an escape.
         if token["repeat"]:
-            yield from ((start, stop, new, 0.3) for new in _other_repeats(token[0]))
+            yield from ((start, stop, new, 0.3) for new in _other_repeats(text))
         elif token["set"]:
             yield from _set_edits(token, marks[:_MOST_CHARACTERS])
         elif token["atom"]:
-            yield from ((start, stop, new, 0.2) for new in _ATOMS.get(token[0], ()))
-        elif token[0] in ("(", "(?:"):
-            yield start, stop, "(?:" if token[0] == "(" else "(", 0.05
-        repeatable = token["set"] or token[0] == ")" or (token["atom"] and token[0] not in "^$|")
-        if (
-            repeatable
-            and token[0] not in (r"\b", r"\Z")
-            and not (following and following["repeat"])
-        ):
-            share = 0.01 if token[0].isalnum() else 0.1
+            yield from ((start, stop, new, 0.2) for new in _ATOMS.get(text, ()))
+        elif text in ("(", "(?:"):
+            yield start, stop, "(?:" if text == "(" else "(", 0.05
+        repeatable = token["set"] or text == ")" or (token["atom"] and text not in "^$|")
+        if repeatable and text not in (r"\b", r"\Z") and not (following and following["repeat"]):
+            share = 0.01 if text.isalnum() else 0.1
             yield from (
                 (stop, stop, new, share * w) for new, w in (("?", 1), ("+", 0.7), ("*", 0.5))
             )
-        if token[0] in (r"\d", "[0-9]"):
+        if text in (r"\d", "[0-9]"):
             yield from ((start, start, sign, 0.1) for sign in ("-?", "[-+]?"))
     if not pattern.startswith(("^", "(?")):
         yield from ((0, 0, anchor, 0.15) for anchor in ("^", r"\b"))

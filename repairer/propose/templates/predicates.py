@@ -12,11 +12,11 @@ from repairer.propose.templates.code import Code, expression
 from repairer.propose.templates.kinds import could_be, dotted
 from repairer.propose.templates.scope import free_names, walk
 from repairer.propose.templates.site import Site, header_lines
-from repairer.propose.templates.vocabulary import Value, adapted, familiarity, variables
+from repairer.propose.templates.vocabulary import Value, adapted, familiarity, values
 
 _MOST_SUBJECTS = 12
-_MOST_PAIRED = 6
-_MOST_PREDICATES = 120
+_MOST_PAIRED = 9
+_MOST_PREDICATES = 160
 _IN_STATEMENT = 2.0  # A new condition is usually about what the statement uses.
 _SEEN_FAILING = 3.0  # The variable had this very edge value when the test failed.
 _OPPOSITES = {"==": "!=", "<": ">=", ">": "<=", "is": "is not", "in": "not in"}
@@ -37,7 +37,7 @@ class Predicate(NamedTuple):
 
 def predicates(site: Site, node: ast.AST | None = None) -> Sequence[Predicate]:
     """The likeliest first. Their weights sum to 1."""
-    return _predicates(site, tuple(variables(site, node)), tuple(site.variables(node)))
+    return _predicates(site, tuple(values(site, node)), tuple(site.variables(node)))
 
 
 def opposite(text: str) -> str:
@@ -81,7 +81,13 @@ def _predicates(site: Site, known: tuple[Value, ...], names: tuple[str, ...]) ->
 
 
 def _subjects(site: Site, known: Sequence[Value], names: Sequence[str]) -> list[Value]:
-    subjects = {value.text: value._replace(weight=min(value.weight, 1.5)) for value in known}
+    subjects = {
+        value.text: value._replace(
+            weight=min(value.weight * (1.8 if value.text[-1] == "]" else 1), 1.5)
+        )
+        for value in known
+        if value.text.isidentifier() or value.is_place
+    }
     for node in site.nodes:
         if not isinstance(node, ast.Name | ast.Attribute | ast.Subscript) or not site.is_value(
             node
@@ -116,9 +122,11 @@ def _about(site: Site, subject: Value) -> Iterator[tuple[str, float]]:
     for rest, share in (("<= 1", 0.15), ("== 1", 0.1)):
         yield f"len({x}) {rest}", sized * share
     classes = [name for name in sorted(types) if site.knows(name)]
-    mixed = len(types - kinds.NONE) > 1 or any(e.kind != "IndexError" for e in site.errors)
+    mixed = len(types - kinds.NONE) > 1 or any(
+        e.kind in ("TypeError", "AttributeError") for e in site.errors
+    )
     for name in classes or ("str", "int", "list", "dict"):
-        yield f"not isinstance({x}, {name})", weight * (0.6 if mixed and classes else 0.04)
+        yield f"not isinstance({x}, {name})", weight * (0.6 if mixed and classes else 0.02)
     for value in site.clues.literals[:8]:
         if isinstance(value, str) and 0 < len(value) <= 12 and types & kinds.STR:
             yield f"{x} == {site.code.literal(value)}", weight * (0.2 if value in seen else 0.02)
@@ -132,7 +140,8 @@ def _relating(a: Value, b: Value) -> Iterator[tuple[str, float]]:
         yield f"{a.text} is {b.text}", alike * 0.08
     for one, other in ((a, b), (b, a)):
         number = could_be(one.types, kinds.NUMBER) * weight
-        yield f"{one.text} > {other.text}", number * could_be(other.types, kinds.NUMBER) * 0.15
+        ordered = number * could_be(other.types, kinds.NUMBER) * 0.15
+        yield f"{one.text} < {other.text}", ordered
         yield (
             f"{one.text} >= len({other.text})",
             number * could_be(other.types, kinds.SLICEABLE) * 0.2,
@@ -162,6 +171,10 @@ def _about_lookups(site: Site, names: Sequence[str]) -> Iterator[tuple[str, floa
                 yield f"{key} >= len({whole})", 8 if "IndexError" in raised else 0.1
                 yield f"{key} < 0", 0 if isinstance(node.slice, ast.Constant | ast.UnaryOp) else 0.1
             case ast.Attribute() if any(f"'{node.attr}'" in e.message for e in site.errors):
+                yield (
+                    f"{site.text(node.value)} is None",
+                    4 * any("NoneType" in e.message for e in site.errors),
+                )
                 yield f"not hasattr({site.text(node.value)}, {site.code.literal(node.attr)})", 3
             case ast.BinOp(op=ast.Div() | ast.FloorDiv() | ast.Mod()) if (
                 "ZeroDivisionError" in raised
@@ -173,7 +186,12 @@ def _from_file(site: Site, names: Sequence[str]) -> Iterator[tuple[str, float]]:
     for text, nodes in _conditions(site.code).items():
         if needs := free_names(nodes[0]):
             for said, weight in adapted(site, text, needs, names):
-                yield said, weight * familiarity(site, nodes) * 1.5
+                yield (
+                    said,
+                    weight
+                    * familiarity(site, nodes)
+                    * (0.5 if isinstance(nodes[0], ast.BoolOp) else 1.5),
+                )
 
 
 @lru_cache(maxsize=16)

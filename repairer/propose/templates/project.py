@@ -45,10 +45,14 @@ class Project:
         """The parameters of each function or class of this name, looking in `near` first."""
         paths = self._paths_by_name.get(name, [])
         for path in [near] if near in paths else paths[:_MOST_NAMESAKES]:
-            for function in load_source(self.evidence.files[path]).functions:
+            source = load_source(self.evidence.files[path])
+            for function in source.functions:
                 made = function.node.name == "__init__" and function.classes[-1:] == (name,)
                 if made or function.node.name == name:
                     yield function.node.args
+            for node in source.tree.body if source.tree else ():
+                if isinstance(node, ast.ClassDef) and node.name == name:
+                    yield _fields(node)
 
     def members(self, types: kinds.Types) -> list[str]:
         """The attributes of values of these types; those that can be called end in `()`."""
@@ -59,6 +63,13 @@ class Project:
             else:
                 found += self.evidence.observations.members_by_type.get(name, ())
         return [member for member in dict.fromkeys(found) if not member.startswith("__")]
+
+
+def _fields(cls: ast.ClassDef) -> ast.arguments:
+    """The parameters that a dataclass or a named tuple makes of its annotations."""
+    fields = [node for node in cls.body if isinstance(node, ast.AnnAssign)]
+    names = [ast.arg(kinds.dotted(field.target)) for field in fields]
+    return ast.arguments([], names, None, [], [], None, [f.value for f in fields if f.value])
 
 
 def parameters(arguments: ast.arguments) -> list[str]:

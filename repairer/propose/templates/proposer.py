@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import chain, islice
 
+from repairer.locate.spectrum import is_open
 from repairer.propose.protocol import Batch, Findings, Proposal, Request
 from repairer.propose.templates.catalogue import RULES
 from repairer.propose.templates.project import Project
@@ -13,6 +14,7 @@ from repairer.text import one_line
 
 _BATCH = 48  # A fraction of a second's testing, so that a better node can take over soon.
 _MOST_CANDIDATES = 30_000  # For one node.
+_NOT_COMPILED = ("SyntaxError", "IndentationError", "TabError")
 _BELIEF_POWER = 0.1  # Weights span six powers of ten; this maps them onto 0.25 to 1.
 
 
@@ -51,9 +53,11 @@ def proposals(findings: Findings, seed: int = 0) -> Iterator[Proposal]:
 
 
 def _syntax_repairs(findings: Findings) -> Iterator[Candidate]:
-    for path in dict.fromkeys(line.path for line in findings.suspects.lines):
-        if path.endswith(".py") and not (source := load_source(findings.evidence.files[path])).tree:
-            for line, edit in syntax_edits(source):
+    evidence = findings.evidence
+    broken = [test.failure for test in evidence.failing if test.failure.kind in _NOT_COMPILED]
+    for path in dict.fromkeys(frame.path for failure in broken for frame in failure.frames[-1:]):
+        if path.endswith(".py") and is_open(evidence, path):
+            for line, edit in syntax_edits(load_source(evidence.files[path])):
                 yield Candidate(path, line, SYNTAX, edit, edit.weight)
 
 

@@ -14,7 +14,7 @@ from repairer.propose.templates.code import (
     own_nodes,
 )
 from repairer.propose.templates.rule import Edit, Span
-from repairer.propose.templates.scope import BUILTINS, COMPREHENSIONS, Scope, walk
+from repairer.propose.templates.scope import BUILTINS, COMPREHENSIONS, Scope, free_names, walk
 from repairer.python.source import FunctionNode
 
 JUMPS = (ast.Return, ast.Raise, ast.Continue, ast.Break)
@@ -94,6 +94,17 @@ class Site:
             elif isinstance(around, ast.Lambda):
                 names += [parameter.arg for parameter in around.args.args]
         return [name for name in dict.fromkeys(names) if name != "_"]
+
+    def is_read_later(self, name: str, after: bool) -> bool:
+        """Whether a value given to the local variable beside the statement could be used."""
+        statement = self.statement
+        if isinstance(statement, ast.Return | ast.Raise):
+            return name in free_names(statement)
+        loops = [each for each in self.code.ancestors(statement) if isinstance(each, LOOPS)]
+        line = (
+            loops[-1].lineno if loops else last_line(statement) + 1 if after else statement.lineno
+        )
+        return max(self.scope.mentions.get(name, [0])) >= line
 
     def knows(self, name: str) -> bool:
         """Whether the name is global or built in."""

@@ -8,6 +8,7 @@ factors alone outweigh every edit that is waiting.
 import ast
 import heapq
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import count, pairwise
 from math import sqrt
 from random import Random
@@ -24,7 +25,7 @@ from repairer.text import one_line
 
 _LEAST_WEIGHT = 2e-6  # Below this, an edit that passes is nearly always an accident.
 _MOST_WAITING = 60_000  # Edits held at once; more than a long search can test.
-_IN_ONE_FUNCTION = 0.3  # The weight of one edit made at several sites, against one site's.
+_IN_ONE_FUNCTION = 0.15  # The weight of one edit made at several sites, against one site's.
 _IN_TWIN_STATEMENTS = 0.9
 
 
@@ -109,7 +110,9 @@ class Stream:
 
     def _join_siblings(self, site: Site, rule: Rule, edit: Edit, weight: float) -> None:
         """Offers this edit together with the same edit at each sibling site so far."""
-        groups: list[tuple[object, float]] = [(_opening(site), _IN_TWIN_STATEMENTS)]
+        groups: list[tuple[object, float]] = []
+        if _has_twin(site):
+            groups.append((_opening(site), _IN_TWIN_STATEMENTS))
         if not issubclass(ast.Pass, rule.on):  # A statement is seldom missing twice over.
             groups.append((site.scope.function, _IN_ONE_FUNCTION))
         for group, share in groups:
@@ -124,6 +127,11 @@ class Stream:
 
 def _opening(site: Site) -> str:
     return site.code.source.lines[site.statement.lineno - 1].strip()
+
+
+@lru_cache(maxsize=1024)
+def _has_twin(site: Site) -> bool:
+    return site.code.source.text.count(f" {_opening(site)}") > 1
 
 
 def _summary(code: Code, edit: Edit) -> str:

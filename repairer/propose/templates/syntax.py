@@ -37,7 +37,7 @@ _Options = Iterator[tuple[str, float]]
 
 
 def syntax_edits(source: Source) -> Iterator[tuple[int, Edit]]:
-    """Edits after which the file parses, each with its line, the likeliest first."""
+    """Edits after which the file compiles, each with its line, the likeliest first."""
     for lines, weight in _repairs(source.lines, _MOST_ERRORS):
         changed = [n for n, (a, b) in enumerate(zip(source.lines, lines, strict=True)) if a != b]
         starts = [sum(map(len, source.lines[:n])) for n in changed]
@@ -77,7 +77,7 @@ def _repairs(lines: list[str], errors_left: int) -> Iterator[tuple[list[str], fl
 def _error_line(lines: list[str]) -> int | None:
     """Counted from 0."""
     try:
-        ast.parse("".join(lines), "<under repair>")
+        compile("".join(lines), "<under repair>", "exec", dont_inherit=True)
     except SyntaxError as error:
         return min(error.lineno or 1, len(lines)) - 1
     except (ValueError, RecursionError, MemoryError):

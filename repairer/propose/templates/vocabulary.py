@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from repairer.locate.mentions import words
 from repairer.propose.templates import kinds, precedence
-from repairer.propose.templates.code import Code
+from repairer.propose.templates.code import Code, expression
 from repairer.propose.templates.scope import free_names
 from repairer.propose.templates.site import Site
 
@@ -19,7 +19,7 @@ _NEARBY_LINES = 12  # At this distance a mention counts half.
 _LONGEST_REUSED = 70  # Characters.
 _MOST_REUSED = 40
 _MOST_ADAPTED = 4
-_REUSABLE = (ast.Attribute, ast.Subscript, ast.Call, ast.BinOp)
+_REUSABLE = (ast.Attribute, ast.Subscript, ast.Call, ast.BinOp, ast.Tuple)
 
 
 class Value(NamedTuple):
@@ -30,6 +30,12 @@ class Value(NamedTuple):
 
     def operand(self, at_least: int = precedence.ATOM) -> str:
         return self.text if self.level >= at_least else f"({self.text})"
+
+    @property
+    def is_place(self) -> bool:
+        """Whether it is an item or an attribute, which can be assigned to."""
+        node = expression(self.text)
+        return isinstance(node, ast.Attribute | ast.Subscript) and ":" not in self.text
 
 
 def variables(site: Site, node: ast.AST | None = None, after: bool = False) -> Sequence[Value]:
@@ -96,7 +102,8 @@ def _reusable(code: Code) -> dict[str, list[ast.expr]]:
         called = node is getattr(parent, "func", None) or node is getattr(
             parent, "annotation", None
         )
-        short = node.lineno == node.end_lineno and code.placed(node)
+        unpacks = isinstance(node, ast.Tuple) and not _is_plain_tuple(code, node)
+        short = node.lineno == node.end_lineno and code.placed(node) and not unpacks
         if (
             used
             and short
@@ -106,6 +113,11 @@ def _reusable(code: Code) -> dict[str, list[ast.expr]]:
         ):
             by_text.setdefault(text, []).append(node)
     return by_text
+
+
+def _is_plain_tuple(code: Code, node: ast.Tuple) -> bool:
+    names = all(isinstance(item, ast.Name) for item in node.elts)
+    return names and isinstance(node.ctx, ast.Load) and code.operand(node) == code.text(node)
 
 
 def familiarity(site: Site, nodes: Sequence[ast.expr | ast.stmt | ast.ExceptHandler]) -> float:

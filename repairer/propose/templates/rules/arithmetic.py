@@ -26,7 +26,7 @@ def _is_number(site: Site, node: ast.expr) -> float:
     parent = site.parent(node)
     if isinstance(parent, ast.Attribute | ast.Subscript) and node is parent.value:
         return 0
-    return could_be(site.types(node), NUMBER)
+    return could_be(site.types(node), NUMBER) ** 2
 
 
 @rule(ast.expr, prior=0.12, trust=0.7)
@@ -41,11 +41,12 @@ def off_by_one(site: Site, node: ast.expr) -> Edits:
         yield site.replace(node, f"{site.operand(node, SUM)} {sign} 1", weight)
 
 
-@rule(ast.expr, prior=0.05, trust=0.6)
+@rule(ast.expr, prior=0.07, trust=0.6)
 def add_term(site: Site, node: ast.expr) -> Edits:
     """A number is combined with another, doubled, halved, squared or negated."""
     if not (share := _is_number(site, node)):
         return
+    share *= 1.5 if site.parent(node) is site.statement else 0.6
     term, factor = site.operand(node, SUM), site.operand(node, PRODUCT)
     for text, weight in (
         (f"-{site.operand(node, POWER)}", 0.1),
@@ -67,7 +68,7 @@ def add_term(site: Site, node: ast.expr) -> Edits:
         for left, operator, binds, weight in (
             (term, "+", SUM, 0.08),
             (term, "-", SUM + 1, 0.08),
-            (factor, "*", PRODUCT + 1, 0.03),
+            (factor, "*", PRODUCT + 1, 0.05),
             (factor, "%", PRODUCT + 1, 0.03),
             (factor, "//" if site.types(node) == INT else "/", PRODUCT + 1, 0.015),
         ):
@@ -104,13 +105,14 @@ def concatenate(site: Site, node: ast.expr) -> Edits:
             )
 
 
-@rule(ast.expr, prior=0.04, trust=0.6)
+@rule(ast.expr, prior=0.05, trust=0.6)
 def take_part(site: Site, node: ast.expr) -> Edits:
     """A whole sequence becomes a slice or an item of it."""
     share = wrappable(site, node) * could_be(site.types(node), SLICEABLE)
     if not isinstance(node, ast.Name | ast.Attribute | ast.Call | ast.Subscript):
         return
     whole = site.text(node)
+    share *= 0.05 if site.types(node) == {"range"} else 1
     parts = [("1:", 0.3), (":-1", 0.2), ("::-1", 0.15), ("0", 0.08), ("-1", 0.06), ("1", 0.03)]
     parts += [(":", 0.1 if site.types(node) & kinds.LIST else 0), (":1", 0.02), ("1:-1", 0.02)]
     for index in best(variables(site, node), INT, 5):

@@ -43,7 +43,12 @@ def _with_argument(site: Site, call: ast.Call, text: str, weight: float) -> Edit
 
 def _open_parameters(site: Site, call: ast.Call) -> Iterator[tuple[str, ast.expr | None]]:
     """The callee's parameters that the call leaves out, with their defaults."""
-    for signature in site.project.signatures(callee_name(call), site.scope.path):
+    callee = callee_name(call)
+    if site.scope.owner and site.text(call.func) in ("cls", "type(self)", "self.__class__"):
+        callee = site.scope.owner.name
+    elif site.scope.owner and site.scope.owner.bases and site.text(call.func) == "super().__init__":
+        callee = kinds.dotted(site.scope.owner.bases[0]).rpartition(".")[2]
+    for signature in site.project.signatures(callee, site.scope.path):
         positional = [each.arg for each in (*signature.posonlyargs, *signature.args)]
         defaults = dict(zip(reversed(positional), reversed(signature.defaults), strict=False))
         keywords = zip(signature.kwonlyargs, signature.kw_defaults, strict=True)
@@ -60,11 +65,17 @@ def forward_argument(site: Site, node: ast.Call) -> Edits:
     for name, _ in _open_parameters(site, node):
         for value in held:
             alike = likeness(name, value.text.rpartition(".")[2].lstrip("_"))
-            if alike > 0.3 and value.text not in passed:
-                yield _with_argument(site, node, f"{name}={value.text}", alike**2)
+            if alike > 0.3:
+                weight = alike**2 * (0.2 if value.text in passed else 1)
+                yield _with_argument(site, node, f"{name}={value.text}", weight)
     if callee_name(node) in BUILTINS or not site.scope.function:
         return
     own = site.scope.function.args
+    for field in site.scope.fields if node.keywords else ():
+        if field not in passed:
+            yield _with_argument(
+                site, node, f"{field.removeprefix('self.').lstrip('_')}={field}", 0.005
+            )
     for name in parameters(own):
         if name not in passed:
             weight = 0.02 if site.scope.reads[name] else 0.4

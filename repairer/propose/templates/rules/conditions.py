@@ -44,12 +44,12 @@ def drop_clause(site: Site, node: ast.BoolOp) -> Edits:
         yield edit and edit._replace(summary=f"drop `{site.code.flat(dropped)}`")
 
 
-@rule(ast.expr, prior=0.2, trust=0.65)
+@rule(ast.expr, prior=0.35, trust=0.65)
 def narrow_condition(site: Site, node: ast.expr) -> Edits:
     return _with_clause(site, node, "and", lean=0.3)
 
 
-@rule(ast.expr, prior=0.15, trust=0.65)
+@rule(ast.expr, prior=0.25, trust=0.65)
 def widen_condition(site: Site, node: ast.expr) -> Edits:
     return _with_clause(site, node, "or", lean=0.7)
 
@@ -223,7 +223,7 @@ def branch_keyword(site: Site, node: ast.If | ast.While) -> Edits:
             yield Edit((Span(start, start + 2, "while"),), 0.5)
 
 
-@rule(ast.If, prior=0.02, trust=0.55)
+@rule(ast.If, prior=0.05, trust=0.55)
 def condition_else(site: Site, node: ast.If) -> Edits:
     """`else` becomes `elif`."""
     if not node.orelse or site.text(node.orelse[0]).startswith("elif"):

@@ -17,7 +17,13 @@ _HIDES = "The patch catches an exception and carries on, which may hide its caus
 def _escaped(site: Site, first: int, last: int) -> list[str]:
     """The exceptions that came out of these lines, by names that the file can use."""
     errors = site.clues.errors(site.scope.path, range(first, last + 1))
-    return list(dict.fromkeys(error.kind for error in errors if site.knows(error.kind)))
+    return list(
+        dict.fromkeys(
+            error.kind
+            for error in errors
+            if site.knows(error.kind) and error.kind != "RecursionError"
+        )
+    )
 
 
 @rule(ast.ExceptHandler, prior=0.4, trust=0.85)

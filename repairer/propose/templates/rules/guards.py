@@ -7,9 +7,17 @@ from repairer.propose.templates import kinds
 from repairer.propose.templates.code import last_line
 from repairer.propose.templates.predicates import predicates
 from repairer.propose.templates.rule import Edits, rule
+from repairer.propose.templates.rules.wrapping import helpers
 from repairer.propose.templates.scope import free_names
 from repairer.propose.templates.site import Site
-from repairer.propose.templates.vocabulary import best, can_say, defaults, nearness, variables
+from repairer.propose.templates.vocabulary import (
+    best,
+    can_say,
+    defaults,
+    nearness,
+    values,
+    variables,
+)
 
 _MOST_GUARDS = 250  # For one statement.
 
@@ -40,7 +48,10 @@ def _returns(site: Site) -> Iterator[tuple[str, float]]:
     if types & kinds.INT:
         yield from (("return 1", 0.3), ("return -1", 0.1))
     if types & kinds.LIST:
-        yield "return [[]]", 0.1
+        yield from (("return [[]]", 0.1), ("return [0]", 0.05), ("return [1]", 0.05))
+        yield from (
+            (f"return [{v.text}]", 0.08) for v in variables(site)[:3] if not v.types & kinds.LIST
+        )
     if kinds.could_be(types, kinds.BOOL):
         yield "return True", 0.5 if types else 0.1
     if scope.function.name.startswith("__") and len(scope.function.args.args) == 2:
@@ -84,7 +95,7 @@ def _placement(site: Site, node: ast.stmt) -> float:
 def early_exit(site: Site, node: ast.stmt) -> Edits:
     if not site.in_body:
         return
-    leaving = exits(site)[:12]
+    leaving = exits(site)[:16]
     share = _placement(site, node) / max(1, sum(weight for _, weight in leaving))
     guards = [
         (weight * likely * share, test, leave)
@@ -120,14 +131,14 @@ def normalise_value(site: Site, node: ast.stmt) -> Edits:
     """A variable is brought into the form that the statement expects."""
     if not site.in_body:
         return
-    known = variables(site)
+    known = [value for value in values(site) if value.text.isidentifier() or value.is_place]
     used = {
         kinds.dotted(each)
         for each in site.nodes
         if isinstance(each, ast.expr) and site.is_value(each)
     }
     for x, types, _, _ in (value for value in known if value.text in used and value.text != "self"):
-        before = sum(line < node.lineno for line in site.scope.mentions[x])
+        before = sum(line < node.lineno for line in site.scope.mentions.get(x, ()))
         share = 1 if before <= 1 else 0.3  # It belongs before the first use.
         for test, change, weight in _normalisations(site, x, types):
             lines = [f"if {test}:", *site.nested(change)] if test else [change]
@@ -151,6 +162,8 @@ def _normalisations(site: Site, x: str, types: kinds.Types) -> Iterator[tuple[st
         ):
             yield f"{x} < 0", f"{x} += {length}", number * 0.1
             yield "", f"{x} %= {length}", number * 0.05
+    for helper, weight in helpers(site, x, site.variables())[:5]:
+        yield "", f"{x} = {helper}({x})", weight * 0.5
     text = kinds.could_be(types, kinds.TEXT)
     yield from (("", f"{x} = {x}.{method}()", text * 0.1) for method in ("strip", "lower"))
     iterable = kinds.could_be(types, kinds.ITERABLE - kinds.TEXT)

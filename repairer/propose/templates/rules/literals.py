@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from repairer.propose.templates import kinds
+from repairer.propose.templates.clues import value_of
 from repairer.propose.templates.rule import Edits, rule
 from repairer.propose.templates.scope import free_names
 from repairer.propose.templates.sequences import appended, without
@@ -87,7 +88,7 @@ def base_value(site: Site, node: ast.expr) -> Edits:
     if not site.is_value(node) or isinstance(site.parent(node), ast.Compare | ast.UnaryOp):
         return
     empty = old in ("None", "[]", "{}", "()", "set()", '""', "''", "0", "True", "False")
-    given = isinstance(site.parent(node), ast.Return | ast.Assign | ast.Yield)
+    given = isinstance(site.parent(node), ast.Return | ast.Assign | ast.Yield | ast.keyword)
     if not (empty or (given and not isinstance(node, ast.Call | ast.BinOp))):
         return
     share = 1 if empty else 0.2
@@ -138,6 +139,14 @@ def container_items(site: Site, node: ast.List | ast.Tuple | ast.Set) -> Edits:
             yield appended(site, node, node.elts, node.elts[-1], text, weight)
 
 
+def _mirrored(pairs: list[ast.expr]) -> Iterator[str]:
+    """The counterparts of a table's pairs of numbers, such as the steps on a grid."""
+    for pair in pairs:
+        match value_of(ast.unparse(pair)):
+            case tuple((int(a), int(b))):
+                yield from map(repr, ((b, a), (-a, -b), (a, -b), (-a, b)))
+
+
 def _further_items(
     site: Site, node: ast.List | ast.Tuple | ast.Set, present: list[str]
 ) -> dict[str, float]:
@@ -164,6 +173,7 @@ def _further_items(
             ]
             for other in dict.fromkeys(kin if owner else site.scope.globals):
                 weights.setdefault(other, 0.01 + likeness(other, name) * 0.1)
+    weights |= dict.fromkeys(_mirrored(node.elts), 0.5)
     # What accompanies these items elsewhere in the file.
     for sibling in site.code.every(type(node)):
         items = sibling.elts[:_MOST_ITEMS]

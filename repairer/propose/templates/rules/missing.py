@@ -7,6 +7,7 @@ from repairer.propose.templates.precedence import BIT_OR, LAMBDA, OR
 from repairer.propose.templates.predicates import enclosed, predicates
 from repairer.propose.templates.rule import Edit, Edits, Span, rule
 from repairer.propose.templates.rules.wrapping import wrappable
+from repairer.propose.templates.scope import free_names
 from repairer.propose.templates.site import Site
 from repairer.propose.templates.vocabulary import defaults, variables
 
@@ -90,7 +91,7 @@ def fallback(site: Site, node: ast.expr) -> Edits:
         return
     types = site.types(node)
     was_none = types & kinds.NONE or any("NoneType" in error.message for error in site.errors)
-    share = wrappable(site, node) * (1 if was_none else 0.05 if types else 0.12)
+    share = wrappable(site, node) * (1 if was_none else 0.02 if types else 0.1)
     old = site.text(node)
     options = [
         option
@@ -126,7 +127,11 @@ def choose_value(site: Site, node: ast.expr) -> Edits:
         parent, ast.Return | ast.Assign | ast.keyword | ast.Call
     ) or not site.is_value(node):
         return
-    if isinstance(node, ast.IfExp | ast.Constant | ast.GeneratorExp) or "\n" in site.text(node):
+    if (
+        isinstance(node, ast.IfExp | ast.GeneratorExp)
+        or not free_names(node)
+        or "\n" in site.text(node)
+    ):
         return
     others = defaults(site, site.types(node))
     if isinstance(node, ast.Call):  # The conversion applies only to some values.

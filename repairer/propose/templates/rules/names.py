@@ -9,7 +9,6 @@ from repairer.propose.templates import kinds
 from repairer.propose.templates.code import Code
 from repairer.propose.templates.kinds import dotted
 from repairer.propose.templates.library import related
-from repairer.propose.templates.precedence import ATOM
 from repairer.propose.templates.project import accepts
 from repairer.propose.templates.rule import Edit, Edits, rule
 from repairer.propose.templates.scope import free_names
@@ -195,9 +194,7 @@ def assignment_target(site: Site, node: ast.Assign) -> Edits:
     if isinstance(target, ast.Tuple | ast.List):
         return
     for value in values(site):
-        if (
-            value.text[-1] == "]" or ("." in value.text and value.text[-1] != ")")
-        ) and value.level == ATOM:
+        if value.is_place:
             yield site.replace(target, value.text, value.weight * 0.3)
     if isinstance(target, ast.Name) and "self" in site.variables():
         yield site.replace(target, f"self.{target.id}", 0.2 if site.scope.reads[target.id] else 1)

@@ -108,7 +108,11 @@ def and_or(site: Site, node: ast.BoolOp) -> Edits:
         yield site.between(left, right, old, "or" if old == "and" else "and", 1)
 
 
-@rule((ast.BinOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.Tuple, ast.List), prior=0.04, trust=0.8)
+@rule(
+    (ast.BinOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.Tuple, ast.List, ast.Subscript),
+    prior=0.04,
+    trust=0.8,
+)
 def swap_operands(site: Site, node: ast.expr) -> Edits:
     match node:
         case ast.BinOp(op=ast.Add()):
@@ -123,6 +127,9 @@ def swap_operands(site: Site, node: ast.expr) -> Edits:
             )
         case ast.Compare(ops=[ast.In() | ast.NotIn()]):
             yield site.swap(node.left, node.comparators[0], 0.1)
+        case ast.Subscript(value=ast.Subscript(slice=row), slice=column):
+            if not any(isinstance(index, ast.Slice | ast.Tuple) for index in (row, column)):
+                yield site.swap(row, column, 1)
         case ast.IfExp():
             yield site.swap(node.body, node.orelse, 1)
         case ast.BoolOp(values=parts) | ast.Tuple(elts=parts) | ast.List(elts=parts) if (

@@ -29,7 +29,7 @@ def remove_statement(site: Site, node: ast.stmt) -> Edits:
             yield site.rewrite(node, node, body, 0.6, f"always do what `{opening}` guards")
 
 
-@rule(ast.stmt, prior=0.05, trust=0.75)
+@rule(ast.stmt, prior=0.03, trust=0.75)
 def move_statement(site: Site, node: ast.stmt) -> Edits:
     """Past its neighbours, out of its block, or into the block before it."""
     lines = site.code.lines_of(node)

@@ -1,8 +1,10 @@
 """A value wrapped in a call or a method, or taken out of one."""
 
 import ast
+from functools import lru_cache
 
 from repairer.propose.templates import kinds
+from repairer.propose.templates.code import Code
 from repairer.propose.templates.kinds import ITERABLE, NUMBER, TEXT, callee_name, could_be
 from repairer.propose.templates.precedence import LAMBDA
 from repairer.propose.templates.project import accepts
@@ -30,7 +32,7 @@ _BUILT_IN = (
     ("int", (NUMBER - kinds.INT) | TEXT | kinds.BOOL, 0.2),
     ("float", NUMBER | TEXT, 0.06),
     ("round", NUMBER - kinds.INT, 0.3),
-    ("str", _ANYTHING, 0.15),
+    ("str", _ANYTHING, 0.2),
     ("bool", _ANYTHING, 0.03),
     ("repr", _ANYTHING, 0.02),
     ("type", _ANYTHING, 0.01),
@@ -66,12 +68,14 @@ def wrappable(site: Site, node: ast.expr) -> float:
         return 0
     if isinstance(node, ast.Name) and (node.id == "self" or node.id not in site.variables(node)):
         return 0.1 if node.id.isupper() else 0
+    if not free_names(node) and not isinstance(node, ast.Name):
+        return 0.03  # A literal would have been written differently instead.
     parent = site.parent(node)
     if isinstance(parent, ast.Attribute) or (
         isinstance(parent, ast.Subscript) and node is parent.value
     ):
         return 0.3
-    return 0.3 if site.is_test(node) else 1
+    return 0.1 if site.is_test(node) else 1
 
 
 def _argument(site: Site, node: ast.expr) -> str:
@@ -79,13 +83,14 @@ def _argument(site: Site, node: ast.expr) -> str:
     return text[1:-1] if isinstance(node, ast.GeneratorExp) else text
 
 
-@rule(ast.expr, prior=0.12, trust=0.7)
+@rule(ast.expr, prior=0.09, trust=0.7)
 def wrap_in_builtin(site: Site, node: ast.expr) -> Edits:
     if not (share := wrappable(site, node)):
         return
     types = site.types(node)
     around = site.parent(node)
     present = {callee_name(each) for each in (node, around) if isinstance(each, ast.Call)}
+    share *= 0.05 if types == {"range"} else 1
     mistyped = 3 if any(error.kind == "TypeError" for error in site.errors) else 1
     for name, takes, weight in (*_BUILT_IN, *_FROM_MODULES):
         short = name.rpartition(".")[2]
@@ -98,51 +103,54 @@ def wrap_in_builtin(site: Site, node: ast.expr) -> Edits:
             continue
         if types == {name} and name not in ("list", "dict", "set"):
             continue  # It would change nothing, not even make a copy.
-        weight *= share * mistyped * (could_be(types, takes) if takes else 0.5)
+        weight *= (
+            share
+            * mistyped
+            * (could_be(types, takes) ** 2 if takes else 0.05 if types & kinds.SIZED else 0.3)
+        )
         yield site.replace(node, f"{name}({_argument(site, node)})", weight)
 
 
-@rule(ast.expr, prior=0.05, trust=0.75)
+@rule(ast.expr, prior=0.07, trust=0.75)
 def wrap_in_helper(site: Site, node: ast.expr) -> Edits:
     """A function that the file defines, or applies to other values."""
-    if not (share := wrappable(site, node)):
-        return
-    old, names = site.text(node), site.variables(node)
-    weights: dict[str, float] = {}
-    for function in site.code.source.functions:
-        mine = function.node in site.scope.methods and "self" in names
-        if (
-            (mine or not function.classes)
-            and accepts(function.node, 1)
-            and function.node.name[:2] != "__"
-        ):
-            weights[f"{'self.' * mine}{function.node.name}"] = 0.03
-    for call in site.code.every(ast.Call):
+    if share := wrappable(site, node):
+        for name, weight in helpers(site, site.text(node), site.variables(node)):
+            yield site.replace(node, f"{name}({_argument(site, node)})", share * weight)
+
+
+def helpers(site: Site, argument: str, names: list[str]) -> list[tuple[str, float]]:
+    """Functions of one argument that could convert this one, the likeliest first."""
+    weights = {}
+    for name, calls in _converters(site.code).items():
+        owner, _, short = name.rpartition(".")
+        if owner == "self" and not any(m.name == short for m in site.scope.methods):
+            continue
+        if not can_say(site, [name.partition(".")[0]], names):
+            continue
+        if calls:
+            same = any(kinds.dotted(call.args[0]) == argument for call in calls)
+            weights[name] = familiarity(site, calls) * (1 if same else 0.15)
+        else:  # A private helper that nothing calls is waiting for its caller.
+            weights[name] = 0.5 if short[0] == "_" else 0.03
+    return sorted(weights.items(), key=lambda item: -item[1])[:15]
+
+
+@lru_cache(maxsize=16)
+def _converters(code: Code) -> dict[str, list[ast.Call]]:
+    """What the file calls with one argument for a result, and what it defines but never calls."""
+    calls: dict[str, list[ast.Call]] = {}
+    for call in code.every(ast.Call):
         name = kinds.dotted(call.func)
-        used = not isinstance(site.parent(call), ast.Expr | ast.Raise)
-        if (
-            name
-            and used
-            and len(call.args) == 1
-            and not call.keywords
-            and name not in BUILTINS
-            and can_say(site, free_names(call.func), names)
-        ):
-            same = kinds.dotted(call.args[0]) == old
-            weights[name] = max(
-                weights.get(name, 0), familiarity(site, [call]) * (1 if same else 0.15)
-            )
-    defined = [f.node.name for f in site.code.source.functions]
-    for name in sorted(weights, key=lambda name: -weights[name])[:15]:
-        # A helper that nothing calls is waiting for its caller.
-        idle = (short := name.removeprefix("self.")) in defined and site.code.source.text.count(
-            short
-        ) == 1
-        yield site.replace(
-            node,
-            f"{name}({_argument(site, node)})",
-            share * (0.5 if idle and short[0] == "_" else weights[name]),
-        )
+        used = not isinstance(code.parent[call], ast.Expr | ast.Raise)
+        if name and used and len(call.args) == 1 and not call.keywords and name not in BUILTINS:
+            calls.setdefault(name, []).append(call)
+    called = {callee_name(call) for call in code.every(ast.Call)}
+    for function in code.source.functions:
+        name = function.node.name
+        if accepts(function.node, 1) and name not in called and not name.startswith("__"):
+            calls.setdefault(f"self.{name}" if function.classes else name, [])
+    return calls
 
 
 @rule(ast.expr, prior=0.08, trust=0.7)
@@ -153,7 +161,9 @@ def call_method(site: Site, node: ast.expr) -> Edits:
     old, types = site.operand(node), site.types(node)
     for method, takes, weight in _METHODS:
         if not old.endswith(method):
-            yield site.replace(node, f"{old}.{method}", weight * share * could_be(types, takes))
+            yield site.replace(
+                node, f"{old}.{method}", weight * share * could_be(types, takes) ** 2
+            )
     if isinstance(node, ast.Attribute):
         method_named = f"{node.attr}()" in site.project.members(site.types(node.value))
         yield site.replace(node, f"{old}()", 1 if method_named else 0 if types else 0.03)

@@ -1,0 +1,88 @@
+import ast
+import warnings
+from dataclasses import replace
+from itertools import islice
+from types import SimpleNamespace
+
+from repairer.locate.suspects import Suspects
+from repairer.patch.model import Patch, PatchedFiles
+from repairer.propose.protocol import Findings
+from repairer.propose.templates.proposer import TemplateProposer, proposals
+from repairer.record.events import SuspectLine
+from tests.propose.templates.cases import f
+from tests.propose.templates.findings import findings, patched
+
+SMALL = f("a, b", "return a < b")
+AWKWARD = '''\
+async def f(self, a, *rest, key=lambda x: -x, **more):
+    global G
+    if a: b = 1; c = 2
+    elif (n := len(rest)) > 1: del more[n]
+    async with a as (d, e):
+        yield f"{a!r:>{n}} {more['k']}" 'x' f"""
+        {d + 1}"""
+    for i, *j in a[1:, ::2], (yield):
+        assert not(i), {**more, 1: [k async for k in j if(k)]}
+    else:
+        raise E(await a, *rest, x=1 .real) from None
+    b = a \\
+        + 1
+'''
+
+
+def request(found, node=0):
+    return SimpleNamespace(node=SimpleNamespace(id=node), examine=lambda node: found)
+
+
+def test_batches_follow_on_from_each_other_until_a_small_file_is_exhausted():
+    proposer, asked = TemplateProposer(), request(findings(SMALL))
+    batches = [proposer.propose(asked)]
+    while not batches[-1].exhausted:
+        batches.append(proposer.propose(asked))
+    made = [proposal for batch in batches for proposal in batch.proposals]
+    assert 48 < len(made) < 2000
+    assert made == list(proposals(findings(SMALL)))
+    assert proposer.propose(asked).proposals == ()
+    assert proposer.propose(request(findings(SMALL), node=1)) == batches[0]
+
+
+def test_a_proposal_says_what_it_does_and_where():
+    first = next(p for p in proposals(findings(SMALL)) if p.rule == "comparison")
+    assert (first.summary, first.location, first.doubts) == ("`<` → `<=`", "m.py:2", ())
+
+
+def test_removing_code_is_doubted_and_less_believable_than_correcting_it():
+    by_rule = {p.rule: p for p in reversed(list(proposals(findings(SMALL))))}
+    assert by_rule["remove-statement"].doubts
+    assert 0 < by_rule["remove-statement"].prior < by_rule["comparison"].prior <= 1
+
+
+def test_the_more_suspect_line_is_edited_first():
+    found = findings(f("a, b", "g(a < b)", "h(a < b)"))
+    suspects = Suspects((SuspectLine("m.py", 3, 1), SuspectLine("m.py", 2, 0.01)))
+    first = islice(proposals(replace(found, suspects=suspects)), 10)
+    assert {proposal.location for proposal in first} == {"m.py:3"}
+
+
+def test_a_childs_patch_holds_its_parents_edit():
+    found = findings(f("a, b", "g(a)", "return a < b"))
+    original = found.evidence.files.original
+    parent = Patch.between(original, {"m.py": f("a, b", "g(b)", "return a < b").encode()})
+    child = Findings(replace(found.evidence, files=PatchedFiles(original, parent)), found.suspects)
+    both = f("a, b", "g(b)", "return a <= b").encode()
+    assert both in (patched(found, proposal) for proposal in proposals(child))
+
+
+def test_edits_to_awkward_code_all_compile():
+    found = findings(AWKWARD, error="KeyError: 'k'", compared=("'x {'", "==", "'y\\n\"'"))
+    made = list(islice(proposals(found), 2500))
+    assert len(made) == 2500
+    with warnings.catch_warnings(action="ignore"):
+        for proposal in made:
+            tree = ast.parse(patched(found, proposal), proposal.summary, feature_version=(3, 8))
+            compile(tree, proposal.summary, "exec")
+
+
+def test_files_that_are_not_python_yield_nothing():
+    found = findings(SMALL, others={"data.json": "{"})
+    assert not list(proposals(replace(found, suspects=Suspects((SuspectLine("data.json", 1, 1),)))))
