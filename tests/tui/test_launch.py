@@ -21,9 +21,15 @@ def test_gives_the_terminal_back(ending):
 
 
 def test_returns_when_the_terminal_is_closed_even_if_the_caller_catches_the_hang_up():
-    catching = f"import signal; signal.signal(signal.SIGHUP, print)\n{WATCH}\nopen('back', 'w')"
+    catching = f"""
+import signal, threading
+signal.signal(signal.SIGHUP, print)
+threading.excepthook = lambda failure: open("thread died", "w")
+{WATCH}
+open("back", "w")"""
     with terminal(catching, repaired()) as ui:
         ui.wait_for("Patch accepted")
         ui.hang_up()
         ui.process.wait(30)
     assert Path("back").exists()
+    assert not Path("thread died").exists()  # Without its writer, Textual blocks sooner or later.

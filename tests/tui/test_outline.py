@@ -1,6 +1,8 @@
 import random
 
 from repairer.record import events
+from repairer.record.nodes import Status
+from repairer.stops import StopReason
 from repairer_tui.feed import Feed
 from repairer_tui.outline import Fold
 from repairer_tui.rows import row_text
@@ -30,8 +32,14 @@ def test_path_to_the_best_comes_first_and_dull_candidates_are_counted_by_locatio
     ]
 
 
-def test_every_state_has_its_own_glyph(run):
-    assert set(LOOK_BY_STATUS) == set(type(run.state.nodes[0].status))
+def test_folds_keep_their_order_when_the_run_stops_with_candidates_waiting(run):
+    run.propose(0, FIRST_EDIT, line=16)
+    rows = Feed(run.stop(StopReason.INTERRUPTED, "Stopped.")).outline.rows
+    assert [row.location[-2:] for row in rows if isinstance(row, Fold)] == [":8", "16"]
+
+
+def test_every_state_has_its_own_glyph():
+    assert set(LOOK_BY_STATUS) == set(Status)
     assert len({look.glyph for look in LOOK_BY_STATUS.values()}) == len(LOOK_BY_STATUS)
 
 

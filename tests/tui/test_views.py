@@ -1,4 +1,5 @@
 import pytest
+from textual.geometry import Size
 
 from repairer.patch.model import Patch
 from repairer.record import events
@@ -18,7 +19,7 @@ from tests.tui.records import PATH, SOURCE, repaired
 
 def lines_of(view, record, node, *, against_parent=False, rows=40):
     feed = Feed(record)
-    return list(view.lines(Selection(feed, feed.state.nodes[node], against_parent, rows)))
+    return list(view.lines(Selection(feed, feed.state.nodes[node], against_parent, Size(80, rows))))
 
 
 def text_of(*arguments, **options):

@@ -14,6 +14,7 @@ from repairer_tui.actions import Actions
 from repairer_tui.dialogs import Picker
 from repairer_tui.feed import Feed
 from repairer_tui.run_screen import RunScreen
+from repairer_tui.terminal import ForgivingDriver
 
 
 class RepairerApp(App[None]):
@@ -33,7 +34,7 @@ class RepairerApp(App[None]):
     ) -> None:
         theme = palette.first_theme()
         # With the terminal's own colours, NO_COLOR means none at all, not shades of grey.
-        super().__init__(ansi_color=True if theme.startswith("ansi") else None)
+        super().__init__(ForgivingDriver, ansi_color=True if theme.startswith("ansi") else None)
         self.animation_level = "none"
         self.register_theme(palette.DARK)
         self.register_theme(palette.LIGHT)

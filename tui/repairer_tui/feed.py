@@ -140,7 +140,7 @@ class Feed:
             if (node_id := getattr(event, "node", None)) is not None:
                 touched.append(node_id)
             elif isinstance(event, events.RunStopped | events.RunResumed):
-                touched[:0] = state.waiting  # Those under test are waiting again.
+                touched += state.waiting  # Those under test are waiting again.
             if state.best and (state.best is not best or best.verdict is not best_verdict):
                 best, best_verdict = state.best, state.best.verdict
                 fraction = best.score.fraction(len(state.targets)) if best.score else 0

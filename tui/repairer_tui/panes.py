@@ -54,7 +54,7 @@ class Pane(Page):
     def show(self, feed: Feed, node: Node | None, against_parent: bool, caption: str) -> None:
         lines: Callable[[], Iterable[Line]]
         if node:
-            selection = Selection(feed, node, against_parent, self.size.height)
+            selection = Selection(feed, node, against_parent, self.size)
             view, lines = self.view, partial(self.view.lines, selection)
             stamp = view.stamp(selection)
         else:
@@ -65,6 +65,8 @@ class Pane(Page):
             self._subject, self._stamp = subject, stamp
         if view is DIFF and node and node.depth > 1:
             caption += f" against {'its parent' if against_parent else 'the original'} · d switches"
+        if view is SUSPECTS and node and node.proposed.location:
+            caption = f"▶ {node.proposed.location}"  # The file's name may have scrolled away.
         subtitle = styled(("" if view is RUN else caption, "muted"))
         self.label(_tabs(self.views if node else (RUN,), view), subtitle)
 

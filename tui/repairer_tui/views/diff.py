@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 
 from rich.text import Text
+from textual.geometry import Size
 
 from repairer.patch.model import FileChange, Files, Hunk, Patch, PatchedFiles, split_lines
 from repairer_tui.lines import BLANK, Line, code, line, styled
@@ -13,6 +14,7 @@ from repairer_tui.views.verdict import failures_at_first
 from repairer_tui.views.view import Selection, View
 
 _CONTEXT_LINES = 3
+_GUTTER_COLUMNS = 10
 _WORD = re.compile(r"\w+|\s+|.")
 _MOST_WORDS = 600  # Matching is quadratic, and marks in a rewritten block say little.
 _LEAST_SHARED = 0.35  # Below this share of common words, marks would cover nearly all.
@@ -31,20 +33,26 @@ def _lines(selection: Selection) -> Iterator[Line]:
         patch = Patch.between(files, {path: after.get(path) for path in paths})
     if not patch:
         yield line(("This node changes nothing.", "muted"))
-    around = _context_lines(patch, selection.rows)
+    around = _context_lines(patch, files, selection.room)
     for index, change in enumerate(patch.changes):
         if index and around > 1:
             yield BLANK
         yield from _file(change, files.get(change.path, b""), around)
 
 
-def _context_lines(patch: Patch, rows: int) -> int:
+def _context_lines(patch: Patch, files: Files, room: Size) -> int:
     """Fewer if that brings the whole change into sight: a hidden hunk may go unreviewed."""
-    hunks = [hunk for change in patch.changes for hunk in change.hunks]
-    spare = rows - sum(hunk.added + hunk.removed + 1 for hunk in hunks)
-    return (
-        _CONTEXT_LINES if spare < 0 or not hunks else min(_CONTEXT_LINES, spare // (2 * len(hunks)))
-    )
+    width = max(1, room.width - _GUTTER_COLUMNS)
+
+    def rows(change: FileChange, hunk: Hunk, around: int) -> int:
+        old = split_lines(files.get(change.path, b""))
+        lines = old[max(0, hunk.start - around) : hunk.stop + around] + split_lines(hunk.data)
+        return 1 + sum(len(line) // width + 1 for line in lines)
+
+    for around in range(_CONTEXT_LINES, -1, -1):
+        if sum(rows(c, hunk, around) for c in patch.changes for hunk in c.hunks) <= room.height:
+            return around
+    return _CONTEXT_LINES
 
 
 def _file(change: FileChange, old: bytes, around: int) -> Iterator[Line]:
@@ -127,4 +135,4 @@ def _words(texts: list[Text]) -> list[tuple[str, Text, int]]:
     return [(m[0], text, m.end()) for text in texts for m in _WORD.finditer(text.plain)]
 
 
-DIFF = View("Diff", _lines, lambda selection: (selection.against_parent, selection.rows))
+DIFF = View("Diff", _lines, lambda selection: (selection.against_parent, selection.room))

@@ -17,7 +17,8 @@ def _lines(selection: Selection) -> Iterator[Line]:
         yield from failures_at_first(selection.state)
         return
     look = LOOK_BY_STATUS[node.status]
-    yield bullet(look.glyph, look.style, (node.status.title(), "bold"), f": {look.meaning}")
+    rule = (f"  pruning rule: {node.pruned_by}" if node.pruned_by else "", "muted")
+    yield bullet(look.glyph, look.style, (node.status.title(), "bold"), f": {look.meaning}", rule)
     for doubt in dict.fromkeys(node.proposed.doubts + (node.verdict.flags if node.verdict else ())):
         yield bullet("!", "warn", (doubt, "warn"))
     if node.verdict:
@@ -95,4 +96,6 @@ def _reviews(node: Node) -> Iterator[Line]:
         yield from quotation(review.text)
 
 
-VERDICT = View("Verdict", _lines, lambda s: (s.node.status, s.node.verdict, s.node.reviews))
+VERDICT = View(
+    "Verdict", _lines, lambda s: (s.node.status, s.node.pruned_by, s.node.verdict, s.node.reviews)
+)

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from textual.geometry import Size
+
 from repairer.record.nodes import Node
 from repairer.record.state import RunState
 from repairer_tui.feed import Feed
@@ -14,7 +16,7 @@ class Selection:
     feed: Feed
     node: Node
     against_parent: bool
-    rows: int  # The height of the pane.
+    room: Size  # Of the pane.
 
     @property
     def state(self) -> RunState:
