@@ -20,7 +20,7 @@ def skip_unless_in_ci(reason):
 
 @pytest.fixture(scope="session")
 def lean_python(tmp_path_factory):
-    return make_venv(tmp_path_factory.mktemp("lean"))
+    return make_venv(tmp_path_factory.mktemp("lean") / "venv")
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,184 @@
+"""Evidence about passing patches that the tests' verdict does not hold."""
+
+import ast
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from repairer.patch.model import FileChange, Patch, split_lines
+from repairer.python.source import FunctionNode, load_source
+from repairer.verify.runs import Outcomes
+from repairer.verify.spectrum import as_lines, changed_functions
+from repairer.verify.trial import Care, Trials
+from repairer_sandboxes.cancel import Cancel
+from repairer_sandboxes.protocol import SandboxDied
+from repairer_sandboxes.reports import Behaviour
+
+_SAMPLE_SECONDS = 1.0  # Of passing tests, for each patch. The quickest are taken.
+_SAMPLE_TESTS = 150
+# A patch that brings one of these about, where there was a result, has made a new bug.
+_ACCIDENTS = (
+    *(
+        f"raises {kind}Error"
+        for kind in ("Name", "UnboundLocal", "Attribute", "Type", "Index", "Key")
+    ),
+    *("raises RecursionError", "raises ZeroDivisionError", "never returns"),
+)
+
+
+@dataclass(frozen=True)
+class Difference:
+    call: str
+    before: str
+    after: str
+
+
+@dataclass(frozen=True)
+class Scrutiny:
+    dead_lines: tuple[str, ...] = ()  # `path:line`: the tests ran it before, and no longer do.
+    changed_results: tuple[Difference, ...] = ()  # Of calls that passing tests make.
+    accidents: tuple[Difference, ...] = ()  # On probe inputs.
+    behaviour: Behaviour = Behaviour()  # noqa: RUF009 - frozen
+
+
+def scrutinise(trials: Trials, patches: Sequence[Patch], cancel: Cancel) -> list[Scrutiny]:
+    """Every patch runs the same tests, with every function that any of them changes watched."""
+    watched = tuple(sorted({name for patch in patches for name in _functions(patch, trials)}))
+    if not watched:
+        return [Scrutiny() for _ in patches]
+    baseline = trials.baseline
+    passing = _sample(trials, patches)
+    # Targets first, so that the probes start from the inputs that show the bug.
+    tests = [*baseline.with_context(baseline.targets[:_SAMPLE_TESTS]), *passing]
+
+    def observe(patch: Patch) -> Outcomes | None:
+        contents = patch.contents(trials.files)
+        hung = [
+            t for t in baseline.targets if baseline.reports[t].outcome != "failed" and not patch
+        ]
+        chosen = [test for test in tests if test not in hung]
+        try:
+            return trials.run(
+                chosen, patch, contents, Care.SETTLE, cancel, coverage="full", probe=watched
+            )
+        except SandboxDied:
+            return None
+
+    # Twice, since a result that holds the time or a random number proves nothing.
+    original, again = observe(Patch()), observe(Patch())
+    if original is None or again is None:
+        return [Scrutiny() for _ in patches]
+    steady = _steady(original.last.behaviour, again.last.behaviour)
+    found = []
+    for patch in patches:
+        patched = observe(patch)
+        found.append(
+            _compare(patch, trials, set(passing), original, steady, patched)
+            if patched
+            else Scrutiny()
+        )
+    return found
+
+
+def disagreement(one: Behaviour, other: Behaviour) -> Difference | None:
+    """The simplest probe input on which two patches differ, preferably with two results."""
+    differences = [d for d in _differences(one.probes, other.probes) if "<" not in d.call] or list(
+        _differences(one.probes, other.probes)
+    )
+    return min(
+        differences,
+        key=lambda d: (
+            not (d.before.startswith("gives") and d.after.startswith("gives")),
+            len(d.call),
+        ),
+        default=None,
+    )
+
+
+def _compare(
+    patch: Patch,
+    trials: Trials,
+    passing: set[str],
+    original: Outcomes,
+    steady: Behaviour,
+    patched: Outcomes,
+) -> Scrutiny:
+    behaviour = patched.last.behaviour
+    changed = [
+        Difference(difference.call.split("\n")[1], difference.before, difference.after)
+        for difference in _differences(steady.calls, behaviour.calls)
+        if difference.call.partition("\n")[0] in passing and difference.call.count("\n") >= 2
+    ]
+    accidents = [
+        difference
+        for difference in _differences(steady.probes, behaviour.probes)
+        if difference.before.startswith("gives") and difference.after in _ACCIDENTS
+    ]
+    complete = patched.last.ending.finished
+    dead = [
+        f"{change.path}:{line}"
+        for change in (patch.changes if complete else ())
+        for line in _dead_lines(change, trials, original, patched)
+    ]
+    return Scrutiny(tuple(dead), tuple(changed), tuple(accidents), behaviour)
+
+
+def _dead_lines(
+    change: FileChange, trials: Trials, original: Outcomes, patched: Outcomes
+) -> list[int]:
+    masks = changed_functions(Patch((change,)), trials.files) or {}
+    before = {
+        line for line in _covered(original, change.path) if masks.get(change.path, 0) >> line & 1
+    }
+    edited = {line for hunk in change.hunks for line in range(hunk.start + 1, hunk.stop + 1)}
+    after = {change.original_line(line) for line in _covered(patched, change.path)}
+    lines = split_lines(trials.files.get(change.path, b""))
+    # A bug's own symptom is rightly no longer reached: the raise, or the handler of the error.
+    by_passing = {line for line in before if trials.baseline.spectrum.count(change.path, line)}
+    return sorted(
+        line for line in by_passing - after - edited if lines[line - 1].strip(b" \t\r\n)]},")
+    )
+
+
+def _covered(outcomes: Outcomes, path: str) -> set[int]:
+    masks = {report.lines[path] for report in outcomes.by_id.values() if path in report.lines}
+    return {line for mask in masks for line in as_lines({path: mask})[path]}
+
+
+def _differences(one: dict[str, str], other: dict[str, str]) -> Iterator[Difference]:
+    return (
+        Difference(call, one[call], other[call])
+        for call in one
+        if other.get(call, one[call]) != one[call]
+    )
+
+
+def _steady(one: Behaviour, other: Behaviour) -> Behaviour:
+    return Behaviour(
+        dict(one.calls.items() & other.calls.items()),
+        dict(one.probes.items() & other.probes.items()),
+    )
+
+
+def _functions(patch: Patch, trials: Trials) -> Iterator[tuple[str, str]]:
+    for change in patch.changes:
+        if change.kind == "edit" and change.path.endswith(".py"):
+            source = load_source(trials.files[change.path])
+            for hunk in change.hunks:
+                function = source.function_at(hunk.start + 1 if hunk.removed else hunk.start)
+                nodes = ast.walk(function.node) if function else ()
+                yield from ((change.path, n.name) for n in nodes if isinstance(n, FunctionNode))
+
+
+def _sample(trials: Trials, patches: Sequence[Patch]) -> list[str]:
+    baseline = trials.baseline
+    covering: set[str] = set()
+    for patch in patches:
+        covering |= baseline.spectrum.covering(changed_functions(patch, trials.files) or {})
+    sample, seconds = [], 0.0
+    for test in sorted(baseline.catalogue.in_order(covering), key=baseline.usual_seconds)[
+        :_SAMPLE_TESTS
+    ]:
+        seconds += baseline.usual_seconds(test)
+        if seconds <= _SAMPLE_SECONDS:
+            sample.append(test)
+    return baseline.catalogue.in_order(sample)
