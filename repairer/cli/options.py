@@ -1,14 +1,18 @@
 """Command-line options, made from the settings' own descriptions."""
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import click
 
 from repairer.settings.describe import SettingInfo, describe_settings
-from repairer.stops import bad_input
+from repairer.signals import on_ending_signal
+from repairer.stops import Stop, StopReason, bad_input
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_ARGUMENTS = "repairer.arguments"
 
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print the result object and nothing else."
@@ -22,7 +26,7 @@ runs_dir_option = click.option(
 
 
 class RunCommand(click.Command):
-    """Gives what follows `--` to pytest, and answers a usage error with a result too."""
+    """Gives what follows `--` to pytest, and has a result for a usage error or an interrupt."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         split = args.index("--") if "--" in args else len(args)
@@ -30,12 +34,31 @@ class RunCommand(click.Command):
         try:
             rest = super().parse_args(ctx, list(own))
         except click.UsageError as error:
-            from repairer.cli.running import refuse_usage
+            from repairer.cli.running import stop_early
 
             message = f"{error.format_message()} See `repairer {self.name} --help`."
-            ctx.exit(refuse_usage(str(self.name), own, bad_input(message)))
+            ctx.exit(stop_early(str(self.name), own, bad_input(message)))
         ctx.params["test_args"] = test_args or None
+        ctx.meta[_ARGUMENTS] = own
         return rest
+
+    def invoke(self, ctx: click.Context) -> Any:
+        signals: list[None] = []
+        # An import must not be cut short, as the answer needs the same modules.
+        on_ending_signal(lambda: signals.append(None))
+        from repairer.cli.running import stop_early
+
+        with suppress(KeyboardInterrupt):
+            on_ending_signal(_interrupt)
+            if not signals:
+                return super().invoke(ctx)
+        on_ending_signal(lambda: None)
+        stop = Stop(StopReason.INTERRUPTED, "The command was interrupted; run it again.")
+        return ctx.exit(stop_early(str(self.name), ctx.meta[_ARGUMENTS], stop))
+
+
+def _interrupt() -> None:
+    raise KeyboardInterrupt
 
 
 def setting_options(

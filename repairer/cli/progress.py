@@ -1,7 +1,6 @@
 """Progress on standard error: a live line on a terminal, plain lines elsewhere."""
 
 import os
-import shutil
 import sys
 import threading
 import time
@@ -15,6 +14,7 @@ from repairer.report.progress import event_line, status_line
 
 _LIVE_SECONDS = 0.1
 _PLAIN_SECONDS = 5.0  # Of silence, before a log is told that the run is alive.
+_USUAL_COLUMNS = 80
 _ERASE_LINE = "\r\x1b[K"
 
 
@@ -46,7 +46,7 @@ class ProgressDisplay:
         while not self._done.wait(_LIVE_SECONDS):
             status = status_line(self._recorder.state, self._recorder.seconds)
             if self._live:
-                self._write(None, status[: shutil.get_terminal_size().columns - 1])
+                self._write(None, status[: _columns() - 1])
             elif time.monotonic() - self._last_line_at >= _PLAIN_SECONDS:
                 self._write(status)
 
@@ -58,3 +58,11 @@ class ProgressDisplay:
             if line is not None:
                 say(line, err=True)
                 self._last_line_at = time.monotonic()
+
+
+def _columns() -> int:
+    """Of standard error: `shutil` asks standard output, which is often a pipe."""
+    try:
+        return os.get_terminal_size(sys.stderr.fileno()).columns or _USUAL_COLUMNS
+    except OSError:
+        return _USUAL_COLUMNS

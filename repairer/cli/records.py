@@ -10,12 +10,14 @@ from repairer.record.state import RunState
 from repairer.report.progress import event_line
 from repairer.report.summary import summary
 from repairer.run.applying import apply_run
+from repairer.signals import on_ending_signal
 from repairer.stops import bad_input
 
 _FOLLOW_SECONDS = 0.2
 
 
 def apply_command(run: str | None, to: str | None, runs_dir: str | None) -> None:
+    on_ending_signal(lambda: None)  # The apply sees the signal, undoes its work and says so.
     say(apply_run(find_record(run, runs_dir_of(runs_dir)), Path(to).resolve() if to else None))
 
 

@@ -1,7 +1,6 @@
 """The commands that run tests: `fix`, `verify` and `resume`."""
 
 import os
-import signal
 import sys
 import threading
 from collections.abc import Callable, Mapping
@@ -27,6 +26,7 @@ from repairer.run.lifecycle import Body, Run
 from repairer.run.verify import verify
 from repairer.settings.load import load_settings, resumed_settings
 from repairer.settings.model import Settings
+from repairer.signals import on_ending_signal
 from repairer.stops import Stop, StopReason, bad_input
 
 _Command = Literal["fix", "verify"]
@@ -52,7 +52,10 @@ def resume_command(
         record = find_record(run, runs_dir_of(runs_dir))
         state = load_state(record)
         if state.result and state.result.stop_reason in _FINAL:
+            on_ending_signal(lambda: None)  # As for `repairer apply`.
             return _report(state, state.result, as_json, apply)
+        if state.phase is None:
+            raise bad_input(f"Run {record.parent.name} never began; start a new one.")
         settings = replace(with_files_read(resumed_settings(state.settings, flags)), dry_run=False)
         reopened = Run.reopen(record, settings)
     except Stop as stop:
@@ -61,7 +64,8 @@ def resume_command(
     return _drive(reopened, fix if state.started.command == "fix" else verify, as_json, apply, tui)
 
 
-def refuse_usage(command: str, arguments: list[str], stop: Stop) -> int:
+def stop_early(command: str, arguments: list[str], stop: Stop) -> int:
+    """Answers a command that ends before its run begins."""
     as_json = "--json" in arguments
     if command not in ("fix", "verify") or not as_json:
         return _report_without_run(stop, as_json)
@@ -110,9 +114,7 @@ def _check_terminal(tui: bool) -> None:
 def _drive(run: Run, body: Body, as_json: bool, apply: bool, tui: bool) -> int:
     # A sandbox's answer should not wait the default 5 ms for a thread that makes candidates.
     sys.setswitchinterval(0.0005)
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number == signal.SIGINT or signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, lambda *_: setattr(run, "interrupted", True))
+    on_ending_signal(lambda: setattr(run, "interrupted", True))
     if tui:
         result = _execute_in_tui(run, body)
     else:
@@ -140,13 +142,15 @@ def _execute_in_tui(run: Run, body: Body) -> Result:
 def _report(state: RunState, result: Result, as_json: bool, apply: bool) -> int:
     if apply and result.record and result.patch_file:
         result = _applied(result, Path(result.record))
-    with suppress(BrokenPipeError):
+    with suppress(OSError):  # A closed log is no reason to lose the result.
         if as_json:
             say_all([stop_line(result)], err=True)
+        elif state.baseline:
+            say("", err=True)
+    with suppress(BrokenPipeError):
+        if as_json:
             say_json(result)
         else:
-            if state.baseline:
-                say("", err=True)
             say_all(summary(state, result), err=result.stop_reason.exit_status in (2, 3))
     return result.stop_reason.exit_status
 

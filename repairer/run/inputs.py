@@ -1,6 +1,7 @@
 """Reading what the user named on the command line."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from repairer.settings.model import Settings
 from repairer.stops import bad_input
 
 _MAX_ISSUE_CHARS = 100_000
+_FILE_NAME = re.compile(r"[\w./~-]+\.(md|txt|rst)")
 
 
 def absolute(path: str) -> Path:
@@ -24,12 +26,16 @@ def with_files_read(settings: Settings) -> Settings:
         python = os.path.abspath(os.path.expanduser(python))
     if issue and os.path.isfile(issue):
         issue = _read(issue, "--issue", _MAX_ISSUE_CHARS).decode("utf-8-sig", errors="replace")
+    elif issue and _FILE_NAME.fullmatch(issue):
+        raise bad_input(f"There is no file {issue} for --issue; check its path, or give the text.")
     return replace(settings, python=python, issue=issue)
 
 
 def read_patch_file(name: str) -> bytes:
     limit = MAX_PATCH_BYTES + 1  # Enough for the reader to see that it is too large.
-    return sys.stdin.buffer.read(limit) if name == "-" else _read(name, "the patch", limit)
+    if name != "-":
+        return _read(name, "the patch", limit)
+    return sys.stdin.buffer.read(limit) if sys.stdin else b""
 
 
 def _read(name: str, what: str, limit: int) -> bytes:

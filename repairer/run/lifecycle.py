@@ -102,7 +102,8 @@ class Run:
         self.inbox.cancel()
         worker.join(_UNWIND_SECONDS)
         for cleanup in self.cleanups:
-            cleanup()
+            with suppress(OSError):  # On a full disk the others, and the result, are still due.
+                cleanup()
         return self._finish(endings[0] if endings else self._interruption())
 
     def _guarded(self, body: Body) -> Stop:

@@ -29,6 +29,8 @@ _PROBLEM_BY_RUNG = {
 
 def verify(run: Run, data: bytes | None = None) -> Stop:
     """Without `data`, the patch is the one that this run was given before."""
+    if run.settings.dry_run:
+        raise bad_input("`verify` spends nothing and has no --dry-run; leave it out.")
     given = run.folder / GIVEN_PATCH_NAME
     if data is not None:
         write_whole(given, data)
@@ -44,6 +46,8 @@ def verify(run: Run, data: bytes | None = None) -> Stop:
         patch, verdict = Patch(), Verdict(checks, critique=Critique("guard", str(error)))
     except PatchError as error:
         patch, verdict = Patch(), misfit_verdict(str(error))
+    if not patch and not verdict:
+        verdict = misfit_verdict("The patch leaves every file as it is.")
     root = run.state.nodes[events.ROOT]
     node = run.state.nodes.get(1) or tree.add(
         root, "user", Proposal(patch, "the given patch"), "given"
@@ -68,7 +72,7 @@ def verify(run: Run, data: bytes | None = None) -> Stop:
 def _check_readable(data: bytes) -> None:
     try:
         if not parse_diff(data):
-            raise bad_input("The patch holds no change; give a unified diff, as `git diff` writes.")
+            read_patch(data, {})  # It says what the file seems to hold instead.
     except UnsafePatch:
         pass  # A diff all the same, so it gets a verdict.
     except PatchError as error:

@@ -1,7 +1,9 @@
 """What the suite does before any patch."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
+from statistics import median_high
 
 from msgspec import Struct
 
@@ -44,9 +46,9 @@ class Baseline(Struct, kw_only=True, dict=True):
 
     @property
     def test_files(self) -> list[str]:
-        files = self.collection.files
+        files, doctested = self.collection.files, set(self.collection.doctested)
         broken = [test for test, report in self.reports.items() if report.collector]
-        return [path for part, path in files.items() if part not in self.collection.doctested] + [
+        return [path for part, path in files.items() if part not in doctested] + [
             test for test in broken if test.rpartition("/")[2].startswith("test")
         ]
 
@@ -61,12 +63,14 @@ class Baseline(Struct, kw_only=True, dict=True):
         report = self.reports.get(test)
         if report and report.outcome != "timeout" and not report.collector:
             return report.seconds
-        neighbours = sorted(
-            self.reports[other].seconds
-            for other in self.passing
-            if file_part(other) == file_part(test)
-        )
-        return neighbours[len(neighbours) // 2] if neighbours else 0.0
+        return self._median_seconds_by_file.get(file_part(test), 0.0)
+
+    @cached_property
+    def _median_seconds_by_file(self) -> dict[str, float]:
+        seconds_by_file = defaultdict(list)
+        for test in self.passing:
+            seconds_by_file[file_part(test)].append(self.reports[test].seconds)
+        return {file: median_high(seconds) for file, seconds in seconds_by_file.items()}
 
 
 def startup_limit(test_timeout: float) -> float:

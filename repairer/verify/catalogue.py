@@ -1,10 +1,13 @@
 """The suite's tests by name, though some names change from run to run."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 from repairer_sandboxes.jobs import Choice
 from repairer_sandboxes.reports import STARTUP, Collection
+
+_SEPARATOR = re.compile("::|/")
 
 
 class Catalogue:
@@ -13,6 +16,9 @@ class Catalogue:
         self._files = collection.files
         self._position = {test: index for index, test in enumerate(self.ids)}
         self._slot_by_id = dict(zip(self.ids, _slots(self.ids), strict=True))
+        self._ids_by_file: dict[str, list[str]] = defaultdict(list)
+        for test in self.ids:
+            self._ids_by_file[file_part(test)].append(test)
 
     def __contains__(self, test: str) -> bool:
         return test in self._position
@@ -34,7 +40,8 @@ class Catalogue:
         return self.ids[: self._position.get(test, 0)]
 
     def before_in_file(self, test: str) -> tuple[str, ...]:
-        return tuple(other for other in self.before(test) if file_part(other) == file_part(test))
+        neighbours = self._ids_by_file.get(file_part(test), [])
+        return tuple(neighbours[: neighbours.index(test)]) if test in self else ()
 
     def known_names(self, ids: Sequence[str]) -> dict[str, str]:
         """For each of another run's ids that is new, the vanished id that it stands for.
@@ -57,6 +64,13 @@ def is_within(test: str, name: str) -> bool:
     """Whether `name` is the test itself, its function, class, file or folder."""
     inside = (f"{name}::", f"{name}[", f"{name.rstrip('/')}/")
     return name in (test, STARTUP) or test.startswith(inside)
+
+
+def collectors(test: str) -> Iterator[str]:
+    """The test's own id, and every id under which a failure to collect it may be reported."""
+    yield STARTUP
+    yield from (test[: match.start()] for match in _SEPARATOR.finditer(test))
+    yield test
 
 
 def _slots(ids: Iterable[str]) -> list[tuple[str, int]]:

@@ -6,7 +6,6 @@ from repairer.locate.evidence import FailingTest
 from repairer.locate.failures import describe_failures
 from repairer.record.verdict import Critique
 from repairer.verify.baseline import Baseline
-from repairer.verify.catalogue import is_within
 from repairer.verify.runs import Outcomes
 from repairer.verify.spectrum import as_lines
 from repairer_sandboxes.reports import STARTUP, Failure, TestReport
@@ -23,7 +22,7 @@ def shortfalls(
 def _shortfall(baseline: Baseline, outcomes: Outcomes, test: str) -> list[TestReport]:
     before = baseline.reports.get(test)
     if before and before.collector:
-        inside = [r for r in outcomes.by_id.values() if is_within(r.id, test)]
+        inside = outcomes.within(test)
         if failed := [report for report in inside if report.failed]:
             return failed
         if any(report.outcome == "passed" for report in inside):
@@ -43,7 +42,7 @@ def progress(baseline: Baseline, outcomes: Outcomes, unfixed: Iterable[str]) -> 
     for test in unfixed:
         before, after = baseline.reports[test], outcomes.by_id.get(test)
         if before.collector:
-            total += sum(outcomes.passed(t) for t in outcomes.by_id if is_within(t, test))
+            total += sum(report.outcome == "passed" for report in outcomes.within(test))
         if after and after.failure and before.failure and after.outcome == "failed":
             # A test's own line tells how far it got. An import has only the lines that it loads.
             depth = None if before.collector else 1

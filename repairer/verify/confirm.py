@@ -4,6 +4,7 @@ It uses a new sandbox and new interpreters, the bytes of the patch file, and non
 shortcuts. Every required test has to be reported as passed.
 """
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,19 +14,23 @@ from repairer.record.verdict import Critique, Rung, Score, Verdict
 from repairer.text import count, some_of
 from repairer.verify import comparison
 from repairer.verify.baseline import Baseline, startup_limit
-from repairer.verify.catalogue import is_within
+from repairer.verify.catalogue import collectors
 from repairer.verify.climb import MAX_LISTED, Climb
 from repairer.verify.runs import Outcomes, Progress, run_to_end
 from repairer.verify.trial import python_files
 from repairer.workspace.snapshot import Snapshot
 from repairer_sandboxes.cancel import Cancel
-from repairer_sandboxes.jobs import Job
+from repairer_sandboxes.jobs import Job, Mode
 from repairer_sandboxes.pool import Pool
 from repairer_sandboxes.protocol import SandboxDied
 from repairer_sandboxes.reports import TestReport
 from repairer_sandboxes.runner import Contents
 
 _REPEATS = 2  # Each with another hash seed.
+# A patch that works half of the time survives two repeats too often. Further ones import the code
+# anew in a fork, which is several times quicker, and stop when their time is up.
+_QUICK_REPEATS, _QUICK_SECONDS = 5, 2.0
+_FLAKY_RECHECKS, _MAX_FLAKY = 8, 5  # Many tests that fail together do not fail by chance.
 _SLOW_SECONDS = 30  # A suite or a target that takes longer is run again only once.
 _HANG_SECONDS = 2  # For the control of a target that hung, plus ten times its patched time.
 
@@ -71,18 +76,18 @@ class Confirmation:
             climb.log(Rung.COMPILES, False)
             return climb.verdict(critique=comparison.compiler_critique(failure))
 
-        short = comparison.shortfalls(self._baseline, outcomes, targets)
+        short = self._short(outcomes)
         self.remaining = [report for reports in short.values() for report in reports]
-        passed = sum(map(outcomes.passed, outcomes.by_id))
         climb.log_compiled()
-        climb.log(Rung.SUITE, not short and not broken, f"{count(passed, 'test')} passed")
+        climb.log(Rung.SUITE, not short and not broken, _tally(outcomes, len(short), len(broken)))
         critique: Critique | None
         if short or broken:
             critique = comparison.critique(outcomes, self.remaining, broken)
         else:
             self._check_exit_status(outcomes)
             critique = self._repeat(climb) or self._control(climb, outcomes)
-        fixed = tuple(test for test in targets if test not in {*short, *self.unsteady})
+        unfixed = {*short, *self.unsteady}
+        fixed = tuple(test for test in targets if test not in unfixed)
         return climb.verdict(
             score=Score(len(fixed), len(broken), size=climb.patch.size),
             critique=critique,
@@ -102,26 +107,50 @@ class Confirmation:
     def _regressions(self, contents: Contents, outcomes: Outcomes) -> list[TestReport]:
         """Those that fail again in a whole run, since they may fail only in suite order."""
         broken = first = self._broken(outcomes)
-        for _ in range(1 if self._baseline.seconds > _SLOW_SECONDS else _REPEATS):
+        lost = bool(self._short(outcomes))  # Then only the critique is at stake.
+        for _ in range(1 if lost or self._baseline.seconds > _SLOW_SECONDS else _REPEATS):
             if broken:
-                again = self._suite(contents)
-                broken = [report for report in broken if not again.passed(report.id)]
+                again = {report.id for report in self._broken(self._suite(contents))}
+                broken = [report for report in broken if report.id in again]
                 if any(report.outcome == "timeout" for report in broken):
                     break
-        if forgiven := [report.id for report in first if report not in broken]:
-            self._doubts.append(f"{some_of(forgiven)} failed once with the patch, then passed.")
-        return broken
+        steady = {report.id for report in broken}
+        if forgiven := [report.id for report in first if report.id not in steady]:
+            self._doubts.append(f"{some_of(forgiven)} failed with the patch, then passed.")
+        if lost or not self._are_flaky(broken):
+            return broken
+        self._doubts.append(
+            f"{some_of(sorted(steady))} failed with the patch, but is flaky without it too."
+        )
+        return []
+
+    def _are_flaky(self, broken: Sequence[TestReport]) -> bool:
+        """Whether each of them both passes and fails without the patch."""
+        baseline, tests = self._baseline, [report.id for report in broken]
+        plain = all(r.outcome == "failed" and r.failure and r.failure.frames for r in broken)
+        seconds = _FLAKY_RECHECKS * sum(map(baseline.usual_seconds, tests))
+        if not plain or not 0 < len(tests) <= _MAX_FLAKY or seconds > _SLOW_SECONDS:
+            return False
+        if not all(test in baseline.catalogue for test in tests):
+            return False
+        seen = set()
+        for _ in range(_FLAKY_RECHECKS):
+            outcomes = self._chosen(baseline.catalogue.in_order(tests), {}, mode="cold")
+            seen |= {(test, outcomes.passed(test)) for test in tests}
+            if len(seen) == 2 * len(tests):
+                return True
+        return False
 
     def _broken(self, outcomes: Outcomes) -> list[TestReport]:
         baseline = self._baseline
         short = comparison.shortfalls(baseline, outcomes, baseline.passing)
         old = [test for test, report in baseline.reports.items() if report.failed]
-        old_files = [test for test in old if baseline.reports[test].collector]
+        old_files = {test for test in old if baseline.reports[test].collector}
         known = {*short, *old}
         new = [
             report
             for report in outcomes.failures()
-            if report.id not in known and not any(is_within(report.id, f) for f in old_files)
+            if report.id not in known and old_files.isdisjoint(collectors(report.id))
         ]
         return [reports[0] for reports in short.values()] + new
 
@@ -132,6 +161,8 @@ class Confirmation:
         added = [
             t for t in with_added.by_id if t not in known and t.partition("[")[0] not in functions
         ]
+        if not added:
+            self._doubts.append("The patch adds tests that the suite does not run.")
         required = [t for t in (*baseline.passing, *baseline.targets) if without.passed(t)]
         short = comparison.shortfalls(baseline, with_added, [*added, *required])
         return [reports[0] for reports in short.values()]
@@ -147,19 +178,35 @@ class Confirmation:
             return None
         seconds = sum(map(baseline.usual_seconds, baseline.with_context(baseline.targets)))
         repeats = 1 if seconds > _SLOW_SECONDS else _REPEATS
+        in_suite = False
         for seed in range(1, repeats + 1):
-            outcomes = self._targets(climb.contents, hash_seed=seed)
-            if short := comparison.shortfalls(baseline, outcomes, baseline.targets):
+            outcomes = None if in_suite else self._targets(climb.contents, hash_seed=seed)
+            if outcomes and seed == 1 and self._short(outcomes):
                 # They may need the suite before them, now that they get further.
+                in_suite = bool(self._short(self._targets(climb.contents, hash_seed=seed)))
+            if in_suite or not outcomes:
                 outcomes = self._run(climb.contents, hash_seed=seed)
-                short = comparison.shortfalls(baseline, outcomes, baseline.targets)
-            if short:
-                self.unsteady = list(short)
-                climb.log(Rung.REPEAT, False)
-                text = comparison.critique(outcomes, [r[0] for r in short.values()]).text
-                return Critique("tests", f"The patch passes only some of the time.\n{text}")
+            if self._short(outcomes):
+                return self._unsteady(climb, outcomes)
+        deadline = time.monotonic() + _QUICK_SECONDS
+        for _ in range(0 if in_suite else _QUICK_REPEATS):
+            if time.monotonic() + seconds > deadline:
+                break
+            if self._short(outcomes := self._targets(climb.contents, mode="cold")):
+                return self._unsteady(climb, outcomes)
+            repeats += 1
         climb.log(Rung.REPEAT, True, f"the targets passed {count(repeats, 'more time')}")
         return None
+
+    def _short(self, outcomes: Outcomes) -> dict[str, list[TestReport]]:
+        return comparison.shortfalls(self._baseline, outcomes, self._baseline.targets)
+
+    def _unsteady(self, climb: Climb, outcomes: Outcomes) -> Critique:
+        short = self._short(outcomes)
+        self.unsteady = list(short)
+        climb.log(Rung.REPEAT, False, "a target failed when it was run again")
+        text = comparison.critique(outcomes, [reports[0] for reports in short.values()]).text
+        return Critique("tests", f"The patch passes only some of the time.\n{text}")
 
     def _control(self, climb: Climb, patched: Outcomes) -> Critique | None:
         baseline = self._baseline
@@ -170,27 +217,47 @@ class Confirmation:
             for test in baseline.targets
             if baseline.reports[test].outcome == "timeout"
         }
-        short = comparison.shortfalls(baseline, self._targets({}, limits), baseline.targets)
+        unpatched = self._targets({}, limits)
+        self._check_parameters(patched, unpatched)
+        short = self._short(unpatched)
         if len(short) < len(baseline.targets):
-            short = comparison.shortfalls(baseline, self._run({}), baseline.targets)
+            short = self._short(self._run({}))
         self.unsteady = [test for test in baseline.targets if test not in short]
         if self.unsteady:
-            climb.log(Rung.CONTROL, False)
+            climb.log(Rung.CONTROL, False, "a target passed without the patch")
             return Critique("tests", f"{some_of(self.unsteady)} passed without the patch too.")
         climb.log(Rung.CONTROL, True, "the targets fail without the patch")
         return None
 
+    def _check_parameters(self, patched: Outcomes, unpatched: Outcomes) -> None:
+        """An id that is steady without the patch, and gone with it, is a case that it replaced."""
+        steady = set(unpatched.first.collection.ids if unpatched.first.collection else ())
+        if replaced := [t for t in self._baseline.targets if t in patched.renamed and t in steady]:
+            self._doubts.append(
+                f"The patch changes the parameters of {some_of(replaced)}, "
+                f"which ran as {some_of([patched.renamed[test] for test in replaced])}."
+            )
+
     def _targets(
         self, contents: Contents, limits: dict[str, float] | None = None, **options: Any
     ) -> Outcomes:
+        tests = self._baseline.with_context(self._baseline.targets)
+        return self._chosen(tests, contents, limits, **options)
+
+    def _chosen(
+        self,
+        tests: Sequence[str],
+        contents: Contents,
+        limits: dict[str, float] | None = None,
+        **options: Any,
+    ) -> Outcomes:
         catalogue = self._baseline.catalogue
-        tests: Sequence[str] = self._baseline.with_context(self._baseline.targets)
         select = tuple(catalogue.choice(t, (limits or {}).get(t, self._timeout)) for t in tests)
         return self._run(contents, select=select, files=catalogue.files(tests), **options)
 
-    def _run(self, contents: Contents, **options: Any) -> Outcomes:
+    def _run(self, contents: Contents, mode: Mode = "fresh", **options: Any) -> Outcomes:
         job = Job(
-            mode="fresh",
+            mode=mode,
             startup_seconds=startup_limit(self._timeout),
             test_seconds=self._timeout,
             detail=True,
@@ -198,3 +265,12 @@ class Confirmation:
         )
         catalogue = self._baseline.catalogue
         return run_to_end(self._pool, job, contents, self._cancel, catalogue, self._progress)
+
+
+def _tally(outcomes: Outcomes, unfixed: int, broken: int) -> str:
+    parts = [f"{count(sum(map(outcomes.passed, outcomes.by_id)), 'test')} passed"]
+    if unfixed:
+        parts.append(f"{count(unfixed, 'target')} unfixed")
+    if broken:
+        parts.append(count(broken, "new failure"))
+    return ", ".join(parts)

@@ -4,12 +4,13 @@ import difflib
 import re
 import sys
 from collections.abc import Collection, Iterable
+from functools import cache
 
 from repairer.patch.model import Files
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.text import one_line
 from repairer_sandboxes.jobs import Run
-from repairer_sandboxes.reports import Failure, TestReport
+from repairer_sandboxes.reports import STARTUP, Failure, TestReport
 
 _NO_MODULE = re.compile(r"No module named '(\w+)'")
 _NO_FIXTURE = re.compile(r"fixture '(\w+)' not found")
@@ -21,8 +22,15 @@ _NO_SERVICE = re.compile(
 )
 _CHECKS = ("AssertionError", "Failed", "DocTestFailure")  # Their messages quote the test's data.
 _MANIFEST = re.compile(r"pyproject\.toml|setup\.(py|cfg)|Pipfile|(.*/)?requirements.*\.(txt|in)")
+_NO_LIBRARY = re.compile(r"\S+\.so[.\d]*: cannot open shared object file")
+_NOT_INSTALLED = re.compile(r"No package metadata was found for (\S+)")
+_NO_ASYNC_PLUGIN = "async def functions are not natively supported"
+_NO_PLUGIN = re.compile("unrecognized arguments|Missing required plugins|Unknown config option")
 # Dropped from the standard library, so it is the code that has to move.
-_RETIRED = frozenset({"imp", "asyncore", "asynchat", "cgi", "distutils", "pipes", "imghdr"})
+_RETIRED = re.compile(
+    "imp|asyncore|asynchat|cgi|cgitb|distutils|pipes|imghdr|sndhdr|smtpd|telnetlib|crypt|uu"
+    "|urllib2|urlparse|httplib|c?StringIO|cPickle|__builtin__"
+)
 _USAGE_ERROR = 4
 
 
@@ -41,7 +49,7 @@ def check_started(run: Run, environment: str) -> None:
         raise _broken(
             f"pytest is not installed in {environment}; install it there, or use --python."
         )
-    if "unrecognized arguments" in output or "Missing required plugins" in output:
+    if _NO_PLUGIN.search(output):
         raise _broken(f"pytest does not start ({said}); install the plugin, or drop the option.")
     if run.ending.status == _USAGE_ERROR:
         raise bad_input(f"pytest refused its arguments or settings ({said}); correct them.")
@@ -52,25 +60,38 @@ def check_environment(
     failures: Iterable[TestReport], files: Files, known: Collection[str], environment: str
 ) -> None:
     """Raises Stop for a failure that no patch can mend. `known` are importable modules' names."""
+    is_dependency = cache(lambda module: _is_dependency(module, files, known))
+    is_defined = cache(lambda fixture: _defines(fixture, files))
+    install = f"install it in {environment}, name another environment with --python"
+
+    def lack(failure: Failure) -> str | None:
+        message = failure.message
+        if (module := _missing_module(failure)) and is_dependency(module):
+            return f"the module {module!r}, which is missing; {install}"
+        if (fixture := _NO_FIXTURE.fullmatch(message)) and not is_defined(fixture[1]):
+            return f"a pytest plugin that provides the fixture {fixture[1]!r}; {install}"
+        if message.startswith(_NO_ASYNC_PLUGIN):
+            return f"a pytest plugin for async tests, such as pytest-asyncio; {install}"
+        if failure.kind in _CHECKS:
+            return None
+        if library := _NO_LIBRARY.search(message):
+            return f"a system library ({library[0]}); install it, or use an --image that has it"
+        if (package := _NOT_INSTALLED.match(message)) and _is_declared(package[1], files):
+            return f"the package {package[1]!r} to be installed; {install}"
+        if (service := _NO_SERVICE.search(message)) and not _is_staged(service[0], failure, files):
+            return (
+                f"a service that it cannot reach ({one_line(message)}), "
+                "and the sandbox has no network; start the service in the test"
+            )
+        return None
+
     for report in failures:
-        failure = report.failure
-        if failure is None:
-            continue
-        remedy = "or leave that test out with --target or `-- --deselect`."
-        if (module := _missing_module(failure)) and _is_dependency(module, files, known):
+        if report.failure and (what := lack(report.failure)):
+            if report.id == STARTUP:
+                raise _broken(f"The suite needs {what}.")
+            leave_out = "--ignore" if report.collector else "--deselect"
             raise _broken(
-                f"{report.id} needs the module {module!r}, which {environment} lacks; "
-                f"install it there, name another environment with --python, {remedy}"
-            )
-        if (fixture := _NO_FIXTURE.fullmatch(failure.message)) and not _defines(fixture[1], files):
-            raise _broken(
-                f"{report.id} needs the fixture {fixture[1]!r}, which nothing provides; "
-                f"install its pytest plugin in {environment}, {remedy}"
-            )
-        if failure.kind not in _CHECKS and _NO_SERVICE.search(failure.message):
-            raise _broken(
-                f"{report.id} needs a service that it cannot reach ({one_line(failure.message)}), "
-                f"and the sandbox has no network; start the service in the test, {remedy}"
+                f"{report.id} needs {what}, or leave it out with --target or `-- {leave_out}`."
             )
 
 
@@ -91,14 +112,28 @@ def _is_dependency(module: str, files: Files, known: Collection[str]) -> bool:
         if path.endswith(".py")
         for part in path.split("/")
     }
-    if module in own or module in known or module in _RETIRED:
+    if module in own or module in known or _RETIRED.fullmatch(module):
         return False
-    declared = re.compile(re.escape(module).replace("_", "[-_]").encode(), re.IGNORECASE)
-    if any(declared.search(files[path]) for path in files if _MANIFEST.fullmatch(path)):
+    if _is_declared(module, files):
         return True
-    return not difflib.get_close_matches(module, {*own, *known, *sys.stdlib_module_names}, 1, 0.85)
+    names = {name.lower() for name in (*own, *known, *sys.stdlib_module_names)}
+    return not difflib.get_close_matches(module.lower(), names, 1, 0.85)
+
+
+def _is_declared(name: str, files: Files) -> bool:
+    """Whether a manifest names the package, and not merely a word in a description."""
+    package = "(py|python-)?" + "[-_.]".join(map(re.escape, re.split("[-_.]", name)))
+    listed = re.compile(rf"""(^\s*|["']){package}\s*(["'\[<>=!~;@#]|$)""".encode(), re.I | re.M)
+    return any(listed.search(files[path]) for path in files if _MANIFEST.fullmatch(path))
+
+
+def _is_staged(phrase: str, failure: Failure, files: Files) -> bool:
+    """Whether the test wrote the error itself, to see how the code copes with it."""
+    paths = (frame.path for frame in failure.frames[:1])
+    return any(phrase.encode() in files.get(path, b"") for path in paths)
 
 
 def _defines(fixture: str, files: Files) -> bool:
-    definition = re.compile(rb"def %s\b|name=.%s\b" % (fixture.encode(), fixture.encode()))
+    name = fixture.encode()
+    definition = re.compile(rb"fixture[^@]{0,400}?(def %s\b|name=.%s\b)" % (name, name))
     return any(definition.search(files[path]) for path in files if path.endswith(".py"))

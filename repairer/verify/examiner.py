@@ -21,7 +21,8 @@ def gather_evidence(
     imported, observations = baseline.imported, baseline.observations
     failing = comparison.as_failing(baseline.reports[test] for test in baseline.targets)
     if patch and verdict.score is not None:
-        unfixed = [test for test in baseline.targets if test not in verdict.fixed]
+        fixed = set(verdict.fixed)
+        unfixed = [test for test in baseline.targets if test not in fixed]
         broken = verdict.broken[:_MAX_REGRESSIONS]
         tests, contents = baseline.with_context([*unfixed, *broken]), patch.contents(trials.files)
         try:

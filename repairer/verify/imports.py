@@ -22,13 +22,12 @@ def usual_roots(files: Files) -> tuple[str, ...]:
 def further_roots(files: Files, modules: Iterable[str], roots: Sequence[str]) -> tuple[str, ...]:
     """Folders that hold the project's own copy of one of these missing or installed modules."""
     names = set(modules)
-    found = set()
+    found: set[str] = set()
     for path in files:
-        module = path.removesuffix("/__init__.py").removesuffix(".py")
-        root, _, name = module.rpartition("/")
-        if name in names and module != path and root and root not in roots:
-            found.add(root)
-    return tuple(sorted(root for root in found if _is_source_root(root, files)))
+        # Any folder on the way may be the package: a namespace package has no `__init__.py`.
+        parts = path.removesuffix(".py").split("/") if path.endswith(".py") else []
+        found.update("/".join(parts[:n]) for n, name in enumerate(parts) if n and name in names)
+    return tuple(sorted(root for root in found - set(roots) if _is_source_root(root, files)))
 
 
 def _is_source_root(root: str, files: Files) -> bool:

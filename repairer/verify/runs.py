@@ -1,11 +1,13 @@
 """Running tests to the end, even if one of them takes the process with it."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from msgspec.structs import replace
 
-from repairer.verify.catalogue import Catalogue
+from repairer.verify.catalogue import Catalogue, collectors
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.jobs import Job, Run
 from repairer_sandboxes.pool import Pool
@@ -23,6 +25,7 @@ class Outcomes:
     first: Run
     last: Run
     by_id: dict[str, TestReport] = field(default_factory=dict)
+    renamed: dict[str, str] = field(default_factory=dict)  # This run's id, by the known one.
 
     def passed(self, test: str) -> bool:
         report = self.by_id.get(test)
@@ -35,12 +38,25 @@ class Outcomes:
         """The test's report, with a failure in it unless the test passed."""
         report = self.by_id.get(test)
         if report is None:
-            return TestReport(test, "failed", failure=Failure("NotRun", self._why_not_run()))
+            return TestReport(test, "failed", failure=Failure("NotRun", self._why_not_run))
         if report.failure or report.outcome == "passed":
             return report
         message = f"it was {report.outcome}, and it has to pass"
         return replace(report, failure=Failure(report.outcome.capitalize(), message))
 
+    def within(self, collector: str) -> list[TestReport]:
+        """The reports from a file, folder or class, its own failure to be collected included."""
+        return self._by_collector.get(collector, [])
+
+    @cached_property
+    def _by_collector(self) -> dict[str, list[TestReport]]:
+        found = defaultdict(list)
+        for report in self.by_id.values():
+            for collector in set(collectors(report.id)):
+                found[collector].append(report)
+        return found
+
+    @cached_property
     def _why_not_run(self) -> str:
         if any(report.collector for report in self.failures()):
             return "it was not run, as a file could not be collected"
@@ -76,7 +92,7 @@ def run_to_end(
                 by_id[name] = report if name == report.id else replace(report, id=name)
         done = [report.id for report in run.reports if not report.collector]
         if run.ending.finished or not done or job.gate or len(runs) > _MAX_RESTARTS:
-            return Outcomes(runs[0], run, by_id)
+            return Outcomes(runs[0], run, by_id, {old: new for new, old in renamed.items()})
         this_run = Catalogue(collection)
         job = replace(job, skip=job.skip + tuple(map(this_run.choice, done)))
         if job.select is not None:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -10,6 +11,7 @@ from pathlib import Path
 from repairer.patch.errors import UnsafePatch
 from repairer.patch.model import FileChange, Patch, split_lines
 from repairer.patch.paths import check_path
+from repairer.signals import ENDING_SIGNALS
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.text import some_of
 from repairer.workspace.snapshot import Snapshot, read_regular_file
@@ -34,8 +36,11 @@ def apply_patch(patch: Patch, snapshot: Snapshot, folder: Path | None = None) ->
     if not after:
         return
     try:
-        with _staging(root) as stage, ExitStack() as undo:
+        with _signals_held(), _staging(root) as stage, ExitStack() as undo:
             _write(root, after, stage, undo)
+            if signal.sigpending() & ENDING_SIGNALS:
+                message = "The apply was interrupted and undone; run `repairer apply` again."
+                raise Stop(StopReason.INTERRUPTED, message)
             undo.pop_all()
     except OSError as error:
         raise Stop(
@@ -73,6 +78,16 @@ def _is_applied(change: FileChange, data: bytes | None, snapshot: Snapshot) -> b
             return False
         shift += hunk.added - hunk.removed
     return any(hunk.added for hunk in change.hunks) and not snapshot.holds(change.path, data)
+
+
+@contextmanager
+def _signals_held() -> Iterator[None]:
+    """No signal ends the process between two files, or in the middle of undoing them."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, ENDING_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 @contextmanager
