@@ -48,7 +48,9 @@ def function_edits(original: bytes, change: FileChange) -> tuple[FunctionEdit, .
 
 
 def _rewrite(source: Source, old: Function, hunks: list[Hunk], shift: int) -> FunctionEdit | None:
-    if old.first_line <= 2 and (source.encoding != "utf-8" or hunks[0].start < 2):
+    if old.first_line <= 2 and (
+        source.encoding != "utf-8" or any("coding" in h.text for h in hunks)
+    ):
         return None  # The first two lines may hold a BOM or declare the encoding.
     lines = source.lines[old.first_line - 1 : old.last_line]
     old_text = "".join(lines)

@@ -1,0 +1,109 @@
+"""Among patches that all pass, evidence beyond the tests picks one and sets the confidence."""
+
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from repairer.guard.guard import Guard
+from repairer.patch.model import Patch
+from repairer.record.events import NodeProposed
+from repairer.record.nodes import Node
+from repairer.record.verdict import Verdict
+from repairer.search.selection import select
+from repairer.verify.measure import measure_baseline
+from repairer.verify.trial import Care
+from repairer.verify.verifier import Verifier
+from repairer.workspace.snapshot import take_snapshot
+from repairer_sandboxes.cancel import Cancel
+from repairer_sandboxes.environment import find_environment
+from repairer_sandboxes.pool import Pool
+from repairer_sandboxes.process import ProcessSandbox
+from repairer_sandboxes.protocol import Limits
+from repairer_sandboxes.runner import Project
+from tests.support.repos import write_files
+
+SOURCE = """\
+LOG = []
+
+
+def fee(amount):
+    if amount < 0:
+        LOG.append(amount)
+        amount = 0
+    if amount > 100:
+        return 0
+    return 5
+"""
+TESTS = """\
+from fees import fee
+
+def test_free_from_a_hundred(): assert fee(100) == 0
+def test_small(): assert fee(10) == 5
+def test_refund(): assert fee(-1) == 5
+def test_runs(): fee(60), fee(500)
+"""
+RIGHT = ("> 100", ">= 100")
+
+
+@pytest.fixture(scope="module")
+def verifier(tmp_path_factory, lean_python):
+    folder = tmp_path_factory.mktemp("selection")
+    (folder / "runs/run").mkdir(parents=True)
+    write_files(folder / "repo", {"fees.py": SOURCE, "test_fees.py": TESTS})
+    snapshot = take_snapshot(folder / "repo", folder / "runs/run")
+    sandbox = ProcessSandbox(find_environment(Path(folder), str(lean_python), {}), Limits())
+    with closing(Pool(sandbox, Project(snapshot, import_roots=(".",)), 1)) as pool:
+        baseline = measure_baseline(pool, (), 30, Cancel(), lambda done, total: None)
+        yield Verifier(pool, snapshot, baseline, Guard(snapshot), (), 30, lambda done, total: None)
+
+
+def choose(verifier, *rivals):
+    nodes = []
+    for number, (prior, *edits) in enumerate(rivals, 1):
+        text = SOURCE
+        for old, new in edits:
+            text = text.replace(old, new)
+        patch = Patch.between(verifier.snapshot, {"fees.py": text.encode()})
+        node = Node(
+            NodeProposed(number, 0, "templates", "edit", patch, "", rule="r", prior=prior), None, 1
+        )
+        node.verdict = verifier.judge(patch, Verdict(()), Care.SETTLE, Cancel())
+        assert node.passing
+        nodes.append(node)
+    return select(nodes, verifier, Cancel())
+
+
+def test_a_lone_likely_patch_leaves_no_doubt(verifier):
+    selection = choose(verifier, (0.7, RIGHT))
+    assert (selection.doubts, selection.notes) == ((), ())
+
+
+def test_an_unlikely_kind_of_edit_is_doubted(verifier):
+    assert "often fit the tests" in choose(verifier, (0.1, RIGHT)).doubts[0]
+
+
+def test_changing_an_unchecked_result_loses_to_a_lower_prior(verifier):
+    careless = (0.8, ("> 100", "> 50"))
+    assert choose(verifier, careless, (0.7, RIGHT)).node.id == 2
+    assert "fee(amount=60) gave 5 and now gives 0" in choose(verifier, careless).doubts[0]
+
+
+def test_making_code_dead_loses_to_a_lower_prior(verifier):
+    deadening = (0.9, RIGHT, ("< 0", "< -9"))
+    assert choose(verifier, deadening, (0.7, RIGHT)).node.id == 2
+    assert "fees.py:6" in choose(verifier, deadening).doubts[0]
+
+
+def test_a_new_crash_on_a_nearby_input_is_a_doubt(verifier):
+    fragile = (0.7, RIGHT, ("    if amount < 0", "    1 / (amount - 11)\n    if amount < 0"))
+    assert "fee(amount=11) raises ZeroDivisionError" in choose(verifier, fragile).doubts[0]
+
+
+@pytest.mark.parametrize(("prior", "field"), [(0.69, "doubts"), (0.2, "notes")])
+def test_the_input_that_tells_rivals_apart_is_shown(verifier, prior, field):
+    selection = choose(verifier, (0.7, RIGHT), (prior, ("> 100", ">= 99")))
+    assert selection.node.id == 1
+    (warning,) = getattr(selection, field)
+    assert "fee(amount=99)" in warning
+    assert "with this patch it gives 5, with that one it gives 0" in warning
