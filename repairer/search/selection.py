@@ -1,27 +1,113 @@
-"""Choosing among patches that all pass."""
+"""Choosing among patches that all pass, and saying how sure the choice is."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from repairer.patch.model import Patch
 from repairer.record.nodes import Node
+from repairer.text import one_line, some_of
+from repairer.verify.scrutiny import Difference, Scrutiny, disagreement
 from repairer.verify.verifier import Verifier
 from repairer_sandboxes.cancel import Cancel
+
+_SCRUTINISED = 8  # Each costs a traced run of some tests.
+
+# What each kind of evidence does to the belief that a patch is right.
+_FLAGGED = 0.4
+_DEAD_CODE = 0.4
+_CHANGED_RESULTS = 0.6
+_ACCIDENT = 0.6
+_UNDO = 0.6
+_FURTHER_LINE = 0.97
+
+_LIKELY = 0.45  # Below this belief, edits more often just fit the tests than repair the code.
+_CLOSE_RIVAL = 0.8  # A rival with this share of the winner's belief could as well be right.
 
 
 @dataclass(frozen=True)
 class Selection:
     node: Node
     reason: str
-    doubts: tuple[str, ...]
+    doubts: tuple[str, ...]  # Each makes the confidence low.
+    notes: tuple[str, ...] = ()  # Worth knowing, but no doubt.
+
+
+@dataclass(frozen=True)
+class _Contender:
+    node: Node
+    scrutiny: Scrutiny
+    undo: tuple[str, ...]
+
+    @property
+    def belief(self) -> float:
+        evidence = (
+            (self.scrutiny.dead_lines, _DEAD_CODE),
+            (self.scrutiny.changed_results, _CHANGED_RESULTS),
+            (self.scrutiny.accidents, _ACCIDENT),
+            (self.undo, _UNDO),
+        )
+        belief = _first_belief(self.node)
+        for found, factor in evidence:
+            belief *= factor if found else 1
+        return belief
 
 
 def select(passing: Sequence[Node], verifier: Verifier, cancel: Cancel) -> Selection:
-    node = max(passing, key=lambda n: (not n.doubts, n.proposed.prior, -n.patch.size))
-    return Selection(node, f"the likeliest of {len(passing)}", undo_doubts(node.patch, verifier))
+    shortlist = sorted(passing, key=_first_belief, reverse=True)[:_SCRUTINISED]
+    scrutinies = verifier.scrutinise([node.patch for node in shortlist], cancel)
+    contenders = [
+        _Contender(node, scrutiny, undo_doubts(node.patch, verifier))
+        for node, scrutiny in zip(shortlist, scrutinies, strict=True)
+    ]
+    winner, *rivals = sorted(contenders, key=lambda contender: contender.belief, reverse=True)
+    doubts = list(_doubts(winner))
+    notes: list[str] = []
+    for rival in rivals:
+        if difference := disagreement(winner.scrutiny.behaviour, rival.scrutiny.behaviour):
+            close = rival.belief >= _CLOSE_RIVAL * winner.belief
+            (doubts if close else notes).append(_missing_test(rival.node, difference))
+            break
+    reason = f"belief {winner.belief:.2f}, the highest of {len(passing)} that passed"
+    return Selection(winner.node, reason, tuple(doubts), tuple(notes))
 
 
 def undo_doubts(patch: Patch, verifier: Verifier) -> tuple[str, ...]:
     undone = " and ".join(verifier.undone_changes(patch))
     doubt = f"It only reverses {undone}; if that change was meant, the test is out of date."
     return (doubt,) if undone else ()
+
+
+def _missing_test(rival: Node, difference: Difference) -> str:
+    return (
+        f"Another patch passes too (#{rival.id}, {one_line(rival.proposed.summary, 60)}). "
+        f"A test of {one_line(difference.call, 160)} would tell them apart: with this patch it "
+        f"{one_line(difference.before)}, with that one it {one_line(difference.after)}."
+    )
+
+
+def _first_belief(node: Node) -> float:
+    """Before any scrutiny. Edits that were composed must each be right."""
+    belief = _FLAGGED if node.doubts else 1.0
+    if node.proposed.rule:
+        for step in node.lineage():
+            belief *= step.proposed.prior if step.proposed.rule else 1
+    return belief * _FURTHER_LINE ** max(node.patch.size - 1, 0)
+
+
+def _doubts(contender: _Contender) -> Iterator[str]:
+    scrutiny, node = contender.scrutiny, contender.node
+    yield from contender.undo
+    if scrutiny.dead_lines:
+        lines = some_of(scrutiny.dead_lines)
+        yield f"With it the tests no longer reach {lines}, which may now be dead code."
+    for found in scrutiny.changed_results[:1]:
+        yield (
+            f"It changes a result that a passing test does not check: {one_line(found.call, 160)} "
+            f"gave {one_line(found.before)} and now gives {one_line(found.after)}."
+        )
+    # A model reasons about which inputs are valid; a template does not.
+    for found in scrutiny.accidents[:1] if node.proposed.rule else ():
+        yield f"With it {one_line(found.call, 160)} {found.after}, where it had a result before."
+    weakest = min((step.proposed.prior for step in node.lineage() if step.proposed.rule), default=1)
+    if weakest < _LIKELY and not node.doubts:
+        yield "Edits of this kind often fit the tests without being the real fix; read it closely."

@@ -211,6 +211,7 @@ class Confirmation:
     def _control(self, climb: Climb, patched: Outcomes) -> Critique | None:
         baseline = self._baseline
         if not baseline.targets:
+            self._control_added(climb)
             return None
         limits = {
             test: min(self._timeout, _HANG_SECONDS + 10 * patched.report(test).seconds)
@@ -228,6 +229,15 @@ class Confirmation:
             return Critique("tests", f"{some_of(self.unsteady)} passed without the patch too.")
         climb.log(Rung.CONTROL, True, "the targets fail without the patch")
         return None
+
+    def _control_added(self, climb: Climb) -> None:
+        """Where nothing failed, a patch's own tests can show what it mends."""
+        if climb.inspection.added_tests:
+            tests = {path: climb.whole_contents[path] for path in climb.inspection.added_tests}
+            known = self._baseline.reports
+            failures = self._run(tests).failures()
+            if any(report.id not in known for report in failures):
+                climb.log(Rung.CONTROL, True, "the added tests fail without the patch")
 
     def _check_parameters(self, patched: Outcomes, unpatched: Outcomes) -> None:
         """An id that is steady without the patch, and gone with it, is a case that it replaced."""

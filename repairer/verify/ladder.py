@@ -47,7 +47,7 @@ class Ladder:
         masks = changed_functions(climb.code, self._trials.files)
         near = [t for t in left if masks and overlaps(baseline.reports[t].lines, masks)] or left
         gate = min(near, key=lambda test: test in baseline.context)
-        outcomes = self._run(climb, [gate], Care.SCREEN, cancel)
+        outcomes = self._run(climb, [gate], Care.SCREEN, cancel, screen=True)
         if refused := self._not_compiling(climb, outcomes):
             return refused
         short = comparison.shortfalls(baseline, outcomes, [gate])
@@ -56,7 +56,7 @@ class Ladder:
             return None
         report = short[gate][0]
         climb.log_compiled()
-        climb.log(Rung.TARGETS, False, "screened")
+        climb.log(Rung.TARGETS, False, f"screened, {outcomes.first.ending.mode}")
         return climb.verdict(
             score=Score(size=climb.patch.size),
             critique=_brief(report),
@@ -113,9 +113,11 @@ class Ladder:
             break  # One try is enough: the others share its cause.
         return False
 
-    def _run(self, climb: Climb, tests: Sequence[str], care: Care, cancel: Cancel) -> Outcomes:
+    def _run(
+        self, climb: Climb, tests: Sequence[str], care: Care, cancel: Cancel, screen: bool = False
+    ) -> Outcomes:
         selection = self._baseline.with_context(tests)
-        return self._trials.run(selection, climb.code, climb.contents, care, cancel)
+        return self._trials.run(selection, climb.code, climb.contents, care, cancel, screen=screen)
 
     def _not_compiling(self, climb: Climb, outcomes: Outcomes) -> Verdict | None:
         if outcomes.first.not_compiling is None:

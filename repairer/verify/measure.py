@@ -6,7 +6,7 @@ from repairer.stops import Stop, StopReason, bad_input
 from repairer.text import some_of
 from repairer.verify import diagnosis, imports
 from repairer.verify.baseline import Baseline, startup_limit
-from repairer.verify.catalogue import is_within
+from repairer.verify.catalogue import file_part, is_within
 from repairer.verify.flaky import Rerunner
 from repairer.verify.runs import Outcomes, Progress, run_to_end
 from repairer_sandboxes.cancel import Cancel
@@ -34,7 +34,9 @@ def measure_baseline(
         found = "Every test was skipped" if baseline.reports else "pytest found no tests"
         raise Stop(StopReason.NO_TESTS, f"{found}; name the tests to run after `--`.")
     _check_wanted(wanted, baseline, failed)
-    chosen = [test for test in failed if not wanted or any(_names(n, test) for n in wanted)]
+    chosen = [
+        test for test in failed if not wanted or any(_is_named(n, test, baseline) for n in wanted)
+    ]
     baseline.ignored = tuple(sorted(set(failed) - set(chosen)))
     pool.update(preload=baseline.survey.standard_modules)
     Rerunner(pool, baseline, test_timeout, cancel).sort_out(chosen)
@@ -64,9 +66,16 @@ def _run_on_own_code(pool: Pool, timeout: float, cancel: Cancel, progress: Progr
 
 def _check_wanted(wanted: Sequence[str], baseline: Baseline, failed: Sequence[str]) -> None:
     for name in wanted:
-        if not any(_names(name, test) for test in baseline.reports):
+        if not any(_is_named(name, test, baseline) for test in baseline.reports):
             choices = f"the failing ones are {some_of(failed)}" if failed else "none fails"
             raise bad_input(f"--target {name} names no test of the suite; {choices}.")
+
+
+def _is_named(name: str, test: str, baseline: Baseline) -> bool:
+    """Ids start at pytest's rootdir, but people give paths from the project's folder."""
+    part = file_part(test)
+    by_path = baseline.collection.files.get(part, part) + test.removeprefix(part)
+    return _names(name, test) or _names(name, by_path)
 
 
 def _names(name: str, test: str) -> bool:

@@ -28,7 +28,7 @@ class Regressions:
 
     def always_run(self, tests: Iterable[str]) -> None:
         """For tests that broke although their coverage did not show the change."""
-        self._always.update(test for test in tests if test in self._trials.baseline.passing)
+        self._always.update(set(tests).intersection(self._trials.baseline.passing))
 
     def covering(self, patch: Patch) -> list[str]:
         baseline = self._trials.baseline

@@ -46,7 +46,7 @@ class Trials:
     ) -> Outcomes:
         catalogue = self.baseline.catalogue
         thorough = care in (Care.THOROUGH, Care.EXAMINE)
-        edits = _code_edits(patch, self.files)
+        edits = code_edits(patch, self.files)
         # Swapping leaves later functions with stale line numbers, which would spoil a critique.
         warm = edits is not None and not thorough and all(test in catalogue for test in tests)
         quick_start = min(startup_limit(self.timeout), 2 + 3 * self.baseline.startup_seconds)
@@ -56,7 +56,7 @@ class Trials:
             select=tuple(catalogue.choice(test, self._limit(test, care)) for test in tests),
             files=catalogue.files(tests),
             edits=edits if warm and edits else (),
-            compile=() if warm else self._to_compile(contents),
+            compile=() if edits and not thorough else self._to_compile(contents),
             hasty=not thorough,
             **{"detail": thorough, **options},
         )
@@ -94,7 +94,7 @@ class Trials:
                 care is Care.SETTLE or test not in self.baseline.catalogue
             ):
                 self._settle_timeouts += 1
-            elif report.outcome == "passed" and test in self.baseline.targets:
+            elif report.outcome == "passed" and self.baseline.reports.get(test, report).failed:
                 self._seconds_by_test[test] = max(report.seconds, self.baseline.usual_seconds(test))
 
 
@@ -102,7 +102,7 @@ def python_files(contents: Contents) -> tuple[str, ...]:
     return tuple(path for path, data in contents.items() if data and path.endswith(".py"))
 
 
-def _code_edits(patch: Patch, files: Files) -> tuple[CodeEdit, ...] | None:
+def code_edits(patch: Patch, files: Files) -> tuple[CodeEdit, ...] | None:
     found = []
     for change in patch.changes:
         edits = function_edits(files.get(change.path, b""), change)

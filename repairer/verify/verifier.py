@@ -14,6 +14,7 @@ from repairer.verify.confirm import Confirmation
 from repairer.verify.examiner import gather_evidence
 from repairer.verify.ladder import Ladder
 from repairer.verify.runs import Progress
+from repairer.verify.scrutiny import Scrutiny, scrutinise
 from repairer.verify.trial import Care, Trials
 from repairer.verify.workbench import SandboxWorkbench
 from repairer.workspace.changes import RecentChange
@@ -50,6 +51,9 @@ class Verifier:
 
     def evidence(self, patch: Patch, verdict: Verdict, cancel: Cancel) -> Evidence:
         return gather_evidence(self._trials, self._guard.editable, patch, verdict, cancel)
+
+    def scrutinise(self, patches: Sequence[Patch], cancel: Cancel) -> list[Scrutiny]:
+        return scrutinise(self._trials, patches, cancel)
 
     def patch_file(self, patch: Patch) -> bytes:
         return render(patch, self.snapshot, self.snapshot.prefix)

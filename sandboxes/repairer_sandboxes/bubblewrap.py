@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from repairer_sandboxes.accounts import SYSTEM_PATH, etc_files, unprivileged_ids
+from repairer_sandboxes.accounts import SYSTEM_PATH, check_readable, etc_files, unprivileged_ids
 from repairer_sandboxes.environment import HostEnvironment
 from repairer_sandboxes.pipes import PipeChannel
 from repairer_sandboxes.protocol import (
@@ -39,6 +39,7 @@ class BubblewrapSandbox:
         trial = self._ask(*_isolation(), "--ro-bind", "/", "/", "--proc", "/proc", "true")
         if trial.returncode:
             raise SandboxUnavailable(f"bubblewrap cannot start here ({trial.stderr.strip()})")
+        check_readable(host.mounts)
         self._can_size = "--size" in self._ask("--help").stdout
 
     @property

@@ -121,7 +121,10 @@ def _describe(python: Path, project: Path, environ: Mapping[str, str]) -> HostEn
             outermost.append(path)
     for hop in _hops(python):
         if hop.is_symlink() and not any(hop.is_relative_to(p) for p in (*outermost, *links)):
-            links[hop] = hop.resolve()
+            if hop.is_relative_to("/tmp"):  # The sandbox's own /tmp would hide a link.
+                outermost.append(hop)
+            else:
+                links[hop] = hop.resolve()
     sites = sorted((str(s), s.stat().st_mtime_ns) for s in _site_folders(python, environ))
     return HostEnvironment(python, tuple(outermost), links, variables, repr((python, sites)))
 

@@ -5,7 +5,14 @@ from typing import Literal
 
 from msgspec import Struct
 
-from repairer_sandboxes.reports import Collection, Failure, Observations, Survey, TestReport
+from repairer_sandboxes.reports import (
+    Behaviour,
+    Collection,
+    Failure,
+    Observations,
+    Survey,
+    TestReport,
+)
 
 Mode = Literal["warm", "cold", "fresh"]
 """From the quickest to the surest: see `guest.worker`. A job falls back where it must."""
@@ -42,9 +49,11 @@ class Job(Struct, frozen=True, kw_only=True):
     compile: tuple[str, ...] = ()  # Patched files that must compile before anything runs.
     gate: int = 0  # Stop if one of the first so many tests does not pass.
     hasty: bool = False  # Time limits count processor time, which other load does not stretch.
+    screen: bool = False  # Only a failure will be believed, so the test may be called directly.
     detail: bool = False  # Describe failures in full.
     coverage: Literal["", "quick", "full"] = ""
     observe: bool = False
+    probe: tuple[tuple[str, str], ...] = ()  # Functions to watch and probe, by path and name.
     survey: bool = False
     hash_seed: int = 0  # Only a fresh interpreter can have another.
     snippet: str | None = None  # Python code to run instead of tests.
@@ -67,5 +76,6 @@ class Run:
     not_compiling: Failure | None = None
     imported: dict[str, str] = field(default_factory=dict)  # As `TestReport.lines`.
     observations: Observations = field(default_factory=Observations)
+    behaviour: Behaviour = field(default_factory=Behaviour)
     survey: Survey = field(default_factory=Survey)
     ending: Ending = field(default_factory=Ending)

@@ -76,3 +76,10 @@ class Survey(Struct, frozen=True):
     standard_modules: tuple[str, ...] = ()
     installed_modules: tuple[str, ...] = ()  # Top-level names, from outside the snapshot.
     plugin_files: tuple[str, ...] = ()
+
+
+class Behaviour(Struct, frozen=True):
+    """What the watched functions did."""
+
+    calls: dict[str, str] = {}  # From three lines (test, call, its number) to the result's repr.
+    probes: dict[str, str] = {}  # From a call to "gives …", "raises …" or "never returns".

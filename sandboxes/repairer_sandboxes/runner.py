@@ -47,6 +47,7 @@ class Project:
 class _Learned(msgspec.Struct):
     imported: dict[str, reports.LineMask] | None = None
     observations: reports.Observations | None = None
+    behaviour: reports.Behaviour | None = None
     survey: reports.Survey | None = None
 
 
@@ -176,6 +177,7 @@ def _absorb(run: Run, tag: bytes, body: bytearray) -> bool:
             learned = decode(body, type=_Learned)
             run.imported = learned.imported or run.imported
             run.observations = learned.observations or run.observations
+            run.behaviour = learned.behaviour or run.behaviour
             run.survey = learned.survey or run.survey
         elif tag == wire.ENDED:
             run.ending = decode(body, type=Ending)

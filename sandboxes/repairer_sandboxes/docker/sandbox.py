@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Self
 
-from repairer_sandboxes.accounts import unprivileged_ids
+from repairer_sandboxes.accounts import check_readable, unprivileged_ids
 from repairer_sandboxes.docker import daemon, images
 from repairer_sandboxes.docker.channel import ContainerChannel
 from repairer_sandboxes.environment import HostEnvironment
@@ -44,6 +44,7 @@ class DockerSandbox:
         with daemon.session() as client:
             if sys.platform != "linux" or not client.api.base_url.startswith("http+docker://local"):
                 raise SandboxUnavailable("Docker runs on another system, so it needs --image")
+            check_readable(host.mounts)
             image = images.empty_image(client, host.links)
         return cls(str(host.python), host.fingerprint, image, str(host.python), host, root, limits)
 

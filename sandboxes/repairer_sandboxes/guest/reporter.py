@@ -59,6 +59,10 @@ class Reporter:
     def failed(self) -> bool:
         return "failure" in self.report
 
+    def succeed(self) -> None:
+        if not self.failed:
+            self.report["outcome"] = "passed"
+
     def fail(self, error: BaseException | None, text: object = "") -> None:
         """The first failure wins, be it of a subtest, the set-up or the tear-down."""
         if self.failed:
@@ -112,7 +116,7 @@ class Reporter:
         elif hasattr(report, "wasxfail"):
             self.report["outcome"] = "xfailed"
         elif report.when == "call" and report.passed:
-            self.report["outcome"] = "passed"
+            self.succeed()
 
     def _add_detail(self, report: Any) -> None:
         failure = self.report["failure"]

@@ -14,7 +14,9 @@ class Selector:
         self._items = items
         self._by_id = {item.nodeid: item for item in items}
         self._by_function: dict[str, list[Any]] = defaultdict(list)
+        self._by_file: dict[str, list[Any]] = defaultdict(list)
         for item in items:
+            self._by_file[item.nodeid.partition("::")[0]].append(item)
             self._by_function[item.nodeid.partition("[")[0]].append(item)
 
     def choose(self, job: Message) -> list[tuple[str, Any, float]]:
@@ -31,10 +33,24 @@ class Selector:
         self, name: str, ordinal: int | None, seconds: float
     ) -> Iterator[tuple[str, Any, float]]:
         if ordinal is None:  # A file or a folder.
-            inside = ("",) if name == STARTUP else (f"{name}::", f"{name}/")
-            yield from ((i.nodeid, i, seconds) for i in self._items if i.nodeid.startswith(inside))
+            inside = "" if name == STARTUP else f"{name}/"
+            files = (
+                [name]
+                if name in self._by_file
+                else [f for f in self._by_file if f.startswith(inside)]
+            )
+            yield from ((item.nodeid, item, seconds) for f in files for item in self._by_file[f])
         elif name in self._by_id:
             yield name, self._by_id[name], seconds
         else:  # Its parameters hold the time, an address or the like.
             for item in self._by_function.get(name.partition("[")[0], [])[ordinal : ordinal + 1]:
                 yield name, item, seconds
+
+
+def wanted_names(job: Message) -> set[str]:
+    """The classes and functions of the selected tests; none if the job needs more than those."""
+    if any(ordinal is None for _, ordinal, _ in job["select"] or ()):
+        return set()
+    return {
+        part for name, _, _ in job["select"] or () for part in name.partition("[")[0].split("::")
+    }

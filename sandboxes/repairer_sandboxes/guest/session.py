@@ -4,30 +4,24 @@ from __future__ import annotations
 
 import importlib
 import os
-import signal
 import sys
 import threading
 from contextlib import suppress
 from typing import Any, Callable
 
 import pytest
-from _pytest.assertion import rewrite, util
+from _pytest.assertion import rewrite
 
-from . import forking, processes, wire
+from . import direct, forking, processes, wire
 from .coverage import best_coverage
 from .failures import syntax_failure
-from .observe import TypeObserver
 from .options import Options
 from .paths import Repository
 from .reporter import STARTUP, Reporter, Wrapper
-from .selection import Selector
+from .running import Running
+from .selection import Selector, wanted_names
 from .swap import Swapper, Swaps, Unsound
 from .wire import Message
-
-# Trace events without a new line, after which a test runs on untraced. Passing tests only
-# weigh the suspects, so they get little; a failing test's lines are the suspects.
-_PATIENCE = {"quick": 5_000, "full": 2_000_000}
-_IDLE_SECONDS = 1.0  # What a hasty test may spend asleep or waiting for a core.
 
 
 def run_pytest(setup: Message, job: Message, link: forking.Link, repository: Repository) -> int:
@@ -37,7 +31,9 @@ def run_pytest(setup: Message, job: Message, link: forking.Link, repository: Rep
     reporter.begin(STARTUP, job["startup_seconds"], collector=True)
     session.trace_imports()
     try:
-        status = int(pytest.main(sys.argv[1:], plugins=[Options(), reporter, session]))
+        status = int(
+            pytest.main(sys.argv[1:], plugins=[Options(), reporter, session, session.running])
+        )
     except BaseException as error:  # From a plugin's import, or a conftest's `sys.exit`.
         reporter.fail_to_collect(STARTUP, error)
         status = 1
@@ -57,8 +53,9 @@ class Session:
         self._warm = setup["mode"] == "warm"
         traced = self._warm or self._job["coverage"]
         self._coverage = best_coverage(repository) if traced else None
-        self._observer: TypeObserver | None = None
+        self.running = Running(link, repository, reporter, self._coverage)
         self._wanted = {os.path.join(setup["root"], name) for name in self._job.get("files") or ()}
+        self._names = wanted_names(self._job) if self._job.get("hasty") else set()
         self._swaps: Swaps = []
 
     @property
@@ -75,8 +72,6 @@ class Session:
     def stop_tracing(self) -> None:
         if self._coverage:
             self._coverage.stop()
-        if self._observer:
-            self._observer.stop()
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_load_initial_conftests(self) -> Wrapper:
@@ -103,53 +98,28 @@ class Session:
             return self._ignore(path)
 
     @pytest.hookimpl(tryfirst=True)
+    def pytest_pycollect_makeitem(self, name: str) -> list[Any] | None:
+        """Making an item of every test in a large file takes longer than running one."""
+        unwanted = self._names and name not in self._names and name.lower().startswith("test")
+        return [] if unwanted else None
+
+    @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> bool:
         self.stop_tracing()
         self.began_tests = True
         selector = Selector(session.items)
         if self._warm:
+            self.running.plain_suite = direct.is_plain_suite(session)
             self._fork_for_each_job()
         else:
             self._report_collection(session)
-        self._run(selector.choose(self._job))
+        self.running.run(selector.choose(self._job))
         if self._job["survey"]:
             self._link.send(wire.LEARNED, self._survey(session.config))
-        if self._observer:
-            self._link.send(wire.LEARNED, {"observations": self._observer.findings()})
         self._link.send(wire.TESTS_DONE, None)
         if self._setup["mode"] != "fresh":
             forking.exit_now(0)
         return True
-
-    def _run(self, chosen: list[tuple[str, Any, float]]) -> None:
-        job = self._job
-        coverage = self._coverage if job["coverage"] else None
-        self._reporter.lines = coverage.take if coverage else dict
-        self._observer = TypeObserver(self._repository) if job["observe"] else None
-        for index, (name, item, seconds) in enumerate(chosen):
-            following = chosen[index + 1][1] if index + 1 < len(chosen) else None
-            if job["hasty"]:
-                signal.setitimer(signal.ITIMER_VIRTUAL, seconds)  # Its signal kills.
-            self._reporter.begin(name, seconds + job["hasty"] * _IDLE_SECONDS)
-            item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
-            self._reporter.finish()
-            if index < job["gate"] and self._reporter.report["outcome"] != "passed":
-                break
-
-    @pytest.hookimpl(hookwrapper=True, trylast=True)
-    def pytest_runtest_call(self) -> Wrapper:
-        job = self._job
-        if not job["detail"]:
-            util._reprcompare = None  # Explaining a failed comparison can take seconds.
-        if self._coverage and job["coverage"]:
-            self._coverage.start(_PATIENCE[job["coverage"]])
-        if self._observer:
-            self._observer.start()
-        yield
-        if job["coverage"] or self._observer:
-            self.stop_tracing()
-
-    pytest_runtest_setup = pytest_runtest_call
 
     def _report_collection(self, session: Any) -> None:
         files = {}
@@ -182,8 +152,7 @@ class Session:
         assert self._coverage
         if threading.active_count() > 1 or not processes.reap_children(0):
             self._link.decline("collecting the tests starts threads or processes")
-        swapper = Swapper(self._repository, self._coverage.called)
-        self._coverage.take()
+        swapper = Swapper(self._repository, self._coverage.called, self._coverage.take())
         for name in self._setup["preload"]:
             with suppress(Exception):
                 importlib.import_module(name)

@@ -79,8 +79,10 @@ class Supervisor:
                 return
         mode, declined = job["mode"], ""
         lost: list[str] = []
+        if job["hasty"]:
+            self._has_server("warm")  # Even if it cannot serve, it leaves bytecode for the others.
         while True:
-            if mode == "fresh" or self._has_server(mode, job):
+            if mode == "fresh" or self._has_server(mode):
                 follower = self._run_as(mode, job, contents)
                 lost += self._tidy()
                 if not follower.declined:
@@ -119,7 +121,7 @@ class Supervisor:
             self._tree.keep_bytecode()
         return follower
 
-    def _has_server(self, mode: str, job: Message) -> bool:
+    def _has_server(self, mode: str) -> bool:
         if mode in self._servers:
             return True
         if mode in self._refusal_by_server or self._starts[mode] >= _MAX_SERVER_STARTS:
@@ -129,8 +131,8 @@ class Supervisor:
         server = self._servers[mode] = self._start(mode, start)
         follower = Follower(server, start, lambda _: None)
         follower.follow(self._host)
+        self._tree.keep_bytecode()
         if follower.ready:
-            self._tree.keep_bytecode()
             for tree in (self._tree, *self._scratch) if mode == "warm" else ():
                 tree.borrow()
             return True

@@ -1,0 +1,158 @@
+"""What chosen functions return: on the tests' own calls, and on inputs a little different.
+
+Tests assert only some of what they compute. The rest tells apart patches that all pass.
+"""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import re
+import signal
+import sys
+import types
+from collections import Counter
+from itertools import islice
+from typing import Any, Iterator, NamedTuple
+
+from .failures import safe_repr
+from .paths import Repository
+from .wire import Message
+
+_CALLS_FOR_EACH_TEST = 40
+_MAX_CALLS = 4000
+_MAX_EVENTS = 200_000  # For each test.
+_MAX_SEEDS = 16
+_PROBES_FOR_EACH_SEED = 24
+_PROBE_SECONDS = 0.05
+_MAX_HANGS = 10
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+class _Hung(BaseException):
+    pass
+
+
+class _Seed(NamedTuple):
+    function: Any
+    arguments: dict[str, Any]
+
+
+class Prober:
+    def __init__(self, repository: Repository, watched: list[list[str]]) -> None:
+        self._repository = repository
+        self._watched = {(path, name) for path, name in watched}
+        self._calls: dict[str, str] = {}
+        self._seeds: dict[str, _Seed] = {}
+        self._open: dict[int, str] = {}
+        self._seen: Counter[str] = Counter()
+        self._test, self._test_file, self._events = "", "", 0
+
+    def start(self, item: Any) -> None:
+        self._test, self._events = item.nodeid, 0
+        self._test_file = str(getattr(item, "path", None) or item.fspath)
+        self._seen.clear()
+        sys.setprofile(self._on_event)
+
+    def stop(self) -> None:
+        sys.setprofile(None)
+
+    def findings(self) -> Message:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, _interrupt)
+        probes: dict[str, str] = {}
+        hangs = 0
+        for function, arguments in self._seeds.values():
+            for varied in islice(_variations(arguments), _PROBES_FOR_EACH_SEED):
+                if hangs < _MAX_HANGS:
+                    outcome = probes[_spell(function.__name__, varied)] = _try(function, varied)
+                    hangs += outcome == "never returns"
+        return {"calls": self._calls, "probes": probes}
+
+    def _on_event(self, frame: types.FrameType, event: str, result: object) -> None:
+        self._events += 1
+        if self._events > _MAX_EVENTS:
+            self.stop()
+        if event == "return" and id(frame) in self._open:
+            self._calls[self._open.pop(id(frame))] = _show(result)
+        elif event == "call" and (path := self._repository.relative(frame.f_code.co_filename)):
+            code, caller = frame.f_code, frame.f_back
+            watched = (path, code.co_name) in self._watched
+            from_test = caller is not None and caller.f_code.co_filename == self._test_file
+            if watched or (from_test and code.co_filename != self._test_file):
+                self._on_call(frame, watched)
+
+    def _on_call(self, frame: types.FrameType, watched: bool) -> None:
+        if sum(self._seen.values()) >= _CALLS_FOR_EACH_TEST or len(self._calls) >= _MAX_CALLS:
+            return
+        code, local = frame.f_code, frame.f_locals
+        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        arguments = {name: local[name] for name in names if name in local}
+        spelt = _spell(code.co_name, arguments)
+        self._seen[spelt] += 1
+        if watched:
+            self._open[id(frame)] = f"{self._test}\n{spelt}\n{self._seen[spelt]}"
+        resumed = code.co_flags & _RESUMABLE and frame.f_lineno != code.co_firstlineno
+        if len(self._seeds) < _MAX_SEEDS and not resumed and any(_variations(arguments)):
+            try:
+                cells = tuple(types.CellType(local[name]) for name in code.co_freevars)
+                function = types.FunctionType(code, frame.f_globals, None, None, cells)
+                self._seeds.setdefault(spelt, _Seed(function, copy.deepcopy(arguments)))
+            except Exception:
+                pass  # Not everything can be copied.
+
+
+def _variations(arguments: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """One argument changed at a time, each in turn, the smallest changes first."""
+    choices = [(name, list(_near(value))) for name, value in arguments.items()]
+    for rank in range(max((len(values) for _, values in choices), default=0)):
+        yield from ({**arguments, name: values[rank]} for name, values in choices if values[rank:])
+
+
+def _near(value: Any, depth: int = 0) -> Iterator[Any]:
+    kind = type(value)
+    if kind is bool:
+        yield not value
+    elif kind in (int, float):
+        yield from (value + 1, value - 1, value // 2, value + 2, kind())
+    elif kind in (str, bytes, list, tuple) and value:
+        half = len(value) // 2
+        yield from (value[:-1], value[1:], value + value[-1:], value[::-1], value[:half], kind())
+        if kind in (list, tuple) and depth == 0:
+            for item in islice(_near(value[half], depth + 1), 3):
+                yield value[:half] + kind([item]) + value[half + 1 :]
+    elif kind is dict and value:
+        yield from (dict(list(value.items())[:-1]), dict(list(value.items())[1:]))
+
+
+def _try(function: Any, arguments: dict[str, Any]) -> str:
+    count = function.__code__.co_argcount
+    try:
+        try:
+            signal.setitimer(signal.ITIMER_VIRTUAL, _PROBE_SECONDS)
+            items = list(copy.deepcopy(arguments).items())
+            result = function(*[value for _, value in items[:count]], **dict(items[count:]))
+            if isinstance(result, types.GeneratorType):
+                result = list(islice(result, 50))
+            return f"gives {_show(result)}"
+        finally:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+    except _Hung:
+        return "never returns"
+    except BaseException as error:
+        return f"raises {type(error).__name__}"
+
+
+def _interrupt(number: int, frame: object) -> None:
+    raise _Hung
+
+
+def _spell(name: str, arguments: dict[str, Any]) -> str:
+    return f"{name}({', '.join(f'{key}={_show(value)}' for key, value in arguments.items())})"
+
+
+def _show(value: object) -> str:
+    if type(value).__repr__ is object.__repr__:
+        return f"<{type(value).__name__}>"
+    return _ADDRESS.sub("", safe_repr(value))

@@ -1,0 +1,3 @@
+from tests.run.conftest import project
+
+__all__ = ["project"]

@@ -1,0 +1,70 @@
+from pathlib import Path
+
+from tests.run.project import FIXED, RIGHT, WRONG, containers_of
+from tests.support.messages_server import KEY, MessagesServer
+from tests.support.repos import git, read_files, write_files
+
+DEMO = Path(__file__).parents[2] / "tasks/demo"
+
+
+def test_a_wrong_patch_s_failure_reaches_the_model_and_its_revision_is_accepted(repairer, project):
+    with MessagesServer([WRONG, RIGHT]) as server:
+        done = repairer.fix(project, "--proposer", "model", "--apply", env=server.environ)
+
+    assert (done.status, done.reason, done.result["candidates"]) == (0, "accepted", 2)
+    assert "243" not in server.requests[0].text
+    assert "243" in server.requests[1].last  # What the wrong patch made of area(3, 5).
+    assert (project / "calc.py").read_text() == FIXED
+    assert done.result["cost_usd"] > 0
+    assert done.events()[-1]["event"] == "run_stopped"
+    kept = b"".join(read_files(repairer.runs_dir).values())
+    assert KEY.encode() not in kept + done.stdout.encode() + done.stderr.encode()
+
+
+def test_the_demo_is_repaired_in_docker(repairer, docker_client):
+    process = repairer.start("fix", DEMO, "--json", "--sandbox", "docker")
+    done = repairer.finish(process)
+    assert b"+        if quantity >= minimum:" in done.patch
+    assert "No ANTHROPIC_API_KEY" in done.stderr
+    assert containers_of(docker_client, process) == []
+
+
+def test_a_partial_fix_is_kept_and_plainly_marked(repairer, project):
+    write_files(project, {"test_more.py": "def test_hopeless():\n    assert 1 == 2\n"})
+    with MessagesServer([RIGHT]) as server:
+        done = repairer.fix(
+            project, "--proposer", "model", "--max-candidates", 1, env=server.environ
+        )
+    assert (done.status, done.reason, done.result["patch_file"]) == (1, "candidate_budget", None)
+    assert "test_hopeless" in done.result["critique"]
+    assert Path(done.result["partial_patch_file"]).read_text().startswith("NOT VERIFIED")
+    assert repairer("apply").status == 2
+    git(project, "apply", done.result["partial_patch_file"])
+    assert (project / "calc.py").read_text() == FIXED
+
+
+def test_a_missing_dependency_stops_the_run_before_any_model_call(repairer, project):
+    write_files(project, {"conftest.py": "import leftpad\n"})
+    with MessagesServer([RIGHT]) as server:
+        done = repairer.fix(project, env=server.environ)
+    assert (done.status, done.reason, server.requests) == (3, "environment_broken", [])
+    assert "'leftpad'" in done.result["message"]
+
+
+def test_a_dry_run_shows_the_first_prompt_and_spends_nothing(repairer, project):
+    with MessagesServer([RIGHT]) as server:
+        done = repairer("fix", project, "--dry-run", env=server.environ)
+    assert (done.status, server.requests) == (0, [])
+    assert "return width + height" in done.stdout
+    assert "Plan: " in done.stderr
+
+
+def test_nothing_to_repair_is_told_from_flakiness(repairer, project):
+    write_files(project, {"calc.py": FIXED})
+    done = repairer.fix(project)
+    assert (done.status, done.reason) == (0, "already_passing")
+
+    seeded = "import os\n\ndef test_moody():\n    assert os.environ['PYTHONHASHSEED'] != '0'\n"
+    done = repairer.fix(write_files(project, {"test_moody.py": seeded}))
+    assert (done.status, done.reason) == (1, "flaky_only")
+    assert "test_moody" in done.result["message"]

@@ -1,0 +1,41 @@
+"""A real sandbox and baseline in this process, so that one baseline serves many patches."""
+
+from contextlib import contextmanager
+
+from repairer.patch.model import Patch
+from repairer.run.lifecycle import Run
+from repairer.run.prepare import prepare_verifier, snapshot_of
+from repairer.settings.model import Settings
+from tests.support.repos import write_files
+
+
+class Judge:
+    def __init__(self, run):
+        self.run = run
+        self.verifier = prepare_verifier(run, snapshot_of(run))
+        self.baseline = self.verifier.baseline
+
+    def confirm(self, changed):
+        contents = {path: text.encode() for path, text in changed.items()}
+        patch = Patch.between(self.verifier.snapshot, contents)
+        return self.verifier.confirm(patch, self.run.cancel)
+
+
+@contextmanager
+def judging(folder, files, python, sandbox, **settings):
+    project = write_files(folder / "project", files)
+    runs_dir = str(folder / "runs")
+    settings = Settings(
+        python=str(python), sandbox=(sandbox,), jobs=1, runs_dir=runs_dir, **settings
+    )
+    run = Run.create("verify", project, settings)
+    try:
+        yield Judge(run)
+    finally:
+        for cleanup in run.cleanups:
+            cleanup()
+        run.recorder.close()
+
+
+def names(tests):
+    return {test.rpartition("::")[2] for test in tests}

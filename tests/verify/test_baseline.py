@@ -1,0 +1,127 @@
+"""Suites as they really are: flaky, order-dependent, with ids that change."""
+
+import pytest
+
+from repairer.record.verdict import Rung
+from repairer.stops import Stop
+from tests.verify.rig import names
+
+BUGGY = "def double(n):\n    return n + 2\n"
+FIXED = "def double(n):\n    return n * 2\n"
+TARGET = "from calc import double\n\ndef test_double():\n    assert double(5) == 10\n"
+
+
+def script(path, outcomes):
+    """Source of `due()`, which gives these outcomes in turn, across runs, and then the last."""
+    return (
+        "def due():\n"
+        f"    with open({str(path)!r}, 'a') as calls:\n"
+        "        calls.write('.')\n"
+        f"        return {outcomes!r}[min(calls.tell(), {len(outcomes)}) - 1] == '+'\n"
+    )
+
+
+def scripted_test(path, outcomes):
+    return f"{script(path, outcomes)}\ndef test_{path.name}():\n    assert due()\n"
+
+
+def test_flaky_tests_are_set_aside_and_do_not_sink_a_good_patch(judge_of, tmp_path):
+    files = {
+        "calc.py": BUGGY,
+        "test_calc.py": TARGET,
+        "test_soon.py": scripted_test(tmp_path / "soon", "--+-"),
+        "test_late.py": scripted_test(tmp_path / "late", "-----+-"),
+        "test_once.py": scripted_test(tmp_path / "once", "+-+"),
+        "test_often.py": scripted_test(tmp_path / "often", "+----+"),
+    }
+    judge = judge_of(files, sandbox="process")  # The scripts need a file that outlives a run.
+    assert names(judge.baseline.flaky) == {"test_soon", "test_late"}
+    assert names(judge.baseline.targets) == {"test_double"}
+    assert any("flaky" in note.text and "test_late" in note.text for note in judge.run.state.notes)
+
+    verdict = judge.confirm({"calc.py": FIXED})
+    assert verdict.passed, verdict.critique
+    assert all(test in " ".join(verdict.flags) for test in ("test_once", "test_often"))
+
+
+def test_a_patch_that_passes_only_sometimes_is_refused(judge_of, tmp_path):
+    judge = judge_of({"calc.py": BUGGY, "test_calc.py": TARGET}, sandbox="process")
+    for number, outcomes in enumerate(["+-+", "++-+"]):
+        moody = "def double(n):\n    return n * 2 if due() else n\n"
+        verdict = judge.confirm({"calc.py": script(tmp_path / str(number), outcomes) + moody})
+        assert verdict.failed_rung is Rung.REPEAT
+        assert "only some of the time" in verdict.critique.text
+
+
+ORDERED = """\
+import os
+import pytest
+from calc import double
+
+seen = []
+
+
+def test_first():
+    seen.append(5)
+
+
+def test_passes_only_after_the_first():
+    assert double(2) == 4 and seen
+
+
+def test_needs_the_first_and_the_fix():
+    assert double(seen[0]) == 10
+
+
+def test_needs_the_first_once_it_gets_further():
+    assert double(5) == 10
+    assert seen
+
+
+def test_fails_only_after_the_first():
+    assert not seen or double(3) == 6
+
+
+@pytest.mark.parametrize("n", [2, 7], ids=lambda n: os.urandom(4).hex())
+def test_new_name_each_time(n):
+    assert double(n) == n + n
+"""
+
+
+def test_suite_order_and_changing_ids_do_not_sink_a_good_patch(judge_of):
+    judge = judge_of({"calc.py": BUGGY, "test_calc.py": ORDERED})
+    assert (len(judge.baseline.targets), judge.baseline.flaky) == (4, ())
+    verdict = judge.confirm({"calc.py": FIXED})
+    assert verdict.passed, verdict.critique
+    assert (len(verdict.fixed), verdict.flags) == (4, ())
+
+
+def test_only_the_named_targets_have_to_be_fixed(judge_of):
+    others = "import os\n\ndef test_old():\n    assert False\n\ndef test_dies():\n    os._exit(1)\n"
+    files = {"calc.py": BUGGY, "test_b.py": others, "test_c.py": TARGET, "test_d.py": "import gone"}
+    judge = judge_of(files, target=("test_double",))
+    assert names(judge.baseline.ignored) == {"test_old", "test_dies", "test_d.py"}
+    assert judge.confirm({"calc.py": FIXED}).passed
+
+
+def test_a_file_that_did_not_import_has_to_pass_as_a_whole(judge_of):
+    judge = judge_of({"calc.py": "def double(n)\n    return n + 2\n", "tests/test_calc.py": TARGET})
+    assert judge.baseline.targets == ("tests/test_calc.py",)
+    assert "test_double" in judge.confirm({"calc.py": BUGGY}).critique.text
+    assert judge.confirm({"calc.py": FIXED}).passed
+
+
+def test_tests_behind_a_crash_at_import_are_required_too(judge_of):
+    files = {
+        "calc.py": BUGGY + "import os\nos._exit(3)\n",
+        "other.py": "ONE = 1\n",
+        "test_calc.py": TARGET,
+        "test_other.py": "from other import ONE\n\ndef test_one():\n    assert ONE == 1\n",
+    }
+    judge = judge_of(files)
+    assert "test_one" in judge.confirm({"calc.py": FIXED, "other.py": "ONE = 2\n"}).critique.text
+
+
+def test_a_target_that_names_no_test_lists_the_failing_ones(judge_of):
+    with pytest.raises(Stop, match=r"names no test.*test_calc.py::test_double"):
+        judge_of({"calc.py": BUGGY, "test_calc.py": TARGET}, target=("test_triple",))

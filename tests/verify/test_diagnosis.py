@@ -1,0 +1,120 @@
+"""A broken environment is told from broken code, by real failures."""
+
+import pytest
+
+from repairer.run.prepare import check_environment
+from repairer.stops import Stop, StopReason
+
+TESTS = """\
+import socket
+from importlib import metadata
+from unittest import mock
+
+import pytest
+
+
+def test_declared_dependency():
+    import shopp_client
+
+def test_undeclared_dependency():
+    import leftpad
+
+def test_plugin_fixture(mocker):
+    pass
+
+async def test_async_plugin():
+    pass
+
+def test_project_not_installed():
+    metadata.version("shop")
+
+def test_system_library():
+    import ctypes
+    ctypes.CDLL("libnowhere.so.1")
+
+def test_service():
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        socket.create_connection(unheard.getsockname())
+
+
+def test_misspelt_standard_module():
+    import collection
+
+def test_misspelt_own_module():
+    import shop_clent
+
+def test_own_module_without_its_package():
+    import prices
+
+def test_python_2_module():
+    import ConfigParser
+
+def test_retired_module():
+    import urllib2
+
+def test_missing_name():
+    from shop_client import nothing
+
+def test_fixture_out_of_reach(basket):
+    pass
+
+def test_assertion_that_quotes_an_error():
+    assert "No module named 'leftpad'" == "Connection " + "reset"
+"""
+STAGED = """\
+from unittest import mock
+
+def test_staged_outage():
+    mock.Mock(side_effect=ConnectionRefusedError(111, "Connection refused"))()
+"""
+FILES = {
+    "pyproject.toml": (
+        '[project]\nname = "shop"\ndescription = "A collection of shops"\n'
+        'dependencies = ["Shopp-Client>=1"]\n'
+    ),
+    "shop_client.py": "def mocker():\n    pass\n",
+    "shop/__init__.py": "",
+    "shop/prices.py": "",
+    "other/conftest.py": "import pytest\n\n@pytest.fixture\ndef basket():\n    pass\n",
+    "test_all.py": TESTS,
+    "test_staged.py": STAGED,
+}
+LACKS = {
+    "declared_dependency": "the module 'shopp_client'",
+    "undeclared_dependency": "the module 'leftpad'",
+    "plugin_fixture": "the fixture 'mocker'",
+    "async_plugin": "pytest-asyncio",
+    "project_not_installed": "the package 'shop'",
+    "system_library": "libnowhere.so.1",
+    "service": "a service",
+}
+
+
+def test_only_what_no_patch_can_mend_is_blamed_on_the_environment(judge_of):
+    judge = judge_of(FILES)
+    blamed = {}
+    for test in judge.baseline.targets:
+        try:
+            check_environment(judge.run, judge.verifier, [judge.baseline.reports[test]])
+        except Stop as stop:
+            assert stop.reason is StopReason.ENVIRONMENT_BROKEN
+            blamed[test.rpartition("::test_")[2]] = stop.message
+    assert len(judge.baseline.targets) == 16
+    assert blamed.keys() == LACKS.keys()
+    assert all(words in blamed[name] for name, words in LACKS.items())
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason", "words"),
+    [
+        ("addopts = --cov=shop", "environment_broken", "install the plugin"),
+        ("addopts = --strict-config\nasyncio_mode = auto", "environment_broken", "asyncio_mode"),
+        ("addopts = no_such_folder", "bad_input", "no_such_folder"),
+    ],
+)
+def test_a_pytest_that_does_not_start_is_explained(judge_of, settings, reason, words):
+    files = {"pytest.ini": f"[pytest]\n{settings}\n", "test_a.py": "def test_a():\n    pass\n"}
+    with pytest.raises(Stop, match=words) as caught:
+        judge_of(files)
+    assert caught.value.reason == reason

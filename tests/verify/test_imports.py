@@ -1,0 +1,36 @@
+"""The tests have to import the snapshot, whatever is installed."""
+
+from tests.support.environments import make_venv, site_packages
+from tests.support.repos import write_files
+
+BUGGY, FIXED = "VALUE = 1\n", "VALUE = 2\n"
+LAYOUTS = {
+    "in_src": "src/in_src/__init__.py",
+    "in_lib": "lib/in_lib/__init__.py",
+    "flat": "flat/__init__.py",
+    "single": "src/single.py",
+    "member": "packages/member/src/member/__init__.py",
+    "space.part": "python/space/part.py",
+    "editable": "plugins/one/editable/__init__.py",
+    "uninstalled": "source/uninstalled/__init__.py",
+}
+
+
+def test_the_snapshot_comes_before_an_installed_copy(judge_of, tmp_path):
+    python = make_venv(tmp_path / "venv")
+    # Each installed copy passes, so a test that imports it hides the bug.
+    copies = ["in_src/__init__.py", "in_lib/__init__.py", "flat/__init__.py", "single.py"]
+    installed = dict.fromkeys([*copies, "member/__init__.py", "space/part.py"], FIXED)
+    installed["editable.pth"] = f"{tmp_path / 'project/plugins/one'}\n"
+    write_files(site_packages(tmp_path / "venv"), installed)
+    files = dict.fromkeys(LAYOUTS.values(), BUGGY)
+    files |= {"pyproject.toml": "", "packages/member/pyproject.toml": ""}
+    files["tests/test_all.py"] = "".join(
+        f"def test_{module.replace('.', '_')}():\n"
+        f"    from {module} import VALUE\n    assert VALUE == 2\n\n"
+        for module in LAYOUTS
+    )
+
+    judge = judge_of(files, python=python)
+    assert judge.baseline.passing == ()
+    assert judge.confirm(dict.fromkeys(LAYOUTS.values(), FIXED)).passed
