@@ -36,6 +36,6 @@ $(BIN)/python:
 
 # Older pytests for the guest to be tested with, in forms that Python 3.8 can import.
 .venv/pytest-%: | $(BIN)/python
-	$(PIP) --target $@.part --upgrade --python-version 3.8 --only-binary :all: \
+	$(PIP) --no-warn-conflicts --target $@.part --upgrade --python-version 3.8 --only-binary :all: \
 		'pytest==$*.*' tomli exceptiongroup
 	@mv $@.part $@

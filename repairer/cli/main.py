@@ -12,6 +12,7 @@ from repairer.stops import Stop
 
 _SEARCH_ONLY = (
     *("proposer", "strategy", "seed", "jobs", "max_candidates", "max_depth", "max_seconds"),
+    *("beam_width", "branching", "votes", "min_delta", "critics", "memory"),
     *("model", "effort", "issue", "max_cost", "price", "max_tokens", "dry_run"),
 )
 _FIXED_AT_THE_START = ("target", "dry_run", "runs_dir")
@@ -109,6 +110,17 @@ def runs(**options: Any) -> None:
     from repairer.cli.records import runs_command
 
     runs_command(**options)
+
+
+@cli.command()
+@click.argument("path", default=".")
+@click.option("--clear", is_flag=True, help="Forget them.")
+@runs_dir_option
+def lessons(**options: Any) -> None:
+    """Print the lessons that `fix --memory` has kept for PATH."""
+    from repairer.cli.lessons import lessons_command
+
+    lessons_command(**options)
 
 
 @cli.command(cls=RunCommand)

@@ -9,6 +9,7 @@ from repairer.python.source import load_source
 
 IDENTIFIER = re.compile(r"[^\W\d]\w*")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_KEYWORD = re.compile(r"[(,]\s*(\w+)=(?!=)")
 _MOST_TESTS = 20  # More failures than this repeat the same names.
 _STEM = 5  # Letters enough to match `parse` with `parsing`, and few unrelated words.
 
@@ -16,6 +17,7 @@ _STEM = 5  # Letters enough to match `parse` with `parsing`, and few unrelated w
 @dataclass(frozen=True)
 class Mentions:
     names: frozenset[str]  # Identifiers in the tests' code and in their failures.
+    options: frozenset[str]  # The keywords of their calls.
     title_words: frozenset[str]  # Stems of the words in the tests' own names.
     file_words: frozenset[str]  # Stems of the words in their files' names.
 
@@ -27,6 +29,7 @@ def words(name: str) -> frozenset[str]:
 
 def mentions(evidence: Evidence) -> Mentions:
     names: set[str] = set()
+    options: set[str] = set()
     title_words: set[str] = set()
     file_words: set[str] = set()
     for test in evidence.failing[:_MOST_TESTS]:
@@ -35,8 +38,12 @@ def mentions(evidence: Evidence) -> Mentions:
         file_words |= words(path.rpartition("/")[2].removesuffix(".py"))
         for text in (test.failure.message, *code_of_test(evidence, test)):
             names.update(IDENTIFIER.findall(text))
+            options.update(_KEYWORD.findall(text))
     return Mentions(
-        frozenset(names), frozenset(title_words - {"test"}), frozenset(file_words - {"test"})
+        frozenset(names),
+        frozenset(options),
+        frozenset(title_words - {"test"}),
+        frozenset(file_words - {"test"}),
     )
 
 

@@ -19,6 +19,7 @@ _CALLED_BY_TEST = 1.8
 _NAMED_IN_TITLE = 2.0  # Tests are named after what they test.
 _FILE_IN_TITLE = 1.4
 _SHARES_A_NAME = 1.3  # The line uses a word of the test's title.
+_USES_AN_OPTION = 1.8  # The line uses what the test passes by keyword.
 _CHANGED = 5.0  # Most failures come from the latest edit.
 _NEAR_CHANGE = 2.0
 
@@ -98,6 +99,7 @@ def _weigh_clues(evidence: Evidence, weights: Weights, framed: Weights, said: Me
             shares = any(words(name) & said.title_words for name in names if len(name) > 3)
             weights[path, line] *= factor * framed.get((path, line), 1)
             weights[path, line] *= _SHARES_A_NAME if shares else 1
+            weights[path, line] *= 1 if said.options.isdisjoint(names) else _USES_AN_OPTION
 
 
 def _name_factor(function: Function, said: Mentions) -> float:

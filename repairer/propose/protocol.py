@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
 from typing import Protocol
 
 from repairer.locate.evidence import Evidence
 from repairer.locate.suspects import Suspects
 from repairer.patch.model import Patch
+from repairer.record.events import NodeReviewed
 from repairer.record.nodes import ModelCall, Node
 from repairer_sandboxes.cancel import Cancel
 
@@ -17,11 +19,26 @@ class Findings:
     suspects: Suspects
 
 
+class Style(Enum):
+    """What a paid proposer may know when it writes a patch."""
+
+    INFORMED = auto()  # All that the search has found out.
+    INDEPENDENT = auto()  # Nothing of other patches, its siblings included.
+    BLIND = auto()  # Its parent and what models said of it, but no test's result.
+
+
+class Critic(StrEnum):
+    REVIEW = "review"  # Of a free proposer's patch. It alone may offer a better one.
+    ROOT_CAUSE = "root cause"
+    OVERFITTING = "overfitting"
+    FEEDBACK = "feedback"  # Self-refine's, without test results.
+
+
 @dataclass(frozen=True)
 class Request:
-    """One expansion of one node. It is served on a thread of its own."""
+    """One expansion or review of one node. It is served on a thread of its own."""
 
-    expansion: int
+    expansion: int | None  # None for a review.
     node: Node
     examine: Callable[[Node], Findings]  # Runs a node's failing tests, once for each node.
     cancel: Cancel
@@ -31,6 +48,9 @@ class Request:
     lessons: tuple[str, ...] = ()
     hint: str = ""  # From the user.
     earlier_calls: tuple[ModelCall, ...] = ()  # This expansion's calls before a resumption.
+    style: Style = Style.INFORMED
+    # Has a proposal tested while its siblings are still being written. It stays in the batch.
+    offer: "Callable[[Proposal], None]" = lambda proposal: None
 
 
 @dataclass(frozen=True)
@@ -58,6 +78,7 @@ class Batch:
     exhausted: bool = False  # There will be no more for this node.
     failure: str = ""  # Why there is nothing.
     unusable: bool = False  # A reply came, but held no patch.
+    doubts: tuple[str, ...] = ()  # About every proposal in it.
 
 
 class Proposer(Protocol):
@@ -70,6 +91,19 @@ class Proposer(Protocol):
         Raising `Stop` retires the proposer, and ends the run if no other is left.
         `test_outdated` ends it at once.
         """
+
+
+@dataclass(frozen=True)
+class Opinion:
+    review: NodeReviewed
+    improvement: Proposal | None = None
+
+
+class Reviewer(Protocol):
+    name: str  # Of the proposer whose money it spends.
+
+    def review(self, request: Request, critic: Critic) -> Opinion:
+        """Raises Stop as a proposer does."""
 
 
 class Workbench(Protocol):

@@ -121,6 +121,8 @@ class ExpansionStarted(Event):
     proposer: str
     reason: str  # How the score ordered this node first.
     hint: str = ""
+    hinted: int | None = None  # The node that was given the hint; it may stand for another.
+    width: int = 1  # How many children a paid proposer aims for.
 
 
 class ExpansionEnded(Event):
@@ -129,6 +131,7 @@ class ExpansionEnded(Event):
     exhausted: bool = False  # The proposer has no more for this node.
     failure: str = ""  # Why it gave nothing.
     unusable: bool = False  # The reply held no patch.
+    doubts: tuple[str, ...] = ()  # About all of its children.
 
 
 class ProposerRetired(Event):
@@ -214,6 +217,8 @@ class NodeReviewed(Event):
     text: str
     score: float | None = None  # In [0, 1].
     veto: bool = False
+    stop: bool = False  # The critic sees no use in another round.
+    malformed: bool = False  # The reply could not be read, and counts for nothing.
 
 
 class NodePruned(Event):
@@ -235,7 +240,7 @@ class NodeAccepted(Event):
 
 
 class LessonLearned(Event):
-    node: int
+    node: int  # The root, for a lesson from an earlier run.
     text: str
 
 

@@ -57,6 +57,10 @@ class Node:
         return self.verdict is not None and self.verdict.passed
 
     @property
+    def vetoes(self) -> list[events.NodeReviewed]:
+        return [review for review in self.reviews if review.veto]
+
+    @property
     def doubts(self) -> tuple[str, ...]:
         """Reasons to think that the patch, even if it passes, is not right."""
         inherited = (doubt for node in self.lineage() for doubt in node.proposed.doubts)

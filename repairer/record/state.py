@@ -35,6 +35,7 @@ class RunState:
         self.expansions: dict[int, Expansion] = {}
         self.retired: dict[str, events.ProposerRetired] = {}
         self.lessons: list[str] = []
+        self.learnt_from: set[int] = set()  # The nodes that the lessons are about.
         self.candidates = 0
         self.tried_by_rule: Counter[str] = Counter()
         self.first_candidate_at: float | None = None
@@ -65,6 +66,14 @@ class RunState:
     @property
     def seconds_since_baseline(self) -> float:
         return self.seconds - self.baseline.at if self.baseline else 0.0
+
+    def first_of(self, node: Node) -> Node:
+        """The node that holds this one's verdict: itself, unless it is a duplicate."""
+        twin = node.proposed.duplicate_of
+        return node if twin is None else self.nodes[twin]
+
+    def expansions_by(self, proposer: str) -> list[Expansion]:
+        return [e for e in list(self.expansions.values()) if e.started.proposer == proposer]
 
     def _on_started(self, event: events.RunStarted) -> None:
         self.started, self.budget, self.settings = event, event.budget, event.settings
@@ -108,7 +117,7 @@ class RunState:
         expansion = self.expansions[event.expansion] = Expansion(event)
         node.expansions += (expansion,)
         if event.hint:
-            node.hint = ""
+            self.nodes[event.node if event.hinted is None else event.hinted].hint = ""
 
     def _on_expansion_end(self, event: events.ExpansionEnded) -> None:
         self.expansions[event.expansion].ended = event
@@ -180,6 +189,7 @@ class RunState:
 
     def _on_lesson(self, event: events.LessonLearned) -> None:
         self.lessons.append(event.text)
+        self.learnt_from.add(event.node)
 
     def _on_command(self, event: events.CommandReceived) -> None:
         if event.command == "stop":

@@ -1,12 +1,19 @@
 """`repairer fix`, and its resumption."""
 
+from functools import partial
+
+from repairer.propose.model.ladder import STALL_EXPANSIONS
+from repairer.propose.model.proposer import ModelProposer
+from repairer.propose.model.reviewer import ModelReviewer
+from repairer.propose.protocol import Proposer
 from repairer.record.events import ROOT
 from repairer.record.runs import PARTIAL_PATCH_NAME, PATCH_NAME, PROMPT_NAME
 from repairer.run.lifecycle import Run
+from repairer.run.memory import use_memory
 from repairer.run.prepare import check_environment, prepare_verifier, snapshot_of
 from repairer.run.proposers import make_proposers, model_proposer, proposer_names
-from repairer.search.engine import Engine
-from repairer.search.policies.best_first import BestFirst
+from repairer.search.engine import Engine, Team
+from repairer.search.policies.catalogue import POLICY_BY_NAME
 from repairer.search.repair import repair
 from repairer.search.stalls import PLATEAU
 from repairer.search.tree import Tree
@@ -33,11 +40,30 @@ def fix(run: Run) -> Stop:
     if settings.dry_run:
         return _plan(run, verifier, names)
 
-    proposers = make_proposers(run, verifier, names)
-    plateau = PLATEAU * len(settings.model)
-    engine = Engine(run.recorder, verifier, proposers, BestFirst(), plateau, run.inbox, run.cancel)
-    run.cleanups.append(lambda: _keep_partial_patch(run, verifier))
-    node = repair(engine)
+    return search(run, verifier, make_proposers(run, verifier, names))
+
+
+def search(run: Run, verifier: Verifier, proposers: list[Proposer]) -> Stop:
+    settings = run.settings
+    model = next((each for each in proposers if isinstance(each, ModelProposer)), None)
+    if model and settings.memory:
+        use_memory(run)
+    team = Team(
+        proposers,
+        POLICY_BY_NAME[settings.strategy](settings),
+        plateau=PLATEAU + STALL_EXPANSIONS * (len(settings.model) - 1),
+        reviewer=ModelReviewer(model.session, run.recorder, verifier.workbench) if model else None,
+        critics=settings.critics,
+    )
+    keep_partial_patch = partial(_keep_partial_patch, run, verifier)
+    run.cleanups.append(keep_partial_patch)
+    try:
+        node = repair(Engine(run.recorder, verifier, team, run.inbox, run.cancel))
+    except Stop as stop:
+        if stop.reason is StopReason.TEST_OUTDATED:  # Then no patch is a step forward.
+            run.cleanups.remove(keep_partial_patch)
+            (run.folder / PARTIAL_PATCH_NAME).unlink(missing_ok=True)
+        raise
     write_whole(run.folder / PATCH_NAME, verifier.patch_file(node.patch))
     return Stop(
         StopReason.ACCEPTED,

@@ -9,8 +9,9 @@ from repairer.propose.model.proposer import ModelProposer
 from repairer.propose.protocol import Proposer
 from repairer.propose.templates.proposer import TemplateProposer
 from repairer.run.lifecycle import Run
+from repairer.search.policies.catalogue import POLICY_BY_NAME
 from repairer.settings.model import ProposerName, Settings
-from repairer.stops import Stop, StopReason
+from repairer.stops import Stop, StopReason, bad_input
 from repairer.verify.verifier import Verifier
 
 
@@ -18,6 +19,11 @@ def proposer_names(settings: Settings) -> tuple[ProposerName, ...]:
     """Raises Stop for a wish that cannot be met, before any test is run."""
     check_prices(settings)
     has_key = has_credentials(os.environ)
+    if POLICY_BY_NAME[settings.strategy](settings).needs_model:
+        _check_model(f"--strategy {settings.strategy}", settings, has_key)
+        return settings.proposer or ("model",)
+    if settings.critics:
+        _check_model("--critics", settings, has_key)
     if "model" in settings.proposer and not has_key and not settings.dry_run:
         message = (
             "--proposer model needs a key; set ANTHROPIC_API_KEY, or use --proposer templates."
@@ -26,6 +32,14 @@ def proposer_names(settings: Settings) -> tuple[ProposerName, ...]:
     return settings.proposer or (
         ("history", "templates", "model") if has_key else ("history", "templates")
     )
+
+
+def _check_model(option: str, settings: Settings, has_key: bool) -> None:
+    if settings.proposer and "model" not in settings.proposer:
+        raise bad_input(f"{option} needs the model; add model to --proposer, or leave it out.")
+    if not has_key and not settings.dry_run:
+        message = f"{option} needs a model; set ANTHROPIC_API_KEY, or leave it out."
+        raise Stop(StopReason.MODEL_UNAVAILABLE, message)
 
 
 def make_proposers(run: Run, verifier: Verifier, names: tuple[ProposerName, ...]) -> list[Proposer]:

@@ -1,6 +1,6 @@
 """The search's own reasons to stop, each with what to do next."""
 
-from repairer.record.events import Budget
+from repairer.record.events import ROOT, Budget
 from repairer.record.state import RunState
 from repairer.search.judging import DEPTH_LIMIT
 from repairer.stops import Stop, StopReason
@@ -30,6 +30,9 @@ def nothing_left(state: RunState) -> Stop:
         )
     if retired:
         return Stop(retired.reason, retired.message)
+    if state.nodes[ROOT].pruned_by:
+        message = "The root was pruned, so nothing is left to try; start a new run."
+        return Stop(StopReason.FRONTIER_EMPTY, message)
     advice = (
         "describe the bug with --issue"
         if state.calls

@@ -1,22 +1,23 @@
-"""Asking proposers for the children of the nodes that the policy chooses."""
+"""Asking proposers for the children of the nodes that were chosen."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection
 from functools import partial
 
-from repairer.propose.protocol import Batch, Proposer, Request
+from repairer.propose.protocol import Batch, Misfit, Proposal, Proposer, Request, Style
 from repairer.record import events
 from repairer.record.nodes import Expansion, Node
 from repairer.record.recorder import Recorder
 from repairer.search.inbox import Inbox
-from repairer.search.policies.protocol import Policy
-from repairer.search.stalls import stall
+from repairer.search.policies.protocol import Choice
+from repairer.search.stalls import PRUNED
 from repairer.search.tree import Tree
 from repairer.stops import Stop, StopReason
 from repairer_sandboxes.cancel import Cancel, Cancelled
 
 FREE, PAID = "free expansion", "paid expansion"
 
-_SHOWN_ATTEMPTS, _SHOWN_NEAR_MISSES = 12, 3  # More would crowd the evidence out of a prompt.
+_SHOWN_ATTEMPTS, _SHOWN_NEAR_MISSES = 5, 3  # More would crowd the evidence out of a prompt.
 
 _Outcome = tuple[Batch, list[str]]  # With each proposal's state.
 
@@ -27,120 +28,136 @@ class Expanding:
         recorder: Recorder,
         tree: Tree,
         inbox: Inbox,
-        policy: Policy,
-        plateau: int,
+        style: Style,
         seconds_left: Callable[[], float],
     ) -> None:
-        self._recorder, self._tree, self._inbox, self._policy = recorder, tree, inbox, policy
-        self._state, self._plateau, self._seconds_left = recorder.state, plateau, seconds_left
-        self._paid: list[Expansion] = []  # Since this process began: a resumed run gets new tries.
+        self._recorder, self._tree, self._inbox = recorder, tree, inbox
+        self._state, self._style, self._seconds_left = recorder.state, style, seconds_left
+        self.paid: list[Expansion] = []  # Since this process began: a resumed run gets new tries.
         self._unfinished = [e for e in self._state.expansions.values() if e.ended is None]
 
-    def start(self, proposer: Proposer) -> bool:
-        """Starts the proposer's next expansion, if it has one."""
-        if not proposer.free and (stop := stall(self._paid, self._plateau)):
-            self._retire(proposer, stop)
-        if proposer.name in self._state.retired:
-            return False
-        width = 1
-        if unfinished := [e for e in self._unfinished if e.started.proposer == proposer.name]:
-            expansion = unfinished[0]
+    def start(self, proposer: Proposer, choice: Choice, hinted: Node | None = None) -> None:
+        number = len(self._state.expansions)
+        started = events.ExpansionStarted(number, choice.node.id, proposer.name, choice.reason)
+        started.width = 1 if proposer.free else choice.width
+        if hinted:
+            started.hint, started.hinted = hinted.hint, hinted.id
+        self._recorder.emit(started)
+        self.launch(proposer, self._state.expansions[number])
+
+    def unfinished(self, proposer: Proposer) -> Expansion | None:
+        """One that was cancelled, or that the last process left."""
+        own = (e for e in self._unfinished if e.started.proposer == proposer.name and not e.ended)
+        return next(own, None)
+
+    def drop(self, nodes: Collection[Node]) -> None:
+        for expansion in (e for node in nodes for e in node.expansions if not e.ended):
+            self._recorder.emit(events.ExpansionEnded(expansion.started.expansion, failure=PRUNED))
+
+    def launch(self, proposer: Proposer, expansion: Expansion) -> None:
+        started, node = expansion.started, self._state.nodes[expansion.started.node]
+        if expansion in self._unfinished:
             self._unfinished.remove(expansion)
-        elif (frontier := self._frontier(proposer)) and (
-            choice := self._policy.choose(frontier, proposer, self._state)
-        ):
-            number, node, width = len(self._state.expansions), choice.node, choice.width
-            hint = "" if proposer.free else node.hint
-            started = events.ExpansionStarted(number, node.id, proposer.name, choice.reason, hint)
-            self._recorder.emit(started)
-            expansion = self._state.expansions[number]
-        else:
-            return False
-        self._launch(proposer, expansion, width)
-        return True
-
-    def ended_paid(self) -> list[Expansion]:
-        return [expansion for expansion in self._paid if expansion.ended]
-
-    def _frontier(self, proposer: Proposer) -> list[Node]:
-        def is_open(node: Node) -> bool:
-            if node.passing or (proposer.free and node.parent and not _clean_gain(node)):
-                return False
-            own = (e for e in reversed(node.expansions) if e.started.proposer == proposer.name)
-            last = next(own, None)
-            return not (last and last.ended and last.ended.exhausted)
-
-        frontier = list(filter(is_open, self._state.live.values()))
-        hinted = [node for node in frontier if node.hint and not proposer.free]
-        return hinted or frontier
-
-    def _launch(self, proposer: Proposer, expansion: Expansion, width: int) -> None:
-        node = self._state.nodes[expansion.started.node]
-        tried = () if proposer.free else self._tried(proposer)
+        if not proposer.free and expansion not in self.paid:
+            self.paid.append(expansion)
+        informed = not proposer.free and self._style is Style.INFORMED
+        tried = self._tried(proposer) if informed else ()
         lessons, earlier_calls = tuple(self._state.lessons), tuple(expansion.calls)
+        offered: list[str] = []
+
+        def offer(proposal: Proposal) -> None:
+            state = self._tree.state_of(proposal)
+            self._inbox.post(lambda: take(proposal, state))
+
+        def take(proposal: Proposal, state: str) -> None:
+            offered.append(state)
+            if not expansion.ended and offered.count(state) > _states(expansion)[state]:
+                self._tree.add(node, proposer.name, proposal, state, started.expansion)
 
         def work(cancel: Cancel) -> _Outcome:
             request = Request(
-                expansion=expansion.started.expansion,
+                expansion=started.expansion,
                 node=node,
                 examine=partial(self._tree.examine, cancel=cancel),
                 cancel=cancel,
                 seconds_left=self._seconds_left,
-                width=width,
+                width=started.width,
                 tried=tried,
                 lessons=lessons,
-                hint=expansion.started.hint,
+                hint=started.hint,
                 earlier_calls=earlier_calls,
+                style=self._style,
+                offer=offer,
             )
-            batch = proposer.propose(request)
-            return batch, [self._tree.state_of(proposal) for proposal in batch.proposals]
+            return self._next_batch(proposer, request)
 
-        if not proposer.free and expansion not in self._paid:
-            self._paid.append(expansion)
         kind = FREE if proposer.free else PAID
         self._inbox.start(kind, node.id, work, partial(self._ended, proposer, expansion))
+
+    def _next_batch(self, proposer: Proposer, request: Request) -> _Outcome:
+        """After a resumption a free proposer starts from the top, and is run on past the known."""
+        while True:
+            batch = proposer.propose(request)
+            states = [self._tree.state_of(proposal) for proposal in batch.proposals]
+            known = bool(states) and all(map(self._tree.twin, states))
+            if not (proposer.free and known) or batch.exhausted or request.cancel.is_set():
+                return batch, states
 
     def _ended(
         self, proposer: Proposer, expansion: Expansion, result: _Outcome | Exception
     ) -> None:
-        number, parent = expansion.started.expansion, self._state.nodes[expansion.started.node]
-        if parent.pruned_by and (
-            isinstance(result, Cancelled) or not isinstance(result, Exception)
-        ):
-            self._recorder.emit(events.ExpansionEnded(number, failure="its node was pruned"))
-        elif isinstance(result, Cancelled):
+        number = expansion.started.expansion
+        reason = result.reason if isinstance(result, Stop) else None
+        if expansion.ended:
+            return  # Its node was pruned.
+        if reason is StopReason.TEST_OUTDATED:  # Ended, so that a resumed run asks afresh.
+            self._recorder.emit(events.ExpansionEnded(number, failure=str(result)))
+        elif isinstance(result, Cancelled | Stop):
             self._unfinished.append(expansion)  # Its finished calls are not made again.
-        elif isinstance(result, Stop) and result.reason is not StopReason.TEST_OUTDATED:
-            self._retire(proposer, result)
-        elif isinstance(result, Exception):
+            if isinstance(result, Stop) and reason is not StopReason.TIME_BUDGET:
+                self._tree.retire(proposer.name, result)
+            return
+        if isinstance(result, Exception):
             raise result
-        else:
-            batch, states = result
-            duplicates = 0
-            for proposal, state in zip(batch.proposals, states, strict=True):
-                seen = self._tree.twin(state) is not None
-                duplicates += seen
-                if not (seen and proposer.free):
-                    self._tree.add(parent, proposer.name, proposal, state, number)
-            self._recorder.emit(
-                events.ExpansionEnded(
-                    number, duplicates, batch.exhausted, batch.failure, batch.unusable
-                )
+        batch, states = result
+        duplicates = self._adopt(proposer, expansion, zip(batch.proposals, states, strict=True))
+        self._recorder.emit(
+            events.ExpansionEnded(
+                number, duplicates, batch.exhausted, batch.failure, batch.unusable, batch.doubts
             )
+        )
 
-    def _retire(self, proposer: Proposer, stop: Stop) -> None:
-        if proposer.name not in self._state.retired:
-            self._recorder.emit(events.ProposerRetired(proposer.name, stop.reason, stop.message))
+    def _adopt(
+        self,
+        proposer: Proposer,
+        expansion: Expansion,
+        proposals: "zip[tuple[Proposal | Misfit, str]]",
+    ) -> int:
+        """Adds those that it has not offered already. Returns how many states were known."""
+        parent, adopted = self._state.nodes[expansion.started.node], _states(expansion)
+        dropped = 0
+        for proposal, state in proposals:
+            if adopted[state]:
+                adopted[state] -= 1
+            elif proposer.free and self._tree.twin(state):
+                dropped += 1
+            else:
+                self._tree.add(parent, proposer.name, proposal, state, expansion.started.expansion)
+        return dropped + sum(c.proposed.duplicate_of is not None for c in expansion.children)
 
     def _tried(self, proposer: Proposer) -> tuple[Node, ...]:
-        expansions = self._state.expansions.values()
-        own = [c for e in expansions if e.started.proposer == proposer.name for c in e.children]
-        others = [n for n in self._state.live.values() if n.improved and n not in own]
+        """Its own attempts, after the others' best: near misses, and patches that were vetoed."""
+        state = self._state
+        children = (c for each in state.expansions_by(proposer.name) for c in each.children)
+        own = [n for n in dict.fromkeys(map(state.first_of, children)) if n.verdict and n.parent]
+        others = [
+            node
+            for node in state.live.values()
+            if node not in own and (node.vetoes or (node.improved and not node.passing))
+        ]
         others.sort(key=lambda node: node.score.key if node.score else (), reverse=True)
-        judged: Sequence[Node] = [node for node in own if node.verdict]
-        return (*others[:_SHOWN_NEAR_MISSES], *judged[-_SHOWN_ATTEMPTS:])
+        return (*others[:_SHOWN_NEAR_MISSES], *own[-_SHOWN_ATTEMPTS:])
 
 
-def _clean_gain(node: Node) -> bool:
-    """A template cannot read a critique, so it builds only on what is better and breaks nothing."""
-    return node.improved and node.score is not None and not node.score.regressions
+def _states(expansion: Expansion) -> Counter[str]:
+    return Counter(child.proposed.state for child in expansion.children)

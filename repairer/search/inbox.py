@@ -3,9 +3,10 @@
 import queue
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from functools import partial
+from typing import TypeVar
 
 from repairer.record.events import CommandReceived
 from repairer_sandboxes.cancel import Cancel, Cancelled
@@ -17,7 +18,6 @@ T = TypeVar("T")
 class Job:
     kind: str
     node: int
-    on_end: Callable[[Any], None]  # Gets the result, or the exception that the work raised.
     cancel: Cancel = field(default_factory=Cancel)
 
 
@@ -27,11 +27,11 @@ class Inbox:
     def __init__(self) -> None:
         self.running: set[Job] = set()
         self.count_by_kind: Counter[str] = Counter()
-        self._queue: queue.SimpleQueue[CommandReceived | tuple[Job, object]] = queue.SimpleQueue()
+        self._queue: queue.SimpleQueue[CommandReceived | Callable[[], None]] = queue.SimpleQueue()
 
-    def post(self, command: CommandReceived) -> None:
-        """From any thread."""
-        self._queue.put(command)
+    def post(self, message: CommandReceived | Callable[[], None]) -> None:
+        """From any thread: a command, or something to do on the engine's."""
+        self._queue.put(message)
 
     def start(
         self,
@@ -40,31 +40,36 @@ class Inbox:
         work: Callable[[Cancel], T],
         on_end: Callable[[T | Exception], None],
     ) -> None:
-        job = Job(kind, node, on_end)
+        """`on_end` gets the result, or the exception that the work raised."""
+        job = Job(kind, node)
         self.running.add(job)
         self.count_by_kind[kind] += 1
 
+        def end(result: T | Exception) -> None:
+            self.running.remove(job)
+            self.count_by_kind[kind] -= 1
+            on_end(result)
+
         def run() -> None:
             try:
-                self._queue.put((job, work(job.cancel)))
+                self.post(partial(end, work(job.cancel)))
             except Exception as error:
-                self._queue.put((job, Cancelled() if job.cancel.is_set() else error))
+                self.post(partial(end, Cancelled() if job.cancel.is_set() else error))
 
         threading.Thread(target=run, name=f"{kind} {node}", daemon=True).start()
 
-    def next(self, seconds: float) -> CommandReceived | None:
-        """Waits for one thing: it ends a finished job, or gives a command."""
-        try:
-            message = self._queue.get(timeout=max(seconds, 0))
-        except queue.Empty:
-            return None
-        if isinstance(message, CommandReceived):
-            return message
-        job, result = message
-        self.running.remove(job)
-        self.count_by_kind[job.kind] -= 1
-        job.on_end(result)
-        return None
+    def receive(self, seconds: float) -> Iterator[CommandReceived]:
+        """Waits for news, and takes all there is: it ends finished jobs, and yields commands."""
+        while True:
+            try:
+                message = self._queue.get(timeout=seconds)
+            except queue.Empty:
+                return
+            seconds = 0
+            if isinstance(message, CommandReceived):
+                yield message
+            else:
+                message()
 
     def cancel(self, which: Callable[[Job], bool] = lambda job: True) -> None:
         for job in list(self.running):

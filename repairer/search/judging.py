@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Collection
 from functools import partial
+from itertools import chain
 
 from repairer.record.events import JudgingStarted
 from repairer.record.nodes import Node
@@ -39,9 +40,16 @@ class Judging:
         nodes = self._state.nodes.values()
         self._unsettled = deque(node for node in nodes if node.verdict and node.verdict.unsettled)
         self._second_look_seconds = 0.0
+        for node in list(self._state.live.values()):  # A run may have died just after a verdict.
+            if node.proposed.expansion is not None:
+                self._prune_if_hopeless(node)
+
+    def owes_paid_verdict(self) -> bool:
+        testing = (self._state.nodes[j.node] for j in self._inbox.running if j.kind == JUDGING)
+        return not all(map(self._is_free, chain(testing, self._state.waiting.values())))
 
     def start(self, room: int) -> None:
-        """Starts at most `room` new candidates."""
+        """Starts at most `room` new candidates, those that were paid for first."""
         # One more than the sandboxes, so that a sandbox never waits for the guard.
         capacity = min(room, self._verifier.jobs + 1) - self._inbox.count_by_kind[JUDGING]
         waiting = sorted(self._state.waiting.values(), key=self._is_free) if capacity > 0 else []
@@ -78,6 +86,9 @@ class Judging:
         self._tree.judged(node, result)
         if result.unsettled:
             self._unsettled.append(node)
+        self._prune_if_hopeless(node)
+
+    def _prune_if_hopeless(self, node: Node) -> None:
         if node.passing or node.pruned_by:
             return
         assert self._state.budget

@@ -1,4 +1,4 @@
-"""From the root to an accepted patch: explore, select, minimise, confirm."""
+"""From the root to an accepted patch: explore, select, review, minimise, confirm."""
 
 from msgspec.structs import replace
 
@@ -16,7 +16,8 @@ _LATE_CONFIRMATIONS = 3  # Once the budget is spent. Each may cost a run of the 
 
 def repair(engine: Engine) -> Node:
     """The accepted node. Raises Stop if there is none."""
-    emit = engine.recorder.emit
+    emit, reviews = engine.recorder.emit, engine.reviews
+    confirmed: dict[Node, Node] = {}
     late = 0
     while True:
         emit(events.PhaseStarted(Phase.SEARCH))
@@ -25,24 +26,52 @@ def repair(engine: Engine) -> Node:
         if stop and (not engine.passing() or late > _LATE_CONFIRMATIONS):
             raise stop
 
-        selection = select(engine.passing(), engine.verifier, engine.cancel)
-        emit(events.NodeSelected(selection.node.id, selection.reason))
-        emit(events.PhaseStarted(Phase.MINIMISE))
-        node = minimise(selection.node, engine)
+        shortlist = reviews.shortlist(engine.passing())
+        selection = select(shortlist, engine.verifier, engine.cancel)
+        chosen = selection.node
+        emit(events.NodeSelected(chosen.id, selection.reason + _votes(chosen, engine)))
+        consulted = reviews.consult(chosen, shortlist)  # The model reads while the tests run.
+        node = confirmed.get(chosen) or _confirm(chosen, engine)
+        engine.hear_out()
+        if not node.passing:
+            continue
 
-        emit(events.PhaseStarted(Phase.CONFIRM))
-        emit(events.JudgingStarted(node.id))
-        engine.tree.judged(
-            node, _joined(node.verdict, engine.verifier.confirm(node.patch, engine.cancel))
-        )
-        if node.passing:
-            accept(engine.recorder, node, (*node.doubts, *selection.doubts))
+        confirmed[chosen] = node
+        overruled = chosen not in reviews.shortlist(engine.passing())
+        if not overruled and not (consulted and chosen.vetoes):
+            doubts = (*node.doubts, *selection.doubts, *_models_doubts(chosen, engine))
+            accept(engine.recorder, node, doubts, selection.notes)
             return node
 
 
-def accept(recorder: Recorder, node: Node, doubts: tuple[str, ...]) -> None:
-    warnings = tuple(dict.fromkeys(doubts))
-    recorder.emit(events.NodeAccepted(node.id, "low" if warnings else "high", warnings))
+def accept(
+    recorder: Recorder, node: Node, doubts: tuple[str, ...], notes: tuple[str, ...] = ()
+) -> None:
+    warnings = tuple(dict.fromkeys((*doubts, *notes)))
+    recorder.emit(events.NodeAccepted(node.id, "low" if doubts else "high", warnings))
+
+
+def _confirm(chosen: Node, engine: Engine) -> Node:
+    """Its minimal form, with the verdict of the confirmation."""
+    emit = engine.recorder.emit
+    emit(events.PhaseStarted(Phase.MINIMISE))
+    node = minimise(chosen, engine)
+    emit(events.PhaseStarted(Phase.CONFIRM))
+    emit(events.JudgingStarted(node.id))
+    confirmation = engine.verifier.confirm(node.patch, engine.cancel)
+    engine.tree.judged(node, _joined(node.verdict, confirmation))
+    return node
+
+
+def _votes(node: Node, engine: Engine) -> str:
+    votes = engine.reviews.votes()[node]
+    return f"; the model wrote this code {votes} times" if votes > 1 else ""
+
+
+def _models_doubts(node: Node, engine: Engine) -> tuple[str, ...]:
+    number = node.proposed.expansion
+    ended = None if number is None else engine.state.expansions[number].ended
+    return (*engine.reviews.doubts(node), *(ended.doubts if ended else ()))
 
 
 def _joined(search: Verdict | None, confirmation: Verdict) -> Verdict:

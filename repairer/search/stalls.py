@@ -5,28 +5,23 @@ from collections.abc import Sequence
 from repairer.record.nodes import Expansion
 from repairer.stops import Stop, StopReason
 
+PRUNED = "its node was pruned"  # An expansion's failure, and no fault of the proposer.
+
 _STRIKES = 3  # The same kind of failure so often in a row is no accident.
-PLATEAU = 6  # Fruitless expansions for each model: three drafts with a revision each.
+PLATEAU = 6  # Fruitless expansions in a row: three drafts with a revision each.
 
 
 def stall(expansions: Sequence[Expansion], plateau: int) -> Stop | None:
     """`expansions` are one proposer's, the oldest first."""
     recent: list[Expansion] = []
     for expansion in expansions:
-        if expansion.settled:
+        if expansion.started.hint:
+            recent = []  # The user has told it something new.
+        if expansion.settled and (expansion.children or _failure(expansion) != PRUNED):
             recent = [*recent, expansion] if expansion.fruitless else []
     last = recent[-_STRIKES:] if len(recent) >= max(_STRIKES, plateau - PLATEAU + _STRIKES) else []
-    if last and all(map(_repeated, last)):
-        message = "The model keeps proposing the same patch; tell it more with --issue."
-        return Stop(StopReason.REPEATED_STATES, message)
-    if last and all(map(_unusable, last)):
-        message = f"The model's last {_STRIKES} replies held no patch; try another --model."
-        return Stop(StopReason.PARSER_FAILURES, message)
-    if last and all(_failure(e) and not e.children and not _unusable(e) for e in last):
-        message = (
-            f"The model's calls keep failing ({_failure(last[-1]).rstrip('.')}); try again later."
-        )
-        return Stop(StopReason.MODEL_UNAVAILABLE, message)
+    if stop := nothing_new(last):
+        return stop
     if len(recent) >= plateau:
         message = (
             f"{len(recent)} attempts in a row gained nothing; "
@@ -36,9 +31,19 @@ def stall(expansions: Sequence[Expansion], plateau: int) -> Stop | None:
     return None
 
 
-def _repeated(expansion: Expansion) -> bool:
-    children = expansion.children
-    return bool(children) and all(child.proposed.duplicate_of is not None for child in children)
+def nothing_new(expansions: Sequence[Expansion]) -> Stop | None:
+    """Why these expansions gave nothing to test, if that is so."""
+    children = [child for expansion in expansions for child in expansion.children]
+    if not expansions or any(child.proposed.duplicate_of is None for child in children):
+        return None
+    if children:
+        message = "The model proposes only code that was tried before; tell it more with --issue."
+        return Stop(StopReason.REPEATED_STATES, message)
+    if unusable := list(filter(_unusable, expansions)):
+        message = f"The model gave no patch ({_failure(unusable[-1])}); try another --model."
+        return Stop(StopReason.PARSER_FAILURES, message)
+    message = f"The model's calls fail ({_failure(expansions[-1])}); try again later."
+    return Stop(StopReason.MODEL_UNAVAILABLE, message)
 
 
 def _unusable(expansion: Expansion) -> bool:
@@ -46,4 +51,4 @@ def _unusable(expansion: Expansion) -> bool:
 
 
 def _failure(expansion: Expansion) -> str:
-    return expansion.ended.failure if expansion.ended else ""
+    return expansion.ended.failure.rstrip(".") if expansion.ended else ""

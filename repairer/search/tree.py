@@ -13,9 +13,12 @@ from repairer.record.nodes import Node
 from repairer.record.recorder import Recorder
 from repairer.record.sources import show_sources
 from repairer.record.verdict import Check, Critique, Rung, Verdict
+from repairer.stops import Stop
 from repairer.verify.verifier import Verifier
 from repairer.workspace.undo import changed_lines
 from repairer_sandboxes.cancel import Cancel
+
+USER = "the user"  # As a pruning rule.
 
 _RECORDED_SUSPECTS = 60
 
@@ -81,6 +84,10 @@ class Tree:
     def prune(self, node: Node, rule: str) -> None:
         if node.pruned_by != rule:
             self._recorder.emit(events.NodePruned(node.id, rule))
+
+    def retire(self, proposer: str, stop: Stop) -> None:
+        if proposer not in self.state.retired:
+            self._recorder.emit(events.ProposerRetired(proposer, stop.reason, stop.message))
 
     def examine(self, node: Node, cancel: Cancel) -> Findings:
         """From any thread."""

@@ -1,12 +1,22 @@
 """Every setting, with its type, its default and its line of help."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 
 ProposerName = Literal["history", "templates", "model"]
 SandboxName = Literal["docker", "bubblewrap", "process"]
-StrategyName = Literal["best-first"]
+StrategyName = Literal[
+    "best-first",
+    "beam",
+    "breadth-first",
+    "depth-first",
+    "thompson",
+    "refine",
+    "self-refine",
+    "vote",
+    "one-pass",
+]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
 
 _DAY_SECONDS = 86_400
@@ -18,6 +28,7 @@ def _about(metavar: str, description: str, *, repo: bool = False, repeat: bool =
 
 
 _Count = Annotated[int, Meta(ge=1, le=10**9)]
+_Siblings = Annotated[int, Meta(ge=1, le=32)]  # Each is a model call, and all are made at once.
 _Seconds = Annotated[float, Meta(gt=0, le=30 * _DAY_SECONDS)]
 
 
@@ -63,7 +74,25 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         tuple[ProposerName, ...],
         _about("LIST", "Any of history, templates and model. Default: all that are available."),
     ] = ()
-    strategy: Annotated[StrategyName, _about("NAME", "How to search.", repo=True)] = "best-first"
+    strategy: Annotated[
+        StrategyName, _about("NAME", f"One of {', '.join(get_args(StrategyName))}.", repo=True)
+    ] = "best-first"
+    beam_width: Annotated[_Count, _about("N", "Patches that beam keeps at a depth.", repo=True)] = 2
+    branching: Annotated[
+        _Siblings | None,
+        _about(
+            "N",
+            "The model's patches for one node. Default: 3 for beam, breadth-first and "
+            "depth-first, else 1.",
+            repo=True,
+        ),
+    ] = None
+    votes: Annotated[_Siblings, _about("K", "Drafts that vote compares.", repo=True)] = 5
+    min_delta: Annotated[
+        float,
+        Meta(ge=0, le=100),
+        _about("POINTS", "The least gain, out of 100, that keeps self-refine going.", repo=True),
+    ] = 5
     since: Annotated[str | None, _about("REF", "The last good commit.")] = None
     seed: Annotated[int, _about("N", "Makes random choices repeatable.", repo=True)] = 0
     max_seconds: Annotated[
@@ -82,6 +111,12 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     ] = ("claude-opus-5-6",)
     effort: Annotated[Effort | None, _about("LEVEL", "How hard the model thinks.")] = None
     issue: Annotated[str | None, _about("TEXT|FILE", "A bug report for the model.")] = None
+    critics: Annotated[
+        bool, _about("", "Have model critics check passing patches for root cause and overfitting.")
+    ] = False
+    memory: Annotated[
+        bool, _about("", "Keep the model's lessons for later runs in this folder.")
+    ] = False
     max_cost: Annotated[
         float, Meta(ge=0, le=10**6), _about("USD", "Never spend more than this.", repo=True)
     ] = 2.0

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from repairer.propose.model.endpoint import Attempt, Endpoint
 from repairer.propose.model.faults import Fault, Kind
 from repairer.propose.model.ledger import POLL_SECONDS, Ledger
+from repairer.propose.protocol import Request
 from repairer.record.events import ModelAsked
 from repairer.record.nodes import ModelCall
 from repairer.record.recorder import Recorder
@@ -44,6 +45,11 @@ class Job:
     node: int | None = None
     expansion: int | None = None
     earlier_calls: tuple[ModelCall, ...] = ()  # Made before a resumption; they are not repeated.
+
+    @classmethod
+    def serving(cls, request: Request) -> "Job":
+        node, earlier = request.node.id, request.earlier_calls
+        return cls(request.cancel, request.seconds_left, node, request.expansion, earlier)
 
     def afresh(self) -> "Job":
         return Job(self.cancel, self.seconds_left, self.node, self.expansion)

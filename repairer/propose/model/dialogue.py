@@ -1,12 +1,12 @@
 """The bounded exchange of tool calls and answers that ends in a patch."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from repairer.propose.model import instructions
 from repairer.propose.model.calls import CallFailed, Job
 from repairer.propose.model.conversation import Conversation, Reply, text_block, tool_result
-from repairer.propose.model.replies import Outdated, read_list, read_reply
+from repairer.propose.model.replies import Outdated, read_reply
 from repairer.propose.model.tools import CONCLUDING, Answer, Toolbox
 from repairer.propose.protocol import Misfit, Proposal
 from repairer.record.recorder import Emit
@@ -35,16 +35,16 @@ def converse(
     job: Job,
     emit: Emit,
     *,
-    for_list: bool,
+    is_answer: Callable[[str], object] = lambda text: False,
 ) -> Conclusion:
-    """`for_list`: the message asks for a list, and code that the items quote is no patch."""
+    """`is_answer` knows the text that the message asks for. Code that it quotes is no patch."""
     blocks = [text_block(message)]
     misfit: Misfit | None = None
     slips = 0
     for turn in range(1, MOST_TURNS + 1):
         reply = conversation.send(blocks)
         if not reply.tool_calls:
-            if for_list and len(read_list(reply.text)) > 1:
+            if is_answer(reply.text):
                 return Prose(reply.text)
             return read_reply(reply.text, toolbox.findings) or misfit or Prose(reply.text)
         answers = list(_answers(reply, toolbox, job, emit))

@@ -50,3 +50,33 @@ def diagnose(number: int) -> str:
 BRANCH = """\
 Follow the first diagnosis below. Others are following the rest, so leave it only if the code \
 proves it wrong."""
+
+LESSON = """\
+In at most two sentences, write the lesson for a fresh attempt: which assumption was wrong, and \
+what it shows about this code. Give no patch."""
+
+REVIEW = """\
+A blind search of small edits found this patch. It passes the tests, but such patches often only \
+fit them. Review it once; the tools apply to the code with the patch in place.
+- If it is the right repair, reply `APPROVE`. Style alone is no reason to change it.
+- If you see a more correct repair, submit it. The tests will judge it.
+- If it is wrong and you see no repair yet, reply `VETO: ` and an input on which it is wrong."""
+
+_VERDICT = """\
+Reply with one JSON object: {"reason": one sentence, "score": 0 to 100, where 100 is surely sound, \
+"veto": true only if you can show that the patch is wrong}."""
+
+ROOT_CAUSE = f"""\
+This patch passes the tests. Judge one thing only: does it mend the fault where it arises, or does \
+it make up for it somewhere else, so that other callers still meet it?
+{_VERDICT}"""
+
+OVERFITTING = f"""\
+This patch passes the tests. Judge one thing only: is it right for valid inputs that the tests do \
+not try, or does it depend on their particular values?
+{_VERDICT}"""
+
+FEEDBACK = """\
+Criticise this patch from the code alone. Reply with one JSON object: {"issues": [each thing that \
+is wrong or missing], "plan": what to change next, "score": 0 to 100, where 100 is surely a \
+correct and complete repair, "stop": true if another round would not improve it}."""

@@ -1,15 +1,16 @@
 """The task, which stays the same for a whole run, and what each expansion adds to it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from repairer.locate.failures import describe_failures
-from repairer.patch.model import Files, Patch
+from repairer.locate.suspects import Suspects
+from repairer.patch.model import Files, Patch, PatchedFiles
 from repairer.propose.model.data import Redactor, as_data, is_text, public_diff, readable, sendable
 from repairer.propose.model.listing import Listing
 from repairer.propose.model.selection import select_code, select_tests
-from repairer.propose.protocol import Findings, Request
+from repairer.propose.protocol import Findings, Request, Style
 from repairer.record.nodes import Node
 from repairer.record.verdict import Critique
 from repairer.text import one_line, shorten
@@ -75,15 +76,43 @@ def write_progress(
         ("Lessons from earlier attempts", lessons and as_data("lessons", lessons[-room // 8 :])),
     ]
     if node.parent is not None:
-        diff = shorten(public_diff(node.patch, original), room // 4) or "(no change)"
-        summary = one_line(node.proposed.summary, 200)
-        signals = (_signal(each, redact, room // 5) for each in _critiques(node))
+        blind = request.style is Style.BLIND
+        critiques = [c for c in _critiques(node) if not (blind and c.source == "tests")]
+        signals = [_signal(each, redact, room // 5) for each in critiques]
+        signals += ["It passes the tests."] if node.passing and not blind else []
         sections += [
-            ("The patch to revise", as_data("patch", f"{summary}\n{diff}")),
+            ("The patch to revise", _patch(node, original, room // 4)),
             ("What became of it", "\n".join(signals)),
             ("Code that matters now, with the patch in place", _now(findings, task, room // 3)),
         ]
     return _sections(*sections, ("A hint from the user", sendable(request.hint.strip())))
+
+
+def write_patch(node: Node, findings: Findings, task: Task, room: int) -> str:
+    """A patch for a critic to read."""
+    return _sections(
+        ("The patch", _patch(node, findings.evidence.files.original, room // 3)),
+        ("The code, with the patch in place", _now(findings, task, room // 3)),
+    )
+
+
+def write_branch(node: Node, root: Findings, redact: Redactor, room: int) -> str:
+    """The attempts that led to a node, and how each failed."""
+    attempts = _tried(node.lineage()[1:], root.evidence.files.original, redact, room // 4)
+    return _sections(("A line of attempts that failed", attempts))
+
+
+def untested(root: Findings, node: Node) -> Findings:
+    """The node's code with the root's failures: all that is known of it without a test run."""
+    files = PatchedFiles(root.evidence.files.original, node.patch)
+    # Their line numbers no longer hold, but their names still place a rewritten function.
+    functions = tuple(each for each in root.suspects.functions if each.path in files)
+    return Findings(replace(root.evidence, files=files), Suspects((), functions))
+
+
+def _patch(node: Node, original: Files, room: int) -> str:
+    diff = shorten(public_diff(node.patch, original), room) or "(no change)"
+    return as_data("patch", f"{one_line(node.proposed.summary, 200)}\n{diff}")
 
 
 def _sections(*sections: tuple[str, str]) -> str:
@@ -126,8 +155,8 @@ def _relevant_diffs(
 
 
 def _critiques(node: Node) -> list[Critique]:
-    vetoes = [Critique("model", review.text) for review in node.reviews if review.text]
-    return [*filter(None, [node.critique]), *vetoes]
+    opinions = [Critique("model", r.text) for r in node.reviews if r.text and not r.malformed]
+    return [*filter(None, [node.critique]), *opinions]
 
 
 def _signal(critique: Critique, redact: Redactor, room: int) -> str:
@@ -170,7 +199,8 @@ def _now(findings: Findings, task: Task, room: int) -> str:
     listing.limit = room * 2 // 3
     for path, near in touched.items():
         listing.add(path, near)
-    select_tests(listing, findings.evidence)
-    listing.limit = room
-    select_code(listing, findings, only_leading=True)
+    if findings.suspects.lines:
+        select_tests(listing, findings.evidence)
+        listing.limit = room
+        select_code(listing, findings, only_leading=True)
     return listing.render()

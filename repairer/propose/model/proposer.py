@@ -10,15 +10,15 @@ from repairer.propose.model.calls import CallFailed, Job
 from repairer.propose.model.conversation import Conversation
 from repairer.propose.model.data import as_data
 from repairer.propose.model.dialogue import Conclusion, Prose, converse
-from repairer.propose.model.prompt import write_progress
+from repairer.propose.model.lessons import reflect
+from repairer.propose.model.prompt import untested, write_progress
 from repairer.propose.model.replies import Outdated, read_list
 from repairer.propose.model.session import Briefing, Session
 from repairer.propose.model.tools import Toolbox
-from repairer.propose.protocol import Batch, Findings, Misfit, Proposal, Request, Workbench
+from repairer.propose.protocol import Batch, Findings, Misfit, Proposal, Request, Style, Workbench
 from repairer.record.recorder import Recorder
 from repairer.settings.model import Settings
-from repairer.stops import Stop, StopReason
-from repairer.text import one_line
+from repairer.stops import Stop
 from repairer.workspace.changes import RecentChange
 
 _DIAGNOSE = "diagnose"
@@ -49,8 +49,9 @@ class ModelProposer:
 
     def propose(self, request: Request) -> Batch:
         root = request.examine(request.node.lineage()[0])
-        # A patch that changed nothing leaves the root's code, whose failures are known.
-        findings = request.examine(request.node) if request.node.patch else root
+        findings = _findings(request, root)
+        if request.style is Style.INFORMED:
+            request = reflect(request, root, self.session, self._recorder)
         revising = request.node.parent is not None
         purpose = "revise" if revising else "draft"
         demand = instructions.REVISE if revising else instructions.DRAFT
@@ -59,17 +60,25 @@ class ModelProposer:
 
         def attempt(purpose: str, demand: str, branch: int = 0) -> _Ending:
             try:
-                return self._converse(request, root, findings, purpose, demand, branch)
+                ending = self._converse(request, root, findings, purpose, demand, branch)
             except (CallFailed, Stop) as error:
                 return error  # A sibling's patch is paid for, and must not be lost with this.
+            if isinstance(ending, Proposal):
+                ending = replace(ending, prior=1 / max(branch, 1))
+                if branch:
+                    request.offer(ending)
+            return ending
 
         if request.width <= 1:
             return _batch([attempt(purpose, demand)])
-        # This call also writes the task to the cache, for the branches to read.
-        listed = attempt(_DIAGNOSE, instructions.diagnose(request.width))
-        if not isinstance(listed, Prose):
-            return _batch([listed])
-        demands = _branches(demand, read_list(listed.text)[: request.width])
+        if request.style is Style.INDEPENDENT:
+            demands = [(demand, number + 1) for number in range(request.width)]
+        else:
+            # This call also writes the task to the cache, for the branches to read.
+            listed = attempt(_DIAGNOSE, instructions.diagnose(request.width))
+            if not isinstance(listed, Prose):
+                return _batch([listed])
+            demands = _branches(demand, read_list(listed.text)[: request.width])
         with ThreadPoolExecutor(len(demands), "model branch") as pool:
             endings = [pool.submit(attempt, purpose, *pair) for pair in demands]
             return _batch([ending.result() for ending in endings])
@@ -83,21 +92,19 @@ class ModelProposer:
         demand: str,
         branch: int,
     ) -> Conclusion:
-        job = Job(
-            request.cancel,
-            request.seconds_left,
-            request.node.id,
-            request.expansion,
-            request.earlier_calls,
-        )
+        job = Job.serving(request)
+        workbench = None if request.style is Style.BLIND else self._workbench
+
+        def is_list(text: str) -> bool:
+            return purpose == _DIAGNOSE and len(read_list(text)) > 1
 
         def exchange(conversation: Conversation, briefing: Briefing) -> Conclusion:
             room, redact = briefing.room, briefing.redact
             progress = write_progress(request, findings, briefing.task, redact, room)
-            toolbox = Toolbox(findings, self._workbench, redact, request.cancel, room // 3)
+            toolbox = Toolbox(findings, workbench, redact, request.cancel, room // 3)
             message = f"{progress}\n\n{demand}".strip()
-            emit, for_list = self._recorder.emit, purpose == _DIAGNOSE
-            return converse(conversation, message, toolbox, job, emit, for_list=for_list)
+            emit = self._recorder.emit
+            return converse(conversation, message, toolbox, job, emit, is_answer=is_list)
 
         return self.session.hold(job, root, purpose, exchange, branch)
 
@@ -105,6 +112,15 @@ class ModelProposer:
         expansions = list(self._recorder.state.expansions.values())
         ends = [each.ended for each in expansions if each.ended and each.calls]
         return bool(ends) and ends[-1].unusable
+
+
+def _findings(request: Request, root: Findings) -> Findings:
+    node = request.node
+    if not node.patch:
+        return root  # A patch that changed nothing leaves the root's code.
+    if node.passing or request.style is Style.BLIND:
+        return untested(root, node)
+    return request.examine(node)
 
 
 def _branches(demand: str, diagnoses: Sequence[str]) -> list[tuple[str, int]]:
@@ -119,22 +135,17 @@ def _branches(demand: str, diagnoses: Sequence[str]) -> list[tuple[str, int]]:
 
 
 def _batch(endings: Sequence[_Ending]) -> Batch:
-    outdated = [one_line(ending.reason, 600) for ending in endings if isinstance(ending, Outdated)]
-    doubts = tuple(f"Another draft held the test to be out of date: {why}" for why in outdated[:1])
+    outdated = [ending for ending in endings if isinstance(ending, Outdated)]
+    doubts = tuple(f"Another draft held the test to be out of date: {o.why}" for o in outdated[:1])
     proposals = [ending for ending in endings if isinstance(ending, Proposal)]
-    ranked = [replace(p, prior=1 / rank, doubts=doubts) for rank, p in enumerate(proposals, 1)]
     if outdated and not proposals:
-        raise Stop(
-            StopReason.TEST_OUTDATED,
-            f"The model holds that the test is out of date, not the code "
-            f"({outdated[0].rstrip('.')}); update the test, or say what is wanted with --issue.",
-        )
+        raise outdated[0].stop()
     stops = [ending for ending in endings if isinstance(ending, Stop)]
     if stops and not proposals:
         raise stops[0]
     misfits = [ending for ending in endings if isinstance(ending, Misfit)]
-    if ranked or misfits:
-        return Batch((*ranked, *misfits))
+    if proposals or misfits:
+        return Batch((*proposals, *misfits), doubts=doubts)
     failures = [ending for ending in endings if isinstance(ending, CallFailed)]
     if len(failures) < len(endings):
         return Batch(failure="the reply held no patch", unusable=True)

@@ -9,6 +9,7 @@ from repairer.patch.read import FileDiff, parse_diff
 from repairer.propose.model.edits import Edit, Move, Replace, Rewrite, fit, resolve_path
 from repairer.propose.model.functions import parse_block
 from repairer.propose.protocol import Findings, Misfit, Proposal
+from repairer.stops import Stop, StopReason
 from repairer.text import one_line, shorten
 
 _THINKING = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)  # As local models write it.
@@ -28,9 +29,20 @@ class Outdated:
 
     reason: str
 
+    @property
+    def why(self) -> str:
+        return one_line(self.reason, 600)
+
+    def stop(self) -> Stop:
+        return Stop(
+            StopReason.TEST_OUTDATED,
+            f"The model holds that the test is out of date, not the code "
+            f"({self.why.rstrip('.')}); update the test, or say what is wanted with --issue.",
+        )
+
 
 def read_reply(text: str, findings: Findings) -> Proposal | Misfit | Outdated | None:
-    text = _THINKING.sub("", text.replace("\r\n", "\n")) + "\n"
+    text = spoken(text) + "\n"
     prose = _FENCE.sub("", text)
     try:
         edits = _search_blocks(text, findings) or _diffs(text, findings)
@@ -47,9 +59,14 @@ def read_reply(text: str, findings: Findings) -> Proposal | Misfit | Outdated | 
     return None
 
 
+def spoken(text: str) -> str:
+    """A reply without its thinking."""
+    return _THINKING.sub("", text.replace("\r\n", "\n"))
+
+
 def read_list(text: str) -> list[str]:
     """The distinct items of a numbered list."""
-    items = (one_line(item, 600) for item in _LIST_ITEM.findall(_THINKING.sub("", text)))
+    items = (one_line(item, 600) for item in _LIST_ITEM.findall(spoken(text)))
     return list({item.lower(): item for item in items}.values())
 
 

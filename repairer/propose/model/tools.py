@@ -16,6 +16,7 @@ from repairer.text import one_line, shorten
 from repairer.workspace.secrets import looks_secret
 from repairer_sandboxes.cancel import Cancel
 
+_NO_RUNS = "No code is run in this search; reason from the source."
 _Text = Annotated[str, Meta(pattern=r"\S")]
 
 
@@ -130,7 +131,7 @@ class Toolbox:
     """The tools, on one node's tree."""
 
     findings: Findings
-    workbench: Workbench
+    workbench: Workbench | None  # None where the model is to see no results.
     redact: Redactor
     cancel: Cancel
     room: int  # Characters in one answer.
@@ -172,13 +173,16 @@ class Toolbox:
             case FindSymbol():
                 found, dotted = lookups.find_in_repo(files, call.name, self.room)
                 return found or self._run(lookups.installed_symbol_snippet(dotted))
-            case RunTest():
+            case RunTest() if self.workbench:
                 return self.redact(self.workbench.run_test(files.patch, call.test_id, self.cancel))
-        assert isinstance(call, RunSnippet)
-        return self._run(call.code)
+            case RunSnippet():
+                return self._run(call.code)
+        return _NO_RUNS
 
     def _run(self, code: str) -> str:
         """Without the secret files: no masking could follow all the ways code can print them."""
+        if self.workbench is None:
+            return _NO_RUNS
         files = self.findings.evidence.files
         patch = files.edited(dict.fromkeys(filter(looks_secret, files)))
         return self.redact(self.workbench.run_snippet(patch, code, self.cancel))

@@ -76,11 +76,11 @@ def needed(node: ast.AST, parent: ast.AST) -> int:
             return OPERATORS[type(parent.op)][1] + (node is parent.right)
         case ast.BoolOp() | ast.UnaryOp():
             return OPERATORS[type(parent.op)][1]
-        case ast.Compare() | ast.Starred() | ast.Dict():
-            plain = isinstance(parent, ast.Dict) and (None, node) not in zip(
-                parent.keys, parent.values, strict=True
-            )
-            return LAMBDA if plain else BIT_OR
+        case ast.Compare() | ast.Starred():
+            return BIT_OR
+        case ast.Dict():
+            pairs = zip(parent.keys, parent.values, strict=True)
+            return BIT_OR if any(not key and value is node for key, value in pairs) else LAMBDA
         case ast.Attribute() | ast.Await():
             return ATOM
         case ast.Subscript():

@@ -3,13 +3,14 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import takewhile
 
 from repairer.propose.protocol import Proposer
 from repairer.record.nodes import Node
 from repairer.record.state import RunState
 from repairer.record.verdict import Score
-from repairer.search.policies.protocol import Choice, fruitless_expansions
+from repairer.search.policies.protocol import Choice, Policy, fruitless_expansions, value
 
 # For each doubling of the wasted effort. A patch that fixes half of the targets then gets twice
 # the root's effort: most of it, yet a fresh draft is never out of reach.
@@ -18,7 +19,10 @@ _PENALTY = 0.5
 _STALE_STEP = 0.6
 
 
-class BestFirst:
+@dataclass(frozen=True)
+class BestFirst(Policy):
+    branching: int = 1
+
     def choose(self, frontier: Sequence[Node], proposer: Proposer, state: RunState) -> Choice:
         wasted = {node: fruitless_expansions(node, proposer) for node in frontier}
         # Nodes with the same gain share their waste, or a crowd of them would starve the rest.
@@ -26,18 +30,17 @@ class BestFirst:
         for node in frontier:
             wasted_by_gain[_gain(node)] += wasted[node]
 
-        def value(node: Node) -> float:
-            return (node.score or Score()).fraction(len(state.targets))
-
         def priority(node: Node) -> tuple[float, float]:
             penalty = _PENALTY * math.log2(1 + wasted_by_gain[_gain(node)])
             belief = node.proposed.prior if proposer.free and node.parent else 1
-            return value(node) - penalty, belief / (1 + wasted[node] + _STALE_STEP * _stale(node))
+            freshness = belief / (1 + wasted[node] + _STALE_STEP * _stale(node))
+            return value(node, state) - penalty, freshness
 
         best = max(frontier, key=priority)
-        return Choice(
-            best, f"best of {len(frontier)}: score {value(best):.2f}, {wasted[best]} fruitless"
+        reason = (
+            f"best of {len(frontier)}: score {value(best, state):.2f}, {wasted[best]} fruitless"
         )
+        return Choice(best, reason, self.branching)
 
 
 def _gain(node: Node) -> object:

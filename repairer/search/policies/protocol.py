@@ -1,12 +1,15 @@
 """What the engine asks of a strategy."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import ClassVar
 
-from repairer.propose.protocol import Proposer
+from repairer.propose.protocol import Proposer, Style
 from repairer.record.nodes import Node
 from repairer.record.state import RunState
+from repairer.record.verdict import Score
+from repairer.stops import Stop
 
 
 @dataclass(frozen=True)
@@ -16,14 +19,46 @@ class Choice:
     width: int = 1
 
 
-class Policy(Protocol):
+@dataclass(frozen=True)
+class Feedback:
+    """Have a critic read this node before the next choice."""
+
+    node: Node
+
+
+Move = Choice | Feedback | Stop | None
+"""A Stop retires the proposer. None means that there is nothing to do at present."""
+
+
+class Policy(ABC):
     """It keeps nothing of its own: all that it needs is in the state, which a resumption has."""
 
-    def choose(
+    needs_model: ClassVar[bool] = False  # Then it steers the model alone.
+    style: ClassVar[Style] = Style.INFORMED
+
+    @abstractmethod
+    def choose(self, frontier: Sequence[Node], proposer: Proposer, state: RunState) -> Move:
+        """From a frontier that is not empty. A paid proposer's earlier patches are all judged."""
+
+    def prune(
         self, frontier: Sequence[Node], proposer: Proposer, state: RunState
-    ) -> Choice | None:
-        """The node to expand next, from a frontier that is not empty."""
+    ) -> Iterator[tuple[Node, str]]:
+        """The nodes to drop before the next choice, each with the rule that drops it."""
+        return iter(())
 
 
 def fruitless_expansions(node: Node, proposer: Proposer) -> int:
     return sum(e.started.proposer == proposer.name and e.fruitless for e in node.expansions)
+
+
+def value(node: Node, state: RunState) -> float:
+    return (node.score or Score()).fraction(len(state.targets))
+
+
+def merit(node: Node) -> tuple[int, ...]:
+    """The score without the size. A patch that was refused untested ranks below all others."""
+    return node.score.key[:-1] if node.score else (-1,)
+
+
+def drafts(proposer: Proposer, state: RunState) -> list[Node]:
+    return [child for each in state.expansions_by(proposer.name) for child in each.children]

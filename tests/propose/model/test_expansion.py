@@ -61,7 +61,7 @@ def test_history_only_grows_and_is_read_from_the_cache(start):
 def test_a_revision_gets_the_task_the_patch_the_signal_and_the_history(start):
     other = submit("shapes.py", "width + height", "width**height", "A power.")
     rig = start([other, WRONG, submit("shapes.py", "width - height", "width * height")])
-    earlier = rig.judge(rig.propose().proposals[0], "assert 8 == 6")
+    earlier = rig.judge(rig.propose().proposals[0], "assert 8 == 6", fixed=1)
     parent = rig.judge(rig.propose().proposals[0], "line 7 is odd", "compiler")
     batch = rig.propose(parent, tried=(earlier, parent), lessons=("Not a sum.",), hint="Multiply!")
     assert text_after(batch.proposals[0]) == FIXED
@@ -163,8 +163,9 @@ def test_a_patch_in_place_of_diagnoses_is_taken(start):
 
 
 def test_one_branch_that_blames_the_test_only_casts_doubt(start):
-    (proposal,) = start(diagnoses_then(FIX, outdated("Sums."))).propose(width=2).proposals
-    assert "out of date" in proposal.doubts[0]
+    batch = start(diagnoses_then(FIX, outdated("Sums."))).propose(width=2)
+    assert len(batch.proposals) == 1
+    assert "out of date" in batch.doubts[0]
 
 
 def test_parallel_expansions_write_the_cache_once(start):
@@ -180,7 +181,8 @@ def test_a_stall_moves_up_to_the_next_model_and_a_gain_does_not(start):
     rig = start([WRONG], model=(cheap, dear))
     for fixed in (0, 1, 0, 0, 1, 0):
         rig.judge(rig.propose().proposals[0], fixed=fixed)
-    assert [request.model for request in rig.server.requests] == [cheap] * 4 + [dear] * 2
+    drafts = [call.asked for call in rig.calls if call.asked.purpose == "draft"]
+    assert [draft.model for draft in drafts] == [cheap] * 4 + [dear] * 2
     assert [note.text for note in rig.state.notes] == [f"{cheap} has stalled; moving up to {dear}."]
 
 

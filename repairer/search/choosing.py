@@ -1,0 +1,52 @@
+"""What a proposer does next: the user's hints first, and then what the policy says."""
+
+from repairer.propose.protocol import Proposer
+from repairer.record.nodes import Expansion, Node
+from repairer.search.policies.best_first import BestFirst
+from repairer.search.policies.protocol import Move, Policy
+from repairer.search.tree import Tree
+
+
+class Choosing:
+    def __init__(self, tree: Tree, policy: Policy) -> None:
+        self._tree, self._state, self._policy = tree, tree.state, policy
+        assert self._state.budget
+        self._max_depth = self._state.budget.depth
+        self.hinted = [node for node in self._state.nodes.values() if node.hint]
+
+    def move(self, proposer: Proposer) -> Move:
+        policy = BestFirst() if proposer.free and self._policy.needs_model else self._policy
+        frontier = [node for node in self._state.live.values() if self._is_open(node, proposer)]
+        for node, rule in list(policy.prune(frontier, proposer, self._state)):
+            self._tree.prune(node, rule)
+        frontier = [node for node in frontier if not node.pruned_by]
+        return policy.choose(frontier, proposer, self._state) if frontier else None
+
+    def next_hint(self) -> tuple[Node, Node] | None:
+        """A node with a hint, and the nearest node to it that can be expanded."""
+        self.hinted = [node for node in self.hinted if node.hint]
+        for hinted in self.hinted:
+            node = self._state.first_of(hinted)
+            if node.testing or node.id in self._state.waiting:
+                continue  # A revision needs its critique.
+            while node.parent and (node.verdict is None or node.depth >= self._max_depth):
+                node = node.parent
+            return hinted, node
+        return None
+
+    def _is_open(self, node: Node, proposer: Proposer) -> bool:
+        if node.passing or node.depth >= self._max_depth:
+            return False
+        if proposer.free and node.parent and not _clean_gain(node):
+            return False
+        last = _last_expansion(node, proposer)
+        return not (last and last.ended and last.ended.exhausted)
+
+
+def _last_expansion(node: Node, proposer: Proposer) -> Expansion | None:
+    return next((e for e in reversed(node.expansions) if e.started.proposer == proposer.name), None)
+
+
+def _clean_gain(node: Node) -> bool:
+    """A template cannot read a critique, so it builds only on what is better and breaks nothing."""
+    return node.improved and node.score is not None and not node.score.regressions
