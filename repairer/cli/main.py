@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from repairer import __version__
+from repairer.cli import fleet
 from repairer.cli.options import RunCommand, json_option, runs_dir_option, setting_options
 from repairer.cli.output import fail
 from repairer.stops import Stop
@@ -144,6 +145,8 @@ def clean(**options: Any) -> None:
 
 
 def main() -> None:
+    for command in fleet.COMMANDS:
+        cli.add_command(command)
     try:
         cli(prog_name="repairer")
     except Stop as stop:
