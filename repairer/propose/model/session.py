@@ -49,7 +49,7 @@ class Session:
         self._settings = settings
         self._recorder = recorder
         self._changes = changes
-        self._caller = Caller(settings, recorder)
+        self.caller = Caller(settings, recorder)  # The benchmark swaps in one that caches replies.
         self._lock = threading.Lock()
         self._model = settings.model[0]
         self._room_by_model: dict[str, int] = {}
@@ -89,7 +89,7 @@ class Session:
         model = self._choose_model()
         while True:
             briefing = self.briefing(root, model)
-            conversation = Conversation(self._caller, job, briefing.opening, purpose, branch)
+            conversation = Conversation(self.caller, job, briefing.opening, purpose, branch)
             try:
                 return exchange(conversation, briefing)
             except ContextFull as full:
@@ -109,10 +109,8 @@ class Session:
         max_tokens = _MAX_TOKENS_BY_EFFORT.get(self._settings.effort or "", _MAX_TOKENS)
         if room < ROOMS[0]:
             max_tokens = max(room // 6, 512)  # Some servers count it against the context.
-        if room >= _LEAST_ROOM_WITH_TOOLS:
-            system, tools = instructions.WITH_TOOLS, tool_definitions()
-        else:
-            system, tools = instructions.WITHOUT_TOOLS, []
+        tools = tool_definitions() if room >= _LEAST_ROOM_WITH_TOOLS else []
+        system = instructions.system(None, bool(tools))
         return Briefing(Opening(model, system, tools, task.text, max_tokens), task, room, redact)
 
     def _choose_model(self) -> str:
