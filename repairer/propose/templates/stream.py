@@ -1,15 +1,16 @@
 """One node's candidate edits, the likeliest first, made only as they are needed.
 
 An edit's weight is its statement's suspicion, times its rule's prior, times its share of that
-rule's edits. No share exceeds 1, so a rule need not run on a statement until the first two
-factors alone outweigh every edit that is waiting.
+rule's edits. Each rule works its way down the suspects, and moves on only when its next best edit,
+judged by the shares that it has given lately, would outweigh every edit that is waiting.
 """
 
 import ast
 import heapq
+from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import count, pairwise
+from itertools import pairwise, tee
 from math import sqrt
 from random import Random
 from typing import NamedTuple
@@ -27,6 +28,7 @@ _LEAST_WEIGHT = 2e-6  # Below this, an edit that passes is nearly always an acci
 _MOST_WAITING = 60_000  # Edits held at once; more than a long search can test.
 _IN_ONE_FUNCTION = 0.15  # The weight of one edit made at several sites, against one site's.
 _IN_TWIN_STATEMENTS = 0.9
+_REMEMBERED_SHARES = 3
 
 
 class Candidate(NamedTuple):
@@ -46,24 +48,59 @@ class _Waiting(NamedTuple):
     alone: bool = True
 
 
+class _Walk:
+    """One rule's way down the suspect statements."""
+
+    def __init__(self, rule: Rule, sites: Iterator[tuple[float, Site]]) -> None:
+        self.rule, self._sites = rule, sites
+        self._ahead = next(sites, None)
+        self._best_shares = deque([1.0], maxlen=_REMEMBERED_SHARES)
+
+    @property
+    def promise(self) -> float:
+        """The weight to expect of its best edit at the next statement."""
+        suspicion = self._ahead[0] if self._ahead else 0
+        return suspicion * self.rule.prior * sum(self._best_shares) / len(self._best_shares)
+
+    def step(self) -> list[tuple[float, Site, Edit]]:
+        assert self._ahead
+        (suspicion, site), self._ahead = self._ahead, next(self._sites, None)
+        shares = _shares(self.rule, site)
+        if shares:
+            self._best_shares.append(max(share for share, _ in shares))
+        return [(suspicion * self.rule.prior * share, site, edit) for share, edit in shares]
+
+
+def _shares(rule: Rule, site: Site) -> list[tuple[float, Edit]]:
+    nodes = [node for node in site.nodes if isinstance(node, rule.on)]
+    try:
+        found = [edits for n in nodes if (edits := list(filter(None, rule.generate(site, n))))]
+    except RecursionError:
+        return []  # Generated code can nest deeper than a rule can follow.
+    shares = []
+    for edits in found:
+        # A long statement is likelier to be wrong than a short one, but not in proportion.
+        scale = max(1, sum(edit.weight for edit in edits)) * sqrt(len(found))
+        shares += [(edit.weight / scale, edit) for edit in edits]
+    return shares
+
+
 class Stream:
     def __init__(
         self, project: Project, suspects: Suspects, rules: Sequence[Rule], seed: int
     ) -> None:
-        self._rules = sorted(rules, key=lambda rule: -rule.prior)
-        self._sites = _sites(project, suspects)
         self._random = Random(seed)
-        self._order = count()
-        self._unrun: list[tuple[float, int, float, Site, int]] = []
+        self._walks: list[tuple[float, str, _Walk]] = []
         self._waiting: list[_Waiting] = []
         self._seen: set[int] = set()
         self._alike: dict[object, Edit] = {}
-        self._admit_site()
+        for rule, sites in zip(rules, tee(_sites(project, suspects), len(rules)), strict=True):
+            self._schedule(_Walk(rule, sites))
 
     def __iter__(self) -> Iterator[Candidate]:
-        while self._unrun or self._waiting:
-            if self._unrun and (not self._waiting or self._unrun[0][0] < self._waiting[0].cost):
-                self._run_next_rule()
+        while self._walks or self._waiting:
+            if self._walks and (not self._waiting or self._walks[0][0] < self._waiting[0].cost):
+                self._advance(heapq.heappop(self._walks)[-1])
                 continue
             cost, _, site, rule, edit, alone = heapq.heappop(self._waiting)
             path = site.scope.path
@@ -75,31 +112,14 @@ class Stream:
             if alone:
                 self._join_siblings(site, rule, edit, -cost)
 
-    def _admit_site(self) -> None:
-        if found := next(self._sites, None):
-            self._schedule(*found, 0)
+    def _schedule(self, walk: _Walk) -> None:
+        if walk.promise >= _LEAST_WEIGHT:
+            heapq.heappush(self._walks, (-walk.promise, walk.rule.name, walk))
 
-    def _schedule(self, suspicion: float, site: Site, index: int) -> None:
-        bound = suspicion * self._rules[index].prior if index < len(self._rules) else 0
-        if bound >= _LEAST_WEIGHT:
-            heapq.heappush(self._unrun, (-bound, next(self._order), suspicion, site, index))
-
-    def _run_next_rule(self) -> None:
-        cost, _, suspicion, site, index = heapq.heappop(self._unrun)
-        if index == 0:
-            self._admit_site()
-        self._schedule(suspicion, site, index + 1)
-        rule = self._rules[index]
-        nodes = [node for node in site.nodes if isinstance(node, rule.on)]
-        try:
-            found = [edits for n in nodes if (edits := list(filter(None, rule.generate(site, n))))]
-        except RecursionError:
-            return  # Generated code can nest deeper than a rule can follow.
-        for edits in found:
-            # A long statement is likelier to be wrong than a short one, but not in proportion.
-            scale = -cost / max(1, sum(edit.weight for edit in edits)) / sqrt(len(found))
-            for edit in edits:
-                self._hold(edit.weight * scale, site, rule, edit)
+    def _advance(self, walk: _Walk) -> None:
+        for weight, site, edit in walk.step():
+            self._hold(weight, site, walk.rule, edit)
+        self._schedule(walk)
         if len(self._waiting) > _MOST_WAITING:
             self._waiting = sorted(self._waiting)[: _MOST_WAITING // 2]
 
