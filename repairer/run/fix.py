@@ -1,5 +1,6 @@
 """`repairer fix`, and its resumption."""
 
+from collections.abc import Callable
 from functools import partial
 
 from repairer.propose.model.ladder import STALL_EXPANSIONS
@@ -23,8 +24,10 @@ from repairer.text import count
 from repairer.verify.verifier import Verifier, flaky_only
 from repairer.workspace.store import write_whole
 
+Adjust = Callable[[Team], Team]  # For the library's own proposers, and the benchmark's arms.
 
-def fix(run: Run) -> Stop:
+
+def fix(run: Run, adjust: Adjust | None = None) -> Stop:
     settings = run.settings
     snapshot = snapshot_of(run)
     names = proposer_names(settings)
@@ -40,10 +43,12 @@ def fix(run: Run) -> Stop:
     if settings.dry_run:
         return _plan(run, verifier, names)
 
-    return search(run, verifier, make_proposers(run, verifier, names))
+    return search(run, verifier, make_proposers(run, verifier, names), adjust)
 
 
-def search(run: Run, verifier: Verifier, proposers: list[Proposer]) -> Stop:
+def search(
+    run: Run, verifier: Verifier, proposers: list[Proposer], adjust: Adjust | None = None
+) -> Stop:
     settings = run.settings
     model = next((each for each in proposers if isinstance(each, ModelProposer)), None)
     if model and settings.memory:
@@ -55,6 +60,7 @@ def search(run: Run, verifier: Verifier, proposers: list[Proposer]) -> Stop:
         reviewer=ModelReviewer(model.session, run.recorder, verifier.workbench) if model else None,
         critics=settings.critics,
     )
+    team = adjust(team) if adjust else team
     keep_partial_patch = partial(_keep_partial_patch, run, verifier)
     run.cleanups.append(keep_partial_patch)
     try:
