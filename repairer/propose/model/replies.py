@@ -21,6 +21,9 @@ _PATH = re.compile(r"[\w./\\-]*\w\.[A-Za-z]\w*|[\w.-]+(?:/[\w.-]+)+")
 _OUTDATED = re.compile(r"^[*`]*TEST_OUTDATED[*`]*:[*`]*\s*(\S.*)", re.M | re.DOTALL)
 _UNNAMED = "(unnamed)"  # Stands in the header that a bare hunk needs in order to be parsed.
 _LIST_ITEM = re.compile(r"^[*#]* ?\d+[.)]\s+(\S.*)", re.M)
+_OPENING_MARKER = re.compile(r'^<data-\w+ of="(.*)">$', re.M)
+# A jump within a function stays, and spoils it: there the listing had left lines out.
+_OTHER_MARKER = re.compile(r"^</data-\w+>\n|^@@ line \d+ @@\n(?=\S|\s+(?:def |async def |@))", re.M)
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,8 @@ def read_reply(text: str, findings: Findings) -> Proposal | Misfit | Outdated | 
         return Misfit(text, _diagnosis(prose), f"Nothing was applied. {error}")
     if not edits and (outdated := _OUTDATED.search(prose)):
         return Outdated(outdated[1])
+    # Small models copy the prompt's markers round their code. The opening one names the file.
+    text = _OTHER_MARKER.sub("", _OPENING_MARKER.sub(r"# \1", text))
     edits = edits or _functions(text, findings)
     if edits:
         return fit(edits, _diagnosis(prose), findings)

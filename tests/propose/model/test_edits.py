@@ -59,6 +59,7 @@ def on_stack(reply, files=STACKS):
         f"```python\n{AREA}```\n```python\ndef test_area():\n    assert area(2, 3) == 6\n```",
         f"<think>```python\ndef area(): pass\n```</think>\n```python\n{AREA}```",
         f"1. Change it:\n   ```python\n   {AREA.replace('    ', '       ')}   ```",
+        f'```python\n<data-150ecb of="shapes.py">\n@@ line 6 @@\n{AREA}</data-150ecb>\n```',
         f"```python\n{AREA}```".replace("\n", "\r\n"),
     ],
 )
@@ -152,6 +153,11 @@ def test_a_suspect_that_is_named_like_a_test_can_be_rewritten():
 def test_a_function_that_does_not_parse_goes_back():
     misfit = read_reply("```python\ndef area(width, height)\n    return 6\n```", findings_for())
     assert "not valid Python" in misfit.critique
+
+
+def test_a_function_copied_with_a_gap_in_it_is_not_applied():
+    reply = "```python\ndef area(width, height):\n@@ line 9 @@\n    return 6\n```"
+    assert isinstance(read_reply(reply, findings_for()), Misfit)
 
 
 def test_a_function_with_namesakes_is_not_guessed():
