@@ -1,0 +1,116 @@
+"""Measures whether the model's first request shows the lines that must change. It needs no key.
+
+python -m benchmarks.context [PATTERN] [--out FOLDER] [--sandbox NAME]
+"""
+
+import argparse
+import difflib
+import re
+import statistics
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.real_bugs.corpus import Bug, Task, function_in, load_bugs, prepare
+from benchmarks.real_bugs.repair import run_fix
+from repairer.propose.model.outline import docstring
+from repairer.python.source import Source
+from repairer.record.runs import PROMPT_NAME
+
+_CHARS_PER_TOKEN = 3  # Claude's own count needs the API. Code runs at three to four.
+_LISTING = re.compile(r'^<(data-\w+) of="([^"\n]*)">\n(@@ line .*?)\n</\1>$', re.M | re.DOTALL)
+_JUMP = re.compile(r"@@ line (\d+) @@")
+
+
+@dataclass(frozen=True)
+class Measurement:
+    lines_shown: bool
+    functions_shown: bool
+    chars: int
+
+
+def first_prompt(task: Task, runs_dir: Path, sandbox: str) -> str:
+    result = run_fix(task, runs_dir, ["--dry-run", "--jobs", "1", "--sandbox", sandbox])
+    if result["stop_reason"] != "dry_run":
+        raise SystemExit(f"{task.path.name}: {result['message']}")
+    return Path(result["record"]).with_name(PROMPT_NAME).read_text()
+
+
+def measure(bug: Bug, task: Task, prompt: str) -> Measurement:
+    shown = set(_listed_lines(prompt))
+    to_change, whole = set(), set()
+    for revert in bug["reverts"]:
+        path, name = revert["file"], revert["qualname"]
+        buggy, fixed = _code(task.path / path, name), _code(task.fixed / path, name)
+        to_change |= {(path, number, buggy[number]) for number in _must_change(buggy, fixed)}
+        whole |= {(path, number, text) for number, text in buggy.items()}
+    return Measurement(bool(to_change) and to_change <= shown, whole <= shown, len(prompt))
+
+
+def _listed_lines(prompt: str) -> Iterator[tuple[str, int, str]]:
+    """Read from the prompt's text, so that the measure rests on nothing that wrote it."""
+    for _, path, listing in _LISTING.findall(prompt):
+        number = 0
+        for line in listing.split("\n"):
+            if jump := _JUMP.fullmatch(line):
+                number = int(jump[1])
+            else:
+                yield path, number, line.rstrip()
+                number += 1
+
+
+def _code(file: Path, qualname: str) -> dict[int, str]:
+    """A function's lines by number, without its docstring, blank lines and comment lines."""
+    source = Source(file.read_bytes())
+    function = function_in(source, qualname)
+    return {
+        number: text
+        for number in range(function.first_line, function.last_line + 1)
+        if (text := source.lines[number - 1].rstrip())
+        and not text.lstrip().startswith("#")
+        and number not in docstring(function.node)
+    }
+
+
+def _must_change(buggy: dict[int, str], fixed: dict[int, str]) -> Iterator[int]:
+    """The lines that the maintainers changed or removed, and both neighbours of an insertion."""
+    numbers = list(buggy)
+    matcher = difflib.SequenceMatcher(None, [*buggy.values()], [*fixed.values()], autojunk=False)
+    for kind, start, stop, _, _ in matcher.get_opcodes():
+        if kind == "insert":
+            yield from numbers[max(start - 1, 0) : start + 1]
+        elif kind != "equal":
+            yield from numbers[start:stop]
+
+
+def _size(chars: float) -> str:
+    return f"{chars:,.0f} characters, about {chars / _CHARS_PER_TOKEN:,.0f} tokens"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="only the ids that match")
+    parser.add_argument("--out", type=Path, help="where to keep the runs, with their prompts")
+    parser.add_argument("--sandbox", default="bubblewrap")
+    arguments = parser.parse_args()
+    out = arguments.out or Path(tempfile.mkdtemp(prefix="context-"))
+
+    found = []
+    for bug in load_bugs(arguments.pattern):
+        task = prepare(bug)
+        one = measure(bug, task, first_prompt(task, out, arguments.sandbox))
+        found.append(one)
+        outcome = "whole" if one.functions_shown else "lines" if one.lines_shown else "MISSED"
+        print(f"{bug['id']:<62} {outcome:<6} {one.chars:>7,}", flush=True)
+    if not found:
+        parser.error(f"no bug's id matches {arguments.pattern}")
+    print(f"Every line that must change: {sum(one.lines_shown for one in found)} of {len(found)}")
+    print(f"Every faulty function whole: {sum(one.functions_shown for one in found)}")
+    print(f"Median: {_size(statistics.median(one.chars for one in found))}")
+    print(f"Largest: {_size(max(one.chars for one in found))}")
+    print(f"The prompts are in {out}")
+
+
+if __name__ == "__main__":
+    main()
