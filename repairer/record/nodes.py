@@ -1,5 +1,6 @@
 """The parts of a run's state: nodes, expansions and model calls."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -127,3 +128,13 @@ class Expansion:
         if self._fruitless is None and self.settled:  # Asked of each expansion at each choice.
             self._fruitless = not any(child.improved for child in self.children)
         return bool(self._fruitless)
+
+
+def advances(expansions: Iterable[Expansion]) -> Iterator[tuple[Expansion, bool]]:
+    """Each, with whether it beat all before it. To regain old ground is no advance."""
+    best = Score().key[:-1]
+    for expansion in expansions:
+        gains = (c.score.key[:-1] for c in expansion.children if c.score and c.improved)
+        reached = max(gains, default=best)
+        yield expansion, reached > best
+        best = max(best, reached)

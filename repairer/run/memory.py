@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -84,5 +84,7 @@ def use_memory(run: Run) -> None:
     run.recorder.listeners.append(keep)
 
 
-def _bounded(lessons: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(one_line(text, LESSON_CHARS) for text in lessons))[-_MOST_LESSONS:]
+def _bounded(lessons: Sequence[str]) -> list[str]:
+    """A lesson that is learnt again counts as new."""
+    newest_first = dict.fromkeys(one_line(text, LESSON_CHARS) for text in reversed(lessons))
+    return list(newest_first)[:_MOST_LESSONS][::-1]

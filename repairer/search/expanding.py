@@ -7,7 +7,6 @@ from functools import partial
 from repairer.propose.protocol import Batch, Misfit, Proposal, Proposer, Request, Style
 from repairer.record import events
 from repairer.record.nodes import Expansion, Node
-from repairer.record.recorder import Recorder
 from repairer.search.inbox import Inbox
 from repairer.search.policies.protocol import Choice
 from repairer.search.stalls import PRUNED
@@ -24,15 +23,10 @@ _Outcome = tuple[Batch, list[str]]  # With each proposal's state.
 
 class Expanding:
     def __init__(
-        self,
-        recorder: Recorder,
-        tree: Tree,
-        inbox: Inbox,
-        style: Style,
-        seconds_left: Callable[[], float],
+        self, tree: Tree, inbox: Inbox, style: Style, seconds_left: Callable[[], float]
     ) -> None:
-        self._recorder, self._tree, self._inbox = recorder, tree, inbox
-        self._state, self._style, self._seconds_left = recorder.state, style, seconds_left
+        self._recorder, self._tree, self._inbox = tree.recorder, tree, inbox
+        self._state, self._style, self._seconds_left = tree.state, style, seconds_left
         self.paid: list[Expansion] = []  # Since this process began: a resumed run gets new tries.
         self._unfinished = [e for e in self._state.expansions.values() if e.ended is None]
 

@@ -8,7 +8,6 @@ from itertools import chain
 
 from repairer.record.events import JudgingStarted
 from repairer.record.nodes import Node
-from repairer.record.recorder import Recorder
 from repairer.record.state import NO_GAIN
 from repairer.record.verdict import Verdict
 from repairer.search.inbox import Inbox
@@ -27,16 +26,9 @@ _SECOND_LOOK_DELAY_SECONDS = 3
 
 
 class Judging:
-    def __init__(
-        self,
-        recorder: Recorder,
-        tree: Tree,
-        inbox: Inbox,
-        verifier: Verifier,
-        free: Collection[str],
-    ) -> None:
-        self._recorder, self._tree, self._inbox, self._verifier = recorder, tree, inbox, verifier
-        self._state, self._free = recorder.state, free
+    def __init__(self, tree: Tree, inbox: Inbox, verifier: Verifier, free: Collection[str]) -> None:
+        self._tree, self._recorder, self._state = tree, tree.recorder, tree.state
+        self._inbox, self._verifier, self._free = inbox, verifier, free
         nodes = self._state.nodes.values()
         self._unsettled = deque(node for node in nodes if node.verdict and node.verdict.unsettled)
         self._second_look_seconds = 0.0

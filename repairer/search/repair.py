@@ -16,7 +16,7 @@ _LATE_CONFIRMATIONS = 3  # Once the budget is spent. Each may cost a run of the 
 
 def repair(engine: Engine) -> Node:
     """The accepted node. Raises Stop if there is none."""
-    emit, reviews = engine.recorder.emit, engine.reviews
+    emit, opinions = engine.recorder.emit, engine.opinions
     confirmed: dict[Node, Node] = {}
     late = 0
     while True:
@@ -26,20 +26,21 @@ def repair(engine: Engine) -> Node:
         if stop and (not engine.passing() or late > _LATE_CONFIRMATIONS):
             raise stop
 
-        shortlist = reviews.shortlist(engine.passing())
+        shortlist = opinions.shortlist(engine.passing())
         selection = select(shortlist, engine.verifier, engine.cancel)
         chosen = selection.node
         emit(events.NodeSelected(chosen.id, selection.reason + _votes(chosen, engine)))
-        consulted = reviews.consult(chosen, shortlist)  # The model reads while the tests run.
+        consulted = engine.reviews.consult(chosen, shortlist)  # It reads while the tests run.
         node = confirmed.get(chosen) or _confirm(chosen, engine)
         engine.hear_out()
+        if node.pruned_by:
+            engine.tree.prune(chosen, node.pruned_by)  # The user refused its minimal form.
         if not node.passing:
             continue
 
         confirmed[chosen] = node
-        overruled = chosen not in reviews.shortlist(engine.passing())
-        if not overruled and not (consulted and chosen.vetoes):
-            doubts = (*node.doubts, *selection.doubts, *_models_doubts(chosen, engine))
+        if _still_stands(chosen, consulted, engine):
+            doubts = (*node.doubts, *selection.doubts, *opinions.doubts(chosen))
             accept(engine.recorder, node, doubts, selection.notes)
             return node
 
@@ -55,7 +56,7 @@ def _confirm(chosen: Node, engine: Engine) -> Node:
     """Its minimal form, with the verdict of the confirmation."""
     emit = engine.recorder.emit
     emit(events.PhaseStarted(Phase.MINIMISE))
-    node = minimise(chosen, engine)
+    node = chosen if _goes_beyond_tests(chosen, engine) else minimise(chosen, engine)
     emit(events.PhaseStarted(Phase.CONFIRM))
     emit(events.JudgingStarted(node.id))
     confirmation = engine.verifier.confirm(node.patch, engine.cancel)
@@ -63,15 +64,22 @@ def _confirm(chosen: Node, engine: Engine) -> Node:
     return node
 
 
+def _goes_beyond_tests(node: Node, engine: Engine) -> bool:
+    """Whether it was written to better a passing patch. Minimising would only undo that."""
+    answers_veto = bool(engine.opinions.vetoed() and engine.opinions.votes()[node])
+    return answers_veto or any(earlier.passing for earlier in node.lineage()[:-1])
+
+
+def _still_stands(chosen: Node, consulted: bool, engine: Engine) -> bool:
+    """After all that the model and the user have said while it was confirmed."""
+    if chosen not in engine.opinions.shortlist(engine.passing()) or engine.can_answer_hint():
+        return False
+    return not consulted or engine.found_enough()
+
+
 def _votes(node: Node, engine: Engine) -> str:
-    votes = engine.reviews.votes()[node]
+    votes = engine.opinions.votes()[node]
     return f"; the model wrote this code {votes} times" if votes > 1 else ""
-
-
-def _models_doubts(node: Node, engine: Engine) -> tuple[str, ...]:
-    number = node.proposed.expansion
-    ended = None if number is None else engine.state.expansions[number].ended
-    return (*engine.reviews.doubts(node), *(ended.doubts if ended else ()))
 
 
 def _joined(search: Verdict | None, confirmation: Verdict) -> Verdict:

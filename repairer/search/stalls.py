@@ -2,25 +2,25 @@
 
 from collections.abc import Sequence
 
-from repairer.record.nodes import Expansion
+from repairer.record.nodes import Expansion, advances
 from repairer.stops import Stop, StopReason
 
 PRUNED = "its node was pruned"  # An expansion's failure, and no fault of the proposer.
 
 _STRIKES = 3  # The same kind of failure so often in a row is no accident.
-PLATEAU = 6  # Fruitless expansions in a row: three drafts with a revision each.
+PLATEAU = 6  # Expansions in a row without an advance: three drafts with a revision each.
 
 
 def stall(expansions: Sequence[Expansion], plateau: int) -> Stop | None:
     """`expansions` are one proposer's, the oldest first."""
     recent: list[Expansion] = []
-    for expansion in expansions:
+    for expansion, advanced in advances(expansions):
         if expansion.started.hint:
             recent = []  # The user has told it something new.
         if expansion.settled and (expansion.children or _failure(expansion) != PRUNED):
-            recent = [*recent, expansion] if expansion.fruitless else []
-    last = recent[-_STRIKES:] if len(recent) >= max(_STRIKES, plateau - PLATEAU + _STRIKES) else []
-    if stop := nothing_new(last):
+            recent = [] if advanced else [*recent, expansion]
+    # A longer plateau leaves room for further models, which get their turn whatever the failure.
+    if len(recent) >= _STRIKES + plateau - PLATEAU and (stop := nothing_new(recent[-_STRIKES:])):
         return stop
     if len(recent) >= plateau:
         message = (

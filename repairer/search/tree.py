@@ -25,8 +25,7 @@ _RECORDED_SUSPECTS = 60
 
 class Tree:
     def __init__(self, recorder: Recorder, verifier: Verifier) -> None:
-        self.state = recorder.state
-        self._recorder, self._verifier = recorder, verifier
+        self.recorder, self.state, self._verifier = recorder, recorder.state, verifier
         self._files = verifier.snapshot
         self._root_state = state_key(Patch(), self._files)
         self._findings: dict[int, Findings] = {}
@@ -56,7 +55,7 @@ class Tree:
         fitted = (
             Proposal(parent.patch, proposal.summary) if isinstance(proposal, Misfit) else proposal
         )
-        show_sources(self._recorder, self._files, fitted.patch.paths)
+        show_sources(self.recorder, self._files, fitted.patch.paths)
         proposed = events.NodeProposed(
             node=len(self.state.nodes),
             parent=parent.id,
@@ -72,22 +71,23 @@ class Tree:
             doubts=fitted.doubts,
             duplicate_of=twin.id if twin else None,
         )
-        self._recorder.emit(proposed)
+        self.recorder.emit(proposed)
         node = self.state.nodes[proposed.node]
         if isinstance(proposal, Misfit) and not twin:
             self.judged(node, misfit_verdict(proposal.critique))
         return node
 
     def judged(self, node: Node, verdict: Verdict) -> None:
-        self._recorder.emit(events.NodeJudged(node.id, verdict))
+        self.recorder.emit(events.NodeJudged(node.id, verdict))
 
     def prune(self, node: Node, rule: str) -> None:
         if node.pruned_by != rule:
-            self._recorder.emit(events.NodePruned(node.id, rule))
+            self.recorder.emit(events.NodePruned(node.id, rule))
 
     def retire(self, proposer: str, stop: Stop) -> None:
-        if proposer not in self.state.retired:
-            self._recorder.emit(events.ProposerRetired(proposer, stop.reason, stop.message))
+        earlier = self.state.retired.get(proposer)
+        if earlier is None or earlier.reason is not stop.reason:
+            self.recorder.emit(events.ProposerRetired(proposer, stop.reason, stop.message))
 
     def examine(self, node: Node, cancel: Cancel) -> Findings:
         """From any thread."""
@@ -104,8 +104,8 @@ class Tree:
             events.SuspectLine(s.path, s.line, round(s.score, 3))
             for s in suspects.lines[:_RECORDED_SUSPECTS]
         )
-        show_sources(self._recorder, self._files, (suspect.path for suspect in shown))
-        self._recorder.emit(events.Located(node.id, shown))
+        show_sources(self.recorder, self._files, (suspect.path for suspect in shown))
+        self.recorder.emit(events.Located(node.id, shown))
         return Findings(evidence, suspects)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from repairer.record.nodes import Expansion
+from repairer.record.nodes import Expansion, advances
 
 # A draft and one revision: a model that gains nothing from its own failure seldom does later.
 STALL_EXPANSIONS = 2
@@ -10,13 +10,13 @@ STALL_EXPANSIONS = 2
 
 def current_model(models: Sequence[str], expansions: Iterable[Expansion]) -> str:
     rung = fruitless = 0
-    for expansion in expansions:
+    for expansion, advanced in advances(each for each in expansions if each.calls):
         used = {call.asked.model for call in expansion.calls}
         highest = max((i for i, model in enumerate(models) if model in used), default=-1)
         if highest > rung:
             rung, fruitless = highest, 0  # A late verdict never moves it back down.
         if highest == rung and expansion.settled:
-            fruitless = fruitless + 1 if expansion.fruitless else 0
+            fruitless = 0 if advanced else fruitless + 1
         if fruitless >= STALL_EXPANSIONS and rung + 1 < len(models):
             rung, fruitless = rung + 1, 0
     return models[rung]

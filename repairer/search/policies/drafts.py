@@ -1,7 +1,7 @@
 """Independent drafts with no revision: one for `one-pass`, and several for `vote`.
 
 The count is not made here: under every strategy, the passing code that the model wrote most often
-is preferred (see `Reviews.shortlist`).
+is preferred (see `Opinions.shortlist`).
 """
 
 from collections.abc import Sequence

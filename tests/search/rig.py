@@ -1,0 +1,183 @@
+"""Whole searches in this process: the real SDK, engine and sandbox, with a scripted model.
+
+The project has three faults. A patch is named by a letter and the number that it mends, so "b2"
+mends two, and "c3" passes. Patches with different names are different code, but for those that
+pass: every "…3" is the one right repair, unless it is a key of `OTHER_REPAIRS`.
+"""
+
+import json
+import re
+from collections import defaultdict
+
+from repairer.propose.model import instructions
+from repairer.propose.protocol import Batch, Proposal
+from repairer.record.events import CommandReceived
+from repairer.run.fix import search
+from repairer.run.proposers import model_proposer
+from repairer.search.minimise import MINIMISER
+from tests.support.messages_server import call
+
+SOURCE = """\
+def double(n):
+    return {}
+
+
+def square(n):
+    return {}
+
+
+def negate(n):
+    return {}
+
+
+def same(n):
+    return n
+"""
+WRONG, RIGHT = ("n + 2", "n * 2", "n + 1"), ("n * 2", "n * n", "-n")
+OTHER_REPAIRS = {"x3": "0 - n", "y3": "n * -1", "z3": "-abs(n)"}
+FILES = {
+    "calc.py": SOURCE.format(*WRONG),
+    "test_calc.py": "from calc import double, negate, same, square\n"
+    + "".join(
+        f"\n\ndef test_{name}():\n    assert {name}(5) == {result}\n"
+        for name, result in (("double", 10), ("square", 25), ("negate", -5), ("same", 5))
+    ),
+}
+_PURPOSE_BY_DEMAND = {
+    "Do not edit yet": "diagnose",
+    instructions.LESSON: "lesson",
+    instructions.REVIEW: "review",
+    instructions.ROOT_CAUSE: "root cause",
+    instructions.OVERFITTING: "overfitting",
+    instructions.FEEDBACK: "feedback",
+}
+
+
+def code(name):
+    mended = int(name[1])
+    last = OTHER_REPAIRS.get(name, RIGHT[2]) if mended == 3 else f"n + {ord(name[0])}"
+    return SOURCE.format(*RIGHT[: min(mended, 2)], *WRONG[mended:2], last)
+
+
+def write(name, text=None):
+    """The model's reply that submits this patch."""
+    edits = [{"path": "calc.py", "old": FILES["calc.py"], "new": text or code(name)}]
+    return call("submit_edits", diagnosis=name, edits=edits, start_over=True)
+
+
+def scored(score, **fields):
+    return json.dumps({"score": score, **fields})
+
+
+def purpose_of(request):
+    return next((p for text, p in _PURPOSE_BY_DEMAND.items() if text in request.text), "patch")
+
+
+def patch_in(request):
+    """The name of the patch that is to be revised or read."""
+    found = re.search(r'of="patch">\n(\w+)', request.text)
+    return found[1] if found else "root"
+
+
+class Model:
+    """Answers each kind of request from its own list, whose last step repeats.
+
+    `patches` are names or steps. For "a0 b1", it lists two diagnoses, and writes a patch for each.
+    """
+
+    def __init__(self, *patches, **steps_by_purpose):
+        self._steps = {"patch": patches, "lesson": ["Look elsewhere."], **steps_by_purpose}
+        self.asked = defaultdict(list)
+
+    def __call__(self, request):
+        if branch := re.search(r'of="your diagnosis">\n(\w+)', request.text):
+            return self.branch(branch[1])
+        purpose = purpose_of(request)
+        kind = "patch" if purpose == "diagnose" else purpose.replace(" ", "_")
+        self.asked[kind].append(request)
+        step = self._steps[kind][min(len(self.asked[kind]), len(self._steps[kind])) - 1]
+        step = step(request) if callable(step) else step
+        if purpose == "diagnose":
+            return "\n".join(f"{n}. {name}" for n, name in enumerate(step.split(), 1))
+        is_name = kind == "patch" and isinstance(step, str) and re.fullmatch(r"[a-z]\d", step)
+        return write(step) if is_name else step
+
+    def branch(self, name):
+        return write(name)
+
+
+class Blind:
+    """A free proposer with a fixed list of patches for the root, which it gives one at a time."""
+
+    name, free = "templates", True
+
+    def __init__(self, *names, before=lambda name: None):
+        self._names, self._before = list(names), before
+
+    def propose(self, request):
+        if request.node.parent or not self._names:
+            return Batch(exhausted=True)
+        name = self._names.pop(0)
+        self._before(name)
+        files = request.examine(request.node).evidence.files
+        patch = files.edited({"calc.py": code(name).encode()})
+        return Batch((Proposal(patch, name, "rule", prior=0.9),), exhausted=not self._names)
+
+
+class Search:
+    """One run, with a model if it has a server."""
+
+    def __init__(self, run, verifier, server, free):
+        self.run, self.state, self.server = run, run.state, server
+        self._verifier = verifier
+        self._proposers = [*filter(None, [free]), *([model_proposer(run, verifier)] * bool(server))]
+
+    def finish(self):
+        self.result = self.run.execute(lambda run: search(run, self._verifier, self._proposers))
+        log = self.run.folder / "error.log"
+        assert not log.exists(), log.read_text()
+        assert not (self.server and self.server.refused)
+        return self
+
+    def on(self, kind, action):
+        """Calls `action` with each event of this kind."""
+        self.run.recorder.listeners.append(lambda event: isinstance(event, kind) and action(event))
+        return self
+
+    def send(self, command, name, text=""):
+        self.run.send(CommandReceived(command, self.node(name).id, text))
+
+    def node(self, name):
+        return next(node for node in list(self.state.nodes.values()) if name_of(node) == name)
+
+    @property
+    def reason(self):
+        return self.result.stop_reason.value
+
+    @property
+    def accepted(self):
+        assert self.reason == "accepted", self.result.message
+        return name_of(self.state.nodes[self.state.accepted.node])
+
+    @property
+    def expanded(self):
+        """The nodes that the model was asked to expand, in order."""
+        expansions = self.state.expansions_by("model")
+        return " ".join(name_of(self.state.nodes[each.started.node]) for each in expansions)
+
+    @property
+    def pruned(self):
+        nodes = (n for n in self.state.nodes.values() if n.proposed.proposer != MINIMISER)
+        return {name_of(node): node.pruned_by for node in nodes if node.pruned_by}
+
+    @property
+    def purposes(self):
+        return [each.asked.purpose for each in self.state.calls.values()]
+
+    @property
+    def warnings(self):
+        return " ".join(self.result.warnings)
+
+
+def name_of(node):
+    return node.proposed.summary if node.parent else "root"
