@@ -5,6 +5,7 @@ lets the guard, the state key and the code swap keep up with the test runs.
 """
 
 import ast
+from copy import copy
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -19,6 +20,18 @@ class FunctionEdit:
     new_text: str  # Whole lines, indented as in the file.
     new_node: FunctionNode  # Its line numbers are not the file's.
     new_first_line: int
+
+    @property
+    def keeps_head(self) -> bool:
+        """Whether the decorators, the signature and the docstring are as they were."""
+        return _head(self.new_node) == _head(self.old.node)
+
+
+@lru_cache(maxsize=64)
+def _head(node: FunctionNode) -> tuple[str, str | None]:
+    bare = copy(node)
+    bare.body = []
+    return ast.dump(bare), ast.get_docstring(node, clean=False)
 
 
 @lru_cache(maxsize=512)

@@ -106,7 +106,7 @@ def code_edits(patch: Patch, files: Files) -> tuple[CodeEdit, ...] | None:
     found = []
     for change in patch.changes:
         edits = function_edits(files.get(change.path, b""), change)
-        if edits is None:
+        if edits is None or not all(edit.keeps_head for edit in edits):
             return None
         found += [
             CodeEdit(

@@ -39,13 +39,17 @@ def is_plain_test(item: Any) -> bool:
     )
 
 
+def prepare(config: Any) -> None:
+    """Before the forks, so that no child pays for it. The hooks do no harm by doing it again."""
+    if capture := config.pluginmanager.getplugin("capturemanager"):
+        capture.resume_global_capture()
+
+
 def call(item: Any) -> BaseException | None:
     """What the test raised. Nothing is torn down: the process ends next."""
     from _pytest.warnings import catch_warnings_for_item
 
     os.environ["PYTEST_CURRENT_TEST"] = f"{item.nodeid} (call)"
-    if capture := item.config.pluginmanager.getplugin("capturemanager"):
-        capture.resume_global_capture()
     try:
         with catch_warnings_for_item(item.config, item.ihook, "runtest", item):
             item.session._setupstate.setup(item)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import os
-import random
 import signal
 import stat
 import sys
@@ -48,7 +47,6 @@ class Server:
         """
         linux.adopt_orphans()
         flush_output()
-        random_state = random.getstate()
         offsets = _file_offsets()
         gc.freeze()  # Else a child's first collection copies every page that holds an object.
         self._link.send(wire.READY, None)
@@ -59,12 +57,9 @@ class Server:
                 exit_now(0)
             status = 0
             if prepare(job):
-                pid = os.fork()
+                pid = linux.fork()
                 if pid == 0:
                     self._become_child()
-                    random.setstate(
-                        random_state
-                    )  # Forking reseeds, but a conftest may have set it.
                     return job
                 status = processes.describe_exit(os.waitpid(pid, 0)[1])
                 processes.send_signal(-pid, signal.SIGKILL)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import random
 import sys
 from typing import Any
 
@@ -16,12 +17,25 @@ def _load_libc() -> Any:
     try:
         import ctypes
 
-        return ctypes.CDLL(None) if sys.platform == "linux" else None
+        return ctypes.PyDLL(None) if sys.platform == "linux" else None
     except (ImportError, OSError):
         return None
 
 
 _libc = _load_libc()
+
+
+def fork() -> int:
+    """For a process with one thread. The child goes on exactly where its parent was.
+
+    `os.fork` would run the fork handlers, which reseed `random` and double a fork's cost.
+    """
+    if _libc and (pid := _libc.fork()) >= 0:
+        return int(pid)
+    random_state = random.getstate()
+    pid = os.fork()
+    random.setstate(random_state)
+    return int(pid)
 
 
 def adopt_orphans() -> None:

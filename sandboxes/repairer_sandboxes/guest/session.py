@@ -110,6 +110,7 @@ class Session:
         selector = Selector(session.items)
         if self._warm:
             self.running.plain_suite = direct.is_plain_suite(session)
+            direct.prepare(session.config)
             self._fork_for_each_job()
         else:
             self._report_collection(session)
@@ -152,21 +153,21 @@ class Session:
         assert self._coverage
         if threading.active_count() > 1 or not processes.reap_children(0):
             self._link.decline("collecting the tests starts threads or processes")
-        swapper = Swapper(self._repository, self._coverage.called, self._coverage.take())
+        # An attribute, since a child that let go of it would touch every function's page.
+        self._swapper = Swapper(self._repository, self._coverage.called, self._coverage.take())
         for name in self._setup["preload"]:
             with suppress(Exception):
                 importlib.import_module(name)
-        server = forking.Server(self._link)
-        self._reporter.job = server.next_child(lambda job: self._plan(swapper, job))
+        self._reporter.job = forking.Server(self._link).next_child(self._plan)
         sys.dont_write_bytecode = True
         for function, code in self._swaps:
             function.__code__ = code
 
-    def _plan(self, swapper: Swapper, job: Message) -> bool:
+    def _plan(self, job: Message) -> bool:
         self._swaps = []
         for edit in job["edits"]:
             try:
-                self._swaps += swapper.plan(edit)
+                self._swaps += self._swapper.plan(edit)
             except Unsound as reason:
                 self._link.send(wire.DECLINED, str(reason))
                 return False

@@ -1,7 +1,7 @@
 """Giving live functions a patch's code, where that equals importing the patched file.
 
 It does when the code that changed has not run yet and nothing that was computed from the
-function's definition (signature, decorators, docstring, closure) would differ.
+function's definition would differ. The host sees to the signature, decorators and docstring.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import warnings
 from collections import defaultdict
 from functools import lru_cache
 from types import CodeType, FunctionType
-from typing import Any, Callable, List, NamedTuple, Tuple
+from typing import Any, Callable, List, Tuple
 
 from .paths import Repository
 from .reach import never_reached
@@ -49,18 +49,17 @@ class Swapper:
         if not live:
             raise Unsound("the function is not live")
         model = live[0].__code__
-        where = model.co_filename, model.co_flags & __future__.annotations.compiler_flag
-        old = _compile_original(edit["old_text"], edit["old_line"], classes, *where)
-        new = _compile(edit["new_text"], edit["new_line"], classes, *where)
-        if old.head != new.head:
-            raise Unsound("a signature, decorator or docstring changed")
-        if (
-            set(old.code.co_names) != set(model.co_names)
-            or old.code.co_varnames != model.co_varnames
-        ):
+        flags = model.co_flags & __future__.annotations.compiler_flag
+        where = (*classes, edit["name"]), model.co_filename, flags
+        old_text = _module_text(edit["old_text"], edit["old_line"], classes)
+        new_text = _module_text(edit["new_text"], edit["new_line"], classes)
+        old, new = _compile_original(old_text, *where), _compile(new_text, *where)
+        if set(old.co_names) != set(model.co_names) or old.co_varnames != model.co_varnames:
             raise Unsound("the live code was rewritten on import")
         ran = self._ran.get(path, 0)
-        return self._swaps(path, old.code, new.code, lambda: never_reached(old.body, new.body, ran))
+        return self._swaps(
+            path, old, new, lambda: never_reached(_body(old_text), _body(new_text), ran)
+        )
 
     def _swaps(
         self, path: str, old: CodeType, new: CodeType, unreached: Callable[[], bool]
@@ -90,33 +89,34 @@ class Swapper:
         )
 
 
-class _Compiled(NamedTuple):
-    head: str  # All of the function but its body.
-    body: list[ast.stmt]
-    code: CodeType
+def _module_text(text: str, line: int, classes: tuple[str, ...]) -> str:
+    """The function on its own lines, within its classes for `super()` and private names."""
+    margin = text[: len(text) - len(text.lstrip(" \t\f"))].rpartition("\f")[2]
+    headers = [f"class {name}:\n" for name in classes] or ["if 1:\n"] * bool(margin)
+    indented = "".join(margin[:depth] + header for depth, header in enumerate(headers))
+    return "\n" * (line - 1 - len(headers)) + indented + text
 
 
-def _compile(
-    text: str, line: int, classes: tuple[str, ...], filename: str, flags: int
-) -> _Compiled:
-    indented = text.lstrip("\f")[:1] in " \t"
+def _compile(text: str, names: tuple[str, ...], filename: str, flags: int) -> CodeType:
+    """From text and not from a tree, whose many objects would each dirty a page after a fork."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        # Blank lines put it where it is in the file, far more cheaply than renumbering.
-        lead = "\n" * (line - 2) + "if 1:\n" if indented else "\n" * (line - 1)
-        top: Any = ast.parse(lead + text).body[0]
-        node = function = top.body[0] if indented else top
-        for name in reversed(classes):  # For `super()` and private names.
-            holder: Any = ast.parse(f"class {name}: pass").body[0]
-            holder.body, node = [node], holder
-        code: CodeType = compile(ast.Module([node], []), filename, "exec", flags, True)
-    for name in (*classes, function.name):
+        code: CodeType = compile(text, filename, "exec", flags, True)
+    for name in names:
         matches = [inner for inner in _inner(code) if inner.co_name == name]
         if not matches:
             raise Unsound("the function is generic")
         code = matches[-1]
-    body, function.body = function.body, ast.get_docstring(function, clean=False)
-    return _Compiled(ast.dump(function), body, code)
+    return code
+
+
+def _body(text: str) -> list[ast.stmt]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        node: Any = ast.parse(text)
+    while not isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
+        node = node.body[0]
+    return node.body
 
 
 _compile_original = lru_cache(maxsize=256)(_compile)
