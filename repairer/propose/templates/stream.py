@@ -3,6 +3,8 @@
 An edit's weight is its statement's suspicion, times its rule's prior, times its share of that
 rule's edits. Each rule works its way down the suspects, and moves on only when its next best edit,
 judged by the shares that it has given lately, would outweigh every edit that is waiting.
+
+The order is by weight for the time that a test takes, which finds a repair soonest.
 """
 
 import ast
@@ -22,6 +24,7 @@ from repairer.propose.templates.rule import Edit, Rule
 from repairer.propose.templates.scope import Scope, enclosing
 from repairer.propose.templates.site import Site, header_lines
 from repairer.python.source import FunctionNode
+from repairer.record.events import SuspectLine
 from repairer.text import one_line
 
 _LEAST_WEIGHT = 2e-6  # Below this, an edit that passes is nearly always an accident.
@@ -29,6 +32,7 @@ _MOST_WAITING = 60_000  # Edits held at once; more than a long search can test.
 _IN_ONE_FUNCTION = 0.15  # The weight of one edit made at several sites, against one site's.
 _IN_TWIN_STATEMENTS = 0.9
 _REMEMBERED_SHARES = 3
+_IMPORTED_ANEW = 8  # An edit to code that runs at import takes at least this much longer to test.
 
 
 class Candidate(NamedTuple):
@@ -108,7 +112,10 @@ class Stream:
                 continue
             self._seen.add(key)
             edit = edit._replace(summary=edit.summary or _summary(site.code, edit))
-            yield Candidate(path, site.code.line_at(edit.spans[0].start), rule, edit, -cost)
+            weight = -cost * _slowness(site.project, path, site.statement.lineno)
+            yield Candidate(
+                path, site.code.line_at(edit.spans[0].start), rule, edit, min(weight, 1)
+            )
             if alone:
                 self._join_siblings(site, rule, edit, -cost)
 
@@ -161,12 +168,16 @@ def _summary(code: Code, edit: Edit) -> str:
 
 
 def _sites(project: Project, suspects: Suspects) -> Iterator[tuple[float, Site]]:
-    """Each suspect statement once, at the score of its likeliest line."""
+    """Each suspect statement once, at the worth of its best line."""
+
+    def worth(suspect: SuspectLine) -> float:
+        return suspect.score / _slowness(project, suspect.path, suspect.line)
+
     statements: dict[str, dict[int, list[Statement]]] = {}
     scopes: dict[tuple[str, FunctionNode | None], Scope] = {}
     done: set[Statement] = set()
     codes: dict[str, Code] = {}
-    for suspect in suspects.lines:
+    for suspect in sorted(suspects.lines, key=worth, reverse=True):
         path = suspect.path
         if not path.endswith(".py"):
             continue
@@ -179,7 +190,11 @@ def _sites(project: Project, suspects: Suspects) -> Iterator[tuple[float, Site]]
                 key = path, enclosing(codes[path], statement)
                 if key not in scopes:
                     scopes[key] = Scope(project, codes[path], *key)
-                yield suspect.score, Site(scopes[key], statement)
+                yield worth(suspect), Site(scopes[key], statement)
+
+
+def _slowness(project: Project, path: str, line: int) -> int:
+    return _IMPORTED_ANEW if line in project.evidence.imported.get(path, ()) else 1
 
 
 def _statements_by_line(code: Code) -> dict[int, list[Statement]]:
