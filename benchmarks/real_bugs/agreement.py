@@ -1,0 +1,101 @@
+"""Checks that the fast path drops no candidate that passes in a fresh process.
+
+python -m benchmarks.real_bugs.agreement [PATTERN] [--candidates 2000] [--sandbox NAME]
+
+Each bug gives an equal share. Half of it is the likeliest candidates, among which are most that
+pass; the other half is drawn from the next thousand.
+"""
+
+import argparse
+import random
+import sys
+import tempfile
+from collections import Counter
+from itertools import islice
+
+from benchmarks.real_bugs.corpus import Bug, load_bugs, prepare
+from repairer.patch.model import Patch
+from repairer.propose.templates.proposer import proposals
+from repairer.record.events import ROOT
+from repairer.run.lifecycle import Run
+from repairer.run.prepare import prepare_verifier, snapshot_of
+from repairer.search.tree import Tree
+from repairer.settings.model import Settings
+from repairer.verify import comparison
+from repairer.verify.runs import run_to_end
+from repairer.verify.trial import Care
+from repairer.verify.verifier import Verifier
+from repairer_sandboxes.jobs import Job
+
+TEST_SECONDS = 3
+
+
+def passes_quickly(run: Run, verifier: Verifier, patch: Patch) -> bool | None:
+    """As the search judges it, second look included. None if the guard refuses it."""
+    root = run.state.nodes[ROOT].verdict
+    verdict = verifier.judge(patch, root, Care.SCREEN, run.cancel)
+    if verdict.unsettled:
+        verdict = verifier.judge(patch, root, Care.SETTLE, run.cancel)
+    if verdict.failed_rung == "guard":
+        return None
+    return len(verdict.fixed) == len(verifier.baseline.targets)
+
+
+def passes_afresh(run: Run, verifier: Verifier, patch: Patch) -> bool:
+    baseline, catalogue = verifier.baseline, verifier.baseline.catalogue
+    tests = baseline.with_context(baseline.targets)
+    job = Job(
+        mode="fresh",
+        startup_seconds=20,
+        select=tuple(catalogue.choice(test, TEST_SECONDS) for test in tests),
+        files=catalogue.files(tests),
+        gate=0 if baseline.context else len(tests),
+    )
+    outcomes = run_to_end(verifier._pool, job, patch.contents(verifier.snapshot), run.cancel)
+    return not comparison.shortfalls(baseline, outcomes, baseline.targets)
+
+
+def compare(bug: Bug, share: int, sandbox: str, runs_dir: str) -> Counter[str]:
+    task = prepare(bug)
+    settings = Settings(
+        python=str(task.python), test_args=task.test_args, sandbox=(sandbox,), runs_dir=runs_dir
+    )
+    run = Run.create("fix", task.path, settings)
+    tally: Counter[str] = Counter()
+    try:
+        verifier = prepare_verifier(run, snapshot_of(run))
+        findings = Tree(run.recorder, verifier).examine(run.state.nodes[ROOT], run.cancel)
+        stream = proposals(findings)
+        first, rest = list(islice(stream, share // 2)), list(islice(stream, 1000))
+        for each in first + random.Random(0).sample(rest, min(share - len(first), len(rest))):
+            if (quick := passes_quickly(run, verifier, each.patch)) is None:
+                continue
+            fresh = passes_afresh(run, verifier, each.patch)
+            tally["both pass" if fresh else "both fail"] += quick == fresh
+            if quick != fresh:
+                tally["dropped" if fresh else "let through"] += 1
+                print(f"  fresh {fresh}, quick {quick}: {each.location} {each.summary}")
+    finally:
+        for cleanup in run.cleanups:
+            cleanup()
+    return tally
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="only the ids that match")
+    parser.add_argument("--candidates", type=int, default=2000)
+    parser.add_argument("--sandbox", default="docker")
+    arguments = parser.parse_args()
+    bugs, total = load_bugs(arguments.pattern), Counter[str]()
+    with tempfile.TemporaryDirectory() as runs_dir:
+        for bug in bugs:
+            tally = compare(bug, -(-arguments.candidates // len(bugs)), arguments.sandbox, runs_dir)
+            print(f"{bug['id']:<62} {dict(tally)}", flush=True)
+            total += tally
+    print(f"{total.total()} candidates: {dict(total)}")
+    sys.exit(total["dropped"] > 0)
+
+
+if __name__ == "__main__":
+    main()
