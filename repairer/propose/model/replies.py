@@ -21,9 +21,9 @@ _PATH = re.compile(r"[\w./\\-]*\w\.[A-Za-z]\w*|[\w.-]+(?:/[\w.-]+)+")
 _OUTDATED = re.compile(r"^[*`]*TEST_OUTDATED[*`]*:[*`]*\s*(\S.*)", re.M | re.DOTALL)
 _UNNAMED = "(unnamed)"  # Stands in the header that a bare hunk needs in order to be parsed.
 _LIST_ITEM = re.compile(r"^[*#]* ?\d+[.)]\s+(\S.*)", re.M)
-_OPENING_MARKER = re.compile(r'^<data-\w+ of="(.*)">$', re.M)
+_DATA_BLOCK = re.compile(r'^<(data-\w+) of="([^\n]*)">\n(.*?)^</\1>[ \t]*$', re.M | re.DOTALL)
 # A jump within a function stays, and spoils it: there the listing had left lines out.
-_OTHER_MARKER = re.compile(r"^</data-\w+>\n|^@@ line \d+ @@\n(?=\S|\s+(?:def |async def |@))", re.M)
+_JUMP = re.compile(r"^@@ line \d+ @@\n(?=\S|\s+(?:def |async def |@))", re.M)
 
 
 @dataclass(frozen=True)
@@ -46,15 +46,14 @@ class Outdated:
 
 def read_reply(text: str, findings: Findings) -> Proposal | Misfit | Outdated | None:
     text = spoken(text) + "\n"
-    prose = _FENCE.sub("", text)
+    prose = _DATA_BLOCK.sub("", _FENCE.sub("", text))
     try:
         edits = _search_blocks(text, findings) or _diffs(text, findings)
     except PatchError as error:
         return Misfit(text, _diagnosis(prose), f"Nothing was applied. {error}")
     if not edits and (outdated := _OUTDATED.search(prose)):
         return Outdated(outdated[1])
-    # Small models copy the prompt's markers round their code. The opening one names the file.
-    text = _OTHER_MARKER.sub("", _OPENING_MARKER.sub(r"# \1", text))
+    text = _markers_as_fences(text)
     edits = edits or _functions(text, findings)
     if edits:
         return fit(edits, _diagnosis(prose), findings)
@@ -73,6 +72,12 @@ def read_list(text: str) -> list[str]:
     """The distinct items of a numbered list."""
     items = (one_line(item, 600) for item in _LIST_ITEM.findall(spoken(text)))
     return list({item.lower(): item for item in items}.values())
+
+
+def _markers_as_fences(text: str) -> str:
+    """Small models copy the prompt's markers round their code, within a fence or in its place."""
+    text = _FENCE.sub(lambda fence: _DATA_BLOCK.sub(r"# \2\n\3", fence[0]), text)
+    return _JUMP.sub("", _DATA_BLOCK.sub(r"```\n# \2\n\3```", text))
 
 
 def _diagnosis(prose: str) -> str:

@@ -60,6 +60,7 @@ def on_stack(reply, files=STACKS):
         f"<think>```python\ndef area(): pass\n```</think>\n```python\n{AREA}```",
         f"1. Change it:\n   ```python\n   {AREA.replace('    ', '       ')}   ```",
         f'```python\n<data-150ecb of="shapes.py">\n@@ line 6 @@\n{AREA}</data-150ecb>\n```',
+        f'<data-1 of="shapes.py">\n{AREA}</data-1>\n<data-2 of="ranking">\nshapes.py:7\n</data-2>',
         f"```python\n{AREA}```".replace("\n", "\r\n"),
     ],
 )
