@@ -64,7 +64,7 @@ class Node:
     @property
     def doubts(self) -> tuple[str, ...]:
         """Reasons to think that the patch, even if it passes, is not right."""
-        inherited = (doubt for node in self.lineage() for doubt in node.proposed.doubts)
+        inherited = (doubt for node in self.steps() for doubt in node.proposed.doubts)
         return tuple(dict.fromkeys((*inherited, *(self.verdict.flags if self.verdict else ()))))
 
     @property
@@ -100,6 +100,25 @@ class Node:
     def lineage(self) -> list["Node"]:
         """The path from the root to this node."""
         return [*self.parent.lineage(), self] if self.parent else [self]
+
+    def steps(self) -> list["Node"]:
+        """The edits that make this patch: its lineage, less the root and what was rewritten."""
+        if self.parent is None:
+            return []
+        earlier = self.parent.steps()
+        if earlier and not self.proposed.rule:  # A template only adds to what it builds on.
+            gone = _added_lines(self.parent.patch) - _added_lines(self.patch)
+            earlier = [step for step in earlier if not step._wrote_only(gone)]
+        return [*earlier, self]
+
+    def _wrote_only(self, lines: set[tuple[str, str]]) -> bool:
+        own = _added_lines(self.patch) - _added_lines(self.parent.patch if self.parent else Patch())
+        return bool(own) and own <= lines
+
+
+def _added_lines(patch: Patch) -> set[tuple[str, str]]:
+    hunks = ((change.path, hunk) for change in patch.changes for hunk in change.hunks)
+    return {(path, line.strip()) for path, hunk in hunks for line in hunk.text.splitlines()}
 
 
 @dataclass(slots=True, eq=False)

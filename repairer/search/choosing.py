@@ -1,9 +1,11 @@
 """What a proposer does next: the user's hints first, and then what the policy says."""
 
+from collections.abc import Iterator
+
 from repairer.propose.protocol import Proposer
 from repairer.record.nodes import Expansion, Node
 from repairer.search.policies.best_first import BestFirst
-from repairer.search.policies.protocol import Move, Policy
+from repairer.search.policies.protocol import Move, Policy, drafts
 from repairer.search.tree import Tree
 
 
@@ -16,7 +18,7 @@ class Choosing:
 
     def move(self, proposer: Proposer) -> Move:
         policy = BestFirst() if proposer.free and self._policy.needs_model else self._policy
-        frontier = [node for node in self._state.live.values() if self._is_open(node, proposer)]
+        frontier = [node for node in self._bases(proposer) if self._is_open(node, proposer)]
         for node, rule in list(policy.prune(frontier, proposer, self._state)):
             self._tree.prune(node, rule)
         frontier = [node for node in frontier if not node.pruned_by]
@@ -34,10 +36,16 @@ class Choosing:
             return hinted, node
         return None
 
+    def _bases(self, proposer: Proposer) -> Iterator[Node]:
+        """What it may build on. A near miss often only fits a test: to the model it is a hint."""
+        live = self._state.live.values()
+        if proposer.free:
+            return (node for node in live if not node.parent or _clean_gain(node))
+        written = set(map(self._state.first_of, drafts(proposer, self._state)))
+        return (node for node in live if not node.parent or node in written)
+
     def _is_open(self, node: Node, proposer: Proposer) -> bool:
         if node.passing or node.depth >= self._max_depth:
-            return False
-        if proposer.free and node.parent and not _clean_gain(node):
             return False
         last = _last_expansion(node, proposer)
         return not (last and last.ended and last.ended.exhausted)

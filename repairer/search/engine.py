@@ -9,7 +9,7 @@ from repairer.record.nodes import Node
 from repairer.record.recorder import Recorder
 from repairer.search import endings
 from repairer.search.allowance import Allowance
-from repairer.search.expanding import FREE
+from repairer.search.expanding import FREE, PAID
 from repairer.search.inbox import Inbox
 from repairer.search.judging import JUDGING, Judging
 from repairer.search.opinions import Opinions
@@ -96,13 +96,14 @@ class Engine:
 
     def found_enough(self) -> bool:
         """A patch that the model stands behind; or any, once it has rivals or can be reviewed."""
-        standing = self._standing()
-        rivals_seen = self._rivals.closed(standing)
+        standing, review_expected = self._standing(), self.reviews.dependable
+        # The rivals' time must not run out during the wait for a review that then fails.
+        rivals_seen = self._rivals.closed(() if review_expected else standing)
         self._first_pass_at = (self._first_pass_at or self.recorder.seconds) if standing else None
         if self._first_pass_at is None or self._turns.model_is_owed():
             return False
         waited = self.recorder.seconds - self._first_pass_at
-        reviewable = self.reviews.dependable and waited >= _RIVALS_BEFORE_REVIEW_SECONDS
+        reviewable = review_expected and waited >= _RIVALS_BEFORE_REVIEW_SECONDS
         return self.opinions.endorses_any(standing) or rivals_seen or reviewable
 
     def can_answer_hint(self) -> bool:
@@ -112,7 +113,10 @@ class Engine:
         return self.opinions.standing(self.passing())
 
     def _listen(self, seconds: float = _TICK_SECONDS) -> None:
-        self.cancel.check()
+        self._receive(seconds)
+        self.cancel.check()  # Last, or a job that the stop has just ended would be started again.
+
+    def _receive(self, seconds: float) -> None:
         for command in self._inbox.receive(seconds):
             self._obey(command)
 
@@ -129,6 +133,9 @@ class Engine:
         """Ends all jobs. Quick ones may finish, in case the search goes on."""
         going_on = self.seconds_left() > 0 and bool(self.passing())
         self._inbox.cancel(lambda job: not (going_on and job.kind in (FREE, JUDGING)))
+        # Even on an interrupt: a call whose end is not recorded counts at its worst case.
+        while any(job.kind in (PAID, REVIEWING) for job in self._inbox.running):
+            self._receive(_TICK_SECONDS)
         while self._inbox.running:
             if self.seconds_left() <= 0:
                 self._inbox.cancel()

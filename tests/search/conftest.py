@@ -4,8 +4,10 @@ from contextlib import ExitStack
 import pytest
 from msgspec.structs import replace
 
+from repairer.patch.model import Patch
 from repairer.run.lifecycle import Run
 from repairer.settings.model import Settings
+from repairer.verify.trial import Care
 from tests.search.rig import FILES, Search
 from tests.support.messages_server import MessagesServer
 from tests.verify.rig import judging
@@ -13,15 +15,10 @@ from tests.verify.rig import judging
 
 @pytest.fixture(scope="session")
 def calc(tmp_path_factory, lean_python, quickest_sandbox):
-    """One sandbox and baseline for all searches. Each distinct patch is confirmed only once."""
+    """One sandbox and baseline for all searches, which test each distinct patch only once."""
     with judging(tmp_path_factory.mktemp("calc"), FILES, lean_python, quickest_sandbox) as judge:
-        confirm, verdicts = judge.verifier.confirm, {}
-
-        def confirm_once(patch, cancel):
-            key = judge.verifier.patch_file(patch)
-            return verdicts.get(key) or verdicts.setdefault(key, confirm(patch, cancel))
-
-        judge.verifier.confirm = confirm_once
+        for name in ("judge", "evidence", "scrutinise", "confirm"):
+            setattr(judge.verifier, name, remembering(getattr(judge.verifier, name)))
         yield judge
 
 
@@ -46,7 +43,7 @@ def start(calc, serve, tmp_path):
     """A search of the project in `rig`, ready to `finish`. With `resume`, that one goes on."""
 
     def start(script, free=None, resume=None, **options):
-        settings = Settings(**{"runs_dir": str(tmp_path / "runs"), "max_seconds": 60, **options})
+        settings = Settings(**{"runs_dir": str(tmp_path / "runs"), **options})
         server = serve(script) if script else None
         if resume:
             run = Run.reopen(resume.run.recorder.path, settings)
@@ -56,3 +53,15 @@ def start(calc, serve, tmp_path):
         return Search(run, calc.verifier, server, free)
 
     return start
+
+
+def remembering(method):
+    results = {}
+
+    def remembered(*arguments, **named):
+        key = repr([each for each in arguments if isinstance(each, Patch | list | Care)])
+        if key not in results:
+            results[key] = method(*arguments, **named)
+        return results[key]
+
+    return remembered

@@ -111,8 +111,8 @@ class Blind:
 
     name, free = "templates", True
 
-    def __init__(self, *names, before=lambda name: None):
-        self._names, self._before = list(names), before
+    def __init__(self, *names, before=lambda name: None, doubts=()):
+        self._names, self._before, self._doubts = list(names), before, doubts
 
     def propose(self, request):
         if request.node.parent or not self._names:
@@ -121,7 +121,8 @@ class Blind:
         self._before(name)
         files = request.examine(request.node).evidence.files
         patch = files.edited({"calc.py": code(name).encode()})
-        return Batch((Proposal(patch, name, "rule", prior=0.9),), exhausted=not self._names)
+        proposal = Proposal(patch, name, "rule", prior=0.9, doubts=self._doubts)
+        return Batch((proposal,), exhausted=not self._names)
 
 
 class Search:

@@ -7,8 +7,8 @@ from repairer.run.fix import fix
 from repairer.run.lifecycle import Run
 from repairer.search import engine, turns
 from repairer.settings.model import Settings
-from tests.search.rig import Blind, Model, code, patch_in, scored, write
-from tests.support.messages_server import outdated, spend_cap
+from tests.search.rig import SOURCE, Blind, Model, code, patch_in, scored, write
+from tests.support.messages_server import hang, outdated, spend_cap
 from tests.support.repos import write_files
 
 SOUND = [scored(90, reason="It is sound.")]
@@ -71,6 +71,20 @@ def test_an_improvement_wins_and_keeps_what_the_tests_do_not_need(start, after_v
         assert "+    return +n" in patch.read()
 
 
+@pytest.mark.parametrize(
+    ("text", "confidence"),
+    [
+        (SOURCE.format("2 * n", "n**2", "-n"), "high"),
+        (code("z3").replace("    return n\n", "    return +n\n"), "low"),
+    ],
+    ids=["replaced", "kept"],
+)
+def test_a_doubtful_edit_counts_only_while_the_improvement_keeps_it(start, text, confidence):
+    free = Blind("z3", doubts=("It may only fit the tests.",))
+    search = start(Model(review=[write("better", text)]), free).finish()
+    assert (search.accepted, search.result.confidence) == ("better", confidence)
+
+
 def test_an_improvement_that_fails_the_tests_is_only_a_doubt(start):
     search = start(Model(review=[write("b2")]), Blind("a3")).finish()
     assert (search.accepted, search.result.confidence) == ("a3", "low")
@@ -99,14 +113,23 @@ def test_a_model_that_has_stalled_still_reviews(start, monkeypatch):
     assert (search.accepted, search.purposes) == ("a3", ["draft"] * 3 + ["review"])
 
 
-def test_near_misses_are_hints_and_the_best_is_revised(start):
+def test_near_misses_are_hints_for_the_first_draft(start):
     model = Model("d3")
     search = start(model, Blind("a0", "b1", "c2")).finish()
-    assert (search.expanded, search.accepted) == ("c2", "d3")
+    assert (search.expanded, search.accepted) == ("root", "d3")
     (request,) = model.asked["patch"]
-    assert 'of="an attempt by templates">\nb1\n' in request.text
+    assert all(f'attempt by templates">\n{name}\n' in request.text for name in ("b1", "c2"))
     assert "It fixed 1 and broke 0" in request.text
     assert "\na0\n" not in request.text
+
+
+def test_a_veto_outlasts_a_resumption(start):
+    stopping = hang().but(during=lambda: first.send("stop", "root"))
+    first = start(Model(stopping, review=["VETO: no"]), Blind("z3"))
+    assert first.finish().reason == "interrupted"
+    assert [bool(call.replied) for call in first.state.calls.values()] == [True, True]
+    second = start(Model("a3"), Blind("z3"), resume=first).finish()
+    assert (second.accepted, second.purposes) == ("a3", ["review", "draft", "draft"])
 
 
 def test_a_critics_veto_makes_the_search_go_on(start):

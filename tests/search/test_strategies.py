@@ -5,6 +5,7 @@ import pytest
 
 from repairer.record.events import NodeJudged
 from tests.search.rig import Blind, Model, code, name_of, patch_in, scored, write
+from tests.support.messages_server import submit
 
 TEST_RESULTS = "signal from: tests"
 
@@ -16,6 +17,20 @@ def test_best_first_revises_a_failure_once_and_keeps_a_fresh_draft_in_reach(star
     assert search.accepted == "i3"
     assert search.state.expansions[3].started.reason == "best of 4: score 0.67, 0 fruitless"
     assert search.node("i3").proposed.signal == "tests"
+
+
+@pytest.mark.parametrize(
+    ("first", "source"),
+    [
+        (submit("test_calc.py", "    assert negate(5) == -5", "    pass"), "guard"),
+        (submit("calc.py", "    return n + 2", "    return n +"), "compiler"),
+    ],
+)
+def test_a_revision_is_told_where_its_critique_came_from(start, first, source):
+    model = Model(first, "a3")
+    search = start(model).finish()
+    assert (search.accepted, search.node("a3").proposed.signal) == ("a3", source)
+    assert f"signal from: {source}" in model.asked["patch"][1].text
 
 
 def test_breadth_first_finishes_a_depth_before_the_next(start):
