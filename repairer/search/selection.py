@@ -89,7 +89,7 @@ def _first_belief(node: Node) -> float:
     """Before any scrutiny. Edits that were composed must each be right."""
     belief = _FLAGGED if node.doubts else 1.0
     if node.proposed.rule:
-        for step in node.lineage():
+        for step in node.steps():
             belief *= step.proposed.prior if step.proposed.rule else 1
     return belief * _FURTHER_LINE ** max(node.patch.size - 1, 0)
 
@@ -108,6 +108,6 @@ def _doubts(contender: _Contender) -> Iterator[str]:
     # A model reasons about which inputs are valid; a template does not.
     for found in scrutiny.accidents[:1] if node.proposed.rule else ():
         yield f"With it {one_line(found.call, 160)} {found.after}, where it had a result before."
-    weakest = min((step.proposed.prior for step in node.lineage() if step.proposed.rule), default=1)
+    weakest = min((step.proposed.prior for step in node.steps() if step.proposed.rule), default=1)
     if weakest < _LIKELY and not node.doubts:
         yield "Edits of this kind often fit the tests without being the real fix; read it closely."
