@@ -7,7 +7,14 @@ import click
 
 from repairer import __version__
 from repairer.cli import fleet
-from repairer.cli.options import RunCommand, json_option, runs_dir_option, setting_options
+from repairer.cli.options import (
+    RunCommand,
+    committed_option,
+    json_option,
+    publishing_options,
+    runs_dir_option,
+    setting_options,
+)
 from repairer.cli.output import fail
 from repairer.stops import Stop
 
@@ -34,6 +41,8 @@ def cli() -> None:
 @click.argument("path", default=".", metavar="[PATH] [-- PYTEST_ARGS]")
 @json_option
 @_apply_option
+@publishing_options
+@committed_option
 @_tui_option
 @setting_options()
 def fix(**options: Any) -> None:
@@ -48,6 +57,8 @@ def fix(**options: Any) -> None:
 @click.argument("path", default=".", metavar="[PATH] [-- PYTEST_ARGS]")
 @json_option
 @_apply_option
+@publishing_options
+@committed_option
 @setting_options(hidden=_SEARCH_ONLY)
 def verify(**options: Any) -> None:
     """Judge PATCH, a unified diff from anywhere ("-" reads standard input)."""
@@ -60,6 +71,7 @@ def verify(**options: Any) -> None:
 @click.argument("run", required=False)
 @json_option
 @_apply_option
+@publishing_options
 @_tui_option
 @runs_dir_option
 @setting_options(without=_FIXED_AT_THE_START)
@@ -81,9 +93,33 @@ def apply(**options: Any) -> None:
     apply_command(**options)
 
 
+@cli.command(cls=RunCommand)
+@click.argument("run", required=False)
+@json_option
+@publishing_options
+@click.option(
+    "--to", metavar="PATH", help="The project in a checkout. Default: here, or a local run's own."
+)
+@click.option("--allow-edit", metavar="GLOB", multiple=True, help="As for `fix`. Repeatable.")
+@click.option("--protect", metavar="GLOB", multiple=True, help="As for `fix`. Repeatable.")
+@runs_dir_option
+def publish(**options: Any) -> None:
+    """Publish a finished run's patch. Runs the guard again, and nothing from the repository."""
+    from repairer.cli.publishing import publish_command
+
+    sys.exit(publish_command(**options))
+
+
 @cli.command()
 @click.argument("run", required=False)
 @json_option
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["text", "markdown", "json", "html"]),
+    default="text",
+    help="The report for a terminal, a pull request, a program or a browser.",
+)
 @runs_dir_option
 def show(**options: Any) -> None:
     """Print a run's patch, what was run, its cost and why it stopped."""

@@ -23,6 +23,30 @@ runs_dir_option = click.option(
     envvar="REPAIRER_RUNS_DIR",
     help="Where runs are kept. Default: your state folder.",
 )
+committed_option = click.option(
+    "--committed",
+    is_flag=True,
+    envvar="REPAIRER_COMMITTED",
+    help="Work on the last commit, leaving out uncommitted changes.",
+)
+_PUBLISHING = (  # The name, the kind of value if it takes one, and the help.
+    ("push", None, "Push the verified patch as one commit on a repairer/ branch."),
+    ("pr", None, "Push it, and open or update a GitHub pull request."),
+    ("comment", None, "Keep one comment with the patch on the failing pull request."),
+    ("push-to-head", None, "Push a high-confidence patch to the failing pull request's branch."),
+    ("remote", "NAME|URL", "Where to push. Default: origin."),
+    ("base", "BRANCH", "The branch that a pull request targets. Default: the failing one."),
+)
+
+
+def publishing_options(command: F) -> F:
+    """Not settings, so that no repository's file and no record can hold them."""
+    for name, metavar, help_text in reversed(_PUBLISHING):
+        variable = f"REPAIRER_{name.upper().replace('-', '_')}"
+        command = click.option(
+            f"--{name}", is_flag=not metavar, metavar=metavar, envvar=variable, help=help_text
+        )(command)
+    return command
 
 
 class RunCommand(click.Command):
@@ -49,7 +73,7 @@ class RunCommand(click.Command):
         from repairer.cli.running import stop_early
 
         with suppress(KeyboardInterrupt):
-            on_ending_signal(_interrupt)
+            on_ending_signal(interrupt)
             if not signals:
                 return super().invoke(ctx)
         on_ending_signal(lambda: None)
@@ -57,7 +81,7 @@ class RunCommand(click.Command):
         return ctx.exit(stop_early(str(self.name), ctx.meta[_ARGUMENTS], stop))
 
 
-def _interrupt() -> None:
+def interrupt() -> None:
     raise KeyboardInterrupt
 
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from repairer.report.inert import for_log, json_for_log
 from repairer.stops import Stop
-from repairer.text import printable
 
 if TYPE_CHECKING:
     from repairer.report.summary import Line
@@ -24,7 +24,7 @@ _STYLE_BY_TONE: dict[str, dict[str, Any]] = {
 
 def say(text: str, tone: str = "plain", err: bool = False) -> None:
     encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
-    text = printable(text).encode(encoding, errors="backslashreplace").decode(encoding)
+    text = for_log(text).encode(encoding, errors="backslashreplace").decode(encoding)
     style = {} if os.environ.get("NO_COLOR") else _STYLE_BY_TONE.get(tone, {})
     click.echo(click.style(text, **style) if style else text, err=err)
 
@@ -39,7 +39,8 @@ def say_json(value: object) -> None:
 
     import msgspec
 
-    click.echo(json.dumps(msgspec.to_builtins(value)))  # ASCII only, so no control gets through.
+    # ASCII only, so no control gets through.
+    click.echo(json_for_log(json.dumps(msgspec.to_builtins(value))))
 
 
 def fail(stop: Stop) -> int:

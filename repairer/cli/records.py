@@ -3,10 +3,15 @@
 import time
 from pathlib import Path
 
+from msgspec.structs import asdict
+
 from repairer.cli.output import has_terminal, say, say_all, say_json
 from repairer.record.reader import RecordReader, damaged, is_live, load_state
 from repairer.record.runs import RunSummary, find_record, list_runs, runs_dir_of
 from repairer.record.state import RunState
+from repairer.report.account import Account, account_of
+from repairer.report.markdown import markdown
+from repairer.report.page import page
 from repairer.report.progress import event_line
 from repairer.report.summary import summary
 from repairer.run.applying import apply_run
@@ -21,15 +26,27 @@ def apply_command(run: str | None, to: str | None, runs_dir: str | None) -> None
     say(apply_run(find_record(run, runs_dir_of(runs_dir)), Path(to).resolve() if to else None))
 
 
-def show_command(run: str | None, as_json: bool, runs_dir: str | None) -> None:
+def show_command(run: str | None, as_json: bool, form: str, runs_dir: str | None) -> None:
+    if as_json and form in ("markdown", "html"):
+        raise bad_input(f"--json and --format {form} ask for different things; give one.")
     record = find_record(run, runs_dir_of(runs_dir))
     state = load_state(record)
-    if not as_json:
+    if form == "text" and not as_json:
         _show(state, record)
-    elif state.result:
+    elif state.result is None:
+        raise bad_input(_unfinished(record))
+    elif form == "text":
         say_json(state.result)
     else:
-        raise bad_input(_unfinished(record))
+        _show_account(account_of(state, state.result), state, form)
+
+
+def _show_account(account: Account, state: RunState, form: str) -> None:
+    if form == "json":
+        fields = asdict(account)
+        say_json(asdict(fields.pop("result")) | fields)
+    else:
+        say(markdown(account).rstrip() if form == "markdown" else page(account, state))
 
 
 def runs_command(as_json: bool, runs_dir: str | None) -> None:

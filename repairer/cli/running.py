@@ -1,10 +1,12 @@
 """The commands that run tests: `fix`, `verify` and `resume`."""
 
+import gc
 import os
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -12,17 +14,22 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
+from repairer.cli.options import interrupt
 from repairer.cli.output import has_terminal, say, say_all, say_json
 from repairer.cli.progress import ProgressDisplay
+from repairer.publish.finished import load_finished
+from repairer.publish.options import Publishing
 from repairer.record.reader import load_state
 from repairer.record.result import Result
 from repairer.record.runs import PROMPT_NAME, find_record, runs_dir_of
 from repairer.record.state import RunState
 from repairer.report.summary import stop_line, summary
 from repairer.run.applying import apply_run
+from repairer.run.commits import on_right_commit
 from repairer.run.fix import fix
 from repairer.run.inputs import absolute, read_patch_file, with_files_read
 from repairer.run.lifecycle import Body, Run
+from repairer.run.publishing import publish, record_result
 from repairer.run.verify import verify
 from repairer.settings.load import load_settings, resumed_settings
 from repairer.settings.model import Settings
@@ -30,70 +37,84 @@ from repairer.signals import on_ending_signal
 from repairer.stops import Stop, StopReason, bad_input
 
 _Command = Literal["fix", "verify"]
-_FINAL = (StopReason.ACCEPTED, StopReason.ALREADY_PASSING, StopReason.REJECTED)
+_FINAL = (
+    *(StopReason.ACCEPTED, StopReason.ALREADY_PASSING, StopReason.REJECTED),
+    StopReason.PUBLISH_FAILED,
+)
 
 
-def fix_command(path: str, as_json: bool, apply: bool, tui: bool, **flags: Any) -> int:
-    return _start("fix", path, flags, lambda: fix, as_json, apply, tui)
+@dataclass(frozen=True)
+class Wishes:
+    """The options that are not settings: they are never stored, and never a repository's."""
+
+    as_json: bool
+    apply: bool
+    tui: bool
+    committed: bool
+    publishing: Publishing
+
+    @classmethod
+    def take_from(cls, flags: dict[str, Any]) -> "Wishes":
+        own = {name: flags.pop(name, False) for name in ("as_json", "apply", "tui", "committed")}
+        return cls(**own, publishing=Publishing.take_from(flags))
 
 
-def verify_command(patch: str, path: str, as_json: bool, apply: bool, **flags: Any) -> int:
+def fix_command(path: str, **flags: Any) -> int:
+    return _start("fix", path, flags, lambda: fix)
+
+
+def verify_command(patch: str, path: str, **flags: Any) -> int:
     def body() -> Body:
         return partial(verify, data=read_patch_file(patch))
 
-    return _start("verify", path, flags, body, as_json, apply, tui=False)
+    return _start("verify", path, flags, body)
 
 
-def resume_command(
-    run: str | None, runs_dir: str | None, as_json: bool, apply: bool, tui: bool, **flags: Any
-) -> int:
+def resume_command(run: str | None, runs_dir: str | None, **flags: Any) -> int:
+    wishes = Wishes.take_from(flags)
     try:
-        _check_terminal(tui)
+        _check_terminal(wishes.tui)
         record = find_record(run, runs_dir_of(runs_dir))
         state = load_state(record)
         if state.result and state.result.stop_reason in _FINAL:
-            on_ending_signal(lambda: None)  # As for `repairer apply`.
-            return _report(state, state.result, as_json, apply)
+            anew = wishes.publishing or wishes.apply
+            result = load_finished(record).result if anew else state.result
+            return _conclude(state, result, resumed_settings(state.settings, flags), wishes)
         if state.phase is None:
             raise bad_input(f"Run {record.parent.name} never began; start a new one.")
         settings = replace(with_files_read(resumed_settings(state.settings, flags)), dry_run=False)
         reopened = Run.reopen(record, settings)
     except Stop as stop:
-        return _report_without_run(stop, as_json)
+        return report_without_run(stop, wishes.as_json)
     assert state.started
-    return _drive(reopened, fix if state.started.command == "fix" else verify, as_json, apply, tui)
+    return _drive(reopened, fix if state.started.command == "fix" else verify, wishes)
 
 
 def stop_early(command: str, arguments: list[str], stop: Stop) -> int:
     """Answers a command that ends before its run begins."""
     as_json = "--json" in arguments
     if command not in ("fix", "verify") or not as_json:
-        return _report_without_run(stop, as_json)
+        return report_without_run(stop, as_json)
     words = [word for argument in arguments for word in argument.split("=", 1)]
     runs_dir = dict(pairwise(words)).get("--runs-dir")
     return _refuse("fix" if command == "fix" else "verify", ".", runs_dir, stop, as_json)
 
 
 def _start(
-    command: _Command,
-    path: str,
-    flags: Mapping[str, Any],
-    make_body: Callable[[], Body],
-    as_json: bool,
-    apply: bool,
-    tui: bool,
+    command: _Command, path: str, flags: dict[str, Any], make_body: Callable[[], Body]
 ) -> int:
+    wishes = Wishes.take_from(flags)
     try:
-        _check_terminal(tui)
+        _check_terminal(wishes.tui)
         settings = with_files_read(load_settings(flags, absolute(path), os.environ))
         body = make_body()
     except Stop as stop:
-        return _refuse(command, path, flags.get("runs_dir"), stop, as_json)
+        return _refuse(command, path, flags.get("runs_dir"), stop, wishes.as_json)
     try:
         run = Run.create(command, absolute(path), settings)
     except Stop as stop:
-        return _report_without_run(stop, as_json)
-    return _drive(run, body, as_json, apply, tui)
+        return report_without_run(stop, wishes.as_json)
+    return _drive(run, body, wishes)
 
 
 def _refuse(command: _Command, path: str, runs_dir: str | None, stop: Stop, as_json: bool) -> int:
@@ -102,8 +123,8 @@ def _refuse(command: _Command, path: str, runs_dir: str | None, stop: Stop, as_j
     try:
         run = Run.create(command, absolute(path), settings)
     except Stop:
-        return _report_without_run(stop, as_json)
-    return _report(run.state, run.execute(lambda run: stop), as_json, apply=False)
+        return report_without_run(stop, as_json)
+    return report(run.state, run.execute(lambda run: stop), as_json)
 
 
 def _check_terminal(tui: bool) -> None:
@@ -111,18 +132,40 @@ def _check_terminal(tui: bool) -> None:
         raise bad_input("--tui needs a terminal; leave it out, and use `repairer watch` later.")
 
 
-def _drive(run: Run, body: Body, as_json: bool, apply: bool, tui: bool) -> int:
+def _drive(run: Run, body: Body, wishes: Wishes) -> int:
     # A sandbox's answer should not wait the default 5 ms for a thread that makes candidates.
     sys.setswitchinterval(0.0005)
+    gc.set_threshold(
+        20_000, 20, 20
+    )  # A search keeps nearly all that it makes, so scans find little.
     on_ending_signal(lambda: setattr(run, "interrupted", True))
-    if tui:
-        result = _execute_in_tui(run, body)
-    else:
-        with ProgressDisplay(run.recorder):
-            result = run.execute(body)
+    body = on_right_commit(body, wishes.publishing, wishes.committed)
+    result = _execute_in_tui(run, body) if wishes.tui else _execute(run, body)
     if result.stop_reason is StopReason.DRY_RUN:
-        say((run.folder / PROMPT_NAME).read_text(encoding="utf-8"), err=as_json)
-    return _report(run.state, result, as_json, apply)
+        say((run.folder / PROMPT_NAME).read_text(encoding="utf-8"), err=wishes.as_json)
+    return _conclude(run.state, result, run.settings, wishes)
+
+
+def _execute(run: Run, body: Body) -> Result:
+    with ProgressDisplay(run.recorder):
+        return run.execute(body)
+
+
+def _conclude(state: RunState, result: Result, settings: Settings, wishes: Wishes) -> int:
+    if wishes.publishing and result.record and state.started and state.baseline:
+        result = _published(Path(result.record), Path(state.started.path), settings, wishes)
+    on_ending_signal(lambda: None)  # An apply sees the signal, undoes its work and says so.
+    if wishes.apply and result.record and result.patch_file:
+        result = _applied(result, Path(result.record))
+    return report(state, result, wishes.as_json)
+
+
+def _published(record: Path, folder: Path, settings: Settings, wishes: Wishes) -> Result:
+    on_ending_signal(interrupt)
+    result = publish(load_finished(record), folder, wishes.publishing, settings, _execute)
+    if result.stop_reason is not StopReason.INTERRUPTED:
+        record_result(result)
+    return result
 
 
 def _execute_in_tui(run: Run, body: Body) -> Result:
@@ -139,9 +182,7 @@ def _execute_in_tui(run: Run, body: Body) -> Result:
     return results[0]
 
 
-def _report(state: RunState, result: Result, as_json: bool, apply: bool) -> int:
-    if apply and result.record and result.patch_file:
-        result = _applied(result, Path(result.record))
+def report(state: RunState, result: Result, as_json: bool) -> int:
     with suppress(OSError):  # A closed log is no reason to lose the result.
         if as_json:
             say_all([stop_line(result)], err=True)
@@ -157,14 +198,13 @@ def _report(state: RunState, result: Result, as_json: bool, apply: bool) -> int:
 
 def _applied(result: Result, record: Path) -> Result:
     try:
-        return replace(result, message=f"{apply_run(record)} Review it, then commit it.")
+        advice = result.message if result.url else "Review it, then commit it."
+        return replace(result, message=f"{apply_run(record)} {advice}")
     except Stop as stop:
         kept = f"The verified patch is in {result.patch_file}."
         refused = replace(result, stop_reason=stop.reason, message=f"{stop.message} {kept}")
         return replace(refused, patch_file=None, confidence=None)
 
 
-def _report_without_run(stop: Stop, as_json: bool) -> int:
-    return _report(
-        RunState(), Result(stop_reason=stop.reason, message=stop.message), as_json, False
-    )
+def report_without_run(stop: Stop, as_json: bool) -> int:
+    return report(RunState(), Result(stop_reason=stop.reason, message=stop.message), as_json)

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -14,6 +14,7 @@ from repairer.record.events import Event
 from repairer.record.reader import RecordReader
 from repairer.stops import bad_input
 
+T = TypeVar("T")
 Emit = Callable[[Event], None]
 
 # A local server takes any key, and blanking out one such as "x" or "1" would spoil the JSON.
@@ -68,6 +69,10 @@ class Recorder:
             finally:
                 self._file.close()
 
+    def redact(self, value: T) -> T:
+        """As the record would hold it, for what is shown without being read back from there."""
+        return msgspec.json.decode(self._line(value), type=type(value))
+
     def _claim(self) -> None:
         # A viewer's `is_live` holds the lock for an instant, so one refusal proves nothing.
         for _ in range(20):
@@ -77,7 +82,7 @@ class Recorder:
                 time.sleep(0.01)
         raise bad_input(f"Run {self.path.parent.name} is still going; follow it with `watch`.")
 
-    def _line(self, event: Event) -> bytes:
+    def _line(self, event: object) -> bytes:
         try:
             line = _encode(event)
         except UnicodeEncodeError:

@@ -17,6 +17,7 @@ class Result(Struct, frozen=True, kw_only=True):
     patch_file: str | None = None
     partial_patch_file: str | None = None
     url: str | None = None
+    branch: str | None = None  # The one that was pushed.
     confidence: Confidence | None = None
     warnings: tuple[str, ...] = ()
     critique: str | None = None

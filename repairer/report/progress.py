@@ -63,10 +63,16 @@ def _judged(node: Node, state: RunState) -> str | None:
         return None if node.passing else f"#{node.id} failed its confirmation."
     if state.phase is not Phase.SEARCH or (proposed.rule and node is not state.best):
         return None
+    return f"#{node.id} {outcome(node, state)}: {edit_of(node)}"
+
+
+def outcome(node: Node, state: RunState) -> str:
     if node.score is None:
-        outcome = "refused"
-    else:
-        breaks = f", breaks {node.score.regressions}" if node.score.regressions else ""
-        outcome = f"fixes {node.score.fixed} of {len(state.targets)}{breaks}"
-    place = f" at {proposed.location}" if proposed.location else ""
-    return f"#{node.id} {outcome}: {one_line(proposed.summary)}{place}"
+        return "refused"
+    breaks = f", breaks {node.score.regressions}" if node.score.regressions else ""
+    return f"fixes {node.score.fixed} of {len(state.targets)}{breaks}"
+
+
+def edit_of(node: Node, limit: int = 100) -> str:
+    place = f" at {node.proposed.location}" if node.proposed.location else ""
+    return one_line(node.proposed.summary, limit) + place

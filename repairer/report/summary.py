@@ -4,19 +4,17 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from repairer.patch.render import render_text
-from repairer.record.events import ROOT
 from repairer.record.nodes import Node
 from repairer.record.result import Result
 from repairer.record.state import RunState
-from repairer.record.verdict import Rung
-from repairer.report.progress import cost, status_line
+from repairer.report.account import diagnosis, facts, likeliest_lines
+from repairer.report.progress import status_line
 from repairer.stops import StopReason
-from repairer.text import count, one_line
+from repairer.text import count
 
 Tone = Literal["plain", "heading", "good", "bad", "doubt", "faint"]
 
 _CRITIQUE_LINES = 40
-_LIKELIEST_LINES = 5
 
 
 class Line(NamedTuple):
@@ -50,28 +48,20 @@ def stop_line(result: Result) -> Line:
 def _node_to_show(state: RunState, result: Result | None) -> Node | None:
     if state.started and state.started.command == "verify":
         return state.nodes.get(1)
-    worth_showing = result is None or result.patch_file or result.partial_patch_file
+    worth_showing = result is None or state.accepted or result.partial_patch_file
     return state.best if worth_showing and state.best and state.best.patch else None
 
 
 def _patch(node: Node, state: RunState) -> Iterator[Line]:
     yield Line("Verified patch" if node.accepted else "Patch, NOT verified", "heading")
-    steps = {
-        one_line(step.proposed.summary, 200): step.proposed.proposer
-        for step in reversed(node.lineage()[1:])
-    }
-    for what, proposer in reversed(steps.items()):
-        if proposer != "user" and (
-            proposer != "model" or what == one_line(node.proposed.summary, 200)
-        ):
-            yield Line(f"  {what} ({proposer})", "faint")
+    yield from (Line(f"  {step}", "faint") for step in diagnosis(node))
     yield Line()
     for text in render_text(node.patch, state.sources).replace("\r\n", "\n").split("\n")[:-1]:
-        yield Line(text, _diff_tone(text))
+        yield Line(text, diff_tone(text))
     yield Line()
 
 
-def _diff_tone(text: str) -> Tone:
+def diff_tone(text: str) -> Tone:
     if text.startswith(("--- ", "+++ ", "@@")):
         return "faint"
     return "good" if text.startswith("+") else "bad" if text.startswith("-") else "plain"
@@ -89,43 +79,20 @@ def _critique(text: str) -> Iterator[Line]:
 
 
 def _likeliest_lines(state: RunState) -> Iterator[Line]:
-    if suspects := state.suspects.get(ROOT, ())[:_LIKELIEST_LINES]:
+    if lines := likeliest_lines(state):
         yield Line("Likeliest lines", "heading")
-        for suspect in suspects:
-            source = state.sources.get(suspect.path, b"").split(b"\n")[suspect.line - 1 :][:1]
-            yield Line(f"  {suspect.path}:{suspect.line}  {one_line(b''.join(source).decode())}")
+        yield from (Line(f"  {line.path}:{line.line}  {line.code}") for line in lines)
         yield Line()
 
 
 def _facts(state: RunState, result: Result | None, node: Node | None) -> Iterator[Line]:
-    sandbox, baseline = state.sandbox, state.baseline
-    assert sandbox and baseline
-    versions = f"Python {sandbox.python}" + (f", pytest {sandbox.pytest}" if sandbox.pytest else "")
-    failed = len(baseline.targets) + len(baseline.flaky) + len(baseline.ignored)
-    rows = [
-        ("Sandbox", f"{sandbox.sandbox}, with {sandbox.environment} ({versions})"),
-        (
-            "Before",
-            f"{baseline.passed:,} passed, {failed:,} failed, {baseline.skipped:,} skipped",
-        ),
-    ]
-    final = (Rung.SUITE, Rung.REPEAT, Rung.CONTROL)
-    if (
-        node
-        and node.verdict
-        and (ran := [c.detail for c in node.verdict.checks if c.rung in final and c.detail])
-    ):
-        rows.append(("After", "; ".join(ran)))
-    if state.started and state.started.command == "fix" and state.candidates:
-        rows.append(
-            ("Search", f"{count(state.candidates, 'candidate')}, {state.seconds:.1f} s in all")
-        )
-    rows.append(("Cost", cost(state)))
+    rows = list(facts(state, node).items())
     if result and result.stop_reason is not StopReason.ALREADY_PASSING:
         files = {
             "Patch": result.patch_file,
             "Partial": result.partial_patch_file,
             "Record": result.record,
+            "URL": result.url,
         }
         rows += [(name, path) for name, path in files.items() if path]
     yield from (Line(f"{name:<8} {value}") for name, value in rows)

@@ -19,6 +19,7 @@ import msgspec
 
 from repairer import __version__
 from repairer.propose.model.credentials import secret_values
+from repairer.publish.tokens import token_values
 from repairer.record import events
 from repairer.record.reader import RECORD_NAME
 from repairer.record.recorder import Recorder
@@ -48,11 +49,18 @@ class Run:
         self.cleanups: list[Callable[[], None]] = []
 
     @classmethod
-    def create(cls, command: Literal["fix", "verify"], path: Path, settings: Settings) -> Self:
+    def create(
+        cls,
+        command: Literal["fix", "verify"],
+        path: Path,
+        settings: Settings,
+        folder: Path | None = None,
+    ) -> Self:
+        """By default in a new folder among the runs."""
         runs_dir = runs_dir_of(settings.runs_dir)
         try:
-            folder = create_run_folder(runs_dir)
-            run = cls(Recorder(folder / RECORD_NAME, secret_values(os.environ)), settings)
+            folder = folder or create_run_folder(runs_dir)
+            run = cls(Recorder(folder / RECORD_NAME, secrets()), settings)
             started = events.RunStarted(
                 format=events.FORMAT,
                 run_id=folder.name,
@@ -71,7 +79,7 @@ class Run:
     @classmethod
     def reopen(cls, record: Path, settings: Settings) -> Self:
         try:
-            run = cls(Recorder(record, secret_values(os.environ)), settings)
+            run = cls(Recorder(record, secrets()), settings)
             run.emit(events.RunResumed(_budget(settings), msgspec.to_builtins(settings)))
         except OSError as error:
             raise _cannot_write(record.parent, error) from error
@@ -145,6 +153,10 @@ class Run:
                 events.RunStopped(result, round(peak_mb), round(time.process_time(), 2))
             )
         return result
+
+
+def secrets() -> list[str]:
+    return [*secret_values(os.environ), *token_values(os.environ)]
 
 
 def _cannot_write(folder: Path, error: OSError) -> Stop:

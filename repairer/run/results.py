@@ -1,5 +1,7 @@
 """Making the result object from the state of a run that has ended."""
 
+from msgspec.structs import replace
+
 from repairer.record.recorder import Recorder
 from repairer.record.result import Result
 from repairer.record.runs import PARTIAL_PATCH_NAME, PATCH_NAME
@@ -8,6 +10,7 @@ from repairer.stops import Stop, StopReason
 from repairer.text import shorten
 
 _CRITIQUE_CHARS = 12_000
+_PATHS = ("patch_file", "partial_patch_file", "record")
 
 
 def make_result(recorder: Recorder, stop: Stop) -> Result:
@@ -15,7 +18,7 @@ def make_result(recorder: Recorder, stop: Stop) -> Result:
     accepted = state.accepted if stop.reason is StopReason.ACCEPTED else None
     partial = folder / PARTIAL_PATCH_NAME
     first = state.first_candidate_at
-    return Result(
+    result = Result(
         run_id=folder.name,
         stop_reason=stop.reason,
         message=_valid(stop.message),
@@ -33,6 +36,8 @@ def make_result(recorder: Recorder, stop: Stop) -> Result:
         tokens=state.tokens,
         cost_usd=None if state.cost_usd is None else round(state.cost_usd, 6),
     )
+    paths = {name: getattr(result, name) for name in _PATHS}  # These have to stay as they are.
+    return replace(recorder.redact(result), **paths)
 
 
 def _warnings(state: RunState, stop: Stop) -> list[str]:
@@ -42,7 +47,7 @@ def _warnings(state: RunState, stop: Stop) -> list[str]:
 
 def _critique(state: RunState) -> str | None:
     """The best candidate's failures, or the last one's if none gained anything."""
-    if state.best is None:
+    if state.best is None or state.best.passing:
         return None
     described = [
         node

@@ -8,7 +8,7 @@ from repairer.stops import bad_input
 from repairer.text import one_line
 from repairer.workspace.changes import RecentChange
 from repairer.workspace.git import GitFailed, run_git
-from repairer.workspace.snapshot import Snapshot
+from repairer.workspace.snapshot import FETCHED_NAME, Snapshot
 
 # Each costs a git process, and nobody finds a fault by reading more than this.
 _MAX_COMMITS = 50
@@ -19,7 +19,7 @@ _REGULAR = (b"100644", b"100755")
 
 def read_history(snapshot: Snapshot, since: str | None) -> list[RecentChange]:
     """The uncommitted change and then the commits after `since`, the newest first."""
-    start = _resolve(snapshot, since) if since is not None else None
+    start = _resolve(snapshot, since) if since is not None else snapshot.manifest.since
     if snapshot.commit is None:
         return []
     reader = _Reader(snapshot)
@@ -47,6 +47,10 @@ class _Reader:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._files_left = _MAX_FILES
+        self._where: tuple[str, ...] = ()
+        if (fetched := snapshot.run_folder / FETCHED_NAME).is_dir():
+            top = (snapshot.root / ("../" * snapshot.prefix.count("/"))).resolve()
+            self._where = (f"--git-dir={fetched}", f"--work-tree={top}")
 
     def uncommitted(self) -> RecentChange:
         before, after = {}, {}
@@ -98,7 +102,7 @@ class _Reader:
         return data.replace(b"\n", b"\r\n") if checked_out_with_crlf else data
 
     def _git(self, *arguments: str) -> bytes:
-        return run_git(self._snapshot.root, *arguments)
+        return run_git(self._snapshot.root, *self._where, *arguments)
 
 
 def _is_text(data: bytes) -> bool:

@@ -37,6 +37,11 @@ def head_commit(folder: Path) -> str | None:
     return _rev_parse(folder, "--verify", "--quiet", "HEAD") or None
 
 
+def head_branch(folder: Path) -> str | None:
+    name = _rev_parse(folder, "--symbolic-full-name", "HEAD")
+    return name.removeprefix("refs/heads/") if name.startswith("refs/heads/") else None
+
+
 def repo_prefix(folder: Path) -> str:
     return _rev_parse(folder, "--show-prefix")
 

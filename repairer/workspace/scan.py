@@ -30,6 +30,7 @@ class Scan:
     size_by_path: dict[str, int] = field(default_factory=dict)
     links: dict[str, str] = field(default_factory=dict)
     empty_folders: list[str] = field(default_factory=list)
+    ignored: set[str] = field(default_factory=set)  # Those of the above that git ignores.
     unreadable: list[str] = field(default_factory=list)
     private: list[str] = field(default_factory=list)  # Left out by name, though not ignored.
     bulky: list[str] = field(default_factory=list)  # Ignored data beyond the spare room.
@@ -78,6 +79,7 @@ class _Scanner:
             return []
         if place.base and not entries and not entered.tracked_only:
             self._found.empty_folders.append(place.base[:-1])
+            self._found.ignored.update([place.base[:-1]] * entered.ignored)
         place = replace(entered, in_package=entered.in_package or "__init__.py" in entries)
         environment_here = not place.base and needed.is_environment(entries)  # `venv .`
         below = []
@@ -137,6 +139,7 @@ class _Scanner:
         if not tracked and needed.is_private(path, ignored=ignored):
             self._found.private += [] if ignored else [path]
             return
+        self._found.ignored.update([path] * ignored)
         try:
             if entry.is_symlink():
                 if tracked or not _links_to_clutter(entry):

@@ -4,6 +4,7 @@ import json
 import os
 import stat
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 
@@ -11,19 +12,23 @@ import msgspec
 
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.text import some_of
-from repairer.workspace.listing import head_commit, list_with_git, repo_prefix
+from repairer.workspace.listing import head_branch, head_commit, list_with_git, repo_prefix
 from repairer.workspace.scan import Scan, scan
 from repairer.workspace.store import HASH, ObjectStore, content_hash, write_whole
 
 MANIFEST_NAME = "snapshot.json"
 FORMAT = 1
+# In a run's folder: a second run, which confirms the patch on the commit and shares the store.
+ON_COMMIT_NAME = "on-commit"
+# In a run's folder: a scratch repository with the commits that a shallow checkout lacks.
+FETCHED_NAME = "git"
 
 # A search reads the same few source files for every candidate.
 _CACHED_FILES = 256
 _CACHED_FILE_BYTES = 2 << 20
 
 
-class _Manifest(msgspec.Struct, kw_only=True):
+class Manifest(msgspec.Struct, kw_only=True):
     format: int
     root: str
     commit: str | None
@@ -33,12 +38,16 @@ class _Manifest(msgspec.Struct, kw_only=True):
     executables: list[str]
     empty_folders: list[str]
     notes: list[str]
+    ignored: list[str] = []
+    branch: str | None = None
+    since: str | None = None  # The last good commit, where a CI event names one.
 
 
 class Snapshot(Mapping[str, bytes]):
     """Regular files by relative POSIX path. Names that are not UTF-8 are as in `os.fsdecode`."""
 
-    def __init__(self, manifest: _Manifest, store: ObjectStore) -> None:
+    def __init__(self, manifest: Manifest, run_folder: Path) -> None:
+        self.manifest, self.run_folder = manifest, run_folder
         self.root = Path(manifest.root)
         self.commit = manifest.commit
         self.prefix = manifest.prefix  # The folder's path in its repository: `lib/`, or "".
@@ -50,7 +59,7 @@ class Snapshot(Mapping[str, bytes]):
         contents = [manifest.files, manifest.links, manifest.executables, manifest.empty_folders]
         self.digest = content_hash(json.dumps(contents, sort_keys=True).encode())
         self._files = manifest.files
-        self._store = store
+        self._store = store_of(run_folder)
         self._read_cached = lru_cache(_CACHED_FILES)(self._read)
 
     def __getitem__(self, path: str) -> bytes:
@@ -87,32 +96,48 @@ def take_snapshot(root: Path, run_folder: Path) -> Snapshot:
     listing = list_with_git(root)
     found = scan(root, listing, run_folder)
     commit, prefix = head_commit(root) if listing else None, repo_prefix(root)
-    store = ObjectStore(run_folder.parent)
+    with storing(run_folder) as store:
+        files, executables = _store_files(root, found, store)
+        manifest = Manifest(
+            format=FORMAT,
+            root=str(root),
+            commit=commit,
+            prefix=prefix,
+            files=files,
+            links=dict(sorted(found.links.items())),
+            executables=executables,
+            empty_folders=sorted(found.empty_folders),
+            notes=list(_notes(found)),
+            ignored=sorted(found.ignored & {*files, *found.links, *found.empty_folders}),
+            branch=head_branch(root) if commit else None,
+        )
+        return save_snapshot(manifest, run_folder)
+
+
+def save_snapshot(manifest: Manifest, run_folder: Path) -> Snapshot:
+    # The standard library's JSON, unlike msgspec's, carries names that are not UTF-8.
+    write_whole(run_folder / MANIFEST_NAME, json.dumps(msgspec.structs.asdict(manifest)).encode())
+    return Snapshot(manifest, run_folder)
+
+
+def store_of(run_folder: Path) -> ObjectStore:
+    return ObjectStore(run_folder.parents[run_folder.name == ON_COMMIT_NAME])
+
+
+@contextmanager
+def storing(run_folder: Path) -> Iterator[ObjectStore]:
+    """Save the manifest inside, before a sweep can take its objects."""
+    store = store_of(run_folder)
     try:
         run_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with store.locked(exclusive=False):
-            files, executables = _store_files(root, found, store)
-            manifest = _Manifest(
-                format=FORMAT,
-                root=str(root),
-                commit=commit,
-                prefix=prefix,
-                files=files,
-                links=dict(sorted(found.links.items())),
-                executables=executables,
-                empty_folders=sorted(found.empty_folders),
-                notes=list(_notes(found)),
-            )
-            # The standard library's JSON, unlike msgspec's, carries names that are not UTF-8.
-            text = json.dumps(msgspec.structs.asdict(manifest))
-            write_whole(run_folder / MANIFEST_NAME, text.encode())
+            yield store
     except OSError as error:
         raise Stop(
             StopReason.ENVIRONMENT_BROKEN,
             f"Cannot store the snapshot in {run_folder.parent} ({error.strerror}); "
             "free some space, try `repairer clean`, or name another --runs-dir.",
         ) from error
-    return Snapshot(manifest, store)
 
 
 def load_snapshot(run_folder: Path) -> Snapshot:
@@ -121,12 +146,12 @@ def load_snapshot(run_folder: Path) -> Snapshot:
         stored = json.loads(path.read_bytes())
         if stored["format"] > FORMAT:
             raise bad_input(f"{path} is from a later release; upgrade repairer.")
-        manifest = msgspec.convert(stored, _Manifest)
+        manifest = msgspec.convert(stored, Manifest)
     except FileNotFoundError as error:
         raise bad_input(f"Run {run_folder.name} has no snapshot; start a new run.") from error
     except (OSError, ValueError, TypeError, KeyError, msgspec.ValidationError) as error:
         raise bad_input(f"{path} is not a readable snapshot; start a new run.") from error
-    return Snapshot(manifest, ObjectStore(path.parent.parent))
+    return Snapshot(manifest, path.parent)
 
 
 def remove_unused_objects(runs_dir: Path) -> int:
@@ -136,7 +161,8 @@ def remove_unused_objects(runs_dir: Path) -> int:
         return 0
     with store.locked(exclusive=True):
         used: set[str] = set()
-        for manifest in runs_dir.glob(f"*/{MANIFEST_NAME}"):
+        nested = runs_dir.glob(f"*/{ON_COMMIT_NAME}/{MANIFEST_NAME}")
+        for manifest in (*runs_dir.glob(f"*/{MANIFEST_NAME}"), *nested):
             try:
                 # Not parsed, so that a manifest of any format keeps its objects.
                 used.update(HASH.findall(manifest.read_text("latin-1")))

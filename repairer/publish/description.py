@@ -1,0 +1,32 @@
+"""The report that goes with what is published."""
+
+import shlex
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from repairer.publish.finished import Finished
+from repairer.report.account import account_of, verify_command
+from repairer.report.markdown import markdown
+
+
+def describe(
+    run: Finished, warnings: Sequence[str], diff: str | None, pushed: str | None, prefix: str
+) -> str:
+    """`diff` is of the checked patch, since the record's copy of the source proves nothing."""
+    result = replace(run.result, warnings=(*warnings, *run.result.warnings))
+    account = replace(account_of(run.state, result), diff=diff)
+    if diff is not None:
+        command = _check_command(run, account.commit or "", pushed, prefix)
+        account = replace(account, check_command=command)
+    return markdown(account)
+
+
+def _check_command(run: Finished, base: str, pushed: str | None, prefix: str) -> str:
+    base = shlex.quote(base)
+    fetch = f"git fetch origin {pushed or base} && git switch --detach {base} &&\n"
+    folder = f"./{prefix}" if prefix else ""
+    if pushed:
+        return f"{fetch}git diff HEAD {pushed} | {verify_command(run.state, '-', folder)}"
+    verify = verify_command(run.state, "fix.patch", folder)
+    return f"# With the diff above saved as fix.patch:\n{fetch}{verify}"

@@ -1,0 +1,123 @@
+"""A finished run's folder, read as a claim. It may be the work of a fork's job."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from repairer.guard.guard import Guard
+from repairer.patch.errors import PatchError
+from repairer.patch.model import Patch
+from repairer.patch.read import MAX_PATCH_BYTES, read_patch
+from repairer.publish.options import failure
+from repairer.record.reader import RECORD_NAME, load_state
+from repairer.record.result import Result
+from repairer.record.runs import PARTIAL_PATCH_NAME, PATCH_NAME
+from repairer.record.state import RunState
+from repairer.report.account import verified_node
+from repairer.settings.model import Settings
+from repairer.stops import StopReason, bad_input
+from repairer.text import some_of
+from repairer.workspace.committed import CommittedFiles
+from repairer.workspace.snapshot import (
+    MANIFEST_NAME,
+    ON_COMMIT_NAME,
+    Snapshot,
+    load_snapshot,
+    read_regular_file,
+)
+
+# All that publishing and the reports read, and so all that an artifact needs.
+PORTABLE_FILES = (RECORD_NAME, MANIFEST_NAME, PATCH_NAME, PARTIAL_PATCH_NAME)
+
+_MAX_RECORD_BYTES = 512 << 20
+
+
+@dataclass(frozen=True)
+class Finished:
+    folder: Path
+    state: RunState
+    result: Result  # As the search left it, with paths that are true on this machine.
+
+    @property
+    def verified(self) -> bool:
+        return self.result.stop_reason is StopReason.ACCEPTED
+
+    def snapshot(self) -> Snapshot:
+        _check_file(self.folder / MANIFEST_NAME, _MAX_RECORD_BYTES)
+        return load_snapshot(self.folder)
+
+    def patch_file(self) -> bytes:
+        _check_file(self.folder / PATCH_NAME, MAX_PATCH_BYTES)
+        return read_regular_file(self.folder / PATCH_NAME)[0]
+
+    def on_commit(self) -> "Finished | None":
+        """The run that confirmed this one's patch on its commit."""
+        record = self.folder / ON_COMMIT_NAME / RECORD_NAME
+        if not record.is_file() or load_state(record).result is None:
+            return None
+        return run if (run := load_finished(record)).verified else None
+
+
+def load_finished(record: Path) -> Finished:
+    _check_file(record, _MAX_RECORD_BYTES)
+    state, folder = load_state(record), record.parent
+    if state.result is None:
+        raise bad_input(f"Run {folder.name} has not ended; wait for it, or resume it.")
+    partial = folder / PARTIAL_PATCH_NAME
+    result = replace(
+        state.result,
+        record=str(record),
+        partial_patch_file=str(partial) if partial.exists() else None,
+        patch_file=None,
+        url=None,
+        branch=None,
+    )
+    if verified_node(state, result) and state.accepted:
+        result = replace(
+            result,
+            stop_reason=StopReason.ACCEPTED,
+            message=f"The patch is verified; apply it with `repairer apply {folder.name}`.",
+            patch_file=str(folder / PATCH_NAME),
+            confidence=state.accepted.confidence,
+        )
+    elif result.stop_reason is StopReason.ACCEPTED:
+        raise bad_input(f"{record} says accepted, but accepts no patch; name another run.")
+    return Finished(folder, state, result)
+
+
+def checked_patch(run: Finished, files: CommittedFiles, settings: Settings) -> Patch:
+    """The run's patch, if it was verified on these files and our own guard lets it through."""
+    if differing := files.differences():
+        raise failure(
+            f"The patch was verified on files that differ from commit {files.commit[:7]} "
+            f"({some_of(differing)}); search with --committed, or let `repairer resume --push` "
+            "confirm it there."
+        )
+    node, snapshot = verified_node(run.state, run.result), run.snapshot()
+    assert node
+    if outside := [path for path in node.patch.paths if files.outside(path)]:
+        raise failure(f"{some_of(outside)} is ignored or in a submodule; apply the patch by hand.")
+    try:
+        patch = read_patch(run.patch_file(), files, snapshot.prefix)
+    except PatchError as error:
+        raise failure(f"{PATCH_NAME} does not fit commit {files.commit[:7]}. {error}") from error
+    if not patch or patch.contents(files) != node.patch.contents(files):
+        raise failure(f"{PATCH_NAME} is not the patch that was verified; verify it again.")
+    # The record may tighten the guard, and only the publisher may loosen it.
+    protect = (*settings.protect, *_texts(run.state.settings.get("protect")))
+    for globs in (settings.protect, protect):  # Apart too, since `!path` undoes an earlier line.
+        guard = Guard(files, links=files.links, allow_edit=settings.allow_edit, protect=globs)
+        if refusals := guard.inspect(patch).refusals:
+            raise failure(f"The guard refuses the patch. {refusals[0]}")
+    return patch
+
+
+def _texts(value: object) -> Sequence[str]:
+    return [str(item) for item in value] if isinstance(value, list) else ()
+
+
+def _check_file(path: Path, most_bytes: int) -> None:
+    if path.is_symlink() or not path.is_file() or path.stat().st_size > most_bytes:
+        raise bad_input(f"{path} is missing, a link or too large; name a whole run's folder.")

@@ -1,0 +1,202 @@
+"""Doing what the publishing options ask for one finished run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from repairer.patch.model import Patch
+from repairer.patch.render import render_text
+from repairer.publish import commits
+from repairer.publish.description import describe
+from repairer.publish.finished import Finished
+from repairer.publish.options import Publishing, failure
+from repairer.publish.remote import Remote
+from repairer.publish.tokens import token_values, without_tokens
+from repairer.publish.trigger import Trigger
+from repairer.stops import StopReason
+from repairer.workspace.committed import CommittedFiles
+
+if TYPE_CHECKING:
+    from repairer.publish.github import GitHub
+
+_FROM_A_FORK = "The tests ran in the fork's own job, so only the guard's check is independent."
+
+
+@dataclass
+class Published:
+    """Grows as the steps succeed, so that a later failure can say what was done."""
+
+    url: str | None = None
+    branch: str | None = None
+    done: list[str] = field(default_factory=list)
+    declined: list[str] = field(default_factory=list)  # What was asked for, but is not right here.
+
+
+@dataclass(frozen=True)
+class Change:
+    patch: Patch
+    files: CommittedFiles
+
+
+class Publisher:
+    def __init__(
+        self,
+        run: Finished,
+        remote: Remote,
+        trigger: Trigger,
+        options: Publishing,
+        environ: Mapping[str, str],
+    ) -> None:
+        self.published = Published()
+        self._run, self._remote, self._trigger = run, remote, trigger
+        self._options, self._environ = options, environ
+        self._snapshot = run.snapshot()
+        self._commit = str(self._snapshot.commit)
+        self._diff: str | None = None
+        self._pushed: str | None = None
+        self._on_head = False
+
+    def publish(self, change: Change | None) -> None:
+        if change:
+            self._diff = render_text(change.patch, change.files)
+            if any(token in self._diff for token in token_values(self._environ)):
+                raise failure("The patch holds one of this job's tokens; replace that token.")
+            self._push(change)
+        if self._options.comment:
+            self._comment()
+
+    def _push(self, change: Change) -> None:
+        options = self._options
+        if not (options.push or options.pr or options.push_to_head):
+            return
+        # A fork's commit on a branch here would run workflows with this repository's secrets.
+        if self._trigger.fork_owner:
+            self._decline("A fork's branch is not pushed to or built on; use --comment.")
+            return
+        if options.push_to_head:
+            self._push_to_head(change)
+        if (options.push or options.pr) and not self._on_head:
+            self._push_branch(change)
+
+    def _push_to_head(self, change: Change) -> None:
+        branch = self._trigger.branch
+        if not (self._trigger.is_pull and branch):
+            self._decline("--push-to-head needs a pull request's job; use --pr or --push here.")
+        elif self._run.result.confidence != "high":
+            self._decline("--push-to-head takes only high confidence; add --pr or --comment.")
+        elif (tip := self._remote.branches.get(branch)) != self._commit and not self._is_ours(tip):
+            self._decline(f"{branch} has moved on since {self._commit[:7]}; repair its new head.")
+        else:
+            # Even our own commit stays, since the branch's author may have pulled it.
+            self._put(change, branch, may_replace=False)
+
+    def _push_branch(self, change: Change) -> None:
+        targets = self._run.state.targets
+        branch = commits.branch_name(
+            self._commit, self._snapshot.prefix, targets or [self._diff or ""]
+        )
+        base = self._base()
+        pull = self._github.pull_from(branch) if self._options.pr else None
+        if pull and pull.state != "open":
+            self.published.url = pull.html_url
+            self.published.done.append(f"Left {pull.html_url} closed, as someone closed it")
+            return
+        changed = self._put(change, branch, may_replace=True)
+        if not self._options.pr:
+            return
+        title, doubtful = (
+            commits.title(targets, change.patch),
+            self._run.result.confidence != "high",
+        )
+        if pull:
+            self._github.update_pull(pull, title, self._body(), to_draft=doubtful and changed)
+            verb = "Updated"
+        else:
+            pull = self._github.open_pull(branch, base, title, self._body(), draft=doubtful)
+            verb = "Opened a draft," if pull.draft else "Opened"
+        self.published.url = pull.html_url
+        self.published.done.append(f"{verb} {pull.html_url}")
+
+    def _put(self, change: Change, branch: str, may_replace: bool) -> bool:
+        """Whether the branch changed."""
+        scratch, prefix = self._remote.scratch, self._snapshot.prefix
+        text = commits.message(self._run.state.targets, change.patch, branch)
+        commit = commits.make_commit(scratch, change.files, prefix, change.patch, text)
+        tip = self._remote.branches.get(branch)
+        ours = tip is not None and self._is_ours(tip)
+        same = tip is not None and ours and scratch.commit(tip).tree == scratch.commit(commit).tree
+        if ours and not same and not may_replace:
+            self._decline(f"{branch} has another repair already; review that one.")
+            return False
+        if tip not in (None, self._commit) and not ours:
+            raise failure(f"{branch} has someone else's commits; merge or delete it first.")
+        if not same:
+            self._remote.push(commit, branch, expected=tip)
+        self._pushed, self._on_head = tip if same else commit, not may_replace
+        self.published.branch, self.published.url = branch, self._remote.branch_url(branch)
+        self.published.done.append(
+            f"{branch} has the patch already" if same else f"Pushed {branch}"
+        )
+        return not same
+
+    def _is_ours(self, tip: str | None) -> bool:
+        """Whether it is a repair of this run's commit, and nothing more."""
+        if tip is None:
+            return False
+        self._remote.obtain(tip)
+        found = self._remote.scratch.commit(tip)
+        return found.parents == (self._commit,) and commits.is_ours(found)
+
+    def _base(self) -> str:
+        """The branch to build on. It must hold the commit, or more than the patch would go out."""
+        base = self._options.base or self._own_branch() or self._remote.default_branch()
+        tips = self._remote.branches
+        if base and not self._options.pr and self._commit in tips.values():
+            return base
+        if base and base in tips and self._remote.holds(tips[base], self._commit):
+            return base
+        raise failure(
+            f"Commit {self._commit[:7]} is not on {base or 'a branch'} in "
+            f"{self._remote.address.web}; push it first, or name its branch with --base."
+        )
+
+    def _own_branch(self) -> str | None:
+        from_job = self._trigger.branch if self._trigger.commit == self._commit else None
+        return from_job or self._snapshot.manifest.branch
+
+    def _comment(self) -> None:
+        number, branch = self._trigger.number, self._own_branch()
+        if number is None and branch:
+            pull = self._github.pull_from(branch, self._trigger.fork_owner)
+            number = pull.number if pull and pull.state == "open" else None
+        if number is None:
+            self._decline("There is no open pull request to comment on; use --pr instead.")
+            return
+        head = self._remote.tip(f"refs/pull/{number}/head")
+        if head not in (None, self._commit, self._pushed):  # A late job must not undo a newer one.
+            self._decline(f"Pull request {number} has moved on; repair its new head.")
+            return
+        news = self._run.result.stop_reason is not StopReason.ALREADY_PASSING
+        body = self._body(self.published.url)
+        if url := self._github.keep_comment(number, self._snapshot.prefix, body, create=news):
+            self.published.url = self.published.url or url
+            self.published.done.append(f"Commented at {url}")
+
+    def _body(self, link: str | None = None) -> str:
+        warnings = [_FROM_A_FORK] * bool(self._trigger.fork_owner and self._diff)
+        body = describe(self._run, warnings, self._diff, self._pushed, self._snapshot.prefix)
+        if self._on_head:
+            body += f"\nThe patch was pushed to this branch as {self._pushed}.\n"
+        elif link and link.startswith("http"):
+            body += f"\nThe patch is ready to merge from <{link}>.\n"
+        return without_tokens(body, self._environ)
+
+    def _decline(self, reason: str) -> None:
+        self.published.declined.append(reason)
+
+    @cached_property
+    def _github(self) -> "GitHub":
+        from repairer.publish.github import GitHub  # Slow to import, and --push needs none of it.
+
+        return GitHub.of(self._remote.address, self._environ)

@@ -1,0 +1,145 @@
+"""The account and the search tree as one HTML file, with no script and nothing to fetch."""
+
+import re
+from collections.abc import Iterable, Iterator
+from importlib.resources import files
+
+from repairer.patch.render import render_text
+from repairer.record.events import ROOT
+from repairer.record.nodes import Node
+from repairer.record.state import RunState
+from repairer.report.account import Account
+from repairer.report.inert import for_html
+from repairer.report.progress import outcome
+from repairer.report.summary import diff_tone
+from repairer.text import count, one_line, shorten
+
+# A search may try 100,000 templates, of which a reader wants the few that led somewhere.
+_MOST_NODES = 400
+_DULL_SIBLINGS = 12
+_NODE_CHARS = 20_000
+_MOST_TESTS = 30
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+
+
+def page(account: Account, state: RunState) -> str:
+    style = (files("repairer.report") / "page.css").read_text(encoding="utf-8")
+    parts = [
+        '<!doctype html><html lang="en"><head><meta charset="utf-8">',
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        f"{_tag('title', f'repairer: {account.headline}')}<style>{style}</style></head><body>",
+        *_summary(account),
+        *_findings(account),
+        *_tree(state),
+        "</body></html>",
+    ]
+    return "\n".join(parts).encode("ascii", errors="xmlcharrefreplace").decode()
+
+
+def _summary(account: Account) -> Iterator[str]:
+    result = account.result
+    yield _tag("h1", account.headline)
+    badges = [_tag("span", result.stop_reason, f"badge {_tone(result.stop_reason.exit_status)}")]
+    if result.confidence:
+        tone = "good" if result.confidence == "high" else "doubt"
+        badges.append(_tag("span", f"{result.confidence} confidence", f"badge {tone}"))
+    about = f"run {result.run_id}" + (f" on {account.commit[:12]}" if account.commit else "")
+    yield f"<p>{' '.join(badges)} {_tag('span', about, 'faint')}</p>"
+    yield f"<p>{_prose(result.message)}</p>"
+    yield from (f'<p class="warning">{_prose(warning)}</p>' for warning in result.warnings)
+    more = len(account.failed) - _MOST_TESTS
+    failed = [_tag("code", test) for test in account.failed[:_MOST_TESTS]]
+    yield _section("What failed", failed + [f"and {more:,} more"] * (more > 0))
+    if account.failure:
+        said = _tag("pre", account.failure)
+        yield f"<details><summary>What the tests said</summary>{said}</details>"
+
+
+def _findings(account: Account) -> Iterator[str]:
+    yield _section("Diagnosis", map(_prose, account.diagnosis))
+    if account.diff is not None:
+        yield _diff(account.diff)
+    yield _section(
+        "Likeliest lines",
+        (_tag("code", f"{s.path}:{s.line}  {s.code}") for s in account.likeliest_lines),
+    )
+    if account.facts:
+        rows = (_tag("dt", name) + _tag("dd", value) for name, value in account.facts.items())
+        yield f"<h2>What was run</h2><dl>{''.join(rows)}</dl>"
+    if account.check_command:
+        yield f"<h2>Check it again</h2>{_tag('pre', account.check_command)}"
+
+
+def _tree(state: RunState) -> Iterator[str]:
+    if len(state.nodes) < 2:
+        return
+    yield "<h2>The search</h2>"
+    yield _tag("p", "Open a candidate for its diff and its verdict.", "faint")
+    yield from _children(state.nodes[ROOT], _shown_nodes(state), state)
+
+
+def _shown_nodes(state: RunState) -> set[Node]:
+    nodes = list(state.nodes.values())
+    notable = [n for n in nodes if n.passing or n.improved or n.children or not n.proposed.rule]
+    dull = [child for node in notable for child in node.children[:_DULL_SIBLINGS]]
+    chosen = [*filter(None, [state.best]), *notable, *dull][:_MOST_NODES]
+    return {ancestor for node in chosen for ancestor in node.lineage()}
+
+
+def _children(parent: Node, shown: set[Node], state: RunState) -> Iterator[str]:
+    yield '<ul class="tree">'
+    children = filter(shown.__contains__, parent.children)
+    for node in sorted(children, key=lambda n: (not n.accepted, not n.passing, not n.improved)):
+        yield f"<li>{''.join(_node(node, state))}"
+        if node.children:
+            yield from _children(node, shown, state)
+        yield "</li>"
+    if hidden := sum(node not in shown for node in parent.children):
+        yield _tag("li", f"{count(hidden, 'more candidate')}, all in the record", "faint")
+    yield "</ul>"
+
+
+def _node(node: Node, state: RunState) -> Iterator[str]:
+    proposed, verdict = node.proposed, node.verdict
+    tone = "good" if node.passing else "doubt" if node.improved else "faint"
+    about = [proposed.proposer, proposed.location, outcome(node, state) if node.score else ""]
+    yield "<details><summary>"
+    yield _tag("span", node.status, f"badge {tone}")
+    yield f" #{node.id} {_prose(one_line(proposed.summary, 200))} "
+    yield _tag("span", " · ".join(filter(None, about)), "faint")
+    yield "</summary>"
+    if node.patch:
+        yield _diff(shorten(render_text(node.patch, state.sources), _NODE_CHARS))
+    if verdict:
+        rungs = (_tag("span", c.rung, f"badge {_tone(not c.passed)}") for c in verdict.checks)
+        yield f"<p>{' '.join(rungs)}</p>"
+    if node.pruned_by:
+        yield _tag("p", f"Pruned: {node.pruned_by}", "faint")
+    if node.critique:
+        yield _tag("pre", shorten(node.critique.text, _NODE_CHARS))
+    yield "</details>"
+
+
+def _diff(text: str) -> str:
+    lines = text.replace("\r\n", "\n").rstrip("\n").split("\n")
+    spans = "".join(_tag("span", line + "\n", diff_tone(line)) for line in lines)
+    return f'<pre class="diff">{spans}</pre>'
+
+
+def _section(title: str, items: Iterable[str]) -> str:
+    listed = "".join(f"<li>{item}</li>" for item in items)
+    return f"<h2>{title}</h2><ul>{listed}</ul>" if listed else ""
+
+
+def _prose(text: str) -> str:
+    return re.sub("`([^`]+)`", r"<code>\1</code>", for_html(text))
+
+
+def _tone(failed: int) -> str:
+    return "bad" if failed else "good"
+
+
+def _tag(name: str, text: str, classes: str = "") -> str:
+    attribute = f' class="{classes}"' if classes else ""
+    return f"<{name}{attribute}>{for_html(text)}</{name}>"

@@ -1,0 +1,98 @@
+"""Running on a commit, whatever the folder holds: a pull request's head, or the last commit."""
+
+import os
+from pathlib import Path
+
+from repairer.publish.commits import BRANCH_PREFIX, is_ours
+from repairer.publish.options import Publishing
+from repairer.publish.remote import Remote, git_failures
+from repairer.publish.tokens import github_token
+from repairer.publish.trigger import Trigger, read_trigger
+from repairer.record import events
+from repairer.run.lifecycle import Body, Run
+from repairer.stops import Stop, StopReason, bad_input
+from repairer.workspace.committed import CommittedFiles
+from repairer.workspace.git import GitFailed, run_git
+from repairer.workspace.listing import head_branch, head_commit
+from repairer.workspace.scratch import Commit, Scratch
+from repairer.workspace.snapshot import FETCHED_NAME, Snapshot, take_snapshot
+
+
+def on_right_commit(body: Body, options: Publishing, committed: bool) -> Body:
+    def prepared(run: Run) -> Stop:
+        if run.state.snapshot is None:
+            _prepare(run, options, committed)
+        return body(run)
+
+    return prepared
+
+
+def record_snapshot(run: Run, snapshot: Snapshot) -> None:
+    run.emit(
+        events.SnapshotTaken(snapshot.digest, len(snapshot), snapshot.size_bytes, snapshot.commit)
+    )
+    for note in snapshot.notes:
+        run.note(note, warning=True)
+
+
+def refuse_own_work(commit: Commit, branch: str | None) -> None:
+    """Else a repair that turns out red would start another, without end."""
+    if is_ours(commit) or (branch or "").startswith(BRANCH_PREFIX):
+        raise bad_input("This is repairer's own work, which it never repairs; review it by hand.")
+
+
+def _prepare(run: Run, options: Publishing, committed: bool) -> None:
+    assert run.state.started
+    folder = Path(run.state.started.path)
+    trigger = read_trigger(folder, os.environ)
+    if options.needs_github and not github_token(os.environ):
+        run.note("GITHUB_TOKEN is not set, so a patch will have to wait for `repairer publish`.")
+    # A patch given to `verify` was made for the files at hand, unless it is to be published.
+    follows_pull = trigger.is_pull and (run.state.started.command == "fix" or bool(options))
+    head = head_commit(folder) if options or committed or follows_pull else None
+    if head is None:
+        if committed:
+            raise bad_input(f"{folder} has no commit; commit first, or leave out --committed.")
+        return
+    with git_failures(folder):
+        found = Commit.parse(run_git(folder, "cat-file", "commit", head))
+        merged = follows_pull and _is_trial_merge(head, found, trigger)
+        on_head = follows_pull and head == trigger.commit
+        if merged or on_head or committed:
+            commit = trigger.commit if merged and trigger.commit else head
+            earlier = found.parents[0] if merged and found.parents else trigger.earlier
+            found = _snapshot_commit(run, commit, earlier, trigger, options.remote)
+            head = commit
+    if options:
+        refuse_own_work(found, trigger.branch if trigger.commit == head else head_branch(folder))
+
+
+def _is_trial_merge(head: str, found: Commit, trigger: Trigger) -> bool:
+    return head != trigger.commit and (head == trigger.merge or trigger.commit in found.parents[1:])
+
+
+def _snapshot_commit(
+    run: Run, commit: str, earlier: str | None, trigger: Trigger, remote_name: str
+) -> Commit:
+    assert run.state.started
+    folder = Path(run.state.started.path)
+    run.emit(events.PhaseStarted(events.Phase.SNAPSHOT))
+    on_disk = take_snapshot(folder, run.folder)
+    scratch = Scratch(run.folder / FETCHED_NAME, folder)
+    since = None
+    if earlier and commit == trigger.commit:
+        try:
+            since = Remote(scratch, folder, remote_name, os.environ).merge_base(commit, earlier)
+        except (Stop, GitFailed) as error:
+            run.note(f"The recent commits are not searched: {error}")
+    if not scratch.has(commit):
+        try:
+            Remote(scratch, folder, remote_name, os.environ).obtain(commit)
+        except Stop as stop:
+            message = f"The pull request's head is not in this checkout. {stop.message}"
+            raise Stop(StopReason.ENVIRONMENT_BROKEN, message) from stop
+    record_snapshot(run, CommittedFiles(scratch, commit, on_disk).snapshot(run.folder, since))
+    what = "the pull request's head," if trigger.is_pull and commit == trigger.commit else "commit"
+    start = f", with the changes since {since[:7]}" if since and not run.settings.since else ""
+    run.note(f"Working on {what} {commit[:7]}{start}.")
+    return scratch.commit(commit)

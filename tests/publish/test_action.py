@@ -1,0 +1,135 @@
+"""The Action's own step, as a runner would run it, and the workflows that use it."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.conftest import skip_unless_in_ci
+from tests.publish.events import pull_request
+from tests.publish.hub import PROJECT, TOKEN
+from tests.run.project import BUGGY, FILES, FIXED, PATCH
+from tests.support.repos import git, make_repo, read_files, write_files
+
+ROOT = Path(__file__).parents[2]
+ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
+
+
+class Runner:
+    def __init__(self, top, env):
+        self.top, self.env = top, env | {"RUNNER_TEMP": str(top)}
+
+    def __call__(self, workspace, **given):
+        inputs = {name: about.get("default", "") for name, about in ACTION["inputs"].items()}
+        inputs |= {"token": TOKEN} | {name.replace("_", "-"): v for name, v in given.items()}
+        context = {f"inputs.{name}": str(value) for name, value in inputs.items()}
+        context["steps.install.outputs.python"] = sys.executable
+        step = next(step for step in ACTION["runs"]["steps"] if step.get("id") == "run")
+        env = {name: context[value.strip("${ }")] for name, value in step["env"].items()}
+        write_files(self.top, {"output": "", "summary": ""})
+        env |= {"GITHUB_OUTPUT": f"{self.top}/output", "GITHUB_STEP_SUMMARY": f"{self.top}/summary"}
+        env |= {"GITHUB_WORKSPACE": str(workspace)}
+        command = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step["run"]]
+        done = subprocess.run(
+            command, cwd=workspace, env=self.env | env, capture_output=True, text=True
+        )
+        self.log, self.summary = done.stdout + done.stderr, (self.top / "summary").read_text()
+        written = re.findall(r"(?s)([\w-]+)<<(\w+)\n(.*?)\n\2\n", (self.top / "output").read_text())
+        outputs = {name: value for name, _, value in written}
+        assert outputs.keys() == ACTION["outputs"].keys(), self.log
+        return outputs | {"status": done.returncode}
+
+
+@pytest.fixture
+def runner(tmp_path, repairer, hub):
+    env = repairer.env | {"GITHUB_API_URL": f"{hub.url}/api/v3", "GITHUB_REPOSITORY": PROJECT}
+    return Runner(tmp_path, env)
+
+
+def red_pull_request(tmp_path, hub):
+    """A depth-1 checkout of the trial merge, whose head broke `area` two commits ago."""
+    files = {f"lib/{name}": text for name, text in (FILES | {"calc.py": FIXED}).items()}
+    source = make_repo(tmp_path / "source", files | {"repairer.py": "raise SystemExit('ran')\n"})
+
+    def commit(files):
+        git(write_files(source, files), "add", "--all")
+        git(source, "commit", "--quiet", "--message=Change")
+        return git(source, "rev-parse", "HEAD").strip()
+
+    git(source, "switch", "--quiet", "--create", "feature")
+    commit({"lib/calc.py": BUGGY})
+    head = commit({"lib/notes.txt": "Notes."})
+    git(source, "switch", "--quiet", "main")
+    base = commit({"lib/test_later.py": "def test_only_on_main():\n    assert False\n"})
+    git(source, "switch", "--quiet", "--detach")
+    git(source, "merge", "--quiet", "--no-edit", "feature")
+    refs = ("main", "feature", "feature:refs/pull/1/head", "HEAD:refs/pull/1/merge")
+    git(source, "push", "--quiet", str(hub.bare), *refs)
+    hub.add_pull("feature")
+
+    checkout = tmp_path / "checkout"
+    git(tmp_path, "init", "--quiet", "checkout")
+    git(checkout, "fetch", "--quiet", "--depth=1", f"file://{hub.bare}", "refs/pull/1/merge")
+    git(checkout, "checkout", "--quiet", "FETCH_HEAD")
+    git(checkout, "remote", "add", "origin", f"{hub.url}/{PROJECT}.git")
+    write_files(tmp_path, {"event.json": json.dumps(pull_request(head, "feature", base))})
+    return checkout, head, git(source, "rev-parse", "main^").strip()
+
+
+def test_one_job_repairs_a_pull_requests_head_and_another_publishes_it(runner, hub, tmp_path):
+    checkout, head, merge_base = red_pull_request(tmp_path, hub)
+    runner.env["GITHUB_EVENT_PATH"] = str(tmp_path / "event.json")
+    second = shutil.copytree(checkout, tmp_path / "second")
+    before = read_files(write_files(checkout, {"lib/junit.xml": "Left by the failed step."}))
+
+    found = runner(checkout, path="lib", args="--proposer history", test_args="-k 'not nothing'")
+    assert (found["status"], found["stop-reason"], found["url"]) == (0, "accepted", ""), runner.log
+    assert f"head, {head[:7]}, with the changes since {merge_base[:7]}" in runner.log
+    assert "+    return width * height" in Path(found["patch"]).read_text()
+    assert "+    return width * height" in runner.summary and read_files(checkout) == before
+    artifact = read_files(Path(found["folder"]))
+    assert artifact.keys() == {"events.jsonl", "snapshot.json", "fix.patch", "report.html"}
+    assert not any(TOKEN.encode() in data for data in artifact.values())
+
+    shutil.rmtree(Path(found["folder"]).parent)
+    shutil.rmtree(checkout)
+    run = write_files(tmp_path / "downloaded", artifact)
+    sent = runner(second, command="publish", path="lib", run=run, pr="true", comment="true")
+    _, pull = hub.pulls
+    assert (sent["status"], sent["url"], pull["base"]) == (0, pull["html_url"], "feature")
+    assert git(hub.bare, "rev-parse", f"{sent['branch']}^").strip() == head
+    assert pull["html_url"] in hub.comments[0]["body"] and pull["html_url"] in runner.summary
+    assert "repairer verify - ./lib/ -- -k 'not nothing'" in pull["body"]
+
+
+def test_a_gate_fails_on_a_rejected_patch_and_keeps_no_token(runner, tmp_path):
+    noisy = f"\n\ndef test_noise():\n    assert 0, '\\n::error::x\\n##[error]y @all {TOKEN}'\n"
+    project = make_repo(tmp_path / "project", FILES | {"test_noise.py": noisy})
+    patch = write_files(tmp_path, {"agent.patch": PATCH}) / "agent.patch"
+    judged = runner(project, command="verify", patch=patch)
+    assert (judged["status"], judged["stop-reason"], judged["patch"]) == (1, "rejected", "")
+    assert "::error::x" in runner.summary and "width * height" not in runner.summary
+    record = Path(judged["folder"], "events.jsonl").read_text()
+    assert "[secret]" in record and TOKEN not in record + runner.summary + runner.log
+
+    assert runner(project, pr="yes")["status"] == 2 and "use true or false" in runner.summary
+
+
+def test_actionlint_accepts_the_workflows_and_their_use_of_the_action(tmp_path):
+    if not shutil.which("actionlint"):
+        skip_unless_in_ci("actionlint is not installed")
+    paths = [*ROOT.glob("docs/workflows/*.yml"), *ROOT.glob(".github/workflows/*.yml")]
+    # As a local action, its metadata, inputs and outputs are checked too.
+    files = {
+        f".github/workflows/{path.name}": path.read_text().replace("OWNER/repairer@main", "./")
+        for path in paths
+        if path.name != "gitlab-ci.yml"
+    }
+    make_repo(tmp_path, files | {"action.yml": (ROOT / "action.yml").read_text()})
+    done = subprocess.run(["actionlint"], cwd=tmp_path, capture_output=True, text=True)
+    assert len(files) == 6 and done.returncode == 0, done.stdout + done.stderr
