@@ -20,7 +20,7 @@ _CLOSEST_ATTEMPTS = 5
 _SUMMARY_CHARS = 200
 _CONFIRMATION = (Rung.SUITE, Rung.REPEAT, Rung.CONTROL)
 # The settings that decide a verdict and mean the same on the reader's machine.
-_JUDGING_SETTINGS = ("target", "allow_edit", "test_cmd", "junit_xml", "check")
+_JUDGING_SETTINGS = ("target", "allow_edit", "test_cmd", "junit_xml", "build_cmd", "check")
 
 
 class LikelyLine(Struct, frozen=True):
@@ -82,7 +82,7 @@ def verified_node(state: RunState, result: Result) -> Node | None:
 def diagnosis(node: Node) -> list[str]:
     """Each rule's step, but only a model's last word, which replaces its earlier ones."""
     first_by_summary: dict[str, Node] = {}  # Minimising repeats a summary.
-    for step in node.lineage()[1:]:
+    for step in node.steps():
         first_by_summary.setdefault(step.proposed.summary, step)
     return [
         f"{edit_of(step, _SUMMARY_CHARS)} ({step.proposed.proposer})"

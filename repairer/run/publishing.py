@@ -21,6 +21,7 @@ from repairer.record.events import RunStopped
 from repairer.record.reader import RecordReader
 from repairer.record.recorder import Recorder
 from repairer.record.result import Result
+from repairer.record.verdict import Rung
 from repairer.run.commits import record_snapshot, refuse_own_work
 from repairer.run.lifecycle import Body, Run, secrets
 from repairer.run.verify import verify
@@ -148,11 +149,16 @@ class _Job:
 
 def _with_confirmation(run: Finished, again: Finished, differing: list[str]) -> Finished:
     """The search's account, with the tests as they ran on the commit."""
-    if run.state.targets and set(run.state.targets).isdisjoint(again.state.targets):
-        raise _unconfirmed(differing, "the tests that it repairs do not fail there")
     assert run.state.accepted and again.state.accepted
-    run.state.baseline = again.state.baseline
     verdict = again.state.nodes[again.state.accepted.node].verdict
+    if again.state.targets:
+        same_failure = not set(run.state.targets).isdisjoint(again.state.targets)
+    else:  # A patch may bring the test that shows the bug.
+        same_failure = bool(verdict and any(c.rung is Rung.CONTROL for c in verdict.checks))
+    if run.state.targets and not same_failure:
+        raise _unconfirmed(differing, "the tests that it repairs do not fail there")
+    if again.state.targets:
+        run.state.baseline = again.state.baseline
     run.state.nodes[run.state.accepted.node].verdict = verdict
     confidence = again.result.confidence if run.result.confidence == "high" else "low"
     warnings = tuple(dict.fromkeys((*run.result.warnings, *again.result.warnings)))
