@@ -1,3 +1,34 @@
-"""Searches for a patch that makes failing tests pass, and verifies it in a sandbox."""
+"""Searches for a patch that makes failing tests pass, and verifies it in a sandbox.
+
+The names in `__all__` are the public interface. Every module below this one is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
+__all__ = ["Candidate", "Problem", "Result", "StopReason", "fix"]
+
+_MODULE_BY_NAME = {
+    "Candidate": "repairer.library.proposing",
+    "Problem": "repairer.library.proposing",
+    "Result": "repairer.record.result",
+    "StopReason": "repairer.stops",
+    "fix": "repairer.library.fixing",
+}
+
+if TYPE_CHECKING:
+    from repairer.library.fixing import fix
+    from repairer.library.proposing import Candidate, Problem
+    from repairer.record.result import Result
+    from repairer.stops import StopReason
+else:
+
+    def __getattr__(name: str) -> object:
+        """Every command imports this package, and most need none of these."""
+        if name not in _MODULE_BY_NAME:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_MODULE_BY_NAME[name]), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]
