@@ -1,0 +1,167 @@
+"""Handing orders to a crew as its workers and the money allow, and taking in the outcomes."""
+
+import os
+import time
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from pathlib import Path
+from typing import Protocol
+
+import msgspec
+from msgspec.structs import replace
+
+from repairer import __version__
+from repairer.batch.crews import Crew
+from repairer.batch.journal import Journal
+from repairer.batch.orders import Assignment, Order, Outcome
+from repairer.batch.replies import load_replies, save_replies
+from repairer.batch.returns import keep_run
+from repairer.batch.sources import is_url, pack
+from repairer.propose.model.credentials import has_credentials
+from repairer.settings.model import Settings
+from repairer.stops import Stop, StopReason
+from repairer.text import one_line
+
+TRIES = 3  # A task that loses so many workers is what kills them.
+_TICK_SECONDS = 0.2
+_WIND_DOWN_SECONDS = 25
+
+_Ended = Iterator[tuple[Order, Outcome]]
+
+
+class Onlooker(Protocol):
+    def expect(self, label: str, total: int) -> None: ...
+
+    def ended(self, task_id: str, outcome: Outcome, earlier: bool) -> None: ...
+
+    def note(self, text: str) -> None: ...
+
+
+class Dispatcher:
+    """A task starts only once its whole cost cap is set aside from the total."""
+
+    def __init__(
+        self, crew: Crew, journal: Journal, runs_dir: Path, cap_usd: float, onlooker: Onlooker
+    ) -> None:
+        self.interrupted = False  # A plain flag, so that a signal handler may set it.
+        self.journal, self.onlooker, self.runs_dir = journal, onlooker, runs_dir
+        self._crew, self._cap_usd = crew, cap_usd
+        self._running: dict[Future[bytes], tuple[Order, float]] = {}
+        self._waiting: deque[Order] = deque()
+        self._tries: Counter[str] = Counter()
+        self._out_of_money = False
+
+    def run(self, label: str, orders: Sequence[Order]) -> dict[str, Outcome]:
+        """An outcome for every order, by its id. Raises Stop if interrupted."""
+        self.onlooker.expect(label, len(orders))
+        self._tries.clear()
+        outcomes = {}
+        for order in orders:
+            if outcome := self.journal.finished(order):
+                outcomes[order.id] = outcome
+                self.onlooker.ended(order.id, outcome, earlier=True)
+            else:
+                self._waiting.append(order)
+        for order, outcome in self._work():
+            outcomes[order.id] = outcome
+            self.onlooker.ended(order.id, outcome, earlier=False)
+        self.check()
+        return outcomes
+
+    def check(self) -> None:
+        if self.interrupted:
+            raise Stop(StopReason.INTERRUPTED, "Interrupted; run the same command to go on.")
+
+    @property
+    def left_usd(self) -> float:
+        return max(self._cap_usd - self.journal.charged_usd, 0)
+
+    def _work(self) -> _Ended:
+        while (self._waiting or self._running) and not self.interrupted:
+            yield from self._start()
+            yield from self._collect()
+        deadline = time.monotonic() + _WIND_DOWN_SECONDS
+        while self._running and time.monotonic() < deadline:
+            self._crew.stop()
+            yield from self._collect()
+
+    def _start(self) -> _Ended:
+        slots = self._crew.slots()
+        if not slots:
+            self.onlooker.note("The cluster has no worker; waiting for one (`dask worker`).")
+            time.sleep(_TICK_SECONDS)
+        while self._waiting and len(self._running) < slots and not self.interrupted:
+            order = self._waiting[0]
+            wanted = most_cost(order, keys_known=self._crew.sees_folders)
+            left = self.left_usd
+            if wanted > left + 1e-9 and any(held for _, held in self._running.values()):
+                return  # Those that are running may not use all that they hold.
+            self._waiting.popleft()
+            try:
+                if wanted and (self._out_of_money or not left):
+                    raise self.shortage()
+                self._submit(order, wanted if wanted <= left + 1e-9 else left)
+            except Stop as stop:
+                yield order, replace(Outcome.of(stop), starved=True)
+
+    def _submit(self, order: Order, allowance_usd: float) -> None:
+        send_folder = not self._crew.sees_folders and not is_url(order.repo)
+        assignment = Assignment(
+            order,
+            __version__,
+            allowance_usd,
+            runs_dir=str(self.runs_dir) if self._crew.writes_runs else None,
+            parcel=pack(order.repo, order.ref) if send_folder else None,
+            replies=load_replies(Path(order.matching.cache)) if order.matching else {},
+        )
+        self.journal.begin(order, allowance_usd)
+        self._tries[order.id] += 1
+        self._running[self._crew.submit(msgspec.json.encode(assignment))] = order, allowance_usd
+
+    def _collect(self) -> _Ended:
+        for future in wait(self._running, _TICK_SECONDS, FIRST_COMPLETED).done:
+            order, allowance_usd = self._running.pop(future)
+            try:
+                outcome = self._received(order, future.result())
+            except (Exception, CancelledError) as error:
+                # What it spent is not known, so its whole allowance stays charged.
+                cause = one_line(str(error) or type(error).__name__, 200)
+                if self._tries[order.id] < TRIES:
+                    self.onlooker.note(f"{order.id} gave no result ({cause}); it will run again.")
+                    self._waiting.appendleft(order)
+                    continue
+                message = f"No result in {TRIES} tries ({cause}); try it alone with `repairer fix`."
+                outcome = Outcome.of(Stop(StopReason.INTERNAL_ERROR, message), allowance_usd)
+            if outcome.starved:
+                self._out_of_money, stop = True, self.shortage()
+                result = replace(outcome.result, stop_reason=stop.reason, message=stop.message)
+                outcome = replace(outcome, result=result)
+            self.journal.end(order, allowance_usd, outcome)
+            yield order, outcome
+
+    def _received(self, order: Order, data: bytes) -> Outcome:
+        outcome = msgspec.json.decode(data, type=Outcome)
+        if order.matching:
+            save_replies(Path(order.matching.cache), outcome.replies)
+        result = keep_run(outcome, self.runs_dir, None if is_url(order.repo) else order.repo)
+        if result.patch_file and (order.ref or is_url(order.repo)):
+            advice = f"apply it with `repairer apply {result.run_id} --to CHECKOUT`"
+            result = replace(result, message=f"The patch is verified; {advice}.")
+        return replace(outcome, result=result, replies={}, files={}, objects=[])
+
+    def shortage(self) -> Stop:
+        message = (
+            f"The total cap of ${self._cap_usd:g} leaves too little for this task; "
+            "run the same command with a higher --max-total-cost."
+        )
+        return Stop(StopReason.COST_BUDGET, message)
+
+
+def most_cost(order: Order, keys_known: bool) -> float:
+    """`keys_known`: the workers have this process's environment."""
+    named = order.settings.get("proposer")
+    paid = "model" in named if named else not keys_known or has_credentials(os.environ)
+    if order.patch is not None or not paid:
+        return 0.0
+    return float(order.settings.get("max_cost", Settings().max_cost))

@@ -1,0 +1,64 @@
+"""Bringing a run's folder back from a worker that shares no disk with the caller."""
+
+import json
+import re
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from repairer.batch.orders import Outcome
+from repairer.record.events import RunStarted, RunStopped
+from repairer.record.reader import RECORD_NAME
+from repairer.record.result import Result
+from repairer.workspace.snapshot import MANIFEST_NAME, load_snapshot
+from repairer.workspace.store import ObjectStore, write_whole
+
+_PLAIN_NAME = re.compile(r"\w[\w.-]*")
+
+
+def with_run_files(outcome: Outcome, folder: Path) -> Outcome:
+    files = {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+    objects = list(set(load_snapshot(folder).values())) if MANIFEST_NAME in files else []
+    return replace(outcome, files=files, objects=objects)
+
+
+def keep_run(outcome: Outcome, runs_dir: Path, root: str | None) -> Result:
+    """Stores the run as if it had been made here, on the folder `root`."""
+    result, files = outcome.result, dict(outcome.files)
+    if not (result.run_id and result.record and files):
+        return result
+    if not all(map(_PLAIN_NAME.fullmatch, (result.run_id, *files))):
+        raise ValueError("it names a file outside its run")
+    folder = runs_dir / result.run_id
+
+    def here(path: str | None) -> str | None:
+        return path and str(folder / Path(path).name)
+
+    result = replace(
+        result,
+        message=result.message.replace(str(Path(result.record).parent), str(folder)),
+        record=here(result.record),
+        patch_file=here(result.patch_file),
+        partial_patch_file=here(result.partial_patch_file),
+    )
+    record = _relocated(files.pop(RECORD_NAME), result, root)
+    if root and MANIFEST_NAME in files:
+        manifest = json.loads(files[MANIFEST_NAME]) | {"root": root}
+        files[MANIFEST_NAME] = json.dumps(manifest).encode()
+    folder.mkdir(mode=0o700, parents=True)
+    store = ObjectStore(runs_dir)
+    with store.locked(exclusive=False):
+        for data in outcome.objects:
+            store.add(data)
+        for name, data in (*files.items(), (RECORD_NAME, record)):  # The record makes it a run.
+            write_whole(folder / name, data)
+    return result
+
+
+def _relocated(record: bytes, result: Result, root: str | None) -> bytes:
+    first, *middle, last = record.rstrip(b"\n").split(b"\n")
+    started = msgspec.json.decode(first, type=RunStarted)
+    stopped = msgspec.json.decode(last, type=RunStopped)
+    started.path, stopped.result = root or started.path, result
+    return b"\n".join([msgspec.json.encode(started), *middle, msgspec.json.encode(stopped), b""])

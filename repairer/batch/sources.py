@@ -1,0 +1,137 @@
+"""Getting a task's code to where it is repaired: by a clone, or in a parcel."""
+
+import io
+import os
+import re
+import subprocess
+import tarfile
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from repairer.batch.orders import Parcel
+from repairer.stops import bad_input
+from repairer.text import one_line
+from repairer.workspace.git import GitFailed, run_git
+from repairer.workspace.listing import repo_prefix
+from repairer.workspace.snapshot import Snapshot, take_snapshot
+
+_URL = re.compile(r"[a-z][a-z0-9+.-]*://|[\w.-]+@[\w.-]+:", re.IGNORECASE)
+_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
+_CLONE_SECONDS = 900
+# A hook or a CI job may have pointed these at another repository. The rest say how to log in.
+_PLACING = ("DIR", "WORK_TREE", "INDEX_FILE", "OBJECT_DIRECTORY", "COMMON_DIR", "NAMESPACE")
+
+
+def is_url(repo: str) -> bool:
+    return _URL.match(repo) is not None
+
+
+def without_login(text: str) -> str:
+    return _LOGIN.sub("", text)
+
+
+def check_out(repo: str, ref: str | None, clone: Path) -> Path:
+    """Fills `clone`, and gives the folder in it that `repo` names."""
+    prefix = "" if is_url(repo) else repo_prefix(Path(repo))
+    origin = str(Path(repo).parents[prefix.count("/") - 1]) if prefix else repo
+    shown = without_login(repo)
+    try:
+        _git(clone.parent, "clone", "--no-checkout", "--", origin, str(clone))
+    except GitFailed as error:
+        raise bad_input(f"Cannot clone {shown} ({error}); check the repo and its login.") from error
+    try:
+        _git(clone, "checkout", "--detach", _commit(clone, ref or "HEAD"))
+    except GitFailed as error:
+        message = f"Cannot check out {ref or 'HEAD'} of {shown} ({error}); check the ref."
+        raise bad_input(message) from error
+    return clone / prefix
+
+
+def _commit(clone: Path, ref: str) -> str:
+    def resolve(name: str) -> str:
+        return _git(clone, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
+
+    for name in (ref, f"origin/{ref}"):
+        with suppress(GitFailed):
+            return resolve(name)
+    _git(clone, "fetch", "--end-of-options", "origin", ref)  # Such as refs/pull/1/head.
+    return resolve("FETCH_HEAD")
+
+
+def snapshot_at(repo: str, ref: str | None, scratch: Path) -> Snapshot:
+    folder = check_out(repo, ref, scratch / "clone") if ref or is_url(repo) else Path(repo)
+    return take_snapshot(folder, scratch / "runs" / "run")
+
+
+def pack(repo: str, ref: str | None) -> Parcel:
+    """Only what a snapshot holds, so no environment and no ignored secret leaves the machine."""
+    with tempfile.TemporaryDirectory(prefix="repairer-parcel-") as scratch:
+        snapshot = snapshot_at(repo, ref, Path(scratch))
+        try:
+            refs = ("HEAD", "--branches", "--tags", "--remotes")
+            bundle = run_git(snapshot.root, "bundle", "create", "-", *refs)
+        except GitFailed:
+            bundle = b""
+        return Parcel(archive(snapshot), bundle, snapshot.commit, snapshot.prefix)
+
+
+def unpack(parcel: Parcel, top: Path) -> Path:
+    top.mkdir()
+    if parcel.commit:
+        bundle = top.with_suffix(".bundle")
+        bundle.write_bytes(parcel.bundle)
+        # A shallow clone gives no usable bundle. History only ever helps, so go on without it.
+        with suppress(GitFailed):
+            _git(top, "init", *["--object-format=sha256"] * (len(parcel.commit) == 64))
+            _git(top, "fetch", "--update-head-ok", str(bundle), "HEAD", "refs/*:refs/*")
+            _git(top, "update-ref", "--no-deref", "HEAD", parcel.commit)
+            _git(top, "read-tree", "HEAD")
+    extract(parcel.files, top / parcel.prefix)
+    return top / parcel.prefix
+
+
+def archive(snapshot: Snapshot) -> bytes:
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:gz", compresslevel=1) as tar:
+        for path, data in snapshot.items():
+            member = tarfile.TarInfo(path)
+            member.size, member.mode = len(data), 0o755 if path in snapshot.executables else 0o644
+            tar.addfile(member, io.BytesIO(data))
+        for path in (*snapshot.empty_folders, *snapshot.links):
+            member = tarfile.TarInfo(path)
+            member.type = tarfile.SYMTYPE if path in snapshot.links else tarfile.DIRTYPE
+            member.linkname, member.mode = snapshot.links.get(path, ""), 0o755
+            tar.addfile(member)
+    return buffer.getvalue()
+
+
+def extract(files: bytes, folder: Path) -> None:
+    """Links come last in the archive, so nothing is written through one."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(fileobj=io.BytesIO(files)) as tar:
+        tar.extraction_filter = getattr(tarfile, "tar_filter", None)  # From Python 3.11.4.
+        tar.extractall(folder)
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    env = {k: v for k, v in os.environ.items() if k not in [f"GIT_{name}" for name in _PLACING]}
+    try:
+        done = subprocess.run(
+            ["git", "-c", "core.hooksPath=/dev/null", "-c", "protocol.ext.allow=never", *arguments],
+            cwd=folder,
+            env=env | {"GIT_TERMINAL_PROMPT": "0"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_CLONE_SECONDS,
+        )
+    except subprocess.TimeoutExpired as error:
+        raise GitFailed(f"git took over {_CLONE_SECONDS} s") from error
+    except OSError as error:
+        raise GitFailed(f"git cannot be run: {error.strerror}") from error
+    if done.returncode:
+        fatal = re.findall(r"^fatal: (.*)", done.stderr, re.MULTILINE)
+        raise GitFailed(one_line(without_login(fatal[0] if fatal else done.stderr), 200))
+    return done.stdout.strip()

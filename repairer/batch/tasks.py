@@ -1,0 +1,130 @@
+"""Reading a file of tasks, one JSON object to a line."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import chdir
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from repairer.batch.orders import Order
+from repairer.batch.sources import is_url
+from repairer.patch.saved import without_wide_encoding
+from repairer.run.inputs import absolute, with_files_read
+from repairer.settings.load import describe_settings, load_settings
+from repairer.settings.values import split_words
+from repairer.stops import Stop, bad_input
+from repairer.text import one_line
+
+_NO_FOLDER = Path(os.devnull)  # A repository's own settings are for the worker to read.
+_EXAMPLE = '{"id": "a", "repo": "path/or/url"}'
+
+
+@dataclass(frozen=True)
+class BadTask:
+    id: str
+    stop: Stop
+
+
+def given_settings(flags: Mapping[str, object], environ: Mapping[str, str]) -> dict[str, Any]:
+    """The settings that these flags and variables name, checked and with their files read."""
+    values = msgspec.to_builtins(with_files_read(load_settings(flags, _NO_FOLDER, environ)))
+    named = {_name(key) for key, value in flags.items() if value is not None}
+    return {
+        setting.name: values[setting.name]
+        for setting in describe_settings()
+        if setting.name in named or environ.get(setting.variable, "").strip()
+    }
+
+
+def read_tasks(file: Path, defaults: Mapping[str, Any]) -> list[Order | BadTask]:
+    tasks: list[Order | BadTask] = []
+    line_by_id: dict[str, int] = {}
+    for number, line in numbered_lines(file):
+        task_id, where = f"line {number}", f"Line {number} of {file.name}"
+        try:
+            fields = json_object(line)
+            task_id = _id(fields.pop("id", None))
+            if (first := line_by_id.setdefault(task_id, number)) != number:
+                repeated, task_id = task_id, f"line {number}"
+                raise bad_input(f"The id {repeated!r} is on line {first} too; give each its own.")
+            with chdir(file.parent):  # Its paths mean the same from wherever the batch starts.
+                tasks.append(_order(task_id, fields, defaults))
+        except Stop as stop:
+            tasks.append(BadTask(task_id, bad_input(f"{where}: {stop.message}")))
+    if not tasks:
+        raise bad_input(f"{file} holds no task; write one to a line, such as {_EXAMPLE}.")
+    return tasks
+
+
+def read_text(file: Path) -> str:
+    try:
+        return without_wide_encoding(file.read_bytes()).decode()
+    except OSError as error:
+        raise bad_input(f"Cannot read {file} ({error.strerror}); check its path.") from error
+    except UnicodeDecodeError as error:
+        raise bad_input(f"{file} is not UTF-8; save it as UTF-8.") from error
+
+
+def numbered_lines(file: Path) -> Iterator[tuple[int, str]]:
+    text = read_text(file)
+    if re.match(r"\s*(\[\s*[{\]]|\{[ \t]*[\r\n])", text):
+        raise bad_input(
+            f"{file} is JSON, not JSON Lines; write each task on one line, with no list around "
+            "them (`jq -c '.[]'` converts a list)."
+        )
+    # Not `splitlines`, which also breaks at characters that a JSON string may hold.
+    for number, line in enumerate(re.split(r"\r*\n|\r", text), 1):
+        if (line := line.strip().strip("\ufeff\x1a")) and not line.startswith(("#", "//")):
+            yield number, line
+
+
+def json_object(line: str) -> dict[str, Any]:
+    try:
+        fields = json.loads(line)
+        msgspec.json.encode(fields)  # Half a surrogate pair could not be sent to a worker.
+    except (ValueError, RecursionError) as error:
+        cause = str(error).replace("line 1 ", "").partition(" (char")[0]
+        raise bad_input(f"It is not JSON ({cause}); write it like {_EXAMPLE}.") from error
+    if not isinstance(fields, dict):
+        raise bad_input(f"It is not a JSON object; write it like {_EXAMPLE}.")
+    return {_name(key): value for key, value in fields.items()}
+
+
+def _order(task_id: str, fields: dict[str, Any], defaults: Mapping[str, Any]) -> Order:
+    repo, ref = _text(fields, "repo"), _text(fields, "ref")
+    if not repo:
+        raise bad_input('It has no "repo"; give a path or a git URL.')
+    nested = fields.pop("settings", None) or {}
+    if not isinstance(nested, dict):
+        raise bad_input('"settings" is not an object; write it like {"max_seconds": 60}.')
+    flags = {_name(key): value for key, value in nested.items()} | fields
+    if isinstance(flags.get("test_args"), str):
+        flags["test_args"] = split_words(flags["test_args"], "test_args")
+    if "runs_dir" in flags:
+        raise bad_input("A batch has one folder for its runs; pass --runs-dir instead.")
+    own = given_settings(flags, {})
+    if "protect" in own:
+        own["protect"] = (*own["protect"], *defaults.get("protect", ()))
+    return Order(task_id, repo if is_url(repo) else str(absolute(repo)), ref, {**defaults, **own})
+
+
+def _id(value: object) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int) or not str(value).strip():
+        raise bad_input(f'It needs an "id", text or a whole number; write it like {_EXAMPLE}.')
+    return str(value)
+
+
+def _text(fields: dict[str, Any], key: str) -> str | None:
+    value = fields.pop(key, None)
+    if value is not None and (not isinstance(value, str) or "\0" in value):
+        raise bad_input(f'"{key}" is {one_line(json.dumps(value), 60)}, but must be text.')
+    return (value or "").strip() or None
+
+
+def _name(key: str) -> str:
+    return key.strip().lower().replace("-", "_")

@@ -1,0 +1,108 @@
+"""The money and the retries, with a crew whose outcomes are scripted."""
+
+from concurrent.futures import Future
+
+import msgspec
+import pytest
+
+from repairer.batch.crews import WorkerLost
+from repairer.batch.dispatch import Dispatcher
+from repairer.batch.journal import Journal
+from repairer.batch.orders import Assignment, Order, Outcome
+from repairer.cli.batching import Bar
+from repairer.record.result import Result
+from repairer.stops import Stop, StopReason
+
+
+class Crew:
+    sees_folders = writes_runs = True
+
+    def __init__(self, work):
+        self.work, self.given = work, []
+
+    def slots(self):
+        return 8
+
+    def submit(self, data):
+        assignment, future = msgspec.json.decode(data, type=Assignment), Future()
+        self.given.append((assignment.order.id, assignment.allowance_usd))
+        try:
+            future.set_result(msgspec.json.encode(self.work(assignment)))
+        except WorkerLost as error:
+            future.set_exception(error)
+        return future
+
+
+def needing(usd):
+    def work(assignment):
+        starved = assignment.allowance_usd < usd
+        reason = StopReason.COST_BUDGET if starved else StopReason.ACCEPTED
+        result = Result(stop_reason=reason, message="", record=__file__)
+        return Outcome(result, spent_usd=0 if starved else usd, starved=starved)
+
+    return work
+
+
+def paid(names, **settings):
+    return [
+        Order(n, "/x", settings={"proposer": ["model"], "max_cost": 2, **settings}) for n in names
+    ]
+
+
+@pytest.fixture
+def dispatch(tmp_path):
+    def run(orders, work, cap_usd, fresh=False):
+        crew = Crew(work)
+        with Journal(tmp_path / "journal", fresh) as journal:
+            outcomes = Dispatcher(crew, journal, tmp_path, cap_usd, Bar()).run("", orders)
+        reasons = {name: outcome.result.stop_reason for name, outcome in outcomes.items()}
+        return reasons, crew.given, journal.charged_usd
+
+    return run
+
+
+def test_the_total_cap_holds_across_workers_and_restarts(dispatch):
+    orders = [*paid("abcde"), Order("free", "/x", settings={"proposer": ["templates"]})]
+    reasons, given, charged = dispatch(orders, needing(1.5), cap_usd=5)
+    assert [task for task in given if task[1]] == [("a", 2), ("b", 2), ("c", 2), ("d", 0.5)]
+    assert reasons == dict.fromkeys([*"abc"], "accepted") | dict.fromkeys(
+        [*"de", "free"], "cost_budget"
+    )
+    assert charged == 4.5
+
+    reasons, given, charged = dispatch(orders[:5], needing(1.5), cap_usd=8)
+    assert (given, charged) == ([("d", 2), ("e", 2)], 7.5)
+    assert set(reasons.values()) == {"accepted"}
+
+
+def test_a_changed_task_or_a_fresh_start_runs_again(dispatch):
+    dispatch(paid("a"), needing(1), cap_usd=9)
+    assert dispatch(paid("a", jobs=4), needing(1), cap_usd=9)[1:] == ([], 1)
+    assert dispatch(paid("a", max_depth=2), needing(1), cap_usd=9)[1:] == ([("a", 2)], 2)
+    assert dispatch(paid("a"), needing(1), cap_usd=9, fresh=True)[1:] == ([("a", 2)], 1)
+
+
+def test_a_task_that_kills_every_worker_is_charged_in_full_and_given_up(dispatch):
+    def work(assignment):
+        if assignment.order.id == "a":
+            raise WorkerLost("killed")
+        return needing(1)(assignment)
+
+    reasons, _, charged = dispatch(paid("ab"), work, cap_usd=20)
+    assert (reasons, charged) == ({"a": "internal_error", "b": "accepted"}, 3 * 2 + 1)
+
+
+def test_a_journal_outlives_a_kill_and_admits_one_process(tmp_path):
+    path = tmp_path / "journal"
+    with Journal(path) as journal:
+        journal.begin(paid("a")[0], 2)
+        with pytest.raises(Stop, match="Another process"):
+            Journal(path)
+    path.write_bytes(path.read_bytes() + b'{"format":1,"id":"a","us')
+    with Journal(path) as journal:
+        journal.begin(paid("a")[0], 2)
+    with Journal(path) as journal:
+        assert (journal.charged_usd, journal.finished(paid("a")[0])) == (4, None)
+    path.write_bytes(b'{"format":2,"id":"a","usd":0}\n')
+    with pytest.raises(Stop, match="upgrade repairer"):
+        Journal(path)

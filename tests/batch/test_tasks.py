@@ -1,0 +1,71 @@
+import pytest
+
+from repairer.batch.orders import Order
+from repairer.batch.tasks import given_settings, read_tasks
+from repairer.stops import Stop
+
+TWO = '{"id": "é", "repo": "a"}\n\n# a comment\n{"id": 2, "repo": "git@host:b.git", "ref": "v1"}\n'
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, defaults=None):
+        file = tmp_path / "tasks.jsonl"
+        file.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_tasks(file, defaults or {})
+
+    return read
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_reads_a_file_however_it_was_saved(read, tmp_path, encoding, ending):
+    assert read(TWO.replace("\n", ending).encode(encoding)) == [
+        Order("é", str(tmp_path / "a")),
+        Order("2", "git@host:b.git", "v1"),
+    ]
+
+
+def test_a_line_overrides_the_defaults_but_only_adds_protection(read, tmp_path):
+    (tmp_path / "bug.md").write_text("It is wrong.")
+    defaults = given_settings({"seed": "1", "protect": ("a",)}, {"REPAIRER_MAX_DEPTH": "2"})
+    (order,) = read(
+        '{"id": "a", "repo": "a", "test_args": "-k \'x y\'", "issue": "bug.md", "protect": ["b"],'
+        ' "settings": {"max-depth": 3}}',
+        defaults,
+    )
+    assert order.settings == {
+        "seed": 1,
+        "max_depth": 3,
+        "protect": ("b", "a"),
+        "issue": "It is wrong.",
+        "test_args": ("-k", "x y"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("line", "task_id", "said"),
+    [
+        ('{"id": "b", "repo": "a",}', "line 2", "not JSON"),
+        ('"a"', "line 2", "not a JSON object"),
+        ('{"repo": "a"}', "line 2", 'needs an "id"'),
+        ('{"id": "a", "repo": "a"}', "line 2", "on line 1 too"),
+        ('{"id": "b"}', "b", 'no "repo"'),
+        ('{"id": "b", "repo": "a", "ref": 1.10}', "b", "must be text"),
+        ('{"id": "b", "repo": "a", "max_secs": 1}', "b", "did you mean max-seconds"),
+        ('{"id": "b", "repo": "a", "runs_dir": "x"}', "b", "--runs-dir"),
+    ],
+)
+def test_a_bad_line_is_one_bad_task(read, line, task_id, said):
+    good, bad = read(f'{{"id": "a", "repo": "a"}}\n{line}')
+    assert (good.id, bad.id) == ("a", task_id)
+    assert bad.stop.message.startswith("Line 2 of tasks.jsonl") and said in bad.stop.message
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [("\n", "no task"), ('[\n {"id": 1}]', "not JSON Lines"), (b'{"id": "\xe9"}', "not UTF-8")],
+)
+def test_an_unusable_file_is_refused(read, content, said):
+    with pytest.raises(Stop, match=said):
+        read(content)

@@ -1,0 +1,45 @@
+from concurrent.futures import Future
+from contextlib import nullcontext
+
+import msgspec
+import pytest
+from click.testing import CliRunner
+
+from repairer.batch import worker
+from repairer.batch.orders import Assignment
+from repairer.cli import batching, fleet, options
+
+
+class InlineCrew:
+    """The worker's own code in this process, which imports the SDK once and not for each run."""
+
+    sees_folders = writes_runs = True
+
+    def slots(self):
+        return 1
+
+    def submit(self, data):
+        future, assignment = Future(), msgspec.json.decode(data, type=Assignment)
+        future.set_result(msgspec.json.encode(worker.carry_out(assignment, self.scratch)))
+        return future
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / "cache")
+
+
+@pytest.fixture
+def command(repairer, tmp_path, monkeypatch):
+    crew = InlineCrew()
+    crew.scratch = tmp_path
+    monkeypatch.setattr(batching, "local_crew", lambda workers: nullcontext(crew))
+    for module in (worker, batching, options):
+        monkeypatch.setattr(module, "on_ending_signal", lambda action: None)
+    monkeypatch.setattr("os.environ", dict(repairer.env))
+
+    def run(name, *arguments, env=None):
+        words = list(map(str, arguments))
+        return CliRunner().invoke(getattr(fleet, name), words, env=env, catch_exceptions=False)
+
+    return run

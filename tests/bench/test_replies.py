@@ -1,0 +1,34 @@
+from repairer.batch.matching import CachingCaller
+from repairer.batch.replies import load_replies, save_replies
+from repairer.propose.model.calls import Job
+from repairer.propose.model.conversation import Conversation, Opening, text_block
+from repairer.record.recorder import Recorder
+from repairer.settings.model import Settings
+from repairer_sandboxes.cancel import Cancel
+from tests.support.messages_server import MessagesServer
+
+
+def test_replies_are_kept_by_request_draw_and_seed(tmp_path, monkeypatch):
+    def ask(record, questions, seed=0):
+        recorder = Recorder(tmp_path / record)
+        caller = CachingCaller(Settings(seed=seed), recorder, load_replies(tmp_path / "replies"))
+        opening = Opening("claude-opus-5-6", "system", [], "task", 2000)
+        texts = [
+            Conversation(caller, Job(Cancel(), lambda: 60), opening, "draft")
+            .send([text_block(question)])
+            .text
+            for question in questions
+        ]
+        recorder.close()
+        save_replies(tmp_path / "replies", caller.new)
+        return texts, caller.spent_usd(), recorder.state.cost_usd
+
+    with MessagesServer(list("123456")) as server:
+        for name, value in server.environ.items():
+            monkeypatch.setenv(name, value)
+        assert ask("first", "aa")[0] == ["1", "2"]
+        assert ask("second", "baaa")[0] == ["3", "1", "2", "4"]
+        assert ask("seeded", "a", seed=1)[0] == ["5"]
+        texts, spent, recorded = ask("replayed", "ab")
+    assert (texts, spent) == (["1", "3"], 0)
+    assert recorded > 0
