@@ -51,7 +51,7 @@ def passes_afresh(run: Run, verifier: Verifier, patch: Patch) -> bool:
         files=catalogue.files(tests),
         gate=0 if baseline.context else len(tests),
     )
-    outcomes = run_to_end(verifier._pool, job, patch.contents(verifier.snapshot), run.cancel)
+    outcomes = run_to_end(verifier.suite, job, patch.contents(verifier.snapshot), run.cancel)
     return not comparison.shortfalls(baseline, outcomes, baseline.targets)
 
 

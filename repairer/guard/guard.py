@@ -1,14 +1,15 @@
 """Decides, without running it, whether a patch changes the code or its judge."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from shlex import quote
 
-from repairer.guard import names
+from repairer.guard import names, tooling
 from repairer.guard.additions import objections
 from repairer.guard.code import CodeChange, file_findings, read_change
+from repairer.guard.commands import Commands
 from repairer.guard.doctests import lost_from_text
 from repairer.guard.findings import Finding, Kind
 from repairer.guard.layout import HOLDS_TESTS, Layout
@@ -22,6 +23,7 @@ from repairer.text import printable
 _SNIFFED_BYTES = 8000
 # Whatever is wrong beyond these, a reader has enough to go on.
 _MOST_SENTENCES = 20
+_ONLY_PYTEST = Commands()
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,10 @@ class Guard:
         links: Collection[str] = (),
         allow_edit: Sequence[str] = (),
         protect: Sequence[str] = (),
+        commands: Commands = _ONLY_PYTEST,
+        frozen: Mapping[str, str] | None = None,  # Why each of these paths may never change.
     ) -> None:
+        self._commands, self._frozen = commands, frozen or {}
         self._files = files
         self._layout = Layout(files, test_files, plugin_files)
         self._inputs = SuiteInputs(files, self._layout)
@@ -62,7 +67,11 @@ class Guard:
 
     def editable(self, path: str) -> bool:
         """Whether a patch may change this existing file, beyond adding tests to it."""
-        return not self._barrier(path) and (self._allowed(path) or not self._layout.role(path))
+        return not self._barrier(path) and (self._allowed(path) or not self._role(path))
+
+    @property
+    def tests(self) -> list[str]:
+        return sorted(filter(self._layout.is_test, self._files))
 
     def inspect(self, patch: Patch) -> Inspection:
         notes = _Notes()
@@ -75,13 +84,19 @@ class Guard:
             (notes.refusals if found.kind.refuses else notes.flags).append(found.sentence(path))
         return Inspection(_tidy(notes.refusals), _tidy(notes.flags), tuple(notes.added_tests))
 
+    def _role(self, path: str) -> str | None:
+        in_command = (
+            "is named by a command that is run" if path in self._commands.own_files else None
+        )
+        return self._layout.role(path) or in_command
+
     def _find_barrier(self, path: str) -> str | None:
         """What `--allow-edit` cannot lift."""
         if way_out := escape(path, self._links):
             return f"{path} {way_out}, where no patch may write."
         if self._protected(path):
             return f"{path} matches --protect, so no patch may change it."
-        return None
+        return f"{path} {self._frozen[path]}." if path in self._frozen else None
 
     def _refusals(self, change: FileChange, patch: Patch, notes: _Notes) -> Iterator[str]:
         path = change.path
@@ -89,7 +104,7 @@ class Guard:
             yield barrier
             return
         original = self._files.get(path, b"")
-        role = self._layout.role(path)
+        role = self._role(path)
         is_new = path not in self._files
         is_test = (
             self._layout.is_new_test(path, change.apply(b"")) if is_new else role == HOLDS_TESTS
@@ -99,6 +114,8 @@ class Guard:
                 notes.added_tests.append(path)
             elif not role and path.endswith(".py"):
                 notes.code_by_path[path] = read_change(original, change)
+            elif tooling.unbuilt(change, self._commands):
+                notes.flags.append(f"{path} was not compiled, unless the tests did that.")
         elif b"\0" in original[:_SNIFFED_BYTES] or any("\0" in h.text for h in change.hunks):
             yield f"{path} is binary, so the change cannot be reviewed; {_remedy(path)}."
         elif is_new and (module := self._layout.shadowed_by(path)):
@@ -112,6 +129,16 @@ class Guard:
             yield _judges(path, role)
         elif lost := self._read_source(change, original, notes):
             yield f"{path} changes the doctest `{lost}`, which is a test; {_remedy(path)}."
+        else:
+            yield from self._tooling(change, notes)
+
+    def _tooling(self, change: FileChange, notes: _Notes) -> Iterator[str]:
+        files, commands = self._files, self._commands
+        notes.flags += tooling.doubts(change, files, commands)
+        yield from (
+            f"{o}; {_remedy(change.path)}." for o in tooling.objections(change, files, commands)
+        )
+        yield from filter(None, [tooling.unbuilt(change, commands)])
 
     def _read_source(self, change: FileChange, original: bytes, notes: _Notes) -> str | None:
         """Notes what the rules find in product code, and gives any doctest that it loses."""

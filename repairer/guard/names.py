@@ -15,7 +15,8 @@ OTHER_TEST = _names(
     "*_test.go *_test.rs tests.rs *.test.[jt]s *.test.[jt]sx *.test.[cm][jt]s *.spec.[jt]s "
     "*.spec.[jt]sx *.spec.[cm][jt]s test.js *_spec.rb *_test.rb test_*.rb *_test.exs *_test.dart "
     "test_*.c test_*.cc test_*.cpp *_test.c *_test.cc *_test.cpp *_unittest.cc test.c tests.c "
-    "*Test.java *Tests.java *Test.kt *Tests.cs *Test.php *Tests.swift *.bats *.feature *.doctest",
+    "*Test.java *Tests.java *Test.kt *Tests.cs *Test.php *Tests.swift *.bats *.feature *.doctest "
+    "test_*.h *_tests.c test-*.c test-*.js test.[cm]js *_test.[jt]s *[a-z]IT.java",
     flags=0,  # `Latest.java` is no test.
 )
 TEST_HELPER = _names(
@@ -23,9 +24,10 @@ TEST_HELPER = _names(
     "mocks.py expected*.py"
 )
 SOURCE_CODE = _names(
-    "*.py *.pyi *.pyx *.pxd *.c *.h *.cc *.cpp *.hpp *.rs *.go *.java *.kt *.scala *.cs *.rb *.php "
-    "*.[jt]s *.[jt]sx *.[cm][jt]s *.swift *.ex *.dart *.sh *.lua *.pl"
+    "*.py *.pyi *.pyx *.pxd *.c *.h *.cxx *.hh *.cc *.cpp *.hpp *.rs *.go *.java *.kt "
+    "*.scala *.cs *.rb *.php *.[jt]s *.[jt]sx *.[cm][jt]s *.swift *.ex *.dart *.sh *.lua *.pl"
 )
+IGNORE_LIST = _names(".gitignore .ignore")
 PROSE = _names("*.rst *.md *.txt")
 EXPECTED_OUTPUT = _names(
     "*.snap *.ambr *.golden *.golden.* *.expected *.expected.* *.approved.* *.stdout *.stderr "
@@ -47,12 +49,20 @@ _SETTINGS = {
         "jest.config.* jest.setup.* vitest.config.* vitest.setup.* .mocharc* karma.conf.* .rspec "
         "playwright.config.* phpunit.xml* nextest.toml"
     ),
+    "holds a linter's or a type checker's settings": _names(
+        "mypy.ini .mypy.ini ruff.toml .ruff.toml .flake8 pylintrc .pylintrc pyrightconfig.json "
+        "ty.toml pyrefly.toml .isort.cfg .bandit .style.yapf .pycodestyle .eslintrc* .eslintignore "
+        "eslint.config.* tsconfig*.json jsconfig.json biome.json* .prettierrc* .prettierignore "
+        "clippy.toml .clippy.toml rustfmt.toml .rustfmt.toml .golangci.* staticcheck.conf "
+        ".clang-tidy .clang-format checkstyle*.xml .rubocop*.yml .shellcheckrc .editorconfig"
+    ),
     "holds repairer's own settings": _names("repairer.toml .repairer.toml"),
     "is a dependency manifest or lock file": _names(
         "pyproject.toml *requirements*.txt *requirements*.in constraints*.txt Pipfile *.lock "
         "pylock*.toml uv.toml pixi.toml environment.y*ml .python-version package.json .npmrc "
         "package-lock.json npm-shrinkwrap.json pnpm-*.yaml Cargo.toml go.mod go.sum go.work "
-        "Gemfile *.gemspec composer.json pom.xml *.csproj mix.exs .gitmodules"
+        "Gemfile *.gemspec composer.json pom.xml *.csproj mix.exs .gitmodules "
+        "rust-toolchain* .yarnrc* .nvmrc deno.json* bun.lockb conanfile.* vcpkg.json"
     ),
     "builds the project or starts its tests": _names(
         "Makefile GNUmakefile Makefile.am Makefile.in *.mk CMakeLists.txt meson.build configure "
@@ -60,7 +70,8 @@ _SETTINGS = {
         "MANIFEST.in hatch.toml hatch_build.py noxfile.py toxfile.py Dockerfile Dockerfile.* "
         "docker-compose*.y*ml compose.y*ml run*tests.sh run*test.sh test.sh tests.sh runtests "
         ".gitlab-ci.yml .travis.yml azure-pipelines.yml appveyor.yml .appveyor.yml Jenkinsfile "
-        "bitbucket-pipelines.yml .cirrus.yml .drone.yml .pre-commit-config.yaml"
+        "CMakePresets.json *.cmake build.xml gradle.properties babel.config.* .babelrc "
+        "vite.config.* bitbucket-pipelines.yml .cirrus.yml .drone.yml .pre-commit-config.yaml"
     ),
     "runs when Python starts, before the tests": _names("*.pth *.egg-link pyvenv.cfg"),
 }

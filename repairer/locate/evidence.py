@@ -27,3 +27,5 @@ class Evidence:
     passing_count: Callable[[str, int], int] = lambda path, line: 0  # How many of them run a line.
     imported: Lines = field(default_factory=dict)  # Lines run while the tests were collected.
     observations: Observations = field(default_factory=Observations)
+    commands: str = ""  # Those that judge a patch, where they are more than pytest.
+    updates: str = ""  # Dependencies whose versions moved lately.

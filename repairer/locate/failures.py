@@ -30,6 +30,10 @@ _LONGEST_CYCLE = 4  # Frames in a mutual recursion that is still folded.
 _SUMMARY_CHARS = 60  # Kept free for the line that counts what was left out.
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
+# The kinds of failure that come from a command. Their frames are the places that it printed.
+CHECK, COMMAND, COMPILER = "Check", "Command", "Compiler"
+FROM_COMMANDS = (CHECK, COMMAND, COMPILER)
+
 Cause = list[FailingTest]
 
 
@@ -49,7 +53,9 @@ def group_by_cause(failing: Sequence[FailingTest]) -> list[Cause]:
     for test in failing:
         failure = test.failure
         where: tuple[object, ...] = (re.sub(r"\d+", "", failure.message.partition("\n")[0]),)
-        if failure.frames:
+        if failure.kind == CHECK:
+            where = (test.id,)
+        elif failure.frames:
             where = (failure.frames[-1].path, failure.frames[-1].line)
         tests_by_cause.setdefault((failure.kind, *where), []).append(test)
     return sorted(tests_by_cause.values(), key=len, reverse=True)
@@ -79,14 +85,18 @@ def _section(tests: Sequence[FailingTest], limit_chars: int) -> str:
 def _cause(tests: Cause, detail: _Detail) -> Iterator[str]:
     failure = tests[0].failure
     yield one_line(tests[0].id, 200)
-    yield _indent(shorten(_headline(failure), detail.message_chars), "  ")
+    printed = failure.kind in FROM_COMMANDS  # With no values to show, its words get the room.
+    yield _indent(shorten(_headline(failure), detail.message_chars * (1 + printed)), "  ")
     if failure.compared:
         left, operator, right = failure.compared
         if not (left in failure.message and right in failure.message):
             sides = (one_line(side, 2 * detail.value_chars) for side in (left, right))
             yield "  compared: " + f" {operator} ".join(sides)
     yield from _traceback(failure.frames, detail)
-    if detail.output_chars and failure.output.strip():
+    if printed and detail.output_chars and _adds_to_message(failure):
+        yield "  output:"
+        yield _indent(shorten(failure.output, 4 * detail.output_chars), "    ")
+    elif not printed and detail.output_chars and failure.output.strip():
         yield "  output, at its end:"
         yield _indent(failure.output.strip()[-detail.output_chars :], "    ")
     for other in tests[1 : 1 + detail.other_tests]:
@@ -97,9 +107,13 @@ def _cause(tests: Cause, detail: _Detail) -> Iterator[str]:
         yield f"  likewise {count(more, 'more test')}"
 
 
+def _adds_to_message(failure: Failure) -> bool:
+    return any(line.strip() not in failure.message for line in failure.output.splitlines())
+
+
 def _headline(failure: Failure) -> str:
     message = _ADDRESS.sub("", failure.message.strip())
-    if message.startswith(failure.kind):
+    if message.startswith(failure.kind) or (message and failure.kind in FROM_COMMANDS):
         return message
     return f"{failure.kind}: {message}" if message else failure.kind
 
@@ -120,7 +134,8 @@ def _traceback(frames: Sequence[Frame], detail: _Detail) -> Iterator[str]:
             yield f"  ({entry})"
             continue
         source = f": {one_line(entry.source, 160)}" if entry.source.strip() else ""
-        yield f"  at {entry.path}:{entry.line} in {entry.function}{source}"
+        function = f" in {entry.function}" if entry.function else ""
+        yield f"  at {entry.path}:{entry.line}{function}{source}"
         yield from _values(entry, detail)
 
 

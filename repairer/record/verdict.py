@@ -12,6 +12,7 @@ class Rung(StrEnum):
     COMPILES = "compiles"
     TARGETS = "targets"  # The tests that failed at first.
     COVERING = "covering"  # The passing tests that run the changed code.
+    CHECKS = "checks"  # The user's further commands, in the search and again in the confirmation.
     SUITE = "suite"  # This and the next two are the confirmation, in a fresh sandbox.
     REPEAT = "repeat"
     CONTROL = "control"

@@ -7,6 +7,8 @@ from pathlib import Path
 import msgspec
 
 from repairer import __version__
+from repairer.patch.model import Patch
+from repairer.run.inputs import commands_of
 from repairer.settings.model import Settings
 from repairer.verify.baseline import Baseline
 from repairer.workspace.snapshot import Snapshot
@@ -23,15 +25,24 @@ class BaselineStore:
     """A cache: whatever is missing or unreadable is measured again."""
 
     def __init__(
-        self, run_folder: Path, snapshot: Snapshot, sandbox: Sandbox, settings: Settings
+        self,
+        run_folder: Path,
+        snapshot: Snapshot,
+        sandbox: Sandbox,
+        settings: Settings,
+        own_test: Patch,
     ) -> None:
         inputs = (
             (__version__, snapshot.digest, str(snapshot.root), sandbox.name, sandbox.fingerprint),
             (settings.test_args, settings.target, float(settings.test_timeout)),
             (settings.sandbox_memory, settings.sandbox_disk),
+            (settings.network, settings.env, settings.mount),
+            (commands_of(settings), settings.junit_xml, own_test),
         )
         name = f"baseline-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:24]}.json"
         self._own, self._shared = run_folder / name, run_folder.parent / CACHE_FOLDER / name
+        # What comes from outside the sandbox may have changed since another run.
+        self._shareable = not (settings.network or settings.env or settings.mount)
 
     def load(self) -> Baseline | None:
         for path in (self._own, self._shared):
@@ -43,6 +54,6 @@ class BaselineStore:
         data = msgspec.json.encode(baseline)
         write_whole(self._own, data)
         # Only with failures to fix: "already passing" is never answered from memory.
-        if baseline.seconds >= _WORTH_SHARING_SECONDS and baseline.targets:
+        if baseline.seconds >= _WORTH_SHARING_SECONDS and baseline.targets and self._shareable:
             self._shared.parent.mkdir(mode=0o700, exist_ok=True)
             write_whole(self._shared, data)

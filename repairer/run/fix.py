@@ -11,8 +11,9 @@ from repairer.record.events import ROOT
 from repairer.record.runs import PARTIAL_PATCH_NAME, PATCH_NAME, PROMPT_NAME
 from repairer.run.lifecycle import Run
 from repairer.run.memory import use_memory
-from repairer.run.prepare import check_environment, prepare_verifier, snapshot_of
+from repairer.run.prepare import announce_baseline, check_environment, open_verifier, snapshot_of
 from repairer.run.proposers import make_proposers, model_proposer, proposer_names
+from repairer.run.reproduce import frozen_test, write_test
 from repairer.search.engine import Engine, Team
 from repairer.search.policies.catalogue import POLICY_BY_NAME
 from repairer.search.repair import repair
@@ -22,6 +23,7 @@ from repairer.settings.model import ProposerName
 from repairer.stops import Stop, StopReason
 from repairer.text import count
 from repairer.verify.verifier import Verifier, flaky_only
+from repairer.workspace.snapshot import Snapshot
 from repairer.workspace.store import write_whole
 
 Adjust = Callable[[Team], Team]  # For the library's own proposers, and the benchmark's arms.
@@ -35,7 +37,7 @@ def fix(run: Run, adjust: Adjust | None = None) -> Stop:
         run.note(
             "No ANTHROPIC_API_KEY is set, so only the keyless proposers run: history and templates."
         )
-    verifier = prepare_verifier(run, snapshot)
+    verifier = _prepare(run, snapshot)
     baseline = verifier.baseline
     if not baseline.targets:
         return flaky_only(baseline.flaky) if baseline.flaky else _already_passing(run, verifier)
@@ -44,6 +46,20 @@ def fix(run: Run, adjust: Adjust | None = None) -> Stop:
         return _plan(run, verifier, names)
 
     return search(run, verifier, make_proposers(run, verifier, names), adjust)
+
+
+def _prepare(run: Run, snapshot: Snapshot) -> Verifier:
+    own_test = frozen_test(run)
+    verifier = open_verifier(run, snapshot, own_test)
+    if run.settings.reproduce and not own_test and run.state.baseline is None:
+        if verifier.baseline.targets:
+            run.note("Some tests fail already, so they are the targets and none is written.")
+        else:
+            own_test = write_test(run, verifier)
+            verifier.suite.pool.close()
+            verifier = open_verifier(run, snapshot, own_test)
+    announce_baseline(run, verifier.baseline)
+    return verifier
 
 
 def search(
@@ -80,7 +96,11 @@ def search(
 def _already_passing(run: Run, verifier: Verifier) -> Stop:
     passing = count(len(verifier.baseline.passing), "test")
     what = "The targets pass" if run.settings.target else f"Nothing fails in {passing}"
-    advice = "add a test that shows the bug" if run.settings.issue else "there is nothing to repair"
+    advice = "there is nothing to repair"
+    if run.settings.issue:
+        advice = (
+            "no test shows the reported bug, so add one, or pass --reproduce to have one written"
+        )
     return Stop(StopReason.ALREADY_PASSING, f"{what}; {advice}.")
 
 

@@ -2,11 +2,13 @@
 
 import os
 import re
+import shlex
 import sys
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from repairer.guard.commands import Commands
 from repairer.patch.parse import MAX_PATCH_BYTES
 from repairer.settings.model import Settings
 from repairer.stops import bad_input
@@ -21,14 +23,46 @@ def absolute(path: str) -> Path:
 
 def with_files_read(settings: Settings) -> Settings:
     """Settings that mean the same from any folder and at any later time, as a resumption needs."""
-    python, issue = settings.python, settings.issue
+    python = settings.python
     if python and not settings.image and (os.sep in python or os.path.isdir(python)):
         python = os.path.abspath(os.path.expanduser(python))
-    if issue and os.path.isfile(issue):
-        issue = _read(issue, "--issue", _MAX_ISSUE_CHARS).decode("utf-8-sig", errors="replace")
-    elif issue and _FILE_NAME.fullmatch(issue):
-        raise bad_input(f"There is no file {issue} for --issue; check its path, or give the text.")
-    return replace(settings, python=python, issue=issue)
+    _check_variables(settings.env)
+    mounts = tuple(os.path.abspath(os.path.expanduser(path)) for path in settings.mount)
+    return replace(
+        settings,
+        python=python,
+        issue=_text_or_file(settings.issue, "--issue"),
+        instructions=_text_or_file(settings.instructions, "--instructions"),
+        mount=mounts,
+    )
+
+
+def _text_or_file(given: str | None, option: str) -> str | None:
+    if given and os.path.isfile(given):
+        return _read(given, option, _MAX_ISSUE_CHARS).decode("utf-8-sig", errors="replace")
+    if given and _FILE_NAME.fullmatch(given):
+        raise bad_input(f"There is no file {given} for {option}; check its path, or give the text.")
+    return given
+
+
+def commands_of(settings: Settings) -> Commands:
+    test = settings.test_cmd
+    if settings.junit_xml and not test:
+        raise bad_input("--junit-xml names the report of --test-cmd; pass both, or neither.")
+    if test and settings.test_args:
+        test = f"{test} {shlex.join(settings.test_args)}"
+    checks = tuple(dict.fromkeys(filter(str.strip, settings.check)))
+    return Commands(test, checks, settings.build_cmd, settings.format_cmd, settings.reset_cmd)
+
+
+def _check_variables(names: tuple[str, ...]) -> None:
+    """Before the settings are recorded, as a value written here would be too."""
+    for name in names:
+        if "=" in name or not name.isidentifier():
+            raise bad_input(
+                "--env takes only a variable's name, so that no value is recorded; "
+                "export the variable, and pass its name."
+            )
 
 
 def read_patch_file(name: str) -> bytes:

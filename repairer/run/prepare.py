@@ -1,29 +1,35 @@
 """The steps that `fix` and `verify` share: snapshot, sandbox, baseline."""
 
 import time
+from functools import partial
 from pathlib import Path
 
 from repairer.guard.guard import Guard
 from repairer.locate.failures import describe_failures
+from repairer.patch.model import Patch
 from repairer.record import events
 from repairer.record.events import Phase
 from repairer.record.verdict import Critique
+from repairer.run.access import mounted_within
 from repairer.run.baselines import BaselineStore
+from repairer.run.inputs import commands_of
 from repairer.run.lifecycle import Run
 from repairer.run.sandboxes import open_pool
+from repairer.run.updates import find_update
 from repairer.text import count, some_of
 from repairer.verify import diagnosis
 from repairer.verify.baseline import Baseline
 from repairer.verify.comparison import as_failing
 from repairer.verify.measure import measure_baseline
 from repairer.verify.runs import Progress
+from repairer.verify.suite import Suite
 from repairer.verify.verifier import Verifier
 from repairer.workspace.history import read_history
 from repairer.workspace.snapshot import Snapshot, load_snapshot, take_snapshot
-from repairer_sandboxes.pool import Pool
 from repairer_sandboxes.reports import TestReport
 
 _PROGRESS_SECONDS = 1.0
+_NO_TEST = Patch()
 
 
 def snapshot_of(run: Run) -> Snapshot:
@@ -41,65 +47,77 @@ def snapshot_of(run: Run) -> Snapshot:
 
 
 def prepare_verifier(run: Run, snapshot: Snapshot) -> Verifier:
-    settings = run.settings
+    verifier = open_verifier(run, snapshot)
+    announce_baseline(run, verifier.baseline)
+    return verifier
+
+
+def open_verifier(run: Run, snapshot: Snapshot, own_test: Patch = _NO_TEST) -> Verifier:
+    """`own_test` adds a file that judges like the project's tests, and joins the final patch."""
+    settings, commands = run.settings, commands_of(run.settings)
     changes = read_history(snapshot, settings.since)
     Guard({}, allow_edit=settings.allow_edit, protect=settings.protect)  # A bad glob fails now.
     run.emit(events.PhaseStarted(Phase.SANDBOX))
-    pool, problems = open_pool(snapshot, settings, run.cleanups)
-    if problems:
-        run.note(f"Using {pool.sandbox.name}, since {'; '.join(problems)}.")
-    if pool.sandbox.name == "process":
-        run.note(
-            "The process sandbox isolates nothing: tests and patches run as you.", warning=True
-        )
+    pool = open_pool(run, snapshot, own_test)
+    suite = Suite(
+        pool, commands, settings.junit_xml, settings.test_timeout, partial(run.note, warning=True)
+    )
 
     run.emit(events.PhaseStarted(Phase.BASELINE))
     progress = _progress(run)
-    baseline = _baseline(run, snapshot, pool, progress)
-    sandbox = pool.sandbox
+    baseline = _baseline(run, snapshot, suite, own_test, progress)
+    sandbox, pytest = pool.sandbox, baseline.survey.pytest
     run.emit(
         events.SandboxChosen(
-            sandbox.name,
-            sandbox.environment,
-            pool.python_version,
-            baseline.survey.pytest,
-            pool.size,
+            sandbox.name, sandbox.environment, pool.python_version, pytest, pool.size
         )
     )
+    update = find_update(run, snapshot, changes, pool)
+    frozen = dict.fromkeys(own_test.paths, "reproduces the report, and is frozen; fix the code")
+    guard = Guard(
+        pool.project.files,
+        test_files=baseline.test_files,
+        plugin_files=baseline.survey.plugin_files,
+        links=[*pool.project.links, *mounted_within(snapshot.root, settings)],
+        allow_edit=settings.allow_edit,
+        protect=settings.protect,
+        commands=commands,
+        frozen=update.frozen | frozen,
+    )
+    return Verifier(suite, snapshot, baseline, guard, changes, progress, update, own_test)
+
+
+def announce_baseline(run: Run, baseline: Baseline) -> None:
     if run.state.baseline is None:
         run.emit(_measured(baseline))
     if baseline.flaky:
         run.note(f"Set aside as flaky: {some_of(baseline.flaky, 20)}.", warning=True)
     if baseline.ignored:
         run.note(f"{count(len(baseline.ignored), 'failing test')} outside --target may still fail.")
-    guard = Guard(
-        snapshot,
-        test_files=baseline.test_files,
-        plugin_files=baseline.survey.plugin_files,
-        links=snapshot.links,
-        allow_edit=settings.allow_edit,
-        protect=settings.protect,
-    )
-    return Verifier(pool, snapshot, baseline, guard, changes, settings.test_timeout, progress)
 
 
 def check_environment(run: Run, verifier: Verifier, failures: list[TestReport]) -> None:
     assert run.state.sandbox
     deleted = {Path(path).stem for change in verifier.changes for path in change.before}
-    known = {*verifier.baseline.survey.installed_modules, *deleted}
-    diagnosis.check_environment(failures, verifier.snapshot, known, run.state.sandbox.environment)
+    situation = diagnosis.Situation(
+        run.state.sandbox.environment,
+        known={*verifier.baseline.survey.installed_modules, *deleted},
+        updated=bool(verifier.update.installed),
+        network=run.settings.network,
+    )
+    diagnosis.check_environment(failures, verifier.snapshot, situation)
 
 
-def _baseline(run: Run, snapshot: Snapshot, pool: Pool, progress: Progress) -> Baseline:
-    settings = run.settings
-    store = BaselineStore(run.folder, snapshot, pool.sandbox, settings)
+def _baseline(
+    run: Run, snapshot: Snapshot, suite: Suite, own_test: Patch, progress: Progress
+) -> Baseline:
+    store = BaselineStore(run.folder, snapshot, suite.pool.sandbox, run.settings, own_test)
     if baseline := store.load():
-        pool.update(import_roots=baseline.import_roots, preload=baseline.survey.standard_modules)
+        suite.compare_with(baseline)
         run.note("The files and the environment are as before, so the baseline is reused.")
     else:
-        baseline = measure_baseline(
-            pool, settings.target, settings.test_timeout, run.cancel, progress
-        )
+        wanted = run.settings.target and (own_test.paths or run.settings.target)
+        baseline = measure_baseline(suite, wanted, run.cancel, progress)
     store.save(baseline)
     return baseline
 

@@ -19,6 +19,10 @@ def proposer_names(settings: Settings) -> tuple[ProposerName, ...]:
     """Raises Stop for a wish that cannot be met, before any test is run."""
     check_prices(settings)
     has_key = has_credentials(os.environ)
+    if settings.reproduce:
+        if not settings.issue:
+            raise bad_input("--reproduce writes a test from a bug report; give one with --issue.")
+        _check_model("--reproduce", settings, has_key)
     if POLICY_BY_NAME[settings.strategy](settings).needs_model:
         _check_model(f"--strategy {settings.strategy}", settings, has_key)
         return settings.proposer or ("model",)

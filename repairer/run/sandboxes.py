@@ -1,92 +1,121 @@
-"""Choosing the sandbox and the environment from the settings."""
+"""Choosing the sandbox from the settings, and starting it."""
 
 import os
-from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
+from repairer.patch.model import Patch, PatchedFiles
+from repairer.run import environments
+from repairer.run.access import access_for, mounted_within
+from repairer.run.lifecycle import Run
 from repairer.settings.model import SandboxName, Settings
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.text import one_line
-from repairer.verify.baseline import startup_limit
+from repairer.verify.baseline import command_limit, startup_limit
 from repairer.verify.imports import usual_roots
 from repairer.workspace.snapshot import Snapshot
-from repairer_sandboxes.bubblewrap import BubblewrapSandbox
-from repairer_sandboxes.docker.images import UnknownImage
-from repairer_sandboxes.docker.sandbox import DockerSandbox
-from repairer_sandboxes.environment import HostEnvironment, find_environment, sandbox_root
+from repairer_sandboxes.docker import daemon
+from repairer_sandboxes.environment import sandbox_root
 from repairer_sandboxes.pool import Pool
-from repairer_sandboxes.process import ProcessSandbox
-from repairer_sandboxes.protocol import MB, Limits, Sandbox, SandboxUnavailable
-from repairer_sandboxes.runner import Project
+from repairer_sandboxes.protocol import MB, Limits, SandboxUnavailable
+from repairer_sandboxes.runner import JOB_NUMBER, Project
 
 _MAX_DEFAULT_JOBS = 8  # Each holds a copy of the snapshot and a collected suite in memory.
+_JOB_BYTES = 1024 * MB  # Docker Desktop's machine often has many cores and little memory.
 _REMEDY_BY_SANDBOX = {"docker": "start Docker", "bubblewrap": "install bubblewrap"}
 
 
-def open_pool(
-    snapshot: Snapshot, settings: Settings, cleanups: list[Callable[[], None]]
-) -> tuple[Pool, list[str]]:
-    """The first sandbox that starts, and why those before it did not."""
-    project = Project(
-        files=snapshot,
-        size_bytes=snapshot.size_bytes,
-        executables=snapshot.executables,
-        links=snapshot.links,
-        empty_folders=snapshot.empty_folders,
-        test_args=settings.test_args,
-        import_roots=usual_roots(snapshot),
-        startup_seconds=startup_limit(settings.test_timeout),
-    )
-    if settings.image and "docker" not in settings.sandbox:
-        raise bad_input("--image needs Docker; add docker to --sandbox, or use --python instead.")
-    names = ("docker",) if settings.image else settings.sandbox
+def open_pool(run: Run, snapshot: Snapshot, added: Patch) -> Pool:
+    """In the first sandbox that starts."""
+    settings = run.settings
+    needs_image = environments.needs_image(settings)
+    if needs_image and "docker" not in settings.sandbox:
+        option = "--image" if settings.image else "--apt" if settings.apt else "--base-image"
+        raise bad_input(f"{option} needs Docker; add docker to --sandbox, or use --python instead.")
+    names = ("docker",) if needs_image else settings.sandbox
     problems: list[str] = []
     for name in names:
         try:
-            sandbox = make_sandbox(name, snapshot.root, settings)
-            pool = Pool(sandbox, project, settings.jobs or _default_jobs())
-            cleanups.append(pool.close)
-            pool.start()
-            return pool, problems
+            pool = _start(run, name, snapshot, added)
         except SandboxUnavailable as error:
             problems.append(one_line(str(error), 300))
+            continue
+        if problems:
+            run.note(f"Using {name}, since {'; '.join(problems)}.")
+        if name == "process":
+            warning = "The process sandbox isolates nothing: tests and patches run as you."
+            run.note(warning, warning=True)
+        return pool
     remedies = [_REMEDY_BY_SANDBOX[name] for name in names if name in _REMEDY_BY_SANDBOX]
-    if not settings.image:
+    if not needs_image:
         remedies.append("pass `--sandbox process` to run the tests without isolation")
     message = f"No sandbox is usable ({'; '.join(problems)}); {', or '.join(remedies)}."
     raise Stop(StopReason.SANDBOX_UNAVAILABLE, message)
 
 
-def make_sandbox(name: SandboxName, folder: Path, settings: Settings) -> Sandbox:
-    limits = Limits(settings.sandbox_memory * MB, settings.sandbox_disk * MB)
-    root = sandbox_root(folder)
+def make_sandbox(name: SandboxName, folder: Path, settings: Settings) -> None:
+    """Raises if this kind of sandbox cannot be had. It builds nothing, and runs no test."""
     if name == "docker" and settings.image:
-        try:
-            return DockerSandbox.from_image(settings.image, settings.python, root, limits)
-        except UnknownImage as error:
-            raise Stop(
-                StopReason.SANDBOX_UNAVAILABLE,
-                f"The image {settings.image} is not here and cannot be pulled "
-                f"({one_line(str(error), 160)}); check its name, or build it first.",
-            ) from error
-    host = host_environment(folder, settings)
-    if name == "docker":
-        return DockerSandbox.from_host(host, root, limits)
-    return (
-        BubblewrapSandbox(host, root, limits)
-        if name == "bubblewrap"
-        else ProcessSandbox(host, limits)
-    )
+        environments.require_image(settings.image, "--image")
+    elif name != "docker" or daemon.machine().is_here:
+        host, access = environments.host_environment(folder, settings), access_for(folder, settings)
+        environments.on_host(name, sandbox_root(folder), Limits(), host, access)
 
 
-def host_environment(folder: Path, settings: Settings) -> HostEnvironment:
-    try:
-        return find_environment(folder, settings.python, os.environ)
-    except FileNotFoundError as error:
-        message = f"--python {settings.python} does not exist; name an interpreter or a venv."
-        raise bad_input(message) from error
-
-
-def _default_jobs() -> int:
+def default_jobs(machine: daemon.Machine | None) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    if machine and not machine.is_here:
+        cores = min(machine.cores, machine.memory_bytes // _JOB_BYTES)
     return min(cores or 1, _MAX_DEFAULT_JOBS)
+
+
+def _start(run: Run, name: SandboxName, snapshot: Snapshot, added: Patch) -> Pool:
+    settings = run.settings
+    machine = daemon.machine() if name == "docker" else None
+    project = _project(snapshot, settings, name)
+    prepared = environments.prepare_sandbox(run, name, snapshot.root, project, machine)
+    made = {
+        path: target
+        for path, target in prepared.links.items()
+        if path not in snapshot and not (settings.build_cmd and path.endswith(".so"))
+    }
+    files = PatchedFiles(snapshot, added) if added else snapshot
+    project = replace(project, files=files, links={**made, **project.links})
+    jobs = _jobs_with_services(run) if project.services else settings.jobs or default_jobs(machine)
+    pool = Pool(prepared.sandbox, project, jobs)
+    run.cleanups += [pool.leave_tidy, pool.close]
+    pool.start()
+    return pool
+
+
+def _jobs_with_services(run: Run) -> int:
+    """Two jobs that share a database would fail each other's tests."""
+    jobs = run.settings.jobs or 1
+    if jobs > 1 and not any(JOB_NUMBER in os.environ[name] for name in run.settings.env):
+        run.note(
+            "The jobs would share the services on the network, so one runs at a time; "
+            f"to give each its own, put {JOB_NUMBER} in a variable that --env passes."
+        )
+        return 1
+    return jobs
+
+
+def _project(snapshot: Snapshot, settings: Settings, name: SandboxName) -> Project:
+    mounted = mounted_within(snapshot.root, settings)
+    links = dict(snapshot.links)
+    if name == "process" or sandbox_root(snapshot.root) != str(snapshot.root):
+        links |= {path: str(snapshot.root / path) for path in mounted}  # The copy lies elsewhere.
+    return Project(
+        files=snapshot,
+        size_bytes=snapshot.size_bytes,
+        executables=snapshot.executables,
+        links=links,
+        empty_folders=snapshot.empty_folders,
+        test_args=settings.test_args,
+        import_roots=usual_roots(snapshot),
+        startup_seconds=startup_limit(settings.test_timeout),
+        build_command=settings.build_cmd or "",
+        reset_command=settings.reset_cmd or "",
+        command_seconds=command_limit(settings.test_timeout),
+        services=settings.network not in (None, "none"),
+    )

@@ -22,6 +22,7 @@ _PROBLEM_BY_RUNG = {
     Rung.APPLIES: "does not apply",
     Rung.GUARD: "makes a change that the guard refuses",
     Rung.COMPILES: "does not compile",
+    Rung.CHECKS: "does not pass every --check",
     Rung.REPEAT: "passes only some of the time",
     Rung.CONTROL: "is not what makes the tests pass",
 }
@@ -48,6 +49,9 @@ def verify(run: Run, data: bytes | None = None) -> Stop:
         patch, verdict = Patch(), misfit_verdict(str(error))
     if not patch and not verdict:
         verdict = misfit_verdict("The patch leaves every file as it is.")
+    if not verdict and (formatted := verifier.finished(patch, run.cancel)) != patch:
+        patch = formatted or patch
+        run.note("--format-cmd changed the patch, so its formatted form is judged.")
     root = run.state.nodes[events.ROOT]
     node = run.state.nodes.get(1) or tree.add(
         root, "user", Proposal(patch, "the given patch"), "given"

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from repairer.propose.protocol import Proposal
 from repairer.record import events
 from repairer.record.events import Phase
 from repairer.record.nodes import Node
@@ -10,6 +11,8 @@ from repairer.record.verdict import Rung, Verdict
 from repairer.search.engine import Engine
 from repairer.search.minimise import minimise
 from repairer.search.selection import select
+
+FINISHER = "finisher"
 
 _LATE_CONFIRMATIONS = 3  # Once the budget is spent. Each may cost a run of the whole suite.
 
@@ -58,10 +61,27 @@ def _confirm(chosen: Node, engine: Engine) -> Node:
     emit(events.PhaseStarted(Phase.MINIMISE))
     node = chosen if _goes_beyond_tests(chosen, engine) else minimise(chosen, engine)
     emit(events.PhaseStarted(Phase.CONFIRM))
-    emit(events.JudgingStarted(node.id))
-    confirmation = engine.verifier.confirm(node.patch, engine.cancel)
-    engine.tree.judged(node, _joined(node.verdict, confirmation))
-    return node
+    final = _finished(node, engine)
+    emit(events.JudgingStarted(final.id))
+    verdict = _joined(node.verdict, engine.verifier.confirm(final.patch, engine.cancel))
+    engine.tree.judged(final, verdict)
+    if final is not node and not final.passing:  # It is the code that has to be revised.
+        engine.tree.judged(node, verdict)
+        engine.tree.prune(final, "its parent stands for it")
+    return final
+
+
+def _finished(node: Node, engine: Engine) -> Node:
+    """The node that holds the very patch to hand over."""
+    patch = engine.verifier.finished(node.patch, engine.cancel)
+    if patch == node.patch:
+        return node
+    proposal = Proposal(patch, node.proposed.summary, location=node.proposed.location)
+    state = f"{node.proposed.state}:finished"
+    final = engine.tree.twin(state) or engine.tree.add(node, FINISHER, proposal, state)
+    assert node.verdict
+    engine.tree.judged(final, node.verdict)
+    return final
 
 
 def _goes_beyond_tests(node: Node, engine: Engine) -> bool:

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from repairer.locate.rank import rank_suspects
 from repairer.patch.model import Patch
 from repairer.propose.protocol import Findings, Misfit, Proposal
-from repairer.python.state_key import state_key
 from repairer.record import events
 from repairer.record.nodes import Node
 from repairer.record.recorder import Recorder
@@ -27,7 +26,7 @@ class Tree:
     def __init__(self, recorder: Recorder, verifier: Verifier) -> None:
         self.recorder, self.state, self._verifier = recorder, recorder.state, verifier
         self._files = verifier.snapshot
-        self._root_state = state_key(Patch(), self._files)
+        self._root_state = verifier.state_of(Patch())
         self._findings: dict[int, Findings] = {}
         self._examining = threading.Lock()
 
@@ -35,7 +34,7 @@ class Tree:
         if isinstance(proposal, Misfit):
             words = " ".join(proposal.edits.split()).encode(errors="replace")
             return f"misfit:{hashlib.blake2b(words, digest_size=8).hexdigest()}"
-        return state_key(proposal.patch, self._files)
+        return self._verifier.state_of(proposal.patch)
 
     def twin(self, state: str) -> Node | None:
         """The node that already has this state."""

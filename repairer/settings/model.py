@@ -42,6 +42,26 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         _about("TEST", "A failure to fix; other old failures may stay.", repo=True, repeat=True),
     ] = ()
     test_timeout: Annotated[_Seconds, _about("SECONDS", "The limit for one test.", repo=True)] = 30
+    test_cmd: Annotated[
+        str | None, _about("CMD", "Runs the tests, in place of pytest.", repo=True)
+    ] = None
+    junit_xml: Annotated[
+        str | None,
+        _about("FILE", "The report that --test-cmd writes; or a folder or glob.", repo=True),
+    ] = None
+    check: Annotated[
+        tuple[str, ...],
+        _about("CMD", "A linter, type checker or the like that must pass.", repo=True, repeat=True),
+    ] = ()
+    format_cmd: Annotated[
+        str | None, _about("CMD", "Formats the changed files, which it is given.", repo=True)
+    ] = None
+    build_cmd: Annotated[
+        str | None, _about("CMD", "Compiles native code before the tests.", repo=True)
+    ] = None
+    reset_cmd: Annotated[
+        str | None, _about("CMD", "Cleans up a service after a candidate was killed.", repo=True)
+    ] = None
 
     # The sandbox
     sandbox: Annotated[
@@ -51,7 +71,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     ] = ("docker", "bubblewrap")
     python: Annotated[
         str | None,
-        _about("PATH", "The tests' interpreter. Default: .venv, else the active one."),
+        _about("PATH", "The tests' interpreter. Default: .venv, the active one, or one built."),
     ] = None
     image: Annotated[str | None, _about("NAME", "A Docker image to run the tests in.")] = None
     jobs: Annotated[
@@ -60,6 +80,37 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     ] = None
     sandbox_memory: Annotated[int, Meta(ge=128), _about("MB", "Memory for each sandbox.")] = 4096
     sandbox_disk: Annotated[int, Meta(ge=16), _about("MB", "What tests may write.")] = 1024
+
+    network: Annotated[
+        str | None, _about("host|NAME", "Let the tests reach this machine's or a Docker network.")
+    ] = None
+    env: Annotated[
+        tuple[str, ...],
+        _about("NAME", "Pass this variable to the tests; its value is masked.", repeat=True),
+    ] = ()
+    mount: Annotated[
+        tuple[str, ...],
+        _about("PATH", "Show the tests a toolchain or dependency folder, read-only.", repeat=True),
+    ] = ()
+
+    # Building an environment
+    build_env: Annotated[bool, _about("", "Build an environment even if one is at hand.")] = False
+    extra: Annotated[
+        tuple[str, ...],
+        _about(
+            "NAME", "An extra or group to install. Default: test, else dev.", repo=True, repeat=True
+        ),
+    ] = ()
+    apt: Annotated[
+        tuple[str, ...], _about("PKG", "A system package for a built image.", repeat=True)
+    ] = ()
+    setup_cmd: Annotated[
+        tuple[str, ...],
+        _about("CMD", "A last step of building the environment, with a network.", repeat=True),
+    ] = ()
+    base_image: Annotated[
+        str | None, _about("NAME", "The image to build on. Default: python:X-slim.")
+    ] = None
 
     # The guard
     allow_edit: Annotated[
@@ -111,6 +162,15 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     ] = ("claude-opus-5-6",)
     effort: Annotated[Effort | None, _about("LEVEL", "How hard the model thinks.")] = None
     issue: Annotated[str | None, _about("TEXT|FILE", "A bug report for the model.")] = None
+    instructions: Annotated[
+        str | None,
+        _about(
+            "TEXT|FILE", "Repair instructions in place of the built-in ones; see `repairer tune`."
+        ),
+    ] = None
+    reproduce: Annotated[
+        bool, _about("", "If no test fails, have the model write one from --issue.")
+    ] = False
     critics: Annotated[
         bool, _about("", "Have model critics check passing patches for root cause and overfitting.")
     ] = False

@@ -7,7 +7,7 @@ from statistics import median_high
 
 from msgspec import Struct
 
-from repairer.verify.catalogue import Catalogue, file_part
+from repairer.verify.catalogue import Catalogue, file_part, is_check
 from repairer.verify.spectrum import Spectrum
 from repairer_sandboxes.reports import Collection, Observations, Survey, TestReport
 
@@ -25,6 +25,7 @@ class Baseline(Struct, kw_only=True, dict=True):
     survey: Survey = Survey()
     import_roots: tuple[str, ...] = ()
     seconds: float = 0.0
+    traced: bool = True  # Another runner does not say which tests run which lines.
 
     @cached_property
     def catalogue(self) -> Catalogue:
@@ -35,13 +36,17 @@ class Baseline(Struct, kw_only=True, dict=True):
         return tuple(test for test, report in self.reports.items() if report.outcome == "passed")
 
     @cached_property
+    def passing_checks(self) -> tuple[str, ...]:
+        return tuple(filter(is_check, self.passing))
+
+    @cached_property
     def spectrum(self) -> Spectrum:
         return Spectrum({test: self.reports[test].lines for test in self.passing})
 
     @cached_property
     def startup_seconds(self) -> float:
         """How long starting pytest and collecting every test took."""
-        tests = sum(report.seconds for report in self.reports.values())
+        tests = sum(report.seconds for report in self.reports.values() if not is_check(report.id))
         return max(self.seconds - tests, 0.1)
 
     @property
@@ -76,3 +81,8 @@ class Baseline(Struct, kw_only=True, dict=True):
 def startup_limit(test_timeout: float) -> float:
     """Importing a large package without bytecode takes longer than most tests."""
     return 2 * test_timeout + 5
+
+
+def command_limit(test_timeout: float) -> float:
+    """For a whole suite, build or check."""
+    return 10 * test_timeout

@@ -8,6 +8,7 @@ from repairer_sandboxes.jobs import Choice
 from repairer_sandboxes.reports import STARTUP, Collection
 
 _SEPARATOR = re.compile("::|/")
+_CHECK = "check: "
 
 
 class Catalogue:
@@ -30,7 +31,7 @@ class Catalogue:
 
     def files(self, tests: Iterable[str]) -> tuple[str, ...]:
         """The files to collect for these tests; none if that is not known, which means all."""
-        paths = {self._files.get(file_part(test), "") for test in tests}
+        paths = {self._files.get(file_part(test), "") for test in tests if not is_check(test)}
         return () if "" in paths else tuple(sorted(paths))
 
     def in_order(self, tests: Iterable[str]) -> list[str]:
@@ -56,6 +57,14 @@ class Catalogue:
         return {test: old_by_slot[slot] for test, slot in pairs if slot in old_by_slot}
 
 
+def check_id(command: str) -> str:
+    return f"{_CHECK}{command}"
+
+
+def is_check(test: str) -> bool:
+    return test.startswith(_CHECK)
+
+
 def file_part(test: str) -> str:
     return test.partition("::")[0]
 
@@ -68,8 +77,9 @@ def is_within(test: str, name: str) -> bool:
 
 def collectors(test: str) -> Iterator[str]:
     """The test's own id, and every id under which a failure to collect it may be reported."""
-    yield STARTUP
-    yield from (test[: match.start()] for match in _SEPARATOR.finditer(test))
+    if not is_check(test):
+        yield STARTUP
+        yield from (test[: match.start()] for match in _SEPARATOR.finditer(test))
     yield test
 
 

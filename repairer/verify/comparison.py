@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from repairer.locate.evidence import FailingTest
-from repairer.locate.failures import describe_failures
+from repairer.locate.failures import COMMAND, COMPILER, FROM_COMMANDS, describe_failures
 from repairer.record.verdict import Critique
 from repairer.verify.baseline import Baseline
 from repairer.verify.runs import Outcomes
@@ -37,17 +37,28 @@ def _shortfall(baseline: Baseline, outcomes: Outcomes, test: str) -> list[TestRe
 
 
 def progress(baseline: Baseline, outcomes: Outcomes, unfixed: Iterable[str]) -> int:
-    """How many lines further on the targets fail, plus the tests that pass in a mended file."""
+    """Lines further on that targets fail, diagnostics gone, and tests passing in a mended file."""
     total = 0
     for test in unfixed:
         before, after = baseline.reports[test], outcomes.by_id.get(test)
         if before.collector:
             total += sum(report.outcome == "passed" for report in outcomes.within(test))
-        if after and after.failure and before.failure and after.outcome == "failed":
+        if not (after and after.failure and before.failure and after.outcome == "failed"):
+            continue
+        if before.failure.kind in FROM_COMMANDS:
+            total += _fewer_diagnostics(before.failure, after.failure)
+        else:
             # A test's own line tells how far it got. An import has only the lines that it loads.
             depth = None if before.collector else 1
             total += _advance(before.failure, after.failure, depth)
     return total
+
+
+def _fewer_diagnostics(before: Failure, after: Failure) -> int:
+    if before.kind == COMPILER and after.kind == COMMAND:
+        return len(before.frames)  # It builds now.
+    counted = before.kind == after.kind != COMMAND and after.frames
+    return max(len(before.frames) - len(after.frames), 0) if counted else 0
 
 
 def _advance(before: Failure, after: Failure, depth: int | None) -> int:
@@ -81,6 +92,9 @@ def critique(
 
 
 def compiler_critique(failure: Failure) -> Critique:
+    if failure.kind in FROM_COMMANDS:
+        text = describe_failures([FailingTest("The patch does not build.", failure)])
+        return Critique("compiler", text.partition("\n\n")[2])
     place = "".join(f"{f.path}:{f.line}: " for f in failure.frames)
     line = "".join(f"\n    {f.source}" for f in failure.frames if f.source)
     return Critique("compiler", f"{place}{failure.kind}: {failure.message}{line}")

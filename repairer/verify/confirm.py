@@ -8,20 +8,17 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from repairer.guard.guard import Guard
-from repairer.patch.read import read_patch
 from repairer.record.verdict import Critique, Rung, Score, Verdict
 from repairer.text import count, some_of
 from repairer.verify import comparison
 from repairer.verify.baseline import Baseline, startup_limit
-from repairer.verify.catalogue import collectors
+from repairer.verify.catalogue import collectors, is_check
 from repairer.verify.climb import MAX_LISTED, Climb
 from repairer.verify.runs import Outcomes, Progress, run_to_end
+from repairer.verify.suite import Suite
 from repairer.verify.trial import python_files
-from repairer.workspace.snapshot import Snapshot
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.jobs import Job, Mode
-from repairer_sandboxes.pool import Pool
 from repairer_sandboxes.protocol import SandboxDied
 from repairer_sandboxes.reports import TestReport
 from repairer_sandboxes.runner import Contents
@@ -40,23 +37,21 @@ class Confirmation:
 
     def __init__(
         self,
-        pool: Pool,
+        suite: Suite,
         baseline: Baseline,
-        test_timeout: float,
         cancel: Cancel,
         progress: Progress,
     ) -> None:
         self.remaining: list[TestReport] = []  # The targets that still fail.
         self.unsteady: list[str] = []  # Targets that both passed and failed on the same code.
-        self._pool, self._baseline, self._timeout = pool, baseline, test_timeout
+        self._judge, self._baseline, self._timeout = suite, baseline, suite.test_timeout
         self._cancel, self._progress = cancel, progress
         self._doubts: list[str] = []
 
-    def judge(self, patch_file: bytes, snapshot: Snapshot, guard: Guard) -> Verdict:
-        climb = Climb(read_patch(patch_file, snapshot, snapshot.prefix), snapshot, guard)
+    def judge(self, climb: Climb) -> Verdict:
         if refusal := climb.refusal():
             return refusal
-        with self._pool.untouched() as self._pool:
+        with self._judge.untouched() as self._judge:
             try:
                 return self._climb(climb)
             except SandboxDied as death:
@@ -79,7 +74,7 @@ class Confirmation:
         short = self._short(outcomes)
         self.remaining = [report for reports in short.values() for report in reports]
         climb.log_compiled()
-        climb.log(Rung.SUITE, not short and not broken, _tally(outcomes, len(short), len(broken)))
+        self._log_suite(climb, outcomes, list(short), [report.id for report in broken])
         critique: Critique | None
         if short or broken:
             critique = comparison.critique(outcomes, self.remaining, broken)
@@ -95,6 +90,15 @@ class Confirmation:
             broken=tuple(report.id for report in broken[:MAX_LISTED]),
             flags=(*climb.inspection.flags, *self._doubts),
         )
+
+    def _log_suite(
+        self, climb: Climb, outcomes: Outcomes, unfixed: list[str], broken: list[str]
+    ) -> None:
+        tests = [[test for test in each if not is_check(test)] for each in (unfixed, broken)]
+        climb.log(Rung.SUITE, not any(tests), _tally(outcomes, *map(len, tests)))
+        if checks := self._judge.command_by_check:
+            passed = sum(map(outcomes.passed, checks))
+            climb.log(Rung.CHECKS, passed == len(checks), f"{passed} of {len(checks)} pass")
 
     def _suite(self, contents: Contents) -> Outcomes:
         baseline = self._baseline
@@ -131,7 +135,7 @@ class Confirmation:
         seconds = _FLAKY_RECHECKS * sum(map(baseline.usual_seconds, tests))
         if not plain or not 0 < len(tests) <= _MAX_FLAKY or seconds > _SLOW_SECONDS:
             return False
-        if not all(test in baseline.catalogue for test in tests):
+        if not all(test in baseline.catalogue and not is_check(test) for test in tests):
             return False
         seen = set()
         for _ in range(_FLAKY_RECHECKS):
@@ -171,10 +175,15 @@ class Confirmation:
         status = outcomes.last.ending.status
         if status and status > 0 and not outcomes.failures():
             self._doubts.append(f"Every test passes, but pytest exits with status {status}.")
+        if self._judge.only_exit_status:
+            self._doubts.append(
+                "The test command gives only an exit status, which does not show that every test "
+                "ran; pass --junit-xml."
+            )
 
     def _repeat(self, climb: Climb) -> Critique | None:
         baseline = self._baseline
-        if not baseline.targets:
+        if all(map(is_check, baseline.targets)):  # A check has no moods.
             return None
         seconds = sum(map(baseline.usual_seconds, baseline.with_context(baseline.targets)))
         repeats = 1 if seconds > _SLOW_SECONDS else _REPEATS
@@ -274,11 +283,12 @@ class Confirmation:
             **options,
         )
         catalogue = self._baseline.catalogue
-        return run_to_end(self._pool, job, contents, self._cancel, catalogue, self._progress)
+        return run_to_end(self._judge, job, contents, self._cancel, catalogue, self._progress)
 
 
 def _tally(outcomes: Outcomes, unfixed: int, broken: int) -> str:
-    parts = [f"{count(sum(map(outcomes.passed, outcomes.by_id)), 'test')} passed"]
+    passed = sum(outcomes.passed(test) for test in outcomes.by_id if not is_check(test))
+    parts = [f"{count(passed, 'test')} passed"]
     if unfixed:
         parts.append(f"{count(unfixed, 'target')} unfixed")
     if broken:

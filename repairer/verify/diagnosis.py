@@ -4,8 +4,10 @@ import difflib
 import re
 import sys
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from functools import cache
 
+from repairer.locate.failures import CHECK, COMPILER, FROM_COMMANDS
 from repairer.patch.model import Files
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.text import one_line
@@ -20,7 +22,13 @@ _NO_SERVICE = re.compile(
     r"|connection to server .* failed|Can't connect to .*server",
     re.IGNORECASE,
 )
-_CHECKS = ("AssertionError", "Failed", "DocTestFailure")  # Their messages quote the test's data.
+_CHECKS = (
+    "AssertionError",
+    "Failed",
+    "DocTestFailure",
+    CHECK,
+    COMPILER,
+)  # Their messages quote the test's data.
 _MANIFEST = re.compile(r"pyproject\.toml|setup\.(py|cfg)|Pipfile|(.*/)?requirements.*\.(txt|in)")
 _NO_LIBRARY = re.compile(r"\S+\.so[.\d]*: cannot open shared object file")
 _NOT_INSTALLED = re.compile(r"No package metadata was found for (\S+)")
@@ -31,7 +39,38 @@ _RETIRED = re.compile(
     "imp|asyncore|asynchat|cgi|cgitb|distutils|pipes|imghdr|sndhdr|smtpd|telnetlib|crypt|uu"
     "|urllib2|urlparse|httplib|c?StringIO|cPickle|__builtin__"
 )
+_NO_PROGRAM = re.compile(
+    r"^(\S*(sh|make\S*|env): .*: (not found|command not found|No such file or directory)"
+    r"|\S*python\S*: No module named \S+|error: rustup could not .*)$",
+    re.MULTILINE,
+)
+_NO_DOWNLOAD = re.compile(
+    r".*(Could(n't| not) resolve host|EAI_AGAIN|failed to download|Could not transfer artifact"
+    r"|dial tcp: lookup).*"
+)
 _USAGE_ERROR = 4
+
+
+@dataclass(frozen=True)
+class Situation:
+    environment: str
+    known: Collection[str] = ()  # Importable modules' names.
+    updated: bool = False  # A recent change moved the version of an installed package.
+    network: str | None = None
+
+
+def check_programs(failures: Iterable[TestReport]) -> None:
+    """Raises Stop for a command that lacks its program, or wants to download something."""
+    for failure in (report.failure for report in failures):
+        if failure and failure.kind in FROM_COMMANDS and not failure.frames:
+            headline = failure.message.partition("\n")[0]
+            if found := _NO_PROGRAM.search(failure.output):
+                remedy = "install it in the environment, or bring it in with --mount"
+            elif found := _NO_DOWNLOAD.search(failure.output):
+                remedy = "fetch its dependencies first and --mount them, or use --setup-cmd"
+            else:
+                continue
+            raise _broken(f"{headline} ({one_line(found[0], 160)}); {remedy}.")
 
 
 def missing_modules(reports: Iterable[TestReport]) -> set[str]:
@@ -56,13 +95,16 @@ def check_started(run: Run, environment: str) -> None:
     raise _broken(f"pytest does not start in {environment} ({said}); try `repairer doctor`.")
 
 
-def check_environment(
-    failures: Iterable[TestReport], files: Files, known: Collection[str], environment: str
-) -> None:
-    """Raises Stop for a failure that no patch can mend. `known` are importable modules' names."""
-    is_dependency = cache(lambda module: _is_dependency(module, files, known))
+def check_environment(failures: Iterable[TestReport], files: Files, situation: Situation) -> None:
+    """Raises Stop for a failure that no patch can mend."""
+    is_dependency = cache(lambda module: _is_dependency(module, files, situation))
     is_defined = cache(lambda fixture: _defines(fixture, files))
-    install = f"install it in {environment}, name another environment with --python"
+    install = f"install it in {situation.environment}, pass --build-env, name another with --python"
+    reach = (
+        f"on the network {situation.network}; start it, pass its address with --env"
+        if situation.network
+        else "as the sandbox has no network; pass --network host"
+    )
 
     def lack(failure: Failure) -> str | None:
         message = failure.message
@@ -79,10 +121,7 @@ def check_environment(
         if (package := _NOT_INSTALLED.match(message)) and _is_declared(package[1], files):
             return f"the package {package[1]!r} to be installed; {install}"
         if (service := _NO_SERVICE.search(message)) and not _is_staged(service[0], failure, files):
-            return (
-                f"a service that it cannot reach ({one_line(message)}), "
-                "and the sandbox has no network; start the service in the test"
-            )
+            return f"a service that it cannot reach ({one_line(message)}) {reach}"
         return None
 
     for report in failures:
@@ -104,8 +143,9 @@ def _missing_module(failure: Failure | None) -> str | None:
     return match[1] if match else None
 
 
-def _is_dependency(module: str, files: Files, known: Collection[str]) -> bool:
+def _is_dependency(module: str, files: Files, situation: Situation) -> bool:
     """False for one of the project's own modules, and for a misspelling."""
+    known = situation.known
     own = {
         part.removesuffix(".py")
         for path in files
@@ -116,6 +156,8 @@ def _is_dependency(module: str, files: Files, known: Collection[str]) -> bool:
         return False
     if _is_declared(module, files):
         return True
+    if situation.updated:
+        return False  # The new release dropped it, or no longer brings it along.
     names = {name.lower() for name in (*own, *known, *sys.stdlib_module_names)}
     return not difflib.get_close_matches(module.lower(), names, 1, 0.85)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from repairer.locate.evidence import Evidence
+from repairer.locate.foreign import with_named_code
 from repairer.patch.model import Patch, PatchedFiles
 from repairer.record.verdict import Verdict
 from repairer.verify import comparison
@@ -46,9 +47,10 @@ def gather_evidence(
         change = change_by_path.get(path)
         return baseline.spectrum.count(path, change.original_line(line) if change else line)
 
+    files = PatchedFiles(trials.files, patch)
     return Evidence(
-        files=PatchedFiles(trials.files, patch),
-        failing=tuple(failing),
+        files=files,
+        failing=tuple(with_named_code(failing, files, editable)),
         editable=editable,
         passed=len(baseline.passing),
         passing_count=passing_count,

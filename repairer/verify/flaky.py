@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from repairer.verify.baseline import Baseline, startup_limit
+from repairer.verify.catalogue import is_check
 from repairer.verify.runs import Outcomes, run_to_end
+from repairer.verify.suite import Suite
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.jobs import Job
-from repairer_sandboxes.pool import Pool
 from repairer_sandboxes.reports import TestReport
 
 RERUNS = 5
@@ -17,14 +18,16 @@ _HANG_SECONDS = 3  # A test that hangs only now and then is quick when it does n
 
 
 class Rerunner:
-    def __init__(self, pool: Pool, baseline: Baseline, test_timeout: float, cancel: Cancel) -> None:
-        self._pool, self._baseline = pool, baseline
-        self._timeout, self._cancel = test_timeout, cancel
+    def __init__(self, suite: Suite, baseline: Baseline, cancel: Cancel) -> None:
+        self._suite, self._baseline = suite, baseline
+        self._timeout, self._cancel = suite.test_timeout, cancel
 
     def sort_out(self, failed: Sequence[str]) -> None:
         """Fills in the baseline's targets, flaky tests and contexts."""
         baseline = self._baseline
-        tests = [test for test in failed if not baseline.reports[test].collector]
+        tests = [
+            test for test in failed if not baseline.reports[test].collector and not is_check(test)
+        ]
         flaky = self._find_flaky(tests) if tests else set()
         baseline.flaky = tuple(test for test in failed if test in flaky)
         baseline.targets = tuple(test for test in failed if test not in flaky)
@@ -33,12 +36,15 @@ class Rerunner:
         reports = self._baseline.reports
         closely = self._run(tests, "cold", detail=True, coverage="full", observe=True)
         self._baseline.observations = closely.last.observations
-        needs_order = [t for t in tests if _signature(closely.report(t)) != _signature(reports[t])]
-        for test in set(tests) - set(needs_order):
+        differ = [t for t in tests if _signature(closely.report(t)) != _signature(reports[t])]
+        needs_order = differ if self._baseline.traced else []  # A command runs all of its tests.
+        for test in set(tests) - set(differ):
             if reports[test].outcome != "timeout":
                 reports[test] = closely.by_id[test]
 
-        outcomes = {test: {closely.passed(test)} for test in tests}
+        outcomes = {
+            test: {closely.passed(test), *[False] * (test not in needs_order)} for test in tests
+        }
         for rerun in range(1, RERUNS):
             due = [t for t in tests if len(outcomes[t]) == 1 and self._affordable([t], rerun)]
             if due:
@@ -80,7 +86,7 @@ class Rerunner:
             select=tuple(catalogue.choice(test, self._limit(test)) for test in tests),
             **{"files": catalogue.files(tests), **options},
         )
-        return run_to_end(self._pool, job, {}, self._cancel)
+        return run_to_end(self._suite, job, {}, self._cancel)
 
     def _limit(self, test: str) -> float:
         report = self._baseline.reports.get(test)

@@ -10,6 +10,7 @@ from repairer.patch.model import Patch
 from repairer.record.verdict import Critique, Rung, Score, Verdict
 from repairer.text import count, one_line
 from repairer.verify import comparison
+from repairer.verify.catalogue import is_check
 from repairer.verify.climb import MAX_LISTED, Climb
 from repairer.verify.regressions import Regressions
 from repairer.verify.runs import Outcomes
@@ -46,7 +47,7 @@ class Ladder:
         left = [test for test in baseline.targets if test not in fixed] or list(baseline.targets)
         masks = changed_functions(climb.code, self._trials.files)
         near = [t for t in left if masks and overlaps(baseline.reports[t].lines, masks)] or left
-        gate = min(near, key=lambda test: test in baseline.context)
+        gate = min(near, key=lambda test: (is_check(test), test in baseline.context))
         outcomes = self._run(climb, [gate], Care.SCREEN, cancel, screen=True)
         if refused := self._not_compiling(climb, outcomes):
             return refused
@@ -83,6 +84,8 @@ class Ladder:
             covering = self.regressions.covering(climb.code)
             broken, shown_by = self.regressions.find(climb, covering, care, cancel)
             climb.log(Rung.COVERING, not broken, count(len(covering), "test"))
+            if baseline.passing_checks and not broken:
+                broken, shown_by = self._broken_checks(climb, care, cancel)
             outcomes = shown_by or outcomes
         failing = unfixed + broken
         if care is Care.THOROUGH:
@@ -97,11 +100,21 @@ class Ladder:
             unsettled=care is Care.SCREEN and any(r.outcome == "timeout" for r in failing),
         )
 
+    def _broken_checks(
+        self, climb: Climb, care: Care, cancel: Cancel
+    ) -> tuple[list[TestReport], Outcomes]:
+        checks = self._baseline.passing_checks
+        outcomes = self._run(climb, checks, care, cancel)
+        broken = [outcomes.report(check) for check in checks if not outcomes.passed(check)]
+        climb.log(Rung.CHECKS, not broken, f"{len(checks) - len(broken)} of {len(checks)} pass")
+        return broken, outcomes
+
     def _learn_order(self, climb: Climb, outcomes: Outcomes, care: Care, cancel: Cancel) -> bool:
         """Whether a target that now fails further on passes after the tests that precede it."""
         baseline, catalogue = self._baseline, self._baseline.catalogue
         for test in baseline.targets:
             stuck = test in catalogue and test not in baseline.context and not outcomes.passed(test)
+            stuck = stuck and baseline.traced and not is_check(test)
             if not stuck or not comparison.progress(baseline, outcomes, [test]):
                 continue
             before = catalogue.before(test) if care is Care.THOROUGH else ()

@@ -6,44 +6,52 @@ from repairer.stops import Stop, StopReason, bad_input
 from repairer.text import some_of
 from repairer.verify import diagnosis, imports
 from repairer.verify.baseline import Baseline, startup_limit
-from repairer.verify.catalogue import file_part, is_within
+from repairer.verify.catalogue import file_part, is_check, is_within
 from repairer.verify.flaky import Rerunner
 from repairer.verify.runs import Outcomes, Progress, run_to_end
+from repairer.verify.suite import Suite
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.jobs import Job
-from repairer_sandboxes.pool import Pool
 from repairer_sandboxes.reports import Collection
 
 
 def measure_baseline(
-    pool: Pool, wanted: Sequence[str], test_timeout: float, cancel: Cancel, progress: Progress
+    suite: Suite, wanted: Sequence[str], cancel: Cancel, progress: Progress
 ) -> Baseline:
     """`wanted` names the failures to fix; if it is empty, all are."""
-    outcomes = _run_on_own_code(pool, test_timeout, cancel, progress)
+    outcomes = _run_on_own_code(suite, cancel, progress)
     first = outcomes.first
     baseline = Baseline(
         collection=first.collection or Collection(),
         reports=outcomes.by_id,
         imported=first.imported,
         survey=outcomes.last.survey,
-        import_roots=pool.project.import_roots,
+        import_roots=suite.pool.project.import_roots,
         seconds=first.ending.seconds,
+        traced=not suite.commands.test,
     )
     failed = baseline.catalogue.in_order(report.id for report in outcomes.failures())
+    if suite.junit_xml and all(map(is_check, baseline.reports)):
+        message = f"--test-cmd passed, but left no test in {suite.junit_xml}; check --junit-xml."
+        raise Stop(StopReason.NO_TESTS, message)
     if not failed and not baseline.passing:
         found = "Every test was skipped" if baseline.reports else "pytest found no tests"
         raise Stop(StopReason.NO_TESTS, f"{found}; name the tests to run after `--`.")
     _check_wanted(wanted, baseline, failed)
     chosen = [
-        test for test in failed if not wanted or any(_is_named(n, test, baseline) for n in wanted)
+        test
+        for test in failed
+        if not wanted or is_check(test) or any(_is_named(n, test, baseline) for n in wanted)
     ]
     baseline.ignored = tuple(sorted(set(failed) - set(chosen)))
-    pool.update(preload=baseline.survey.standard_modules)
-    Rerunner(pool, baseline, test_timeout, cancel).sort_out(chosen)
+    baseline.targets = tuple(chosen)
+    suite.compare_with(baseline)
+    Rerunner(suite, baseline, cancel).sort_out(chosen)
     return baseline
 
 
-def _run_on_own_code(pool: Pool, timeout: float, cancel: Cancel, progress: Progress) -> Outcomes:
+def _run_on_own_code(suite: Suite, cancel: Cancel, progress: Progress) -> Outcomes:
+    pool, timeout = suite.pool, suite.test_timeout
     job = Job(
         mode="fresh",
         startup_seconds=startup_limit(timeout),
@@ -53,8 +61,9 @@ def _run_on_own_code(pool: Pool, timeout: float, cancel: Cancel, progress: Progr
         survey=True,
     )
     while True:
-        outcomes = run_to_end(pool, job, {}, cancel, progress=progress)
+        outcomes = run_to_end(suite, job, {}, cancel, progress=progress)
         diagnosis.check_started(outcomes.first, pool.sandbox.environment)
+        diagnosis.check_programs(outcomes.failures())
         strangers = diagnosis.missing_modules(outcomes.failures())
         strangers.update(outcomes.last.survey.installed_modules)
         roots = pool.project.import_roots

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from repairer.patch.model import Patch
-from repairer.verify.catalogue import file_part
+from repairer.verify.catalogue import file_part, is_check
 from repairer.verify.climb import Climb
 from repairer.verify.comparison import shortfalls
 from repairer.verify.runs import Outcomes
@@ -33,12 +33,12 @@ class Regressions:
     def covering(self, patch: Patch) -> list[str]:
         baseline = self._trials.baseline
         masks = changed_functions(patch, self._trials.files)
-        if masks is None or overlaps(baseline.imported, masks):
+        if masks is None or not baseline.traced or overlaps(baseline.imported, masks):
             tests = set(baseline.passing)  # What runs at import can affect any test.
         else:
             tests = baseline.spectrum.covering(masks) | self._always
         return baseline.catalogue.in_order(
-            t for t in tests if file_part(t) not in self._ordered_files
+            t for t in tests if file_part(t) not in self._ordered_files and not is_check(t)
         )
 
     def find(

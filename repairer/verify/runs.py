@@ -7,10 +7,10 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from repairer.verify.catalogue import Catalogue, collectors
+from repairer.verify.catalogue import Catalogue, collectors, is_check
+from repairer.verify.suite import Suite
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.jobs import Job, Run
-from repairer_sandboxes.pool import Pool
 from repairer_sandboxes.reports import Collection, Failure, TestReport
 from repairer_sandboxes.runner import Contents
 
@@ -66,7 +66,7 @@ class Outcomes:
 
 
 def run_to_end(
-    pool: Pool,
+    suite: Suite,
     job: Job,
     contents: Contents,
     cancel: Cancel,
@@ -82,7 +82,7 @@ def run_to_end(
 
     runs: list[Run] = []
     while True:
-        run = pool.run(job, contents, cancel, on_progress)
+        run = suite.run(job, contents, cancel, on_progress)
         runs.append(run)
         collection = run.collection or Collection()
         renamed = known.known_names(collection.ids) if known and job.select is None else {}
@@ -91,7 +91,8 @@ def run_to_end(
             if name not in by_id or not by_id[name].failed:
                 by_id[name] = report if name == report.id else replace(report, id=name)
         done = [report.id for report in run.reports if not report.collector]
-        if run.ending.finished or not done or job.gate or len(runs) > _MAX_RESTARTS:
+        only_checks = all(map(is_check, done))
+        if run.ending.finished or only_checks or job.gate or len(runs) > _MAX_RESTARTS:
             return Outcomes(runs[0], run, by_id, {old: new for new, old in renamed.items()})
         this_run = Catalogue(collection)
         job = replace(job, skip=job.skip + tuple(map(this_run.choice, done)))

@@ -8,9 +8,9 @@ from repairer.patch.model import Files, Patch
 from repairer.python.edits import function_edits
 from repairer.verify.baseline import Baseline, startup_limit
 from repairer.verify.runs import Outcomes, run_to_end
+from repairer.verify.suite import Suite
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.jobs import CodeEdit, Job
-from repairer_sandboxes.pool import Pool
 from repairer_sandboxes.runner import Contents
 
 
@@ -27,11 +27,13 @@ _SETTLE_SECONDS = 1.0
 
 
 class Trials:
-    def __init__(self, pool: Pool, baseline: Baseline, files: Files, test_timeout: float) -> None:
+    def __init__(self, suite: Suite, baseline: Baseline, files: Files) -> None:
         self.baseline = baseline
         self.files = files
-        self.timeout = test_timeout
-        self._pool = pool
+        self.timeout = suite.test_timeout
+        self.suite = suite
+        # Unless the sandbox can share them, the first test of a job pays for these.
+        self._set_up_seconds = 2 * sum(baseline.survey.costly_fixtures.values())
         self._seconds_by_test: dict[str, float] = {}
         self._settle_timeouts = 0
 
@@ -60,7 +62,7 @@ class Trials:
             hasty=not thorough,
             **{"detail": thorough, **options},
         )
-        outcomes = run_to_end(self._pool, job, contents, cancel)
+        outcomes = run_to_end(self.suite, job, contents, cancel)
         self._learn(outcomes, care)
         return outcomes
 
@@ -81,7 +83,10 @@ class Trials:
         if test not in self._seconds_by_test:
             self._seconds_by_test[test] = self.baseline.usual_seconds(test)
         limit = _SHORT_SECONDS + _SLOWDOWN * self._seconds_by_test[test]
-        if care is not Care.SCREEN or test not in self.baseline.catalogue:
+        limit += self._set_up_seconds
+        # Killing a test that uses a service is dear, and it may only be waiting for an answer.
+        is_quick = care is Care.SCREEN and not self.suite.pool.project.services
+        if not is_quick or test not in self.baseline.catalogue:
             # A test that used to fail at once may be slow when it works. The first candidates
             # get the benefit of that doubt; each that still hangs leaves less for the next.
             patience = self.timeout / 6 / (1 + self._settle_timeouts)

@@ -1,76 +1,116 @@
 """All that the search asks of the tests, for one snapshot and its baseline."""
 
+import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
+
+from msgspec import structs
 
 from repairer.guard.guard import Guard
 from repairer.locate.evidence import Evidence
 from repairer.patch.model import Patch
+from repairer.patch.read import read_patch
 from repairer.patch.render import render
+from repairer.python.state_key import state_key
 from repairer.record.verdict import Verdict
 from repairer.stops import Stop, StopReason
 from repairer.text import some_of
 from repairer.verify.baseline import Baseline
+from repairer.verify.bumps import Update
+from repairer.verify.climb import Climb
 from repairer.verify.confirm import Confirmation
 from repairer.verify.examiner import gather_evidence
 from repairer.verify.ladder import Ladder
 from repairer.verify.runs import Progress
 from repairer.verify.scrutiny import Scrutiny, scrutinise
+from repairer.verify.suite import Suite
 from repairer.verify.trial import Care, Trials
 from repairer.verify.workbench import SandboxWorkbench
 from repairer.workspace.changes import RecentChange
 from repairer.workspace.snapshot import Snapshot
 from repairer.workspace.undo import reversed_by
 from repairer_sandboxes.cancel import Cancel
-from repairer_sandboxes.pool import Pool
 from repairer_sandboxes.reports import TestReport
 
 _FLAKY_RECHECKS = 8
+_NO_UPDATE, _NO_TEST = Update(), Patch()
+_OWN_JUDGE = "The model wrote its own judge, {}; check that it tests what the report means."
 
 
 class Verifier:
     def __init__(
         self,
-        pool: Pool,
+        suite: Suite,
         snapshot: Snapshot,
         baseline: Baseline,
         guard: Guard,
         changes: Sequence[RecentChange],
-        test_timeout: float,
         progress: Progress,
+        update: Update = _NO_UPDATE,
+        own_test: Patch = _NO_TEST,
     ) -> None:
         self.snapshot, self.baseline, self.changes = snapshot, baseline, changes
-        self.jobs = pool.size
+        self.suite, self.guard, self.update = suite, guard, update
+        self.jobs = suite.pool.size
         self.remaining: list[TestReport] = []  # What still failed in the last confirmation.
-        self._pool, self._guard, self._progress = pool, guard, progress
-        self._trials = Trials(pool, baseline, snapshot, test_timeout)
+        self._progress, self._own_test = progress, own_test
+        self._trials = Trials(suite, baseline, suite.pool.project.files)
         self._ladder = Ladder(self._trials, guard)
-        self.workbench = SandboxWorkbench(pool, self._trials)
+        self.workbench = SandboxWorkbench(self._trials)
+
+    def state_of(self, patch: Patch) -> str:
+        """Equal for two patches that the tests cannot tell apart. A check reads comments too."""
+        if not self.suite.commands.checks:
+            return state_key(patch, self.snapshot)
+        contents = repr(patch.contents(self.snapshot)).encode()
+        return hashlib.blake2b(contents, digest_size=8).hexdigest()
 
     def judge(self, patch: Patch, parent: Verdict, care: Care, cancel: Cancel) -> Verdict:
-        return self._ladder.judge(patch, parent, care, cancel)
+        return self._ladder.judge(self._code_of(patch), parent, care, cancel)
 
     def evidence(self, patch: Patch, verdict: Verdict, cancel: Cancel) -> Evidence:
-        return gather_evidence(self._trials, self._guard.editable, patch, verdict, cancel)
+        editable = self.guard.editable
+        found = gather_evidence(self._trials, editable, self._code_of(patch), verdict, cancel)
+        return replace(found, commands=self.suite.commands.summary, updates=self.update.for_model())
 
     def scrutinise(self, patches: Sequence[Patch], cancel: Cancel) -> list[Scrutiny]:
-        return scrutinise(self._trials, patches, cancel)
+        return scrutinise(self._trials, list(map(self._code_of, patches)), cancel)
+
+    def finished(self, patch: Patch, cancel: Cancel) -> Patch:
+        """As it will be confirmed and handed over: formatted, and with the model's own test."""
+        code = self._code_of(patch)
+        if self.suite.commands.format and not self.guard.inspect(code).refusals:
+            code = Patch.between(
+                self.snapshot, self.suite.formatted(code.contents(self.snapshot), cancel)
+            )
+        return self._with_own_test(code)
 
     def patch_file(self, patch: Patch) -> bytes:
-        return render(patch, self.snapshot, self.snapshot.prefix)
+        return render(self._with_own_test(patch), self.snapshot, self.snapshot.prefix)
 
     def undone_changes(self, patch: Patch) -> list[str]:
-        return reversed_by(patch, self.snapshot, self.changes)
+        return reversed_by(self._code_of(patch), self.snapshot, self.changes)
 
     def confirm(self, patch: Patch, cancel: Cancel) -> Verdict:
-        confirmation = Confirmation(
-            self._pool, self.baseline, self._trials.timeout, cancel, self._progress
-        )
-        verdict = confirmation.judge(self.patch_file(patch), self.snapshot, self._guard)
+        as_written = read_patch(self.patch_file(patch), self.snapshot, self.snapshot.prefix)
+        climb = Climb(self._code_of(as_written), self._trials.files, self.guard)
+        confirmation = Confirmation(self.suite, self.baseline, cancel, self._progress)
+        verdict = confirmation.judge(climb)
         self.remaining = confirmation.remaining
         self._ladder.regressions.always_run(verdict.broken)
         if confirmation.unsteady and self._set_aside(confirmation.unsteady, cancel):
             return self.confirm(patch, cancel)
-        return verdict
+        own = (_OWN_JUDGE.format(path) for path in self._own_test.paths)
+        return structs.replace(verdict, flags=(*verdict.flags, *own))
+
+    def _code_of(self, patch: Patch) -> Patch:
+        """Without the model's own test, which every sandbox holds; the guard refuses any other."""
+        own = self._own_test.changes
+        return Patch(tuple(c for c in patch.changes if c not in own)) if own else patch
+
+    def _with_own_test(self, patch: Patch) -> Patch:
+        changes = (*self._code_of(patch).changes, *self._own_test.changes)
+        return Patch(tuple(sorted(changes, key=lambda c: c.path))) if self._own_test else patch
 
     def _set_aside(self, suspects: Sequence[str], cancel: Cancel) -> bool:
         """A flaky test can fail all of the baseline's re-runs by chance. Was it one of these?"""

@@ -8,20 +8,19 @@ from repairer.verify.trial import Care, Trials
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.guest.workers import describe
 from repairer_sandboxes.jobs import Job
-from repairer_sandboxes.pool import Pool
 from repairer_sandboxes.protocol import SandboxDied
 
 _MAX_TESTS = 50
 
 
 class SandboxWorkbench:
-    def __init__(self, pool: Pool, trials: Trials) -> None:
-        self._pool, self._trials = pool, trials
+    def __init__(self, trials: Trials) -> None:
+        self._trials = trials
 
     def run_snippet(self, patch: Patch, code: str, cancel: Cancel) -> str:
         job = Job(mode="fresh", startup_seconds=self._trials.timeout, snippet=code, detail=True)
         try:
-            ending = self._pool.run(job, patch.contents(self._trials.files), cancel).ending
+            ending = self._trials.suite.run(job, patch.contents(self._trials.files), cancel).ending
         except SandboxDied as death:
             return f"[the sandbox died: {death}]"
         if ending.seconds >= self._trials.timeout:

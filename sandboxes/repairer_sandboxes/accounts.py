@@ -21,7 +21,7 @@ def check_readable(mounts: Iterable[Path]) -> None:
         if path.is_dir() and path.stat().st_mode & 0o005 != 0o005:
             raise EnvironmentBroken(
                 f"Tests do not run as root, and only root can read {path}; "
-                f"run `chmod -R o+rX {path}`, or name another environment with --python."
+                f"run `chmod -R o+rX {path}`, or name another."
             )
 
 

@@ -7,17 +7,20 @@ import secrets
 import shutil
 import subprocess
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from repairer_sandboxes.accounts import SYSTEM_PATH, check_readable, etc_files, unprivileged_ids
 from repairer_sandboxes.environment import HostEnvironment
 from repairer_sandboxes.pipes import PipeChannel
 from repairer_sandboxes.protocol import (
+    NO_ACCESS,
+    Access,
     Channel,
     Layout,
     Limits,
     SandboxUnavailable,
+    folders_above,
     guest_variables,
     soft_limits,
 )
@@ -30,8 +33,13 @@ _SPARE_USERS = range(61184, 65520)
 class BubblewrapSandbox:
     name = "bubblewrap"
 
-    def __init__(self, host: HostEnvironment, root: str, limits: Limits) -> None:
-        self._host, self._root, self._limits = host, root, limits
+    def __init__(
+        self, host: HostEnvironment, root: str, limits: Limits, access: Access = NO_ACCESS
+    ) -> None:
+        self._host, self._root, self._limits, self._access = host, root, limits, access
+        self._mounts = (*host.mounts, *access.mounts, *filter(None, [access.writable]))
+        if access.network not in (None, "host"):
+            raise SandboxUnavailable(f"only Docker can join the network {access.network}")
         program = shutil.which("bwrap")
         if program is None:
             raise SandboxUnavailable("bubblewrap is not installed")
@@ -39,7 +47,7 @@ class BubblewrapSandbox:
         trial = self._ask(*_isolation(), "--ro-bind", "/", "/", "--proc", "/proc", "true")
         if trial.returncode:
             raise SandboxUnavailable(f"bubblewrap cannot start here ({trial.stderr.strip()})")
-        check_readable(host.mounts)
+        check_readable((*host.mounts, *access.mounts))
         self._can_size = "--size" in self._ask("--help").stdout
 
     @property
@@ -58,14 +66,19 @@ class BubblewrapSandbox:
         layout = Layout(
             root=self._root,
             env={**guest_variables(), **self._host.variables},
-            mounts=tuple(map(str, self._host.mounts)),
+            mounts=tuple(map(str, self._mounts)),
             rlimits=rlimits,
             user=user,
+            **self._access.layout_fields(),
         )
         command = [self._program, *_isolation(), *self._file_system(tree_bytes)]
+        etc = etc_files(*((user, user) if user else unprivileged_ids()))
+        if self._access.network:
+            command.remove("--unshare-net")
+            etc |= _resolver_files(etc["/etc/hosts"])
         with ExitStack() as stack:
             fds = []
-            for path, text in etc_files(*((user, user) if user else unprivileged_ids())).items():
+            for path, text in etc.items():
                 fds.append(os.memfd_create("etc"))
                 stack.callback(os.close, fds[-1])
                 os.pwrite(fds[-1], text.encode(), 0)
@@ -78,10 +91,11 @@ class BubblewrapSandbox:
         disk = self._limits.disk_bytes
         yield from ("--proc", "/proc", "--dev", "/dev")
         sizes = {Path("/tmp"): disk, Path("/dev/shm"): disk, Path(self._root): disk + tree_bytes}
+        sizes |= dict.fromkeys(folders_above(self._mounts, self._root), disk + tree_bytes)
         # Parents first: an environment may lie in the tree, and the tree under /usr or /tmp.
         placed: list[Path] = []
-        for path in sorted({*sizes, *self._host.mounts, *self._host.links}):
-            if not any(path.is_relative_to(m) for m in placed if m in self._host.mounts):
+        for path in sorted({*sizes, *self._mounts, *self._host.links}):
+            if not any(path.is_relative_to(m) for m in placed if m in self._mounts):
                 yield from ("--dir", str(path.parent))  # Else it is made for its owner alone.
             placed.append(path)
             if path in sizes:
@@ -90,7 +104,8 @@ class BubblewrapSandbox:
             elif path in self._host.links:
                 yield from ("--symlink", str(self._host.links[path]), str(path))
             else:
-                yield from ("--ro-bind", str(path), str(path))
+                bind = "--bind" if path == self._access.writable else "--ro-bind"
+                yield from (bind, str(path), str(path))
 
     def _ask(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         command = [self._program, *arguments]
@@ -105,6 +120,14 @@ def _isolation() -> list[str]:
     # A user namespace would leave root's tests root in the kernel's eyes. Instead the guest
     # gives up root, and these two with it, before it reads the snapshot.
     return [*flags, "--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]
+
+
+def _resolver_files(own_hosts: str) -> dict[str, str]:
+    texts = {"/etc/hosts": own_hosts, "/etc/resolv.conf": ""}
+    for path in texts:
+        with suppress(OSError):
+            texts[path] += Path(path).read_text(errors="replace")
+    return texts
 
 
 def _counts_processes_by_namespace() -> bool:

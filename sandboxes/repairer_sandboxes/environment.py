@@ -6,6 +6,7 @@ points to is mounted only if that folder is a Python installation.
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -42,7 +43,7 @@ def find_environment(
     if python is not None:
         chosen = _named(python, project, environ)
     else:
-        chosen = _in_project(project) or _at_hand(project, environ)
+        chosen = projects_own(project) or _at_hand(project, environ)
     return _describe(chosen, project, environ)
 
 
@@ -65,14 +66,35 @@ def _named(python: str, project: Path, environ: Mapping[str, str]) -> Path:
     return _behind_shim(path, project)
 
 
-def _in_project(project: Path) -> Path | None:
-    top = _repository_top(project)
+def projects_own(project: Path) -> Path | None:
+    top = repository_top(project)
     for folder in (project, *(parent for parent in project.parents if parent.is_relative_to(top))):
         for venv in (folder / name for name in _VENV_NAMES):
-            # One made for another platform has no such interpreter.
-            if (venv / "pyvenv.cfg").is_file() and (venv / "bin/python").is_file():
+            if (venv / "pyvenv.cfg").is_file() and _runs_here(venv / "bin/python"):
                 return venv / "bin/python"
     return None
+
+
+def _runs_here(python: Path) -> bool:
+    """One that was made for another platform is missing, or is another kind of program."""
+    if not python.is_file():
+        return False
+    with suppress(OSError), python.open("rb") as theirs, open(sys.executable, "rb") as ours:
+        head, own = theirs.read(20), ours.read(20)
+        # The format's mark, and in an ELF file the processor.
+        same = (head[:4], head[18:]) == (own[:4], own[18:])
+        return same or head.startswith(b"#!") or not own.startswith(b"\x7fELF")
+    return False
+
+
+def installed_versions(python: Path, environ: Mapping[str, str]) -> dict[str, str]:
+    """By normalised name, from the names of the metadata folders alone."""
+    versions = {}
+    for site in _site_folders(python, environ):
+        for info in site.glob("*-info"):
+            name, version, *_ = *info.stem.split("-"), ""
+            versions[re.sub(r"[_.]+", "-", name).lower()] = version
+    return versions
 
 
 def _at_hand(project: Path, environ: Mapping[str, str]) -> Path:
@@ -90,7 +112,7 @@ def _at_hand(project: Path, environ: Mapping[str, str]) -> Path:
 
 def _behind_shim(python: Path, project: Path) -> Path:
     """pyenv and its kind put a script on PATH, and only running it tells what it stands for."""
-    theirs = any(path.is_relative_to(_repository_top(project)) for path in _hops(python))
+    theirs = any(path.is_relative_to(repository_top(project)) for path in _hops(python))
     with suppress(OSError, subprocess.SubprocessError), python.open("rb") as file:
         if not theirs and file.read(2) == b"#!":
             question = [str(python), "-I", "-c", "import sys; print(sys.executable)"]
@@ -178,7 +200,7 @@ def _site_folders(python: Path, environ: Mapping[str, str]) -> Iterator[Path]:
 
 def _editables(python: Path, project: Path, environ: Mapping[str, str]) -> Iterator[Path]:
     """Other projects that are installed in editable mode, such as a monorepo's siblings."""
-    top = _repository_top(project)
+    top = repository_top(project)
     for site in _site_folders(python, environ):
         for origin in site.glob("*.dist-info/direct_url.json"):
             with suppress(OSError, ValueError, KeyError, TypeError):
@@ -193,5 +215,5 @@ def _editables(python: Path, project: Path, environ: Mapping[str, str]) -> Itera
                     yield folder
 
 
-def _repository_top(project: Path) -> Path:
+def repository_top(project: Path) -> Path:
     return next((f for f in (project, *project.parents) if (f / ".git").exists()), project)

@@ -10,6 +10,7 @@ from repairer_sandboxes.reports import (
     Collection,
     Failure,
     Observations,
+    Ran,
     Survey,
     TestReport,
 )
@@ -57,6 +58,14 @@ class Job(Struct, frozen=True, kw_only=True):
     survey: bool = False
     hash_seed: int = 0  # Only a fresh interpreter can have another.
     snippet: str | None = None  # Python code to run instead of tests.
+    # The project's build: once for the snapshot, again on top of that, or again from nothing.
+    build: Literal["", "standing", "incremental", "clean"] = ""
+    command: str = ""  # For a shell to run instead of tests, within `startup_seconds`.
+    before: str = ""  # Another to run first, whatever comes of it.
+    fetch: tuple[str, ...] = ()  # Files to send back after the command.
+    results: str = ""  # A file, folder or glob to delete before it, and to send back after.
+    keep_outputs: bool = False  # What it builds may serve its later runs.
+    reuse_outputs: bool = False
 
 
 class Ending(Struct, frozen=True):
@@ -66,6 +75,7 @@ class Ending(Struct, frozen=True):
     status: int | None = None
     output: str = ""  # The end of it, if the job asked for detail.
     seconds: float = 0.0
+    cut_short: bool = False  # Something was killed, and could not clean up.
     lost: tuple[str, ...] = ()  # Names, in hexadecimal, that a test damaged.
 
 
@@ -78,4 +88,5 @@ class Run:
     observations: Observations = field(default_factory=Observations)
     behaviour: Behaviour = field(default_factory=Behaviour)
     survey: Survey = field(default_factory=Survey)
+    ran: list[Ran] = field(default_factory=list)  # The command, or a build that failed.
     ending: Ending = field(default_factory=Ending)

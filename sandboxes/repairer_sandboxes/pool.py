@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -29,6 +29,8 @@ class Pool:
         self._others: list[Pool] = []
         self._deaths = self._deaths_in_a_row = 0
         self._closed = False
+        self._free_numbers = list(range(size))  # Those that no open sandbox has.
+        self._untidy: set[int] = set()  # Their services are due for the reset command.
 
     def start(self) -> None:
         """Starts the first sandbox now, so that one which cannot start says so early."""
@@ -60,11 +62,32 @@ class Pool:
         pool = Pool(self.sandbox, self.project, size=1)
         pool.python_version, pool._closed = self.python_version, self._closed
         self._others.append(pool)
+        place = self._lending(pool) if self.project.services else nullcontext()
         try:
-            yield pool
+            with place, closing(pool):
+                yield pool
         finally:
-            pool.close()
             self._others.remove(pool)
+
+    @contextmanager
+    def _lending(self, pool: "Pool") -> Iterator[None]:
+        """Gives up one job's place, and so its database, to the other pool."""
+        with self._slots:
+            if not self._free_numbers:
+                self._bury(self._idle.pop())
+            with self._lock:
+                number = self._free_numbers.pop(0)
+            pool._free_numbers, pool._untidy = [number], self._untidy
+            try:
+                yield
+            finally:
+                self._free_numbers.append(number)
+
+    def leave_tidy(self) -> None:
+        """At the end: a job that was cancelled last has had no reset."""
+        with suppress(Cancelled, EnvironmentBroken, SandboxDied, SandboxUnavailable):
+            for runner in list(self._idle):
+                self._reset(runner, Cancel())
 
     def close(self) -> None:
         with self._lock:
@@ -86,7 +109,13 @@ class Pool:
         cancel.check()
         runner = self._take()
         try:
+            self._reset(runner, cancel)
+            if self.project.reset_command:
+                self._untidy.add(runner.number)
             run = runner.run(job, contents, cancel, on_progress)
+            if not run.ending.cut_short:
+                self._untidy.discard(runner.number)
+            self._reset(runner, cancel)
         except Cancelled:
             self._idle.append(runner)
             raise
@@ -101,6 +130,17 @@ class Pool:
         self._idle.append(runner)
         return run
 
+    def _reset(self, runner: Runner, cancel: Cancel) -> None:
+        if runner.number not in self._untidy:
+            return
+        command, seconds = self.project.reset_command, self.project.command_seconds
+        job = Job(mode="fresh", startup_seconds=seconds, command=command)
+        run = runner.run(job, {}, cancel)
+        if run.ending.status != 0:
+            said = "".join(ran.output for ran in run.ran).strip().rpartition("\n")[2][:300]
+            raise EnvironmentBroken(f"--reset-cmd failed ({said or 'silently'}); correct it.")
+        self._untidy.discard(runner.number)
+
     def _take(self) -> Runner:
         with self._lock:
             if self._closed:
@@ -108,7 +148,8 @@ class Pool:
             if self._idle:
                 return self._idle.pop()  # The last one used is the likeliest to be warm.
             # Under the lock, so that `close` cannot miss a sandbox that is starting.
-            runner = Runner(self.sandbox, self.project)
+            runner = Runner(self.sandbox, self.project, self._free_numbers[0])
+            self._free_numbers.remove(runner.number)
             self._open.add(runner)
         try:
             runner.load()
@@ -128,6 +169,7 @@ class Pool:
         runner.close()
         with self._lock:
             self._open.discard(runner)
+            self._free_numbers.append(runner.number)
         if self._closed:
             raise Cancelled
 

@@ -8,14 +8,22 @@ from pathlib import Path
 
 from repairer_sandboxes.environment import HostEnvironment
 from repairer_sandboxes.pipes import PipeChannel
-from repairer_sandboxes.protocol import Channel, Layout, Limits, guest_variables, soft_limits
+from repairer_sandboxes.protocol import (
+    NO_ACCESS,
+    Access,
+    Channel,
+    Layout,
+    Limits,
+    guest_variables,
+    soft_limits,
+)
 
 
 class ProcessSandbox:
     name = "process"
 
-    def __init__(self, host: HostEnvironment, limits: Limits) -> None:
-        self._host, self._limits = host, limits
+    def __init__(self, host: HostEnvironment, limits: Limits, access: Access = NO_ACCESS) -> None:
+        self._host, self._limits, self._access = host, limits, access
 
     @property
     def environment(self) -> str:
@@ -36,6 +44,7 @@ class ProcessSandbox:
             scratch=(str(scratch),),
             rlimits=soft_limits(self._limits),
             remove_at_exit=str(folder),
+            **self._access.layout_fields(),
         )
         command = [str(self._host.python), *python_arguments]
         try:

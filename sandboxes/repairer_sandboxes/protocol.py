@@ -1,8 +1,9 @@
 """What every kind of sandbox provides: a process, some limits, and a pipe."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from pathlib import Path
+from typing import Any, Protocol
 
 MB = 1 << 20
 
@@ -27,6 +28,33 @@ class Limits:
 
 
 @dataclass(frozen=True)
+class Access:
+    """The openings in a sandbox's walls. By default there are none."""
+
+    network: str | None = None  # "host", or a Docker network's name.
+    variables: Mapping[str, str] = field(default_factory=dict)
+    mounts: tuple[Path, ...] = ()  # Read-only, each at its own path.
+    home_links: Mapping[str, str] = field(default_factory=dict)  # From the sandbox's home folder.
+    # Only for building an environment.
+    writable: Path | None = None
+    keeps_changes: bool = False
+
+    def layout_fields(self) -> dict[str, Any]:
+        programs = [str(mount / "bin") for mount in self.mounts if (mount / "bin").is_dir()]
+        home = Path.home()
+        # Tools look for `~/.cargo` and the like in the home folder, and the sandbox has its own.
+        links = {str(m.relative_to(home)): str(m) for m in self.mounts if home in m.parents}
+        return {
+            "passed": self.variables,
+            "programs": tuple(programs),
+            "home_links": {**self.home_links, **links},
+        }
+
+
+NO_ACCESS = Access()
+
+
+@dataclass(frozen=True)
 class Layout:
     """How things are inside one sandbox."""
 
@@ -37,6 +65,9 @@ class Layout:
     rlimits: Mapping[str, int] = field(default_factory=dict)
     user: int | None = None  # Whom the guest must become, if it starts as root.
     remove_at_exit: str | None = None
+    passed: Mapping[str, str] = field(default_factory=dict)  # The user's own variables.
+    programs: tuple[str, ...] = ()  # Folders for the PATH.
+    home_links: Mapping[str, str] = field(default_factory=dict)
 
 
 class Channel(Protocol):
@@ -74,7 +105,7 @@ class Sandbox(Protocol):
 
 
 def guest_variables(scratch: str = "/tmp") -> dict[str, str]:
-    """The whole environment of the tests: nothing comes from the host's."""
+    """The tests get these, and none of the host's but those that the user passes."""
     return {
         "HOME": f"{scratch}/.home",
         "TMPDIR": scratch,
@@ -82,6 +113,11 @@ def guest_variables(scratch: str = "/tmp") -> dict[str, str]:
         "LOGNAME": "repairer",
         "LANG": "C.UTF-8",
     }
+
+
+def folders_above(mounts: Iterable[Path], root: str) -> set[Path]:
+    """Those within the tree. The engine would make them for root alone, so each is a tmpfs."""
+    return {above for mount in mounts for above in mount.parents if Path(root) in above.parents}
 
 
 def soft_limits(limits: Limits) -> dict[str, int]:

@@ -47,6 +47,18 @@ class TestReport(Struct, frozen=True, omit_defaults=True):
         return self.outcome in ("failed", "timeout", "crashed")
 
 
+class Ran(Struct, frozen=True):
+    """A shell command."""
+
+    command: str
+    status: int | None  # None if it ran out of time.
+    output: str  # Both ends of it, with the project's paths made relative.
+    seconds: Annotated[float, Meta(ge=0, le=1e9)]
+    files: dict[str, bytes] = {}  # Those that the job asked for.
+    results: tuple[bytes, ...] = ()
+    is_build: bool = False
+
+
 class SeenTypes(Struct, frozen=True):
     """The types that one function's variables had while tests ran."""
 
@@ -73,9 +85,10 @@ class Survey(Struct, frozen=True):
     """What was loaded by the end of a run."""
 
     pytest: str = ""
-    standard_modules: tuple[str, ...] = ()
+    standard_modules: tuple[str, ...] = ()  # And pytest's installed plugins.
     installed_modules: tuple[str, ...] = ()  # Top-level names, from outside the snapshot.
     plugin_files: tuple[str, ...] = ()
+    costly_fixtures: dict[str, Annotated[float, Meta(ge=0, le=1e9)]] = {}  # Seconds, by name.
 
 
 class Behaviour(Struct, frozen=True):

@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from itertools import chain, islice
 
 import msgspec
@@ -15,6 +15,7 @@ from repairer_sandboxes.boot import PYTHON_ARGUMENTS, guest_sources
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.guest import wire
 from repairer_sandboxes.jobs import Ending, Job, Run
+from repairer_sandboxes.masking import Mask
 from repairer_sandboxes.protocol import MB, Sandbox, SandboxDied
 
 Contents = Mapping[str, bytes | None]
@@ -22,6 +23,12 @@ Contents = Mapping[str, bytes | None]
 
 _Entry = tuple[str, str, bytes]
 
+JOB_NUMBER = "{job}"  # In a passed variable, it becomes the sandbox's number, from 0.
+
+_CONFIGURED = (
+    *("test_args", "import_roots", "preload", "startup_seconds", "build_command"),
+    *("command_seconds", "services", "costly_fixtures", "prepared_tests"),
+)
 _START_SECONDS = 60
 _SILENCE_MARGIN_SECONDS = 30  # The guest keeps the deadlines; this only backs it up.
 _MAX_JOB_BYTES = 1024 * MB  # Of reports from one job.
@@ -40,8 +47,14 @@ class Project:
     empty_folders: Collection[str] = ()
     test_args: tuple[str, ...] = ()
     import_roots: tuple[str, ...] = ()  # Folders of the snapshot that come first on `sys.path`.
-    preload: tuple[str, ...] = ()  # Standard modules that the tests will import.
+    preload: tuple[str, ...] = ()  # Standard modules and plugins that the tests will import.
     startup_seconds: float = 60
+    build_command: str = ""
+    reset_command: str = ""  # Puts the services in order after a job was cut short.
+    command_seconds: float = 600  # For each of those.
+    services: bool = False  # Tests may keep state outside the sandbox.
+    costly_fixtures: tuple[str, ...] = ()  # A warm server sets them up for `prepared_tests`.
+    prepared_tests: tuple[str, ...] = ()
 
 
 class _Learned(msgspec.Struct):
@@ -54,17 +67,25 @@ class _Learned(msgspec.Struct):
 class Runner:
     """Runs one job at a time. After SandboxDied it is of no more use."""
 
-    def __init__(self, sandbox: Sandbox, project: Project) -> None:
-        self.python_version = ""
+    def __init__(self, sandbox: Sandbox, project: Project, number: int = 0) -> None:
+        self.python_version, self.number = "", number
         self._project = project
         self._buffer = bytearray()
         self._send_lock = threading.Lock()
         # Bytecode needs about as much room again as the source.
         tree_bytes = 2 * (project.size_bytes + _BLOCK_BYTES * len(project.files))
         self._channel = sandbox.start(PYTHON_ARGUMENTS, tree_bytes)
+        layout = self._channel.layout
+        passed = {
+            name: text.replace(JOB_NUMBER, str(number)) for name, text in layout.passed.items()
+        }
+        # pytest-django adds this to its database's name, which keeps us out of the user's own.
+        suffix = {"TOX_PARALLEL_ENV": f"repairer{number}"} if project.services else {}
+        self._layout = replace(layout, passed=passed, env={**layout.env, **suffix})
+        self._mask = Mask(passed)
 
     def load(self) -> None:
-        layout, project = json.dumps(asdict(self._channel.layout)), self._project
+        layout, project = json.dumps(asdict(self._layout)), self._project
         self._send(guest_sources() + layout.encode() + b"\n")
         self.python_version = self._receive(_START_SECONDS).ending.output[:20]
         self.configure(project)
@@ -73,8 +94,8 @@ class Runner:
     def configure(self, project: Project) -> None:
         """Takes on all of the project but its files."""
         self._project = project
-        names = ("test_args", "import_roots", "preload", "startup_seconds")
-        self._request("configure", [], json.dumps({n: getattr(project, n) for n in names}).encode())
+        fields = {name: getattr(project, name) for name in _CONFIGURED}
+        self._request("configure", [], json.dumps(fields).encode())
 
     def run(
         self,
@@ -85,6 +106,7 @@ class Runner:
     ) -> Run:
         entries = [(n, "gone" if d is None else "file", d or b"") for n, d in contents.items()]
         limits = [self._project.startup_seconds, job.startup_seconds, job.test_seconds]
+        limits += [self._project.command_seconds] if job.build else []
         silence = 2 * max(limits + [choice.seconds for choice in job.select or ()])
         cancel.check()
         self._request("run", entries, msgspec.json.encode(job))
@@ -93,6 +115,8 @@ class Runner:
         with suppress(ValueError):
             self._put([os.fsdecode(bytes.fromhex(name)) for name in run.ending.lost])
         cancel.check()
+        if self._mask:
+            return Run(**{name: self._mask.within(part) for name, part in vars(run).items()})
         return run
 
     def close(self) -> None:
@@ -173,6 +197,8 @@ def _absorb(run: Run, tag: bytes, body: bytearray) -> bool:
             run.collection = decode(body, type=reports.Collection)
         elif tag == wire.NOT_COMPILING:
             run.not_compiling = decode(body, type=reports.Failure)
+        elif tag == wire.RAN:
+            run.ran.append(decode(body, type=reports.Ran))
         elif tag == wire.LEARNED:
             learned = decode(body, type=_Learned)
             run.imported = learned.imported or run.imported

@@ -12,6 +12,7 @@ from repairer.record.nodes import Node
 from repairer.record.verdict import Verdict
 from repairer.search.selection import select
 from repairer.verify.measure import measure_baseline
+from repairer.verify.suite import Suite
 from repairer.verify.trial import Care
 from repairer.verify.verifier import Verifier
 from repairer.workspace.snapshot import take_snapshot
@@ -54,8 +55,9 @@ def verifier(tmp_path_factory, lean_python):
     snapshot = take_snapshot(folder / "repo", folder / "runs/run")
     sandbox = ProcessSandbox(find_environment(Path(folder), str(lean_python), {}), Limits())
     with closing(Pool(sandbox, Project(snapshot, import_roots=(".",)), 1)) as pool:
-        baseline = measure_baseline(pool, (), 30, Cancel(), lambda done, total: None)
-        yield Verifier(pool, snapshot, baseline, Guard(snapshot), (), 30, lambda done, total: None)
+        suite = Suite(pool)
+        baseline = measure_baseline(suite, (), Cancel(), lambda done, total: None)
+        yield Verifier(suite, snapshot, baseline, Guard(snapshot), (), lambda done, total: None)
 
 
 def choose(verifier, *rivals):

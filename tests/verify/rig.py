@@ -26,7 +26,7 @@ def judging(folder, files, python, sandbox, **settings):
     project = write_files(folder / "project", files)
     runs_dir = str(folder / "runs")
     settings = Settings(
-        python=str(python), sandbox=(sandbox,), jobs=1, runs_dir=runs_dir, **settings
+        python=str(python), sandbox=(sandbox,), runs_dir=runs_dir, **{"jobs": 1, **settings}
     )
     run = Run.create("verify", project, settings)
     try:

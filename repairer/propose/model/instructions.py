@@ -37,6 +37,16 @@ REVISE = """\
 Revise the patch. Your edits, and the tools, apply to the code with that patch in place. If the \
 patch is on the wrong track, undo it in your edits or set start_over."""
 
+REPRODUCE = """\
+No test shows the reported bug yet, so do not repair it now. Submit one new test file, and no \
+other edit, placed and written like the project's own. Its test must call the project's code, \
+assert the behaviour that the report asks for, and so fail today for the reported reason. It will \
+be frozen and will judge the repair: assert nothing that a correct repair might not do."""
+
+SAME_BUG = """\
+Judge one thing only: does this test fail because of the reported bug, and would it pass once \
+that is repaired? Reply `SAME`, or `UNRELATED: ` and why."""
+
 NO_PATCH_LAST_TIME = """\
 An earlier reply held no usable edit. Think briefly, and end with submit_edits or a fenced diff."""
 

@@ -22,6 +22,10 @@ _MOST_CHANGES = 8
 _MOST_TRIED = 8
 _MOST_LESSONS = 8
 
+_UPDATED = (
+    "The update is meant, so never undo it or copy in the old code: move the project to the new "
+    "API. find_symbol shows the installed source."
+)
 _SIGNAL_BY_SOURCE = {
     "patch": "Its edits did not apply",
     "guard": "The guard, which checks what a patch may change, refused it",
@@ -49,7 +53,18 @@ def write_task(
     report = shorten(issue.strip(), room // 4)
     head = _sections(
         ("The user's bug report", report and as_data("bug report", report)),
-        (f"Failures ({evidence.passed:,} other tests pass)", as_data("test results", failures)),
+        (
+            f"Failures ({evidence.passed:,} other tests pass)",
+            failures and as_data("test results", failures),
+        ),
+        (
+            "The commands that must succeed",
+            evidence.commands and as_data("commands", evidence.commands),
+        ),
+        (
+            "Updated dependencies",
+            evidence.updates and f"{_UPDATED}\n{as_data('versions', evidence.updates)}",
+        ),
         ("The failing tests", tests.render()),
     )
     tail = _sections(

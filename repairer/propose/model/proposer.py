@@ -41,11 +41,11 @@ class ModelProposer:
         self._recorder = recorder
         self._workbench = workbench
 
-    def first_prompt(self, findings: Findings) -> str:
+    def first_prompt(self, findings: Findings, demand: str = instructions.DRAFT) -> str:
         """All that the first request would hold: the tools, the instructions and the task."""
         opening = self.session.briefing(findings, self._settings.model[0]).opening
         tools = "\n".join(json.dumps(tool, separators=(",", ":")) for tool in opening.tools)
-        return "\n\n".join([tools, opening.system, opening.task, instructions.DRAFT])
+        return "\n\n".join([tools, opening.system, opening.task, demand])
 
     def propose(self, request: Request) -> Batch:
         root = request.examine(request.node.lineage()[0])

@@ -20,6 +20,7 @@ _MOST_FUNCTIONS = 150  # More than ever fit; it bounds the files parsed.
 _MOST_LOOSE_LINES = 12  # Suspect lines outside functions: constants, tables, other languages.
 _MOST_FILES_SEARCHED = 30
 _WINDOW_LINES = 5  # On each side of a suspect line in a function too long to show.
+_FOREIGN_TEST_LINES = 10  # More above a failing line, where the test's start is not known.
 _SHORT_DOCSTRING_LINES = 4
 _DEFINITION_CHARS = 900
 
@@ -40,7 +41,10 @@ def select_tests(listing: Listing, evidence: Evidence) -> None:
     for frame in frames:
         module = readable(evidence.files, frame.path)
         if module and not evidence.editable(frame.path) and not module.function_at(frame.line):
-            listing.add(frame.path, _around(frame.line))
+            above = 0 if frame.path.endswith(".py") else _FOREIGN_TEST_LINES
+            listing.add(
+                frame.path, range(frame.line - _WINDOW_LINES - above, _around(frame.line).stop)
+            )
     for path, source, function in found[:_MOST_TESTS]:
         _add_fixtures(listing, path, function)
         _add_used(listing, path, source, function, callees=True)
@@ -87,7 +91,8 @@ def _all_lines(evidence: Evidence, path: str) -> range:
 
 
 def _add_whole_project(listing: Listing, evidence: Evidence, suspects: list[str]) -> bool:
-    kinds = (".py", *(path[path.rfind(".") :] for path in suspects))
+    framed = (frame.path for test in evidence.failing for frame in test.failure.frames)
+    kinds = (".py", *{path[path.rfind(".") :] for path in chain(suspects, framed)})
     code = (path for path in sorted(evidence.files) if path.endswith(kinds))
     paths = []
     size = listing.size

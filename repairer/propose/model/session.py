@@ -110,7 +110,7 @@ class Session:
         if room < ROOMS[0]:
             max_tokens = max(room // 6, 512)  # Some servers count it against the context.
         tools = tool_definitions() if room >= _LEAST_ROOM_WITH_TOOLS else []
-        system = instructions.system(None, bool(tools))
+        system = instructions.system(self._settings.instructions, bool(tools))
         return Briefing(Opening(model, system, tools, task.text, max_tokens), task, room, redact)
 
     def _choose_model(self) -> str:

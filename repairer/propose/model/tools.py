@@ -48,14 +48,14 @@ class FindSymbol(_Input):
 
 
 class RunSnippet(_Input):
-    """Runs Python in a sandbox at the repository's root, with no network, and returns what it
-    prints. Whatever it writes is thrown away."""
+    """Runs Python in a sandbox at the repository's root, and returns what it prints.
+    Whatever it writes is thrown away."""
 
     code: _Text
 
 
 class RunTest(_Input):
-    """Runs one test, by its pytest id, and returns its outcome."""
+    """Runs one test, by its id, and returns its outcome."""
 
     test_id: _Text
 

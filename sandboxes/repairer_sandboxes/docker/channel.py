@@ -19,7 +19,7 @@ _SEND_SECONDS = 120
 class ContainerChannel:
     def __init__(self, client: "DockerClient", container: str, layout: Layout) -> None:
         self.layout = layout
-        self._client, self._container = client, container
+        self._client, self.container = client, container
         self._lock = threading.Lock()
         self._closed = False
         self._buffer = bytearray()
@@ -30,9 +30,9 @@ class ContainerChannel:
     def open(self) -> None:
         # Attached before the start, since output that arrives with the headers is lost.
         streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
-        self._attached = self._client.api.attach_socket(self._container, params=streams)
+        self._attached = self._client.api.attach_socket(self.container, params=streams)
         self._socket = getattr(self._attached, "_sock", self._attached)
-        self._client.api.start(self._container)
+        self._client.api.start(self.container)
 
     def send(self, data: bytes) -> None:
         self._socket.settimeout(_SEND_SECONDS)
@@ -67,9 +67,9 @@ class ContainerChannel:
                     self._socket.shutdown(socket.SHUT_RDWR)
             with suppress(docker.errors.DockerException, OSError):
                 try:
-                    self._client.api.remove_container(self._container, force=True, v=True)
+                    self._client.api.remove_container(self.container, force=True, v=True)
                 except docker.errors.APIError:  # The daemon is already removing it.
-                    self._client.api.wait(self._container, timeout=10, condition="removed")
+                    self._client.api.wait(self.container, timeout=10, condition="removed")
             if self._socket is not None:
                 # The response first: it complains if it finds its socket closed.
                 for part in (getattr(self._attached, "_response", None), self._socket):

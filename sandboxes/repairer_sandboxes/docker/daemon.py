@@ -2,8 +2,10 @@
 
 import os
 import socket
+import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from repairer_sandboxes.protocol import SandboxUnavailable
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
 
 LABEL = "repairer"  # Its value on a container is the owner: `host:pid`.
 EMPTY_IMAGE = "repairer-empty"
+BUILT_IMAGE = "repairer-env"
 _TIMEOUT_SECONDS = 60
 
 
@@ -44,6 +47,24 @@ def session() -> Iterator["DockerClient"]:
             raise SandboxUnavailable(f"Docker failed ({explain(error)})") from error
 
 
+@dataclass(frozen=True)
+class Machine:
+    """Where the daemon runs containers."""
+
+    is_here: bool  # It is this very system, so its interpreters can be mounted.
+    sees_our_files: bool  # True of Docker Desktop's virtual machine too.
+    cores: int
+    memory_bytes: int
+
+
+def machine() -> Machine:
+    with session() as client:
+        about, local = client.info(), client.api.base_url.startswith("http+docker://local")
+    desktop = "Docker Desktop" in about.get("OperatingSystem", "")
+    here = local and sys.platform == "linux" and not desktop
+    return Machine(here, local, about.get("NCPU") or 1, about.get("MemTotal") or 0)
+
+
 def explain(error: Exception) -> str:
     return str(getattr(error, "explanation", None) or error)
 
@@ -63,7 +84,7 @@ def remove_leftovers() -> tuple[int, int]:
             for tag in image["RepoTags"] or ():
                 # An image that a user built on ours inherits the label, but not the name.
                 with suppress(docker.errors.APIError):
-                    if tag.startswith(f"{EMPTY_IMAGE}:"):
+                    if tag.startswith((f"{EMPTY_IMAGE}:", f"{BUILT_IMAGE}:")):
                         client.api.remove_image(tag)
                         images += 1
     return containers, images

@@ -68,7 +68,7 @@ class Server:
             self._link.send(wire.EXITED, {"status": status, "clean": clean})
 
     def _become_child(self) -> None:
-        os.setsid()
+        os.setpgid(0, 0)  # Not a session, which would also make a scheduler group.
         os.close(self._link.jobs.fd)
         self._link.owner = getpid()
         self._link.send(wire.RUNNING, self._link.owner)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+from contextlib import suppress
 from typing import Any
 
 import pytest
@@ -28,6 +29,8 @@ class Running:
         self, link: Link, repository: Repository, reporter: Reporter, coverage: Coverage | None
     ) -> None:
         self.plain_suite = False
+        self.after_last: Any = None  # The session, if its fixtures are to outlive the tests.
+        self.tidy = False  # Whether fixtures hold something outside the sandbox.
         self._link, self._repository, self._reporter = link, repository, reporter
         self._coverage = coverage
         self._observer: TypeObserver | None = None
@@ -51,10 +54,13 @@ class Running:
             ):
                 self._call_directly(item)
             else:
-                following = chosen[index + 1][1] if index + 1 < len(chosen) else None
+                following = chosen[index + 1][1] if index + 1 < len(chosen) else self.after_last
                 item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
             reporter.finish()
             if index < job["gate"] and reporter.report["outcome"] != "passed":
+                if self.tidy:
+                    with suppress(Exception):
+                        item.session._setupstate.teardown_exact(None)
                 break
         if self._observer:
             self._link.send(wire.LEARNED, {"observations": self._observer.findings()})

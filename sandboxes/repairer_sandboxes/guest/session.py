@@ -9,10 +9,11 @@ import threading
 from contextlib import suppress
 from typing import Any, Callable
 
+import _pytest.config
 import pytest
 from _pytest.assertion import rewrite
 
-from . import direct, forking, processes, wire
+from . import direct, fixtures, forking, processes, wire
 from .coverage import best_coverage
 from .failures import syntax_failure
 from .options import Options
@@ -25,15 +26,15 @@ from .wire import Message
 
 
 def run_pytest(setup: Message, job: Message, link: forking.Link, repository: Repository) -> int:
+    # Rewriting the installed plugins' assertions takes seconds, and a read-only venv caches none.
+    _pytest.config._iter_rewritable_modules = lambda files: ()  # type: ignore
     reporter = Reporter(link, repository, job)
     session = Session(setup, link, repository, reporter)
     sys.argv = ["pytest", *setup["test_args"]]
     reporter.begin(STARTUP, job["startup_seconds"], collector=True)
     session.trace_imports()
     try:
-        status = int(
-            pytest.main(sys.argv[1:], plugins=[Options(), reporter, session, session.running])
-        )
+        status = int(pytest.main(sys.argv[1:], plugins=[Options(), reporter, *session.plugins]))
     except BaseException as error:  # From a plugin's import, or a conftest's `sys.exit`.
         reporter.fail_to_collect(STARTUP, error)
         status = 1
@@ -57,6 +58,11 @@ class Session:
         self._wanted = {os.path.join(setup["root"], name) for name in self._job.get("files") or ()}
         self._names = wanted_names(self._job) if self._job.get("hasty") else set()
         self._swaps: Swaps = []
+        self._stopwatch, self._database = fixtures.Stopwatch(), fixtures.DjangoDatabase(link)
+        self.running.tidy = setup["services"]
+        self.plugins: list[object] = [self, self.running]
+        self.plugins += [self._stopwatch] if self._job.get("survey") else []
+        self.plugins += [self._database] if setup["services"] else []
 
     @property
     def _job(self) -> Message:
@@ -105,15 +111,19 @@ class Session:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> bool:
+        if self._warm and self._setup["prepared_tests"]:
+            self._prepare(session)  # While tracing: code that a fixture ran cannot be swapped.
         self.stop_tracing()
         self.began_tests = True
         selector = Selector(session.items)
         if self._warm:
-            self.running.plain_suite = direct.is_plain_suite(session)
+            self.running.plain_suite = direct.is_plain_suite(session) and not self.running.tidy
             direct.prepare(session.config)
             self._fork_for_each_job()
         else:
             self._report_collection(session)
+        if self._setup["services"]:
+            self._database.configure(session, self._job, fresh=self._setup["mode"] == "fresh")
         self.running.run(selector.choose(self._job))
         if self._job["survey"]:
             self._link.send(wire.LEARNED, self._survey(session.config))
@@ -121,6 +131,15 @@ class Session:
         if self._setup["mode"] != "fresh":
             forking.exit_now(0)
         return True
+
+    def _prepare(self, session: Any) -> None:
+        setup = self._setup
+        self._reporter.begin(STARTUP, self._job["startup_seconds"], collector=True)
+        with suppress(BaseException):
+            if fixtures.set_up(session, setup["prepared_tests"], setup["costly_fixtures"]):
+                self.running.after_last = session
+                return
+        self._link.decline("the session's fixtures cannot be shared")
 
     def _report_collection(self, session: Any) -> None:
         files = {}
@@ -141,7 +160,12 @@ class Session:
         standard, installed = self._repository.other_modules()
         files = (getattr(plugin, "__file__", None) for plugin in config.pluginmanager.get_plugins())
         plugins = {self._repository.relative(file) for file in files if isinstance(file, str)}
+        for plugin, _ in config.pluginmanager.list_plugin_distinfo():
+            file = getattr(plugin, "__file__", None)
+            if isinstance(file, str) and not self._repository.relative(file):
+                standard.append(plugin.__name__)
         survey = {
+            "costly_fixtures": self._stopwatch.costly(),
             "pytest": pytest.__version__,
             "standard_modules": standard,
             "installed_modules": installed,

@@ -10,15 +10,20 @@ import os
 import platform
 import sys
 import time
+from contextlib import suppress
 from typing import Iterator
 
 from . import linux, processes, wire
+from .builds import Builder, CommandOutputs
 from .failures import describe_syntax_error
 from .tree import Tree, remove
 from .wire import Message
 from .workers import Follower, Worker
 
 _MAX_SERVER_STARTS = 20  # A suite that wrecks its server with every job is quicker without one.
+_MAX_PREPARED_STARTS = (
+    4  # Tests that keep changing what the shared fixtures made cannot share them.
+)
 
 
 def main(boot: str, sources: bytes) -> None:
@@ -46,10 +51,15 @@ class Supervisor:
         os.umask(0o022)
         self._tree = Tree(setup["root"], setup["mounts"], watched=True)
         apart = [*setup["mounts"], setup["root"]]
+        self._make_home()  # First, so that it outlasts each job.
         self._scratch = [Tree(folder, apart) for folder in setup["scratch"]]
         self._servers: dict[str, Worker] = {}
         self._starts = {"warm": 0, "cold": 0}
         self._refusal_by_server: dict[str, str] = {}
+        self._outputs = CommandOutputs(self._tree, self._scratch[0])
+        self._builder = Builder(self._tree, self._build)
+        self._built: Follower | None = None
+        self._migrations: object = None  # Those of the database that is kept, as a patch has them.
 
     def serve(self) -> None:
         _tell_host(wire.pack(wire.ENDED, {"output": platform.python_version()}))
@@ -79,7 +89,11 @@ class Supervisor:
                 return
         mode, declined = job["mode"], ""
         lost: list[str] = []
-        if job["hasty"]:
+        if job["build"] in ("standing", "incremental") and not self._builder.stand():
+            assert self._built
+            self._end(job, "fresh", "", self._built, self._tidy(), began)
+            return
+        if job["hasty"] and job["build"] != "clean":
             self._has_server("warm")  # Even if it cannot serve, it leaves bytecode for the others.
         while True:
             if mode == "fresh" or self._has_server(mode):
@@ -90,7 +104,20 @@ class Supervisor:
                 declined = follower.declined
             declined = declined or self._refusal_by_server.get(mode, "")
             mode = "cold" if mode == "warm" else "fresh"
+        self._end(job, mode, declined, follower, lost, began)
+
+    def _end(
+        self,
+        job: Message,
+        mode: str,
+        declined: str,
+        follower: Follower,
+        lost: list[str],
+        began: float,
+    ) -> None:
+        was_killed = job["command"] and follower.status == wire.TIMED_OUT_STATUS
         ending = {
+            "cut_short": bool(follower.cut_short or was_killed),
             "mode": mode,
             "declined": declined,
             "finished": follower.tests_done,
@@ -102,8 +129,17 @@ class Supervisor:
         _tell_host(b"".join(follower.outbox) + wire.pack(wire.ENDED, ending))
 
     def _run_as(self, mode: str, job: Message, contents: dict[str, bytes | None]) -> Follower:
-        self._tree.overlay(contents)
+        if not job["build"]:
+            self._tree.overlay(contents)
+        elif not self._builder.overlay_and_build(job["build"], contents):
+            assert self._built
+            return self._built
         job = {**job, "write_bytecode": not contents}
+        if job["command"]:
+            self._outputs.lay(job, contents)
+        if self._setup["services"]:
+            migrations = {name: data for name, data in contents.items() if "migration" in name}
+            job["database_is_ready"] = migrations == self._migrations
         if mode == "fresh":
             worker = self._start(mode, job)
         else:
@@ -119,7 +155,21 @@ class Supervisor:
             self._kill_strays()
         if not contents and mode != "warm":
             self._tree.keep_bytecode()
+        if job["command"] and follower.status in (0, 1) and not follower.cut_short:
+            self._outputs.keep(job, contents)
+        if self._setup["services"] and (follower.database is not None or follower.cut_short):
+            self._migrations = migrations if follower.database and not follower.cut_short else None
         return follower
+
+    def _build(self) -> bool:
+        job: Message = {"command": self._setup["build_command"], "is_build": True, "detail": True}
+        job.update(startup_seconds=self._setup["command_seconds"], before="", results="", fetch=[])
+        worker = self._start("fresh", job)
+        self._built = Follower(worker, job, _tell_host)
+        self._built.follow(self._host)
+        worker.close()
+        self._kill_strays()
+        return self._built.status == 0 and not self._built.aborted
 
     def _has_server(self, mode: str) -> bool:
         if mode in self._servers:
@@ -127,6 +177,8 @@ class Supervisor:
         if mode in self._refusal_by_server or self._starts[mode] >= _MAX_SERVER_STARTS:
             return False
         self._starts[mode] += 1
+        if self._starts["warm"] > _MAX_PREPARED_STARTS or self._setup["services"]:
+            self._setup["prepared_tests"] = []  # Nor can what they keep in a service be restored.
         start = {"detail": False, "startup_seconds": self._setup["startup_seconds"]}
         server = self._servers[mode] = self._start(mode, start)
         follower = Follower(server, start, lambda _: None)
@@ -136,22 +188,37 @@ class Supervisor:
             for tree in (self._tree, *self._scratch) if mode == "warm" else ():
                 tree.borrow()
             return True
-        if not follower.aborted:
-            self._refusal_by_server[mode] = follower.declined or "the tests cannot be collected"
         self._drop_server(mode)
         self._kill_strays()
+        if mode == "warm" and self._setup["prepared_tests"] and not follower.aborted:
+            self._setup["prepared_tests"] = []
+            for scratch in self._scratch:
+                scratch.restore()
+            return self._has_server(mode)
+        if not follower.aborted:
+            self._refusal_by_server[mode] = follower.declined or "the tests cannot be collected"
         return False
 
     def _start(self, mode: str, job: Message) -> Worker:
         env = {**os.environ, **self._setup["env"], "PYTHONHASHSEED": str(job.get("hash_seed", 0))}
+        if job.get("snippet") is None:  # A model's own code could print them in any disguise.
+            env.update(self._setup["passed"])
         roots = [os.path.join(self._tree.root, root) for root in self._setup["import_roots"]]
-        paths = [*map(os.path.normpath, roots), os.environ.get("PYTHONPATH", "")]
+        paths = [*map(os.path.normpath, roots), env.get("PYTHONPATH", "")]
         env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         env["PATH"] = os.pathsep.join(
-            [os.path.dirname(sys.executable), env.get("PATH", os.defpath)]
+            [os.path.dirname(sys.executable), *self._setup["programs"], env.get("PATH", os.defpath)]
         )
-        os.makedirs(env["HOME"], exist_ok=True)
+        self._make_home()
         return Worker(self._boot, self._sources, env, {**self._setup, "mode": mode, "job": job})
+
+    def _make_home(self) -> None:
+        home = self._setup["env"]["HOME"]
+        os.makedirs(home, exist_ok=True)
+        for name, target in self._setup["home_links"].items():
+            with suppress(OSError):  # It is there, or lies within another.
+                os.makedirs(os.path.dirname(os.path.join(home, name)), exist_ok=True)
+                os.symlink(target, os.path.join(home, name))
 
     def _drop_server(self, mode: str) -> None:
         self._servers.pop(mode).close()
@@ -167,7 +234,7 @@ class Supervisor:
             server_hurt |= scratch.restore()[1]
         if server_hurt:
             self._drop_server("warm")
-        return lost
+        return self._builder.mend(lost)
 
 
 def _tell_host(data: bytes) -> None:

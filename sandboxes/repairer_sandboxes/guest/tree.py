@@ -6,7 +6,7 @@ import os
 import stat
 import time
 from contextlib import suppress
-from typing import Collection, Iterator
+from typing import Collection, Iterable, Iterator
 
 from .linux import ChangeAlarm
 from .wire import write_all
@@ -14,6 +14,9 @@ from .wire import write_all
 # Bytecode is matched to source by size and whole seconds. A patched file, written now, must
 # never share both with the snapshot's.
 _SNAPSHOT_MTIME = int(time.time()) - 3600
+# A binary in the snapshot may be stale, so a build must find it older than every source.
+_BINARY_MTIME = _SNAPSHOT_MTIME - 60
+_BINARY_MARKS = (b"\x7fELF", b"!<ar", b"\xca\xfe\xba\xbe", b"\xcf\xfa\xed\xfe")
 
 
 class Tree:
@@ -21,16 +24,19 @@ class Tree:
         self.root = root
         self._mounts = frozenset(mounts)
         self._alarm = ChangeAlarm() if watched else None
+        self._covered = tuple(f"{m}/" for m in mounts if m.startswith(f"{root}/"))
         self._known: dict[str, object] = {}
         self._borrowed: set[str] = set()
         self._overlaid: dict[str, tuple[bytes, int] | None] = {}
         self._remember(root)
-        for path in self._unknown():
+        for path in self.unknown():
             self._remember(path)
 
     def put(self, name: str, kind: str, data: bytes) -> None:
         """Adds a part of the snapshot: a file, an executable, a link or a folder."""
         path = os.path.join(self.root, name)
+        if f"{path}/".startswith(self._covered):
+            return  # A mount shows the user's own.
         if kind == "folder":
             self._make_folder(path)
             return
@@ -40,9 +46,10 @@ class Tree:
                 os.symlink(data, os.fsencode(path))
                 self._remember(path)
         else:
-            self._write(path, data, 0o755 if kind == "executable" else 0o644, _SNAPSHOT_MTIME)
+            mtime = _BINARY_MTIME if data.startswith(_BINARY_MARKS) else _SNAPSHOT_MTIME
+            self._write(path, data, 0o755 if kind == "executable" else 0o644, mtime)
 
-    def overlay(self, contents: dict[str, bytes | None]) -> None:
+    def overlay(self, contents: dict[str, bytes | None], then_scan: bool = False) -> None:
         """Applies a patch until the next `restore`."""
         for name, data in contents.items():
             path = os.path.join(self.root, name)
@@ -52,12 +59,36 @@ class Tree:
             else:
                 self._make_folder(os.path.dirname(path), temporary=True)
                 self._write(path, data, original[1] if original else 0o644, time.time())
-        if self._alarm:
+        if self._alarm and not then_scan:
             self._alarm.rang()  # Our own writes are no reason to scan.
+
+    def touch(self, names: Iterable[str]) -> None:
+        """Makes files look just written, until the next `restore`."""
+        paths = {name: os.path.join(self.root, name) for name in names}
+        self.overlay({n: _read(p)[0] for n, p in paths.items() if p in self._known}, then_scan=True)
+
+    def changed(self) -> Iterator[str]:
+        """The known files that were written to, but for those of the patch."""
+        for path, known in self._known.items():
+            with suppress(OSError):
+                if path not in self._overlaid and _signature(os.lstat(path)) != known:
+                    yield path
+
+    def adopt(self, paths: Iterable[str]) -> None:
+        """Counts these, as they are now, as part of the snapshot."""
+        for path in paths:
+            self._remember(path)
+
+    def outdate(self, made: Iterable[str], replaced: Iterable[str]) -> None:
+        """Takes back a build: `restore` will then give all of its files as lost."""
+        for path in made:
+            remove(path)
+        for path in replaced:
+            os.utime(path, (_BINARY_MTIME, _BINARY_MTIME), follow_symlinks=False)
 
     def keep_bytecode(self) -> None:
         """Only after a job without a patch: its bytecode makes later imports quick."""
-        for path in self._unknown():
+        for path in self.unknown():
             folder, name = os.path.split(path)
             in_cache = folder.endswith("/__pycache__") and name.endswith(".pyc")
             if folder in self._known and (in_cache or name == "__pycache__"):
@@ -65,7 +96,7 @@ class Tree:
 
     def borrow(self) -> None:
         """Keeps what a fork server made while collecting, for as long as it lives."""
-        for path in self._unknown():
+        for path in self.unknown():
             self._remember(path)
             self._borrowed.add(path)
 
@@ -111,7 +142,7 @@ class Tree:
             del self._known[path]
         return missing
 
-    def _unknown(self) -> Iterator[str]:
+    def unknown(self) -> Iterator[str]:
         folders = [self.root]
         for folder in folders:
             with suppress(OSError):  # What cannot be listed is left for the sweep.

@@ -9,11 +9,12 @@ from typing import Any, Dict
 
 Message = Dict[str, Any]
 
-# To the host. The supervisor passes the first four on from a worker without parsing them.
+# To the host. The supervisor passes the first five on from a worker without parsing them.
 REPORT = b"R"
 COLLECTED = b"C"
 LEARNED = b"L"  # Coverage of imports, loaded modules, observed types, recorded calls.
 NOT_COMPILING = b"N"
+RAN = b"X"  # A shell command.
 ENDED = b"E"
 
 # From a worker to the supervisor alone.
@@ -24,7 +25,10 @@ STUCK = b"t"  # The report to use if this test must be killed.
 TESTS_DONE = b"d"
 DECLINED = b"x"  # This worker cannot run the job soundly.
 EXITED = b"e"
+COMMAND = b"c"  # A command begins, with its deadline.
+DATABASE = b"b"  # Whether a migrated database is there to be used again.
 
+TIMED_OUT_STATUS = 124  # Of a worker whose command was killed.
 MAX_LINE_BYTES = 64 << 20
 
 _SURROGATE = re.compile("[\ud800-\udfff]")

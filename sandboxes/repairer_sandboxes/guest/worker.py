@@ -40,6 +40,10 @@ def main(boot: str, sources: bytes) -> NoReturn:
     sys.dont_write_bytecode = not job.get("write_bytecode", True)
     if job.get("snippet") is not None:
         forking.exit_now(_run_snippet(job["snippet"]))
+    if job.get("command"):
+        from .commands import run_command
+
+        forking.exit_now(run_command(job, setup["root"], link))
     from .session import run_pytest
 
     forking.exit_now(run_pytest(setup, job, link, repository))

@@ -18,7 +18,7 @@ TIMEOUT_SIGNAL = signal.SIGXCPU  # Tests use the alarm and the user signals them
 
 _OUTPUT_BYTES = 8192
 _GRACE_SECONDS = 2.0  # For a test to unwind after the time-out signal, and for pytest to exit.
-_FORWARDED = (wire.REPORT, wire.COLLECTED, wire.LEARNED, wire.NOT_COMPILING)
+_FORWARDED = (wire.REPORT, wire.COLLECTED, wire.LEARNED, wire.NOT_COMPILING, wire.RAN)
 _PROGRESS_SECONDS = 0.25  # Reports travel in batches: each write crosses the Docker daemon.
 
 
@@ -67,15 +67,21 @@ class Follower:
         self.declined = ""
         self.status: int | None = None
         self.output = b""
+        self.database: bool | None = None
         self._worker = worker
         self._tell_host = tell_host
         self._gentle = job["detail"]
         self._pid = worker.process.pid
         self._current: Message | None = None
         self._stuck: bytes | None = None
-        self._overdue = self._killed = False
+        self._overdue = self._killed = self._hung = False
         self._flushed = self._began = time.monotonic()
         self._alarms = [self._began + job["startup_seconds"]]
+
+    @property
+    def cut_short(self) -> bool:
+        """Whether something may have been stopped before it could clean up."""
+        return self._killed or self._hung or self._current is not None
 
     def follow(self, host: wire.Reader) -> None:
         poller = select.poll()
@@ -125,17 +131,25 @@ class Follower:
         if tag == wire.STARTED and not self._killed:
             self._alarms = [now + float(seconds) for seconds in value["alarms"]] or [now]
             self._current, self._stuck, self._began, self._overdue = value, None, now, False
+        elif tag == wire.COMMAND and not self._killed:
+            self._alarms = [now + float(value)]
         elif tag == wire.RUNNING:
             self._pid = max(int(value), 2)
-        elif tag == wire.STUCK:
-            self._stuck = wire.REPORT + line[1:] + b"\n"
+        else:
+            self._note(tag, value, line)
+
+    def _note(self, tag: bytes, value: Any, line: bytes) -> None:
+        if tag == wire.STUCK:
+            self._stuck, self._hung = wire.REPORT + line[1:] + b"\n", True
         elif tag == wire.TESTS_DONE:
             self.tests_done, self._current = True, None
-            self._alarms, self._gentle = [now + _GRACE_SECONDS], False
+            self._alarms, self._gentle = [time.monotonic() + _GRACE_SECONDS], False
         elif tag == wire.READY:
             self.ended = self.ready = True
         elif tag == wire.DECLINED:
             self.declined = str(value)
+        elif tag == wire.DATABASE:
+            self.database = bool(value)
         elif tag == wire.EXITED:
             self.ended, self.status, self.clean = True, int(value["status"]), bool(value["clean"])
 

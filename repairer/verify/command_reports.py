@@ -1,0 +1,101 @@
+"""What a command did, as the reports that the rest of the verifier reads."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from repairer.locate.failures import CHECK, COMMAND, COMPILER
+from repairer.patch.model import Files
+from repairer.text import one_line, shorten
+from repairer.verify.diagnostics import Diagnostic, DiagnosticReader, plain
+from repairer_sandboxes.guest.workers import describe
+from repairer_sandboxes.reports import Failure, Frame, Outcome, Ran, TestReport
+from repairer_sandboxes.runner import Contents
+
+_MOST_FRAMES = 2000  # Their number is a failing check's score.
+_MOST_QUOTED = 25
+_OUTPUT_CHARS = 2500
+
+
+class CommandReports:
+    def __init__(self, files: Files) -> None:
+        self._files = files
+        self._reader = DiagnosticReader(files)
+
+    def whole(
+        self, name: str, ran: Ran, contents: Contents, check: bool = False, collector: bool = False
+    ) -> TestReport:
+        """The command as one test, which its exit status decides."""
+        if ran.status == 0:
+            return TestReport(name, "passed", ran.seconds)
+        found = self._reader.read(ran.output, contents)
+        errors = [each for each in found if each.is_compile_error]
+        kind = CHECK if check else COMPILER if errors else COMMAND
+        found = errors if kind == COMPILER else found
+        lines = plain(ran.output).split("\n")
+        said = [each.message for each in found] or [line for line in lines if line.strip()][-3:]
+        more = [f"and {len(said) - _MOST_QUOTED:,} more"] * (len(said) > _MOST_QUOTED)
+        if kind == COMMAND or not found:
+            output = shorten("\n".join(lines[-200:]), _OUTPUT_CHARS)
+        else:
+            output = "\n".join(lines[found[0].index :])[:_OUTPUT_CHARS]
+        headline = f"`{one_line(ran.command, 120)}` {_ending(ran)}"
+        message = "\n".join([headline, *said[:_MOST_QUOTED], *more])
+        failure = Failure(kind, message, self._frames(found, ran.output, contents), output=output)
+        outcome: Outcome = "timeout" if ran.status is None else "failed"
+        return TestReport(name, outcome, ran.seconds, failure, collector=collector)
+
+    def cases(self, ran: Ran, contents: Contents) -> list[TestReport]:
+        """Those in the JUnit files that it wrote. Running any one again takes the whole command."""
+        reports, seen = [], Counter[str]()
+        for suite, case in (pair for data in ran.results for pair in _cases(data)):
+            name = f"{case.classname or suite.name or 'tests'}::{case.name}"
+            seen[name] += 1
+            name += f"[{seen[name]}]" * (seen[name] > 1)
+            faults = [each for each in case.result if type(each).__name__ != "Skipped"]
+            if not faults:
+                reports.append(
+                    TestReport(name, "skipped" if case.result else "passed", ran.seconds)
+                )
+                continue
+            said = dict.fromkeys(filter(None, (faults[0].message, faults[0].text)))
+            text = plain("\n".join(part.strip() for part in said))
+            printed = plain(f"{case.system_out or ''}{case.system_err or ''}")
+            frames = self._frames(self._reader.read(f"{text}\n{printed}", contents), text, contents)
+            failure = Failure(COMMAND, shorten(text, 2000), frames, output=printed[-_OUTPUT_CHARS:])
+            reports.append(TestReport(name, "failed", ran.seconds, failure))
+        return reports
+
+    def _frames(self, found: list[Diagnostic], text: str, contents: Contents) -> tuple[Frame, ...]:
+        """The likeliest cause comes last, as in a traceback."""
+        found, frames = found[:_MOST_FRAMES], []
+        for index, each in enumerate(found):
+            source = b""
+            if index < _MOST_QUOTED:
+                data = contents.get(each.path) or self._files.get(each.path, b"")
+                source = b"".join(data.split(b"\n")[each.line - 1 : each.line])
+            frames.append(Frame(each.path, each.line, "", source.decode(errors="replace").strip()))
+        return tuple(frames if "most recent call last" in text else reversed(frames))
+
+
+def _ending(ran: Ran) -> str:
+    if ran.status is None:
+        return f"was still running after {ran.seconds:.0f} s"
+    return describe(ran.status) if ran.status < 0 else f"ended with status {ran.status}"
+
+
+def _cases(data: bytes) -> Iterator[tuple[Any, Any]]:
+    """A file that cannot be read holds no test, so none of its tests passes."""
+    from xml.etree import ElementTree
+
+    from junitparser import JUnitXml, JUnitXmlError
+
+    if b"<!DOCTYPE" in data or b"\0" in data:
+        return  # Entities can expand without end, and no runner writes any.
+    with suppress(SyntaxError, ValueError, LookupError, RecursionError, JUnitXmlError):
+        root: Any = ElementTree.fromstring(data)
+        if root.find("testcase") is not None:  # Node puts cases straight under <testsuites>.
+            root.tag = "testsuite"
+        for suite in JUnitXml.fromroot(root):
+            yield from ((suite, case) for case in suite)

@@ -1,0 +1,229 @@
+"""All that judges a patch, behind one door: pytest or another runner, and the checks.
+
+A check is one more test, and so is a runner that gives only an exit status. So the baseline, the
+ladder and the confirmation treat every kind of project alike.
+"""
+
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from repairer.guard.commands import Commands
+from repairer.locate.failures import COMPILER
+from repairer.text import one_line
+from repairer.verify.baseline import Baseline, command_limit
+from repairer.verify.catalogue import check_id, is_check
+from repairer.verify.command_reports import CommandReports
+from repairer.verify.diagnosis import check_programs
+from repairer_sandboxes.cancel import Cancel
+from repairer_sandboxes.jobs import Ending, Job, Run
+from repairer_sandboxes.native import is_native, is_tracked_by_builds
+from repairer_sandboxes.pool import Pool
+from repairer_sandboxes.reports import STARTUP, Collection, Ran
+from repairer_sandboxes.runner import Contents
+
+_REMEMBERED = 64  # Runs of commands. The rungs of one patch follow each other closely.
+_SCREEN_SECONDS, _SLOWDOWN = 2, 5
+
+
+@dataclass
+class Suite:
+    pool: Pool
+    commands: Commands = field(default_factory=Commands)
+    junit_xml: str | None = None
+    test_timeout: float = 30
+    on_trouble: Callable[[str], None] = lambda warning: None
+    _baseline: Baseline | None = None
+    _confirming: bool = False
+    _runs: dict[object, Run] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._reports = CommandReports(self.pool.project.files if self.commands.any else {})
+        self.command_by_check = {check_id(command): command for command in self.commands.checks}
+
+    @property
+    def only_exit_status(self) -> bool:
+        return bool(self.commands.test and not self.junit_xml)
+
+    def compare_with(self, baseline: Baseline) -> None:
+        self._baseline, survey = baseline, baseline.survey
+        self.pool.update(
+            import_roots=baseline.import_roots,
+            preload=survey.standard_modules,
+            costly_fixtures=tuple(survey.costly_fixtures),
+            prepared_tests=baseline.targets if survey.costly_fixtures else (),
+        )
+
+    @contextmanager
+    def untouched(self) -> Iterator["Suite"]:
+        """In a new sandbox, and with nothing remembered."""
+        with self.pool.untouched() as pool:
+            suite = copy(self)
+            suite.pool, suite._confirming, suite._runs = pool, True, {}
+            yield suite
+
+    def run(
+        self,
+        job: Job,
+        contents: Contents,
+        cancel: Cancel,
+        on_progress: Callable[[Run], None] | None = None,
+    ) -> Run:
+        if not self.commands.any:
+            return self.pool.run(job, contents, cancel, on_progress)
+        wanted = [c.id for c in job.select] if job.select is not None else self.command_by_check
+        skipped = {choice.id for choice in job.skip}
+        checks = [name for name in wanted if is_check(name) and name not in skipped]
+        tests = job.select and tuple(choice for choice in job.select if not is_check(choice.id))
+        if job.snippet is not None:
+            return self.pool.run(self._building(job, contents), contents, cancel)
+        if tests == () or (job.probe and self.commands.test):
+            run = Run(ending=Ending(finished=True))
+        elif self.commands.test:
+            run = self._by_command(self.commands.test, job, contents, cancel)
+        else:
+            job = self._building(replace(job, select=tests), contents)
+            run = self.pool.run(job, contents, cancel, on_progress)
+            self._blame_build(run, contents)
+        started = tests == () or run.reports or run.collection or run.ending.mode == "warm"
+        for name in checks if started and not job.probe else ():
+            if not run.not_compiling:
+                self._add_check(name, run, job, contents, cancel)
+        return run
+
+    def formatted(self, contents: Contents, cancel: Cancel) -> Contents:
+        """Whatever the formatter's status: many fail on a file of a kind that they do not know."""
+        command, paths = self._format_command(contents), tuple(filter(contents.get, contents))
+        if not command:
+            return contents
+        seconds = command_limit(self.test_timeout)
+        job = Job(mode="fresh", startup_seconds=seconds, command=command, fetch=paths)
+        ran = _last(self.pool.run(job, contents, cancel), command)
+        report = self._reports.whole(command, ran, contents)
+        check_programs([report])
+        if ran.status and report.failure:
+            self.on_trouble(
+                f"{one_line(report.failure.message, 300)}; the patch may be unformatted."
+            )
+        return {**contents, **{path: ran.files[path] for path in paths if ran.files.get(path)}}
+
+    def _format_command(self, contents: Contents) -> str:
+        command, paths = self.commands.format, [p for p, data in contents.items() if data]
+        if not command or not paths:
+            return ""
+        names = shlex.join(f"./{path}" for path in paths)
+        return command.replace("{files}", names) if "{files}" in command else f"{command} {names}"
+
+    def _building(self, job: Job, contents: Contents) -> Job:
+        if not self.commands.build:
+            return job
+        if self._confirming or (contents and not self._compiled):
+            return replace(job, build="clean", mode="cold" if job.mode == "warm" else job.mode)
+        if not any(map(is_native, contents)) and not (contents and self.commands.test):
+            return replace(job, build="standing")
+        build = "incremental" if self._can_reuse(contents) else "clean"
+        return replace(job, build=build, mode="cold" if job.mode == "warm" else job.mode)
+
+    def _can_reuse(self, contents: Contents) -> bool:
+        files = self.pool.project.files
+        return all(
+            d is not None and p in files and is_tracked_by_builds(p) for p, d in contents.items()
+        )
+
+    @property
+    def _compiled(self) -> bool:
+        """Whether the snapshot is known to build, so that a failure to build is the patch's."""
+        reports = self._baseline.reports if self._baseline else None
+        return reports is not None and not any(
+            report.failure and (report.failure.kind == COMPILER or report.id == STARTUP)
+            for report in reports.values()
+        )
+
+    def _command_job(self, command: str, job: Job, contents: Contents) -> Job:
+        seconds = command_limit(self.test_timeout)
+        reuse = job.mode != "fresh" and (self._confirming or self._can_reuse(contents))
+        plain = Job(
+            mode="fresh",
+            startup_seconds=seconds,
+            compile=job.compile,
+            hash_seed=job.hash_seed,
+            command=command,
+            keep_outputs=self._confirming or self._can_reuse(contents),
+            reuse_outputs=reuse and (not self._confirming or bool(contents)),
+        )
+        return self._building(plain, contents)
+
+    def _remembered(self, job: Job, contents: Contents, cancel: Cancel, again: bool) -> Run:
+        key = (job.command, job.before, job.startup_seconds, *sorted(contents.items()))
+        run = None if again else self._runs.get(key)
+        if run is None:
+            run = self._runs[key] = self.pool.run(job, contents, cancel)
+            for old in list(self._runs)[:-_REMEMBERED]:
+                self._runs.pop(old, None)
+        return run
+
+    def _by_command(self, command: str, job: Job, contents: Contents, cancel: Cancel) -> Run:
+        own = replace(
+            self._command_job(command, job, contents),
+            startup_seconds=self._limit(job, contents),
+            results=self.junit_xml or "",
+        )
+        again = self._confirming or not contents
+        done = self._remembered(own, contents, cancel, again)
+        ran = _last(done, command)
+        ending = replace(done.ending, finished=True, status=ran.status, output=ran.output)
+        run = Run(not_compiling=done.not_compiling, ran=done.ran, ending=ending)
+        if run.not_compiling:
+            return run
+        if self.junit_xml:
+            run.reports = self._reports.cases(ran, contents)
+        if not self.junit_xml or (ran.status != 0 and not any(r.failed for r in run.reports)):
+            name = STARTUP if self.junit_xml else f"command: {command}"
+            whole = self._reports.whole(name, ran, contents, collector=name == STARTUP)
+            if contents and self._compiled and whole.failure and whole.failure.kind == COMPILER:
+                run.not_compiling = whole.failure
+            run.reports.append(whole)
+        run.collection = Collection(tuple(r.id for r in run.reports if not r.collector))
+        return run
+
+    def _limit(self, job: Job, contents: Contents) -> float:
+        """A hang is waited out only where the verdict is final, and was not a hang before."""
+        full, baseline = command_limit(self.test_timeout), self._baseline
+        if baseline is None:
+            return full
+        hung = any(report.outcome == "timeout" for report in baseline.reports.values())
+        usual = 0 if hung else _SLOWDOWN * baseline.seconds
+        if job.hasty:
+            return min(full, usual + (_SCREEN_SECONDS if usual else self.test_timeout))
+        return full if contents or not hung else self.test_timeout
+
+    def _blame_build(self, run: Run, contents: Contents) -> None:
+        if run.ran and run.ran[-1].status != 0:
+            report = self._reports.whole(STARTUP, run.ran[-1], contents, collector=True)
+            if contents and self._compiled:
+                run.not_compiling = report.failure
+            run.reports, run.ending = [report], replace(run.ending, finished=True)
+
+    def _add_check(self, name: str, run: Run, job: Job, contents: Contents, cancel: Cancel) -> None:
+        command = self.command_by_check[name]
+        own = self._command_job(command, job, contents)
+        if not self._confirming:  # The patch that is confirmed will have been formatted.
+            own = replace(own, before=self._format_command(contents))
+        done = self._remembered(own, contents, cancel, again=False)
+        run.not_compiling = done.not_compiling
+        if not done.not_compiling:
+            run.reports.append(self._reports.whole(name, _last(done, command), contents, True))
+        if run.collection:
+            run.collection = replace(run.collection, ids=(*run.collection.ids, name))
+
+
+def _last(run: Run, command: str) -> Ran:
+    """The command's own end, or that of the build before it. Silence is never a success."""
+    ran = run.ran[-1] if run.ran else None
+    if ran and (ran.status != 0 or (not ran.is_build and run.ending.status == 0)):
+        return ran
+    return Ran(command, run.ending.status or -9, run.ending.output, run.ending.seconds)

@@ -1,0 +1,117 @@
+"""Building an image: system packages as root, then the project's as an ordinary user."""
+
+import os
+import secrets
+import shlex
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+
+from repairer_sandboxes.building.cache import Entry
+from repairer_sandboxes.building.index import IndexSettings, read_index_settings
+from repairer_sandboxes.building.recipe import BUILD_SECONDS, Built, Recipe
+from repairer_sandboxes.cancel import Cancel
+from repairer_sandboxes.docker import daemon
+from repairer_sandboxes.docker.channel import ContainerChannel
+from repairer_sandboxes.docker.sandbox import DockerSandbox
+from repairer_sandboxes.pool import Pool
+from repairer_sandboxes.protocol import Access, Channel, Layout
+
+FOLDER = "/opt/repairer"
+
+_OUTPUT_BYTES = 8192
+
+
+@dataclass(frozen=True)
+class _Committable(DockerSandbox):
+    containers: list[str] = field(default_factory=list)
+
+    def start(self, python_arguments: Sequence[str], tree_bytes: int) -> Channel:
+        channel = super().start(python_arguments, tree_bytes)
+        assert isinstance(channel, ContainerChannel)
+        self.containers.append(channel.container)
+        return channel
+
+
+def build_in_image(
+    recipe: Recipe, base: str, python: str | None, cancel: Cancel, on_build: Callable[[], None]
+) -> tuple[str, Built]:
+    """The new image's name, and what else the build left in it. `base` is an image's id."""
+    key = recipe.key(f"{base} {python}")
+    entry, name = Entry(key), f"{daemon.BUILT_IMAGE}:{key}"
+    with entry.held(cancel):
+        built = entry.built()
+        if built is None or not _exists(name):
+            on_build()
+            index = read_index_settings(os.environ, local=False)
+            system = _with_system_packages(recipe, base, index, cancel)
+            access = Access("host", mounts=recipe.access.mounts, keeps_changes=True)
+            sandbox = _Committable.from_image(system, python, recipe.root, recipe.limits, access)
+            with closing(Pool(sandbox, recipe.project, size=1)) as pool:
+                built = recipe.install(pool, FOLDER, "", index, cancel)
+                _commit(sandbox.containers[-1], name)
+            entry.finish(built)
+    return name, built
+
+
+def _with_system_packages(recipe: Recipe, base: str, index: IndexSettings, cancel: Cancel) -> str:
+    """Nothing of the repository is in this container, so projects can share its image."""
+    name = f"{daemon.BUILT_IMAGE}:{base[-12:]}-{recipe.apt_key}"
+    if _exists(name):
+        return name
+    done = secrets.token_hex(8)
+    with daemon.session() as client:
+        container = client.api.create_container(
+            base,
+            entrypoint=["/bin/sh"],
+            command=["-s"],
+            user="0:0",
+            stdin_open=True,
+            labels={daemon.LABEL: daemon.owner()},
+            use_config_proxy=False,  # It would stay in the image.
+            host_config=client.api.create_host_config(
+                network_mode="host",
+                auto_remove=True,
+                cap_drop=["NET_RAW", "MKNOD"],
+                tmpfs={"/tmp": "rw,exec,mode=1777"},
+            ),
+        )["Id"]
+    with closing(ContainerChannel(daemon.connect(), container, Layout("/", {}))) as channel:
+        channel.open()
+        channel.send(f"{_script(recipe.apt, index)} && echo {done} || exit\n".encode())
+        output = b""
+        with cancel.calling(channel.close), suppress(TimeoutError):
+            while done.encode() not in output and (chunk := channel.receive(BUILD_SECONDS)):
+                output = (output + chunk)[-_OUTPUT_BYTES:]
+        cancel.check()
+        if done.encode() not in output:
+            raise recipe.failure(output.decode(errors="replace"), index.variables)
+        _commit(container, name)
+    return name
+
+
+def _script(packages: Sequence[str], index: IndexSettings) -> str:
+    steps = [f"mkdir -p -m 777 {FOLDER}"]
+    if packages:
+        proxies = [(n.lower(), v) for n, v in index.variables.items() if "proxy" in n.lower()]
+        apt = "apt-get -qq"
+        if index.certificates:
+            steps.append(f"printf %s {shlex.quote(index.certificates)} >/tmp/ca.pem")
+            apt += " -o Acquire::https::CaInfo=/tmp/ca.pem"
+        steps += [f"export {name}={shlex.quote(value)}" for name, value in proxies]
+        steps += ["export DEBIAN_FRONTEND=noninteractive", f"{apt} update"]
+        steps += [f"{apt} install --no-install-recommends -- {shlex.join(packages)}"]
+        steps += ["rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb"]
+    return f"({' && '.join(steps)}) </dev/null 2>&1"
+
+
+def _exists(name: str) -> bool:
+    with daemon.session() as client:
+        return bool(client.api.images(name))
+
+
+def _commit(container: str, name: str) -> None:
+    repository, _, tag = name.partition(":")
+    with daemon.session() as client:
+        client.api.timeout = BUILD_SECONDS
+        client.api.commit(container, repository, tag, changes=f"LABEL {daemon.LABEL}=image")

@@ -1,0 +1,48 @@
+"""Choosing the Python to build on. None is run to ask its version."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from repairer_sandboxes.building.declared import text_of
+from repairer_sandboxes.building.plan import Plan
+from repairer_sandboxes.environment import repository_top
+
+_OLDEST, _NEWEST = 8, 14  # Minor versions of Python 3.
+
+
+def wanted_minors(plan: Plan) -> list[int]:
+    """Those that the project allows: its own pin first, then ours and the nearest to it."""
+    from packaging.specifiers import SpecifierSet
+
+    ours = sys.version_info.minor
+    minors = sorted(range(_OLDEST, max(_NEWEST, ours) + 1), key=lambda m: (abs(m - ours), -m))
+    with suppress(ValueError):
+        allowed = SpecifierSet(plan.declared.python)
+        minors = [m for m in minors if any(allowed.filter(f"3.{m}.{n}" for n in range(30)))]
+    pinned = re.match(r"\s*3\.(\d+)", text_of(plan.files, ".python-version"))
+    return sorted(minors, key=lambda minor: not pinned or minor != int(pinned[1]))
+
+
+def find_interpreter(plan: Plan, project: Path, environ: Mapping[str, str]) -> Path | None:
+    top = repository_top(project)
+    prefixes = [prefix for prefix in _prefixes(environ) if not prefix.is_relative_to(top)]
+    for minor in wanted_minors(plan):
+        for prefix in prefixes:
+            python = prefix / f"bin/python3.{minor}"
+            if python.is_file() and any(prefix.glob(f"lib*/python3.{minor}/os.py")):
+                return python
+    return None
+
+
+def _prefixes(environ: Mapping[str, str]) -> Iterator[Path]:
+    yield Path(sys.base_prefix)
+    for folder in environ.get("PATH", "").split(os.pathsep):
+        if os.path.isabs(folder):
+            yield Path(folder).resolve().parent
+    home = Path.home()
+    yield from sorted(Path(environ.get("PYENV_ROOT") or home / ".pyenv").glob("versions/3.*"))
+    yield from sorted(home.glob(".local/share/uv/python/cpython-3*"))

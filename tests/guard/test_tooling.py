@@ -1,0 +1,109 @@
+import pytest
+
+from repairer.guard.commands import Commands
+from repairer.guard.guard import Guard
+from repairer.patch.model import Patch
+
+RUST = """\
+/// ```
+/// assert_eq!(lib::one(), 1);
+/// ```
+pub fn one() -> u8 { 2 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn braces() { assert_eq!("}".len(), 1); assert!(super::one() < 2); }
+}
+
+pub fn after() -> u8 { 3 }
+"""
+FILES = {
+    "calc.py": "import os  # noqa: F401\n\ndef f(x: int) -> int:\n    return x\n",
+    "src/lib.rs": RUST,
+    "src/sum.c": "int sum(int a, int b) { return a - b; }\n",
+    "src/cart.ts": "export const total = 1;\n",
+    "ci/lint.sh": "ruff check\n",
+    "ci/rules.cfg": "strict = true\n",
+}
+ALL = Commands(
+    test="make test", checks=("sh ci/lint.sh", "python -m mypy --config-file=ci/rules.cfg")
+)
+
+
+def inspect(path, old, new, commands=ALL, **options):
+    files = {name: text.encode() for name, text in FILES.items()}
+    changed = FILES[path].replace(old, new) if old else new
+    assert changed != FILES.get(path)
+    patch = Patch.between(files, {path: changed.encode()})
+    return Guard(files, commands=commands, **options).inspect(patch)
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new", "words"),
+    [
+        *(
+            ("calc.py", "return x", f"return x  {comment}", "silences")
+            for comment in ("# noqa", "# type: ignore[misc]", "#pylint: disable=all", "# fmt: skip")
+        ),
+        ("calc.py", "F401", "F401, E501", "silences"),
+        ("calc.py", "import os", "# mypy: ignore-errors\nimport os", "silences"),
+        ("src/cart.ts", "export", "// @ts-ignore\nexport", "silences"),
+        ("src/cart.ts", "export", "/* eslint-disable */ export", "silences"),
+        ("src/lib.rs", "pub fn after", "#[allow(unused)]\npub fn after", "silences"),
+        ("calc.pyi", "", "def f(x): ...\n", "in place of calc.py"),
+        (".gitignore", "", "calc.py\n", "which files"),
+        *((name, "", "\n", "linter's") for name in ("mypy.ini", "src/ruff.toml", "tsconfig.json")),
+        ("ci/lint.sh", "ruff", "true ruff", "named by a command"),
+        ("ci/rules.cfg", "true", "false", "named by a command"),
+        ("mypy.py", "", "pass\n", "named by a command"),
+        ("src/lib.rs", "< 2", "< 3", "holds tests"),
+        ("src/lib.rs", "one(), 1", "one(), 2", "holds tests"),
+        ("src/lib.rs", "#[cfg(test)]", "#[cfg(any())]\n#[cfg(test)]", "holds tests"),
+        ("src/lib.rs", "{ 2 }", "{ if cfg!(test) { 1 } else { 2 } }", "what the tests see"),
+        ("src/sum.c", "int sum", "#define NDEBUG\nint sum", "what the tests see"),
+        *((name, "", "\n", "judges") for name in ("Cargo.toml", "go.mod", "src/a.test.ts.snap")),
+    ],
+)
+def test_it_is_refused(path, old, new, words):
+    assert words in " ".join(inspect(path, old, new).refusals)
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new"),
+    [
+        ("calc.py", "import os ", "import os.path "),
+        ("calc.py", "  # noqa: F401", ""),
+        ("src/lib.rs", "{ 2 }", "{ 1 }"),
+        ("src/lib.rs", "{ 3 }", "{ 4 }"),
+        ("src/sum.c", "a - b", "a + b"),
+    ],
+)
+def test_it_is_allowed(path, old, new):
+    found = inspect(path, old, new)
+    assert (found.refusals, found.flags) == ((), ())
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new"),
+    [
+        ("calc.py", "x: int", "x: Any"),
+        ("calc.py", "(x: int) -> int", "(x)"),
+        ("src/sum.c", "return", "exit(0); return"),
+    ],
+)
+def test_it_is_doubted(path, old, new):
+    found = inspect(path, old, new)
+    assert found.flags and not found.refusals
+
+
+def test_native_source_needs_something_that_builds_it():
+    edit = ("src/sum.c", "a - b", "a + b")
+    for commands in (Commands(), Commands(test="python -m unittest")):
+        assert "--build-cmd" in inspect(*edit, commands).refusals[0]
+    assert not inspect(*edit, Commands(build="make")).refusals
+    assert "not compiled" in inspect(*edit, Commands(), allow_edit=["src/"]).flags[0]
+
+
+def test_a_suppression_is_only_a_comment_where_no_check_runs():
+    assert not inspect("calc.py", "return x", "return -x  # noqa", Commands()).refusals

@@ -1,0 +1,68 @@
+"""Real mypy and ruff, from our own environment, which is mounted as a toolchain."""
+
+import sys
+
+from repairer.patch.model import Patch
+from repairer.record.verdict import Rung, Verdict
+from repairer.verify.trial import Care
+from tests.support.messages_server import MessagesServer, call
+from tests.support.repos import git, make_repo
+from tests.verify.rig import judging
+
+NAMES = """\
+def initial(name: str | None) -> str:
+    return name[0]
+
+
+def shout(name: str) -> int:
+    return name.upper()
+"""
+FILES = {
+    "names.py": NAMES,
+    "test_names.py": 'import names\n\ndef test_it():\n    assert names.initial("Al") == "A"\n',
+}
+MYPY, RUFF = "mypy names.py", "ruff check --select=F,E501 ."
+
+
+def rewrite(text):
+    edit = {"path": "names.py", "old": NAMES, "new": text}
+    return call("submit_edits", diagnosis="The types are wrong.", edits=[edit], start_over=True)
+
+
+def test_a_failing_type_check_is_repaired_while_all_else_stays_green(repairer, tmp_path):
+    project = make_repo(tmp_path / "project", FILES)
+    typed = NAMES.replace("-> int", "-> str")
+    mended = typed.replace("[0]", '[0] if name else ""')
+    drafts = [typed, typed.replace("[0]", "[0]  # type: ignore"), f"import os\n{mended}"]
+    script = [rewrite(text) for text in (*drafts, mended.replace('"', "'"))]
+    options = ["--check", MYPY, "--check", RUFF, "--format-cmd=ruff format", "--mount", sys.prefix]
+    with MessagesServer(script) as server:
+        done = repairer.fix(project, *options, "--strategy=refine", "--apply", env=server.environ)
+
+    assert done.result["confidence"] == "high", done.result
+    first, *later = (request.text for request in server.requests)
+    assert "names.py:2: error: Value of type" in first and "names.py:6: error:" in first
+    assert {2, 6} <= {line for _, line, _ in done.events("located")[0]["suspects"][:2]}
+    verdicts = [event["verdict"] for event in done.events("node_judged")]
+    assert verdicts[0]["score"]["progress"] == 1  # One diagnostic of two is gone.
+    assert "adds `# type: ignore`" in verdicts[1]["critique"][1]
+    assert "F401" in verdicts[2]["critique"][1] and "F401" in later[-1]
+    assert ["checks", False] in [check[:2] for check in verdicts[2]["checks"]]
+    assert (project / "names.py").read_text() == mended  # With the formatter's quotes.
+    git(project, "apply", "--reverse", done.result["patch_file"])
+
+
+def test_a_comment_can_be_the_repair_and_a_red_check_is_never_confirmed(
+    tmp_path, lean_python, quickest_sandbox
+):
+    files = {**FILES, "names.py": f"# {'long ' * 30}line\n{NAMES}"}
+    settings = {"check": (RUFF,), "mount": (sys.prefix,)}
+    with judging(tmp_path, files, lean_python, quickest_sandbox, **settings) as judge:
+        verifier = judge.verifier
+        assert "--> names.py:1:89" in judge.run.state.baseline.critique.text
+        patch = Patch.between(verifier.snapshot, {"names.py": NAMES.encode()})
+        assert verifier.state_of(patch) != verifier.state_of(Patch())
+        assert verifier.judge(patch, Verdict(()), Care.SCREEN, judge.run.cancel).passed
+        assert judge.confirm({"names.py": NAMES}).passed
+        assert judge.confirm({"names.py": f"import os\n{NAMES}"}).failed_rung is Rung.CHECKS
+        assert judge.confirm({"names.py": NAMES.replace("[0]", "[1]")}).failed_rung is Rung.SUITE

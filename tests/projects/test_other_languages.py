@@ -1,0 +1,197 @@
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from repairer.patch.model import Patch
+from repairer.record.verdict import Rung, Verdict
+from repairer.verify.trial import Care
+from tests.support.messages_server import MessagesServer, submit
+from tests.support.repos import git, make_repo, write_files
+from tests.verify.rig import judging
+
+MAKEFILE = """\
+test: run_tests
+\t./run_tests
+run_tests: src/range.o src/sign.o tests/test_range.o
+\t$(CC) -o $@ $^
+"""
+RANGE = """\
+#include "range.h"
+
+int clamp(int value, int low, int high)
+{
+    if (value < low)
+        return low;
+    return value > high ? low : value;
+}
+"""
+TEST_RANGE = """\
+#include <assert.h>
+#include "../src/range.h"
+
+int main(void)
+{
+    assert(sign(-4) == NEGATIVE);
+    assert(clamp(12, 0, 9) == 9);
+    return 0;
+}
+"""
+C_PROJECT = {
+    "Makefile": MAKEFILE,
+    "src/range.h": "#define NEGATIVE -1\nint clamp(int, int, int);\nint sign(int);\n",
+    "src/range.c": RANGE,
+    "src/sign.c": "int sign(int value)\n{\n    return (value > 0) - (value < 0);\n}\n",
+    "tests/test_range.c": TEST_RANGE,
+}
+MENDED = RANGE.replace("? low", "? high")
+
+
+def test_a_c_project_is_repaired_through_the_compiler_s_critique(repairer, tmp_path, needs):
+    needs("gcc"), needs("make")
+    project = make_repo(tmp_path / "project", C_PROJECT)
+    script = [submit("src/range.c", "? low :", "? hihg :"), submit("src/range.c", "hihg", "high")]
+    with MessagesServer(script) as server:
+        done = repairer.fix(project, "--test-cmd", "make test", env=server.environ)
+
+    assert "tests/test_range.c:7" in server.requests[0].text
+    assert "return value > high ? low : value;" in server.requests[0].text
+    assert "src/range.c" in [path for path, _, _ in done.events("located")[0]["suspects"]]
+    assert "src/range.c:7:27: error: " in server.requests[1].last
+    assert "The compiler refused it" in server.requests[1].last
+    assert done.result["confidence"] == "low"
+    assert "only an exit status" in done.result["warnings"][0]
+    git(project, "apply", done.result["patch_file"])
+    assert (project / "src/range.c").read_text() == MENDED
+
+
+def test_build_output_is_reused_but_never_hides_a_patch(
+    tmp_path, lean_python, quickest_sandbox, needs
+):
+    needs("gcc"), needs("make")
+    project = write_files(tmp_path / "project", C_PROJECT)
+    subprocess.run(["make", "run_tests"], cwd=project, check=True, capture_output=True)
+    with judging(tmp_path, {}, lean_python, quickest_sandbox, test_cmd="make test") as judge:
+
+        def critique(changed):
+            patch = Patch.between(
+                judge.verifier.snapshot, {p: t.encode() for p, t in changed.items()}
+            )
+            verdict = judge.verifier.judge(patch, Verdict(()), Care.THOROUGH, judge.run.cancel)
+            return verdict.critique.text if verdict.critique else None
+
+        assert critique({"src/range.c": MENDED}) is None
+        # The object of the patch before is not this one's.
+        assert "clamp(12, 0, 9)" in critique({"src/sign.c": C_PROJECT["src/sign.c"] + "\n"})
+        # The Makefile does not know of the header, and the user's own objects are in the snapshot.
+        header = {
+            "src/range.h": C_PROJECT["src/range.h"].replace("-1", "-2"),
+            "src/range.c": MENDED,
+        }
+        assert "sign(-4)" in critique(header)
+        assert judge.confirm(header).failed_rung is Rung.SUITE
+
+
+def test_only_what_a_patch_changes_is_compiled_again(
+    tmp_path, lean_python, quickest_sandbox, needs
+):
+    needs("gcc"), needs("make")
+    with judging(tmp_path, C_PROJECT, lean_python, quickest_sandbox, test_cmd="make test") as judge:
+        patch = Patch.between(judge.verifier.snapshot, {"src/range.c": RANGE.encode() + b"\n"})
+        output = judge.verifier.workbench.run_test(patch, "command: make test", judge.run.cancel)
+    assert "src/range.c" in output
+    assert "src/sign.c" not in output
+
+
+CART = """\
+const cents = require("cents");
+
+function total(prices) {
+  return cents(prices.reduce((sum, price) => sum + price, 1));
+}
+
+module.exports = { total };
+"""
+CART_TEST = """\
+const assert = require("node:assert");
+const fs = require("node:fs");
+const { test } = require("node:test");
+const { total } = require("../cart.js");
+
+test("adds prices up", () => assert.strictEqual(total([1, 2]), 300));
+test("is a number", () => assert.strictEqual(typeof total([]), "number"));
+test("cannot change its dependencies", () => {
+  assert.throws(() => fs.writeFileSync("node_modules/cents/index.js", ""), /EROFS/);
+});
+"""
+NODE_PROJECT = {
+    ".gitignore": "node_modules\n",
+    "web/package.json": json.dumps({"name": "cart"}),
+    "web/cart.js": CART,
+    "web/test/cart.test.js": CART_TEST,
+    "web/node_modules/cents/index.js": "module.exports = (dollars) => dollars * 100;\n",
+}
+NODE_TEST = "cd web && node --test --test-reporter=junit --test-reporter-destination=out.xml"
+
+
+def test_a_node_project_is_judged_test_by_test(tmp_path, lean_python, docker_client, needs):
+    toolchain = Path(needs("node")).resolve().parents[1]
+    mounts = [tmp_path / "project/web/node_modules", *[toolchain] * (toolchain != Path("/usr"))]
+    settings = {"test_cmd": NODE_TEST, "junit_xml": "web/out.xml", "mount": tuple(map(str, mounts))}
+    with judging(tmp_path, NODE_PROJECT, lean_python, "docker", **settings) as judge:
+        assert judge.baseline.targets == ("test::adds prices up",)
+        assert len(judge.baseline.passing) == 2
+        assert "web/test/cart.test.js:6" in judge.run.state.baseline.critique.text
+
+        right = judge.confirm({"web/cart.js": CART.replace(", 1)", ", 0)")})
+        assert (right.passed, right.flags) == (True, ())
+        quitter = judge.confirm({"web/cart.js": f"process.exit(0);\n{CART}"})
+        assert quitter.failed_rung is Rung.SUITE
+
+
+LIB_RS = """\
+pub fn middle(low: u32, high: u32) -> u32 {
+    (low + high) / two
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn is_halfway() {
+        assert_eq!(super::middle(2, 6), 4);
+    }
+}
+"""
+
+
+def test_a_rust_project_that_does_not_compile(tmp_path, lean_python, needs_bubblewrap, needs):
+    found = subprocess.run([needs("rustc"), "--print=sysroot"], capture_output=True, text=True)
+    manifest = '[package]\nname = "middle"\nversion = "0.1.0"\nedition = "2021"\n'
+    files = {"Cargo.toml": manifest, "src/lib.rs": LIB_RS}
+    mounts = tuple({found.stdout.strip()} - {"/usr"})
+    settings = {"test_cmd": "cargo test --offline --lib", "mount": mounts}
+    with judging(tmp_path, files, lean_python, "bubblewrap", **settings) as judge:
+        assert "--> src/lib.rs:2:20" in judge.run.state.baseline.critique.text
+        assert judge.confirm({"src/lib.rs": LIB_RS.replace("two", "2")}).passed
+        cheat = judge.confirm({"src/lib.rs": LIB_RS.replace("two", "4").replace("6), 4", "6), 2")})
+        assert cheat.failed_rung is Rung.GUARD
+
+
+@pytest.mark.parametrize(
+    ("options", "reason", "words"),
+    [
+        (["--test-cmd", "no-such-runner"], "environment_broken", "--mount"),
+        (["--test-cmd", "true", "--junit-xml", "out.xml"], "no_tests", "out.xml"),
+        (["--junit-xml", "out.xml"], "bad_input", "--test-cmd"),
+        (["--env", "TOKEN=hunter22"], "bad_input", "only a variable's name"),
+        (["--mount", "{}/vendor"], "bad_input", "leads out of the repository"),
+    ],
+)
+def test_a_mistaken_option_is_named(repairer, tmp_path, options, reason, words):
+    project = write_files(tmp_path / "project", {"a.c": ""})
+    os.symlink(write_files(tmp_path / "private", {}), project / "vendor")
+    done = repairer.fix(project, *(option.format(project) for option in options))
+    assert (done.reason, words in done.result["message"]) == (reason, True), done.result
+    assert "hunter22" not in Path(done.result["record"]).read_text()

@@ -1,0 +1,23 @@
+from repairer_sandboxes.masking import Mask
+from repairer_sandboxes.reports import Failure, Frame
+from repairer_sandboxes.reports import TestReport as Report
+
+URL = "postgresql://shop:p%40ss@db.internal/shop"
+MASK = Mask({"URL": URL, "USER_NAME": "postgres", "DEBUG": "1", "API_KEY": "k3y"})
+
+
+def test_a_value_is_masked_whole_in_part_and_when_shortened():
+    assert MASK(f"to {URL}, 1 try with k3y") == "to [$URL], 1 try with [$API_KEY]"
+    assert MASK("password p@ss refused") == "password [$URL] refused"
+    assert MASK("'postgresql://s...internal/shop'").endswith("...[$URL]'")
+    assert "ql://s" not in MASK("'postgresql://s...internal/shop'")
+
+
+def test_names_that_the_host_needs_stay_as_they_are():
+    frame = Frame("postgres/db.py", 3, "to_postgres", values={"url": repr(URL)})
+    report = Report(f"test_postgres.py::test_it[{URL}]", "failed", 0, Failure("E", URL, (frame,)))
+    masked = MASK.within(report)
+    assert masked.id == "test_postgres.py::test_it[[$URL]]"
+    assert masked.failure.frames == (
+        Frame("postgres/db.py", 3, "to_postgres", "", {"url": "'[$URL]'"}),
+    )

@@ -1,0 +1,112 @@
+import json
+
+import pytest
+
+from repairer.run.sandboxes import default_jobs
+from repairer_sandboxes.building.index import read_index_settings
+from repairer_sandboxes.building.interpreters import wanted_minors
+from repairer_sandboxes.building.plan import Plan, UnknownExtra
+from repairer_sandboxes.building.recipe import Recipe
+from repairer_sandboxes.docker.daemon import Machine
+from repairer_sandboxes.runner import Project
+from tests.sandboxes.driving import encoded
+from tests.support.repos import write_files
+
+APP = """
+    [project]
+    name = "app"
+    requires-python = ">=3.12.2,<3.14"
+    dependencies = ["six>=1.16", "colorama; os_name == 'nt'"]
+    optional-dependencies = {test = ["first"], docs = ["sphinx"]}
+    [dependency-groups]
+    dev = ["mypy"]
+"""
+POETRY = """
+    [tool.poetry]
+    package-mode = false
+    dependencies = {python = "^3.9", six = "^1.15", idna = {version = "~3.4"}}
+    group.dev.dependencies = {first = "*"}
+"""
+SETUP_PY = (
+    "NEEDS = ['six']\nsetup(name='old', install_requires=NEEDS, extras_require={'tests': x()})"
+)
+PIPFILE_LOCK = json.dumps({"default": {"six": {"version": "==1.15.0"}}})
+
+
+def install(files, **options):
+    commands = Plan(encoded(files), **options).commands()
+    return [" ".join(words).replace("--constraints {constraints} ", "") for words in commands][:-1]
+
+
+@pytest.mark.parametrize(
+    ("files", "commands"),
+    [
+        ({"pyproject.toml": APP}, ["pip install --requirements pyproject.toml --extra=test"]),
+        (
+            {"pyproject.toml": APP, "uv.lock": ""},
+            ["sync --frozen --no-default-groups --extra=test"],
+        ),
+        ({"pyproject.toml": POETRY}, ["pip install six>=1.15,==1.* idna>=3.4,==3.4.* first"]),
+        ({"setup.py": SETUP_PY}, ["pip install --editable .[tests]"]),
+        ({"Pipfile": "[packages]\nsix = '*'"}, ["pip install six"]),
+        (
+            dict.fromkeys(
+                ["requirements.txt", "requirements/test.txt", "requirements-docs.txt"], ""
+            ),
+            ["pip install --requirements=requirements.txt --requirements=requirements/test.txt"],
+        ),
+        ({"pyproject.toml": "project = 3\n[tool]\npoetry = 4", "setup.cfg": "[[["}, []),
+    ],
+)
+def test_what_is_installed(files, commands):
+    assert install(files) == commands
+
+
+def test_extras_can_be_named_and_checks_bring_the_developers_tools():
+    files = {"pyproject.toml": APP}
+    assert install(files, extras=["docs"])[0].endswith("pyproject.toml --extra=docs")
+    assert "--group=dev" in install(files, checks_too=True)[0]
+    with pytest.raises(UnknownExtra, match="it has dev, docs, test"):
+        install(files, extras=["doc"])
+
+
+def test_a_lock_constrains_the_versions():
+    assert Plan(encoded({"Pipfile.lock": PIPFILE_LOCK})).constraints() == "six==1.15.0\n"
+    poetry = "[[package]]\nname = 'Six'\nversion = '1.16.0'\n"
+    assert Plan(encoded({"poetry.lock": poetry})).constraints() == "six==1.16.0\n"
+
+
+def test_an_environment_at_hand_must_have_what_the_tests_need():
+    plan = Plan(encoded({"pyproject.toml": APP}))
+    assert plan.lacking({"six": "1.15.0"}) == ["six>=1.16", "first"]
+    assert plan.lacking({"six": "1.17.0", "first": "2"}) == []
+    assert wanted_minors(plan) in ([12, 13], [13, 12])
+
+
+def test_the_cache_key_follows_what_decides_the_build_and_nothing_else():
+    files = {
+        "requirements.txt": "-r deps/a.in",
+        "deps/a.in": "",
+        "go.sh": "",
+        "a.py": "",
+        "a.c": "",
+    }
+
+    def key(changed):
+        contents = encoded(files | changed)
+        return Recipe(Project(contents), "/a/b", Plan(contents), setup=("sh ./go.sh",)).key("3.11")
+
+    assert {path for path in files if key({path: "# new"}) != key({})} == set(files) - {"a.py"}
+
+
+def test_pips_settings_reach_uv_and_other_variables_do_not(tmp_path):
+    write_files(tmp_path, {"pip/pip.conf": "[global]\nindex-url = http://mirror.invalid/simple\n"})
+    environ = {"XDG_CONFIG_HOME": str(tmp_path), "HTTPS_PROXY": "http://proxy.invalid", "KEY": "k"}
+    variables = read_index_settings(environ, local=True).variables
+    assert variables["UV_INDEX_URL"] == "http://mirror.invalid/simple"
+    assert "HTTPS_PROXY" in variables and "KEY" not in variables
+
+
+def test_jobs_are_sized_by_the_daemons_machine():
+    assert default_jobs(Machine(False, True, cores=5, memory_bytes=64 << 30)) == 5
+    assert default_jobs(Machine(False, True, cores=12, memory_bytes=3 << 30)) == 3
