@@ -4,9 +4,11 @@ from collections.abc import Collection, Sequence
 
 from repairer.record.nodes import Node
 from repairer.record.recorder import Recorder
+from repairer.search.selection import LIKELY_AMONG_RIVALS, weakest_prior
 
 # Candidates and seconds, whichever runs out first.
-_AFTER_A_SOUND_PATCH = (1000, 6.0)
+_AFTER_A_LIKELY_PATCH = (400, 4.0)
+_AFTER_AN_UNLIKELY_PATCH = (1500, 12.0)
 _AFTER_A_DOUBTFUL_PATCH = (5000, 30.0)
 
 
@@ -27,9 +29,15 @@ class RivalWindow:
             }
             return all(number is None or state.expansions[number].settled for number in numbers)
         self._opened = self._opened or (state.candidates, self._recorder.seconds)
-        doubtful = all(node.doubts for node in passing)
-        candidates, seconds = _AFTER_A_DOUBTFUL_PATCH if doubtful else _AFTER_A_SOUND_PATCH
+        candidates, seconds = min(map(_window, passing))
         return (
             state.candidates - self._opened[0] >= candidates
             or self._recorder.seconds - self._opened[1] >= seconds
         )
+
+
+def _window(node: Node) -> tuple[int, float]:
+    if node.doubts:
+        return _AFTER_A_DOUBTFUL_PATCH
+    likely = weakest_prior(node) >= LIKELY_AMONG_RIVALS
+    return _AFTER_A_LIKELY_PATCH if likely else _AFTER_AN_UNLIKELY_PATCH

@@ -15,13 +15,21 @@ _SCRUTINISED = 8  # Each costs a traced run of some tests.
 # What each kind of evidence does to the belief that a patch is right.
 _FLAGGED = 0.4
 _DEAD_CODE = 0.4
+_ORPHANS = 0.6
 _CHANGED_RESULTS = 0.6
 _ACCIDENT = 0.6
 _UNDO = 0.6
+_BYPASSED = 0.92
+_EVERY_PROBE_CHANGED = 0.2  # The share of the belief that is lost.
 _FURTHER_LINE = 0.97
 
-_LIKELY = 0.45  # Below this belief, edits more often just fit the tests than repair the code.
+# Below these priors, edits more often just fit the tests than repair the code. The more patches
+# pass, the less the tests say, and the more the prior has to.
+LIKELY_AMONG_RIVALS = 0.58
+_LIKELY_ALONE = 0.5
 _CLOSE_RIVAL = 0.8  # A rival with this share of the winner's belief could as well be right.
+
+_UNLIKELY = "Edits of this kind often fit the tests without being the real fix; read it closely."
 
 
 @dataclass(frozen=True)
@@ -42,11 +50,13 @@ class _Contender:
     def belief(self) -> float:
         evidence = (
             (self.scrutiny.dead_lines, _DEAD_CODE),
+            (self.scrutiny.bypassed, _BYPASSED),
+            (self.scrutiny.orphans, _ORPHANS),
             (self.scrutiny.changed_results, _CHANGED_RESULTS),
             (self.scrutiny.accidents, _ACCIDENT),
             (self.undo, _UNDO),
         )
-        belief = _first_belief(self.node)
+        belief = _first_belief(self.node) * (1 - _EVERY_PROBE_CHANGED * self.scrutiny.breadth)
         for found, factor in evidence:
             belief *= factor if found else 1
         return belief
@@ -62,6 +72,9 @@ def select(passing: Sequence[Node], verifier: Verifier, cancel: Cancel) -> Selec
     winner, *rivals = sorted(contenders, key=lambda contender: contender.belief, reverse=True)
     doubts = list(_doubts(winner))
     notes: list[str] = []
+    likely = LIKELY_AMONG_RIVALS if rivals else _LIKELY_ALONE
+    if weakest_prior(winner.node) < likely and not winner.node.doubts:
+        doubts.append(_UNLIKELY)
     for rival in rivals:
         if difference := disagreement(winner.scrutiny.behaviour, rival.scrutiny.behaviour):
             close = rival.belief >= _CLOSE_RIVAL * winner.belief
@@ -69,6 +82,11 @@ def select(passing: Sequence[Node], verifier: Verifier, cancel: Cancel) -> Selec
             break
     reason = f"belief {winner.belief:.2f}, the highest of {len(passing)} that passed"
     return Selection(winner.node, reason, tuple(doubts), tuple(notes))
+
+
+def weakest_prior(node: Node) -> float:
+    """Of the blind edits that it is made of; 1 if there is none."""
+    return min((step.proposed.prior for step in node.steps() if step.proposed.rule), default=1)
 
 
 def undo_doubts(patch: Patch, verifier: Verifier) -> tuple[str, ...]:
@@ -100,6 +118,9 @@ def _doubts(contender: _Contender) -> Iterator[str]:
     if scrutiny.dead_lines:
         lines = some_of(scrutiny.dead_lines)
         yield f"With it the tests no longer reach {lines}, which may now be dead code."
+    if scrutiny.orphans:
+        names = some_of([f"`{name}`" for name in scrutiny.orphans])
+        yield f"With it nothing uses {names} any more."
     for found in scrutiny.changed_results[:1]:
         yield (
             f"It changes a result that a passing test does not check: {one_line(found.call, 160)} "
@@ -108,6 +129,3 @@ def _doubts(contender: _Contender) -> Iterator[str]:
     # A model reasons about which inputs are valid; a template does not.
     for found in scrutiny.accidents[:1] if node.proposed.rule else ():
         yield f"With it {one_line(found.call, 160)} {found.after}, where it had a result before."
-    weakest = min((step.proposed.prior for step in node.steps() if step.proposed.rule), default=1)
-    if weakest < _LIKELY and not node.doubts:
-        yield "Edits of this kind often fit the tests without being the real fix; read it closely."

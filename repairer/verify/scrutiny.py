@@ -1,11 +1,13 @@
 """Evidence about passing patches that the tests' verdict does not hold."""
 
 import ast
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from repairer.patch.model import FileChange, Patch, split_lines
 from repairer.python.source import FunctionNode, load_source
+from repairer.verify.orphans import orphaned_names
 from repairer.verify.runs import Outcomes
 from repairer.verify.spectrum import as_lines, changed_functions
 from repairer.verify.trial import Care, Trials
@@ -15,6 +17,7 @@ from repairer_sandboxes.reports import Behaviour
 
 _SAMPLE_SECONDS = 1.0  # Of passing tests, for each patch. The quickest are taken.
 _SAMPLE_TESTS = 150
+_NOT_RAISED = re.compile("DID NOT RAISE|not raised")
 # A patch that brings one of these about, where there was a result, has made a new bug.
 _ACCIDENTS = (
     *(
@@ -35,6 +38,9 @@ class Difference:
 @dataclass(frozen=True)
 class Scrutiny:
     dead_lines: tuple[str, ...] = ()  # `path:line`: the tests ran it before, and no longer do.
+    bypassed: bool = False  # The same of a line that only the failing tests ran.
+    orphans: tuple[str, ...] = ()
+    breadth: float = 0.0  # The share of the probe inputs on which it changes the outcome.
     changed_results: tuple[Difference, ...] = ()  # Of calls that passing tests make.
     accidents: tuple[Difference, ...] = ()  # On probe inputs.
     behaviour: Behaviour = Behaviour()  # noqa: RUF009 - frozen
@@ -68,13 +74,13 @@ def scrutinise(trials: Trials, patches: Sequence[Patch], cancel: Cancel) -> list
     if original is None or again is None:
         return [Scrutiny() for _ in patches]
     steady = _steady(original.last.behaviour, again.last.behaviour)
+    # What a failing target leaves behind may upset a later test.
+    sound = set(filter(original.passed, passing))
     found = []
     for patch in patches:
         patched = observe(patch)
         found.append(
-            _compare(patch, trials, set(passing), original, steady, patched)
-            if patched
-            else Scrutiny()
+            _compare(patch, trials, sound, original, steady, patched) if patched else Scrutiny()
         )
     return found
 
@@ -102,27 +108,41 @@ def _compare(
     steady: Behaviour,
     patched: Outcomes,
 ) -> Scrutiny:
-    behaviour = patched.last.behaviour
+    behaviour, baseline = patched.last.behaviour, trials.baseline
     changed = [
         Difference(difference.call.split("\n")[1], difference.before, difference.after)
         for difference in _differences(steady.calls, behaviour.calls)
         if difference.call.partition("\n")[0] in passing and difference.call.count("\n") >= 2
     ]
+    probed = list(_differences(steady.probes, behaviour.probes))
+    failures = (baseline.reports[test].failure for test in baseline.targets)
+    awaited = " ".join(f.message for f in failures if f and _NOT_RAISED.search(f.message))
     accidents = [
-        difference
-        for difference in _differences(steady.probes, behaviour.probes)
-        if difference.before.startswith("gives") and difference.after in _ACCIDENTS
+        found
+        for found in probed
+        if found.before.startswith("gives") and found.after in _ACCIDENTS
+        if found.after.removeprefix("raises ") not in awaited
     ]
-    complete = patched.last.ending.finished
-    dead = [
-        f"{change.path}:{line}"
-        for change in (patch.changes if complete else ())
-        for line in _dead_lines(change, trials, original, patched)
+    unreached = [
+        (change.path, line)
+        for change in (patch.changes if patched.last.ending.finished else ())
+        for line in _unreached_lines(change, trials, original, patched)
     ]
-    return Scrutiny(tuple(dead), tuple(changed), tuple(accidents), behaviour)
+    return Scrutiny(
+        # The bug's own path is often rightly no longer taken, so only a passing test's lines count.
+        dead_lines=tuple(
+            f"{p}:{line}" for p, line in unreached if baseline.spectrum.count(p, line)
+        ),
+        bypassed=bool(unreached),
+        orphans=tuple(orphaned_names(patch, trials.files)),
+        breadth=len(probed) / max(len(steady.probes.keys() & behaviour.probes.keys()), 1),
+        changed_results=tuple(changed),
+        accidents=tuple(accidents),
+        behaviour=behaviour,
+    )
 
 
-def _dead_lines(
+def _unreached_lines(
     change: FileChange, trials: Trials, original: Outcomes, patched: Outcomes
 ) -> list[int]:
     masks = changed_functions(Patch((change,)), trials.files) or {}
@@ -132,11 +152,7 @@ def _dead_lines(
     edited = {line for hunk in change.hunks for line in range(hunk.start + 1, hunk.stop + 1)}
     after = {change.original_line(line) for line in _covered(patched, change.path)}
     lines = split_lines(trials.files.get(change.path, b""))
-    # A bug's own symptom is rightly no longer reached: the raise, or the handler of the error.
-    by_passing = {line for line in before if trials.baseline.spectrum.count(change.path, line)}
-    return sorted(
-        line for line in by_passing - after - edited if lines[line - 1].strip(b" \t\r\n)]},")
-    )
+    return sorted(n for n in before - after - edited if lines[n - 1].strip(b" \t\r\n)]},"))
 
 
 def _covered(outcomes: Outcomes, path: str) -> set[int]:

@@ -34,7 +34,8 @@ def fee(amount):
         amount = 0
     if amount > 100:
         return 0
-    return 5
+    flat = 5
+    return flat
 """
 TESTS = """\
 from fees import fee
@@ -61,14 +62,14 @@ def verifier(tmp_path_factory, lean_python):
 
 
 def choose(verifier, *rivals):
-    nodes = []
+    nodes, root = [], Node(NodeProposed(0, 0, "", "", Patch(), ""), None, 0)
     for number, (prior, *edits) in enumerate(rivals, 1):
         text = SOURCE
         for old, new in edits:
             text = text.replace(old, new)
         patch = Patch.between(verifier.snapshot, {"fees.py": text.encode()})
         node = Node(
-            NodeProposed(number, 0, "templates", "edit", patch, "", rule="r", prior=prior), None, 1
+            NodeProposed(number, 0, "templates", "edit", patch, "", rule="r", prior=prior), root, 1
         )
         node.verdict = verifier.judge(patch, Verdict(()), Care.SETTLE, Cancel())
         assert node.passing
@@ -95,6 +96,17 @@ def test_making_code_dead_loses_to_a_lower_prior(verifier):
     deadening = (0.9, RIGHT, ("< 0", "< -9"))
     assert choose(verifier, deadening, (0.7, RIGHT)).node.id == 2
     assert "fees.py:6" in choose(verifier, deadening).doubts[0]
+
+
+def test_leaving_a_variable_unused_loses_to_a_lower_prior(verifier):
+    orphaning = (0.9, RIGHT, ("return flat", "return 5"))
+    assert choose(verifier, orphaning, (0.7, RIGHT)).node.id == 2
+    assert "nothing uses `flat`" in choose(verifier, orphaning).doubts[0]
+
+
+def test_a_middling_prior_is_enough_only_without_rivals(verifier):
+    assert choose(verifier, (0.55, RIGHT)).doubts == ()
+    assert choose(verifier, (0.55, RIGHT), (0.1, ("> 100", "> 99"))).doubts
 
 
 def test_a_new_crash_on_a_nearby_input_is_a_doubt(verifier):

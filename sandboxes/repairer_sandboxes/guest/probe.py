@@ -53,6 +53,7 @@ class Prober:
         self._test, self._events = item.nodeid, 0
         self._test_file = str(getattr(item, "path", None) or item.fspath)
         self._seen.clear()
+        self._open.clear()  # A later frame may have the id of one whose return was never seen.
         sys.setprofile(self._on_event)
 
     def stop(self) -> None:

@@ -150,7 +150,7 @@ def slice_bounds(site: Site, node: ast.Subscript) -> Edits:
         weight = min(value.weight, 1.5) * 0.1
         options += [(low or value.text, high, weight), (low, high or value.text, weight)]
     for start, stop, weight in options:
-        if (start, stop) != (low, high):
+        if (start, stop) != (low, high) and (start or stop or step):
             yield site.replace(node, f"{whole}[{start}:{stop}{step and ':'}{step}]", weight)
     if step or not (low and high):
         yield site.replace(node, f"{whole}[{f'{low}:{high}' if step else low or high or 0}]", 0.1)

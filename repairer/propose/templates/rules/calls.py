@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import combinations, takewhile
 
 from repairer.propose.templates import kinds
 from repairer.propose.templates.kinds import callee_name
@@ -27,13 +27,15 @@ _REGEX_FUNCTIONS = (
 
 
 def _with_argument(site: Site, call: ast.Call, text: str, weight: float) -> Edit | None:
-    """Adds it after the last argument of its kind."""
+    """Adds it after the last argument of its kind; a keyword goes where the callee has it."""
     items = in_order(call)
     name = text.partition("=")[0]
     if name.isidentifier() and "=" in text:
         if any(keyword.arg == name for keyword in call.keywords):
             return None
-        before = [item for item in items if getattr(item, "arg", "") is not None]
+        declared = [parameter for parameter, _ in _open_parameters(site, call)]
+        later = declared[declared.index(name) :] if name in declared else []
+        before = list(takewhile(lambda item: getattr(item, "arg", "") not in (None, *later), items))
     else:
         before = items if text.startswith("**") else list(call.args)
     if len(items) == 1 and isinstance(items[0], ast.GeneratorExp):
