@@ -89,6 +89,11 @@ class Engine:
         finally:
             self._wind_down()
 
+    def judge_passing_again(self) -> None:
+        """After a confirmation has shown the ladder new tests, which may catch the rivals too."""
+        for node in self.passing():
+            self._judging.judge_again(node, self.cancel)
+
     def passing(self) -> list[Node]:
         """As they were proposed, without their minimised forms."""
         nodes = (node for node in self.state.live.values() if node.passing)

@@ -9,12 +9,12 @@ from itertools import chain
 from repairer.record.events import JudgingStarted
 from repairer.record.nodes import Node
 from repairer.record.state import NO_GAIN
-from repairer.record.verdict import Verdict
+from repairer.record.verdict import Rung, Verdict
 from repairer.search.inbox import Inbox
 from repairer.search.tree import Tree
 from repairer.verify.trial import Care
 from repairer.verify.verifier import Verifier
-from repairer_sandboxes.cancel import Cancelled
+from repairer_sandboxes.cancel import Cancel, Cancelled
 
 JUDGING, SECOND_LOOK = "judging", "second look"
 DEPTH_LIMIT = "depth limit"
@@ -59,6 +59,12 @@ class Judging:
             if node.pruned_by in ("", NO_GAIN):
                 on_end = partial(self._second_look_ended, node, began)
                 self._inbox.start(SECOND_LOOK, node.id, self._work(node, Care.SETTLE), on_end)
+
+    def judge_again(self, node: Node, cancel: Cancel) -> None:
+        """At once. A confirmed node keeps its verdict, as the ladder can add nothing to it."""
+        if node.verdict and all(check.rung is not Rung.SUITE for check in node.verdict.checks):
+            care = Care.SETTLE if self._is_free(node) else Care.THOROUGH
+            self._ended(node, self._work(node, care)(cancel))
 
     def _work(self, node: Node, care: Care) -> "partial[Verdict]":
         assert node.parent and node.parent.verdict

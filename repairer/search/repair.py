@@ -39,6 +39,7 @@ def repair(engine: Engine) -> Node:
         if node.pruned_by:
             engine.tree.prune(chosen, node.pruned_by)  # The user refused its minimal form.
         if not node.passing:
+            engine.judge_passing_again()
             continue
 
         confirmed[chosen] = node

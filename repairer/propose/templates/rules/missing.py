@@ -110,7 +110,8 @@ def fallback(site: Site, node: ast.expr) -> Edits:
 @rule(ast.BoolOp, prior=0.12, trust=0.9)
 def fallback_on_none(site: Site, node: ast.BoolOp) -> Edits:
     """`x or default` also replaces 0 and empty values."""
-    if isinstance(node.op, ast.Or) and not site.is_test(node):
+    could_be_none = site.types(node.values[0]) != kinds.BOOL
+    if isinstance(node.op, ast.Or) and not site.is_test(node) and could_be_none:
         first = site.operand(node.values[0], BIT_OR)
         rest = " or ".join(site.operand(value, OR) for value in node.values[1:])
         yield site.replace(node, f"{first} if {first} is not None else {rest}")
