@@ -70,6 +70,7 @@ def dask_crew(address: str, workers: int | None, default_workers: int) -> Iterat
         if local:
             address = stack.enter_context(_loopback(workers or default_workers)).scheduler_address
         try:
+            dask.comm.get_address_host_port(address)  # A client would hang on a bad one's clean-up.
             client = dask.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError, TypeError) as error:
             raise bad_input(

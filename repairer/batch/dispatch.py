@@ -20,7 +20,7 @@ from repairer.batch.returns import keep_run
 from repairer.batch.sources import is_url, pack
 from repairer.propose.model.credentials import has_credentials
 from repairer.settings.model import Settings
-from repairer.stops import Stop, StopReason
+from repairer.stops import Stop, StopReason, bad_input
 from repairer.text import one_line
 
 TRIES = 3  # A task that loses so many workers is what kills them.
@@ -103,10 +103,15 @@ class Dispatcher:
                     raise self.shortage()
                 self._submit(order, wanted if wanted <= left + 1e-9 else left)
             except Stop as stop:
-                yield order, replace(Outcome.of(stop), starved=True)
+                yield (
+                    order,
+                    replace(Outcome.of(stop), starved=stop.reason is StopReason.COST_BUDGET),
+                )
 
     def _submit(self, order: Order, allowance_usd: float) -> None:
         send_folder = not self._crew.sees_folders and not is_url(order.repo)
+        if order.publishing and not is_url(order.repo) and (send_folder or order.ref):
+            raise bad_input("A copy of a folder has no remote to push to; give the repo's URL.")
         assignment = Assignment(
             order,
             __version__,
@@ -133,6 +138,9 @@ class Dispatcher:
                     continue
                 message = f"No result in {TRIES} tries ({cause}); try it alone with `repairer fix`."
                 outcome = Outcome.of(Stop(StopReason.INTERNAL_ERROR, message), allowance_usd)
+            # A worker's own variables may wish for more than was ever asked of the total.
+            cut = allowance_usd < most_cost(order, keys_known=self._crew.sees_folders)
+            outcome = replace(outcome, starved=outcome.starved and cut)
             if outcome.starved:
                 self._out_of_money, stop = True, self.shortage()
                 result = replace(outcome.result, stop_reason=stop.reason, message=stop.message)
@@ -145,7 +153,7 @@ class Dispatcher:
         if order.matching:
             save_replies(Path(order.matching.cache), outcome.replies)
         result = keep_run(outcome, self.runs_dir, None if is_url(order.repo) else order.repo)
-        if result.patch_file and (order.ref or is_url(order.repo)):
+        if result.patch_file and not order.publishing and (order.ref or is_url(order.repo)):
             advice = f"apply it with `repairer apply {result.run_id} --to CHECKOUT`"
             result = replace(result, message=f"The patch is verified; {advice}.")
         return replace(outcome, result=result, replies={}, files={}, objects=[])

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from repairer.publish.options import Publishing
 from repairer.record.events import Usage
 from repairer.record.result import Result
 from repairer.stops import Stop, StopReason
@@ -33,13 +34,14 @@ class Order(Struct, frozen=True, omit_defaults=True):
     patch: bytes | None = None  # To verify, in place of a search.
     requires: tuple[str, ...] = ()  # The worker makes an environment of these.
     matching: Matching | None = None
+    publishing: Publishing | None = None
 
     @property
     def fingerprint(self) -> str:
         """Leaves out what only says where and how quickly the work is done."""
         settings = {k: v for k, v in self.settings.items() if k not in ("jobs", "runs_dir")}
-        parts = (self.repo, self.ref, settings, self.patch, self.requires, self.matching)
-        return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:16]
+        data = msgspec.json.encode(msgspec.structs.replace(self, settings=settings), order="sorted")
+        return hashlib.sha256(data).hexdigest()[:16]
 
 
 class Parcel(Struct, frozen=True):

@@ -41,11 +41,23 @@ def check_out(repo: str, ref: str | None, clone: Path) -> Path:
     except GitFailed as error:
         raise bad_input(f"Cannot clone {shown} ({error}); check the repo and its login.") from error
     try:
-        _git(clone, "checkout", "--detach", _commit(clone, ref or "HEAD"))
+        commit, branch = _commit(clone, ref or "HEAD"), _branch(clone, ref)
+        _git(clone, "checkout", *(["-B", branch] if branch else ["--detach"]), commit)
     except GitFailed as error:
         message = f"Cannot check out {ref or 'HEAD'} of {shown} ({error}); check the ref."
         raise bad_input(message) from error
     return clone / prefix
+
+
+def _branch(clone: Path, ref: str | None) -> str | None:
+    """A pull request for the patch targets it."""
+    with suppress(GitFailed):
+        if ref in (None, "HEAD"):
+            return _git(clone, "symbolic-ref", "--short", "HEAD")
+        name = str(ref).removeprefix("refs/heads/")
+        _git(clone, "show-ref", "--verify", f"refs/remotes/origin/{name}")
+        return name
+    return None
 
 
 def _commit(clone: Path, ref: str) -> str:

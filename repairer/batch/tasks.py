@@ -79,7 +79,7 @@ def numbered_lines(file: Path) -> Iterator[tuple[int, str]]:
         )
     # Not `splitlines`, which also breaks at characters that a JSON string may hold.
     for number, line in enumerate(re.split(r"\r*\n|\r", text), 1):
-        if (line := line.strip().strip("\ufeff\x1a")) and not line.startswith(("#", "//")):
+        if (line := line.strip().strip("\ufeff\x1a")) and not line.startswith(("#", "//", "```")):
             yield number, line
 
 

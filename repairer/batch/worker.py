@@ -3,6 +3,7 @@
 The end of standard input interrupts it, so it never outlives whoever started it.
 """
 
+import gc
 import os
 import signal
 import sys
@@ -21,8 +22,11 @@ from repairer.batch.matching import CachingCaller, matched
 from repairer.batch.orders import Assignment, Outcome
 from repairer.batch.returns import with_run_files
 from repairer.batch.sources import check_out, is_url, unpack
+from repairer.publish.finished import load_finished
+from repairer.run.commits import on_right_commit
 from repairer.run.fix import fix
 from repairer.run.lifecycle import Body, Run
+from repairer.run.publishing import publish, record_result
 from repairer.run.verify import verify
 from repairer.settings.load import load_settings
 from repairer.signals import on_ending_signal
@@ -49,7 +53,15 @@ def carry_out(assignment: Assignment, scratch: Path) -> Outcome:
     body: Body = fix if order.patch is None else partial(verify, data=order.patch)
     if order.matching:
         body = partial(fix, adjust=partial(matched, caller, order.matching.blind))
-    result = run.execute(body)
+    result = run.execute(
+        on_right_commit(body, order.publishing, False) if order.publishing else body
+    )
+    if order.publishing and result.patch_file:
+        on_ending_signal(_interrupt)
+        finished = load_finished(run.recorder.path)
+        result = publish(finished, folder, order.publishing, settings, Run.execute)
+        on_ending_signal(lambda: None)
+        record_result(result)
 
     broke = any(each.reason is StopReason.COST_BUDGET for each in run.state.retired.values())
     outcome = Outcome(
@@ -72,7 +84,7 @@ def _folder(assignment: Assignment, copy: Path) -> Path:
 
 def _interrupt() -> None:
     on_ending_signal(lambda: None)
-    raise _INTERRUPTED
+    raise KeyboardInterrupt
 
 
 def _interrupt_when_input_ends() -> None:
@@ -82,7 +94,8 @@ def _interrupt_when_input_ends() -> None:
 
 
 def main() -> None:
-    sys.setswitchinterval(0.0005)  # As for `repairer fix`.
+    sys.setswitchinterval(0.0005)  # These two are as for `repairer fix`.
+    gc.set_threshold(20_000, 20, 20)
     assignment = msgspec.json.decode(sys.stdin.buffer.readline(), type=Assignment)
     with tempfile.TemporaryDirectory(prefix="repairer-", ignore_cleanup_errors=True) as scratch:
         try:
@@ -91,6 +104,8 @@ def main() -> None:
             outcome = carry_out(assignment, Path(scratch).resolve())
         except Stop as stop:
             outcome = Outcome.of(stop)
+        except KeyboardInterrupt:
+            outcome = Outcome.of(_INTERRUPTED)
         on_ending_signal(lambda: None)
     with suppress(BrokenPipeError), open(1, "wb", closefd=False) as output:
         output.write(msgspec.json.encode(outcome))

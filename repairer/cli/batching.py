@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 from rich import progress
 from rich.console import Console
 
@@ -22,6 +23,7 @@ from repairer.batch.journal import Journal
 from repairer.batch.orders import Order, Outcome
 from repairer.batch.tasks import BadTask, given_settings, read_tasks
 from repairer.cli.output import say, say_json
+from repairer.publish.options import Publishing
 from repairer.record.runs import runs_dir_of
 from repairer.run.inputs import absolute
 from repairer.signals import on_ending_signal
@@ -135,8 +137,9 @@ class _Printer(Bar):
     def print(self, task_id: str, outcome: Outcome) -> None:
         result = outcome.result
         self.reasons[result.stop_reason] += 1
+        where = result.patch_file and (result.url or result.patch_file)
         doubt = " (low confidence)" * (result.confidence == "low")
-        about = f"{result.stop_reason:<19} {result.patch_file or result.message}{doubt}"
+        about = f"{result.stop_reason:<19} {where or result.message}{doubt}"
         with self.paused(), suppress(BrokenPipeError):
             if self._as_json:
                 say_json({"id": task_id, **msgspec.to_builtins(result)})
@@ -146,6 +149,7 @@ class _Printer(Bar):
 
 def batch_command(tasks: str, as_json: bool, **options: Any) -> int:
     fleet, file = Fleet.taken_from(options), absolute(tasks)
+    publishing = Publishing.take_from(options) or None
     defaults = fleet_settings(options)
     runs_dir = runs_dir_of(defaults.pop("runs_dir", None))
     found = read_tasks(file, defaults)
@@ -154,7 +158,8 @@ def batch_command(tasks: str, as_json: bool, **options: Any) -> int:
         for task in found:
             if isinstance(task, BadTask):
                 printer.print(task.id, Outcome.of(task.stop))
-        dispatcher.run("Repairing", [task for task in found if isinstance(task, Order)])
+        orders = [task for task in found if isinstance(task, Order)]
+        dispatcher.run("Repairing", [replace(order, publishing=publishing) for order in orders])
     reasons = ", ".join(f"{number} {reason}" for reason, number in printer.reasons.most_common())
     printer.note(f"{count(len(found), 'task')}: {reasons}; ${dispatcher.journal.charged_usd:.2f}.")
     if printer.earlier:

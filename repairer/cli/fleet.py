@@ -54,6 +54,8 @@ def _fleet_options(command: F) -> F:
 @click.command(cls=RunCommand)
 @click.argument("tasks", metavar="TASKS.jsonl [-- PYTEST_ARGS]")
 @click.option("--json", "as_json", is_flag=True, help="Print one result object to a line.")
+@click.option("--push", is_flag=True, help="Push each verified patch on a repairer/ branch.")
+@click.option("--pr", is_flag=True, help="Push it, and open or update a GitHub pull request.")
 @_fleet_options
 @setting_options()
 def batch(**options: Any) -> None:

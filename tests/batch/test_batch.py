@@ -37,22 +37,24 @@ def test_bad_tasks_stop_no_other_and_a_restart_skips_the_finished(repairer, tmp_
         tmp_path,
         {"id": "cloned", "repo": origin.as_uri(), "ref": "red", "since": "origin/main"},
         "{not json",
-        {"id": "no such ref", "repo": "origin", "ref": "--upload-pack=touch ran"},
+        {"id": "no such ref", "repo": origin.as_uri(), "ref": "--upload-pack=touch ran"},
     )
 
-    first = repairer("batch", tasks, "--json", *UNDO)
+    first = repairer("batch", tasks, "--json", "--push", *UNDO)
 
     results = by_id(first)
     assert Path(results["cloned"]["patch_file"]).read_text() == PATCH
-    assert "--to CHECKOUT" in results["cloned"]["message"]
+    branch = results["cloned"]["branch"]
+    assert git(origin, "rev-parse", f"{branch}~") == git(origin, "rev-parse", "red")
+    assert git(origin, "show", f"{branch}:calc.py") == FIXED
     assert results["line 2"]["stop_reason"] == results["no such ref"]["stop_reason"] == "bad_input"
     assert "check the ref" in results["no such ref"]["message"]
     assert first.status == 2
     assert git(origin, "status", "--short", "--branch") == "## main\n"
 
     tasks.write_text(tasks.read_text().split("\n")[0])
-    second = repairer("batch", tasks, *UNDO)
-    assert second.stdout.split()[:3] == ["cloned", "accepted", results["cloned"]["patch_file"]]
+    second = repairer("batch", tasks, "--push", *UNDO)
+    assert second.stdout.split()[:3] == ["cloned", "accepted", results["cloned"]["url"]]
     assert "1 had finished before" in second.stderr
     assert second.status == 0
 
