@@ -9,7 +9,7 @@ import click
 from repairer.cli.options import F, RunCommand, runs_dir_option, setting_options
 from repairer.settings.describe import describe_settings
 
-_SET_BY_THE_SUITE = ("proposer", "seed", "target", "since", "issue", "memory")
+_SET_BY_THE_SUITE = ("proposer", "seed", "target", "since", "issue", "reproduce", "memory")
 _SET_BY_THE_ARMS = ("strategy", "beam_width", "branching")
 _FOR_A_RECHECK = ("sandbox", "python", "image", "jobs", "test_timeout", "max_seconds")
 
@@ -88,6 +88,25 @@ def bench(**options: Any) -> None:
     sys.exit(bench_command(**options))
 
 
+@click.command(cls=RunCommand)
+@click.argument("suite")
+@click.option("--out", required=True, metavar="FILE", help="Where to write the instructions.")
+@_count_option("--rounds", 3, "Rewrites to try.")
+@_count_option("--seeds", 1, "Runs on each task for one text.")
+@_only_option
+@_json_option
+@_fleet_options
+@setting_options(without=_SET_BY_THE_SUITE)
+def tune(**options: Any) -> None:
+    """Improve the repair instructions on SUITE, for `fix --instructions`.
+
+    The budgets hold for each run, and --strategy is one-pass unless you give it.
+    """
+    from repairer.cli.tuning import tune_command
+
+    sys.exit(tune_command(**options))
+
+
 @click.command()
 @click.argument("run", required=False)
 @_json_option
@@ -120,4 +139,4 @@ def export(**options: Any) -> None:
     export_command(**options)
 
 
-COMMANDS: tuple[click.Command, ...] = (batch, bench, audit, export)
+COMMANDS: tuple[click.Command, ...] = (batch, bench, tune, audit, export)

@@ -1,0 +1,1 @@
+"""Improving the repair instructions from their own failures."""
