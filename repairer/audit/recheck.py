@@ -1,5 +1,6 @@
 """Giving a full run to the candidates that a search dropped or never reached."""
 
+import shutil
 import tempfile
 import threading
 from collections.abc import Callable
@@ -17,7 +18,8 @@ from repairer.record.nodes import Node, Status
 from repairer.record.state import RunState
 from repairer.record.verdict import Score, Verdict
 from repairer.run.lifecycle import Run
-from repairer.run.prepare import prepare_verifier
+from repairer.run.prepare import open_verifier
+from repairer.run.reproduce import frozen_test
 from repairer.settings.model import Settings
 from repairer.stops import Stop, StopReason
 from repairer.verify.trial import Care
@@ -45,7 +47,7 @@ def recheck(
         with tempfile.TemporaryDirectory(prefix="repairer-recheck-") as scratch:
             run = Run.create("fix", snapshot.root, replace(settings, runs_dir=scratch, since=None))
             on_start(run)
-            result = run.execute(partial(_judge_all, snapshot, nodes, verdicts))
+            result = run.execute(partial(_judge_all, folder, snapshot, nodes, verdicts))
         if result.stop_reason is StopReason.INTERRUPTED:
             raise Stop(result.stop_reason, "The recheck was interrupted; run it again.")
         if result.stop_reason is not StopReason.FRONTIER_EMPTY:
@@ -72,9 +74,11 @@ def recheck(
 
 
 def _judge_all(
-    snapshot: Snapshot, nodes: list[Node], verdicts: dict[Node, Verdict], run: Run
+    folder: Path, snapshot: Snapshot, nodes: list[Node], verdicts: dict[Node, Verdict], run: Run
 ) -> Stop:
-    verifier, cancel = prepare_verifier(run, snapshot), Cancel()
+    for file in folder.glob("reproduction.json"):  # The test that --reproduce wrote.
+        shutil.copy(file, run.folder)
+    verifier, cancel = open_verifier(run, snapshot, frozen_test(run)), Cancel()
     if not verifier.baseline.targets:
         message = "The run's failing tests now pass without a patch; restore its environment."
         return Stop(StopReason.ENVIRONMENT_BROKEN, message)

@@ -1,6 +1,8 @@
 import json
 from pathlib import Path
 
+from repairer.bench.cases import prepare
+from repairer.bench.running import Bench
 from repairer.bench.suite import load_suite
 from repairer.propose.model.instructions import GUIDANCE
 from repairer.tune.splits import split
@@ -9,7 +11,9 @@ from tests.run.project import RIGHT
 from tests.support.messages_server import MessagesServer
 
 
-def test_keeps_only_the_text_that_does_better_on_validation(command, tmp_path):
+def test_keeps_only_the_text_that_does_better_on_validation(command, tmp_path, monkeypatch):
+    # Checking the tasks would take a third of this test's time, and has a test of its own.
+    monkeypatch.setattr(Bench, "valid_cases", lambda self, tasks: list(map(prepare, tasks)))
     rewrites = iter(["Guess.", "Multiply."])
 
     def model(request):
