@@ -114,6 +114,12 @@ def test_a_new_crash_on_a_nearby_input_is_a_doubt(verifier):
     assert "fee(amount=11) raises ZeroDivisionError" in choose(verifier, fragile).doubts[0]
 
 
+def test_a_probe_that_blocks_does_not_lose_the_others(verifier):
+    sleepy = ("    flat = 5", "    __import__('time').sleep(3600 * (amount == 11))\n    flat = 5")
+    selection = choose(verifier, (0.9, RIGHT, sleepy), (0.1, ("> 100", ">= 99")))
+    assert "fee(amount=99)" in selection.notes[0]
+
+
 @pytest.mark.parametrize(("prior", "field"), [(0.69, "doubts"), (0.2, "notes")])
 def test_the_input_that_tells_rivals_apart_is_shown(verifier, prior, field):
     selection = choose(verifier, (0.7, RIGHT), (prior, ("> 100", ">= 99")))

@@ -25,7 +25,8 @@ _MAX_EVENTS = 200_000  # For each test.
 _MAX_SEEDS = 16
 _PROBES_FOR_EACH_SEED = 24
 _PROBE_SECONDS = 0.05
-_MAX_HANGS = 10
+_WAIT_SECONDS = 0.3  # By the clock, for a call that blocks. Load can cause that too.
+_MAX_HANGS = 6
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
@@ -62,13 +63,15 @@ class Prober:
     def findings(self) -> Message:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, _interrupt)
+        signal.signal(signal.SIGALRM, _interrupt)
         probes: dict[str, str] = {}
         hangs = 0
         for function, arguments in self._seeds.values():
             for varied in islice(_variations(arguments), _PROBES_FOR_EACH_SEED):
                 if hangs < _MAX_HANGS:
-                    outcome = probes[_spell(function.__name__, varied)] = _try(function, varied)
-                    hangs += outcome == "never returns"
+                    if outcome := _try(function, varied):
+                        probes[_spell(function.__name__, varied)] = outcome
+                    hangs += outcome in (None, "never returns")
         return {"calls": self._calls, "probes": probes}
 
     def _on_event(self, frame: types.FrameType, event: str, result: object) -> None:
@@ -127,11 +130,13 @@ def _near(value: Any, depth: int = 0) -> Iterator[Any]:
         yield from (dict(list(value.items())[:-1]), dict(list(value.items())[1:]))
 
 
-def _try(function: Any, arguments: dict[str, Any]) -> str:
+def _try(function: Any, arguments: dict[str, Any]) -> str | None:
+    """None if it was still waiting for something."""
     count = function.__code__.co_argcount
     try:
         try:
             signal.setitimer(signal.ITIMER_VIRTUAL, _PROBE_SECONDS)
+            signal.setitimer(signal.ITIMER_REAL, _WAIT_SECONDS)
             items = list(copy.deepcopy(arguments).items())
             result = function(*[value for _, value in items[:count]], **dict(items[count:]))
             if isinstance(result, types.GeneratorType):
@@ -139,14 +144,15 @@ def _try(function: Any, arguments: dict[str, Any]) -> str:
             return f"gives {_show(result)}"
         finally:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-    except _Hung:
-        return "never returns"
+            signal.setitimer(signal.ITIMER_REAL, 0)
+    except _Hung as hung:
+        return "never returns" if hung.args == (signal.SIGVTALRM,) else None
     except BaseException as error:
         return f"raises {type(error).__name__}"
 
 
 def _interrupt(number: int, frame: object) -> None:
-    raise _Hung
+    raise _Hung(number)
 
 
 def _spell(name: str, arguments: dict[str, Any]) -> str:
