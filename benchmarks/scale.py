@@ -1,6 +1,6 @@
 """How `repairer fix` grows: a large repository against one a tenth of its size.
 
-python benchmarks/scale.py [--files 20000] [--sandbox bubblewrap] [--python PATH]
+python -m benchmarks.scale [--files 20000] [FIX_OPTIONS]
 """
 
 import argparse
@@ -9,6 +9,8 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+from benchmarks.real_bugs.corpus import lean_python
 
 TESTS_IN_A_FILE = 20
 MODULES_IN_A_PACKAGE = 100
@@ -62,7 +64,7 @@ def measure(files, options):
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch, "project")
         write_project(root, files)
-        options = [*options, "--runs-dir", f"{scratch}/runs"]
+        options = ["--python", str(lean_python()), *options, "--runs-dir", f"{scratch}/runs"]
         fixing = run(["fix", str(root), "--proposer", "templates", *options])
         (root / "app/shared.py").write_text(SHARED.replace(":", ""))
         (root / "app/part0/unit0.py").write_text(

@@ -58,6 +58,11 @@ def prepare(bug: Bug) -> Task:
     return Task(path, _environment(bug["requires"]), tuple(bug["test_args"]), fixed)
 
 
+def lean_python() -> Path:
+    """An environment with pytest alone, for projects that need no more."""
+    return _environment(["pytest==9.2.0"])
+
+
 def function_in(source: Source, qualname: str) -> Function:
     (function,) = (function for function in source.functions if function.qualname == qualname)
     return function

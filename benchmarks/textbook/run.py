@@ -1,6 +1,6 @@
 """Runs `repairer fix`, with templates only, on textbook algorithms with a one-line fault.
 
-python benchmarks/textbook/run.py [--max-seconds N] [--sandbox NAME] [NAME ...]
+python -m benchmarks.textbook.run [--max-seconds N] [--sandbox NAME] [NAME ...]
 """
 
 import argparse
@@ -14,6 +14,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+
+from benchmarks.real_bugs.corpus import lean_python
 
 TESTS = """\
 import pytest
@@ -61,8 +63,8 @@ def repair(bug: Bug, options: list[str]) -> tuple[str, dict]:
         project = Path(scratch, "project")
         project.mkdir()
         bug.write(project)
-        command = [Path(sys.executable).with_name("repairer"), "fix", project, "--json", "--apply"]
-        command += ["--proposer", "templates", "--python", sys.executable, "--jobs", "1"]
+        command = [sys.executable, "-m", "repairer", "fix", project, "--json", "--apply"]
+        command += ["--proposer", "templates", "--python", lean_python(), "--jobs", "1"]
         command += ["--runs-dir", Path(scratch, "runs"), *options]
         result = json.loads(subprocess.run(command, capture_output=True, check=False).stdout)
         repaired = (project / "algorithm.py").read_text()
@@ -87,7 +89,10 @@ def main() -> None:
             outcomes[outcome] += 1
             other = " ".join(result["added"]) if outcome == "accepted" else ""
             effort = f"{result['candidates']:5} candidates {result['seconds']:5.1f} s"
-            print(f"{bug.id:20} {outcome:15} {effort}  {other}", flush=True)
+            print(
+                f"{bug.id:20} {outcome:15} {result['confidence'] or '':4} {effort}  {other}",
+                flush=True,
+            )
     accepted = outcomes["equal"] + outcomes["accepted"]
     print(f"{accepted} of {outcomes.total()} accepted, {outcomes['equal']} equal to the original")
 
