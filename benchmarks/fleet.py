@@ -13,8 +13,10 @@ import time
 from pathlib import Path
 
 from repairer.batch.environments import environment
+from repairer.bench.cases import prepare
+from repairer.bench.suite import load_suite
 
-DEMO = Path(__file__).parents[1] / "tasks/demo"
+SUITE = Path(__file__).parents[1] / "tasks/small.toml"
 _MOST_SECONDS = 180  # For all four batches.
 
 
@@ -36,16 +38,18 @@ def main() -> None:
     parser.add_argument("--tasks", type=int, default=4)
     parser.add_argument("--sandbox", default="bubblewrap")
     arguments = parser.parse_args()
+    (task,) = load_suite(SUITE, only="^chunks$").tasks
+    repo = prepare(task).tree
     # A count of candidates, so that the work is the same however busy the cores are.
-    options = ["--proposer", "templates", "--max-candidates", "60", "--sandbox", arguments.sandbox]
-    options += ["--python", str(environment(["pytest==9.2.0"]))]
+    options = ["--proposer", "templates", "--max-candidates", "100", "--sandbox", arguments.sandbox]
+    options += ["--python", str(environment(task.requires))]
     deadline = time.monotonic() + _MOST_SECONDS
 
-    print(f"{arguments.tasks} repairs of tasks/demo, {arguments.sandbox}, {os.cpu_count()} cores\n")
+    print(f"{arguments.tasks} repairs of {task.id}, {arguments.sandbox}, {os.cpu_count()} cores\n")
     print("| Crew | One worker | Two workers | Speed-up |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         tasks = Path(folder, "tasks.jsonl")
-        lines = (json.dumps({"id": n, "repo": str(DEMO)}) for n in range(arguments.tasks))
+        lines = (json.dumps({"id": n, "repo": str(repo)}) for n in range(arguments.tasks))
         tasks.write_text("\n".join(lines))
         for crew, flags in {"Local processes": [], "Dask": ["--scheduler", "local"]}.items():
             try:

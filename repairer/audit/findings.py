@@ -203,6 +203,8 @@ def _endings(state: RunState) -> Iterator[Finding]:
     if state.result:
         endings[state.result.stop_reason] = state.result.message
     for reason, message in endings.items():
+        if reason is StopReason.NO_IMPROVEMENT and len(state.expansions) == 1:
+            continue  # One pass and a vote end so, having had no second turn to stall in.
         if reason in _STALLS:
             yield finding(Kind.STALL, True, message)
         elif reason in _BUDGETS and not state.accepted:

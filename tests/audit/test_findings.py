@@ -51,8 +51,13 @@ CASES = {
         Reference(HERE, "s1"),
         ["pruned_too_early"],
     ),
+    "one failed draft": (
+        [*node(1), stopped(StopReason.NO_IMPROVEMENT)],
+        None,
+        ["never_generated?"],
+    ),
     "gain outside the beam": (
-        [*node(1, fixed=1), events.NodePruned(1, "beam"), stopped(StopReason.NO_IMPROVEMENT)],
+        [*node(1, fixed=1), events.NodePruned(1, "beam"), stopped(StopReason.REPEATED_STATES)],
         None,
         ["pruned_too_early?", "never_generated?", "stall"],
     ),

@@ -1,6 +1,9 @@
 import json
 from pathlib import Path
 
+import pytest
+from msgspec.structs import replace
+
 from repairer.bench.cases import prepare
 from repairer.bench.running import Bench
 from repairer.bench.suite import load_suite
@@ -11,9 +14,24 @@ from tests.run.project import RIGHT
 from tests.support.messages_server import MessagesServer
 
 
-def test_keeps_only_the_text_that_does_better_on_validation(command, tmp_path, monkeypatch):
-    # Checking the tasks would take a third of this test's time, and has a test of its own.
-    monkeypatch.setattr(Bench, "valid_cases", lambda self, tasks: list(map(prepare, tasks)))
+@pytest.fixture
+def evaluated(monkeypatch):
+    """The splits and texts that were asked for. The tasks are alike, so a text is run only once."""
+    asked, trial_by_text, really = [], {}, Bench.trials
+
+    def trials(bench, arm, cases, seeds):
+        text = arm.settings["instructions"]
+        asked.append((arm.name, text))
+        if text not in trial_by_text:
+            (trial_by_text[text],) = really(bench, arm, cases[:1], seeds)
+        return [replace(trial_by_text[text], task=case.task.id) for case in cases]
+
+    monkeypatch.setattr(Bench, "trials", trials)
+    monkeypatch.setattr(Bench, "valid_cases", lambda bench, tasks: list(map(prepare, tasks)))
+    return asked
+
+
+def test_keeps_only_the_text_that_does_better_on_validation(command, tmp_path, evaluated):
     rewrites = iter(["Guess.", "Multiply."])
 
     def model(request):
@@ -32,6 +50,8 @@ def test_keeps_only_the_text_that_does_better_on_validation(command, tmp_path, m
     tuning = json.loads(done.stdout)
     assert [each["outcome"] for each in tuning["rounds"]] == ["no_better", "kept"]
     assert (tuning["test_before"]["value"], tuning["test_after"]["value"]) == (0, 1)
+    assert evaluated[-2:] == [("test", GUIDANCE), ("test", "Multiply.")]
+    assert "test" not in dict(evaluated[:-2])
     assert out.read_text() == "Multiply.\n"
     feedback = next(r.text for r in server.requests if "These repairs failed" in r.last)
     assert GUIDANCE in feedback and "+    return width * height" in feedback
