@@ -98,7 +98,7 @@ class Confirmation:
         climb.log(Rung.SUITE, not any(tests), _tally(outcomes, *map(len, tests)))
         if checks := self._judge.command_by_check:
             passed = sum(map(outcomes.passed, checks))
-            climb.log(Rung.CHECKS, passed == len(checks), f"{passed} of {len(checks)} pass")
+            climb.log(Rung.CHECKS, passed == len(checks), f"{passed} of {len(checks)} checks pass")
 
     def _suite(self, contents: Contents) -> Outcomes:
         baseline = self._baseline
