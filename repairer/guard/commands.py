@@ -11,6 +11,15 @@ from itertools import pairwise
 _INTERPRETER = re.compile(r"(ba|da|z)?sh|python[\d.]*|node|perl|ruby|source|\.")
 _SETTINGS_OPTION = re.compile(r"-[cf]|--(config(-file)?|rcfile|file|project|require|import)")
 _PYTHON_RUNNER = re.compile(r"\b(pytest|unittest|manage\.py|nose2?)\b")
+# A tool's way of checking, and its way of fixing.
+_FIXING = [
+    (re.compile(pattern), fixing)
+    for pattern, fixing in (
+        (r"\b(ruff check|eslint)\b", r"\1 --fix"),
+        (r"\b((?:ruff format|black|isort|cargo fmt)\b[^;&|]*?) --check(?:-only)?\b", r"\1"),
+        (r"\b(prettier\b[^;&|]*?) --check\b", r"\1 --write"),
+    )
+]
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,11 @@ class Commands:
     def summary(self) -> str:
         named = [("Build", self.build), ("Tests", self.test), *(("Check", c) for c in self.checks)]
         return "\n".join(f"{role}: {command}" for role, command in named if command)
+
+    @property
+    def fixers(self) -> list[str]:
+        """The checks that can mend what they find, told to do so."""
+        return [rule.sub(way, c) for rule, way in _FIXING for c in self.checks if rule.search(c)]
 
     @cached_property
     def own_files(self) -> frozenset[str]:

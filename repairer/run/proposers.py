@@ -2,6 +2,7 @@
 
 import os
 
+from repairer.propose.autofix import AutofixFirst
 from repairer.propose.history import HistoryProposer
 from repairer.propose.model.credentials import has_credentials
 from repairer.propose.model.prices import check_prices
@@ -51,7 +52,9 @@ def make_proposers(run: Run, verifier: Verifier, names: tuple[ProposerName, ...]
     if "history" in names and verifier.changes:
         proposers.append(HistoryProposer(verifier.changes))
     if "templates" in names:
-        proposers.append(TemplateProposer(run.settings.seed))
+        templates = TemplateProposer(run.settings.seed)
+        checked = bool(verifier.suite.commands.checks)
+        proposers.append(AutofixFirst(templates, verifier.autofixed) if checked else templates)
     if "model" in names:
         proposers.append(model_proposer(run, verifier))
     return proposers

@@ -73,6 +73,8 @@ def _start(run: Run, name: SandboxName, snapshot: Snapshot, added: Patch) -> Poo
     settings = run.settings
     machine = daemon.machine() if name == "docker" else None
     project = _project(snapshot, settings, name)
+    if machine and project.services and not daemon.has_network(str(settings.network)):
+        raise bad_input(f"Docker has no network {settings.network}; see `docker network ls`.")
     prepared = environments.prepare_sandbox(run, name, snapshot.root, project, machine)
     made = {
         path: target

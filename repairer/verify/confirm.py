@@ -175,6 +175,8 @@ class Confirmation:
         status = outcomes.last.ending.status
         if status and status > 0 and not outcomes.failures():
             self._doubts.append(f"Every test passes, but pytest exits with status {status}.")
+        if all(map(is_check, outcomes.by_id)):
+            self._doubts.append("No test ran, so only the checks have judged the patch.")
         if self._judge.only_exit_status:
             self._doubts.append(
                 "The test command gives only an exit status, which does not show that every test "

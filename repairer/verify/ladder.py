@@ -6,6 +6,7 @@ Passing it accepts nothing. That is for `confirm` alone.
 from collections.abc import Sequence
 
 from repairer.guard.guard import Guard
+from repairer.locate.failures import FROM_COMMANDS
 from repairer.patch.model import Patch
 from repairer.record.verdict import Critique, Rung, Score, Verdict
 from repairer.text import count, one_line
@@ -142,4 +143,6 @@ class Ladder:
 def _brief(report: TestReport) -> Critique:
     failure = report.failure
     cause = one_line(f"{failure.kind}: {failure.message}", 100) if failure else report.outcome
+    if failure and failure.kind in FROM_COMMANDS:  # Its first line only repeats the command.
+        cause = one_line(failure.message.split("\n", 1)[-1], 200)
     return Critique("tests", f"{one_line(report.id, 120)}: {cause}")

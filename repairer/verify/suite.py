@@ -5,7 +5,7 @@ ladder and the confirmation treat every kind of project alike.
 """
 
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, field
@@ -27,6 +27,7 @@ from repairer_sandboxes.reports import STARTUP, Collection, Ran
 from repairer_sandboxes.runner import Contents
 
 _REMEMBERED = 64  # Runs of commands. The rungs of one patch follow each other closely.
+_AS_IN_A_REPOSITORY = "mkdir -p .git"  # Else ruff and others would not heed .gitignore.
 _SCREEN_SECONDS, _SLOWDOWN = 2, 5
 
 
@@ -97,12 +98,10 @@ class Suite:
 
     def formatted(self, contents: Contents, cancel: Cancel) -> Contents:
         """Whatever the formatter's status: many fail on a file of a kind that they do not know."""
-        command, paths = self._format_command(contents), tuple(filter(contents.get, contents))
-        if not command:
+        paths = _written(contents)
+        if not (command := self._format_command(paths)):
             return contents
-        seconds = command_limit(self.test_timeout)
-        job = Job(mode="fresh", startup_seconds=seconds, command=command, fetch=paths)
-        ran = _last(self.pool.run(job, contents, cancel), command)
+        ran = self._rewrite(command, paths, contents, cancel)
         report = self._reports.whole(command, ran, contents)
         check_programs([report])
         if ran.status and report.failure:
@@ -111,8 +110,21 @@ class Suite:
             )
         return {**contents, **{path: ran.files[path] for path in paths if ran.files.get(path)}}
 
-    def _format_command(self, contents: Contents) -> str:
-        command, paths = self.commands.format, [p for p, data in contents.items() if data]
+    def autofixed(self, contents: Contents, paths: Sequence[str], cancel: Cancel) -> Contents:
+        """With what the checks' own tools, and the formatter, make of these files."""
+        script = "\n".join([*self.commands.fixers, self._format_command(paths)]).strip()
+        files = self._rewrite(script, paths, contents, cancel).files if script else {}
+        return {**contents, **{path: files[path] for path in paths if files.get(path)}}
+
+    def _rewrite(
+        self, command: str, paths: Sequence[str], contents: Contents, cancel: Cancel
+    ) -> Ran:
+        seconds = command_limit(self.test_timeout)
+        job = Job(mode="fresh", startup_seconds=seconds, command=command, fetch=tuple(paths))
+        return _last(self.pool.run(job, contents, cancel), command)
+
+    def _format_command(self, paths: Sequence[str]) -> str:
+        command = self.commands.format
         if not command or not paths:
             return ""
         names = shlex.join(f"./{path}" for path in paths)
@@ -211,14 +223,19 @@ class Suite:
     def _add_check(self, name: str, run: Run, job: Job, contents: Contents, cancel: Cancel) -> None:
         command = self.command_by_check[name]
         own = self._command_job(command, job, contents)
-        if not self._confirming:  # The patch that is confirmed will have been formatted.
-            own = replace(own, before=self._format_command(contents))
+        # The patch that is confirmed has been formatted already.
+        formatting = "" if self._confirming else self._format_command(_written(contents))
+        own = replace(own, before=f"{_AS_IN_A_REPOSITORY}\n{formatting}")
         done = self._remembered(own, contents, cancel, again=False)
         run.not_compiling = done.not_compiling
         if not done.not_compiling:
             run.reports.append(self._reports.whole(name, _last(done, command), contents, True))
         if run.collection:
             run.collection = replace(run.collection, ids=(*run.collection.ids, name))
+
+
+def _written(contents: Contents) -> list[str]:
+    return [path for path, data in contents.items() if data]
 
 
 def _last(run: Run, command: str) -> Ran:

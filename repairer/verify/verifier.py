@@ -85,6 +85,10 @@ class Verifier:
             )
         return self._with_own_test(code)
 
+    def autofixed(self, patch: Patch, paths: Sequence[str], cancel: Cancel) -> Patch:
+        contents = self.suite.autofixed(patch.contents(self.snapshot), paths, cancel)
+        return Patch.between(self.snapshot, contents)
+
     def patch_file(self, patch: Patch) -> bytes:
         return render(self._with_own_test(patch), self.snapshot, self.snapshot.prefix)
 

@@ -114,3 +114,6 @@ def test_system_packages_go_into_a_built_image(bare, tmp_path, docker_client):
         assert "Building" not in bare.fix(project, *options).stderr
     finally:
         docker_client.api.remove_image(image)
+        base = docker_client.api.inspect_image(BASE_IMAGE)["Id"][-12:]
+        for layer in docker_client.api.images(f"repairer-env:{base}-*"):
+            docker_client.api.remove_image(layer["Id"])

@@ -56,6 +56,7 @@ def test_a_comment_can_be_the_repair_and_a_red_check_is_never_confirmed(
     tmp_path, lean_python, quickest_sandbox
 ):
     files = {**FILES, "names.py": f"# {'long ' * 30}line\n{NAMES}"}
+    files |= {".gitignore": "made.py\n", "made.py": "import os\n"}
     settings = {"check": (RUFF,), "mount": (sys.prefix,)}
     with judging(tmp_path, files, lean_python, quickest_sandbox, **settings) as judge:
         verifier = judge.verifier
@@ -63,6 +64,8 @@ def test_a_comment_can_be_the_repair_and_a_red_check_is_never_confirmed(
         patch = Patch.between(verifier.snapshot, {"names.py": NAMES.encode()})
         assert verifier.state_of(patch) != verifier.state_of(Patch())
         assert verifier.judge(patch, Verdict(()), Care.SCREEN, judge.run.cancel).passed
+        unused = Patch.between(verifier.snapshot, {"names.py": f"import os\n{NAMES}".encode()})
+        assert verifier.autofixed(unused, ["names.py"], judge.run.cancel) == patch
         assert judge.confirm({"names.py": NAMES}).passed
         assert judge.confirm({"names.py": f"import os\n{NAMES}"}).failed_rung is Rung.CHECKS
         assert judge.confirm({"names.py": NAMES.replace("[0]", "[1]")}).failed_rung is Rung.SUITE

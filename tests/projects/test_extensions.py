@@ -1,7 +1,6 @@
 import sysconfig
 
-from repairer.patch.model import Patch
-from repairer.record.verdict import Rung, Verdict
+from repairer.record.verdict import Rung
 from repairer.verify.trial import Care
 from tests.verify.rig import judging
 
@@ -33,20 +32,13 @@ MENDED = {"_speedups.c": SPEEDUPS.replace("* 3", "* 2")}
 def test_an_extension_is_built_for_each_edit_to_it(tmp_path, lean_python, quickest_sandbox, needs):
     needs("gcc")
     with judging(tmp_path, FILES, lean_python, quickest_sandbox, build_cmd=BUILD) as judge:
-
-        def verdict(changed, care=Care.THOROUGH):
-            patch = Patch.between(
-                judge.verifier.snapshot, {p: t.encode() for p, t in changed.items()}
-            )
-            return judge.verifier.judge(patch, Verdict(()), care, judge.run.cancel)
-
         assert "9 == 4" in judge.run.state.baseline.critique.text
-        assert verdict(MENDED, Care.SCREEN).passed
+        assert judge.climb(MENDED, Care.SCREEN).passed
         # The snapshot's own binary is back, and an edit to Python keeps the fast path.
-        other = verdict({"maths.py": MATHS.replace("(number))", "(number + 1))")}, Care.SCREEN)
+        other = judge.climb({"maths.py": MATHS.replace("(number))", "(number + 1))")}, Care.SCREEN)
         assert "18 == 4" in other.critique.text
         assert other.checks[-1].detail == "screened, warm"
-        broken = verdict({"_speedups.c": SPEEDUPS.replace("* 3)", "* 2")})
+        broken = judge.climb({"_speedups.c": SPEEDUPS.replace("* 3)", "* 2")})
         assert broken.failed_rung is Rung.COMPILES
         assert "_speedups.c:5" in broken.critique.text
         assert judge.confirm(MENDED).passed

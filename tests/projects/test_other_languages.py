@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from repairer.patch.model import Patch
-from repairer.record.verdict import Rung, Verdict
-from repairer.verify.trial import Care
+from repairer.record.verdict import Rung
+from repairer.run.inputs import with_files_read
+from repairer.settings.model import Settings
+from repairer.stops import Stop
 from tests.support.messages_server import MessagesServer, submit
 from tests.support.repos import git, make_repo, write_files
 from tests.verify.rig import judging
@@ -76,15 +77,14 @@ def test_build_output_is_reused_but_never_hides_a_patch(
     with judging(tmp_path, {}, lean_python, quickest_sandbox, test_cmd="make test") as judge:
 
         def critique(changed):
-            patch = Patch.between(
-                judge.verifier.snapshot, {p: t.encode() for p, t in changed.items()}
-            )
-            verdict = judge.verifier.judge(patch, Verdict(()), Care.THOROUGH, judge.run.cancel)
+            verdict = judge.climb(changed)
             return verdict.critique.text if verdict.critique else None
 
         assert critique({"src/range.c": MENDED}) is None
         # The object of the patch before is not this one's.
-        assert "clamp(12, 0, 9)" in critique({"src/sign.c": C_PROJECT["src/sign.c"] + "\n"})
+        other = critique({"src/sign.c": C_PROJECT["src/sign.c"] + "\n"})
+        assert "clamp(12, 0, 9)" in other
+        assert "-o src/sign.o" in other and "-o src/range.o" not in other
         # The Makefile does not know of the header, and the user's own objects are in the snapshot.
         header = {
             "src/range.h": C_PROJECT["src/range.h"].replace("-1", "-2"),
@@ -92,17 +92,6 @@ def test_build_output_is_reused_but_never_hides_a_patch(
         }
         assert "sign(-4)" in critique(header)
         assert judge.confirm(header).failed_rung is Rung.SUITE
-
-
-def test_only_what_a_patch_changes_is_compiled_again(
-    tmp_path, lean_python, quickest_sandbox, needs
-):
-    needs("gcc"), needs("make")
-    with judging(tmp_path, C_PROJECT, lean_python, quickest_sandbox, test_cmd="make test") as judge:
-        patch = Patch.between(judge.verifier.snapshot, {"src/range.c": RANGE.encode() + b"\n"})
-        output = judge.verifier.workbench.run_test(patch, "command: make test", judge.run.cancel)
-    assert "src/range.c" in output
-    assert "src/sign.c" not in output
 
 
 CART = """\
@@ -182,16 +171,25 @@ def test_a_rust_project_that_does_not_compile(tmp_path, lean_python, needs_bubbl
 @pytest.mark.parametrize(
     ("options", "reason", "words"),
     [
-        (["--test-cmd", "no-such-runner"], "environment_broken", "--mount"),
-        (["--test-cmd", "true", "--junit-xml", "out.xml"], "no_tests", "out.xml"),
-        (["--junit-xml", "out.xml"], "bad_input", "--test-cmd"),
-        (["--env", "TOKEN=hunter22"], "bad_input", "only a variable's name"),
-        (["--mount", "{}/vendor"], "bad_input", "leads out of the repository"),
+        ({"test_cmd": "no-such-runner"}, "environment_broken", "--mount"),
+        ({"test_cmd": "true", "junit_xml": "out.xml"}, "no_tests", "out.xml"),
+        ({"junit_xml": "out.xml"}, "bad_input", "--test-cmd"),
+        ({"env": ("TOKEN=hunter22",)}, "bad_input", "only a variable's name"),
+        ({"mount": "a link"}, "bad_input", "leads out of the repository"),
     ],
 )
-def test_a_mistaken_option_is_named(repairer, tmp_path, options, reason, words):
+def test_a_mistaken_option_is_named(
+    tmp_path, lean_python, quickest_sandbox, options, reason, words
+):
     project = write_files(tmp_path / "project", {"a.c": ""})
     os.symlink(write_files(tmp_path / "private", {}), project / "vendor")
-    done = repairer.fix(project, *(option.format(project) for option in options))
-    assert (done.reason, words in done.result["message"]) == (reason, True), done.result
-    assert "hunter22" not in Path(done.result["record"]).read_text()
+    options = {
+        name: (str(project / "vendor"),) if name == "mount" else value
+        for name, value in options.items()
+    }
+    with pytest.raises(Stop, match=words) as stop:
+        with_files_read(Settings(**options))
+        with judging(tmp_path, {}, lean_python, quickest_sandbox, **options):
+            pass
+    assert stop.value.reason == reason
+    assert "hunter22" not in stop.value.message

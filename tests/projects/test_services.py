@@ -10,8 +10,6 @@ from pathlib import Path
 
 import pytest
 
-from repairer.patch.model import Patch
-from repairer.record.verdict import Verdict
 from repairer.verify.trial import Care
 from tests.conftest import skip_unless_in_ci
 from tests.support.environments import make_venv
@@ -164,10 +162,7 @@ def test_a_costly_session_fixture_is_set_up_once(tmp_path, lean_python, quickest
     with judging(tmp_path, files, lean_python, quickest_sandbox) as judge:
 
         def screened(old, new):
-            patch = Patch.between(
-                judge.verifier.snapshot, {"prices.py": PRICES.replace(old, new).encode()}
-            )
-            return judge.verifier.judge(patch, Verdict(()), Care.SCREEN, judge.run.cancel)
+            return judge.climb({"prices.py": PRICES.replace(old, new)}, Care.SCREEN)
 
         for factor in "45":
             assert "inherited: True" in screened("* 2", f"* {factor}").critique.text
@@ -185,3 +180,14 @@ def test_each_job_gets_its_own_number(tmp_path, lean_python, quickest_sandbox, m
         assert (judge.verifier.jobs, judge.baseline.targets) == (2, ())
         # The confirmation takes a number that the search's sandbox does not hold.
         assert "'q1' == 'q0'" in judge.confirm({"notes.txt": "a\n"}).critique.text
+
+
+def test_a_container_joins_the_named_network(tmp_path, lean_python, docker_client):
+    network = docker_client.networks.create(f"repairer-test-{os.getpid()}", internal=True)
+    files = {"test_a.py": "import socket\n\ndef test_it():\n    socket.if_nametoindex('eth0')\n"}
+    try:
+        with judging(tmp_path, files, lean_python, "docker", network=network.name) as judge:
+            network.reload()
+            assert (len(network.containers), len(judge.baseline.passing)) == (1, 1)
+    finally:
+        network.remove()

@@ -3,9 +3,11 @@
 from contextlib import contextmanager
 
 from repairer.patch.model import Patch
+from repairer.record.verdict import Verdict
 from repairer.run.lifecycle import Run
 from repairer.run.prepare import prepare_verifier, snapshot_of
 from repairer.settings.model import Settings
+from repairer.verify.trial import Care
 from tests.support.repos import write_files
 
 
@@ -15,10 +17,15 @@ class Judge:
         self.verifier = prepare_verifier(run, snapshot_of(run))
         self.baseline = self.verifier.baseline
 
-    def confirm(self, changed):
+    def patch(self, changed):
         contents = {path: text.encode() for path, text in changed.items()}
-        patch = Patch.between(self.verifier.snapshot, contents)
-        return self.verifier.confirm(patch, self.run.cancel)
+        return Patch.between(self.verifier.snapshot, contents)
+
+    def confirm(self, changed):
+        return self.verifier.confirm(self.patch(changed), self.run.cancel)
+
+    def climb(self, changed, care=Care.THOROUGH):
+        return self.verifier.judge(self.patch(changed), Verdict(()), care, self.run.cancel)
 
 
 @contextmanager

@@ -65,6 +65,12 @@ def machine() -> Machine:
     return Machine(here, local, about.get("NCPU") or 1, about.get("MemTotal") or 0)
 
 
+def has_network(name: str) -> bool:
+    with session() as client:
+        known = client.api.networks()
+    return name == "host" or any(name == n["Name"] or n["Id"].startswith(name) for n in known)
+
+
 def explain(error: Exception) -> str:
     return str(getattr(error, "explanation", None) or error)
 

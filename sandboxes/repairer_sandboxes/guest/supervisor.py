@@ -21,6 +21,7 @@ from .wire import Message
 from .workers import Follower, Worker
 
 _MAX_SERVER_STARTS = 20  # A suite that wrecks its server with every job is quicker without one.
+_MAX_DECLINES_AHEAD = 5
 _MAX_PREPARED_STARTS = (
     4  # Tests that keep changing what the shared fixtures made cannot share them.
 )
@@ -58,6 +59,7 @@ class Supervisor:
         self._refusal_by_server: dict[str, str] = {}
         self._outputs = CommandOutputs(self._tree, self._scratch[0])
         self._builder = Builder(self._tree, self._build)
+        self._declines_ahead = 0
         self._built: Follower | None = None
         self._migrations: object = None  # Those of the database that is kept, as a patch has them.
 
@@ -99,12 +101,22 @@ class Supervisor:
             if mode == "fresh" or self._has_server(mode):
                 follower = self._run_as(mode, job, contents)
                 lost += self._tidy()
+                if mode == "warm" and self._setup["prepared_tests"]:
+                    self._weigh_preparation(bool(follower.declined))
                 if not follower.declined:
                     break
                 declined = follower.declined
             declined = declined or self._refusal_by_server.get(mode, "")
             mode = "cold" if mode == "warm" else "fresh"
         self._end(job, mode, declined, follower, lost, began)
+
+    def _weigh_preparation(self, declined: bool) -> None:
+        """Code that the shared fixtures ran cannot be swapped. That may lose more than it saves."""
+        self._declines_ahead += 1 if declined else -1
+        if self._declines_ahead >= _MAX_DECLINES_AHEAD:
+            self._setup["prepared_tests"] = []
+            if "warm" in self._servers:
+                self._drop_server("warm")
 
     def _end(
         self,
