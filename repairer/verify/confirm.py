@@ -112,7 +112,8 @@ class Confirmation:
         """Those that fail again in a whole run, since they may fail only in suite order."""
         broken = first = self._broken(outcomes)
         lost = bool(self._short(outcomes))  # Then only the critique is at stake.
-        for _ in range(1 if lost or self._baseline.seconds > _SLOW_SECONDS else _REPEATS):
+        once = lost or len(broken) > _MAX_FLAKY or self._baseline.seconds > _SLOW_SECONDS
+        for _ in range(1 if once else _REPEATS):
             if broken:
                 again = {report.id for report in self._broken(self._suite(contents))}
                 broken = [report for report in broken if report.id in again]

@@ -6,7 +6,7 @@ import pytest
 
 from repairer_sandboxes.building.cache import remove_environments
 from tests.conftest import skip_unless_in_ci
-from tests.support.messages_server import MessagesServer, submit
+from tests.support.messages_server import submit
 from tests.support.repos import git, make_repo, read_files, write_files
 
 BASE_IMAGE = "repairer-test-base"
@@ -68,15 +68,14 @@ def bare(repairer, tmp_path, monkeypatch):
     return repairer
 
 
-def test_an_environment_is_built_once_and_a_foreign_venv_is_passed_over(bare, tmp_path):
+def test_an_environment_is_built_once_and_a_foreign_venv_is_passed_over(bare, fix_here, tmp_path):
     project = make_repo(tmp_path / "project", FILES)
     mach_o = b"\xcf\xfa\xed\xfe" + bytes(60)
     write_files(
         project, {".venv/pyvenv.cfg": "home = /opt/homebrew/bin\n", ".venv/bin/python": mach_o}
     )
     before = read_files(project)
-    with MessagesServer([FIX]) as server:
-        done = bare.fix(project, "--proposer=model", "--setup-cmd", SETUP, env=server.environ)
+    done, _ = fix_here(project, [FIX], python=None, setup_cmd=(SETUP,))
     assert "Building an environment" in done.stderr
     assert b"SEPARATOR)\n" in done.patch
     assert read_files(project) == before
@@ -85,7 +84,7 @@ def test_an_environment_is_built_once_and_a_foreign_venv_is_passed_over(bare, tm
     again = bare.fix(project, "--setup-cmd", SETUP)
     assert again.reason == "already_passing"
     assert "Building" not in again.stderr
-    assert (remove_environments(), remove_environments()) == (1, 0)
+    assert remove_environments() == 0  # This process ran in it.
 
 
 def test_a_failed_build_shows_the_installer_s_last_lines(bare, tmp_path):
@@ -95,6 +94,7 @@ def test_a_failed_build_shows_the_installer_s_last_lines(bare, tmp_path):
     assert (done.status, done.reason) == (3, "environment_broken")
     assert "lacks inflection==0.0.404" in done.stderr
     assert re.search(r"last lines:\n.*No solution.*inflection", done.result["message"], re.S)
+    assert (remove_environments(), remove_environments()) == (1, 0)
 
 
 def test_system_packages_go_into_a_built_image(bare, tmp_path, docker_client):

@@ -5,7 +5,7 @@ import sys
 from repairer.patch.model import Patch
 from repairer.record.verdict import Rung, Verdict
 from repairer.verify.trial import Care
-from tests.support.messages_server import MessagesServer, call
+from tests.support.messages_server import call
 from tests.support.repos import git, make_repo
 from tests.verify.rig import judging
 
@@ -29,18 +29,17 @@ def rewrite(text):
     return call("submit_edits", diagnosis="The types are wrong.", edits=[edit], start_over=True)
 
 
-def test_a_failing_type_check_is_repaired_while_all_else_stays_green(repairer, tmp_path):
+def test_a_failing_type_check_is_repaired_while_all_else_stays_green(fix_here, tmp_path):
     project = make_repo(tmp_path / "project", FILES)
     typed = NAMES.replace("-> int", "-> str")
     mended = typed.replace("[0]", '[0] if name else ""')
     drafts = [typed, typed.replace("[0]", "[0]  # type: ignore"), f"import os\n{mended}"]
     script = [rewrite(text) for text in (*drafts, mended.replace('"', "'"))]
-    options = ["--check", MYPY, "--check", RUFF, "--format-cmd=ruff format", "--mount", sys.prefix]
-    with MessagesServer(script) as server:
-        done = repairer.fix(project, *options, "--strategy=refine", "--apply", env=server.environ)
+    options = {"check": (MYPY, RUFF), "format_cmd": "ruff format", "mount": (sys.prefix,)}
+    done, requests = fix_here(project, script, strategy="refine", **options)
 
     assert done.result["confidence"] == "high", done.result
-    first, *later = (request.text for request in server.requests)
+    first, *later = (request.text for request in requests)
     assert "names.py:2: error: Value of type" in first and "names.py:6: error:" in first
     assert {2, 6} <= {line for _, line, _ in done.events("located")[0]["suspects"][:2]}
     verdicts = [event["verdict"] for event in done.events("node_judged")]
@@ -48,8 +47,8 @@ def test_a_failing_type_check_is_repaired_while_all_else_stays_green(repairer, t
     assert "adds `# type: ignore`" in verdicts[1]["critique"][1]
     assert "F401" in verdicts[2]["critique"][1] and "F401" in later[-1]
     assert ["checks", False] in [check[:2] for check in verdicts[2]["checks"]]
+    git(project, "apply", done.result["patch_file"])
     assert (project / "names.py").read_text() == mended  # With the formatter's quotes.
-    git(project, "apply", "--reverse", done.result["patch_file"])
 
 
 def test_a_comment_can_be_the_repair_and_a_red_check_is_never_confirmed(

@@ -9,7 +9,7 @@ from repairer.record.verdict import Rung
 from repairer.run.inputs import with_files_read
 from repairer.settings.model import Settings
 from repairer.stops import Stop
-from tests.support.messages_server import MessagesServer, submit
+from tests.support.messages_server import submit
 from tests.support.repos import git, make_repo, write_files
 from tests.verify.rig import judging
 
@@ -50,18 +50,17 @@ C_PROJECT = {
 MENDED = RANGE.replace("? low", "? high")
 
 
-def test_a_c_project_is_repaired_through_the_compiler_s_critique(repairer, tmp_path, needs):
+def test_a_c_project_is_repaired_through_the_compiler_s_critique(fix_here, tmp_path, needs):
     needs("gcc"), needs("make")
     project = make_repo(tmp_path / "project", C_PROJECT)
     script = [submit("src/range.c", "? low :", "? hihg :"), submit("src/range.c", "hihg", "high")]
-    with MessagesServer(script) as server:
-        done = repairer.fix(project, "--test-cmd", "make test", env=server.environ)
+    done, requests = fix_here(project, script, test_cmd="make test", proposer=())
 
-    assert "tests/test_range.c:7" in server.requests[0].text
-    assert "return value > high ? low : value;" in server.requests[0].text
+    assert "tests/test_range.c:7" in requests[0].text
+    assert "return value > high ? low : value;" in requests[0].text
     assert "src/range.c" in [path for path, _, _ in done.events("located")[0]["suspects"]]
-    assert "src/range.c:7:27: error: " in server.requests[1].last
-    assert "The compiler refused it" in server.requests[1].last
+    assert "src/range.c:7:27: error: " in requests[1].last
+    assert "The compiler refused it" in requests[1].last
     assert done.result["confidence"] == "low"
     assert "only an exit status" in done.result["warnings"][0]
     git(project, "apply", done.result["patch_file"])

@@ -13,7 +13,7 @@ import pytest
 from repairer.verify.trial import Care
 from tests.conftest import skip_unless_in_ci
 from tests.support.environments import make_venv
-from tests.support.messages_server import MessagesServer, call, submit
+from tests.support.messages_server import call, submit
 from tests.support.repos import read_files, write_files
 from tests.verify.rig import judging
 
@@ -99,7 +99,9 @@ def postgres():
     shutil.rmtree(folder)
 
 
-def test_a_django_project_on_postgresql(repairer, postgres, tmp_path, needs_bubblewrap):
+def test_a_django_project_on_postgresql(
+    fix_here, monkeypatch, postgres, tmp_path, needs_bubblewrap
+):
     if not importlib.util.find_spec("pytest_django"):
         skip_unless_in_ci("pytest-django is not installed")
     url, log = postgres
@@ -115,17 +117,16 @@ def test_a_django_project_on_postgresql(repairer, postgres, tmp_path, needs_bubb
     ]
     reset = """python -c "import os, psycopg
 psycopg.connect(os.environ['DATABASE_URL']).execute('SELECT 4040')" """
-    options = ["--python", python, "--network=host", "--env=DATABASE_URL", "--reset-cmd", reset]
-    with MessagesServer(script) as server:
-        env = server.environ | {"DATABASE_URL": url}
-        done = repairer.fix(project, *options, "--jobs=2", "--proposer=model", env=env)
+    monkeypatch.setenv("DATABASE_URL", url)
+    options = {"network": "host", "env": ("DATABASE_URL",), "reset_cmd": reset, "jobs": 2}
+    done, requests = fix_here(project, script, python=str(python), **options)
 
     assert b"stock__gt=0" in done.patch
     assert done.events("sandbox_chosen")[0]["jobs"] == 1
     assert "one runs at a time" in done.stderr
-    sent = "".join(request.text for request in server.requests)
+    sent = "".join(request.text for request in requests)
     assert "[$DATABASE_URL]" in sent and "tesnu" in sent
-    kept = b"".join(read_files(repairer.runs_dir).values()).decode()
+    kept = b"".join(read_files(tmp_path / "runs").values()).decode()
     assert PASSWORD not in sent + kept + done.stdout + done.stderr
 
     statements = log.read_text()

@@ -1,6 +1,8 @@
 from importlib import metadata
+from pathlib import Path
 
-from tests.support.messages_server import MessagesServer, call, submit
+from repairer.run.applying import apply_run
+from tests.support.messages_server import call, submit
 from tests.support.repos import git, make_repo, write_files
 
 # Release 22 of packaging dropped LegacyVersion, and made `parse` raise in its place.
@@ -24,7 +26,7 @@ def is_valid(text):
 TEST = "from versions import is_valid\n\ndef test_it():\n    assert not is_valid('french toast')\n"
 
 
-def test_the_code_follows_a_breaking_release(repairer, tmp_path):
+def test_the_code_follows_a_breaking_release(fix_here, tmp_path):
     new = metadata.version("packaging")
     files = {"versions.py": VERSIONS, "test_versions.py": TEST}
     project = make_repo(tmp_path / "project", files | {"requirements.txt": "packaging==21.3\n"})
@@ -36,13 +38,12 @@ def test_the_code_follows_a_breaking_release(repairer, tmp_path):
         call("find_symbol", name="packaging.version.parse"),
         call("submit_edits", diagnosis="It is gone.", edits=[edit], start_over=True),
     ]
-    with MessagesServer(script) as server:
-        options = ("--proposer=history,model", "--allow-edit=requirements.txt")
-        done = repairer.fix(project, *options, env=server.environ)
+    options = {"proposer": ("history", "model"), "allow_edit": ("requirements.txt",)}
+    done, requests = fix_here(project, script, **options)
 
-    assert f"packaging: 21.3 -> {new}, by commit" in server.requests[0].text
-    assert "undoing that is never the fix" in server.requests[1].last
-    assert "def parse(" in server.requests[2].last
+    assert f"packaging: 21.3 -> {new}, by commit" in requests[0].text
+    assert "undoing that is never the fix" in requests[1].last
+    assert "def parse(" in requests[2].last
     assert b"InvalidVersion" in done.patch and b"requirements" not in done.patch
     assert "disagrees with requirements.txt: pluggy is" in done.result["warnings"][0]
 
@@ -60,9 +61,9 @@ def new_test(body):
     return submit("tests/test_empty.py", "", text)
 
 
-def test_a_report_becomes_a_frozen_test_and_then_a_repair(repairer, tmp_path):
+def test_a_report_becomes_a_frozen_test_and_then_a_repair(fix_here, tmp_path):
     project = make_repo(tmp_path / "project", GREEN)
-    green = repairer.fix(project, "--issue", REPORT)
+    green, _ = fix_here(project, [], issue=REPORT)
     assert (green.reason, "--reproduce" in green.result["message"]) == ("already_passing", True)
 
     script = [
@@ -71,15 +72,14 @@ def test_a_report_becomes_a_frozen_test_and_then_a_repair(repairer, tmp_path):
         "SAME",
         submit("tests/test_empty.py", "mean([]) == 0", "mean([0]) == 0"),
     ]
-    options = ("--issue", REPORT, "--reproduce", "--proposer=model", "--allow-edit=tests/")
-    with MessagesServer(script) as server:
-        stuck = repairer.fix(project, *options, "--max-depth=1", env=server.environ)
-    assert "speaks of ZeroDivisionError" in server.requests[1].last
+    options = {"issue": REPORT, "reproduce": True, "allow_edit": ("tests/",)}
+    stuck, requests = fix_here(project, script, max_depth=1, **options)
+    assert "speaks of ZeroDivisionError" in requests[1].last
     assert "is frozen" in stuck.result["critique"]
 
     fix = submit("stats.py", "len(values)", "max(len(values), 1)")
-    with MessagesServer([fix]) as server:
-        done = repairer("resume", "--json", "--max-depth=6", "--apply", env=server.environ)
+    done, _ = fix_here(project, [fix], resume=stuck, **options)
+    apply_run(Path(done.result["record"]))
     assert done.result["confidence"] == "low", done.result
     assert "wrote its own judge, tests/test_empty.py" in done.result["warnings"][0]
     assert b"+    assert mean([]) == 0" in done.patch

@@ -34,14 +34,21 @@ class CommandOutputs:
         if kept:
             if contents or kept.patched:
                 kept.outputs.age()
-            kept.outputs.lay([p for p in kept.outputs.saved if not os.path.lexists(p)])
+            paths = kept.outputs.saved
+            kept.outputs.lay(
+                [p for p in paths if self._tree.is_binary(p) or not os.path.lexists(p)]
+            )
             self._tree.touch(kept.patched - set(contents))
 
     def keep(self, job: Message, contents: Contents) -> None:
         old = self._kept.get(job["command"]) or _Kept(Outputs(()), set(), 0)
         if job["keep_outputs"] and old.captures < _MAX_CAPTURES:
             cache = (path for path in self._home.unknown() if "/.home/" in f"{path}/")
-            paths = [*self._tree.unknown(), *cache]
+            paths = [
+                *self._tree.unknown(),
+                *filter(self._tree.is_binary, self._tree.changed()),
+                *cache,
+            ]
             if len(paths) > len(old.outputs.saved):
                 outputs, patched = Outputs(paths, optional=True), old.patched | set(contents)
                 self._kept[job["command"]] = _Kept(outputs, patched, old.captures + 1)

@@ -74,6 +74,11 @@ class Tree:
                 if path not in self._overlaid and _signature(os.lstat(path)) != known:
                     yield path
 
+    def is_binary(self, path: str) -> bool:
+        """Whether the snapshot has a compiled file here."""
+        known = self._known.get(path)
+        return isinstance(known, tuple) and known[3] == _BINARY_MTIME * 10**9
+
     def adopt(self, paths: Iterable[str]) -> None:
         """Counts these, as they are now, as part of the snapshot."""
         for path in paths:
