@@ -12,6 +12,7 @@ from repairer.patch.model import Files
 HOLDS_TESTS = "holds tests"
 
 _DEFINES_TESTS = re.compile(rb"^\s*(async )?def test|\(\s*(\w+\.)*\w*TestCase\s*\)", re.MULTILINE)
+_OTHER_TESTS = re.compile(rb"#\[(\w+::)*test\]|@Test\b|^\s*(test|it|TEST(_F)?)\(", re.MULTILINE)
 _IMPORTS_RUNNER = re.compile(rb"^\s*(import|from)\s+(_?pytest|unittest)\b", re.MULTILINE)
 _SOURCE_ROOTS = ("src", "lib", "python")
 
@@ -57,7 +58,8 @@ class Layout:
     def is_new_test(self, path: str, data: bytes) -> bool:
         name = name_of(path)
         if not name.endswith(".py"):
-            return bool(names.OTHER_TEST.match(name))
+            among_tests = names.SOURCE_CODE.match(name) and self._in_test_folder(path)
+            return bool(names.OTHER_TEST.match(name) or (among_tests and _OTHER_TESTS.search(data)))
         placed = names.PYTHON_TEST.match(name) or self._in_test_folder(path)
         return bool(placed and name.lower() != "conftest.py" and _DEFINES_TESTS.search(data))
 

@@ -133,7 +133,12 @@ def _in_image(run: Run, recipe: Recipe, plan: Plan) -> Prepared:
     python, access, links = settings.python if settings.image else None, recipe.access, {}
     minor = next(iter(interpreters.wanted_minors(plan)), "")
     name = settings.image or settings.base_image or f"python:3.{minor}-slim".replace(".-", "-")
-    base = require_image(name, "--image" if settings.image else "--base-image")
+    try:
+        base = require_image(name, "--image" if settings.image else "--base-image")
+    except Stop as stop:
+        if needs_image(settings):
+            raise
+        raise SandboxUnavailable(stop.message.rstrip(".")) from stop  # The next may need no image.
     as_it_is = bool(settings.image) and not settings.build_env
     if not as_it_is or settings.apt or settings.setup_cmd:
         note = f"Building an image on {name}; later runs will reuse it."

@@ -49,8 +49,9 @@ def verify(run: Run, data: bytes | None = None) -> Stop:
         patch, verdict = Patch(), misfit_verdict(str(error))
     if not patch and not verdict:
         verdict = misfit_verdict("The patch leaves every file as it is.")
-    if not verdict and (formatted := verifier.finished(patch, run.cancel)) != patch:
-        patch = formatted or patch
+    formatted = patch if verdict else verifier.finished(patch, run.cancel)
+    if formatted and formatted.contents(snapshot) != patch.contents(snapshot):
+        patch = formatted
         run.note("--format-cmd changed the patch, so its formatted form is judged.")
     root = run.state.nodes[events.ROOT]
     node = run.state.nodes.get(1) or tree.add(

@@ -166,7 +166,7 @@ class Confirmation:
         added = [
             t for t in with_added.by_id if t not in known and t.partition("[")[0] not in functions
         ]
-        if not added:
+        if not added and not self._judge.only_exit_status:
             self._doubts.append("The patch adds tests that the suite does not run.")
         required = [t for t in (*baseline.passing, *baseline.targets) if without.passed(t)]
         short = comparison.shortfalls(baseline, with_added, [*added, *required])

@@ -107,3 +107,8 @@ def test_native_source_needs_something_that_builds_it():
 
 def test_a_suppression_is_only_a_comment_where_no_check_runs():
     assert not inspect("calc.py", "return x", "return -x  # noqa", Commands()).refusals
+
+
+def test_a_new_test_in_another_language_is_an_added_test():
+    assert inspect("tests/more.rs", "", "#[test]\nfn more() {}\n").added_tests == ("tests/more.rs",)
+    assert inspect("tests/common.rs", "", "pub fn helper() {}\n").refusals

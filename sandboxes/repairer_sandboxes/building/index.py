@@ -3,7 +3,6 @@
 import configparser
 import os
 import re
-import ssl
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -33,6 +32,8 @@ class IndexSettings:
 
 def read_index_settings(environ: Mapping[str, str], local: bool) -> IndexSettings:
     """`local`: the installer can be shown this machine's folders."""
+    import ssl
+
     config = Path(environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
     pip = _pip_options(environ, config)
     variables = {

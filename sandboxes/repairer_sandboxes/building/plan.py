@@ -22,6 +22,7 @@ CONSTRAINTS = "{constraints}"  # The installer puts a file's path here.
 
 _FOR_TESTS = ("test", "tests", "testing")
 _FOR_DEVELOPERS = ("dev", "develop", "development")
+_IMPORT = re.compile(rb"^(?:import|from) (\w+)", re.MULTILINE)
 _MANIFEST = re.compile(
     r"(.*/)?(pyproject\.toml|setup\.(py|cfg)|uv\.toml|Pipfile|pylock\.toml|[^/]*\.lock"
     r"|package(-lock)?\.json|pnpm-lock\.yaml|Cargo\.toml|go\.(mod|sum)|pom\.xml|Gemfile)"
@@ -112,7 +113,9 @@ class Plan:
                 *(line for path in declared.files.get(kind, ()) for line in self._lines(path)),
             ]
             optional = kind in _FOR_DEVELOPERS and not self.checks_too and not self.extras
-            lines += [line for line in found if not optional or "pytest" in line]
+            lines += [line for line in found if not optional or self._tests_use(line)]
+        if not lines and "pylock.toml" in self.files:
+            lines = list(pins.pins(self.files, "pylock.toml"))
         # A marker may well exclude this Python.
         missing = [
             line
@@ -121,6 +124,15 @@ class Plan:
         ]
         unknown = ["what setup.py requires"] if declared.computed and own not in installed else []
         return [*dict.fromkeys(line.partition("#")[0].strip(" \\") for line in missing), *unknown]
+
+    def _tests_use(self, requirement: str) -> bool:
+        module = (name_in(requirement) or "").replace("-", "_")
+        return module.startswith("pytest") or module.encode() in self._imported_by_tests
+
+    @cached_property
+    def _imported_by_tests(self) -> set[bytes]:
+        paths = (path for path in self.files if path.endswith(".py") and "test" in path)
+        return {name for path in paths for name in _IMPORT.findall(self.files[path])}
 
     def _lines(self, path: str) -> Iterator[str]:
         for each in with_included(self.files, path):
