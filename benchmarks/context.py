@@ -12,8 +12,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.real_bugs.corpus import Bug, Task, function_in, load_bugs, prepare
-from benchmarks.real_bugs.repair import run_fix
+from benchmarks.real_bugs.corpus import load_cases, run_fix
+from repairer.bench.cases import Case
+from repairer.patch.model import PatchedFiles
 from repairer.propose.model.outline import docstring
 from repairer.python.source import Source
 from repairer.record.runs import PROMPT_NAME
@@ -30,19 +31,20 @@ class Measurement:
     chars: int
 
 
-def first_prompt(task: Task, runs_dir: Path, sandbox: str) -> str:
-    result = run_fix(task, runs_dir, ["--dry-run", "--jobs", "1", "--sandbox", sandbox])
+def first_prompt(case: Case, runs_dir: Path, sandbox: str) -> str:
+    result = run_fix(case, runs_dir, ["--dry-run", "--jobs", "1", "--sandbox", sandbox])
     if result["stop_reason"] != "dry_run":
-        raise SystemExit(f"{task.path.name}: {result['message']}")
+        raise SystemExit(f"{case.task.id}: {result['message']}")
     return Path(result["record"]).with_name(PROMPT_NAME).read_text()
 
 
-def measure(bug: Bug, task: Task, prompt: str) -> Measurement:
+def measure(case: Case, prompt: str) -> Measurement:
     shown = set(_listed_lines(prompt))
     to_change, whole = set(), set()
-    for revert in bug["reverts"]:
-        path, name = revert["file"], revert["qualname"]
-        buggy, fixed = _code(task.path / path, name), _code(task.fixed / path, name)
+    mended = PatchedFiles(case.files, case.reference)
+    for revert in case.task.reverts:
+        path, name = revert.file, revert.qualname
+        buggy, fixed = _code(case.files[path], name), _code(mended[path], name)
         to_change |= {(path, number, buggy[number]) for number in _must_change(buggy, fixed)}
         whole |= {(path, number, text) for number, text in buggy.items()}
     return Measurement(bool(to_change) and to_change <= shown, whole <= shown, len(prompt))
@@ -60,10 +62,10 @@ def _listed_lines(prompt: str) -> Iterator[tuple[str, int, str]]:
                 number += 1
 
 
-def _code(file: Path, qualname: str) -> dict[int, str]:
+def _code(data: bytes, qualname: str) -> dict[int, str]:
     """A function's lines by number, without its docstring, blank lines and comment lines."""
-    source = Source(file.read_bytes())
-    function = function_in(source, qualname)
+    source = Source(data)
+    (function,) = (each for each in source.functions if each.qualname == qualname)
     return {
         number: text
         for number in range(function.first_line, function.last_line + 1)
@@ -97,12 +99,11 @@ def main() -> None:
     out = arguments.out or Path(tempfile.mkdtemp(prefix="context-"))
 
     found = []
-    for bug in load_bugs(arguments.pattern):
-        task = prepare(bug)
-        one = measure(bug, task, first_prompt(task, out, arguments.sandbox))
+    for case in load_cases(arguments.pattern):
+        one = measure(case, first_prompt(case, out, arguments.sandbox))
         found.append(one)
         outcome = "whole" if one.functions_shown else "lines" if one.lines_shown else "MISSED"
-        print(f"{bug['id']:<62} {outcome:<6} {one.chars:>7,}", flush=True)
+        print(f"{case.task.id:<62} {outcome:<6} {one.chars:>7,}", flush=True)
     if not found:
         parser.error(f"no bug's id matches {arguments.pattern}")
     print(f"Every line that must change: {sum(one.lines_shown for one in found)} of {len(found)}")

@@ -13,7 +13,8 @@ import tempfile
 from collections import Counter
 from itertools import islice
 
-from benchmarks.real_bugs.corpus import Bug, load_bugs, prepare
+from benchmarks.real_bugs.corpus import load_cases, python_of
+from repairer.bench.cases import Case
 from repairer.patch.model import Patch
 from repairer.propose.templates.proposer import proposals
 from repairer.record.events import ROOT
@@ -55,12 +56,12 @@ def passes_afresh(run: Run, verifier: Verifier, patch: Patch) -> bool:
     return not comparison.shortfalls(baseline, outcomes, baseline.targets)
 
 
-def compare(bug: Bug, share: int, sandbox: str, runs_dir: str) -> Counter[str]:
-    task = prepare(bug)
+def compare(case: Case, share: int, sandbox: str, runs_dir: str) -> Counter[str]:
+    task = case.task
     settings = Settings(
-        python=str(task.python), test_args=task.test_args, sandbox=(sandbox,), runs_dir=runs_dir
+        python=str(python_of(case)), test_args=task.test_args, sandbox=(sandbox,), runs_dir=runs_dir
     )
-    run = Run.create("fix", task.path, settings)
+    run = Run.create("fix", case.tree, settings)
     tally: Counter[str] = Counter()
     try:
         verifier = prepare_verifier(run, snapshot_of(run))
@@ -87,11 +88,13 @@ def main() -> None:
     parser.add_argument("--candidates", type=int, default=2000)
     parser.add_argument("--sandbox", default="docker")
     arguments = parser.parse_args()
-    bugs, total = load_bugs(arguments.pattern), Counter[str]()
+    cases, total = list(load_cases(arguments.pattern)), Counter[str]()
     with tempfile.TemporaryDirectory() as runs_dir:
-        for bug in bugs:
-            tally = compare(bug, -(-arguments.candidates // len(bugs)), arguments.sandbox, runs_dir)
-            print(f"{bug['id']:<62} {dict(tally)}", flush=True)
+        for case in cases:
+            tally = compare(
+                case, -(-arguments.candidates // len(cases)), arguments.sandbox, runs_dir
+            )
+            print(f"{case.task.id:<62} {dict(tally)}", flush=True)
             total += tally
     print(f"{total.total()} candidates: {dict(total)}")
     sys.exit(total["dropped"] > 0)

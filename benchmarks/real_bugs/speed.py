@@ -3,7 +3,7 @@
 python -m benchmarks.real_bugs.speed [PATTERN] [--seconds N]
 
 It takes each package's first bug. The search runs in Docker with its record on. The fresh pytest is
-a plain process with its bytecode cached, which is its best case.
+a plain process, timed twice: on a clean copy, as a new sandbox has it, and with cached bytecode.
 """
 
 import argparse
@@ -15,29 +15,35 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.real_bugs.corpus import Bug, Task, load_bugs, prepare
-from benchmarks.real_bugs.repair import run_fix
+from benchmarks.real_bugs.corpus import load_cases, python_of, run_fix
+from repairer.bench.cases import Case
 from repairer.record import events
 from repairer.record.reader import RecordReader
 
-COLUMNS = ("pytest ms", "jobs 1 ms", "ratio", "jobs 2 gain", "suite s", "baseline s", "of limit")
+COLUMNS = (
+    *("ours ms", "clean ms", "ratio", "cached ms", "ratio"),
+    *("jobs 2 gain", "suite s", "baseline s", "of limit"),
+)
 
 
-def pytest_seconds(task: Task, copy: Path, arguments: list[str], repeats: int) -> float:
+def pytest_seconds(
+    case: Case, copy: Path, arguments: list[str], repeats: int, cache: bool = False
+) -> float:
     env = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+    env |= {} if cache else {"PYTHONDONTWRITEBYTECODE": "1"}
     times = []
     for _ in range(repeats):
         began = time.monotonic()
-        command = [task.python, "-m", "pytest", "-q", *arguments]
+        command = [python_of(case), "-m", "pytest", "-q", *arguments]
         subprocess.run(command, cwd=copy, env=env, capture_output=True, timeout=300)
         times.append(time.monotonic() - began)
     return statistics.median(times)
 
 
-def search(task: Task, scratch: Path, jobs: int, seconds: float) -> tuple[float, float]:
+def search(case: Case, scratch: Path, jobs: int, seconds: float) -> tuple[float, float]:
     """Candidates a second while searching, and the baseline's time."""
     options = ["--jobs", str(jobs), "--max-seconds", str(seconds)]
-    record = Path(run_fix(task, scratch / f"jobs-{jobs}", options)["record"])
+    record = Path(run_fix(case, scratch / f"jobs-{jobs}", options)["record"])
     judged: dict[int, float] = {}
     started, baseline, searching = [], 0.0, False
     for event in RecordReader(record).read():
@@ -52,16 +58,17 @@ def search(task: Task, scratch: Path, jobs: int, seconds: float) -> tuple[float,
     return len(judged) / (max(judged.values()) - started[0]), baseline
 
 
-def measure(bug: Bug, seconds: float) -> tuple[float, ...]:
-    task = prepare(bug)
+def measure(case: Case, seconds: float) -> tuple[float, ...]:
+    task = case.task
     with tempfile.TemporaryDirectory() as scratch:
-        copy = Path(shutil.copytree(task.path, Path(scratch, "copy"), symlinks=True))
-        suite = pytest_seconds(task, copy, list(task.test_args), repeats=1)
+        copy = Path(shutil.copytree(case.tree, Path(scratch, "copy"), symlinks=True))
+        suite = pytest_seconds(case, copy, list(task.test_args), repeats=1)
         options = [a for a in task.test_args if a.startswith("-") or not (copy / a).exists()]
-        fresh = pytest_seconds(task, copy, ["-x", *options, *bug["fail_to_pass"]], repeats=3)
-        (one, baseline), (two, _) = (search(task, Path(scratch), j, seconds) for j in (1, 2))
-    limit = 2 * suite + 2
-    return fresh * 1000, 1000 / one, one * fresh, two / one, suite, baseline, baseline / limit
+        failing = ["-x", *options, *task.fail_to_pass]
+        clean, cached = (pytest_seconds(case, copy, failing, 3, cache) for cache in (False, True))
+        (one, baseline), (two, _) = (search(case, Path(scratch), j, seconds) for j in (1, 2))
+    speeds = 1000 / one, 1000 * clean, one * clean, 1000 * cached, one * cached, two / one
+    return *speeds, suite, baseline, baseline / (2 * suite + 2)
 
 
 def main() -> None:
@@ -69,15 +76,15 @@ def main() -> None:
     parser.add_argument("pattern", nargs="?", default="", help="only the ids that match")
     parser.add_argument("--seconds", type=float, default=10, help="of each search")
     arguments = parser.parse_args()
-    firsts = {bug["package"]: bug for bug in reversed(load_bugs(arguments.pattern))}
+    firsts = {case.task.package: case for case in reversed(list(load_cases(arguments.pattern)))}
 
     def show(name: str, values: tuple[float, ...]) -> None:
         print(f"{name:<16}" + "".join(f"{value:>12.2f}" for value in values), flush=True)
 
     print(" " * 16 + "".join(f"{name:>12}" for name in COLUMNS))
     rows = []
-    for package, bug in sorted(firsts.items()):
-        rows.append(measure(bug, arguments.seconds))
+    for package, case in sorted(firsts.items()):
+        rows.append(measure(case, arguments.seconds))
         show(package, rows[-1])
     show("median", tuple(map(statistics.median, zip(*rows, strict=True))))
 

@@ -89,6 +89,10 @@ class Engine:
         finally:
             self._wind_down()
 
+    def look_further(self) -> bool:
+        """For a better blind edit than a doubtful one. Whether the search will go on."""
+        return not self.reviews.dependable and self._rivals.widen() and not self.found_enough()
+
     def judge_passing_again(self) -> None:
         """After a confirmation has shown the ladder new tests, which may catch the rivals too."""
         for node in self.passing():

@@ -32,6 +32,8 @@ def repair(engine: Engine) -> Node:
         shortlist = opinions.shortlist(engine.passing())
         selection = select(shortlist, engine.verifier, engine.cancel)
         chosen = selection.node
+        if selection.weak and not stop and engine.look_further():
+            continue
         emit(events.NodeSelected(chosen.id, selection.reason + _votes(chosen, engine)))
         consulted = engine.reviews.consult(chosen, shortlist)  # It reads while the tests run.
         node = confirmed.get(chosen) or _confirm(chosen, engine)

@@ -4,18 +4,22 @@ from collections.abc import Collection, Sequence
 
 from repairer.record.nodes import Node
 from repairer.record.recorder import Recorder
-from repairer.search.selection import LIKELY_AMONG_RIVALS, weakest_prior
 
 # Candidates and seconds, whichever runs out first.
-_AFTER_A_LIKELY_PATCH = (400, 4.0)
-_AFTER_AN_UNLIKELY_PATCH = (1500, 12.0)
-_AFTER_A_DOUBTFUL_PATCH = (5000, 30.0)
+_USUAL = (300, 3.0)
+_WIDE = (2500, 30.0)
 
 
 class RivalWindow:
     def __init__(self, recorder: Recorder, free: Collection[str]) -> None:
         self._recorder, self._free = recorder, free
         self._opened: tuple[int, float] | None = None
+        self._size = _USUAL
+
+    def widen(self) -> bool:
+        """False if it is wide already."""
+        was_usual, self._size = self._size == _USUAL, _WIDE
+        return was_usual
 
     def closed(self, passing: Sequence[Node]) -> bool:
         state = self._recorder.state
@@ -29,15 +33,8 @@ class RivalWindow:
             }
             return all(number is None or state.expansions[number].settled for number in numbers)
         self._opened = self._opened or (state.candidates, self._recorder.seconds)
-        candidates, seconds = min(map(_window, passing))
+        candidates, seconds = self._size
         return (
             state.candidates - self._opened[0] >= candidates
             or self._recorder.seconds - self._opened[1] >= seconds
         )
-
-
-def _window(node: Node) -> tuple[int, float]:
-    if node.doubts:
-        return _AFTER_A_DOUBTFUL_PATCH
-    likely = weakest_prior(node) >= LIKELY_AMONG_RIVALS
-    return _AFTER_A_LIKELY_PATCH if likely else _AFTER_AN_UNLIKELY_PATCH

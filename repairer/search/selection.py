@@ -19,13 +19,12 @@ _ORPHANS = 0.6
 _CHANGED_RESULTS = 0.6
 _ACCIDENT = 0.6
 _UNDO = 0.6
-_BYPASSED = 0.92
 _EVERY_PROBE_CHANGED = 0.2  # The share of the belief that is lost.
 _FURTHER_LINE = 0.97
 
-# Below these priors, edits more often just fit the tests than repair the code. The more patches
-# pass, the less the tests say, and the more the prior has to.
-LIKELY_AMONG_RIVALS = 0.58
+# Below these priors, edits more often just fit the tests than repair the code. Where patches
+# that behave differently all pass, the tests say less, and the prior has to say more.
+_LIKELY_AMONG_RIVALS = 0.58
 _LIKELY_ALONE = 0.5
 _CLOSE_RIVAL = 0.8  # A rival with this share of the winner's belief could as well be right.
 
@@ -38,6 +37,7 @@ class Selection:
     reason: str
     doubts: tuple[str, ...]  # Each makes the confidence low.
     notes: tuple[str, ...] = ()  # Worth knowing, but no doubt.
+    weak: bool = False  # A longer search may well find a better one.
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,6 @@ class _Contender:
     def belief(self) -> float:
         evidence = (
             (self.scrutiny.dead_lines, _DEAD_CODE),
-            (self.scrutiny.bypassed, _BYPASSED),
             (self.scrutiny.orphans, _ORPHANS),
             (self.scrutiny.changed_results, _CHANGED_RESULTS),
             (self.scrutiny.accidents, _ACCIDENT),
@@ -70,21 +69,21 @@ def select(passing: Sequence[Node], verifier: Verifier, cancel: Cancel) -> Selec
         for node, scrutiny in zip(shortlist, scrutinies, strict=True)
     ]
     winner, *rivals = sorted(contenders, key=lambda contender: contender.belief, reverse=True)
+    rival, difference = _first_to_differ(winner, rivals)
     doubts = list(_doubts(winner))
     notes: list[str] = []
-    likely = LIKELY_AMONG_RIVALS if rivals else _LIKELY_ALONE
-    if weakest_prior(winner.node) < likely and not winner.node.doubts:
+    likely = _LIKELY_AMONG_RIVALS if difference else _LIKELY_ALONE
+    if _weakest_prior(winner.node) < likely and not winner.node.doubts:
         doubts.append(_UNLIKELY)
-    for rival in rivals:
-        if difference := disagreement(winner.scrutiny.behaviour, rival.scrutiny.behaviour):
-            close = rival.belief >= _CLOSE_RIVAL * winner.belief
-            (doubts if close else notes).append(_missing_test(rival.node, difference))
-            break
+    weak = bool(doubts or winner.node.doubts) and not winner.undo
+    if difference:
+        close = rival.belief >= _CLOSE_RIVAL * winner.belief
+        (doubts if close else notes).append(_missing_test(rival.node, difference))
     reason = f"belief {winner.belief:.2f}, the highest of {len(passing)} that passed"
-    return Selection(winner.node, reason, tuple(doubts), tuple(notes))
+    return Selection(winner.node, reason, tuple(doubts), tuple(notes), weak)
 
 
-def weakest_prior(node: Node) -> float:
+def _weakest_prior(node: Node) -> float:
     """Of the blind edits that it is made of; 1 if there is none."""
     return min((step.proposed.prior for step in node.steps() if step.proposed.rule), default=1)
 
@@ -93,6 +92,15 @@ def undo_doubts(patch: Patch, verifier: Verifier) -> tuple[str, ...]:
     undone = " and ".join(verifier.undone_changes(patch))
     doubt = f"It only reverses {undone}; if that change was meant, the test is out of date."
     return (doubt,) if undone else ()
+
+
+def _first_to_differ(
+    winner: _Contender, rivals: Sequence[_Contender]
+) -> tuple[_Contender, Difference | None]:
+    for rival in rivals:
+        if difference := disagreement(winner.scrutiny.behaviour, rival.scrutiny.behaviour):
+            return rival, difference
+    return winner, None
 
 
 def _missing_test(rival: Node, difference: Difference) -> str:

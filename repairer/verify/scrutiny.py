@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from repairer.patch.model import FileChange, Patch, split_lines
@@ -13,10 +13,11 @@ from repairer.verify.spectrum import as_lines, changed_functions
 from repairer.verify.trial import Care, Trials
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.protocol import SandboxDied
-from repairer_sandboxes.reports import Behaviour
+from repairer_sandboxes.reports import Behaviour, TestReport
 
 _SAMPLE_SECONDS = 1.0  # Of passing tests, for each patch. The quickest are taken.
 _SAMPLE_TESTS = 150
+_SYMPTOM = re.compile(rb"\s*(raise|except|return|break|continue)\b")
 _NOT_RAISED = re.compile("DID NOT RAISE|not raised")
 # A patch that brings one of these about, where there was a result, has made a new bug.
 _ACCIDENTS = (
@@ -38,7 +39,6 @@ class Difference:
 @dataclass(frozen=True)
 class Scrutiny:
     dead_lines: tuple[str, ...] = ()  # `path:line`: the tests ran it before, and no longer do.
-    bypassed: bool = False  # The same of a line that only the failing tests ran.
     orphans: tuple[str, ...] = ()
     breadth: float = 0.0  # The share of the probe inputs on which it changes the outcome.
     changed_results: tuple[Difference, ...] = ()  # Of calls that passing tests make.
@@ -123,17 +123,13 @@ def _compare(
         if found.before.startswith("gives") and found.after in _ACCIDENTS
         if found.after.removeprefix("raises ") not in awaited
     ]
-    unreached = [
-        (change.path, line)
+    dead = [
+        f"{change.path}:{line}"
         for change in (patch.changes if patched.last.ending.finished else ())
-        for line in _unreached_lines(change, trials, original, patched)
+        for line in _dead_lines(change, trials, original, patched)
     ]
     return Scrutiny(
-        # The bug's own path is often rightly no longer taken, so only a passing test's lines count.
-        dead_lines=tuple(
-            f"{p}:{line}" for p, line in unreached if baseline.spectrum.count(p, line)
-        ),
-        bypassed=bool(unreached),
+        dead_lines=tuple(dead),
         orphans=tuple(orphaned_names(patch, trials.files)),
         breadth=len(probed) / max(len(steady.probes.keys() & behaviour.probes.keys()), 1),
         changed_results=tuple(changed),
@@ -142,21 +138,25 @@ def _compare(
     )
 
 
-def _unreached_lines(
+def _dead_lines(
     change: FileChange, trials: Trials, original: Outcomes, patched: Outcomes
 ) -> list[int]:
     masks = changed_functions(Patch((change,)), trials.files) or {}
-    before = {
-        line for line in _covered(original, change.path) if masks.get(change.path, 0) >> line & 1
-    }
+    targets = [trials.baseline.reports[test] for test in trials.baseline.targets]
+    ran = _covered([*original.by_id.values(), *targets], change.path)  # One that hung is not rerun.
+    before = {line for line in ran if masks.get(change.path, 0) >> line & 1}
     edited = {line for hunk in change.hunks for line in range(hunk.start + 1, hunk.stop + 1)}
-    after = {change.original_line(line) for line in _covered(patched, change.path)}
+    after = {change.original_line(line) for line in _covered(patched.by_id.values(), change.path)}
     lines = split_lines(trials.files.get(change.path, b""))
-    return sorted(n for n in before - after - edited if lines[n - 1].strip(b" \t\r\n)]},"))
+    gone = [n for n in sorted(before - after - edited) if lines[n - 1].strip(b" \t\r\n)]},")]
+    # A bug's own symptom is rightly no longer reached: the raise, or the handler of the error.
+    if any(_SYMPTOM.match(lines[n - 1]) for n in gone):
+        return [n for n in gone if trials.baseline.spectrum.count(change.path, n)]
+    return gone
 
 
-def _covered(outcomes: Outcomes, path: str) -> set[int]:
-    masks = {report.lines[path] for report in outcomes.by_id.values() if path in report.lines}
+def _covered(reports: Iterable[TestReport], path: str) -> set[int]:
+    masks = {report.lines[path] for report in reports if path in report.lines}
     return {line for mask in masks for line in as_lines({path: mask})[path]}
 
 

@@ -22,7 +22,7 @@ class Care(Enum):
 
 
 # A screened test may use this much processor time, plus a multiple of its usual time.
-_SHORT_SECONDS, _SLOWDOWN = 0.05, 5
+_SHORT_SECONDS, _SLOWDOWN = 0.02, 5
 _SETTLE_SECONDS = 1.0
 
 

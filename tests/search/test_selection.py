@@ -104,9 +104,10 @@ def test_leaving_a_variable_unused_loses_to_a_lower_prior(verifier):
     assert "nothing uses `flat`" in choose(verifier, orphaning).doubts[0]
 
 
-def test_a_middling_prior_is_enough_only_without_rivals(verifier):
+def test_a_middling_prior_is_enough_unless_a_rival_differs(verifier):
     assert choose(verifier, (0.55, RIGHT)).doubts == ()
-    assert choose(verifier, (0.55, RIGHT), (0.1, ("> 100", "> 99"))).doubts
+    assert choose(verifier, (0.55, RIGHT), (0.1, ("> 100", "> 99"))).doubts == ()
+    assert choose(verifier, (0.55, RIGHT), (0.1, ("> 100", "> 98"))).doubts
 
 
 def test_a_new_crash_on_a_nearby_input_is_a_doubt(verifier):
