@@ -3,11 +3,10 @@
 python -m benchmarks.real_bugs.speed [PATTERN] [--seconds N]
 
 It takes each package's first bug. The search runs in Docker with its record on. The fresh pytest is
-a plain process, timed twice: on a clean copy, as a new sandbox has it, and with cached bytecode.
+timed as a plain process and in a new container, both on a copy without bytecode.
 """
 
 import argparse
-import os
 import shutil
 import statistics
 import subprocess
@@ -19,25 +18,36 @@ from benchmarks.real_bugs.corpus import load_cases, python_of, run_fix
 from repairer.bench.cases import Case
 from repairer.record import events
 from repairer.record.reader import RecordReader
+from repairer_sandboxes.docker import daemon, images
+from repairer_sandboxes.environment import find_environment
 
 COLUMNS = (
-    *("ours ms", "clean ms", "ratio", "cached ms", "ratio"),
+    *("ours ms", "process ms", "ratio", "container ms", "ratio"),
     *("jobs 2 gain", "suite s", "baseline s", "of limit"),
 )
 
 
-def pytest_seconds(
-    case: Case, copy: Path, arguments: list[str], repeats: int, cache: bool = False
-) -> float:
-    env = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
-    env |= {} if cache else {"PYTHONDONTWRITEBYTECODE": "1"}
+def pytest_seconds(case: Case, arguments: list[str], repeats: int, prefix: list[str]) -> float:
+    command = [*prefix, python_of(case), "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider"]
     times = []
     for _ in range(repeats):
-        began = time.monotonic()
-        command = [python_of(case), "-m", "pytest", "-q", *arguments]
-        subprocess.run(command, cwd=copy, env=env, capture_output=True, timeout=300)
-        times.append(time.monotonic() - began)
+        with tempfile.TemporaryDirectory() as scratch:
+            copy = shutil.copytree(case.tree, Path(scratch, "copy"), symlinks=True)
+            words = [str(word).replace("{copy}", str(copy)) for word in command]
+            began = time.monotonic()
+            done = subprocess.run([*words, *arguments], cwd=copy, capture_output=True, timeout=300)
+            times.append(time.monotonic() - began)
+        assert done.returncode == 1, done.stdout + done.stderr
     return statistics.median(times)
+
+
+def docker_run(case: Case) -> list[str]:
+    host = find_environment(case.tree, str(python_of(case)), {})
+    with daemon.session() as client:
+        image = images.empty_image(client, host.links)
+    mounts = [f"--volume={path}:{path}:ro" for path in host.mounts]
+    places = ["--tmpfs=/tmp", "--volume={copy}:/work", "--workdir=/work"]
+    return ["docker", "run", "--rm", "--network=none", *mounts, *places, image]
 
 
 def search(case: Case, scratch: Path, jobs: int, seconds: float) -> tuple[float, float]:
@@ -60,14 +70,13 @@ def search(case: Case, scratch: Path, jobs: int, seconds: float) -> tuple[float,
 
 def measure(case: Case, seconds: float) -> tuple[float, ...]:
     task = case.task
+    suite = pytest_seconds(case, list(task.test_args), 1, [])
+    options = [word for word in task.test_args if not (case.tree / word).exists()]
+    failing = ["-x", *options, *task.fail_to_pass]
+    plain, boxed = (pytest_seconds(case, failing, 3, prefix) for prefix in ([], docker_run(case)))
     with tempfile.TemporaryDirectory() as scratch:
-        copy = Path(shutil.copytree(case.tree, Path(scratch, "copy"), symlinks=True))
-        suite = pytest_seconds(case, copy, list(task.test_args), repeats=1)
-        options = [a for a in task.test_args if a.startswith("-") or not (copy / a).exists()]
-        failing = ["-x", *options, *task.fail_to_pass]
-        clean, cached = (pytest_seconds(case, copy, failing, 3, cache) for cache in (False, True))
         (one, baseline), (two, _) = (search(case, Path(scratch), j, seconds) for j in (1, 2))
-    speeds = 1000 / one, 1000 * clean, one * clean, 1000 * cached, one * cached, two / one
+    speeds = 1000 / one, 1000 * plain, one * plain, 1000 * boxed, one * boxed, two / one
     return *speeds, suite, baseline, baseline / (2 * suite + 2)
 
 
@@ -79,9 +88,9 @@ def main() -> None:
     firsts = {case.task.package: case for case in reversed(list(load_cases(arguments.pattern)))}
 
     def show(name: str, values: tuple[float, ...]) -> None:
-        print(f"{name:<16}" + "".join(f"{value:>12.2f}" for value in values), flush=True)
+        print(f"{name:<16}" + "".join(f"{value:>13.2f}" for value in values), flush=True)
 
-    print(" " * 16 + "".join(f"{name:>12}" for name in COLUMNS))
+    print(" " * 16 + "".join(f"{name:>13}" for name in COLUMNS))
     rows = []
     for package, case in sorted(firsts.items()):
         rows.append(measure(case, arguments.seconds))

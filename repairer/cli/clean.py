@@ -8,6 +8,7 @@ from repairer.record.runs import list_runs, runs_dir_of
 from repairer.run.baselines import CACHE_FOLDER
 from repairer.text import count
 from repairer.workspace.snapshot import remove_unused_objects
+from repairer_sandboxes.building.cache import remove_environments
 from repairer_sandboxes.docker.daemon import remove_leftovers
 from repairer_sandboxes.protocol import MB, SandboxUnavailable
 
@@ -18,6 +19,7 @@ def clean_command(runs_too: bool, runs_dir: str | None) -> None:
         say(f"Removed {count(containers, 'container')} and {count(images, 'image')}.")
     except SandboxUnavailable as error:
         say(f"Skipped containers and images: {error}.")
+    say(f"Removed {count(remove_environments(), 'built environment')}.")
     folder = runs_dir_of(runs_dir)
     if runs_too:
         say(f"Deleted {count(_delete_ended_runs(folder), 'run')}.")

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from repairer.cli.output import say
 from repairer.propose.model.credentials import has_credentials
+from repairer.run.environments import needs_image
 from repairer.run.inputs import absolute, with_files_read
 from repairer.run.lifecycle import Run
 from repairer.run.prepare import check_environment, prepare_verifier, snapshot_of
@@ -26,7 +27,7 @@ def doctor_command(path: str, **flags: Any) -> int:
     """The status that `fix` would end with, had it found a fault here; else 0."""
     folder = absolute(path)
     settings = with_files_read(load_settings(flags, folder, os.environ))
-    for name in ("docker",) if settings.image else settings.sandbox:
+    for name in ("docker",) if needs_image(settings) else settings.sandbox:
         _check_sandbox(name, folder, settings)
     if has_credentials(os.environ):
         _line("ok", "key", f"set, for {', '.join(settings.model)} (not tried)")
@@ -36,11 +37,8 @@ def doctor_command(path: str, **flags: Any) -> int:
         run = Run.create("fix", folder, replace(settings, runs_dir=scratch))
         result = run.execute(_check_tests)
     if chosen := run.state.sandbox:
-        _line(
-            "ok",
-            "environment",
-            f"{chosen.environment} (Python {chosen.python}, pytest {chosen.pytest})",
-        )
+        runner = f", pytest {chosen.pytest}" if chosen.pytest else ""
+        _line("ok", "environment", f"{chosen.environment} (Python {chosen.python}{runner})")
     status = result.stop_reason.exit_status
     _line("FAIL" if status else "ok", "tests", result.message)
     return status

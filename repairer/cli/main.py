@@ -22,8 +22,12 @@ _SEARCH_ONLY = (
     *("proposer", "strategy", "seed", "jobs", "max_candidates", "max_depth", "max_seconds"),
     *("beam_width", "branching", "votes", "min_delta", "critics", "memory"),
     *("model", "effort", "issue", "max_cost", "price", "max_tokens", "dry_run"),
+    *("instructions", "reproduce"),
 )
-_FIXED_AT_THE_START = ("target", "dry_run", "runs_dir")
+_FIXED_AT_THE_START = (
+    *("target", "test_cmd", "junit_xml", "check", "build_cmd", "reproduce"),
+    *("dry_run", "runs_dir"),
+)
 
 _apply_option = click.option("--apply", is_flag=True, help="Put the verified patch in the folder.")
 _tui_option = click.option(

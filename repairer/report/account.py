@@ -18,7 +18,7 @@ from repairer.text import count, one_line
 _LIKELIEST_LINES = 5
 _CLOSEST_ATTEMPTS = 5
 _SUMMARY_CHARS = 200
-_CONFIRMATION = (Rung.SUITE, Rung.REPEAT, Rung.CONTROL)
+_CONFIRMATION = (Rung.SUITE, Rung.CHECKS, Rung.REPEAT, Rung.CONTROL)
 # The settings that decide a verdict and mean the same on the reader's machine.
 _JUDGING_SETTINGS = ("target", "allow_edit", "test_cmd", "junit_xml", "build_cmd", "check")
 

@@ -25,7 +25,7 @@ _FURTHER_LINE = 0.97
 # Below these priors, edits more often just fit the tests than repair the code. Where patches
 # that behave differently all pass, the tests say less, and the prior has to say more.
 _LIKELY_AMONG_RIVALS = 0.58
-_LIKELY_ALONE = 0.5
+_LIKELY_ALONE = 0.47
 _CLOSE_RIVAL = 0.8  # A rival with this share of the winner's belief could as well be right.
 
 _UNLIKELY = "Edits of this kind often fit the tests without being the real fix; read it closely."
@@ -72,10 +72,11 @@ def select(passing: Sequence[Node], verifier: Verifier, cancel: Cancel) -> Selec
     rival, difference = _first_to_differ(winner, rivals)
     doubts = list(_doubts(winner))
     notes: list[str] = []
+    # Later edits have lower priors still, so they can beat only one with evidence against it.
+    weak = bool(doubts or winner.node.doubts) and not winner.undo
     likely = _LIKELY_AMONG_RIVALS if difference else _LIKELY_ALONE
     if _weakest_prior(winner.node) < likely and not winner.node.doubts:
         doubts.append(_UNLIKELY)
-    weak = bool(doubts or winner.node.doubts) and not winner.undo
     if difference:
         close = rival.belief >= _CLOSE_RIVAL * winner.belief
         (doubts if close else notes).append(_missing_test(rival.node, difference))

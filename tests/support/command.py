@@ -44,6 +44,7 @@ class Repairer:
             "REPAIRER_PYTHON": str(python),
             "REPAIRER_SANDBOX": sandbox,
             "REPAIRER_JOBS": "1",
+            "XDG_CACHE_HOME": f"{runs_dir}-cache",  # Or `clean` would empty the developer's.
         }
 
     def start(self, *arguments, env=None, **options):
