@@ -108,7 +108,7 @@ def _votes(node: Node, engine: Engine) -> str:
 def _joined(search: Verdict | None, confirmation: Verdict) -> Verdict:
     """One ladder from both halves, with the search's doubts kept."""
     assert search
-    final = (Rung.SUITE, Rung.REPEAT, Rung.CONTROL)
+    final = (Rung.SUITE, Rung.CHECKS, Rung.REPEAT, Rung.CONTROL)
     first = [check for check in search.checks if check.rung not in final]
     last = [check for check in confirmation.checks if check.rung in final or not check.passed]
     flags = tuple(dict.fromkeys((*search.flags, *confirmation.flags)))

@@ -7,6 +7,8 @@ from tests.support.environments import make_venv
 from tests.support.messages_server import MessagesServer, call
 from tests.support.repos import git, make_repo, read_files, write_files
 
+BRIEFLY = ("--max-candidates", 30)  # Spares the search for rivals.
+
 
 def everything(root):
     """Git's own files too, so the index and the refs."""
@@ -60,7 +62,7 @@ def test_a_dirty_subfolder_of_a_linked_worktree_with_a_submodule(repairer, tmp_p
     (app / "dangling").symlink_to("nowhere")
     (app / "loop").symlink_to("loop")
     (app / "library/up").symlink_to("../dangling")
-    check_repair(repairer, app, {"calc.py": FIXED.encode()}, top=tmp_path / "top")
+    check_repair(repairer, app, {"calc.py": FIXED.encode()}, *BRIEFLY, top=tmp_path / "top")
 
 
 def test_a_shallow_detached_clone_that_is_someone_else_s(repairer, tmp_path):
@@ -74,7 +76,7 @@ def test_a_shallow_detached_clone_that_is_someone_else_s(repairer, tmp_path):
     if os.geteuid() == 0:
         for path in (clone, *clone.rglob("*")):
             os.chown(path, 12345, 12345)
-    check_repair(repairer, clone, {"calc.py": FIXED.encode()})
+    check_repair(repairer, clone, {"calc.py": FIXED.encode()}, *BRIEFLY)
 
 
 STYLES = """\
@@ -129,7 +131,7 @@ def test_every_style_of_test_and_unhelpful_options_without_git(repairer, tmp_pat
     files = {"calc.py": documented, "test_styles.py": STYLES, "pytest.ini": SETTINGS}
     expected = {"calc.py": documented.replace("+", "*").encode()}
     project = write_files(tmp_path / "project", files)
-    done = check_repair(repairer, project, expected, "--python", python)
+    done = check_repair(repairer, project, expected, "--python", python, *BRIEFLY)
     assert len(done.events("baseline_measured")[0]["targets"]) == 11
     assert os.path.getsize(done.result["record"]) < 1 << 20
 
