@@ -101,18 +101,20 @@ class Dispatcher:
             try:
                 if wanted and (self._out_of_money or not left):
                     raise self.shortage()
-                self._submit(order, wanted if wanted <= left + 1e-9 else left)
+                assignment = self._assignment(order, wanted if wanted <= left + 1e-9 else left)
             except Stop as stop:
                 yield (
                     order,
                     replace(Outcome.of(stop), starved=stop.reason is StopReason.COST_BUDGET),
                 )
+            else:
+                self._submit(assignment)
 
-    def _submit(self, order: Order, allowance_usd: float) -> None:
+    def _assignment(self, order: Order, allowance_usd: float) -> Assignment:
         send_folder = not self._crew.sees_folders and not is_url(order.repo)
         if order.publishing and not is_url(order.repo) and (send_folder or order.ref):
             raise bad_input("A copy of a folder has no remote to push to; give the repo's URL.")
-        assignment = Assignment(
+        return Assignment(
             order,
             __version__,
             allowance_usd,
@@ -120,9 +122,17 @@ class Dispatcher:
             parcel=pack(order.repo, order.ref) if send_folder else None,
             replies=load_replies(Path(order.matching.cache)) if order.matching else {},
         )
+
+    def _submit(self, assignment: Assignment) -> None:
+        """A crew that takes no work stops the batch, since the fault is not this task's."""
+        order, allowance_usd = assignment.order, assignment.allowance_usd
         self.journal.begin(order, allowance_usd)
         self._tries[order.id] += 1
-        self._running[self._crew.submit(msgspec.json.encode(assignment))] = order, allowance_usd
+        try:
+            self._running[self._crew.submit(msgspec.json.encode(assignment))] = order, allowance_usd
+        except Stop as stop:
+            self.journal.end(order, allowance_usd, Outcome.of(stop))
+            raise
 
     def _collect(self) -> _Ended:
         for future in wait(self._running, _TICK_SECONDS, FIRST_COMPLETED).done:

@@ -41,7 +41,7 @@ def check_out(repo: str, ref: str | None, clone: Path) -> Path:
     except GitFailed as error:
         raise bad_input(f"Cannot clone {shown} ({error}); check the repo and its login.") from error
     try:
-        commit, branch = _commit(clone, ref or "HEAD"), _branch(clone, ref)
+        commit, branch = _commit(clone, _pinned(repo, ref or "HEAD")), _branch(clone, ref)
         _git(clone, "checkout", *(["-B", branch] if branch else ["--detach"]), commit)
     except GitFailed as error:
         message = f"Cannot check out {ref or 'HEAD'} of {shown} ({error}); check the ref."
@@ -49,12 +49,21 @@ def check_out(repo: str, ref: str | None, clone: Path) -> Path:
     return clone / prefix
 
 
+def _pinned(repo: str, ref: str) -> str:
+    """As the folder itself reads it: in a clone, `origin/main` is the folder's own `main`."""
+    if not is_url(repo):
+        with suppress(GitFailed):
+            question = ("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+            return run_git(Path(repo), *question).decode().strip()
+    return ref
+
+
 def _branch(clone: Path, ref: str | None) -> str | None:
     """A pull request for the patch targets it."""
     with suppress(GitFailed):
         if ref in (None, "HEAD"):
             return _git(clone, "symbolic-ref", "--short", "HEAD")
-        name = str(ref).removeprefix("refs/heads/")
+        name = str(ref).removeprefix("refs/heads/").removeprefix("origin/")
         _git(clone, "show-ref", "--verify", f"refs/remotes/origin/{name}")
         return name
     return None

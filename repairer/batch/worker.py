@@ -61,7 +61,8 @@ def carry_out(assignment: Assignment, scratch: Path) -> Outcome:
         finished = load_finished(run.recorder.path)
         result = publish(finished, folder, order.publishing, settings, Run.execute)
         on_ending_signal(lambda: None)
-        record_result(result)
+        if result.stop_reason is not StopReason.INTERRUPTED:  # Else the patch counts as unverified.
+            record_result(result)
 
     broke = any(each.reason is StopReason.COST_BUDGET for each in run.state.retired.values())
     outcome = Outcome(

@@ -1,25 +1,31 @@
 """The report that goes with what is published."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
 from repairer.publish.finished import Finished
 from repairer.report.account import account_of, verify_command
 from repairer.report.markdown import markdown
+from repairer.workspace.snapshot import Snapshot
 
 
 def describe(
-    run: Finished, warnings: Sequence[str], diff: str | None, pushed: str | None, prefix: str
+    run: Finished,
+    snapshot: Snapshot,
+    warnings: Sequence[str],
+    diff: str | None,
+    pushed: str | None,
+    censor: Callable[[str], str],
 ) -> str:
-    """`diff` is of the checked patch, since the record's copy of the source proves nothing."""
+    """`snapshot` and `diff` have been checked, whereas the record's copies prove nothing."""
     result = replace(run.result, warnings=(*warnings, *run.result.warnings))
-    account = replace(account_of(run.state, result), diff=diff)
+    account = replace(account_of(run.state, result), diff=diff, commit=snapshot.commit)
     if diff is not None:
-        command = _check_command(run, account.commit or "", pushed, prefix)
+        command = _check_command(run, account.commit or "", pushed, snapshot.prefix)
         account = replace(account, check_command=command)
-    return markdown(account)
+    return markdown(account, censor)
 
 
 def _check_command(run: Finished, base: str, pushed: str | None, prefix: str) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from repairer.patch.model import Patch
@@ -185,12 +185,13 @@ class Publisher:
 
     def _body(self, link: str | None = None) -> str:
         warnings = [_FROM_A_FORK] * bool(self._trigger.fork_owner and self._diff)
-        body = describe(self._run, warnings, self._diff, self._pushed, self._snapshot.prefix)
+        censor = partial(without_tokens, environ=self._environ)
+        body = describe(self._run, self._snapshot, warnings, self._diff, self._pushed, censor)
         if self._on_head:
             body += f"\nThe patch was pushed to this branch as {self._pushed}.\n"
         elif link and link.startswith("http"):
             body += f"\nThe patch is ready to merge from <{link}>.\n"
-        return without_tokens(body, self._environ)
+        return body
 
     def _decline(self, reason: str) -> None:
         self.published.declined.append(reason)

@@ -27,11 +27,13 @@ class Remote:
     ) -> None:
         """`name` may be a URL. Of the checkout's config, only URLs and headers are read."""
         self.scratch, self._environ = scratch, environ
-        url = _read(checkout, "remote", "get-url", "--push", "--", name)
+        named = ":" not in name  # A URL may hold a token, so it goes on no command line.
+        url = _read(checkout, "remote", "get-url", "--push", "--", name) if named else ""
         if not url and not re.search("[/:]", name):
             raise failure(f"{checkout} has no remote {name}; add it, or name one with --remote.")
         # Before any `insteadOf`, which may turn it into a mirror's.
-        self.address = address_of(_read(checkout, "config", f"remote.{name}.url") or name)
+        written = _read(checkout, "config", f"remote.{name}.url") if named else ""
+        self.address = address_of(written or name)
         url = _located(url, checkout) if url else _absolute(name, Path.cwd())
         self._config = [(f"remote.{_NAME}.url", url), *_headers(url, checkout, environ)]
 
@@ -137,7 +139,10 @@ def _headers(url: str, checkout: Path, environ: Mapping[str, str]) -> list[tuple
     """The given token comes before the one that the checkout kept, whose pushes start no CI."""
     address, token = address_of(url), github_token(environ)
     has_login = "@" in url.partition("://")[2].partition("/")[0]
-    if token and url.startswith("http") and not has_login and is_github(address.host, environ):
+    # In the clear only where the user's own API address is.
+    plain = environ.get("GITHUB_API_URL", "").startswith("http://")
+    over_http = url.startswith(("https://", "http://") if plain else "https://")
+    if token and over_http and not has_login and is_github(address.host, environ):
         key = f"http.{address.web.removesuffix(address.project)}.extraheader"
         return [(key, ""), (key, f"Authorization: Basic {basic_login(token)}")]
     kept = _read(checkout, "config", "--local", "--includes", "-z", "--get-regexp", r"^http\.")

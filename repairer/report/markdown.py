@@ -1,6 +1,6 @@
 """The account as a pull request's description, a comment or a job summary."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from repairer.report.account import Account
 from repairer.report.inert import code_block, code_span, prose
@@ -13,9 +13,12 @@ _OUTPUT_CHARS = 2_500
 _COMMAND_CHARS = 1_500
 
 
-def markdown(account: Account) -> str:
-    """Everything but the diff has a bounded size, and the diff gets the room that is left."""
-    above, below = "\n\n".join(_above(account)), "\n\n".join(_below(account))
+def markdown(account: Account, censor: Callable[[str], str] = str) -> str:
+    """Everything but the diff has a bounded size, and the diff gets the room that is left.
+
+    `censor` never sees the diff, as a reviewer must be shown the patch itself.
+    """
+    above, below = (censor("\n\n".join(part(account))) for part in (_above, _below))
     room = MAX_CHARS - len(above) - len(below)
     return "\n\n".join([above, *_diff(account.diff, room), below]).rstrip() + "\n"
 

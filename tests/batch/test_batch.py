@@ -11,10 +11,12 @@ import psutil
 import pytest
 
 from repairer.batch.cluster import dask_crew
+from repairer.batch.sources import check_out
 from repairer.run.applying import apply_run
+from tests.publish.hub import PROJECT, TOKEN, Hub
 from tests.run.project import BUGGY, FILES, FIXED, PATCH, wait_until
 from tests.support.messages_server import KEY, MessagesServer
-from tests.support.repos import git, make_repo, write_files
+from tests.support.repos import git, make_repo, read_files, write_files
 
 UNDO = ("--proposer", "history", "--max-candidates", "1")  # The quickest repair that there is.
 
@@ -28,35 +30,56 @@ def by_id(finished):
     return {result["id"]: result for result in map(json.loads, finished.stdout.splitlines())}
 
 
-def test_bad_tasks_stop_no_other_and_a_restart_skips_the_finished(repairer, tmp_path):
-    origin = make_repo(tmp_path / "origin", {**FILES, "calc.py": FIXED})
+@pytest.fixture
+def hub(tmp_path):
+    with Hub(tmp_path / "hub") as hub:
+        yield hub
+
+
+def test_bad_tasks_stop_no_other_and_a_restart_skips_the_finished(repairer, tmp_path, hub):
+    origin = make_repo(hub.bare, {**FILES, "calc.py": FIXED})
     git(origin, "checkout", "--quiet", "-b", "red")
     git(write_files(origin, FILES), "commit", "--quiet", "--all", "--message=Break it")
     git(origin, "checkout", "--quiet", "main")
+    hub.bare = origin / ".git"
+    url = f"{hub.url}/{PROJECT}.git".replace("://", f"://x-access-token:{TOKEN}@")
+    env = hub.environ | {"GH_TOKEN": "", "no_proxy": "127.0.0.1", "GIT_CONFIG_GLOBAL": os.devnull}
     tasks = write_tasks(
         tmp_path,
-        {"id": "cloned", "repo": origin.as_uri(), "ref": "red", "since": "origin/main"},
+        {"id": "cloned", "repo": url, "ref": "origin/red", "since": "origin/main"},
         "{not json",
         {"id": "no such ref", "repo": origin.as_uri(), "ref": "--upload-pack=touch ran"},
     )
 
-    first = repairer("batch", tasks, "--json", "--push", *UNDO)
+    first = repairer("batch", tasks, "--json", "--pr", *UNDO, env=env)
 
     results = by_id(first)
     assert Path(results["cloned"]["patch_file"]).read_text() == PATCH
     branch = results["cloned"]["branch"]
     assert git(origin, "rev-parse", f"{branch}~") == git(origin, "rev-parse", "red")
     assert git(origin, "show", f"{branch}:calc.py") == FIXED
+    (pull,) = hub.pulls
+    assert (pull["head"], pull["base"]) == (f"acme:{branch}", "red")
+    assert results["cloned"]["url"] == pull["html_url"]
+    assert TOKEN not in f"{first.stdout}{first.stderr}{pull}{read_files(repairer.runs_dir)}"
     assert results["line 2"]["stop_reason"] == results["no such ref"]["stop_reason"] == "bad_input"
     assert "check the ref" in results["no such ref"]["message"]
     assert first.status == 2
     assert git(origin, "status", "--short", "--branch") == "## main\n"
 
     tasks.write_text(tasks.read_text().split("\n")[0])
-    second = repairer("batch", tasks, "--push", *UNDO)
+    second = repairer("batch", tasks, "--pr", *UNDO, env=env)
     assert second.stdout.split()[:3] == ["cloned", "accepted", results["cloned"]["url"]]
     assert "1 had finished before" in second.stderr
     assert second.status == 0
+
+
+def test_a_ref_means_what_it_does_in_the_folder(tmp_path):
+    folder = make_repo(tmp_path / "folder", FILES)
+    git(folder, "update-ref", "refs/remotes/origin/main", "HEAD")
+    git(write_files(folder, {"calc.py": FIXED}), "commit", "--quiet", "--all", "--message=Mine")
+    clone = check_out(str(folder), "origin/main", tmp_path / "clone")
+    assert (clone / "calc.py").read_text() == BUGGY
 
 
 @pytest.fixture

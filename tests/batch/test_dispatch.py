@@ -92,6 +92,15 @@ def test_a_task_that_kills_every_worker_is_charged_in_full_and_given_up(dispatch
     assert (reasons, charged) == ({"a": "internal_error", "b": "accepted"}, 3 * 2 + 1)
 
 
+def test_a_lost_scheduler_stops_the_batch_and_costs_nothing(dispatch):
+    def work(assignment):
+        raise Stop(StopReason.ENVIRONMENT_BROKEN, "The scheduler is gone.")
+
+    with pytest.raises(Stop, match="scheduler is gone"):
+        dispatch(paid("abc"), work, cap_usd=4)
+    assert dispatch(paid("ab"), needing(1), cap_usd=4)[1:] == ([("a", 2), ("b", 2)], 2)
+
+
 def test_a_journal_outlives_a_kill_and_admits_one_process(tmp_path):
     path = tmp_path / "journal"
     with Journal(path) as journal:

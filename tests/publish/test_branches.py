@@ -104,6 +104,8 @@ def test_git_uses_the_given_token_or_else_the_checkouts_and_shows_neither(job, t
     refused = job.publish("--push", f"--remote=http://me:{kept}@{hub.url[7:]}/{PROJECT}.git")
     assert refused["status"] == 3 and kept not in str(refused) and TOKEN not in str(refused)
     hub.may_push, hub.git_token = True, kept
+    # The API's address is encrypted, so the given token does not go to a remote that is not.
+    assert job.publish("--push", GITHUB_API_URL=hub.url.replace("http", "https"))["status"] == 0
     pushed = job.publish("--push", GITHUB_TOKEN="")
     assert pushed["url"] == f"{hub.url}/{PROJECT}/tree/{pushed['branch']}"
 

@@ -46,6 +46,17 @@ def test_a_refused_pull_request_keeps_the_branch_and_a_doubtful_one_is_a_draft(j
     assert "Another patch passes too." in pull["body"]
 
 
+def test_the_description_shows_the_very_patch_and_commit_that_were_checked(job):
+    code = "width * height  # As at ssh://git@example.com/shapes."
+    job.rewrite("width * height", code)
+    job.rewrite(job.commit, "--another", ["events.jsonl"])
+    job.rewrite('"warnings":[]', '"warnings":["It reads db://me:password@host."]')
+    job.publish("--pr")
+    body = job.hub.pulls[0]["body"]
+    assert f"+    return {code}\n" in body and "db://host" in body
+    assert f"--detach {job.commit}" in body and "--another" not in body
+
+
 def test_a_forks_run_gets_one_comment_and_no_branch(job):
     hub = job.hub
     hub.add_pull("main", owner="stranger")
