@@ -22,7 +22,7 @@ from repairer.report.inert import code_span, prose
 from repairer.report.markdown import markdown
 from repairer.report.page import page
 from repairer.signals import on_ending_signal
-from repairer.stops import Stop, bad_input
+from repairer.stops import Stop, StopReason, bad_input
 from repairer.workspace.listing import head_commit
 from repairer.workspace.snapshot import ON_COMMIT_NAME
 
@@ -92,7 +92,9 @@ def _keep(result: Result, folder: Path) -> tuple[str, Path | None]:
     outcome = f"**Outcome:** {code_span(result.stop_reason)}. {prose(result.message)}\n"
     if result.url and result.url.startswith("https://"):
         outcome += f"\n<{result.url}>\n"
-    if result.record is None:
+    # A downloaded run is a claim, and one that `publish` refused must not be shown as verified.
+    refused = _input("command") == "publish" and result.stop_reason is StopReason.PUBLISH_FAILED
+    if result.record is None or refused:
         return outcome, None
     record = Path(result.record)
     for part in (".", ON_COMMIT_NAME):

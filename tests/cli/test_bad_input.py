@@ -1,7 +1,10 @@
 """Each mistake gets its stop reason, its status and one sentence, and never a traceback."""
 
+from functools import partial
+
 import pytest
 
+from tests.cli.inline import inline
 from tests.support.repos import write_files
 
 FIX = ("fix", "project")
@@ -21,15 +24,19 @@ CASES = {
     "garbage patch": (("verify", "zipped", "project"), "bad_input", "is compressed"),
     "no run": (("resume",), "bad_input", "no runs"),
 }
+BEFORE_A_RUN = ("bad value", "bad option", "bad settings file", "no issue file", "runs in a file")
+BEFORE_A_RUN += ("no patch file", "no run")
 STATUS = {"bad_input": 2, "no_tests": 2, "sandbox_unavailable": 3, "model_unavailable": 3}
 
 
-@pytest.mark.parametrize(("arguments", "reason", "words"), CASES.values(), ids=CASES)
-def test_bad_input_gets_a_result(repairer, project, tmp_path, arguments, reason, words):
+@pytest.mark.parametrize("case", CASES)
+def test_bad_input_gets_a_result(repairer, project, tmp_path, case):
+    arguments, reason, words = CASES[case]
+    command = partial(inline, repairer) if case in BEFORE_A_RUN else repairer
     files = {"empty/calc.py": "", "unsettled/repairer.toml": "seed = = 1", "prose": "Hello."}
     write_files(tmp_path, files | {"zipped": b"\x1f\x8b\x08\x00\xff"})
     no_daemon = {"DOCKER_HOST": f"unix://{tmp_path}/none"}
-    done = repairer(*arguments, "--json", cwd=tmp_path, env=no_daemon)
+    done = command(*arguments, "--json", cwd=tmp_path, env=no_daemon)
     assert (done.status, done.reason) == (STATUS[reason], reason), done.result
     message = done.result["message"]
     assert words in message
@@ -40,4 +47,4 @@ def test_bad_input_gets_a_result(repairer, project, tmp_path, arguments, reason,
 def test_a_refused_command_is_not_resumed_with_other_settings(repairer, project):
     refused = repairer("fix", project, "--max-cost", "1,5")
     assert (refused.status, refused.stdout) == (2, "")
-    assert "never began" in repairer("resume", "--json").result["message"]
+    assert "never began" in inline(repairer, "resume", "--json").result["message"]

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from tests.cli.inline import inline
 from tests.run.project import BUGGY, FILES, FIXED, PATCH
 from tests.support.command import Repairer
 from tests.support.repos import read_files, write_files
@@ -28,12 +29,13 @@ def finished(tmp_path_factory, lean_python, quickest_sandbox):
 
 def test_show_runs_and_watch_tell_the_same_story_as_plain_text(finished):
     repairer, done = finished
-    shown, watched, listed = repairer("show"), repairer("watch"), repairer("runs")
+    shown, watched, listed = inline(repairer, "show"), repairer("watch"), inline(repairer, "runs")
     assert "+    return width * height" in shown.stdout
     assert watched.stdout.endswith(shown.stdout)
     assert done.result["run_id"] in listed.stdout and "accepted" in listed.stdout
-    assert repairer("show", done.result["run_id"][-6:], "--json").result == done.result
-    assert [run["result"] for run in json.loads(repairer("runs", "--json").stdout)] == [done.result]
+    assert inline(repairer, "show", done.result["run_id"][-6:], "--json").result == done.result
+    runs = json.loads(inline(repairer, "runs", "--json").stdout)
+    assert [run["result"] for run in runs] == [done.result]
 
     everything = done.stdout + done.stderr + watched.stdout
     assert "\x1b" not in everything and "\x07" not in everything
@@ -43,11 +45,12 @@ def test_show_runs_and_watch_tell_the_same_story_as_plain_text(finished):
 def test_apply_refuses_stale_files_and_applies_to_fresh_ones(finished, tmp_path):
     repairer, _ = finished
     edited = {"calc.py": BUGGY + "# Newer work.\n"}
-    refused = repairer("apply", "--to", write_files(tmp_path, edited))
+    refused = inline(repairer, "apply", "--to", write_files(tmp_path, edited))
     assert refused.status == 2 and "calc.py changed since the snapshot" in refused.stderr
     assert read_files(tmp_path).keys() == {"calc.py"}
 
-    assert repairer("apply", "--to", write_files(tmp_path, {"calc.py": BUGGY})).status == 0
+    write_files(tmp_path, {"calc.py": BUGGY})
+    assert inline(repairer, "apply", "--to", tmp_path).status == 0
     assert (tmp_path / "calc.py").read_text() == FIXED
 
 

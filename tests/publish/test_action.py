@@ -120,6 +120,14 @@ def test_a_gate_fails_on_a_rejected_patch_and_keeps_no_token(runner, tmp_path):
     assert runner(project, pr="yes")["status"] == 2 and "use true or false" in runner.summary
 
 
+def test_a_run_that_publish_refuses_is_not_summed_up_as_verified(runner, job):
+    job.rewrite("width * height", "15", ["fix.patch"])
+    sent = runner(job.checkout, command="publish", run=job.run, push="true")
+    assert (sent["status"], sent["stop-reason"], sent["patch"]) == (3, "publish_failed", "")
+    assert "not the patch that was verified" in runner.summary
+    assert "A verified patch" not in runner.summary and "```diff" not in runner.summary
+
+
 def test_actionlint_accepts_the_workflows_and_their_use_of_the_action(tmp_path):
     if not shutil.which("actionlint"):
         skip_unless_in_ci("actionlint is not installed")
