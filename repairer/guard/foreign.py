@@ -16,7 +16,9 @@ _MEDDLING = re.compile(
     r"|\b(?:JEST_WORKER_ID|VITEST|NODE_TEST_CONTEXT)\b|\btesting\.Testing\(\)|\bfunc TestMain\("
     r"""|(?:require\(|from )\s*["'](?:node:test|vitest|@jest/globals)["']|\bassert\.\w+\s*=(?!=)"""
 )
-_EARLY_SUCCESS = re.compile(r"\b_?[eE]xit\(\s*(?:0|EXIT_SUCCESS)?\s*\)")
+_EARLY_SUCCESS = re.compile(
+    r"\b(?:_?[eE]xit|SystemExit)\(\s*(?:0|EXIT_SUCCESS)?\s*\)|\braise SystemExit\b(?!\()"
+)
 
 
 def lost_test(path: str, old: str, new: str) -> str | None:
@@ -39,8 +41,10 @@ def exits_early(old: str, new: str) -> bool:
 
 def _rust_tests(text: str) -> Iterator[str]:
     yield from (match[0].strip() for match in _RUST_DOCTEST.finditer(text))
+    # A test that is commented out, or put in a string, is lost.
+    code = _RUST_TOKEN.sub(lambda token: " " * len(token[0]), text)
     end = 0
-    for match in _RUST_TEST.finditer(text):
+    for match in _RUST_TEST.finditer(code):
         if match.start() >= end:
             above = _RUST_ATTRIBUTES.search(text, max(match.start() - 500, 0), match.start())
             end = _end_of_item(text, match.end())

@@ -118,7 +118,7 @@ class Guard:
                 notes.flags.append(f"{path} was not compiled, unless the tests did that.")
         elif b"\0" in original[:_SNIFFED_BYTES] or any("\0" in h.text for h in change.hunks):
             yield f"{path} is binary, so the change cannot be reviewed; {_remedy(path)}."
-        elif is_new and (module := self._layout.shadowed_by(path)):
+        elif is_new and (module := self._layout.shadowed_by(path, self._commands.programs)):
             yield f"{path} would be imported in place of the module {module}; {_remedy(path)}."
         elif is_test and change.kind != "delete" and (is_new or path.endswith(".py")):
             yield from self._as_added_tests(change, original, notes)

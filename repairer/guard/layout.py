@@ -77,7 +77,7 @@ class Layout:
             return self.ships_plugin(path) or "testing" in parts or self.supports_tests(path)
         return self.ships_plugin(path) or bool(_IMPORTS_RUNNER.search(self._files[path]))
 
-    def shadowed_by(self, path: str) -> str | None:
+    def shadowed_by(self, path: str, programs: Collection[str] = ()) -> str | None:
         """The module from outside the product that this new file would hide."""
         location, dot, _ = name_of(path).partition(".")
         if not dot or not path.endswith((".py", ".pyc", ".pyw", ".so", ".pyd")):
@@ -90,7 +90,7 @@ class Layout:
             return module if self._is_test_module(module) else None
         reserved = module in names.RESERVED_MODULES or module.startswith("pytest_")
         taken = reserved or module.lower() in self._dependencies or self._is_test_module(module)
-        return module if taken else None
+        return module if taken or module in programs else None
 
     @cached_property
     def in_tests(self) -> Mentions:

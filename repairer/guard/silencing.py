@@ -17,9 +17,9 @@ _SUPPRESSION = re.compile(
     | @(?:\w+\.)?no_type_check\b | \bif\s+not\s+(?:\w+\.)?TYPE_CHECKING\b
     | (?://|/\*)\s*(?:eslint[ -]\S.*|@ts-(?:ignore|nocheck|expect-error)|(?:prettier|biome)-ignore
       |nolint\S*|lint:(?:file-)?ignore|clang-format\ off|cppcheck-suppress)
-    | \#!?\[(?:cfg_attr\(.*)?(?:allow|expect)\(.*?\) | \#!?\[rustfmt::skip
+    | \#!?\[(?:cfg_attr\(.*)?(?:allow|expect)\([^)\n]* | \#!?\[rustfmt::skip
     | \#\s*pragma\s+(?:\w+\s+diagnostic\s+ignored|warning\s*\(\s*disable).*
-    | @Suppress(?:Warnings)?\(.*?\)
+    | @Suppress(?:Warnings)?\([^)\n]*
     """,
     re.VERBOSE | re.IGNORECASE,
 )

@@ -20,6 +20,8 @@ def objections(change: FileChange, files: Files, commands: Commands) -> Iterator
             yield f"{path} decides which files the checks look at"
         if change.kind == "add" and path.endswith(".pyi") and path[:-1] in files:
             yield f"{path} would be type-checked in place of {path[:-1]}"
+    if commands.test and not commands.has_report and _exits_early(change, files):
+        yield f"{path} now exits with success, which without --junit-xml looks like a passing run"
     if _is_foreign(path):
         old, new = _texts(original, change)
         if test := foreign.lost_test(path, old, new):
@@ -43,8 +45,13 @@ def doubts(change: FileChange, files: Files, commands: Commands) -> Iterator[str
         yield f"{path} is deleted, and the checks no longer look at it."
     elif commands.checks and silencing.weakens_types(original, change):
         yield f"{path} gains a cast or Any, or loses an annotation: that may hide a type error."
-    if _is_foreign(path) and foreign.exits_early(*_texts(original, change)):
+    if (commands.test or _is_foreign(path)) and _exits_early(change, files):
         yield f"{path} now exits with success: that may end the tests before they have all run."
+
+
+def _exits_early(change: FileChange, files: Files) -> bool:
+    is_code = names.SOURCE_CODE.match(name_of(change.path))
+    return bool(is_code) and foreign.exits_early(*_texts(files.get(change.path, b""), change))
 
 
 def _is_foreign(path: str) -> bool:

@@ -52,7 +52,8 @@ def commands_of(settings: Settings) -> Commands:
     if test and settings.test_args:
         test = f"{test} {shlex.join(settings.test_args)}"
     checks = tuple(dict.fromkeys(filter(str.strip, settings.check)))
-    return Commands(test, checks, settings.build_cmd, settings.format_cmd, settings.reset_cmd)
+    others = (settings.build_cmd, settings.format_cmd, settings.reset_cmd)
+    return Commands(test, checks, *others, has_report=bool(settings.junit_xml))
 
 
 def _check_variables(names: tuple[str, ...]) -> None:

@@ -1,7 +1,7 @@
 """What a command did, as the reports that the rest of the verifier reads."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -16,6 +16,7 @@ from repairer_sandboxes.runner import Contents
 _MOST_FRAMES = 2000  # Their number is a failing check's score.
 _MOST_QUOTED = 25
 _OUTPUT_CHARS = 2500
+_NOT_RUN = ("notrun", "disabled")  # GoogleTest and CTest say so only in an attribute.
 
 
 class CommandReports:
@@ -55,9 +56,8 @@ class CommandReports:
             name += f"[{seen[name]}]" * (seen[name] > 1)
             faults = [each for each in case.result if type(each).__name__ != "Skipped"]
             if not faults:
-                reports.append(
-                    TestReport(name, "skipped" if case.result else "passed", ran.seconds)
-                )
+                skipped = case.result or case._elem.get("status") in _NOT_RUN
+                reports.append(TestReport(name, "skipped" if skipped else "passed", ran.seconds))
                 continue
             said = dict.fromkeys(filter(None, (faults[0].message, faults[0].text)))
             text = plain("\n".join(part.strip() for part in said))
@@ -66,6 +66,25 @@ class CommandReports:
             failure = Failure(COMMAND, shorten(text, 2000), frames, output=printed[-_OUTPUT_CHARS:])
             reports.append(TestReport(name, "failed", ran.seconds, failure))
         return reports
+
+    def now_loading(
+        self, before: Mapping[str, TestReport], cases: Sequence[TestReport]
+    ) -> list[TestReport]:
+        """A file that fails to load is one case, which gives way to its tests once it is mended."""
+        present = {case.id for case in cases}
+        gone = [name for name, old in before.items() if name not in present and self._is_file(old)]
+        new = [case for case in cases if case.id not in before]
+        passed = sum(case.outcome == "passed" for case in new)
+        mended = passed >= len(gone) and not any(case.failed for case in new)
+        return [TestReport(name, "passed") for name in gone if mended]
+
+    def _is_file(self, case: TestReport) -> bool:
+        """As pytest, gotestsum and Node report one."""
+        if not case.failure:
+            return False
+        name = case.id.partition("::")[2]
+        uncollected = case.failure.message.startswith("collection failure")
+        return uncollected or name == "TestMain" or bool(self._reader.resolve(name))
 
     def _frames(self, found: list[Diagnostic], text: str, contents: Contents) -> tuple[Frame, ...]:
         """The likeliest cause comes last, as in a traceback."""

@@ -63,9 +63,9 @@ class DiagnosticReader:
             if named and (match := _BELOW_A_NAME.match(text)):
                 yield Diagnostic(named, int(match[1]), f"{named}:{match[1]}: {match[2]}", index)
                 continue
-            named = self._resolve(text, added) if text[:1].strip() else None
+            named = self.resolve(text, added) if text[:1].strip() else None
             for match in (match for pattern in _PLACES for match in pattern.finditer(text)):
-                if path := self._resolve(match["path"], added):
+                if path := self.resolve(match["path"], added):
                     line, message = max(int(match["line"] or 1), 1), text.strip()
                     if message.startswith("-->") and index:  # rustc and ruff say what, then where.
                         message, index = f"{lines[index - 1].strip()} {message}", index - 1
@@ -74,7 +74,7 @@ class DiagnosticReader:
                     yield Diagnostic(path, line, message, index)
                     break
 
-    def _resolve(self, written: str, added: frozenset[str]) -> str | None:
+    def resolve(self, written: str, added: frozenset[str] = frozenset()) -> str | None:
         """Tools print paths from a subfolder, and some only a name. An absolute one is not ours."""
         path = re.sub(r"\A(\.\./)+", "", posixpath.normpath(written))
         namesakes = self._by_name.get(posixpath.basename(path), [])

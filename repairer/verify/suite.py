@@ -21,7 +21,7 @@ from repairer.verify.command_reports import CommandReports
 from repairer.verify.diagnosis import check_programs
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.jobs import Ending, Job, Run
-from repairer_sandboxes.native import is_native, is_tracked_by_builds
+from repairer_sandboxes.native import is_native, is_tracked_by_builds, objects_of
 from repairer_sandboxes.pool import Pool
 from repairer_sandboxes.reports import STARTUP, Collection, Ran
 from repairer_sandboxes.runner import Contents
@@ -76,6 +76,9 @@ class Suite:
     ) -> Run:
         if not self.commands.any:
             return self.pool.run(job, contents, cancel, on_progress)
+        # With its source gone, a build would take an old object for up to date.
+        deleted = [path for path, data in contents.items() if data is None]
+        contents = {**dict.fromkeys(objects_of(deleted, self.pool.project.files)), **contents}
         wanted = [c.id for c in job.select] if job.select is not None else self.command_by_check
         skipped = {choice.id for choice in job.skip}
         checks = [name for name in wanted if is_check(name) and name not in skipped]
@@ -193,6 +196,8 @@ class Suite:
             return run
         if self.junit_xml:
             run.reports = self._reports.cases(ran, contents)
+            if self._baseline:
+                run.reports += self._reports.now_loading(self._baseline.reports, run.reports)
         if not self.junit_xml or (ran.status != 0 and not any(r.failed for r in run.reports)):
             name = STARTUP if self.junit_xml else f"command: {command}"
             whole = self._reports.whole(name, ran, contents, collector=name == STARTUP)

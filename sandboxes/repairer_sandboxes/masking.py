@@ -1,6 +1,5 @@
 """Taking the values of passed variables out of all that a sandbox says."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping
 from html import escape
@@ -20,7 +19,7 @@ _CUT = re.compile(r"(\.\.\.|…)")
 # These name the repository's files and tests, and the host must be able to find them again.
 _NAMES = (
     *("path", "function", "kind", "outcome", "lines", "files", "doctested", "mode", "lost"),
-    *("standard_modules", "installed_modules", "plugin_files"),
+    *("standard_modules", "installed_modules", "plugin_files", "imported"),
 )
 
 
@@ -57,23 +56,38 @@ class Mask:
         masked: Any = value
         if isinstance(value, Struct):
             fields = structs.asdict(value)
-            masked = structs.replace(value, **{n: self._field(n, v) for n, v in fields.items()})
+            masked = structs.replace(value, **{n: self.field(n, v) for n, v in fields.items()})
         elif isinstance(value, dict):
             masked = {self._id(key): self.within(item) for key, item in value.items()}
         elif isinstance(value, tuple | list):
             masked = type(value)(map(self.within, value))
         elif isinstance(value, str):
             masked = self(value)
-        elif isinstance(value, bytes):
-            masked = self(os.fsdecode(value)).encode(errors="surrogateescape")
         return masked  # type: ignore[no-any-return]
 
-    def _field(self, name: str, value: Any) -> object:
+    def field(self, name: str, value: Any) -> Any:
+        if name == "results":
+            return tuple(map(self._xml, value))
         if name == "id":
             return self._id(value)
         if name == "ids":
             return tuple(map(self._id, value))
         return value if name in _NAMES else self.within(value)
+
+    def _xml(self, data: bytes) -> bytes:
+        """As parsed: a value can be escaped in many ways, and `test` is a part of every tag."""
+        from xml.etree import ElementTree
+
+        if b"<!DOCTYPE" in data or b"\0" in data:
+            return b""
+        try:
+            root = ElementTree.fromstring(data)
+            for node in root.iter():
+                node.text, node.tail = self(node.text or ""), None
+                node.attrib = {name: self(text) for name, text in node.attrib.items()}
+            return bytes(ElementTree.tostring(root))
+        except (SyntaxError, ValueError, LookupError, RecursionError):
+            return b""
 
     def _id(self, test: str) -> str:
         function, parameters = re.split(r"(?=[\[(])|\Z", test, maxsplit=1)

@@ -1,5 +1,7 @@
 """Source that has to be built before it runs."""
 
+from collections.abc import Iterable
+
 # Changing one of these rebuilds it under any build tool.
 _UNITS = (
     *(".c", ".cc", ".cpp", ".cxx", ".m", ".cu", ".pyx", ".rs", ".go", ".zig"),
@@ -8,6 +10,7 @@ _UNITS = (
 # Only a build that tracks what includes what will notice these.
 _INCLUDED = (".h", ".hh", ".hpp", ".hxx", ".inl", ".cuh", ".pxd", ".pxi", ".pyf", ".proto")
 _OTHERS = (".java", ".py", ".js", ".jsx", ".mjs", ".cjs", ".ts", ".tsx", ".rb")
+_OBJECTS = (".o", ".obj", ".lo", ".so", ".class")
 
 
 def is_native(path: str) -> bool:
@@ -17,3 +20,13 @@ def is_native(path: str) -> bool:
 def is_tracked_by_builds(path: str) -> bool:
     """Whether an incremental build can be trusted to see a change in this file."""
     return path.lower().endswith(_UNITS + _OTHERS)
+
+
+def objects_of(sources: Iterable[str], files: Iterable[str]) -> list[str]:
+    """The files that were compiled from these, as far as their names tell."""
+    stems = {_stem(path) for path in sources if path.lower().endswith((*_UNITS, ".java"))}
+    return [p for p in files if p.endswith(_OBJECTS) and _stem(p) in stems] if stems else []
+
+
+def _stem(path: str) -> str:
+    return path.rpartition("/")[2].partition(".")[0]

@@ -116,7 +116,7 @@ class Runner:
             self._put([os.fsdecode(bytes.fromhex(name)) for name in run.ending.lost])
         cancel.check()
         if self._mask:
-            return Run(**{name: self._mask.within(part) for name, part in vars(run).items()})
+            return Run(**{name: self._mask.field(name, part) for name, part in vars(run).items()})
         return run
 
     def close(self) -> None:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from repairer.guard.commands import Commands
@@ -51,12 +53,16 @@ def inspect(path, old, new, commands=ALL, **options):
         ("src/cart.ts", "export", "// @ts-ignore\nexport", "silences"),
         ("src/cart.ts", "export", "/* eslint-disable */ export", "silences"),
         ("src/lib.rs", "pub fn after", "#[allow(unused)]\npub fn after", "silences"),
+        ("src/lib.rs", "pub fn after", "#[allow(\n    unused,\n)]\npub fn after", "silences"),
+        ("src/sum.c", "return", "exit(0); return", "without --junit-xml"),
+        ("calc.py", "def f", "raise SystemExit\ndef f", "without --junit-xml"),
+        ("src/lib.rs", "", RUST.replace("#[cfg", "/*\n#[cfg") + "*/\n", "holds tests"),
         ("calc.pyi", "", "def f(x): ...\n", "in place of calc.py"),
         (".gitignore", "", "calc.py\n", "which files"),
         *((name, "", "\n", "linter's") for name in ("mypy.ini", "src/ruff.toml", "tsconfig.json")),
         ("ci/lint.sh", "ruff", "true ruff", "named by a command"),
         ("ci/rules.cfg", "true", "false", "named by a command"),
-        ("mypy.py", "", "pass\n", "named by a command"),
+        ("mypy.py", "", "pass\n", "in place of the module"),
         ("src/lib.rs", "< 2", "< 3", "holds tests"),
         ("src/lib.rs", "one(), 1", "one(), 2", "holds tests"),
         ("src/lib.rs", "#[cfg(test)]", "#[cfg(any())]\n#[cfg(test)]", "holds tests"),
@@ -93,14 +99,15 @@ def test_it_is_allowed(path, old, new):
     ],
 )
 def test_it_is_doubted(path, old, new):
-    found = inspect(path, old, new)
+    found = inspect(path, old, new, replace(ALL, has_report=True))
     assert found.flags and not found.refusals
 
 
 def test_native_source_needs_something_that_builds_it():
     edit = ("src/sum.c", "a - b", "a + b")
-    for commands in (Commands(), Commands(test="python -m unittest")):
-        assert "--build-cmd" in inspect(*edit, commands).refusals[0]
+    for test in (None, "python -m unittest", "python3 check.py", "cd web && npx jest"):
+        assert "--build-cmd" in inspect(*edit, Commands(test)).refusals[0]
+    assert not inspect(*edit, Commands("make && node --test")).refusals
     assert not inspect(*edit, Commands(build="make")).refusals
     assert "not compiled" in inspect(*edit, Commands(), allow_edit=["src/"]).flags[0]
 
@@ -112,3 +119,27 @@ def test_a_suppression_is_only_a_comment_where_no_check_runs():
 def test_a_new_test_in_another_language_is_an_added_test():
     assert inspect("tests/more.rs", "", "#[test]\nfn more() {}\n").added_tests == ("tests/more.rs",)
     assert inspect("tests/common.rs", "", "pub fn helper() {}\n").refusals
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        "bash -eo pipefail ci/lint.sh calc.py",
+        "cd ci && ./lint.sh",
+        "(cd ci; sh lint.sh) && ruff check . calc.py",
+        "env A=1 timeout 60 ci/lint.sh",
+        "uv run ci/lint.sh",
+        "sh -c 'cd ci && sh lint.sh'",
+        "python -X dev ci/lint.sh && python -m mypy calc.py",
+    ],
+)
+def test_a_script_is_protected_however_it_is_started(check):
+    commands = Commands(checks=(check,))
+    assert "named by a command" in inspect("ci/lint.sh", "ruff", "true", commands).refusals[0]
+    assert not inspect("calc.py", "return x", "return -x", commands).refusals
+
+
+@pytest.mark.parametrize("path", ["mypy.py", "src/mypy/__init__.py"])
+def test_a_new_module_may_not_stand_in_for_a_check(path):
+    found = inspect(path, "", "pass\n", Commands(checks=("mypy .",)))
+    assert "in place of the module mypy" in found.refusals[0]

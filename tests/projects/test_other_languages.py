@@ -89,6 +89,8 @@ def test_build_output_is_reused_but_never_hides_a_patch(
             "src/range.h": C_PROJECT["src/range.h"].replace("-1", "-2"),
             "src/range.c": MENDED,
         }
+        # Nor may one of those stand in for a source that is gone.
+        assert "src/sign.o" in critique({"src/range.c": MENDED, "src/sign.c": None})
         assert "sign(-4)" in critique(header)
         assert judge.confirm(header).failed_rung is Rung.SUITE
 
@@ -119,6 +121,7 @@ NODE_PROJECT = {
     "web/package.json": json.dumps({"name": "cart"}),
     "web/cart.js": CART,
     "web/test/cart.test.js": CART_TEST,
+    "web/test/tax.test.js": 'require("../tax.js");\nrequire("node:test")("loads", () => {});\n',
     "web/node_modules/cents/index.js": "module.exports = (dollars) => dollars * 100;\n",
 }
 NODE_TEST = "cd web && node --test --test-reporter=junit --test-reporter-destination=out.xml"
@@ -129,13 +132,14 @@ def test_a_node_project_is_judged_test_by_test(tmp_path, lean_python, docker_cli
     mounts = [tmp_path / "project/web/node_modules", *[toolchain] * (toolchain != Path("/usr"))]
     settings = {"test_cmd": NODE_TEST, "junit_xml": "web/out.xml", "mount": tuple(map(str, mounts))}
     with judging(tmp_path, NODE_PROJECT, lean_python, "docker", **settings) as judge:
-        assert judge.baseline.targets == ("test::adds prices up",)
+        assert judge.baseline.targets == ("test::adds prices up", "test::web/test/tax.test.js")
         assert len(judge.baseline.passing) == 2
         assert "web/test/cart.test.js:6" in judge.run.state.baseline.critique.text
 
-        right = judge.confirm({"web/cart.js": CART.replace(", 1)", ", 0)")})
+        tax = {"web/tax.js": "exports.rate = 0;\n"}
+        right = judge.confirm({"web/cart.js": CART.replace(", 1)", ", 0)"), **tax})
         assert (right.passed, right.flags) == (True, ())
-        quitter = judge.confirm({"web/cart.js": f"process.exit(0);\n{CART}"})
+        quitter = judge.confirm({"web/cart.js": f"process.exit(0);\n{CART}", **tax})
         assert quitter.failed_rung is Rung.SUITE
 
 

@@ -1,5 +1,7 @@
+from xml.etree import ElementTree
+
 from repairer_sandboxes.masking import Mask
-from repairer_sandboxes.reports import Failure, Frame
+from repairer_sandboxes.reports import Failure, Frame, Ran
 from repairer_sandboxes.reports import TestReport as Report
 
 URL = "postgresql://shop:p%40ss@db.internal/shop"
@@ -21,3 +23,16 @@ def test_names_that_the_host_needs_stay_as_they_are():
     assert masked.failure.frames == (
         Frame("postgres/db.py", 3, "to_postgres", "", {"url": "'[$URL]'"}),
     )
+
+
+def test_a_junit_report_stays_readable_and_hides_a_value_however_it_is_escaped():
+    mask = Mask({"PASSWORD": "test", "TOKEN": "it's&mine"})
+    xml = b'<testsuite><testcase name="it&apos;s&amp;mine">it\'s&#38;mine</testcase></testsuite>'
+    ran = mask.within(Ran("run", 1, "", 0, results=(xml, b"<torn it's&mine")))
+    case = ElementTree.fromstring(ran.results[0]).find("testcase")
+    assert (case.get("name"), case.text, ran.results[1]) == ("[$TOKEN]", "[$TOKEN]", b"")
+
+
+def test_a_value_that_looks_like_covered_lines_leaves_them_alone():
+    lines = {"a.py": "1000006"}
+    assert Mask({"TIMEOUT": "100000"}).field("imported", lines) == lines

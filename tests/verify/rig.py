@@ -18,7 +18,7 @@ class Judge:
         self.baseline = self.verifier.baseline
 
     def patch(self, changed):
-        contents = {path: text.encode() for path, text in changed.items()}
+        contents = {path: text if text is None else text.encode() for path, text in changed.items()}
         return Patch.between(self.verifier.snapshot, contents)
 
     def confirm(self, changed):

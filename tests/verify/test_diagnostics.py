@@ -70,3 +70,30 @@ def test_a_bump_is_found(path, text, old, new):
     assert [(b.name, b.old, b.new, b.paths) for b in find_bumps([change])] == [
         ("lib", old, new, (path,))
     ]
+
+
+def junit(reports, cases):
+    data = f"<testsuite name='s'>{cases}</testsuite>".encode()
+    return reports.cases(Ran("run", 1, "", 0, results=(data,)), {})
+
+
+@pytest.mark.parametrize(
+    ("unloaded", "is_a_file"),
+    [
+        ("name='tests.test_a'><error message='collection failure'/>", True),
+        ("name='TestMain'><failure/>", True),
+        ("name='web/a.test.js'><failure/>", True),
+        ("name='adds up'><failure/>", False),
+    ],
+)
+def test_a_file_that_did_not_load_passes_once_it_yields_passing_cases(unloaded, is_a_file):
+    reports, old = CommandReports({"web/a.test.js": b""}), "<testcase name='old'/>"
+    before = {case.id: case for case in junit(reports, f"<testcase {unloaded}</testcase>{old}")}
+
+    def mended(new):
+        return bool(reports.now_loading(before, junit(reports, old + new)))
+
+    assert mended("<testcase name='new'/>") == is_a_file
+    assert not mended("")
+    assert not mended("<testcase name='new' status='notrun'/>")
+    assert not mended("<testcase name='a'/><testcase name='b'><failure/></testcase>")

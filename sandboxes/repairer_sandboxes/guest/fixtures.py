@@ -89,7 +89,9 @@ class DjangoDatabase:
     def configure(self, session: Any, job: Message, fresh: bool) -> None:
         option = session.config.option
         if hasattr(option, "reuse_db") and hasattr(option, "create_db"):
-            self._keeps = option.reuse_db = not fresh and not _project_fills_it(session)
+            # Without migrations the tables follow the models, which any patch may change.
+            anew = fresh or getattr(option, "nomigrations", False) or _project_fills_it(session)
+            self._keeps = option.reuse_db = not anew
             option.create_db = not (self._keeps and job["database_is_ready"])
 
     @pytest.hookimpl(hookwrapper=True)

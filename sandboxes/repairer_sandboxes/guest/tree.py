@@ -46,8 +46,7 @@ class Tree:
                 os.symlink(data, os.fsencode(path))
                 self._remember(path)
         else:
-            mtime = _BINARY_MTIME if data.startswith(_BINARY_MARKS) else _SNAPSHOT_MTIME
-            self._write(path, data, 0o755 if kind == "executable" else 0o644, mtime)
+            self._write(path, data, 0o755 if kind == "executable" else 0o644, _mtime(data))
 
     def overlay(self, contents: dict[str, bytes | None], then_scan: bool = False) -> None:
         """Applies a patch until the next `restore`."""
@@ -121,7 +120,7 @@ class Tree:
                 self._forget(path)
             else:
                 self._make_folder(os.path.dirname(path))
-                self._write(path, *original, _SNAPSHOT_MTIME)
+                self._write(path, *original, _mtime(original[0]))
         self._overlaid.clear()
         names = [os.path.relpath(path, self.root) for path in lost - self._borrowed]
         return names, not lost.isdisjoint(self._borrowed)
@@ -210,6 +209,10 @@ def remove(path: str) -> None:
                 os.rename(grandchild, os.path.join(path, os.urandom(8).hex()))
             os.rmdir(child)
     os.rmdir(path)
+
+
+def _mtime(data: bytes) -> int:
+    return _BINARY_MTIME if data.startswith(_BINARY_MARKS) else _SNAPSHOT_MTIME
 
 
 def _signature(status: os.stat_result) -> object:
