@@ -113,8 +113,15 @@ def _named(words: list[str]) -> Iterator[str]:
             yield from (f"{module}.py", f"{module}/__init__.py", f"{module}/__main__.py")
         elif _SETTINGS_OPTION.fullmatch(word) and not following.endswith((".c", ".cc", ".cpp")):
             yield following
-        elif _INTERPRETER.fullmatch(posixpath.basename(word)) and not (index and word == "."):
+        elif _is_interpreter(word, words[index - 1] if index else ""):
             yield from _script(words[index + 1 :])
+
+
+def _is_interpreter(word: str, previous: str) -> bool:
+    """Not the folder in `ruff check .` or in `-I /usr/include/python3`."""
+    is_value = word[:1] == "-" or (previous[:1] == "-" and previous != "--")
+    is_folder = word == "." and bool(previous)
+    return bool(_INTERPRETER.fullmatch(posixpath.basename(word))) and not (is_value or is_folder)
 
 
 def _script(arguments: list[str]) -> Iterator[str]:

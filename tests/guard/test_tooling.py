@@ -108,7 +108,8 @@ def test_native_source_needs_something_that_builds_it():
     for test in (None, "python -m unittest", "python3 check.py", "cd web && npx jest"):
         assert "--build-cmd" in inspect(*edit, Commands(test)).refusals[0]
     assert not inspect(*edit, Commands("make && node --test")).refusals
-    assert not inspect(*edit, Commands(build="make")).refusals
+    for build in ("make", "cc -I/usr/include/python3 src/sum.c", "cc -I a/python3 src/sum.c"):
+        assert not inspect(*edit, Commands(build=build)).refusals
     assert "not compiled" in inspect(*edit, Commands(), allow_edit=["src/"]).flags[0]
 
 

@@ -13,6 +13,14 @@ from tests.support.command import Finished
 from tests.support.messages_server import MessagesServer
 
 
+@pytest.fixture(autouse=True)
+def few_repeats(monkeypatch):
+    """Each repeat starts a whole toolchain, and tests/verify covers flakiness."""
+    monkeypatch.setattr("repairer.verify.flaky.RERUNS", 1)
+    monkeypatch.setattr("repairer.verify.confirm._REPEATS", 1)
+    monkeypatch.setattr("repairer.verify.confirm._QUICK_REPEATS", 1)
+
+
 @pytest.fixture
 def needs():
     def check(program):

@@ -7,10 +7,12 @@ import socket
 import subprocess
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from repairer.verify.trial import Care
+from repairer_sandboxes.guest.fixtures import DjangoDatabase
 from tests.conftest import skip_unless_in_ci
 from tests.support.environments import make_venv
 from tests.support.messages_server import call, submit
@@ -136,6 +138,15 @@ psycopg.connect(os.environ['DATABASE_URL']).execute('SELECT 4040')" """
     assert since_migration.count('INSERT INTO "shop_item"') >= 3  # Several jobs, one migration.
     last = statements.rpartition("DATABASE ")
     assert last[0].endswith("DROP ") and last[2].startswith('"test_shop_repairer0"')
+
+
+@pytest.mark.parametrize("nomigrations", [False, True])
+def test_tables_that_come_from_the_models_are_never_kept(nomigrations):
+    option = SimpleNamespace(reuse_db=False, create_db=False, nomigrations=nomigrations)
+    fixtures = SimpleNamespace(_arg2fixturedefs={})
+    session = SimpleNamespace(config=SimpleNamespace(option=option), _fixturemanager=fixtures)
+    DjangoDatabase(None).configure(session, {"database_is_ready": True}, fresh=False)
+    assert (option.reuse_db, option.create_db) == (not nomigrations, nomigrations)
 
 
 SLOW_FIXTURE = """\
