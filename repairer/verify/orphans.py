@@ -12,9 +12,14 @@ def orphaned_names(patch: Patch, files: Files) -> Iterator[str]:
         if change.kind == "edit" and change.path.endswith(".py"):
             before = load_source(files[change.path])
             after = Source(change.apply(before.data))
-            used_before = {name for name, used in _usage(before) if used}
-            orphans = (name for name, used in _usage(after) if not used and name in used_before)
-            yield from (name for _, name in orphans)
+            # By sets, since overloads and a property's setter share one name.
+            lost = _used(before) - _used(after)
+            defined = {name for name, _ in _usage(after)}
+            yield from (name for _, name in sorted(lost & defined))
+
+
+def _used(source: Source) -> set[tuple[str, str]]:
+    return {name for name, used in _usage(source) if used}
 
 
 def _usage(source: Source) -> Iterator[tuple[tuple[str, str], bool]]:

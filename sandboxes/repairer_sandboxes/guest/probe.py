@@ -27,7 +27,7 @@ _PROBES_FOR_EACH_SEED = 24
 _PROBE_SECONDS = 0.05
 _WAIT_SECONDS = 0.3  # By the clock, for a call that blocks. Load can cause that too.
 _MAX_HANGS = 6
-_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
