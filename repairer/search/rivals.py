@@ -6,7 +6,7 @@ from repairer.record.nodes import Node
 from repairer.record.recorder import Recorder
 
 # Candidates and seconds, whichever runs out first.
-_USUAL = (300, 3.0)
+_USUAL = (250, 8.0)
 _WIDE = (2500, 30.0)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice, product
 
 from repairer.patch.model import Patch
 from repairer.record.nodes import Node
@@ -24,9 +25,10 @@ _FURTHER_LINE = 0.97
 
 # Below these priors, edits more often just fit the tests than repair the code. Where patches
 # that behave differently all pass, the tests say less, and the prior has to say more.
-_LIKELY_AMONG_RIVALS = 0.58
+_LIKELY_AMONG_RIVALS = 0.6
 _LIKELY_ALONE = 0.47
 _CLOSE_RIVAL = 0.8  # A rival with this share of the winner's belief could as well be right.
+_NEARBY_LINES = 3
 
 _UNLIKELY = "Edits of this kind often fit the tests without being the real fix; read it closely."
 
@@ -80,6 +82,8 @@ def select(passing: Sequence[Node], verifier: Verifier, cancel: Cancel) -> Selec
     if difference:
         close = rival.belief >= _CLOSE_RIVAL * winner.belief
         (doubts if close else notes).append(_missing_test(rival.node, difference))
+    if not doubts:
+        doubts += islice(_close_rivals_elsewhere(winner, rivals), 1)
     reason = f"belief {winner.belief:.2f}, the highest of {len(passing)} that passed"
     return Selection(winner.node, reason, tuple(doubts), tuple(notes), weak)
 
@@ -102,6 +106,24 @@ def _first_to_differ(
         if difference := disagreement(winner.scrutiny.behaviour, rival.scrutiny.behaviour):
             return rival, difference
     return winner, None
+
+
+def _close_rivals_elsewhere(winner: _Contender, rivals: Sequence[_Contender]) -> Iterator[str]:
+    """Then the tests do not even show where the fault is, whatever the probes find."""
+    for rival in rivals:
+        proposed = rival.node.proposed
+        close = rival.belief >= _CLOSE_RIVAL * winner.belief
+        if close and not _overlap(winner.node.patch, rival.node.patch):
+            yield f"A patch at another place passes too (#{proposed.node}, {proposed.location})."
+
+
+def _overlap(one: Patch, other: Patch) -> bool:
+    return any(
+        abs(mine.start - theirs.start) <= _NEARBY_LINES
+        for a, b in product(one.changes, other.changes)
+        if a.path == b.path
+        for mine, theirs in product(a.hunks, b.hunks)
+    )
 
 
 def _missing_test(rival: Node, difference: Difference) -> str:

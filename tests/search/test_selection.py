@@ -110,6 +110,11 @@ def test_a_middling_prior_is_enough_unless_a_rival_differs(verifier):
     assert choose(verifier, (0.55, RIGHT), (0.1, ("> 100", "> 98"))).doubts
 
 
+def test_a_close_rival_at_another_place_is_a_doubt_though_no_probe_differs(verifier):
+    elsewhere = (0.69, ("def fee(amount):", "def fee(amount):\n    amount += amount == 100"))
+    assert "another place" in choose(verifier, (0.7, RIGHT), elsewhere).doubts[0]
+
+
 def test_a_new_crash_on_a_nearby_input_is_a_doubt(verifier):
     fragile = (0.7, RIGHT, ("    if amount < 0", "    1 / (amount - 11)\n    if amount < 0"))
     assert "fee(amount=11) raises ZeroDivisionError" in choose(verifier, fragile).doubts[0]

@@ -120,7 +120,9 @@ def _explicit_tests(site: Site, node: ast.expr) -> Iterator[tuple[str, float]]:
     x, types = site.text(node), site.types(node)
     if types == kinds.BOOL:
         return
-    yield f"{x} is not None", 1
+    # For a lookup, `in` is the surer test: the value may itself be None.
+    is_lookup = isinstance(node, ast.Call) and kinds.callee_name(node) == "get"
+    yield f"{x} is not None", 0.6 if is_lookup else 1
     yield f"{x} is True", 0.05
     yield f"{x} is not False", 0.05
     yield f"{x} > 0", kinds.could_be(types, kinds.NUMBER) * 0.2
