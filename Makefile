@@ -9,7 +9,9 @@ demo: .venv/.runtime
 	$(BIN)/repairer fix tasks/demo --python $(BIN)/python --proposer templates \
 		--sandbox docker,bubblewrap,process
 
+# Hundreds of tests start the program, and some machines switch Python's bytecode cache off.
 test: lint $(OLD_PYTESTS)
+	$(BIN)/python -m compileall -q repairer sandboxes tui
 	$(BIN)/pytest --numprocesses auto --dist worksteal $(ARGS)
 
 lint: .venv/.dev
