@@ -111,7 +111,7 @@ def test_a_middling_prior_is_enough_unless_a_rival_differs(verifier):
 
 
 def test_a_close_rival_at_another_place_is_a_doubt_though_no_probe_differs(verifier):
-    elsewhere = (0.69, ("def fee(amount):", "def fee(amount):\n    amount += amount == 100"))
+    elsewhere = (0.69, ("def fee(amount):", "def fee(amount, n=100):\n    amount += amount == n"))
     assert "another place" in choose(verifier, (0.7, RIGHT), elsewhere).doubts[0]
 
 
