@@ -18,6 +18,9 @@ class Rung(StrEnum):
     CONTROL = "control"
 
 
+CONFIRMATION_RUNGS = (Rung.SUITE, Rung.CHECKS, Rung.REPEAT, Rung.CONTROL)
+
+
 class Check(Struct, frozen=True, array_like=True, gc=False):
     rung: Rung
     passed: bool

@@ -10,7 +10,7 @@ from repairer.record.events import ROOT
 from repairer.record.nodes import Node
 from repairer.record.result import Result
 from repairer.record.state import RunState
-from repairer.record.verdict import Rung
+from repairer.record.verdict import CONFIRMATION_RUNGS
 from repairer.report.progress import cost, edit_of, outcome
 from repairer.stops import StopReason
 from repairer.text import count, one_line
@@ -18,7 +18,6 @@ from repairer.text import count, one_line
 _LIKELIEST_LINES = 5
 _CLOSEST_ATTEMPTS = 5
 _SUMMARY_CHARS = 200
-_CONFIRMATION = (Rung.SUITE, Rung.CHECKS, Rung.REPEAT, Rung.CONTROL)
 # The settings that decide a verdict and mean the same on the reader's machine.
 _JUDGING_SETTINGS = ("target", "allow_edit", "test_cmd", "junit_xml", "build_cmd", "check")
 
@@ -112,7 +111,7 @@ def facts(state: RunState, node: Node | None) -> dict[str, str]:
     search = f"{count(state.candidates, 'candidate')}, {state.seconds:.1f} s in all"
     rows = {
         "Before": f"{baseline.passed:,} passed, {failed:,} failed, {baseline.skipped:,} skipped",
-        "After": "; ".join(c.detail for c in checks if c.rung in _CONFIRMATION and c.detail),
+        "After": "; ".join(c.detail for c in checks if c.rung in CONFIRMATION_RUNGS and c.detail),
         "Ran": _test_command(state),
         "Sandbox": f"{sandbox.sandbox}, with {sandbox.environment} ({versions})",
         "Search": search if searched else "",

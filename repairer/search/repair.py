@@ -7,7 +7,7 @@ from repairer.record import events
 from repairer.record.events import Phase
 from repairer.record.nodes import Node
 from repairer.record.recorder import Recorder
-from repairer.record.verdict import Rung, Verdict
+from repairer.record.verdict import CONFIRMATION_RUNGS, Verdict
 from repairer.search.engine import Engine
 from repairer.search.minimise import minimise
 from repairer.search.selection import select
@@ -108,8 +108,11 @@ def _votes(node: Node, engine: Engine) -> str:
 def _joined(search: Verdict | None, confirmation: Verdict) -> Verdict:
     """One ladder from both halves, with the search's doubts kept."""
     assert search
-    final = (Rung.SUITE, Rung.CHECKS, Rung.REPEAT, Rung.CONTROL)
-    first = [check for check in search.checks if check.rung not in final]
-    last = [check for check in confirmation.checks if check.rung in final or not check.passed]
+    first = [check for check in search.checks if check.rung not in CONFIRMATION_RUNGS]
+    last = [
+        check
+        for check in confirmation.checks
+        if check.rung in CONFIRMATION_RUNGS or not check.passed
+    ]
     flags = tuple(dict.fromkeys((*search.flags, *confirmation.flags)))
     return replace(confirmation, checks=(*first, *last), flags=flags)
