@@ -7,7 +7,7 @@ from typing import Self
 import msgspec
 
 from repairer.publish.api import Api, ApiFailed
-from repairer.publish.hosts import Address, api_url, is_github
+from repairer.publish.hosts import Address, locate
 from repairer.publish.options import failure
 from repairer.publish.tokens import github_token
 
@@ -40,19 +40,18 @@ class _Comment(msgspec.Struct):
 
 class GitHub:
     def __init__(self, api: Api, project: str) -> None:
+        self.project = project
         self._api, self._repo = api, f"/repos/{project}"
         self._owner = project.partition("/")[0]
 
     @classmethod
-    def of(cls, remote: Address, environ: Mapping[str, str]) -> Self:
-        url = api_url(remote.host, environ)
-        project = remote.project if is_github(remote.host, environ) else ""
-        project = project if project.count("/") == 1 else environ.get("GITHUB_REPOSITORY", "")
-        if not url or not project:
+    def of(cls, remote: Address, environ: Mapping[str, str], own: bool) -> Self:
+        if not (found := locate(remote, environ, own)):
             raise failure(
-                f"{remote.web} is not known to be on GitHub; set GH_HOST to an enterprise host "
-                "(or GITHUB_API_URL and GITHUB_REPOSITORY), or use --push alone."
+                f"{remote.web} is not known to be on GitHub; set GH_HOST to an enterprise host, "
+                "give the repository's own URL with --remote, or use --push alone."
             )
+        url, project = found
         token = github_token(environ)
         if not token or not token.isascii() or not token.isprintable():
             raise failure("--pr and --comment need a GitHub token; set GITHUB_TOKEN.")

@@ -30,17 +30,35 @@ def address_of(url: str) -> Address:
 
 
 def is_github(host: str, environ: Mapping[str, str]) -> bool:
-    """By the user's variables alone, since a checkout's config may name any host."""
-    if api := urlsplit(environ.get("GITHUB_API_URL", "")).hostname:
-        server = urlsplit(environ.get("GITHUB_SERVER_URL", "")).hostname
-        return host in (api, api.removeprefix("api."), server)
-    return host == (environ.get("GH_HOST") or "github.com").lower()
+    return api_url(host, environ) is not None
 
 
 def api_url(host: str, environ: Mapping[str, str]) -> str | None:
-    if named := environ.get("GITHUB_API_URL"):
-        return named.rstrip("/")
-    if not is_github(host, environ):
+    """By the user's variables alone, since a checkout's config may name any host."""
+    named, other = named_api(environ), environ.get("GH_HOST", "").lower()
+    api = urlsplit(named).hostname or ""
+    server = urlsplit(environ.get("GITHUB_SERVER_URL", "")).hostname
+    if not host:
+        return None
+    if named and host in (api, api.removeprefix("api."), server or other):
+        return named
+    if host != other and (host != "github.com" or named or other):
         return None
     in_cloud = host == "github.com" or host.endswith(".ghe.com")
     return f"https://api.{host}" if in_cloud else f"https://{host}/api/v3"
+
+
+def named_api(environ: Mapping[str, str]) -> str:
+    return environ.get("GITHUB_API_URL", "").rstrip("/")
+
+
+def locate(remote: Address, environ: Mapping[str, str], own: bool) -> tuple[str, str] | None:
+    """The API and the repository that a remote is. `own`: the checkout is the CI job's own."""
+    if url := api_url(remote.host, environ):
+        return (url, remote.project) if remote.project.count("/") == 1 else None
+    # Actions sets these for every remote alike, so they count only for one that names no host,
+    # or where someone has set them by hand for this very repository.
+    url, project = named_api(environ), environ.get("GITHUB_REPOSITORY", "")
+    by_hand = not (environ.get("GITHUB_SERVER_URL") or environ.get("GITHUB_ACTIONS"))
+    meant = by_hand and remote.project.lower() == project.lower() if remote.host else own
+    return (url, project) if url and project and meant else None

@@ -13,7 +13,7 @@ from repairer.publish.finished import Finished
 from repairer.publish.options import Publishing, failure
 from repairer.publish.remote import Remote
 from repairer.publish.tokens import token_values, without_tokens
-from repairer.publish.trigger import Trigger
+from repairer.publish.trigger import Trigger, is_jobs_own
 from repairer.stops import StopReason
 from repairer.workspace.committed import CommittedFiles
 
@@ -167,6 +167,9 @@ class Publisher:
 
     def _comment(self) -> None:
         number, branch = self._trigger.number, self._own_branch()
+        here = self._environ.get("GITHUB_REPOSITORY", "").lower()
+        if number and here and here != self._github.project.lower():
+            number = None  # In another repository, the event's number is someone else's.
         if number is None and branch:
             pull = self._github.pull_from(branch, self._trigger.fork_owner)
             number = pull.number if pull and pull.state == "open" else None
@@ -200,4 +203,5 @@ class Publisher:
     def _github(self) -> "GitHub":
         from repairer.publish.github import GitHub  # Slow to import, and --push needs none of it.
 
-        return GitHub.of(self._remote.address, self._environ)
+        own = is_jobs_own(self._remote.checkout, self._environ)
+        return GitHub.of(self._remote.address, self._environ, own)

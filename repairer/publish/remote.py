@@ -26,7 +26,7 @@ class Remote:
         self, scratch: Scratch, checkout: Path, name: str, environ: Mapping[str, str]
     ) -> None:
         """`name` may be a URL. Of the checkout's config, only URLs and headers are read."""
-        self.scratch, self._environ = scratch, environ
+        self.scratch, self.checkout, self._environ = scratch, checkout, environ
         named = ":" not in name  # A URL may hold a token, so it goes on no command line.
         url = _read(checkout, "remote", "get-url", "--push", "--", name) if named else ""
         if not url and not re.search("[/:]", name):

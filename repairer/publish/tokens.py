@@ -3,10 +3,13 @@
 import base64
 import re
 from collections.abc import Mapping
+from urllib.parse import unquote
 
 _GITHUB = ("GH_TOKEN", "GITHUB_TOKEN")
 _OTHERS = ("GH_ENTERPRISE_TOKEN", "GITLAB_TOKEN", "CI_JOB_TOKEN")
 _LOGIN = re.compile(r"(?<=://)[^/@\s]+@")
+# GitHub also takes a token in the place of the user's name.
+_TOKEN_AS_USER = re.compile(r"(gh[a-z]_|github_pat_)\w{16,}|[0-9a-f]{40}")
 _SHORTEST = 8  # Masking a stand-in such as "x" would mangle prose.
 
 
@@ -21,7 +24,9 @@ def basic_login(token: str) -> str:
 def token_values(environ: Mapping[str, str]) -> list[str]:
     tokens = [environ.get(name, "").strip() for name in (*_GITHUB, *_OTHERS)]
     if login := _LOGIN.search(environ.get("REPAIRER_REMOTE", "")):
-        tokens.append(login[0][:-1].rpartition(":")[2])
+        user, _, password = login[0][:-1].partition(":")
+        token = user if _TOKEN_AS_USER.fullmatch(user) else password
+        tokens += dict.fromkeys((token, unquote(token)))
     return [form for t in tokens if len(t) >= _SHORTEST for form in (t, basic_login(t))]
 
 

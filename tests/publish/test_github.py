@@ -6,7 +6,8 @@ import pytest
 
 from repairer.publish.api import Api, ApiFailed
 from repairer.publish.github import GitHub
-from repairer.publish.hosts import address_of, api_url
+from repairer.publish.hosts import address_of, api_url, locate
+from repairer.publish.tokens import token_values
 from tests.publish.events import pull_request, workflow_run
 from tests.publish.hub import BOT, PROJECT, TOKEN, refusal
 from tests.support.repos import git
@@ -178,3 +179,59 @@ def test_the_token_goes_only_to_a_host_that_the_user_named(remote, environ, api)
     address = address_of(remote)
     assert (address.project, api_url(address.host, environ)) == (PROJECT, api)
     assert "@" not in address.web
+
+
+BY_HAND = {"GITHUB_API_URL": "https://api.github.com", "GITHUB_REPOSITORY": PROJECT}
+ACTIONS = BY_HAND | {"GITHUB_SERVER_URL": "https://github.com"}
+JOBS_OWN = ("https://api.github.com", PROJECT)
+
+
+@pytest.mark.parametrize(
+    ("remote", "environ", "own", "found"),
+    [
+        ("git@github.com:acme/other", ACTIONS, True, ("https://api.github.com", "acme/other")),
+        ("https://github.com/acme/other/deeper", ACTIONS, True, None),
+        ("https://git.example/acme/other", ACTIONS, True, None),
+        ("https://git.example/acme/shapes", ACTIONS, True, None),
+        (
+            "https://git.example/acme/other",
+            ACTIONS | {"GH_HOST": "git.example"},
+            True,
+            ("https://git.example/api/v3", "acme/other"),
+        ),
+        ("git@alias:acme/shapes", BY_HAND, True, JOBS_OWN),
+        ("git@alias:acme/other", BY_HAND, True, None),
+        ("/mirrors/shapes.git", ACTIONS, True, JOBS_OWN),
+        ("/mirrors/other.git", ACTIONS, False, None),
+    ],
+)
+def test_the_jobs_repository_never_stands_in_for_another(remote, environ, own, found):
+    assert locate(address_of(remote), environ, own) == found
+
+
+def test_a_remote_elsewhere_gets_no_pull_request_and_not_the_events_comment(job):
+    hub = job.hub
+    remote = f"--remote={hub.url}/{PROJECT}.git".replace("://", f"://x-access-token:{TOKEN}@")
+    job.environ["GITHUB_REPOSITORY"] = "acme/other"
+    refused = job.publish("--pr", remote, GITHUB_API_URL=hub.url.replace("127.0.0.1", "localhost"))
+    assert "not known to be on GitHub" in refused["message"]
+    assert not hub.requests and list(job.branches()) == ["main"]
+
+    hub.add_pull("unrelated")
+    job.trigger(pull_request(job.commit, "main", repository="acme/other"))
+    assert "no open pull request" in job.publish("--comment", remote)["message"]
+    assert not hub.comments
+
+
+@pytest.mark.parametrize(
+    ("remote", "masked"),
+    [
+        ("ssh://calculator@git.example/a/b", []),
+        ("https://release-automation-account@git.example/a/b", []),
+        ("https://calculator:long%2Fenough@git.example/a/b", ["long%2Fenough", "long/enough"]),
+        (f"https://{TOKEN}@git.example/a/b", [TOKEN]),
+        (f"https://{TOKEN}:x-oauth-basic@git.example/a/b", [TOKEN]),
+    ],
+)
+def test_a_remotes_token_is_masked_but_not_its_users_name(remote, masked):
+    assert token_values({"REPAIRER_REMOTE": remote})[::2] == masked
