@@ -13,10 +13,11 @@ from msgspec.structs import replace
 
 from repairer import __version__
 from repairer.batch.crews import Crew
+from repairer.batch.delivery import concluded, is_delivered, needs_publishing, without_worker
 from repairer.batch.journal import Journal
 from repairer.batch.orders import Assignment, Order, Outcome
 from repairer.batch.replies import load_replies, save_replies
-from repairer.batch.returns import keep_run
+from repairer.batch.returns import keep_run, with_run_files
 from repairer.batch.sources import is_url, pack
 from repairer.propose.model.credentials import has_credentials
 from repairer.settings.model import Settings
@@ -46,6 +47,7 @@ class Dispatcher:
     ) -> None:
         self.interrupted = False  # A plain flag, so that a signal handler may set it.
         self.journal, self.onlooker, self.runs_dir = journal, onlooker, runs_dir
+        self.searched: dict[str, Outcome] = {}  # By id: only their patches are left to deliver.
         self._crew, self._cap_usd = crew, cap_usd
         self._running: dict[Future[bytes], tuple[Order, float]] = {}
         self._waiting: deque[Order] = deque()
@@ -56,13 +58,17 @@ class Dispatcher:
         """An outcome for every order, by its id. Raises Stop if interrupted."""
         self.onlooker.expect(label, len(orders))
         self._tries.clear()
+        self.searched.clear()
         outcomes = {}
         for order in orders:
-            if outcome := self.journal.finished(order):
+            outcome = self.journal.searched(order)
+            if outcome and is_delivered(order, outcome):
                 outcomes[order.id] = outcome
                 self.onlooker.ended(order.id, outcome, earlier=True)
-            else:
-                self._waiting.append(order)
+                continue
+            if outcome:
+                self.searched[order.id] = outcome
+            self._waiting.append(order)
         for order, outcome in self._work():
             outcomes[order.id] = outcome
             self.onlooker.ended(order.id, outcome, earlier=False)
@@ -93,7 +99,7 @@ class Dispatcher:
             time.sleep(_TICK_SECONDS)
         while self._waiting and len(self._running) < slots and not self.interrupted:
             order = self._waiting[0]
-            wanted = most_cost(order, keys_known=self._crew.sees_folders)
+            searched, wanted = self.searched.get(order.id), self._most_cost(order)
             left = self.left_usd
             if wanted > left + 1e-9 and any(held for _, held in self._running.values()):
                 return  # Those that are running may not use all that they hold.
@@ -101,6 +107,11 @@ class Dispatcher:
             try:
                 if wanted and (self._out_of_money or not left):
                     raise self.shortage()
+                if searched and not needs_publishing(order, searched):
+                    outcome = without_worker(order, searched)
+                    self.journal.end(order, 0, outcome)
+                    yield order, outcome
+                    continue
                 assignment = self._assignment(order, wanted if wanted <= left + 1e-9 else left)
             except Stop as stop:
                 yield (
@@ -110,17 +121,24 @@ class Dispatcher:
             else:
                 self._submit(assignment)
 
+    def _most_cost(self, order: Order) -> float:
+        return 0.0 if order.id in self.searched else most_cost(order, self._crew.sees_folders)
+
     def _assignment(self, order: Order, allowance_usd: float) -> Assignment:
         send_folder = not self._crew.sees_folders and not is_url(order.repo)
         if order.publishing and not is_url(order.repo) and (send_folder or order.ref):
             raise bad_input("A copy of a folder has no remote to push to; give the repo's URL.")
+        searched = self.searched.get(order.id)
+        if searched and not self._crew.writes_runs:
+            searched = with_run_files(searched, Path(str(searched.result.record)).parent)
         return Assignment(
             order,
             __version__,
             allowance_usd,
             runs_dir=str(self.runs_dir) if self._crew.writes_runs else None,
-            parcel=pack(order.repo, order.ref) if send_folder else None,
+            parcel=pack(order) if send_folder else None,
             replies=load_replies(Path(order.matching.cache)) if order.matching else {},
+            searched=searched,
         )
 
     def _submit(self, assignment: Assignment) -> None:
@@ -149,12 +167,13 @@ class Dispatcher:
                 message = f"No result in {TRIES} tries ({cause}); try it alone with `repairer fix`."
                 outcome = Outcome.of(Stop(StopReason.INTERNAL_ERROR, message), allowance_usd)
             # A worker's own variables may wish for more than was ever asked of the total.
-            cut = allowance_usd < most_cost(order, keys_known=self._crew.sees_folders)
+            cut = allowance_usd < self._most_cost(order)
             outcome = replace(outcome, starved=outcome.starved and cut)
             if outcome.starved:
                 self._out_of_money, stop = True, self.shortage()
                 result = replace(outcome.result, stop_reason=stop.reason, message=stop.message)
                 outcome = replace(outcome, result=result)
+            outcome = concluded(order, outcome)
             self.journal.end(order, allowance_usd, outcome)
             yield order, outcome
 
@@ -162,11 +181,13 @@ class Dispatcher:
         outcome = msgspec.json.decode(data, type=Outcome)
         if order.matching:
             save_replies(Path(order.matching.cache), outcome.replies)
-        result = keep_run(outcome, self.runs_dir, None if is_url(order.repo) else order.repo)
-        if result.patch_file and not order.publishing and (order.ref or is_url(order.repo)):
-            advice = f"apply it with `repairer apply {result.run_id} --to CHECKOUT`"
-            result = replace(result, message=f"The patch is verified; {advice}.")
-        return replace(outcome, result=result, replies={}, files={}, objects=[])
+        searched = self.searched.get(order.id)
+        root = None if is_url(order.repo) else order.repo
+        lent = searched.result.run_id if searched else None
+        result = keep_run(outcome, self.runs_dir, root, lent)
+        outcome = replace(outcome, result=result, replies={}, files={}, objects=[])
+        was_applied = bool(searched and searched.applied)
+        return replace(outcome, published_as=order.publishing_fingerprint, applied=was_applied)
 
     def shortage(self) -> Stop:
         message = (

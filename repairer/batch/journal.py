@@ -53,10 +53,11 @@ class Journal:
         with suppress(OSError):  # The write that failed has been reported.
             self._file.close()
 
-    def finished(self, order: Order) -> Outcome | None:
+    def searched(self, order: Order) -> Outcome | None:
+        """The outcome of a search that need not be made again."""
         outcome = self._outcome_by_task.get((order.id, order.fingerprint))
         kept = outcome and os.path.exists(outcome.result.record or "")  # Else `clean` took it.
-        return outcome if outcome and outcome.finished and kept else None
+        return outcome if kept else None
 
     def begin(self, order: Order, allowance_usd: float) -> None:
         self._append(_Entry(FORMAT, order.id, allowance_usd))
@@ -80,7 +81,7 @@ class Journal:
 
     def _take_in(self, entry: _Entry) -> None:
         self.charged_usd = round(self.charged_usd + entry.usd, 9)
-        if entry.outcome:
+        if entry.outcome and (entry.outcome.finished or entry.outcome.undelivered):
             self._outcome_by_task[entry.id, entry.fingerprint] = entry.outcome
 
 

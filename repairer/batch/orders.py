@@ -5,11 +5,15 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from repairer.publish.options import Publishing
+from repairer.publish.tokens import without_tokens
 from repairer.record.events import Usage
 from repairer.record.result import Result
 from repairer.stops import Stop, StopReason
+
+_NOWHERE = Publishing()  # One object, as msgspec knows a default by its identity.
 
 
 class CachedReply(Struct, frozen=True):
@@ -34,14 +38,20 @@ class Order(Struct, frozen=True, omit_defaults=True):
     patch: bytes | None = None  # To verify, in place of a search.
     requires: tuple[str, ...] = ()  # The worker makes an environment of these.
     matching: Matching | None = None
-    publishing: Publishing | None = None
+    committed: bool = False
+    apply: bool = False
+    publishing: Publishing = _NOWHERE
 
     @property
     def fingerprint(self) -> str:
-        """Leaves out what only says where and how quickly the work is done."""
+        """Of the search: not of where or how quickly it is done, nor of where its patch goes."""
         settings = {k: v for k, v in self.settings.items() if k not in ("jobs", "runs_dir")}
-        data = msgspec.json.encode(msgspec.structs.replace(self, settings=settings), order="sorted")
-        return hashlib.sha256(data).hexdigest()[:16]
+        return _digest(replace(self, settings=settings, apply=False, publishing=_NOWHERE))
+
+    @property
+    def publishing_fingerprint(self) -> str:
+        """A remote's token may be new in every job."""
+        return _digest(without_tokens(repr(self.publishing), {})) if self.publishing else ""
 
 
 class Parcel(Struct, frozen=True):
@@ -51,6 +61,7 @@ class Parcel(Struct, frozen=True):
     bundle: bytes = b""  # Its git history.
     commit: str | None = None
     prefix: str = ""
+    since: str | None = None  # The commit that the task's `since` means in that folder.
 
 
 class Assignment(Struct, frozen=True):
@@ -60,6 +71,7 @@ class Assignment(Struct, frozen=True):
     runs_dir: str | None  # None where no disk is shared: the run's files are then sent back.
     parcel: Parcel | None = None
     replies: dict[str, CachedReply] = {}
+    searched: "Outcome | None" = None  # An earlier search, which is only to be published.
 
 
 class Outcome(Struct, frozen=True, omit_defaults=True):
@@ -68,6 +80,9 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     starved: bool = False  # It ran out of an allowance that was less than its own cap.
     replayed_seconds: float = 0.0  # What the cached replies would have taken.
     replies: dict[str, CachedReply] = {}  # The new ones.
+    undelivered: bool = False  # It has a verified patch that could not be published or applied.
+    published_as: str = ""  # The order's `publishing_fingerprint`.
+    applied: bool = False
     files: dict[str, bytes] = {}  # The run's folder.
     objects: list[bytes] = []  # The contents of its snapshot.
 
@@ -80,3 +95,7 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
         """Whether another try would be of no use. A fault may have been mended since."""
         reason = self.result.stop_reason
         return reason.exit_status <= 1 and reason is not StopReason.DRY_RUN and not self.starved
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""Bringing a run's folder back from a worker that shares no disk with the caller."""
+"""Carrying a run's folder between the caller and a worker that shares no disk with it."""
 
 import json
 import re
@@ -23,8 +23,11 @@ def with_run_files(outcome: Outcome, folder: Path) -> Outcome:
     return replace(outcome, files=files, objects=objects)
 
 
-def keep_run(outcome: Outcome, runs_dir: Path, root: str | None) -> Result:
-    """Stores the run as if it had been made here, on the folder `root`."""
+def keep_run(outcome: Outcome, runs_dir: Path, root: str | None, lent: str | None = None) -> Result:
+    """Stores the run as if it had been made here, on the folder `root`.
+
+    It may replace no run but `lent`, the one that the worker was sent.
+    """
     result, files = outcome.result, dict(outcome.files)
     if not (result.run_id and result.record and files):
         return result
@@ -32,33 +35,38 @@ def keep_run(outcome: Outcome, runs_dir: Path, root: str | None) -> Result:
         raise ValueError("it names a file outside its run")
     folder = runs_dir / result.run_id
 
-    def here(path: str | None) -> str | None:
-        return path and str(folder / Path(path).name)
-
-    result = replace(
-        result,
-        message=result.message.replace(str(Path(result.record).parent), str(folder)),
-        record=here(result.record),
-        patch_file=here(result.patch_file),
-        partial_patch_file=here(result.partial_patch_file),
-    )
-    record = _relocated(files.pop(RECORD_NAME), result, root)
+    record = _relocated(files.pop(RECORD_NAME), folder, root)
     if root and MANIFEST_NAME in files:
         manifest = json.loads(files[MANIFEST_NAME]) | {"root": root}
         files[MANIFEST_NAME] = json.dumps(manifest).encode()
-    folder.mkdir(mode=0o700, parents=True)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=result.run_id == lent)
     store = ObjectStore(runs_dir)
     with store.locked(exclusive=False):
         for data in outcome.objects:
             store.add(data)
         for name, data in (*files.items(), (RECORD_NAME, record)):  # The record makes it a run.
             write_whole(folder / name, data)
-    return result
+    return _moved(result, folder)
 
 
-def _relocated(record: bytes, result: Result, root: str | None) -> bytes:
+def _moved(result: Result, folder: Path) -> Result:
+    def here(path: str | None) -> str | None:
+        return path and str(folder / Path(path).name)
+
+    there = Path(result.record).parent if result.record else folder
+    return replace(
+        result,
+        message=result.message.replace(str(there), str(folder)),
+        record=here(result.record),
+        patch_file=here(result.patch_file),
+        partial_patch_file=here(result.partial_patch_file),
+    )
+
+
+def _relocated(record: bytes, folder: Path, root: str | None) -> bytes:
+    """It keeps its own stop: after an interrupted publishing, that still says `accepted`."""
     first, *middle, last = record.rstrip(b"\n").split(b"\n")
     started = msgspec.json.decode(first, type=RunStarted)
     stopped = msgspec.json.decode(last, type=RunStopped)
-    started.path, stopped.result = root or started.path, result
+    started.path, stopped.result = root or started.path, _moved(stopped.result, folder)
     return b"\n".join([msgspec.json.encode(started), *middle, msgspec.json.encode(stopped), b""])

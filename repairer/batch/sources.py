@@ -9,15 +9,18 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from repairer.batch.orders import Parcel
+from repairer.batch.orders import Order, Parcel
 from repairer.stops import bad_input
 from repairer.text import one_line
+from repairer.workspace.committed import CommittedFiles
 from repairer.workspace.git import GitFailed, run_git
 from repairer.workspace.listing import repo_prefix
+from repairer.workspace.scratch import Scratch
 from repairer.workspace.snapshot import Snapshot, take_snapshot
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://|[\w.-]+@[\w.-]+:", re.IGNORECASE)
 _LOGIN = re.compile(r"(?<=://)[^/\s]*@")
+_FROM_HEAD = re.compile(r"(HEAD|@)([~^].*)?")
 _CLONE_SECONDS = 900
 # A hook or a CI job may have pointed these at another repository. The rest say how to log in.
 _PLACING = ("DIR", "WORK_TREE", "INDEX_FILE", "OBJECT_DIRECTORY", "COMMON_DIR", "NAMESPACE")
@@ -25,6 +28,10 @@ _PLACING = ("DIR", "WORK_TREE", "INDEX_FILE", "OBJECT_DIRECTORY", "COMMON_DIR", 
 
 def is_url(repo: str) -> bool:
     return _URL.match(repo) is not None
+
+
+def is_cloned(order: Order) -> bool:
+    return bool(order.ref) or is_url(order.repo)
 
 
 def without_login(text: str) -> str:
@@ -47,6 +54,15 @@ def check_out(repo: str, ref: str | None, clone: Path) -> Path:
         message = f"Cannot check out {ref or 'HEAD'} of {shown} ({error}); check the ref."
         raise bad_input(message) from error
     return clone / prefix
+
+
+def pin_since(repo: str, since: str, clone: Path) -> str:
+    """The commit that `since` means. It is read as a task's ref is, but HEAD is that ref."""
+    try:
+        return _commit(clone, since if _FROM_HEAD.fullmatch(since) else _pinned(repo, since))
+    except GitFailed as error:
+        message = f"--since {since} is no commit in {without_login(repo)}; check the name."
+        raise bad_input(message) from error
 
 
 def _pinned(repo: str, ref: str) -> str:
@@ -85,16 +101,33 @@ def snapshot_at(repo: str, ref: str | None, scratch: Path) -> Snapshot:
     return take_snapshot(folder, scratch / "runs" / "run")
 
 
-def pack(repo: str, ref: str | None) -> Parcel:
+def pack(order: Order) -> Parcel:
     """Only what a snapshot holds, so no environment and no ignored secret leaves the machine."""
     with tempfile.TemporaryDirectory(prefix="repairer-parcel-") as scratch:
-        snapshot = snapshot_at(repo, ref, Path(scratch))
+        snapshot, since = snapshot_at(order.repo, order.ref, Path(scratch)), None
+        if order.committed:
+            snapshot = _last_commit(snapshot, Path(scratch, "git"))
+        if order.ref and order.settings.get("since"):
+            since = pin_since(order.repo, order.settings["since"], snapshot.root)
+            _git(snapshot.root, "update-ref", "refs/remotes/repairer/since", since)  # To bundle it.
         try:
             refs = ("HEAD", "--branches", "--tags", "--remotes")
             bundle = run_git(snapshot.root, "bundle", "create", "-", *refs)
         except GitFailed:
             bundle = b""
-        return Parcel(archive(snapshot), bundle, snapshot.commit, snapshot.prefix)
+        return Parcel(archive(snapshot), bundle, snapshot.commit, snapshot.prefix, since)
+
+
+def _last_commit(snapshot: Snapshot, scratch: Path) -> Snapshot:
+    if snapshot.commit is None:
+        raise bad_input(f"{snapshot.root} has no commit; commit first, or leave out --committed.")
+    try:
+        files = CommittedFiles(Scratch(scratch, snapshot.root), snapshot.commit, snapshot)
+        return files.snapshot(snapshot.run_folder)
+    except GitFailed as error:
+        cause = one_line(str(error), 200)
+        message = f"Cannot read {snapshot.root}'s commit ({cause}); leave out --committed."
+        raise bad_input(message) from error
 
 
 def unpack(parcel: Parcel, top: Path) -> Path:

@@ -14,11 +14,15 @@ import msgspec
 from repairer.batch.orders import Order
 from repairer.batch.sources import is_url
 from repairer.patch.saved import without_wide_encoding
+from repairer.publish.options import Publishing
 from repairer.run.inputs import absolute, with_files_read
 from repairer.settings.load import describe_settings, load_settings
 from repairer.settings.values import split_words
 from repairer.stops import Stop, bad_input
 from repairer.text import one_line
+
+_SWITCHES = ("apply", "committed", "push", "pr", "comment", "push_to_head")
+WISHES = (*_SWITCHES, "remote", "base")  # The options of `fix` that are not settings.
 
 _NO_FOLDER = Path(os.devnull)  # A repository's own settings are for the worker to read.
 _EXAMPLE = '{"id": "a", "repo": "path/or/url"}'
@@ -107,10 +111,35 @@ def _order(task_id: str, fields: dict[str, Any], defaults: Mapping[str, Any]) ->
         flags["test_args"] = split_words(flags["test_args"], "test_args")
     if "runs_dir" in flags:
         raise bad_input("A batch has one folder for its runs; pass --runs-dir instead.")
+    wishes = {name: _wish(flags, name, defaults.get(name)) for name in WISHES}
+    if wishes["apply"] and (ref or is_url(repo)):
+        raise bad_input(
+            "--apply needs a folder with no ref, and this task is a temporary clone; "
+            'give it "apply": false, and use `repairer apply RUN --to CHECKOUT`.'
+        )
     own = given_settings(flags, {})
     if "protect" in own:
         own["protect"] = (*own["protect"], *defaults.get("protect", ()))
-    return Order(task_id, repo if is_url(repo) else str(absolute(repo)), ref, {**defaults, **own})
+    return Order(
+        task_id,
+        repo if is_url(repo) else str(absolute(repo)),
+        ref,
+        {name: value for name, value in defaults.items() if name not in WISHES} | own,
+        committed=bool(wishes["committed"]),
+        apply=bool(wishes["apply"]),
+        publishing=Publishing.take_from(wishes),
+    )
+
+
+def _wish(fields: dict[str, Any], key: str, default: object) -> object:
+    if key not in _SWITCHES:
+        text = _text(fields, key)
+        is_folder = key == "remote" and text and "/" in text and ":" not in text
+        return str(absolute(str(text))) if is_folder else text or default
+    value = fields.pop(key, None)
+    if not isinstance(value, bool | None):
+        raise bad_input(f'"{key}" is {one_line(json.dumps(value), 60)}, but must be true or false.')
+    return default if value is None else value
 
 
 def _id(value: object) -> str:

@@ -20,15 +20,17 @@ from repairer import __version__
 from repairer.batch.environments import environment
 from repairer.batch.matching import CachingCaller, matched
 from repairer.batch.orders import Assignment, Outcome
-from repairer.batch.returns import with_run_files
-from repairer.batch.sources import check_out, is_url, unpack
+from repairer.batch.returns import keep_run, with_run_files
+from repairer.batch.sources import check_out, is_cloned, pin_since, unpack
 from repairer.publish.finished import load_finished
+from repairer.record.result import Result
 from repairer.run.commits import on_right_commit
 from repairer.run.fix import fix
 from repairer.run.lifecycle import Body, Run
-from repairer.run.publishing import publish, record_result
+from repairer.run.publishing import publish, record_result, unpublished
 from repairer.run.verify import verify
 from repairer.settings.load import load_settings
+from repairer.settings.model import Settings
 from repairer.signals import on_ending_signal
 from repairer.stops import Stop, StopReason
 
@@ -36,16 +38,25 @@ _INTERRUPTED = Stop(StopReason.INTERRUPTED, "The task was interrupted; run the b
 
 
 def carry_out(assignment: Assignment, scratch: Path) -> Outcome:
-    order = assignment.order
     if assignment.version != __version__:
         message = f"A worker has repairer {__version__}; install {assignment.version} on each."
         raise Stop(StopReason.ENVIRONMENT_BROKEN, message)
-    folder = _folder(assignment, scratch / "repo")
-    flags = {**order.settings, "runs_dir": assignment.runs_dir or str(scratch / "runs")}
-    if order.requires and not flags.keys() & {"python", "image"}:
-        flags["python"] = str(environment(order.requires))
-    wished = load_settings(flags, folder, os.environ)
+    if assignment.searched:
+        outcome = _publish_again(assignment, assignment.searched, scratch)
+    else:
+        outcome = _search(assignment, scratch)
+    folder = Path(str(outcome.result.record)).parent
+    return outcome if assignment.runs_dir else with_run_files(outcome, folder)
+
+
+def _search(assignment: Assignment, scratch: Path) -> Outcome:
+    order, folder = assignment.order, _folder(assignment, scratch / "repo")
+    wished = _settings(assignment, folder, scratch)
     settings = replace(wished, max_cost=min(wished.max_cost, assignment.allowance_usd))
+    if assignment.parcel:
+        settings = replace(settings, since=assignment.parcel.since or settings.since)
+    elif settings.since and is_cloned(order):
+        settings = replace(settings, since=pin_since(order.repo, settings.since, folder))
 
     run = Run.create("fix" if order.patch is None else "verify", folder, settings)
     on_ending_signal(lambda: setattr(run, "interrupted", True))
@@ -53,34 +64,57 @@ def carry_out(assignment: Assignment, scratch: Path) -> Outcome:
     body: Body = fix if order.patch is None else partial(verify, data=order.patch)
     if order.matching:
         body = partial(fix, adjust=partial(matched, caller, order.matching.blind))
-    result = run.execute(
-        on_right_commit(body, order.publishing, False) if order.publishing else body
-    )
-    if order.publishing and result.patch_file:
-        on_ending_signal(_interrupt)
+    committed = order.committed and not assignment.parcel  # A parcel holds just the commit then.
+    result = run.execute(on_right_commit(body, order.publishing, committed))
+    verified = bool(result.patch_file)
+    if order.publishing and run.state.baseline and (verified or order.publishing.comment):
         finished = load_finished(run.recorder.path)
-        result = publish(finished, folder, order.publishing, settings, Run.execute)
-        on_ending_signal(lambda: None)
-        if result.stop_reason is not StopReason.INTERRUPTED:  # Else the patch counts as unverified.
-            record_result(result)
+        on_ending_signal(_interrupt)
+        result = _recorded(publish(finished, folder, order.publishing, settings, Run.execute))
 
     broke = any(each.reason is StopReason.COST_BUDGET for each in run.state.retired.values())
-    outcome = Outcome(
+    return Outcome(
         result,
         spent_usd=caller.spent_usd(),
-        starved=broke and settings.max_cost < wished.max_cost and not result.patch_file,
+        starved=broke and settings.max_cost < wished.max_cost and not verified,
         replayed_seconds=caller.replayed_seconds(),
         replies=dict(caller.new),
+        undelivered=verified and not result.patch_file,
     )
-    return outcome if assignment.runs_dir else with_run_files(outcome, run.folder)
+
+
+def _publish_again(assignment: Assignment, searched: Outcome, scratch: Path) -> Outcome:
+    finished = load_finished(Path(str(keep_run(searched, scratch / "runs", None).record)))
+    try:
+        folder = _folder(assignment, scratch / "repo")
+        settings = _settings(assignment, folder, scratch)
+    except Stop as stop:
+        result = unpublished(finished, stop)
+    else:
+        result = publish(finished, folder, assignment.order.publishing, settings, Run.execute)
+    return Outcome(_recorded(result), undelivered=finished.verified and not result.patch_file)
+
+
+def _recorded(published: Result) -> Result:
+    on_ending_signal(lambda: None)
+    if published.stop_reason is not StopReason.INTERRUPTED:  # Else the patch counts as unverified.
+        record_result(published)
+    return published
 
 
 def _folder(assignment: Assignment, copy: Path) -> Path:
     order = assignment.order
     if assignment.parcel:
         return unpack(assignment.parcel, copy)
-    in_place = not order.ref and not is_url(order.repo)
-    return Path(order.repo) if in_place else check_out(order.repo, order.ref, copy)
+    return check_out(order.repo, order.ref, copy) if is_cloned(order) else Path(order.repo)
+
+
+def _settings(assignment: Assignment, folder: Path, scratch: Path) -> Settings:
+    order = assignment.order
+    flags = {**order.settings, "runs_dir": assignment.runs_dir or str(scratch / "runs")}
+    if order.requires and not flags.keys() & {"python", "image"}:
+        flags["python"] = str(environment(order.requires))
+    return load_settings(flags, folder, os.environ)
 
 
 def _interrupt() -> None:

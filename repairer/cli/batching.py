@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 from rich import progress
 from rich.console import Console
 
@@ -21,9 +20,8 @@ from repairer.batch.crews import local_crew
 from repairer.batch.dispatch import Dispatcher
 from repairer.batch.journal import Journal
 from repairer.batch.orders import Order, Outcome
-from repairer.batch.tasks import BadTask, given_settings, read_tasks
+from repairer.batch.tasks import WISHES, BadTask, given_settings, read_tasks
 from repairer.cli.output import say, say_json
-from repairer.publish.options import Publishing
 from repairer.record.runs import runs_dir_of
 from repairer.run.inputs import absolute
 from repairer.signals import on_ending_signal
@@ -149,8 +147,8 @@ class _Printer(Bar):
 
 def batch_command(tasks: str, as_json: bool, **options: Any) -> int:
     fleet, file = Fleet.taken_from(options), absolute(tasks)
-    publishing = Publishing.take_from(options) or None
-    defaults = fleet_settings(options)
+    wishes = {name: options.pop(name) for name in WISHES}
+    defaults = fleet_settings(options) | wishes
     runs_dir = runs_dir_of(defaults.pop("runs_dir", None))
     found = read_tasks(file, defaults)
     printer = _Printer(as_json, [task.id for task in found])
@@ -158,10 +156,11 @@ def batch_command(tasks: str, as_json: bool, **options: Any) -> int:
         for task in found:
             if isinstance(task, BadTask):
                 printer.print(task.id, Outcome.of(task.stop))
-        orders = [task for task in found if isinstance(task, Order)]
-        dispatcher.run("Repairing", [replace(order, publishing=publishing) for order in orders])
+        dispatcher.run("Repairing", [task for task in found if isinstance(task, Order)])
     reasons = ", ".join(f"{number} {reason}" for reason, number in printer.reasons.most_common())
     printer.note(f"{count(len(found), 'task')}: {reasons}; ${dispatcher.journal.charged_usd:.2f}.")
     if printer.earlier:
         printer.note(f"{printer.earlier} had finished before; use --fresh to run them again.")
+    if again := len(dispatcher.searched):
+        printer.note(f"{again} had searched before; use --fresh to search again.")
     return max(reason.exit_status for reason in printer.reasons)

@@ -6,7 +6,14 @@ from typing import Any
 
 import click
 
-from repairer.cli.options import F, RunCommand, runs_dir_option, setting_options
+from repairer.cli.options import (
+    F,
+    RunCommand,
+    committed_option,
+    publishing_options,
+    runs_dir_option,
+    setting_options,
+)
 from repairer.settings.describe import describe_settings
 
 _SET_BY_THE_SUITE = ("proposer", "seed", "target", "since", "issue", "reproduce", "memory")
@@ -22,6 +29,14 @@ _only_option = click.option(
 def _count_option(flag: str, default: int, about: str) -> Callable[[F], F]:
     kind, text = click.IntRange(1, 1000), f"{about} Default: {default}."
     return click.option(flag, type=kind, default=default, metavar="N", help=text)
+
+
+def _refused_option(flag: str, reason: str) -> Callable[[F], F]:
+    def refuse(context: click.Context, option: click.Parameter, given: bool) -> None:
+        if given:
+            raise click.UsageError(f"A batch does not take {flag}, because {reason}.")
+
+    return click.option(flag, is_flag=True, hidden=True, expose_value=False, callback=refuse)
 
 
 def _fleet_options(command: F) -> F:
@@ -54,8 +69,10 @@ def _fleet_options(command: F) -> F:
 @click.command(cls=RunCommand)
 @click.argument("tasks", metavar="TASKS.jsonl [-- PYTEST_ARGS]")
 @click.option("--json", "as_json", is_flag=True, help="Print one result object to a line.")
-@click.option("--push", is_flag=True, help="Push each verified patch on a repairer/ branch.")
-@click.option("--pr", is_flag=True, help="Push it, and open or update a GitHub pull request.")
+@click.option("--apply", is_flag=True, help="Put each verified patch in its task's folder.")
+@publishing_options
+@committed_option
+@_refused_option("--tui", "that shows one run; follow a task with `repairer watch RUN`")
 @_fleet_options
 @setting_options()
 def batch(**options: Any) -> None:

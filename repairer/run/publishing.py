@@ -62,6 +62,11 @@ def publish(
     return _result(job.run.result, job.published, problem)
 
 
+def unpublished(run: Finished, problem: Stop) -> Result:
+    """The result when publishing could not even begin."""
+    return _result(run.result, Published(), problem)
+
+
 def record_result(result: Result) -> None:
     """A further stop, so that the record still ends in the result that was printed."""
     assert result.record

@@ -11,9 +11,11 @@ import psutil
 import pytest
 
 from repairer.batch.cluster import dask_crew
-from repairer.batch.sources import check_out
+from repairer.batch.orders import Order
+from repairer.batch.sources import check_out, pack, pin_since, unpack
 from repairer.run.applying import apply_run
-from tests.publish.hub import PROJECT, TOKEN, Hub
+from repairer.stops import Stop
+from tests.publish.hub import PROJECT, TOKEN, Hub, refusal
 from tests.run.project import BUGGY, FILES, FIXED, PATCH, wait_until
 from tests.support.messages_server import KEY, MessagesServer
 from tests.support.repos import git, make_repo, read_files, write_files
@@ -36,7 +38,8 @@ def hub(tmp_path):
         yield hub
 
 
-def test_bad_tasks_stop_no_other_and_a_restart_skips_the_finished(repairer, tmp_path, hub):
+def red_branch(hub):
+    """The hub's repository, its URL, and the variables to reach it with."""
     origin = make_repo(hub.bare, {**FILES, "calc.py": FIXED})
     git(origin, "checkout", "--quiet", "-b", "red")
     git(write_files(origin, FILES), "commit", "--quiet", "--all", "--message=Break it")
@@ -44,6 +47,11 @@ def test_bad_tasks_stop_no_other_and_a_restart_skips_the_finished(repairer, tmp_
     hub.bare = origin / ".git"
     url = f"{hub.url}/{PROJECT}.git".replace("://", f"://x-access-token:{TOKEN}@")
     env = hub.environ | {"GH_TOKEN": "", "no_proxy": "127.0.0.1", "GIT_CONFIG_GLOBAL": os.devnull}
+    return origin, url, env
+
+
+def test_bad_tasks_stop_no_other_and_a_restart_skips_the_finished(repairer, tmp_path, hub):
+    origin, url, env = red_branch(hub)
     tasks = write_tasks(
         tmp_path,
         {"id": "cloned", "repo": url, "ref": "origin/red", "since": "origin/main"},
@@ -72,6 +80,81 @@ def test_bad_tasks_stop_no_other_and_a_restart_skips_the_finished(repairer, tmp_
     assert second.stdout.split()[:3] == ["cloned", "accepted", results["cloned"]["url"]]
     assert "1 had finished before" in second.stderr
     assert second.status == 0
+
+
+def test_a_restart_only_publishes_the_patch_that_it_has(repairer, tmp_path, hub):
+    _, url, env = red_branch(hub)
+    tasks = write_tasks(tmp_path, {"id": "a", "repo": url, "ref": "red", "since": "main"})
+
+    def batch(*flags):
+        done = repairer("batch", tasks, "--json", *UNDO, *flags, env=env | {"REPAIRER_PR": "1"})
+        return by_id(done)["a"]
+
+    hub.faults = [("POST", refusal(403, "Resource not accessible by integration"))]
+    refused = batch()
+    patch = Path(refused["record"]).with_name("fix.patch")
+    assert refused["stop_reason"] == "publish_failed" and str(patch) in refused["message"]
+
+    hub.git_token = "another"
+    unreachable = batch()
+    assert "Cannot clone" in unreachable["message"] and str(patch) in unreachable["message"]
+
+    hub.git_token = TOKEN
+    hub.add_pull("red")
+    sent = batch("--comment", "--scheduler", "local")  # The run travels there and back.
+    assert (sent["patch_file"], sent["url"]) == (str(patch), hub.pulls[1]["html_url"])
+    assert sent["url"] in hub.comments[0]["body"]
+    assert list(repairer.runs_dir.glob("*/events.jsonl")) == [Path(sent["record"])]
+    assert {"id": "a"} | json.loads(Path(sent["record"]).read_text().splitlines()[-1])[
+        "result"
+    ] == sent
+
+
+def test_a_finished_tasks_patch_is_applied_later_and_once(repairer, tmp_path):
+    project = make_repo(tmp_path / "project", {**FILES, "calc.py": FIXED})
+    git(write_files(project, FILES), "commit", "--quiet", "--all", "--message=Break it")
+    write_files(project, {"calc.py": "Unfinished work."})
+    tasks = write_tasks(tmp_path, {"id": "a", "repo": "project"})
+    flags = (tasks, "--json", "--apply", "--committed", "--since=HEAD~", *UNDO)
+
+    refused = by_id(repairer("batch", *flags))["a"]
+    assert "calc.py changed since" in refused["message"] and "fix.patch" in refused["message"]
+    write_files(project, FILES)
+    applied = by_id(repairer("batch", *flags))["a"]
+    assert (applied["run_id"], (project / "calc.py").read_text()) == (refused["run_id"], FIXED)
+    assert by_id(repairer("batch", *flags))["a"] == applied
+
+
+def test_since_is_read_as_a_ref_is_and_head_is_that_ref(tmp_path):
+    folder = make_repo(tmp_path / "folder", FILES)
+
+    def commit(*options):
+        git(folder, "commit", "--quiet", "--allow-empty", *options)
+        return git(folder, "rev-parse", "HEAD").strip()
+
+    fetched = commit("--message=Theirs")
+    git(folder, "update-ref", "refs/remotes/origin/main", fetched)
+    main = commit("--amend", "--message=Mine")
+    git(folder, "switch", "--quiet", "--create", "red")
+    before, _ = commit("--message=One"), commit("--message=Two")
+    git(folder, "switch", "--quiet", "main")
+
+    for repo, upstream in ((str(folder), fetched), (folder.as_uri(), main)):
+        clone = check_out(repo, "red", tmp_path / upstream)
+        found = [pin_since(repo, since, clone) for since in ("origin/main", "main", "HEAD~")]
+        assert found == [upstream, main, before]
+        with pytest.raises(Stop, match="--since nothing is no commit"):
+            pin_since(repo, "nothing", clone)
+
+    parcel = pack(Order("a", str(folder), "red", {"since": "origin/main"}))
+    copy = unpack(parcel, tmp_path / "copy")
+    assert git(copy, "log", "-1", "--format=%s", parcel.since) == "Theirs\n"
+
+
+def test_only_the_commit_of_a_committed_folder_is_sent(tmp_path):
+    folder = write_files(make_repo(tmp_path / "folder", FILES), {"calc.py": "", "draft.py": ""})
+    copy = unpack(pack(Order("a", str(folder), committed=True)), tmp_path / "copy")
+    assert (copy / "calc.py").read_text() == BUGGY and not (copy / "draft.py").exists()
 
 
 def test_a_ref_means_what_it_does_in_the_folder(tmp_path):

@@ -10,6 +10,7 @@ from repairer.batch.dispatch import Dispatcher
 from repairer.batch.journal import Journal
 from repairer.batch.orders import Assignment, Order, Outcome
 from repairer.cli.batching import Bar
+from repairer.publish.options import Publishing
 from repairer.record.result import Result
 from repairer.stops import Stop, StopReason
 
@@ -82,6 +83,22 @@ def test_a_changed_task_or_a_fresh_start_runs_again(dispatch):
     assert dispatch(paid("a"), needing(1), cap_usd=9, fresh=True)[1:] == ([("a", 2)], 1)
 
 
+def test_new_publishing_options_take_no_new_search_and_no_money(dispatch):
+    def to(**options):
+        return [msgspec.structs.replace(*paid("a"), publishing=Publishing(**options))]
+
+    def work(assignment):
+        result = Result(
+            stop_reason=StopReason.ACCEPTED, message="", record=__file__, patch_file="x"
+        )
+        return Outcome(result, spent_usd=0 if assignment.searched else 2)
+
+    assert dispatch(to(), work, cap_usd=2)[1:] == ([("a", 2)], 2)
+    assert dispatch(to(pr=True, remote="https://u:1@h/a"), work, cap_usd=2)[1:] == ([("a", 0)], 2)
+    assert dispatch(to(pr=True, remote="https://u:2@h/a"), work, cap_usd=2)[1:] == ([], 2)
+    assert dispatch(to(), work, cap_usd=2)[1:] == ([], 2)
+
+
 def test_a_task_that_kills_every_worker_is_charged_in_full_and_given_up(dispatch):
     def work(assignment):
         if assignment.order.id == "a":
@@ -111,7 +128,7 @@ def test_a_journal_outlives_a_kill_and_admits_one_process(tmp_path):
     with Journal(path) as journal:
         journal.begin(paid("a")[0], 2)
     with Journal(path) as journal:
-        assert (journal.charged_usd, journal.finished(paid("a")[0])) == (4, None)
+        assert (journal.charged_usd, journal.searched(paid("a")[0])) == (4, None)
     path.write_bytes(b'{"format":2,"id":"a","usd":0}\n')
     with pytest.raises(Stop, match="upgrade repairer"):
         Journal(path)

@@ -2,6 +2,7 @@ import pytest
 
 from repairer.batch.orders import Order
 from repairer.batch.tasks import given_settings, read_tasks
+from repairer.publish.options import Publishing
 from repairer.stops import Stop
 
 TWO = '{"id": "é", "repo": "a"}\n\n# a comment\n{"id": 2, "repo": "git@host:b.git", "ref": "v1"}\n'
@@ -43,6 +44,15 @@ def test_a_line_overrides_the_defaults_but_only_adds_protection(read, tmp_path):
     }
 
 
+def test_a_line_says_where_its_own_patch_goes(read, tmp_path):
+    (order,) = read(
+        '{"id": "a", "repo": "a", "pr": false, "remote": "./b.git", "settings": {"base": "v2"}}',
+        {"pr": True, "push": True, "committed": True, "base": "main", "seed": 1},
+    )
+    assert order.publishing == Publishing(push=True, remote=str(tmp_path / "b.git"), base="v2")
+    assert (order.committed, order.settings) == (True, {"seed": 1})
+
+
 @pytest.mark.parametrize(
     ("line", "task_id", "said"),
     [
@@ -54,6 +64,8 @@ def test_a_line_overrides_the_defaults_but_only_adds_protection(read, tmp_path):
         ('{"id": "b", "repo": "a", "ref": 1.10}', "b", "must be text"),
         ('{"id": "b", "repo": "a", "max_secs": 1}', "b", "did you mean max-seconds"),
         ('{"id": "b", "repo": "a", "runs_dir": "x"}', "b", "--runs-dir"),
+        ('{"id": "b", "repo": "a", "pr": "no"}', "b", "true or false"),
+        ('{"id": "b", "repo": "a", "ref": "v1", "apply": true}', "b", "temporary clone"),
     ],
 )
 def test_a_bad_line_is_one_bad_task(read, line, task_id, said):
