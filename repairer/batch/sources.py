@@ -6,10 +6,12 @@ import re
 import subprocess
 import tarfile
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from repairer.batch.orders import Order, Parcel
+from repairer.publish.remote import token_headers
 from repairer.stops import bad_input
 from repairer.text import one_line
 from repairer.workspace.committed import CommittedFiles
@@ -21,6 +23,7 @@ from repairer.workspace.snapshot import Snapshot, take_snapshot
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://|[\w.-]+@[\w.-]+:", re.IGNORECASE)
 _LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 _FROM_HEAD = re.compile(r"(HEAD|@)([~^].*)?")
+_REQUESTS_HEAD = re.compile(r"(refs/)?(pull|merge-requests)/\d+/head")
 _CLONE_SECONDS = 900
 # A hook or a CI job may have pointed these at another repository. The rest say how to log in.
 _PLACING = ("DIR", "WORK_TREE", "INDEX_FILE", "OBJECT_DIRECTORY", "COMMON_DIR", "NAMESPACE")
@@ -44,11 +47,12 @@ def check_out(repo: str, ref: str | None, clone: Path) -> Path:
     origin = str(Path(repo).parents[prefix.count("/") - 1]) if prefix else repo
     shown = without_login(repo)
     try:
-        _git(clone.parent, "clone", "--no-checkout", "--", origin, str(clone))
+        _reach(origin, clone.parent, "clone", "--no-checkout", "--", origin, str(clone))
     except GitFailed as error:
         raise bad_input(f"Cannot clone {shown} ({error}); check the repo and its login.") from error
     try:
-        commit, branch = _commit(clone, _pinned(repo, ref or "HEAD")), _branch(clone, ref)
+        commit = _commit(clone, _pinned(repo, ref or "HEAD"))
+        branch = _branch(clone, ref, commit)
         _git(clone, "checkout", *(["-B", branch] if branch else ["--detach"]), commit)
     except GitFailed as error:
         message = f"Cannot check out {ref or 'HEAD'} of {shown} ({error}); check the ref."
@@ -74,11 +78,15 @@ def _pinned(repo: str, ref: str) -> str:
     return ref
 
 
-def _branch(clone: Path, ref: str | None) -> str | None:
+def _branch(clone: Path, ref: str | None, commit: str) -> str | None:
     """A pull request for the patch targets it."""
     with suppress(GitFailed):
         if ref in (None, "HEAD"):
             return _git(clone, "symbolic-ref", "--short", "HEAD")
+        if _REQUESTS_HEAD.fullmatch(str(ref)):  # Its own branch, of which a fork's has none here.
+            question = (f"--points-at={commit}", "--format=%(refname:lstrip=3)", "refs/remotes")
+            names = set(_git(clone, "for-each-ref", *question).split()) - {"HEAD"}
+            return names.pop() if len(names) == 1 else None
         name = str(ref).removeprefix("refs/heads/").removeprefix("origin/")
         _git(clone, "show-ref", "--verify", f"refs/remotes/origin/{name}")
         return name
@@ -92,7 +100,8 @@ def _commit(clone: Path, ref: str) -> str:
     for name in (ref, f"origin/{ref}"):
         with suppress(GitFailed):
             return resolve(name)
-    _git(clone, "fetch", "--end-of-options", "origin", ref)  # Such as refs/pull/1/head.
+    origin = _git(clone, "config", "remote.origin.url")
+    _reach(origin, clone, "fetch", "--end-of-options", "origin", ref)  # Such as refs/pull/1/head.
     return resolve("FETCH_HEAD")
 
 
@@ -168,8 +177,24 @@ def extract(files: bytes, folder: Path) -> None:
         tar.extractall(folder)
 
 
-def _git(folder: Path, *arguments: str) -> str:
+def _reach(url: str, folder: Path, *arguments: str) -> None:
+    """With git's own login, or else with the GitHub token, which may see fewer repositories."""
+    try:
+        _git(folder, *arguments)
+    except GitFailed:
+        with suppress(ValueError):  # Not a URL at all.
+            if headers := token_headers(url, os.environ):
+                _git(folder, *arguments, config=headers)
+                return
+        raise
+
+
+def _git(folder: Path, *arguments: str, config: Sequence[tuple[str, str]] = ()) -> str:
     env = {k: v for k, v in os.environ.items() if k not in [f"GIT_{name}" for name in _PLACING]}
+    for key, value in config:  # As variables, so that no token is on a command line.
+        number = int(env.get("GIT_CONFIG_COUNT") or 0)
+        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        env["GIT_CONFIG_COUNT"] = str(number + 1)
     try:
         done = subprocess.run(
             ["git", "-c", "core.hooksPath=/dev/null", "-c", "protocol.ext.allow=never", *arguments],

@@ -29,13 +29,9 @@ def address_of(url: str) -> Address:
     return Address(host, project, f"{site}/{project}")
 
 
-def is_github(host: str, environ: Mapping[str, str]) -> bool:
-    return api_url(host, environ) is not None
-
-
 def api_url(host: str, environ: Mapping[str, str]) -> str | None:
     """By the user's variables alone, since a checkout's config may name any host."""
-    named, other = named_api(environ), environ.get("GH_HOST", "").lower()
+    named, other = _named_api(environ), environ.get("GH_HOST", "").lower()
     api = urlsplit(named).hostname or ""
     server = urlsplit(environ.get("GITHUB_SERVER_URL", "")).hostname
     if not host:
@@ -48,7 +44,7 @@ def api_url(host: str, environ: Mapping[str, str]) -> str | None:
     return f"https://api.{host}" if in_cloud else f"https://{host}/api/v3"
 
 
-def named_api(environ: Mapping[str, str]) -> str:
+def _named_api(environ: Mapping[str, str]) -> str:
     return environ.get("GITHUB_API_URL", "").rstrip("/")
 
 
@@ -58,7 +54,7 @@ def locate(remote: Address, environ: Mapping[str, str], own: bool) -> tuple[str,
         return (url, remote.project) if remote.project.count("/") == 1 else None
     # Actions sets these for every remote alike, so they count only for one that names no host,
     # or where someone has set them by hand for this very repository.
-    url, project = named_api(environ), environ.get("GITHUB_REPOSITORY", "")
+    url, project = _named_api(environ), environ.get("GITHUB_REPOSITORY", "")
     by_hand = not (environ.get("GITHUB_SERVER_URL") or environ.get("GITHUB_ACTIONS"))
     meant = by_hand and remote.project.lower() == project.lower() if remote.host else own
     return (url, project) if url and project and meant else None

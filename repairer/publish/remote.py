@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from repairer.publish.hosts import address_of, is_github
+from repairer.publish.hosts import address_of, api_url
 from repairer.publish.options import failure
 from repairer.publish.tokens import basic_login, github_token, without_tokens
 from repairer.text import one_line
@@ -135,16 +135,24 @@ def _located(url: str, checkout: Path) -> str:
     return url
 
 
-def _headers(url: str, checkout: Path, environ: Mapping[str, str]) -> list[tuple[str, str]]:
-    """The given token comes before the one that the checkout kept, whose pushes start no CI."""
+def token_headers(url: str, environ: Mapping[str, str]) -> list[tuple[str, str]]:
+    """Git's settings that send the GitHub token, if it may go to this URL."""
     address, token = address_of(url), github_token(environ)
+    api = api_url(address.host, environ) or ""
     has_login = "@" in url.partition("://")[2].partition("/")[0]
     # In the clear only where the user's own API address is.
-    plain = environ.get("GITHUB_API_URL", "").startswith("http://")
+    plain = api.startswith("http://")
     over_http = url.startswith(("https://", "http://") if plain else "https://")
-    if token and over_http and not has_login and is_github(address.host, environ):
-        key = f"http.{address.web.removesuffix(address.project)}.extraheader"
-        return [(key, ""), (key, f"Authorization: Basic {basic_login(token)}")]
+    if not (token and over_http and not has_login and api):
+        return []
+    key = f"http.{address.web.removesuffix(address.project)}.extraheader"
+    return [(key, ""), (key, f"Authorization: Basic {basic_login(token)}")]
+
+
+def _headers(url: str, checkout: Path, environ: Mapping[str, str]) -> list[tuple[str, str]]:
+    """The given token comes before the one that the checkout kept, whose pushes start no CI."""
+    if given := token_headers(url, environ):
+        return given
     kept = _read(checkout, "config", "--local", "--includes", "-z", "--get-regexp", r"^http\.")
     pairs = (entry.partition("\n") for entry in kept.split("\0"))
     return [(key, value) for key, _, value in pairs if key.endswith(".extraheader")]

@@ -151,6 +151,20 @@ def test_since_is_read_as_a_ref_is_and_head_is_that_ref(tmp_path):
     assert git(copy, "log", "-1", "--format=%s", parcel.since) == "Theirs\n"
 
 
+def test_a_pull_requests_head_is_cloned_with_the_workers_token(tmp_path, hub, monkeypatch):
+    origin, _, env = red_branch(hub)
+    for name, value in env.items():
+        monkeypatch.setenv(name, value)
+    git(origin, "update-ref", "refs/pull/1/head", "red")
+    clone = check_out(f"{hub.url}/{PROJECT}.git", "refs/pull/1/head", tmp_path / "clone")
+    assert git(clone, "branch", "--show-current") == "red\n"
+    assert "Authorization" not in (clone / ".git/config").read_text()
+
+    monkeypatch.delenv("GITHUB_API_URL")  # Now nobody has named that host.
+    with pytest.raises(Stop, match="Cannot clone"):
+        check_out(f"{hub.url}/{PROJECT}.git", None, tmp_path / "other")
+
+
 def test_only_the_commit_of_a_committed_folder_is_sent(tmp_path):
     folder = write_files(make_repo(tmp_path / "folder", FILES), {"calc.py": "", "draft.py": ""})
     copy = unpack(pack(Order("a", str(folder), committed=True)), tmp_path / "copy")
