@@ -85,6 +85,28 @@ def test_an_environment_at_hand_must_have_what_the_tests_need():
     assert wanted_minors(plan) in ([12, 13], [13, 12])
 
 
+VERSION_FILE = 'build.hooks.vcs.version-file = "shop/_version.py"'
+
+
+@pytest.mark.parametrize(
+    ("setting", "source", "needed"),
+    [
+        ("", "VERSION = metadata.version('My_Shop')", True),
+        ("", "VERSION = version(__name__)", True),
+        ("", "VERSION = version('click')", False),
+        ("", "try: version('my-shop')\nexcept PackageNotFoundError: pass", False),
+        ("entry-points.pytest11.shop = 'shop'", "", True),
+        (VERSION_FILE, "from ._version import VERSION", True),
+        (VERSION_FILE, "try:\n    from ._version import VERSION\nexcept ImportError: pass", False),
+    ],
+)
+def test_a_project_that_works_only_when_installed_is_built(setting, source, needed):
+    manifest = f"build-system.requires = ['hatchling']\n[project]\nname = 'my-shop'\n{setting}"
+    plan = Plan(encoded({"pyproject.toml": manifest, "shop/__init__.py": source}))
+    assert plan.lacking({}) == ["my-shop itself"] * needed
+    assert plan.lacking({"my-shop": "1"}) == []
+
+
 def test_the_cache_key_follows_what_decides_the_build_and_nothing_else():
     files = {
         "requirements.txt": "-r deps/a.in",

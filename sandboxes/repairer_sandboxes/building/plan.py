@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PurePosixPath
 
 from repairer_sandboxes.building import pins
 from repairer_sandboxes.building.declared import (
@@ -23,6 +24,11 @@ CONSTRAINTS = "{constraints}"  # The installer puts a file's path here.
 _FOR_TESTS = ("test", "tests", "testing")
 _FOR_DEVELOPERS = ("dev", "develop", "development")
 _IMPORT = re.compile(rb"^(?:import|from) (\w+)", re.MULTILINE)
+_PACKAGE_MANIFESTS = ("pyproject.toml", "setup.cfg", "setup.py")
+_VERSION_FILE = re.compile(r"""(?:version[-_]file|write_to)["']?\s*[=:]\s*["']([^"']+\.py)["']""")
+_ASKS_FOR_METADATA = (
+    rb"""(?:version|metadata|distribution)\(\s*(?:__name__|__package__|["'](?i:%s)["'])"""
+)
 _MANIFEST = re.compile(
     r"(.*/)?(pyproject\.toml|setup\.(py|cfg)|uv\.toml|Pipfile|pylock\.toml|[^/]*\.lock"
     r"|package(-lock)?\.json|pnpm-lock\.yaml|Cargo\.toml|go\.(mod|sum)|pom\.xml|Gemfile)"
@@ -122,8 +128,29 @@ class Plan:
             for line in lines
             if ";" not in line and name_in(line) not in (None, own) and not is_met(line, installed)
         ]
+        if own not in installed and self._works_only_installed():
+            missing.append(f"{declared.name or 'the project'} itself")
         unknown = ["what setup.py requires"] if declared.computed and own not in installed else []
         return [*dict.fromkeys(line.partition("#")[0].strip(" \\") for line in missing), *unknown]
+
+    def _works_only_installed(self) -> bool:
+        """Its source alone lacks its metadata, its pytest plugin or a file that a build writes."""
+        if not self.declared.is_package:
+            return False
+        manifests = "\n".join(text_of(self.files, path) for path in _PACKAGE_MANIFESTS)
+        if "pytest11" in manifests:
+            return True
+        # A build needs a network, so none is made for code that has a fallback.
+        sources = [self.files[p] for p in self.files if p.endswith(".py") and p[:3] != "doc"]
+        for path in set(_VERSION_FILE.findall(manifests)).difference(self.files):
+            module = re.escape(PurePosixPath(path).stem).encode()
+            imports = re.compile(rb"^(?:from|import) .*\b%s\b" % module, re.MULTILINE)
+            if any(map(imports.search, sources)):
+                return True
+        name = re.escape(normalised(self.declared.name)).replace(r"\-", "[-_.]")
+        asks = re.compile(_ASKS_FOR_METADATA % name.encode())
+        guarded = (b"PackageNotFoundError", b"DistributionNotFound")
+        return any(asks.search(s) and not any(word in s for word in guarded) for s in sources)
 
     def _tests_use(self, requirement: str) -> bool:
         module = (name_in(requirement) or "").replace("-", "_")
