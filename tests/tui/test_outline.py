@@ -32,6 +32,12 @@ def test_path_to_the_best_comes_first_and_dull_candidates_are_counted_by_locatio
     ]
 
 
+def test_a_long_score_stays_apart_from_the_proposer(run):
+    node = run.propose(0, FIRST_EDIT, line=16)
+    run.judge(node, verdict(1, broken=tuple(f"test_{n}" for n in range(100))))
+    assert any(row.endswith("templates 1/2 -100") for row in drawn(Feed(run.path).outline))
+
+
 def test_folds_keep_their_order_when_the_run_stops_with_candidates_waiting(run):
     run.propose(0, FIRST_EDIT, line=16)
     rows = Feed(run.stop(StopReason.INTERRUPTED, "Stopped.")).outline.rows

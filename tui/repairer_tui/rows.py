@@ -42,7 +42,7 @@ def _node_text(outline: Outline, node: Node, guide: str, width: int) -> Text:
         ),
     )
     score = score_text(node, len(state.targets))
-    score.align("right", max(score.cell_len, 7))
+    score.align("right", max(score.cell_len + 1, 7))
     right = styled(
         (" best" if node is state.best and node.parent else "", "path"),
         (f" {status:>9} " if width >= _ROOM_FOR_STATUS else "", look.style),
