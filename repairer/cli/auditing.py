@@ -8,11 +8,12 @@ from repairer.audit import export
 from repairer.audit.findings import Reference
 from repairer.audit.recheck import recheck as run_recheck
 from repairer.audit.report import audit, audit_lines
+from repairer.cli.choosing import chosen_record
 from repairer.cli.output import say, say_json
 from repairer.patch.errors import PatchError
 from repairer.patch.read import read_patch
 from repairer.record.reader import RECORD_NAME, load_state
-from repairer.record.runs import find_record, list_runs, runs_dir_of
+from repairer.record.runs import list_runs, runs_dir_of
 from repairer.run.inputs import read_patch_file, with_files_read
 from repairer.run.lifecycle import Run
 from repairer.settings.load import resumed_settings
@@ -32,7 +33,7 @@ def audit_command(
     runs_dir: str | None,
     **flags: Any,
 ) -> None:
-    record = find_record(run, runs_dir_of(runs_dir))
+    record = chosen_record(run, runs_dir_of(runs_dir))
     state = load_state(record)
     if state.started and state.started.command != "fix":
         raise bad_input(f"Run {record.parent.name} made no search; name a run of `repairer fix`.")
@@ -73,7 +74,7 @@ def export_command(runs: tuple[str, ...], form: str, every: bool, runs_dir: str 
     if every:
         records = [run.folder / RECORD_NAME for run in reversed(list_runs(folder))]
     else:
-        records = list(dict.fromkeys(find_record(run, folder) for run in runs or [None]))
+        records = list(dict.fromkeys(chosen_record(run, folder) for run in runs or [None]))
     lines = empty = 0
     with suppress(BrokenPipeError):
         for record in records:
@@ -91,4 +92,6 @@ def export_command(runs: tuple[str, ...], form: str, every: bool, runs_dir: str 
             empty += lines == before
     lacking = "model's patch accepted with high confidence" if form == "sft" else "judged patch"
     left_out = f" {empty:,} had no {lacking}." * bool(empty)
+    if form == "sft" and empty and not lines:
+        left_out += " `--format rewards` takes any search."
     say(f"Wrote {count(lines, 'line')} from {count(len(records), 'run')}.{left_out}", err=True)

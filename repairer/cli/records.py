@@ -5,6 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import asdict
 
+from repairer.cli.choosing import chosen_record, record_to_apply
 from repairer.cli.output import has_terminal, say, say_all, say_json
 from repairer.record.reader import RecordReader, damaged, is_live, load_state
 from repairer.record.runs import RunSummary, find_record, list_runs, runs_dir_of
@@ -23,13 +24,14 @@ _FOLLOW_SECONDS = 0.2
 
 def apply_command(run: str | None, to: str | None, runs_dir: str | None) -> None:
     on_ending_signal(lambda: None)  # The apply sees the signal, undoes its work and says so.
-    say(apply_run(find_record(run, runs_dir_of(runs_dir)), Path(to).resolve() if to else None))
+    record = (find_record if to else record_to_apply)(run, runs_dir_of(runs_dir))
+    say(apply_run(record, Path(to).resolve() if to else None))
 
 
 def show_command(run: str | None, as_json: bool, form: str, runs_dir: str | None) -> None:
     if as_json and form in ("markdown", "html"):
         raise bad_input(f"--json and --format {form} ask for different things; give one.")
-    record = find_record(run, runs_dir_of(runs_dir))
+    record = chosen_record(run, runs_dir_of(runs_dir))
     state = load_state(record)
     if form == "text" and not as_json:
         _show(state, record)
@@ -63,7 +65,7 @@ def runs_command(as_json: bool, runs_dir: str | None) -> None:
 
 def watch_command(run: str | None, replay: bool, runs_dir: str | None) -> None:
     folder = runs_dir_of(runs_dir)
-    record = find_record(run, folder)
+    record = chosen_record(run, folder)
     if not has_terminal():
         _follow(record)
         return
@@ -106,7 +108,9 @@ def _row(run: RunSummary) -> str:
     command, path = (run.started.command, run.started.path) if run.started else ("", "")
     seconds = f"{run.result.seconds:.1f} s" if run.result else ""
     cost = f"${run.result.cost_usd:.2f}" if run.result and run.result.cost_usd is not None else ""
-    return f"{run.folder.name:<24}{command:<9}{run.outcome:<21}{seconds:>8}{cost:>8}  {path}"
+    confidence = run.result.confidence if run.result else None
+    outcome = f"{run.outcome} ({confidence})" if run.outcome == "accepted" else run.outcome
+    return f"{run.folder.name:<24}{command:<9}{outcome:<21}{seconds:>8}{cost:>8}  {path}"
 
 
 def _as_object(run: RunSummary) -> dict[str, object]:

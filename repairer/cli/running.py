@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
+from repairer.cli.choosing import chosen_record
 from repairer.cli.options import interrupt
 from repairer.cli.output import has_terminal, say, say_all, say_json
 from repairer.cli.progress import ProgressDisplay
@@ -21,7 +22,7 @@ from repairer.publish.finished import load_finished
 from repairer.publish.options import Publishing
 from repairer.record.reader import load_state
 from repairer.record.result import Result
-from repairer.record.runs import PROMPT_NAME, find_record, runs_dir_of
+from repairer.record.runs import PROMPT_NAME, runs_dir_of
 from repairer.record.state import RunState
 from repairer.report.summary import stop_line, summary
 from repairer.run.applying import apply_run
@@ -74,7 +75,7 @@ def resume_command(run: str | None, runs_dir: str | None, **flags: Any) -> int:
     wishes = Wishes.take_from(flags)
     try:
         _check_terminal(wishes.tui)
-        record = find_record(run, runs_dir_of(runs_dir))
+        record = chosen_record(run, runs_dir_of(runs_dir))
         state = load_state(record)
         if state.result and state.result.stop_reason in _FINAL:
             anew = wishes.publishing or wishes.apply

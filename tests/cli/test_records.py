@@ -32,7 +32,7 @@ def test_show_runs_and_watch_tell_the_same_story_as_plain_text(finished):
     shown, watched, listed = inline(repairer, "show"), repairer("watch"), inline(repairer, "runs")
     assert "+    return width * height" in shown.stdout
     assert watched.stdout.endswith(shown.stdout)
-    assert done.result["run_id"] in listed.stdout and "accepted" in listed.stdout
+    assert done.result["run_id"] in listed.stdout and "accepted (high)" in listed.stdout
     assert inline(repairer, "show", done.result["run_id"][-6:], "--json").result == done.result
     runs = json.loads(inline(repairer, "runs", "--json").stdout)
     assert [run["result"] for run in runs] == [done.result]
@@ -88,3 +88,8 @@ def test_clean_removes_only_what_runs_made(finished, tmp_path):
     assert read_files(runs) == before
     assert "Deleted 1 run." in repairer("clean", "--runs", env=env).stdout
     assert read_files(runs) == theirs
+
+
+def test_an_empty_export_names_the_format_that_needs_no_model(finished):
+    exported = inline(finished[0], "export")
+    assert exported.stdout == "" and "--format rewards" in exported.stderr

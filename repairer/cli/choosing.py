@@ -1,0 +1,63 @@
+"""The run that a command means. All projects share one runs folder, so the newest can mislead."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from repairer.cli.output import say
+from repairer.record.runs import PATCH_NAME, RunSummary, find_record, list_runs
+from repairer.stops import bad_input
+
+
+def chosen_record(run: str | None, runs_dir: Path) -> Path:
+    """Says so if the newest run is another project's, and this project has one too."""
+    if not run and (runs := list_runs(runs_dir)) and (own := _passed_over(runs[0], runs)):
+        say(
+            f"The newest run is of {_project(runs[0])}; this folder's is {own.folder.name}.",
+            "doubt",
+            err=True,
+        )
+    return find_record(run, runs_dir)
+
+
+def record_to_apply(run: str | None, runs_dir: Path) -> Path:
+    """Files are about to change, so where the newest run may not be the one meant, this asks."""
+    if not run and (runs := list_runs(runs_dir)):
+        newest, patched = runs[0], [each for each in runs if _has_patch(each)]
+        if own := _passed_over(newest, patched):
+            raise bad_input(
+                f"The newest run, {newest.folder.name}, is of {_project(newest)}; name it, or "
+                f"apply this folder's last patch with `repairer apply {own.folder.name}`."
+            )
+        if not _has_patch(newest) and (own := _first_here(patched)):
+            raise bad_input(
+                f"The newest run ({newest.outcome}) has no verified patch; "
+                f"apply this folder's last one with `repairer apply {own.folder.name}`."
+            )
+    return find_record(run, runs_dir)
+
+
+def _passed_over(newest: RunSummary, runs: Sequence[RunSummary]) -> RunSummary | None:
+    project, here = _project(newest), _working_folder()
+    if not project or not here or here.is_relative_to(project) or project.is_relative_to(here):
+        return None
+    return _first_here(runs)
+
+
+def _first_here(runs: Sequence[RunSummary]) -> RunSummary | None:
+    here = _working_folder()
+    return next((r for r in runs if here and (p := _project(r)) and here.is_relative_to(p)), None)
+
+
+def _project(run: RunSummary) -> Path | None:
+    return Path(run.started.path) if run.started else None
+
+
+def _has_patch(run: RunSummary) -> bool:
+    return (run.folder / PATCH_NAME).exists()  # A failed publishing's result names none.
+
+
+def _working_folder() -> Path | None:
+    try:
+        return Path.cwd()
+    except OSError:  # It was deleted.
+        return None

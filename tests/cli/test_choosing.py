@@ -1,0 +1,54 @@
+"""With no RUN, a command takes the newest run, but never another project's in silence."""
+
+import pytest
+from msgspec.structs import replace
+
+from repairer.cli.choosing import chosen_record, record_to_apply
+from repairer.record.recorder import Recorder
+from repairer.record.runs import PATCH_NAME
+from repairer.stops import Stop, StopReason
+from tests.record.samples import started, stopped
+
+
+@pytest.fixture
+def runs(tmp_path, monkeypatch):
+    """Records (project, has a patch) as run0, run1 and so on. The working folder is shop/src."""
+    (tmp_path / "shop/src").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "shop/src")
+
+    def record(*outcomes):
+        for number, (project, patched) in enumerate(outcomes):
+            (folder := tmp_path / f"runs/run{number}").mkdir(parents=True)
+            recorder = Recorder(folder / "events.jsonl")
+            event = started(f"2026-01-01T1{number}:00:00+00:00")
+            recorder.emit(replace(event, path=str(tmp_path / project)))
+            recorder.close(stopped(StopReason.ACCEPTED if patched else StopReason.BAD_INPUT))
+            if patched:
+                (folder / PATCH_NAME).touch()
+        return tmp_path / "runs"
+
+    return record
+
+
+def test_apply_does_not_guess_between_two_projects(runs, capsys):
+    folder = runs(("shop", True), ("blog", True))
+    with pytest.raises(Stop, match=r"run1, is of .*blog; .*`repairer apply run0`"):
+        record_to_apply(None, folder)
+    assert record_to_apply("run1", folder).parent.name == "run1"
+    assert chosen_record(None, folder).parent.name == "run1"
+    assert "blog; this folder's is run0." in capsys.readouterr().err
+
+
+def test_apply_names_the_patch_that_a_mistyped_command_hid(runs):
+    with pytest.raises(Stop, match=r"\(bad_input\) has no .*`repairer apply run0`"):
+        record_to_apply(None, runs(("shop", True), ("shop", False)))
+
+
+@pytest.mark.parametrize(
+    ("older", "newest"), [("blog", "wiki"), ("shop", "shop"), ("shop", "shop/src/part")]
+)
+def test_the_newest_run_is_taken_where_there_is_no_doubt(runs, capsys, older, newest):
+    folder = runs((older, True), (newest, True))
+    assert record_to_apply(None, folder) == chosen_record(None, folder)
+    assert chosen_record(None, folder).parent.name == "run1"
+    assert capsys.readouterr().err == ""
