@@ -92,7 +92,9 @@ def _false_acceptances(state: RunState, right: Node | None) -> Iterator[Finding]
         yield finding(kind, True, f"The search passed {passed} that confirmation refused.", caught)
     if won and state.accepted and right not in (won, state.nodes[state.accepted.node]):
         if right and right.passing:
-            yield finding(kind, False, "The reference passed too, and lost to it.", [won, right])
+            yield finding(
+                kind, False, "The reference passed too, and lost to the winner.", [won, right]
+            )
         elif state.accepted.confidence == "low":
             doubt = one_line(next(iter(state.accepted.warnings), ""), 300)
             yield finding(kind, False, f"The winner has low confidence: {doubt}", [won])

@@ -17,6 +17,7 @@ _ADVICE_BY_KIND = {
     Kind.NEVER_LOCATED: "Name the last good commit with --since, or the place with --issue.",
     Kind.NEVER_GENERATED: "Try a model, a stronger one, or a description with --issue.",
     Kind.FALSE_CRITIQUE: "Prefer a strategy that reads the tests' results, such as refine.",
+    Kind.OUT_OF_BUDGET: "`repairer audit --recheck` tells whether a candidate in hand would pass.",
 }
 _SENTENCE_BY_CAUSE = {
     "scoring": "The scoring was at fault",
@@ -64,7 +65,7 @@ def audit_lines(found: Audit) -> Iterator[str]:
     for each in found.findings:
         yield f"{each.kind.replace('_', ' ').capitalize()}{'' if each.sure else ', perhaps'}"
         yield f"  {each.evidence}{f' See {_numbers(each.nodes)}.' * bool(each.nodes)}"
-        if each.kind in _ADVICE_BY_KIND:
+        if each.kind in _ADVICE_BY_KIND and not (found.recheck and each.kind is Kind.OUT_OF_BUDGET):
             yield f"  {_ADVICE_BY_KIND[each.kind]}"
     if not found.findings:
         yield "The record shows no fault in the search." if found.depths else "No search ran."

@@ -68,7 +68,8 @@ _ENDINGS: _Columns = {
 
 def report_lines(report: Report) -> Iterator[str]:
     yield f"{report.suite}: {count(report.tasks, 'task')}, {count(report.seeds, 'seed')}."
-    yield f"Intervals are 95%. Gain is in points over {report.baseline}. Counts are a run's mean."
+    gain = f" Gain is in points over {report.baseline}." * any(arm.gain for arm in report.arms)
+    yield f"Intervals are 95%.{gain} Counts are a run's mean."
     for columns in (_RESULTS, _WORK, *[_SPENDING] * bool(report.drafts), _ENDINGS):
         if report.arms:
             yield ""

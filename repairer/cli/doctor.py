@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from repairer.cli.output import say
 from repairer.propose.model.credentials import has_credentials
+from repairer.record.events import Event, Noted
 from repairer.run.environments import needs_image
 from repairer.run.inputs import absolute, with_files_read
 from repairer.run.lifecycle import Run
@@ -35,6 +36,7 @@ def doctor_command(path: str, **flags: Any) -> int:
         _line("note", "key", "ANTHROPIC_API_KEY is not set, so only the keyless proposers run")
     with tempfile.TemporaryDirectory(prefix="repairer-") as scratch:
         run = Run.create("fix", folder, replace(settings, runs_dir=scratch))
+        run.recorder.listeners.append(_show_note)
         result = run.execute(_check_tests)
     if chosen := run.state.sandbox:
         runner = f", pytest {chosen.pytest}" if chosen.pytest else ""
@@ -55,6 +57,12 @@ def _check_sandbox(name: SandboxName, folder: Path, settings: Settings) -> None:
             name,
             "isolates nothing" if name == "process" else "usable",
         )
+
+
+def _show_note(event: Event) -> None:
+    """Such as why an environment is being built, or that it disagrees with the lock file."""
+    if isinstance(event, Noted):
+        _line("note", "set-up", event.text)
 
 
 def _check_tests(run: Run) -> Stop:

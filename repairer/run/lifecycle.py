@@ -26,6 +26,7 @@ from repairer.record.recorder import Recorder
 from repairer.record.result import Result
 from repairer.record.runs import create_run_folder, runs_dir_of
 from repairer.run.results import make_result
+from repairer.run.subfolder import subfolder_warning
 from repairer.search.inbox import Inbox
 from repairer.settings.model import Settings
 from repairer.stops import Stop, StopReason, bad_input
@@ -145,6 +146,14 @@ class Run:
         return Stop(StopReason.INTERNAL_ERROR, f"repairer failed ({cause}); please report {log}.")
 
     def _finish(self, stop: Stop) -> Result:
+        started = self.state.started
+        if (
+            started
+            and self.state.snapshot
+            and (warning := subfolder_warning(Path(started.path), stop.reason))
+        ):
+            with suppress(OSError):
+                self.note(warning, warning=True)
         result = make_result(self.recorder, stop)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         peak_mb = peak / (1 << 20 if sys.platform == "darwin" else 1 << 10)

@@ -57,7 +57,8 @@ def verify(run: Run, data: bytes | None = None) -> Stop:
     node = run.state.nodes.get(1) or tree.add(
         root, "user", Proposal(patch, "the given patch"), "given"
     )
-    run.emit(events.PhaseStarted(events.Phase.CONFIRM))
+    if verdict is None:  # Else no sandbox is started.
+        run.emit(events.PhaseStarted(events.Phase.CONFIRM))
     run.emit(events.JudgingStarted(node.id))
     tree.judged(node, verdict or verifier.confirm(patch, run.cancel))
     if not node.passing:

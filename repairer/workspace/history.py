@@ -30,6 +30,15 @@ def read_history(snapshot: Snapshot, since: str | None) -> list[RecentChange]:
     return [change for change in changes if change.after]
 
 
+def has_earlier_commits(snapshot: Snapshot) -> bool:
+    """Whether `--since` would have anything to name."""
+    try:
+        run_git(snapshot.root, "rev-parse", "--verify", f"{snapshot.commit or 'HEAD'}^")
+    except GitFailed:
+        return False
+    return True
+
+
 def _resolve(snapshot: Snapshot, since: str) -> str:
     try:
         found = run_git(

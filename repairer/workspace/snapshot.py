@@ -174,6 +174,10 @@ def remove_unused_objects(runs_dir: Path) -> int:
 
 
 def _readable_folder(root: Path) -> Path:
+    if os.path.isfile(file := str(root).partition("::")[0]) and not os.path.isdir(root):
+        raise bad_input(
+            f"{file} is a file; name the project's folder, and any tests to run after `--`."
+        )
     try:
         os.scandir(root).close()
     except OSError as error:

@@ -90,3 +90,8 @@ def test_reports_each_depth_and_a_winner_whose_parent_scored_low():
     lines = "\n".join(audit_lines(audit(RunState.of([*START, *history]), None, None))).split("\n")
     assert [line.split() for line in lines[5:7]] == [list("13321"), list("21110")]
     assert lines[-1] == "  #1: score 0.00, rank 2 of 3 at depth 1, scored low"
+
+
+def test_a_spent_budget_points_to_a_recheck():
+    found = audit(RunState.of([*START, *node(1), stopped()]), None, None)
+    assert "`repairer audit --recheck`" in "\n".join(audit_lines(found))

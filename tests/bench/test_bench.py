@@ -50,7 +50,7 @@ def test_arms_share_their_first_draft_and_replay_for_free(command, tmp_path):
     assert report["drafts"]["number"] == 1
 
     assert "| refine            | 1    | 100% (21 to 100) |" in again.stdout
-    assert "Spent: $0.00." in again.stdout
+    assert "Spent: $0.00." in again.stdout and "points over one-pass." in again.stdout
     assert "4. refine" in "".join(ElementTree.parse(tmp_path / "plot.svg").getroot().itertext())
 
 

@@ -46,7 +46,9 @@ def test_doctor_checks_each_need_and_keeps_no_run(repairer, project):
         r"note +key .*\nok +environment .*\nok +tests +1 test passed, 1 f", done.stdout
     )
 
-    done = repairer("doctor", write_files(project, {"conftest.py": "import leftpad\n"}))
+    broken = {"setup.cfg": "", "tests/conftest.py": "import leftpad\n"}
+    done = repairer("doctor", write_files(project, broken) / "tests")
     assert done.status == 3
+    assert re.search(r"note +set-up +Only .*tests was copied", done.stdout)
     assert re.search(r"FAIL +tests .*'leftpad'", done.stdout)
     assert list(repairer.runs_dir.iterdir()) == []

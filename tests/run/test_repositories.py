@@ -150,3 +150,11 @@ def test_a_module_that_does_not_compile_and_then_hangs(repairer, tmp_path):
         arguments = ("--proposer", "model", "--test-timeout", "2")
         check_repair(repairer, project, {"calc.py": fixed.encode()}, *arguments, env=server.environ)
     assert "still running" in server.requests[1].text
+
+
+def test_a_committed_bug_is_pointed_to_since(repairer, tmp_path):
+    project = make_repo(tmp_path / "project", FILES | {"calc.py": FIXED})
+    write_files(project, {"calc.py": BUGGY})
+    git(project, "commit", "--quiet", "--all", "--message=Break it")
+    done = repairer.fix(project, "--proposer", "history")
+    assert done.reason == "frontier_empty" and "--since HEAD~1" in done.stderr

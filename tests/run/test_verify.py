@@ -90,3 +90,4 @@ def test_a_patch_that_cannot_help_is_rejected(repairer, project, patch, rung, wo
     assert (done.status, done.reason) == (1, "rejected")
     assert words in done.result["critique"]
     assert rungs(done)[-1] == (rung, False)
+    assert "onfirm" not in done.stderr
