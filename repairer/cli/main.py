@@ -38,7 +38,11 @@ _tui_option = click.option(
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, prog_name="repairer")
 def cli() -> None:
-    """Search for a patch that makes failing tests pass, and verify it in a sandbox."""
+    """Search for a patch that makes failing tests pass, and verify it in a sandbox.
+
+    In your project's folder, run `repairer fix`, read the patch, and then `repairer apply`.
+    RUN is a run's id, the end of one, or its folder; by default it is the newest.
+    """
 
 
 @cli.command(cls=RunCommand, options_metavar="[OPTIONS]")
@@ -65,7 +69,7 @@ def fix(**options: Any) -> None:
 @committed_option
 @setting_options(hidden=_SEARCH_ONLY)
 def verify(**options: Any) -> None:
-    """Judge PATCH, a unified diff from anywhere ("-" reads standard input)."""
+    """Judge PATCH, a unified diff from anywhere. "-" reads standard input."""
     from repairer.cli.running import verify_command
 
     sys.exit(verify_command(**options))
@@ -80,7 +84,10 @@ def verify(**options: Any) -> None:
 @runs_dir_option
 @setting_options(without=_FIXED_AT_THE_START)
 def resume(**options: Any) -> None:
-    """Go on with a run that was interrupted, killed or out of budget."""
+    """Go on with a run that was interrupted, killed or out of budget.
+
+    It keeps the settings that it began with, but for the flags that you give.
+    """
     from repairer.cli.running import resume_command
 
     sys.exit(resume_command(**options))
@@ -122,7 +129,7 @@ def publish(**options: Any) -> None:
     "form",
     type=click.Choice(["text", "markdown", "json", "html"]),
     default="text",
-    help="The report for a terminal, a pull request, a program or a browser.",
+    help="The report for a terminal, a pull request, a program or a browser. Default: text.",
 )
 @runs_dir_option
 def show(**options: Any) -> None:
@@ -155,7 +162,7 @@ def runs(**options: Any) -> None:
 
 @cli.command()
 @click.argument("path", default=".")
-@click.option("--clear", is_flag=True, help="Forget them.")
+@click.option("--clear", is_flag=True, help="Forget the folder's lessons.")
 @runs_dir_option
 def lessons(**options: Any) -> None:
     """Print the lessons that `fix --memory` has kept for PATH."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import click
@@ -13,6 +14,15 @@ from repairer.stops import Stop, StopReason, bad_input
 F = TypeVar("F", bound=Callable[..., Any])
 
 _ARGUMENTS = "repairer.arguments"
+
+
+class SectionOption(click.Option):
+    """Listed under a heading, as some commands have over fifty options."""
+
+    def __init__(self, *arguments: Any, section: str, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self.section = section
+
 
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print the result object and nothing else."
@@ -44,7 +54,13 @@ def publishing_options(command: F) -> F:
     for name, metavar, help_text in reversed(_PUBLISHING):
         variable = f"REPAIRER_{name.upper().replace('-', '_')}"
         command = click.option(
-            f"--{name}", is_flag=not metavar, metavar=metavar, envvar=variable, help=help_text
+            f"--{name}",
+            cls=SectionOption,
+            section="Publishing",
+            is_flag=not metavar,
+            metavar=metavar,
+            envvar=variable,
+            help=help_text,
         )(command)
     return command
 
@@ -60,11 +76,29 @@ class RunCommand(click.Command):
         except click.UsageError as error:
             from repairer.cli.running import stop_early
 
-            message = f"{error.format_message()} See `repairer {self.name} --help`."
+            hint = " Arguments for pytest go after `--`." * self._may_be_for_pytest(error)
+            message = f"{error.format_message()}{hint} See `repairer {self.name} --help`."
             ctx.exit(stop_early(str(self.name), own, bad_input(message)))
         ctx.params["test_args"] = test_args or None
         ctx.meta[_ARGUMENTS] = own
         return rest
+
+    def _may_be_for_pytest(self, error: click.UsageError) -> bool:
+        if not any("PYTEST_ARGS" in (parameter.metavar or "") for parameter in self.params):
+            return False
+        if isinstance(error, click.NoSuchOption):
+            return not error.possibilities
+        return "extra argument" in error.message
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        rows_by_section: dict[str, list[tuple[str, str]]] = {"Options": []}
+        for parameter in self.get_params(ctx):
+            if isinstance(parameter, click.Option) and (row := parameter.get_help_record(ctx)):
+                section = getattr(parameter, "section", "Options")
+                rows_by_section.setdefault(section, []).append(row)
+        for section, rows in rows_by_section.items():
+            with formatter.section(section):
+                formatter.write_dl(rows)
 
     def invoke(self, ctx: click.Context) -> Any:
         signals: list[None] = []
@@ -100,17 +134,16 @@ def setting_options(
 
 
 def _option(setting: SettingInfo, hidden: bool) -> Callable[[F], F]:
+    option = partial(
+        click.option, setting.flag, cls=SectionOption, section=setting.section, hidden=hidden
+    )
     if setting.switch:
-        return click.option(
-            setting.flag, is_flag=True, default=None, help=setting.help, hidden=hidden
-        )
+        return option(is_flag=True, default=None, help=setting.help)
     default = ",".join(setting.default) if isinstance(setting.default, tuple) else setting.default
     notes = f" Default: {default}." * (default not in (None, "")) + " Repeatable." * setting.repeat
-    return click.option(
-        setting.flag,
+    return option(
         metavar=setting.metavar,
         multiple=setting.repeat,
         callback=lambda context, option, value: None if value == () else value,
         help=setting.help + notes,
-        hidden=hidden,
     )

@@ -6,12 +6,13 @@ from typing import Any
 
 from msgspec import inspect, structs
 
-from repairer.settings.model import Settings
+from repairer.settings.model import SECTION_BY_FIRST_SETTING, Settings
 
 
 @dataclass(frozen=True)
 class SettingInfo:
     name: str
+    section: str
     metavar: str
     help: str
     default: object
@@ -43,10 +44,14 @@ class SettingInfo:
 
 @cache
 def describe_settings() -> tuple[SettingInfo, ...]:
-    return tuple(map(_describe, structs.fields(Settings)))
+    settings, section = [], ""
+    for field in structs.fields(Settings):
+        section = SECTION_BY_FIRST_SETTING.get(field.name, section)
+        settings.append(_describe(field, section))
+    return tuple(settings)
 
 
-def _describe(field: structs.FieldInfo) -> SettingInfo:
+def _describe(field: structs.FieldInfo, section: str) -> SettingInfo:
     about = inspect.type_info(field.type)
     assert isinstance(about, inspect.Metadata) and about.extra and about.extra_json_schema
     shape = about.type
@@ -54,6 +59,7 @@ def _describe(field: structs.FieldInfo) -> SettingInfo:
         shape = next(option for option in shape.types if not isinstance(option, inspect.NoneType))
     return SettingInfo(
         name=field.name,
+        section=section,
         metavar=about.extra["metavar"],
         help=about.extra_json_schema["description"],
         default=field.default,

@@ -31,11 +31,22 @@ _Count = Annotated[int, Meta(ge=1, le=10**9)]
 _Siblings = Annotated[int, Meta(ge=1, le=32)]  # Each is a model call, and all are made at once.
 _Seconds = Annotated[float, Meta(gt=0, le=30 * _DAY_SECONDS)]
 
+# The headings in `--help` and the manual. Each holds from the setting that it is keyed by.
+SECTION_BY_FIRST_SETTING = {
+    "test_args": "The tests",
+    "sandbox": "The sandbox",
+    "build_env": "Building an environment",
+    "allow_edit": "The guard",
+    "proposer": "The search",
+    "model": "The model",
+    "dry_run": "The run",
+}
+
 
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    # The tests
     test_args: Annotated[
-        tuple[str, ...], _about("ARGS", "The arguments for pytest.", repo=True, repeat=True)
+        tuple[str, ...],
+        _about("ARGS", "The arguments for pytest, which follow `--`.", repo=True, repeat=True),
     ] = ()
     target: Annotated[
         tuple[str, ...],
@@ -63,7 +74,6 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         str | None, _about("CMD", "Cleans up a service after a candidate was killed.", repo=True)
     ] = None
 
-    # The sandbox
     sandbox: Annotated[
         tuple[SandboxName, ...],
         Meta(min_length=1),
@@ -93,7 +103,6 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         _about("PATH", "Show the tests a toolchain or dependency folder, read-only.", repeat=True),
     ] = ()
 
-    # Building an environment
     build_env: Annotated[bool, _about("", "Build an environment even if one is at hand.")] = False
     extra: Annotated[
         tuple[str, ...],
@@ -112,7 +121,6 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         str | None, _about("NAME", "The image to build on. Default: python:X-slim.")
     ] = None
 
-    # The guard
     allow_edit: Annotated[
         tuple[str, ...], _about("GLOB", "Let patches change these paths.", repeat=True)
     ] = ()
@@ -120,7 +128,6 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         tuple[str, ...], _about("GLOB", "Refuse changes to these paths.", repo=True, repeat=True)
     ] = ()
 
-    # The search
     proposer: Annotated[
         tuple[ProposerName, ...],
         _about("LIST", "Any of history, templates and model. Default: all that are available."),
@@ -144,7 +151,10 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         Meta(ge=0, le=100),
         _about("POINTS", "The least gain, out of 100, that keeps self-refine going.", repo=True),
     ] = 5
-    since: Annotated[str | None, _about("REF", "The last good commit.")] = None
+    since: Annotated[
+        str | None,
+        _about("REF", "The last good commit; later ones are suspected, and may be undone."),
+    ] = None
     seed: Annotated[int, _about("N", "Makes random choices repeatable.", repo=True)] = 0
     max_seconds: Annotated[
         _Seconds, _about("SECONDS", "Search time, from the end of the baseline.", repo=True)
@@ -154,13 +164,18 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         int, Meta(ge=1, le=100), _about("N", "Revisions of a patch.", repo=True)
     ] = 6
 
-    # The model
     model: Annotated[
         tuple[str, ...],
         Meta(min_length=1),
         _about("ID", "The model, or several to move up through when the search stalls."),
     ] = ("claude-opus-5-6",)
-    effort: Annotated[Effort | None, _about("LEVEL", "How hard the model thinks.")] = None
+    effort: Annotated[
+        Effort | None,
+        _about(
+            "LEVEL",
+            f"How hard the model thinks: {', '.join(get_args(Effort))}. Default: the model's own.",
+        ),
+    ] = None
     issue: Annotated[str | None, _about("TEXT|FILE", "A bug report for the model.")] = None
     instructions: Annotated[
         str | None,

@@ -10,6 +10,9 @@ from tests.support.repos import write_files
 FIX = ("fix", "project")
 CASES = {
     "no folder": (("fix", "nowhere"), "bad_input", "Cannot read the folder"),
+    "a test for a folder": (("fix", "project/test_calc.py::test_square"), "bad_input", "`--`"),
+    "pytest's option": ((*FIX, "-k", "square"), "bad_input", "pytest go after `--`"),
+    "pytest's argument": ((*FIX, "tests"), "bad_input", "pytest go after `--`"),
     "no tests": (("fix", "empty"), "no_tests", "found no tests"),
     "no docker": ((*FIX, "--sandbox", "docker"), "sandbox_unavailable", "start Docker"),
     "bad value": ((*FIX, "--max-seconds", "soon"), "bad_input", "--max-seconds"),
@@ -25,7 +28,7 @@ CASES = {
     "no run": (("resume",), "bad_input", "no runs"),
 }
 BEFORE_A_RUN = ("bad value", "bad option", "bad settings file", "no issue file", "runs in a file")
-BEFORE_A_RUN += ("no patch file", "no run")
+BEFORE_A_RUN += ("no patch file", "no run", "pytest's option", "pytest's argument")
 STATUS = {"bad_input": 2, "no_tests": 2, "sandbox_unavailable": 3, "model_unavailable": 3}
 
 
