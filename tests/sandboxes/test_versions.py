@@ -97,3 +97,12 @@ def test_the_guest_runs_on(python, pytest_major, make_sandbox, lean_python, tmp_
                     options = {"hasty": True, "screen": True, "files": ("test_shop.py",)}
                     run = run_patched(pool, f"test_shop.py::{test}", changed, mode, **options)
                     assert ([r.outcome for r in run.reports], run.ending.mode) == ([outcome], mode)
+
+        # One fork screens them all, though each leaves its number in the module.
+        leak = '* 3 + vars(__import__("shop")).setdefault("pid", {} * __import__("os").getpid())'
+        answers = []
+        for sign in (1, -1):
+            changed = {"shop.py": FILES["shop.py"].replace("* 3", leak.format(sign))}
+            run = run_patched(pool, "test_shop.py::test_price[1]", changed, **options)
+            answers.append(int(run.reports[0].failure.message.split()[1]))
+        assert (sum(answers) == 6) == (pytest_major != 6)

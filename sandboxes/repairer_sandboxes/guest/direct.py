@@ -32,11 +32,9 @@ def is_plain_suite(session: Any) -> bool:
 
 
 def is_plain_test(item: Any) -> bool:
-    return (
-        type(item).__module__ in ("_pytest.python", "_pytest.unittest")
-        and all(mark.name in ("parametrize", "usefixtures") for mark in item.iter_markers())
-        and not any(name.startswith(_NEED_HOOKS) for name in item.fixturenames)
-    )
+    """Whatever its marks: one that skips it or expects a failure cannot make it pass."""
+    is_function = type(item).__module__ in ("_pytest.python", "_pytest.unittest")
+    return is_function and not any(name.startswith(_NEED_HOOKS) for name in item.fixturenames)
 
 
 def prepare(config: Any) -> None:
@@ -46,7 +44,7 @@ def prepare(config: Any) -> None:
 
 
 def call(item: Any) -> BaseException | None:
-    """What the test raised. Nothing is torn down: the process ends next."""
+    """What the test raised. Nothing is torn down."""
     from _pytest.warnings import catch_warnings_for_item
 
     os.environ["PYTEST_CURRENT_TEST"] = f"{item.nodeid} (call)"
@@ -58,6 +56,13 @@ def call(item: Any) -> BaseException | None:
         return error
     kept = getattr(item, "_excinfo", None)  # unittest keeps its failures to itself.
     return kept[0].value if kept else None
+
+
+def reset(item: Any) -> None:
+    """Makes a test forget its last run: its fixtures, its instance and what unittest kept."""
+    item._initrequest()
+    for name in ("_obj", "_instance", "_excinfo") if item.cls else ():
+        vars(item).pop(name, None)
 
 
 def is_tests_own(error: BaseException, repository: Repository) -> bool:

@@ -31,6 +31,12 @@ class Link:
         # The leading line feed ends any line that a killed process left unfinished.
         wire.write_all(self._events, b"\n" + wire.pack(tag, value))
 
+    def next_job(self) -> Message:
+        try:
+            return wire.unpack(self.jobs.line())  # type: ignore[no-any-return]
+        except EOFError:
+            exit_now(0)
+
     def decline(self, reason: str) -> NoReturn:
         self.send(wire.DECLINED, reason)
         exit_now(0)
@@ -51,15 +57,11 @@ class Server:
         gc.freeze()  # Else a child's first collection copies every page that holds an object.
         self._link.send(wire.READY, None)
         while True:
-            try:
-                job: Message = wire.unpack(self._link.jobs.line())
-            except EOFError:
-                exit_now(0)
-            status = 0
+            job, status = self._link.next_job(), 0
             if prepare(job):
                 pid = linux.fork()
                 if pid == 0:
-                    self._become_child()
+                    self._become_child(may_stay=bool(job.get("control")))
                     return job
                 status = processes.describe_exit(os.waitpid(pid, 0)[1])
                 processes.send_signal(-pid, signal.SIGKILL)
@@ -67,9 +69,10 @@ class Server:
             clean = processes.reap_children(_STRAY_SECONDS)
             self._link.send(wire.EXITED, {"status": status, "clean": clean})
 
-    def _become_child(self) -> None:
+    def _become_child(self, may_stay: bool) -> None:
         os.setpgid(0, 0)  # Not a session, which would also make a scheduler group.
-        os.close(self._link.jobs.fd)
+        if not may_stay:
+            os.close(self._link.jobs.fd)
         self._link.owner = getpid()
         self._link.send(wire.RUNNING, self._link.owner)
 

@@ -25,8 +25,9 @@ class Repository:
             path = self._path_by_filename[filename] = self._resolve(filename)
             return path
 
-    def loaded_modules(self) -> set[str]:
-        return {path for _, file in _module_files() if (path := self.relative(file))}
+    def modules(self) -> dict[str, object]:
+        """Those of the repository that are loaded, by name."""
+        return {name: sys.modules[name] for name, file in _module_files() if self.relative(file)}
 
     def other_modules(self) -> tuple[list[str], list[str]]:
         """The loaded modules of the standard library, and the other top-level ones from outside."""

@@ -16,6 +16,7 @@ from .observe import TypeObserver
 from .paths import Repository
 from .probe import Prober
 from .reporter import Reporter, Wrapper
+from .wire import Message
 
 # Trace events without a new line, after which a test runs on untraced. Passing tests only
 # weigh the suspects, so they get little; a failing test's lines are the suspects.
@@ -46,12 +47,7 @@ class Running:
             if job["hasty"]:
                 signal.setitimer(signal.ITIMER_VIRTUAL, seconds)  # Its signal kills.
             reporter.begin(name, seconds + job["hasty"] * _IDLE_SECONDS)
-            if (
-                job["screen"]
-                and len(chosen) == 1
-                and self.plain_suite
-                and direct.is_plain_test(item)
-            ):
+            if self.is_direct(job, chosen):
                 self._call_directly(item)
             else:
                 following = chosen[index + 1][1] if index + 1 < len(chosen) else self.after_last
@@ -67,6 +63,10 @@ class Running:
         if self._prober:
             reporter.begin("(probes)", _PROBES_SECONDS)
             self._link.send(wire.LEARNED, {"behaviour": self._prober.findings()})
+
+    def is_direct(self, job: Message, chosen: list[tuple[str, Any, float]]) -> bool:
+        alone = job["screen"] and len(chosen) == 1 and self.plain_suite
+        return bool(alone) and direct.is_plain_test(chosen[0][1])
 
     def _call_directly(self, item: Any) -> None:
         error = direct.call(item)

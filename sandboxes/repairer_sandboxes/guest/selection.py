@@ -11,7 +11,7 @@ from .wire import Message
 
 class Selector:
     def __init__(self, items: list[Any]) -> None:
-        self._items = items
+        self.items = items
         self._by_id = {item.nodeid: item for item in items}
         self._by_function: dict[str, list[Any]] = defaultdict(list)
         self._by_file: dict[str, list[Any]] = defaultdict(list)
@@ -22,7 +22,7 @@ class Selector:
     def choose(self, job: Message) -> list[tuple[str, Any, float]]:
         """Each test to run, with the id to report it under and its time limit."""
         if job["select"] is None:
-            chosen = [(item.nodeid, item, job["test_seconds"]) for item in self._items]
+            chosen = [(item.nodeid, item, job["test_seconds"]) for item in self.items]
         else:
             chosen = [found for choice in job["select"] for found in self._find(*choice)]
         left_out = {id(item) for choice in job["skip"] for _, item, _ in self._find(*choice)}

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 import sys
-import threading
 from contextlib import suppress
 from typing import Any, Callable
 
@@ -13,15 +11,14 @@ import _pytest.config
 import pytest
 from _pytest.assertion import rewrite
 
-from . import direct, fixtures, forking, processes, wire
+from . import direct, fixtures, forking, wire
 from .coverage import best_coverage
-from .failures import syntax_failure
 from .options import Options
 from .paths import Repository
 from .reporter import STARTUP, Reporter, Wrapper
 from .running import Running
 from .selection import Selector, wanted_names
-from .swap import Swapper, Swaps, Unsound
+from .warm import WarmServer
 from .wire import Message
 
 
@@ -57,7 +54,6 @@ class Session:
         self.running = Running(link, repository, reporter, self._coverage)
         self._wanted = {os.path.join(setup["root"], name) for name in self._job.get("files") or ()}
         self._names = wanted_names(self._job) if self._job.get("hasty") else set()
-        self._swaps: Swaps = []
         self._stopwatch, self._database = fixtures.Stopwatch(), fixtures.DjangoDatabase(link)
         self.running.tidy = setup["services"]
         self.plugins: list[object] = [self, self.running]
@@ -119,7 +115,12 @@ class Session:
         if self._warm:
             self.running.plain_suite = direct.is_plain_suite(session) and not self.running.tidy
             direct.prepare(session.config)
-            self._fork_for_each_job()
+            assert self._coverage
+            # An attribute, since a child that let go of it would touch every function's page.
+            self._server = WarmServer(
+                self._link, self._repository, self._coverage, self._reporter, self.running, selector
+            )
+            self._server.fork_for_each_job(self._setup["preload"])
         else:
             self._report_collection(session)
         if self._setup["services"]:
@@ -128,6 +129,9 @@ class Session:
         if self._job["survey"]:
             self._link.send(wire.LEARNED, self._survey(session.config))
         self._link.send(wire.TESTS_DONE, None)
+        while self._warm and self._server.stay_for_next_job():
+            self.running.run(selector.choose(self._job))
+            self._link.send(wire.TESTS_DONE, None)
         if self._setup["mode"] != "fresh":
             forking.exit_now(0)
         return True
@@ -172,33 +176,6 @@ class Session:
             "plugin_files": sorted(filter(None, plugins)),
         }
         return {"survey": survey}
-
-    def _fork_for_each_job(self) -> None:
-        assert self._coverage
-        if threading.active_count() > 1 or not processes.reap_children(0):
-            self._link.decline("collecting the tests starts threads or processes")
-        # An attribute, since a child that let go of it would touch every function's page.
-        self._swapper = Swapper(self._repository, self._coverage.called, self._coverage.take())
-        for name in self._setup["preload"]:
-            with suppress(Exception):
-                importlib.import_module(name)
-        self._reporter.job = forking.Server(self._link).next_child(self._plan)
-        sys.dont_write_bytecode = True
-        for function, code in self._swaps:
-            function.__code__ = code
-
-    def _plan(self, job: Message) -> bool:
-        self._swaps = []
-        for edit in job["edits"]:
-            try:
-                self._swaps += self._swapper.plan(edit)
-            except Unsound as reason:
-                self._link.send(wire.DECLINED, str(reason))
-                return False
-            except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-                self._link.send(wire.NOT_COMPILING, syntax_failure(edit["path"], error))
-                return False
-        return True
 
 
 def _untraced(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -11,11 +11,12 @@ import platform
 import sys
 import time
 from contextlib import suppress
-from typing import Iterator
+from typing import Callable, Iterator
 
 from . import linux, processes, wire
 from .builds import Builder, CommandOutputs
 from .failures import describe_syntax_error
+from .invitations import Invitations
 from .tree import Tree, remove
 from .wire import Message
 from .workers import Follower, Worker
@@ -60,6 +61,7 @@ class Supervisor:
         self._outputs = CommandOutputs(self._tree, self._scratch[0])
         self._builder = Builder(self._tree, self._build)
         self._declines_ahead = 0
+        self._invitations = Invitations()
         self._built: Follower | None = None
         self._migrations: object = None  # Those of the database that is kept, as a patch has them.
 
@@ -90,7 +92,7 @@ class Supervisor:
                 _tell_host(wire.pack(wire.NOT_COMPILING, failure) + wire.pack(wire.ENDED, {}))
                 return
         mode, declined = job["mode"], ""
-        lost: list[str] = []
+        lost = self._invite(job)
         if job["build"] in ("standing", "incremental") and not self._builder.stand():
             assert self._built
             self._end(job, "fresh", "", self._built, self._tidy(), began)
@@ -101,14 +103,50 @@ class Supervisor:
             if mode == "fresh" or self._has_server(mode):
                 follower = self._run_as(mode, job, contents)
                 lost += self._tidy()
+                self._weigh_stay(follower)
                 if mode == "warm" and self._setup["prepared_tests"]:
                     self._weigh_preparation(bool(follower.declined))
                 if not follower.declined:
                     break
                 declined = follower.declined
             declined = declined or self._refusal_by_server.get(mode, "")
-            mode = "cold" if mode == "warm" else "fresh"
+            mode, job["control"] = "cold" if mode == "warm" else "fresh", None
+            self._evict()
         self._end(job, mode, declined, follower, lost, began)
+
+    def _invite(self, job: Message) -> list[str]:
+        """Gives the job a `control` if its fork may stay. Returns the files lost on the way."""
+        select, invitations = job["select"] or [], self._invitations
+        fit = job["screen"] and job["mode"] == "warm" and len(select) == 1 and not job["build"]
+        test = select[0][0] if fit and not self._setup["services"] else None
+        if test is None or test != invitations.latest:
+            self._evict()
+        invitations.latest, lost = test, []
+        if test is not None and self._has_server("warm"):
+            if not invitations.knows(test):
+                reports: list[bytes] = []
+                follower = self._run_as("warm", {**job, "edits": []}, {}, reports.append)
+                if not follower.aborted:
+                    invitations.learn(test, reports + follower.outbox)
+                lost = self._tidy()
+            job["control"] = None if lost else invitations.control(test)
+        return lost
+
+    def _weigh_stay(self, follower: Follower) -> None:
+        disturbed = any(tree.disturbed for tree in (self._tree, *self._scratch))
+        if follower.stayed is not None:
+            self._invitations.note(follower.stayed and not disturbed)
+        if disturbed:
+            self._evict()  # It may remember a file that is now gone.
+
+    def _evict(self) -> None:
+        server = self._servers.get("warm")
+        if server and server.lodger:
+            follower = Follower(server, {"detail": False, "startup_seconds": 0}, lambda _: None)
+            follower.evict(self._host)
+            if not follower.clean:
+                self._drop_server("warm")
+                self._kill_strays()
 
     def _weigh_preparation(self, declined: bool) -> None:
         """Code that the shared fixtures ran cannot be swapped. That may lose more than it saves."""
@@ -140,7 +178,13 @@ class Supervisor:
         }
         _tell_host(b"".join(follower.outbox) + wire.pack(wire.ENDED, ending))
 
-    def _run_as(self, mode: str, job: Message, contents: dict[str, bytes | None]) -> Follower:
+    def _run_as(
+        self,
+        mode: str,
+        job: Message,
+        contents: dict[str, bytes | None],
+        tell: Callable[[bytes], None] | None = None,
+    ) -> Follower:
         if not job["build"]:
             self._tree.overlay(contents)
         elif not self._builder.overlay_and_build(job["build"], contents):
@@ -157,7 +201,7 @@ class Supervisor:
         else:
             worker = self._servers[mode]
             worker.send(wire.pack(b"", job))
-        follower = Follower(worker, job, _tell_host)
+        follower = Follower(worker, job, tell or _tell_host)
         follower.follow(self._host)
         if mode == "fresh":
             worker.close()

@@ -26,6 +26,7 @@ class Tree:
         self._alarm = ChangeAlarm() if watched else None
         self._covered = tuple(f"{m}/" for m in mounts if m.startswith(f"{root}/"))
         self._known: dict[str, object] = {}
+        self.disturbed = False  # Whether the last `restore` found anything that a test had done.
         self._borrowed: set[str] = set()
         self._overlaid: dict[str, tuple[bytes, int] | None] = {}
         self._remember(root)
@@ -112,6 +113,7 @@ class Tree:
     def restore(self) -> tuple[list[str], bool]:
         """Gives the names that the host must send again, and whether a borrowed one is lost."""
         lost: set[str] = set()
+        self.disturbed = False
         if self._alarm is None or self._alarm.rang():
             lost = self._sweep()
         for path, original in self._overlaid.items():
@@ -142,8 +144,10 @@ class Tree:
                     missing.discard(entry.path)
                 else:
                     remove(entry.path)
+                    self.disturbed = True
         for path in missing:
             del self._known[path]
+            self.disturbed = True
         return missing
 
     def unknown(self) -> Iterator[str]:

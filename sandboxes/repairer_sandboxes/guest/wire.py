@@ -25,6 +25,7 @@ STUCK = b"t"  # The report to use if this test must be killed.
 TESTS_DONE = b"d"
 DECLINED = b"x"  # This worker cannot run the job soundly.
 EXITED = b"e"
+STAYING = b"y"  # Whether the fork, having rejected a candidate, waits for the next job.
 COMMAND = b"c"  # A command begins, with its deadline.
 DATABASE = b"b"  # Whether a migrated database is there to be used again.
 

@@ -34,7 +34,7 @@ def main(boot: str, sources: bytes) -> NoReturn:
     job = setup["job"]
     if setup["mode"] == "cold":
         _import_runner(setup["preload"])
-        if repository.loaded_modules():
+        if repository.modules():
             link.decline("pytest itself imports the project")
         job = forking.Server(link).next_child()
     sys.dont_write_bytecode = not job.get("write_bytecode", True)

@@ -43,6 +43,7 @@ class Worker:
         assert self.process.stdout
         self.output = self.process.stdout
         self.events = wire.Reader(events_read)
+        self.lodger: int | None = None  # A fork that has stayed, and waits for the next job.
         self.send(sources + wire.pack(b"", start))
 
     def send(self, data: bytes) -> None:
@@ -50,6 +51,8 @@ class Worker:
             wire.write_all(self._jobs, data)
 
     def close(self) -> None:
+        if self.lodger:
+            processes.kill_group(self.lodger)
         if self.process.returncode is None:
             processes.kill_group(self.process.pid)
             self.process.wait()
@@ -68,10 +71,12 @@ class Follower:
         self.status: int | None = None
         self.output = b""
         self.database: bool | None = None
+        self.stayed: bool | None = None  # None if the fork did not try.
         self._worker = worker
+        self._lodger, worker.lodger = worker.lodger, None
         self._tell_host = tell_host
         self._gentle = job["detail"]
-        self._pid = worker.process.pid
+        self._pid = self._lodger or worker.process.pid
         self._current: Message | None = None
         self._stuck: bytes | None = None
         self._overdue = self._killed = self._hung = False
@@ -102,6 +107,12 @@ class Follower:
         if not self.clean and not self.ready:
             self._await_exit()
         self._blame_current_test()
+
+    def evict(self, host: wire.Reader) -> None:
+        """In place of a job: ends the fork that has stayed, and waits for its server."""
+        self._lodger = None
+        self._kill()
+        self.follow(host)
 
     def _read(self, fd: int, host: wire.Reader) -> bool:
         if fd == host.fd:
@@ -134,7 +145,9 @@ class Follower:
         elif tag == wire.COMMAND and not self._killed:
             self._alarms = [now + float(value)]
         elif tag == wire.RUNNING:
-            self._pid = max(int(value), 2)
+            self._pid, self._lodger = max(int(value), 2), None
+        elif tag == wire.EXITED and self._lodger:  # It died waiting, so its server has the job.
+            self._pid, self._lodger, self.ended = self._worker.process.pid, None, self._killed
         else:
             self._note(tag, value, line)
 
@@ -150,6 +163,11 @@ class Follower:
             self.declined = str(value)
         elif tag == wire.DATABASE:
             self.database = bool(value)
+        elif tag == wire.STAYING and not self._killed:
+            self.stayed = bool(value)
+            if value:
+                self.ended, self.status, self.clean = True, 0, True
+                self._worker.lodger = self._pid
         elif tag == wire.EXITED:
             self.ended, self.status, self.clean = True, int(value["status"]), bool(value["clean"])
 

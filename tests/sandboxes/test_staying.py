@@ -1,0 +1,212 @@
+"""A fork that screens several candidates must judge each as a new fork would."""
+
+import time
+
+import pytest
+
+from tests.sandboxes.driving import open_pool, run_patched, run_suite
+
+SOURCE = """
+    import collections, decimal, functools, io, itertools, logging, os, random, sys, tempfile
+    import threading, time, types
+
+    random.seed(1)
+    LIST, DICT, SET, FLAG = [1], {"a": None}, {1}, 0
+    ORDERED, QUEUE = collections.OrderedDict(a=1, b=2), collections.deque([1])
+    COUNTER, BUFFER, LOCK = itertools.count(), io.StringIO(), threading.Lock()
+    NUMBERS = (n for n in range(1000))
+    LOG = logging.getLogger("code")
+    MARK = tempfile.gettempdir() + "/mark"
+
+    class Base:
+        level = 0
+
+    class Slotted:
+        __slots__ = ("size",)
+
+    THING, SLOTTED = Base(), Slotted()
+    SLOTTED.size = 0
+
+    def enclosing(total=0):
+        def add(amount):
+            nonlocal total
+            total += amount
+            return total
+        return add
+
+    add = enclosing()
+
+    def remember(item, seen=[]):
+        seen.append(item)
+        return len(seen)
+
+    @functools.lru_cache(maxsize=4)
+    def doubled():
+        return 2 * FLAG
+
+    def answer():
+        return 0
+    """
+TESTS = """
+    import os, unittest
+    import pytest
+    import code_under_test as c
+
+    def test_answer():
+        assert c.answer() == 42
+
+    def test_process():
+        if answer := c.answer():
+            raise OSError(os.getpid())
+        assert answer
+
+    @pytest.fixture(scope="session")
+    def shared():
+        return []
+
+    @pytest.mark.parametrize("given", [[]], ids=["empty"])
+    def test_inputs(shared, given):
+        shared.append(1), given.append(1)
+        assert c.answer() == 40 + len(shared) + len(given)
+
+    class TestInstance:
+        def test_it(self):
+            self.runs = getattr(self, "runs", 0) + 1
+            assert c.answer() == 41 + self.runs
+
+    class Case(unittest.TestCase):
+        test_it = TestInstance.test_it
+
+    def test_elsewhere():
+        import re
+        re._cache["runs"] = re._cache.get("runs", 0) + 1
+        assert c.answer() - re._cache["runs"] == 41
+
+    def test_lazy():
+        import lazy
+        assert lazy.answer() == 42
+    """
+LAZY = "def answer():\n    return 0\n"
+FILES = {"code_under_test.py": SOURCE, "test_it.py": TESTS, "lazy.py": LAZY}
+
+# What a wrong candidate does, and what the right one then relies on.
+MISCHIEF = {
+    "list": ("LIST.append(2)", "LIST == [1]"),
+    "key": ("DICT['b'] = DICT.pop('a')", "'a' in DICT"),
+    "set": ("SET.clear()", "SET == {1}"),
+    "order": ("ORDERED.move_to_end('a')", "list(ORDERED) == ['a', 'b']"),
+    "deque": ("QUEUE.pop()", "len(QUEUE) == 1"),
+    "global": ("globals()['FLAG'] = 1", "FLAG == 0"),
+    "class attribute": ("Base.level = 1", "THING.level == 0"),
+    "subclass": ("type('New', (Base,), {})", "not Base.__subclasses__()"),
+    "instance": ("THING.level = 1", "THING.level == 0"),
+    "slot": ("SLOTTED.size = 1", "SLOTTED.size == 0"),
+    "closure": ("add(1)", "add(0) == 0"),
+    "default": ("remember(1)", "remember(1) == 1"),
+    "cache": ("globals()['FLAG'] = 1; doubled()", "doubled() == 0"),
+    "counter": ("next(COUNTER)", "next(COUNTER) == 0"),
+    "generator": ("next(NUMBERS)", "next(NUMBERS) == 0"),
+    "buffer": ("BUFFER.write('x')", "not BUFFER.getvalue()"),
+    "lock": ("LOCK.acquire()", "not LOCK.locked()"),
+    "random": ("random.random()", "random.random() == random.Random(1).random()"),
+    "logger": ("LOG.setLevel(50)", "LOG.level == 0"),
+    "variable": ("os.environ['LEFT'] = '1'", "'LEFT' not in os.environ"),
+    "folder": ("os.chdir('/')", "os.getcwd() != '/'"),
+    "precision": ("decimal.getcontext().prec = 2", "decimal.getcontext().prec > 2"),
+    "other module": ("time.left = 1", "not hasattr(time, 'left')"),
+    "file": ("open(MARK, 'w').close()", "not os.path.exists(MARK)"),
+    "thread": (
+        "threading.Thread(target=time.sleep, args=(9,)).start()",
+        "threading.active_count() == 1",
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def shared_pool(make_sandbox):
+    with open_pool(make_sandbox("bubblewrap"), FILES) as pool:
+        yield pool
+
+
+@pytest.fixture
+def pool(shared_pool):
+    """With a fork that has stayed, whatever pause the last test's mischief earned."""
+    for _ in range(600):
+        if process(shared_pool) == process(shared_pool):
+            return shared_pool
+    pytest.fail("no fork stays")
+
+
+def screen(pool, body, test="test_answer", seconds=10):
+    changed = {"code_under_test.py": SOURCE.replace("return 0\n", f"{body}\n")}
+    run = run_patched(
+        pool, f"test_it.py::{test}", changed, "warm", seconds, hasty=True, screen=True
+    )
+    assert run.ending.mode == "warm" or run.not_compiling
+    return run
+
+
+def outcome(pool, body, test="test_answer", seconds=10):
+    [report] = screen(pool, body, test, seconds).reports
+    return report.outcome
+
+
+def process(pool):
+    return screen(pool, "return 1", "test_process").reports[0].failure.message
+
+
+@pytest.mark.parametrize(("deed", "condition"), MISCHIEF.values(), ids=MISCHIEF)
+def test_what_a_wrong_candidate_leaves_does_not_sink_the_right_one(pool, deed, condition):
+    assert outcome(pool, f"{deed}; return 1") == "failed"
+    assert outcome(pool, f"return 42 * ({condition})") == "passed"
+
+
+@pytest.mark.parametrize(
+    "test", ["test_inputs[empty]", "TestInstance::test_it", "Case::test_it", "test_elsewhere"]
+)
+def test_a_test_that_keeps_something_still_passes_with_the_right_candidate(pool, test):
+    assert [outcome(pool, f"return {n}", test) for n in (1, 2, 42)] == ["failed"] * 2 + ["passed"]
+
+
+def test_a_module_imported_by_the_test_is_imported_again(pool):
+    def lazily(value):
+        changed = {"lazy.py": LAZY.replace("0", str(value))}
+        run = run_patched(pool, "test_it.py::test_lazy", changed, hasty=True, screen=True)
+        return run.reports[0].outcome
+
+    assert [lazily(0), lazily(1), lazily(42)] == ["failed", "failed", "passed"]
+
+
+def test_changes_that_can_be_undone_cost_no_new_fork(pool):
+    before = process(pool)
+    deeds = [deed for deed, _ in list(MISCHIEF.values())[:9]]
+    screen(pool, f"{'; '.join(deeds)}; return 1", "test_process")
+    assert process(pool) == before
+
+
+@pytest.mark.parametrize(
+    ("body", "ending"),
+    [("while True: pass", "timeout"), ("os._exit(0)", "crashed"), ("return 42", "passed")],
+)
+def test_the_next_job_is_unharmed_by_the_end_of_a_fork_that_stayed(pool, body, ending):
+    outcome(pool, "return 1")
+    assert outcome(pool, body, seconds=0.05) == ending
+    assert [outcome(pool, "return 1"), outcome(pool, "return 42")] == ["failed", "passed"]
+
+
+def test_a_candidate_that_does_not_compile_leaves_the_fork_waiting(pool):
+    before = process(pool)
+    assert screen(pool, "break", "test_process").not_compiling
+    assert process(pool) == before
+
+
+def test_a_fork_that_dies_while_it_waits_is_replaced(pool):
+    outcome(pool, "import signal; signal.setitimer(signal.ITIMER_REAL, 0.05); return 1")
+    time.sleep(0.2)
+    assert [outcome(pool, "return 1"), outcome(pool, "return 42")] == ["failed", "passed"]
+
+
+def test_no_other_kind_of_job_meets_a_fork_that_stayed(pool):
+    stayed = process(pool)
+    run = run_suite(pool, snippet=f"import os; print(os.path.exists('/proc/{stayed}'))")
+    assert run.ending.output.strip() == "False"
