@@ -1,7 +1,6 @@
 """Sending waiting nodes to the verifier, and going back to those that were only screened."""
 
 import time
-from collections import deque
 from collections.abc import Collection
 from functools import partial
 from itertools import chain
@@ -12,6 +11,7 @@ from repairer.record.state import NO_GAIN
 from repairer.record.verdict import Rung, Verdict
 from repairer.search.inbox import Inbox
 from repairer.search.tree import Tree
+from repairer.search.unsettled import Look, Unsettled
 from repairer.verify.trial import Care
 from repairer.verify.verifier import Verifier
 from repairer_sandboxes.cancel import Cancel, Cancelled
@@ -19,19 +19,12 @@ from repairer_sandboxes.cancel import Cancel, Cancelled
 JUDGING, SECOND_LOOK = "judging", "second look"
 DEPTH_LIMIT = "depth limit"
 
-# Second looks seldom find anything, so while there is other work they get this share of the
-# time, and none of the first seconds, in which most repairs are found.
-_SECOND_LOOK_SHARE = 0.15
-_SECOND_LOOK_DELAY_SECONDS = 3
-
 
 class Judging:
     def __init__(self, tree: Tree, inbox: Inbox, verifier: Verifier, free: Collection[str]) -> None:
         self._tree, self._recorder, self._state = tree, tree.recorder, tree.state
         self._inbox, self._verifier, self._free = inbox, verifier, free
-        nodes = self._state.nodes.values()
-        self._unsettled = deque(node for node in nodes if node.verdict and node.verdict.unsettled)
-        self._second_look_seconds = 0.0
+        self._unsettled = Unsettled(self._state.nodes.values())
         for node in list(self._state.live.values()):  # A run may have died just after a verdict.
             if node.proposed.expansion is not None:
                 self._prune_if_hopeless(node)
@@ -51,14 +44,11 @@ class Judging:
             self._inbox.start(JUDGING, node.id, self._work(node, care), partial(self._ended, node))
 
     def start_second_look(self, idle: bool) -> None:
-        searched = self._state.seconds_since_baseline - _SECOND_LOOK_DELAY_SECONDS
-        affordable = idle or self._second_look_seconds < _SECOND_LOOK_SHARE * searched
-        capacity = self._verifier.jobs if idle else 1
-        while affordable and self._unsettled and self._inbox.count_by_kind[SECOND_LOOK] < capacity:
-            node, began = self._unsettled.popleft(), time.monotonic()
-            if node.pruned_by in ("", NO_GAIN):
-                on_end = partial(self._second_look_ended, node, began)
-                self._inbox.start(SECOND_LOOK, node.id, self._work(node, Care.SETTLE), on_end)
+        while self._inbox.count_by_kind[SECOND_LOOK] < (self._verifier.jobs if idle else 1):
+            if not (look := self._unsettled.next(self._state.seconds_since_baseline, idle)):
+                break
+            on_end = partial(self._second_look_ended, look, time.monotonic())
+            self._inbox.start(SECOND_LOOK, look.node.id, self._work(look.node, look.care), on_end)
 
     def judge_again(self, node: Node, cancel: Cancel) -> None:
         """At once. A confirmed node keeps its verdict, as the ladder can add nothing to it."""
@@ -70,20 +60,20 @@ class Judging:
         assert node.parent and node.parent.verdict
         return partial(self._verifier.judge, node.patch, node.parent.verdict, care)
 
-    def _second_look_ended(self, node: Node, began: float, result: Verdict | Exception) -> None:
-        self._second_look_seconds += time.monotonic() - began
+    def _second_look_ended(self, look: Look, began: float, result: Verdict | Exception) -> None:
+        self._unsettled.charge(look, time.monotonic() - began)
         if isinstance(result, Cancelled):
-            self._unsettled.appendleft(node)
-        self._ended(node, result)
+            self._unsettled.put_back(look)
+        self._ended(look.node, result, glanced=True)
 
-    def _ended(self, node: Node, result: Verdict | Exception) -> None:
+    def _ended(self, node: Node, result: Verdict | Exception, glanced: bool = False) -> None:
         if isinstance(result, Cancelled):
             return
         if isinstance(result, Exception):
             raise result
         self._tree.judged(node, result)
         if result.unsettled:
-            self._unsettled.append(node)
+            self._unsettled.add(node, glanced)
         self._prune_if_hopeless(node)
 
     def _prune_if_hopeless(self, node: Node) -> None:

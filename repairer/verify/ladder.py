@@ -98,7 +98,7 @@ class Ladder:
             critique=critique,
             fixed=fixed,
             broken=tuple(report.id for report in broken[:MAX_LISTED]),
-            unsettled=care is Care.SCREEN and any(r.outcome == "timeout" for r in failing),
+            unsettled=care.is_impatient and any(r.outcome == "timeout" for r in failing),
         )
 
     def _broken_checks(

@@ -90,4 +90,4 @@ class Regressions:
 
 
 def _patient(care: Care) -> Care:
-    return Care.SETTLE if care is Care.SCREEN else care
+    return Care.SETTLE if care.is_impatient else care

@@ -16,14 +16,20 @@ from repairer_sandboxes.runner import Contents
 
 class Care(Enum):
     SCREEN = "screen"  # Stop at the first failure, with short deadlines.
-    SETTLE = "settle"  # A second look: every target, with longer deadlines.
+    GLANCE = "glance"  # A second look: every target, with longer deadlines.
+    SETTLE = "settle"  # As that, and patient with a test that may only be slow.
     THOROUGH = "thorough"  # Every test at its full limit, and failures described in full.
     EXAMINE = "examine"  # As thorough, for tests known to fail: a hang is not waited out.
+
+    @property
+    def is_impatient(self) -> bool:
+        """Whether a test that runs out of time may well pass, given more."""
+        return self in (Care.SCREEN, Care.GLANCE)
 
 
 # A screened test may use this much processor time, plus a multiple of its usual time.
 _SHORT_SECONDS, _SLOWDOWN = 0.02, 5
-_SETTLE_SECONDS = 1.0
+_GLANCE_SECONDS, _SETTLE_SECONDS = 0.3, 1.0
 
 
 class Trials:
@@ -85,12 +91,14 @@ class Trials:
         limit = _SHORT_SECONDS + _SLOWDOWN * self._seconds_by_test[test]
         limit += self._set_up_seconds
         # Killing a test that uses a service is dear, and it may only be waiting for an answer.
-        is_quick = care is Care.SCREEN and not self.suite.pool.project.services
+        is_quick = care.is_impatient and not self.suite.pool.project.services
         if not is_quick or test not in self.baseline.catalogue:
             # A test that used to fail at once may be slow when it works. The first candidates
             # get the benefit of that doubt; each that still hangs leaves less for the next.
             patience = self.timeout / 6 / (1 + self._settle_timeouts)
             limit = max(4 * limit, _SETTLE_SECONDS, patience)
+        elif care is Care.GLANCE:
+            limit = max(2 * limit, _GLANCE_SECONDS)
         return min(limit, self.timeout)
 
     def _learn(self, outcomes: Outcomes, care: Care) -> None:
