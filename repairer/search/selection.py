@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import islice, product
 
 from repairer.patch.model import Patch
+from repairer.patch.tokens import changed_tokens
 from repairer.record.nodes import Node
 from repairer.text import one_line, some_of
 from repairer.verify.scrutiny import Difference, Scrutiny, disagreement
@@ -29,6 +30,7 @@ _LIKELY_AMONG_RIVALS = 0.6
 _LIKELY_ALONE = 0.47
 _CLOSE_RIVAL = 0.8  # A rival with this share of the winner's belief could as well be right.
 _NEARBY_LINES = 3
+_SLIGHT_TOKENS = 3  # An operator, a name, or a call with its brackets.
 
 _UNLIKELY = "Edits of this kind often fit the tests without being the real fix; read it closely."
 
@@ -47,6 +49,7 @@ class _Contender:
     node: Node
     scrutiny: Scrutiny
     undo: tuple[str, ...]
+    slight: bool  # To undo so little is to mend a slip, and throws no work away.
 
     @property
     def belief(self) -> float:
@@ -55,7 +58,7 @@ class _Contender:
             (self.scrutiny.orphans, _ORPHANS),
             (self.scrutiny.changed_results, _CHANGED_RESULTS),
             (self.scrutiny.accidents, _ACCIDENT),
-            (self.undo, _UNDO),
+            (self.undo and not self.slight, _UNDO),
         )
         belief = _first_belief(self.node) * (1 - _EVERY_PROBE_CHANGED * self.scrutiny.breadth)
         for found, factor in evidence:
@@ -67,7 +70,7 @@ def select(passing: Sequence[Node], verifier: Verifier, cancel: Cancel) -> Selec
     shortlist = sorted(passing, key=_first_belief, reverse=True)[:_SCRUTINISED]
     scrutinies = verifier.scrutinise([node.patch for node in shortlist], cancel)
     contenders = [
-        _Contender(node, scrutiny, undo_doubts(node.patch, verifier))
+        _Contender(node, scrutiny, undo_doubts(node.patch, verifier), _is_slight(node, verifier))
         for node, scrutiny in zip(shortlist, scrutinies, strict=True)
     ]
     winner, *rivals = sorted(contenders, key=lambda contender: contender.belief, reverse=True)
@@ -97,6 +100,10 @@ def undo_doubts(patch: Patch, verifier: Verifier) -> tuple[str, ...]:
     undone = " and ".join(verifier.undone_changes(patch))
     doubt = f"It only reverses {undone}; if that change was meant, the test is out of date."
     return (doubt,) if undone else ()
+
+
+def _is_slight(node: Node, verifier: Verifier) -> bool:
+    return node.patch.size == 1 and changed_tokens(node.patch, verifier.snapshot) <= _SLIGHT_TOKENS
 
 
 def _first_to_differ(

@@ -15,6 +15,7 @@ from repairer.verify.measure import measure_baseline
 from repairer.verify.suite import Suite
 from repairer.verify.trial import Care
 from repairer.verify.verifier import Verifier
+from repairer.workspace.changes import RecentChange
 from repairer.workspace.snapshot import take_snapshot
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.environment import find_environment
@@ -102,6 +103,17 @@ def test_leaving_a_variable_unused_loses_to_a_lower_prior(verifier):
     orphaning = (0.9, RIGHT, ("return flat", "return 5"))
     assert choose(verifier, orphaning, (0.7, RIGHT)).node.id == 2
     assert "nothing uses `flat`" in choose(verifier, orphaning).doubts[0]
+
+
+@pytest.mark.parametrize(("earlier", "winner"), [(">= 100", 1), ("in range(100, 10**9)", 2)])
+def test_only_a_slight_undo_beats_an_unlikely_edit(verifier, monkeypatch, earlier, winner):
+    undo, unlikely = ("> 100", earlier), ("> 100", "+ 1 > 100")
+    before = {"fees.py": SOURCE.replace(*undo).encode()}
+    change = RecentChange("a commit", before=before, after={"fees.py": SOURCE.encode()})
+    monkeypatch.setattr(verifier, "changes", [change])
+    selection = choose(verifier, (0.5, undo), (0.44, unlikely))
+    assert (selection.node.id, bool(selection.doubts)) == (winner, True)
+    assert choose(verifier, (0.5, undo), (0.7, unlikely)).node.id == 2
 
 
 def test_a_middling_prior_is_enough_unless_a_rival_differs(verifier):
