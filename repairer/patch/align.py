@@ -2,8 +2,10 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
+from itertools import compress
+from operator import ne
 
 # difflib is quadratic in scattered edits: it took 42 s for 2,500 of them in 50,000 lines.
 _MOST_LINES_FOR_DIFFLIB = 1_000
@@ -29,9 +31,13 @@ def differences(old: _Lines, new: _Lines) -> Iterator[tuple[int, int, _Lines]]:
 def _trimmed(old: _Lines, new: _Lines) -> tuple[int, _Lines, _Lines]:
     """Without their common ends, which leaves a line or two of most candidates."""
     shorter = min(len(old), len(new))
-    head = next((i for i in range(shorter) if old[i] != new[i]), shorter)
-    tail = next((i for i in range(shorter - head) if old[~i] != new[~i]), shorter - head)
+    head = _first_difference(old, new, shorter)
+    tail = _first_difference(reversed(old), reversed(new), shorter - head)
     return head, old[head : len(old) - tail], new[head : len(new) - tail]
+
+
+def _first_difference(old: Iterable[bytes], new: Iterable[bytes], limit: int) -> int:
+    return next(compress(range(limit), map(ne, old, new)), limit)
 
 
 def _anchors(old: _Lines, new: _Lines) -> list[tuple[int, int]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from io import BytesIO
 from typing import Literal, Self
 
 from msgspec import Struct
@@ -15,8 +16,7 @@ Files = Mapping[str, bytes]
 @lru_cache(maxsize=64)
 def split_lines(data: bytes) -> tuple[bytes, ...]:
     """Lines as git sees them: only a line feed ends one, and it stays attached."""
-    *whole, last = data.split(b"\n")
-    return (*[line + b"\n" for line in whole], *([last] if last else []))
+    return tuple(BytesIO(data))
 
 
 class Hunk(Struct, frozen=True, array_like=True, gc=False):
@@ -145,6 +145,6 @@ class PatchedFiles(Files):
 def _change(path: str, old: bytes | None, new: bytes | None) -> FileChange | None:
     if old == new:
         return None
-    runs = differences(split_lines(old or b""), split_lines(new or b""))
+    runs = differences(split_lines(old or b""), BytesIO(new or b"").readlines())
     hunks = tuple(Hunk.of(start, stop, b"".join(lines)) for start, stop, lines in runs)
     return FileChange(path, hunks, "add" if old is None else "delete" if new is None else "edit")

@@ -34,7 +34,7 @@ def _head(node: FunctionNode) -> tuple[str, str | None]:
     return ast.dump(bare), ast.get_docstring(node, clean=False)
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=128)  # Enough for those that wait to be judged. Trees are large.
 def function_edits(original: bytes, change: FileChange) -> tuple[FunctionEdit, ...] | None:
     """The rewritten functions, or None if the change does anything else or does not parse."""
     if change.kind != "edit" or not change.path.endswith(".py"):

@@ -66,7 +66,19 @@ def _without_functions(value: Any) -> object:
 
 
 def _code(node: ast.AST) -> str:
-    return _digest(ast.dump(node, annotate_fields=False).encode())
+    """Breadth first and with each list's length, which is exact and far quicker than `ast.dump`."""
+    parts: list[object] = []
+    waiting: list[object] = [node]
+    for value in waiting:
+        if isinstance(value, ast.AST):
+            parts.append([type(value).__name__])
+            waiting += [getattr(value, name, None) for name in value._fields]
+        elif isinstance(value, list):
+            parts.append([len(value)])
+            waiting += value
+        else:
+            parts.append(value)
+    return _digest(repr(parts).encode())
 
 
 def _digest(data: bytes) -> str:

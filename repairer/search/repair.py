@@ -27,6 +27,7 @@ def repair(engine: Engine) -> Node:
         stop = engine.explore()
         late += engine.seconds_left() <= 0
         if stop and (not engine.passing() or late > _LATE_CONFIRMATIONS):
+            engine.tree.examine(engine.state.nodes[events.ROOT], engine.cancel)  # For the report.
             raise stop
 
         shortlist = opinions.shortlist(engine.passing())

@@ -1,6 +1,7 @@
 """The proposer that needs no model."""
 
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
 
 from repairer.locate.spectrum import is_open
@@ -25,13 +26,21 @@ class TemplateProposer:
     def __init__(self, seed: int = 0) -> None:
         self._seed = seed
         self._streams: dict[int, Iterator[Proposal]] = {}
+        self._next_batches: dict[int, Future[tuple[Proposal, ...]]] = {}
+        self._maker = ThreadPoolExecutor(1)  # One, as the streams share their parsed files.
 
     def propose(self, request: Request) -> Batch:
         node = request.node.id
         if node not in self._streams:
             self._streams[node] = proposals(request.examine(request.node), self._seed)
-        batch = tuple(islice(self._streams[node], _BATCH))
+            self._read_ahead(node)
+        batch = self._next_batches[node].result()
+        self._read_ahead(node)
         return Batch(batch, exhausted=len(batch) < _BATCH)
+
+    def _read_ahead(self, node: int) -> None:
+        """While the last batch is tested. Its contents do not depend on when it is made."""
+        self._next_batches[node] = self._maker.submit(tuple, islice(self._streams[node], _BATCH))
 
 
 def proposals(findings: Findings, seed: int = 0) -> Iterator[Proposal]:
