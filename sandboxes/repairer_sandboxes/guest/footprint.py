@@ -27,12 +27,16 @@ class Footprint:
         self._often_changed: list[Holder] = []
         self._held, self._facts = self._now_held(), self._now_facts()
 
-    def restore(self) -> bool:
-        """Whether all is now as it was."""
+    def restore_the_usual(self) -> None:
+        """Only what has changed before."""
         for cache in self._empty_caches:
             cache.cache_clear()
         for holder in self._often_changed:
             holder.restore()
+
+    def restore(self) -> bool:
+        """Whether all is now as it was."""
+        self.restore_the_usual()
         if not are_same(self._now_held(), self._held):
             changed = [holder for holder in self._found.holders if holder.has_changed()]
             self._often_changed += changed

@@ -40,6 +40,7 @@ class Stay:
         roots = [module for module in self._ours.values() if id(module) not in skipped]
         parameters = getattr(getattr(item, "callspec", None), "params", {})
         self._footprint = Footprint(repository, [*roots, *parameters.values()])
+        gc.freeze()  # Else each of a fork's collections would walk through all of that.
 
     @property
     def is_worn_out(self) -> bool:
@@ -57,25 +58,31 @@ class Stay:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
     def _passes_checks(self, control: Message) -> bool:
-        if not self._tidy():
+        self._tear_down()
+        # A full look costs as much as the test, and the one after the control misses nothing.
+        if self._jobs > 1:
+            self._footprint.restore_the_usual()
+        elif not self._is_restored():
             return False
         began = thread_time()
         failure = self._failure()
         quick = thread_time() - began < _SLOWEST_SECONDS
-        return quick and _signature(failure) == _signature(control) and self._tidy()
+        self._tear_down()
+        return quick and _signature(failure) == _signature(control) and self._is_restored()
 
     def _failure(self) -> Message | None:
         error = direct.call(self._item)
         return None if error is None else describe_error(error, self._repository, detail=False)
 
-    def _tidy(self) -> bool:
-        """Whether nothing is left of the last run."""
+    def _tear_down(self) -> None:
         self._item.session._setupstate.teardown_exact(None)
         vars(self._item).clear()
         vars(self._item).update(self._attributes)
         direct.reset(self._item)
         random.setstate(self._random)
-        gc.collect()  # A dead subclass is listed until then. The server's objects are frozen.
+        gc.collect()  # A dead subclass is listed until then.
+
+    def _is_restored(self) -> bool:
         alone = processes.reap_children(0)
         return alone and self._imported_nothing_of_ours() and self._footprint.restore()
 
