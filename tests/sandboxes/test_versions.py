@@ -98,6 +98,10 @@ def test_the_guest_runs_on(python, pytest_major, make_sandbox, lean_python, tmp_
                     run = run_patched(pool, f"test_shop.py::{test}", changed, mode, **options)
                     assert ([r.outcome for r in run.reports], run.ending.mode) == ([outcome], mode)
 
+        unchanged = {"shop.py": FILES["shop.py"]}
+        screened = run_patched(pool, "shop.py::shop", unchanged, hasty=True, screen=True)
+        assert screened.reports[0].failure.message.startswith(">>> price(1)")
+
         # One fork screens them all, though each leaves its number in the module.
         leak = '* 3 + vars(__import__("shop")).setdefault("pid", {} * __import__("os").getpid())'
         answers = []

@@ -58,13 +58,6 @@ def call(item: Any) -> BaseException | None:
     return kept[0].value if kept else None
 
 
-def reset(item: Any) -> None:
-    """Makes a test forget its last run: its fixtures, its instance and what unittest kept."""
-    item._initrequest()
-    for name in ("_obj", "_instance", "_excinfo") if item.cls else ():
-        vars(item).pop(name, None)
-
-
 def is_tests_own(error: BaseException, repository: Repository) -> bool:
     """False for an error that may come from the missing hooks."""
     files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]

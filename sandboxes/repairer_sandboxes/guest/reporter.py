@@ -105,6 +105,9 @@ class Reporter:
         if report.failed:
             first = not self.failed
             self.fail(self._error, report.longrepr)
+            if first and self._error and _is_doctest(self._error):
+                error = getattr(self._error, "failures", [self._error])[0]
+                self.report["failure"].update(_describe_doctest(error, self._repository))
             if first and self.job["detail"]:
                 self._add_detail(report)
         elif self.failed:
@@ -122,11 +125,7 @@ class Reporter:
         failure = self.report["failure"]
         printed = "".join(text[-_OUTPUT_CHARS:] for _, text in report.sections)
         failure["output"] = printed[-_OUTPUT_CHARS:]
-        error: Any = self._error
-        error = getattr(error, "failures", [error])[0] if _is_doctest(error) else None
-        if error is not None:
-            failure.update(_describe_doctest(error, self._repository))
-        elif failure["kind"] == "FixtureLookupError":
+        if failure["kind"] == "FixtureLookupError":
             failure["message"] = f"fixture {getattr(self._error, 'argname', '')!r} not found"
 
     def _completed(self) -> Message:

@@ -33,13 +33,13 @@ class Stay:
         self._jobs = 0
         self._random = random.getstate()
         self._ours, self._module_count = repository.modules(), len(sys.modules)
-        direct.reset(item)
         self._attributes = dict(vars(item))
         parents = {each.parent for each in items}
         skipped = {id(getattr(each, "module", None)) for each in parents} - {id(item.module)}
         roots = [module for module in self._ours.values() if id(module) not in skipped]
         parameters = getattr(getattr(item, "callspec", None), "params", {})
-        self._footprint = Footprint(repository, [*roots, *parameters.values()])
+        roots += [*parameters.values(), *map(self._attributes.get, ("_obj", "_instance"))]
+        self._footprint = Footprint(repository, roots)
         gc.freeze()  # Else each of a fork's collections would walk through all of that.
 
     @property
@@ -78,7 +78,7 @@ class Stay:
         self._item.session._setupstate.teardown_exact(None)
         vars(self._item).clear()
         vars(self._item).update(self._attributes)
-        direct.reset(self._item)
+        self._item._initrequest()  # Its fixtures are made anew.
         random.setstate(self._random)
         gc.collect()  # A dead subclass is listed until then.
 
