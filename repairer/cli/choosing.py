@@ -20,20 +20,14 @@ def chosen_record(run: str | None, runs_dir: Path) -> Path:
 
 
 def record_to_apply(run: str | None, runs_dir: Path) -> Path:
-    """Files are about to change, so where the newest run may not be the one meant, this asks."""
-    if not run and (runs := list_runs(runs_dir)):
-        newest, patched = runs[0], [each for each in runs if _has_patch(each)]
-        if own := _passed_over(newest, patched):
-            raise bad_input(
-                f"The newest run, {newest.folder.name}, is of {_project(newest)}; name it, or "
-                f"apply this folder's last patch with `repairer apply {own.folder.name}`."
-            )
-        if not _has_patch(newest) and (own := _first_here(patched)):
-            raise bad_input(
-                f"The newest run ({newest.outcome}) has no verified patch; "
-                f"apply this folder's last one with `repairer apply {own.folder.name}`."
-            )
-    return find_record(run, runs_dir)
+    """Where the newest run has no patch, the error names this project's last one."""
+    runs = [] if run else list_runs(runs_dir)
+    if runs and not _has_patch(runs[0]) and (own := _first_here(list(filter(_has_patch, runs)))):
+        raise bad_input(
+            f"The newest run ({runs[0].outcome}) has no verified patch; "
+            f"apply this folder's last one with `repairer apply {own.folder.name}`."
+        )
+    return chosen_record(run, runs_dir)
 
 
 def _passed_over(newest: RunSummary, runs: Sequence[RunSummary]) -> RunSummary | None:

@@ -96,9 +96,10 @@ def batch(**options: Any) -> None:
 @_fleet_options
 @setting_options(without=(*_SET_BY_THE_SUITE, *_SET_BY_THE_ARMS))
 def bench(**options: Any) -> None:
-    """Compare strategies on SUITE, under equal budgets and from the same first drafts.
+    """Compare strategies on SUITE, under equal budgets.
 
-    The budgets hold for each run, and --max-candidates is 1000 unless you give it.
+    All start from the same first drafts. The budgets hold for each run, and --max-candidates is
+    1000 unless you give it.
     """
     from repairer.cli.benching import bench_command
 
@@ -115,9 +116,10 @@ def bench(**options: Any) -> None:
 @_fleet_options
 @setting_options(without=_SET_BY_THE_SUITE)
 def tune(**options: Any) -> None:
-    """Improve the repair instructions on SUITE, for `fix --instructions`.
+    """Improve the repair instructions on SUITE.
 
-    The budgets hold for each run, and --strategy is one-pass unless you give it.
+    The result is for `fix --instructions`. The budgets hold for each run, and --strategy is
+    one-pass unless you give it.
     """
     from repairer.cli.tuning import tune_command
 

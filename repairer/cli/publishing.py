@@ -4,10 +4,11 @@ import os
 from pathlib import Path
 from typing import Any
 
+from repairer.cli.choosing import chosen_record
 from repairer.cli.running import report, report_without_run
 from repairer.publish.finished import Finished, load_finished
 from repairer.publish.options import Publishing
-from repairer.record.runs import find_record, runs_dir_of
+from repairer.record.runs import runs_dir_of
 from repairer.record.state import RunState
 from repairer.run.inputs import absolute
 from repairer.run.publishing import publish, record_result
@@ -23,7 +24,7 @@ def publish_command(
         if not options:
             raise bad_input("Say what to publish: --push, --pr, --comment or --push-to-head.")
         runs = runs_dir_of(runs_dir)
-        finished = load_finished(find_record(run, runs))
+        finished = load_finished(chosen_record(run, runs))
         checkout = absolute(to) if to else _default_checkout(finished, runs)
         guard = {name: flags[name] or None for name in ("allow_edit", "protect")}
         settings = load_settings(guard, checkout, os.environ)

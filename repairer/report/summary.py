@@ -25,7 +25,7 @@ class Line(NamedTuple):
 def summary(state: RunState, result: Result | None) -> Iterator[Line]:
     """The text comes from repositories and models: make it printable before showing it."""
     shown = _node_to_show(state, result)
-    if shown:
+    if shown and shown.patch:
         yield from _patch(shown, state)
     if result and result.critique and result.stop_reason.exit_status in (1, 130):
         yield from _critique(result.critique)

@@ -286,7 +286,8 @@ class Confirmation:
             **options,
         )
         catalogue = self._baseline.catalogue
-        return run_to_end(self._judge, job, contents, self._cancel, catalogue, self._progress)
+        progress = self._progress if job.select is None else None  # Of the whole suite only.
+        return run_to_end(self._judge, job, contents, self._cancel, catalogue, progress)
 
 
 def _tally(outcomes: Outcomes, unfixed: int, broken: int) -> str:

@@ -86,7 +86,8 @@ def check_started(run: Run, environment: str) -> None:
     said = one_line(next((x for x in lines if "error:" in x.lower()), "".join(lines[-1:])), 300)
     if re.search(r"No module named '_?pytest'", output):
         raise _broken(
-            f"pytest is not installed in {environment}; install it there, or use --python."
+            f"pytest is not installed in {environment}; install it there, name another with "
+            "--python, or have one made with --build-env."
         )
     if _NO_PLUGIN.search(output):
         raise _broken(f"pytest does not start ({said}); install the plugin, or drop the option.")

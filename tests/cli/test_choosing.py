@@ -30,12 +30,9 @@ def runs(tmp_path, monkeypatch):
     return record
 
 
-def test_apply_does_not_guess_between_two_projects(runs, capsys):
-    folder = runs(("shop", True), ("blog", True))
-    with pytest.raises(Stop, match=r"run1, is of .*blog; .*`repairer apply run0`"):
-        record_to_apply(None, folder)
-    assert record_to_apply("run1", folder).parent.name == "run1"
-    assert chosen_record(None, folder).parent.name == "run1"
+@pytest.mark.parametrize("choose", [chosen_record, record_to_apply])
+def test_another_projects_run_is_named(runs, capsys, choose):
+    assert choose(None, runs(("shop", True), ("blog", True))).parent.name == "run1"
     assert "blog; this folder's is run0." in capsys.readouterr().err
 
 
