@@ -115,6 +115,10 @@ class Runner:
         with suppress(ValueError):
             self._put([os.fsdecode(bytes.fromhex(name)) for name in run.ending.lost])
         cancel.check()
+        if run.ending.declined and run.ending.mode == job.mode == "warm":  # It had lost files.
+            return self.run(
+                msgspec.structs.replace(job, mode="cold"), contents, cancel, on_progress
+            )
         if self._mask:
             return Run(**{name: self._mask.field(name, part) for name, part in vars(run).items()})
         return run

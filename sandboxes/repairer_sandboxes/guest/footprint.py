@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
+import abc
+import builtins
 import gc
-import logging
 import os
 import sys
-import threading
 import types
 from itertools import chain
+from operator import attrgetter
 from typing import Any, Iterable
 
 from .holders import Holder, are_same, is_dict
 from .holdings import Holdings
 from .paths import Repository
+from .settings import current_settings, loggers
+
+_LABELS = attrgetter("__name__", "__doc__", "__defaults__")  # What decorators set on a function.
 
 
 class Footprint:
     """The objects that the roots lead to, and the process's own settings."""
 
     def __init__(self, repository: Repository, roots: Iterable[object]) -> None:
-        self._found = found = Holdings(repository, roots)
+        handlers = [each for log in loggers() for each in (*log.handlers, *log.filters)]
+        self._found = found = Holdings(repository, [*roots, *handlers, sys, builtins, os.path])
+        self._abstract = [kind for kind in found.classes if issubclass(type(kind), abc.ABCMeta)]
         self._values = [holder.value for holder in found.holders]
         self._dicts: list[Any] = list(filter(is_dict, self._values))
         self._empty_caches = [cache for cache in found.caches if not any(cache.cache_info()[:2])]
@@ -31,18 +37,19 @@ class Footprint:
         """Only what has changed before."""
         for cache in self._empty_caches:
             cache.cache_clear()
+        for kind in self._abstract:  # Each remembers what its `__subclasshook__` said.
+            abc.ABCMeta._abc_caches_clear(kind)  # type: ignore[attr-defined]
         for holder in self._often_changed:
             holder.restore()
+        gc.collect()  # What was dropped must not run its finaliser in the next test.
 
     def restore(self) -> bool:
         """Whether all is now as it was."""
         self.restore_the_usual()
         if not are_same(self._now_held(), self._held):
-            changed = [holder for holder in self._found.holders if holder.has_changed()]
-            self._often_changed += changed
-            for holder in changed:
-                holder.restore()
-            if any(holder.has_changed() for holder in changed):
+            self._often_changed += [each for each in self._found.holders if each.has_changed()]
+            self.restore_the_usual()
+            if not are_same(self._now_held(), self._held):
                 return False
         return self._now_facts() == self._facts
 
@@ -53,15 +60,11 @@ class Footprint:
         return held
 
     def _now_facts(self) -> list[object]:
-        found, decimal = self._found, sys.modules.get("decimal")
-        context = decimal.getcontext() if decimal else None
-        loggers = [logging.getLogger(), *found.loggers]
+        found = self._found
         return [
-            {**vars(os.environ)["_data"], b"PYTEST_CURRENT_TEST": None},
-            *(os.getcwd(), os.listdir("/dev/fd"), list(sys.path), threading.active_count()),
-            *(sys.getrecursionlimit(), sys.gettrace(), gc.isenabled()),
-            context and (context.prec, context.rounding, dict(context.traps)),
-            *((log.level, log.disabled, log.propagate, *log.handlers) for log in loggers),
+            *current_settings(),
+            *map(type.__subclasses__, found.classes),
+            *map(_LABELS, found.functions),
             *(cache.cache_info() for cache in found.caches),
             *map(_contents, found.opaque),
         ]
@@ -71,6 +74,7 @@ def _contents(each: Any) -> object:
     """Of a counter, a buffer or the like. Raises for what will not tell, such as a connection."""
     if type(each).__module__ == "_thread":
         return repr(each)  # A lock says whether it is held.
-    if type(each) is types.GeneratorType:
-        return each.gi_frame and (each.gi_frame.f_lasti, *map(id, gc.get_referents(each)))
+    if type(each) in (types.GeneratorType, types.FrameType):
+        frame = getattr(each, "gi_frame", each)
+        return frame and (frame.f_lasti, *gc.get_referents(each))
     return repr(each.__reduce_ex__(2)[1:3])

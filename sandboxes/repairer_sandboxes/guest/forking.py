@@ -71,7 +71,9 @@ class Server:
 
     def _become_child(self, may_stay: bool) -> None:
         os.setpgid(0, 0)  # Not a session, which would also make a scheduler group.
-        if not may_stay:
+        if may_stay:
+            linux.adopt_orphans()  # So that it sees every process that a test leaves.
+        else:
             os.close(self._link.jobs.fd)
         self._link.owner = getpid()
         self._link.send(wire.RUNNING, self._link.owner)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import collections
 import functools
 import gc
@@ -18,8 +19,10 @@ from .holders import Holder
 from .paths import Repository
 
 _MOST_OBJECTS = 100_000  # To compare more takes as long as a fork.
+_LARGEST_SETTING = 256  # Another package's table that is longer holds constants.
 _HEAP_TYPE = 1 << 9
 _CACHE = type(functools.lru_cache()(id))
+_ABC_CACHES = type(vars(abc.ABC)["_abc_impl"])
 _NATIVE_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 
 _ATOMS = (
@@ -38,7 +41,8 @@ _OPEN = (
     *(object, dict, list, set, collections.deque, collections.defaultdict, collections.OrderedDict),
     *(types.CellType, types.SimpleNamespace, threading.local),
 )
-_MACHINERY = ("_pytest", "pluggy", "logging", "_abc")  # Their caches change, and do no harm.
+_LOGGERS = (logging.Logger, logging.RootLogger)  # They count among the process's settings.
+_MACHINERY = ("_pytest", "pluggy")  # Their caches change, and do no harm.
 
 
 class Holdings:
@@ -47,7 +51,8 @@ class Holdings:
     def __init__(self, repository: Repository, roots: Iterable[object]) -> None:
         self.holders: list[Holder] = []
         self.caches: list[Any] = []
-        self.loggers: list[logging.Logger] = []
+        self.classes: list[type] = []  # The project's own, like the functions.
+        self.functions: list[object] = []
         self.opaque: list[object] = []  # Their state is no Python object.
         self._repository = repository
         left_out = (sys.modules, os.environ, sys.stdin, sys.stdout, sys.stderr)
@@ -73,21 +78,23 @@ class Holdings:
         if issubclass(kind, (types.ModuleType, type)):
             return self._visit_namespace(each, mutable)
         if kind is types.FunctionType:
-            ours = self._repository.relative(each.__code__.co_filename)
-            own = [each.__globals__, each.__defaults__, each.__kwdefaults__] if ours else []
-            return [each.__closure__, vars(each), *own]
-        if issubclass(kind, logging.Logger):
-            self.loggers.append(each)
-        if str(kind.__module__).partition(".")[0] in _MACHINERY:
+            if not self._repository.relative(each.__code__.co_filename):
+                return [each.__closure__, vars(each)]
+            self.functions.append(each)
+            defaults = each.__defaults__, each.__kwdefaults__
+            return [each.__closure__, vars(each), each.__globals__, *defaults]
+        if kind in (*_LOGGERS, _ABC_CACHES) or str(kind.__module__).partition(".")[0] in _MACHINERY:
             return []
-        _attributes(each)  # Asking makes the dictionary, which would later look like a change.
+        if self._death_would_show(each):
+            raise ValueError("to watch an object keeps it alive")
+        _settle_attributes(each)
         base, referents = _native_base(kind), gc.get_referents(each)
         if base is _CACHE:
             self.caches.append(each)
             self._unrestorable.update(map(id, referents))  # Its table has a twin in C.
         elif base in _OPEN or issubclass(base, BaseException):
             mutable.append(each)
-        elif not (base in _ATOMS or base in _FIXED or base.__module__ in _FIXED_MODULES):
+        elif not _is_fixed(base):
             self.opaque.append(each)
         return referents
 
@@ -101,13 +108,37 @@ class Holdings:
         else:
             names = _attributes(each)
             module, within = each, [names]
-        file = _attributes(module).get("__file__")
-        if isinstance(file, str) and self._repository.relative(file):
+        if self._is_ours(module):
+            self.classes += [] if module is each else [each]
             return within
         mutable.append(names)  # To see a name that is bound anew, and no deeper.
         if module is each:
-            self._unrestorable.add(id(names))
+            settings = [value for name, value in names.items() if _is_setting(name, value)]
+            mutable += settings
+            self._unrestorable.update(map(id, (names, *settings)))
         return []
+
+    def _is_ours(self, module: object) -> bool:
+        file = _attributes(module).get("__file__")
+        return isinstance(file, str) and bool(self._repository.relative(file))
+
+    def _death_would_show(self, each: object) -> bool:
+        kind = type(each)
+        noticed = weakref.getweakrefcount(each) or any("__del__" in vars(k) for k in kind.__mro__)
+        if not noticed or issubclass(kind, logging.Handler):
+            return False
+        return self._is_ours(sys.modules.get(str(kind.__module__)))
+
+
+def _is_setting(name: str, value: Any) -> bool:
+    """Such as `sys.argv`."""
+    small = type(value) in (list, dict, set) and len(value) <= _LARGEST_SETTING
+    return small and not name.startswith("_") and name not in ("modules", "path_importer_cache")
+
+
+def _is_fixed(base: type) -> bool:
+    by_module = base.__module__ in _FIXED_MODULES and base.__name__ != "Context"
+    return by_module or base in _ATOMS or base in _FIXED
 
 
 def _attributes(each: object) -> dict[str, Any]:
@@ -115,6 +146,17 @@ def _attributes(each: object) -> dict[str, Any]:
         return object.__getattribute__(each, "__dict__")  # type: ignore[no-any-return]
     except AttributeError:
         return {}
+
+
+def _settle_attributes(each: object) -> None:
+    """Makes its dictionary, which would later look like a change."""
+    names = _attributes(each)
+    if sys.version_info >= (3, 13) and type(names) is dict:
+        # The values lie within the object, and cannot be restored, until an odd key moves them.
+        items = dict(names)
+        names[None] = None
+        names.clear()
+        names.update(items)
 
 
 def _native_base(kind: type) -> type:

@@ -15,25 +15,37 @@ class Invitations:
 
     def __init__(self) -> None:
         self._control_by_test: dict[str, Message | None] = {}
-        self.latest: str | None = None  # The last job's test. A fork stays for that one alone.
+        self._test: str | None = None  # The latest job's, if a fork may stay for it.
         self._pause = self._next_pause = 0
 
-    def knows(self, test: str) -> bool:
-        return test in self._control_by_test
+    def invite(self, job: Message, services: bool) -> bool:
+        """Gives the job its `control`, the failure that its fork must reproduce to stay.
 
-    def learn(self, test: str, lines: list[bytes]) -> None:
-        """From what a new fork sent, when it ran the test without a patch."""
-        self._control_by_test[test] = None
+        Returns whether the fork that stayed after the last job may take this one.
+        """
+        select, previous = job["select"] or [], self._test
+        screens = job["screen"] and job["mode"] == "warm" and len(select) == 1
+        needs_more = services or job["build"] or job["detail"]
+        self._test = select[0][0] if screens and not needs_more else None
+        if self._test is None:
+            return False
+        self._pause -= 1
+        job["control"] = self._control_by_test.get(self._test) if self._pause < 0 else None
+        return bool(self._test == previous)
+
+    @property
+    def lacks_control(self) -> bool:
+        return self._test is not None and self._test not in self._control_by_test
+
+    def learn(self, lines: list[bytes]) -> None:
+        """From what a new fork sent, when it ran the latest job's test without a patch."""
+        assert self._test is not None
+        self._control_by_test[self._test] = None
         for line in lines:
             with suppress(ValueError, KeyError, TypeError):
                 report = wire.unpack(line[1:])
                 if line[:1] == wire.REPORT and report["outcome"] == "failed":
-                    self._control_by_test[test] = report["failure"]
-
-    def control(self, test: str) -> Message | None:
-        """The failure that a fork must reproduce to stay; None if it is not to try."""
-        self._pause -= 1
-        return self._control_by_test.get(test) if self._pause < 0 else None
+                    self._control_by_test[self._test] = report["failure"]
 
     def note(self, stayed: bool) -> None:
         self._pause = 0 if stayed else self._next_pause // 2

@@ -11,6 +11,8 @@ import random
 import re
 import signal
 import sys
+import types
+import warnings
 from time import thread_time  # Bound now, because tests freeze the clock.
 from typing import Any
 
@@ -32,14 +34,12 @@ class Stay:
         self._repository, self._item = repository, item
         self._jobs = 0
         self._random = random.getstate()
-        self._ours, self._module_count = repository.modules(), len(sys.modules)
+        self._ours, self._modules = repository.modules(), dict(sys.modules)
         self._attributes = dict(vars(item))
         parents = {each.parent for each in items}
         skipped = {id(getattr(each, "module", None)) for each in parents} - {id(item.module)}
         roots = [module for module in self._ours.values() if id(module) not in skipped]
-        parameters = getattr(getattr(item, "callspec", None), "params", {})
-        roots += [*parameters.values(), *map(self._attributes.get, ("_obj", "_instance"))]
-        self._footprint = Footprint(repository, roots)
+        self._footprint = Footprint(repository, [*roots, *_inputs(item)])
         gc.freeze()  # Else each of a fork's collections would walk through all of that.
 
     @property
@@ -52,7 +52,7 @@ class Stay:
         signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
         try:
             return self._passes_checks(control)
-        except Exception:
+        except BaseException:  # `pytest.fail` in a tear-down is no Exception.
             return False
         finally:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
@@ -75,21 +75,42 @@ class Stay:
         return None if error is None else describe_error(error, self._repository, detail=False)
 
     def _tear_down(self) -> None:
-        self._item.session._setupstate.teardown_exact(None)
+        with warnings.catch_warnings(record=True):  # As pytest's hooks would.
+            self._item.session._setupstate.teardown_exact(None)
         vars(self._item).clear()
         vars(self._item).update(self._attributes)
         self._item._initrequest()  # Its fixtures are made anew.
         random.setstate(self._random)
-        gc.collect()  # A dead subclass is listed until then.
 
     def _is_restored(self) -> bool:
         alone = processes.reap_children(0)
-        return alone and self._imported_nothing_of_ours() and self._footprint.restore()
+        return alone and self._has_same_modules() and self._footprint.restore()
 
-    def _imported_nothing_of_ours(self) -> bool:
-        """Such a module would keep the code of the patch that was on disk."""
-        known, self._module_count = self._module_count, len(sys.modules)
-        return known == self._module_count or self._repository.modules() == self._ours
+    def _has_same_modules(self) -> bool:
+        """But for new ones of other packages. One of ours would keep the code of the patch."""
+        if sys.modules == self._modules:
+            return True
+        known, now = self._modules, dict(sys.modules)
+        self._modules = now
+        new = [now[name] for name in now.keys() - known.keys()]
+        return (
+            all(name in now and now[name] is module for name, module in known.items())
+            and all(type(module) is types.ModuleType and module.__spec__ for module in new)
+            and self._repository.modules() == self._ours
+        )
+
+
+def _inputs(item: Any) -> list[object]:
+    """What pytest keeps for the test, and so hides from a search through the modules."""
+    parameters = getattr(getattr(item, "callspec", None), "params", {})
+    marks = [mark for mark in item.iter_markers() if mark.name != "parametrize"]
+    fixtures = [each for same in item._fixtureinfo.name2fixturedefs.values() for each in same]
+    return [
+        *parameters.values(),
+        *map(vars(item).get, ("_obj", "_instance")),
+        *((mark.args, mark.kwargs) for mark in marks),
+        *(each.func for each in fixtures if not each.func.__module__.startswith("_pytest")),
+    ]
 
 
 def _signature(failure: object) -> str:

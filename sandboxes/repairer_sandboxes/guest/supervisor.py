@@ -75,6 +75,7 @@ class Supervisor:
             elif request["do"] == "configure":
                 self._setup.update(request["job"])
                 self._refusal_by_server.clear()
+                self._invitations = Invitations()
                 for mode in list(self._servers):
                     self._drop_server(mode)
             elif request["do"] == "run":
@@ -92,7 +93,9 @@ class Supervisor:
                 _tell_host(wire.pack(wire.NOT_COMPILING, failure) + wire.pack(wire.ENDED, {}))
                 return
         mode, declined = job["mode"], ""
-        lost = self._invite(job)
+        lost: list[str] = []
+        if not self._invitations.invite(job, self._setup["services"]):
+            self._evict()
         if job["build"] in ("standing", "incremental") and not self._builder.stand():
             assert self._built
             self._end(job, "fresh", "", self._built, self._tidy(), began)
@@ -106,31 +109,26 @@ class Supervisor:
                 self._weigh_stay(follower)
                 if mode == "warm" and self._setup["prepared_tests"]:
                     self._weigh_preparation(bool(follower.declined))
-                if not follower.declined:
+                declined = follower.declined or declined
+                # After a loss the host must send the files again. It then asks for a cold worker.
+                if not follower.declined or (lost and mode == "warm"):
                     break
-                declined = follower.declined
             declined = declined or self._refusal_by_server.get(mode, "")
             mode, job["control"] = "cold" if mode == "warm" else "fresh", None
             self._evict()
+        if self._invitations.lacks_control and mode == "warm" and not (lost or follower.aborted):
+            lost = self._run_control(job)
         self._end(job, mode, declined, follower, lost, began)
 
-    def _invite(self, job: Message) -> list[str]:
-        """Gives the job a `control` if its fork may stay. Returns the files lost on the way."""
-        select, invitations = job["select"] or [], self._invitations
-        fit = job["screen"] and job["mode"] == "warm" and len(select) == 1 and not job["build"]
-        test = select[0][0] if fit and not self._setup["services"] else None
-        if test is None or test != invitations.latest:
-            self._evict()
-        invitations.latest, lost = test, []
-        if test is not None and self._has_server("warm"):
-            if not invitations.knows(test):
-                reports: list[bytes] = []
-                follower = self._run_as("warm", {**job, "edits": []}, {}, reports.append)
-                if not follower.aborted:
-                    invitations.learn(test, reports + follower.outbox)
-                lost = self._tidy()
-            job["control"] = None if lost else invitations.control(test)
-        return lost
+    def _run_control(self, job: Message) -> list[str]:
+        """After the job, which would miss the files that this run loses."""
+        if "warm" not in self._servers:
+            return []
+        reports: list[bytes] = []
+        follower = self._run_as("warm", {**job, "edits": []}, {}, reports.append)
+        if not follower.aborted:
+            self._invitations.learn(reports + follower.outbox)
+        return self._tidy()
 
     def _weigh_stay(self, follower: Follower) -> None:
         disturbed = any(tree.disturbed for tree in (self._tree, *self._scratch))
@@ -141,12 +139,9 @@ class Supervisor:
 
     def _evict(self) -> None:
         server = self._servers.get("warm")
-        if server and server.lodger:
-            follower = Follower(server, {"detail": False, "startup_seconds": 0}, lambda _: None)
-            follower.evict(self._host)
-            if not follower.clean:
-                self._drop_server("warm")
-                self._kill_strays()
+        if server and server.lodger and not Follower.evict(server, self._host):
+            self._drop_server("warm")
+            self._kill_strays()
 
     def _weigh_preparation(self, declined: bool) -> None:
         """Code that the shared fixtures ran cannot be swapped. That may lose more than it saves."""

@@ -108,11 +108,14 @@ class Follower:
             self._await_exit()
         self._blame_current_test()
 
-    def evict(self, host: wire.Reader) -> None:
-        """In place of a job: ends the fork that has stayed, and waits for its server."""
-        self._lodger = None
-        self._kill()
-        self.follow(host)
+    @classmethod
+    def evict(cls, server: Worker, host: wire.Reader) -> bool:
+        """Ends the fork that has stayed. Returns whether its server can go on."""
+        follower = cls(server, {"detail": False, "startup_seconds": 0}, lambda _: None)
+        follower._lodger = None
+        follower._kill()
+        follower.follow(host)
+        return follower.clean
 
     def _read(self, fd: int, host: wire.Reader) -> bool:
         if fd == host.fd:
@@ -170,6 +173,9 @@ class Follower:
                 self._worker.lodger = self._pid
         elif tag == wire.EXITED:
             self.ended, self.status, self.clean = True, int(value["status"]), bool(value["clean"])
+            self._worker.lodger = None
+            if self.tests_done and self.status and not self.aborted:
+                self.stayed = False  # It hung or died in the attempt.
 
     def _keep_time(self) -> None:
         now = time.monotonic()
