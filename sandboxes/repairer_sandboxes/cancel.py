@@ -13,11 +13,13 @@ class Cancel:
     def __init__(self) -> None:
         self._event = threading.Event()
         self._callbacks: list[Callable[[], object]] = []
+        self._calling = threading.RLock()  # A signal's handler may cancel within a cancel.
 
     def set(self) -> None:
         self._event.set()
-        for callback in list(self._callbacks):
-            callback()
+        with self._calling:
+            for callback in list(self._callbacks):
+                callback()
 
     def is_set(self) -> bool:
         return self._event.is_set()
@@ -39,4 +41,5 @@ class Cancel:
                 unblock()
             yield
         finally:
-            self._callbacks.remove(unblock)
+            with self._calling:  # A late call would hit whatever comes after the block.
+                self._callbacks.remove(unblock)
