@@ -38,6 +38,7 @@ class Order(Struct, frozen=True, omit_defaults=True):
     patch: bytes | None = None  # To verify, in place of a search.
     requires: tuple[str, ...] = ()  # The worker makes an environment of these.
     matching: Matching | None = None
+    shares_baseline: bool = False  # With the other orders for this code, however quick its suite.
     committed: bool = False
     apply: bool = False
     publishing: Publishing = _NOWHERE

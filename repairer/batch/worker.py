@@ -59,6 +59,7 @@ def _search(assignment: Assignment, scratch: Path) -> Outcome:
         settings = replace(settings, since=pin_since(order.repo, settings.since, folder))
 
     run = Run.create("fix" if order.patch is None else "verify", folder, settings)
+    run.shares_baseline = order.shares_baseline
     on_ending_signal(lambda: setattr(run, "interrupted", True))
     caller = CachingCaller(settings, run.recorder, assignment.replies)
     body: Body = fix if order.patch is None else partial(verify, data=order.patch)

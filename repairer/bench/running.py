@@ -109,6 +109,7 @@ class Bench:
             settings={**self._settings, **arm.settings, **own},
             requires=case.task.requires,
             matching=Matching(str(cache), arm.blind) if arm.paid else None,
+            shares_baseline=True,
         )
 
     def _check(self, case: Case, patch: Path, name: str, full: bool) -> Order:
@@ -122,6 +123,7 @@ class Bench:
             settings={**settings, "test_args": test_args},
             patch=patch.read_bytes(),
             requires=task.requires,
+            shares_baseline=True,
         )
 
 

@@ -50,10 +50,11 @@ class BaselineStore:
                 return msgspec.json.decode(path.read_bytes(), type=Baseline)
         return None
 
-    def save(self, baseline: Baseline) -> None:
+    def save(self, baseline: Baseline, even_if_quick: bool) -> None:
         data = msgspec.json.encode(baseline)
         write_whole(self._own, data)
         # Only with failures to fix: "already passing" is never answered from memory.
-        if baseline.seconds >= _WORTH_SHARING_SECONDS and baseline.targets and self._shareable:
+        wanted = even_if_quick or baseline.seconds >= _WORTH_SHARING_SECONDS
+        if wanted and baseline.targets and self._shareable:
             self._shared.parent.mkdir(mode=0o700, exist_ok=True)
             write_whole(self._shared, data)

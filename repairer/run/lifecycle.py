@@ -47,6 +47,7 @@ class Run:
         self.cancel = Cancel()
         self.inbox = Inbox()
         self.interrupted = False  # A plain flag, so that a signal handler may set it.
+        self.shares_baseline = False  # With later runs, even if the suite is quick.
         self.cleanups: list[Callable[[], None]] = []
 
     @classmethod

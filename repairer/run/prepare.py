@@ -118,7 +118,7 @@ def _baseline(
     else:
         wanted = run.settings.target and (own_test.paths or run.settings.target)
         baseline = measure_baseline(suite, wanted, run.cancel, progress)
-    store.save(baseline)
+    store.save(baseline, run.shares_baseline)
     return baseline
 
 

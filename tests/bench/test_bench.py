@@ -3,6 +3,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from repairer.record.runs import find_record
 from repairer.stops import Stop
 from tests.bench.suites import EDIT, HELD_BACK, TASK, write_suite
 from tests.run.project import FILES, FIXED, WRONG
@@ -16,7 +17,7 @@ def learner(request):
     return submit("calc.py", "**", "-") if "The patch to revise" in request.last else WRONG
 
 
-def test_arms_share_their_first_draft_and_replay_for_free(command, tmp_path):
+def test_arms_share_their_first_draft_and_replay_for_free(command, repairer, tmp_path):
     task = TASK | {"files": FILES | {"test_more.py": HELD_BACK}, "held_back": ["test_more.py"]}
     passing = {"files": FILES | {"calc.py": FIXED}, "edits": [EDIT | {"old": "width * height"}]}
     passing["edits"][0]["new"] = "height * width"
@@ -48,6 +49,9 @@ def test_arms_share_their_first_draft_and_replay_for_free(command, tmp_path):
     shared = one_pass["cost_usd"]
     assert report["spent_usd"] == pytest.approx(blind["cost_usd"] + extra, abs=shared / 100)
     assert report["drafts"]["number"] == 1
+    runs = {trial["run_id"] for trial in report["trials"]}
+    records = [find_record(run, repairer.runs_dir).read_text() for run in runs]
+    assert ["the baseline is reused" in record for record in records] == [True] * 3
 
     assert "| refine            | 1    | 100% (21 to 100) |" in again.stdout
     assert "Spent: $0.00." in again.stdout and "points over one-pass." in again.stdout
