@@ -37,14 +37,19 @@ def fee(amount):
         return 0
     flat = 5
     return flat
+
+
+def last(amounts):
+    return amounts[-1]
 """
 TESTS = """\
-from fees import fee
+from fees import fee, last
 
 def test_free_from_a_hundred(): assert fee(100) == 0
 def test_small(): assert fee(10) == 5
 def test_refund(): assert fee(-1) == 5
 def test_runs(): fee(60), fee(500)
+def test_last(): assert last([1, 2]) == 2
 """
 RIGHT = ("> 100", ">= 100")
 
@@ -91,6 +96,11 @@ def test_changing_an_unchecked_result_loses_to_a_lower_prior(verifier):
     careless = (0.8, ("> 100", "> 50"))
     assert choose(verifier, careless, (0.7, RIGHT)).node.id == 2
     assert "fee(amount=60) gave 5 and now gives 0" in choose(verifier, careless).doubts[0]
+
+
+def test_changing_the_callers_list_is_a_changed_result(verifier):
+    [doubt] = choose(verifier, (0.7, RIGHT, ("amounts[-1]", "amounts.pop()"))).doubts
+    assert "last(amounts=[1, 2]) gave 2 and now gives 2, changing `amounts`" in doubt
 
 
 def test_making_code_dead_loses_to_a_lower_prior(verifier):

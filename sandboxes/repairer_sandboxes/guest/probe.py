@@ -16,12 +16,14 @@ from itertools import islice
 from typing import Any, Iterator, NamedTuple
 
 from .failures import safe_repr
+from .holders import are_same
 from .paths import Repository
 from .wire import Message
 
 _CALLS_FOR_EACH_TEST = 40
 _MAX_CALLS = 4000
 _MAX_EVENTS = 200_000  # For each test.
+_MAX_ITEMS = 1000
 _MAX_SEEDS = 16
 _PROBES_FOR_EACH_SEED = 24
 _PROBE_SECONDS = 0.05
@@ -40,13 +42,34 @@ class _Seed(NamedTuple):
     arguments: dict[str, Any]
 
 
+class _Call:
+    """One that is under way."""
+
+    def __init__(self, name: str, arguments: dict[str, Any]) -> None:
+        self.name = name
+        self._containers = [
+            (key, value, _items(value))
+            for key, value in arguments.items()
+            if type(value) in (list, dict, set) and len(value) <= _MAX_ITEMS
+        ]
+
+    def outcome(self, result: object) -> str:
+        """To change its caller's container is as much a result as what it returns."""
+        changed = [key for key, value, old in self._containers if not are_same(_items(value), old)]
+        return _show(result) + "".join(f", changing `{key}`" for key in changed)
+
+
+def _items(container: Any) -> list[object]:
+    return [*container, *container.values()] if type(container) is dict else list(container)
+
+
 class Prober:
     def __init__(self, repository: Repository, watched: list[list[str]]) -> None:
         self._repository = repository
         self._watched = {(path, name) for path, name in watched}
         self._calls: dict[str, str] = {}
         self._seeds: dict[str, _Seed] = {}
-        self._open: dict[int, str] = {}
+        self._open: dict[int, _Call] = {}
         self._seen: Counter[str] = Counter()
         self._test, self._test_file, self._events = "", "", 0
 
@@ -79,7 +102,8 @@ class Prober:
         if self._events > _MAX_EVENTS:
             self.stop()
         if event == "return" and id(frame) in self._open:
-            self._calls[self._open.pop(id(frame))] = _show(result)
+            call = self._open.pop(id(frame))
+            self._calls[call.name] = call.outcome(result)
         elif event == "call" and (path := self._repository.relative(frame.f_code.co_filename)):
             code, caller = frame.f_code, frame.f_back
             watched = (path, code.co_name) in self._watched
@@ -96,7 +120,7 @@ class Prober:
         spelt = _spell(code.co_name, arguments)
         self._seen[spelt] += 1
         if watched:
-            self._open[id(frame)] = f"{self._test}\n{spelt}\n{self._seen[spelt]}"
+            self._open[id(frame)] = _Call(f"{self._test}\n{spelt}\n{self._seen[spelt]}", arguments)
         resumed = code.co_flags & _RESUMABLE and frame.f_lineno != code.co_firstlineno
         if len(self._seeds) < _MAX_SEEDS and not resumed and any(_variations(arguments)):
             try:
