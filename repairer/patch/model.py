@@ -28,6 +28,7 @@ class Hunk(Struct, frozen=True, array_like=True, gc=False):
     latin1: bool = False  # JSON holds no bytes, and Latin-1 carries any that are not UTF-8.
 
     @classmethod
+    @lru_cache(maxsize=4096)  # Kept patches often share hunks: their parent's, or a sibling's.
     def of(cls, start: int, stop: int, data: bytes) -> Self:
         try:
             return cls(start, stop, data.decode())

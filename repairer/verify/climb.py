@@ -1,6 +1,7 @@
 """One patch on its way up the ladder: the rungs that need no test, and the log of all rungs."""
 
 import time
+from sys import intern
 from typing import Any
 
 from repairer.guard.guard import Guard
@@ -9,6 +10,7 @@ from repairer.record.verdict import Check, Critique, Rung, Score, Verdict
 from repairer_sandboxes.protocol import SandboxDied
 
 MAX_LISTED = 50  # Of the tests that a patch breaks; the score has the count.
+_COMPILED = Check(Rung.COMPILES, True)
 
 
 class Climb:
@@ -29,12 +31,12 @@ class Climb:
 
     def log(self, rung: Rung, passed: bool, detail: str = "") -> None:
         now = time.monotonic()
-        self.checks.append(Check(rung, passed, round((now - self._mark) * 1000, 1), detail))
+        self.checks.append(Check(rung, passed, round((now - self._mark) * 1000, 1), intern(detail)))
         self._mark = now
 
     def log_compiled(self) -> None:
         """The sandbox compiles a patch on its way to the tests, so this rung has no time."""
-        self.checks.append(Check(Rung.COMPILES, True))
+        self.checks.append(_COMPILED)
 
     def refusal(self) -> Verdict | None:
         refusals = self.inspection.refusals

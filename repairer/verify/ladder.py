@@ -4,6 +4,7 @@ Passing it accepts nothing. That is for `confirm` alone.
 """
 
 from collections.abc import Sequence
+from sys import intern
 
 from repairer.guard.guard import Guard
 from repairer.locate.failures import FROM_COMMANDS
@@ -145,4 +146,4 @@ def _brief(report: TestReport) -> Critique:
     cause = one_line(f"{failure.kind}: {failure.message}", 100) if failure else report.outcome
     if failure and failure.kind in FROM_COMMANDS:  # Its first line only repeats the command.
         cause = one_line(failure.message.split("\n", 1)[-1], 200)
-    return Critique("tests", f"{one_line(report.id, 120)}: {cause}")
+    return Critique("tests", intern(f"{one_line(report.id, 120)}: {cause}"))  # Thousands are alike.

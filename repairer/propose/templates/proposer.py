@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
+from sys import intern
 
 from repairer.locate.spectrum import is_open
 from repairer.propose.protocol import Batch, Findings, Proposal, Request
@@ -55,7 +56,7 @@ def proposals(findings: Findings, seed: int = 0) -> Iterator[Proposal]:
                 files.edited({candidate.path: data}),
                 one_line(candidate.edit.summary, 120),
                 rule.name,
-                f"{candidate.path}:{candidate.line}",
+                intern(f"{candidate.path}:{candidate.line}"),
                 round(rule.trust * candidate.weight**_BELIEF_POWER, 4),
                 (rule.doubt,) if rule.doubt else (),
             )
