@@ -17,6 +17,12 @@ def test_an_outdated_test_ends_the_run_and_leaves_no_patch(start):
     assert search.result.patch_file is search.result.partial_patch_file is None
 
 
+def test_a_search_without_candidates_still_names_the_likeliest_lines(start):
+    search = start(None, free=Blind()).finish()
+    assert search.reason == "frontier_empty"
+    assert search.state.suspects[0][0].path == "calc.py"
+
+
 def test_three_unusable_replies_in_a_row_are_parser_failures(start):
     cut_off = write("a3").but(stop_reason="max_tokens")
     search = start(Model("Hmm.", "a1", "Hmm.", refusal(), cut_off)).finish()
