@@ -4,34 +4,37 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from repairer.cli.output import say
+from repairer.record.reader import RECORD_NAME
 from repairer.record.runs import PATCH_NAME, RunSummary, find_record, list_runs
 from repairer.stops import bad_input
 
 
 def chosen_record(run: str | None, runs_dir: Path) -> Path:
     """Says so if the newest run is another project's, and this project has one too."""
-    if not run and (runs := list_runs(runs_dir)) and (own := _passed_over(runs[0], runs)):
-        say(
-            f"The newest run is of {_project(runs[0])}; this folder's is {own.folder.name}.",
-            "doubt",
-            err=True,
-        )
-    return find_record(run, runs_dir)
+    runs = list_runs(runs_dir) if run is None else []
+    return _newest_record(runs) if runs else find_record(run, runs_dir)
 
 
 def record_to_apply(run: str | None, runs_dir: Path) -> Path:
     """Where the newest run has no patch, the error names this project's last one."""
-    runs = [] if run else list_runs(runs_dir)
+    runs = list_runs(runs_dir) if run is None else []
     if runs and not _has_patch(runs[0]) and (own := _first_here(list(filter(_has_patch, runs)))):
         raise bad_input(
             f"The newest run ({runs[0].outcome}) has no verified patch; "
             f"apply this folder's last one with `repairer apply {own.folder.name}`."
         )
-    return chosen_record(run, runs_dir)
+    return _newest_record(runs) if runs else find_record(run, runs_dir)
 
 
-def _passed_over(newest: RunSummary, runs: Sequence[RunSummary]) -> RunSummary | None:
-    project, here = _project(newest), _working_folder()
+def _newest_record(runs: Sequence[RunSummary]) -> Path:
+    if own := _passed_over(runs):
+        doubt = f"The newest run is of {_project(runs[0])}; this folder's is {own.folder.name}."
+        say(doubt, "doubt", err=True)
+    return (runs[0].folder / RECORD_NAME).resolve()
+
+
+def _passed_over(runs: Sequence[RunSummary]) -> RunSummary | None:
+    project, here = _project(runs[0]), _working_folder()
     if not project or not here or here.is_relative_to(project) or project.is_relative_to(here):
         return None
     return _first_here(runs)

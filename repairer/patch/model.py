@@ -146,6 +146,7 @@ class PatchedFiles(Files):
 def _change(path: str, old: bytes | None, new: bytes | None) -> FileChange | None:
     if old == new:
         return None
+    # Not through `split_lines`: candidates would push the originals out of its cache.
     runs = differences(split_lines(old or b""), BytesIO(new or b"").readlines())
     hunks = tuple(Hunk.of(start, stop, b"".join(lines)) for start, stop, lines in runs)
     return FileChange(path, hunks, "add" if old is None else "delete" if new is None else "edit")
