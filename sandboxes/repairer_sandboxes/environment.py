@@ -4,6 +4,7 @@ A repository's `.venv` may be hostile. So it is only read, never run, and a fold
 points to is mounted only if that folder is a Python installation.
 """
 
+import hashlib
 import json
 import os
 import re
@@ -33,7 +34,7 @@ class HostEnvironment:
     mounts: tuple[Path, ...]  # Each is mounted read-only at its own path.
     links: Mapping[Path, Path]  # Symbolic links to make, outside those mounts.
     variables: Mapping[str, str]
-    fingerprint: str  # Changes when a package is installed or removed.
+    fingerprint: str  # Changes when a package is installed or removed, or an editable one edited.
 
 
 def find_environment(
@@ -130,7 +131,8 @@ def _describe(python: Path, project: Path, environ: Mapping[str, str]) -> HostEn
         raise EnvironmentBroken(
             f"{python} does not lead to a Python installation; name one with --python."
         )
-    for folder in (*installations, *filter(None, [venv]), *_editables(python, project, environ)):
+    editables = sorted(_editables(python, project, environ))
+    for folder in (*installations, *filter(None, [venv]), *editables):
         mounts += [folder, folder.resolve()]
     variables = {}
     if user_site := _user_site(python, environ):
@@ -148,7 +150,25 @@ def _describe(python: Path, project: Path, environ: Mapping[str, str]) -> HostEn
             else:
                 links[hop] = hop.resolve()
     sites = sorted((str(s), s.stat().st_mtime_ns) for s in _site_folders(python, environ))
-    return HostEnvironment(python, tuple(outermost), links, variables, repr((python, sites)))
+    fingerprint = repr((python, sites, [_folder_digest(folder) for folder in editables]))
+    return HostEnvironment(python, tuple(outermost), links, variables, fingerprint)
+
+
+def _folder_digest(root: Path) -> str:
+    """Hashes the names, sizes and change times of a package's files, without reading them."""
+    digest = hashlib.sha256()
+    for folder, subfolders, names in os.walk(root):
+        subfolders[:] = sorted(name for name in subfolders if _may_hold_source(Path(folder, name)))
+        for path in sorted(Path(folder, name) for name in names):
+            with suppress(OSError):
+                status = path.stat()
+                digest.update(repr((path, status.st_size, status.st_ctime_ns)).encode())
+    return digest.hexdigest()
+
+
+def _may_hold_source(folder: Path) -> bool:
+    is_cache = folder.name.startswith(".") or folder.name in ("__pycache__", "node_modules")
+    return not is_cache and not os.path.exists(folder / "pyvenv.cfg")
 
 
 def _hops(python: Path) -> list[Path]:

@@ -67,6 +67,20 @@ def test_a_repos_venv_can_bring_in_siblings_but_nothing_from_outside(tmp_path):
     assert tmp_path / "outside" not in mounts
 
 
+def test_the_fingerprint_follows_the_source_of_an_editable_sibling(tmp_path):
+    write_files(tmp_path, {".git/HEAD": "", "lib/setup.py": "", "lib/src/rules.py": "LIMIT = 1"})
+    bare_venv(tmp_path / ".venv")
+    origin = {"url": (tmp_path / "lib").as_uri(), "dir_info": {"editable": True}}
+    site = next(tmp_path.glob(".venv/lib/*/site-packages"))
+    write_files(site, {"lib-1.dist-info/direct_url.json": json.dumps(origin)})
+    before = find_environment(tmp_path / "app", None, {}).fingerprint
+
+    write_files(tmp_path, {"lib/src/__pycache__/rules.pyc": "", "lib/.pytest_cache/v": ""})
+    assert find_environment(tmp_path / "app", None, {}).fingerprint == before
+    write_files(tmp_path, {"lib/src/rules.py": "LIMIT = 2"})
+    assert find_environment(tmp_path / "app", None, {}).fingerprint != before
+
+
 def test_a_shim_stands_for_the_interpreter_that_it_starts(tmp_path):
     shim = write_files(tmp_path / "shims", {"python": f'#!/bin/sh\nexec {sys.executable} "$@"\n'})
     (shim / "python").chmod(0o755)
