@@ -25,6 +25,7 @@ class Event(Struct, tag_field="event", tag=_snake_case, omit_defaults=True, kw_o
 class Phase(StrEnum):
     SNAPSHOT = "snapshot"
     SANDBOX = "sandbox"
+    ENVIRONMENT = "environment"  # Only when one has to be built.
     BASELINE = "baseline"
     SEARCH = "search"
     MINIMISE = "minimise"

@@ -9,6 +9,7 @@ from repairer.text import count, one_line, some_of
 _DOING_BY_PHASE = {
     Phase.SNAPSHOT: "Taking a snapshot",
     Phase.SANDBOX: "Starting the sandbox",
+    Phase.ENVIRONMENT: "Building an environment",
     Phase.BASELINE: "Running the tests",
     Phase.SEARCH: "Searching",
     Phase.MINIMISE: "Minimising the patch",

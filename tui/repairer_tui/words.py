@@ -34,6 +34,7 @@ DOING_BY_PHASE = {
     None: "starting",
     Phase.SNAPSHOT: "taking a snapshot",
     Phase.SANDBOX: "preparing the sandbox",
+    Phase.ENVIRONMENT: "building an environment",
     Phase.BASELINE: "running the baseline",
     Phase.SEARCH: "searching",
     Phase.MINIMISE: "minimising",
