@@ -69,6 +69,18 @@ class Guard:
         """Whether a patch may change this existing file, beyond adding tests to it."""
         return not self._barrier(path) and (self._allowed(path) or not self._role(path))
 
+    def why_protected(self, path: str) -> str | None:
+        """Returns a sentence that says why the file is not editable, or None if it is."""
+        if barrier := self._barrier(path):
+            return barrier
+        role = self._role(path)
+        return _judges(path, role) if role and not self._allowed(path) else None
+
+    def is_test_code(self, path: str) -> bool:
+        """Whether the file holds tests, or their fixtures, helpers or data."""
+        layout = self._layout
+        return path in layout.test_code or layout.is_test(path) or layout.supports_tests(path)
+
     @property
     def tests(self) -> list[str]:
         return sorted(filter(self._layout.is_test, self._files))
