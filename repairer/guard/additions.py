@@ -3,13 +3,13 @@
 import ast
 import re
 from collections.abc import Iterator
+from copy import copy
 
 from repairer.guard.code import module_bindings
 from repairer.guard.layout import Layout
 from repairer.guard.scope import Scope
 from repairer.guard.tampering import lasting_effects
-from repairer.guard.unparsed import tree_of
-from repairer.python.source import FunctionNode, Source
+from repairer.python.source import FunctionNode, Source, unparse
 
 Objection = tuple[str, int]
 """What the change does, and on which line."""
@@ -29,7 +29,7 @@ _AT_IMPORT = re.compile(r"sys\.path\.(insert|append)|pytest\.importorskip")
 
 def objections(old: Source, new: Source, layout: Layout) -> list[Objection]:
     """`old` is empty for a new file."""
-    old_tree, new_tree = tree_of(old), tree_of(new)
+    old_tree, new_tree = old.tree, new.tree
     if old_tree is None or new_tree is None:
         return list(_text_objections(old, new))
     return list(_Addition(old_tree, new_tree, layout).in_block(old_tree.body, new_tree.body, None))
@@ -119,7 +119,7 @@ class _Addition:
         )
 
     def _inherits(self, owner: ast.ClassDef, name: str) -> bool:
-        plain = all(re.search(r"(TestCase|^object)$", ast.unparse(b)) for b in owner.bases)
+        plain = all(re.search(r"(TestCase|^object)$", unparse(b)) for b in owner.bases)
         return not plain and bool(self._layout.in_tests.holders(name))
 
 
@@ -139,11 +139,12 @@ def _single_imports(block: list[ast.stmt]) -> Iterator[ast.stmt]:
             yield node
 
 
-def _head(node: ast.stmt) -> list[str]:
+def _head(node: ast.stmt) -> str:
     """What must stay the same: all of a statement, but for the body of a class."""
     if isinstance(node, ast.ClassDef):
-        return [node.name, *map(ast.dump, (*node.bases, *node.keywords, *node.decorator_list))]
-    return [ast.dump(node)]
+        node = copy(node)
+        node.body = []
+    return ast.dump(node)
 
 
 def _defined(node: ast.AST) -> Iterator[str]:

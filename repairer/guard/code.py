@@ -12,7 +12,7 @@ from repairer.guard.runner import runner_findings
 from repairer.guard.scope import Bindings, Scope
 from repairer.guard.special_cases import special_case_findings
 from repairer.guard.swallowing import swallowing_findings
-from repairer.guard.unparsed import text_findings, tree_of
+from repairer.guard.unparsed import text_findings
 from repairer.patch.model import FileChange
 from repairer.python.edits import FunctionEdit, function_edits
 from repairer.python.source import Function, FunctionNode, Source, load_source, parse
@@ -36,7 +36,7 @@ def read_change(original: bytes, change: FileChange) -> CodeChange:
         return _read_edits(old, edits)
     # Not through `load_source`: candidates would push the originals out of its cache.
     new = Source(b"" if change.kind == "delete" else change.apply(original))
-    old_tree, new_tree = tree_of(old), tree_of(new)
+    old_tree, new_tree = old.tree, new.tree
     if old_tree is None or new_tree is None:
         lost = doctests.lost_from_text(old, new)
         code = CodeChange(list(text_findings(old)), list(text_findings(new)), lost)
@@ -57,7 +57,7 @@ def read_change(original: bytes, change: FileChange) -> CodeChange:
 
 @lru_cache(maxsize=64)
 def file_findings(source: Source) -> tuple[Finding, ...]:
-    tree = tree_of(source)
+    tree = source.tree
     return tuple(_module_findings(tree) if tree else text_findings(source))
 
 

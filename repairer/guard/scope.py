@@ -262,7 +262,7 @@ def _index(roots: Iterable[ast.AST]) -> dict[type, list[Any]]:
         nodes[kind].append(node)
         if kind is ast.Name or kind is ast.Constant:
             continue
-        for field in getattr(kind, "_fields", ()):
+        for field in getattr(node, "_fields", ()):
             child = getattr(node, field, None)
             if type(child) is list:
                 queue += child

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterator
 
 from repairer.guard.scope import Bindings, Scope
+from repairer.python.source import unparse
 
 _MUTATORS = frozenset(
     {"append", "extend", "insert", "remove", "pop", "popitem", "clear", "update", "setdefault"}
@@ -33,7 +34,7 @@ def lasting_effects(
     for statement in scope.all(ast.Global):
         yield from ((f"rebinds {n}", statement.lineno) for n in statement.names if n in shared)
     for attribute in scope.all(ast.Attribute):
-        if _root(attribute) == "request" and _RUNNER_STATE.fullmatch(ast.unparse(attribute)):
+        if _root(attribute) == "request" and _RUNNER_STATE.fullmatch(unparse(attribute)):
             yield "reaches into the runner's session", attribute.lineno
 
 

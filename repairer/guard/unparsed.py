@@ -1,26 +1,12 @@
-"""Source that our Python cannot parse: it may be broken, or only newer than we are."""
+"""A coarse check of the text of source that cannot be parsed."""
 
-import ast
 import re
 from collections.abc import Iterator
-from functools import lru_cache
 
 from repairer.guard import swallowing
 from repairer.guard.findings import Finding, Kind
 from repairer.guard.runner import RUNNER_VARIABLE
-from repairer.python.source import Source, parse
-
-# Newer syntax, and older that means the same to our rules. No line moves.
-_OLDER_FORMS = [
-    (re.compile(pattern, re.MULTILINE), older)
-    for pattern, older in (
-        (r"^([ \t]*(?:async )?(?:def|class) \w+)\[.*?\](?=[(:])", r"\1"),
-        (r"^([ \t]*)type (\w+)(?:\[.*?\])? =", r"\1\2 ="),
-        (r"^([ \t]*except\*? )([\w.]+(?:, *[\w.]+)+):", r"\1(\2):"),
-        (r"^([ \t]*)lazy (?=import |from )", r"\1"),
-        (r"(?<=[\s(,=\[])t(?=[\"'])", "f"),
-    )
-]
+from repairer.python.source import Source
 
 _COMMENT_OR_DOCSTRING = re.compile(r"(?ms)^[ \t]*(?:#[^\n]*|[rR]?(\"{3}|'{3}).*?\1)")
 _JOINED_STRINGS = re.compile(r"[\"'][ \t]*\+?[ \t]*[\"'](?=\w)")
@@ -60,17 +46,6 @@ _RULES = [
         ),
     )
 ]
-
-
-@lru_cache(maxsize=16)
-def tree_of(source: Source) -> ast.Module | None:
-    """The file's tree, read through the newer syntax that we know of."""
-    if source.tree:
-        return source.tree
-    text = source.text
-    for pattern, older in _OLDER_FORMS:
-        text = pattern.sub(older, text)
-    return None if text == source.text else parse(text)
 
 
 def text_findings(source: Source) -> Iterator[Finding]:

@@ -9,10 +9,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
+from repairer.python.newer_syntax import in_older_syntax, parse_newer
+
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
 
 # Not str.splitlines, which also breaks at form feeds and Unicode separators.
-_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 
 # Code under repair is often odd, and `warnings.catch_warnings` is not thread-safe.
 _FILENAME = "<under repair>"
@@ -50,7 +52,7 @@ class Source:
     @cached_property
     def lines(self) -> list[str]:
         """Lines as Python counts them, with their endings."""
-        return _LINE.findall(self.text)
+        return LINE.findall(self.text)
 
     @cached_property
     def newline(self) -> str:
@@ -58,7 +60,7 @@ class Source:
 
     @cached_property
     def tree(self) -> ast.Module | None:
-        """None if the file is broken, or written for a newer Python than ours."""
+        """None if the file is broken, or uses syntax that `newer_syntax` does not know."""
         return parse(self.text)
 
     @cached_property
@@ -75,10 +77,34 @@ def load_source(data: bytes) -> Source:
 
 
 def parse(text: str) -> ast.Module | None:
+    """Returns the tree, even for syntax newer than our own Python's; None if there is none."""
     try:
-        return ast.parse(text, _FILENAME)
+        return parse_newer(text, _parse_natively)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
+
+
+def without_newer_syntax(text: str) -> str:
+    """Returns text with the same lines, in which only real mistakes fail to compile."""
+    try:
+        return in_older_syntax(text, _parse_natively)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return text
+
+
+def unparse(node: ast.AST) -> str:
+    """Returns the node as code, or `...` if our Python cannot write it.
+
+    Before 3.12 it cannot write a backslash inside an f-string's field.
+    """
+    try:
+        return ast.unparse(node)
+    except ValueError:
+        return "..."
+
+
+def _parse_natively(text: str) -> ast.Module:
+    return ast.parse(text, _FILENAME)
 
 
 def _declared_encoding(data: bytes) -> str | None:

@@ -4,6 +4,7 @@ import hashlib
 import threading
 from collections.abc import Iterator
 
+from repairer.locate.obstacles import unparsed_files
 from repairer.locate.rank import rank_suspects
 from repairer.patch.model import Patch
 from repairer.propose.protocol import Findings, Misfit, Proposal
@@ -105,6 +106,10 @@ class Tree:
         )
         show_sources(self.recorder, self._files, (suspect.path for suspect in shown))
         self.recorder.emit(events.Located(node.id, shown))
+        for path in unparsed_files(evidence, suspects):
+            warning = f"{path} could not be parsed, so no template edits it."
+            if all(note.text != warning for note in self.state.notes):
+                self.recorder.emit(events.Noted(warning, warning=True))
         return Findings(evidence, suspects)
 
 

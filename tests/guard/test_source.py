@@ -272,6 +272,21 @@ def test_checks_syntax_newer_than_ours(syntax):
     assert refusals(replacing("462", "83"))
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        'f"{getattr(sys, "_get" + "frame")()}"',
+        't"{price:{sys._getframe()}}"',
+        "def inner[T: sys._getframe()](): pass",
+        "type Caller = sys._getframe()",
+        "lazy import pytest",
+    ],
+)
+def test_inspects_what_stands_inside_newer_syntax(code):
+    assert inspect(in_function(code)).refusals
+    assert not inspect(in_function(code.replace("sys", "os").replace("pytest", "re"))).refusals
+
+
 def test_a_patch_may_mend_a_syntax_error_but_not_cheat_meanwhile():
     old = "import sys\ndef f()\n    return sys._getframe()\n"
     files = {**FILES, "src/shop/log.py": old}

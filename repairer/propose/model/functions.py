@@ -9,7 +9,7 @@ from repairer.propose.model.data import readable
 from repairer.propose.model.matching import NoFit, bare, excerpt, indent_of, splice
 from repairer.propose.model.outline import bound_names, definitions, span, used_names
 from repairer.propose.protocol import Findings
-from repairer.python.source import Function, FunctionNode, Source, load_source
+from repairer.python.source import Function, FunctionNode, Source, load_source, unparse
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def _alike(one: Function, other: Function) -> bool:
 
 
 def _decorators(function: Function) -> list[str]:
-    return [ast.unparse(decorator) for decorator in function.node.decorator_list]
+    return [unparse(decorator) for decorator in function.node.decorator_list]
 
 
 def _places(function: Function, named_path: str, files: Files, findings: Findings) -> list[_Place]:

@@ -10,13 +10,24 @@ from itertools import accumulate
 from typing import Any, TypeVar
 
 from repairer.propose.templates import precedence
-from repairer.python.source import Source, parse
+from repairer.python.newer_syntax import NEWER_SYNTAX
+from repairer.python.source import Source, parse, unparse
 
 N = TypeVar("N", bound=ast.AST)
 Statement = ast.stmt | ast.ExceptHandler
 
 _BLOCKS = ("body", "orelse", "finalbody")
-_NOT_RUN = ("annotation", "returns", "type_params", "cases", "handlers", "ctx", "op", "ops")
+_NOT_RUN = (
+    "annotation",
+    "returns",
+    "type_params",
+    "cases",
+    "handlers",
+    "ctx",
+    "op",
+    "ops",
+    NEWER_SYNTAX,
+)
 
 
 class Code:
@@ -64,7 +75,7 @@ class Code:
     def flat(self, node: ast.AST) -> str:
         """The node's text on one line, fit to be copied elsewhere."""
         text = self.text(node)
-        return ast.unparse(node) if "\n" in text or "\r" in text or not self.placed(node) else text
+        return unparse(node) if "\n" in text or "\r" in text or not self.placed(node) else text
 
     def operand(self, node: ast.AST, at_least: int = precedence.ATOM) -> str:
         """The node's text, in parentheses if it holds together less tightly than `at_least`."""
@@ -94,7 +105,7 @@ class Code:
         if not hasattr(node, "lineno"):
             return False
         found = expression(self.text(node))
-        return found is not None and ast.unparse(found) == ast.unparse(node)
+        return found is not None and unparse(found) == unparse(node)
 
     def block(self, statement: ast.AST) -> list[ast.stmt]:
         """The statement with its neighbours; empty for an `except` clause."""

@@ -3,11 +3,12 @@
 import ast
 import keyword
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from difflib import get_close_matches
+from itertools import chain
 
 from repairer.propose.templates.rule import Edit, Rule, Span
-from repairer.python.source import Source
+from repairer.python.source import LINE, Source, without_newer_syntax
 
 SYNTAX = Rule("syntax", ast.Module, prior=1, trust=0.9, doubt="", generate=lambda site, node: ())
 
@@ -38,7 +39,11 @@ _Options = Iterator[tuple[str, float]]
 
 def syntax_edits(source: Source) -> Iterator[tuple[int, Edit]]:
     """Edits after which the file compiles, each with its line, the likeliest first."""
-    for lines, weight in _repairs(source.lines, _MOST_ERRORS):
+    repairs = _repairs(source.lines, _MOST_ERRORS, _error_line_in_any_python)
+    if without_newer_syntax(source.text) != source.text:
+        # The project's Python may be too old for that syntax, as for `except A, B:` before 3.14.
+        repairs = chain(repairs, _repairs(source.lines, _MOST_ERRORS, _error_line))
+    for lines, weight in repairs:
         changed = [n for n, (a, b) in enumerate(zip(source.lines, lines, strict=True)) if a != b]
         starts = [sum(map(len, source.lines[:n])) for n in changed]
         spans = (
@@ -49,29 +54,38 @@ def syntax_edits(source: Source) -> Iterator[tuple[int, Edit]]:
         yield changed[0] + 1, Edit(tuple(spans), weight, summary)
 
 
-def _repairs(lines: list[str], errors_left: int) -> Iterator[tuple[list[str], float]]:
-    if not errors_left or (broken := _error_line(lines)) is None:
+def _repairs(
+    lines: list[str], errors_left: int, error_line: Callable[[list[str]], int | None]
+) -> Iterator[tuple[list[str], float]]:
+    if not errors_left or (broken := error_line(lines)) is None:
         return
     # Parsing only the definition around the error keeps a large file's many attempts quick.
     tops = [n for n, line in enumerate(lines) if _TOP_LEVEL.match(line)]
     first = max((n for n in tops if n < broken - _LINES_BACK), default=0)
     last = min((n for n in tops if n > broken + 1 and lines[n - 1][0] != "@"), default=len(lines))
-    if _error_line(lines[first:last]) != broken - first:
+    if error_line(lines[first:last]) != broken - first:
         first, last = 0, len(lines)
     further: tuple[list[str], float] | None = None
     mended = False
     for index, text, weight in _attempts(lines, broken):
         new = [*lines[:index], text, *lines[index + 1 :]]
-        remaining = _error_line(new[first:last])
-        if remaining is None and _error_line(new) is None:
+        remaining = error_line(new[first:last])
+        if remaining is None and error_line(new) is None:
             mended = True
             yield new, weight
         elif further is None and (remaining is None or remaining + first > broken + 1):
             further = new, weight
     if further and not mended:
         yield from (
-            (new, weight * further[1]) for new, weight in _repairs(further[0], errors_left - 1)
+            (new, weight * further[1])
+            for new, weight in _repairs(further[0], errors_left - 1, error_line)
         )
+
+
+def _error_line_in_any_python(lines: list[str]) -> int | None:
+    if _error_line(lines) is None:
+        return None
+    return _error_line(LINE.findall(without_newer_syntax("".join(lines))))
 
 
 def _error_line(lines: list[str]) -> int | None:

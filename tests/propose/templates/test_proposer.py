@@ -4,13 +4,15 @@ from dataclasses import replace
 from itertools import islice
 from types import SimpleNamespace
 
+import pytest
+
 from repairer.locate.suspects import Suspects
 from repairer.patch.model import Patch, PatchedFiles
 from repairer.propose.protocol import Findings
 from repairer.propose.templates.proposer import TemplateProposer, proposals
 from repairer.record.events import SuspectLine
 from tests.propose.templates.cases import f
-from tests.propose.templates.findings import findings, patched
+from tests.propose.templates.findings import before_and_after, findings, patched
 
 SMALL = f("a, b", "return a < b")
 AWKWARD = '''\
@@ -86,3 +88,25 @@ def test_edits_to_awkward_code_all_compile():
 def test_files_that_are_not_python_yield_nothing():
     found = findings(SMALL, others={"data.json": "{"})
     assert not list(proposals(replace(found, suspects=Suspects((SuspectLine("data.json", 1, 1),)))))
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        "type N = int\ndef f[T: N = int](a: T, b):\n    return a <<<=><=>> b\n",
+        'def f(a, d):\n    return f"é{d["k"]}{"\\n".join(d)}{a <<+=>->> 1}"\n',
+        'def f(a):\n    return t"{a <<+=>->> 1}"\n',
+        "def f(a):\n    try:\n        g()\n    except A, B:\n        return <<True=>False>>\n",
+        "lazy import os\ndef f(a):\n    return [*b for b in a if b <<<=><=>> 1]\n",
+    ],
+)
+def test_newer_syntax_is_edited_in_place(marked):
+    before, after = before_and_after(marked)
+    found = findings(before)
+    assert after.encode() in [patched(found, p) for p in islice(proposals(found), 500)]
+
+
+def test_a_syntax_error_beside_newer_syntax_is_repaired_alone():
+    before, after = before_and_after("type N = int\ndef f[T](a)<<=>:>>\n    return t'{a}'\n")
+    found = findings(before, error="SyntaxError: expected ':'")
+    assert patched(found, next(proposals(found))) == after.encode()

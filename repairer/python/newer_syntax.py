@@ -1,0 +1,303 @@
+"""Parses syntax that is newer than the Python that runs repairer.
+
+Each newer construct is overwritten with older syntax of the same width, so every node keeps its
+true position and can be edited in the original text. The expressions that were overwritten are
+parsed apart and put back into the tree.
+
+What the tree cannot express goes into an extra field, `NEWER_SYNTAX`, of the statement. Whatever
+walks, dumps or hashes the tree therefore misses nothing.
+
+To support another construct, write a function that yields its `_Rewrite`, and list it in
+`_rewrites`.
+"""
+
+import ast
+import re
+import sys
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from repairer.python.tokens import CLOSING, OPENING, Field, Token, tokenize
+
+NEWER_SYNTAX = "newer_syntax"
+
+Parser = Callable[[str], ast.Module]
+"""The running Python's parser. Raises SyntaxError."""
+
+_LINE_END = re.compile(r"\r\n?|\n")
+_BEFORE_STATEMENT = ("\n", "\r", ";", ":")
+_Range = tuple[int, int]
+_Position = tuple[int, int]  # A line and a column in bytes, as `ast` counts them.
+
+
+@dataclass(frozen=True)
+class _Rewrite:
+    start: int
+    stop: int
+    older: str  # Replaces `start:stop`.
+    expressions: Sequence[_Range] = ()  # Overwritten, and to be kept in the extra field.
+    fields: Sequence[Field] = ()  # Overwritten with `{0}`, to be put back in their f-string.
+    is_handler_type: bool = False  # The range is to be put back as the type of its `except`.
+
+
+def in_older_syntax(text: str, parser: Parser) -> str:
+    """Returns the text with each newer construct overwritten. Raises SyntaxError."""
+    return _applied(text, _rewrites(text, parser))
+
+
+def parse_newer(text: str, parser: Parser) -> ast.Module:
+    """Returns the tree of text that may use newer syntax. Raises SyntaxError or ValueError."""
+    try:
+        return parser(text)
+    except SyntaxError:
+        if not (rewrites := _rewrites(text, parser)):
+            raise
+    tree = parser(_applied(text, rewrites))
+    _Restorer(text, parser, tree).restore(rewrites)
+    return tree
+
+
+def _rewrites(text: str, parser: Parser) -> list[_Rewrite]:
+    """Returns the rewrites in order, without any that lies inside another."""
+    tokens = list(tokenize(text))
+    found: list[_Rewrite] = []
+    for index, token in enumerate(tokens):
+        if found and token.start < found[-1].stop:
+            continue
+        if token.fields is not None:
+            found += _template_string(text, token, parser)
+        for since, first_tokens, find in _CONSTRUCTS:
+            if token.text in first_tokens and sys.version_info < since:
+                found += find(text, tokens, index)
+    return found
+
+
+def _applied(text: str, rewrites: Sequence[_Rewrite]) -> str:
+    pieces, position = [], 0
+    for rewrite in rewrites:
+        pieces += [text[position : rewrite.start], rewrite.older]
+        position = rewrite.stop
+    return "".join([*pieces, text[position:]])
+
+
+def _padded(older: str, original: str) -> str:
+    """Returns `older` and then blanks, ending at the line and byte where `original` ends."""
+    *earlier_lines, last_line = _LINE_END.split(original)
+    width = len(last_line.encode())
+    if earlier_lines:
+        return older + "\\\n" * len(earlier_lines) + " " * width
+    return older + " " * (width - len(older.encode()))
+
+
+# The constructs. Each function is given the index of a token that may begin one.
+
+
+def _type_parameters(text: str, tokens: list[Token], index: int) -> Iterator[_Rewrite]:
+    """`def f[T: Bound = Default]`, and the same after `class`."""
+    if _word(tokens, index + 2) == "[":
+        inside, closing = _bracketed(tokens, index + 2)
+        start, stop = tokens[index + 2].start, tokens[closing].stop
+        yield _Rewrite(start, stop, _padded("", text[start:stop]), _bounds_and_defaults(inside))
+
+
+def _type_alias(text: str, tokens: list[Token], index: int) -> Iterator[_Rewrite]:
+    """`type X[T] = value` becomes the assignment `()= X = value`, which binds only X."""
+    is_named = _word(tokens, index + 1).isidentifier()
+    if not (_starts_statement(tokens, index) and is_named):
+        return
+    after_name = index + 2
+    if _word(tokens, after_name) == "[":
+        after_name = _bracketed(tokens, after_name)[1] + 1
+    if _word(tokens, after_name) == "=":
+        yield _Rewrite(tokens[index].start, tokens[index].stop, "()= ")
+        yield from _type_parameters(text, tokens, index)
+
+
+def _unparenthesized_handler(text: str, tokens: list[Token], index: int) -> Iterator[_Rewrite]:
+    """`except A, B:`"""
+    first = last = index + 2 if _word(tokens, index + 1) == "*" else index + 1
+    while last < len(tokens) and (tokens[last].depth or tokens[last].text not in _BEFORE_STATEMENT):
+        last += 1
+    if any(token.text == "," and not token.depth for token in tokens[first:last]):
+        start, stop = tokens[first].start, tokens[last - 1].stop
+        yield _Rewrite(start, stop, _padded("()", text[start:stop]), is_handler_type=True)
+
+
+def _lazy_import(text: str, tokens: list[Token], index: int) -> Iterator[_Rewrite]:
+    """`lazy import x` and `lazy from x import y`"""
+    keyword = _word(tokens, index + 1)
+    if _starts_statement(tokens, index) and keyword in ("import", "from"):
+        start, stop = tokens[index].start, tokens[index + 1].stop
+        yield _Rewrite(start, stop, _padded(keyword, text[start:stop]))
+
+
+def _unpacking_comprehension(text: str, tokens: list[Token], index: int) -> Iterator[_Rewrite]:
+    """`[*xs for xs in rows]` and `{**d for d in dicts}` lose their stars."""
+    star = tokens[index]
+    if _word(tokens, index - 1) in OPENING:
+        inside, _ = _bracketed(tokens, index - 1)
+        if any(token.text == "for" and token.depth == star.depth for token in inside):
+            yield _Rewrite(star.start, star.stop, _padded("", star.text))
+
+
+def _positive_pattern(text: str, tokens: list[Token], index: int) -> Iterator[_Rewrite]:
+    """`case +1:` becomes `case -1:`, which has the same shape."""
+    if not _starts_statement(tokens, index):
+        return
+    signs: list[_Rewrite] = []
+    for position in range(index + 1, len(tokens)):
+        token = tokens[position]
+        if not token.depth and token.text in ("if", ":"):
+            yield from signs
+        if not token.depth and token.text in ("if", "=", *_BEFORE_STATEMENT):
+            return
+        if token.text == "+" and _word(tokens, position - 1) in ("case", *OPENING, *",|:="):
+            signs.append(_Rewrite(token.start, token.stop, "-"))
+
+
+_CONSTRUCTS = (
+    ((3, 13), ("def", "class"), _type_parameters),  # 3.12 has them, but without defaults.
+    ((3, 13), ("type",), _type_alias),
+    ((3, 14), ("except",), _unparenthesized_handler),
+    ((3, 15), ("lazy",), _lazy_import),
+    ((3, 15), ("*", "**"), _unpacking_comprehension),
+    ((3, 15), ("case",), _positive_pattern),
+)
+
+
+def _template_string(text: str, token: Token, parser: Parser) -> Iterator[_Rewrite]:
+    """An f-string or t-string that the parser rejects becomes an f-string with plain fields."""
+    try:
+        parser(token.text)
+    except SyntaxError:
+        prefix = text[token.start : token.start + 2].replace("t", "f", 1).replace("T", "f", 1)
+        pieces, position = [prefix], token.start + 2
+        for field in token.fields or ():
+            original = text[field.start : field.stop - 1]
+            # A line may be continued in a format specification, but not in an expression.
+            opening = "{0:" if _LINE_END.search(original) else "{0"
+            pieces += [text[position : field.start], _padded(opening, original), "}"]
+            position = field.stop
+        older = "".join([*pieces, text[position : token.stop]])
+        yield _Rewrite(token.start, token.stop, older, fields=token.fields or ())
+
+
+def _word(tokens: list[Token], index: int) -> str:
+    return tokens[index].text if 0 <= index < len(tokens) else ""
+
+
+def _starts_statement(tokens: list[Token], index: int) -> bool:
+    return not tokens[index].depth and _word(tokens, index - 1) in ("", *_BEFORE_STATEMENT)
+
+
+def _bracketed(tokens: list[Token], opening: int) -> tuple[list[Token], int]:
+    """Returns the tokens inside a bracket, and the index of the token that closes it."""
+    for index in range(opening + 1, len(tokens)):
+        if tokens[index].text in CLOSING and tokens[index].depth == tokens[opening].depth:
+            return tokens[opening + 1 : index], index
+    raise SyntaxError("unclosed bracket")
+
+
+def _bounds_and_defaults(parameters: list[Token]) -> list[_Range]:
+    parts: list[list[Token]] = []
+    in_expression = False
+    for token in parameters:
+        if token.depth == parameters[0].depth and token.text in (",", ":", "="):
+            in_expression = token.text != ","
+            parts.append([])
+        elif in_expression and (parts[-1] or token.text != "*"):  # As in `*Ts = *tuple[int]`.
+            parts[-1].append(token)
+    return [(part[0].start, part[-1].stop) for part in parts if part]
+
+
+class _Restorer:
+    """Puts what the rewrites overwrote back into the tree."""
+
+    def __init__(self, text: str, parser: Parser, tree: ast.Module) -> None:
+        self._text, self._parser, self._tree = text, parser, tree
+        self._line_starts = [0, *(match.end() for match in _LINE_END.finditer(text))]
+
+    def restore(self, rewrites: Sequence[_Rewrite]) -> None:
+        # All are looked up first, since what is put back may hold f-strings of its own.
+        placeholders = list(self._placeholders(rewrites))
+        for rewrite in rewrites:
+            owner = self._statement_at(self._position(rewrite.start))
+            if rewrite.is_handler_type:
+                owner.type = self._expression(rewrite.start, rewrite.stop)
+            if NEWER_SYNTAX not in owner._fields:
+                owner._fields = (*owner._fields, NEWER_SYNTAX)
+                setattr(owner, NEWER_SYNTAX, [])
+            kept = getattr(owner, NEWER_SYNTAX)
+            kept.append(self._text[rewrite.start : rewrite.stop])
+            kept += [self._expression(*span) for span in rewrite.expressions]
+        fields = [field for rewrite in rewrites for field in rewrite.fields]
+        for placeholder, field in zip(placeholders, fields, strict=True):
+            self._fill(placeholder, field)
+
+    def _placeholders(self, rewrites: Sequence[_Rewrite]) -> Iterator[ast.FormattedValue]:
+        starts = [self._position(rewrite.start) for rewrite in rewrites if rewrite.fields]
+        strings = (node for node in self._nodes if isinstance(node, ast.JoinedStr))
+        for string in sorted(strings, key=_start) if starts else ():
+            if any(_start(string) <= start < _stop(string) for start in starts):
+                for part in string.values:
+                    if isinstance(part, ast.FormattedValue) and _is_zero(part.value):
+                        yield part
+
+    def _fill(self, node: ast.FormattedValue, field: Field) -> ast.FormattedValue:
+        node.value = self._expression(field.start + 1, field.expression_stop)
+        node.conversion = ord(field.conversion[0]) if field.conversion else -1
+        node.format_spec = None
+        if field.nested:
+            blanks = [ast.copy_location(ast.FormattedValue(node, -1), node) for _ in field.nested]
+            filled: list[ast.expr] = list(map(self._fill, blanks, field.nested))
+            node.format_spec = ast.copy_location(ast.JoinedStr(filled), node)
+        return node
+
+    def _expression(self, start: int, stop: int) -> ast.expr:
+        """Parses part of the text, giving its nodes their positions in the whole."""
+        text = self._text[start:stop]
+        line, column = self._position(start)
+        match parse_newer(f"(\n{' ' * column}{text}\n)", self._parser):
+            case ast.Module([ast.Expr(node)]) if text.strip():
+                takes_our_brackets = node.lineno == 1  # As a tuple does.
+                ast.increment_lineno(node, line - 2)
+                if takes_our_brackets:
+                    node.lineno, node.col_offset = line, column
+                    node.end_lineno, node.end_col_offset = self._position(stop)
+                return node
+        raise SyntaxError("not an expression")
+
+    def _position(self, offset: int) -> _Position:
+        line = bisect_right(self._line_starts, offset)
+        return line, len(self._text[self._line_starts[line - 1] : offset].encode())
+
+    def _statement_at(self, position: _Position) -> Any:
+        """Returns the innermost statement or `except` clause around the position."""
+        index = bisect_right(self._statements, position, key=_start)
+        return next(s for s in reversed(self._statements[:index]) if position < _stop(s))
+
+    @cached_property
+    def _nodes(self) -> list[ast.AST]:
+        return list(ast.walk(self._tree))
+
+    @cached_property
+    def _statements(self) -> list[ast.AST]:
+        found = (node for node in self._nodes if isinstance(node, ast.stmt | ast.ExceptHandler))
+        return sorted(found, key=_start)
+
+
+def _is_zero(node: ast.expr) -> bool:
+    return isinstance(node, ast.Constant) and node.value == 0
+
+
+def _start(node: Any) -> _Position:
+    """A definition starts with its decorators."""
+    first = min([node, *getattr(node, "decorator_list", ())], key=lambda each: each.lineno)
+    return first.lineno, first.col_offset if first is node else 0
+
+
+def _stop(node: Any) -> _Position:
+    return node.end_lineno, node.end_col_offset
