@@ -1,6 +1,5 @@
 """Making the tests import the snapshot's code, and not an installed copy of it."""
 
-import sys
 from collections.abc import Iterable, Sequence
 from posixpath import dirname, join
 
@@ -16,7 +15,7 @@ _NOT_THE_PROJECT = frozenset(
 def usual_roots(files: Files) -> tuple[str, ...]:
     """`src`, and the folder itself as under `python -m pytest`."""
     has_src = "src/__init__.py" not in files and any(path.startswith("src/") for path in files)
-    return tuple(r for r in (("src", ".") if has_src else (".",)) if not _hides_stdlib(r, files))
+    return ("src", ".") if has_src else (".",)
 
 
 def further_roots(files: Files, modules: Iterable[str], roots: Sequence[str]) -> tuple[str, ...]:
@@ -35,14 +34,4 @@ def _is_source_root(root: str, files: Files) -> bool:
     if join(root, "__init__.py") in files or not _NOT_THE_PROJECT.isdisjoint(parts):
         return False
     project = dirname(root) if parts[-1] in _SOURCE_FOLDERS else root
-    declared = not project or any(join(project, name) in files for name in _MANIFESTS)
-    return declared and not _hides_stdlib(root, files)
-
-
-def _hides_stdlib(root: str, files: Files) -> bool:
-    """A `types.py` first on the path would stop Python from starting."""
-    prefix = "" if root == "." else f"{root}/"
-    return any(
-        f"{prefix}{name}.py" in files or f"{prefix}{name}/__init__.py" in files
-        for name in sys.stdlib_module_names
-    )
+    return not project or any(join(project, name) in files for name in _MANIFESTS)

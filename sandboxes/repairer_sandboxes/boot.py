@@ -19,6 +19,7 @@ class Guest:
     def find_spec(self, name, path=None, target=None):
         if name in sources:
             return importlib.machinery.ModuleSpec(name, self, is_package="." not in name)
+    def get_source(self, name): return sources[name]
     def create_module(self, spec): pass
     def exec_module(self, module):
         name = module.__name__

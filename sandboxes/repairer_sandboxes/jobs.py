@@ -89,4 +89,7 @@ class Run:
     behaviour: Behaviour = field(default_factory=Behaviour)
     survey: Survey = field(default_factory=Survey)
     ran: list[Ran] = field(default_factory=list)  # The command, or a build that failed.
+    slow_test: str = ""  # While the job runs: the test or file that has been running for long.
+    reused_fork: bool = False  # An earlier candidate may have left something in the process.
+    unreadable: list[str] = field(default_factory=list)  # Why each such message was not decoded.
     ending: Ending = field(default_factory=Ending)

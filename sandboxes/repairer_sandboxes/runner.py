@@ -27,13 +27,14 @@ JOB_NUMBER = "{job}"  # In a passed variable, it becomes the sandbox's number, f
 
 _CONFIGURED = (
     *("test_args", "import_roots", "preload", "startup_seconds", "build_command"),
-    *("command_seconds", "services", "costly_fixtures", "prepared_tests"),
+    *("command_seconds", "services", "costly_fixtures", "prepared_tests", "hash_seed"),
 )
 _START_SECONDS = 60
 _SILENCE_MARGIN_SECONDS = 30  # The guest keeps the deadlines; this only backs it up.
 _MAX_JOB_BYTES = 1024 * MB  # Of reports from one job.
 _FILES_IN_A_MESSAGE = 64
 _BLOCK_BYTES = 4096
+_DECODING_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Project:
     services: bool = False  # Tests may keep state outside the sandbox.
     costly_fixtures: tuple[str, ...] = ()  # A warm server sets them up for `prepared_tests`.
     prepared_tests: tuple[str, ...] = ()
+    hash_seed: int = 0  # Added to each job's seed.
 
 
 class _Learned(msgspec.Struct):
@@ -62,6 +64,11 @@ class _Learned(msgspec.Struct):
     observations: reports.Observations | None = None
     behaviour: reports.Behaviour | None = None
     survey: reports.Survey | None = None
+
+
+class _Named(msgspec.Struct):
+    id: str
+    collector: bool = False
 
 
 class Runner:
@@ -175,6 +182,8 @@ class Runner:
                 if _absorb(run, bytes(line[:1]), line[1:]):
                     return run
             if on_progress:
+                if self._mask:
+                    run.slow_test = self._mask.field("id", run.slow_test)
                 on_progress(run)
 
     def _next_chunk(self, silence: float) -> bytes:
@@ -192,7 +201,7 @@ class Runner:
 
 
 def _absorb(run: Run, tag: bytes, body: bytearray) -> bool:
-    """Adds a message to the run, and says whether it was the last. Nonsense is dropped."""
+    """Adds a message to the run, and returns whether it was the last."""
     decode = msgspec.json.decode
     try:
         if tag == wire.REPORT:
@@ -209,8 +218,24 @@ def _absorb(run: Run, tag: bytes, body: bytearray) -> bool:
             run.observations = learned.observations or run.observations
             run.behaviour = learned.behaviour or run.behaviour
             run.survey = learned.survey or run.survey
+        elif tag == wire.SLOW:
+            run.slow_test = decode(body, type=str)
+        elif tag == wire.REUSED:
+            run.reused_fork = True
         elif tag == wire.ENDED:
             run.ending = decode(body, type=Ending)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        pass
+    except _DECODING_ERRORS as error:
+        run.unreadable.append(str(error))
+        if tag == wire.REPORT:
+            _fail_unreadable_test(run, body, error)
     return tag == wire.ENDED
+
+
+def _fail_unreadable_test(run: Run, body: bytearray, error: Exception) -> None:
+    """Counts a test as crashed if its report cannot be decoded but still names it."""
+    with suppress(*_DECODING_ERRORS):
+        test = msgspec.json.decode(body, type=_Named)
+        failure = reports.Failure("Crash", f"repairer could not read the test's report: {error}")
+        run.reports.append(
+            reports.TestReport(test.id, "crashed", failure=failure, collector=test.collector)
+        )

@@ -86,3 +86,12 @@ def test_a_sandbox_that_keeps_dying_is_given_up():
         with pytest.raises(SandboxUnavailable, match="keeps dying"):
             run_suite(pool)
     assert sandbox.starts == 5
+
+
+def test_a_report_that_cannot_be_decoded_is_not_dropped():
+    chunks = [b'R{"id":"a","outcome":"passed","seconds":-1}\n', b'R{"id":"b","outc\n', b"E{}\n"]
+    with open_pool(Playback(chunks), {}) as pool:
+        run = run_suite(pool)
+    assert [(report.id, report.outcome) for report in run.reports] == [("a", "crashed")]
+    assert "seconds" in run.reports[0].failure.message
+    assert len(run.unreadable) == 2

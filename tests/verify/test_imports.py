@@ -34,3 +34,23 @@ def test_the_snapshot_comes_before_an_installed_copy(judge_of, tmp_path):
     judge = judge_of(files, python=python)
     assert judge.baseline.passing == ()
     assert judge.confirm(dict.fromkeys(LAYOUTS.values(), FIXED)).passed
+
+
+def test_files_named_like_standard_modules_hide_nothing(judge_of, tmp_path):
+    python = make_venv(tmp_path / "venv")
+    write_files(site_packages(tmp_path / "venv"), {"shop.py": FIXED})
+    scripts = ["types.py", "profile.py", "json.py", "code/__init__.py"]
+    files = dict.fromkeys(scripts, "raise SystemExit('a script')\n")
+    files["shop.py"] = BUGGY
+    files["tests/test_shop.py"] = (
+        "import cProfile, subprocess, sys\nimport shop\n\n"
+        "def test_here():\n    assert shop.VALUE == 2\n\n"
+        "def test_in_child():\n"
+        "    code = 'import json, shop; assert shop.VALUE == 2'\n"
+        "    subprocess.run([sys.executable, '-c', code], cwd='/', check=True)\n"
+    )
+
+    judge = judge_of(files, python=python)
+    assert len(judge.baseline.targets) == 2
+    assert judge.climb({"shop.py": FIXED}).passed
+    assert judge.confirm({"shop.py": FIXED}).passed

@@ -11,7 +11,11 @@ from collections import defaultdict
 from types import CodeType, FrameType
 from typing import Any, Callable
 
+from .child_coverage import ChildCoverage
+from .originals import settrace
 from .paths import Repository
+
+_trace_new_threads = threading.settrace  # Bound now, because tests replace it.
 
 
 class Coverage:
@@ -19,6 +23,7 @@ class Coverage:
         self._repository = repository
         self._lines_by_filename: dict[str, set[int]] = defaultdict(set)
         self.called: set[tuple[str, int, str]] = set()  # Path, first line and name.
+        self.children: ChildCoverage | None = None
 
     def start(self, patience: float) -> None:
         """A slow tracer may give up after `patience` events that reach no new line."""
@@ -31,11 +36,13 @@ class Coverage:
         lines_by_path = self.peek()
         for lines in list(self._lines_by_filename.values()):
             lines.clear()
+        if self.children:
+            self.children.forget_ended()
         return lines_by_path
 
     def peek(self) -> dict[str, str]:
         """The lines since the last `take`, as a hexadecimal bit mask for each file."""
-        masks: dict[str, int] = defaultdict(int)
+        masks: dict[str, int] = defaultdict(int, self.children.peek() if self.children else {})
         for filename, lines in list(self._lines_by_filename.items()):
             if lines and (path := self._repository.relative(filename)):
                 masks[path] |= sum(1 << line for line in tuple(lines) if line and line > 0)
@@ -96,7 +103,7 @@ class _Tracer(Coverage):
                 if frame.f_lineno in lines:
                     idle += 1
                     if idle > patience:
-                        sys.settrace(None)
+                        settrace(None)
                 elif event == "line":
                     lines.add(frame.f_lineno)
                     idle = 0
@@ -115,14 +122,14 @@ class _Tracer(Coverage):
             if tracer is None:
                 idle += 1
                 if idle > patience:
-                    sys.settrace(None)
+                    settrace(None)
             elif exact:
                 self._note_call(code)
             return tracer
 
-        threading.settrace(on_call)
-        sys.settrace(on_call)
+        _trace_new_threads(on_call)
+        settrace(on_call)
 
     def stop(self) -> None:
-        sys.settrace(None)
-        threading.settrace(None)
+        settrace(None)
+        _trace_new_threads(None)

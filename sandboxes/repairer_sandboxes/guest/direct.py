@@ -6,12 +6,12 @@ way is final: a test that passes is run again in the usual way.
 
 from __future__ import annotations
 
-import os
-import traceback
 from typing import Any
 
 import pytest
+from _pytest.warnings import catch_warnings_for_item
 
+from .originals import os, traceback
 from .paths import Repository
 
 _HOOKS = ("protocol", "setup", "call", "makereport")
@@ -45,8 +45,6 @@ def prepare(config: Any) -> None:
 
 def call(item: Any) -> BaseException | None:
     """What the test raised. Nothing is torn down."""
-    from _pytest.warnings import catch_warnings_for_item
-
     os.environ["PYTEST_CURRENT_TEST"] = f"{item.nodeid} (call)"
     try:
         with catch_warnings_for_item(item.config, item.ihook, "runtest", item):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import linecache
 import reprlib
-import traceback
 import types
 import warnings
+from contextlib import suppress
+from itertools import islice
 from typing import Iterable
 
+from .originals import tokenize, traceback
 from .paths import Repository
 from .wire import Message
 
@@ -68,8 +69,7 @@ def describe_frames(
         path = repository.relative(code.co_filename)
         entry: Message = {"path": path, "line": line or 0, "function": code.co_name}
         if detail:
-            linecache.checkcache(code.co_filename)
-            entry["source"] = clip(linecache.getline(code.co_filename, line or 0).strip(), 400)
+            entry["source"] = clip(_source_line(code.co_filename, line or 0), 400)
             entry["values"] = {} if code.co_name == "<module>" else _values(frame)
         described.append(entry)
     return described
@@ -96,6 +96,13 @@ def syntax_failure(path: str, error: Exception) -> Message:
 def _broken_line(path: str, error: SyntaxError) -> Message:
     source = clip((error.text or "").strip(), 400)
     return {"path": path, "line": error.lineno or 1, "function": "<module>", "source": source}
+
+
+def _source_line(filename: str, line: int) -> str:
+    """Reads the file itself, because `linecache` would read a test's fake file system."""
+    with suppress(OSError, SyntaxError, ValueError), tokenize.open(filename) as file:
+        return next(islice(file, line - 1, None), "").strip()
+    return ""
 
 
 def _message(error: BaseException) -> str:

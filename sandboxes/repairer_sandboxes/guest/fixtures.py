@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import stat
 from contextlib import suppress
-from time import monotonic
 from typing import Any
 
 import pytest
 
 from . import wire
 from .forking import Link
+from .originals import monotonic, os
 from .reporter import Wrapper
 from .wire import Message
 

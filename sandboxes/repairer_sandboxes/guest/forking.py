@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import gc
-import os
-import signal
+import fcntl
+import resource
 import stat
 import sys
 from contextlib import suppress
-from os import _exit, getpid  # Bound now, because tests replace them.
 from typing import Callable, NoReturn
 
 from . import linux, processes, wire
+from .originals import gc, os, signal
 from .wire import Message
 
 _STRAY_SECONDS = 0.05  # For the members of a killed process group to die.
+_FIRST_HIGH_FD = 1025  # Code that closes every descriptor seldom counts past 1,024.
 
 
 class Link:
@@ -22,12 +22,12 @@ class Link:
 
     def __init__(self, jobs: wire.Reader, events: int) -> None:
         self.jobs = jobs
-        self.owner = getpid()
+        self.owner = os.getpid()
         self._events = events
 
     def send(self, tag: bytes, value: object) -> None:
-        if getpid() != self.owner:
-            _exit(0)  # A test forked, and its child fell back into pytest.
+        if os.getpid() != self.owner:
+            os._exit(0)  # A test forked, and its child fell back into pytest.
         # The leading line feed ends any line that a killed process left unfinished.
         wire.write_all(self._events, b"\n" + wire.pack(tag, value))
 
@@ -75,8 +75,21 @@ class Server:
             linux.adopt_orphans()  # So that it sees every process that a test leaves.
         else:
             os.close(self._link.jobs.fd)
-        self._link.owner = getpid()
+        self._link.owner = os.getpid()
         self._link.send(wire.RUNNING, self._link.owner)
+
+
+def move_out_of_reach(fd: int) -> int:
+    """Returns a descriptor in place of this one, with a number that tests are unlikely to close."""
+    soft, hard = limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    os.set_inheritable(fd, False)
+    with suppress(OSError, ValueError):  # The hard limit is too low.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2 * _FIRST_HIGH_FD), hard))
+        moved = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, _FIRST_HIGH_FD)
+        os.close(fd)
+        fd = moved
+    resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    return fd
 
 
 def flush_output() -> None:
@@ -88,7 +101,7 @@ def flush_output() -> None:
 def exit_now(status: int) -> NoReturn:
     """Without waiting for the threads that a suite leaves running."""
     flush_output()
-    _exit(status)
+    os._exit(status)
 
 
 def _file_offsets() -> dict[int, int]:

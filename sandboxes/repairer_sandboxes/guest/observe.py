@@ -6,6 +6,7 @@ import sys
 from collections import Counter, defaultdict
 from types import CodeType, FrameType
 
+from .originals import setprofile
 from .paths import Repository
 from .wire import Message
 
@@ -24,10 +25,10 @@ class TypeObserver:
 
     def start(self) -> None:
         self._events = 0
-        sys.setprofile(self._on_event)
+        setprofile(self._on_event)
 
     def stop(self) -> None:
-        sys.setprofile(None)
+        setprofile(None)
 
     def findings(self) -> Message:
         functions = [

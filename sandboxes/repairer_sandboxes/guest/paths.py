@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import sysconfig
-from os.path import isfile, realpath  # Bound now, because tests replace them.
 from typing import Iterator
+
+from .originals import os
 
 _INSTALLED = ("/site-packages/", "/dist-packages/")  # An environment may lie in the repository.
 
 
 class Repository:
     def __init__(self, root: str) -> None:
-        self._prefix = os.path.join(realpath(root), "")
+        self._prefix = os.path.join(os.path.realpath(root), "")
         self._path_by_filename: dict[str, str | None] = {}
         self._stdlib = os.path.join(sysconfig.get_path("stdlib"), "")
 
@@ -41,8 +41,8 @@ class Repository:
 
     def _resolve(self, filename: str) -> str | None:
         try:
-            real = realpath(filename)
-            if not real.startswith(self._prefix) or not isfile(real):
+            real = os.path.realpath(filename)
+            if not real.startswith(self._prefix) or not os.path.isfile(real):
                 return None
         except (OSError, ValueError):
             return None

@@ -8,8 +8,6 @@ from __future__ import annotations
 import copy
 import inspect
 import re
-import signal
-import sys
 import types
 from collections import Counter
 from itertools import islice
@@ -17,6 +15,7 @@ from typing import Any, Iterator, NamedTuple
 
 from .failures import safe_repr
 from .holders import are_same
+from .originals import setprofile, signal
 from .paths import Repository
 from .wire import Message
 
@@ -78,10 +77,10 @@ class Prober:
         self._test_file = str(getattr(item, "path", None) or item.fspath)
         self._seen.clear()
         self._open.clear()  # A later frame may have the id of one whose return was never seen.
-        sys.setprofile(self._on_event)
+        setprofile(self._on_event)
 
     def stop(self) -> None:
-        sys.setprofile(None)
+        setprofile(None)
 
     def findings(self) -> Message:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import resource
-import signal
-import time
 from contextlib import suppress
+
+from .originals import monotonic, os, signal, time
 
 _PATIENCE_SECONDS = 10
 
@@ -40,11 +39,11 @@ def describe_exit(status: int) -> int:
 
 def reap_children(seconds: float) -> bool:
     """Whether no child is left within that time."""
-    deadline = time.monotonic() + seconds
+    deadline = monotonic() + seconds
     try:
         while True:
             if not os.waitpid(-1, os.WNOHANG)[0]:
-                if time.monotonic() >= deadline:
+                if monotonic() >= deadline:
                     return False
                 time.sleep(0.001)
     except ChildProcessError:
@@ -53,11 +52,11 @@ def reap_children(seconds: float) -> bool:
 
 def kill_descendants(spare: frozenset[int] = frozenset()) -> None:
     """Stops them all before killing any: a fork bomb refills each slot that a kill frees."""
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = monotonic() + _PATIENCE_SECONDS
     while doomed := _descendants() - spare:
         stopped: set[int] = set()
         while doomed - stopped:
-            if time.monotonic() > deadline:
+            if monotonic() > deadline:
                 raise RuntimeError("a test's processes cannot be ended")
             for pid in doomed - stopped:
                 send_signal(pid, signal.SIGSTOP)

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import signal
-import traceback
-from time import monotonic  # Bound now, because tests freeze the clock.
 from types import FrameType
 from typing import Any, Callable, Generator
 
@@ -13,6 +10,7 @@ import pytest
 from . import wire
 from .failures import clip, describe_error, describe_frames, safe_repr
 from .forking import Link
+from .originals import monotonic, signal, traceback
 from .paths import Repository
 from .wire import Message
 from .workers import TIMEOUT_SIGNAL
@@ -47,6 +45,8 @@ class Reporter:
         self.report = {"id": name, "outcome": "skipped", "collector": collector}
         self._began, self._limit = monotonic(), limit
         self._error = self._compared = None
+        if self.job["detail"]:  # An earlier test may have reset every handler.
+            signal.signal(TIMEOUT_SIGNAL, self._on_timeout)
         early = self._hung_in and limit > _SAME_HANG_SECONDS
         alarms = [_SAME_HANG_SECONDS, limit] if early else [limit]
         self._link.send(wire.STARTED, {"id": name, "alarms": alarms, "collector": collector})

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import signal
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +12,7 @@ from . import direct, wire
 from .coverage import Coverage
 from .forking import Link
 from .observe import TypeObserver
+from .originals import signal
 from .paths import Repository
 from .probe import Prober
 from .reporter import Reporter, Wrapper

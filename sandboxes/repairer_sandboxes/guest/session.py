@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from contextlib import suppress
 from typing import Any, Callable
@@ -12,8 +11,10 @@ import pytest
 from _pytest.assertion import rewrite
 
 from . import direct, fixtures, forking, wire
+from .child_coverage import ChildCoverage
 from .coverage import best_coverage
 from .options import Options
+from .originals import gettrace, os, settrace
 from .paths import Repository
 from .reporter import STARTUP, Reporter, Wrapper
 from .running import Running
@@ -68,6 +69,8 @@ class Session:
         if self._coverage:
             with suppress(AttributeError):
                 rewrite._rewrite_test = _untraced(rewrite._rewrite_test)
+            root, scratch = self._setup["root"], self._setup["scratch"][0]
+            self._coverage.children = ChildCoverage(self._repository, root, scratch)
             self._coverage.start(float("inf"))
             self._reporter.lines = self._coverage.peek
 
@@ -182,11 +185,11 @@ def _untraced(function: Callable[..., Any]) -> Callable[..., Any]:
     """Rewriting assertions makes millions of calls, none of them into the repository."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        tracer = sys.gettrace()
-        sys.settrace(None)
+        tracer = gettrace()
+        settrace(None)
         try:
             return function(*args, **kwargs)
         finally:
-            sys.settrace(tracer)
+            settrace(tracer)
 
     return call

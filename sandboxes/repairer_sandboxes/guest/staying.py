@@ -6,19 +6,17 @@ next job only if all that it can see is as it was, and the test fails exactly as
 
 from __future__ import annotations
 
-import gc
 import random
 import re
-import signal
 import sys
 import types
 import warnings
-from time import thread_time  # Bound now, because tests freeze the clock.
 from typing import Any
 
 from . import direct, processes
 from .failures import describe_error
 from .footprint import Footprint
+from .originals import gc, signal, time
 from .paths import Repository
 from .wire import Message
 
@@ -64,9 +62,9 @@ class Stay:
             self._footprint.restore_the_usual()
         elif not self._is_restored():
             return False
-        began = thread_time()
+        began = time.thread_time()
         failure = self._failure()
-        quick = thread_time() - began < _SLOWEST_SECONDS
+        quick = time.thread_time() - began < _SLOWEST_SECONDS
         self._tear_down()
         return quick and _signature(failure) == _signature(control) and self._is_restored()
 

@@ -29,8 +29,14 @@ class Unsound(Exception):
 
 
 class Swapper:
-    def __init__(self, repository: Repository, called: set[_Place], ran: dict[str, str]) -> None:
-        self._called = called
+    def __init__(
+        self,
+        repository: Repository,
+        called: set[_Place],
+        ran: dict[str, str],
+        ran_in_children: dict[str, int],
+    ) -> None:
+        self._called, self._ran_in_children = called, ran_in_children
         self._ran = {path: int(mask, 16) for path, mask in ran.items()}
         self._loaded = {path for path, _, _ in called}
         self._functions: dict[_Place, list[FunctionType]] = defaultdict(list)
@@ -43,6 +49,8 @@ class Swapper:
     def plan(self, edit: Message) -> Swaps:
         """Raises Unsound, or SyntaxError."""
         path, classes = edit["path"], tuple(edit["classes"])
+        if self._has_run_in_child(edit):
+            raise Unsound("the changed code ran in a child process before the tests")
         if path not in self._loaded:
             return []  # Whoever imports it gets the patched file.
         live = self._functions.get((path, edit["old_line"], edit["name"]))
@@ -60,6 +68,14 @@ class Swapper:
         return self._swaps(
             path, old, new, lambda: never_reached(_body(old_text), _body(new_text), ran)
         )
+
+    def _has_run_in_child(self, edit: Message) -> bool:
+        """Returns whether an import or a shared fixture may hold what the old code computed."""
+        ran = self._ran_in_children.get(edit["path"])
+        if not ran:
+            return False
+        body: Any = _body(_module_text(edit["old_text"], edit["old_line"], tuple(edit["classes"])))
+        return bool(ran & ((2 << body[-1].end_lineno) - (1 << body[0].lineno)))
 
     def _swaps(
         self, path: str, old: CodeType, new: CodeType, unreached: Callable[[], bool]

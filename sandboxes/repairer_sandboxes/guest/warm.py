@@ -29,11 +29,15 @@ class WarmServer:
         running: Running,
         selector: Selector,
     ) -> None:
-        if threading.active_count() > 1 or not processes.reap_children(0):
+        children, coverage.children = coverage.children, None
+        assert children
+        ran_in_children = children.peek()
+        children.close()
+        if threading.active_count() > 1 or not processes.reap_children(0) or children.any_alive:
             link.decline("collecting the tests starts threads or processes")
         self._link, self._repository = link, repository
         self._reporter, self._running, self._selector = reporter, running, selector
-        self._swapper = Swapper(repository, coverage.called, coverage.take())
+        self._swapper = Swapper(repository, coverage.called, coverage.take(), ran_in_children)
         self._swaps: Swaps = []
         self._stay_by_test: dict[str, Stay | None] = {}
 

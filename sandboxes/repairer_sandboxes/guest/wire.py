@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 from typing import Any, Dict
+
+from .originals import os
 
 Message = Dict[str, Any]
 
@@ -16,6 +17,8 @@ LEARNED = b"L"  # Coverage of imports, loaded modules, observed types, recorded 
 NOT_COMPILING = b"N"
 RAN = b"X"  # A shell command.
 ENDED = b"E"
+SLOW = b"S"  # The test that has been running for long, or "" once it has ended.
+REUSED = b"U"  # The job runs in a fork that has run others.
 
 # From a worker to the supervisor alone.
 READY = b"r"  # A fork server waits for jobs.
@@ -36,7 +39,6 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 # Bound now, because tests replace these.
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _decode = json.JSONDecoder().decode
-_write, _read = os.write, os.read
 
 
 def pack(tag: bytes, value: object) -> bytes:
@@ -54,7 +56,7 @@ def unpack(line: bytes) -> Any:
 def write_all(fd: int, data: bytes) -> None:
     view = memoryview(data)
     while view:
-        view = view[_write(fd, view) :]
+        view = view[os.write(fd, view) :]
 
 
 class Reader:
@@ -66,7 +68,7 @@ class Reader:
 
     def fill(self) -> bool:
         """Reads once; False at the end of the stream."""
-        chunk = _read(self.fd, 1 << 16)
+        chunk = os.read(self.fd, 1 << 16)
         self.buffer += chunk
         return bool(chunk)
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import importlib
 import linecache
-import os
 import signal
 import sys
 import traceback
@@ -23,9 +22,8 @@ from .workers import TIMEOUT_SIGNAL
 
 
 def main(boot: str, sources: bytes) -> NoReturn:
-    jobs, events = wire.Reader(int(sys.argv[2])), int(sys.argv[3])
-    for fd in (jobs.fd, events):
-        os.set_inheritable(fd, False)
+    jobs = wire.Reader(forking.move_out_of_reach(int(sys.argv[2])))
+    events = forking.move_out_of_reach(int(sys.argv[3]))
     setup = wire.unpack(jobs.line())
     processes.limit_resources(setup["rlimits"])
     processes.volunteer_for_memory_kill()

@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import Any, Callable
 
 from . import processes, wire
+from .search_path import after_standard_library
 from .wire import Message
 
 TIMEOUT_SIGNAL = signal.SIGXCPU  # Tests use the alarm and the user signals themselves.
@@ -20,6 +21,7 @@ _OUTPUT_BYTES = 8192
 _GRACE_SECONDS = 2.0  # For a test to unwind after the time-out signal, and for pytest to exit.
 _FORWARDED = (wire.REPORT, wire.COLLECTED, wire.LEARNED, wire.NOT_COMPILING, wire.RAN)
 _PROGRESS_SECONDS = 0.25  # Reports travel in batches: each write crosses the Docker daemon.
+_SLOW_SECONDS = 2.0  # A test that has run for this long is named to the user.
 
 
 class Worker:
@@ -34,7 +36,7 @@ class Worker:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             cwd=start["root"],
-            env=env,
+            env={**env, "PYTHONPATH": after_standard_library(env.get("PYTHONPATH", ""))},
             pass_fds=(jobs_read, events_write),
             start_new_session=True,
         )
@@ -74,6 +76,9 @@ class Follower:
         self.stayed: bool | None = None  # None if the fork did not try.
         self._worker = worker
         self._lodger, worker.lodger = worker.lodger, None
+        if self._lodger:
+            self.outbox.append(wire.pack(wire.REUSED, True))
+        self._slow_test = ""
         self._tell_host = tell_host
         self._gentle = job["detail"]
         self._pid = self._lodger or worker.process.pid
@@ -179,6 +184,7 @@ class Follower:
 
     def _keep_time(self) -> None:
         now = time.monotonic()
+        self._name_slow_test(now)
         if self.outbox and now - self._flushed > _PROGRESS_SECONDS:
             self._tell_host(b"".join(self.outbox))
             self.outbox.clear()
@@ -196,6 +202,13 @@ class Follower:
         else:
             self._overdue = True
             self._kill()
+
+    def _name_slow_test(self, now: float) -> None:
+        current = self._current if now - self._began > _SLOW_SECONDS else None
+        name = str(current.get("id")) if current else ""
+        if name != self._slow_test:
+            self._slow_test = name
+            self.outbox.append(wire.pack(wire.SLOW, name))
 
     def _kill(self) -> None:
         processes.kill_group(self._pid)
