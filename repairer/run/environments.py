@@ -1,35 +1,52 @@
 """Where the tests run: the user's image, an environment at hand, or one that is built."""
 
 import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from repairer.record.events import Phase, PhaseStarted
 from repairer.run.access import access_for
 from repairer.run.lifecycle import Run
+from repairer.run.subfolder import require_workspace_root
 from repairer.settings.model import SandboxName, Settings
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.text import one_line, some_of
 from repairer_sandboxes import environment
 from repairer_sandboxes.bubblewrap import BubblewrapSandbox
 from repairer_sandboxes.building import in_image, interpreters, pins
+from repairer_sandboxes.building.declared import Files
 from repairer_sandboxes.building.on_host import build_on_host
 from repairer_sandboxes.building.plan import Plan, UnknownExtra
 from repairer_sandboxes.building.recipe import Built, Recipe
 from repairer_sandboxes.docker import daemon, images
 from repairer_sandboxes.docker.sandbox import DockerSandbox
 from repairer_sandboxes.environment import HostEnvironment, installed_versions, sandbox_root
+from repairer_sandboxes.native import is_extension_module, is_native
 from repairer_sandboxes.process import ProcessSandbox
-from repairer_sandboxes.protocol import MB, Access, Limits, Sandbox, SandboxUnavailable
+from repairer_sandboxes.protocol import (
+    MB,
+    Access,
+    EnvironmentBroken,
+    Limits,
+    Sandbox,
+    SandboxUnavailable,
+)
+from repairer_sandboxes.reports import TestReport
 from repairer_sandboxes.runner import Project
 
 _BUILD_DISK_BYTES = 8192 * MB  # It also caps one file, and some wheels are huge.
+_EXTENSION_REMEDY = "install a compiler and Python's headers, or pass --build-cmd"
 
 
 @dataclass(frozen=True)
 class Prepared:
     sandbox: Sandbox
     links: dict[str, str] = field(default_factory=dict)  # To what a build left in the project.
+    build_command: str = ""  # Compiles the extensions that the project declares.
 
 
 def prepare_sandbox(
@@ -51,33 +68,103 @@ def prepare_sandbox(
     if machine and not machine.is_here and settings.python and not settings.image:
         raise SandboxUnavailable("Docker runs on another system, where --python does not")
     if needs_image(settings) or (machine and not machine.is_here):
-        return _in_image(run, recipe, plan)
+        return _in_image(run, recipe, plan, folder)
 
     host = host_environment(folder, settings)
-    reason = _why_build(plan, host, folder, settings)
+    reason = why_build(plan, host, folder, settings)
+    if reason is None and recipe.builds_extensions:
+        return _with_extensions(run, name, replace(recipe, plan=None), host, folder)
     if reason is None:
-        _warn_of_drift(run, plan, host)
         return Prepared(on_host(name, root, _limits(settings), host, access))
     python = (
         host.python if settings.python else interpreters.find_interpreter(plan, folder, os.environ)
     )
     if python is None and machine:
-        return _in_image(run, recipe, plan)
+        return _in_image(run, recipe, plan, folder)
     if python is None:
         raise Stop(
             StopReason.ENVIRONMENT_BROKEN,
             f"The project needs Python {plan.declared.python}, and none is installed; "
             "install one, or use Docker.",
         )
-    host, built, kept = build_on_host(
-        recipe,
-        environment.find_environment(folder, str(python), os.environ),
-        partial(on_host, name, root, limits),
-        run.cancel,
-        lambda: run.note(f"Building an environment with uv{reason}; later runs will reuse it."),
-    )
-    sandbox = on_host(name, root, _limits(settings), host, _with_home(access, built, kept))
-    return Prepared(sandbox, built.links(kept, "made"))
+    require_workspace_root(folder)
+    base = environment.find_environment(folder, str(python), os.environ)
+    return _built_on_host(run, name, recipe, base, f"an environment with uv{reason}")
+
+
+def _built_on_host(
+    run: Run, name: SandboxName, recipe: Recipe, base: HostEnvironment, what: str
+) -> Prepared:
+    make_sandbox = partial(on_host, name, recipe.root, recipe.limits)
+    with _build_progress(run, what) as on_build:
+        host, built, kept = build_on_host(recipe, base, make_sandbox, run.cancel, on_build)
+    access = _with_home(recipe.access, built, kept)
+    sandbox = on_host(name, recipe.root, _limits(run.settings), host, access)
+    return _prepared(run, sandbox, recipe, built, kept)
+
+
+def _with_extensions(
+    run: Run, name: SandboxName, recipe: Recipe, host: HostEnvironment, folder: Path
+) -> Prepared:
+    """Adds the project's extensions to the user's own environment, which still serves without."""
+    recipe = replace(recipe, current_binaries=_current_binaries(folder, recipe.project.files))
+    try:
+        return _built_on_host(run, name, recipe, host, "the project's extensions")
+    except EnvironmentBroken as error:
+        last_line = one_line(str(error).splitlines()[-1].strip(), 200)
+        run.note(
+            f"The extensions could not be built ({last_line}); {_EXTENSION_REMEDY}.", warning=True
+        )
+        return Prepared(on_host(name, recipe.root, _limits(run.settings), host, recipe.access))
+
+
+def _current_binaries(folder: Path, files: Files) -> tuple[str, ...]:
+    """The compiled extensions in the user's folder, unless some native source is newer."""
+    binaries = tuple(filter(is_extension_module, files))
+    with suppress(OSError, ValueError):  # There may be none, or only in the snapshot.
+        built_at = min((folder / path).stat().st_mtime for path in binaries)
+        if all((folder / path).stat().st_mtime <= built_at for path in filter(is_native, files)):
+            return binaries
+    return ()
+
+
+def _prepared(run: Run, sandbox: Sandbox, recipe: Recipe, built: Built, folder: str) -> Prepared:
+    if built.failed_command:
+        run.note(
+            f"`{one_line(built.failed_command, 160)}` failed, so the environment has only the "
+            "project and the packages that its tests import; add others with --setup-cmd.",
+            warning=True,
+        )
+    if recipe.builds_extensions and not built.has_binaries:
+        run.note(f"The project's build compiled no extension; {_EXTENSION_REMEDY}.", warning=True)
+    return Prepared(sandbox, built.links(folder, "made"), built.build_command(folder))
+
+
+def require_built_extensions(project: Project, reports: Iterable[TestReport]) -> None:
+    """Stops a run in which nothing fails, if tests may have been skipped for want of a build."""
+    skipped = [report.id for report in reports if report.outcome == "skipped"]
+    is_built = project.build_command or any(map(is_extension_module, project.files))
+    if skipped and not is_built and Plan(project.files).has_extensions:
+        raise Stop(
+            StopReason.ENVIRONMENT_BROKEN,
+            "No test fails, but the project's extensions are not built and some tests were "
+            f"skipped ({some_of(skipped)}); {_EXTENSION_REMEDY}.",
+        )
+
+
+@contextmanager
+def _build_progress(run: Run, what: str) -> Iterator[Callable[[], None]]:
+    """Gives the function to call when a build starts. Progress shows it until the block ends."""
+
+    def on_build() -> None:
+        run.emit(PhaseStarted(Phase.ENVIRONMENT))
+        run.note(f"Building {what}; later runs will reuse the result.")
+
+    try:
+        yield on_build
+    finally:
+        if run.state.phase is Phase.ENVIRONMENT and not run.cancel.is_set():
+            run.emit(PhaseStarted(Phase.SANDBOX))
 
 
 def needs_image(settings: Settings) -> bool:
@@ -118,19 +205,27 @@ def _limits(settings: Settings) -> Limits:
     return Limits(settings.sandbox_memory * MB, settings.sandbox_disk * MB)
 
 
-def _why_build(plan: Plan, host: HostEnvironment, folder: Path, settings: Settings) -> str | None:
+def why_build(plan: Plan, host: HostEnvironment, folder: Path, settings: Settings) -> str | None:
     """As the end of a clause; None if this environment will do."""
     if settings.build_env or settings.setup_cmd:
         return ""
     if settings.python or environment.projects_own(folder):
         return None
-    lacking = plan.lacking(installed_versions(host.python, os.environ))
-    return f", as {host.python} lacks {some_of(lacking)}" if lacking else None
+    if lacking := plan.lacking(installed_versions(host.python, os.environ)):
+        return f", as {host.python} lacks {some_of(lacking)}"
+    if not interpreters.is_allowed(plan, host.python):
+        return f", as the project needs Python {plan.declared.python}"
+    if host.python.parents[1] == Path(sys.prefix):  # Ours has pytest only by chance.
+        if lock := pins.lock_file(plan.files):
+            return f", as the project has {lock}"
+        if plan.has_build_step:
+            return ", as the project has a build step"
+    return None
 
 
-def _in_image(run: Run, recipe: Recipe, plan: Plan) -> Prepared:
+def _in_image(run: Run, recipe: Recipe, plan: Plan, folder: Path) -> Prepared:
     settings = run.settings
-    python, access, links = settings.python if settings.image else None, recipe.access, {}
+    python = settings.python if settings.image else None
     minor = next(iter(interpreters.wanted_minors(plan)), "")
     name = settings.image or settings.base_image or f"python:3.{minor}-slim".replace(".-", "-")
     try:
@@ -140,30 +235,21 @@ def _in_image(run: Run, recipe: Recipe, plan: Plan) -> Prepared:
             raise
         raise SandboxUnavailable(stop.message.rstrip(".")) from stop  # The next may need no image.
     as_it_is = bool(settings.image) and not settings.build_env
+    if as_it_is:
+        recipe = replace(recipe, plan=None, builds_extensions=False)
+    else:
+        require_workspace_root(folder)
+    if recipe.builds_extensions and not (settings.image or settings.base_image):
+        recipe = replace(recipe, apt=(*recipe.apt, "build-essential"))  # A slim image has none.
+    built = Built()
     if not as_it_is or settings.apt or settings.setup_cmd:
-        note = f"Building an image on {name}; later runs will reuse it."
-        recipe = replace(recipe, plan=None) if as_it_is else recipe
-        name, built = in_image.build_in_image(
-            recipe, base, python, run.cancel, lambda: run.note(note)
-        )
+        with _build_progress(run, f"an image on {name}") as on_build:
+            name, built = in_image.build_in_image(recipe, base, python, run.cancel, on_build)
         python = python if as_it_is else f"{in_image.FOLDER}/venv/bin/python"
-        access = _with_home(access, built, in_image.FOLDER)
-        links = built.links(in_image.FOLDER, "made")
+    access = _with_home(recipe.access, built, in_image.FOLDER)
     sandbox = DockerSandbox.from_image(name, python, recipe.root, _limits(settings), access)
-    return Prepared(sandbox, links)
+    return _prepared(run, sandbox, recipe, built, in_image.FOLDER)
 
 
 def _with_home(access: Access, built: Built, folder: str) -> Access:
     return replace(access, home_links=built.links(folder, "home"))
-
-
-def _warn_of_drift(run: Run, plan: Plan, host: HostEnvironment) -> None:
-    lock = pins.lock_file(plan.files)
-    for path in [lock] if lock else plan.requirements_files:
-        installed = installed_versions(host.python, os.environ)
-        if drift := pins.disagreements(pins.pins(plan.files, path), installed):
-            run.note(
-                f"The environment disagrees with {path}: {some_of(drift)}; "
-                "sync it, or pass --build-env.",
-                warning=True,
-            )

@@ -9,6 +9,7 @@ from repairer.propose.model.reviewer import ModelReviewer
 from repairer.propose.protocol import Proposer
 from repairer.record.events import ROOT
 from repairer.record.runs import PARTIAL_PATCH_NAME, PATCH_NAME, PROMPT_NAME
+from repairer.run.environments import require_built_extensions
 from repairer.run.lifecycle import Run
 from repairer.run.memory import use_memory
 from repairer.run.prepare import announce_baseline, check_environment, open_verifier, snapshot_of
@@ -94,6 +95,7 @@ def search(
 
 
 def _already_passing(run: Run, verifier: Verifier) -> Stop:
+    require_built_extensions(verifier.suite.pool.project, verifier.baseline.reports.values())
     passing = count(len(verifier.baseline.passing), "test")
     what = "The targets pass" if run.settings.target else f"Nothing fails in {passing}"
     advice = "there is nothing to repair"

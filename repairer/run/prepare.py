@@ -1,6 +1,7 @@
 """The steps that `fix` and `verify` share: snapshot, sandbox, baseline."""
 
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from repairer.record.events import Phase
 from repairer.record.verdict import Critique
 from repairer.run.access import mounted_within
 from repairer.run.baselines import BaselineStore
+from repairer.run.drift import warn_of_drift
 from repairer.run.inputs import commands_of
 from repairer.run.lifecycle import Run
 from repairer.run.sandboxes import open_pool
@@ -59,6 +61,7 @@ def open_verifier(run: Run, snapshot: Snapshot, own_test: Patch = _NO_TEST) -> V
     Guard({}, allow_edit=settings.allow_edit, protect=settings.protect)  # A bad glob fails now.
     run.emit(events.PhaseStarted(Phase.SANDBOX))
     pool = open_pool(run, snapshot, own_test)
+    commands = replace(commands, build=pool.project.build_command or None)
     suite = Suite(
         pool, commands, settings.junit_xml, settings.test_timeout, partial(run.note, warning=True)
     )
@@ -72,6 +75,7 @@ def open_verifier(run: Run, snapshot: Snapshot, own_test: Patch = _NO_TEST) -> V
             sandbox.name, sandbox.environment, pool.python_version, pytest, pool.size
         )
     )
+    warn_of_drift(run, snapshot, Path(sandbox.environment), baseline)
     update = find_update(run, snapshot, changes, pool)
     frozen = dict.fromkeys(own_test.paths, "reproduces the report, and is frozen; fix the code")
     guard = Guard(

@@ -91,7 +91,7 @@ def _pairs(path: str, name: str, files: Files) -> Iterator[tuple[str, str]]:
         for kind in ("dependencies", "devDependencies", "dev-dependencies"):
             yield from ((n, _version(v)) for n, v in declared.table(document, kind).items())
     else:
-        lines = _requirements(files) if _PYTHON.fullmatch(name) else []
+        lines = declared.read_declared(files).requirements if _PYTHON.fullmatch(name) else []
         for line in lines or declared.text_of(files, name).splitlines() * bool(
             _LISTS.fullmatch(path)
         ):
@@ -105,9 +105,3 @@ def _pairs(path: str, name: str, files: Files) -> Iterator[tuple[str, str]]:
 
 def _version(entry: object) -> str:
     return str(entry if isinstance(entry, str) else declared.table(entry).get("version", ""))
-
-
-def _requirements(files: Files) -> list[str]:
-    found = declared.read_declared(files)
-    sets = (found.loose, found.groups, found.extras)
-    return [*(line for each in sets for lines in each.values() for line in lines), *found.main]

@@ -12,9 +12,15 @@ _INCLUDED = (".h", ".hh", ".hpp", ".hxx", ".inl", ".cuh", ".pxd", ".pxi", ".pyf"
 _OTHERS = (".java", ".py", ".js", ".jsx", ".mjs", ".cjs", ".ts", ".tsx", ".rb")
 _OBJECTS = (".o", ".obj", ".lo", ".so", ".class")
 
+NATIVE_SUFFIXES = _UNITS + _INCLUDED
+
 
 def is_native(path: str) -> bool:
-    return path.lower().endswith(_UNITS + _INCLUDED)
+    return path.lower().endswith(NATIVE_SUFFIXES)
+
+
+def is_extension_module(path: str) -> bool:
+    return path.endswith(".abi3.so") or (path.endswith(".so") and ".cpython-" in path)
 
 
 def is_tracked_by_builds(path: str) -> bool:

@@ -117,3 +117,39 @@ def test_system_packages_go_into_a_built_image(bare, tmp_path, docker_client):
         base = docker_client.api.inspect_image(BASE_IMAGE)["Id"][-12:]
         for layer in docker_client.api.images(f"repairer-env:{base}-*"):
             docker_client.api.remove_image(layer["Id"])
+
+
+def member(name, dependencies):
+    return f"""
+        build-system = {{requires = ["flit_core>=3.4"], build-backend = "flit_core.buildapi"}}
+        project = {{name="{name}", version="1", description="", dependencies={dependencies}}}
+    """
+
+
+def test_a_uv_workspace_is_built_whichever_uv_it_asks_for(bare, tmp_path):
+    files = {
+        "pyproject.toml": """
+            [tool.uv]
+            required-version = "==0.1.0"
+            workspace.members = ["packages/*"]
+            sources.shop-core = {workspace = true}
+        """,
+        "packages/core/pyproject.toml": member("shop-core", []),
+        "packages/core/src/shop_core/__init__.py": "LIMIT = 50\n",
+        "packages/web/pyproject.toml": member("shop-web", ["shop-core"])
+        + "dependency-groups.test = ['first']",
+        "packages/web/src/shop_web/__init__.py": "from shop_core import LIMIT\n",
+        "packages/web/test_web.py": "import first, shop_web\n\ndef test_it(): shop_web.LIMIT",
+    }
+    done = bare.fix(make_repo(tmp_path / "project", files))
+    assert done.reason == "already_passing", done.result
+
+
+def test_a_developer_tool_that_cannot_be_installed_does_not_stop_the_build(bare, tmp_path):
+    files = {
+        "requirements-dev.txt": "first\nsix==0.0.404\n",
+        "test_a.py": "import first\n\ndef test_a(): pass\n",
+    }
+    done = bare.fix(write_files(tmp_path / "project", files))
+    assert done.reason == "already_passing", done.result
+    assert "requirements-dev.txt` failed" in done.result["warnings"][0]

@@ -45,7 +45,7 @@ def test_the_code_follows_a_breaking_release(fix_here, tmp_path):
     assert "undoing that is never the fix" in requests[1].last
     assert "def parse(" in requests[2].last
     assert b"InvalidVersion" in done.patch and b"requirements" not in done.patch
-    assert "disagrees with requirements.txt: pluggy is" in done.result["warnings"][0]
+    assert "pluggy" not in str(done.result["warnings"])  # The project does not import it.
 
 
 STATS = "def mean(values):\n    return sum(values) / len(values)\n"

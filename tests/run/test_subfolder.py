@@ -1,7 +1,7 @@
 import pytest
 
-from repairer.run.subfolder import subfolder_warning
-from repairer.stops import StopReason
+from repairer.run.subfolder import require_workspace_root, subfolder_warning
+from repairer.stops import Stop, StopReason
 from tests.support.repos import write_files
 
 
@@ -20,3 +20,29 @@ def test_only_a_part_of_a_project_is_pointed_to_the_whole(tmp_path, files, folde
     warning = subfolder_warning(tmp_path / folder, StopReason.NO_TESTS)
     assert f"`repairer fix {tmp_path}`" in warning if warned else warning is None
     assert subfolder_warning(tmp_path / folder, StopReason.ACCEPTED) is None
+
+
+WORKSPACE = {
+    ".git/HEAD": "",
+    "pyproject.toml": """
+        [tool.uv]
+        workspace.members = ["packages/*"]
+        sources.shop_core = {workspace = true}
+    """,
+    "packages/core/pyproject.toml": "project = {name = 'shop-core'}",
+    "packages/web/pyproject.toml": "project = {name = 'shop-web', dependencies = ['shop-core']}",
+}
+
+
+def test_a_member_that_needs_a_sibling_is_pointed_to_the_workspace(tmp_path):
+    write_files(tmp_path, WORKSPACE)
+    web, core = tmp_path / "packages/web", tmp_path / "packages/core"
+    remedy = f"`repairer fix {tmp_path} -- packages/web`"
+    assert remedy in subfolder_warning(web, StopReason.TIME_BUDGET)
+    assert subfolder_warning(web, StopReason.ACCEPTED) is None
+    with pytest.raises(Stop, match="shop-core") as raised:
+        require_workspace_root(web)
+    assert remedy in raised.value.message
+
+    assert subfolder_warning(core, StopReason.TIME_BUDGET) is None
+    require_workspace_root(core)

@@ -5,7 +5,7 @@ import pytest
 from repairer.run.sandboxes import default_jobs
 from repairer_sandboxes.building.index import read_index_settings
 from repairer_sandboxes.building.interpreters import wanted_minors
-from repairer_sandboxes.building.plan import Plan, UnknownExtra
+from repairer_sandboxes.building.plan import AutomatedSetup, Plan, UnknownExtra
 from repairer_sandboxes.building.recipe import Recipe
 from repairer_sandboxes.docker.daemon import Machine
 from repairer_sandboxes.runner import Project
@@ -30,6 +30,19 @@ POETRY = """
 SETUP_PY = (
     "NEEDS = ['six']\nsetup(name='old', install_requires=NEEDS, extras_require={'tests': x()})"
 )
+HATCH = """
+    tool.poetry.name = "app"
+    [tool.hatch.envs]
+    hatch-test = {extra-dependencies = ["first"], features = ["fast"]}
+    docs.dependencies = ["sphinx"]
+"""
+MEMBER = "build-system = {}\nproject.name = 'a'\ndependency-groups.test = ['first']"
+WORKSPACE = {
+    "pyproject.toml": "tool.uv.workspace = {members = ['libs/*'], exclude = ['libs/old']}",
+    "libs/a/pyproject.toml": MEMBER,
+    "libs/a/example/pyproject.toml": MEMBER,
+    "libs/old/pyproject.toml": MEMBER,
+}
 PIPFILE_LOCK = json.dumps({"default": {"six": {"version": "==1.15.0"}}})
 
 
@@ -54,6 +67,14 @@ def install(files, **options):
                 ["requirements.txt", "requirements/test.txt", "requirements-docs.txt"], ""
             ),
             ["pip install --requirements=requirements.txt --requirements=requirements/test.txt"],
+        ),
+        ({"pyproject.toml": HATCH}, ["pip install first app[fast]"]),
+        ({"pyproject.toml": "tool.pdm.dev-dependencies.test = ['first']"}, ["pip install first"]),
+        ({"setup.py": "setup(tests_require=['first'])"}, ["pip install first --editable ."]),
+        (WORKSPACE, ["pip install --group=./libs/a/pyproject.toml:test --editable ./libs/a"]),
+        (
+            WORKSPACE | {"uv.lock": ""},
+            ["sync --frozen --no-default-groups --group=test --all-packages"],
         ),
         ({"pyproject.toml": "project = 3\n[tool]\npoetry = 4", "setup.cfg": "[[["}, []),
     ],
@@ -83,6 +104,39 @@ def test_an_environment_at_hand_must_have_what_the_tests_need():
     developers = {"requirements-dev.txt": "sphinx\nfirst\n", "tests/test_a.py": "import first\n"}
     assert Plan(encoded(developers)).lacking({}) == ["first"]
     assert wanted_minors(plan) in ([12, 13], [13, 12])
+
+
+def test_what_the_tests_need_beyond_the_chosen_sets_is_added():
+    files = {
+        "pyproject.toml": APP,
+        "requirements-extras.txt": "PyYAML>=6  # For export\nnumpy\n",
+        "pytest.ini": "[pytest]\naddopts = -ra\n  --cov=app\nfilterwarnings = -n 4\n",
+        "tests/test_a.py": "import first\nimport yaml\n",
+    }
+    plan = Plan(encoded(files), tested_with=AutomatedSetup(requirements=["mock"]))
+    assert plan.further_requirements == ["PyYAML>=6", "mock", "pytest-cov"]
+    assert plan.lacking({"six": "1.17", "first": "2"}) == ["PyYAML>=6", "pytest-cov"]
+
+
+def test_the_python_is_the_pinned_one_else_one_that_the_project_tests_on():
+    tested_with = AutomatedSetup(python_versions=["3.15"])
+    assert wanted_minors(Plan({}, tested_with=tested_with))[0] == 15
+    assert wanted_minors(Plan({".python-version": b"3.9"}, tested_with=tested_with))[0] == 9
+    assert min(wanted_minors(Plan(encoded({"pyproject.toml": POETRY})))) == 9
+
+
+@pytest.mark.parametrize(
+    ("manifest", "text", "source", "expected"),
+    [
+        ("setup.py", "setup(**{'ext_modules': modules})", "a.c", True),
+        ("setup.py", "setup(cffi_modules=['build.py:ffi'])", "build.py", True),
+        ("setup.py", "setup(ext_modules=mypycify(['a.py']))", "a.py", False),
+        ("setup.py", "setup()", "tests/sample.c", False),
+        ("pyproject.toml", "project.name = 'a'\nbuild-system.requires = ['maturin']", "a.rs", True),
+    ],
+)
+def test_extensions_are_recognised(manifest, text, source, expected):
+    assert Plan(encoded({manifest: text, source: ""})).has_extensions is expected
 
 
 VERSION_FILE = 'build.hooks.vcs.version-file = "shop/_version.py"'

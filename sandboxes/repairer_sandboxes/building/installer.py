@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 _CERTIFICATE_VARIABLES = (
@@ -17,6 +19,13 @@ _CERTIFICATE_VARIABLES = (
 )
 _SHARED_FOLDERS = (".cache", ".config", ".local", ".local/share")  # Tests write in these too.
 _MOST_KEPT = 100
+_VERSION_VARIABLES = (
+    *("SETUPTOOLS_SCM_PRETEND_VERSION", "PDM_BUILD_SCM_VERSION", "PBR_VERSION"),
+    *("POETRY_DYNAMIC_VERSIONING_BYPASS", "UV_DYNAMIC_VERSIONING_BYPASS"),
+)
+_REQUIRED_VERSION = re.compile(rb"^[ \t]*(tool\.)?(uv\.)?required-version[ \t]*=.*$", re.MULTILINE)
+_SHARED_LIBRARY = re.compile(r"\.so(\.\d+)*$")
+_BUILD_FOLDERS = frozenset({"__pycache__", "build", "_skbuild", "target", ".eggs", ".git"})
 
 
 def install(order: dict[str, Any]) -> None:
@@ -27,27 +36,27 @@ def install(order: dict[str, Any]) -> None:
         os.makedirs(path, exist_ok=True)
     env = {**os.environ, **order["variables"], **_settings(order, work), "HOME": home}
     env.pop("PYTHONPATH", None)
-    before = set(_paths("."))
-    if order["commands"]:
-        uv = order["uv"]
-        if not uv:  # The host's own is for another system.
-            tools = os.path.join(work, "tools")
-            _run([sys.executable, "-m", "pip", "install", "-q", "--target", tools, "uv"], env)
-            uv = os.path.join(tools, "bin/uv")
-        _run([uv, "venv", "--quiet", "--no-project", "--python", sys.executable, venv], env)
-        env["VIRTUAL_ENV"] = env["UV_PROJECT_ENVIRONMENT"] = venv
-        env["UV_PYTHON"] = os.path.join(venv, "bin/python")
-        env["PATH"] = os.pathsep.join([os.path.join(venv, "bin"), work, env["PATH"]])
-        os.symlink(uv, os.path.join(work, "uv"))
-        constraints = _write(work, "constraints.txt", order["constraints"])
-        for command in order["commands"]:
-            words = [constraints if word == "{constraints}" else word for word in command]
-            _run([uv, *words, *["--no-index"] * order["no_index"]], env)
+    before, old_binaries = set(_paths(".")), _binaries()
+    if order["attempts"] or order["extensions"]:
+        _provide_uv(order["uv"], work, env)
+        _unpin_uv()
+    failed_command = ""
+    if order["attempts"]:
+        env = _new_venv(venv, env)
+        failed_command = _install_packages(
+            order, _write(work, "pins.txt", order["constraints"]), env
+        )
     for script in order["setup"]:
         _run(["/bin/sh", "-c", script], env)
+    has_binaries = bool(order["extensions"]) and _keep_extensions(order, env, old_binaries)
     shutil.rmtree(work, ignore_errors=True)
 
+    # What each compilation writes must not be linked in read-only.
+    rebuilt = (".so", ".o", *order["native_suffixes"]) if has_binaries else ()
     made = [path for path in _paths(".", before) if path not in before and _is_wanted(path)]
+    made = [path for path in made if not path.endswith(rebuilt)]
+    if not order["attempts"] and not order["setup"]:
+        made = []  # The user's own environment has had its install.
     for path in made:
         os.makedirs(os.path.dirname(os.path.join(folder, "made", path)), exist_ok=True)
         shutil.move(path, os.path.join(folder, "made", path))
@@ -56,7 +65,122 @@ def install(order: dict[str, Any]) -> None:
         print(f"The build wrote over {_MOST_KEPT} files among the project's own.")
         sys.exit(1)
     subprocess.call(["chmod", "-R", "a+rX", folder], stderr=subprocess.DEVNULL)
-    print("\n" + json.dumps({"made": made, "home": in_home[:_MOST_KEPT]}))
+    built = {
+        "made": made,
+        "home": in_home[:_MOST_KEPT],
+        "has_binaries": has_binaries,
+        "failed_command": failed_command,
+    }
+    print("\n" + json.dumps(built))
+
+
+def _provide_uv(uv: str, work: str, env: dict[str, str]) -> None:
+    """Puts uv on the PATH of `env`."""
+    if not uv:  # The host's own is for another system.
+        tools = os.path.join(work, "tools")
+        _run([sys.executable, "-m", "pip", "install", "-q", "--target", tools, "uv"], env)
+        uv = os.path.join(tools, "bin/uv")
+    os.symlink(uv, os.path.join(work, "uv"))
+    env["PATH"] = os.pathsep.join([work, env["PATH"]])
+
+
+def _unpin_uv() -> None:
+    """Removes `required-version` from this copy of the project, as uv has no way to ignore it."""
+    for name in filter(os.path.isfile, ("pyproject.toml", "uv.toml")):
+        text = Path(name).read_bytes()
+        if _REQUIRED_VERSION.search(text):
+            Path(name).write_bytes(_REQUIRED_VERSION.sub(b"", text))
+
+
+def _new_venv(venv: str, env: dict[str, str]) -> dict[str, str]:
+    """Makes a virtual environment, and returns the variables that activate it."""
+    _run(["uv", "venv", "--quiet", "--no-project", "--python", sys.executable, venv], env)
+    return {
+        **env,
+        "VIRTUAL_ENV": venv,
+        "UV_PROJECT_ENVIRONMENT": venv,
+        "UV_PYTHON": os.path.join(venv, "bin/python"),
+        "PATH": os.pathsep.join([os.path.join(venv, "bin"), env["PATH"]]),
+    }
+
+
+def _install_packages(order: dict[str, Any], constraints: str, env: dict[str, str]) -> str:
+    """Makes each attempt until one works, and returns the command that failed before it, if any."""
+    failed_command = ""
+    for attempt in order["attempts"]:
+        try:
+            for command in attempt["commands"]:
+                _uv([constraints if w == "{constraints}" else w for w in command], order, env)
+        except SystemExit:
+            if attempt is order["attempts"][-1]:
+                raise
+            failed_command = shlex.join(["uv", *(w for w in command if "constraints" not in w)])
+        else:
+            _try_installing(attempt["further"], constraints, order, env)
+            break
+    return failed_command
+
+
+def _uv(words: list[str], order: dict[str, Any], env: dict[str, str]) -> None:
+    _run(_uv_command(words, order), env)
+
+
+def _uv_command(words: list[str], order: dict[str, Any]) -> list[str]:
+    return ["uv", *words, *(["--no-index"] if order["no_index"] else [])]
+
+
+def _try_installing(
+    requirements: list[str], constraints: str, order: dict[str, Any], env: dict[str, str]
+) -> None:
+    """Installs as many as it can. A test that needs one of the others will say so."""
+    install = _uv_command(["pip", "install", "--constraints", constraints], order)
+    if requirements and subprocess.call([*install, *requirements], env=env):
+        for requirement in requirements:
+            subprocess.call([*install, requirement], env=env)
+
+
+def _keep_extensions(order: dict[str, Any], env: dict[str, str], old: set[tuple[str, int]]) -> bool:
+    """Stores the compiled extensions, and the tools to compile them again. False if there are none.
+
+    The tools have an environment of their own, so that they cannot conflict with the tests'.
+    """
+    settings, home = dict(order["extensions"]), os.path.join(order["folder"], "extensions")
+    script = _write(home, "extension_builder.py", settings.pop("script"))
+    settings["variables"] = _version_variables()
+    _write(home, "extensions.json", json.dumps(settings))
+    env = _new_venv(os.path.join(home, "tools"), env)
+    requirements = _write(home, "requirements.txt", "\n".join(settings["requires"]))
+    install = ["pip", "install", "--no-sources", "--requirements", requirements]
+    _uv(install, order, env)
+    _run([env["UV_PYTHON"], "-I", script, "requirements"], env)  # The backend may want more.
+    _uv(install, order, env)
+
+    outputs = settings["current_binaries"] or [path for path, _ in _binaries() - old]
+    if not outputs:  # Only an editable install compiles in place.
+        before = set(_paths("."))
+        _run([env["UV_PYTHON"], "-I", script, "compile"], env)
+        outputs = [path for path, _ in _binaries() - old]
+        outputs += [
+            p for p in _paths(".") if p not in before and p.endswith(".py") and _is_wanted(p)
+        ]
+    outputs = list(filter(_is_wanted, outputs))
+    for path in outputs:
+        os.makedirs(os.path.dirname(os.path.join(home, "binaries", path)), exist_ok=True)
+        shutil.move(path, os.path.join(home, "binaries", path))
+    return any(path.endswith(".so") for path in outputs)
+
+
+def _binaries() -> set[tuple[str, int]]:
+    """The shared libraries among the project's files, each with the time that it last changed."""
+    paths = (path for path in _paths(".") if _SHARED_LIBRARY.search(path))
+    return {(path, os.lstat(path).st_ctime_ns) for path in paths if _is_wanted(path)}
+
+
+def _version_variables() -> dict[str, str]:
+    """A version for projects that take theirs from a git tag, if there is no tag to be found."""
+    if subprocess.run("git describe --tags", shell=True, capture_output=True).returncode == 0:
+        return {}
+    return dict.fromkeys(_VERSION_VARIABLES, "9999")
 
 
 def _settings(order: dict[str, Any], work: str) -> dict[str, str]:
@@ -69,9 +193,7 @@ def _settings(order: dict[str, Any], work: str) -> dict[str, str]:
         "UV_COMPILE_BYTECODE": "1",  # The environment is read-only from here on.
         "UV_PYTHON_DOWNLOADS": "never",
         "NO_COLOR": "1",
-        # A snapshot has no tags to take a version from.
-        "SETUPTOOLS_SCM_PRETEND_VERSION": "9999",
-        "PDM_BUILD_SCM_VERSION": "9999",
+        **_version_variables(),
     }
     if order["certificates"]:
         bundle = _write(work, "ca.pem", order["certificates"])
@@ -111,5 +233,9 @@ def _paths(root: str, entered: set[str] | None = None) -> Iterator[str]:
 
 
 def _is_wanted(path: str) -> bool:
-    name = os.path.basename(path)
-    return name not in ("__pycache__", "build", "target", ".eggs") and ".egg-info" not in name
+    """False for a build's scratch files, and for a compiled module that would hide its source."""
+    folder, name = os.path.split(path)
+    if name.endswith(".so") and os.path.exists(os.path.join(folder, name.split(".")[0] + ".py")):
+        return False
+    parts = {name, path.split("/")[0]}
+    return _BUILD_FOLDERS.isdisjoint(parts) and ".egg-info" not in name

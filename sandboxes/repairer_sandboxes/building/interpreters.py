@@ -11,11 +11,11 @@ from repairer_sandboxes.building.declared import text_of
 from repairer_sandboxes.building.plan import Plan
 from repairer_sandboxes.environment import repository_top
 
-_OLDEST, _NEWEST = 8, 14  # Minor versions of Python 3.
+_OLDEST, _NEWEST = 8, 15  # Minor versions of Python 3.
 
 
 def wanted_minors(plan: Plan) -> list[int]:
-    """Those that the project allows: its own pin first, then ours and the nearest to it."""
+    """Those that the project allows: its pin, then those it tests on, nearest to ours first."""
     from packaging.specifiers import SpecifierSet
 
     ours = sys.version_info.minor
@@ -23,6 +23,7 @@ def wanted_minors(plan: Plan) -> list[int]:
     with suppress(ValueError):
         allowed = SpecifierSet(plan.declared.python)
         minors = [m for m in minors if any(allowed.filter(f"3.{m}.{n}" for n in range(30)))]
+    minors.sort(key=lambda minor: f"3.{minor}" not in plan.tested_with.python_versions)
     pinned = re.match(r"\s*3\.(\d+)", text_of(plan.files, ".python-version"))
     return sorted(minors, key=lambda minor: not pinned or minor != int(pinned[1]))
 
@@ -30,12 +31,26 @@ def wanted_minors(plan: Plan) -> list[int]:
 def find_interpreter(plan: Plan, project: Path, environ: Mapping[str, str]) -> Path | None:
     top = repository_top(project)
     prefixes = [prefix for prefix in _prefixes(environ) if not prefix.is_relative_to(top)]
-    for minor in wanted_minors(plan):
-        for prefix in prefixes:
-            python = prefix / f"bin/python3.{minor}"
-            if python.is_file() and any(prefix.glob(f"lib*/python3.{minor}/os.py")):
-                return python
-    return None
+    found = [
+        prefix / f"bin/python3.{minor}"
+        for minor in wanted_minors(plan)
+        for prefix in prefixes
+        if (prefix / f"bin/python3.{minor}").is_file()
+        and any(prefix.glob(f"lib*/python3.{minor}/os.py"))
+    ]
+    if plan.has_extensions:  # A distribution's Python often comes without its C headers.
+        found.sort(key=lambda python: not _has_headers(python))
+    return found[0] if found else None
+
+
+def is_allowed(plan: Plan, python: Path) -> bool:
+    """Whether the project supports this interpreter's version, as far as its name tells that."""
+    named = re.fullmatch(r"python3\.(\d+)", python.resolve().name)
+    return not named or int(named[1]) in wanted_minors(plan)
+
+
+def _has_headers(python: Path) -> bool:
+    return any(python.parents[1].glob(f"include/{python.name}*/Python.h"))
 
 
 def _prefixes(environ: Mapping[str, str]) -> Iterator[Path]:

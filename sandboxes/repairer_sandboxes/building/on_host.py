@@ -40,5 +40,8 @@ def build_on_host(
             entry.finish(built)
     # The project's code wrote that folder, so nothing in it has a say in what is mounted.
     python, mounts = entry.folder / "venv/bin/python", (*base.mounts, entry.folder)
-    host = replace(base, python=python, mounts=mounts, variables={}, fingerprint=key)
+    if recipe.plan:
+        host = replace(base, python=python, mounts=mounts, variables={}, fingerprint=key)
+    else:
+        host = replace(base, mounts=mounts, fingerprint=f"{base.fingerprint} {key}")
     return host, built, str(entry.folder)

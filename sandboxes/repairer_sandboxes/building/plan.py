@@ -1,9 +1,10 @@
 """From what a project declares to the commands that install it."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import PurePosixPath
 
@@ -18,19 +19,23 @@ from repairer_sandboxes.building.declared import (
     text_of,
     with_included,
 )
+from repairer_sandboxes.building.plugins import required_plugins
+from repairer_sandboxes.native import is_native
 
 CONSTRAINTS = "{constraints}"  # The installer puts a file's path here.
 
+_INSTALL = ("pip", "install", "--constraints", CONSTRAINTS)
 _FOR_TESTS = ("test", "tests", "testing")
 _FOR_DEVELOPERS = ("dev", "develop", "development")
-_IMPORT = re.compile(rb"^(?:import|from) (\w+)", re.MULTILINE)
+_IMPORT = re.compile(rb"^[ \t]*(?:import|from) (\w+)", re.MULTILINE)
+_UNCONDITIONAL_IMPORT = re.compile(rb"^(?:import|from) (\w+)", re.MULTILINE)
 _PACKAGE_MANIFESTS = ("pyproject.toml", "setup.cfg", "setup.py")
 _VERSION_FILE = re.compile(r"""(?:version[-_]file|write_to)["']?\s*[=:]\s*["']([^"']+\.py)["']""")
 _ASKS_FOR_METADATA = (
     rb"""(?:version|metadata|distribution)\(\s*(?:__name__|__package__|["'](?i:%s)["'])"""
 )
 _MANIFEST = re.compile(
-    r"(.*/)?(pyproject\.toml|setup\.(py|cfg)|uv\.toml|Pipfile|pylock\.toml|[^/]*\.lock"
+    r"(.*/)?(pyproject\.toml|setup\.(py|cfg)|(uv|hatch)\.toml|Pipfile|pylock\.toml|[^/]*\.lock"
     r"|package(-lock)?\.json|pnpm-lock\.yaml|Cargo\.toml|go\.(mod|sum)|pom\.xml|Gemfile)"
 )
 
@@ -40,10 +45,22 @@ class UnknownExtra(Exception):
 
 
 @dataclass(frozen=True)
+class AutomatedSetup:
+    """What the project's own automation, such as tox or a CI workflow, runs the tests with."""
+
+    requirements: Sequence[str] = ()
+    requirement_files: Sequence[str] = ()
+    sets: Sequence[str] = ()  # Extras and dependency groups.
+    python_versions: Sequence[str] = ()  # Such as "3.12".
+
+
+@dataclass(frozen=True)
 class Plan:
     files: Files
     extras: Sequence[str] = ()  # Empty for those that are named for tests or developers.
     checks_too: bool = False  # Linters and type checkers will run.
+    tested_with: AutomatedSetup = AutomatedSetup()
+    is_minimal: bool = False  # Only the project, and single packages that its tests use.
 
     def __post_init__(self) -> None:
         if unknown := [name for name in self.extras if normalised(name) not in self.declared.sets]:
@@ -58,18 +75,48 @@ class Plan:
     def chosen(self) -> tuple[str, ...]:
         if self.extras:
             return tuple(map(normalised, self.extras))
+        if self.is_minimal:
+            return ()
         sets = self.declared.sets
         chosen = [name for name in _FOR_TESTS if name in sets]
-        if not chosen or self.checks_too:
+        has_test_set = bool(chosen or self.tested_with.requirement_files)
+        chosen += [name for name in map(normalised, self.tested_with.sets) if name in sets]
+        if not has_test_set or self.checks_too:
             chosen += [name for name in _FOR_DEVELOPERS if name in sets]
         if self.checks_too:
             chosen += [name for name in sorted(sets) if re.match("lint|typ|mypy", name)]
-        return tuple(chosen)
+        return tuple(dict.fromkeys(chosen))
 
     @cached_property
     def requirements_files(self) -> list[str]:
+        if self.is_minimal:  # A package's own metadata has all that it cannot do without.
+            return [] if self.declared.is_package else self.declared.files.get(MAIN, [])
         listed = (p for kind in (MAIN, *self.chosen) for p in self.declared.files.get(kind, ()))
-        return list(listed)
+        return list(dict.fromkeys([*listed, *self.tested_with.requirement_files]))
+
+    @cached_property
+    def further_requirements(self) -> list[str]:
+        """What the tests seem to need beyond the chosen sets. Each is installed if it can be."""
+        declared = self.declared
+        paths = [path for paths in declared.files.values() for path in paths]
+        lines = [*declared.requirements, *(line for path in paths for line in self._lines(path))]
+        found = [*self.tested_with.requirements, *required_plugins(self.files)]
+        if self.is_minimal:  # Without versions, since an old pin is the usual reason to be here.
+            used = filter(self._tests_use, [*found, *lines])
+            return sorted(
+                {name for name in map(name_in, used) if name} - {normalised(declared.name)}
+            )
+        found += [_without_options(line) for line in lines if self._tests_import(line)]
+        known = {None, normalised(declared.name), *map(name_in, self._chosen_lines(strict=False))}
+        return sorted({line for line in found if name_in(line) not in known})
+
+    @property
+    def fallback(self) -> "Plan | None":
+        """A smaller plan, for when this one fails on a tool that the tests may not need."""
+        if self.extras or self.checks_too:
+            return None  # The user asked for these.
+        minimal = replace(self, is_minimal=True)
+        return minimal if list(minimal.commands()) != list(self.commands()) else None
 
     @property
     def sources(self) -> list[str]:
@@ -77,31 +124,80 @@ class Plan:
         included = (p for path in self.requirements_files for p in with_included(self.files, path))
         return sorted({*filter(_MANIFEST.fullmatch, self.files), *included})
 
+    @cached_property
+    def has_extensions(self) -> bool:
+        """Whether its build compiles native source. Compiled Python runs as source instead."""
+        if not (self.declared.is_package and self.declared.compiles):
+            return False
+        uses_cffi = "cffi_modules" in text_of(self.files, "setup.py")
+        return uses_cffi or any(map(is_native, self.files))
+
+    @property
+    def has_build_step(self) -> bool:
+        """Whether installing it does more than put its source on the path."""
+        declared = self.declared
+        writes_files = declared.has_build_hooks or bool(_VERSION_FILE.search(self._manifests))
+        return declared.is_package and (declared.compiles or writes_files)
+
     def commands(self) -> Iterator[list[str]]:
         """Each is a list of arguments for uv."""
         declared, lock = self.declared, pins.lock_file(self.files)
-        extras = [name for name in self.chosen if name in declared.extras]
-        groups = [name for name in self.chosen if name in declared.groups]
-        install = ["pip", "install", "--constraints", CONSTRAINTS]
-        if lock == "uv.lock" and declared.has_project_table:
-            groups += ["dev"] * ("dev" in self.chosen and "dev" in declared.loose)
-            options = [*_each("--extra", extras), *_each("--group", groups)]
-            yield ["sync", "--frozen", "--no-default-groups", *options]
+        if lock == "uv.lock" and (declared.has_project_table or declared.members):
+            yield from self._sync_commands()
         else:
             if lock == "pylock.toml":
                 yield ["pip", "install", "--requirements", lock]
             # Apart, since a file with hashes allows nothing beside it that has none.
             if self.requirements_files:
                 yield ["pip", "install", *_each("--requirements", self.requirements_files)]
-            wanted = [r for kind in (MAIN, *self.chosen) for r in declared.loose.get(kind, ())]
-            wanted = [*_each("--group", groups), *filter(name_in, wanted)]
-            if declared.is_package:
-                wanted += ["--editable", f".[{','.join(extras)}]" if extras else "."]
-            elif declared.has_project_table:
-                wanted += ["--requirements", "pyproject.toml", *_each("--extra", extras)]
-            if wanted:
-                yield [*install, *wanted]
-        yield [*install, "pytest"]
+            packages = self._packages.items()
+            if wanted := [word for pair in packages for word in self._install_arguments(*pair)]:
+                yield [*_INSTALL, *wanted]
+        yield [*_INSTALL, "pytest"]
+
+    @property
+    def _packages(self) -> dict[str, Declared]:
+        """The project and the members of its workspace, by folder."""
+        members = {f"./{folder}": member for folder, member in self.declared.members.items()}
+        return {".": self.declared, **members}
+
+    @property
+    def _is_editable(self) -> bool:
+        """Other backends' editable installs would import their own copy of an extension."""
+        return not self.has_extensions or self.declared.backend.startswith("setuptools.")
+
+    def _sync_commands(self) -> Iterator[list[str]]:
+        packages = self._packages.values()
+        extras = [name for name in self.chosen if any(name in p.extras for p in packages)]
+        groups = [name for name in self.chosen if any(name in p.groups for p in packages)]
+        if "dev" in self.chosen and any("dev" in package.loose for package in packages):
+            groups.append("dev")
+        command = ["sync", "--frozen", "--no-default-groups"]
+        command += [*_each("--extra", extras), *_each("--group", groups)]
+        if self.declared.members:
+            command.append("--all-packages")
+        if self._is_editable:
+            yield command
+        else:
+            yield [*command, f"--no-install-package={self.declared.name}"]
+            yield ["pip", "install", "--no-deps", "."]
+
+    def _install_arguments(self, folder: str, declared: Declared) -> list[str]:
+        manifest = "pyproject.toml" if folder == "." else f"{folder}/pyproject.toml"
+        extras = [name for name in self.chosen if name in declared.extras]
+        groups = [name for name in self.chosen if name in declared.groups]
+        arguments = _each(
+            "--group", groups if folder == "." else [f"{manifest}:{g}" for g in groups]
+        )
+        loose = (line for kind in (MAIN, *self.chosen) for line in declared.loose.get(kind, ()))
+        arguments += filter(name_in, loose)
+        if declared.is_package:
+            if self._is_editable or folder != ".":
+                arguments.append("--editable")
+            arguments.append(f"{folder}[{','.join(extras)}]" if extras else folder)
+        elif declared.has_project_table:
+            arguments += ["--requirements", manifest, *_each("--extra", extras)]
+        return arguments
 
     def constraints(self) -> str:
         lock = pins.lock_file(self.files)
@@ -111,15 +207,8 @@ class Plan:
     def lacking(self, installed: Mapping[str, str]) -> list[str]:
         """What the tests surely need, of what an environment does not have."""
         declared, own = self.declared, normalised(self.declared.name)
-        lines = list(declared.main)
-        for kind in (MAIN, *self.chosen):
-            found = [
-                *(r for sets in (declared.extras, declared.groups) for r in sets.get(kind, ())),
-                *declared.loose.get(kind, ()),
-                *(line for path in declared.files.get(kind, ()) for line in self._lines(path)),
-            ]
-            optional = kind in _FOR_DEVELOPERS and not self.checks_too and not self.extras
-            lines += [line for line in found if not optional or self._tests_use(line)]
+        lines = self._chosen_lines(strict=True)
+        lines += filter(self._tests_use, self.further_requirements)
         if not lines and "pylock.toml" in self.files:
             lines = list(pins.pins(self.files, "pylock.toml"))
         # A marker may well exclude this Python.
@@ -130,19 +219,24 @@ class Plan:
         ]
         if own not in installed and self._works_only_installed():
             missing.append(f"{declared.name or 'the project'} itself")
+        members = (member.name for member in declared.members.values() if member.is_package)
+        missing += [name for name in members if normalised(name) not in installed]
         unknown = ["what setup.py requires"] if declared.computed and own not in installed else []
         return [*dict.fromkeys(line.partition("#")[0].strip(" \\") for line in missing), *unknown]
+
+    @cached_property
+    def _manifests(self) -> str:
+        return "\n".join(text_of(self.files, path) for path in _PACKAGE_MANIFESTS)
 
     def _works_only_installed(self) -> bool:
         """Its source alone lacks its metadata, its pytest plugin or a file that a build writes."""
         if not self.declared.is_package:
             return False
-        manifests = "\n".join(text_of(self.files, path) for path in _PACKAGE_MANIFESTS)
-        if "pytest11" in manifests:
+        if "pytest11" in self._manifests:
             return True
         # A build needs a network, so none is made for code that has a fallback.
         sources = [self.files[p] for p in self.files if p.endswith(".py") and p[:3] != "doc"]
-        for path in set(_VERSION_FILE.findall(manifests)).difference(self.files):
+        for path in set(_VERSION_FILE.findall(self._manifests)).difference(self.files):
             module = re.escape(PurePosixPath(path).stem).encode()
             imports = re.compile(rb"^(?:from|import) .*\b%s\b" % module, re.MULTILINE)
             if any(map(imports.search, sources)):
@@ -152,14 +246,43 @@ class Plan:
         guarded = (b"PackageNotFoundError", b"DistributionNotFound")
         return any(asks.search(s) and not any(word in s for word in guarded) for s in sources)
 
+    def _chosen_lines(self, strict: bool) -> list[str]:
+        """The requirements in the chosen sets. `strict` leaves out tools that no test uses."""
+        declared = self.declared
+        lines = list(declared.main)
+        for kind in (MAIN, *self.chosen):
+            found = [
+                *(r for sets in (declared.extras, declared.groups) for r in sets.get(kind, ())),
+                *declared.loose.get(kind, ()),
+                *(line for path in declared.files.get(kind, ()) for line in self._lines(path)),
+            ]
+            optional = strict and kind in _FOR_DEVELOPERS and not (self.checks_too or self.extras)
+            lines += [line for line in found if not optional or self._tests_use(line)]
+        found = [line for path in self.tested_with.requirement_files for line in self._lines(path)]
+        return lines + [line for line in found if not strict or self._tests_use(line)]
+
     def _tests_use(self, requirement: str) -> bool:
-        module = (name_in(requirement) or "").replace("-", "_")
-        return module.startswith("pytest") or module.encode() in self._imported_by_tests
+        return (name_in(requirement) or "").startswith("pytest") or self._tests_import(requirement)
+
+    def _tests_import(self, requirement: str) -> bool:
+        # As far as a name tells: PyYAML gives `yaml`, and python-dateutil gives `dateutil`.
+        name = (name_in(requirement) or "").replace("-", "_")
+        guesses = {name, name.removeprefix("python_"), name.removeprefix("py")}
+        return not guesses.isdisjoint(self._imported_by_tests)
 
     @cached_property
-    def _imported_by_tests(self) -> set[bytes]:
-        paths = (path for path in self.files if path.endswith(".py") and "test" in path)
-        return {name for path in paths for name in _IMPORT.findall(self.files[path])}
+    def imported_modules(self) -> set[str]:
+        """The top-level names that any of the project's code imports."""
+        return self._imports(_IMPORT, self.files)
+
+    @cached_property
+    def _imported_by_tests(self) -> set[str]:
+        tests = (path for path in self.files if "test" in path)
+        return self._imports(_UNCONDITIONAL_IMPORT, tests) - sys.stdlib_module_names
+
+    def _imports(self, pattern: re.Pattern[bytes], paths: Iterable[str]) -> set[str]:
+        sources = (self.files[path] for path in paths if path.endswith(".py"))
+        return {name.decode() for source in sources for name in pattern.findall(source)}
 
     def _lines(self, path: str) -> Iterator[str]:
         for each in with_included(self.files, path):
@@ -171,6 +294,11 @@ def _each(option: str, values: Sequence[str]) -> list[str]:
     return [f"{option}={value}" for value in dict.fromkeys(values)]
 
 
+def _without_options(line: str) -> str:
+    """A line of a requirements file, without its comment and its hashes."""
+    return re.split(r"\s#|\s--|\\", line)[0].strip()
+
+
 def is_met(line: str, installed: Mapping[str, str]) -> bool:
     version = installed.get(name_in(line) or "")
     if version is None:
@@ -178,6 +306,6 @@ def is_met(line: str, installed: Mapping[str, str]) -> bool:
     from packaging.requirements import Requirement
 
     with suppress(ValueError):
-        wanted = Requirement(re.split(r"\s#|\s--|\\", line)[0].strip())
+        wanted = Requirement(_without_options(line))
         return wanted.specifier.contains(version, prereleases=True)
     return True

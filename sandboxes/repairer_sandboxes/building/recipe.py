@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib.resources import files
@@ -14,15 +15,16 @@ from repairer_sandboxes.building.plan import Plan
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.jobs import Job
 from repairer_sandboxes.masking import Mask
-from repairer_sandboxes.native import is_native
+from repairer_sandboxes.native import NATIVE_SUFFIXES, is_native
 from repairer_sandboxes.pool import Pool
 from repairer_sandboxes.protocol import Access, EnvironmentBroken, Limits
 from repairer_sandboxes.runner import Project
 
 BUILD_SECONDS = 3600
 
-_FORMAT = 1
+_FORMAT = 2
 _LAST_LINES = 20
+_NO_RUST = re.compile(r"Rust not found|can't find Rust compiler|Cargo.* is not installed")
 _LOGIN = re.compile(r"(?<=://)[^/@\s]+(?=@)")
 
 
@@ -31,6 +33,15 @@ class Built(msgspec.Struct, frozen=True):
 
     made: tuple[str, ...] = ()  # In the project, such as `_version.py` or `node_modules`.
     home: tuple[str, ...] = ()
+    has_binaries: bool = False  # The project's extensions were compiled.
+    failed_command: str = ""  # It failed, so the plan's fallback was installed instead.
+
+    def build_command(self, folder: str) -> str:
+        """The command that puts the project's extensions in place, if they were compiled."""
+        if not self.has_binaries:
+            return ""
+        home = f"{folder}/extensions"
+        return shlex.join([f"{home}/tools/bin/python", "-I", f"{home}/extension_builder.py"])
 
     def links(self, folder: str, place: str) -> dict[str, str]:
         paths = self.made if place == "made" else self.home
@@ -42,11 +53,13 @@ class Built(msgspec.Struct, frozen=True):
 class Recipe:
     project: Project
     root: str
-    plan: Plan | None  # None leaves the Python of a user's image as it is.
+    plan: Plan | None  # None leaves the packages of the user's environment or image as they are.
     setup: tuple[str, ...] = ()
     apt: tuple[str, ...] = ()
     access: Access = field(default_factory=Access)
     limits: Limits = field(default_factory=Limits)
+    builds_extensions: bool = False
+    current_binaries: tuple[str, ...] = ()  # Extensions in the snapshot that need no compiling.
 
     @property
     def apt_key(self) -> str:
@@ -56,11 +69,11 @@ class Recipe:
         """Changes with whatever decides the result. `base` stands for the interpreter or image."""
         contents, plan = self.project.files, self.plan or Plan(self.project.files)
         words = (word for command in self.setup for word in re.findall(r"[\w./-]+", command))
-        paths = {*plan.sources, *(w.removeprefix("./") for w in words)}
+        paths = {*plan.sources, *self.current_binaries, *(w.removeprefix("./") for w in words)}
         if plan.declared.is_package or self.setup:
             paths.update(filter(is_native, contents))  # Its binaries are kept.
-        commands = list(self.plan.commands()) if self.plan else None
-        about = (_FORMAT, base, self.root, commands, self.setup, sorted(self.apt))
+        steps = (self._attempts(), self.setup, sorted(self.apt), self.builds_extensions)
+        about = (_FORMAT, base, self.root, steps)
         digest = hashlib.sha256(repr(about).encode())
         for path in sorted(paths.intersection(contents)):
             digest.update(repr((path, len(contents[path]))).encode() + contents[path])
@@ -72,16 +85,17 @@ class Recipe:
         order = {
             "folder": folder,
             "uv": uv,
-            "commands": list(self.plan.commands()) if self.plan else [],
+            "attempts": self._attempts(),
             "constraints": self.plan.constraints() if self.plan else "",
             "setup": self.setup,
             "variables": {**index.variables, **self.access.variables},
             "no_index": index.no_index,
             "certificates": index.certificates,
             "uv_settings": index.uv_settings,
+            "extensions": self._extensions() if self.builds_extensions else None,
+            "native_suffixes": NATIVE_SUFFIXES,
         }
-        source = files(__package__).joinpath("installer.py").read_text(encoding="utf-8")
-        code = f"{source}\ninstall(json.loads({json.dumps(order)!r}))"
+        code = f"{_script('installer.py')}\ninstall(json.loads({json.dumps(order)!r}))"
         job = Job(mode="fresh", startup_seconds=BUILD_SECONDS, snippet=code, detail=True)
         ending = pool.run(job, {}, cancel).ending
         try:
@@ -91,12 +105,39 @@ class Recipe:
             pass
         raise self.failure(ending.output, index.variables)
 
+    def _attempts(self) -> list[dict[str, object]]:
+        """The ways to install the packages. The installer uses the first that works."""
+        plans = filter(None, [self.plan, self.plan and self.plan.fallback])
+        return [
+            {"commands": list(plan.commands()), "further": plan.further_requirements}
+            for plan in plans
+        ]
+
+    def _extensions(self) -> dict[str, object]:
+        """What the installer needs to compile the extensions, and to let the tests do so again."""
+        plan = self.plan or Plan(self.project.files)
+        sources = [*filter(is_native, plan.files), *plan.sources]
+        return {
+            "script": _script("extension_builder.py"),
+            "current_binaries": self.current_binaries,
+            "requires": plan.declared.build_requires,
+            "backend": plan.declared.backend,
+            "backend_path": plan.declared.backend_path,
+            "sources": {path: hashlib.sha256(plan.files[path]).hexdigest() for path in sources},
+        }
+
     def failure(self, output: str, variables: Mapping[str, str]) -> EnvironmentBroken:
         passwords = {name: value for name, value in variables.items() if "PASSWORD" in name}
         text = Mask({**passwords, **self.access.variables})(_LOGIN.sub("****", output))
         lines = [line.rstrip()[:300] for line in text.splitlines() if line.strip()][-_LAST_LINES:]
+        remedy = "fix what the installer says, add what it lacks with --apt"
+        if _NO_RUST.search(text):
+            remedy = 'give it a Rust toolchain with --mount "$(rustc --print sysroot)"'
         return EnvironmentBroken(
-            "The environment could not be built; mend what the installer says, add what it lacks "
-            "with --apt, or name a ready one with --python or --image. Its last lines:\n"
-            + "\n".join(f"  {line}" for line in lines)
+            f"The environment could not be built; {remedy}, or name a ready one with --python or "
+            "--image. Its last lines:\n" + "\n".join(f"  {line}" for line in lines)
         )
+
+
+def _script(name: str) -> str:
+    return files(__package__).joinpath(name).read_text(encoding="utf-8")
