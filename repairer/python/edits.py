@@ -12,6 +12,8 @@ from functools import lru_cache
 from repairer.patch.model import FileChange, Hunk, split_lines
 from repairer.python.source import Function, FunctionNode, Source, load_source, parse
 
+_LARGE_FUNCTION_CHARS = 4000  # The tree of such a function may take a megabyte.
+
 
 @dataclass(frozen=True, eq=False)
 class FunctionEdit:
@@ -27,14 +29,13 @@ class FunctionEdit:
         return _head(self.new_node) == _head(self.old.node)
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=8)  # Each entry keeps a whole tree alive.
 def _head(node: FunctionNode) -> tuple[str, str | None]:
     bare = copy(node)
     bare.body = []
     return ast.dump(bare), ast.get_docstring(node, clean=False)
 
 
-@lru_cache(maxsize=128)  # Enough for those that wait to be judged. Trees are large.
 def function_edits(original: bytes, change: FileChange) -> tuple[FunctionEdit, ...] | None:
     """The rewritten functions, or None if the change does anything else or does not parse."""
     if change.kind != "edit" or not change.path.endswith(".py"):
@@ -52,7 +53,9 @@ def function_edits(original: bytes, change: FileChange) -> tuple[FunctionEdit, .
     edits = []
     shift = 0
     for function, hunks in hunks_by_function.items():
-        edit = _rewrite(source, function, hunks, shift)
+        size = sum(map(len, source.lines[function.first_line - 1 : function.last_line]))
+        rewrite = _rewrite_small if size < _LARGE_FUNCTION_CHARS else _rewrite_large
+        edit = rewrite(source, function, tuple(hunks), shift)
         if edit is None:
             return None
         edits.append(edit)
@@ -60,7 +63,9 @@ def function_edits(original: bytes, change: FileChange) -> tuple[FunctionEdit, .
     return tuple(edits)
 
 
-def _rewrite(source: Source, old: Function, hunks: list[Hunk], shift: int) -> FunctionEdit | None:
+def _rewrite(
+    source: Source, old: Function, hunks: tuple[Hunk, ...], shift: int
+) -> FunctionEdit | None:
     if old.first_line <= 2 and (
         source.encoding != "utf-8" or any("coding" in h.text for h in hunks)
     ):
@@ -82,6 +87,11 @@ def _rewrite(source: Source, old: Function, hunks: list[Hunk], shift: int) -> Fu
     if node is None or node.name != old.node.name:
         return None
     return FunctionEdit(old, old_text, new_text, node, old.first_line + shift)
+
+
+# Enough are kept for the candidates that wait to be tested, unless their trees would fill memory.
+_rewrite_small = lru_cache(maxsize=128)(_rewrite)
+_rewrite_large = lru_cache(maxsize=4)(_rewrite)
 
 
 def _only_function(text: str, margin: str) -> FunctionNode | None:

@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any, TypeVar
 
 from repairer.propose.templates import precedence
@@ -16,6 +16,8 @@ from repairer.python.source import Source, parse, unparse
 N = TypeVar("N", bound=ast.AST)
 Statement = ast.stmt | ast.ExceptHandler
 
+_MOST_CHILDREN, _DEEPEST = 200, 50  # How much of one node `Code.every` takes in.
+_LONGEST_CACHED = 200  # Characters. A tree takes hundreds of times its text's memory.
 _BLOCKS = ("body", "orelse", "finalbody")
 _NOT_RUN = (
     "annotation",
@@ -38,19 +40,33 @@ class Code:
         self.tree = source.tree or ast.Module([], [])
         self._line_starts = [0, *accumulate(map(len, source.lines))]
         self.parent: dict[ast.AST, ast.AST] = {}
-        self._by_type: dict[type, list[Any]] = defaultdict(list)
         pending: list[ast.AST] = [self.tree]
         while pending:
             node = pending.pop()
-            self._by_type[type(node)].append(node)
             for child in reversed(list(ast.iter_child_nodes(node))):
                 if child._fields or isinstance(child, ast.stmt):
                     self.parent[child] = node
                     pending.append(child)
 
     def every(self, kind: type[N]) -> list[N]:
-        """The file's nodes of exactly this class, in order."""
+        """The file's nodes of exactly this class, in order, as material for edits.
+
+        Of a very long table, block or chain, only the beginning counts: the rest is more of the
+        same, and rules read these lists for every edit.
+        """
         return self._by_type.get(kind, [])
+
+    @cached_property
+    def _by_type(self) -> dict[type, list[Any]]:
+        by_type: dict[type, list[Any]] = defaultdict(list)
+        pending: list[tuple[ast.AST, int]] = [(self.tree, 0)]
+        while pending:
+            node, depth = pending.pop()
+            by_type[type(node)].append(node)
+            most = None if isinstance(node, ast.Module | ast.ClassDef) else _MOST_CHILDREN
+            children = list(islice(ast.iter_child_nodes(node), most)) if depth < _DEEPEST else []
+            pending += [(child, depth + 1) for child in reversed(children)]
+        return by_type
 
     def line_start(self, line: int) -> int:
         return self._line_starts[min(line, len(self._line_starts)) - 1]
@@ -93,7 +109,7 @@ class Code:
 
     @cached_property
     def _f_strings(self) -> dict[ast.AST, ast.JoinedStr]:
-        outermost_last = reversed(self.every(ast.JoinedStr))
+        outermost_last = reversed([n for n in ast.walk(self.tree) if isinstance(n, ast.JoinedStr)])
         return {n: top for top in outermost_last for n in ast.walk(top) if n is not top}
 
     def placed(self, node: ast.AST) -> bool:
@@ -155,13 +171,19 @@ def load_code(source: Source) -> Code:
     return Code(source)
 
 
-@lru_cache(maxsize=4096)
 def expression(text: str) -> ast.expr | None:
     """The expression that the text is, if it is one when it stands alone."""
+    return _cached_expression(text) if len(text) <= _LONGEST_CACHED else _expression(text)
+
+
+def _expression(text: str) -> ast.expr | None:
     match parse(text):
         case ast.Module(body=[ast.Expr(value=value)]):
             return value
     return None
+
+
+_cached_expression = lru_cache(maxsize=4096)(_expression)
 
 
 def first_line(statement: Statement) -> int:

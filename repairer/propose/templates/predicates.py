@@ -21,6 +21,8 @@ _IN_STATEMENT = 2.0  # A new condition is usually about what the statement uses.
 _SEEN_FAILING = 3.0  # The variable had this very edge value when the test failed.
 _OPPOSITES = {"==": "!=", "<": ">=", ">": "<=", "is": "is not", "in": "not in"}
 _OPPOSITES |= {new: old for old, new in _OPPOSITES.items()}
+_LONGEST_CONDITION = 300  # Characters. Nobody would repeat a longer one.
+_MOST_CLAUSES = 20  # Taken from one `and` or `or`.
 
 
 class Predicate(NamedTuple):
@@ -198,10 +200,12 @@ def _from_file(site: Site, names: Sequence[str]) -> Iterator[tuple[str, float]]:
 def _conditions(code: Code) -> dict[str, list[ast.expr]]:
     """What the file tests, whole and in parts."""
     tests = [node.test for kind in (ast.If, ast.While, ast.IfExp) for node in code.every(kind)]  # type: ignore[attr-defined]
-    tests += [part for node in code.every(ast.BoolOp) for part in node.values]
+    tests += [part for node in code.every(ast.BoolOp) for part in node.values[:_MOST_CLAUSES]]
     tests += code.every(ast.Compare)
     by_text: dict[str, list[ast.expr]] = {}
     for node in dict.fromkeys(tests):
+        if len(code.text(node)) > _LONGEST_CONDITION:
+            continue
         if not any(isinstance(n, ast.NamedExpr | ast.Await | ast.Yield) for n in walk(node)):
             by_text.setdefault(code.flat(node), []).append(node)
     return by_text

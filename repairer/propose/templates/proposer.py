@@ -1,8 +1,9 @@
 """The proposer that needs no model."""
 
+import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import chain, islice
+from itertools import chain
 from sys import intern
 
 from repairer.locate.spectrum import is_open
@@ -15,9 +16,34 @@ from repairer.python.source import load_source
 from repairer.text import one_line
 
 _BATCH = 48  # A fraction of a second's testing, so that a better node can take over soon.
+_PAUSE_AFTER_CPU_SECONDS = 0.5  # So long may a stopped search have to wait for this proposer.
 _MOST_CANDIDATES = 30_000  # For one node.
 _NOT_COMPILED = ("SyntaxError", "IndentationError", "TabError")
 _BELIEF_POWER = 0.1  # Weights span six powers of ten; this maps them onto 0.25 to 1.
+
+
+class _BatchMaker:
+    """Makes one node's batches with frequent pauses, at which a search can stop."""
+
+    def __init__(self, steps: Iterator[Proposal | None]) -> None:
+        self._steps = steps
+        self._made: list[Proposal] = []
+
+    def work(self) -> Batch | None:
+        """Returns the next batch. If the work is slow, that is short, or None for now."""
+        pause_at = time.thread_time() + _PAUSE_AFTER_CPU_SECONDS
+        for proposal in self._steps:
+            if proposal:
+                self._made.append(proposal)
+            if len(self._made) == _BATCH:
+                break
+            if time.thread_time() > pause_at:
+                return self._take(exhausted=False) if self._made else None
+        return self._take(exhausted=len(self._made) < _BATCH)
+
+    def _take(self, exhausted: bool) -> Batch:
+        made, self._made = tuple(self._made), []
+        return Batch(made, exhausted=exhausted)
 
 
 class TemplateProposer:
@@ -26,31 +52,45 @@ class TemplateProposer:
 
     def __init__(self, seed: int = 0) -> None:
         self._seed = seed
-        self._streams: dict[int, Iterator[Proposal]] = {}
-        self._next_batches: dict[int, Future[tuple[Proposal, ...]]] = {}
-        self._maker = ThreadPoolExecutor(1)  # One, as the streams share their parsed files.
+        self._makers: dict[int, _BatchMaker] = {}
+        self._next_batches: dict[int, Future[Batch | None]] = {}
+        self._thread = ThreadPoolExecutor(1)  # One, as the streams share their parsed files.
 
     def propose(self, request: Request) -> Batch:
         node = request.node.id
-        if node not in self._streams:
-            self._streams[node] = proposals(request.examine(request.node), self._seed)
+        if node not in self._makers:
+            self._makers[node] = _BatchMaker(_steps(request.examine(request.node), self._seed))
             self._read_ahead(node)
-        batch = self._next_batches[node].result()
-        self._read_ahead(node)
-        return Batch(batch, exhausted=len(batch) < _BATCH)
+        while True:
+            batch = self._next_batches[node].result()
+            self._read_ahead(node)
+            if batch is not None:
+                return batch
+            request.cancel.check()
 
     def _read_ahead(self, node: int) -> None:
-        """While the last batch is tested. Its contents do not depend on when it is made."""
-        self._next_batches[node] = self._maker.submit(tuple, islice(self._streams[node], _BATCH))
+        """Starts on the next batch while the last one is tested."""
+        self._next_batches[node] = self._thread.submit(self._makers[node].work)
 
 
 def proposals(findings: Findings, seed: int = 0) -> Iterator[Proposal]:
     """Every child of one node, the likeliest first."""
+    return filter(None, _steps(findings, seed))
+
+
+def _steps(findings: Findings, seed: int) -> Iterator[Proposal | None]:
+    """Yields the proposals, and None wherever the work may pause."""
     files = findings.evidence.files
     stream = Stream(Project(findings.evidence), findings.suspects, RULES, seed)
     candidates = chain(_syntax_repairs(findings), stream)
-    for candidate in islice(candidates, _MOST_CANDIDATES):
-        if (data := _edited(files[candidate.path], candidate)) is not None:
+    made = 0
+    for candidate in candidates:
+        if made == _MOST_CANDIDATES:
+            return
+        if candidate is None or (data := _edited(files[candidate.path], candidate)) is None:
+            yield None
+        else:
+            made += 1
             rule = candidate.rule
             yield Proposal(
                 files.edited({candidate.path: data}),

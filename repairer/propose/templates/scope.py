@@ -4,7 +4,7 @@ import ast
 import builtins
 from collections import Counter
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 
 from repairer.propose.templates import kinds
 from repairer.propose.templates.code import Code
@@ -14,6 +14,7 @@ from repairer.python.source import FunctionNode
 
 BUILTINS = frozenset(dir(builtins))
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_MOST_VARIABLES = 60  # Rules pair them up, so a very long function offers only its latest.
 
 
 class Scope:
@@ -29,8 +30,16 @@ class Scope:
         around = [function, *self.code.ancestors(function)] if function else []
         self.functions = [node for node in around if isinstance(node, FunctionNode)]
         self.owner = next((node for node in around if isinstance(node, ast.ClassDef)), None)
-        self.nodes = walk(self.functions[-1]) if function else ()
+        self.nodes = dict.fromkeys(walk(self.functions[-1]) if function else ())  # An ordered set.
         self.globals = module_names(self.code)
+        self.variables_before = cache(self._variables_before)
+
+    def _variables_before(self, line: int) -> tuple[str, ...]:
+        names = [name for name, bound in self.bound_at.items() if bound < line]
+        parameters = [name for name in names[:_MOST_VARIABLES] if not self.bound_at[name]]
+        if len(names) > _MOST_VARIABLES:
+            return (*parameters, *names[-_MOST_VARIABLES:])
+        return tuple(names)
 
     @cached_property
     def bound_at(self) -> dict[str, int]:
@@ -57,6 +66,13 @@ class Scope:
                 name = node.arg if isinstance(node, ast.arg) else dotted(node)
                 lines.setdefault(name, []).append(node.lineno)
         return lines
+
+    @cached_property
+    def numbers(self) -> list[float]:
+        """The function's integers and floats, each once."""
+        values = (node.value for node in self.nodes if isinstance(node, ast.Constant))
+        by_text = {repr(v): v for v in values if isinstance(v, int | float) and abs(v) < 1e18}
+        return list(by_text.values())
 
     @cached_property
     def fields(self) -> list[str]:
@@ -89,7 +105,7 @@ class Scope:
                 seen[name] = seen.get(name, kinds.UNKNOWN) | frozenset(types)
         made = [node for m in self.methods if m.name == "__init__" for node in walk(m)]
         fields = {k: v for k, v in kinds.guess(made, {}).items() if k.startswith("self.")}
-        return fields | kinds.guess(self.nodes, seen)
+        return fields | kinds.guess(list(self.nodes), seen)
 
     @cached_property
     def returns(self) -> list[ast.expr]:
@@ -121,7 +137,9 @@ def walk(top: ast.AST) -> tuple[ast.AST, ...]:
 
 def bindings(top: ast.AST) -> Iterator[tuple[str, int]]:
     """The names that this function, class or module binds itself, with their lines."""
-    for node in ast.iter_child_nodes(top):
+    pending = list(ast.iter_child_nodes(top))[::-1]
+    while pending:
+        node = pending.pop()
         match node:
             case ast.Name(ctx=ast.Store(), id=name) | ast.arg(arg=name):
                 yield name, 0 if isinstance(node, ast.arg) else node.lineno
@@ -131,9 +149,9 @@ def bindings(top: ast.AST) -> Iterator[tuple[str, int]]:
                 yield node.name, node.lineno
             case ast.ExceptHandler(name=str(name)):
                 yield name, node.lineno
-                yield from bindings(node)
+                pending += list(ast.iter_child_nodes(node))[::-1]
             case _ if not isinstance(node, (*COMPREHENSIONS, ast.Lambda)):
-                yield from bindings(node)
+                pending += list(ast.iter_child_nodes(node))[::-1]
 
 
 @lru_cache(maxsize=16)

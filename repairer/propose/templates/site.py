@@ -11,10 +11,10 @@ from repairer.propose.templates.code import (
     expression,
     first_line,
     last_line,
-    own_nodes,
 )
 from repairer.propose.templates.rule import Edit, Span
 from repairer.propose.templates.scope import BUILTINS, COMPREHENSIONS, Scope, free_names, walk
+from repairer.propose.templates.splitting import Part
 from repairer.python.source import FunctionNode
 
 JUMPS = (ast.Return, ast.Raise, ast.Continue, ast.Break)
@@ -22,13 +22,13 @@ LOOPS = (ast.For, ast.AsyncFor, ast.While)
 
 
 class Site:
-    def __init__(self, scope: Scope, statement: Statement) -> None:
+    def __init__(self, scope: Scope, statement: Statement, part: Part) -> None:
         self.scope = scope
         self.code = scope.code
         self.project = scope.project
         self.clues = scope.project.clues
         self.statement = statement
-        self.nodes = [node for node in own_nodes(statement) if self.code.placed(node)]
+        self.nodes = part  # All of the statement's, unless it is very large.
         self.errors = self.clues.errors(scope.path, header_lines(statement))
         self.text = self.code.text
         self.operand = self.code.operand
@@ -86,7 +86,7 @@ class Site:
     def variables(self, node: ast.AST | None = None, after: bool = False) -> list[str]:
         """The local variables that have a value at the node, or just after the statement."""
         line = last_line(self.statement) + 1 if after else self.statement.lineno
-        names = [name for name, bound in self.scope.bound_at.items() if bound < line]
+        names = list(self.scope.variables_before(line))
         for around in self.code.ancestors(node) if node else ():
             if isinstance(around, COMPREHENSIONS):
                 own = [g.target for g in around.generators if node not in walk(g.iter)]

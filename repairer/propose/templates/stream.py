@@ -9,10 +9,10 @@ The order is by weight for the time that a test takes, which finds a repair soon
 
 import ast
 import heapq
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import pairwise, tee
+from itertools import count, islice, pairwise, tee
 from math import sqrt
 from random import Random
 from typing import NamedTuple
@@ -23,6 +23,7 @@ from repairer.propose.templates.project import Project
 from repairer.propose.templates.rule import Edit, Rule
 from repairer.propose.templates.scope import Scope, enclosing
 from repairer.propose.templates.site import Site, header_lines
+from repairer.propose.templates.splitting import split_statement
 from repairer.python.source import FunctionNode
 from repairer.record.events import SuspectLine
 from repairer.text import one_line
@@ -32,6 +33,9 @@ _MOST_WAITING = 60_000  # Edits held at once; more than a long search can test.
 _IN_ONE_FUNCTION = 0.15  # The weight of one edit made at several sites, against one site's.
 _IN_TWIN_STATEMENTS = 0.9
 _REMEMBERED_SHARES = 3
+_LONG_FUNCTION = 60  # Suspect statements.
+# A rule's edits to one node are limited to this divided by the node's size, as each is parsed.
+_WORK_FOR_A_NODE = 5000
 _IMPORTED_ANEW = 8  # An edit to code that runs at import takes at least this much longer to test.
 
 
@@ -78,7 +82,7 @@ class _Walk:
 def _shares(rule: Rule, site: Site) -> list[tuple[float, Edit]]:
     nodes = [node for node in site.nodes if isinstance(node, rule.on)]
     try:
-        found = [edits for n in nodes if (edits := list(filter(None, rule.generate(site, n))))]
+        found = [edits for node in nodes if (edits := _edits(rule, site, node))]
     except RecursionError:
         return []  # Generated code can nest deeper than a rule can follow.
     shares = []
@@ -87,6 +91,11 @@ def _shares(rule: Rule, site: Site) -> list[tuple[float, Edit]]:
         scale = max(1, sum(edit.weight for edit in edits)) * sqrt(len(found))
         shares += [(edit.weight / scale, edit) for edit in edits]
     return shares
+
+
+def _edits(rule: Rule, site: Site, node: ast.AST) -> list[Edit]:
+    most = 1 + _WORK_FOR_A_NODE // site.nodes[node]
+    return list(islice(filter(None, rule.generate(site, node)), most))
 
 
 class Stream:
@@ -101,10 +110,12 @@ class Stream:
         for rule, sites in zip(rules, tee(_sites(project, suspects), len(rules)), strict=True):
             self._schedule(_Walk(rule, sites))
 
-    def __iter__(self) -> Iterator[Candidate]:
+    def __iter__(self) -> Iterator[Candidate | None]:
+        """Yields None after work that gave no candidate, so that the reader can pause."""
         while self._walks or self._waiting:
             if self._walks and (not self._waiting or self._walks[0][0] < self._waiting[0].cost):
                 self._advance(heapq.heappop(self._walks)[-1])
+                yield None
                 continue
             cost, _, site, rule, edit, alone = heapq.heappop(self._waiting)
             path = site.scope.path
@@ -168,6 +179,44 @@ def _summary(code: Code, edit: Edit) -> str:
 
 
 def _sites(project: Project, suspects: Suspects) -> Iterator[tuple[float, Site]]:
+    """Yields the suspect statements' sites, each with its worth, the worthiest first.
+
+    A statement has the worth of its best line. The later parts of a large one have less, and so
+    have the less suspect statements of a very long function, which would otherwise all come first.
+    """
+    score_by_line: dict[str, dict[int, float]] = {}
+    for suspect in suspects.lines:
+        score_by_line.setdefault(suspect.path, {})[suspect.line] = suspect.score
+    later: list[tuple[float, int, Site, Iterator[tuple[float, Site]]]] = []
+    arrival = count()
+    taken: Counter[Scope] = Counter()
+
+    def hold_next(sites: Iterator[tuple[float, Site]]) -> None:
+        for worth, site in islice(sites, 1):
+            heapq.heappush(later, (-worth, next(arrival), site, sites))
+
+    def release(least_worth: float) -> Iterator[tuple[float, Site]]:
+        while later and -later[0][0] >= least_worth:
+            cost, _, site, rest = heapq.heappop(later)
+            yield -cost, site
+            hold_next(rest)
+
+    for worth, scope, statement in _statements(project, suspects):
+        taken[scope] += 1
+        share = min(1, _LONG_FUNCTION / taken[scope])
+        hold_next(_parts(worth * share, scope, statement, score_by_line[scope.path]))
+        yield from release(worth)
+    yield from release(0)
+
+
+def _parts(
+    worth: float, scope: Scope, statement: Statement, score_by_line: dict[int, float]
+) -> Iterator[tuple[float, Site]]:
+    for number, part in enumerate(split_statement(scope.code, statement, score_by_line), 1):
+        yield worth / number, Site(scope, statement, part)
+
+
+def _statements(project: Project, suspects: Suspects) -> Iterator[tuple[float, Scope, Statement]]:
     """Each suspect statement once, at the worth of its best line."""
 
     def worth(suspect: SuspectLine) -> float:
@@ -190,7 +239,7 @@ def _sites(project: Project, suspects: Suspects) -> Iterator[tuple[float, Site]]
                 key = path, enclosing(codes[path], statement)
                 if key not in scopes:
                     scopes[key] = Scope(project, codes[path], *key)
-                yield worth(suspect), Site(scopes[key], statement)
+                yield worth(suspect), scopes[key], statement
 
 
 def _slowness(project: Project, path: str, line: int) -> int:

@@ -11,6 +11,7 @@ from repairer.patch.model import Patch, PatchedFiles
 from repairer.propose.protocol import Findings
 from repairer.propose.templates.proposer import TemplateProposer, proposals
 from repairer.record.events import SuspectLine
+from repairer_sandboxes.cancel import Cancel
 from tests.propose.templates.cases import f
 from tests.propose.templates.findings import before_and_after, findings, patched
 
@@ -33,7 +34,9 @@ async def f(self, a, *rest, key=lambda x: -x, **more):
 
 
 def request(found, node=0):
-    return SimpleNamespace(node=SimpleNamespace(id=node), examine=lambda node: found)
+    return SimpleNamespace(
+        node=SimpleNamespace(id=node), examine=lambda node: found, cancel=Cancel()
+    )
 
 
 def test_batches_follow_on_from_each_other_until_a_small_file_is_exhausted():
@@ -45,7 +48,7 @@ def test_batches_follow_on_from_each_other_until_a_small_file_is_exhausted():
     assert 48 < len(made) < 2000
     assert made == list(proposals(findings(SMALL)))
     assert proposer.propose(asked).proposals == ()
-    assert proposer.propose(request(findings(SMALL), node=1)) == batches[0]
+    assert proposer.propose(request(findings(SMALL), node=1)).proposals[0] == made[0]
 
 
 def test_a_proposal_says_what_it_does_and_where():

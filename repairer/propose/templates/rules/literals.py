@@ -63,7 +63,7 @@ def _numbers(site: Site, old: float) -> Iterator[tuple[float, float]]:
             yield old + wanted - got, 0.05
             if got and wanted and (isinstance(old, float) or old * wanted % got == 0):
                 yield _divided(old * wanted, got), 0.15
-    nearby = (n.value for n in site.scope.nodes if isinstance(n, ast.Constant))
+    nearby = site.scope.numbers[:_MOST_ITEMS]
     for value in list(
         dict.fromkeys(v for v in (*nearby, *site.clues.literals) if type(v) is type(old))
     )[:12]:
