@@ -206,7 +206,7 @@ def print_row(row: Row) -> None:
 
 def print_totals(rows: list[Row]) -> None:
     print(f"\nProjects: {len(rows)}, in {sum(row.seconds for row in rows):.0f} s of runs")
-    values_by_title = {
+    values_by_title: dict[str, list[str]] = {
         "Stop reason": [row.stop_reason for row in rows],
         "Breaking commit": [row.broken_by for row in rows],
         "Patch": [row.patch for row in rows],
