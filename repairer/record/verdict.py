@@ -65,6 +65,7 @@ class Verdict(Struct, frozen=True, omit_defaults=True, gc=False):
     broken: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()  # Doubts that do not refuse the patch.
     unsettled: bool = False  # A target was not run, or was cut off by a short deadline.
+    reused_fork: bool = False  # It failed in a process that had run other candidates.
 
     @property
     def passed(self) -> bool:

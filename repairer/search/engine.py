@@ -64,7 +64,10 @@ class Engine:
         try:
             while not self.found_enough():
                 if stop := self._allowance.used_up():
-                    return stop
+                    if self.seconds_left() <= 0 or not self._judging.retest_in_new_forks(idle=True):
+                        return stop
+                    self._listen()  # A retest is no new candidate, so only time limits it.
+                    continue
                 self._judging.start(self.candidates_left())
                 if not self.opinions.vetoed():  # After a veto, more blind edits are no use.
                     self._turns.offer_to_free(self.verifier.jobs)

@@ -1,7 +1,7 @@
 """Sending waiting nodes to the verifier, and going back to those that were only screened."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 from itertools import chain
 
@@ -24,7 +24,8 @@ class Judging:
     def __init__(self, tree: Tree, inbox: Inbox, verifier: Verifier, free: Collection[str]) -> None:
         self._tree, self._recorder, self._state = tree, tree.recorder, tree.state
         self._inbox, self._verifier, self._free = inbox, verifier, free
-        self._unsettled = Unsettled(self._state.nodes.values())
+        assert self._state.budget
+        self._unsettled = Unsettled(self._state.nodes.values(), self._state.budget.seconds)
         for node in list(self._state.live.values()):  # A run may have died just after a verdict.
             if node.proposed.expansion is not None:
                 self._prune_if_hopeless(node)
@@ -44,8 +45,19 @@ class Judging:
             self._inbox.start(JUDGING, node.id, self._work(node, care), partial(self._ended, node))
 
     def start_second_look(self, idle: bool) -> None:
+        self._start_retests(self._unsettled.next, idle)
+        self.retest_in_new_forks(idle)
+
+    def retest_in_new_forks(self, idle: bool) -> bool:
+        """Retests what reused forks rejected, unless a patch passes. Returns whether any runs."""
+        if any(node.passing for node in self._state.live.values()):
+            return False
+        self._start_retests(self._unsettled.next_from_reused_fork, idle)
+        return self._inbox.count_by_kind[SECOND_LOOK] > 0
+
+    def _start_retests(self, choose: Callable[[float, bool], Look | None], idle: bool) -> None:
         while self._inbox.count_by_kind[SECOND_LOOK] < (self._verifier.jobs if idle else 1):
-            if not (look := self._unsettled.next(self._state.seconds_since_baseline, idle)):
+            if not (look := choose(self._state.seconds_since_baseline, idle)):
                 break
             on_end = partial(self._second_look_ended, look, time.monotonic())
             self._inbox.start(SECOND_LOOK, look.node.id, self._work(look.node, look.care), on_end)
@@ -72,8 +84,7 @@ class Judging:
         if isinstance(result, Exception):
             raise result
         self._tree.judged(node, result)
-        if result.unsettled:
-            self._unsettled.add(node, glanced)
+        self._unsettled.add(node, glanced)
         self._prune_if_hopeless(node)
 
     def _prune_if_hopeless(self, node: Node) -> None:

@@ -1,13 +1,23 @@
-"""Nodes that were only screened, and when the search can afford a second look at one."""
+"""Candidates whose result is inconclusive, and when the search can afford to retest one."""
 
-from collections import deque
+import heapq
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import count
 from typing import NamedTuple
 
 from repairer.record.nodes import Node
 from repairer.record.state import NO_GAIN
+from repairer.record.verdict import Critique, Verdict
 from repairer.verify.trial import Care
+
+
+class _Entry(NamedTuple):
+    rank: int  # The lowest goes first.
+    arrival: int
+    node: Node
+    verdict: Verdict | None  # The one in doubt. A newer one makes this entry needless.
 
 
 @dataclass
@@ -18,12 +28,24 @@ class _Queue:
     start: float
     share: float
     spent: float = 0.0
-    nodes: deque[Node] = field(default_factory=deque)
+    entries: list[_Entry] = field(default_factory=list)
+
+    def next(self, seconds_searched: float, idle: bool) -> "Look | None":
+        affordable = idle or self.spent < self.share * (seconds_searched - self.start)
+        while affordable and self.entries:
+            entry = heapq.heappop(self.entries)
+            if entry.node.pruned_by in ("", NO_GAIN) and entry.node.verdict is entry.verdict:
+                return Look(entry, self)
+        return None
 
 
 class Look(NamedTuple):
-    node: Node
+    entry: _Entry
     queue: _Queue
+
+    @property
+    def node(self) -> Node:
+        return self.entry.node
 
     @property
     def care(self) -> Care:
@@ -31,30 +53,46 @@ class Look(NamedTuple):
 
 
 class Unsettled:
-    def __init__(self, nodes: Iterable[Node]) -> None:
+    def __init__(self, nodes: Iterable[Node], budget_seconds: float) -> None:
         # One that gains on its parent and then runs out of time may be the repair, and slow.
         self._promising = _Queue(Care.SETTLE, start=0, share=0.25)
         # The others seldom come to anything, and most repairs are found in the first seconds.
         self._screened = _Queue(Care.GLANCE, start=3, share=0.1)
         self._hanging = _Queue(Care.SETTLE, start=20, share=0.2)
+        # Each of these retests ends a reused fork, so they wait for the budget's last fifth.
+        self._from_reused_fork = _Queue(Care.GLANCE, start=0.8 * budget_seconds, share=0.5)
+        self._count_by_failure: Counter[Critique | None] = Counter()
+        self._arrivals = count()
         for node in nodes:
-            if node.verdict and node.verdict.unsettled:
-                self.add(node, glanced=False)
+            self.add(node, glanced=False)
 
     def add(self, node: Node, glanced: bool) -> None:
-        queue = self._promising if node.improved else self._hanging if glanced else self._screened
-        queue.nodes.append(node)
+        """Queues the node if its verdict is inconclusive."""
+        verdict = node.verdict
+        if verdict and verdict.unsettled:
+            timed_out = self._hanging if glanced else self._screened
+            self._push(self._promising if node.improved else timed_out, node, rank=0)
+        if verdict and verdict.reused_fork:
+            # Most candidates fail alike. One that leftover state spoiled tends to stand out.
+            self._count_by_failure[verdict.critique] += 1
+            self._push(self._from_reused_fork, node, self._count_by_failure[verdict.critique])
 
     def next(self, seconds_searched: float, idle: bool) -> Look | None:
+        """Returns a candidate that was not run on every target, or that ran out of time."""
         for queue in (self._promising, self._screened, self._hanging):
-            affordable = idle or queue.spent < queue.share * (seconds_searched - queue.start)
-            while affordable and queue.nodes:
-                if (node := queue.nodes.popleft()).pruned_by in ("", NO_GAIN):
-                    return Look(node, queue)
+            if look := queue.next(seconds_searched, idle):
+                return look
         return None
+
+    def next_from_reused_fork(self, seconds_searched: float, idle: bool) -> Look | None:
+        """Returns a candidate that may have failed on what an earlier one left in its fork."""
+        return self._from_reused_fork.next(seconds_searched, idle)
 
     def charge(self, look: Look, seconds: float) -> None:
         look.queue.spent += seconds
 
     def put_back(self, look: Look) -> None:
-        look.queue.nodes.appendleft(look.node)
+        heapq.heappush(look.queue.entries, look.entry)
+
+    def _push(self, queue: _Queue, node: Node, rank: int) -> None:
+        heapq.heappush(queue.entries, _Entry(rank, next(self._arrivals), node, node.verdict))

@@ -64,6 +64,7 @@ class Ladder:
             score=Score(size=climb.patch.size),
             critique=_brief(report),
             unsettled=len(near) > 1 or report.outcome == "timeout",
+            reused_fork=outcomes.first.reused_fork,
         )
 
     def _score(self, climb: Climb, parent: Verdict, care: Care, cancel: Cancel) -> Verdict:

@@ -1,11 +1,18 @@
 """A second look is taken when the search can afford it."""
 
+import pytest
+from msgspec.structs import replace
+
 from repairer.patch.model import Patch
-from repairer.record.events import NodeProposed
+from repairer.propose.protocol import Batch, Proposal
+from repairer.record.events import NodeJudged, NodeProposed
 from repairer.record.nodes import Node
-from repairer.record.verdict import Score, Verdict
+from repairer.record.verdict import Critique, Score, Verdict
+from repairer.run.fix import search
+from repairer.run.lifecycle import Run
 from repairer.search.unsettled import Unsettled
 from repairer.verify.trial import Care
+from tests.verify.rig import judging
 
 ROOT = Node(NodeProposed(0, 0, "", "", Patch(), ""), None, 0)
 
@@ -16,7 +23,7 @@ def node(fixed=0):
 
 
 def test_a_hang_is_waited_for_only_late_or_when_nothing_else_is_left():
-    unsettled = Unsettled([hanging := node()])
+    unsettled = Unsettled([hanging := node()], 100)
     assert unsettled.next(1, idle=False) is None
     assert unsettled.next(4, idle=False).care is Care.GLANCE
     unsettled.add(hanging, glanced=True)
@@ -28,8 +35,81 @@ def test_a_hang_is_waited_for_only_late_or_when_nothing_else_is_left():
 
 
 def test_a_gain_that_ran_out_of_time_goes_first_but_cannot_take_all_the_time():
-    unsettled = Unsettled([node(), promising := node(fixed=1), node(fixed=1)])
+    unsettled = Unsettled([node(), promising := node(fixed=1), node(fixed=1)], 100)
     look = unsettled.next(0.5, idle=False)
     assert (look.node, look.care) == (promising, Care.SETTLE)
     unsettled.charge(look, 5)
     assert unsettled.next(6, idle=False).care is Care.GLANCE
+
+
+def rejected_in_reused_fork(failure):
+    rejected = node()
+    rejected.verdict = Verdict((), Score(), Critique("tests", failure), reused_fork=True)
+    return rejected
+
+
+def test_rejections_by_a_reused_fork_get_a_share_of_the_last_seconds_and_rare_ones_go_first():
+    nodes = [rejected_in_reused_fork(failure) for failure in ("usual", "usual", "rare")]
+    unsettled = Unsettled(nodes, 100)
+    assert unsettled.next(90, idle=True) is None
+    assert unsettled.next_from_reused_fork(70, idle=False) is None
+    look = unsettled.next_from_reused_fork(90, idle=False)
+    assert look.node is nodes[0]
+    unsettled.charge(look, 10)
+    assert unsettled.next_from_reused_fork(99, idle=False) is None
+    assert unsettled.next_from_reused_fork(99, idle=True).node is nodes[2]
+
+
+# A candidate that gives more than 100 leaves a dialect behind, where the fork cannot see it.
+SHOP = """\
+import csv
+
+def price():
+    value = {}
+    if value > 100:
+        csv.register_dialect(f"d{{value}}")
+    return value
+"""
+TEST = """\
+import csv, shop
+
+def test_price():
+    assert shop.price() == 2 and len(csv.list_dialects()) == 3
+"""
+VALUES = (101, 102, 103, 2)
+
+
+class Values:
+    name, free = "templates", True
+
+    def propose(self, request):
+        if request.node.parent:
+            return Batch(exhausted=True)
+        files = request.examine(request.node).evidence.files
+        patches = (files.edited({"shop.py": SHOP.format(n).encode()}) for n in VALUES)
+        return Batch(tuple(Proposal(patch, "value", "rule") for patch in patches), exhausted=True)
+
+
+@pytest.mark.parametrize("candidates", [len(VALUES), 1000])
+def test_a_fix_that_a_reused_fork_rejects_is_found_even_after_a_resume(
+    candidates, tmp_path, lean_python, quickest_sandbox
+):
+    files = {"shop.py": SHOP.format(1), "test_shop.py": TEST}
+    with judging(tmp_path, files, lean_python, quickest_sandbox) as judge:
+        settings = replace(judge.run.settings, max_candidates=candidates)
+        run = Run.create("fix", tmp_path / "project", settings)
+        run.emit(replace(judge.run.state.baseline))
+
+        def stop_at_last_verdict(event):
+            if isinstance(event, NodeJudged) and event.node == len(VALUES):
+                run.cancel.set()
+
+        run.recorder.listeners.append(stop_at_last_verdict)
+        first = run.execute(lambda run: search(run, judge.verifier, [Values()]))
+        assert first.stop_reason.value == "interrupted"
+        assert run.state.nodes[len(VALUES)].verdict.reused_fork
+
+        resumed = Run.reopen(run.recorder.path, settings)
+        result = resumed.execute(lambda run: search(run, judge.verifier, [Values()]))
+    assert result.stop_reason.value == "accepted"
+    assert resumed.state.accepted.node == len(VALUES)
