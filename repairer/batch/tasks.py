@@ -13,9 +13,9 @@ import msgspec
 
 from repairer.batch.orders import Order
 from repairer.batch.sources import is_url
-from repairer.patch.saved import without_wide_encoding
+from repairer.decoding import decode_text
 from repairer.publish.options import Publishing
-from repairer.run.inputs import absolute, with_files_read
+from repairer.run.inputs import absolute, read_limited, with_files_read
 from repairer.settings.load import describe_settings, load_settings
 from repairer.settings.values import split_words
 from repairer.stops import Stop, bad_input
@@ -23,6 +23,8 @@ from repairer.text import one_line
 
 _SWITCHES = ("apply", "committed", "push", "pr", "comment", "push_to_head")
 WISHES = (*_SWITCHES, "remote", "base")  # The options of `fix` that are not settings.
+
+MAX_FILE_BYTES = 32 << 20  # Some 100,000 tasks, all of which are held in memory.
 
 _NO_FOLDER = Path(os.devnull)  # A repository's own settings are for the worker to read.
 _EXAMPLE = '{"id": "a", "repo": "path/or/url"}'
@@ -67,9 +69,7 @@ def read_tasks(file: Path, defaults: Mapping[str, Any]) -> list[Order | BadTask]
 
 def read_text(file: Path) -> str:
     try:
-        return without_wide_encoding(file.read_bytes()).decode()
-    except OSError as error:
-        raise bad_input(f"Cannot read {file} ({error.strerror}); check its path.") from error
+        return decode_text(read_limited(file, MAX_FILE_BYTES, "split it"))
     except UnicodeDecodeError as error:
         raise bad_input(f"{file} is not UTF-8; save it as UTF-8.") from error
 

@@ -12,6 +12,7 @@ from repairer.cli.choosing import chosen_record
 from repairer.cli.output import say, say_json
 from repairer.patch.errors import PatchError
 from repairer.patch.read import read_patch
+from repairer.record.masking import restore_patches
 from repairer.record.reader import RECORD_NAME, load_state
 from repairer.record.runs import list_runs, runs_dir_of
 from repairer.run.inputs import read_patch_file, with_files_read
@@ -42,6 +43,7 @@ def audit_command(
     if recheck:
         flags["max_seconds"] = flags["max_seconds"] or _RECHECK_SECONDS
         settings = with_files_read(resumed_settings(state.settings, flags))
+        restore_patches(state, record.parent)
         rechecked = run_recheck(state, record.parent, settings, _on_recheck)
     found = audit(state, known, rechecked)
     if as_json:

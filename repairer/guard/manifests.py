@@ -4,6 +4,7 @@ import re
 import tomllib
 from collections.abc import Iterator
 
+from repairer.decoding import decode_text
 from repairer.guard.paths import name_of
 from repairer.patch.model import Files
 
@@ -48,4 +49,4 @@ def _strings(value: object) -> Iterator[str]:
 
 
 def _text(files: Files, path: str) -> str:
-    return files.get(path, b"").decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    return decode_text(files.get(path, b""), "replace").replace("\r\n", "\n")

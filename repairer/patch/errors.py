@@ -7,3 +7,10 @@ class PatchError(Exception):
 
 class UnsafePatch(PatchError):
     """A readable diff that asks for what no patch may do."""
+
+
+def cut_short(path: str) -> PatchError:
+    return PatchError(
+        f"The patch is cut short: it ends before its change to {path} does; "
+        "save the whole patch again, or correct its last `@@` line."
+    )

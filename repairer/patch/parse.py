@@ -1,29 +1,58 @@
-"""Splitting a unified diff into files and hunks, before any is compared with real code."""
+"""Parsing a unified diff into files and hunks, before any is compared with real code.
 
+The text is decoded, taken out of its mail, cleaned of what pasting did to it and recounted.
+Then unidiff parses each file's names and hunks strictly. git's extended header is read here,
+because unidiff knows no copies and splits a `diff --git` line wrongly if a name has a space.
+"""
+
+import os
 import re
 from dataclasses import dataclass, field
+from io import BytesIO
 from typing import Literal
 
-from repairer.patch.errors import PatchError, UnsafePatch
-from repairer.patch.model import split_lines
+import unidiff
+
+from repairer.decoding import decode_text
+from repairer.patch.errors import PatchError, UnsafePatch, cut_short
+from repairer.patch.mail import mail_bodies
+from repairer.patch.pasted import undo_pasting
 from repairer.patch.paths import QUOTED, unquote
-from repairer.patch.recount import DiffHunk, is_file_header, read_hunk
-from repairer.patch.saved import as_written
+from repairer.patch.sections import Section, find_sections
 
 MAX_PATCH_BYTES = 8 << 20  # Some 200,000 lines: far more than anyone reviews.
 
 Kind = Literal["edit", "add", "delete", "rename", "copy"]
 
-_GIT_FIELD = re.compile(
-    rb"(old mode|new mode|deleted file mode|new file mode|(?:rename|copy) (?:from|to)"
-    rb"|(?:dis)?similarity index|index) (.*)"
-)
-_BINARY = re.compile(rb"GIT binary patch|Binary files? .* (differ|has changed)\s*$")
-_MAIL = re.compile(rb"From [0-9a-f]{40,64} Mon Sep 17 ")  # git format-patch's fixed date.
-_SUBMODULE = re.compile(rb"Submodule .* [0-9a-f]{7,}\.\.")
-_TIMESTAMP = re.compile(rb" (\d{4}-\d\d-\d\d \d\d:\d\d\S*( [-+]\d{4})?)$")
-_EPOCH = re.compile(rb"(1970-01-01|1969-12-31) \d\d:\d\d:00(\.0+)?( |$)")  # `diff -N`: no file.
+_BYTES_AS_TEXT = "latin-1"  # unidiff parses text, and this encoding keeps every byte.
+_EPOCH = re.compile(r"(1970-01-01|1969-12-31) \d\d:\d\d:00(\.0+)?( |$)")  # `diff -N`: no file.
 _SIDE = re.compile(r"[abciow12]/")  # git's usual, mnemonic and --no-index prefixes.
+_EMPTY_BLOBS = (b"e69d", b"473a")  # How git's SHA-1 and SHA-256 ids of an empty file begin.
+
+
+@dataclass(frozen=True)
+class DiffHunk:
+    """Lines keep their endings; one that the diff says has none, has none."""
+
+    line: int | None  # Where `old` is said to begin, counted from 1. None for a bare `@@`.
+    marked: tuple[tuple[str, bytes], ...]  # Each line after its mark: " ", "-" or "+".
+
+    @property
+    def old(self) -> list[bytes]:
+        return [text for mark, text in self.marked if mark != "+"]
+
+    @property
+    def new(self) -> list[bytes]:
+        return [text for mark, text in self.marked if mark != "-"]
+
+
+@dataclass(frozen=True)
+class TextEnd:
+    """How the text ends, where it ends inside a file's last hunk."""
+
+    missing_old: int  # Lines that the hunk's header states and the text lacks.
+    missing_new: int
+    has_newline: bool
 
 
 @dataclass
@@ -34,82 +63,97 @@ class FileDiff:
     path: str  # The same as `old_path` for a deleted one.
     kind: Kind = "edit"
     hunks: list[DiffHunk] = field(default_factory=list)
+    compared: tuple[str, str] | None = None  # Both sides' names, even if `diff -N` found no file.
     exact_endings: bool = True  # False if the patch's line endings were converted on the way.
+    recounted: bool = False  # Whether a hunk's line counts had to be repaired.
+    from_tool: bool = False  # Whether its header has blob ids or timestamps.
+    text_end: TextEnd | None = None
 
 
 def parse_diff(data: bytes) -> list[FileDiff]:
-    """Every file's part, in order; empty if the text holds no diff. Raises PatchError."""
+    """Return every file's part, in order; none if the text holds no diff. Raises PatchError."""
     if len(data) > MAX_PATCH_BYTES:
         raise PatchError(f"The patch is over the limit of {MAX_PATCH_BYTES >> 20} MB; split it.")
-    data, converted = as_written(data)
-    lines = split_lines(data)
-    diffs: list[FileDiff] = []
-    at = 0
-    while at < len(lines):
-        line = lines[at]
-        if line.startswith(b"diff --git ") or is_file_header(lines, at):
-            diff, at = _read_header(lines, at)
-            diff.exact_endings = not converted
+    try:
+        # A hunk holds its file's own bytes, which need not be UTF-8.
+        data = decode_text(data, "surrogateescape").encode(errors="surrogateescape")
+    except UnicodeError as error:
+        raise PatchError("The patch is cut short or is not text; save it again.") from error
+    data, converted = undo_pasting(data)
+    diffs = []
+    for body in mail_bodies(data):
+        text, converted_in_mail = undo_pasting(body)
+        for diff in parse_exact(text):
+            diff.exact_endings = not (converted or converted_in_mail)
             diffs.append(diff)
-        elif line.startswith(b"@@"):
-            if not diffs:
-                raise PatchError(
-                    f"The hunk at line {at + 1} of the patch names no file; "
-                    "put `--- a/PATH` and `+++ b/PATH` lines above it."
-                )
-            hunk, at = read_hunk(lines, at)
-            diffs[-1].hunks.append(hunk)
-        else:
-            _check_prose(line, at)
-            at = _after_commit_message(lines, at) if _MAIL.match(line) else at + 1
     return diffs
 
 
-def _after_commit_message(lines: tuple[bytes, ...], at: int) -> int:
-    """A message may quote a diff of its own."""
-    while at < len(lines) and not lines[at].startswith((b"diff --git ", b"---\n")):
-        at += 1
-    return at
+def parse_exact(data: bytes) -> list[FileDiff]:
+    """Parse a diff whose bytes are as its tool wrote them. Raises PatchError."""
+    has_newline = data.endswith(b"\n")
+    lines = BytesIO(data if has_newline else data + b"\n").readlines()
+    diffs = []
+    for section in find_sections(lines):
+        diff = _file_diff(section)
+        _check_modes(section.git_fields, diff.path)
+        _check_has_body(section, diff)
+        if section.ends_text:
+            diff.text_end = TextEnd(*section.hunks[-1].missing, has_newline)
+        diffs.append(diff)
+    return diffs
 
 
-def _check_prose(line: bytes, at: int) -> None:
-    """Text around a diff is skipped, unless it stands for a change that would be lost."""
-    if _BINARY.match(line):
-        raise UnsafePatch(f"Line {at + 1} of the patch changes a binary file; leave that out.")
-    if _SUBMODULE.match(line):
-        raise UnsafePatch(f"Line {at + 1} of the patch changes a submodule; leave that out.")
-    if re.match(rb"\*\*\* (Update|Add|Delete) File: ", line):
-        raise PatchError("The patch is in the `*** Begin Patch` format; give a unified diff.")
-    if line.startswith(b"Only in ") and b": " in line:
+def _file_diff(section: Section) -> FileDiff:
+    hunks = [hunk for hunk in section.hunks if hunk.lines]
+    lines = section.name_lines or [b"--- \n", b"+++ \n"]
+    lines = lines + [line for hunk in hunks for line in hunk.lines]
+    try:
+        (parsed,) = unidiff.PatchSet(line.decode(_BYTES_AS_TEXT) for line in lines)
+    except unidiff.UnidiffParseError as error:
         raise PatchError(
-            f"Line {at + 1} of the patch names a file without its contents; use `diff -ruN`."
-        )
+            f"The patch is malformed ({str(error).strip()}); make it again."
+        ) from error
+    diff = _moved(section.git_fields) or _named(section, parsed)
+    diff.hunks = [_hunk(each, hunk.has_position) for each, hunk in zip(parsed, hunks, strict=True)]
+    diff.recounted = any(hunk.repaired for hunk in hunks)
+    diff.from_tool = b"index" in section.git_fields or bool(parsed.target_timestamp)
+    return diff
 
 
-def _read_header(lines: tuple[bytes, ...], at: int) -> tuple[FileDiff, int]:
-    start = at
-    fields: dict[bytes, bytes] = {}
-    names = None
-    if lines[at].startswith(b"diff --git "):
-        names = _git_names(lines[at].removeprefix(b"diff --git ").rstrip())
-        at += 1
-        while at < len(lines) and (match := _GIT_FIELD.match(lines[at])):
-            fields[match[1]] = match[2].rstrip()
-            at += 1
-    kind: Kind = "edit"
-    if at < len(lines) and is_file_header(lines, at):
-        (old, had_old), (new, has_new) = _name(lines[at]), _name(lines[at + 1])
-        kind = "add" if not had_old else "edit" if has_new else "delete"
+def _hunk(parsed: unidiff.Hunk, has_position: bool) -> DiffHunk:
+    marked: list[tuple[str, bytes]] = []
+    for line in parsed:
+        if line.is_added or line.is_removed or line.is_context:
+            marked.append((line.line_type, line.value.encode(_BYTES_AS_TEXT)))
+        elif marked:  # "No newline at end of file"
+            mark, text = marked[-1]
+            marked[-1] = (mark, text.removesuffix(b"\n"))
+    # A hunk with no old lines states the line before it.
+    first = parsed.source_start if parsed.source_length else parsed.source_start + 1
+    return DiffHunk(first if has_position else None, tuple(marked))
+
+
+def _named(section: Section, parsed: unidiff.PatchedFile) -> FileDiff:
+    """Return an edit, addition or deletion, with the paths that the section's header gives."""
+    old = unquote(parsed.source_file.encode(_BYTES_AS_TEXT))
+    new = unquote(parsed.target_file.encode(_BYTES_AS_TEXT))
+    had_old = old != os.devnull and not _EPOCH.match(parsed.source_timestamp or "")
+    has_new = new != os.devnull and not _EPOCH.match(parsed.target_timestamp or "")
+    if section.name_lines:
         names = _without_sides(old if had_old else None, new if has_new else None)
-        at += 2
-    diff = _moved(fields)
-    if diff is None:
-        if names is None:
-            raise PatchError(f"The header at line {start + 1} of the patch names no file.")
-        kind = "add" if b"new file mode" in fields else kind
-        diff = FileDiff(*names, "delete" if b"deleted file mode" in fields else kind)
-    _check_modes(fields, diff.path)
-    return diff, at
+    else:
+        names = _git_names(section.git_names)
+    if names is None:
+        raise PatchError("A header in the patch names no file; is the patch cut short?")
+    diff = FileDiff(*names)
+    if b"deleted file mode" in section.git_fields or (had_old and not has_new):
+        diff.kind = "delete"
+    elif b"new file mode" in section.git_fields or not had_old:
+        diff.kind = "add"
+    if os.devnull not in (old, new):
+        diff.compared = _without_sides(old, new)
+    return diff
 
 
 def _moved(fields: dict[bytes, bytes]) -> FileDiff | None:
@@ -119,15 +163,6 @@ def _moved(fields: dict[bytes, bytes]) -> FileDiff | None:
         if old and new:
             return FileDiff(unquote(old), unquote(new), kind)
     return None
-
-
-def _name(line: bytes) -> tuple[str, bool]:
-    """The path on a `---` or `+++` line, and whether that side has a file."""
-    name, tab, stamp = line[4:].strip(b" \r\n").partition(b"\t")
-    if not tab and (match := _TIMESTAMP.search(name)):  # Pasting turns the tab into spaces.
-        name, stamp = name[: match.start()].rstrip(), match[1]
-    exists = name != b"/dev/null" and not _EPOCH.match(stamp)
-    return unquote(name), exists
 
 
 def _git_names(text: bytes) -> tuple[str, str] | None:
@@ -162,3 +197,13 @@ def _check_modes(fields: dict[bytes, bytes], path: str) -> None:
             f"The patch sets the mode of {path}, and only contents can be verified; "
             "leave the mode out."
         )
+
+
+def _check_has_body(section: Section, diff: FileDiff) -> None:
+    """Raise PatchError if the text ends after a header that announces lines."""
+    _, _, new_blob = section.git_fields.get(b"index", b"").partition(b"..")
+    has_contents = diff.kind != "delete" and new_blob and not new_blob.startswith(_EMPTY_BLOBS)
+    lacks_contents = diff.kind != "edit" and has_contents and not diff.hunks
+    ends_in_header = section.ends_text and not section.hunks[-1].lines
+    if lacks_contents or (ends_in_header and any(section.hunks[-1].missing)):
+        raise cut_short(diff.path)

@@ -8,8 +8,7 @@ from functools import cached_property
 
 from repairer.patch.errors import PatchError
 from repairer.patch.model import split_lines
-from repairer.patch.parse import FileDiff
-from repairer.patch.recount import DiffHunk
+from repairer.patch.parse import DiffHunk, FileDiff
 from repairer.text import one_line, some_of
 
 # A stated line picks among equal matches only if the next is this many times further from it.

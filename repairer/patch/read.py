@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Protocol, runtime_checkable
 
+from repairer.patch.damage import check_complete
 from repairer.patch.errors import PatchError, UnsafePatch
 from repairer.patch.model import Files, Patch
-from repairer.patch.parse import MAX_PATCH_BYTES, FileDiff, parse_diff
+from repairer.patch.parse import MAX_PATCH_BYTES, DiffHunk, FileDiff, parse_diff
 from repairer.patch.paths import check_path
 from repairer.patch.place import patched
-from repairer.patch.recount import DiffHunk
 
 __all__ = [
     "MAX_PATCH_BYTES",
@@ -60,9 +60,8 @@ def read_patch(data: bytes, files: Files, prefix: str = "") -> Patch:
 
 def _relative_to_folder(diffs: list[FileDiff], files: Files, prefix: str) -> list[FileDiff]:
     diffs = [_with_paths(diff, _tidy) for diff in diffs]
-    # `diff -ru old new` puts each side in a folder of its own.
-    if any(_compares_two_trees(diff, files) for diff in diffs):
-        diffs = [_with_paths(diff, lambda path: path.partition("/")[2] or path) for diff in diffs]
+    if roots := _compared_directories(diffs, files, prefix):
+        diffs = [_with_paths(diff, lambda path: _below(roots, path)) for diff in diffs]
     if prefix and _starts_at_repo_root(diffs, files, prefix):
         for path in (path for diff in diffs for path in (diff.old_path, diff.path)):
             if not path.startswith(prefix):
@@ -81,10 +80,30 @@ def _tidy(path: str) -> str:
     return re.sub(r"(?<![^/])(\./+)+|(?<=/)/+", "", path)
 
 
-def _compares_two_trees(diff: FileDiff, files: Files) -> bool:
-    (old_top, _, old), (new_top, _, new) = diff.old_path.partition("/"), diff.path.partition("/")
-    neither_is_here = diff.path not in files and diff.old_path not in files
-    return diff.kind == "edit" and old_top != new_top and old == new != "" and neither_is_here
+def _compared_directories(diffs: list[FileDiff], files: Files, prefix: str) -> set[str]:
+    """Return OLD/ and NEW/, if the diff is from `diff -r OLD NEW` on two copies of the project."""
+    roots: set[str] = set()
+    # New files come last, because only an existing file shows where the project's paths begin.
+    for diff in sorted(diffs, key=lambda diff: diff.kind == "add"):
+        if diff.compared is None:
+            continue
+        old, new = map(_tidy, diff.compared)
+        if old == new or old in files or new in files or new.startswith(tuple(roots)):
+            continue
+        top = new.partition("/")[0] + "/"
+        if diff.kind == "add" and any(path.startswith(top) for path in files):
+            continue  # As in `diff -rN src.orig src`, which is run inside the project.
+        tails = [new[slash.end() :] for slash in re.finditer("/", new)]
+        shared = [tail for tail in (new, *tails) if f"/{old}".endswith(f"/{tail}")]
+        known = [tail for tail in shared if tail in files or tail.removeprefix(prefix) in files]
+        if shared:
+            tail = known[0] if known and diff.kind != "add" else shared[0]
+            roots |= {old.removesuffix(tail), new.removesuffix(tail)}
+    return roots
+
+
+def _below(roots: set[str], path: str) -> str:
+    return min((path.removeprefix(root) for root in roots), key=len)
 
 
 def _starts_at_repo_root(diffs: list[FileDiff], files: Files, prefix: str) -> bool:
@@ -119,6 +138,7 @@ def _apply(diff: FileDiff, files: Files, changed: dict[str, bytes | None]) -> No
         )
     if original is None and diff.kind != "add":
         raise PatchError(_missing(diff.old_path, files))
+    check_complete(diff, original or b"")
     result = patched(original or b"", diff)
     if diff.kind == "delete" and result and diff.hunks:
         raise PatchError(f"The patch deletes {diff.path}, which has more lines than it shows.")

@@ -1,16 +1,12 @@
-"""Reading one hunk, whose stated line counts may be wrong or missing.
+"""Repairing a hunk's line counts, which models and people often get wrong, for a strict parser.
 
 Counts that fit are believed, since only they can tell a removed `-- x` from a file header.
-Otherwise the hunk runs to its last change before the next header: dropping a change in
-silence is the one thing that must not happen.
+Otherwise the hunk runs to its last change before the next header, so that no change is dropped.
 """
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-
-from unidiff.errors import UnidiffParseError
-from unidiff.patch import PatchSet
 
 from repairer.patch.errors import PatchError
 
@@ -19,38 +15,37 @@ _BOUNDARY = re.compile(rb"@@|diff -|Index: |```|~~~|From [0-9a-f]{40}|\*\*\* End
 _BULLET = re.compile(rb"- \S|---+\s*$")
 _BLANK = (b"\n", b"\r\n")
 _NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()
-_RETURN = "\N{SYMBOL FOR CARRIAGE RETURN}"  # unidiff drops what follows a leading return.
 
 
 @dataclass(frozen=True)
-class DiffHunk:
-    """Lines keep their endings; one that the diff says has none, has none."""
-
-    line: int | None  # Where `old` is said to begin, counted from 1. None for a bare `@@`.
-    marked: tuple[tuple[str, bytes], ...]  # Each line after its mark: " ", "-" or "+".
-
-    @property
-    def old(self) -> list[bytes]:
-        return [text for mark, text in self.marked if mark != "+"]
-
-    @property
-    def new(self) -> list[bytes]:
-        return [text for mark, text in self.marked if mark != "-"]
+class RecountedHunk:
+    lines: list[bytes]  # A well-formed hunk, from its `@@` line on. Empty if it has no lines.
+    end: int  # The index of the first line after it in the original text.
+    has_position: bool  # False for a bare `@@`.
+    repaired: bool  # Whether the original's counts were wrong or missing.
+    missing: tuple[int, int]  # How many more old and new lines the original's header states.
 
 
-def read_hunk(lines: Sequence[bytes], at: int) -> tuple[DiffHunk, int]:
-    """The hunk whose `@@` line is `lines[at]`, and the index of the line after it."""
+def recount(lines: Sequence[bytes], at: int) -> RecountedHunk:
+    """Find the end of the hunk whose `@@` line is `lines[at]`, and give it a correct header."""
     if lines[at].startswith(b"@@@"):
         raise PatchError("The patch is a merge's combined diff; make one against a single commit.")
     header = _HEADER.match(lines[at])
-    end = header and _counted_end(lines, at + 1, int(header[2] or 1), int(header[3] or 1))
-    if not end or _goes_on(lines, end):
+    stated = (int(header[2] or 1), int(header[3] or 1)) if header else None
+    end = _counted_end(lines, at + 1, *stated) if stated else None
+    if end is None or _goes_on(lines, end):
         end = _last_line(lines, end or at + 1)
-    marked = _parse([_with_mark(line) for line in lines[at + 1 : end]], at)
-    if header is None:
-        return DiffHunk(None, marked), end
-    # A hunk with no old lines states the line before it.
-    return DiffHunk(int(header[1]) + all(mark == "+" for mark, _ in marked), marked), end
+    body = [_with_mark(line) for line in lines[at + 1 : end]]
+    old = sum(line[:1] in b" -" for line in body)
+    new = sum(line[:1] in b" +" for line in body)
+    start = int(header[1]) if header else 0
+    return RecountedHunk(
+        lines=[b"@@ -%d,%d +%d,%d @@\n" % (start, old, start, new), *body] if old or new else [],
+        end=end,
+        has_position=header is not None,
+        repaired=stated != (old, new),
+        missing=(stated[0] - old, stated[1] - new) if stated else (0, 0),
+    )
 
 
 def is_file_header(lines: Sequence[bytes], at: int) -> bool:
@@ -110,21 +105,3 @@ def _with_mark(line: bytes) -> bytes:
         return b"\\ No newline at end of file\n"  # diff translates it.
     # Context that lost its space must still match the file, so nothing wrong gets through.
     return line if line[:1] in b" +-" else b" " + line.removeprefix(_NO_BREAK_SPACE)
-
-
-def _parse(body: list[bytes], at: int) -> tuple[tuple[str, bytes], ...]:
-    old, new = (sum(line[:1] in marks for line in body) for marks in (b" -", b" +"))
-    if not old and not new:
-        return ()
-    text = [line.decode("latin-1").replace("\r", _RETURN) for line in body]
-    try:
-        hunk = PatchSet(["--- a\n", "+++ b\n", f"@@ -1,{old} +1,{new} @@\n", *text])[0][0]
-    except UnidiffParseError as error:
-        raise PatchError(f"The hunk at line {at + 1} of the patch is malformed.") from error
-    marked: list[tuple[str, bytes]] = []
-    for line in hunk:
-        if line.line_type != "\\":
-            marked.append((line.line_type, line.value.replace(_RETURN, "\r").encode("latin-1")))
-        elif marked:
-            marked[-1] = (marked[-1][0], marked[-1][1].removesuffix(b"\n"))
-    return tuple(marked)

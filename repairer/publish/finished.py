@@ -1,6 +1,7 @@
 """A finished run's folder, read as a claim. It may be the work of a fork's job."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +11,9 @@ from repairer.guard.guard import Guard
 from repairer.patch.errors import PatchError
 from repairer.patch.model import Patch
 from repairer.patch.read import MAX_PATCH_BYTES, read_patch
+from repairer.patch.stored import read_rendered
 from repairer.publish.options import failure
+from repairer.record.masking import matches_record
 from repairer.record.reader import RECORD_NAME, load_state
 from repairer.record.result import Result
 from repairer.record.runs import PARTIAL_PATCH_NAME, PATCH_NAME
@@ -32,6 +35,7 @@ from repairer.workspace.snapshot import (
 PORTABLE_FILES = (RECORD_NAME, MANIFEST_NAME, PATCH_NAME, PARTIAL_PATCH_NAME)
 
 _MAX_RECORD_BYTES = 512 << 20
+_NOT_VERIFIED = f"{PATCH_NAME} is not the patch that was verified; verify it again."
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,16 @@ class Finished:
     def patch_file(self) -> bytes:
         _check_file(self.folder / PATCH_NAME, MAX_PATCH_BYTES)
         return read_regular_file(self.folder / PATCH_NAME)[0]
+
+    def verified_patch(self) -> Patch:
+        """Return the patch file's patch. The record's, with secrets masked, only vouches for it."""
+        node = verified_node(self.state, self.result)
+        assert node
+        with suppress(PatchError):
+            patch = read_rendered(self.patch_file(), self.snapshot().prefix)
+            if patch and matches_record(patch, node.patch):
+                return patch
+        raise failure(_NOT_VERIFIED)
 
     def on_commit(self) -> "Finished | None":
         """The run that confirmed this one's patch on its commit."""
@@ -95,16 +109,15 @@ def checked_patch(run: Finished, files: CommittedFiles, settings: Settings) -> P
             f"({some_of(differing)}); search with --committed, or let `repairer resume --push` "
             "confirm it there."
         )
-    node, snapshot = verified_node(run.state, run.result), run.snapshot()
-    assert node
-    if outside := [path for path in node.patch.paths if files.outside(path)]:
+    verified, snapshot = run.verified_patch(), run.snapshot()
+    if outside := [path for path in verified.paths if files.outside(path)]:
         raise failure(f"{some_of(outside)} is ignored or in a submodule; apply the patch by hand.")
     try:
         patch = read_patch(run.patch_file(), files, snapshot.prefix)
     except PatchError as error:
         raise failure(f"{PATCH_NAME} does not fit commit {files.commit[:7]}. {error}") from error
-    if not patch or patch.contents(files) != node.patch.contents(files):
-        raise failure(f"{PATCH_NAME} is not the patch that was verified; verify it again.")
+    if not patch or patch.contents(files) != verified.contents(files):
+        raise failure(_NOT_VERIFIED)
     # The record may tighten the guard, and only the publisher may loosen it.
     protect = (*settings.protect, *_texts(run.state.settings.get("protect")))
     for globs in (settings.protect, protect):  # Apart too, since `!path` undoes an earlier line.

@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from repairer.record.events import Event
+from repairer.record.events import Event, NodeProposed
+from repairer.record.masking import MASK, save_unmasked
 from repairer.record.reader import RecordReader
 from repairer.stops import bad_input
 
@@ -55,7 +56,10 @@ class Recorder:
             if self.state.result is not None and self._file.closed:
                 return  # A cancelled job that outlived its run; the stop stays the last line.
             event.at = round(self.seconds, 3)
-            self._append(self._line(event))
+            line = self._line(event)
+            if isinstance(event, NodeProposed) and MASK.encode() in line:
+                save_unmasked(self.path.parent, event.node, event.patch)
+            self._append(line)
             self.state.apply(event)
             for listener in self.listeners:
                 listener(event)
@@ -88,7 +92,7 @@ class Recorder:
         except UnicodeEncodeError:
             line = _encode(_without_surrogates(msgspec.to_builtins(event)))
         for secret in self._secrets:
-            line = line.replace(secret, b"[secret]")
+            line = line.replace(secret, MASK.encode())
         return line + b"\n"
 
     def _append(self, line: bytes) -> None:

@@ -8,13 +8,19 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from repairer.decoding import decode_text
 from repairer.guard.commands import Commands
 from repairer.patch.parse import MAX_PATCH_BYTES
 from repairer.settings.model import Settings
 from repairer.stops import bad_input
 
-_MAX_ISSUE_CHARS = 100_000
-_FILE_NAME = re.compile(r"[\w./~-]+\.(md|txt|rst)")
+_MAX_TEXT_BYTES = 8 << 20  # The text is stored in the record, and is far more than a model reads.
+# One word that is a path or has a text file's extension, unlike a URL or `os.path.join`.
+_FILE_NAME = re.compile(
+    r"(?:~|\.{0,2})/\S+"
+    r"|[\w./~@+\\-]+\.(?:md|markdown|txt|text|rst|adoc|log|out|err|json|xml|html?|eml|ya?ml|csv)",
+    re.IGNORECASE,
+)
 
 
 def absolute(path: str) -> Path:
@@ -38,9 +44,13 @@ def with_files_read(settings: Settings) -> Settings:
 
 
 def _text_or_file(given: str | None, option: str) -> str | None:
-    if given and os.path.isfile(given):
-        return _read(given, option, _MAX_ISSUE_CHARS).decode("utf-8-sig", errors="replace")
-    if given and _FILE_NAME.fullmatch(given):
+    if not given:
+        return given
+    path = os.path.expanduser(given) if given.startswith("~/") else given
+    if os.path.exists(path) and not os.path.isdir(path):  # A pipe too, as from `<(command)`.
+        data = read_limited(Path(path), _MAX_TEXT_BYTES, f"give {option} the part that matters")
+        return decode_text(data, "replace")
+    if _FILE_NAME.fullmatch(given):
         raise bad_input(f"There is no file {given} for {option}; check its path, or give the text.")
     return given
 
@@ -67,15 +77,23 @@ def _check_variables(names: tuple[str, ...]) -> None:
 
 
 def read_patch_file(name: str) -> bytes:
-    limit = MAX_PATCH_BYTES + 1  # Enough for the reader to see that it is too large.
+    limit = MAX_PATCH_BYTES + 1  # Enough for the parser to see that it is too large.
     if name != "-":
-        return _read(name, "the patch", limit)
+        return _read(Path(name), limit, f"the patch {name}")
     return sys.stdin.buffer.read(limit) if sys.stdin else b""
 
 
-def _read(name: str, what: str, limit: int) -> bytes:
+def read_limited(file: Path, max_bytes: int, remedy: str) -> bytes:
+    """Return the whole file. Raises Stop if it is unreadable, or with `remedy` if too large."""
+    data = _read(file, max_bytes + 1, str(file))
+    if len(data) > max_bytes:
+        raise bad_input(f"{file} is over the limit of {max_bytes >> 20} MB; {remedy}.")
+    return data
+
+
+def _read(file: Path, limit: int, description: str) -> bytes:
     try:
-        with open(name, "rb") as file:
-            return file.read(limit)
+        with file.open("rb") as stream:
+            return stream.read(limit)
     except OSError as error:
-        raise bad_input(f"Cannot read {what} {name} ({error.strerror}); check its path.") from error
+        raise bad_input(f"Cannot read {description} ({error.strerror}); check its path.") from error

@@ -21,6 +21,7 @@ from repairer import __version__
 from repairer.propose.model.credentials import secret_values
 from repairer.publish.tokens import token_values
 from repairer.record import events
+from repairer.record.masking import restore_patches
 from repairer.record.reader import RECORD_NAME
 from repairer.record.recorder import Recorder
 from repairer.record.result import Result
@@ -82,10 +83,20 @@ class Run:
     def reopen(cls, record: Path, settings: Settings) -> Self:
         try:
             run = cls(Recorder(record, secrets()), settings)
+            run._restore_patches()
             run.emit(events.RunResumed(_budget(settings), msgspec.to_builtins(settings)))
         except OSError as error:
             raise _cannot_write(record.parent, error) from error
         return run
+
+    def _restore_patches(self) -> None:
+        if self.state.started and self.state.started.command == "verify":
+            return  # It reads the given patch file again.
+        try:
+            restore_patches(self.state, self.folder)
+        except Stop:
+            self.recorder.close()
+            raise
 
     def send(self, command: events.CommandReceived) -> None:
         """From any thread."""

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from repairer.patch.model import Patch
 from repairer.patch.render import render
 from repairer.publish.finished import Finished, checked_patch, load_finished
 from repairer.publish.options import Publishing, failure
@@ -124,13 +125,14 @@ class _Job:
         if differing and (again := self.run.on_commit() or self._confirm(files, differing)):
             self.run, confirmed = _with_confirmation(self.run, again, differing), again
             files = CommittedFiles(scratch, files.commit, again.snapshot())
-        return Change(checked_patch(confirmed, files, self._settings), files)
+        patch = checked_patch(confirmed, files, self._settings)
+        _refuse_new_secrets(patch, files)
+        return Change(patch, files)
 
     def _confirm(self, files: CommittedFiles, differing: list[str]) -> Finished | None:
         if self._execute is None:
             return None
-        assert self.run.state.accepted
-        patch = files.carry_over(self.run.state.nodes[self.run.state.accepted.node].patch)
+        patch = files.carry_over(self.run.verified_patch())
         if patch is None:
             raise _unconfirmed(differing, "it edits lines that are not committed")
         data = render(patch, files, repo_prefix(self._checkout))
@@ -150,6 +152,13 @@ class _Job:
         if result.stop_reason is not StopReason.ACCEPTED:
             raise _unconfirmed(differing, result.message.partition(";")[0].rstrip("."))
         return load_finished(run.recorder.path)
+
+
+def _refuse_new_secrets(patch: Patch, files: CommittedFiles) -> None:
+    values = [os.fsencode(value) for value in secrets()]
+    for path, data in patch.contents(files).items():
+        if data and any(value in data and value not in files.get(path, b"") for value in values):
+            raise failure(f"The patch puts one of this job's keys or tokens in {path}; remove it.")
 
 
 def _with_confirmation(run: Finished, again: Finished, differing: list[str]) -> Finished:

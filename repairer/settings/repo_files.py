@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
-from repairer.patch.saved import without_wide_encoding
+from repairer.decoding import decode_text
 from repairer.stops import bad_input
 
 MAX_BYTES = 1 << 20  # Far above any real pyproject.toml.
@@ -47,12 +47,16 @@ def _text(path: Path, folder: Path) -> str:
         return ""
     try:
         with real.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            data = file.read(MAX_BYTES + 4)  # A whole character more, in any encoding.
+        text = decode_text(data, "surrogateescape")
     except OSError as error:
         if path.name == "pyproject.toml":
             return ""
         raise bad_input(f"Cannot read {path} ({error.strerror}); make it readable.") from error
-    text = without_wide_encoding(data).decode(errors="surrogateescape")
+    except UnicodeDecodeError as error:
+        if path.name == "pyproject.toml":
+            return ""
+        raise bad_input(f"{path} is not valid {error.encoding}; save it as UTF-8.") from error
     if len(data) > MAX_BYTES and (path.name != "pyproject.toml" or _OUR_SECTION.search(text)):
         raise bad_input(f"{path} is over {MAX_BYTES >> 20} MB, too large for settings; shorten it.")
     text = re.sub(r"\r+\n?", "\n", text)

@@ -15,28 +15,28 @@ from repairer.signals import ENDING_SIGNALS
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.text import some_of
 from repairer.workspace.snapshot import Snapshot, read_regular_file
+from repairer.workspace.store import content_hash
 
 _Contents = Mapping[str, bytes | None]  # None is "no such file".
 
 
 def apply_patch(patch: Patch, snapshot: Snapshot, folder: Path | None = None) -> None:
-    """Raises Stop, with nothing changed, unless each touched file is as in the snapshot."""
+    """Change every file or none, and finish an apply that was killed.
+
+    Raises Stop, with nothing changed, unless each touched file is as in the snapshot or is
+    already patched.
+    """
     root = Path(os.path.realpath(folder or snapshot.root))
     if not root.is_dir():
         raise bad_input(f"The folder {root} is gone; apply the patch file with `git apply`.")
-    before = {path: _read(root, path) for path in patch.paths}
-    if stale := [path for path, data in before.items() if not snapshot.holds(path, data)]:
-        if all(_is_applied(change, before[change.path], snapshot) for change in patch.changes):
-            raise bad_input(f"The patch is already applied in {root}; there is nothing to do.")
-        raise bad_input(
-            f"{some_of(stale)} changed since the snapshot, so nothing was applied; "
-            "run `repairer verify` on the patch file, or `repairer fix` again."
-        )
-    after = patch.contents({path: data for path, data in before.items() if data is not None})
-    if not after:
+    if not patch:
         return
+    # Named after the patch, so that a later apply knows the staging folders of a killed one.
+    stage_prefix = f".repairer-{content_hash(repr(patch).encode())[:12]}-"
+    abandoned = list(root.glob(f"{stage_prefix}*"))
+    after = _remaining_changes(patch, snapshot, root, abandoned)
     try:
-        with _signals_held(), _staging(root) as stage, ExitStack() as undo:
+        with _signals_held(), _staging(root, stage_prefix) as stage, ExitStack() as undo:
             _write(root, after, stage, undo)
             if signal.sigpending() & ENDING_SIGNALS:
                 message = "The apply was interrupted and undone; run `repairer apply` again."
@@ -48,6 +48,49 @@ def apply_patch(patch: Patch, snapshot: Snapshot, folder: Path | None = None) ->
             f"Cannot write in {root} ({error.strerror}), so nothing was applied; "
             "check its permissions and free space, then run `repairer apply`.",
         ) from error
+    for stage in abandoned:
+        shutil.rmtree(stage, ignore_errors=True)
+
+
+def _remaining_changes(
+    patch: Patch, snapshot: Snapshot, root: Path, abandoned: list[Path]
+) -> _Contents:
+    """Return the contents that are still to be written. Raises Stop if a file has changed."""
+    after: dict[str, bytes | None] = {}
+    applied, stale = [], []
+    for change in patch.changes:
+        current = _read(root, change.path)
+        if snapshot.holds(change.path, current):
+            after[change.path] = change.apply(current or b"")
+        elif _is_applied(change, current, snapshot):
+            applied.append(change.path)
+        elif (whole := _unfinished_write(change, current, snapshot, abandoned)) is not None:
+            after[change.path] = whole
+        else:
+            stale.append(change.path)
+        if change.kind == "delete":  # Even if it is gone: its emptied folder may remain.
+            after[change.path] = None
+    if stale:
+        raise bad_input(
+            f"{some_of(stale)} changed since the snapshot, so nothing was applied; "
+            "run `repairer verify` on the patch file, or `repairer fix` again."
+        )
+    if len(applied) == len(patch.changes) and not abandoned:
+        raise bad_input(f"The patch is already applied in {root}; there is nothing to do.")
+    return after
+
+
+def _unfinished_write(
+    change: FileChange, current: bytes | None, snapshot: Snapshot, abandoned: list[Path]
+) -> bytes | None:
+    """Return the file's patched contents, if a killed apply had written only their start."""
+    for backup in (path for stage in abandoned for path in stage.glob("old-*")):
+        with suppress(OSError):
+            original, _ = read_regular_file(backup)
+            if current is not None and snapshot.holds(change.path, original):
+                whole = change.apply(original)
+                return whole if whole.startswith(current) else None
+    return None
 
 
 def _read(root: Path, path: str) -> bytes | None:
@@ -91,9 +134,9 @@ def _signals_held() -> Iterator[None]:
 
 
 @contextmanager
-def _staging(root: Path) -> Iterator[Path]:
+def _staging(root: Path, prefix: str) -> Iterator[Path]:
     """A folder for new and old files, on their own file system so that renaming is atomic."""
-    stage = Path(tempfile.mkdtemp(dir=root, prefix=".repairer-"))
+    stage = Path(tempfile.mkdtemp(dir=root, prefix=prefix))
     try:
         yield stage
     except BaseException as error:
@@ -120,8 +163,9 @@ def _write(root: Path, after: _Contents, stage: Path, undo: ExitStack) -> None:
         target = root / path
         new, old = stage / f"new-{number}", stage / f"old-{number}-{target.name[-50:]}"
         if after[path] is None:
-            undo.callback(_move_back, old, target)
-            target.rename(old)
+            if target.is_file():
+                undo.callback(_move_back, old, target)
+                target.rename(old)
             _remove_empty_folders(target.parent, root, undo)
         elif target.is_file():
             _replace(target, new, old, undo)
@@ -142,8 +186,11 @@ def _replace(target: Path, new: Path, old: Path, undo: ExitStack) -> None:
     undo.callback(_move_back, old, target)
     try:
         os.link(target, old)
-    except OSError:  # No hard links here, so the file is absent for an instant.
-        target.rename(old)
+    except OSError:  # No hard links here. Moving the file away would let a kill leave it absent.
+        copy = old.with_name("copy")
+        shutil.copy2(target, copy)
+        _give_owner(copy, target.stat())
+        copy.rename(old)
     new.replace(target)
 
 
@@ -159,9 +206,12 @@ def _create(target: Path, new: Path, undo: ExitStack) -> None:
 
 def _remove_empty_folders(folder: Path, root: Path, undo: ExitStack) -> None:
     """As git does: an empty folder would still import, as a namespace package."""
-    while folder != root and not any(folder.iterdir()):
-        undo.callback(_restore_folder, folder, folder.stat())
-        folder.rmdir()
+    while folder != root:
+        if folder.is_dir():
+            if any(folder.iterdir()):
+                return
+            undo.callback(_restore_folder, folder, folder.stat())
+            folder.rmdir()
         folder = folder.parent
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from repairer.batch.orders import Order
-from repairer.batch.tasks import given_settings, read_tasks
+from repairer.batch.tasks import MAX_FILE_BYTES, given_settings, read_tasks
 from repairer.publish.options import Publishing
 from repairer.stops import Stop
 
@@ -81,3 +81,8 @@ def test_a_bad_line_is_one_bad_task(read, line, task_id, said):
 def test_an_unusable_file_is_refused(read, content, said):
     with pytest.raises(Stop, match=said):
         read(content)
+
+
+def test_a_file_over_the_size_limit_is_refused(read):
+    with pytest.raises(Stop, match="over the limit of 32 MB; split it"):
+        read(TWO.encode().ljust(MAX_FILE_BYTES + 1))

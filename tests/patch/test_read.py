@@ -3,10 +3,13 @@
 import re
 import subprocess
 import textwrap
+from contextlib import nullcontext
+from email.message import EmailMessage
 
 import pytest
 
-from repairer.patch.model import PatchedFiles
+from repairer.patch.damage import check_encodings, repair_warnings
+from repairer.patch.model import Patch, PatchedFiles
 from repairer.patch.read import MAX_PATCH_BYTES, PatchError, UnsafePatch, parse_diff, read_patch
 from repairer.workspace.snapshot import take_snapshot
 from tests.support.repos import git, make_repo, write_files
@@ -24,7 +27,30 @@ def after(diff, files, prefix=""):
     return {path: data.decode() for path, data in PatchedFiles(files, patch).items()}
 
 
+def mail(body, attachment=None, **options):
+    message = EmailMessage()
+    message["From"], message["Subject"] = "t@example.invalid", "[PATCH] Start at 0"
+    message.set_content(body, **options)
+    if attachment:
+        message.add_attachment(attachment.encode(), "application", "octet-stream", filename="p")
+    return bytes(message)
+
+
+FROM_GIT = f"From {'0' * 40} Mon Sep 17 00:00:00 2001\nFrom: t\nSubject: [PATCH] Start at 0\n\n"
+BELOW_MESSAGE = f"---\n m.py | 2 +-\n\ndiff --git a/m.py b/m.py\n{DIFF}-- \n2.47.3\n\n"
+QUOTED = "diff --git a/m.py b/m.py\n" + DIFF.replace("s = 0", "s = 2")
+
 SAVED = {
+    "a mail that quotes a header": FROM_GIT + textwrap.indent(HEAD, "    ") + BELOW_MESSAGE,
+    "a mail that quotes a diff": FROM_GIT + QUOTED + BELOW_MESSAGE,
+    "a cover letter": FROM_GIT + textwrap.indent(QUOTED, "  ") + FROM_GIT + BELOW_MESSAGE,
+    "a log that quotes a diff": f"commit 1\n\n{textwrap.indent(QUOTED, '    ')}\n{DIFF}",
+    "quoted-printable": mail(f"Why.\n{BELOW_MESSAGE}", cte="quoted-printable"),
+    "base64": mail(DIFF, cte="base64"),
+    "a mail with CRLF": mail(f"Why.\n{BELOW_MESSAGE}", cte="8bit").replace(b"\n", b"\r\n"),
+    "attached": mail("See the patch.", FROM_GIT + BELOW_MESSAGE),
+    "two BOMs": ("\ufeff" + DIFF).encode("utf-8-sig"),
+    "UTF-32": DIFF.encode("utf-32"),
     "as written": DIFF,
     "CRLF": DIFF.replace("\n", "\r\n"),
     "CRLF twice": DIFF.replace("\n", "\r\r\n"),
@@ -87,6 +113,8 @@ def changed(changes):
         "diff --no-prefix HEAD~2",
         "-c diff.mnemonicPrefix=true diff HEAD~2",
         "format-patch --stdout HEAD~2",
+        "format-patch --stdout --attach HEAD~2",
+        "format-patch --stdout --no-stat --cover-letter HEAD~2",
         "log -p --reverse HEAD~2..",
     ],
 )
@@ -100,12 +128,92 @@ def test_what_git_writes_in_a_subfolder(tmp_path, command):
     assert after(git(folder, *command.split()), BEFORE, "lib/") == changed(CHANGES | second)
 
 
-@pytest.mark.parametrize("old, new", [("a", "b"), ("project.orig", "project")])
-def test_what_diff_writes_for_two_trees(tmp_path, old, new):
-    write_files(tmp_path / old, BEFORE)
-    write_files(tmp_path / new, changed(CHANGES))
-    diff = subprocess.run(["diff", "-ruN", old, new], cwd=tmp_path, capture_output=True).stdout
-    assert after(diff, BEFORE) == changed(CHANGES)
+@pytest.mark.parametrize("changes", [CHANGES, {"b/new.sql": "1\n"}], ids=["all kinds", "new file"])
+@pytest.mark.parametrize(
+    "old, new",
+    [("a", "b"), ("project.orig", "project"), ("{}/old", "{}/work/new"), ("../x/old", "../x/new")],
+)
+def test_what_diff_writes_for_two_trees(tmp_path, old, new, changes):
+    here = tmp_path / "x"
+    here.mkdir()
+    old, new = old.format(tmp_path), new.format(tmp_path)
+    write_files(here / old, BEFORE)
+    write_files(here / new, changed(changes))
+    diff = subprocess.run(["diff", "-ruN", old, new], cwd=here, capture_output=True).stdout
+    assert after(diff, BEFORE) == changed(changes)
+
+
+def test_two_trees_may_have_the_same_last_name():
+    diff = f"--- /old/shop/m.py\n+++ /new/shop/m.py\n@@\n{BODY}"
+    assert after(diff, {"m.py": OLD}) == {"m.py": NEW}
+
+
+def test_a_diff_from_git_is_refused_wherever_it_is_cut_inside_a_file(tmp_path):
+    before = {"a.py": "".join(f"line {n}\n" for n in range(12))}
+    changes = {"a.py": before["a.py"].replace("4", "four").replace("7", "7\n8"), "b.py": "1\n2\n"}
+    git(write_files(make_repo(tmp_path, before), changes), "add", "--all")
+    lines = git(tmp_path, "diff", "--cached").rstrip("\n").splitlines(keepends=True)
+    between_files = lines.index("diff --git a/b.py b/b.py\n")
+    # git also takes a bare `new file mode` header, as an empty file.
+    for length in set(range(1, len(lines))) - {between_files, between_files + 2}:
+        with pytest.raises(PatchError, match="cut short"):
+            after("".join(lines[:length]), before)
+    assert after("".join(lines), before) == changes
+
+
+@pytest.mark.parametrize(
+    "diff",
+    [
+        DIFF[: DIFF.index("+    s = 0")],
+        DIFF[: DIFF.index("urn s")],
+        DIFF + "@@ -9,2 +9,2 @@\n",
+        "--- /dev/null\n+++ b/n.py\n@@ -0,0 +1,4 @@\n+a\n+b\n",
+        DIFF.encode("utf-16")[:-1],
+    ],
+)
+def test_a_plain_diff_that_is_cut_short_is_refused(diff):
+    with pytest.raises(PatchError, match="cut short"):
+        after(diff, {"m.py": OLD})
+
+
+def test_blank_context_that_an_editor_trimmed_is_no_cut():
+    diff = f"diff --git a/m.py b/m.py\nindex 12..34 100644\n{HEAD}@@ -1,3 +1,3 @@\n-import os\n+1\n"
+    assert after(diff, {"m.py": OLD}) == {"m.py": OLD.replace("import os", "1")}
+
+
+@pytest.mark.parametrize(
+    "diff, words",
+    [
+        (DIFF, None),
+        (SAVED["no last newline"], None),
+        (SAVED["a mail that quotes a diff"], None),
+        (SAVED["counts too low"], "line counts for m.py"),
+        (SAVED["bare header"], "line counts for m.py"),
+        (f"{HEAD}@@ -1 +1 @@\n-import os\n+import sy", "no final newline"),
+    ],
+)
+def test_a_repair_is_reported(diff, words):
+    warnings = list(repair_warnings(parse_diff(diff.encode())))
+    assert [words in warning for warning in warnings] == ([True] if words else [])
+
+
+@pytest.mark.parametrize(
+    "path, old, refused",
+    [
+        ("m.py", b"x = 1\n", True),
+        ("m.py", None, True),
+        ("m.py", b"# coding: utf-8\n", True),
+        ("notes.md", "é\n".encode(), True),
+        ("m.py", b"#!/bin/python\n# -*- coding: cp1252 -*-\n", False),
+        ("notes.md", "é\n".encode("cp1252"), False),
+        ("sample.csv", None, False),
+    ],
+)
+def test_cp1252_bytes_go_only_into_a_file_that_is_not_utf8(path, old, refused):
+    files = {} if old is None else {path: old}
+    patch = Patch.between(files, {path: (old or b"") + "# für\n".encode("cp1252")})
+    with pytest.raises(PatchError, match="not UTF-8") if refused else nullcontext():
+        check_encodings(patch, files)
 
 
 @pytest.mark.parametrize(

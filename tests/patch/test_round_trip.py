@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from repairer.patch.model import Patch, PatchedFiles
 from repairer.patch.read import PatchError, read_patch
 from repairer.patch.render import render
+from repairer.patch.stored import read_rendered
 from tests.support.repos import git, make_repo, read_files, write_files
 
 seeded = settings(
@@ -86,6 +87,7 @@ def test_reading_our_own_output_gives_the_same_patch(edit, prefix):
     assert dict(PatchedFiles(files, patch)) == expected
     if patch:
         assert read_patch(render(patch, files, prefix), files, prefix) == patch
+        assert read_rendered(render(patch, files, prefix), prefix) == patch
 
 
 @pytest.mark.parametrize("place", PLACES)
@@ -98,6 +100,7 @@ def test_every_awkward_name_in_every_place(tmp_path, place, old, new):
         assert applied_by_git(top, place, files, patch) == dict(PatchedFiles(files, patch))
         prefix = place if place.endswith("/") else ""
         assert read_patch(render(patch, files, prefix), files, prefix) == patch
+        assert read_rendered(render(patch, files, prefix), prefix) == patch
 
 
 def test_a_package_named_like_its_folder_in_the_repository(tmp_path):

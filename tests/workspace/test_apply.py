@@ -2,11 +2,14 @@ import errno
 import itertools
 import os
 import shutil
+import signal
+from pathlib import Path
 
 import pytest
 
 from repairer.patch.model import FileChange, Hunk, Patch
 from repairer.stops import Stop, StopReason
+from repairer.workspace import apply
 from repairer.workspace.apply import apply_patch
 from repairer.workspace.snapshot import load_snapshot, take_snapshot
 from tests.support.repos import read_files, write_files
@@ -194,3 +197,66 @@ def test_originals_survive_even_a_failed_undo(root, snapshot, monkeypatch):
     with pytest.raises(Stop, match="restore the originals"):
         apply_patch(PATCH, snapshot)
     assert set(BEFORE.values()) <= set(read_files(root).values())
+
+
+def apply_until_killed(snapshot, step, prepare):
+    """Return whether the apply, in a child process, was killed at its `step`th change."""
+    if (child := os.fork()) == 0:
+        calls = itertools.count()
+
+        def killing(real):
+            def call(*args, **kwargs):
+                if next(calls) == step:
+                    os.kill(os.getpid(), signal.SIGKILL)
+                return real(*args, **kwargs)
+
+            return call
+
+        try:
+            prepare()
+            for name in ("rename", "replace", "rmdir", "mkdir", "unlink"):
+                setattr(os, name, killing(getattr(os, name)))
+            apply_patch(PATCH, snapshot)
+        finally:
+            os._exit(0)
+    return os.WIFSIGNALED(os.waitpid(child, 0)[1])
+
+
+def without_hard_links():
+    def refuse(*_):
+        raise PermissionError
+
+    os.link = refuse
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("prepare", [lambda: None, without_hard_links])
+def test_a_killed_apply_is_finished_by_another(root, snapshot, prepare):
+    for step in itertools.count():
+        if not apply_until_killed(snapshot, step, prepare):
+            break
+        apply_patch(PATCH, snapshot)
+        assert read_files(root) == AFTER
+        assert sorted(os.listdir(root)) == ["a.py", "becomes_file", "becomes_folder", "pkg"]
+        shutil.rmtree(root)
+        write_files(root, BEFORE)
+    assert step > len(CHANGED)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_file_that_a_kill_left_half_written_is_finished(root, snapshot):
+    def write_in_place_and_die():
+        write_bytes = Path.write_bytes
+
+        def write_half(path, data):
+            if path == root / "a.py":
+                write_bytes(path, data[:3])
+                os.kill(os.getpid(), signal.SIGKILL)
+            write_bytes(path, data)
+
+        Path.write_bytes = write_half
+        apply._give_owner = lambda *_: False  # As for a file that is someone else's.
+
+    assert apply_until_killed(snapshot, None, write_in_place_and_die)
+    apply_patch(PATCH, snapshot)
+    assert read_files(root) == AFTER

@@ -41,6 +41,11 @@ class Task:
     lines_by_path: dict[str, set[int]]  # The snapshot's lines that the text shows.
 
 
+def report_limit(room: int) -> int:
+    """Return how many characters of the user's bug report a task of this size shows."""
+    return room // 4
+
+
 def write_task(
     root: Findings, changes: Sequence[RecentChange], issue: str, redact: Redactor, room: int
 ) -> Task:
@@ -50,7 +55,7 @@ def write_task(
     tests.limit = room // 5
     select_tests(tests, evidence)
     failures = redact(describe_failures(evidence.failing, max(room // 7, 500)))
-    report = shorten(issue.strip(), room // 4)
+    report = shorten(issue.strip(), report_limit(room))
     head = _sections(
         ("The user's bug report", report and as_data("bug report", report)),
         (

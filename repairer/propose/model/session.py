@@ -12,7 +12,7 @@ from repairer.propose.model.conversation import Conversation, Opening, text_bloc
 from repairer.propose.model.credentials import secret_values
 from repairer.propose.model.data import Redactor
 from repairer.propose.model.ladder import current_model
-from repairer.propose.model.prompt import Task, write_task
+from repairer.propose.model.prompt import Task, report_limit, write_task
 from repairer.propose.model.tools import tool_definitions
 from repairer.propose.protocol import Findings
 from repairer.record.events import Noted
@@ -105,13 +105,23 @@ class Session:
 
     def _write_briefing(self, root: Findings, model: str, room: int) -> Briefing:
         redact = Redactor(root.evidence.files, secret_values(os.environ))
-        task = write_task(root, self._changes, self._settings.issue or "", redact, room)
+        issue = (self._settings.issue or "").strip()
+        self._warn_if_shortened(issue, report_limit(room))
+        task = write_task(root, self._changes, issue, redact, room)
         max_tokens = _MAX_TOKENS_BY_EFFORT.get(self._settings.effort or "", _MAX_TOKENS)
         if room < ROOMS[0]:
             max_tokens = max(room // 6, 512)  # Some servers count it against the context.
         tools = tool_definitions() if room >= _LEAST_ROOM_WITH_TOOLS else []
         system = instructions.system(self._settings.instructions, bool(tools))
         return Briefing(Opening(model, system, tools, task.text, max_tokens), task, room, redact)
+
+    def _warn_if_shortened(self, issue: str, limit: int) -> None:
+        warning = (
+            f"--issue has {len(issue):,} characters, and the model is shown only {limit:,} from "
+            "its start and end; shorten it to the part that matters."
+        )
+        if len(issue) > limit and all(note.text != warning for note in self._recorder.state.notes):
+            self._recorder.emit(Noted(warning, warning=True))
 
     def _choose_model(self) -> str:
         with self._lock:

@@ -1,0 +1,46 @@
+"""The text of --issue and --instructions, and how warnings about input are printed."""
+
+import pytest
+
+from repairer.run.inputs import with_files_read
+from repairer.settings.model import Settings
+from repairer.stops import Stop
+
+
+@pytest.fixture(params=["issue", "instructions"])
+def read(request):
+    option = request.param
+    return lambda given: getattr(with_files_read(Settings(**{option: str(given)})), option)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
+def test_a_file_is_read_whole_in_any_unicode_encoding(read, tmp_path, encoding):
+    text = "The café's total is wrong.\n" * 10_000 + "It should be 15."
+    (tmp_path / "bug.log").write_text(text, encoding)
+    assert read(tmp_path / "bug.log") == text
+
+
+def test_a_file_over_the_limit_is_refused(read, tmp_path):
+    (tmp_path / "bug.log").write_bytes(b"x" * (9 << 20))
+    with pytest.raises(Stop, match="over the limit of 8 MB"):
+        read(tmp_path / "bug.log")
+
+
+@pytest.mark.parametrize("name", ["bug.log", "logs/BUG.TXT", "issue.md", "./report", "~/no/bug"])
+def test_a_missing_file_is_not_taken_for_the_text(read, name):
+    with pytest.raises(Stop, match="There is no file"):
+        read(name)
+
+
+@pytest.mark.parametrize(
+    "text", ["crashes", "calc.area", "see bug.log", "https://x.invalid/a.html"]
+)
+def test_other_text_is_kept(read, text):
+    assert read(text) == text
+
+
+def test_an_issue_that_the_prompt_shortens_gets_a_warning(repairer, project, tmp_path):
+    (tmp_path / "bug.log").write_text("noise\n" * 30_000 + "The area is wrong.")
+    done = repairer.fix(project, "--dry-run", "--issue", tmp_path / "bug.log")
+    assert "The area is wrong." in done.stderr
+    assert any("--issue has 180,018 characters" in text for text in done.result["warnings"])
