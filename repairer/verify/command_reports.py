@@ -1,9 +1,7 @@
 """What a command did, as the reports that the rest of the verifier reads."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from repairer.locate.failures import CHECK, COMMAND, COMPILER
 from repairer.patch.model import Files
@@ -16,7 +14,10 @@ from repairer_sandboxes.runner import Contents
 _MOST_FRAMES = 2000  # Their number is a failing check's score.
 _MOST_QUOTED = 25
 _OUTPUT_CHARS = 2500
-_NOT_RUN = ("notrun", "disabled")  # GoogleTest and CTest say so only in an attribute.
+# The cases that gotestsum and go-junit-report write for a package whose tests could not start.
+_GO_PACKAGE_FAILURES = ("TestMain", "[build failed]", "[setup failed]")
+# The messages of such a case from pytest, and from go-junit-report for a panic at start-up.
+_LOAD_FAILURES = ("collection failure", "Runtime error")
 
 
 class CommandReports:
@@ -49,19 +50,17 @@ class CommandReports:
 
     def cases(self, ran: Ran, contents: Contents) -> list[TestReport]:
         """Those in the JUnit files that it wrote. Running any one again takes the whole command."""
+        from repairer.verify.junit import read_cases  # Most runs never need junitparser.
+
         reports, seen = [], Counter[str]()
-        for suite, case in (pair for data in ran.results for pair in _cases(data)):
-            name = f"{case.classname or suite.name or 'tests'}::{case.name}"
-            seen[name] += 1
-            name += f"[{seen[name]}]" * (seen[name] > 1)
-            faults = [each for each in case.result if type(each).__name__ != "Skipped"]
-            if not faults:
-                skipped = case.result or case._elem.get("status") in _NOT_RUN
-                reports.append(TestReport(name, "skipped" if skipped else "passed", ran.seconds))
+        for case in (case for data in ran.results for case in read_cases(data)):
+            seen[case.name] += 1
+            name = case.name if seen[case.name] == 1 else f"{case.name}[{seen[case.name]}]"
+            if case.failure is None:
+                outcome: Outcome = "skipped" if case.skipped else "passed"
+                reports.append(TestReport(name, outcome, ran.seconds))
                 continue
-            said = dict.fromkeys(filter(None, (faults[0].message, faults[0].text)))
-            text = plain("\n".join(part.strip() for part in said))
-            printed = plain(f"{case.system_out or ''}{case.system_err or ''}")
+            text, printed = plain(case.failure), plain(case.output)
             frames = self._frames(self._reader.read(f"{text}\n{printed}", contents), text, contents)
             failure = Failure(COMMAND, shorten(text, 2000), frames, output=printed[-_OUTPUT_CHARS:])
             reports.append(TestReport(name, "failed", ran.seconds, failure))
@@ -79,12 +78,15 @@ class CommandReports:
         return [TestReport(name, "passed") for name in gone if mended]
 
     def _is_file(self, case: TestReport) -> bool:
-        """As pytest, gotestsum and Node report one."""
+        """Whether the case stands for a whole file or package that failed to load."""
         if not case.failure:
             return False
         name = case.id.partition("::")[2]
-        uncollected = case.failure.message.startswith("collection failure")
-        return uncollected or name == "TestMain" or bool(self._reader.resolve(name))
+        return (
+            name in _GO_PACKAGE_FAILURES
+            or case.failure.message.startswith(_LOAD_FAILURES)
+            or bool(self._reader.resolve(name))  # Node names the file.
+        )
 
     def _frames(self, found: list[Diagnostic], text: str, contents: Contents) -> tuple[Frame, ...]:
         """The likeliest cause comes last, as in a traceback."""
@@ -102,19 +104,3 @@ def _ending(ran: Ran) -> str:
     if ran.status is None:
         return f"was still running after {ran.seconds:.0f} s"
     return describe(ran.status) if ran.status < 0 else f"ended with status {ran.status}"
-
-
-def _cases(data: bytes) -> Iterator[tuple[Any, Any]]:
-    """A file that cannot be read holds no test, so none of its tests passes."""
-    from xml.etree import ElementTree
-
-    from junitparser import JUnitXml, JUnitXmlError
-
-    if b"<!DOCTYPE" in data or b"\0" in data:
-        return  # Entities can expand without end, and no runner writes any.
-    with suppress(SyntaxError, ValueError, LookupError, RecursionError, JUnitXmlError):
-        root: Any = ElementTree.fromstring(data)
-        if root.find("testcase") is not None:  # Node puts cases straight under <testsuites>.
-            root.tag = "testsuite"
-        for suite in JUnitXml.fromroot(root):
-            yield from ((suite, case) for case in suite)

@@ -76,17 +76,19 @@ class Mask:
 
     def _xml(self, data: bytes) -> bytes:
         """As parsed: a value can be escaped in many ways, and `test` is a part of every tag."""
-        from xml.etree import ElementTree
+        from xml.etree.ElementTree import tostring
 
-        if b"<!DOCTYPE" in data or b"\0" in data:
+        from repairer_sandboxes.junit import parse_xml
+
+        root = parse_xml(data)
+        if root is None:
             return b""
+        for node in root.iter():
+            node.text, node.tail = self(node.text or ""), None
+            node.attrib = {name: self(text) for name, text in node.attrib.items()}
         try:
-            root = ElementTree.fromstring(data)
-            for node in root.iter():
-                node.text, node.tail = self(node.text or ""), None
-                node.attrib = {name: self(text) for name, text in node.attrib.items()}
-            return bytes(ElementTree.tostring(root))
-        except (SyntaxError, ValueError, LookupError, RecursionError):
+            return bytes(tostring(root))
+        except RecursionError:
             return b""
 
     def _id(self, test: str) -> str:

@@ -36,3 +36,10 @@ def test_a_junit_report_stays_readable_and_hides_a_value_however_it_is_escaped()
 def test_a_value_that_looks_like_covered_lines_leaves_them_alone():
     lines = {"a.py": "1000006"}
     assert Mask({"TIMEOUT": "100000"}).field("imported", lines) == lines
+
+
+def test_a_junit_report_may_quote_a_doctype_but_not_declare_one():
+    quoting = b"<testsuite><![CDATA[<!DOCTYPE html>]]></testsuite>"
+    declaring = b'<!DOCTYPE a [<!ENTITY b "c">]><testsuite>&b;</testsuite>'
+    kept, dropped = MASK.field("results", (quoting, declaring))
+    assert (ElementTree.fromstring(kept).text, dropped) == ("<!DOCTYPE html>", b"")

@@ -54,6 +54,12 @@ def test_junit_cases_are_read_and_a_namesake_cannot_hide_a_failure():
     assert cases("<testsuite", "<html/>", f"<!DOCTYPE a []>{suite}") == {}
 
 
+def test_a_doctype_in_a_test_s_output_is_only_text():
+    page = "<![CDATA[<!DOCTYPE html>]]>"
+    case = f"<testcase name='a'><failure/><system-out>{page}</system-out></testcase>"
+    assert cases(f"<testsuite name='s'>{case}</testsuite>") == {"s::a": "failed"}
+
+
 @pytest.mark.parametrize(
     ("path", "text", "old", "new"),
     [
@@ -82,6 +88,9 @@ def junit(reports, cases):
     [
         ("name='tests.test_a'><error message='collection failure'/>", True),
         ("name='TestMain'><failure/>", True),
+        ("classname='m/p' name='[build failed]'><error message='Build error'/>", True),
+        ("classname='m/p' name='[setup failed]'><failure message='Failed'/>", True),
+        ("classname='m/p' name='Failure'><error message='Runtime error'/>", True),
         ("name='web/a.test.js'><failure/>", True),
         ("name='adds up'><failure/>", False),
     ],
