@@ -7,9 +7,12 @@ import time
 from contextlib import suppress
 from typing import Self
 
+from msgspec.structs import replace
+
 from repairer.cli.output import say
-from repairer.record.events import Event
+from repairer.record.events import Event, Noted, ProposerRetired
 from repairer.record.recorder import Recorder
+from repairer.record.result import Result
 from repairer.report.progress import event_line, status_line
 
 _LIVE_SECONDS = 0.1
@@ -18,9 +21,32 @@ _USUAL_COLUMNS = 80
 _ERASE_LINE = "\r\x1b[K"
 
 
+class PrintedWarnings:
+    """The warnings that a command has printed as progress, so that it prints none twice."""
+
+    def __init__(self) -> None:
+        self._texts: set[str] = set()
+
+    def add(self, event: Event) -> bool:
+        """Remember the event's warning, if it has one. Return False if it was printed before."""
+        if isinstance(event, Noted) and event.warning:
+            text = event.text
+        elif isinstance(event, ProposerRetired):
+            text = event.message
+        else:
+            return True
+        is_new = text not in self._texts
+        self._texts.add(text)
+        return is_new
+
+    def removed_from(self, result: Result) -> Result:
+        return replace(result, warnings=tuple(w for w in result.warnings if w not in self._texts))
+
+
 class ProgressDisplay:
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, printed: PrintedWarnings) -> None:
         self._recorder = recorder
+        self._printed = printed
         self._live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self._lock = threading.Lock()
         self._done = threading.Event()
@@ -39,7 +65,10 @@ class ProgressDisplay:
         self._write(None)
 
     def _on_event(self, event: Event) -> None:
-        if line := event_line(event, self._recorder.state):
+        if isinstance(event, Noted | ProposerRetired):
+            event = self._recorder.redact(event)  # As the result will have it.
+        line = event_line(event, self._recorder.state)
+        if line and self._printed.add(event):
             self._write(line)
 
     def _tick(self) -> None:

@@ -7,6 +7,7 @@ from msgspec.structs import asdict
 
 from repairer.cli.choosing import chosen_record, record_to_apply
 from repairer.cli.output import has_terminal, say, say_all, say_json
+from repairer.cli.progress import PrintedWarnings
 from repairer.record.reader import RecordReader, damaged, is_live, load_state
 from repairer.record.runs import RunSummary, find_record, list_runs, runs_dir_of
 from repairer.record.state import RunState
@@ -75,7 +76,7 @@ def watch_command(run: str | None, replay: bool, runs_dir: str | None) -> None:
 
 
 def _follow(record: Path) -> None:
-    reader, state = RecordReader(record), RunState()
+    reader, state, printed = RecordReader(record), RunState(), PrintedWarnings()
     live = True
     while live:
         live = is_live(record)  # Asked first, so that the last read sees the last line.
@@ -84,10 +85,11 @@ def _follow(record: Path) -> None:
                 state.apply(event)
             except KeyError as error:
                 raise damaged(record, "lines are missing from it") from error
-            if line := event_line(event, state):
+            if (line := event_line(event, state)) and printed.add(event):
                 say(line)
         time.sleep(_FOLLOW_SECONDS * live)
     say("")
+    state.result = state.result and printed.removed_from(state.result)
     _show(state, record)
 
 

@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from repairer.cli.choosing import chosen_record
 from repairer.cli.options import interrupt
 from repairer.cli.output import has_terminal, say, say_all, say_json
-from repairer.cli.progress import ProgressDisplay
+from repairer.cli.progress import PrintedWarnings, ProgressDisplay
 from repairer.publish.finished import load_finished
 from repairer.publish.options import Publishing
 from repairer.record.reader import load_state
@@ -53,6 +53,7 @@ class Wishes:
     tui: bool
     committed: bool
     publishing: Publishing
+    printed: PrintedWarnings = field(default_factory=PrintedWarnings)
 
     @classmethod
     def take_from(cls, flags: dict[str, Any]) -> "Wishes":
@@ -141,14 +142,14 @@ def _drive(run: Run, body: Body, wishes: Wishes) -> int:
     )  # A search keeps nearly all that it makes, so scans find little.
     on_ending_signal(lambda: setattr(run, "interrupted", True))
     body = on_right_commit(body, wishes.publishing, wishes.committed)
-    result = _execute_in_tui(run, body) if wishes.tui else _execute(run, body)
+    result = _execute_in_tui(run, body) if wishes.tui else _execute(run, body, wishes.printed)
     if result.stop_reason is StopReason.DRY_RUN:
         say((run.folder / PROMPT_NAME).read_text(encoding="utf-8"), err=wishes.as_json)
     return _conclude(run.state, result, run.settings, wishes)
 
 
-def _execute(run: Run, body: Body) -> Result:
-    with ProgressDisplay(run.recorder):
+def _execute(run: Run, body: Body, printed: PrintedWarnings) -> Result:
+    with ProgressDisplay(run.recorder, printed):
         return run.execute(body)
 
 
@@ -158,12 +159,15 @@ def _conclude(state: RunState, result: Result, settings: Settings, wishes: Wishe
     on_ending_signal(lambda: None)  # An apply sees the signal, undoes its work and says so.
     if wishes.apply and result.record and result.patch_file:
         result = _applied(result, Path(result.record))
+    if not wishes.as_json:
+        result = wishes.printed.removed_from(result)
     return report(state, result, wishes.as_json)
 
 
 def _published(record: Path, folder: Path, settings: Settings, wishes: Wishes) -> Result:
     on_ending_signal(interrupt)
-    result = publish(load_finished(record), folder, wishes.publishing, settings, _execute)
+    execute = partial(_execute, printed=wishes.printed)
+    result = publish(load_finished(record), folder, wishes.publishing, settings, execute)
     if result.stop_reason is not StopReason.INTERRUPTED:
         record_result(result)
     return result
