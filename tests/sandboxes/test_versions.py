@@ -23,13 +23,18 @@ FILES = {
         ''',
     "test_broken.py": "import shop\nshop.missing\n",
     "test_shop.py": """
-        import unittest
+        import multiprocessing, unittest
         import pytest
         from shop import price
 
         @pytest.mark.parametrize("n", [0, 1])
         def test_price(n):
             assert price(n) == 2 * n
+
+        @pytest.mark.parametrize("method", ["fork", "spawn"])
+        def test_child(method):
+            with multiprocessing.get_context(method).Pool(1) as pool:
+                pool.apply(price, [1])
 
         @pytest.mark.xfail
         def test_known(): assert 0
@@ -79,6 +84,8 @@ def test_the_guest_runs_on(python, pytest_major, make_sandbox, lean_python, tmp_
             "shop": "failed",
             "test_price[0]": "passed",
             "test_price[1]": "failed",
+            "test_child[fork]": "passed",
+            "test_child[spawn]": "passed",
             "test_known": "xfailed",
             "test_skipped": "skipped",
             "test_subtests": "failed",
@@ -87,6 +94,8 @@ def test_the_guest_runs_on(python, pytest_major, make_sandbox, lean_python, tmp_
         assert by_id["test_broken.py"].failure.kind == "AttributeError"
         assert by_id["shop.py::shop"].failure.compared == ("3", "==", "2")
         assert by_id["test_shop.py::test_price[1]"].lines["shop.py"] == f"{1 << 7:x}"
+        for method in ("fork", "spawn"):
+            assert int(by_id[f"test_shop.py::test_child[{method}]"].lines["shop.py"], 16) & 1 << 7
         assert ("int",) in [seen.types_by_name.get("n") for seen in run.observations.functions]
         assert run.survey.pytest.startswith(str(pytest_major or ""))
 

@@ -54,3 +54,10 @@ def test_files_named_like_standard_modules_hide_nothing(judge_of, tmp_path):
     assert len(judge.baseline.targets) == 2
     assert judge.climb({"shop.py": FIXED}).passed
     assert judge.confirm({"shop.py": FIXED}).passed
+
+
+def test_a_module_named_like_a_standard_one_is_imported_if_the_tests_mean_it(judge_of):
+    test = "from statistics import VALUE\n\ndef test_value():\n    assert VALUE == 2\n"
+    judge = judge_of({"statistics.py": BUGGY, "tests/test_value.py": test})
+    assert judge.baseline.targets == ("tests/test_value.py::test_value",)
+    assert judge.confirm({"statistics.py": FIXED}).passed
