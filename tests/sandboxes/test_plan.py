@@ -48,7 +48,7 @@ PIPFILE_LOCK = json.dumps({"default": {"six": {"version": "==1.15.0"}}})
 
 def install(files, **options):
     commands = Plan(encoded(files), **options).commands()
-    return [" ".join(words).replace("--constraints {constraints} ", "") for words in commands][:-1]
+    return [" ".join(words).replace("--constraints {constraints} ", "") for words in commands][:-2]
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,10 @@ def test_an_environment_at_hand_must_have_what_the_tests_need():
     plan = Plan(encoded({"pyproject.toml": APP}))
     assert plan.lacking({"six": "1.15.0"}) == ["six>=1.16", "first"]
     assert plan.lacking({"six": "1.17.0", "first": "2"}) == []
-    developers = {"requirements-dev.txt": "sphinx\nfirst\n", "tests/test_a.py": "import first\n"}
+    developers = {
+        "requirements-dev.txt": "sphinx\nfirst\npytest-flake8\n",
+        "tests/test_a.py": "import first\n",
+    }
     assert Plan(encoded(developers)).lacking({}) == ["first"]
     assert wanted_minors(plan) in ([12, 13], [13, 12])
 

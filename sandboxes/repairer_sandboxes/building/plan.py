@@ -19,7 +19,7 @@ from repairer_sandboxes.building.declared import (
     text_of,
     with_included,
 )
-from repairer_sandboxes.building.plugins import required_plugins
+from repairer_sandboxes.building.plugins import is_test_plugin, required_plugins
 from repairer_sandboxes.native import is_native
 
 CONSTRAINTS = "{constraints}"  # The installer puts a file's path here.
@@ -102,7 +102,7 @@ class Plan:
         lines = [*declared.requirements, *(line for path in paths for line in self._lines(path))]
         found = [*self.tested_with.requirements, *required_plugins(self.files)]
         if self.is_minimal:  # Without versions, since an old pin is the usual reason to be here.
-            used = filter(self._tests_use, [*found, *lines])
+            used = [*required_plugins(self.files), *filter(self._tests_use, [*found, *lines])]
             return sorted(
                 {name for name in map(name_in, used) if name} - {normalised(declared.name)}
             )
@@ -154,6 +154,7 @@ class Plan:
             if wanted := [word for pair in packages for word in self._install_arguments(*pair)]:
                 yield [*_INSTALL, *wanted]
         yield [*_INSTALL, "pytest"]
+        yield ["pip", "install", "pytest>=6.2.5"]  # An older one crashes on Python 3.10 and later.
 
     @property
     def _packages(self) -> dict[str, Declared]:
@@ -262,7 +263,7 @@ class Plan:
         return lines + [line for line in found if not strict or self._tests_use(line)]
 
     def _tests_use(self, requirement: str) -> bool:
-        return (name_in(requirement) or "").startswith("pytest") or self._tests_import(requirement)
+        return is_test_plugin(name_in(requirement) or "") or self._tests_import(requirement)
 
     def _tests_import(self, requirement: str) -> bool:
         # As far as a name tells: PyYAML gives `yaml`, and python-dateutil gives `dateutil`.
