@@ -74,10 +74,11 @@ runs:
   using: composite
   steps:
     # repairer has a Python of its own, so the job's stays as it is and may be an older one.
+    # It is a recent one, so that it can parse the syntax of the job's.
     - id: python
       uses: actions/setup-python@v6
       with:
-        python-version: "3.11"
+        python-version: "3.14"
         update-environment: false
 
     - id: install
@@ -86,16 +87,22 @@ runs:
       env:
         BASE_PYTHON: ${{ steps.python.outputs.python-path }}
       run: |
+        # setup-python would set this, but `update-environment` is off. Its Pythons need it
+        # wherever the tool cache is not at the path that they were built for.
+        libraries=${BASE_PYTHON%/bin/*}/lib
+        export LD_LIBRARY_PATH=$libraries${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
         home=$(mktemp -d "$RUNNER_TEMP/repairer-venv-XXXXXX")
         "$BASE_PYTHON" -I -m venv "$home"
         "$home/bin/python" -I -m pip install --quiet --disable-pip-version-check \
           --constraint "$GITHUB_ACTION_PATH/constraints.txt" "$GITHUB_ACTION_PATH"
         echo "python=$home/bin/python" >> "$GITHUB_OUTPUT"
+        echo "libraries=$libraries" >> "$GITHUB_OUTPUT"
 
     - id: run
       shell: bash
       env:
         OWN_PYTHON: ${{ steps.install.outputs.python }}
+        OWN_LIBRARIES: ${{ steps.install.outputs.libraries }}
         INPUT_COMMAND: ${{ inputs.command }}
         INPUT_PATH: ${{ inputs.path }}
         INPUT_TEST_ARGS: ${{ inputs.test-args }}
@@ -113,7 +120,9 @@ runs:
         INPUT_SINCE: ${{ inputs.since }}
         INPUT_PYTHON: ${{ inputs.python }}
         INPUT_ARGS: ${{ inputs.args }}
-      run: exec "$OWN_PYTHON" -I -m repairer.cli.action
+      run: |
+        export LD_LIBRARY_PATH=$OWN_LIBRARIES${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+        exec "$OWN_PYTHON" -I -m repairer.cli.action
 
     - if: ${{ always() && inputs.artifact != '' && steps.run.outputs.folder != '' }}
       uses: actions/upload-artifact@v7

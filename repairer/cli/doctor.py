@@ -49,7 +49,9 @@ def doctor_command(path: str, **flags: Any) -> int:
 def _check_sandbox(name: SandboxName, folder: Path, settings: Settings) -> None:
     try:
         make_sandbox(name, folder, settings)
-    except (SandboxUnavailable, EnvironmentBroken, Stop) as error:
+    except SandboxUnavailable as error:
+        _line("note", name, f"{error}; {error.remedy}" if error.remedy else str(error))
+    except (EnvironmentBroken, Stop) as error:
         _line("note", name, str(error))
     else:
         _line(

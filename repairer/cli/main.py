@@ -17,6 +17,7 @@ from repairer.cli.options import (
 )
 from repairer.cli.output import fail
 from repairer.stops import Stop
+from repairer.system import require_supported_system
 
 _SEARCH_ONLY = (
     *("proposer", "strategy", "seed", "jobs", "max_candidates", "max_depth", "max_seconds"),
@@ -43,6 +44,7 @@ def cli() -> None:
     In your project's folder, run `repairer fix`, read the patch, and then `repairer apply`.
     RUN is a run's id, the end of one, or its folder; by default it is the newest.
     """
+    require_supported_system()
 
 
 @cli.command(cls=RunCommand, options_metavar="[OPTIONS]")

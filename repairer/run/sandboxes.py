@@ -13,16 +13,17 @@ from repairer.stops import Stop, StopReason, bad_input
 from repairer.text import one_line
 from repairer.verify.baseline import command_limit, startup_limit
 from repairer.verify.imports import usual_roots
+from repairer.workspace.git import GitFailed
+from repairer.workspace.git_copy import copy_repository
 from repairer.workspace.snapshot import Snapshot
 from repairer_sandboxes.docker import daemon
 from repairer_sandboxes.environment import sandbox_root
 from repairer_sandboxes.pool import Pool
 from repairer_sandboxes.protocol import MB, Limits, SandboxUnavailable
-from repairer_sandboxes.runner import JOB_NUMBER, Project
+from repairer_sandboxes.runner import JOB_NUMBER, Project, Repository
 
 _MAX_DEFAULT_JOBS = 8  # Each holds a copy of the snapshot and a collected suite in memory.
 _JOB_BYTES = 1024 * MB  # Docker Desktop's machine often has many cores and little memory.
-_REMEDY_BY_SANDBOX = {"docker": "start Docker", "bubblewrap": "install bubblewrap"}
 
 
 def open_pool(run: Run, snapshot: Snapshot, added: Patch) -> Pool:
@@ -34,11 +35,14 @@ def open_pool(run: Run, snapshot: Snapshot, added: Patch) -> Pool:
         raise bad_input(f"{option} needs Docker; add docker to --sandbox, or use --python instead.")
     names = ("docker",) if needs_image else settings.sandbox
     problems: list[str] = []
+    remedies: list[str] = []
     for name in names:
         try:
             pool = _start(run, name, snapshot, added)
         except SandboxUnavailable as error:
             problems.append(one_line(str(error), 300))
+            if error.remedy:
+                remedies.append(error.remedy)
             continue
         if problems:
             run.note(f"Using {name}, since {'; '.join(problems)}.")
@@ -46,10 +50,10 @@ def open_pool(run: Run, snapshot: Snapshot, added: Patch) -> Pool:
             warning = "The process sandbox isolates nothing: tests and patches run as you."
             run.note(warning, warning=True)
         return pool
-    remedies = [_REMEDY_BY_SANDBOX[name] for name in names if name in _REMEDY_BY_SANDBOX]
     if not needs_image:
         remedies.append("pass `--sandbox process` to run the tests without isolation")
-    message = f"No sandbox is usable ({'; '.join(problems)}); {', or '.join(remedies)}."
+    advice = ", or ".join(remedies) or "check that `docker run` works"
+    message = f"No sandbox is usable ({'; '.join(problems)}); {advice}."
     raise Stop(StopReason.SANDBOX_UNAVAILABLE, message)
 
 
@@ -72,7 +76,7 @@ def default_jobs(machine: daemon.Machine | None) -> int:
 def _start(run: Run, name: SandboxName, snapshot: Snapshot, added: Patch) -> Pool:
     settings = run.settings
     machine = daemon.machine() if name == "docker" else None
-    project = _project(snapshot, settings, name)
+    project = replace(_project(snapshot, settings, name), repository=_repository(run, snapshot))
     if machine and project.services and not daemon.has_network(str(settings.network)):
         raise bad_input(f"Docker has no network {settings.network}; see `docker network ls`.")
     prepared = environments.prepare_sandbox(run, name, snapshot.root, project, machine)
@@ -88,6 +92,15 @@ def _start(run: Run, name: SandboxName, snapshot: Snapshot, added: Patch) -> Poo
     run.cleanups += [pool.leave_tidy, pool.close]
     pool.start()
     return pool
+
+
+def _repository(run: Run, snapshot: Snapshot) -> Repository | None:
+    try:
+        return copy_repository(snapshot)
+    except GitFailed as error:
+        problem = one_line(str(error), 160)
+        run.note(f"The tests get no git repository, as git failed ({problem}).", warning=True)
+        return None
 
 
 def _jobs_with_services(run: Run) -> int:

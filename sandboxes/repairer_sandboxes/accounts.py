@@ -25,9 +25,9 @@ def check_readable(mounts: Iterable[Path]) -> None:
             )
 
 
-def etc_files(uid: int, gid: int) -> dict[str, str]:
+def etc_files(uid: int, gid: int, home: str) -> dict[str, str]:
     return {
-        "/etc/passwd": f"root:x:0:0::/root:/bin/sh\nrepairer:x:{uid}:{gid}::/tmp/.home:/bin/sh\n",
+        "/etc/passwd": f"root:x:0:0::/root:/bin/sh\nrepairer:x:{uid}:{gid}::{home}:/bin/sh\n",
         "/etc/group": f"root:x:0:\nrepairer:x:{gid}:\n",
         "/etc/hosts": "127.0.0.1 localhost repairer\n::1 localhost\n",
     }

@@ -6,6 +6,8 @@ import re
 import secrets
 import shutil
 import subprocess
+import sys
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -20,14 +22,16 @@ from repairer_sandboxes.protocol import (
     Layout,
     Limits,
     SandboxUnavailable,
-    folders_above,
     guest_variables,
     soft_limits,
 )
+from repairer_sandboxes.storage import Storage
 
 # The process limit counts by user, so each of root's sandboxes becomes a user of its own.
 # systemd sets this range aside for such short-lived ones.
 _SPARE_USERS = range(61184, 65520)
+# On by default since Ubuntu 24.04.
+_APPARMOR_RESTRICTION = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 
 
 class BubblewrapSandbox:
@@ -38,15 +42,17 @@ class BubblewrapSandbox:
     ) -> None:
         self._host, self._root, self._limits, self._access = host, root, limits, access
         self._mounts = (*host.mounts, *access.mounts, *filter(None, [access.writable]))
+        self._storage = Storage.on_host(root, self._mounts, host.links)
         if access.network not in (None, "host"):
             raise SandboxUnavailable(f"only Docker can join the network {access.network}")
         program = shutil.which("bwrap")
         if program is None:
-            raise SandboxUnavailable("bubblewrap is not installed")
+            remedy = "install bubblewrap" if sys.platform == "linux" else None
+            raise SandboxUnavailable("bubblewrap is not installed", remedy)
         self._program = program
         trial = self._ask(*_isolation(), "--ro-bind", "/", "/", "--proc", "/proc", "true")
         if trial.returncode:
-            raise SandboxUnavailable(f"bubblewrap cannot start here ({trial.stderr.strip()})")
+            raise _start_failure(program, trial.stderr.strip())
         check_readable((*host.mounts, *access.mounts))
         self._can_size = "--size" in self._ask("--help").stdout
 
@@ -63,24 +69,29 @@ class BubblewrapSandbox:
         rlimits = soft_limits(self._limits)
         if user or _counts_processes_by_namespace():
             rlimits["RLIMIT_NPROC"] = self._limits.processes
+        owned = [*self._storage.shared_directories(), self._storage.volume]
         layout = Layout(
             root=self._root,
-            env={**guest_variables(), **self._host.variables},
+            env={**guest_variables(self._storage.temporary), **self._host.variables},
+            scratch=self._storage.scratch,
             mounts=tuple(map(str, self._mounts)),
             rlimits=rlimits,
             user=user,
+            user_directories=tuple(map(str, owned)),
             **self._access.layout_fields(),
         )
         command = [self._program, *_isolation(), *self._file_system(tree_bytes)]
-        etc = etc_files(*((user, user) if user else unprivileged_ids()))
+        for name, value in self._host.loader_variables.items():
+            command += ["--setenv", name, value]
+        uid, gid = (user, user) if user else unprivileged_ids()
+        etc = etc_files(uid, gid, layout.env["HOME"])
         if self._access.network:
             command.remove("--unshare-net")
             etc |= _resolver_files(etc["/etc/hosts"])
         with ExitStack() as stack:
             fds = []
             for path, text in etc.items():
-                fds.append(os.memfd_create("etc"))
-                stack.callback(os.close, fds[-1])
+                fds.append(stack.enter_context(tempfile.TemporaryFile()).fileno())
                 os.pwrite(fds[-1], text.encode(), 0)
                 command += ["--perms", "0644", "--file", str(fds[-1]), path]
             command += ["--remount-ro", "/dev", "--remount-ro", "/", "--"]
@@ -88,10 +99,9 @@ class BubblewrapSandbox:
             return PipeChannel(command, layout, {"PATH": SYSTEM_PATH}, fds)
 
     def _file_system(self, tree_bytes: int) -> Iterator[str]:
-        disk = self._limits.disk_bytes
         yield from ("--proc", "/proc", "--dev", "/dev")
-        sizes = {Path("/tmp"): disk, Path("/dev/shm"): disk, Path(self._root): disk + tree_bytes}
-        sizes |= dict.fromkeys(folders_above(self._mounts, self._root), disk + tree_bytes)
+        sizes = self._storage.tmpfs_sizes(self._limits, tree_bytes)
+        sizes[Path("/dev/shm")] = self._limits.disk_bytes
         # Parents first: an environment may lie in the tree, and the tree under /usr or /tmp.
         placed: list[Path] = []
         for path in sorted({*sizes, *self._mounts, *self._host.links}):
@@ -112,14 +122,29 @@ class BubblewrapSandbox:
         return subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
 
 
+def _start_failure(program: str, error: str) -> SandboxUnavailable:
+    is_restricted = False
+    with suppress(OSError):
+        is_restricted = _APPARMOR_RESTRICTION.read_text().strip() == "1"
+    if not is_restricted or os.getuid() == 0:
+        return SandboxUnavailable(f"bubblewrap cannot start here ({error})")
+    # For this program alone, rather than turning the restriction off for every program.
+    rule = f'profile bwrap "{os.path.realpath(program)}" flags=(unconfined) {{ userns, }}'
+    return SandboxUnavailable(
+        f"AppArmor denies bubblewrap a user namespace ({error})",
+        f"allow bubblewrap with `echo 'abi <abi/4.0>, {rule}' | sudo tee /etc/apparmor.d/bwrap "
+        "&& sudo systemctl reload apparmor`",
+    )
+
+
 def _isolation() -> list[str]:
     flags = ["--unshare-ipc", "--unshare-pid", "--unshare-net", "--unshare-uts"]
     flags += ["--unshare-cgroup-try", "--hostname", "repairer", "--cap-drop", "ALL"]
     if os.getuid():
         return [*flags, "--unshare-user"]
     # A user namespace would leave root's tests root in the kernel's eyes. Instead the guest
-    # gives up root, and these two with it, before it reads the snapshot.
-    return [*flags, "--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]
+    # gives up root, and these three with it, before it reads the snapshot.
+    return [*flags, "--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID", "--cap-add", "CAP_CHOWN"]
 
 
 def _resolver_files(own_hosts: str) -> dict[str, str]:

@@ -13,17 +13,20 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
 from repairer_sandboxes.protocol import EnvironmentBroken
 
 _VENV_NAMES = (".venv", "venv", "env")
-_SYSTEM_PATHS = (
-    *("/usr", "/bin", "/lib", "/lib32", "/lib64"),
-    *("/etc/ld.so.cache", "/etc/alternatives", "/etc/ssl/certs", "/etc/mime.types"),
-    *("/etc/services", "/etc/protocols"),
+_SYSTEM_PATTERNS = (
+    *("usr", "bin", "lib", "lib32", "lib64"),
+    "sbin/ldconfig*",  # For ctypes. Not all of /sbin, where Docker puts its init.
+    *("etc/ld.so.cache", "etc/ld.so.conf*", "etc/alternatives", "etc/ssl/certs", "etc/mime.types"),
+    *("etc/services", "etc/protocols", "etc/os-release", "etc/localtime", "etc/fonts"),
+    # Debian's Java and Maven link to these. Maven's settings.xml stays out: it can hold passwords.
+    *("etc/java-*", "etc/maven/m2.conf", "etc/maven/logging"),
 )
 _MAX_LINK_HOPS = 20
 
@@ -35,6 +38,7 @@ class HostEnvironment:
     links: Mapping[Path, Path]  # Symbolic links to make, outside those mounts.
     variables: Mapping[str, str]
     fingerprint: str  # Changes when a package is installed or removed, or an editable one edited.
+    loader_variables: Mapping[str, str] = field(default_factory=dict)  # Python needs them to start.
 
 
 def find_environment(
@@ -53,7 +57,7 @@ def sandbox_root(project: Path) -> str:
     path = str(project)
     unusable = os.pathsep in path or len(project.parts) < 3 or not path.isprintable()
     reserved = project.parts[1:2] in (("proc",), ("sys",), ("dev",))
-    return "/workspace" if unusable or reserved else path
+    return "/workspace/project" if unusable or reserved else path
 
 
 def _named(python: str, project: Path, environ: Mapping[str, str]) -> Path:
@@ -123,8 +127,9 @@ def _behind_shim(python: Path, project: Path) -> Path:
 
 
 def _describe(python: Path, project: Path, environ: Mapping[str, str]) -> HostEnvironment:
-    links = {path: path.readlink() for path in map(Path, _SYSTEM_PATHS) if path.is_symlink()}
-    mounts = [path for path in map(Path, _SYSTEM_PATHS) if path.exists() and path not in links]
+    system = [path for pattern in _SYSTEM_PATTERNS for path in Path("/").glob(pattern)]
+    links = {path: path.readlink() for path in system if path.is_symlink()}
+    mounts = [path for path in system if path not in links]
     venv = python.parent.parent if _is_venv(python) else None
     installations = list(_installations(python))
     if not installations:
@@ -151,7 +156,18 @@ def _describe(python: Path, project: Path, environ: Mapping[str, str]) -> HostEn
                 links[hop] = hop.resolve()
     sites = sorted((str(s), s.stat().st_mtime_ns) for s in _site_folders(python, environ))
     fingerprint = repr((python, sites, [_folder_digest(folder) for folder in editables]))
-    return HostEnvironment(python, tuple(outermost), links, variables, fingerprint)
+    loader = _loader_variables([*outermost, *links], environ)
+    return HostEnvironment(python, tuple(outermost), links, variables, fingerprint, loader)
+
+
+def _loader_variables(visible: list[Path], environ: Mapping[str, str]) -> dict[str, str]:
+    """Returns the part of LD_LIBRARY_PATH that the sandbox has. Some Pythons need it to start."""
+    directories = [
+        directory
+        for directory in environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+        if any(Path(directory).is_relative_to(path) for path in visible)
+    ]
+    return {"LD_LIBRARY_PATH": os.pathsep.join(directories)} if directories else {}
 
 
 def _folder_digest(root: Path) -> str:

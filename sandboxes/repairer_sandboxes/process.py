@@ -35,20 +35,18 @@ class ProcessSandbox:
 
     def start(self, python_arguments: Sequence[str], tree_bytes: int) -> Channel:
         folder = Path(tempfile.mkdtemp(prefix="repairer-")).resolve()
-        root, scratch = folder / "tree", folder / "tmp"
-        root.mkdir()
-        scratch.mkdir()
         layout = Layout(
-            root=str(root),
-            env={**guest_variables(str(scratch)), **self._host.variables},
-            scratch=(str(scratch),),
+            root=str(folder / "tree"),
+            env={**guest_variables(str(folder / "tmp")), **self._host.variables},
+            scratch=(str(folder),),
             rlimits=soft_limits(self._limits),
             remove_at_exit=str(folder),
             **self._access.layout_fields(),
         )
         command = [str(self._host.python), *python_arguments]
+        env = {"PATH": os.environ.get("PATH", os.defpath), **self._host.loader_variables}
         try:
-            return _Channel(command, layout, {"PATH": os.environ.get("PATH", os.defpath)})
+            return _Channel(command, layout, env)
         except OSError:
             shutil.rmtree(folder)
             raise

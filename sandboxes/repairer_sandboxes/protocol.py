@@ -1,6 +1,6 @@
 """What every kind of sandbox provides: a process, some limits, and a pipe."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -9,7 +9,11 @@ MB = 1 << 20
 
 
 class SandboxUnavailable(Exception):
-    """This kind of sandbox cannot be had here. The message says why, and what to do."""
+    """This kind of sandbox cannot be used here. The message says why."""
+
+    def __init__(self, problem: str, remedy: str | None = None) -> None:
+        super().__init__(problem)
+        self.remedy = remedy  # What the user can do about it, as a clause: "start Docker".
 
 
 class EnvironmentBroken(Exception):
@@ -23,7 +27,7 @@ class SandboxDied(Exception):
 @dataclass(frozen=True)
 class Limits:
     memory_bytes: int = 4096 * MB
-    disk_bytes: int = 1024 * MB  # For the tree, on top of the snapshot, and again for /tmp.
+    disk_bytes: int = 1024 * MB  # For the tree beyond the snapshot, and again for TMPDIR.
     processes: int = 512  # Threads count.
 
 
@@ -60,14 +64,16 @@ class Layout:
 
     root: str  # Where the snapshot goes.
     env: Mapping[str, str]
-    scratch: tuple[str, ...] = ("/tmp", "/dev/shm")  # Emptied after each job.
+    scratch: tuple[str, ...] = ()  # Restored after each job. The first holds the home directory.
     mounts: tuple[str, ...] = ()  # Read-only places, which may lie within the two above.
     rlimits: Mapping[str, int] = field(default_factory=dict)
     user: int | None = None  # Whom the guest must become, if it starts as root.
+    user_directories: tuple[str, ...] = ()  # Before that, it gives these to that user.
     remove_at_exit: str | None = None
     passed: Mapping[str, str] = field(default_factory=dict)  # The user's own variables.
     programs: tuple[str, ...] = ()  # Folders for the PATH.
     home_links: Mapping[str, str] = field(default_factory=dict)
+    home_files: Mapping[str, str] = field(default_factory=dict)  # Their texts, by name.
 
 
 class Channel(Protocol):
@@ -104,20 +110,19 @@ class Sandbox(Protocol):
         """Starts the environment's Python in a new sandbox with room for the snapshot."""
 
 
-def guest_variables(scratch: str = "/tmp") -> dict[str, str]:
+def guest_variables(temporary: str) -> dict[str, str]:
     """The tests get these, and none of the host's but those that the user passes."""
     return {
-        "HOME": f"{scratch}/.home",
-        "TMPDIR": scratch,
+        "HOME": home_in(temporary),
+        "TMPDIR": temporary,
         "USER": "repairer",
         "LOGNAME": "repairer",
         "LANG": "C.UTF-8",
     }
 
 
-def folders_above(mounts: Iterable[Path], root: str) -> set[Path]:
-    """Those within the tree. The engine would make them for root alone, so each is a tmpfs."""
-    return {above for mount in mounts for above in mount.parents if Path(root) in above.parents}
+def home_in(temporary: str) -> str:
+    return f"{temporary}/.home"
 
 
 def soft_limits(limits: Limits) -> dict[str, int]:

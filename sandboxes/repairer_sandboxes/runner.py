@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from itertools import chain, islice
+from pathlib import PurePosixPath
 
 import msgspec
 
@@ -16,7 +17,7 @@ from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.guest import wire
 from repairer_sandboxes.jobs import Ending, Job, Run
 from repairer_sandboxes.masking import Mask
-from repairer_sandboxes.protocol import MB, Sandbox, SandboxDied
+from repairer_sandboxes.protocol import MB, Layout, Sandbox, SandboxDied
 
 Contents = Mapping[str, bytes | None]
 """What a patch makes of the files that it changes; None deletes one."""
@@ -34,7 +35,16 @@ _SILENCE_MARGIN_SECONDS = 30  # The guest keeps the deadlines; this only backs i
 _MAX_JOB_BYTES = 1024 * MB  # Of reports from one job.
 _FILES_IN_A_MESSAGE = 64
 _BLOCK_BYTES = 4096
+_GIT_DIRECTORIES = ("refs/heads", "refs/tags")  # git needs them even when they are empty.
 _DECODING_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+
+@dataclass(frozen=True)
+class Repository:
+    """A git repository for the sandbox."""
+
+    prefix: str  # The project's directory within it, such as `lib/`, or "".
+    files: Mapping[str, bytes]  # By their paths within `.git`.
 
 
 @dataclass(frozen=True)
@@ -57,6 +67,7 @@ class Project:
     costly_fixtures: tuple[str, ...] = ()  # A warm server sets them up for `prepared_tests`.
     prepared_tests: tuple[str, ...] = ()
     hash_seed: int = 0  # Added to each job's seed.
+    repository: Repository | None = None
 
 
 class _Learned(msgspec.Struct):
@@ -81,8 +92,12 @@ class Runner:
         self._send_lock = threading.Lock()
         # Bytecode needs about as much room again as the source.
         tree_bytes = 2 * (project.size_bytes + _BLOCK_BYTES * len(project.files))
+        tree_bytes += sum(map(len, project.repository.files.values())) if project.repository else 0
         self._channel = sandbox.start(PYTHON_ARGUMENTS, tree_bytes)
         layout = self._channel.layout
+        self._git_entries: dict[str, _Entry] = {}
+        if project.repository:
+            layout, self._git_entries = _place_repository(project.repository, layout)
         passed = {
             name: text.replace(JOB_NUMBER, str(number)) for name, text in layout.passed.items()
         }
@@ -96,7 +111,7 @@ class Runner:
         self._send(guest_sources() + layout.encode() + b"\n")
         self.python_version = self._receive(_START_SECONDS).ending.output[:20]
         self.configure(project)
-        self._put(chain(project.files, project.links, project.empty_folders))
+        self._put(chain(project.files, project.links, project.empty_folders, self._git_entries))
 
     def configure(self, project: Project) -> None:
         """Takes on all of the project but its files."""
@@ -152,6 +167,8 @@ class Runner:
                 yield name, "link", os.fsencode(project.links[name])
             elif name in project.empty_folders:
                 yield name, "folder", b""
+            elif name in self._git_entries:
+                yield self._git_entries[name]
 
     def _request(self, action: str, entries: list[_Entry], job: bytes = b"null") -> None:
         listing = json.dumps([(name, kind, len(data)) for name, kind, data in entries]).encode()
@@ -198,6 +215,20 @@ class Runner:
     def _died(self, how: str) -> SandboxDied:
         last_words = self._channel.complaints().strip().rpartition("\n")[2]
         return SandboxDied(last_words or how)
+
+
+def _place_repository(repository: Repository, layout: Layout) -> tuple[Layout, dict[str, _Entry]]:
+    """Returns the layout to use, and the contents of `.git` by their paths from the project."""
+    root, prefix = PurePosixPath(layout.root), PurePosixPath(repository.prefix)
+    if not f"{root}/".endswith(f"/{repository.prefix}"):  # The copy is not at its own path.
+        root /= prefix
+    depth = len(prefix.parts)
+    if depth and not root.parents[depth - 1].is_relative_to(layout.scratch[0]):
+        return layout, {}  # The top of the repository is not writable.
+    git = "../" * depth + ".git"
+    entries: list[_Entry] = [(f"{git}/{name}", "folder", b"") for name in _GIT_DIRECTORIES]
+    entries += [(f"{git}/{name}", "file", data) for name, data in repository.files.items()]
+    return replace(layout, root=str(root)), {entry[0]: entry for entry in entries}
 
 
 def _absorb(run: Run, tag: bytes, body: bytearray) -> bool:

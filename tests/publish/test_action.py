@@ -29,6 +29,7 @@ class Runner:
         inputs |= {"token": TOKEN} | {name.replace("_", "-"): v for name, v in given.items()}
         context = {f"inputs.{name}": str(value) for name, value in inputs.items()}
         context["steps.install.outputs.python"] = sys.executable
+        context["steps.install.outputs.libraries"] = f"{sys.base_prefix}/lib"
         step = next(step for step in ACTION["runs"]["steps"] if step.get("id") == "run")
         env = {name: context[value.strip("${ }")] for name, value in step["env"].items()}
         write_files(self.top, {"output": "", "summary": ""})

@@ -26,7 +26,7 @@ FILES = {
             assert subprocess.check_output(["./run.sh"]) == b"ran\\n"
             assert os.listdir("data") == ["rates.txt"] and os.listdir("empty") == []
             assert not [name for name in os.listdir(tempfile.gettempdir()) if "litter" in name]
-            assert not os.listdir(os.path.expanduser("~"))
+            assert set(os.listdir(os.path.expanduser("~"))) <= {".gitconfig"}
             assert not [p for p in os.listdir("/proc") if p.isdigit() and marked(p)]
             with tempfile.TemporaryFile() as room:
                 room.write(bytes(8 << 20))
@@ -77,6 +77,10 @@ MISDEEDS = {
         "open(os.path.expanduser('~/.rc'), 'w').close(); os.chdir(tempfile.mkdtemp('litter'))\n"
         "for _ in range(1100): os.mkdir('deep'); os.chdir('deep')\n"
         "os.chmod('.', 0)",
+        "failed",
+    ),
+    "deletes the temporary directory": (
+        "import os, shutil; shutil.rmtree(os.environ['TMPDIR'])",
         "failed",
     ),
     "leaves a daemon": (
@@ -160,6 +164,23 @@ def test_cancelling_ends_a_job_and_spares_the_sandbox(pool):
     with pytest.raises(Cancelled):
         run_patched(pool, PRICE, doing("while True: pass"), seconds=3600, cancel=cancel)
     assert outcomes(run_patched(pool, PRICE, doing("return 2"))) == {"test_price": "passed"}
+
+
+def test_a_file_can_be_renamed_into_the_temporary_and_home_directories(pool):
+    code = """
+        import os, tempfile
+        moved = os.path.join(tempfile.mkdtemp(), "moved")
+        os.rename("data/rates.txt", moved)
+        os.rename(moved, os.path.expanduser("~/moved"))
+        print(moved.startswith(os.getcwd()))
+        """
+    assert snippet(pool, code) == "False"
+    assert outcomes(run_patched(pool, UNTOUCHED, {})) == {"test_untouched": "passed"}
+
+
+def test_ctypes_finds_system_libraries_without_a_compiler(isolating):
+    code = "import ctypes.util, os; os.environ['PATH'] = ''; print(ctypes.util.find_library('m'))"
+    assert snippet(isolating, code).startswith("libm.so")
 
 
 def test_output_is_capped(pool):

@@ -108,7 +108,11 @@ def test_a_venv_that_only_root_can_read_is_named(make_sandbox, tmp_path):
 
 @pytest.mark.parametrize(
     ("project", "root"),
-    [("/home/a/shop", "/home/a/shop"), ("/home/a:b", "/workspace"), ("/tmp", "/workspace")],
+    [
+        ("/home/a/shop", "/home/a/shop"),
+        ("/home/a:b", "/workspace/project"),
+        ("/tmp", "/workspace/project"),
+    ],
 )
 def test_the_copy_keeps_its_path_where_that_can_work(project, root):
     assert sandbox_root(Path(project)) == root

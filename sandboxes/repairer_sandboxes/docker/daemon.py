@@ -3,20 +3,27 @@
 import os
 import socket
 import sys
-from collections.abc import Iterator
+import tarfile
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from repairer_sandboxes.protocol import SandboxUnavailable
 
 if TYPE_CHECKING:
     from docker import DockerClient
+    from docker.types import Mount
 
 LABEL = "repairer"  # Its value on a container is the owner: `host:pid`.
 EMPTY_IMAGE = "repairer-empty"
 BUILT_IMAGE = "repairer-env"
 _TIMEOUT_SECONDS = 60
+_CONTAINER_MARKERS = ("/.dockerenv", "/run/.containerenv")
+# Each is written when a system or a package is installed, so no other system has the same.
+_SAMPLE_FILES = (Path("/etc/ld.so.cache"), Path(__file__))
 
 
 def owner() -> str:
@@ -30,9 +37,11 @@ def connect() -> "DockerClient":
     try:
         return docker.from_env(timeout=_TIMEOUT_SECONDS)
     except (docker.errors.DockerException, OSError, ImportError) as error:
-        denied = "Permission" in str(error)
-        problem = "this user may not use Docker" if denied else "Docker is not running"
-        raise SandboxUnavailable(problem) from error
+        if "Permission" in str(error):
+            problem, remedy = "this user may not use Docker", "join the docker group"
+        else:
+            problem, remedy = "Docker is not running", "start Docker"
+        raise SandboxUnavailable(problem, remedy) from error
 
 
 @contextmanager
@@ -60,9 +69,68 @@ class Machine:
 def machine() -> Machine:
     with session() as client:
         about, local = client.info(), client.api.base_url.startswith("http+docker://local")
-    desktop = "Docker Desktop" in about.get("OperatingSystem", "")
-    here = local and sys.platform == "linux" and not desktop
-    return Machine(here, local, about.get("NCPU") or 1, about.get("MemTotal") or 0)
+        if sys.platform != "linux" or "Docker Desktop" in about.get("OperatingSystem", ""):
+            is_here, sees_our_files = False, local
+        else:
+            is_here = sees_our_files = local and _shares_our_files(client, about.get("Name"))
+    return Machine(is_here, sees_our_files, about.get("NCPU") or 1, about.get("MemTotal") or 0)
+
+
+def _shares_our_files(client: "DockerClient", daemon_hostname: str | None) -> bool:
+    """A local socket does not prove it: a dev container or a CI job may be given its host's."""
+    in_container = any(map(os.path.exists, _CONTAINER_MARKERS))
+    if daemon_hostname == socket.gethostname() and not in_container:
+        return True  # The usual case, which then costs no container.
+    return sees_same_files(client, [path for path in _SAMPLE_FILES if path.is_file()])
+
+
+def sees_same_files(client: "DockerClient", paths: Sequence[Path]) -> bool:
+    """Returns whether the daemon has files of the same size and age at these paths."""
+    import docker
+
+    image = f"{EMPTY_IMAGE}:probe"
+    if not client.api.images(image):
+        empty_archive = bytes(tarfile.RECORDSIZE)
+        client.api.import_image_from_data(
+            empty_archive, EMPTY_IMAGE, "probe", [f"LABEL {LABEL}=image"]
+        )
+    mounts = [
+        docker.types.Mount(f"/{number}", str(path), type="bind", read_only=True)
+        for number, path in enumerate(paths)
+    ]
+    try:
+        with unstarted_container(client, image, mounts) as container:
+            for number, path in enumerate(paths):
+                chunks, theirs = client.api.get_archive(container, f"/{number}")
+                b"".join(chunks)  # Reading it all releases the container.
+                modified = datetime.fromisoformat(theirs["mtime"]).timestamp()
+                ours = path.stat()
+                if theirs["size"] != ours.st_size or abs(modified - ours.st_mtime) >= 1:
+                    return False
+    except docker.errors.APIError:  # It has no such path.
+        return False
+    return True
+
+
+@contextmanager
+def unstarted_container(
+    client: "DockerClient", image: str, mounts: Sequence["Mount"] = ()
+) -> Iterator[str]:
+    """Yields the id of a container that runs nothing, to read its files from."""
+    container = client.api.create_container(
+        image,
+        entrypoint=["never-started"],
+        labels={LABEL: owner()},
+        host_config=client.api.create_host_config(mounts=list(mounts), network_mode="none"),
+    )["Id"]
+    try:
+        yield container
+    finally:
+        client.api.remove_container(container, force=True, v=True)
+
+
+def is_podman(client: "DockerClient") -> bool:
+    return any("Podman" in part["Name"] for part in client.version().get("Components", ()))
 
 
 def has_network(name: str) -> bool:

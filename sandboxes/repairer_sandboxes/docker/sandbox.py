@@ -1,10 +1,11 @@
 """A container with no network, no root, no capabilities and nothing of the host's to write to."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from repairer_sandboxes.accounts import check_readable, unprivileged_ids
 from repairer_sandboxes.docker import daemon, images
@@ -17,10 +18,14 @@ from repairer_sandboxes.protocol import (
     Layout,
     Limits,
     SandboxUnavailable,
-    folders_above,
     guest_variables,
+    home_in,
     soft_limits,
 )
+from repairer_sandboxes.storage import Storage
+
+if TYPE_CHECKING:
+    from docker import DockerClient
 
 
 @dataclass(frozen=True)
@@ -30,9 +35,10 @@ class DockerSandbox:
     _image: str
     _python: str
     _host: HostEnvironment | None
-    _root: str
+    _storage: Storage
     _limits: Limits
     _access: Access
+    _is_podman: bool
 
     name = "docker"
 
@@ -42,33 +48,33 @@ class DockerSandbox:
     ) -> Self:
         with daemon.session() as client:
             image = images.require_image(client, name)
+            has_files = partial(images.has_files, client, image, Path(root))
+            storage = Storage.plan(root, _mounts(None, access), has_files)
+            is_podman = daemon.is_podman(client)
         check_readable(access.mounts)
         python = python or "python3"
-        return cls(f"image {name}", image + python, image, python, None, root, limits, access)
+        return cls(
+            f"image {name}", image + python, image, python, None, storage, limits, access, is_podman
+        )
 
     @classmethod
     def from_host(
         cls, host: HostEnvironment, root: str, limits: Limits, access: Access = NO_ACCESS
     ) -> Self:
+        storage = Storage.on_host(root, _mounts(host, access), host.links)
         with daemon.session() as client:
             check_readable((*host.mounts, *access.mounts))
-            image = images.empty_image(client, host.links)
+            image = images.empty_image(client, host.links, home_in(storage.temporary))
+            is_podman = daemon.is_podman(client)
         python = str(host.python)
-        return cls(python, host.fingerprint, image, python, host, root, limits, access)
+        return cls(
+            python, host.fingerprint, image, python, host, storage, limits, access, is_podman
+        )
 
     def start(self, python_arguments: Sequence[str], tree_bytes: int) -> Channel:
         import docker
 
-        access, of_host = self._access, self._host.mounts if self._host else ()
-        mounts = sorted({*of_host, *access.mounts, *filter(None, [access.writable])})
-        env = {**guest_variables(), **(self._host.variables if self._host else {})}
-        layout = Layout(
-            self._root,
-            env,
-            mounts=tuple(map(str, mounts)),
-            rlimits=soft_limits(self._limits),
-            **access.layout_fields(),
-        )
+        layout = self._layout()
         client = daemon.connect()
         with ExitStack() as undo:
             undo.callback(client.close)
@@ -78,30 +84,52 @@ class DockerSandbox:
                     entrypoint=[self._python],
                     command=list(python_arguments),
                     user="{}:{}".format(*unprivileged_ids()),
+                    environment=dict(self._host.loader_variables if self._host else {}),
                     hostname="repairer",
                     working_dir="/",
                     stdin_open=True,  # Closed when we go, even by SIGKILL, which ends the guest.
                     labels={daemon.LABEL: daemon.owner()},
                     healthcheck={"Test": ["NONE"]},
                     use_config_proxy=False,
-                    host_config=client.api.create_host_config(**self._walls(mounts, tree_bytes)),
+                    host_config=client.api.create_host_config(**self._host_config(tree_bytes)),
                 )
                 channel = ContainerChannel(client, container["Id"], layout)
                 undo.callback(channel.close)
                 channel.open()
+                _make_writable(client, container["Id"], self._storage.shared_directories())
             except (docker.errors.DockerException, OSError) as error:
                 message = f"Docker cannot start a container ({daemon.explain(error)})"
                 raise SandboxUnavailable(message) from error
             undo.pop_all()
         return channel
 
-    def _walls(self, mounts: Sequence[Path], tree_bytes: int) -> dict[str, Any]:
+    def _layout(self) -> Layout:
+        storage = self._storage
+        env = {**guest_variables(storage.temporary), **(self._host.variables if self._host else {})}
+        home_files = {}
+        if storage.shared_directories() or self._is_podman:
+            # Root owns the project's directory, and git refuses another user's repository.
+            home_files[".gitconfig"] = "[safe]\ndirectory = *\n"
+            env["GIT_CONFIG_SYSTEM"] = f"{env['HOME']}/.gitconfig"  # For code that changes HOME.
+        return Layout(
+            str(storage.root),
+            env,
+            scratch=storage.scratch,
+            mounts=tuple(map(str, storage.mounts)),
+            rlimits=soft_limits(self._limits),
+            home_files=home_files,
+            **self._access.layout_fields(),
+        )
+
+    def _host_config(self, tree_bytes: int) -> dict[str, Any]:
         from docker.types import LogConfig, Mount
 
         limits, access = self._limits, self._access
-        writable = "rw,exec,nosuid,nodev,mode=1777,uid={},gid={}".format(*unprivileged_ids())
+        writable = "rw,exec,nosuid,nodev,mode=1777"
+        if not self._is_podman:  # It refuses these options.
+            writable += ",uid={},gid={}".format(*unprivileged_ids())
         memory = limits.memory_bytes + tree_bytes  # A tmpfs counts as memory.
-        tree = [self._root, *map(str, folders_above(mounts, self._root))]
+        sizes = self._storage.tmpfs_sizes(limits, tree_bytes)
         return {
             "network_mode": access.network or "none",
             "extra_hosts": {"repairer": "127.0.0.1"} if access.network == "host" else None,
@@ -117,10 +145,23 @@ class DockerSandbox:
             "log_config": LogConfig(type="none"),
             "mounts": [
                 Mount(str(path), str(path), type="bind", read_only=path != access.writable)
-                for path in mounts
+                for path in self._storage.mounts
             ],
-            "tmpfs": {
-                "/tmp": f"{writable},size={limits.disk_bytes}",
-                **dict.fromkeys(tree, f"{writable},size={limits.disk_bytes + tree_bytes}"),
-            },
+            "tmpfs": {str(path): f"{writable},size={size}" for path, size in sizes.items()},
         }
+
+
+def _mounts(host: HostEnvironment | None, access: Access) -> list[Path]:
+    of_host = host.mounts if host else ()
+    return sorted({*of_host, *access.mounts, *filter(None, [access.writable])})
+
+
+def _make_writable(client: "DockerClient", container: str, directories: Sequence[Path]) -> None:
+    """Runs `chmod` as their owner, root, which has no capabilities in the container either."""
+    import docker
+
+    if directories:
+        command = ["chmod", "1777", *map(str, directories)]
+        # If Python has already exited, its own error is the one to report.
+        with suppress(docker.errors.APIError):
+            client.api.exec_start(client.api.exec_create(container, command, user="0:0"))

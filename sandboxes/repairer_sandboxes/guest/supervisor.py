@@ -32,6 +32,8 @@ def main(boot: str, sources: bytes) -> None:
     host = wire.Reader(0)
     setup = wire.unpack(host.line())
     if setup["user"] is not None:
+        for directory in setup["user_directories"]:
+            os.chown(directory, setup["user"], setup["user"])
         os.setgroups([])
         os.setgid(setup["user"])
         os.setuid(setup["user"])
@@ -51,10 +53,12 @@ class Supervisor:
     def __init__(self, host: wire.Reader, setup: Message, boot: str, sources: bytes) -> None:
         self._host, self._setup, self._boot, self._sources = host, setup, boot, sources
         os.umask(0o022)
+        os.makedirs(setup["root"], exist_ok=True)
         self._tree = Tree(setup["root"], setup["mounts"], watched=True)
         apart = [*setup["mounts"], setup["root"]]
         self._make_home()  # First, so that it outlasts each job.
         self._scratch = [Tree(folder, apart) for folder in setup["scratch"]]
+        self._lost_outside: list[str] = []  # Files of `../.git` that the host must send again.
         self._servers: dict[str, Worker] = {}
         self._starts = {"warm": 0, "cold": 0}
         self._refusal_by_server: dict[str, str] = {}
@@ -71,7 +75,7 @@ class Supervisor:
             request = wire.unpack(self._host.line())
             if request["do"] == "put":
                 for name, kind, data in self._files(request):
-                    self._tree.put(name, kind, data)
+                    self._put(name, kind, data)
             elif request["do"] == "configure":
                 self._setup.update(request["job"])
                 self._refusal_by_server.clear()
@@ -81,6 +85,12 @@ class Supervisor:
             elif request["do"] == "run":
                 contents = {n: None if k == "gone" else d for n, k, d in self._files(request)}
                 self._run(request["job"], contents)
+
+    def _put(self, name: str, kind: str, data: bytes) -> None:
+        if name.startswith("../"):  # The `.git` of a project that is in a subdirectory.
+            self._scratch[0].put(os.path.normpath(os.path.join(self._tree.root, name)), kind, data)
+        else:
+            self._tree.put(name, kind, data)
 
     def _files(self, request: Message) -> Iterator[tuple[str, str, bytes]]:
         for name, kind, size in request["files"]:
@@ -243,15 +253,15 @@ class Supervisor:
         self._kill_strays()
         if mode == "warm" and self._setup["prepared_tests"] and not follower.aborted:
             self._setup["prepared_tests"] = []
-            for scratch in self._scratch:
-                scratch.restore()
+            self._restore_scratch()
             return self._has_server(mode)
         if not follower.aborted:
             self._refusal_by_server[mode] = follower.declined or "the tests cannot be collected"
         return False
 
     def _start(self, mode: str, job: Message) -> Worker:
-        env = {**os.environ, **self._setup["env"], "PYTHONHASHSEED": str(job.get("hash_seed", 0))}
+        hash_seed = self._setup.get("hash_seed", 0) + job.get("hash_seed", 0)
+        env = {**os.environ, **self._setup["env"], "PYTHONHASHSEED": str(hash_seed)}
         if job.get("snippet") is None:  # A model's own code could print them in any disguise.
             env.update(self._setup["passed"])
         roots = [os.path.join(self._tree.root, root) for root in self._setup["import_roots"]]
@@ -266,6 +276,9 @@ class Supervisor:
     def _make_home(self) -> None:
         home = self._setup["env"]["HOME"]
         os.makedirs(home, exist_ok=True)
+        for name, text in self._setup["home_files"].items():
+            with suppress(OSError), open(os.path.join(home, name), "x") as file:
+                file.write(text)
         for name, target in self._setup["home_links"].items():
             with suppress(OSError):  # It is there, or lies within another.
                 os.makedirs(os.path.dirname(os.path.join(home, name)), exist_ok=True)
@@ -281,11 +294,26 @@ class Supervisor:
 
     def _tidy(self) -> list[str]:
         lost, server_hurt = self._tree.restore()
-        for scratch in self._scratch:
-            server_hurt |= scratch.restore()[1]
+        server_hurt |= self._restore_scratch()
         if server_hurt:
             self._drop_server("warm")
-        return self._builder.mend(lost)
+        lost_outside, self._lost_outside = self._lost_outside, []
+        return self._builder.mend(lost) + lost_outside
+
+    def _restore_scratch(self) -> bool:
+        """Returns whether a file that the fork server made is lost."""
+        server_hurt = False
+        for scratch in self._scratch:
+            lost, lost_borrowed = scratch.restore()
+            server_hurt |= lost_borrowed
+            for name in lost:
+                if ".git" in name.split("/"):
+                    path = os.path.join(scratch.root, name)
+                    self._lost_outside.append(os.path.relpath(path, self._tree.root))
+            if lost:  # Perhaps the home directory, or TMPDIR itself.
+                self._make_home()
+                scratch.adopt(scratch.unknown())
+        return server_hurt
 
 
 def _tell_host(data: bytes) -> None:
