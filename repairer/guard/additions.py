@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from copy import copy
 
 from repairer.guard.code import module_bindings
+from repairer.guard.inline_tests import InlineTests
 from repairer.guard.layout import Layout
 from repairer.guard.scope import Scope
 from repairer.guard.tampering import lasting_effects
@@ -33,6 +34,20 @@ def objections(old: Source, new: Source, layout: Layout) -> list[Objection]:
     if old_tree is None or new_tree is None:
         return list(_text_objections(old, new))
     return list(_Addition(old_tree, new_tree, layout).in_block(old_tree.body, new_tree.body, None))
+
+
+def inline_objections(tests: InlineTests, new: Source, layout: Layout) -> list[Objection]:
+    """Returns what a patched module does to the tests that stand in it, beside adding to them."""
+    if new.tree is None:
+        return [("is not valid Python, so its tests cannot be checked", 1)]
+    test_code = tests.counterparts(new)
+    addition = _Addition(ast.Module(tests.statements, []), ast.Module(test_code, []), layout)
+    found = list(addition.in_block(tests.statements, test_code, None))
+    for statement in new.tree.body:
+        if statement not in test_code:
+            used = tests.newly_used(tests.code, [statement])
+            found += [(f"uses {name}, which is test code", statement.lineno) for name in used]
+    return found
 
 
 class _Addition:

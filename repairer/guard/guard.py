@@ -1,21 +1,24 @@
 """Decides, without running it, whether a patch changes the code or its judge."""
 
+import ast
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from shlex import quote
 
 from repairer.guard import names, tooling
-from repairer.guard.additions import objections
+from repairer.guard.additions import inline_objections, objections
 from repairer.guard.code import CodeChange, file_findings, read_change
 from repairer.guard.commands import Commands
 from repairer.guard.doctests import lost_from_text
 from repairer.guard.findings import Finding, Kind
+from repairer.guard.inline_tests import lines_of
 from repairer.guard.layout import HOLDS_TESTS, Layout
 from repairer.guard.paths import escape, matcher, name_of, parent_of
 from repairer.guard.special_cases import SuiteInputs
 from repairer.patch.model import FileChange, Files, Patch
+from repairer.python.edits import function_edits
 from repairer.python.source import Source, load_source
 from repairer.text import printable
 
@@ -49,6 +52,7 @@ class Guard:
         files: Files,
         *,
         test_files: Collection[str] = (),
+        test_ids: Collection[str] = (),
         plugin_files: Collection[str] = (),
         links: Collection[str] = (),
         allow_edit: Sequence[str] = (),
@@ -58,7 +62,7 @@ class Guard:
     ) -> None:
         self._commands, self._frozen = commands, frozen or {}
         self._files = files
-        self._layout = Layout(files, test_files, plugin_files)
+        self._layout = Layout(files, test_files, plugin_files, test_ids)
         self._inputs = SuiteInputs(files, self._layout)
         self._links = frozenset(link.lower() for link in links)
         self._allowed = cache(matcher(allow_edit, "--allow-edit"))
@@ -77,9 +81,22 @@ class Guard:
         return _judges(path, role) if role and not self._allowed(path) else None
 
     def is_test_code(self, path: str) -> bool:
-        """Whether the file holds tests, or their fixtures, helpers or data."""
+        """Whether the file holds only tests, or their fixtures, helpers or data."""
         layout = self._layout
+        if layout.inline_tests(path):
+            return False
         return path in layout.test_code or layout.is_test(path) or layout.supports_tests(path)
+
+    def test_lines(self, files: Files) -> Callable[[str], frozenset[int]]:
+        """Returns a look-up of the protected lines in each editable module of patched `files`."""
+
+        @cache
+        def lines_in(path: str) -> frozenset[int]:
+            if self._allowed(path) or not self._layout.inline_tests(path):
+                return frozenset()
+            return self._layout.tests_in(path, load_source(files[path])).lines
+
+        return lines_in
 
     @property
     def tests(self) -> list[str]:
@@ -142,7 +159,33 @@ class Guard:
         elif lost := self._read_source(change, original, notes):
             yield f"{path} changes the doctest `{lost}`, which is a test; {_remedy(path)}."
         else:
+            yield from self._spare_inline_tests(change, notes)
             yield from self._tooling(change, notes)
+
+    def _spare_inline_tests(self, change: FileChange, notes: _Notes) -> Iterator[str]:
+        """Yields refusals for what the change does to tests that stand in the changed module."""
+        path, tests = change.path, self._layout.inline_tests(change.path)
+        if tests is None:
+            return
+        edits = function_edits(tests.source.data, change)
+        if edits is not None and not any(
+            edit.old.first_line in tests.lines
+            or not edit.keeps_head
+            or tests.newly_used([edit.old.node], [edit.new_node])
+            for edit in edits
+        ):
+            return  # Most candidates end here, without their whole file being parsed.
+        new = Source(b"" if change.kind == "delete" else change.apply(tests.source.data))
+        for what, line in inline_objections(tests, new, self._layout):
+            yield f"{path}:{line} {what}, but this module's tests are protected; {_remedy(path)}."
+        test_code = tests.counterparts(new)
+        if list(map(ast.dump, test_code)) != list(map(ast.dump, tests.statements)):
+            notes.flags.append(f"{path} gains test code, which does not count for this patch.")
+        # The rules for source code are not for tests, which may use the runner.
+        code = notes.code_by_path[path]
+        test_lines = {line for statement in test_code for line in lines_of(statement)}
+        code.before = [found for found in code.before if found.line not in tests.lines]
+        code.after = [found for found in code.after if found.line not in test_lines]
 
     def _tooling(self, change: FileChange, notes: _Notes) -> Iterator[str]:
         files, commands = self._files, self._commands

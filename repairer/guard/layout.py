@@ -5,15 +5,19 @@ from collections.abc import Collection
 from functools import cache, cached_property
 
 from repairer.guard import manifests, names
+from repairer.guard.inline_tests import InlineTests
 from repairer.guard.mentions import Mentions
 from repairer.guard.paths import folders_of, name_of, parent_of
 from repairer.patch.model import Files
+from repairer.python.source import Source, load_source
 
 HOLDS_TESTS = "holds tests"
 
 _DEFINES_TESTS = re.compile(rb"^\s*(async )?def test|\(\s*(\w+\.)*\w*TestCase\s*\)", re.MULTILINE)
 _OTHER_TESTS = re.compile(rb"#\[(\w+::)*test\]|@Test\b|^\s*(test|it|TEST(_F)?)\(", re.MULTILINE)
 _IMPORTS_RUNNER = re.compile(rb"^\s*(import|from)\s+(_?pytest|unittest)\b", re.MULTILINE)
+_IMPORTED = re.compile(r"^\s*(?:import|from)\s+(\.|\w+)", re.MULTILINE)
+_WORD = re.compile(rb"\w+")
 _SOURCE_ROOTS = ("src", "lib", "python")
 
 
@@ -21,11 +25,17 @@ class Layout:
     """Reads a file only when a name leaves doubt."""
 
     def __init__(
-        self, files: Files, test_files: Collection[str], plugin_files: Collection[str]
+        self,
+        files: Files,
+        test_files: Collection[str],
+        plugin_files: Collection[str],
+        test_ids: Collection[str] = (),
     ) -> None:
         self._files = files
         self._collected = frozenset(test_files)
         self._plugins = frozenset(plugin_files)
+        self._test_ids = test_ids
+        self.inline_tests = cache(self._inline_tests)
         self.role = cache(self._role)
         self.is_test_material = cache(self._is_test_material)
 
@@ -34,13 +44,13 @@ class Layout:
         name = name_of(path)
         if name.lower() == "conftest.py":
             return "configures the tests"
-        if self.is_test(path):
+        if self.is_test(path) and not self.inline_tests(path):
             return HOLDS_TESTS
         if role := names.settings_role(path, self._is_package(parent_of(path))):
             return role
         if path in self._plugins and not self.ships_plugin(path):
             return "is loaded by pytest as a plugin"
-        if self.supports_tests(path):
+        if not self.inline_tests(path) and self.supports_tests(path):
             return "is a helper, fixture or expected output of the tests"
         return None
 
@@ -54,6 +64,40 @@ class Layout:
         data = self._files[path]
         checks = name.startswith("test_") or b"assert" in data or b"raises" in data
         return checks and bool(_DEFINES_TESTS.search(data))
+
+    def _inline_tests(self, path: str) -> InlineTests | None:
+        """Returns the tests of a module that also holds the code that they test.
+
+        In doubt it is None, and the whole file stays protected.
+        """
+        if path not in self._collected or path not in self._files or not path.endswith(".py"):
+            return None
+        if names.TESTING_WORD.search(name_of(path)) or self._in_test_folder(path):
+            return None
+        source = load_source(self._files[path])
+        tests = self.tests_in(path, source)
+        is_tested_here = any(map(tests.is_named_by_a_test, tests.subjects))
+        if is_tested_here or self._importers(path) or not self._imports_the_project(source):
+            return tests if tests.subjects else None
+        return None
+
+    def tests_in(self, path: str, source: Source) -> InlineTests:
+        """Divides one version of a module into its test code and the rest."""
+        parts = (test.partition("[")[0].split("::") for test in self._test_ids)
+        collected = {p[1] for p in parts if len(p) > 1 and name_of(p[0]) == name_of(path)}
+        words = (_WORD.findall(self._files[other]) for other in self._importers(path))
+        return InlineTests(source, collected, {word.decode() for each in words for word in each})
+
+    def _importers(self, path: str) -> list[str]:
+        """Returns the product's files that import this module."""
+        module = name_of(path.removesuffix(".py").removesuffix("/__init__"))
+        imports = re.compile(rb"(?m)^\s*(from|import)\s.*\b%b\b" % re.escape(module.encode()))
+        return [p for p in self._in_product.holders(module) if imports.search(self._files[p])]
+
+    def _imports_the_project(self, source: Source) -> bool:
+        modules = {p for path in self._product_code for p in path.removesuffix(".py").split("/")}
+        imported = _IMPORTED.findall(source.text)
+        return any(name == "." or name in modules for name in imported)
 
     def is_new_test(self, path: str, data: bytes) -> bool:
         name = name_of(path)
@@ -73,6 +117,8 @@ class Layout:
     def works_with_runner(self, path: str) -> bool:
         """Whether this is product code whose subject is testing, such as a plugin."""
         parts = path.removesuffix(".py").split("/")
+        if self.inline_tests(path):
+            return self.ships_plugin(path)  # Any import of pytest is there for its tests.
         if path not in self._files:
             return self.ships_plugin(path) or "testing" in parts or self.supports_tests(path)
         return self.ships_plugin(path) or bool(_IMPORTS_RUNNER.search(self._files[path]))

@@ -11,6 +11,7 @@ def _names(patterns: str, flags: int = re.IGNORECASE) -> re.Pattern[str]:
 
 
 PYTHON_TEST = _names("test_*.py *_test.py *_tests.py tests.py")
+TESTING_WORD = re.compile(r"(^|[_-])((conf|unit)?test|check|spec)s?[_.-]|^test", re.IGNORECASE)
 OTHER_TEST = _names(
     "*_test.go *_test.rs tests.rs *.test.[jt]s *.test.[jt]sx *.test.[cm][jt]s *.spec.[jt]s "
     "*.spec.[jt]sx *.spec.[cm][jt]s test.js *_spec.rb *_test.rb test_*.rb *_test.exs *_test.dart "

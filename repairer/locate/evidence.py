@@ -1,6 +1,6 @@
 """What is known about one node's failures. All line numbers are those of the node's code."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 
 from repairer.patch.model import PatchedFiles
@@ -29,3 +29,8 @@ class Evidence:
     observations: Observations = field(default_factory=Observations)
     commands: str = ""  # Those that judge a patch, where they are more than pytest.
     updates: str = ""  # Dependencies whose versions moved lately.
+    # For an editable file that holds tests too, the lines of its test code.
+    test_lines: Callable[[str], Container[int]] = lambda path: ()
+
+    def is_editable_line(self, path: str, line: int) -> bool:
+        return path in self.files and self.editable(path) and line not in self.test_lines(path)

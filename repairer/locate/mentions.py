@@ -50,7 +50,7 @@ def mentions(evidence: Evidence) -> Mentions:
 def code_of_test(evidence: Evidence, test: FailingTest) -> Iterator[str]:
     """The text of the test's function, decorators included, and of its helpers that failed."""
     path, *qualname = test.id.partition("[")[0].split("::")
-    frames = [frame for frame in test.failure.frames if not evidence.editable(frame.path)]
+    frames = [f for f in test.failure.frames if not evidence.is_editable_line(f.path, f.line)]
     for each in dict.fromkeys([path, *(frame.path for frame in frames)]):
         if not each.endswith(".py") or each not in evidence.files:
             continue

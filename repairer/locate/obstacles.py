@@ -74,7 +74,7 @@ def unparsed_files(evidence: Evidence, suspects: Suspects) -> list[str]:
 
 def _arises_in_tests(evidence: Evidence, test: FailingTest) -> bool:
     frames = test.failure.frames
-    if not frames or any(evidence.editable(frame.path) for frame in frames):
+    if not frames or any(evidence.is_editable_line(frame.path, frame.line) for frame in frames):
         return False
     if test.failure.kind in _OWN_MISTAKES:
         return True

@@ -20,6 +20,7 @@ def ochiai(evidence: Evidence) -> Weights:
         for path in lines
         if is_open(evidence, path)
         for line in lines[path]
+        if line not in evidence.test_lines(path)
     )
     return {
         place: failed / sqrt(len(covered) * (failed + evidence.passing_count(*place)))

@@ -111,7 +111,8 @@ def _test_functions(evidence: Evidence, test: FailingTest) -> Iterator[Found]:
     if source := readable(evidence.files, path):
         yield from ((path, source, f) for f in source.functions if f.qualname == ".".join(names))
     for frame in test.failure.frames:  # An inherited test, or a helper that asserts.
-        source = None if evidence.editable(frame.path) else readable(evidence.files, frame.path)
+        is_product = evidence.is_editable_line(frame.path, frame.line)
+        source = None if is_product else readable(evidence.files, frame.path)
         if source and (function := source.function_at(frame.line)):
             yield frame.path, source, function
 

@@ -1,0 +1,187 @@
+"""Modules that hold both code and its tests: the tests are protected, and the code is not."""
+
+import ast
+import re
+from collections.abc import Collection, Iterable, Iterator
+from functools import cached_property
+
+from repairer.python.source import FunctionNode, Source
+
+_TEST_NAME = re.compile(r"test|Test")
+_HOOK_NAME = re.compile(
+    r"pytest(mark|_\w+)|load_tests|(setup|teardown)_?(module|function)", re.IGNORECASE
+)
+_HELPER_NAME = re.compile(
+    r"(^|_)(assert|expected|fake|stub|mock|dummy|fixture|helper|oracle)|^(Fake|Stub|Mock|Dummy)"
+)
+_TEST_LIBRARIES = frozenset({"pytest", "pytest_asyncio", "unittest", "mock", "hypothesis"})
+_DEFINITIONS = FunctionNode | ast.ClassDef
+_IMPORTS = ast.Import | ast.ImportFrom
+
+
+class InlineTests:
+    """Divides a module's top-level statements into test code and the code under test.
+
+    `collected` names the tests that the runner found. `exported` are the names that other code
+    takes from this module, which are therefore not only for the tests.
+    """
+
+    def __init__(
+        self, source: Source, collected: Collection[str], exported: Collection[str]
+    ) -> None:
+        self.source = source
+        self._collected, self._exported = collected, exported
+        self._body = source.tree.body if source.tree else []
+        self._libraries = set(_names_of_test_libraries(self._body))
+        self._names_in = {statement: names_in(statement) for statement in self._body}
+        self._tests = list(filter(self._is_test, self._body))
+        self.statements = self._with_helpers_and_data()
+        self.code = [statement for statement in self._body if statement not in self.statements]
+
+    @cached_property
+    def lines(self) -> frozenset[int]:
+        return frozenset(line for statement in self.statements for line in lines_of(statement))
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """What the test code defines, which the code under test has no reason to use."""
+        own = (s for s in self.statements if not isinstance(s, _IMPORTS))
+        return frozenset(name for statement in own for name in names_set_by(statement))
+
+    @cached_property
+    def subjects(self) -> frozenset[str]:
+        """The functions and classes that are left for the tests to test, if there are tests."""
+        return frozenset(s.name for s in self.code if isinstance(s, _DEFINITIONS) and self._tests)
+
+    def is_named_by_a_test(self, name: str) -> bool:
+        word = _letters(name)
+        titles = (node for test in self._tests for node in ast.walk(test))
+        return any(word in _letters(t.name)[4:] for t in titles if isinstance(t, _DEFINITIONS))
+
+    def counterparts(self, new: Source) -> list[ast.stmt]:
+        """Returns the statements of a patched module that are test code, or bind what it uses."""
+        code_names = {name for statement in self.code for name in names_set_by(statement)}
+        # These include built-ins, such as an `abs` that the patch might replace.
+        needed = self.names.union(*map(names_in, self.statements)) - code_names
+        body = new.tree.body if new.tree else []
+        return [
+            statement
+            for statement in body
+            if self._is_test(statement) or not needed.isdisjoint(names_set_by(statement))
+        ]
+
+    def newly_used(self, old: Iterable[ast.AST], new: Iterable[ast.AST]) -> list[str]:
+        """Returns the test code's names that the `new` code under test uses and `old` does not."""
+        before, after = (frozenset[str]().union(*map(names_in, nodes)) for nodes in (old, new))
+        return sorted((after - before) & self.names)
+
+    def _is_test(self, statement: ast.stmt) -> bool:
+        """Whether the runner itself calls or reads it: a test, a fixture, a hook or a mark."""
+        if isinstance(statement, _IMPORTS):
+            return False
+        for name in names_set_by(statement):
+            is_definition = not isinstance(statement, ast.Assign | ast.AnnAssign)
+            if name in self._collected or _HOOK_NAME.fullmatch(name):
+                return True
+            if is_definition and _TEST_NAME.match(name):
+                return True
+        if isinstance(statement, _DEFINITIONS):
+            head = [*statement.decorator_list, *getattr(statement, "bases", ())]
+            return any(not self._libraries.isdisjoint(names_in(part)) for part in head)
+        return False
+
+    def _with_helpers_and_data(self) -> list[ast.stmt]:
+        """Returns the tests, and whatever serves only them, in the module's order."""
+        found = set(self._tests)
+        while more := self._serving(found):
+            found.update(more)
+        return [statement for statement in self._body if statement in found]
+
+    def _serving(self, test_code: set[ast.stmt]) -> list[ast.stmt]:
+        used_by_tests = frozenset[str]().union(*(self._names_in[s] for s in test_code))
+        others = [statement for statement in self._body if statement not in test_code]
+        used_by_code = set(self._exported)
+        for statement in others:
+            used_by_code |= self._names_in[statement] - names_set_by(statement)
+        only_for_tests = used_by_tests - used_by_code
+        return [
+            statement
+            for statement in others
+            if (names := names_set_by(statement)) and names <= only_for_tests
+            if not isinstance(statement, _DEFINITIONS) or self._is_helper(statement)
+        ]
+
+    def _is_helper(self, definition: FunctionNode | ast.ClassDef) -> bool:
+        """Tells a helper from the code under test, when only the tests use either."""
+        if not self._libraries.isdisjoint(names_in(definition)):
+            return True
+        if self.is_named_by_a_test(definition.name):
+            return False
+        nodes = list(ast.walk(definition))
+        only_asserts = any(isinstance(node, ast.Assert) for node in nodes) and not any(
+            isinstance(node, ast.Return) and node.value for node in nodes
+        )
+        return bool(
+            only_asserts
+            or definition.name.startswith("_")
+            or _HELPER_NAME.search(definition.name)
+            or definition.lineno > self._tests[0].lineno
+        )
+
+
+def lines_of(statement: ast.stmt) -> range:
+    first = min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
+    return range(first, (statement.end_lineno or first) + 1)
+
+
+def names_in(node: ast.AST) -> frozenset[str]:
+    """Returns the module-level names that the code may read or change."""
+    if isinstance(node, ast.ClassDef):
+        return frozenset[str]().union(*map(names_in, ast.iter_child_nodes(node)))
+    found = frozenset(each.id for each in ast.walk(node) if isinstance(each, ast.Name))
+    if isinstance(node, FunctionNode):
+        return (found - _bound_within(node)).union(*map(names_in, node.decorator_list))
+    return found
+
+
+def names_set_by(statement: ast.stmt) -> frozenset[str]:
+    """Returns the names that a top-level statement binds, or whose values it changes."""
+    found = set()
+    pending: list[ast.AST] = [statement]
+    for node in pending:
+        match node:
+            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+                found.add(node.name)
+            case ast.alias():
+                found.add(node.asname or node.name.partition(".")[0])
+            case ast.Name(name, ast.Store() | ast.Del()):
+                found.add(name)
+            case ast.Subscript(ast.Name(name), _, ast.Store() | ast.Del()):
+                found.add(name)
+            case ast.Attribute(ast.Name(name), _, ast.Store() | ast.Del()):
+                found.add(name)
+            case ast.Expr(ast.Call(ast.Attribute(ast.Name(name)))):  # As in `CASES.append(...)`.
+                found.add(name)
+            case _ if not isinstance(node, ast.comprehension | ast.Lambda):
+                pending += ast.iter_child_nodes(node)
+    return frozenset(found)
+
+
+def _bound_within(function: FunctionNode) -> set[str]:
+    nodes = list(ast.walk(function))
+    bound = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+    bound |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+    return bound - {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
+
+
+def _names_of_test_libraries(body: list[ast.stmt]) -> Iterator[str]:
+    for node in (node for statement in body for node in ast.walk(statement)):
+        if isinstance(node, _IMPORTS):
+            for alias in node.names:
+                module = getattr(node, "module", None) or alias.name
+                if module.partition(".")[0] in _TEST_LIBRARIES:
+                    yield alias.asname or alias.name.partition(".")[0]
+
+
+def _letters(name: str) -> str:
+    return name.replace("_", "").lower()
