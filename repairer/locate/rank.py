@@ -9,6 +9,7 @@ from repairer.locate.evidence import Evidence, Lines
 from repairer.locate.mentions import IDENTIFIER, Mentions, mentions, words
 from repairer.locate.spectrum import Place, Weights, is_open, ochiai
 from repairer.locate.suspects import SuspectFunction, Suspects
+from repairer.locate.untraced import untraced_callees
 from repairer.python.source import Function, Source, load_source
 from repairer.record.events import SuspectLine
 
@@ -33,7 +34,7 @@ _NO_LINES: Lines = MappingProxyType({})
 def rank_suspects(evidence: Evidence, changed: Lines = _NO_LINES) -> Suspects:
     """Scores are relative: the likeliest line has 1. `changed` holds recently changed lines."""
     said = mentions(evidence)
-    weights = ochiai(evidence)
+    weights = untraced_callees(evidence) | ochiai(evidence)
     best = max(weights.values(), default=1.0)
     framed = _frame_factors(evidence)
     for place in _pointed_at(evidence, framed, said, covered=bool(weights)):
@@ -45,7 +46,11 @@ def rank_suspects(evidence: Evidence, changed: Lines = _NO_LINES) -> Suspects:
     for place in _import_time_lines(evidence, changed):
         share = _UNCOVERED if place[1] in changed.get(place[0], ()) else _RAN_AT_IMPORT
         unseen[place] = max(unseen.get(place, 0), best * share)
-    weights = unseen | weights
+    weights = {
+        place: weight
+        for place, weight in (unseen | weights).items()
+        if evidence.is_editable_line(*place)
+    }
     _weigh_changes(evidence, weights, changed)
     return _ranked(evidence, weights)
 
@@ -53,7 +58,7 @@ def rank_suspects(evidence: Evidence, changed: Lines = _NO_LINES) -> Suspects:
 def _frame_factors(evidence: Evidence) -> Weights:
     factors: Weights = {}
     for test in evidence.failing:
-        frames = [frame for frame in test.failure.frames if is_open(evidence, frame.path)]
+        frames = [f for f in test.failure.frames if evidence.is_editable_line(f.path, f.line)]
         places = dict.fromkeys((frame.path, frame.line) for frame in reversed(frames))
         # A hang stops at any line of its loop, so its frames single out only their functions.
         extra = (

@@ -35,6 +35,8 @@ class Regressions:
         masks = changed_functions(patch, self._trials.files)
         if masks is None or not baseline.traced or overlaps(baseline.imported, masks):
             tests = set(baseline.passing)  # What runs at import can affect any test.
+        elif self._trials.edits_untraced_code(patch):
+            tests = set(baseline.passing)
         else:
             tests = baseline.spectrum.covering(masks) | self._always
         return baseline.catalogue.in_order(

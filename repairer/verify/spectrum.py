@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
 from repairer.patch.model import Files, Patch
-from repairer.python.source import load_source
+from repairer.python.source import Function, load_source
 
 Masks = Mapping[str, int]
 
@@ -56,9 +56,12 @@ def changed_functions(patch: Patch, files: Files) -> Masks | None:
             function = source.function_at(hunk.start + 1 if hunk.removed else hunk.start)
             if function is None or hunk.stop > function.last_line:
                 return None
-            body = function.node.body[0].lineno
-            masks[change.path] |= (2 << function.last_line) - (1 << body)
+            masks[change.path] |= body_mask(function)
     return masks
+
+
+def body_mask(function: Function) -> int:
+    return (2 << function.last_line) - (1 << function.node.body[0].lineno)
 
 
 def _bits(mask: str) -> Iterator[int]:

@@ -5,9 +5,12 @@ from enum import Enum
 from typing import Any
 
 from repairer.patch.model import Files, Patch
+from repairer.python.compiled import compiled_functions
 from repairer.python.edits import function_edits
+from repairer.python.source import load_source
 from repairer.verify.baseline import Baseline, startup_limit
 from repairer.verify.runs import Outcomes, run_to_end
+from repairer.verify.spectrum import body_mask, overlaps
 from repairer.verify.suite import Suite
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.jobs import CodeEdit, Job
@@ -57,6 +60,7 @@ class Trials:
         edits = code_edits(patch, self.files)
         # Swapping leaves later functions with stale line numbers, which would spoil a critique.
         warm = edits is not None and not thorough and all(test in catalogue for test in tests)
+        warm = warm and not self.edits_untraced_code(patch)
         quick_start = min(startup_limit(self.timeout), 2 + 3 * self.baseline.startup_seconds)
         job = Job(
             mode="warm" if warm else "cold",
@@ -71,6 +75,26 @@ class Trials:
         outcomes = run_to_end(self.suite, job, contents, cancel)
         self._learn(outcomes, care)
         return outcomes
+
+    def edits_untraced_code(self, patch: Patch) -> bool:
+        """Whether the patch edits a function that may run where tracing cannot see it.
+
+        Compiled code keeps no link to the Python function, so swapping that would change nothing,
+        and coverage cannot say which tests run it.
+        """
+        baseline = self.baseline
+        for change in patch.changes if baseline.traced else ():
+            original = self.files.get(change.path, b"")
+            for edit in function_edits(original, change) or ():
+                body = {change.path: body_mask(edit.old)}
+                targets = (baseline.reports[test].lines for test in baseline.targets)
+                if any(overlaps(lines, body) for lines in (baseline.imported, *targets)):
+                    continue
+                # Passing tests may run as plain Python what the failing ones run compiled.
+                has_compiled_code = bool(compiled_functions(load_source(original)))
+                if has_compiled_code or not baseline.spectrum.covering(body):
+                    return True
+        return False
 
     def _to_compile(self, contents: Contents) -> tuple[str, ...]:
         """Not a file that was broken before: mending one of its two errors is progress."""
