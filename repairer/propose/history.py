@@ -15,12 +15,15 @@ _BATCH = 24
 _MAX_SINGLES = 200
 _MAX_PAIRED = 12  # Larger sets come from undoing a whole change, which is then minimised.
 _PRIOR = 0.5
+# The tests passed before this change, so a revert restores code that is known to have worked.
+_BREAKING_PRIOR = 0.9
 
 
 @dataclass(frozen=True)
 class _Undo:
     edit: FileChange  # Of one hunk.
     label: str
+    broke_tests: bool
 
 
 class HistoryProposer:
@@ -41,13 +44,15 @@ class HistoryProposer:
 
     def _proposals(self, evidence: Evidence) -> Iterator[Proposal]:
         undos = [
-            _Undo(edit, change.label)
+            _Undo(edit, change.label, change.broke_tests)
             for change in self._changes
             for edit in undoing(change, evidence.files)
             if evidence.editable(edit.path)
         ]
-        undos.sort(key=lambda undo: not _is_near_failure(undo.edit, evidence))
-        sets: list[Sequence[_Undo]] = [[undo] for undo in undos[:_MAX_SINGLES]]
+        undos.sort(key=lambda u: (not u.broke_tests, not _is_near_failure(u.edit, evidence)))
+        # The whole breaking change comes first, as a large one may have hundreds of hunks.
+        sets: list[Sequence[_Undo]] = [[undo for undo in undos if undo.broke_tests]]
+        sets += [[undo] for undo in undos[:_MAX_SINGLES]]
         sets += combinations(undos[:_MAX_PAIRED], 2)
         sets += [[undo for undo in undos if undo.label == c.label] for c in self._changes]
         for chosen in (*sets, undos):
@@ -56,7 +61,8 @@ class HistoryProposer:
                 first = chosen[0].edit
                 line = first.hunks[0].start + 1 if first.hunks else 1
                 summary = f"undo {count(len(chosen), 'hunk')} of {labels}"
-                yield Proposal(patch, summary, "undo", f"{first.path}:{line}", _PRIOR)
+                prior = _BREAKING_PRIOR if all(undo.broke_tests for undo in chosen) else _PRIOR
+                yield Proposal(patch, summary, "undo", f"{first.path}:{line}", prior)
 
 
 def _is_near_failure(edit: FileChange, evidence: Evidence) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from repairer.patch.model import Patch
-from repairer.record.result import Confidence, Result
+from repairer.record.result import Confidence, Result, SetAside
 from repairer.record.verdict import Critique, Verdict
 from repairer.stops import StopReason
 
@@ -27,6 +27,7 @@ class Phase(StrEnum):
     SANDBOX = "sandbox"
     ENVIRONMENT = "environment"  # Only when one has to be built.
     BASELINE = "baseline"
+    BISECT = "bisect"
     SEARCH = "search"
     MINIMISE = "minimise"
     CONFIRM = "confirm"
@@ -96,6 +97,25 @@ class BaselineMeasured(Event):
     critique: Critique | None = None
     flaky: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()  # Old failures that `--target` leaves out.
+
+
+class BreakageFound(Event):
+    """The tests were run on earlier states, and began to fail with one of these changes."""
+
+    # Commit ids, the newest first; None is the uncommitted change. Several only if time ran out.
+    suspects: tuple[str | None, ...]
+    subject: str = ""
+    also: tuple[str | None, ...] = ()  # Later changes that may have broken further tests.
+
+    @property
+    def is_exact(self) -> bool:
+        return len(self.suspects) == 1
+
+
+class TestsSetAside(Event):
+    """A patch need not fix these. Any that were targets cease to be."""
+
+    tests: tuple[SetAside, ...]
 
 
 class SourceShown(Event):
@@ -266,6 +286,8 @@ AnyEvent = (
     | SnapshotTaken
     | SandboxChosen
     | BaselineMeasured
+    | BreakageFound
+    | TestsSetAside
     | SourceShown
     | Located
     | ExpansionStarted

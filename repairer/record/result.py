@@ -1,5 +1,6 @@
 """The result object. Programs depend on its keys: add freely, rename nothing."""
 
+from enum import StrEnum
 from typing import Literal
 
 from msgspec import Struct
@@ -7,6 +8,36 @@ from msgspec import Struct
 from repairer.stops import StopReason
 
 Confidence = Literal["high", "low"]
+
+
+class BreakingCommit(Struct, frozen=True):
+    commit: str
+    subject: str
+
+
+class SetAsideReason(StrEnum):
+    FLAKY = "flaky"
+    SANDBOX = "sandbox"
+    OLD = "old"
+
+    @property
+    def description(self) -> str:
+        return _DESCRIPTION_BY_REASON[self]
+
+
+_DESCRIPTION_BY_REASON = {
+    SetAsideReason.FLAKY: "flaky",
+    SetAsideReason.SANDBOX: "unable to run in the sandbox",
+    SetAsideReason.OLD: "failing before the breaking change",
+}
+
+
+class SetAside(Struct, frozen=True):
+    """A failing test that a patch need not fix."""
+
+    test: str
+    reason: SetAsideReason
+    remedy: str
 
 
 class Result(Struct, frozen=True, kw_only=True):
@@ -20,6 +51,8 @@ class Result(Struct, frozen=True, kw_only=True):
     branch: str | None = None  # The one that was pushed.
     confidence: Confidence | None = None
     warnings: tuple[str, ...] = ()
+    broken_by: BreakingCommit | None = None
+    set_aside: tuple[SetAside, ...] = ()
     critique: str | None = None
     record: str | None = None
     candidates: int = 0

@@ -8,7 +8,7 @@ from repairer.patch.model import Patch
 from repairer.record import events
 from repairer.record.events import ROOT, Event, Phase
 from repairer.record.nodes import Expansion, ModelCall, Node
-from repairer.record.result import Result
+from repairer.record.result import BreakingCommit, Result, SetAside
 from repairer.record.verdict import Check, Rung, Score, Verdict
 
 
@@ -24,6 +24,9 @@ class RunState:
         self.snapshot: events.SnapshotTaken | None = None
         self.sandbox: events.SandboxChosen | None = None
         self.baseline: events.BaselineMeasured | None = None
+        self.targets: tuple[str, ...] = ()
+        self.set_aside: dict[str, SetAside] = {}
+        self.breakage: events.BreakageFound | None = None
         self.sources: dict[str, bytes] = {}
         self.suspects: dict[int, tuple[events.SuspectLine, ...]] = {}
 
@@ -60,8 +63,10 @@ class RunState:
         _HANDLER_BY_EVENT[type(event)](self, event)
 
     @property
-    def targets(self) -> tuple[str, ...]:
-        return self.baseline.targets if self.baseline else ()
+    def broken_by(self) -> BreakingCommit | None:
+        found = self.breakage
+        commit = found.suspects[0] if found and found.is_exact else None
+        return BreakingCommit(commit, found.subject) if found and commit else None
 
     @property
     def seconds_since_baseline(self) -> float:
@@ -100,11 +105,18 @@ class RunState:
         self.sandbox = event
 
     def _on_baseline(self, event: events.BaselineMeasured) -> None:
-        self.baseline = event
+        self.baseline, self.targets = event, event.targets
         proposed = events.NodeProposed(ROOT, ROOT, "", "the code as it is", Patch(), state="")
         root = self.best = self.nodes[ROOT] = self.live[ROOT] = Node(proposed, None, depth=0)
         failing = Check(Rung.TARGETS, False, round(event.seconds * 1000))
         root.verdict = Verdict((failing,), Score(), event.critique)
+
+    def _on_breakage(self, event: events.BreakageFound) -> None:
+        self.breakage = event
+
+    def _on_set_aside(self, event: events.TestsSetAside) -> None:
+        self.set_aside.update((entry.test, entry) for entry in event.tests)
+        self.targets = tuple(test for test in self.targets if test not in self.set_aside)
 
     def _on_source(self, event: events.SourceShown) -> None:
         self.sources[event.path] = event.text.encode()

@@ -11,7 +11,7 @@ from repairer.record.nodes import Node
 from repairer.record.result import Result
 from repairer.record.state import RunState
 from repairer.record.verdict import CONFIRMATION_RUNGS
-from repairer.report.progress import cost, edit_of, outcome
+from repairer.report.progress import breaking_change, cost, edit_of, outcome
 from repairer.stops import StopReason
 from repairer.text import count, one_line
 
@@ -104,13 +104,14 @@ def facts(state: RunState, node: Node | None) -> dict[str, str]:
     sandbox, baseline = state.sandbox, state.baseline
     if not (sandbox and baseline):
         return {}
-    failed = len(baseline.targets) + len(baseline.flaky) + len(baseline.ignored)
+    failed = len({*baseline.targets, *baseline.flaky, *baseline.ignored, *state.set_aside})
     versions = f"Python {sandbox.python}" + (f", pytest {sandbox.pytest}" if sandbox.pytest else "")
     checks = node.verdict.checks if node and node.verdict else ()
     searched = state.started and state.started.command == "fix" and state.candidates
     search = f"{count(state.candidates, 'candidate')}, {state.seconds:.1f} s in all"
     rows = {
         "Before": f"{baseline.passed:,} passed, {failed:,} failed, {baseline.skipped:,} skipped",
+        "Cause": breaking_change(state.breakage) if state.breakage else "",
         "After": "; ".join(c.detail for c in checks if c.rung in CONFIRMATION_RUNGS and c.detail),
         "Ran": _test_command(state),
         "Sandbox": f"{sandbox.sandbox}, with {sandbox.environment} ({versions})",
@@ -124,6 +125,8 @@ def verify_command(state: RunState, patch: str, folder: str = "") -> str:
     words = ["repairer", "verify", patch, *filter(None, [folder])]
     for name in _JUDGING_SETTINGS:
         words += [f"--{name.replace('_', '-')}={value}" for value in _values(state, name)]
+    if state.settings.get("require_all"):
+        words.append("--require-all")
     if test_args := _values(state, "test_args"):
         words += ["--", *test_args]
     return shlex.join(words)

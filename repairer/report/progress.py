@@ -11,6 +11,7 @@ _DOING_BY_PHASE = {
     Phase.SANDBOX: "Starting the sandbox",
     Phase.ENVIRONMENT: "Building an environment",
     Phase.BASELINE: "Running the tests",
+    Phase.BISECT: "Looking for the change that broke them",
     Phase.SEARCH: "Searching",
     Phase.MINIMISE: "Minimising the patch",
     Phase.CONFIRM: "Confirming in a fresh sandbox",
@@ -33,13 +34,15 @@ def status_line(state: RunState, seconds: float) -> str:
 def event_line(event: Event, state: RunState) -> str | None:
     """`state` has the event applied already."""
     match event:
-        case events.PhaseStarted(phase=Phase.BASELINE | Phase.CONFIRM):
+        case events.PhaseStarted(phase=Phase.BASELINE | Phase.BISECT | Phase.CONFIRM):
             return f"{_DOING_BY_PHASE[event.phase]}…"
         case events.Noted():
             return f"Warning: {event.text}" if event.warning else event.text
         case events.BaselineMeasured():
             failing = f": {some_of([one_line(t) for t in event.targets])}" if event.targets else "."
             return f"{event.passed:,} passed and {len(event.targets):,} failed{failing}"
+        case events.BreakageFound():
+            return f"The tests began to fail with {breaking_change(event)}."
         case events.ModelAsked():
             return f"Asking {event.model} ({event.purpose})…"
         case events.ProposerRetired():
@@ -47,6 +50,15 @@ def event_line(event: Event, state: RunState) -> str | None:
         case events.NodeJudged():
             return _judged(state.nodes[event.node], state)
     return None
+
+
+def breaking_change(found: events.BreakageFound) -> str:
+    newest, oldest = found.suspects[0], found.suspects[-1]
+    if newest is None or oldest is None:
+        return "the uncommitted change"
+    if found.is_exact:
+        return f"commit {newest[:7]} ({one_line(found.subject, 72)})"
+    return f"one of the {len(found.suspects)} commits from {oldest[:7]} to {newest[:7]}"
 
 
 def cost(state: RunState) -> str:

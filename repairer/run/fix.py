@@ -9,12 +9,14 @@ from repairer.propose.model.reviewer import ModelReviewer
 from repairer.propose.protocol import Proposer
 from repairer.record.events import ROOT
 from repairer.record.runs import PARTIAL_PATCH_NAME, PATCH_NAME, PROMPT_NAME
+from repairer.run.closing import is_exhausted, with_obstacle
 from repairer.run.environments import require_built_extensions
 from repairer.run.lifecycle import Run
 from repairer.run.memory import use_memory
 from repairer.run.prepare import announce_baseline, check_environment, open_verifier, snapshot_of
 from repairer.run.proposers import make_proposers, model_proposer, proposer_names
 from repairer.run.reproduce import frozen_test, write_test
+from repairer.run.triage import stop_without_targets
 from repairer.search.engine import Engine, Team
 from repairer.search.policies.catalogue import POLICY_BY_NAME
 from repairer.search.repair import repair
@@ -23,7 +25,7 @@ from repairer.search.tree import Tree
 from repairer.settings.model import ProposerName
 from repairer.stops import Stop, StopReason
 from repairer.text import count
-from repairer.verify.verifier import Verifier, flaky_only
+from repairer.verify.verifier import Verifier
 from repairer.workspace.snapshot import Snapshot
 from repairer.workspace.store import write_whole
 
@@ -41,7 +43,7 @@ def fix(run: Run, adjust: Adjust | None = None) -> Stop:
     verifier = _prepare(run, snapshot)
     baseline = verifier.baseline
     if not baseline.targets:
-        return flaky_only(baseline.flaky) if baseline.flaky else _already_passing(run, verifier)
+        return stop_without_targets(run) or _already_passing(run, verifier)
     check_environment(run, verifier, [baseline.reports[test] for test in baseline.targets])
     if settings.dry_run:
         return _plan(run, verifier, names)
@@ -80,12 +82,16 @@ def search(
     team = adjust(team) if adjust else team
     keep_partial_patch = partial(_keep_partial_patch, run, verifier)
     run.cleanups.append(keep_partial_patch)
+    engine = Engine(run.recorder, verifier, team, run.inbox, run.cancel)
     try:
-        node = repair(Engine(run.recorder, verifier, team, run.inbox, run.cancel))
+        node = repair(engine)
     except Stop as stop:
         if stop.reason is StopReason.TEST_OUTDATED:  # Then no patch is a step forward.
             run.cleanups.remove(keep_partial_patch)
             (run.folder / PARTIAL_PATCH_NAME).unlink(missing_ok=True)
+        if is_exhausted(stop):
+            findings = engine.tree.examine(run.state.nodes[ROOT], run.cancel)
+            raise with_obstacle(stop, findings, verifier) from stop
         raise
     write_whole(run.folder / PATCH_NAME, verifier.patch_file(node.patch))
     return Stop(

@@ -1,6 +1,8 @@
 """The steps that `fix` and `verify` share: snapshot, sandbox, baseline."""
 
+import os
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,16 +19,20 @@ from repairer.run.drift import warn_of_drift
 from repairer.run.inputs import commands_of
 from repairer.run.lifecycle import Run
 from repairer.run.sandboxes import open_pool
+from repairer.run.triage import Triage, suspected_changes
 from repairer.run.updates import find_update
-from repairer.text import count, some_of
+from repairer.text import count
 from repairer.verify import diagnosis
 from repairer.verify.baseline import Baseline
+from repairer.verify.bumps import Update
 from repairer.verify.comparison import as_failing
 from repairer.verify.measure import measure_baseline
 from repairer.verify.runs import Progress
 from repairer.verify.suite import Suite
 from repairer.verify.verifier import Verifier
-from repairer.workspace.history import read_history
+from repairer.verify.withheld import Withheld
+from repairer.workspace.changes import RecentChange
+from repairer.workspace.history import History
 from repairer.workspace.snapshot import Snapshot, load_snapshot, take_snapshot
 from repairer_sandboxes.reports import TestReport
 
@@ -57,7 +63,8 @@ def prepare_verifier(run: Run, snapshot: Snapshot) -> Verifier:
 def open_verifier(run: Run, snapshot: Snapshot, own_test: Patch = _NO_TEST) -> Verifier:
     """`own_test` adds a file that judges like the project's tests, and joins the final patch."""
     settings, commands = run.settings, commands_of(run.settings)
-    changes = read_history(snapshot, settings.since)
+    history = History(snapshot)
+    recent = history.changes_since(history.last_good_commit(settings.since))
     Guard({}, allow_edit=settings.allow_edit, protect=settings.protect)  # A bad glob fails now.
     run.emit(events.PhaseStarted(Phase.SANDBOX))
     pool = open_pool(run, snapshot, own_test)
@@ -76,7 +83,13 @@ def open_verifier(run: Run, snapshot: Snapshot, own_test: Patch = _NO_TEST) -> V
         )
     )
     warn_of_drift(run, snapshot, Path(sandbox.environment), baseline)
-    update = find_update(run, snapshot, changes, pool)
+    update = find_update(run, snapshot, recent, pool)
+    triage = Triage(run, suite, baseline, history)
+    if run.state.baseline is None:
+        triage.decide(_situation(run, baseline, recent, update))
+    else:
+        triage.restore()
+    changes = suspected_changes(run, history, recent)
     frozen = dict.fromkeys(own_test.paths, "reproduces the report, and is frozen; fix the code")
     guard = Guard(
         pool.project.files,
@@ -88,28 +101,47 @@ def open_verifier(run: Run, snapshot: Snapshot, own_test: Patch = _NO_TEST) -> V
         commands=commands,
         frozen=update.frozen | frozen,
     )
-    return Verifier(suite, snapshot, baseline, guard, changes, progress, update, own_test)
+    return Verifier(
+        suite,
+        snapshot,
+        baseline,
+        guard,
+        changes,
+        progress,
+        triage.drop_flaky_targets,
+        update,
+        own_test,
+    )
 
 
 def announce_baseline(run: Run, baseline: Baseline) -> None:
     if run.state.baseline is None:
         run.emit(_measured(baseline))
-    if baseline.flaky:
-        run.note(f"Set aside as flaky: {some_of(baseline.flaky, 20)}.", warning=True)
     if baseline.ignored:
         run.note(f"{count(len(baseline.ignored), 'failing test')} outside --target may still fail.")
 
 
 def check_environment(run: Run, verifier: Verifier, failures: list[TestReport]) -> None:
+    """Raise Stop if one of these failures comes from the environment, which no patch can fix."""
+    snapshot, baseline = verifier.snapshot, verifier.baseline
+    situation = _situation(run, baseline, verifier.changes, verifier.update)
+    needs = Withheld(snapshot, baseline, run.settings, os.environ).needs(failures)
+    needs |= diagnosis.missing_dependencies(failures, snapshot, situation)
+    for report in failures:
+        if report.id in needs:
+            raise diagnosis.unmet_need(report, needs[report.id])
+
+
+def _situation(
+    run: Run, baseline: Baseline, changes: Sequence[RecentChange], update: Update
+) -> diagnosis.Situation:
     assert run.state.sandbox
-    deleted = {Path(path).stem for change in verifier.changes for path in change.before}
-    situation = diagnosis.Situation(
+    deleted = {Path(path).stem for change in changes for path in change.before}
+    return diagnosis.Situation(
         run.state.sandbox.environment,
-        known={*verifier.baseline.survey.installed_modules, *deleted},
-        updated=bool(verifier.update.installed),
-        network=run.settings.network,
+        known={*baseline.survey.installed_modules, *deleted},
+        updated=bool(update.installed),
     )
-    diagnosis.check_environment(failures, verifier.snapshot, situation)
 
 
 def _baseline(
@@ -121,7 +153,9 @@ def _baseline(
         run.note("The files and the environment are as before, so the baseline is reused.")
     else:
         wanted = run.settings.target and (own_test.paths or run.settings.target)
-        baseline = measure_baseline(suite, wanted, run.cancel, progress)
+        repairing = bool(run.state.started and run.state.started.command == "fix")
+        expect_failure = repairing and not run.settings.reproduce
+        baseline = measure_baseline(suite, wanted, run.cancel, progress, expect_failure)
     store.save(baseline, run.shares_baseline)
     return baseline
 

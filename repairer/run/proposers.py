@@ -14,7 +14,6 @@ from repairer.search.policies.catalogue import POLICY_BY_NAME
 from repairer.settings.model import ProposerName, Settings
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.verify.verifier import Verifier
-from repairer.workspace.history import has_earlier_commits
 
 
 def proposer_names(settings: Settings) -> tuple[ProposerName, ...]:
@@ -52,8 +51,6 @@ def make_proposers(run: Run, verifier: Verifier, names: tuple[ProposerName, ...]
     proposers: list[Proposer] = []
     if "history" in names and verifier.changes:
         proposers.append(HistoryProposer(verifier.changes))
-    elif "history" in names and not run.settings.since and has_earlier_commits(verifier.snapshot):
-        run.note("Commits are suspected only if you name the last good one, as in --since HEAD~1.")
     if "templates" in names:
         templates = TemplateProposer(run.settings.seed)
         checked = bool(verifier.suite.commands.checks)

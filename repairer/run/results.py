@@ -28,6 +28,8 @@ def make_result(recorder: Recorder, stop: Stop) -> Result:
         warnings=tuple(
             map(_valid, (*(accepted.warnings if accepted else ()), *_warnings(state, stop)))
         ),
+        broken_by=state.broken_by,
+        set_aside=tuple(state.set_aside.values()),
         critique=None if accepted else _critique(state),
         record=str(recorder.path),
         candidates=state.candidates,

@@ -23,6 +23,7 @@ _ACCIDENT = 0.6
 _UNDO = 0.6
 _EVERY_PROBE_CHANGED = 0.2  # The share of the belief that is lost.
 _FURTHER_LINE = 0.97
+_RESTORING_BELIEF = 0.95
 
 # Below these priors, edits more often just fit the tests than repair the code. Where patches
 # that behave differently all pass, the tests say less, and the prior has to say more.
@@ -50,9 +51,12 @@ class _Contender:
     scrutiny: Scrutiny
     undo: tuple[str, ...]
     slight: bool  # To undo so little is to mend a slip, and throws no work away.
+    restores: bool  # It only reverts the breaking change, so its behaviour is known to have worked.
 
     @property
     def belief(self) -> float:
+        if self.restores:
+            return _RESTORING_BELIEF
         evidence = (
             (self.scrutiny.dead_lines, _DEAD_CODE),
             (self.scrutiny.orphans, _ORPHANS),
@@ -67,13 +71,22 @@ class _Contender:
 
 
 def select(passing: Sequence[Node], verifier: Verifier, cancel: Cancel) -> Selection:
-    shortlist = sorted(passing, key=_first_belief, reverse=True)[:_SCRUTINISED]
+    restoring = [node for node in passing if verifier.reverts_breaking_change(node.patch)]
+    smallest_reverts = sorted(restoring, key=lambda node: node.patch.size)[:1]
+    others = sorted((n for n in passing if n not in restoring), key=_first_belief, reverse=True)
+    shortlist = [*smallest_reverts, *others][:_SCRUTINISED]
     scrutinies = verifier.scrutinise([node.patch for node in shortlist], cancel)
     contenders = [
-        _Contender(node, scrutiny, undo_doubts(node.patch, verifier), _is_slight(node, verifier))
+        _Contender(
+            node,
+            scrutiny,
+            undo_doubts(node.patch, verifier),
+            _is_slight(node, verifier),
+            restores=node in restoring,
+        )
         for node, scrutiny in zip(shortlist, scrutinies, strict=True)
     ]
-    winner, *rivals = sorted(contenders, key=lambda contender: contender.belief, reverse=True)
+    winner, *rivals = _ranked(contenders)
     rival, difference = _first_to_differ(winner, rivals)
     doubts = list(_doubts(winner))
     notes: list[str] = []
@@ -89,6 +102,32 @@ def select(passing: Sequence[Node], verifier: Verifier, cancel: Cancel) -> Selec
         doubts += islice(_close_rivals_elsewhere(winner, rivals), 1)
     reason = f"belief {winner.belief:.2f}, the highest of {len(passing)} that passed"
     return Selection(winner.node, reason, tuple(doubts), tuple(notes), weak)
+
+
+def _ranked(contenders: list[_Contender]) -> list[_Contender]:
+    """Order by belief, except that an edit which does a revert's job beats the revert."""
+    ranked = sorted(contenders, key=lambda contender: contender.belief, reverse=True)
+    revert = ranked[0]
+    if revert.restores and not revert.slight:
+        for other in ranked[1:]:
+            if _keeps_the_change(other, revert):
+                return [other, *(contender for contender in ranked if contender is not other)]
+    return ranked
+
+
+def _keeps_the_change(other: _Contender, revert: _Contender) -> bool:
+    """Whether a patch is a likely edit of code that the revert would delete, and acts the same."""
+    ours, theirs = other.scrutiny.behaviour, revert.scrutiny.behaviour
+    hunks = [hunk for change in revert.node.patch.changes for hunk in change.hunks]
+    compared = ours.probes.keys() & theirs.probes.keys()
+    return (
+        bool(compared)
+        and disagreement(ours, theirs) is None
+        and sum(hunk.removed for hunk in hunks) >= sum(hunk.added for hunk in hunks)
+        and _overlap(other.node.patch, revert.node.patch)
+        and _weakest_prior(other.node) >= _LIKELY_ALONE
+        and not (other.node.doubts or any(_doubts(other)))
+    )
 
 
 def _weakest_prior(node: Node) -> float:

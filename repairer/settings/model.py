@@ -52,6 +52,9 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         tuple[str, ...],
         _about("TEST", "A failure to fix; other old failures may stay.", repo=True, repeat=True),
     ] = ()
+    require_all: Annotated[
+        bool, _about("", "Set no old failure aside: a patch must fix all that are not flaky.")
+    ] = False
     test_timeout: Annotated[_Seconds, _about("SECONDS", "The limit for one test.", repo=True)] = 30
     test_cmd: Annotated[
         str | None, _about("CMD", "Runs the tests, in place of pytest.", repo=True)
@@ -153,7 +156,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     ] = 5
     since: Annotated[
         str | None,
-        _about("REF", "The last good commit; later ones are suspected, and may be undone."),
+        _about("REF", "The last good commit. Default: found by running the failing tests."),
     ] = None
     seed: Annotated[int, _about("N", "Makes random choices repeatable.", repo=True)] = 0
     max_seconds: Annotated[

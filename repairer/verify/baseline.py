@@ -1,23 +1,39 @@
 """What the suite does before any patch."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
+from enum import StrEnum
 from functools import cached_property
 from statistics import median_high
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from repairer.verify.catalogue import Catalogue, file_part, is_check
+from repairer.record.result import SetAside, SetAsideReason
+from repairer.verify.catalogue import Catalogue, file_part, function_of, is_check, merge_cases
 from repairer.verify.spectrum import Spectrum
 from repairer_sandboxes.reports import Collection, Observations, Survey, TestReport
+
+
+class Flakiness(StrEnum):
+    HASH_SEED = "hash seed"  # It always fails under the baseline's seed, and passes under another.
+    RANDOM = "random"
 
 
 class Baseline(Struct, kw_only=True, dict=True):
     collection: Collection
     reports: dict[str, TestReport]
     targets: tuple[str, ...] = ()  # The failures to fix, in suite order.
-    flaky: tuple[str, ...] = ()
-    ignored: tuple[str, ...] = ()
+    flaky: tuple[str, ...] = ()  # Those in `flakiness` that are not targets.
+    flakiness: dict[str, Flakiness] = {}
+    ignored: tuple[str, ...] = ()  # Failures outside `--target`.
+    reason_by_set_aside: dict[str, SetAsideReason] = {}
+    # Timeouts that were stopped early, because another test had hung in the same function.
+    cut_short: set[str] = set()
+    # Functions that count as one test, because the ids or the order of their cases vary.
+    grouped: frozenset[str] = frozenset()
+    # Nobody is known to set these, so the failure may be a bug, or may not.
+    unset_variable_by_target: dict[str, str] = {}
+    hash_seed: int = 0  # Under which the failures were seen.
     # For a target that behaves differently alone: the tests that have to run before it.
     context: dict[str, tuple[str, ...]] = {}
     imported: dict[str, str] = {}
@@ -56,6 +72,42 @@ class Baseline(Struct, kw_only=True, dict=True):
         return [path for part, path in files.items() if part not in doctested] + [
             test for test in broken if test.rpartition("/")[2].startswith("test")
         ]
+
+    @property
+    def excluded(self) -> list[str]:
+        """The failures that a patch need not fix."""
+        return [test for test in (*self.ignored, *self.reason_by_set_aside) if test in self.reports]
+
+    def set_aside(self, entries: Iterable[SetAside]) -> None:
+        self.reason_by_set_aside.update((entry.test, entry.reason) for entry in entries)
+        self.targets = tuple(t for t in self.targets if t not in self.reason_by_set_aside)
+
+    def make_targets(self, flaky: Iterable[str]) -> None:
+        self.targets = tuple(self.catalogue.in_order([*self.targets, *flaky]))
+        self.flaky = tuple(test for test in self.flaky if test not in self.targets)
+
+    def replace_report(self, report: TestReport) -> None:
+        """Take a later, complete report in place of one that said nothing sure."""
+        self.reports[report.id] = report
+        self.cut_short.discard(report.id)
+        if not report.failed:
+            self.ignored = tuple(test for test in self.ignored if test != report.id)
+            self.reason_by_set_aside.pop(report.id, None)
+        self._forget_derived_values()
+
+    def group_cases(self, functions: Set[str]) -> None:
+        """Treat each of these parametrized functions as one test from now on."""
+        self.grouped |= functions
+        self.reports = merge_cases(self.reports, functions)
+        ids = (function_of(t) if function_of(t) in functions else t for t in self.collection.ids)
+        self.collection = structs.replace(self.collection, ids=tuple(dict.fromkeys(ids)))
+        self.flakiness = {t: kind for t, kind in self.flakiness.items() if t in self.reports}
+        self.context = {t: before for t, before in self.context.items() if t in self.reports}
+        self.cut_short &= self.reports.keys()
+        self._forget_derived_values()
+
+    def _forget_derived_values(self) -> None:
+        vars(self).clear()  # A struct keeps only its cached properties there.
 
     def with_context(self, tests: Iterable[str]) -> list[str]:
         """The tests, and those that they need before them, in suite order."""

@@ -2,10 +2,12 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+
+from msgspec.structs import replace
 
 from repairer_sandboxes.jobs import Choice
-from repairer_sandboxes.reports import STARTUP, Collection
+from repairer_sandboxes.reports import STARTUP, Collection, TestReport
 
 _SEPARATOR = re.compile("::|/")
 _CHECK = "check: "
@@ -69,6 +71,11 @@ def file_part(test: str) -> str:
     return test.partition("::")[0]
 
 
+def function_of(test: str) -> str:
+    """Return the id without its parameters."""
+    return test.partition("[")[0]
+
+
 def is_within(test: str, name: str) -> bool:
     """Whether `name` is the test itself, its function, class, file or folder."""
     inside = (f"{name}::", f"{name}[", f"{name.rstrip('/')}/")
@@ -83,11 +90,34 @@ def collectors(test: str) -> Iterator[str]:
     yield test
 
 
+def merge_cases(
+    reports: Mapping[str, TestReport], functions: Container[str]
+) -> dict[str, TestReport]:
+    """Return the reports with one for each of these functions, in place of those of its cases."""
+    cases_by_id: dict[str, list[TestReport]] = defaultdict(list)
+    for test, report in reports.items():
+        cases_by_id[function_of(test) if function_of(test) in functions else test].append(report)
+    return {
+        test: _merged(test, cases) if test in functions else cases[0]
+        for test, cases in cases_by_id.items()
+    }
+
+
+def _merged(function: str, cases: Sequence[TestReport]) -> TestReport:
+    """A failure outweighs a pass, and a pass a skip. Skipped cases count as skipped subtests."""
+    worst = max(cases, key=lambda case: (case.failed, case.outcome == "passed"))
+    skipped = sum(
+        case.skipped_subtests + (case.outcome in ("skipped", "xfailed")) for case in cases
+    )
+    seconds = sum(case.seconds for case in cases)
+    return replace(worst, id=function, seconds=seconds, skipped_subtests=skipped)
+
+
 def _slots(ids: Iterable[str]) -> list[tuple[str, int]]:
     seen: Counter[str] = Counter()
     slots = []
     for test in ids:
-        function = test.partition("[")[0]
+        function = function_of(test)
         slots.append((function, seen[function]))
         seen[function] += 1
     return slots

@@ -6,7 +6,7 @@ from repairer.locate.evidence import FailingTest
 from repairer.locate.failures import COMMAND, COMPILER, FROM_COMMANDS, describe_failures
 from repairer.record.verdict import Critique
 from repairer.verify.baseline import Baseline
-from repairer.verify.runs import Outcomes
+from repairer.verify.runs import NOT_RUN, Outcomes
 from repairer.verify.spectrum import as_lines
 from repairer_sandboxes.reports import STARTUP, Failure, TestReport
 
@@ -22,12 +22,12 @@ def shortfalls(
 def _shortfall(baseline: Baseline, outcomes: Outcomes, test: str) -> list[TestReport]:
     before = baseline.reports.get(test)
     if before and before.collector:
-        inside = outcomes.within(test)
+        inside = [r for r in outcomes.within(test) if r.id not in baseline.reason_by_set_aside]
         if failed := [report for report in inside if report.failed]:
             return failed
         if any(report.outcome == "passed" for report in inside):
             return []
-        return [_failing(test, "NotRun", "it yields no passing test")]
+        return [_failing(test, NOT_RUN, "it yields no passing test")]
     report = outcomes.report(test)
     if report.failure:
         return [report]
@@ -85,9 +85,9 @@ def critique(
     failing = as_failing(unfixed) + as_failing(broken, regression=True)
     named = {test.id for test in failing}
     causes = [r for r in outcomes.failures() if r.collector and r.id not in named]
-    if causes and any(test.failure.kind == "NotRun" for test in failing):
+    if causes and any(test.failure.kind == NOT_RUN for test in failing):
         # A file that no longer imports explains every test that was not run.
-        failing = as_failing(causes, True) + [t for t in failing if t.failure.kind != "NotRun"]
+        failing = as_failing(causes, True) + [t for t in failing if t.failure.kind != NOT_RUN]
     return Critique("tests", describe_failures(failing))
 
 

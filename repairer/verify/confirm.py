@@ -8,10 +8,11 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from repairer.record.result import SetAsideReason
 from repairer.record.verdict import Critique, Rung, Score, Verdict
 from repairer.text import count, some_of
 from repairer.verify import comparison
-from repairer.verify.baseline import Baseline, startup_limit
+from repairer.verify.baseline import Baseline, Flakiness, startup_limit
 from repairer.verify.catalogue import collectors, is_check
 from repairer.verify.climb import MAX_LISTED, Climb
 from repairer.verify.runs import Outcomes, Progress, run_to_end
@@ -27,6 +28,8 @@ _REPEATS = 2  # Each with another hash seed.
 # A patch that works half of the time survives two repeats too often. Further ones import the code
 # anew in a fork, which is several times quicker, and stop when their time is up.
 _QUICK_REPEATS, _QUICK_SECONDS = 5, 2.0
+# A target that failed only some of the time may pass by chance, so it gets this many runs.
+_FLAKY_TARGET_RUNS = 10
 _FLAKY_RECHECKS, _MAX_FLAKY = 8, 5  # Many tests that fail together do not fail by chance.
 _SLOW_SECONDS = 30  # A suite or a target that takes longer is run again only once.
 _HANG_SECONDS = 2  # For the control of a target that hung, plus ten times its patched time.
@@ -80,6 +83,7 @@ class Confirmation:
             critique = comparison.critique(outcomes, self.remaining, broken)
         else:
             self._check_exit_status(outcomes)
+            self._warn_of_unsure_tests()
             critique = self._repeat(climb) or self._control(climb, outcomes)
         unfixed = {*short, *self.unsteady}
         fixed = tuple(test for test in targets if test not in unfixed)
@@ -103,7 +107,7 @@ class Confirmation:
     def _suite(self, contents: Contents) -> Outcomes:
         baseline = self._baseline
         fatal = [
-            t for t in baseline.ignored if baseline.reports[t].outcome in ("timeout", "crashed")
+            t for t in baseline.excluded if baseline.reports[t].outcome in ("timeout", "crashed")
         ]
         skip = tuple(map(baseline.catalogue.choice, fatal))
         return self._run(contents, skip=skip, compile=python_files(contents))
@@ -190,6 +194,8 @@ class Confirmation:
             return None
         seconds = sum(map(baseline.usual_seconds, baseline.with_context(baseline.targets)))
         repeats = 1 if seconds > _SLOW_SECONDS else _REPEATS
+        if any(test in baseline.flakiness for test in baseline.targets):
+            repeats = _FLAKY_TARGET_RUNS
         in_suite = False
         for seed in range(1, repeats + 1):
             outcomes = None if in_suite else self._targets(climb.contents, hash_seed=seed)
@@ -235,12 +241,41 @@ class Confirmation:
         short = self._short(unpatched)
         if len(short) < len(baseline.targets):
             short = self._short(self._run({}))
-        self.unsteady = [test for test in baseline.targets if test not in short]
+        passed = [test for test in baseline.targets if test not in short]
+        self.unsteady = self._never_failing(passed)
         if self.unsteady:
             climb.log(Rung.CONTROL, False, "a target passed without the patch")
             return Critique("tests", f"{some_of(self.unsteady)} passed without the patch too.")
         climb.log(Rung.CONTROL, True, "the targets fail without the patch")
         return None
+
+    def _never_failing(self, passed: list[str]) -> list[str]:
+        """Return those that pass without the patch, giving known flaky ones more runs to fail."""
+        flakiness = self._baseline.flakiness
+        for seed in range(1, 2 * _FLAKY_TARGET_RUNS):
+            if any(test in flakiness for test in passed):
+                failing = self._short(self._targets({}, hash_seed=seed))
+                passed = [test for test in passed if test not in failing]
+        return passed
+
+    def _warn_of_unsure_tests(self) -> None:
+        baseline = self._baseline
+        if random := [t for t in baseline.targets if baseline.flakiness.get(t) is Flakiness.RANDOM]:
+            self._doubts.append(
+                f"{some_of(random)} failed only some of the time, so it may have passed by chance."
+            )
+        for name in dict.fromkeys(baseline.unset_variable_by_target.values()):
+            self._doubts.append(
+                f"A test failed because the variable {name} is not set; if it should be, "
+                f"the code was right: export it, and pass --env {name}."
+            )
+        not_imported = [
+            test
+            for test, reason in baseline.reason_by_set_aside.items()
+            if reason is SetAsideReason.SANDBOX and baseline.reports[test].collector
+        ]
+        if not_imported:
+            self._doubts.append(f"The tests in {some_of(not_imported)} were not run on the patch.")
 
     def _control_added(self, climb: Climb) -> None:
         """Where nothing failed, a patch's own tests can show what it mends."""

@@ -11,17 +11,12 @@ from repairer.locate.failures import CHECK, COMPILER, FROM_COMMANDS
 from repairer.patch.model import Files
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.text import one_line
+from repairer.verify.withheld import Need
 from repairer_sandboxes.jobs import Run
 from repairer_sandboxes.reports import STARTUP, Failure, TestReport
 
 _NO_MODULE = re.compile(r"No module named '(\w+)'")
 _NO_FIXTURE = re.compile(r"fixture '(\w+)' not found")
-_NO_SERVICE = re.compile(
-    r"Connection refused|Connect call failed|Network is unreachable|could not connect to server"
-    r"|failure in name resolution|Name or service not known|Failed to resolve"
-    r"|connection to server .* failed|Can't connect to .*server",
-    re.IGNORECASE,
-)
 _CHECKS = (
     "AssertionError",
     "Failed",
@@ -56,7 +51,6 @@ class Situation:
     environment: str
     known: Collection[str] = ()  # Importable modules' names.
     updated: bool = False  # A recent change moved the version of an installed package.
-    network: str | None = None
 
 
 def check_programs(failures: Iterable[TestReport]) -> None:
@@ -96,43 +90,48 @@ def check_started(run: Run, environment: str) -> None:
     raise _broken(f"pytest does not start in {environment} ({said}); try `repairer doctor`.")
 
 
-def check_environment(failures: Iterable[TestReport], files: Files, situation: Situation) -> None:
-    """Raises Stop for a failure that no patch can mend."""
+def missing_dependencies(
+    failures: Iterable[TestReport], files: Files, situation: Situation
+) -> dict[str, Need]:
+    """Return, by test, the module, plugin or library that the environment lacks."""
     is_dependency = cache(lambda module: _is_dependency(module, files, situation))
     is_defined = cache(lambda fixture: _defines(fixture, files))
-    install = f"install it in {situation.environment}, pass --build-env, name another with --python"
-    reach = (
-        f"on the network {situation.network}; start it, pass its address with --env"
-        if situation.network
-        else "as the sandbox has no network; pass --network host"
+    install = (
+        f"install it in {situation.environment}, pass --build-env or --extra, "
+        "name another environment with --python"
     )
 
-    def lack(failure: Failure) -> str | None:
+    def need_of(failure: Failure) -> Need | None:
         message = failure.message
         if (module := _missing_module(failure)) and is_dependency(module):
-            return f"the module {module!r}, which is missing; {install}"
+            return Need(f"the module {module!r}, which is missing", install)
         if (fixture := _NO_FIXTURE.fullmatch(message)) and not is_defined(fixture[1]):
-            return f"a pytest plugin that provides the fixture {fixture[1]!r}; {install}"
+            return Need(f"a pytest plugin that provides the fixture {fixture[1]!r}", install)
         if message.startswith(_NO_ASYNC_PLUGIN):
-            return f"a pytest plugin for async tests, such as pytest-asyncio; {install}"
+            return Need("a pytest plugin for async tests, such as pytest-asyncio", install)
         if failure.kind in _CHECKS:
             return None
         if library := _NO_LIBRARY.search(message):
-            return f"a system library ({library[0]}); install it, or use an --image that has it"
+            return Need(
+                f"a system library ({library[0]})", "install it, or use an --image that has it"
+            )
         if (package := _NOT_INSTALLED.match(message)) and _is_declared(package[1], files):
-            return f"the package {package[1]!r} to be installed; {install}"
-        if (service := _NO_SERVICE.search(message)) and not _is_staged(service[0], failure, files):
-            return f"a service that it cannot reach ({one_line(message)}) {reach}"
+            return Need(f"the package {package[1]!r} to be installed", install)
         return None
 
-    for report in failures:
-        if report.failure and (what := lack(report.failure)):
-            if report.id == STARTUP:
-                raise _broken(f"The suite needs {what}.")
-            leave_out = "--ignore" if report.collector else "--deselect"
-            raise _broken(
-                f"{report.id} needs {what}, or leave it out with --target or `-- {leave_out}`."
-            )
+    needs = {report.id: need_of(report.failure) for report in failures if report.failure}
+    return {test: need for test, need in needs.items() if need}
+
+
+def unmet_need(report: TestReport, need: Need) -> Stop:
+    """Return the stop for a failing test that no patch can fix."""
+    if report.id == STARTUP:
+        return _broken(f"The suite needs {need.what}; {need.remedy}.")
+    leave_out = "--ignore" if report.collector else "--deselect"
+    return _broken(
+        f"{report.id} needs {need.what}; {need.remedy}, "
+        f"or leave it out with --target or `-- {leave_out}`."
+    )
 
 
 def _broken(message: str) -> Stop:
@@ -168,12 +167,6 @@ def _is_declared(name: str, files: Files) -> bool:
     package = "(py|python-)?" + "[-_.]".join(map(re.escape, re.split("[-_.]", name)))
     listed = re.compile(rf"""(^\s*|["']){package}\s*(["'\[<>=!~;@#]|$)""".encode(), re.I | re.M)
     return any(listed.search(files[path]) for path in files if _MANIFEST.fullmatch(path))
-
-
-def _is_staged(phrase: str, failure: Failure, files: Files) -> bool:
-    """Whether the test wrote the error itself, to see how the code copes with it."""
-    paths = (frame.path for frame in failure.frames[:1])
-    return any(phrase.encode() in files.get(path, b"") for path in paths)
 
 
 def _defines(fixture: str, files: Files) -> bool:

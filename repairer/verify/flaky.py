@@ -1,18 +1,18 @@
-"""Sorting the baseline's failures into the steady ones and the flaky ones."""
+"""Running the baseline's failures again, to tell the steady ones from the flaky ones."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from repairer.verify.baseline import Baseline, startup_limit
-from repairer.verify.catalogue import is_check
+from repairer.verify.baseline import Baseline, Flakiness, startup_limit
+from repairer.verify.catalogue import function_of, is_check
 from repairer.verify.runs import Outcomes, run_to_end
 from repairer.verify.suite import Suite
 from repairer_sandboxes.cancel import Cancel
-from repairer_sandboxes.jobs import Job
+from repairer_sandboxes.jobs import Job, Mode
 from repairer_sandboxes.reports import TestReport
 
 RERUNS = 5
-_FRESH_RERUNS = 2  # With another hash seed each, to catch tests that lean on a set's order.
+_SEED_RERUNS = 2  # The last ones, each with another hash seed.
 _RERUN_SECONDS = 10  # What all the re-runs of one test may take, beyond the first.
 _HANG_SECONDS = 3  # A test that hangs only now and then is quick when it does not.
 
@@ -22,42 +22,77 @@ class Rerunner:
         self._suite, self._baseline = suite, baseline
         self._timeout, self._cancel = suite.test_timeout, cancel
 
-    def sort_out(self, failed: Sequence[str]) -> None:
-        """Fills in the baseline's targets, flaky tests and contexts."""
-        baseline = self._baseline
-        tests = [
-            test for test in failed if not baseline.reports[test].collector and not is_check(test)
-        ]
-        flaky = self._find_flaky(tests) if tests else set()
-        baseline.flaky = tuple(test for test in failed if test in flaky)
-        baseline.targets = tuple(test for test in failed if test not in flaky)
+    def find_flaky(self, failed: Sequence[str]) -> list[str]:
+        """Record which failures are flaky, and what each needs to have run before it.
 
-    def _find_flaky(self, tests: list[str]) -> set[str]:
+        Returns the failures' ids, in which a function stands for its cases if their ids vary.
+        """
+        baseline = self._baseline
+        tests = [t for t in failed if not baseline.reports[t].collector and not is_check(t)]
+        if not tests:
+            return list(failed)
+        detailed = self._run_in_detail(tests)
+        collected = detailed.first.collection
+        if collected and baseline.traced:
+            vanished = [test for test in tests if "[" in test and test not in collected.ids]
+            if functions := set(map(function_of, vanished)):
+                tests = self._group(functions, tests)
+                detailed = self._run_in_detail(tests)
+        baseline.flakiness = self._flakiness(tests, detailed)
+        self._group_shuffled_cases(tests)
+        ids = (function_of(t) if function_of(t) in baseline.grouped else t for t in failed)
+        return list(dict.fromkeys(ids))
+
+    def _group(self, functions: set[str], tests: Sequence[str]) -> list[str]:
+        self._baseline.group_cases(functions)
+        self._suite.compare_with(self._baseline)
+        ids = (function_of(test) if function_of(test) in functions else test for test in tests)
+        return list(dict.fromkeys(ids))
+
+    def _group_shuffled_cases(self, tests: Sequence[str]) -> None:
+        """Find functions of which some case fails every time, though under changing ids."""
+        baseline = self._baseline
+        cases = [test for test in tests if "[" in test and baseline.traced]
+        steady = {function_of(test) for test in cases if test not in baseline.flakiness}
+        functions = sorted({function_of(test) for test in cases} - steady)
+        for rerun in range(RERUNS):
+            if functions:
+                outcomes = self._rerun(functions, rerun)
+                failing = {function_of(report.id) for report in outcomes.failures()}
+                functions = [function for function in functions if function in failing]
+        if functions:
+            self._group(set(functions), tests)
+
+    def _run_in_detail(self, tests: Sequence[str]) -> Outcomes:
+        outcomes = self._run(tests, "cold", detail=True, coverage="full", observe=True)
+        self._baseline.observations = outcomes.last.observations
+        return outcomes
+
+    def _flakiness(self, tests: list[str], detailed: Outcomes) -> dict[str, Flakiness]:
         reports = self._baseline.reports
-        closely = self._run(tests, "cold", detail=True, coverage="full", observe=True)
-        self._baseline.observations = closely.last.observations
-        differ = [t for t in tests if _signature(closely.report(t)) != _signature(reports[t])]
+        differ = [t for t in tests if _signature(detailed.report(t)) != _signature(reports[t])]
         needs_order = differ if self._baseline.traced else []  # A command runs all of its tests.
         for test in set(tests) - set(differ):
             if reports[test].outcome != "timeout":
-                reports[test] = closely.by_id[test]
-
-        outcomes = {
-            test: {closely.passed(test), *[False] * (test not in needs_order)} for test in tests
-        }
+                reports[test] = detailed.by_id[test]
+        passed_by_test = {test: {detailed.passed(test)} for test in tests}
+        for test in set(tests) - set(needs_order):
+            passed_by_test[test].add(False)
+        found = {test: Flakiness.RANDOM for test in tests if len(passed_by_test[test]) == 2}
         for rerun in range(1, RERUNS):
-            due = [t for t in tests if len(outcomes[t]) == 1 and self._affordable([t], rerun)]
-            if due:
-                again = self._run(
-                    due, "fresh" if rerun <= _FRESH_RERUNS else "cold", hash_seed=rerun
-                )
-                for test in due:
-                    outcomes[test].add(again.passed(test))
-        flaky = {test for test in tests if len(outcomes[test]) == 2}
-        return flaky | self._flaky_in_order([test for test in needs_order if test not in flaky])
+            due = [t for t in tests if t not in found and self._affordable([t], rerun)]
+            if not due:
+                break
+            again = self._rerun(due, rerun)
+            for test in due:
+                if again.passed(test) not in passed_by_test[test]:
+                    by_seed = _hash_seed(rerun) and again.passed(test)
+                    found[test] = Flakiness.HASH_SEED if by_seed else Flakiness.RANDOM
+        in_order = self._flaky_in_order([test for test in needs_order if test not in found])
+        return found | dict.fromkeys(in_order, Flakiness.RANDOM)
 
     def _flaky_in_order(self, tests: list[str]) -> set[str]:
-        """These fail differently, or pass, when they run alone."""
+        """Rerun, after their predecessors, tests that fail differently or pass when run alone."""
         baseline, catalogue = self._baseline, self._baseline.catalogue
         if not tests:
             return set()
@@ -78,7 +113,11 @@ class Rerunner:
         hung = any(report.outcome == "timeout" for report in reports)
         return not hung and rerun * sum(report.seconds for report in reports) <= _RERUN_SECONDS
 
-    def _run(self, tests: Sequence[str], mode: Any, **options: Any) -> Outcomes:
+    def _rerun(self, tests: Sequence[str], rerun: int) -> Outcomes:
+        seed = _hash_seed(rerun)
+        return self._run(tests, "fresh" if seed else "cold", hash_seed=seed)
+
+    def _run(self, tests: Sequence[str], mode: Mode, **options: Any) -> Outcomes:
         catalogue = self._baseline.catalogue
         job = Job(
             mode=mode,
@@ -94,8 +133,13 @@ class Rerunner:
         return min(self._timeout, _HANG_SECONDS) if hung else self._timeout
 
 
+def _hash_seed(rerun: int) -> int:
+    """Return 0 for the first re-runs, so that a random failure is not put down to the seed."""
+    return max(rerun - (RERUNS - _SEED_RERUNS) + 1, 0)
+
+
 def _signature(report: TestReport) -> object:
-    """Equal for two runs that fail in the same way."""
+    """Return a value that is equal for two runs that fail in the same way."""
     if report.failure is None or report.outcome != "failed":
         return report.outcome
     frames = [frame for frame in report.failure.frames if frame.function != "<doctest>"]

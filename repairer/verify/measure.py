@@ -1,5 +1,6 @@
 """Measuring the baseline: one run of the suite, then a closer look at each failure."""
 
+import time
 from collections.abc import Sequence
 
 from repairer.stops import Stop, StopReason, bad_input
@@ -8,17 +9,77 @@ from repairer.verify import diagnosis, imports
 from repairer.verify.baseline import Baseline, startup_limit
 from repairer.verify.catalogue import file_part, is_check, is_within
 from repairer.verify.flaky import Rerunner
-from repairer.verify.runs import Outcomes, Progress, run_to_end
+from repairer.verify.runs import NOT_RUN, Outcomes, Progress, run_to_end
 from repairer.verify.suite import Suite
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.jobs import Job
 from repairer_sandboxes.reports import Collection
 
+_OTHER_SEEDS = 3  # Tried when nothing fails, in case the user saw a failure under another.
+_OTHER_SEEDS_SECONDS = 30
+_EARLY_SHARE = 0.95  # Of the time limit. A timeout before that was cut short.
+_RETRY_SECONDS = 5
+_UNREACHED_TIMEOUTS = 4  # The time for tests that crashes kept from running, in test timeouts.
+
 
 def measure_baseline(
-    suite: Suite, wanted: Sequence[str], cancel: Cancel, progress: Progress
+    suite: Suite,
+    wanted: Sequence[str],
+    cancel: Cancel,
+    progress: Progress,
+    expect_failure: bool = False,
 ) -> Baseline:
-    """`wanted` names the failures to fix; if it is empty, all are."""
+    """Run the suite, and sort its failures into targets, flaky tests and ignored ones.
+
+    `wanted` names the failures to fix; if it is empty, all are. With `expect_failure`, a suite
+    that passes is run again under other hash seeds.
+    """
+    baseline = _run_suite(suite, cancel, progress)
+    failed = _failures(baseline)
+    _check_has_tests(suite, baseline)
+    _check_wanted(wanted, baseline, failed)
+    if expect_failure and baseline.traced and not _chosen(wanted, baseline):
+        baseline = _under_failing_seed(suite, wanted, baseline, cancel, progress)
+    baseline.targets = tuple(_chosen(wanted, baseline))
+    suite.compare_with(baseline)
+    chosen = Rerunner(suite, baseline, cancel).find_flaky(baseline.targets)
+    baseline.ignored = tuple(sorted(set(_failures(baseline)) - set(chosen)))
+    # A test that the user names is a target, even if it is flaky.
+    baseline.flaky = () if wanted else tuple(t for t in chosen if t in baseline.flakiness)
+    baseline.targets = tuple(test for test in chosen if test not in baseline.flaky)
+    suite.compare_with(baseline)
+    return baseline
+
+
+def finish_cut_short(
+    suite: Suite, baseline: Baseline, tests: Sequence[str], cancel: Cancel, seconds: float = 0
+) -> None:
+    """Run alone each of these tests that was stopped early, since it may only have been slow.
+
+    Each gets the full time limit, or `seconds` if that is given.
+    """
+    for test in [test for test in tests if test in baseline.cut_short]:
+        outcomes = _run_selected(suite, baseline, [test], cancel, seconds or suite.test_timeout)
+        report = outcomes.by_id.get(test)
+        if report and (report.outcome != "timeout" or not seconds):
+            baseline.replace_report(report)
+
+
+def _under_failing_seed(
+    suite: Suite, wanted: Sequence[str], passing: Baseline, cancel: Cancel, progress: Progress
+) -> Baseline:
+    """Return the baseline under the first hash seed that shows a failure, or else `passing`."""
+    for seed in range(1, _OTHER_SEEDS + 1):
+        if seed * passing.seconds > _OTHER_SEEDS_SECONDS:
+            break
+        suite.pool.update(hash_seed=seed)
+        baseline = _run_suite(suite, cancel, progress)
+        if _chosen(wanted, baseline):
+            return baseline
+    return passing
+
+
+def _run_suite(suite: Suite, cancel: Cancel, progress: Progress) -> Baseline:
     outcomes = _run_on_own_code(suite, cancel, progress)
     first = outcomes.first
     baseline = Baseline(
@@ -28,26 +89,77 @@ def measure_baseline(
         survey=outcomes.last.survey,
         import_roots=suite.pool.project.import_roots,
         seconds=first.ending.seconds,
+        hash_seed=suite.pool.project.hash_seed,
         traced=not suite.commands.test,
     )
-    failed = baseline.catalogue.in_order(report.id for report in outcomes.failures())
+    if baseline.traced:
+        _run_unreached(suite, baseline, cancel)
+        _retry_cut_short(suite, baseline, cancel)
+    return baseline
+
+
+def _run_unreached(suite: Suite, baseline: Baseline, cancel: Cancel) -> None:
+    """Run the tests that crashes kept from running. Any that are left count as failing."""
+    deadline = time.monotonic() + _UNREACHED_TIMEOUTS * suite.test_timeout
+    while time.monotonic() < deadline:
+        reports = baseline.reports.values()
+        unreached = [r.id for r in reports if r.failure and r.failure.kind == NOT_RUN]
+        if not unreached:
+            return
+        outcomes = _run_selected(suite, baseline, unreached, cancel, suite.test_timeout)
+        reached = [outcomes.by_id[test] for test in unreached if test in outcomes.by_id]
+        if not reached:
+            return
+        for report in reached:
+            baseline.replace_report(report)
+
+
+def _retry_cut_short(suite: Suite, baseline: Baseline, cancel: Cancel) -> None:
+    """Mark the timeouts that were stopped early, and share one time limit among them."""
+    early = _EARLY_SHARE * suite.test_timeout
+    reports = baseline.reports.values()
+    tests = [
+        r.id for r in reports if r.outcome == "timeout" and r.seconds < early and not r.collector
+    ]
+    tests = [test for test in tests if not is_check(test)]
+    baseline.cut_short = set(tests)
+    retried = tests[: max(int(suite.test_timeout / _RETRY_SECONDS), 1)]
+    finish_cut_short(suite, baseline, retried, cancel, min(_RETRY_SECONDS, suite.test_timeout))
+
+
+def _run_selected(
+    suite: Suite, baseline: Baseline, tests: Sequence[str], cancel: Cancel, seconds: float
+) -> Outcomes:
+    job = Job(
+        mode="fresh" if len(tests) == 1 else "cold",
+        startup_seconds=startup_limit(suite.test_timeout),
+        select=tuple(baseline.catalogue.choice(test, seconds) for test in tests),
+        files=baseline.catalogue.files(tests),
+        detail=True,
+        coverage="quick",
+    )
+    return run_to_end(suite, job, {}, cancel)
+
+
+def _failures(baseline: Baseline) -> list[str]:
+    return baseline.catalogue.in_order(t for t, report in baseline.reports.items() if report.failed)
+
+
+def _chosen(wanted: Sequence[str], baseline: Baseline) -> list[str]:
+    return [
+        test
+        for test in _failures(baseline)
+        if not wanted or is_check(test) or any(_is_named(name, test, baseline) for name in wanted)
+    ]
+
+
+def _check_has_tests(suite: Suite, baseline: Baseline) -> None:
     if suite.junit_xml and all(map(is_check, baseline.reports)):
         message = f"--test-cmd passed, but left no test in {suite.junit_xml}; check --junit-xml."
         raise Stop(StopReason.NO_TESTS, message)
-    if not failed and not baseline.passing:
+    if not _failures(baseline) and not baseline.passing:
         found = "Every test was skipped" if baseline.reports else "pytest found no tests"
         raise Stop(StopReason.NO_TESTS, f"{found}; name the tests to run after `--`.")
-    _check_wanted(wanted, baseline, failed)
-    chosen = [
-        test
-        for test in failed
-        if not wanted or is_check(test) or any(_is_named(n, test, baseline) for n in wanted)
-    ]
-    baseline.ignored = tuple(sorted(set(failed) - set(chosen)))
-    baseline.targets = tuple(chosen)
-    suite.compare_with(baseline)
-    Rerunner(suite, baseline, cancel).sort_out(chosen)
-    return baseline
 
 
 def _run_on_own_code(suite: Suite, cancel: Cancel, progress: Progress) -> Outcomes:

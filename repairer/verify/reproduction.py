@@ -47,7 +47,7 @@ def try_test(test: Patch, report: str, verifier: Verifier, cancel: Cancel) -> At
         failed = run_to_end(verifier.suite, job, contents, cancel).failures()
     except SandboxDied as death:
         return Attempt(f"It brought the sandbox down: {death}.")
-    failed = [each for each in failed if each.id not in verifier.baseline.ignored]
+    failed = [each for each in failed if each.id not in verifier.baseline.excluded]
     source = (contents[test.paths[0]] or b"").decode(errors="replace")
     objection = _objection(failed, set(_EXCEPTION.findall(report)), source, verifier)
     return Attempt(objection, describe_failures(as_failing(failed), 3000))

@@ -1,13 +1,13 @@
 """Running tests to the end, even if one of them takes the process with it."""
 
-from collections import defaultdict
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from msgspec.structs import replace
 
-from repairer.verify.catalogue import Catalogue, collectors, is_check
+from repairer.verify.catalogue import Catalogue, collectors, function_of, is_check, merge_cases
 from repairer.verify.suite import Suite
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.jobs import Job, Run
@@ -16,6 +16,8 @@ from repairer_sandboxes.runner import Contents
 
 Progress = Callable[[int, int], None]
 """Told how many tests are done, and of how many."""
+
+NOT_RUN = "NotRun"  # The kind of failure of a test that gave no report.
 
 _MAX_RESTARTS = 25  # After so many crashes the remaining tests count as not run.
 
@@ -38,11 +40,28 @@ class Outcomes:
         """The test's report, with a failure in it unless the test passed."""
         report = self.by_id.get(test)
         if report is None:
-            return TestReport(test, "failed", failure=Failure("NotRun", self._why_not_run))
+            return TestReport(test, "failed", failure=Failure(NOT_RUN, self._why_not_run))
         if report.failure or report.outcome == "passed":
             return report
         message = f"it was {report.outcome}, and it has to pass"
         return replace(report, failure=Failure(report.outcome.capitalize(), message))
+
+    def account_for(
+        self, collected: Sequence[str], skipped: Sequence[str], renamed: Mapping[str, str]
+    ) -> None:
+        """Record a failure for each collected test that was to be run and gave no report."""
+        ids = dict.fromkeys(renamed.get(test, test) for test in collected)
+        # By function, since ids may have changed when the process was restarted.
+        missing = Counter(map(function_of, ids))
+        missing.subtract(map(function_of, {*self.by_id, *skipped}))
+        for test in ids:
+            function = function_of(test)
+            if test in self.by_id or test in skipped or function in skipped:
+                continue
+            if missing[function] > 0:
+                missing[function] -= 1
+                message = "it gave no report" if self.last.ending.finished else self._why_not_run
+                self.by_id[test] = TestReport(test, "failed", failure=Failure(NOT_RUN, message))
 
     def within(self, collector: str) -> list[TestReport]:
         """The reports from a file, folder or class, its own failure to be collected included."""
@@ -81,6 +100,7 @@ def run_to_end(
             progress(len(by_id) + len(run.reports), len(job.select or run.collection.ids))
 
     runs: list[Run] = []
+    whole_suite, skipped_at_first = job.select is None, [choice.id for choice in job.skip]
     while True:
         run = suite.run(job, contents, cancel, on_progress)
         runs.append(run)
@@ -93,7 +113,12 @@ def run_to_end(
         done = [report.id for report in run.reports if not report.collector]
         only_checks = all(map(is_check, done))
         if run.ending.finished or only_checks or job.gate or len(runs) > _MAX_RESTARTS:
-            return Outcomes(runs[0], run, by_id, {old: new for new, old in renamed.items()})
+            outcomes = Outcomes(runs[0], run, by_id, {old: new for new, old in renamed.items()})
+            if whole_suite:
+                outcomes.account_for(collection.ids, skipped_at_first, renamed)
+            if suite.grouped_tests:
+                outcomes.by_id = merge_cases(by_id, suite.grouped_tests)
+            return outcomes
         this_run = Catalogue(collection)
         job = replace(job, skip=job.skip + tuple(map(this_run.choice, done)))
         if job.select is not None:

@@ -50,10 +50,15 @@ class Suite:
     def only_exit_status(self) -> bool:
         return bool(self.commands.test and not self.junit_xml)
 
+    @property
+    def grouped_tests(self) -> frozenset[str]:
+        return self._baseline.grouped if self._baseline else frozenset()
+
     def compare_with(self, baseline: Baseline) -> None:
         self._baseline, survey = baseline, baseline.survey
         self.pool.update(
             import_roots=baseline.import_roots,
+            hash_seed=baseline.hash_seed,
             preload=survey.standard_modules,
             costly_fixtures=tuple(survey.costly_fixtures),
             prepared_tests=baseline.targets if survey.costly_fixtures else (),

@@ -1,7 +1,7 @@
 """All that the search asks of the tests, for one snapshot and its baseline."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from msgspec import structs
@@ -13,8 +13,6 @@ from repairer.patch.read import read_patch
 from repairer.patch.render import render
 from repairer.python.state_key import state_key
 from repairer.record.verdict import Verdict
-from repairer.stops import Stop, StopReason
-from repairer.text import some_of
 from repairer.verify.baseline import Baseline
 from repairer.verify.bumps import Update
 from repairer.verify.climb import Climb
@@ -46,6 +44,7 @@ class Verifier:
         guard: Guard,
         changes: Sequence[RecentChange],
         progress: Progress,
+        on_flaky: Callable[[Sequence[str]], None],
         update: Update = _NO_UPDATE,
         own_test: Patch = _NO_TEST,
     ) -> None:
@@ -54,6 +53,7 @@ class Verifier:
         self.jobs = suite.pool.size
         self.remaining: list[TestReport] = []  # What still failed in the last confirmation.
         self._progress, self._own_test = progress, own_test
+        self._on_flaky = on_flaky  # Decides what becomes of targets that turn out to be flaky.
         self._trials = Trials(suite, baseline, suite.pool.project.files)
         self._ladder = Ladder(self._trials, guard)
         self.workbench = SandboxWorkbench(self._trials)
@@ -95,6 +95,10 @@ class Verifier:
     def undone_changes(self, patch: Patch) -> list[str]:
         return reversed_by(self._code_of(patch), self.snapshot, self.changes)
 
+    def reverts_breaking_change(self, patch: Patch) -> bool:
+        breaking = [change for change in self.changes if change.broke_tests]
+        return bool(breaking and reversed_by(self._code_of(patch), self.snapshot, breaking))
+
     def confirm(self, patch: Patch, cancel: Cancel) -> Verdict:
         as_written = read_patch(self.patch_file(patch), self.snapshot, self.snapshot.prefix)
         climb = Climb(self._code_of(as_written), self._trials.files, self.guard)
@@ -117,22 +121,17 @@ class Verifier:
         return Patch(tuple(sorted(changes, key=lambda c: c.path))) if self._own_test else patch
 
     def _set_aside(self, suspects: Sequence[str], cancel: Cancel) -> bool:
-        """A flaky test can fail all of the baseline's re-runs by chance. Was it one of these?"""
+        """Set aside the targets that turn out to be flaky, and return whether there were any.
+
+        A flaky test can fail all of the baseline's re-runs by chance.
+        """
         baseline = self.baseline
-        tests = baseline.with_context(suspects)
+        suspects = [test for test in suspects if test not in baseline.flakiness]
         flaky: set[str] = set()
-        for _ in range(_FLAKY_RECHECKS):
+        for _ in range(_FLAKY_RECHECKS if suspects else 0):
+            tests = baseline.with_context(suspects)
             outcomes = self._trials.run(tests, Patch(), {}, Care.EXAMINE, cancel)
             flaky.update(filter(outcomes.passed, suspects))
-        baseline.flaky += tuple(sorted(flaky))
-        baseline.targets = tuple(test for test in baseline.targets if test not in flaky)
-        if flaky and not baseline.targets:
-            raise flaky_only(baseline.flaky)
+        if flaky:
+            self._on_flaky(sorted(flaky))
         return bool(flaky)
-
-
-def flaky_only(tests: Sequence[str]) -> Stop:
-    message = (
-        f"Only flaky tests fail ({some_of(tests)}), so there is nothing to repair; steady them."
-    )
-    return Stop(StopReason.FLAKY_ONLY, message)

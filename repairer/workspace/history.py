@@ -1,121 +1,239 @@
-"""Reading what changed lately from git."""
+"""Reading the project's earlier states, and the changes between them, from git."""
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 
 from repairer.stops import bad_input
 from repairer.text import one_line
-from repairer.workspace.changes import RecentChange
+from repairer.workspace.changes import UNCOMMITTED, RecentChange
 from repairer.workspace.git import GitFailed, run_git
 from repairer.workspace.snapshot import FETCHED_NAME, Snapshot
 
-# Each costs a git process, and nobody finds a fault by reading more than this.
+# Nobody finds a fault by reading more than this.
 _MAX_COMMITS = 50
 _MAX_FILES = 200
-_MAX_FILE_BYTES = 1 << 20
-_REGULAR = (b"100644", b"100755")
+_MAX_TEXT_BYTES = 1 << 20
+# An earlier state is sent to the sandbox as a patch, which has to fit in memory.
+_MAX_STATE_BYTES = 256 << 20
+
+_REGULAR_MODES = (b"100644", b"100755")
+_SUBMODULE_MODE = b"160000"
+_LFS_POINTER = b"version https://git-lfs"
+_MAIN_BRANCHES = ("origin/HEAD", "origin/main", "origin/master", "main", "master")
+
+
+@dataclass(frozen=True)
+class Commit:
+    id: str
+    parents: tuple[str, ...]  # Empty for the first commit, and where a shallow clone ends.
+    message: str
+
+    @property
+    def subject(self) -> str:
+        return one_line(self.message.partition("\n")[0], 200)
+
+    @property
+    def label(self) -> str:
+        return f"commit {self.id[:7]} ({one_line(self.subject, 72)})"
+
+
+@dataclass(frozen=True)
+class _Blob:
+    id: bytes
+    size: int
 
 
 def read_history(snapshot: Snapshot, since: str | None) -> list[RecentChange]:
-    """The uncommitted change and then the commits after `since`, the newest first."""
-    start = _resolve(snapshot, since) if since is not None else snapshot.manifest.since
-    if snapshot.commit is None:
-        return []
-    reader = _Reader(snapshot)
-    try:
-        changes = [reader.uncommitted(), *(reader.commits(start) if start else ())]
-    except GitFailed:
-        return []  # Such as a partial clone. History only ever helps, so go on without it.
-    return [change for change in changes if change.after]
+    """Return the uncommitted change and then the commits after `since`, the newest first."""
+    history = History(snapshot)
+    return history.changes_since(history.last_good_commit(since))
 
 
-def has_earlier_commits(snapshot: Snapshot) -> bool:
-    """Whether `--since` would have anything to name."""
-    try:
-        run_git(snapshot.root, "rev-parse", "--verify", f"{snapshot.commit or 'HEAD'}^")
-    except GitFailed:
-        return False
-    return True
+class History:
+    """The commits behind a snapshot. Methods raise GitFailed where git lacks an object."""
 
-
-def _resolve(snapshot: Snapshot, since: str) -> str:
-    try:
-        found = run_git(
-            snapshot.root, "rev-parse", "--verify", "--end-of-options", f"{since}^{{commit}}"
-        )
-    except (GitFailed, ValueError) as error:
-        raise bad_input(
-            f"--since {since} is no commit in {snapshot.root}; check the name, "
-            "and fetch more history if the clone is shallow."
-        ) from error
-    return found.decode().strip()
-
-
-class _Reader:
     def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
-        self._files_left = _MAX_FILES
-        self._where: tuple[str, ...] = ()
+        self.snapshot, self.head = snapshot, snapshot.commit
+        self._repository_options: tuple[str, ...] = ()
         if (fetched := snapshot.run_folder / FETCHED_NAME).is_dir():
             top = (snapshot.root / ("../" * snapshot.prefix.count("/"))).resolve()
-            self._where = (f"--git-dir={fetched}", f"--work-tree={top}")
+            self._repository_options = (f"--git-dir={fetched}", f"--work-tree={top}")
 
-    def uncommitted(self) -> RecentChange:
-        before, after = {}, {}
-        listing = self._git("ls-tree", "-r", "-z", str(self._snapshot.commit))
-        for entry in filter(None, listing.split(b"\0")):
+    def last_good_commit(self, since: str | None) -> str | None:
+        """Return the commit that `--since` names, or else the one that a CI event named."""
+        if since is None:
+            return self.snapshot.manifest.since
+        try:
+            name = f"{since}^{{commit}}"
+            found = run_git(self.snapshot.root, "rev-parse", "--verify", "--end-of-options", name)
+        except (GitFailed, ValueError) as error:
+            raise bad_input(
+                f"--since {since} is no commit in {self.snapshot.root}; check the name, "
+                "and fetch more history if the clone is shallow."
+            ) from error
+        return found.decode().strip()
+
+    def merge_base(self) -> str | None:
+        """Return the commit where HEAD left the main branch, or None if it is on that branch."""
+        for branch in _MAIN_BRANCHES:
+            with suppress(GitFailed):
+                base = self._git("merge-base", str(self.head), branch).decode().strip()
+                return base if base != self.head else None
+        return None
+
+    def commits(self, newest: str, after: str | None = None, limit: int = -1) -> list[Commit]:
+        """Return the first-parent commits that change the project, from `newest` backwards."""
+        span = f"{after}..{newest}" if after else newest
+        options = ("--first-parent", f"--max-count={limit}", "--format=%P%x00%B%x00")
+        fields = self._git("rev-list", *options, span, "--", ".").decode(errors="replace")
+        parts = fields.split("\0")
+        commits = []
+        for header, message in zip(parts[::2], parts[1::2], strict=False):
+            _, commit, *parents = header.split()
+            commits.append(Commit(commit, tuple(parents), message.strip()))
+        return commits
+
+    def changes_since(self, start: str | None) -> list[RecentChange]:
+        """Return the uncommitted change and the commits after `start`, the newest first."""
+        if self.head is None:
+            return []
+        try:
+            commits = self.commits(self.head, start, _MAX_COMMITS) if start else []
+            return self.changes([None, *commits])
+        except GitFailed:
+            return []  # Such as a partial clone. History only ever helps, so go on without it.
+
+    def changes(self, commits: Iterable[Commit | None]) -> list[RecentChange]:
+        """Return what each commit did to text files. None stands for the uncommitted change."""
+        changes: list[RecentChange] = []
+        files_left = _MAX_FILES
+        for commit in commits:
+            if files_left <= 0:
+                break
+            change = self._committed(commit) if commit else self._uncommitted()
+            files_left -= len(change.after)
+            if change.after:
+                changes.append(change)
+        return changes
+
+    @property
+    def has_uncommitted_change(self) -> bool:
+        return bool(self._modified_paths or self._untracked_paths)
+
+    @property
+    def has_earlier_state(self) -> bool:
+        if self.head is None:
+            return False
+        try:
+            has_parent = any(commit.parents for commit in self.commits(self.head, limit=1))
+            return has_parent or self.has_uncommitted_change
+        except GitFailed:
+            return False
+
+    def contents_at(self, commit: str) -> dict[str, bytes | None]:
+        """Return the file contents that turn the snapshot into a commit. None deletes a file."""
+        then, head = self._tree(commit), self._head_tree
+        paths = {path for path in {*then, *head} if then.get(path) != head.get(path)}
+        paths |= self._modified_paths | self._untracked_paths
+        contents = self._read({path: then.get(path) for path in paths})
+        return {
+            path: data
+            for path, data in contents.items()
+            if data != self.snapshot.get(path) and not (data or b"").startswith(_LFS_POINTER)
+        }
+
+    @cached_property
+    def _head_entries(self) -> list[tuple[str, bytes, _Blob]]:
+        return list(self._entries(str(self.head)))
+
+    @cached_property
+    def _head_tree(self) -> dict[str, _Blob]:
+        return {path: blob for path, mode, blob in self._head_entries if mode in _REGULAR_MODES}
+
+    @cached_property
+    def _modified_paths(self) -> set[str]:
+        return {
+            path
+            for path, blob in self._head_tree.items()
+            if path not in self.snapshot or not _is_blob(self.snapshot[path], blob.id)
+        }
+
+    @cached_property
+    def _untracked_paths(self) -> set[str]:
+        submodules = tuple(f"{p}/" for p, mode, _ in self._head_entries if mode == _SUBMODULE_MODE)
+        known = {*self._head_tree, *self.snapshot.manifest.ignored}
+        return {p for p in self.snapshot if p not in known and not p.startswith(submodules)}
+
+    def _uncommitted(self) -> RecentChange:
+        before = self._read(_text_sized({p: self._head_tree[p] for p in self._modified_paths}))
+        return _text_change(UNCOMMITTED, before, {p: self.snapshot.get(p) for p in before})
+
+    def _committed(self, commit: Commit) -> RecentChange:
+        if not commit.parents:
+            return RecentChange(commit.label, {}, {})
+        old, new = self._tree(commit.parents[0]), self._tree(commit.id)
+        changed = [path for path in {*old, *new} if old.get(path) != new.get(path)]
+        paths = _text_sized({path: new.get(path) or old[path] for path in changed})
+        before = self._read({path: old.get(path) for path in paths})
+        after = self._read({path: new.get(path) for path in paths})
+        return _text_change(commit.label, before, after, commit.message)
+
+    def _tree(self, commit: str) -> dict[str, _Blob]:
+        return {path: blob for path, mode, blob in self._entries(commit) if mode in _REGULAR_MODES}
+
+    def _entries(self, commit: str) -> Iterator[tuple[str, bytes, _Blob]]:
+        for entry in filter(None, self._git("ls-tree", "-r", "-l", "-z", commit).split(b"\0")):
             about, _, name = entry.partition(b"\t")
-            mode, _, blob = about.split()
-            path, now = os.fsdecode(name), self._snapshot.get(os.fsdecode(name))
-            changed = mode in _REGULAR and (
-                now is None or (_is_text(now) and not _is_blob(now, blob))
-            )
-            if changed and self._take_file() and _is_text(old := self._blob(blob, path)):
-                before[path], after[path] = old, now
-        return RecentChange("the uncommitted change", before, after)
+            mode, _, blob, size = about.split()
+            yield os.fsdecode(name), mode, _Blob(blob, int(size) if size.isdigit() else 0)
 
-    def commits(self, start: str) -> Iterator[RecentChange]:
-        span = f"{start}..{self._snapshot.commit}"
-        options = ("--first-parent", f"--max-count={_MAX_COMMITS}", "--format=%P%x00%s")
-        lines = (
-            self._git("rev-list", *options, span, "--", ".").decode(errors="replace").split("\n")
-        )
-        for header, about in zip(lines[::2], lines[1::2], strict=False):
-            commit, (parents, _, subject) = header.removeprefix("commit "), about.partition("\0")
-            if parents:
-                label = f"commit {commit[:7]} ({one_line(subject, 72)})"
-                yield self._between(parents.split()[0], commit, label)
+    def _read(self, blob_by_path: dict[str, _Blob | None]) -> dict[str, bytes | None]:
+        """Read the blobs with one git process, with the line endings that the checkout has."""
+        wanted = {path: blob for path, blob in blob_by_path.items() if blob}
+        if sum(blob.size for blob in wanted.values()) > _MAX_STATE_BYTES:
+            raise GitFailed("the commit differs too much from the checkout")
+        names = b"".join(blob.id + b"\n" for blob in wanted.values())
+        output = self._git("cat-file", "--batch", stdin=names) if wanted else b""
+        contents: dict[str, bytes | None] = dict.fromkeys(blob_by_path)
+        position = 0
+        for path, blob in wanted.items():
+            start = output.index(b"\n", position) + 1
+            if output[position:start].endswith(b"missing\n"):
+                raise GitFailed(f"the clone lacks an earlier version of {path}")
+            data, position = output[start : start + blob.size], start + blob.size + 1
+            if self._is_checked_out_with_crlf(path) and b"\r\n" not in data:
+                data = data.replace(b"\n", b"\r\n")
+            contents[path] = data
+        return contents
 
-    def _between(self, parent: str, commit: str, label: str) -> RecentChange:
-        before, after = {}, {}
-        listing = self._git("diff-tree", "-r", "-z", "--relative", "--no-renames", parent, commit)
-        fields = listing.split(b"\0")
-        for about, name in zip(fields[::2], fields[1::2], strict=False):
-            old_mode, new_mode, old_blob, new_blob, _ = about.lstrip(b":").split()
-            if self._take_file():
-                path = os.fsdecode(name)
-                old = self._blob(old_blob, path) if old_mode in _REGULAR else None
-                new = self._blob(new_blob, path) if new_mode in _REGULAR else None
-                if old != new and _is_text(old or b"") and _is_text(new or b""):
-                    before[path], after[path] = old, new
-        return RecentChange(label, before, after)
+    def _is_checked_out_with_crlf(self, path: str) -> bool:
+        data = self.snapshot.get(path, b"")
+        return b"\r\n" in data and _is_text(data)
 
-    def _take_file(self) -> bool:
-        self._files_left -= 1
-        return self._files_left >= 0
+    def _git(self, *arguments: str, stdin: bytes | None = None) -> bytes:
+        return run_git(self.snapshot.root, *self._repository_options, *arguments, stdin=stdin)
 
-    def _blob(self, blob: bytes, path: str) -> bytes:
-        data = self._git("cat-file", "blob", blob.decode())
-        checked_out_with_crlf = b"\r\n" in self._snapshot.get(path, b"") and b"\r\n" not in data
-        return data.replace(b"\n", b"\r\n") if checked_out_with_crlf else data
 
-    def _git(self, *arguments: str) -> bytes:
-        return run_git(self._snapshot.root, *self._where, *arguments)
+def _text_sized(blob_by_path: dict[str, _Blob]) -> dict[str, _Blob | None]:
+    """Keep as many small files as one change may hold, Python source first."""
+    paths = [path for path, blob in blob_by_path.items() if blob.size <= _MAX_TEXT_BYTES]
+    paths.sort(key=lambda path: (not path.endswith(".py"), path))
+    return {path: blob_by_path[path] for path in paths[:_MAX_FILES]}
+
+
+def _text_change(
+    label: str, before: dict[str, bytes | None], after: dict[str, bytes | None], message: str = ""
+) -> RecentChange:
+    paths = [p for p in sorted(before) if _is_text(before[p] or b"") and _is_text(after[p] or b"")]
+    return RecentChange(label, {p: before[p] for p in paths}, {p: after[p] for p in paths}, message)
 
 
 def _is_text(data: bytes) -> bool:
-    return len(data) <= _MAX_FILE_BYTES and b"\0" not in data
+    return len(data) <= _MAX_TEXT_BYTES and b"\0" not in data
 
 
 def _is_blob(data: bytes, blob: bytes) -> bool:

@@ -51,3 +51,11 @@ def make_repo(root, files):
     git(root, "add", "--all")
     git(root, "commit", "--quiet", "--allow-empty", "--message=Start")
     return root
+
+
+def commit(root, files, message="Change"):
+    """Writes the files and commits everything. Returns the commit's id."""
+    write_files(root, files)
+    git(root, "add", "--all")
+    git(root, "commit", "--quiet", "--message", message)
+    return git(root, "rev-parse", "HEAD").strip()

@@ -125,3 +125,65 @@ def test_tests_behind_a_crash_at_import_are_required_too(judge_of):
 def test_a_target_that_names_no_test_lists_the_failing_ones(judge_of):
     with pytest.raises(Stop, match=r"names no test.*test_calc.py::test_double"):
         judge_of({"calc.py": BUGGY, "test_calc.py": TARGET}, target=("test_triple",))
+
+
+@pytest.mark.parametrize("ids", ["lambda case: os.urandom(4).hex()", "lambda case: None"])
+def test_cases_that_change_their_order_count_as_one_steady_test(judge_of, ids):
+    shuffled = f"""\
+import os, random
+import pytest
+from calc import double
+
+@pytest.mark.parametrize("case", random.sample([[2], [2], [2], [7]], 4), ids={ids})
+def test_shuffled(case):
+    assert double(case[0]) == 2 * case[0]
+"""
+    judge = judge_of({"calc.py": BUGGY, "test_calc.py": shuffled})
+    assert (judge.baseline.targets, judge.baseline.flaky) == (("test_calc.py::test_shuffled",), ())
+    assert not judge.confirm({"calc.py": "def double(n):\n    return 14\n"}).passed
+    assert judge.confirm({"calc.py": FIXED}).passed
+
+
+SLOW = "import time\n\ndef wait(seconds):\n    time.sleep(seconds)\n    return 1\n"
+WAITING = """\
+from slow import wait
+
+def test_hangs():
+    assert wait(9999)
+
+def test_slow():
+    assert wait(2.5)
+"""
+
+
+def test_a_slow_test_that_was_cut_short_after_a_hang_has_to_go_on_passing(judge_of):
+    files = {"calc.py": BUGGY, "test_calc.py": TARGET, "slow.py": SLOW, "test_slow.py": WAITING}
+    judge = judge_of(files, target=("test_double",), test_timeout=4)
+    assert names(judge.baseline.ignored) == {"test_hangs"}
+    verdict = judge.confirm({"calc.py": FIXED, "slow.py": SLOW.replace("return 1", "return 0")})
+    assert names(verdict.broken) == {"test_slow"}
+
+
+def test_a_test_behind_many_crashes_has_to_go_on_passing(judge_of, monkeypatch):
+    monkeypatch.setattr("repairer.verify.runs._MAX_RESTARTS", 1)
+    crashes = "".join(f"def test_{n}():\n    __import__('os')._exit(1)\n" for n in range(5))
+    last = "from calc import double\n\ndef test_last():\n    assert double(1) == 3\n"
+    files = {"calc.py": BUGGY, "test_a.py": TARGET, "test_b.py": crashes, "test_c.py": last}
+    judge = judge_of(files, target=("test_double",))
+    assert names(judge.baseline.passing) == {"test_last"}
+    assert names(judge.confirm({"calc.py": FIXED}).broken) == {"test_last"}
+
+
+def test_a_target_that_passes_without_the_patch_is_set_aside_in_the_record(judge_of, tmp_path):
+    files = {
+        "calc.py": BUGGY,
+        "test_calc.py": TARGET,
+        "test_late.py": scripted_test(tmp_path / "late", "------+"),
+    }
+    judge = judge_of(files, sandbox="process")
+    assert names(judge.run.state.targets) == {"test_double", "test_late"}
+    verdict = judge.confirm({"calc.py": FIXED})
+    assert verdict.passed, verdict.critique
+    assert names(verdict.fixed) == names(judge.run.state.targets) == {"test_double"}
+    assert names(judge.run.state.set_aside) == {"test_late"}
+    assert any(note.warning and "test_late" in note.text for note in judge.run.state.notes)

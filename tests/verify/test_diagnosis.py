@@ -92,7 +92,7 @@ LACKS = {
 
 
 def test_only_what_no_patch_can_mend_is_blamed_on_the_environment(judge_of):
-    judge = judge_of(FILES)
+    judge = judge_of(FILES, require_all=True)
     blamed = {}
     for test in judge.baseline.targets:
         try:

@@ -36,6 +36,7 @@ DOING_BY_PHASE = {
     Phase.SANDBOX: "preparing the sandbox",
     Phase.ENVIRONMENT: "building an environment",
     Phase.BASELINE: "running the baseline",
+    Phase.BISECT: "finding the breaking commit",
     Phase.SEARCH: "searching",
     Phase.MINIMISE: "minimising",
     Phase.CONFIRM: "confirming",

@@ -42,6 +42,8 @@ class Selector:
             yield from ((item.nodeid, item, seconds) for f in files for item in self._by_file[f])
         elif name in self._by_id:
             yield name, self._by_id[name], seconds
+        elif "[" not in name:  # A function stands for all of its cases.
+            yield from ((item.nodeid, item, seconds) for item in self._by_function.get(name, ()))
         else:  # Its parameters hold the time, an address or the like.
             for item in self._by_function.get(name.partition("[")[0], [])[ordinal : ordinal + 1]:
                 yield name, item, seconds

@@ -1,0 +1,72 @@
+"""The closing message of a search that found no patch, which names the real obstacle."""
+
+from repairer.locate.obstacles import Obstacle, ObstacleKind, find_obstacle
+from repairer.propose.protocol import Findings
+from repairer.stops import Stop, StopReason
+from repairer.text import some_of
+from repairer.verify.verifier import Verifier
+
+# The search ran and failed. Its own advice is more time or a model, which may be of no use.
+_EXHAUSTED = (
+    StopReason.TIME_BUDGET,
+    StopReason.CANDIDATE_BUDGET,
+    StopReason.DEPTH_LIMIT,
+    StopReason.FRONTIER_EMPTY,
+    StopReason.NO_IMPROVEMENT,
+    StopReason.REPEATED_STATES,
+)
+
+
+def is_exhausted(stop: Stop) -> bool:
+    return stop.reason in _EXHAUSTED
+
+
+def with_obstacle(stop: Stop, findings: Findings, verifier: Verifier) -> Stop:
+    """Return the stop with what kept the search from a patch in place of its general advice."""
+    obstacle = find_obstacle(findings.evidence, findings.suspects, verifier.guard)
+    cause = _unset_variable(verifier) or _protected_change(verifier) or _describe(obstacle)
+    return Stop(stop.reason, f"No patch passed. {cause}") if cause else stop
+
+
+def _unset_variable(verifier: Verifier) -> str | None:
+    for test, name in verifier.baseline.unset_variable_by_target.items():
+        return (
+            f"{test} reads the variable {name}, which is not set; export it, and pass --env {name}."
+        )
+    return None
+
+
+def _protected_change(verifier: Verifier) -> str | None:
+    """Describe a breaking change that touched only files which a patch may not change."""
+    change = next((change for change in verifier.changes if change.broke_tests), None)
+    if change is None or any(map(verifier.guard.editable, change.after)):
+        return None
+    edited = [path for path, data in change.before.items() if data is not None]
+    others = [path for path in edited if not verifier.guard.is_test_code(path)]
+    reason = next(filter(None, map(verifier.guard.why_protected, others)), None)
+    if reason is None:
+        return None  # A new or stricter test may show a fault in code that the change left alone.
+    return f"The tests began to fail with {change.label}, which changed {some_of(edited)}. {reason}"
+
+
+def _describe(obstacle: Obstacle | None) -> str | None:
+    if obstacle is None:
+        return None
+    match obstacle.kind:
+        case ObstacleKind.PROTECTED_FILE:
+            return f"The fault is likeliest in a file that is protected. {obstacle.reason}"
+        case ObstacleKind.RAISED_IN_TESTS:
+            return (
+                f"The failures are raised in test code ({obstacle.path}), not by the code under "
+                "test; correct the test, which a patch may not change."
+            )
+        case ObstacleKind.UNPARSED_FILE:
+            return (
+                f"The fault is likeliest in {obstacle.path}, which cannot be parsed; run repairer "
+                "on the project's version of Python, or set ANTHROPIC_API_KEY to let a model try."
+            )
+        case ObstacleKind.NO_SUSPECTS:
+            return (
+                "The failing tests run no code that a patch may change, so there is no suspect; "
+                "check that they import this copy of the project, and not an installed one."
+            )

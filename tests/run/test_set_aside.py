@@ -1,0 +1,84 @@
+"""A failure that the sandbox causes neither blocks a patch nor gets one."""
+
+import pytest
+
+from tests.run.project import FILES, FIXED, PATCH
+from tests.support.repos import commit, make_repo, write_files
+
+NEEDS = {
+    "test_variable.py": "import os\ndef test():\n    assert os.environ['SHOP_MODE']\n",
+    "test_none.py": "import os\ndef test():\n    assert os.getenv('SHOP_MODE').upper()\n",
+    "test_dotenv.py": """\
+import os
+def test():
+    if os.path.exists(".env"):
+        os.environ.update([open(".env").read().strip().split("=")])
+    assert os.environ["SHOP_REGION"]
+""",
+    "test_data.py": "def test():\n    assert open('data/prices.csv').read()\n",
+    "test_network.py": "def test():\n    raise OSError(101, 'Network is unreachable')\n",
+}
+IGNORED = {".gitignore": ".env\ndata/\n", ".env": "SHOP_REGION=north\n", "data/prices.csv": "1\n"}
+SHELL = {"SHOP_MODE": "test"}
+
+
+def test_each_is_set_aside_with_the_flag_that_supplies_it(repairer, tmp_path):
+    repo = make_repo(tmp_path / "repo", FILES | NEEDS | IGNORED)
+    done = repairer("fix", "--json", "--proposer", "templates", env=SHELL, cwd=repo)
+    assert done.patch.count(b"\n+++ ") == 1
+    assert {entry["reason"] for entry in done.result["set_aside"]} == {"sandbox"}
+    flags = {e["test"]: e["remedy"].rpartition("pass ")[2] for e in done.result["set_aside"]}
+    assert flags == {
+        "test_variable.py::test": "--env SHOP_MODE",
+        "test_none.py::test": "--env SHOP_MODE",
+        "test_dotenv.py::test": "--mount .env",
+        "test_data.py::test": "--mount data",
+        "test_network.py::test": "--network host",
+    }
+    assert all(test in " ".join(done.result["warnings"]) for test in flags)
+
+    write_files(repo, {"calc.py": FIXED, "test_network.py": None})
+    supplied = [word for flag in set(flags.values()) - {"--network host"} for word in flag.split()]
+    assert repairer("fix", "--json", *supplied, env=SHELL, cwd=repo).reason == "already_passing"
+
+
+def test_with_no_other_failure_the_environment_is_broken(repairer, tmp_path):
+    files = {"test_dotenv.py": NEEDS["test_dotenv.py"], **IGNORED}
+    done = repairer.fix(make_repo(tmp_path / "repo", files))
+    assert (done.status, done.reason, done.result["candidates"]) == (3, "environment_broken", 0)
+    assert f"--mount {tmp_path}/repo/.env" in done.result["message"]
+    assert "north" not in done.stdout + done.stderr
+
+
+READS_VARIABLE = "import os\ndef is_debug():\n    return os.environ['SHOP_DEBUG'] == '1'\n"
+WITH_DEFAULT = """\
+--- a/shop.py
++++ b/shop.py
+@@ -2,2 +2,2 @@
+ def is_debug():
+-    return os.environ['SHOP_DEBUG'] == '1'
++    return os.environ.get('SHOP_DEBUG') == '1'
+"""
+
+
+@pytest.mark.parametrize(
+    ("set_up", "shell", "confidence"),
+    [("monkeypatch.delenv('SHOP_DEBUG', False)", "1", "high"), ("pass", None, "low")],
+)
+def test_a_variable_that_is_not_withheld_may_show_a_bug(
+    repairer, tmp_path, set_up, shell, confidence
+):
+    test = f"import shop\ndef test(monkeypatch):\n    {set_up}\n    assert not shop.is_debug()\n"
+    project = write_files(tmp_path / "project", {"shop.py": READS_VARIABLE, "test_shop.py": test})
+    result = repairer.verify(WITH_DEFAULT, project, env={"SHOP_DEBUG": shell}).result
+    assert (result["set_aside"], result["confidence"]) == ([], confidence)
+
+
+def test_a_missing_dependency_is_set_aside_beside_a_regression(repairer, tmp_path):
+    files = FILES | {"calc.py": FIXED, "test_plot.py": "import leftpad\n"}
+    repo = make_repo(tmp_path / "repo", files)
+    commit(repo, FILES)
+    result = repairer.verify(PATCH, repo).result
+    assert (result["stop_reason"], result["confidence"]) == ("accepted", "low")
+    assert "'leftpad'" in result["set_aside"][0]["remedy"]
+    assert "The tests in test_plot.py were not run on the patch." in result["warnings"]
