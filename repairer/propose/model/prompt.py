@@ -73,7 +73,8 @@ def write_task(
         ("The failing tests", tests.render()),
     )
     tail = _sections(
-        ("Recent changes, newest first", _recent_changes(changes, root, room // 8)),
+        ("The change that broke the tests", _breaking_change(changes, room // 20)),
+        ("Recent changes, the likeliest cause first", _recent_changes(changes, root, room // 8)),
         ("The most suspect lines", _suspect_lines(root, room // 30)),
     )
     code = Listing(evidence.files, seen=tests.lines_by_path)
@@ -147,6 +148,17 @@ def _suspect_lines(findings: Findings, room: int) -> str:
         and 0 < suspect.line <= len(source.lines)
     ]
     return as_data("ranking", "\n".join(rows)) if rows else ""
+
+
+def _breaking_change(changes: Sequence[RecentChange], room: int) -> str:
+    change = next((change for change in changes if change.broke_tests), None)
+    if change is None:
+        return ""
+    text = f"{change.label}\n\n{shorten(change.message, max(room, 200))}".strip()
+    return (
+        "The tests were run on earlier states, and began to fail here. Keep what it was meant to "
+        f"do.\n{as_data('commit message', text)}"
+    )
 
 
 def _recent_changes(changes: Sequence[RecentChange], root: Findings, room: int) -> str:
