@@ -1,0 +1,181 @@
+"""Deciding how to run a project's tests, from pytest's settings, tox, CI and Django's scripts."""
+
+import posixpath
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from repairer.patch.model import Files
+from repairer.project import django
+from repairer.project.commands import find_test_commands
+from repairer.project.installs import read_dependencies
+from repairer.project.layout import Layout, has_name, is_within, pytest_settings
+from repairer.project.model import UNKNOWN, Runner, TestCommand, TestSetup
+from repairer.project.tox import read_tox
+from repairer.project.variables import import_roots, usable_variables
+from repairer.project.workflows import read_workflows
+
+
+def read_test_setup(files: Files) -> TestSetup:
+    """Returns the setup from the first source that runs most of the project's tests.
+
+    The sources are tox, the CI workflows, Django's scripts, and the test files themselves.
+    """
+    layout = Layout(files)
+    commands = _suite_commands(layout)
+    setup = _from_commands(commands, layout) if commands else TestSetup()
+    if not commands and not django.pytest_configures_django(layout):
+        setup = _from_django_script(layout) or setup
+    if not setup.source and not layout.settings.keys() & {"python_files", "testpaths"}:
+        setup = _from_test_files(layout)
+    return setup
+
+
+def _suite_commands(layout: Layout) -> list[TestCommand]:
+    """Returns the commands that together run the suite, the one that runs the most tests first."""
+    for read_jobs in (read_tox, read_workflows):
+        with suppress(RecursionError):
+            found = [c for job in read_jobs(layout.files) for c in find_test_commands(job, layout)]
+            for runner in Runner:
+                commands = [command for command in found if command.runner is runner]
+                if commands and _is_whole_suite(commands, layout):
+                    commands.sort(key=lambda command: -len(_tests_of(command, layout)))
+                    return [c for c in commands if _tests_of(c, layout)] or commands[:1]
+    return []
+
+
+def _tests_of(command: TestCommand, layout: Layout) -> set[str]:
+    """Returns the test files that a command runs."""
+    known = layout.default_tests
+    if command.runner is not Runner.PYTEST:
+        known = [*known, *layout.unittest_files(command.pattern)]
+    named = {path for path in command.paths if path in layout.files and path.endswith(".py")}
+    return named | {path for path in known if is_within(path, command.paths or ".")}
+
+
+def _is_whole_suite(commands: Sequence[TestCommand], layout: Layout) -> bool:
+    """Returns False for jobs that run a small part of what a plain `pytest` would."""
+    covered = {path for command in commands for path in _tests_of(command, layout)}
+    return 2 * len(covered.intersection(layout.default_tests)) >= len(layout.default_tests)
+
+
+def _from_commands(commands: Sequence[TestCommand], layout: Layout) -> TestSetup:
+    main = commands[0]
+    paths = _paths(commands, layout)
+    options = main.options
+    if main.paths and not paths:
+        options = tuple(option for option in options if "doctest" not in option)
+    config = [option[2:] for option in options if option.startswith("-c")]
+    if paths and not config and (nested := _nested_settings(paths, layout)):
+        options, config = (*options, f"-c{nested}"), [nested]
+    python_path = main.call.variables.get("PYTHONPATH", "")
+    setup = TestSetup(
+        runner=main.runner,
+        source=main.job.source,
+        paths=paths,
+        options=options,
+        # What one job leaves out, another may run.
+        exclusions=tuple(e for e in main.exclusions if all(e in c.exclusions for c in commands)),
+        variables=_variables(commands, layout),
+        import_roots=tuple(import_roots(python_path, main.call.folder, layout)),
+        dependencies=read_dependencies(main.job, layout.files),
+        config_files=tuple(config),
+    )
+    if main.runner is not Runner.PYTEST:
+        missed = [p for c in commands for p in _tests_of(c, layout) if p not in c.paths]
+        setup = replace(setup, file_patterns=_patterns_for(missed, main.pattern, layout))
+    return _with_django(setup, main, layout) if main.runner is Runner.DJANGO else setup
+
+
+def _paths(commands: Sequence[TestCommand], layout: Layout) -> tuple[str, ...]:
+    """Returns all that the commands name, or nothing if pytest's own choice is to stand."""
+    if not all(command.paths for command in commands):
+        return ()
+    named = dict.fromkeys(path for command in commands for path in command.paths)
+    paths = tuple(path for path in named if not is_within(path, named.keys() - {path}))
+    if layout.setting("testpaths") and not all(is_within(p, paths) for p in layout.default_tests):
+        return ()
+    return paths
+
+
+def _nested_settings(paths: Sequence[str], layout: Layout) -> str:
+    """Returns the settings file below the root that pytest would use for these paths."""
+    folder = posixpath.commonpath(paths)
+    while folder not in ("", "."):
+        if path := pytest_settings(layout.files, folder)[0]:
+            return path
+        folder = posixpath.dirname(folder)
+    return ""
+
+
+def _variables(commands: Sequence[TestCommand], layout: Layout) -> dict[str, str]:
+    """Returns the variables that every run of the whole suite sets, with the first run's values."""
+    main = commands[0]
+    peers = [c for c in commands if c.paths == main.paths]
+    variables = {
+        name: value
+        for name, value in main.call.variables.items()
+        if all(name in peer.call.variables for peer in peers)
+        # A job with services has settings for them, and the sandbox has no services.
+        and (name == django.SETTINGS_VARIABLE or not main.job.has_services)
+    }
+    if main.django_settings and main.runner is Runner.PYTEST:
+        variables[django.SETTINGS_VARIABLE] = main.django_settings
+    if django.SETTINGS_VARIABLE.lower() in map(str.lower, layout.settings):
+        variables.pop(django.SETTINGS_VARIABLE, None)
+    return usable_variables(variables)
+
+
+def _patterns_for(tests: Sequence[str], pattern: str, layout: Layout) -> tuple[str, ...]:
+    """Returns patterns for those of the test files that pytest would not collect."""
+    names = {posixpath.basename(path) for path in tests if not has_name(path, layout.patterns)}
+    if not names:
+        return ()
+    # Exact names keep out helpers such as testutils.py, but many would be unreadable.
+    return (*layout.patterns, *(sorted(names) if len(names) <= 5 else [pattern]))
+
+
+def _from_django_script(layout: Layout) -> TestSetup | None:
+    command = django.default_django_command(layout)
+    if not command:
+        return None
+    setup = _from_commands([command], layout)
+    if not django.uses_pytest_django(layout):
+        return setup
+    settings = django.settings_module(command, layout)
+    variables = {django.SETTINGS_VARIABLE: settings} if settings else {}
+    return replace(setup, runner=Runner.PYTEST, django_command=(), variables=variables)
+
+
+def _with_django(setup: TestSetup, command: TestCommand, layout: Layout) -> TestSetup:
+    folder = "." if command.call.folder == UNKNOWN else command.call.folder
+    settings = django.settings_module(command, layout)
+    if command.django_command[0] == "-m" and (not settings or UNKNOWN in settings):
+        default = django.default_django_command(layout)  # The job's own settings are not known.
+        if not default:
+            return replace(setup, runner=Runner.UNITTEST)
+        command, settings = default, django.settings_module(default, layout)
+    script = command.django_command[0]
+    roots = [*setup.import_roots, posixpath.dirname(script) or ".", folder]
+    found = (layout.find_module(root, settings) for root in roots if settings)
+    config = [script, *(path for path in found if path and django.is_test_settings(path))]
+    return replace(
+        setup,
+        paths=() if folder == "." else (folder,),
+        django_command=command.django_command,
+        import_roots=tuple(dict.fromkeys(root for root in roots if root in layout.folders)),
+        config_files=tuple(path for path in dict.fromkeys(config) if path in layout.files),
+    )
+
+
+def _from_test_files(layout: Layout) -> TestSetup:
+    """Finds the unittest files that `python -m unittest` would run and pytest would miss."""
+    tests = layout.unittest_files("test*.py")
+    if layout.default_tests:  # Then only its neighbours: others may be examples or vendored code.
+        top_folders = {path.partition("/")[0] for path in layout.default_tests}
+        tests = [p for p in tests if "/" not in p or is_within(p, top_folders)]
+        tests = [] if layout.settings_file else tests
+    patterns = _patterns_for(tests, "test*.py", layout)
+    if not patterns and not layout.default_tests:
+        patterns = _patterns_for(layout.unittest_files("*test*.py"), "*test*.py", layout)
+    return TestSetup(Runner.UNITTEST, file_patterns=patterns) if patterns else TestSetup()

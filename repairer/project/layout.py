@@ -1,0 +1,139 @@
+"""Where a project keeps its tests, and which of them pytest finds unaided."""
+
+import configparser
+import posixpath
+import re
+import tomllib
+from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Any
+
+from repairer.patch.model import Files
+from repairer.project.shell import join_path, split_words
+from repairer_sandboxes.building.declared import table, text_of
+
+PYTEST_PATTERNS = ("test_*.py", "*_test.py")
+
+_MAX_BYTES = 256 * 1024  # Far above any real configuration file.
+_SKIPPED_FOLDER = re.compile(r"(^|/)(\.[^/]+|build|dist|node_modules|venv|[^/]+\.egg)/")
+_TEST_CLASS = re.compile(rb"^class \w+\([^)]*Test", re.MULTILINE)
+_TEST_METHOD = re.compile(rb"^[ \t]+(async )?def test", re.MULTILINE)
+
+
+def read_text(files: Files, path: str) -> str:
+    too_large = len(files.get(path, b"")) > _MAX_BYTES
+    return "" if too_large else text_of(files, path).replace("\r\n", "\n")
+
+
+def read_ini(files: Files, path: str) -> configparser.RawConfigParser:
+    parser = configparser.RawConfigParser(strict=False)
+    try:
+        parser.read_string(read_text(files, path))
+    except configparser.Error:
+        return configparser.RawConfigParser()
+    return parser
+
+
+def read_toml(files: Files, path: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(files, path))
+    except (ValueError, RecursionError):
+        return {}
+
+
+def pytest_settings(files: Files, folder: str = ".") -> tuple[str, dict[str, Any]]:
+    """Returns the file in this folder that pytest takes its settings from, and the settings."""
+    for name in ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"):
+        if (path := join_path(folder, name)) in files:
+            if name.endswith(".toml"):
+                return path, table(read_toml(files, path), "pytest")
+            return path, _section(files, path, "pytest")
+    path = join_path(folder, "pyproject.toml")
+    if settings := table(read_toml(files, path), "tool", "pytest"):
+        return path, table(settings, "ini_options") or settings
+    for name, header in (("tox.ini", "pytest"), ("setup.cfg", "tool:pytest")):
+        if settings := _section(files, path := join_path(folder, name), header):
+            return path, settings
+    return "", {}
+
+
+def _section(files: Files, path: str, header: str) -> dict[str, str]:
+    parser = read_ini(files, path)
+    return dict(parser[header]) if parser.has_section(header) else {}
+
+
+def is_within(path: str, places: Iterable[str]) -> bool:
+    return any(place in (".", path) or path.startswith(f"{place}/") for place in places)
+
+
+def has_name(path: str, patterns: Iterable[str]) -> bool:
+    name = posixpath.basename(path)
+    return any(
+        fnmatchcase(name, each) or (fnmatchcase(path, f"*{each}") and "/" in each)
+        for each in patterns
+    )
+
+
+class Layout:
+    def __init__(self, files: Files) -> None:
+        self.files = files
+        self.settings_file, self.settings = pytest_settings(files)
+        self.patterns = self.setting("python_files") or PYTEST_PATTERNS
+        self.modules = [p for p in files if p.endswith(".py") and not _SKIPPED_FOLDER.search(p)]
+
+    def setting(self, name: str) -> tuple[str, ...]:
+        """Returns the words of one of pytest's settings."""
+        value = self.settings.get(name, ())
+        return tuple(
+            map(str, value) if isinstance(value, list | tuple) else split_words(str(value))
+        )
+
+    @cached_property
+    def folders(self) -> Collection[str]:
+        folders = {"."}
+        for path in self.files:
+            while (path := posixpath.dirname(path)) and path not in folders:
+                folders.add(path)
+        return folders
+
+    @cached_property
+    def default_tests(self) -> list[str]:
+        """The files that `pytest` collects when it is given no arguments."""
+        places = [path for each in self.setting("testpaths") for path in self.find(".", each)]
+        return [
+            p for p in self.modules if has_name(p, self.patterns) and is_within(p, places or ".")
+        ]
+
+    def unittest_files(self, pattern: str) -> list[str]:
+        """Returns the files of such a name that define a test case class."""
+        return [
+            path
+            for path in self.modules
+            if has_name(path, [pattern])
+            and _TEST_CLASS.search(self.files[path])
+            and _TEST_METHOD.search(self.files[path])
+        ]
+
+    def find(self, folder: str, word: str) -> list[str]:
+        """Returns the files and folders of the project that a path or a glob names."""
+        path = join_path(folder, word)
+        if path in self.files or path in self.folders:
+            return [path]
+        if not re.search(r"[*?\[]", path):
+            return []
+        return sorted(
+            each
+            for each in (*self.files, *self.folders)
+            if fnmatchcase(each, path) and ("**" in path or each.count("/") == path.count("/"))
+        )
+
+    def find_module(self, folder: str, dotted: str) -> str | None:
+        """Returns the file or the package that a module's name stands for."""
+        stem = dotted.replace(".", "/")
+        for root in (folder, ".", "src"):
+            if (path := join_path(root, f"{stem}.py")) in self.files:
+                return path
+            if (path := join_path(root, stem)) in self.folders:
+                return path
+        return None

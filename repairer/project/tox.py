@@ -1,0 +1,228 @@
+"""Reading tox's environments from tox.ini, setup.cfg, pyproject.toml or tox.toml."""
+
+import configparser
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+from repairer.patch.model import Files
+from repairer.project.layout import read_ini, read_toml
+from repairer.project.model import PROJECT_ROOT, UNKNOWN, Call, Job
+from repairer.project.shell import join_path, read_call, split_words
+from repairer_sandboxes.building.declared import table
+
+_MAX_ENVIRONMENTS = 200
+_MAX_SUBSTITUTIONS = 200  # For one environment, since a value may refer to itself.
+_CONDITION = re.compile(r"([\w!{},.\- ]+):(?:\s+|$)(.*)")
+_BRACES = re.compile(r"(?<!\\)\{([^{}]*)(?<!\\)\}")
+_PYTHON_FACTOR = re.compile(r"(?:py3\.?|3\.)(\d+)")
+# Environments that need another interpreter, a server, or unusual versions of the dependencies.
+_UNUSUAL_FACTOR = re.compile(
+    r"pypy.*|py2\d*|.*(main|master|dev|nightly|lowest|oldest)|min(imum|imal)?(deps|versions)?"
+    r"|postgres.*|pg|psycopg.*|mysql.*|mariadb|oracle|win(dows)?|macos"
+)
+_ROOT_MARK = "\1"  # PROJECT_ROOT has braces, so it is put in after the substitutions.
+_VALUE_BY_SUBSTITUTION = {
+    **dict.fromkeys(("toxinidir", "tox_root"), _ROOT_MARK),
+    **dict.fromkeys(("envpython", "env_python", "basepython"), "python"),
+    **dict.fromkeys(("envbindir", "env_bin_dir"), "bin"),
+    "/": "/", ":": ":",
+}
+_ALIASES = {"setenv": "set_env", "changedir": "change_dir", "envlist": "env_list"}
+
+_Sections = Mapping[str, Mapping[str, str]]
+
+
+def read_tox(files: Files) -> list[Job]:
+    """Returns the environments that tox runs by default, the most ordinary first."""
+    source, sections = _configuration(files)
+    if not sections:
+        return []
+    env_list = re.sub(r"#.*", "", sections.get("tox", {}).get("env_list", ""))
+    listed = _expand_names(env_list)
+    found = (_PYTHON_FACTOR.fullmatch(factor) for name in listed for factor in name.split("-"))
+    versions = tuple(dict.fromkeys(f"3.{match[1]}" for match in found if match))
+    names = [name for name in listed if not any(map(_UNUSUAL_FACTOR.fullmatch, name.split("-")))]
+    if not any(map(_names_python, names)):
+        names += [name for name in ("test", "tests", "unit") if f"testenv:{name}" in sections]
+        names.append("py")
+    names.sort(key=lambda name: (not _names_python(name), name.count("-")))
+    return [Job(source, _Environment(sections, name).calls(), versions) for name in names]
+
+
+def _names_python(name: str) -> bool:
+    return any(re.fullmatch(r"py[\d.]*|3\.\d+", factor) for factor in name.split("-"))
+
+
+@dataclass
+class _Environment:
+    sections: _Sections
+    name: str
+    substitutions_left: int = _MAX_SUBSTITUTIONS
+
+    def calls(self) -> tuple[Call, ...]:
+        """Returns its commands, after a `pip install` call for each of its dependencies."""
+        folder = join_path(".", "".join(self._values("change_dir")))
+        variables = {}
+        for line in self._values("set_env"):
+            name, equals, value = line.partition("=")
+            if equals:
+                variables[name.strip()] = value.strip()
+        lines = [*self._values("commands_pre"), *self._values("commands")]
+        commands = [read_call(split_words(line.lstrip("-! ")), folder, variables) for line in lines]
+        installs = [Call(("pip", "install", *words)) for words in self._install_arguments()]
+        return (*installs, *filter(None, commands))
+
+    def _install_arguments(self) -> Iterator[list[str]]:
+        # A pin for one factor, such as an old Django, may not suit the Python that is chosen.
+        for_all = replace(self, name="")._values("deps")
+        for line in self._values("deps"):
+            if line.startswith("-"):
+                yield split_words(line)
+            elif line in for_all or f"testenv:{self.name}" in self.sections:
+                yield [line]
+            else:
+                yield [re.split(r"[<>=~!]", line)[0].strip()]
+        for key, option in (("extras", "--extra"), ("dependency_groups", "--group")):
+            for name in re.findall(r"[\w.-]+", " ".join(self._values(key))):
+                yield [option, name]
+
+    def _values(self, key: str) -> list[str]:
+        text = self._substitute("\n".join(self._lines(key)))
+        text = text.replace("\\{", "{").replace("\\}", "}").replace(_ROOT_MARK, PROJECT_ROOT)
+        return text.splitlines()
+
+    def _lines(self, key: str) -> list[str]:
+        own = self.sections.get(f"testenv:{self.name}", {})
+        return self._applicable(own.get(key, self.sections.get("testenv", {}).get(key, "")))
+
+    def _applicable(self, text: str) -> list[str]:
+        """Returns the lines that have no factor condition, or one that this environment meets."""
+        lines = []
+        for raw in text.replace("\\\n", " ").splitlines():
+            line = re.sub(r"(^|\s)#.*", "", raw).strip()
+            conditional = _CONDITION.fullmatch(line)
+            if not conditional:
+                lines.append(line)
+            elif any(map(self._matches, _expand_names(conditional[1]))):
+                lines.append(conditional[2])
+        return [line for line in lines if line]
+
+    def _matches(self, condition: str) -> bool:
+        factors = self.name.split("-")
+        return all(
+            (factor.lstrip("!") in factors) != factor.startswith("!")
+            for factor in condition.split("-")
+        )
+
+    def _substitute(self, text: str) -> str:
+        while match := _BRACES.search(text):
+            if self.substitutions_left <= 0:
+                return ""
+            self.substitutions_left -= 1
+            text = text[: match.start()] + self._value_of(match[1]) + text[match.end() :]
+        return text
+
+    def _value_of(self, expression: str) -> str:
+        kind, _, rest = expression.partition(":")
+        if reference := re.fullmatch(r"\[(.+)\]([\w-]+)", expression):
+            key = _ALIASES.get(reference[2], reference[2])
+            return "\n".join(self._applicable(self.sections.get(reference[1], {}).get(key, "")))
+        if kind == "posargs":
+            return rest
+        if kind == "tty":
+            return rest.partition(":")[2]
+        if kind == "env":  # The host's value is never read.
+            name, has_default, default = rest.partition(":")
+            for line in self._lines("set_env"):
+                key, _, value = line.partition("=")
+                if key.strip() == name and f"env:{name}" not in value:
+                    return value.strip()
+            return default if has_default else UNKNOWN
+        return _VALUE_BY_SUBSTITUTION.get(expression, UNKNOWN)
+
+
+def _expand_names(text: str) -> list[str]:
+    """Expands a list such as `py{311,312}-django{42,50}, docs`."""
+    items = re.findall(r"(?:[^\s,{}]|\{[^{}]*\})+", text[:10_000])
+    names = (name for item in items for name in _expand_braces(item))
+    return list(islice(names, _MAX_ENVIRONMENTS))
+
+
+def _expand_braces(name: str) -> Iterator[str]:
+    match = _BRACES.search(name)
+    if not match:
+        yield name
+        return
+    choices = [choice.strip() for choice in match[1].split(",")]
+    if numbers := re.fullmatch(r"(\d{1,3})-(\d{1,3})", match[1]):
+        choices = [str(n) for n in range(int(numbers[1]), int(numbers[2]) + 1)] or [""]
+    for choice in choices:
+        yield from _expand_braces(name[: match.start()] + choice + name[match.end() :])
+
+
+def _configuration(files: Files) -> tuple[str, _Sections]:
+    """Returns the first configuration in tox's own order, in the form of tox.ini."""
+    in_pyproject = table(read_toml(files, "pyproject.toml"), "tool", "tox")
+    legacy = configparser.RawConfigParser(strict=False)
+    try:
+        legacy.read_string(str(in_pyproject.get("legacy_tox_ini", "")))
+    except configparser.Error:
+        legacy.clear()
+    candidates = {
+        "tox.ini": _from_ini(read_ini(files, "tox.ini")),
+        "setup.cfg": _from_ini(read_ini(files, "setup.cfg")),
+        "pyproject.toml": _from_ini(legacy) or _from_toml(in_pyproject),
+        "tox.toml": _from_toml(read_toml(files, "tox.toml")),
+    }
+    return next(((path, found) for path, found in candidates.items() if found), ("", {}))
+
+
+def _from_ini(parser: configparser.RawConfigParser) -> _Sections:
+    sections: dict[str, dict[str, str]] = {}
+    for header in parser.sections():
+        values = {_ALIASES.get(key, key): value for key, value in parser[header].items()}
+        if header.startswith("testenv:"):
+            for name in _expand_names(header.removeprefix("testenv:")):
+                sections.setdefault(f"testenv:{name}", {}).update(values)
+        else:
+            sections[header.removeprefix("tox:")] = values
+    return sections if any(name.startswith("testenv") for name in sections) else {}
+
+
+def _from_toml(document: dict[str, Any]) -> _Sections:
+    tables = {f"testenv:{name}": table(env) for name, env in table(document, "env").items()}
+    if base := table(document, "env_run_base"):
+        tables["testenv"] = base
+    if not tables:
+        return {}
+    tables["tox"] = document
+    return {
+        name: {_ALIASES.get(key, key): _ini_value(value) for key, value in values.items()}
+        for name, values in tables.items()
+    }
+
+
+def _ini_value(value: object) -> str:
+    if isinstance(value, dict):
+        return "\n".join(f"{name}={' '.join(_toml_words(each))}" for name, each in value.items())
+    lines = []
+    for item in value if isinstance(value, list) else [value]:
+        words = _toml_words(item)
+        if isinstance(item, list):
+            lines.append(" ".join(w if "{posargs" in w else shlex.quote(w) for w in words))
+        else:
+            lines += words
+    return "\n".join(lines)
+
+
+def _toml_words(value: object) -> list[str]:
+    if isinstance(value, list):
+        return [word for item in value for word in _toml_words(item)]
+    if isinstance(value, dict):
+        fallback = [] if value.get("replace") == "posargs" else UNKNOWN
+        return _toml_words(value.get("default", fallback))
+    return [str(value)]
