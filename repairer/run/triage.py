@@ -122,8 +122,16 @@ class Triage:
         old = [test for test in optional if test in breakage.old_failures]
         # These lie in a file that no longer imports, so the baseline has no report of them.
         hidden = sorted(breakage.old_failures - set(baseline.reports)) if optional else []
-        if len(old) < len(baseline.targets):
+        new = [test for test in baseline.targets if test not in old]
+        if any(test in breakage.regressions or self._tests_the_code(test) for test in new):
             self._set_aside([SetAside(t, SetAsideReason.OLD, _OLD_REMEDY) for t in old + hidden])
+
+    def _tests_the_code(self, test: str) -> bool:
+        """Whether a patch may fix a newly added test: not if it runs only its own file."""
+        report = self._baseline.reports[test]
+        if report.collector or not self._baseline.traced:
+            return True
+        return not set(report.lines).issubset(self._baseline.test_files)
 
     def _set_aside(self, entries: Sequence[SetAside]) -> None:
         if entries:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from repairer.record.nodes import Node
 from repairer.record.state import RunState
 from repairer.record.verdict import Check, Critique, Verdict
+from repairer.report.progress import breaking_change
 from repairer.text import count
 from repairer_tui.lines import Line, bullet, heading, line, quotation, styled
 from repairer_tui.views.view import Selection, View
@@ -32,13 +33,17 @@ def failures_at_first(state: RunState) -> Iterator[Line]:
     baseline = state.baseline
     yield line(
         ("The code as it is: ", "bold"),
-        (f"{len(baseline.targets):,} failing", "bad" if baseline.targets else ""),
+        (f"{len(state.targets):,} failing", "bad" if state.targets else ""),
         f", {baseline.passed:,} passing, {baseline.skipped:,} skipped",
         (f"  in {duration(baseline.seconds)}", "muted"),
     )
-    yield from (bullet("✕", "bad", target) for target in baseline.targets)
+    if state.breakage:
+        yield line(f"They began to fail with {breaking_change(state.breakage)}.")
+    yield from (bullet("✕", "bad", target) for target in state.targets)
     yield from _critique(baseline.critique)
     yield from _tests("Flaky, so left out", baseline.flaky, "~", "warn")
+    others = tuple(test for test in state.set_aside if test not in baseline.flaky)
+    yield from _tests("Set aside", others, "~", "warn")
     yield from _tests("Failing, but not targets", baseline.ignored, "✕", "muted")
 
 
