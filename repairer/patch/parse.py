@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from io import BytesIO
 from typing import Literal
 
-import unidiff
+from unidiff.errors import UnidiffParseError
+from unidiff.patch import Hunk, PatchedFile, PatchSet
 
 from repairer.decoding import decode_text
 from repairer.patch.errors import PatchError, UnsafePatch, cut_short
@@ -109,8 +110,8 @@ def _file_diff(section: Section) -> FileDiff:
     lines = section.name_lines or [b"--- \n", b"+++ \n"]
     lines = lines + [line for hunk in hunks for line in hunk.lines]
     try:
-        (parsed,) = unidiff.PatchSet(line.decode(_BYTES_AS_TEXT) for line in lines)
-    except unidiff.UnidiffParseError as error:
+        (parsed,) = PatchSet(line.decode(_BYTES_AS_TEXT) for line in lines)
+    except UnidiffParseError as error:
         raise PatchError(
             f"The patch is malformed ({str(error).strip()}); make it again."
         ) from error
@@ -121,7 +122,7 @@ def _file_diff(section: Section) -> FileDiff:
     return diff
 
 
-def _hunk(parsed: unidiff.Hunk, has_position: bool) -> DiffHunk:
+def _hunk(parsed: Hunk, has_position: bool) -> DiffHunk:
     marked: list[tuple[str, bytes]] = []
     for line in parsed:
         if line.is_added or line.is_removed or line.is_context:
@@ -134,7 +135,7 @@ def _hunk(parsed: unidiff.Hunk, has_position: bool) -> DiffHunk:
     return DiffHunk(first if has_position else None, tuple(marked))
 
 
-def _named(section: Section, parsed: unidiff.PatchedFile) -> FileDiff:
+def _named(section: Section, parsed: PatchedFile) -> FileDiff:
     """Return an edit, addition or deletion, with the paths that the section's header gives."""
     old = unquote(parsed.source_file.encode(_BYTES_AS_TEXT))
     new = unquote(parsed.target_file.encode(_BYTES_AS_TEXT))

@@ -14,14 +14,16 @@ _FILE_HEADER = re.compile(
 def undo_pasting(data: bytes) -> tuple[bytes, bool]:
     """Return the diff as its tool wrote it, and whether its line endings had been converted.
 
-    A hunk may hold any bytes, so only a file header shows what happened to the text. The least
-    indented one counts, since a commit message may quote another. If that header is clean, the
-    diff comes back unchanged.
+    A hunk may hold any bytes, so only a file header shows what happened to the text: the one
+    that begins it, or else the least indented, since a commit message may quote another. If that
+    header is clean, the diff comes back unchanged.
     """
     converted = b"\n" not in data.rstrip(b"\n")
     if converted:
         data = data.replace(b"\r", b"\n")
-    header = min(_FILE_HEADER.finditer(data), key=lambda match: len(match["margin"]), default=None)
+    header = _FILE_HEADER.match(data) or min(
+        _FILE_HEADER.finditer(data), key=lambda match: len(match["margin"]), default=None
+    )
     if header is None:
         return data, converted
     if header["colour"]:

@@ -1,5 +1,6 @@
 """`repairer verify`: the same judge, for a patch from anywhere."""
 
+from repairer.patch.damage import check_encodings, repair_warnings
 from repairer.patch.errors import PatchError, UnsafePatch
 from repairer.patch.model import Patch
 from repairer.patch.read import parse_diff, read_patch
@@ -42,6 +43,9 @@ def verify(run: Run, data: bytes | None = None) -> Stop:
     tree = Tree(run.recorder, verifier)
     try:
         patch, verdict = read_patch(data, snapshot, snapshot.prefix), None
+        check_encodings(patch, snapshot)
+        for warning in repair_warnings(parse_diff(data)):
+            run.note(warning, warning=True)
     except UnsafePatch as error:
         checks = (Check(Rung.APPLIES, True), Check(Rung.GUARD, False))
         patch, verdict = Patch(), Verdict(checks, critique=Critique("guard", str(error)))

@@ -32,7 +32,7 @@ def read_cases(data: bytes) -> list[JUnitCase]:
         root.tag = "testsuite"
     with suppress(JUnitXmlError, RecursionError):
         return [
-            _case(_CaseWithStatus.fromelem(case), suite.name)
+            _case(_CaseWithStatus.fromelem(case), suite.name)  # type: ignore[no-untyped-call]
             for suite in JUnitXml.fromroot(root)
             for case in suite
         ]

@@ -224,6 +224,11 @@ def test_wrong_counts_never_lose_a_change(counts):
     assert after(diff, {"m.py": "1\n2\n", "n.py": "1\n"}) == {"m.py": "a\nb\n", "n.py": "c\n"}
 
 
+def test_a_stray_space_before_the_first_header_is_dropped():
+    diff = f" {HEAD}@@\n-1\n+a\n--- a/n.py\n+++ b/n.py\n@@\n-1\n+c\n"
+    assert after(diff, {"m.py": "1\n", "n.py": "1\n"}) == {"m.py": "a\n", "n.py": "c\n"}
+
+
 def test_hunks_may_come_in_any_order_and_share_context():
     diff = f"{HEAD}@@\n 2\n-3\n+c\n@@\n-1\n+a\n 2\n"
     assert after(diff, {"m.py": "1\n2\n3\n"}) == {"m.py": "a\n2\nc\n"}

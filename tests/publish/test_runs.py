@@ -49,3 +49,21 @@ def test_a_patch_that_needs_uncommitted_work_is_kept_but_not_pushed(repairer, hu
     assert git(hub.bare, "branch", "--format=%(refname:short)") == "main\n"
     assert repairer("resume", "--apply").status == 0
     assert "times" in (clone / "lib/calc.py").read_text()
+
+
+def test_a_key_that_the_record_masks_is_published_only_if_the_commit_has_it(repairer, hub, clone):
+    key = "not-a-real-key"
+    env, line = {"ANTHROPIC_API_KEY": key}, f"height  # {key}\n"
+    adding = repairer.verify(
+        PATCH.replace("* height\n", f"* {line}"), clone / "lib", "--push", env=env
+    )
+    assert adding.reason == "publish_failed" and "keys or tokens" in adding.result["message"]
+
+    git(
+        write_files(clone, {"lib/calc.py": BUGGY.replace("height\n", line)}), "commit", "-am", "Key"
+    )
+    git(clone, "push", "--quiet", "origin", "main")
+    write_files(clone, {"lib/draft.py": ""})  # So the patch is also verified again on the commit.
+    done = repairer.verify(PATCH.replace("height\n", line), clone / "lib", "--push", env=env)
+    published = git(hub.bare, "show", f"{done.result['branch']}:lib/calc.py")
+    assert published == FIXED.replace("height\n", line)

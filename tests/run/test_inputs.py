@@ -5,6 +5,7 @@ import pytest
 from repairer.run.inputs import with_files_read
 from repairer.settings.model import Settings
 from repairer.stops import Stop
+from tests.run.project import PATCH
 
 
 @pytest.fixture(params=["issue", "instructions"])
@@ -39,8 +40,17 @@ def test_other_text_is_kept(read, text):
     assert read(text) == text
 
 
-def test_an_issue_that_the_prompt_shortens_gets_a_warning(repairer, project, tmp_path):
-    (tmp_path / "bug.log").write_text("noise\n" * 30_000 + "The area is wrong.")
+def test_issue_text_that_the_model_cannot_see_gets_a_warning(repairer, project, tmp_path):
+    (tmp_path / "bug.log").write_text("café.\n" * 30_000 + "The area is wrong.", "cp1252")
     done = repairer.fix(project, "--dry-run", "--issue", tmp_path / "bug.log")
     assert "The area is wrong." in done.stderr
     assert any("--issue has 180,018 characters" in text for text in done.result["warnings"])
+    assert any("--issue are unreadable" in text for text in done.result["warnings"])
+
+
+def test_a_warning_is_printed_once(repairer, project):
+    miscounted = PATCH.replace("-1,2 +1,2", "-1,9 +1,9").encode()
+    done = repairer("verify", "-", project, stdin=miscounted)
+    assert done.status == 0
+    for printed in (done, repairer("watch"), repairer("show")):
+        assert (printed.stdout + printed.stderr).count("were recounted") == 1

@@ -106,7 +106,7 @@ class Session:
     def _write_briefing(self, root: Findings, model: str, room: int) -> Briefing:
         redact = Redactor(root.evidence.files, secret_values(os.environ))
         issue = (self._settings.issue or "").strip()
-        self._warn_if_shortened(issue, report_limit(room))
+        self._warn_of_lost_text(issue, report_limit(room))
         task = write_task(root, self._changes, issue, redact, room)
         max_tokens = _MAX_TOKENS_BY_EFFORT.get(self._settings.effort or "", _MAX_TOKENS)
         if room < ROOMS[0]:
@@ -115,13 +115,19 @@ class Session:
         system = instructions.system(self._settings.instructions, bool(tools))
         return Briefing(Opening(model, system, tools, task.text, max_tokens), task, room, redact)
 
-    def _warn_if_shortened(self, issue: str, limit: int) -> None:
-        warning = (
-            f"--issue has {len(issue):,} characters, and the model is shown only {limit:,} from "
-            "its start and end; shorten it to the part that matters."
-        )
-        if len(issue) > limit and all(note.text != warning for note in self._recorder.state.notes):
-            self._recorder.emit(Noted(warning, warning=True))
+    def _warn_of_lost_text(self, issue: str, limit: int) -> None:
+        warnings = []
+        if len(issue) > limit:
+            warnings.append(
+                f"--issue has {len(issue):,} characters, and the model is shown only {limit:,} "
+                "from its start and end; shorten it to the part that matters."
+            )
+        for option, text in (("--issue", issue), ("--instructions", self._settings.instructions)):
+            if text and "\N{REPLACEMENT CHARACTER}" in text:
+                warnings.append(f"Some characters of {option} are unreadable; save it as UTF-8.")
+        for warning in warnings:
+            if all(note.text != warning for note in self._recorder.state.notes):
+                self._recorder.emit(Noted(warning, warning=True))
 
     def _choose_model(self) -> str:
         with self._lock:

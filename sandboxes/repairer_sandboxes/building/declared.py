@@ -126,8 +126,8 @@ def with_included(files: Files, path: str) -> list[str]:
 
 def text_of(files: Files, path: str) -> str:
     data = files.get(path, b"")
-    wide = data[:2] in (b"\xff\xfe", b"\xfe\xff")  # As PowerShell writes `pip freeze`.
-    return data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    # PowerShell writes the output of `pip freeze` as UTF-16.
+    return data.decode(json.detect_encoding(data), errors="replace")
 
 
 def toml_of(files: Files, path: str) -> dict[str, Any]:
