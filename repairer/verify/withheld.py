@@ -57,7 +57,7 @@ class Withheld:
     ) -> None:
         self._snapshot, self._baseline, self._environ = snapshot, baseline, environ
         self._network = None if settings.network == "none" else settings.network
-        self._passed_variables = {*settings.env, *guest_variables(), "PATH", "PWD"}
+        self._passed_variables = {*settings.env, *guest_variables("/tmp"), "PATH", "PWD"}
         self._mounts = [Path(mount) for mount in settings.mount]
 
     def needs(self, reports: Iterable[TestReport]) -> dict[str, Need]:
