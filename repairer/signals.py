@@ -3,7 +3,8 @@
 import signal
 from collections.abc import Callable
 
-ENDING_SIGNALS = frozenset({signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
+# By name, since Windows has no SIGHUP, and the command has to start there to say "use WSL".
+ENDING_SIGNALS = frozenset(s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP"))
 
 
 def on_ending_signal(action: Callable[[], None]) -> None:

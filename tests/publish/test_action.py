@@ -1,6 +1,7 @@
 """The Action's own step, as a runner would run it, and the workflows that use it."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -127,6 +128,34 @@ def test_a_run_that_publish_refuses_is_not_summed_up_as_verified(runner, job):
     assert (sent["status"], sent["stop-reason"], sent["patch"]) == (3, "publish_failed", "")
     assert "not the patch that was verified" in runner.summary
     assert "A verified patch" not in runner.summary and "```diff" not in runner.summary
+
+
+def test_each_step_gives_the_actions_python_its_libraries(tmp_path):
+    # Like setup-python's where its cache has moved, it starts only with LD_LIBRARY_PATH.
+    python = f"""#!/bin/sh
+        [ "$LD_LIBRARY_PATH" = {tmp_path}/python/lib:/of/the/job ] || exit 127
+        if [ "$3" = venv ]; then cp -r "$(dirname "$0")" "$4"; fi
+        """
+    base = write_files(tmp_path / "python/bin", {"python": python}) / "python"
+    base.chmod(0o755)
+    steps = {step.get("id"): step for step in ACTION["runs"]["steps"]}
+    env = {"PATH": os.environ["PATH"], "LD_LIBRARY_PATH": "/of/the/job", "RUNNER_TEMP": tmp_path}
+
+    def run(step, **variables):
+        subprocess.run(["bash", "-ec", steps[step]["run"]], env=env | variables, check=True)
+
+    run("install", BASE_PYTHON=base, GITHUB_OUTPUT=tmp_path / "output")
+    outputs = dict(line.split("=") for line in (tmp_path / "output").read_text().splitlines())
+    run("run", OWN_PYTHON=outputs["python"], OWN_LIBRARIES=outputs["libraries"])
+
+
+def test_the_actions_python_is_no_older_than_those_of_the_examples():
+    def versions(path):
+        return re.findall(r'python-version: "3\.(\d+)"', path.read_text())
+
+    (own,) = versions(ROOT / "action.yml")
+    examples = [int(v) for path in ROOT.glob("docs/workflows/*.yml") for v in versions(path)]
+    assert int(own) >= max(examples)
 
 
 def test_actionlint_accepts_the_workflows_and_their_use_of_the_action(tmp_path):

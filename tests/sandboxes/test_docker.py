@@ -64,7 +64,11 @@ def image(docker_client, lean_python, tmp_path):
         link.type, link.linkname = tarfile.SYMTYPE, str(python)
         tar.addfile(link)
     name = f"repairer-test-{uuid.uuid4().hex[:8]}"
-    changes = ["ENV PATH=/opt/bin PYTHONPATH=/opt/packages", 'ENTRYPOINT ["/no/such/program"]']
+    changes = [
+        "ENV PATH=/opt/bin",
+        "ENV PYTHONPATH=/opt/packages",
+        'ENTRYPOINT ["/no/such/program"]',
+    ]
     docker_client.api.import_image_from_file(str(tmp_path / "image.tar"), name, changes=changes)
     yield name
     docker_client.api.remove_image(name, force=True)
@@ -74,3 +78,9 @@ def test_a_named_image_runs_the_tests_with_its_own_python(image):
     files = {"test_it.py": "import sys\ndef test_it(): assert sys.executable == '/opt/bin/python3'"}
     with open_pool(DockerSandbox.from_image(image, None, ROOT, LIMITS), files) as pool:
         assert outcomes(run_suite(pool)) == {"test_it": "passed"}
+
+
+def test_the_projects_file_system_hides_nothing_of_an_image(image):
+    code = "import os, pytest, tempfile; print(tempfile.gettempdir())"
+    with open_pool(DockerSandbox.from_image(image, None, "/opt/work/shop", LIMITS), {}) as pool:
+        assert snippet(pool, code) == "/opt/work/repairer-tmp"
