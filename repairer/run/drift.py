@@ -36,7 +36,7 @@ def drift_warnings(
     if not paths or not python.is_absolute():  # The tests may run in an image.
         return []
     # Every test imports pytest, and its version is seldom why one fails.
-    relevant = plan.imported_modules - {"pytest"}
+    relevant = plan.imports.anywhere - {"pytest"}
     if loaded := set(loaded_modules):  # Another test runner does not say what it loaded.
         relevant &= loaded
     messages = " ".join(report.failure.message for report in reports if report.failure)

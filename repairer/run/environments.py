@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from repairer.project.discovery import read_test_setup
 from repairer.record.events import Phase, PhaseStarted
 from repairer.run.access import access_for
 from repairer.run.lifecycle import Run
@@ -20,7 +21,7 @@ from repairer_sandboxes.bubblewrap import BubblewrapSandbox
 from repairer_sandboxes.building import in_image, interpreters, pins
 from repairer_sandboxes.building.declared import Files
 from repairer_sandboxes.building.on_host import build_on_host
-from repairer_sandboxes.building.plan import Plan, UnknownExtra
+from repairer_sandboxes.building.plan import AutomatedSetup, Plan, UnknownExtra
 from repairer_sandboxes.building.recipe import Built, Recipe
 from repairer_sandboxes.docker import daemon, images
 from repairer_sandboxes.docker.sandbox import DockerSandbox
@@ -54,12 +55,7 @@ def prepare_sandbox(
 ) -> Prepared:
     """`machine` is Docker's, if that is the sandbox."""
     settings = run.settings
-    try:
-        plan = Plan(
-            project.files, settings.extra, checks_too=bool(settings.check or settings.format_cmd)
-        )
-    except UnknownExtra as error:
-        raise bad_input(f"--extra {error}.") from error
+    plan = make_plan(project.files, settings)
     limits = replace(_limits(settings), disk_bytes=_BUILD_DISK_BYTES)
     access, root = access_for(folder, settings), sandbox_root(folder)
     recipe = Recipe(project, root, plan, settings.setup_cmd, settings.apt, access, limits)
@@ -90,6 +86,21 @@ def prepare_sandbox(
     require_workspace_root(folder)
     base = environment.find_environment(folder, str(python), os.environ)
     return _built_on_host(run, name, recipe, base, f"an environment with uv{reason}")
+
+
+def make_plan(files: Files, settings: Settings) -> Plan:
+    """What to install, from the project's manifests and from how tox or CI runs its tests."""
+    used = read_test_setup(files).dependencies
+    tested_with = AutomatedSetup(
+        used.requirements,
+        used.requirement_files,
+        (*used.extras, *used.groups),
+        used.python_versions,
+    )
+    try:
+        return Plan(files, settings.extra, bool(settings.check or settings.format_cmd), tested_with)
+    except UnknownExtra as error:
+        raise bad_input(f"--extra {error}.") from error
 
 
 def _built_on_host(

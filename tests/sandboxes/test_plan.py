@@ -106,6 +106,8 @@ def test_an_environment_at_hand_must_have_what_the_tests_need():
         "tests/test_a.py": "import first\n",
     }
     assert Plan(encoded(developers)).lacking({}) == ["first"]
+    developers["tests/test_a.py"] = "pytest.importorskip('first')"
+    assert Plan(encoded(developers)).lacking({}) == ["first"]
     assert wanted_minors(plan) in ([12, 13], [13, 12])
 
 
@@ -114,7 +116,9 @@ def test_what_the_tests_need_beyond_the_chosen_sets_is_added():
         "pyproject.toml": APP,
         "requirements-extras.txt": "PyYAML>=6  # For export\nnumpy\n",
         "pytest.ini": "[pytest]\naddopts = -ra\n  --cov=app\nfilterwarnings = -n 4\n",
-        "tests/test_a.py": "import first\nimport yaml\n",
+        "tests/test_a.py": "import first\nfrom app import export\n",
+        "src/app/export.py": "import yaml\n",
+        "src/app/arrays.py": "import numpy\n",
     }
     plan = Plan(encoded(files), tested_with=AutomatedSetup(requirements=["mock"]))
     assert plan.further_requirements == ["PyYAML>=6", "mock", "pytest-cov"]

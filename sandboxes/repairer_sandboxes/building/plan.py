@@ -1,8 +1,7 @@
 """From what a project declares to the commands that install it."""
 
 import re
-import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,6 +18,7 @@ from repairer_sandboxes.building.declared import (
     text_of,
     with_included,
 )
+from repairer_sandboxes.building.imports import Imports, provides
 from repairer_sandboxes.building.plugins import is_test_plugin, required_plugins
 from repairer_sandboxes.native import is_native
 
@@ -27,8 +27,6 @@ CONSTRAINTS = "{constraints}"  # The installer puts a file's path here.
 _INSTALL = ("pip", "install", "--constraints", CONSTRAINTS)
 _FOR_TESTS = ("test", "tests", "testing")
 _FOR_DEVELOPERS = ("dev", "develop", "development")
-_IMPORT = re.compile(rb"^[ \t]*(?:import|from) (\w+)", re.MULTILINE)
-_UNCONDITIONAL_IMPORT = re.compile(rb"^(?:import|from) (\w+)", re.MULTILINE)
 _PACKAGE_MANIFESTS = ("pyproject.toml", "setup.cfg", "setup.py")
 _VERSION_FILE = re.compile(r"""(?:version[-_]file|write_to)["']?\s*[=:]\s*["']([^"']+\.py)["']""")
 _ASKS_FOR_METADATA = (
@@ -106,7 +104,7 @@ class Plan:
             return sorted(
                 {name for name in map(name_in, used) if name} - {normalised(declared.name)}
             )
-        found += [_without_options(line) for line in lines if self._tests_import(line)]
+        found += [_without_options(r) for r in lines if provides(r, self.imports.needed_by_tests)]
         known = {None, normalised(declared.name), *map(name_in, self._chosen_lines(strict=False))}
         return sorted({line for line in found if name_in(line) not in known})
 
@@ -263,27 +261,13 @@ class Plan:
         return lines + [line for line in found if not strict or self._tests_use(line)]
 
     def _tests_use(self, requirement: str) -> bool:
-        return is_test_plugin(name_in(requirement) or "") or self._tests_import(requirement)
-
-    def _tests_import(self, requirement: str) -> bool:
-        # As far as a name tells: PyYAML gives `yaml`, and python-dateutil gives `dateutil`.
-        name = (name_in(requirement) or "").replace("-", "_")
-        guesses = {name, name.removeprefix("python_"), name.removeprefix("py")}
-        return not guesses.isdisjoint(self._imported_by_tests)
+        """Whether some test would fail or be skipped without it."""
+        is_plugin = is_test_plugin(name_in(requirement) or "")
+        return is_plugin or provides(requirement, self.imports.used_by_tests)
 
     @cached_property
-    def imported_modules(self) -> set[str]:
-        """The top-level names that any of the project's code imports."""
-        return self._imports(_IMPORT, self.files)
-
-    @cached_property
-    def _imported_by_tests(self) -> set[str]:
-        tests = (path for path in self.files if "test" in path)
-        return self._imports(_UNCONDITIONAL_IMPORT, tests) - sys.stdlib_module_names
-
-    def _imports(self, pattern: re.Pattern[bytes], paths: Iterable[str]) -> set[str]:
-        sources = (self.files[path] for path in paths if path.endswith(".py"))
-        return {name.decode() for source in sources for name in pattern.findall(source)}
+    def imports(self) -> Imports:
+        return Imports(self.files)
 
     def _lines(self, path: str) -> Iterator[str]:
         for each in with_included(self.files, path):
