@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from repairer.patch.errors import PatchError, cut_short
+from repairer.patch.errors import DamagedPatch, cut_short
 from repairer.patch.model import Files, Patch, split_lines
 from repairer.patch.parse import FileDiff
 from repairer.text import some_of
@@ -13,7 +13,7 @@ _DECLARED_ENCODING = re.compile(rb"\A(?:.*\n)?.*?coding[:=][ \t]*[\"']?(?!(?i:ut
 
 
 def check_complete(diff: FileDiff, original: bytes) -> None:
-    """Raise PatchError if the text ends inside this file's last hunk.
+    """Raise DamagedPatch if the text ends inside this file's last hunk.
 
     A hunk that is shorter than its header states may instead be miscounted, as hand-written
     ones often are. Those pass, and `repair_warnings` reports them.
@@ -58,7 +58,7 @@ def repair_warnings(diffs: Sequence[FileDiff]) -> Iterator[str]:
 
 
 def check_encodings(patch: Patch, files: Files) -> None:
-    """Raise PatchError if the patch puts bytes that are not UTF-8 into a UTF-8 file."""
+    """Raise DamagedPatch if the patch puts bytes that are not UTF-8 into a UTF-8 file."""
     for change in patch.changes:
         if change.kind == "add" and not change.path.endswith((".py", ".pyi")):
             continue  # A new data file may be in any encoding.
@@ -66,7 +66,7 @@ def check_encodings(patch: Patch, files: Files) -> None:
         result = change.apply(original)
         line = _first_line_not_utf8(result)
         if line and not _first_line_not_utf8(original) and not _DECLARED_ENCODING.match(result):
-            raise PatchError(
+            raise DamagedPatch(
                 f"The patch puts bytes that are not UTF-8 into line {line} of {change.path}, "
                 "which is a UTF-8 file; save the patch as UTF-8."
             )

@@ -9,8 +9,12 @@ class UnsafePatch(PatchError):
     """A readable diff that asks for what no patch may do."""
 
 
-def cut_short(path: str) -> PatchError:
-    return PatchError(
+class DamagedPatch(PatchError):
+    """A file that is not what its author wrote: it was cut short, or saved in another encoding."""
+
+
+def cut_short(path: str) -> DamagedPatch:
+    return DamagedPatch(
         f"The patch is cut short: it ends before its change to {path} does; "
         "save the whole patch again, or correct its last `@@` line."
     )

@@ -1,7 +1,7 @@
 """`repairer verify`: the same judge, for a patch from anywhere."""
 
 from repairer.patch.damage import check_encodings, repair_warnings
-from repairer.patch.errors import PatchError, UnsafePatch
+from repairer.patch.errors import DamagedPatch, PatchError, UnsafePatch
 from repairer.patch.model import Patch
 from repairer.patch.read import parse_diff, read_patch
 from repairer.propose.protocol import Proposal
@@ -16,6 +16,7 @@ from repairer.search.selection import undo_doubts
 from repairer.search.tree import Tree, misfit_verdict
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.verify.verifier import Verifier
+from repairer.workspace.snapshot import Snapshot
 from repairer.workspace.store import write_whole
 from repairer_sandboxes.reports import TestReport
 
@@ -39,13 +40,11 @@ def verify(run: Run, data: bytes | None = None) -> Stop:
     data = given.read_bytes()
     _check_readable(data)
     snapshot = snapshot_of(run)
+    _check_undamaged(run, data, snapshot)
     verifier = prepare_verifier(run, snapshot)
     tree = Tree(run.recorder, verifier)
     try:
         patch, verdict = read_patch(data, snapshot, snapshot.prefix), None
-        check_encodings(patch, snapshot)
-        for warning in repair_warnings(parse_diff(data)):
-            run.note(warning, warning=True)
     except UnsafePatch as error:
         checks = (Check(Rung.APPLIES, True), Check(Rung.GUARD, False))
         patch, verdict = Patch(), Verdict(checks, critique=Critique("guard", str(error)))
@@ -87,6 +86,18 @@ def _check_readable(data: bytes) -> None:
         pass  # A diff all the same, so it gets a verdict.
     except PatchError as error:
         raise bad_input(str(error)) from error
+
+
+def _check_undamaged(run: Run, data: bytes, snapshot: Snapshot) -> None:
+    """Stop before any test runs if the patch file is damaged, and warn of what was repaired."""
+    try:
+        check_encodings(read_patch(data, snapshot, snapshot.prefix), snapshot)
+    except DamagedPatch as error:
+        raise bad_input(str(error)) from error
+    except PatchError:
+        return  # The patch itself is at fault, so it is rejected with a critique.
+    for warning in repair_warnings(parse_diff(data)):
+        run.note(warning, warning=True)
 
 
 def _old_failures(verifier: Verifier) -> list[TestReport]:

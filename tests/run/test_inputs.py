@@ -1,4 +1,4 @@
-"""The text of --issue and --instructions, and how warnings about input are printed."""
+"""What the user gives: --issue, --instructions and a patch file, and warnings about them."""
 
 import pytest
 
@@ -46,6 +46,19 @@ def test_issue_text_that_the_model_cannot_see_gets_a_warning(repairer, project, 
     assert "The area is wrong." in done.stderr
     assert any("--issue has 180,018 characters" in text for text in done.result["warnings"])
     assert any("--issue are unreadable" in text for text in done.result["warnings"])
+
+
+@pytest.mark.parametrize(
+    "patch, cause",
+    [
+        (PATCH[: PATCH.index("+    return")].encode(), "is cut short"),
+        (PATCH.replace("* height", "* height  # für").encode("cp1252"), "save the patch as UTF-8"),
+    ],
+)
+def test_a_damaged_patch_file_is_refused_before_any_test_runs(repairer, project, patch, cause):
+    done = repairer.verify(patch, project)
+    assert done.reason == "bad_input" and cause in done.result["message"]
+    assert not done.events("baseline_measured")
 
 
 def test_a_warning_is_printed_once(repairer, project):
