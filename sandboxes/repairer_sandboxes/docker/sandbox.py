@@ -164,4 +164,4 @@ def _make_writable(client: "DockerClient", container: str, directories: Sequence
         command = ["chmod", "1777", *map(str, directories)]
         # If Python has already exited, its own error is the one to report.
         with suppress(docker.errors.APIError):
-            client.api.exec_start(client.api.exec_create(container, command, user="0:0"))
+            client.api.exec_start(client.api.exec_create(container, command, user="0:0")["Id"])
