@@ -64,7 +64,8 @@ class TestsProgressed(Event):
     """A sign of life from a long run of the suite."""
 
     done: int
-    total: int
+    total: int  # 0 while the tests are being collected.
+    slow_test: str = ""  # The test or file that has been running for long, and may hang.
 
 
 class Noted(Event):

@@ -20,8 +20,10 @@ _DOING_BY_PHASE = {
 
 def status_line(state: RunState, seconds: float) -> str:
     parts = [_DOING_BY_PHASE[state.phase] if state.phase else "Starting", f"{seconds:.0f} s"]
-    if state.progress:
+    if state.progress and state.progress.total:
         parts.append(f"{state.progress.done:,} of {count(state.progress.total, 'test')}")
+    if state.progress and state.progress.slow_test:
+        parts.append(f"waiting for {one_line(state.progress.slow_test)}")
     if state.phase is Phase.SEARCH:
         parts.append(count(state.candidates, "candidate"))
         if state.best and state.best.score:

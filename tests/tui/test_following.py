@@ -34,6 +34,8 @@ async def test_own_search_may_not_have_written_anything_yet():
         run.emit(events.PhaseStarted(events.Phase.BASELINE))
         run.emit(events.TestsProgressed(12, 400))
         await user.sees("running the baseline 12/400")
+        run.emit(events.TestsProgressed(12, 400, "tests/test_a.py::test_loop"))
+        await user.sees("waiting for test_a.py::test_loop")
         run.baseline()
         await user.sees("Tree", "2 failing, 31 passing")
         run.close()

@@ -7,6 +7,7 @@ from pathlib import PurePath
 from rich.text import Text
 
 from repairer.record.state import RunState
+from repairer.text import one_line
 from repairer_tui.canvas import Canvas
 from repairer_tui.feed import Feed
 from repairer_tui.lines import spread, styled
@@ -67,7 +68,9 @@ def _status(feed: Feed, width: int) -> Text:
 
 
 def _detail(state: RunState) -> str:
-    if (progress := state.progress) and progress.done < progress.total:
+    if (progress := state.progress) and progress.slow_test:
+        return f": waiting for {one_line(progress.slow_test.rpartition('/')[2])}"
+    if progress and progress.done < progress.total:
         return f" {progress.done:,}/{progress.total:,}"
     newest_call = next(reversed(state.calls.values()), None)
     return ": asking the model" if newest_call and newest_call.replied is None else ""
