@@ -12,7 +12,6 @@ from repairer_sandboxes.docker import daemon
 from repairer_sandboxes.environment import find_environment
 from tests.conftest import skip_unless_in_ci
 from tests.sandboxes.driving import ROOT, open_pool, snippet
-from tests.sandboxes.test_docker import container_of
 from tests.support.environments import make_venv
 
 
@@ -47,11 +46,12 @@ def test_bubblewrap_starts_on_a_python_without_memfd_create(make_sandbox, monkey
         assert snippet(pool, "import os, pwd; print(pwd.getpwuid(os.getuid())[0])") == "repairer"
 
 
-def test_podman_is_not_asked_for_a_tmpfs_owner(make_sandbox, docker_client, monkeypatch):
+def test_podman_is_not_asked_for_a_tmpfs_owner(make_sandbox, monkeypatch):
     monkeypatch.setattr(daemon, "is_podman", lambda client: True)
-    with open_pool(make_sandbox("docker"), {}) as pool:
-        options = container_of(pool, docker_client).attrs["HostConfig"]["Tmpfs"].values()
+    sandbox = make_sandbox("docker")
+    options = sandbox._host_config(tree_bytes=0)["tmpfs"].values()
     assert options and not any("uid=" in option for option in options)
+    assert Path("/srv") in sandbox._root_owned_directories()
 
 
 @pytest.mark.parametrize("has_own_files", [True, False])

@@ -96,18 +96,26 @@ class DockerSandbox:
                 channel = ContainerChannel(client, container["Id"], layout)
                 undo.callback(channel.close)
                 channel.open()
-                _make_writable(client, container["Id"], self._storage.shared_directories())
+                _make_writable(client, container["Id"], self._root_owned_directories())
             except (docker.errors.DockerException, OSError) as error:
                 message = f"Docker cannot start a container ({daemon.explain(error)})"
                 raise SandboxUnavailable(message) from error
             undo.pop_all()
         return channel
 
+    def _root_owned_directories(self) -> list[Path]:
+        """Returns those that the engine creates for root, though the tests must write in them."""
+        directories = self._storage.shared_directories()
+        if self._is_podman:
+            # Its tmpfs has no owner option, and takes the mode of the image's directory there.
+            directories.append(self._storage.volume)
+        return directories
+
     def _layout(self) -> Layout:
         storage = self._storage
         env = {**guest_variables(storage.temporary), **(self._host.variables if self._host else {})}
         home_files = {}
-        if storage.shared_directories() or self._is_podman:
+        if self._root_owned_directories():
             # Root owns the project's directory, and git refuses another user's repository.
             home_files[".gitconfig"] = "[safe]\ndirectory = *\n"
             env["GIT_CONFIG_SYSTEM"] = f"{env['HOME']}/.gitconfig"  # For code that changes HOME.
@@ -126,7 +134,9 @@ class DockerSandbox:
 
         limits, access = self._limits, self._access
         writable = "rw,exec,nosuid,nodev,mode=1777"
-        if not self._is_podman:  # It refuses these options.
+        if self._is_podman:
+            writable += ",notmpcopyup"  # Else it copies the image's directories, which root owns.
+        else:
             writable += ",uid={},gid={}".format(*unprivileged_ids())
         memory = limits.memory_bytes + tree_bytes  # A tmpfs counts as memory.
         sizes = self._storage.tmpfs_sizes(limits, tree_bytes)
