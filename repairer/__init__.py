@@ -6,8 +6,6 @@ The names in `__all__` are the public interface. Every module below this one is 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from repairer.system import require_supported_system
-
 __version__ = "0.1.0"
 __all__ = ["Candidate", "Problem", "Result", "StopReason", "fix"]
 
@@ -30,6 +28,8 @@ else:
         """Every command imports this package, and most need none of these."""
         if name not in _MODULE_BY_NAME:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from repairer.system import require_supported_system
+
         require_supported_system()
         return getattr(import_module(_MODULE_BY_NAME[name]), name)
 

@@ -64,7 +64,8 @@ def verifier(tmp_path_factory, lean_python):
     with closing(Pool(sandbox, Project(snapshot, import_roots=(".",)), 1)) as pool:
         suite = Suite(pool)
         baseline = measure_baseline(suite, (), Cancel(), lambda done, total: None)
-        yield Verifier(suite, snapshot, baseline, Guard(snapshot), (), lambda done, total: None)
+        guard = Guard(snapshot)
+        yield Verifier(suite, snapshot, baseline, guard, (), lambda *_: None, on_flaky=pytest.fail)
 
 
 def choose(verifier, *rivals):
