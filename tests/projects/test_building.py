@@ -153,3 +153,11 @@ def test_a_developer_tool_that_cannot_be_installed_does_not_stop_the_build(bare,
     done = bare.fix(write_files(tmp_path / "project", files))
     assert done.reason == "already_passing", done.result
     assert "requirements-dev.txt` failed" in done.result["warnings"][0]
+
+
+def test_a_lint_plugin_that_nothing_turns_on_is_left_out(bare, tmp_path):
+    test = "import first\n\ndef test_a(pytestconfig):\n"
+    test += "    assert not pytestconfig.pluginmanager.has_plugin('flakes')\n"
+    files = {"requirements-dev.txt": "first\npytest-flakes\n", "test_a.py": test}
+    done = bare.fix(write_files(tmp_path / "project", files))
+    assert done.reason == "already_passing", done.result

@@ -117,6 +117,8 @@ def _install_packages(order: dict[str, Any], constraints: str, env: dict[str, st
             failed_command = shlex.join(["uv", *(w for w in command if "constraints" not in w)])
         else:
             _try_installing(attempt["further"], constraints, order, env)
+            if attempt["unwanted"]:
+                _run(["uv", "pip", "uninstall", "--quiet", *attempt["unwanted"]], env)
             break
     return failed_command
 

@@ -19,7 +19,11 @@ from repairer_sandboxes.building.declared import (
     with_included,
 )
 from repairer_sandboxes.building.imports import Imports, provides
-from repairer_sandboxes.building.plugins import is_test_plugin, required_plugins
+from repairer_sandboxes.building.plugins import (
+    is_test_plugin,
+    required_plugins,
+    unused_lint_plugins,
+)
 from repairer_sandboxes.native import is_native
 
 CONSTRAINTS = "{constraints}"  # The installer puts a file's path here.
@@ -107,6 +111,11 @@ class Plan:
         found += [_without_options(r) for r in lines if provides(r, self.imports.needed_by_tests)]
         known = {None, normalised(declared.name), *map(name_in, self._chosen_lines(strict=False))}
         return sorted({line for line in found if name_in(line) not in known})
+
+    @property
+    def unwanted(self) -> list[str]:
+        """The packages to remove after the install, whatever brought them in."""
+        return [] if self.checks_too else unused_lint_plugins(self.files)
 
     @property
     def fallback(self) -> "Plan | None":

@@ -32,6 +32,11 @@ def required_plugins(files: Files) -> list[str]:
     ]
 
 
+def unused_lint_plugins(files: Files) -> list[str]:
+    """The plugins that run a linter, except those that `addopts` turns on."""
+    return sorted({f"pytest-{linter}" for linter in _LINTERS}.difference(required_plugins(files)))
+
+
 def is_test_plugin(name: str) -> bool:
     """Whether a package is pytest, or a plugin that tests may rely on without importing it."""
     return name.startswith("pytest") and name.removeprefix("pytest-") not in _LINTERS

@@ -109,7 +109,11 @@ class Recipe:
         """The ways to install the packages. The installer uses the first that works."""
         plans = filter(None, [self.plan, self.plan and self.plan.fallback])
         return [
-            {"commands": list(plan.commands()), "further": plan.further_requirements}
+            {
+                "commands": list(plan.commands()),
+                "further": plan.further_requirements,
+                "unwanted": plan.unwanted,
+            }
             for plan in plans
         ]
 
