@@ -39,6 +39,7 @@ class Commands:
     format: str | None = None
     reset: str | None = None
     has_report: bool = False  # The test command says how each test ended.
+    config_files: tuple[str, ...] = ()  # Scripts and settings that the project's own command uses.
 
     @cached_property
     def any(self) -> bool:
@@ -66,7 +67,7 @@ class Commands:
     @cached_property
     def own_files(self) -> frozenset[str]:
         """Scripts and settings that they name, and modules that they run."""
-        return frozenset(
+        return frozenset(self.config_files).union(
             posixpath.normpath(posixpath.join(base, path))
             for folder, words in self._calls
             for path in _named(words)

@@ -31,6 +31,11 @@ def read_test_setup(files: Files) -> TestSetup:
     return setup
 
 
+def has_python_tests(files: Files, setup: TestSetup) -> bool:
+    layout = Layout(files)
+    return bool(setup.source or setup.file_patterns or layout.settings_file or layout.default_tests)
+
+
 def _suite_commands(layout: Layout) -> list[TestCommand]:
     """Returns the commands that together run the suite, the one that runs the most tests first."""
     for read_jobs in (read_tox, read_workflows):
@@ -148,6 +153,8 @@ def _from_django_script(layout: Layout) -> TestSetup | None:
 
 
 def _with_django(setup: TestSetup, command: TestCommand, layout: Layout) -> TestSetup:
+    if django.pytest_configures_django(layout):
+        return replace(setup, runner=Runner.PYTEST)
     folder = "." if command.call.folder == UNKNOWN else command.call.folder
     settings = django.settings_module(command, layout)
     if command.django_command[0] == "-m" and (not settings or UNKNOWN in settings):
@@ -177,5 +184,16 @@ def _from_test_files(layout: Layout) -> TestSetup:
         tests = [] if layout.settings_file else tests
     patterns = _patterns_for(tests, "test*.py", layout)
     if not patterns and not layout.default_tests:
-        patterns = _patterns_for(layout.unittest_files("*test*.py"), "*test*.py", layout)
+        tests = layout.unittest_files("*test*.py") or _imported_tests(layout)
+        patterns = (*layout.patterns, *sorted(set(map(posixpath.basename, tests)))) if tests else ()
     return TestSetup(Runner.UNITTEST, file_patterns=patterns) if patterns else TestSetup()
+
+
+def _imported_tests(layout: Layout) -> list[str]:
+    """Returns the test files, of any name, that the `__init__.py` beside them imports."""
+    tests = []
+    for path in layout.unittest_files("*.py"):
+        folder, name = posixpath.split(path.removesuffix(".py"))
+        if f".{name} import".encode() in layout.files.get(f"{folder}/__init__.py", b""):
+            tests.append(path)
+    return tests

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from packaging.requirements import InvalidRequirement, Requirement
 
 from repairer.patch.model import Files
-from repairer.project.model import PROJECT_ROOT, Call, Dependencies, Job
+from repairer.project.model import Call, Dependencies, Job
 from repairer.project.shell import join_path
+from repairer_sandboxes.runner import PROJECT_ROOT
 
 _INSTALL = re.compile(r"(uv )?pip[\d.]* install|uv sync|poetry install|pdm (install|sync)")
 _VALUE_OPTION = re.compile(

@@ -17,7 +17,7 @@ PYTEST_PATTERNS = ("test_*.py", "*_test.py")
 
 _MAX_BYTES = 256 * 1024  # Far above any real configuration file.
 _SKIPPED_FOLDER = re.compile(r"(^|/)(\.[^/]+|build|dist|node_modules|venv|[^/]+\.egg)/")
-_TEST_CLASS = re.compile(rb"^class \w+\([^)]*Test", re.MULTILINE)
+_TEST_CLASS = re.compile(rb"^class \w+\([^)]*(TestCase|Test(s|Base|Mixin)?\b)", re.MULTILINE)
 _TEST_METHOD = re.compile(rb"^[ \t]+(async )?def test", re.MULTILINE)
 
 

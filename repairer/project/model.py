@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 UNKNOWN = "\0"  # Stands for the part of a word that only the host or the CI service could supply.
-PROJECT_ROOT = "{root}"  # Stands for the folder of the project in the sandbox.
 
 
 class Runner(StrEnum):

@@ -5,14 +5,15 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping
 
-from repairer.project.model import PROJECT_ROOT, UNKNOWN, Call
+from repairer.project.model import UNKNOWN, Call
+from repairer_sandboxes.runner import PROJECT_ROOT
 
 _MAX_WORD_CHARS = 4096  # Variables that repeat each other would otherwise grow without bound.
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\}|\{[^}]*\}|[@*])")
 _COMMAND_SUBSTITUTION = re.compile(r"\$\([^()]*\)|`[^`]*`")
 _PYTHON = re.compile(r"python[\d.]*|py|pypy3?")
-_KEYWORDS = frozenset({"then", "else", "do", "time", "env", "exec", "xvfb-run"})
+_KEYWORDS = frozenset({"then", "else", "do", "time", "env", "exec", "xvfb-run", "uvx"})
 _RUN_TOOLS = frozenset({"uv", "poetry", "pdm", "pipenv", "hatch", "rye", "pixi", "coverage"})
 _WRAPPER_VALUE_OPTION = re.compile(
     r"-[WX]|--(source|rcfile|include|omit|data-file|context|concurrency|python|with|extra|group"

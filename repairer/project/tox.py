@@ -10,9 +10,10 @@ from typing import Any
 
 from repairer.patch.model import Files
 from repairer.project.layout import read_ini, read_toml
-from repairer.project.model import PROJECT_ROOT, UNKNOWN, Call, Job
+from repairer.project.model import UNKNOWN, Call, Job
 from repairer.project.shell import join_path, read_call, split_words
 from repairer_sandboxes.building.declared import table
+from repairer_sandboxes.runner import PROJECT_ROOT
 
 _MAX_ENVIRONMENTS = 200
 _MAX_SUBSTITUTIONS = 200  # For one environment, since a value may refer to itself.
@@ -29,7 +30,8 @@ _VALUE_BY_SUBSTITUTION = {
     **dict.fromkeys(("toxinidir", "tox_root"), _ROOT_MARK),
     **dict.fromkeys(("envpython", "env_python", "basepython"), "python"),
     **dict.fromkeys(("envbindir", "env_bin_dir"), "bin"),
-    "/": "/", ":": ":",
+    "/": "/",
+    ":": ":",
 }
 _ALIASES = {"setenv": "set_env", "changedir": "change_dir", "envlist": "env_list"}
 

@@ -18,6 +18,7 @@ from repairer.run.baselines import BaselineStore
 from repairer.run.drift import warn_of_drift
 from repairer.run.inputs import commands_of
 from repairer.run.lifecycle import Run
+from repairer.run.project_setup import choose_setup
 from repairer.run.sandboxes import open_pool
 from repairer.run.triage import Triage, suspected_changes
 from repairer.run.updates import find_update
@@ -66,9 +67,12 @@ def open_verifier(run: Run, snapshot: Snapshot, own_test: Patch = _NO_TEST) -> V
     history = History(snapshot)
     recent = history.changes_since(history.last_good_commit(settings.since))
     Guard({}, allow_edit=settings.allow_edit, protect=settings.protect)  # A bad glob fails now.
+    setup = choose_setup(run, snapshot, own_test)
     run.emit(events.PhaseStarted(Phase.SANDBOX))
-    pool = open_pool(run, snapshot, own_test)
-    commands = replace(commands, build=pool.project.build_command or None)
+    pool = open_pool(run, snapshot, own_test, setup)
+    commands = replace(
+        commands, build=pool.project.build_command or None, config_files=setup.config_files
+    )
     suite = Suite(
         pool, commands, settings.junit_xml, settings.test_timeout, partial(run.note, warning=True)
     )

@@ -5,9 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from repairer.patch.model import Patch, PatchedFiles
+from repairer.project.model import TestSetup
 from repairer.run import environments
 from repairer.run.access import access_for, mounted_within
 from repairer.run.lifecycle import Run
+from repairer.run.project_setup import pytest_arguments
 from repairer.settings.model import SandboxName, Settings
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.text import one_line
@@ -26,7 +28,7 @@ _MAX_DEFAULT_JOBS = 8  # Each holds a copy of the snapshot and a collected suite
 _JOB_BYTES = 1024 * MB  # Docker Desktop's machine often has many cores and little memory.
 
 
-def open_pool(run: Run, snapshot: Snapshot, added: Patch) -> Pool:
+def open_pool(run: Run, snapshot: Snapshot, added: Patch, setup: TestSetup) -> Pool:
     """In the first sandbox that starts."""
     settings = run.settings
     needs_image = environments.needs_image(settings)
@@ -38,7 +40,7 @@ def open_pool(run: Run, snapshot: Snapshot, added: Patch) -> Pool:
     remedies: list[str] = []
     for name in names:
         try:
-            pool = _start(run, name, snapshot, added)
+            pool = _start(run, name, snapshot, added, setup)
         except SandboxUnavailable as error:
             problems.append(one_line(str(error), 300))
             if error.remedy:
@@ -73,10 +75,12 @@ def default_jobs(machine: daemon.Machine | None) -> int:
     return min(cores or 1, _MAX_DEFAULT_JOBS)
 
 
-def _start(run: Run, name: SandboxName, snapshot: Snapshot, added: Patch) -> Pool:
+def _start(run: Run, name: SandboxName, snapshot: Snapshot, added: Patch, setup: TestSetup) -> Pool:
     settings = run.settings
     machine = daemon.machine() if name == "docker" else None
-    project = replace(_project(snapshot, settings, name), repository=_repository(run, snapshot))
+    project = replace(
+        _project(snapshot, settings, name, setup), repository=_repository(run, snapshot)
+    )
     if machine and project.services and not daemon.has_network(str(settings.network)):
         raise bad_input(f"Docker has no network {settings.network}; see `docker network ls`.")
     prepared = environments.prepare_sandbox(run, name, snapshot.root, project, machine)
@@ -115,9 +119,12 @@ def _jobs_with_services(run: Run) -> int:
     return jobs
 
 
-def _project(snapshot: Snapshot, settings: Settings, name: SandboxName) -> Project:
+def _project(
+    snapshot: Snapshot, settings: Settings, name: SandboxName, setup: TestSetup
+) -> Project:
     mounted = mounted_within(snapshot.root, settings)
     links = dict(snapshot.links)
+    extra_roots = [root for root in setup.import_roots if root != "."]
     if name == "process" or sandbox_root(snapshot.root) != str(snapshot.root):
         links |= {path: str(snapshot.root / path) for path in mounted}  # The copy lies elsewhere.
     return Project(
@@ -126,8 +133,9 @@ def _project(snapshot: Snapshot, settings: Settings, name: SandboxName) -> Proje
         executables=snapshot.executables,
         links=links,
         empty_folders=snapshot.empty_folders,
-        test_args=settings.test_args,
-        import_roots=usual_roots(snapshot),
+        test_args=pytest_arguments(setup, settings),
+        variables=setup.variables,
+        import_roots=tuple(dict.fromkeys((*usual_roots(snapshot), *extra_roots))),
         startup_seconds=startup_limit(settings.test_timeout),
         build_command=settings.build_cmd or "",
         reset_command=settings.reset_cmd or "",

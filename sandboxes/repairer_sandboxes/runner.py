@@ -25,6 +25,7 @@ Contents = Mapping[str, bytes | None]
 _Entry = tuple[str, str, bytes]
 
 JOB_NUMBER = "{job}"  # In a passed variable, it becomes the sandbox's number, from 0.
+PROJECT_ROOT = "{root}"  # In a project's variable, it becomes the project's folder.
 
 _CONFIGURED = (
     *("test_args", "import_roots", "preload", "startup_seconds", "build_command"),
@@ -57,6 +58,7 @@ class Project:
     links: Mapping[str, str] = field(default_factory=dict)
     empty_folders: Collection[str] = ()
     test_args: tuple[str, ...] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)  # Literal values for the tests.
     import_roots: tuple[str, ...] = ()  # Folders of the snapshot that come first on `sys.path`.
     preload: tuple[str, ...] = ()  # Standard modules and plugins that the tests will import.
     startup_seconds: float = 60
@@ -103,7 +105,11 @@ class Runner:
         }
         # pytest-django adds this to its database's name, which keeps us out of the user's own.
         suffix = {"TOX_PARALLEL_ENV": f"repairer{number}"} if project.services else {}
-        self._layout = replace(layout, passed=passed, env={**layout.env, **suffix})
+        own = {
+            name: text.replace(PROJECT_ROOT, layout.root)
+            for name, text in project.variables.items()
+        }
+        self._layout = replace(layout, passed=passed, env={**own, **layout.env, **suffix})
         self._mask = Mask(passed)
 
     def load(self) -> None:

@@ -1,0 +1,135 @@
+"""The pytest plugin that runs a Django project's tests without pytest-django.
+
+It starts the project's own test command, such as `manage.py test`, and stops it just before
+Django would load the tests. The settings and the runner are then the ones that the project chose.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import runpy
+import shlex
+import sys
+import unittest
+from typing import Any, Iterator
+
+import pytest
+
+
+class _RunnerReady(BaseException):
+    """Not an Exception, so that the project's script does not catch it."""
+
+    def __init__(self, runner: Any, labels: list[str]) -> None:
+        self.runner, self.labels = runner, labels
+
+
+def pytest_addoption(parser: Any) -> None:
+    parser.addoption("--django-command", help="Python's arguments that start Django's test runner")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: Any) -> None:
+    ready = _start_runner(shlex.split(early_config.known_args_namespace.django_command))
+    early_config.pluginmanager.register(DjangoTests(ready.runner, ready.labels))
+
+
+def _start_runner(command: list[str]) -> _RunnerReady:
+    from django.test.runner import DiscoverRunner
+
+    def stop(runner: Any, test_labels: Any = None, *args: Any, **kwargs: Any) -> None:
+        raise _RunnerReady(runner, list(test_labels or ()))
+
+    build_suite, argv = DiscoverRunner.build_suite, sys.argv
+    DiscoverRunner.build_suite = stop
+    try:
+        if command[0] == "-m":
+            sys.argv = command[1:]
+            runpy.run_module(command[1], run_name="__main__")
+        else:
+            sys.argv = command
+            _run_script(os.path.abspath(command[0]))
+    except _RunnerReady as ready:
+        return ready
+    finally:
+        DiscoverRunner.build_suite, sys.argv = build_suite, argv
+    raise RuntimeError(f"`{' '.join(command)}` ended without starting Django's test runner")
+
+
+def _run_script(path: str) -> None:
+    """Runs a script as `__main__`. Unlike runpy, this keeps its names for the settings to use."""
+    spec = importlib.util.spec_from_file_location("__main__", path)
+    assert spec and spec.loader
+    module = sys.modules["__main__"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+
+
+class DjangoTests:
+    """Chooses and orders the tests, and creates their databases, as Django's runner does."""
+
+    def __init__(self, runner: Any, labels: list[str]) -> None:
+        self._runner, self._labels = runner, labels
+        runner.interactive, runner.keepdb, runner.parallel, runner.verbosity = False, False, 0, 0
+
+    def pytest_configure(self, config: Any) -> None:
+        paths = [_path_of(label) for label in self._labels]
+        if paths and all(paths) and not config.option.file_or_dir:
+            config.args = list(dict.fromkeys(paths))
+
+    def pytest_collection_modifyitems(self, items: list[Any]) -> None:
+        from django.test import SimpleTestCase, TestCase
+
+        def position(item: Any) -> tuple[bool, bool]:
+            # The other kinds of test empty the database, with the rows that migrations added.
+            cls = getattr(item, "cls", None) or object
+            return not issubclass(cls, TestCase), not issubclass(cls, SimpleTestCase)
+
+        excluded = set(getattr(self._runner, "exclude_tags", ()))
+        items[:] = sorted((item for item in items if not excluded & _tags(item)), key=position)
+
+    @pytest.fixture(scope="session", autouse=True)
+    def django_test_databases(self, request: Any) -> Iterator[None]:
+        runner = self._runner
+        classes = {getattr(item, "cls", None) for item in request.session.items}
+        cases = [cls() for cls in classes if cls and issubclass(cls, unittest.TestCase)]
+        aliases = runner.get_databases(unittest.TestSuite(cases))
+        # Django 4.0 and later serialise only the databases that a test wants restored.
+        serialized = {}
+        if isinstance(aliases, dict):
+            serialized["serialized_aliases"] = {alias for alias in aliases if aliases[alias]}
+        _rename_server_databases()
+        databases = runner.setup_databases(aliases=aliases, **serialized)
+        yield
+        runner.teardown_databases(databases)
+
+
+def _path_of(label: str) -> str | None:
+    """Returns the file or folder that a test label, such as `shop.tests.Orders`, lies in."""
+    if os.path.exists(label):
+        return os.path.abspath(label)
+    parts = label.split(".")
+    while parts:
+        for root in sys.path:
+            stem = os.path.abspath(os.path.join(root, *parts))
+            for path in (stem, f"{stem}.py"):
+                if os.path.isdir(path) or (path != stem and os.path.isfile(path)):
+                    return path
+        parts.pop()
+    return None
+
+
+def _tags(item: Any) -> set[str]:
+    owners = (getattr(item, "cls", None), getattr(item, "function", None))
+    return {tag for owner in owners for tag in getattr(owner, "tags", ())}
+
+
+def _rename_server_databases() -> None:
+    """Keeps each sandbox out of the user's own test database, which Django would destroy."""
+    from django.db import connections
+
+    suffix = os.environ.get("TOX_PARALLEL_ENV")
+    for connection in connections.all() if suffix else ():
+        settings = connection.settings_dict
+        if connection.vendor != "sqlite" and settings["NAME"]:
+            name = settings["TEST"].get("NAME") or f"test_{settings['NAME']}"
+            settings["TEST"]["NAME"] = f"{name}_{suffix}"
