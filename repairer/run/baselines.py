@@ -35,6 +35,7 @@ class BaselineStore:
         inputs = (
             (__version__, snapshot.digest, str(snapshot.root), sandbox.name, sandbox.fingerprint),
             (settings.test_args, settings.target, float(settings.test_timeout)),
+            snapshot.commit,  # The tests see a git repository.
             (settings.sandbox_memory, settings.sandbox_disk),
             (settings.network, settings.env, settings.mount),
             (commands_of(settings), settings.junit_xml, own_test),

@@ -84,6 +84,7 @@ def _start(run: Run, name: SandboxName, snapshot: Snapshot, added: Patch, setup:
     if machine and project.services and not daemon.has_network(str(settings.network)):
         raise bad_input(f"Docker has no network {settings.network}; see `docker network ls`.")
     prepared = environments.prepare_sandbox(run, name, snapshot.root, project, machine)
+    project = replace(project, build_command=settings.build_cmd or prepared.build_command)
     made = {
         path: target
         for path, target in prepared.links.items()
