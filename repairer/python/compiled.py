@@ -14,7 +14,7 @@ def compiled_functions(source: Source) -> frozenset[Function]:
     """Returns the functions that the file decorates with a compiler, or passes to one."""
     if source.tree is None or not _COMPILER.search(source.text):
         return frozenset()
-    names = set()
+    names: set[str] = set()
     for node in ast.walk(source.tree):
         if isinstance(node, ast.Call) and _is_compiler(node.func):
             names.update(argument.id for argument in node.args if isinstance(argument, ast.Name))

@@ -3,7 +3,6 @@
 import hashlib
 import threading
 from collections.abc import Iterator
-from dataclasses import replace
 
 from repairer.locate.obstacles import unparsed_files
 from repairer.locate.rank import rank_suspects
@@ -100,7 +99,6 @@ class Tree:
     def _locate(self, node: Node, cancel: Cancel) -> Findings:
         assert node.verdict
         evidence = self._verifier.evidence(node.patch, node.verdict, cancel)
-        evidence = replace(evidence, test_lines=self._verifier.guard.test_lines(evidence.files))
         suspects = rank_suspects(evidence, changed_lines(self._verifier.changes, evidence.files))
         shown = tuple(
             events.SuspectLine(s.path, s.line, round(s.score, 3))

@@ -71,7 +71,12 @@ class Verifier:
     def evidence(self, patch: Patch, verdict: Verdict, cancel: Cancel) -> Evidence:
         editable = self.guard.editable
         found = gather_evidence(self._trials, editable, self._code_of(patch), verdict, cancel)
-        return replace(found, commands=self.suite.commands.summary, updates=self.update.for_model())
+        return replace(
+            found,
+            test_lines=self.guard.test_lines(found.files),
+            commands=self.suite.commands.summary,
+            updates=self.update.for_model(),
+        )
 
     def scrutinise(self, patches: Sequence[Patch], cancel: Cancel) -> list[Scrutiny]:
         return scrutinise(self._trials, list(map(self._code_of, patches)), cancel)

@@ -266,3 +266,11 @@ def test_the_parents_own_insertion_is_a_repetition_and_not_made_twice():
     parent = parent_with(SHAPES.replace("SIDES = 4", "SIDES = 4\nMORE = 1"))
     again = fit([Replace("shapes.py", "SIDES = 4", "SIDES = 4\nMORE = 1")], "", parent)
     assert again.patch == parent.evidence.files.patch
+
+
+def test_a_function_in_newer_syntax_is_replaced():
+    old = 'type Key = str\n\n\ndef label[T](row: T):\n    return f"{row["id"]}"\n'
+    files = {"labels.py": old.encode()}
+    reply = '```python\ndef label[T](row: T):\n    return f"{row["name"]}"\n```'
+    result = read_reply(reply, findings_for(files))
+    assert text_after(result, "labels.py", files) == old.replace('"id"', '"name"')
