@@ -178,12 +178,12 @@ def _measured(baseline: Baseline) -> events.BaselineMeasured:
 
 
 def _progress(run: Run) -> Progress:
-    last = time.monotonic()
+    last, named = time.monotonic(), ""
 
-    def report(done: int, total: int) -> None:
-        nonlocal last
-        if time.monotonic() - last >= _PROGRESS_SECONDS:
-            last = time.monotonic()
-            run.emit(events.TestsProgressed(min(done, total), total))
+    def report(done: int, total: int, slow_test: str) -> None:
+        nonlocal last, named
+        if slow_test != named or (total and time.monotonic() - last >= _PROGRESS_SECONDS):
+            last, named = time.monotonic(), slow_test
+            run.emit(events.TestsProgressed(min(done, total), total, slow_test))
 
     return report

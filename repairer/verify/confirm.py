@@ -321,8 +321,7 @@ class Confirmation:
             **options,
         )
         catalogue = self._baseline.catalogue
-        progress = self._progress if job.select is None else None  # Of the whole suite only.
-        return run_to_end(self._judge, job, contents, self._cancel, catalogue, progress)
+        return run_to_end(self._judge, job, contents, self._cancel, catalogue, self._progress)
 
 
 def _tally(outcomes: Outcomes, unfixed: int, broken: int) -> str:

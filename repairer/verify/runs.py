@@ -14,8 +14,8 @@ from repairer_sandboxes.jobs import Job, Run
 from repairer_sandboxes.reports import Collection, Failure, TestReport
 from repairer_sandboxes.runner import Contents
 
-Progress = Callable[[int, int], None]
-"""Told how many tests are done, and of how many."""
+Progress = Callable[[int, int, str], None]
+"""Told how many tests are done, of how many, and which test (if any) has been running for long."""
 
 NOT_RUN = "NotRun"  # The kind of failure of a test that gave no report.
 
@@ -96,13 +96,18 @@ def run_to_end(
     by_id: dict[str, TestReport] = {}
 
     def on_progress(run: Run) -> None:
-        if progress and run.collection:
-            progress(len(by_id) + len(run.reports), len(job.select or run.collection.ids))
+        if progress:
+            total = len(job.select or (run.collection or Collection()).ids)
+            progress(len(by_id) + len(run.reports), total, run.slow_test)
 
     runs: list[Run] = []
     whole_suite, skipped_at_first = job.select is None, [choice.id for choice in job.skip]
     while True:
         run = suite.run(job, contents, cancel, on_progress)
+        run.slow_test = ""
+        on_progress(run)
+        if run.unreadable and job.mode == "fresh":
+            suite.on_trouble(f"A message from the tests could not be read: {run.unreadable[0]}.")
         runs.append(run)
         collection = run.collection or Collection()
         renamed = known.known_names(collection.ids) if known and job.select is None else {}
