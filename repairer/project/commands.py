@@ -120,7 +120,8 @@ def _with_pytest_option(
 ) -> TestCommand:
     """Keeps only options that pytest itself has, since a plugin may not be installed."""
     path = join_path(command.call.folder, value)
-    kept = excluded = None
+    kept: str = ""
+    excluded: str = ""
     match option:
         case "--doctest-modules" | "--doctest-ignore-import-errors":
             kept = option
@@ -146,8 +147,8 @@ def _with_pytest_option(
 
 
 def _unittest(command: TestCommand, layout: Layout) -> TestCommand | None:
-    folder, names = command.call.folder, []
-    pattern = command.pattern
+    folder, pattern = command.call.folder, command.pattern
+    names: list[str] = []
     for written, value in _parse(command.call.words[1:], _UNITTEST_FLAG):
         option = written.removesuffix("=")
         if option in ("-p", "--pattern") or (

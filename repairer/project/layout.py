@@ -6,7 +6,7 @@ import re
 import tomllib
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from repairer.patch.model import Files
@@ -78,6 +78,7 @@ def has_name(path: str, patterns: Iterable[str]) -> bool:
 class Layout:
     def __init__(self, files: Files) -> None:
         self.files = files
+        self.unittest_files = cache(self._unittest_files)
         self.settings_file, self.settings = pytest_settings(files)
         self.patterns = self.setting("python_files") or PYTEST_PATTERNS
         self.modules = [p for p in files if p.endswith(".py") and not _SKIPPED_FOLDER.search(p)]
@@ -105,7 +106,7 @@ class Layout:
             p for p in self.modules if has_name(p, self.patterns) and is_within(p, places or ".")
         ]
 
-    def unittest_files(self, pattern: str) -> list[str]:
+    def _unittest_files(self, pattern: str) -> list[str]:
         """Returns the files of such a name that define a test case class."""
         return [
             path

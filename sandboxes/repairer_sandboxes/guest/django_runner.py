@@ -35,7 +35,7 @@ def pytest_load_initial_conftests(early_config: Any) -> None:
 
 
 def _start_runner(command: list[str]) -> _RunnerReady:
-    from django.test.runner import DiscoverRunner
+    from django.test.runner import DiscoverRunner  # type: ignore[import-untyped]
 
     def stop(runner: Any, test_labels: Any = None, *args: Any, **kwargs: Any) -> None:
         raise _RunnerReady(runner, list(test_labels or ()))
@@ -77,7 +77,7 @@ class DjangoTests:
             config.args = list(dict.fromkeys(paths))
 
     def pytest_collection_modifyitems(self, items: list[Any]) -> None:
-        from django.test import SimpleTestCase, TestCase
+        from django.test import SimpleTestCase, TestCase  # type: ignore[import-untyped]
 
         def position(item: Any) -> tuple[bool, bool]:
             # The other kinds of test empty the database, with the rows that migrations added.
@@ -125,7 +125,7 @@ def _tags(item: Any) -> set[str]:
 
 def _rename_server_databases() -> None:
     """Keeps each sandbox out of the user's own test database, which Django would destroy."""
-    from django.db import connections
+    from django.db import connections  # type: ignore[import-untyped]
 
     suffix = os.environ.get("TOX_PARALLEL_ENV")
     for connection in connections.all() if suffix else ():
