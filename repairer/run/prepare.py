@@ -98,6 +98,7 @@ def open_verifier(run: Run, snapshot: Snapshot, own_test: Patch = _NO_TEST) -> V
     guard = Guard(
         pool.project.files,
         test_files=baseline.test_files,
+        test_ids=baseline.collection.ids,
         plugin_files=baseline.survey.plugin_files,
         links=[*pool.project.links, *mounted_within(snapshot.root, settings)],
         allow_edit=settings.allow_edit,
