@@ -59,6 +59,7 @@ def prepare_sandbox(
     limits = replace(_limits(settings), disk_bytes=_BUILD_DISK_BYTES)
     access, root = access_for(folder, settings), sandbox_root(folder)
     recipe = Recipe(project, root, plan, settings.setup_cmd, settings.apt, access, limits)
+    recipe = replace(recipe, builds_extensions=plan.has_extensions and not settings.build_cmd)
     if machine and settings.mount and not machine.sees_our_files:
         raise SandboxUnavailable("Docker runs on another machine, which lacks what --mount names")
     if machine and not machine.is_here and settings.python and not settings.image:
