@@ -66,6 +66,7 @@ project('fast', 'c')
 python = import('python').find_installation(pure: false)
 python.install_sources('fast/__init__.py', subdir: 'fast')
 python.extension_module('_speedups', 'fast/_speedups.c', subdir: 'fast', install: true)
+python.install_sources('fast/__init__.py', subdir: 'only_in_the_wheel')
 """,
 }
 SKIPS_UNBUILT = {

@@ -90,7 +90,7 @@ def _unpack(wheel: Path) -> None:
             if name.endswith("/") or top.endswith((".dist-info", ".data")):
                 continue
             root = next((root for root in _SOURCE_ROOTS if Path(root, top).is_dir()), ".")
-            if name.endswith(".so") or not Path(root, name).exists():
+            if ".so" in Path(name).suffixes or not Path(root, name).exists():
                 _write(Path(root, name), archive.read(name))
 
 

@@ -46,9 +46,11 @@ def install(order: dict[str, Any]) -> None:
         failed_command = _install_packages(
             order, _write(work, "pins.txt", order["constraints"]), env
         )
+    has_binaries = bool(order["extensions"]) and _keep_extensions(order, env, old_binaries)
+    if has_binaries:  # These are copied into place, so their folders must stay writable.
+        before.update(_paths(os.path.join(folder, "extensions/binaries")))
     for script in order["setup"]:
         _run(["/bin/sh", "-c", script], env)
-    has_binaries = bool(order["extensions"]) and _keep_extensions(order, env, old_binaries)
     shutil.rmtree(work, ignore_errors=True)
 
     # What each compilation writes must not be linked in read-only.
@@ -168,7 +170,7 @@ def _keep_extensions(order: dict[str, Any], env: dict[str, str], old: set[tuple[
     outputs = list(filter(_is_wanted, outputs))
     for path in outputs:
         os.makedirs(os.path.dirname(os.path.join(home, "binaries", path)), exist_ok=True)
-        shutil.move(path, os.path.join(home, "binaries", path))
+        shutil.copy(path, os.path.join(home, "binaries", path))
     return any(path.endswith(".so") for path in outputs)
 
 
