@@ -86,6 +86,7 @@ class SandboxChosen(Event):
     python: str
     pytest: str
     jobs: int
+    test_command: str = ""  # For people to read; empty if --test-cmd runs the tests.
 
 
 class BaselineMeasured(Event):

@@ -133,7 +133,8 @@ def verify_command(state: RunState, patch: str, folder: str = "") -> str:
 
 
 def _test_command(state: RunState) -> str:
-    pytest = shlex.join(["pytest", *_values(state, "test_args")])
+    recorded = state.sandbox.test_command if state.sandbox else ""
+    pytest = recorded or shlex.join(["pytest", *_values(state, "test_args")])
     return "; ".join([*(_values(state, "test_cmd") or [pytest]), *_values(state, "check")])
 
 

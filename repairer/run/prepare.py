@@ -18,7 +18,7 @@ from repairer.run.baselines import BaselineStore
 from repairer.run.drift import warn_of_drift
 from repairer.run.inputs import commands_of
 from repairer.run.lifecycle import Run
-from repairer.run.project_setup import choose_setup
+from repairer.run.project_setup import choose_setup, command_line
 from repairer.run.sandboxes import open_pool
 from repairer.run.triage import Triage, suspected_changes
 from repairer.run.updates import find_update
@@ -83,7 +83,12 @@ def open_verifier(run: Run, snapshot: Snapshot, own_test: Patch = _NO_TEST) -> V
     sandbox, pytest = pool.sandbox, baseline.survey.pytest
     run.emit(
         events.SandboxChosen(
-            sandbox.name, sandbox.environment, pool.python_version, pytest, pool.size
+            sandbox.name,
+            sandbox.environment,
+            pool.python_version,
+            pytest,
+            pool.size,
+            command_line(setup, settings),
         )
     )
     warn_of_drift(run, snapshot, Path(sandbox.environment), baseline)

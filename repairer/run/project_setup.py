@@ -48,6 +48,16 @@ def pytest_arguments(setup: TestSetup, settings: Settings) -> tuple[str, ...]:
     return (*arguments, *settings.test_args)
 
 
+def command_line(setup: TestSetup, settings: Settings) -> str:
+    """Returns what is run, for reports, or nothing if that is --test-cmd."""
+    if settings.test_cmd:
+        return ""
+    words = ["pytest", *setup.options, *setup.exclusions, *setup.paths, *settings.test_args]
+    if setup.django_command:
+        return f"{shlex.join(words)}, set up by python {shlex.join(setup.django_command)}"
+    return shlex.join(words)
+
+
 def _overridden(setup: TestSetup, settings: Settings, snapshot: Snapshot) -> TestSetup:
     variables = {name: text for name, text in setup.variables.items() if name not in settings.env}
     setup = replace(setup, variables=variables)

@@ -91,6 +91,7 @@ def test_fix_and_verify_run_the_tests_that_the_workflow_names(repairer, with_wor
     assert FIXED in fixed.patch
     line = "Taken from .github/workflows/ci.yml: `pytest checks/a_spec.py`; values for DATA"
     assert any(note.startswith(line) for note in notes(fixed))
+    assert fixed.events("sandbox_chosen")[0]["test_command"] == "pytest checks/a_spec.py"
     assert repairer.verify(fixed.patch, with_workflow).reason == "accepted"
 
 
