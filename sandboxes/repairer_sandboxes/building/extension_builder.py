@@ -11,6 +11,7 @@ import hashlib
 import importlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -51,14 +52,22 @@ def _copy_files(folder: Path) -> None:
         _write(source.relative_to(folder), source.read_bytes())
 
 
+def _remove_copies(folder: Path) -> None:
+    """Undoes `_copy_files`, so that a backend sees only the source and no old binary is tested."""
+    for source in sorted(folder.rglob("*"), reverse=True):
+        copy = source.relative_to(folder)
+        if source.is_file():
+            copy.unlink(missing_ok=True)
+        elif copy.is_dir() and set(os.listdir(copy)) <= {"__pycache__"}:
+            shutil.rmtree(copy)
+
+
 def _compile(settings: dict[str, Any]) -> None:
     # What the install generated, such as `_version.py`, is a read-only link. Builds rewrite it.
     for link in filter(Path.is_symlink, list(Path().rglob("*"))):
         if link.is_file() and _HERE.resolve().parent in link.resolve().parents:
             _write(link, link.read_bytes())
-    # An optional extension that fails to compile must not leave its old binary to be tested.
-    for binary in filter(Path.is_file, (_HERE / "binaries").rglob("*.so")):
-        binary.relative_to(_HERE / "binaries").unlink(missing_ok=True)
+    _remove_copies(_HERE / "binaries")
     with tempfile.TemporaryDirectory() as scratch:
         if settings["backend"].startswith("setuptools."):
             _build_in_place(scratch)

@@ -22,7 +22,7 @@ from repairer_sandboxes.runner import Project
 
 BUILD_SECONDS = 3600
 
-_FORMAT = 2
+_FORMAT = 3
 _LAST_LINES = 20
 _NO_RUST = re.compile(r"Rust not found|can't find Rust compiler|Cargo.* is not installed")
 _LOGIN = re.compile(r"(?<=://)[^/@\s]+(?=@)")
