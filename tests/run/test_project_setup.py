@@ -40,6 +40,7 @@ if __name__ == "__main__":
     django.setup()
     raise SystemExit(get_runner(settings)(exclude_tags=["slow"]).run_tests(["shop"]))
 """,
+    "pytest.ini": "[pytest]\nfilterwarnings = error\n",
     "example/tests.py": "import not_installed\n",
     "shop/__init__.py": "",
     "shop/models.py": """\
@@ -120,6 +121,16 @@ def test_a_patch_may_not_edit_djangos_test_settings(repairer, tmp_path, django_p
     project = make_repo(tmp_path / "project", files)
     refused = repairer.verify(patch, project, "--python", django_python)
     assert "testsettings.py is named by a command that is run" in refused.stdout
+
+
+def test_unittest_classes_run_in_unittests_order(repairer, tmp_path):
+    tests = (
+        "import unittest\nseen = []\n"
+        "class B(unittest.TestCase):\n    def test_it(self): self.assertTrue(seen)\n"
+        "class A(unittest.TestCase):\n    def test_it(self): seen.append(1)\n"
+    )
+    project = make_repo(tmp_path / "project", {"tests.py": tests})
+    assert "Nothing fails in 2 tests" in repairer.fix(project).result["message"]
 
 
 NODE = {

@@ -16,6 +16,8 @@ from typing import Any, Iterator
 
 import pytest
 
+_PLUGIN_NAME = "repairer-django-tests"
+
 
 class _RunnerReady(BaseException):
     """Not an Exception, so that the project's script does not catch it."""
@@ -31,7 +33,7 @@ def pytest_addoption(parser: Any) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: Any) -> None:
     ready = _start_runner(shlex.split(early_config.known_args_namespace.django_command))
-    early_config.pluginmanager.register(DjangoTests(ready.runner, ready.labels))
+    early_config.pluginmanager.register(DjangoTests(ready.runner, ready.labels), _PLUGIN_NAME)
 
 
 def _start_runner(command: list[str]) -> _RunnerReady:
@@ -65,10 +67,10 @@ def _run_script(path: str) -> None:
 
 
 class DjangoTests:
-    """Chooses and orders the tests, and creates their databases, as Django's runner does."""
+    """Chooses and orders the tests as Django's runner does."""
 
     def __init__(self, runner: Any, labels: list[str]) -> None:
-        self._runner, self._labels = runner, labels
+        self.runner, self._labels = runner, labels
         runner.interactive, runner.keepdb, runner.parallel, runner.verbosity = False, False, 0, 0
 
     def pytest_configure(self, config: Any) -> None:
@@ -84,23 +86,25 @@ class DjangoTests:
             cls = getattr(item, "cls", None) or object
             return not issubclass(cls, TestCase), not issubclass(cls, SimpleTestCase)
 
-        excluded = set(getattr(self._runner, "exclude_tags", ()))
+        excluded = set(getattr(self.runner, "exclude_tags", ()))
         items[:] = sorted((item for item in items if not excluded & _tags(item)), key=position)
 
-    @pytest.fixture(scope="session", autouse=True)
-    def django_test_databases(self, request: Any) -> Iterator[None]:
-        runner = self._runner
-        classes = {getattr(item, "cls", None) for item in request.session.items}
-        cases = [cls() for cls in classes if cls and issubclass(cls, unittest.TestCase)]
-        aliases = runner.get_databases(unittest.TestSuite(cases))
-        # Django 4.0 and later serialise only the databases that a test wants restored.
-        serialized = {}
-        if isinstance(aliases, dict):
-            serialized["serialized_aliases"] = {alias for alias in aliases if aliases[alias]}
-        _rename_server_databases()
-        databases = runner.setup_databases(aliases=aliases, **serialized)
-        yield
-        runner.teardown_databases(databases)
+
+@pytest.fixture(scope="session", autouse=True)
+def django_test_databases(request: Any) -> Iterator[None]:
+    """Creates the databases that the tests declare."""
+    runner = request.config.pluginmanager.get_plugin(_PLUGIN_NAME).runner
+    classes = {getattr(item, "cls", None) for item in request.session.items}
+    cases = [cls() for cls in classes if cls and issubclass(cls, unittest.TestCase)]
+    aliases = runner.get_databases(unittest.TestSuite(cases))
+    # Django 4.0 and later serialise only the databases that a test wants restored.
+    serialized = {}
+    if isinstance(aliases, dict):
+        serialized["serialized_aliases"] = {alias for alias in aliases if aliases[alias]}
+    _rename_server_databases()
+    databases = runner.setup_databases(aliases=aliases, **serialized)
+    yield
+    runner.teardown_databases(databases)
 
 
 def _path_of(label: str) -> str | None:
