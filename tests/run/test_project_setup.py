@@ -112,6 +112,7 @@ def test_a_patch_may_not_edit_djangos_test_settings(repairer, tmp_path, django_p
     files = {path: text for path, text in DJANGO.items() if path.startswith("shop/")}
     files["testsettings.py"] = (
         'INSTALLED_APPS = ["shop"]\n'
+        'import sys; assert "django.test" not in sys.modules\n'  # As under Django's own runner.
         'DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3"}}\n'
     )
     patch = (
@@ -120,6 +121,9 @@ def test_a_patch_may_not_edit_djangos_test_settings(repairer, tmp_path, django_p
     )
     project = make_repo(tmp_path / "project", files)
     refused = repairer.verify(patch, project, "--python", django_python)
+    assert (
+        "shop/tests.py::OrderTests::test_limit" in refused.events("baseline_measured")[0]["targets"]
+    )
     assert "testsettings.py is named by a command that is run" in refused.stdout
 
 

@@ -15,6 +15,7 @@ import unittest
 from typing import Any, Iterator
 
 import pytest
+from _pytest.monkeypatch import MonkeyPatch
 
 _PLUGIN_NAME = "repairer-django-tests"
 
@@ -37,24 +38,29 @@ def pytest_load_initial_conftests(early_config: Any) -> None:
 
 
 def _start_runner(command: list[str]) -> _RunnerReady:
-    from django.test.runner import DiscoverRunner  # type: ignore[import-untyped]
+    import django  # type: ignore[import-untyped]
 
     def stop(runner: Any, test_labels: Any = None, *args: Any, **kwargs: Any) -> None:
         raise _RunnerReady(runner, list(test_labels or ()))
 
-    build_suite, argv = DiscoverRunner.build_suite, sys.argv
-    DiscoverRunner.build_suite = stop
+    def set_up_and_intercept(*args: Any, **kwargs: Any) -> None:
+        set_up(*args, **kwargs)
+        # No sooner: django.test's signal receivers have to follow those of the models.
+        patches.setattr("django.test.runner.DiscoverRunner.build_suite", stop)
+
+    set_up, patches = django.setup, MonkeyPatch()
+    patches.setattr(django, "setup", set_up_and_intercept)
     try:
         if command[0] == "-m":
-            sys.argv = command[1:]
+            patches.setattr(sys, "argv", command[1:])
             runpy.run_module(command[1], run_name="__main__")
         else:
-            sys.argv = command
+            patches.setattr(sys, "argv", command)
             _run_script(os.path.abspath(command[0]))
     except _RunnerReady as ready:
         return ready
     finally:
-        DiscoverRunner.build_suite, sys.argv = build_suite, argv
+        patches.undo()
     raise RuntimeError(f"`{' '.join(command)}` ended without starting Django's test runner")
 
 
