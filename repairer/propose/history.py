@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import combinations, islice, pairwise
+from itertools import combinations, islice
 
 from repairer.locate.evidence import Evidence
 from repairer.patch.model import FileChange, Patch
 from repairer.propose.protocol import Batch, Proposal, Request
 from repairer.text import count
 from repairer.workspace.changes import RecentChange
+from repairer.workspace.reverts import apply_hunks
 from repairer.workspace.undo import undoing
 
 _BATCH = 24
@@ -75,8 +76,7 @@ def _combined(undos: Sequence[_Undo], evidence: Evidence) -> Patch | None:
     contents = {}
     for path in {undo.edit.path for undo in undos}:
         hunks = [hunk for undo in undos if undo.edit.path == path for hunk in undo.edit.hunks]
-        hunks.sort(key=lambda hunk: (hunk.start, hunk.stop))
-        if any(first.stop > second.start for first, second in pairwise(hunks)):
+        contents[path] = apply_hunks(path, hunks, evidence.files)
+        if contents[path] is None:
             return None
-        contents[path] = FileChange(path, tuple(hunks)).apply(evidence.files.get(path, b""))
     return evidence.files.edited(contents)

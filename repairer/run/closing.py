@@ -67,6 +67,7 @@ def _describe(obstacle: Obstacle | None) -> str | None:
             )
         case ObstacleKind.NO_SUSPECTS:
             return (
-                "The failing tests run no code that a patch may change, so there is no suspect; "
-                "check that they import this copy of the project, and not an installed one."
+                "The failing tests run no Python code that a patch may change, so there is no "
+                "suspect. Check that they import this copy of the project; for a fault in other "
+                "code, describe it to a model with --issue."
             )

@@ -11,6 +11,7 @@ from repairer.record.verdict import CONFIRMATION_RUNGS, Verdict
 from repairer.search.engine import Engine
 from repairer.search.minimise import minimise
 from repairer.search.selection import select
+from repairer.verify.trial import Care
 
 FINISHER = "finisher"
 
@@ -64,6 +65,7 @@ def _confirm(chosen: Node, engine: Engine) -> Node:
     emit = engine.recorder.emit
     emit(events.PhaseStarted(Phase.MINIMISE))
     node = chosen if _goes_beyond_tests(chosen, engine) else minimise(chosen, engine)
+    node = _with_related_reverts(node, engine)
     emit(events.PhaseStarted(Phase.CONFIRM))
     final = _finished(node, engine)
     emit(events.JudgingStarted(final.id))
@@ -73,6 +75,26 @@ def _confirm(chosen: Node, engine: Engine) -> Node:
         engine.tree.judged(node, verdict)
         engine.tree.prune(final, "its parent stands for it")
     return final
+
+
+def _with_related_reverts(node: Node, engine: Engine) -> Node:
+    """Return a node that completes a partial revert, if there is one and it passes too."""
+    patch = engine.verifier.completed_revert(node.patch)
+    if patch == node.patch:
+        return node
+    summary = f"{node.proposed.summary}, with the related hunks"
+    proposal = Proposal(patch, summary, location=node.proposed.location)
+    state = f"{node.proposed.state}:completed"
+    completed = engine.tree.twin(state)
+    if completed is None:
+        completed = engine.tree.add(node, FINISHER, proposal, state)
+        engine.recorder.emit(events.JudgingStarted(completed.id))
+        verdict = engine.verifier.judge(patch, Verdict(()), Care.SETTLE, engine.cancel)
+        engine.tree.judged(completed, verdict)
+    if completed.passing:
+        return completed
+    engine.tree.prune(completed, "its parent stands for it")
+    return node
 
 
 def _finished(node: Node, engine: Engine) -> Node:

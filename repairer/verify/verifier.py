@@ -25,6 +25,7 @@ from repairer.verify.suite import Suite
 from repairer.verify.trial import Care, Trials
 from repairer.verify.workbench import SandboxWorkbench
 from repairer.workspace.changes import RecentChange
+from repairer.workspace.reverts import completed_revert
 from repairer.workspace.snapshot import Snapshot
 from repairer.workspace.undo import reversed_by
 from repairer_sandboxes.cancel import Cancel
@@ -103,6 +104,15 @@ class Verifier:
     def reverts_breaking_change(self, patch: Patch) -> bool:
         breaking = [change for change in self.changes if change.broke_tests]
         return bool(breaking and reversed_by(self._code_of(patch), self.snapshot, breaking))
+
+    def completed_revert(self, patch: Patch) -> Patch:
+        """Return a revert of the breaking change with the hunks that belong with it."""
+        if not self.reverts_breaking_change(patch):
+            return patch
+        change = next(change for change in self.changes if change.broke_tests)
+        editable = {path: data for path, data in change.after.items() if self.guard.editable(path)}
+        change = replace(change, before={p: change.before[p] for p in editable}, after=editable)
+        return completed_revert(self._code_of(patch), self.snapshot, change)
 
     def confirm(self, patch: Patch, cancel: Cancel) -> Verdict:
         as_written = read_patch(self.patch_file(patch), self.snapshot, self.snapshot.prefix)

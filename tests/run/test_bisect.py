@@ -187,3 +187,11 @@ def test_a_test_that_always_depended_on_the_hash_seed_is_flaky_unless_it_is_name
     done = repairer.verify(patch, repo, "--target", "test_seed")
     assert done.reason == "accepted"
     assert done.events("baseline_measured")[0]["targets"] == ["test_seed.py::test_seed"]
+
+
+def test_a_revert_also_restores_the_untested_twin(repairer, tmp_path):
+    good = GOOD + "\n\n" + GOOD.replace("def summary", "def recap")
+    repo = make_repo(tmp_path / "repo", {"report.py": good, "test_report.py": TEST})
+    commit(repo, {"report.py": good.replace(".title()", "")})
+    git(repo, "apply", repairer.fix(repo, *HISTORY_ONLY).result["patch_file"])
+    assert (repo / "report.py").read_text() == good
