@@ -68,16 +68,16 @@ def git(repo: Path, *arguments: str | Path) -> bytes:
 
 def read_project(argument: str) -> Project:
     """Parses CLONE[=COMMIT], and checks that the clone has that commit."""
-    folder, _, commit = argument.partition("=")
-    path = Path(folder).resolve()
+    directory, _, commit = argument.partition("=")
+    path = Path(directory).resolve()
     try:
         commit = commit or json.loads(Path(f"{path}.json").read_bytes())["broken_by"]
         full_hash = git(path, "rev-parse", "--verify", f"{commit}^{{commit}}")
     except (OSError, ValueError, KeyError) as error:
-        message = f"cannot read broken_by from {path}.json; write {folder}=COMMIT"
+        message = f"cannot read broken_by from {path}.json; write {directory}=COMMIT"
         raise argparse.ArgumentTypeError(message) from error
     except subprocess.CalledProcessError as error:
-        message = f"{folder} is not a git repository with the commit {commit}"
+        message = f"{directory} is not a git repository with the commit {commit}"
         raise argparse.ArgumentTypeError(message) from error
     return Project(path, full_hash.decode().strip())
 
@@ -89,7 +89,9 @@ def bare_environment() -> dict[str, str]:
     environment = {
         name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD_PREFIXES)
     }
-    search_path = [folder for folder in os.get_exec_path() if Path(folder) not in active_bins]
+    search_path = [
+        directory for directory in os.get_exec_path() if Path(directory) not in active_bins
+    ]
     environment["PATH"] = os.pathsep.join(search_path)
     return environment
 
@@ -150,8 +152,8 @@ def have_same_ast(repo: Path, old: str, new: str) -> bool:
 
 
 def compare_with_revert(project: Project, patch_file: Path) -> Match:
-    with tempfile.TemporaryDirectory(prefix="first-run-") as folder:
-        repo = Path(folder)
+    with tempfile.TemporaryDirectory(prefix="first-run-") as directory:
+        repo = Path(directory)
         git(repo, "clone", project.path, ".")
         patched = tree_after(repo, "apply", "--index", patch_file)
         reverted = tree_after(repo, "revert", "--no-commit", project.breaking_commit)
@@ -173,18 +175,18 @@ def check_blame(project: Project, broken_by: dict[str, str] | None) -> Blame:
 def try_project(
     project: Project, out: Path, repairer: str, options: list[str], timeout_seconds: float
 ) -> Row:
-    folder = out / project.path.name
-    folder.mkdir()
-    clone = folder / project.path.name
-    git(folder, "clone", project.path, clone)
-    command = [repairer, "fix", "--json", "--runs-dir", str(folder / "runs"), *options]
+    directory = out / project.path.name
+    directory.mkdir()
+    clone = directory / project.path.name
+    git(directory, "clone", project.path, clone)
+    command = [repairer, "fix", "--json", "--runs-dir", str(directory / "runs"), *options]
     began = time.monotonic()
     result = run_fix(command, clone, timeout_seconds)
     seconds = time.monotonic() - began
 
     match = Match.NO_PATCH
     if result.get("patch_file"):
-        patch_file = folder / "fix.patch"
+        patch_file = directory / "fix.patch"
         shutil.copyfile(result["patch_file"], patch_file)
         match = compare_with_revert(project, patch_file)
     return Row(

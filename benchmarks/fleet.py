@@ -47,18 +47,19 @@ def main() -> None:
 
     print(f"{arguments.tasks} repairs of {task.id}, {arguments.sandbox}, {os.cpu_count()} cores\n")
     print("| Crew | One worker | Two workers | Speed-up |\n|---|---|---|---|")
-    with tempfile.TemporaryDirectory() as folder:
-        tasks = Path(folder, "tasks.jsonl")
+    with tempfile.TemporaryDirectory() as directory:
+        tasks = Path(directory, "tasks.jsonl")
         lines = (json.dumps({"id": n, "repo": str(repo)}) for n in range(arguments.tasks))
         tasks.write_text("\n".join(lines))
-        for crew, flags in {"Local processes": [], "Dask": ["--scheduler", "local"]}.items():
+        for executor, warnings in {"Local processes": [], "Dask": ["--scheduler", "local"]}.items():
             try:
                 one, two = (
-                    seconds_for(tasks, [*options, *flags, "--workers", n], deadline) for n in "12"
+                    seconds_for(tasks, [*options, *warnings, "--workers", n], deadline)
+                    for n in "12"
                 )
             except subprocess.TimeoutExpired:
                 sys.exit(f"It took over {_MOST_SECONDS} s; use a quiet machine, or fewer --tasks.")
-            print(f"| {crew} | {one:.1f} s | {two:.1f} s | {one / two:.2f} |", flush=True)
+            print(f"| {executor} | {one:.1f} s | {two:.1f} s | {one / two:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

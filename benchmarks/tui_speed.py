@@ -16,7 +16,7 @@ from pathlib import Path
 
 from repairer.record import events
 from repairer.record.state import NO_GAIN
-from tests.tui.records import searching, verdict
+from tests.tui.records import searching, validation
 from tests.tui.terminal import WATCH, terminal
 
 NODES = 50_000
@@ -67,7 +67,7 @@ def add_candidate(run):
     expansion = run.expand(0) if number % PER_EXPANSION == 0 else len(run.state.expansions) - 1
     edit = ("total = 0", f"total = {number}")
     node = run.propose(0, edit, line=100 + number // PER_LOCATION, expansion=expansion)
-    run.judge(node, verdict(critique=CRITIQUE))
+    run.validate(node, validation(critique=CRITIQUE))
     run.emit(events.NodePruned(node, NO_GAIN))
 
 
@@ -129,12 +129,12 @@ def measure_keys(title, program, record):
 
 def main():
     print(f"load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
-    with tempfile.TemporaryDirectory() as folder:
-        small, run = searching(Path(folder, "small")), searching(Path(folder, "large"))
+    with tempfile.TemporaryDirectory() as directory:
+        small, run = searching(Path(directory, "small")), searching(Path(directory, "large"))
         while len(run.state.nodes) < NODES:
             add_candidate(run)
         size = f"{NODES:,} nodes ({run.path.stat().st_size / 1e6:.0f} MB)"
-        copy = shutil.copytree(run.path.parent, Path(folder, "copy")) / run.path.name
+        copy = shutil.copytree(run.path.parent, Path(directory, "copy")) / run.path.name
         measure_opening(f"{len(small.state.nodes)} nodes", small.path)
         measure_opening(size, copy)
         done = threading.Event()

@@ -24,36 +24,36 @@ from repairer.search.tree import Tree
 from repairer.settings.model import Settings
 from repairer.verify import comparison
 from repairer.verify.runs import run_to_end
-from repairer.verify.trial import Care
+from repairer.verify.trial import TestMode
 from repairer.verify.verifier import Verifier
-from repairer_sandboxes.jobs import Job
+from repairer_sandboxes.jobs import Request
 
 TEST_SECONDS = 3
 
 
 def passes_quickly(run: Run, verifier: Verifier, patch: Patch) -> bool | None:
     """As the search judges it, second look included. None if the guard refuses it."""
-    root = run.state.nodes[ROOT].verdict
-    verdict = verifier.judge(patch, root, Care.SCREEN, run.cancel)
-    if verdict.unsettled:
-        verdict = verifier.judge(patch, root, Care.SETTLE, run.cancel)
-    if verdict.failed_rung == "guard":
+    root = run.state.nodes[ROOT].validation
+    validation = verifier.validate(patch, root, TestMode.FAIL_FAST, run.cancel)
+    if validation.inconclusive:
+        validation = verifier.validate(patch, root, TestMode.RETEST_LONG, run.cancel)
+    if validation.failed_stage == "guard":
         return None
-    return len(verdict.fixed) == len(verifier.baseline.targets)
+    return len(validation.fixed) == len(verifier.baseline.targets)
 
 
 def passes_afresh(run: Run, verifier: Verifier, patch: Patch) -> bool:
-    baseline, catalogue = verifier.baseline, verifier.baseline.catalogue
+    baseline, test_index = verifier.baseline, verifier.baseline.test_index
     tests = baseline.with_context(baseline.targets)
-    job = Job(
+    job = Request(
         mode="fresh",
         startup_seconds=20,
-        select=tuple(catalogue.choice(test, TEST_SECONDS) for test in tests),
-        files=catalogue.files(tests),
-        gate=0 if baseline.context else len(tests),
+        select=tuple(test_index.choice(test, TEST_SECONDS) for test in tests),
+        files=test_index.files(tests),
+        fail_fast_count=0 if baseline.context else len(tests),
     )
     outcomes = run_to_end(verifier.suite, job, patch.contents(verifier.snapshot), run.cancel)
-    return not comparison.shortfalls(baseline, outcomes, baseline.targets)
+    return not comparison.unmet_tests(baseline, outcomes, baseline.targets)
 
 
 def compare(case: Case, share: int, sandbox: str, runs_dir: str) -> Counter[str]:

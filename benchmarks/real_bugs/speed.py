@@ -63,7 +63,7 @@ def search(case: Case, scratch: Path, jobs: int, seconds: float) -> tuple[float,
             baseline = event.seconds
         elif searching and isinstance(event, events.JudgingStarted):
             started.append(event.at)
-        elif searching and isinstance(event, events.NodeJudged) and event.verdict.score:
+        elif searching and isinstance(event, events.NodeJudged) and event.validation.score:
             judged.setdefault(event.node, event.at)
     return len(judged) / (max(judged.values()) - started[0]), baseline
 

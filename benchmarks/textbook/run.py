@@ -38,9 +38,9 @@ class Bug:
     faulty: str
     tests: str
 
-    def write(self, folder: Path) -> None:
-        (folder / "algorithm.py").write_text(self.faulty)
-        (folder / "test_algorithm.py").write_text(self.tests)
+    def write(self, directory: Path) -> None:
+        (directory / "algorithm.py").write_text(self.faulty)
+        (directory / "test_algorithm.py").write_text(self.tests)
 
 
 def bugs() -> Iterator[Bug]:

@@ -31,7 +31,7 @@ def sft(state: RunState) -> Iterator[Line]:
 def rewards(state: RunState) -> Iterator[Line]:
     """One for each path from the root to a judged candidate that was not revised, or that won."""
     assert state.started
-    judged = [node for node in searched(state) if state.first_of(node).verdict]
+    judged = [node for node in searched(state) if state.first_of(node).validation]
     revised, won = {node.parent for node in judged}, winner(state)
     for node in judged:
         if node not in revised or node is won:
@@ -48,7 +48,7 @@ def rewards(state: RunState) -> Iterator[Line]:
 
 def _step(node: Node, state: RunState) -> Line:
     first = state.first_of(node)
-    verdict, reward = first.verdict, value(first, state)
+    validation, reward = first.validation, value(first, state)
     return {
         "node": node.id,
         "proposer": node.proposed.proposer,
@@ -57,7 +57,7 @@ def _step(node: Node, state: RunState) -> Line:
         "messages": chat_of(node, state),
         "score": first.score and msgspec.structs.asdict(first.score),
         "passed": first.passing,
-        "unsettled": bool(verdict and verdict.unsettled),
+        "unsettled": bool(validation and validation.inconclusive),
         "critique": first.critique and first.critique.text,
         # It may fix every target and still fail a later rung, such as a repeat.
         "reward": reward if first.passing or reward < 1 else 0.5,

@@ -11,11 +11,11 @@ from msgspec import Struct
 from repairer.audit.shape import searched, winner
 from repairer.patch.model import Files, Patch
 from repairer.propose.protocol import Critic
-from repairer.python.state_key import state_key
+from repairer.python.state_key import ast_hash
 from repairer.record.events import ROOT, NodeReviewed
 from repairer.record.nodes import Node
 from repairer.record.state import RunState
-from repairer.record.verdict import Rung
+from repairer.record.verdict import Stage
 from repairer.search.minimise import MINIMISER
 from repairer.stops import StopReason
 from repairer.text import count, one_line
@@ -25,10 +25,10 @@ _NEAR_LINES = 2  # An insertion belongs to no line, and a fix often wraps the fa
 _SURE_CRITIC = 0.8
 _BUDGETS = ("candidate_budget", "cost_budget", "time_budget", "depth_limit")
 _STALLS = ("no_improvement", "repeated_states", "parser_failures", "critic_stop")
-_CONFIRMATION = (Rung.SUITE, Rung.REPEAT, Rung.CONTROL)
+_CONFIRMATION = (Stage.SUITE, Stage.REPEAT, Stage.CONTROL)
 
 
-class Kind(StrEnum):
+class FindingKind(StrEnum):
     FALSELY_ACCEPTED = "falsely_accepted"
     PRUNED_TOO_EARLY = "pruned_too_early"
     NEVER_LOCATED = "never_located"
@@ -40,7 +40,7 @@ class Kind(StrEnum):
 
 
 class Finding(Struct, frozen=True):
-    kind: Kind
+    kind: FindingKind
     sure: bool
     evidence: str
     nodes: tuple[int, ...] = ()
@@ -55,7 +55,7 @@ class Reference:
 
     @classmethod
     def of(cls, patch: Patch, files: Files) -> Self:
-        return cls(patch, state_key(patch, files))
+        return cls(patch, ast_hash(patch, files))
 
     def is_near(self, path: str, first: int, last: int) -> bool:
         hunks = (h for change in self.patch.changes if change.path == path for h in change.hunks)
@@ -64,14 +64,14 @@ class Reference:
         )
 
 
-def finding(kind: Kind, sure: bool, evidence: str, nodes: Sequence[Node] = ()) -> Finding:
+def finding(kind: FindingKind, sure: bool, evidence: str, nodes: Sequence[Node] = ()) -> Finding:
     return Finding(kind, sure, evidence, tuple(node.id for node in nodes[:_MOST_NODES]))
 
 
 def classify(state: RunState, reference: Reference | None = None) -> list[Finding]:
     if not state.expansions:
         return []
-    right = state.node_by_state.get(reference.state) if reference else None
+    right = state.node_by_ast_hash.get(reference.state) if reference else None
     return [
         *_false_acceptances(state, right),
         *(() if state.accepted else _losses(state, reference, right)),
@@ -82,11 +82,11 @@ def classify(state: RunState, reference: Reference | None = None) -> list[Findin
 
 
 def _false_acceptances(state: RunState, right: Node | None) -> Iterator[Finding]:
-    kind, won = Kind.FALSELY_ACCEPTED, winner(state)
+    kind, won = FindingKind.FALSELY_ACCEPTED, winner(state)
     if caught := [
         node
         for node in state.nodes.values()
-        if node.verdict and node.verdict.failed_rung in _CONFIRMATION
+        if node.validation and node.validation.failed_stage in _CONFIRMATION
     ]:
         passed = count(len(caught), "candidate")
         yield finding(kind, True, f"The search passed {passed} that confirmation refused.", caught)
@@ -96,21 +96,21 @@ def _false_acceptances(state: RunState, right: Node | None) -> Iterator[Finding]
                 kind, False, "The reference passed too, and lost to the winner.", [won, right]
             )
         elif state.accepted.confidence == "low":
-            doubt = one_line(next(iter(state.accepted.warnings), ""), 300)
-            yield finding(kind, False, f"The winner has low confidence: {doubt}", [won])
+            warning = one_line(next(iter(state.accepted.warnings), ""), 300)
+            yield finding(kind, False, f"The winner has low confidence: {warning}", [won])
 
 
 def _losses(state: RunState, reference: Reference | None, right: Node | None) -> Iterator[Finding]:
     nodes = searched(state)
     if right:
-        if right.verdict and not right.passing:
-            fate = right.pruned_by or f"it failed at {right.verdict.failed_rung}"
+        if right.validation and not right.passing:
+            fate = right.pruned_by or f"it failed at {right.validation.failed_stage}"
             evidence = f"The reference was proposed, and dropped ({fate})."
-            yield finding(Kind.PRUNED_TOO_EARLY, True, evidence, [right])
+            yield finding(FindingKind.PRUNED_TOO_EARLY, True, evidence, [right])
         return
     if dropped := [node for node in nodes if _dropped_with_a_gain(node)]:
         evidence = f"{count(len(dropped), 'clean gain')} went unexpanded ({dropped[0].pruned_by})."
-        yield finding(Kind.PRUNED_TOO_EARLY, False, evidence, dropped)
+        yield finding(FindingKind.PRUNED_TOO_EARLY, False, evidence, dropped)
     if not any(node.passing for node in nodes):
         yield _against(reference, state) if reference else _without_reference(state)
 
@@ -134,22 +134,26 @@ def _against(reference: Reference, state: RunState) -> Finding:
     ]
     ranked = f"suspect number {rank}" if rank else "not among the recorded suspects"
     evidence = f"The reference's place was {ranked}; {count(len(there), 'candidate')} edited it."
-    return finding(Kind.NEVER_GENERATED if rank or there else Kind.NEVER_LOCATED, True, evidence)
+    return finding(
+        FindingKind.NEVER_GENERATED if rank or there else FindingKind.NEVER_LOCATED, True, evidence
+    )
 
 
 def _without_reference(state: RunState) -> Finding:
     nodes = searched(state)
     if gains := [node for node in nodes if node.improved]:
         evidence = f"{count(len(gains), 'candidate')} gained, but none passed."
-        return finding(Kind.NEVER_GENERATED, False, evidence, gains)
+        return finding(FindingKind.NEVER_GENERATED, False, evidence, gains)
     if not state.suspects.get(ROOT):
-        return finding(Kind.NEVER_LOCATED, False, "No line of editable code was suspected.")
+        return finding(FindingKind.NEVER_LOCATED, False, "No line of editable code was suspected.")
     tested = [node for node in nodes if node.score]
     if tested and not any(_changes_the_failure(node, state) for node in tested):
         evidence = f"{count(len(tested), 'candidate')} left the failures exactly as they were."
-        return finding(Kind.NEVER_LOCATED, False, evidence)
+        return finding(FindingKind.NEVER_LOCATED, False, evidence)
     evidence = "Edits changed how the tests fail, but none gained."
-    return finding(Kind.NEVER_GENERATED, False, evidence if tested else "No patch reached a test.")
+    return finding(
+        FindingKind.NEVER_GENERATED, False, evidence if tested else "No patch reached a test."
+    )
 
 
 def _changes_the_failure(node: Node, state: RunState) -> bool:
@@ -167,14 +171,14 @@ def _false_critiques(state: RunState, right: Node | None) -> Iterator[Finding]:
     for node in searched(state):
         for review in (review for review in node.reviews if not review.malformed):
             said = f"The model's {review.critic}"
-            if _approves(review) and node.verdict and not node.passing:
+            if _approves(review) and node.validation and not node.passing:
                 yield finding(
-                    Kind.FALSE_CRITIQUE, True, f"{said} favoured a failing patch.", [node]
+                    FindingKind.FALSE_CRITIQUE, True, f"{said} favoured a failing patch.", [node]
                 )
             elif _objects(review) and node in (right, winner(state)):
                 what = "reference" if node is right else "winner"
                 evidence = f"{said} objected to the {what}: {one_line(review.text, 200)}"
-                yield finding(Kind.FALSE_CRITIQUE, node is right, evidence, [node])
+                yield finding(FindingKind.FALSE_CRITIQUE, node is right, evidence, [node])
 
 
 def _approves(review: NodeReviewed) -> bool:
@@ -197,18 +201,18 @@ def _needless_revisions(state: RunState) -> Iterator[Finding]:
         and not (won and child in won.lineage())
     ]:
         evidence = f"{count(len(revisions), 'revision')} of a passing patch came to nothing."
-        yield finding(Kind.NEEDLESS_REVISION, True, evidence, revisions)
+        yield finding(FindingKind.NEEDLESS_REVISION, True, evidence, revisions)
 
 
 def _endings(state: RunState) -> Iterator[Finding]:
-    endings: dict[StopReason, str] = {each.reason: each.message for each in state.retired.values()}
+    endings: dict[StopReason, str] = {each.reason: each.message for each in state.disabled.values()}
     if state.result:
         endings[state.result.stop_reason] = state.result.message
     for reason, message in endings.items():
         if reason is StopReason.NO_IMPROVEMENT and len(state.expansions) == 1:
             continue  # One pass and a vote end so, having had no second turn to stall in.
         if reason in _STALLS:
-            yield finding(Kind.STALL, True, message)
+            yield finding(FindingKind.STALL, True, message)
         elif reason in _BUDGETS and not state.accepted:
             untested = f" Left untested: {count(len(state.waiting), 'candidate')}."
-            yield finding(Kind.OUT_OF_BUDGET, True, message + untested * bool(state.waiting))
+            yield finding(FindingKind.OUT_OF_BUDGET, True, message + untested * bool(state.waiting))

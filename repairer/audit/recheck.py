@@ -16,13 +16,13 @@ from msgspec.structs import replace
 from repairer.audit.shape import searched
 from repairer.record.nodes import Node, Status
 from repairer.record.state import RunState
-from repairer.record.verdict import Score, Verdict
+from repairer.record.verdict import Score, ValidationResult
 from repairer.run.lifecycle import Run
 from repairer.run.prepare import open_verifier
 from repairer.run.reproduce import frozen_test
 from repairer.settings.model import Settings
 from repairer.stops import Stop, StopReason
-from repairer.verify.trial import Care
+from repairer.verify.trial import TestMode
 from repairer.workspace.snapshot import Snapshot, load_snapshot
 from repairer_sandboxes.cancel import Cancel, Cancelled
 
@@ -37,26 +37,26 @@ class Recheck(Struct, frozen=True):
 
 
 def recheck(
-    state: RunState, folder: Path, settings: Settings, on_start: Callable[[Run], None]
+    state: RunState, directory: Path, settings: Settings, on_start: Callable[[Run], None]
 ) -> Recheck:
     """For at most `settings.max_seconds`. The record stays as it is."""
     nodes = sorted(filter(_is_open_question, searched(state)), key=_promise, reverse=True)
-    verdicts: dict[Node, Verdict] = {}
+    validations: dict[Node, ValidationResult] = {}
     if nodes:
-        snapshot = load_snapshot(folder)
+        snapshot = load_snapshot(directory)
         with tempfile.TemporaryDirectory(prefix="repairer-recheck-") as scratch:
             run = Run.create("fix", snapshot.root, replace(settings, runs_dir=scratch, since=None))
             on_start(run)
-            result = run.execute(partial(_judge_all, folder, snapshot, nodes, verdicts))
+            result = run.execute(partial(_judge_all, directory, snapshot, nodes, validations))
         if result.stop_reason is StopReason.INTERRUPTED:
             raise Stop(result.stop_reason, "The recheck was interrupted; run it again.")
         if result.stop_reason is not StopReason.FRONTIER_EMPTY:
             raise Stop(result.stop_reason, result.message)
 
-    passing = [node for node, verdict in verdicts.items() if verdict.passed]
-    misjudged = sorted(node.id for node in passing if node.verdict or node.pruned_by)
+    passing = [node for node, validation in validations.items() if validation.passed]
+    misjudged = sorted(node.id for node in passing if node.validation or node.pruned_by)
     unreached = sorted(node.id for node in passing if node.id not in misjudged)
-    underrated = sorted(n.id for n, v in verdicts.items() if not v.passed and _underrated(n, v))
+    underrated = sorted(n.id for n, v in validations.items() if not v.passed and _underrated(n, v))
     return Recheck(
         "scoring"
         if misjudged
@@ -66,7 +66,7 @@ def recheck(
         if underrated
         else "neither",
         eligible=len(nodes),
-        checked=len(verdicts),
+        checked=len(validations),
         misjudged=tuple(misjudged),
         underrated=tuple(underrated),
         unreached=tuple(unreached),
@@ -74,10 +74,14 @@ def recheck(
 
 
 def _judge_all(
-    folder: Path, snapshot: Snapshot, nodes: list[Node], verdicts: dict[Node, Verdict], run: Run
+    directory: Path,
+    snapshot: Snapshot,
+    nodes: list[Node],
+    validations: dict[Node, ValidationResult],
+    run: Run,
 ) -> Stop:
-    for file in folder.glob("reproduction.json"):  # The test that --reproduce wrote.
-        shutil.copy(file, run.folder)
+    for file in directory.glob("reproduction.json"):  # The test that --reproduce wrote.
+        shutil.copy(file, run.directory)
     verifier, cancel = open_verifier(run, snapshot, frozen_test(run)), Cancel()
     if not verifier.baseline.targets:
         message = "The run's failing tests now pass without a patch; restore its environment."
@@ -87,11 +91,13 @@ def _judge_all(
     def judge(node: Node) -> None:
         with suppress(Cancelled):
             cancel.check()
-            verdict = verifier.judge(node.patch, Verdict((), Score()), Care.THOROUGH, cancel)
-            if verdict.passed:
+            validation = verifier.validate(
+                node.patch, ValidationResult((), Score()), TestMode.FULL, cancel
+            )
+            if validation.passed:
                 with confirming:
-                    verdict = verifier.confirm(node.patch, cancel)
-            verdicts[node] = verdict
+                    validation = verifier.run_final_verification(node.patch, cancel)
+            validations[node] = validation
 
     timer = threading.Timer(run.settings.max_seconds, cancel.set)
     timer.start()
@@ -105,16 +111,20 @@ def _judge_all(
 def _is_open_question(node: Node) -> bool:
     if node.status in (Status.DUPLICATE, Status.REFUSED):
         return False
-    return node.verdict is None or bool(node.pruned_by) or node.verdict.unsettled
+    return node.validation is None or bool(node.pruned_by) or node.validation.inconclusive
 
 
 def _promise(node: Node) -> tuple[bool, bool, float]:
     """First those of which least is known."""
-    return node.verdict is None, bool(node.verdict and node.verdict.unsettled), node.proposed.prior
+    return (
+        node.validation is None,
+        bool(node.validation and node.validation.inconclusive),
+        node.proposed.prior,
+    )
 
 
-def _underrated(node: Node, verdict: Verdict) -> bool:
+def _underrated(node: Node, validation: ValidationResult) -> bool:
     assert node.parent
     known = max((each.score or Score()).fixed for each in (node, node.parent))
-    now = verdict.score or Score()
-    return node.verdict is not None and now.fixed > known and not now.regressions
+    now = validation.score or Score()
+    return node.validation is not None and now.fixed > known and not now.regressions

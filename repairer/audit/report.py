@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from repairer.audit.findings import Finding, Kind, Reference, classify
+from repairer.audit.findings import Finding, FindingKind, Reference, classify
 from repairer.audit.recheck import Recheck
 from repairer.audit.shape import Ancestor, Level, ancestors, levels, winner
 from repairer.record.state import RunState
@@ -12,12 +12,14 @@ from repairer.stops import StopReason
 from repairer.text import count, some_of
 
 _ADVICE_BY_KIND = {
-    Kind.FALSELY_ACCEPTED: "Read the patch, and add a test that tells it from its rivals.",
-    Kind.PRUNED_TOO_EARLY: "Try a higher --beam-width or --max-depth, or --strategy best-first.",
-    Kind.NEVER_LOCATED: "Name the last good commit with --since, or the place with --issue.",
-    Kind.NEVER_GENERATED: "Try a model, a stronger one, or a description with --issue.",
-    Kind.FALSE_CRITIQUE: "Prefer a strategy that reads the tests' results, such as refine.",
-    Kind.OUT_OF_BUDGET: "`repairer audit --recheck` tells whether a candidate in hand would pass.",
+    FindingKind.FALSELY_ACCEPTED: "Read the patch, and add a test that tells it from its rivals.",
+    FindingKind.PRUNED_TOO_EARLY: "Try a higher --beam-width or --max-depth, or "
+    "--strategy best-first.",
+    FindingKind.NEVER_LOCATED: "Name the last good commit with --since, or the place with --issue.",
+    FindingKind.NEVER_GENERATED: "Try a model, a stronger one, or a description with --issue.",
+    FindingKind.FALSE_CRITIQUE: "Prefer a strategy that reads the tests' results, such as refine.",
+    FindingKind.OUT_OF_BUDGET: "`repairer audit --recheck` tells whether a candidate in "
+    "hand would pass.",
 }
 _SENTENCE_BY_CAUSE = {
     "scoring": "The scoring was at fault",
@@ -43,11 +45,11 @@ def audit(state: RunState, reference: Reference | None, recheck: Recheck | None)
     assert state.started
     findings, won = classify(state, reference), winner(state)
     if recheck and (recheck.misjudged or recheck.unreached):
-        disproved = (Kind.NEVER_LOCATED, Kind.NEVER_GENERATED)
+        disproved = (FindingKind.NEVER_LOCATED, FindingKind.NEVER_GENERATED)
         findings = [each for each in findings if each.kind not in disproved]
     if recheck and (dropped := (*recheck.misjudged, *recheck.underrated)):
         evidence = f"A full run shows more in {count(len(dropped), 'dropped candidate')}."
-        findings.insert(0, Finding(Kind.PRUNED_TOO_EARLY, True, evidence, dropped))
+        findings.insert(0, Finding(FindingKind.PRUNED_TOO_EARLY, True, evidence, dropped))
     return Audit(
         run_id=state.started.run_id,
         stop_reason=state.result.stop_reason if state.result else None,
@@ -65,7 +67,9 @@ def audit_lines(found: Audit) -> Iterator[str]:
     for each in found.findings:
         yield f"{each.kind.replace('_', ' ').capitalize()}{'' if each.sure else ', perhaps'}"
         yield f"  {each.evidence}{f' See {_numbers(each.nodes)}.' * bool(each.nodes)}"
-        if each.kind in _ADVICE_BY_KIND and not (found.recheck and each.kind is Kind.OUT_OF_BUDGET):
+        if each.kind in _ADVICE_BY_KIND and not (
+            found.recheck and each.kind is FindingKind.OUT_OF_BUDGET
+        ):
             yield f"  {_ADVICE_BY_KIND[each.kind]}"
     if not found.findings:
         yield "The record shows no fault in the search." if found.depths else "No search ran."

@@ -60,7 +60,7 @@ def winner(state: RunState) -> Node | None:
 def ancestors(state: RunState) -> list[Ancestor]:
     found, won = [], winner(state)
     for node in won.lineage()[1:-1] if won else ():
-        peers = [peer for peer in searched(state) if peer.depth == node.depth and peer.verdict]
+        peers = [peer for peer in searched(state) if peer.depth == node.depth and peer.validation]
         rank = 1 + sum(merit(peer) > merit(node) for peer in peers)
         low = rank > 1 or not node.improved
         found.append(Ancestor(node.id, node.depth, value(node, state), rank, len(peers), low))

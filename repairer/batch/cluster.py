@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
 from typing import Any
 
-from repairer.batch.crews import Crew, WorkerLost, attend
+from repairer.batch.crews import Executor, WorkerLost, run_task
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.text import one_line
 
@@ -27,14 +27,14 @@ def repair(assignment: bytes, mark_name: str) -> bytes:
     if mark.is_set():  # Dask is running it again. That needs a new allowance from the caller.
         raise WorkerLost("its worker was lost")
     mark.set()
-    return attend(assignment, lambda: not mark.is_set())
+    return run_task(assignment, lambda: not mark.is_set())
 
 
-class DaskCrew:
+class DaskExecutor:
     writes_runs = False
 
-    def __init__(self, client: Any, sees_folders: bool, most: int | None) -> None:
-        self.sees_folders = sees_folders
+    def __init__(self, client: Any, sees_dirs: bool, most: int | None) -> None:
+        self.sees_dirs = sees_dirs
         self._client, self._most = client, most
         self._executor = client.get_executor(pure=False)
         self._mark_by_future: dict[Future[bytes], Any] = {}
@@ -63,7 +63,7 @@ class DaskCrew:
 
 
 @contextmanager
-def dask_crew(address: str, workers: int | None, default_workers: int) -> Iterator[Crew]:
+def dask_executor(address: str, workers: int | None, default_workers: int) -> Iterator[Executor]:
     dask, local = _dask(), address == "local"
     logging.getLogger("distributed").setLevel(logging.CRITICAL)  # A lost task is our news to tell.
     with ExitStack() as stack:
@@ -78,9 +78,9 @@ def dask_crew(address: str, workers: int | None, default_workers: int) -> Iterat
                 "start one with `dask scheduler`, or use --scheduler local."
             ) from error
         stack.callback(client.close)
-        crew = DaskCrew(client, sees_folders=local, most=workers)
-        stack.callback(crew.stop)
-        yield crew
+        executor = DaskExecutor(client, sees_dirs=local, most=workers)
+        stack.callback(executor.stop)
+        yield executor
 
 
 def _loopback(workers: int) -> Any:

@@ -19,8 +19,8 @@ class WorkerLost(Exception):
     """The task gave no outcome, and what it spent is not known."""
 
 
-class Crew(Protocol):
-    sees_folders: bool  # Whether workers can read the caller's paths.
+class Executor(Protocol):
+    sees_dirs: bool  # Whether workers can read the caller's paths.
     writes_runs: bool  # Whether they write to the caller's runs folder.
 
     def slots(self) -> int:
@@ -33,7 +33,7 @@ class Crew(Protocol):
         """Interrupts the running tasks, which still give their outcomes."""
 
 
-def attend(assignment: bytes, stopped: Callable[[], bool]) -> bytes:
+def run_task(assignment: bytes, stopped: Callable[[], bool]) -> bytes:
     """Runs one task in a new process, so that no task's crash or leak reaches another."""
     # -P, because the current folder may be a repository with a `repairer` of its own.
     command = [sys.executable, "-P", "-m", "repairer.batch.worker"]
@@ -66,8 +66,8 @@ def _has_ended(process: subprocess.Popen[bytes]) -> bool:
     return process.returncode is not None
 
 
-class LocalCrew:
-    sees_folders = writes_runs = True
+class LocalExecutor:
+    sees_dirs = writes_runs = True
 
     def __init__(self, pool: ThreadPoolExecutor, workers: int) -> None:
         self._pool, self._workers, self._stopped = pool, workers, threading.Event()
@@ -76,17 +76,17 @@ class LocalCrew:
         return self._workers
 
     def submit(self, assignment: bytes) -> Future[bytes]:
-        return self._pool.submit(attend, assignment, self._stopped.is_set)
+        return self._pool.submit(run_task, assignment, self._stopped.is_set)
 
     def stop(self) -> None:
         self._stopped.set()
 
 
 @contextmanager
-def local_crew(workers: int) -> Iterator[Crew]:
+def local_executor(workers: int) -> Iterator[Executor]:
     with ThreadPoolExecutor(workers) as pool:
-        crew = LocalCrew(pool, workers)
+        executor = LocalExecutor(pool, workers)
         try:
-            yield crew
+            yield executor
         finally:
-            crew.stop()
+            executor.stop()

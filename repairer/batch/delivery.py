@@ -4,14 +4,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from repairer.batch.orders import Order, Outcome
+from repairer.batch.orders import BatchTask, Outcome
 from repairer.batch.sources import is_cloned
 from repairer.publish.finished import load_finished
 from repairer.run.applying import apply_run
 from repairer.stops import Stop
 
 
-def needs_publishing(order: Order, searched: Outcome) -> bool:
+def needs_publishing(order: BatchTask, searched: Outcome) -> bool:
     if not order.publishing:
         return False
     has_news = bool(searched.result.patch_file) or order.publishing.comment
@@ -20,13 +20,13 @@ def needs_publishing(order: Order, searched: Outcome) -> bool:
     )
 
 
-def is_delivered(order: Order, searched: Outcome) -> bool:
+def is_delivered(order: BatchTask, searched: Outcome) -> bool:
     return not (
         searched.undelivered or needs_publishing(order, searched) or _to_apply(order, searched)
     )
 
 
-def without_worker(order: Order, searched: Outcome) -> Outcome:
+def without_worker(order: BatchTask, searched: Outcome) -> Outcome:
     """The rest of a task that has nothing to publish."""
     result = searched.result
     if searched.undelivered:
@@ -34,7 +34,7 @@ def without_worker(order: Order, searched: Outcome) -> Outcome:
     return concluded(order, replace(searched, result=result, spent_usd=0.0, undelivered=False))
 
 
-def concluded(order: Order, outcome: Outcome) -> Outcome:
+def concluded(order: BatchTask, outcome: Outcome) -> Outcome:
     """The caller applies, since a worker may have had only a copy."""
     result = outcome.result
     if result.patch_file and is_cloned(order) and not order.publishing:
@@ -53,5 +53,5 @@ def concluded(order: Order, outcome: Outcome) -> Outcome:
     return replace(outcome, result=replace(result, message=f"{done} {advice}"), applied=True)
 
 
-def _to_apply(order: Order, outcome: Outcome) -> bool:
+def _to_apply(order: BatchTask, outcome: Outcome) -> bool:
     return order.apply and bool(outcome.result.patch_file) and not outcome.applied

@@ -12,10 +12,10 @@ import msgspec
 from msgspec.structs import replace
 
 from repairer import __version__
-from repairer.batch.crews import Crew
+from repairer.batch.crews import Executor
 from repairer.batch.delivery import concluded, is_delivered, needs_publishing, without_worker
 from repairer.batch.journal import Journal
-from repairer.batch.orders import Assignment, Order, Outcome
+from repairer.batch.orders import Assignment, BatchTask, Outcome
 from repairer.batch.replies import load_replies, save_replies
 from repairer.batch.returns import keep_run, with_run_files
 from repairer.batch.sources import is_url, pack
@@ -28,10 +28,10 @@ TRIES = 3  # A task that loses so many workers is what kills them.
 _TICK_SECONDS = 0.2
 _WIND_DOWN_SECONDS = 25
 
-_Ended = Iterator[tuple[Order, Outcome]]
+_Ended = Iterator[tuple[BatchTask, Outcome]]
 
 
-class Onlooker(Protocol):
+class ProgressListener(Protocol):
     def expect(self, label: str, total: int) -> None: ...
 
     def ended(self, task_id: str, outcome: Outcome, earlier: bool) -> None: ...
@@ -43,20 +43,25 @@ class Dispatcher:
     """A task starts only once its whole cost cap is set aside from the total."""
 
     def __init__(
-        self, crew: Crew, journal: Journal, runs_dir: Path, cap_usd: float, onlooker: Onlooker
+        self,
+        executor: Executor,
+        journal: Journal,
+        runs_dir: Path,
+        cap_usd: float,
+        listener: ProgressListener,
     ) -> None:
         self.interrupted = False  # A plain flag, so that a signal handler may set it.
-        self.journal, self.onlooker, self.runs_dir = journal, onlooker, runs_dir
+        self.journal, self.listener, self.runs_dir = journal, listener, runs_dir
         self.searched: dict[str, Outcome] = {}  # By id: only their patches are left to deliver.
-        self._crew, self._cap_usd = crew, cap_usd
-        self._running: dict[Future[bytes], tuple[Order, float]] = {}
-        self._waiting: deque[Order] = deque()
+        self._executor, self._cap_usd = executor, cap_usd
+        self._running: dict[Future[bytes], tuple[BatchTask, float]] = {}
+        self._waiting: deque[BatchTask] = deque()
         self._tries: Counter[str] = Counter()
         self._out_of_money = False
 
-    def run(self, label: str, orders: Sequence[Order]) -> dict[str, Outcome]:
+    def run(self, label: str, orders: Sequence[BatchTask]) -> dict[str, Outcome]:
         """An outcome for every order, by its id. Raises Stop if interrupted."""
-        self.onlooker.expect(label, len(orders))
+        self.listener.expect(label, len(orders))
         self._tries.clear()
         self.searched.clear()
         outcomes = {}
@@ -64,14 +69,14 @@ class Dispatcher:
             outcome = self.journal.searched(order)
             if outcome and is_delivered(order, outcome):
                 outcomes[order.id] = outcome
-                self.onlooker.ended(order.id, outcome, earlier=True)
+                self.listener.ended(order.id, outcome, earlier=True)
                 continue
             if outcome:
                 self.searched[order.id] = outcome
             self._waiting.append(order)
         for order, outcome in self._work():
             outcomes[order.id] = outcome
-            self.onlooker.ended(order.id, outcome, earlier=False)
+            self.listener.ended(order.id, outcome, earlier=False)
         self.check()
         return outcomes
 
@@ -89,13 +94,13 @@ class Dispatcher:
             yield from self._collect()
         deadline = time.monotonic() + _WIND_DOWN_SECONDS
         while self._running and time.monotonic() < deadline:
-            self._crew.stop()
+            self._executor.stop()
             yield from self._collect()
 
     def _start(self) -> _Ended:
-        slots = self._crew.slots()
+        slots = self._executor.slots()
         if not slots:
-            self.onlooker.note("The cluster has no worker; waiting for one (`dask worker`).")
+            self.listener.note("The cluster has no worker; waiting for one (`dask worker`).")
             time.sleep(_TICK_SECONDS)
         while self._waiting and len(self._running) < slots and not self.interrupted:
             order = self._waiting[0]
@@ -121,22 +126,22 @@ class Dispatcher:
             else:
                 self._submit(assignment)
 
-    def _most_cost(self, order: Order) -> float:
-        return 0.0 if order.id in self.searched else most_cost(order, self._crew.sees_folders)
+    def _most_cost(self, order: BatchTask) -> float:
+        return 0.0 if order.id in self.searched else most_cost(order, self._executor.sees_dirs)
 
-    def _assignment(self, order: Order, allowance_usd: float) -> Assignment:
-        send_folder = not self._crew.sees_folders and not is_url(order.repo)
-        if order.publishing and not is_url(order.repo) and (send_folder or order.ref):
+    def _assignment(self, order: BatchTask, allowance_usd: float) -> Assignment:
+        send_dir = not self._executor.sees_dirs and not is_url(order.repo)
+        if order.publishing and not is_url(order.repo) and (send_dir or order.ref):
             raise bad_input("A copy of a folder has no remote to push to; give the repo's URL.")
         searched = self.searched.get(order.id)
-        if searched and not self._crew.writes_runs:
+        if searched and not self._executor.writes_runs:
             searched = with_run_files(searched, Path(str(searched.result.record)).parent)
         return Assignment(
             order,
             __version__,
             allowance_usd,
-            runs_dir=str(self.runs_dir) if self._crew.writes_runs else None,
-            parcel=pack(order) if send_folder else None,
+            runs_dir=str(self.runs_dir) if self._executor.writes_runs else None,
+            source_archive=pack(order) if send_dir else None,
             replies=load_replies(Path(order.matching.cache)) if order.matching else {},
             searched=searched,
         )
@@ -147,7 +152,10 @@ class Dispatcher:
         self.journal.begin(order, allowance_usd)
         self._tries[order.id] += 1
         try:
-            self._running[self._crew.submit(msgspec.json.encode(assignment))] = order, allowance_usd
+            self._running[self._executor.submit(msgspec.json.encode(assignment))] = (
+                order,
+                allowance_usd,
+            )
         except Stop as stop:
             self.journal.end(order, allowance_usd, Outcome.of(stop))
             raise
@@ -161,7 +169,7 @@ class Dispatcher:
                 # What it spent is not known, so its whole allowance stays charged.
                 cause = one_line(str(error) or type(error).__name__, 200)
                 if self._tries[order.id] < TRIES:
-                    self.onlooker.note(f"{order.id} gave no result ({cause}); it will run again.")
+                    self.listener.note(f"{order.id} gave no result ({cause}); it will run again.")
                     self._waiting.appendleft(order)
                     continue
                 message = f"No result in {TRIES} tries ({cause}); try it alone with `repairer fix`."
@@ -177,7 +185,7 @@ class Dispatcher:
             self.journal.end(order, allowance_usd, outcome)
             yield order, outcome
 
-    def _received(self, order: Order, data: bytes) -> Outcome:
+    def _received(self, order: BatchTask, data: bytes) -> Outcome:
         outcome = msgspec.json.decode(data, type=Outcome)
         if order.matching:
             save_replies(Path(order.matching.cache), outcome.replies)
@@ -197,7 +205,7 @@ class Dispatcher:
         return Stop(StopReason.COST_BUDGET, message)
 
 
-def most_cost(order: Order, keys_known: bool) -> float:
+def most_cost(order: BatchTask, keys_known: bool) -> float:
     """`keys_known`: the workers have this process's environment."""
     named = order.settings.get("proposer")
     paid = "model" in named if named else not keys_known or has_credentials(os.environ)

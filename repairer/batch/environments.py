@@ -13,14 +13,14 @@ from repairer.stops import Stop, StopReason
 from repairer.text import one_line
 
 
-def cache_folder() -> Path:
+def cache_dir() -> Path:
     return platformdirs.user_cache_path("repairer-benchmarks")
 
 
 def environment(requires: Sequence[str]) -> Path:
     """Its interpreter."""
     name = hashlib.sha256(" ".join(requires).encode()).hexdigest()[:12]
-    venv = cache_folder() / "environments" / name
+    venv = cache_dir() / "environments" / name
     python = venv / "bin/python"
     venv.parent.mkdir(parents=True, exist_ok=True)
     with venv.with_suffix(".lock").open("w") as lock:

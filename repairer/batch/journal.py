@@ -10,13 +10,13 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from repairer.batch.orders import Order, Outcome
+from repairer.batch.orders import BatchTask, Outcome
 from repairer.stops import bad_input
 
 FORMAT = 1
 
 
-class _Entry(Struct):
+class _JournalEntry(Struct):
     """A task's allowance is charged when it starts, and what it left is given back at its end."""
 
     format: int
@@ -53,19 +53,19 @@ class Journal:
         with suppress(OSError):  # The write that failed has been reported.
             self._file.close()
 
-    def searched(self, order: Order) -> Outcome | None:
+    def searched(self, order: BatchTask) -> Outcome | None:
         """The outcome of a search that need not be made again."""
         outcome = self._outcome_by_task.get((order.id, order.fingerprint))
         kept = outcome and os.path.exists(outcome.result.record or "")  # Else `clean` took it.
         return outcome if kept else None
 
-    def begin(self, order: Order, allowance_usd: float) -> None:
-        self._append(_Entry(FORMAT, order.id, allowance_usd))
+    def begin(self, order: BatchTask, allowance_usd: float) -> None:
+        self._append(_JournalEntry(FORMAT, order.id, allowance_usd))
 
-    def end(self, order: Order, allowance_usd: float, outcome: Outcome) -> None:
+    def end(self, order: BatchTask, allowance_usd: float, outcome: Outcome) -> None:
         lean = replace(outcome, replies={}, files={}, objects=[])
         usd = outcome.spent_usd - allowance_usd
-        self._append(_Entry(FORMAT, order.id, usd, order.fingerprint, lean))
+        self._append(_JournalEntry(FORMAT, order.id, usd, order.fingerprint, lean))
 
     def _claim(self) -> None:
         try:
@@ -73,21 +73,21 @@ class Journal:
         except BlockingIOError as error:
             raise bad_input("Another process is running these tasks; wait for it.") from error
 
-    def _append(self, entry: _Entry) -> None:
+    def _append(self, entry: _JournalEntry) -> None:
         self._file.write(msgspec.json.encode(entry) + b"\n")
         self._file.flush()
         os.fsync(self._file.fileno())
         self._take_in(entry)
 
-    def _take_in(self, entry: _Entry) -> None:
+    def _take_in(self, entry: _JournalEntry) -> None:
         self.charged_usd = round(self.charged_usd + entry.usd, 9)
         if entry.outcome and (entry.outcome.finished or entry.outcome.undelivered):
             self._outcome_by_task[entry.id, entry.fingerprint] = entry.outcome
 
 
-def _decode(line: bytes, path: Path) -> _Entry:
+def _decode(line: bytes, path: Path) -> _JournalEntry:
     try:
-        entry = msgspec.json.decode(line, type=_Entry)
+        entry = msgspec.json.decode(line, type=_JournalEntry)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise bad_input(f"{path} is not a readable journal; start over with --fresh.") from error
     if entry.format > FORMAT:

@@ -12,13 +12,13 @@ from typing import Any
 import msgspec
 
 from repairer.batch.orders import CachedReply
-from repairer.propose.model.calls import Caller, Job
+from repairer.propose.model.calls import CallContext, Caller
 from repairer.propose.model.proposer import ModelProposer
-from repairer.propose.protocol import Batch, Proposer, Request, Style
+from repairer.propose.protocol import Batch, ProposalRequest, Proposer, Style
 from repairer.record.events import ModelAsked
 from repairer.record.nodes import ModelCall
 from repairer.record.recorder import Recorder
-from repairer.search.engine import Team
+from repairer.search.engine import SearchConfig
 from repairer.settings.model import Settings
 
 
@@ -38,7 +38,7 @@ class CachingCaller(Caller):
         self._draws: Counter[bytes] = Counter()
         self._drawing = threading.Lock()
 
-    def call(self, job: Job, wanted: ModelAsked, parameters: dict[str, Any]) -> ModelCall:
+    def call(self, job: CallContext, wanted: ModelAsked, parameters: dict[str, Any]) -> ModelCall:
         key = self._key(wanted, parameters)
         if key in self._known:
             return self._replay(job, wanted, self._known[key])
@@ -76,13 +76,13 @@ class CachingCaller(Caller):
             self._draws[digest] += 1
             return f"{digest.hex()[:32]}-{self._draws[digest]}"
 
-    def _replay(self, job: Job, wanted: ModelAsked, reply: CachedReply) -> ModelCall:
-        asked = self._ledger.reserve(wanted, job.check)
+    def _replay(self, job: CallContext, wanted: ModelAsked, reply: CachedReply) -> ModelCall:
+        asked = self._cost_tracker.reserve(wanted, job.check)
         if reply.usage.output > asked.max_tokens:
             usage = msgspec.structs.replace(reply.usage, output=asked.max_tokens)
             reply = CachedReply([], "max_tokens", usage, reply.seconds)
         self._seconds_by_replayed_call[asked.call] = reply.seconds
-        replied = self._ledger.settle(asked, reply.content, reply.stop_reason, reply.usage)
+        replied = self._cost_tracker.settle(asked, reply.content, reply.stop_reason, reply.usage)
         return ModelCall(asked, replied)
 
 
@@ -93,7 +93,7 @@ class _MatchedProposer:
     name: str = ModelProposer.name
     free: bool = False
 
-    def propose(self, request: Request) -> Batch:
+    def propose(self, request: ProposalRequest) -> Batch:
         if request.expansion == 0:  # A wide search would begin with a list of diagnoses.
             request = replace(request, style=Style.INDEPENDENT)
         elif self.blind:
@@ -101,11 +101,11 @@ class _MatchedProposer:
         return self.model.propose(request)
 
 
-def matched(caller: CachingCaller, blind: bool, team: Team) -> Team:
+def matched(caller: CachingCaller, blind: bool, config: SearchConfig) -> SearchConfig:
     def match(proposer: Proposer) -> Proposer:
         if not isinstance(proposer, ModelProposer):
             return proposer
         proposer.session.caller = caller
         return _MatchedProposer(proposer, blind)
 
-    return replace(team, proposers=list(map(match, team.proposers)))
+    return replace(config, proposers=list(map(match, config.proposers)))

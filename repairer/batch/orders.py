@@ -30,7 +30,7 @@ class Matching(Struct, frozen=True):
     blind: bool = False  # Revisions see no test's result.
 
 
-class Order(Struct, frozen=True, omit_defaults=True):
+class BatchTask(Struct, frozen=True, omit_defaults=True):
     id: str
     repo: str  # An absolute path, or a git URL.
     ref: str | None = None
@@ -55,7 +55,7 @@ class Order(Struct, frozen=True, omit_defaults=True):
         return _digest(without_tokens(repr(self.publishing), {})) if self.publishing else ""
 
 
-class Parcel(Struct, frozen=True):
+class SourceArchive(Struct, frozen=True):
     """A folder of the caller's, for a worker that cannot see it."""
 
     files: bytes  # A tar archive.
@@ -66,11 +66,11 @@ class Parcel(Struct, frozen=True):
 
 
 class Assignment(Struct, frozen=True):
-    order: Order
+    order: BatchTask
     version: str
     allowance_usd: float
     runs_dir: str | None  # None where no disk is shared: the run's files are then sent back.
-    parcel: Parcel | None = None
+    source_archive: SourceArchive | None = None
     replies: dict[str, CachedReply] = {}
     searched: "Outcome | None" = None  # An earlier search, which is only to be published.
 

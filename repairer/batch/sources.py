@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from repairer.batch.orders import Order, Parcel
+from repairer.batch.orders import BatchTask, SourceArchive
 from repairer.publish.remote import token_headers
 from repairer.stops import bad_input
 from repairer.text import one_line
@@ -33,7 +33,7 @@ def is_url(repo: str) -> bool:
     return _URL.match(repo) is not None
 
 
-def is_cloned(order: Order) -> bool:
+def is_cloned(order: BatchTask) -> bool:
     return bool(order.ref) or is_url(order.repo)
 
 
@@ -106,11 +106,11 @@ def _commit(clone: Path, ref: str) -> str:
 
 
 def snapshot_at(repo: str, ref: str | None, scratch: Path) -> Snapshot:
-    folder = check_out(repo, ref, scratch / "clone") if ref or is_url(repo) else Path(repo)
-    return take_snapshot(folder, scratch / "runs" / "run")
+    directory = check_out(repo, ref, scratch / "clone") if ref or is_url(repo) else Path(repo)
+    return take_snapshot(directory, scratch / "runs" / "run")
 
 
-def pack(order: Order) -> Parcel:
+def pack(order: BatchTask) -> SourceArchive:
     """Only what a snapshot holds, so no environment and no ignored secret leaves the machine."""
     with tempfile.TemporaryDirectory(prefix="repairer-parcel-") as scratch:
         snapshot, since = snapshot_at(order.repo, order.ref, Path(scratch)), None
@@ -124,7 +124,7 @@ def pack(order: Order) -> Parcel:
             bundle = run_git(snapshot.root, "bundle", "create", "-", *refs)
         except GitFailed:
             bundle = b""
-        return Parcel(archive(snapshot), bundle, snapshot.commit, snapshot.prefix, since)
+        return SourceArchive(archive(snapshot), bundle, snapshot.commit, snapshot.prefix, since)
 
 
 def _last_commit(snapshot: Snapshot, scratch: Path) -> Snapshot:
@@ -132,26 +132,26 @@ def _last_commit(snapshot: Snapshot, scratch: Path) -> Snapshot:
         raise bad_input(f"{snapshot.root} has no commit; commit first, or leave out --committed.")
     try:
         files = CommittedFiles(Scratch(scratch, snapshot.root), snapshot.commit, snapshot)
-        return files.snapshot(snapshot.run_folder)
+        return files.snapshot(snapshot.run_dir)
     except GitFailed as error:
         cause = one_line(str(error), 200)
         message = f"Cannot read {snapshot.root}'s commit ({cause}); leave out --committed."
         raise bad_input(message) from error
 
 
-def unpack(parcel: Parcel, top: Path) -> Path:
+def unpack(source_archive: SourceArchive, top: Path) -> Path:
     top.mkdir()
-    if parcel.commit:
+    if source_archive.commit:
         bundle = top.with_suffix(".bundle")
-        bundle.write_bytes(parcel.bundle)
+        bundle.write_bytes(source_archive.bundle)
         # A shallow clone gives no usable bundle. History only ever helps, so go on without it.
         with suppress(GitFailed):
-            _git(top, "init", *["--object-format=sha256"] * (len(parcel.commit) == 64))
+            _git(top, "init", *["--object-format=sha256"] * (len(source_archive.commit) == 64))
             _git(top, "fetch", "--update-head-ok", str(bundle), "HEAD", "refs/*:refs/*")
-            _git(top, "update-ref", "--no-deref", "HEAD", parcel.commit)
+            _git(top, "update-ref", "--no-deref", "HEAD", source_archive.commit)
             _git(top, "read-tree", "HEAD")
-    extract(parcel.files, top / parcel.prefix)
-    return top / parcel.prefix
+    extract(source_archive.files, top / source_archive.prefix)
+    return top / source_archive.prefix
 
 
 def archive(snapshot: Snapshot) -> bytes:
@@ -169,27 +169,27 @@ def archive(snapshot: Snapshot) -> bytes:
     return buffer.getvalue()
 
 
-def extract(files: bytes, folder: Path) -> None:
+def extract(files: bytes, directory: Path) -> None:
     """Links come last in the archive, so nothing is written through one."""
-    folder.mkdir(parents=True, exist_ok=True)
+    directory.mkdir(parents=True, exist_ok=True)
     with tarfile.open(fileobj=io.BytesIO(files)) as tar:
         tar.extraction_filter = getattr(tarfile, "tar_filter", None)  # From Python 3.11.4.
-        tar.extractall(folder)
+        tar.extractall(directory)
 
 
-def _reach(url: str, folder: Path, *arguments: str) -> None:
+def _reach(url: str, directory: Path, *arguments: str) -> None:
     """With git's own login, or else with the GitHub token, which may see fewer repositories."""
     try:
-        _git(folder, *arguments)
+        _git(directory, *arguments)
     except GitFailed:
         with suppress(ValueError):  # Not a URL at all.
             if headers := token_headers(url, os.environ):
-                _git(folder, *arguments, config=headers)
+                _git(directory, *arguments, config=headers)
                 return
         raise
 
 
-def _git(folder: Path, *arguments: str, config: Sequence[tuple[str, str]] = ()) -> str:
+def _git(directory: Path, *arguments: str, config: Sequence[tuple[str, str]] = ()) -> str:
     env = {k: v for k, v in os.environ.items() if k not in [f"GIT_{name}" for name in _PLACING]}
     for key, value in config:  # As variables, so that no token is on a command line.
         number = int(env.get("GIT_CONFIG_COUNT") or 0)
@@ -198,7 +198,7 @@ def _git(folder: Path, *arguments: str, config: Sequence[tuple[str, str]] = ()) 
     try:
         done = subprocess.run(
             ["git", "-c", "core.hooksPath=/dev/null", "-c", "protocol.ext.allow=never", *arguments],
-            cwd=folder,
+            cwd=directory,
             env=env | {"GIT_TERMINAL_PROMPT": "0"},
             stdin=subprocess.DEVNULL,
             capture_output=True,

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from repairer.batch.orders import Order
+from repairer.batch.orders import BatchTask
 from repairer.batch.sources import is_url
 from repairer.decoding import decode_text
 from repairer.publish.options import Publishing
@@ -26,7 +26,7 @@ WISHES = (*_SWITCHES, "remote", "base")  # The options of `fix` that are not set
 
 MAX_FILE_BYTES = 32 << 20  # Some 100,000 tasks, all of which are held in memory.
 
-_NO_FOLDER = Path(os.devnull)  # A repository's own settings are for the worker to read.
+_NO_DIR = Path(os.devnull)  # A repository's own settings are for the worker to read.
 _EXAMPLE = '{"id": "a", "repo": "path/or/url"}'
 
 
@@ -38,7 +38,7 @@ class BadTask:
 
 def given_settings(flags: Mapping[str, object], environ: Mapping[str, str]) -> dict[str, Any]:
     """The settings that these flags and variables name, checked and with their files read."""
-    values = msgspec.to_builtins(with_files_read(load_settings(flags, _NO_FOLDER, environ)))
+    values = msgspec.to_builtins(with_files_read(load_settings(flags, _NO_DIR, environ)))
     named = {_name(key) for key, value in flags.items() if value is not None}
     return {
         setting.name: values[setting.name]
@@ -47,8 +47,8 @@ def given_settings(flags: Mapping[str, object], environ: Mapping[str, str]) -> d
     }
 
 
-def read_tasks(file: Path, defaults: Mapping[str, Any]) -> list[Order | BadTask]:
-    tasks: list[Order | BadTask] = []
+def read_tasks(file: Path, defaults: Mapping[str, Any]) -> list[BatchTask | BadTask]:
+    tasks: list[BatchTask | BadTask] = []
     line_by_id: dict[str, int] = {}
     for number, line in numbered_lines(file):
         task_id, where = f"line {number}", f"Line {number} of {file.name}"
@@ -99,7 +99,7 @@ def json_object(line: str) -> dict[str, Any]:
     return {_name(key): value for key, value in fields.items()}
 
 
-def _order(task_id: str, fields: dict[str, Any], defaults: Mapping[str, Any]) -> Order:
+def _order(task_id: str, fields: dict[str, Any], defaults: Mapping[str, Any]) -> BatchTask:
     repo, ref = _text(fields, "repo"), _text(fields, "ref")
     if not repo:
         raise bad_input('It has no "repo"; give a path or a git URL.')
@@ -111,8 +111,8 @@ def _order(task_id: str, fields: dict[str, Any], defaults: Mapping[str, Any]) ->
         flags["test_args"] = split_words(flags["test_args"], "test_args")
     if "runs_dir" in flags:
         raise bad_input("A batch has one folder for its runs; pass --runs-dir instead.")
-    wishes = {name: _wish(flags, name, defaults.get(name)) for name in WISHES}
-    if wishes["apply"] and (ref or is_url(repo)):
+    output_options = {name: _wish(flags, name, defaults.get(name)) for name in WISHES}
+    if output_options["apply"] and (ref or is_url(repo)):
         raise bad_input(
             "--apply needs a folder with no ref, and this task is a temporary clone; "
             'give it "apply": false, and use `repairer apply RUN --to CHECKOUT`.'
@@ -120,22 +120,22 @@ def _order(task_id: str, fields: dict[str, Any], defaults: Mapping[str, Any]) ->
     own = given_settings(flags, {})
     if "protect" in own:
         own["protect"] = (*own["protect"], *defaults.get("protect", ()))
-    return Order(
+    return BatchTask(
         task_id,
         repo if is_url(repo) else str(absolute(repo)),
         ref,
         {name: value for name, value in defaults.items() if name not in WISHES} | own,
-        committed=bool(wishes["committed"]),
-        apply=bool(wishes["apply"]),
-        publishing=Publishing.take_from(wishes),
+        committed=bool(output_options["committed"]),
+        apply=bool(output_options["apply"]),
+        publishing=Publishing.take_from(output_options),
     )
 
 
 def _wish(fields: dict[str, Any], key: str, default: object) -> object:
     if key not in _SWITCHES:
         text = _text(fields, key)
-        is_folder = key == "remote" and text and "/" in text and ":" not in text
-        return str(absolute(str(text))) if is_folder else text or default
+        is_dir = key == "remote" and text and "/" in text and ":" not in text
+        return str(absolute(str(text))) if is_dir else text or default
     value = fields.pop(key, None)
     if not isinstance(value, bool | None):
         raise bad_input(f'"{key}" is {one_line(json.dumps(value), 60)}, but must be true or false.')

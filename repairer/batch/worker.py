@@ -26,7 +26,7 @@ from repairer.publish.finished import load_finished
 from repairer.record.result import Result
 from repairer.run.commits import on_right_commit
 from repairer.run.fix import fix
-from repairer.run.lifecycle import Body, Run
+from repairer.run.lifecycle import CommandFunction, Run
 from repairer.run.publishing import publish, record_result, unpublished
 from repairer.run.verify import verify
 from repairer.settings.load import load_settings
@@ -45,35 +45,36 @@ def carry_out(assignment: Assignment, scratch: Path) -> Outcome:
         outcome = _publish_again(assignment, assignment.searched, scratch)
     else:
         outcome = _search(assignment, scratch)
-    folder = Path(str(outcome.result.record)).parent
-    return outcome if assignment.runs_dir else with_run_files(outcome, folder)
+    directory = Path(str(outcome.result.record)).parent
+    return outcome if assignment.runs_dir else with_run_files(outcome, directory)
 
 
 def _search(assignment: Assignment, scratch: Path) -> Outcome:
-    order, folder = assignment.order, _folder(assignment, scratch / "repo")
-    wished = _settings(assignment, folder, scratch)
+    order, directory = assignment.order, _directory(assignment, scratch / "repo")
+    wished = _settings(assignment, directory, scratch)
     settings = replace(wished, max_cost=min(wished.max_cost, assignment.allowance_usd))
-    if assignment.parcel:
-        settings = replace(settings, since=assignment.parcel.since or settings.since)
+    if assignment.source_archive:
+        settings = replace(settings, since=assignment.source_archive.since or settings.since)
     elif settings.since and is_cloned(order):
-        settings = replace(settings, since=pin_since(order.repo, settings.since, folder))
+        settings = replace(settings, since=pin_since(order.repo, settings.since, directory))
 
-    run = Run.create("fix" if order.patch is None else "verify", folder, settings)
+    run = Run.create("fix" if order.patch is None else "verify", directory, settings)
     run.shares_baseline = order.shares_baseline
     on_ending_signal(lambda: setattr(run, "interrupted", True))
     caller = CachingCaller(settings, run.recorder, assignment.replies)
-    body: Body = fix if order.patch is None else partial(verify, data=order.patch)
+    body: CommandFunction = fix if order.patch is None else partial(verify, data=order.patch)
     if order.matching:
         body = partial(fix, adjust=partial(matched, caller, order.matching.blind))
-    committed = order.committed and not assignment.parcel  # A parcel holds just the commit then.
+    # A parcel holds just the commit then.
+    committed = order.committed and not assignment.source_archive
     result = run.execute(on_right_commit(body, order.publishing, committed))
     verified = bool(result.patch_file)
     if order.publishing and run.state.baseline and (verified or order.publishing.comment):
         finished = load_finished(run.recorder.path)
         on_ending_signal(_interrupt)
-        result = _recorded(publish(finished, folder, order.publishing, settings, Run.execute))
+        result = _recorded(publish(finished, directory, order.publishing, settings, Run.execute))
 
-    broke = any(each.reason is StopReason.COST_BUDGET for each in run.state.retired.values())
+    broke = any(each.reason is StopReason.COST_BUDGET for each in run.state.disabled.values())
     return Outcome(
         result,
         spent_usd=caller.spent_usd(),
@@ -87,12 +88,12 @@ def _search(assignment: Assignment, scratch: Path) -> Outcome:
 def _publish_again(assignment: Assignment, searched: Outcome, scratch: Path) -> Outcome:
     finished = load_finished(Path(str(keep_run(searched, scratch / "runs", None).record)))
     try:
-        folder = _folder(assignment, scratch / "repo")
-        settings = _settings(assignment, folder, scratch)
+        directory = _directory(assignment, scratch / "repo")
+        settings = _settings(assignment, directory, scratch)
     except Stop as stop:
         result = unpublished(finished, stop)
     else:
-        result = publish(finished, folder, assignment.order.publishing, settings, Run.execute)
+        result = publish(finished, directory, assignment.order.publishing, settings, Run.execute)
     return Outcome(_recorded(result), undelivered=finished.verified and not result.patch_file)
 
 
@@ -103,19 +104,19 @@ def _recorded(published: Result) -> Result:
     return published
 
 
-def _folder(assignment: Assignment, copy: Path) -> Path:
+def _directory(assignment: Assignment, copy: Path) -> Path:
     order = assignment.order
-    if assignment.parcel:
-        return unpack(assignment.parcel, copy)
+    if assignment.source_archive:
+        return unpack(assignment.source_archive, copy)
     return check_out(order.repo, order.ref, copy) if is_cloned(order) else Path(order.repo)
 
 
-def _settings(assignment: Assignment, folder: Path, scratch: Path) -> Settings:
+def _settings(assignment: Assignment, directory: Path, scratch: Path) -> Settings:
     order = assignment.order
     flags = {**order.settings, "runs_dir": assignment.runs_dir or str(scratch / "runs")}
     if order.requires and not flags.keys() & {"python", "image"}:
         flags["python"] = str(environment(order.requires))
-    return load_settings(flags, folder, os.environ)
+    return load_settings(flags, directory, os.environ)
 
 
 def _interrupt() -> None:

@@ -27,13 +27,13 @@ _MOST_WIDTH = 32
 
 
 @dataclass(frozen=True)
-class Arm:
+class Method:
     name: str
     settings: dict[str, Any] = field(default_factory=dict)
     blind: bool = False
 
     @property
-    def paid(self) -> bool:
+    def uses_model(self) -> bool:
         return "model" in self.settings["proposer"]
 
     @property
@@ -47,12 +47,12 @@ class Arm:
         return BASELINE if self.name == "one-pass-verified" else self.name
 
 
-def parse_arms(text: str) -> list[Arm]:
+def parse_methods(text: str) -> list[Method]:
     words = [word.strip().lower() for word in text.split(",")]
     return [_arm(name) for name in dict.fromkeys(n for w in words for n in _GROUPS.get(w, [w]))]
 
 
-def _arm(name: str) -> Arm:
+def _arm(name: str) -> Method:
     parts = _NAME.fullmatch(name)
     if not parts or parts["kind"] not in (_TREES if parts["keyless"] else _STRATEGY_BY_ARM):
         raise bad_input(
@@ -71,4 +71,4 @@ def _arm(name: str) -> Arm:
             remedy = f"give one from 1 to {_MOST_WIDTH}" if widths else "leave the width out"
             raise bad_input(f"The arm {name} cannot have that width; {remedy}.")
         settings |= dict.fromkeys(widths, int(parts["width"]))
-    return Arm(name, settings, blind=kind == "refine-blind")
+    return Method(name, settings, blind=kind == "refine-blind")

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from repairer.batch.environments import cache_folder
+from repairer.batch.environments import cache_dir
 from repairer.batch.sources import archive, extract, is_url, snapshot_at
 from repairer.bench.releases import whole, write_bug
-from repairer.bench.suite import Task, digest
+from repairer.bench.suite import BenchTask, digest
 from repairer.patch.errors import PatchError
 from repairer.patch.model import Files, Patch, PatchedFiles
 from repairer.patch.read import read_patch
@@ -22,7 +22,7 @@ from repairer.python.source import FunctionNode, Source
 from repairer.stops import bad_input
 
 
-class _Folder(Mapping[str, bytes]):
+class _DirectoryFiles(Mapping[str, bytes]):
     def __init__(self, root: Path) -> None:
         self._root = root
 
@@ -41,25 +41,25 @@ class _Folder(Mapping[str, bytes]):
 
 @dataclass(frozen=True)
 class Case:
-    task: Task
-    folder: Path
+    task: BenchTask
+    directory: Path
 
     @property
     def tree(self) -> Path:
         """Without the held-back tests, and without a history that could tell the fix."""
-        return self.folder / "tree"
+        return self.directory / "tree"
 
     @property
     def full_tree(self) -> Path:
-        return self.folder / "full"
+        return self.directory / "full"
 
     @property
     def files(self) -> Files:
-        return _Folder(self.tree)
+        return _DirectoryFiles(self.tree)
 
     @property
     def reference_file(self) -> Path:
-        return self.folder / "reference.patch"
+        return self.directory / "reference.patch"
 
     @cached_property
     def reference(self) -> Patch:
@@ -72,18 +72,18 @@ class Case:
         return all(_bare(path, ours.get(path)) == _bare(path, theirs.get(path)) for path in paths)
 
 
-def prepare(task: Task) -> Case:
+def prepare(task: BenchTask) -> Case:
     """From the cache, if it is there."""
     with tempfile.TemporaryDirectory(prefix="repairer-task-") as scratch:
         unpinned = task.repo and not task.ref and not is_url(task.repo)
         snapshot = snapshot_at(task.repo, None, Path(scratch)) if task.repo and unpinned else None
         key = digest((task, snapshot.digest if snapshot else None))[:16]
         name = re.sub(r"[^A-Za-z0-9.-]+", "_", task.id)[:80]
-        case = Case(task, cache_folder() / "tasks" / f"{name}-{key}")
-        if not case.folder.exists():
+        case = Case(task, cache_dir() / "tasks" / f"{name}-{key}")
+        if not case.directory.exists():
             try:
-                with whole(case.folder) as folder:
-                    draft = Case(task, folder)
+                with whole(case.directory) as directory:
+                    draft = Case(task, directory)
                     if task.repo:
                         snapshot = snapshot or snapshot_at(task.repo, task.ref, Path(scratch))
                         extract(archive(snapshot), draft.tree)
@@ -113,7 +113,7 @@ def _finish(case: Case) -> None:
         (case.tree / path).unlink()
 
 
-def _edited(task: Task, files: Files) -> dict[str, bytes]:
+def _edited(task: BenchTask, files: Files) -> dict[str, bytes]:
     changed: dict[str, bytes] = {}
     for edit in task.edits:
         data, old = changed.get(edit.path, files.get(edit.path, b"")), edit.old.encode()

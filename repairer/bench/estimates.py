@@ -21,7 +21,7 @@ class Estimate(Struct, frozen=True):
     high: float
 
 
-def rate(shares: Sequence[float]) -> Estimate:
+def estimate_rate(shares: Sequence[float]) -> Estimate:
     """Wilson's interval, from each task's share of successes."""
     n, p = len(shares), fmean(shares)
     centre = (p + _Z**2 / (2 * n)) / (1 + _Z**2 / n)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from html import escape
 
-from repairer.bench.summary import ArmSummary, Report
+from repairer.bench.summary import MethodSummary, Report
 from repairer.text import count, printable
 
 _WIDTH, _HEIGHT = 760, 420
@@ -39,7 +39,7 @@ def plot(report: Report) -> str:
     return "\n".join([*parts, "</svg>\n"])
 
 
-def _points(arms: Sequence[ArmSummary], xs: Sequence[float]) -> Iterator[str]:
+def _points(arms: Sequence[MethodSummary], xs: Sequence[float]) -> Iterator[str]:
     """Numbered, since arms that share drafts often fall on one spot."""
     spots: list[tuple[float, float, list[str]]] = []
     for number, (arm, x) in enumerate(zip(arms, xs, strict=True), 1):
@@ -58,7 +58,7 @@ def _points(arms: Sequence[ArmSummary], xs: Sequence[float]) -> Iterator[str]:
         yield _text(x + 6, y - 6, ",".join(numbers), "start")
 
 
-def _costs(arms: Sequence[ArmSummary]) -> tuple[list[float], str]:
+def _costs(arms: Sequence[MethodSummary]) -> tuple[list[float], str]:
     """In the first unit that was spent and is known."""
     dollars = [arm.cost_usd for arm in arms if arm.cost_usd is not None]
     tokens = [arm.means["drafting_tokens"] + arm.means["revising_tokens"] for arm in arms]

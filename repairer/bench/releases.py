@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from repairer.batch.environments import cache_folder, environment, pip
-from repairer.bench.suite import Task
+from repairer.batch.environments import cache_dir, environment, pip
+from repairer.bench.suite import BenchTask
 from repairer.python.source import Function, Source
 from repairer.stops import bad_input
 
@@ -28,7 +28,7 @@ def whole(destination: Path) -> Iterator[Path]:
             Path(scratch, "whole").rename(destination)
 
 
-def write_bug(task: Task, tree: Path) -> dict[str, bytes]:
+def write_bug(task: BenchTask, tree: Path) -> dict[str, bytes]:
     """Fills `tree`, and gives the fixed contents of the files that it changed."""
     fixed, buggy = release(task, "fixed"), release(task, "buggy")
     shutil.copytree(fixed, tree, symlinks=True, ignore=shutil.ignore_patterns("*.pyc"))
@@ -40,12 +40,12 @@ def write_bug(task: Task, tree: Path) -> dict[str, bytes]:
     return {revert.file: (fixed / revert.file).read_bytes() for revert in task.reverts}
 
 
-def release(task: Task, side: str) -> Path:
+def release(task: BenchTask, side: str) -> Path:
     name, version, sha256 = (getattr(task, f"{side}_{k}") for k in ("sdist", "version", "sha256"))
-    folder = cache_folder() / "releases" / f"{sha256[:16]}-{name}"
-    if folder.exists():
-        return Path(folder)
-    with whole(folder) as tree:
+    directory = cache_dir() / "releases" / f"{sha256[:16]}-{name}"
+    if directory.exists():
+        return Path(directory)
+    with whole(directory) as tree:
         # With a hash, pip checks the archive before it runs its build backend for the metadata.
         wanted, downloads = tree.parent / "wanted.txt", tree.parent / "downloads"
         wanted.write_text(f"{task.package}=={version} --hash=sha256:{sha256}\n")
@@ -59,7 +59,7 @@ def release(task: Task, side: str) -> Path:
         with tarfile.open(archive) as tar:
             tar.extractall(downloads, filter="data")
         next(path for path in downloads.iterdir() if path.is_dir()).rename(tree)
-    return Path(folder)
+    return Path(directory)
 
 
 def _function(source: Source, qualname: str) -> Function:

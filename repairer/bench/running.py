@@ -8,11 +8,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from repairer.batch.dispatch import Dispatcher
-from repairer.batch.environments import cache_folder
-from repairer.batch.orders import Matching, Order, Outcome
-from repairer.bench.arms import Arm
+from repairer.batch.environments import cache_dir
+from repairer.batch.orders import BatchTask, Matching, Outcome
+from repairer.bench.arms import Method
 from repairer.bench.cases import Case, prepare
-from repairer.bench.suite import Task
+from repairer.bench.suite import BenchTask
 from repairer.bench.trials import Trial, read_trial
 from repairer.record.reader import load_state
 from repairer.record.result import Result
@@ -40,7 +40,7 @@ class Bench:
         self.unfinished: list[Omission] = []
         self._dispatcher, self._settings = dispatcher, settings
 
-    def valid_cases(self, tasks: Sequence[Task]) -> list[Case]:
+    def valid_cases(self, tasks: Sequence[BenchTask]) -> list[Case]:
         """Those that fail before their reference fix and pass after it."""
         cases = self._prepared(tasks)
         checks = [
@@ -58,7 +58,7 @@ class Bench:
             raise Stop(first.stop_reason, f"No task counts. {first.id}: {first.message}")
         return cases
 
-    def trials(self, arm: Arm, cases: Sequence[Case], seeds: int) -> list[Trial]:
+    def trials(self, arm: Method, cases: Sequence[Case], seeds: int) -> list[Trial]:
         """One arm at a time, so that the next finds this one's replies in the cache."""
         plan = [(c, seed, self._search(arm, c, seed)) for seed in range(seeds) for c in cases]
         outcomes = self._dispatcher.run(arm.name, [order for _, _, order in plan])
@@ -77,9 +77,9 @@ class Bench:
                 trials.append(replace(trial, held_back=passed) if case.task.held_back else trial)
         return trials
 
-    def _prepared(self, tasks: Sequence[Task]) -> list[Case]:
+    def _prepared(self, tasks: Sequence[BenchTask]) -> list[Case]:
         cases = []
-        self._dispatcher.onlooker.note("Preparing the tasks; any that are new are downloaded.")
+        self._dispatcher.listener.note("Preparing the tasks; any that are new are downloaded.")
         for task in tasks:
             self._dispatcher.check()
             try:
@@ -89,35 +89,35 @@ class Bench:
                 self._leave_out(task, stop)
         return cases
 
-    def _leave_out(self, task: Task, stop: Stop) -> None:
+    def _leave_out(self, task: BenchTask, stop: Stop) -> None:
         self.invalid.append(Omission(task.id, stop.reason, stop.message))
-        self._dispatcher.onlooker.note(f"{task.id} does not count. {stop.message}")
+        self._dispatcher.listener.note(f"{task.id} does not count. {stop.message}")
 
-    def _counts(self, order: Order, outcome: Outcome | None) -> bool:
+    def _counts(self, order: BatchTask, outcome: Outcome | None) -> bool:
         if outcome and not outcome.finished:
             omission = Omission(order.id, outcome.result.stop_reason, outcome.result.message)
             if omission not in self.unfinished:
                 self.unfinished.append(omission)
         return outcome is None or outcome.finished
 
-    def _search(self, arm: Arm, case: Case, seed: int) -> Order:
+    def _search(self, arm: Method, case: Case, seed: int) -> BatchTask:
         own = {"seed": seed, "test_args": case.task.test_args, "memory": False}
-        cache = cache_folder() / "replies" / case.folder.name
-        return Order(
+        cache = cache_dir() / "replies" / case.directory.name
+        return BatchTask(
             f"{arm.run_name} {case.task.id} seed {seed}",
             str(case.tree),
             settings={**self._settings, **arm.settings, **own},
             requires=case.task.requires,
-            matching=Matching(str(cache), arm.blind) if arm.paid else None,
+            matching=Matching(str(cache), arm.blind) if arm.uses_model else None,
             shares_baseline=True,
         )
 
-    def _check(self, case: Case, patch: Path, name: str, full: bool) -> Order:
+    def _check(self, case: Case, patch: Path, name: str, full: bool) -> BatchTask:
         task = case.task
         settings = {k: v for k, v in self._settings.items() if k not in _NOT_FOR_CHECKS}
         # Named, in case `test_args` or the project's own settings would not collect them.
         test_args = (*task.test_args, *(task.held_back if full else ()))
-        return Order(
+        return BatchTask(
             name + " in full" * full,
             str(case.full_tree if full else case.tree),
             settings={**settings, "test_args": test_args},

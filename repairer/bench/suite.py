@@ -26,7 +26,7 @@ _Hash = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
 _REMEDY = "see the suite format in docs/bench.md"
 
 
-class Edit(Struct, frozen=True, forbid_unknown_fields=True):
+class BugEdit(Struct, frozen=True, forbid_unknown_fields=True):
     path: str
     old: str
     new: str
@@ -38,7 +38,7 @@ class Revert(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
     buggy_file: str | None = None
 
 
-class Task(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+class BenchTask(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     id: Annotated[str, Meta(min_length=1)]
     package: _Name | None = None
     test_args: tuple[str, ...] = ()
@@ -58,7 +58,7 @@ class Task(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     buggy_sha256: _Hash | None = None
 
     # The reference fix, unless it is the release's.
-    edits: tuple[Edit, ...] = ()
+    edits: tuple[BugEdit, ...] = ()
     reference: str | None = None  # A patch file's name; once loaded, its text.
 
     # For the reader.
@@ -68,7 +68,7 @@ class Task(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     changed_lines: int | None = None
 
 
-class _File(Struct, forbid_unknown_fields=True):
+class _SuiteFile(Struct, forbid_unknown_fields=True):
     format: int
     count: int
     sha256: str | None = None
@@ -77,18 +77,18 @@ class _File(Struct, forbid_unknown_fields=True):
 
 
 @dataclass(frozen=True)
-class Suite:
+class BenchSuite:
     path: Path
     sha256: str
     pinned: bool  # Whether its file asserts the hash.
-    tasks: list[Task]
+    tasks: list[BenchTask]
 
 
 def digest(value: object) -> str:
     return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()
 
 
-def load_suite(path: Path, only: str = "") -> Suite:
+def load_suite(path: Path, only: str = "") -> BenchSuite:
     """`only` is a pattern for the ids to keep."""
     try:
         document = tomllib.loads(re.sub(r"\r+\n?", "\n", read_text(path)))
@@ -96,7 +96,7 @@ def load_suite(path: Path, only: str = "") -> Suite:
         raise bad_input(f"{path} is not a suite, which is TOML ({error}); {_REMEDY}.") from error
     if isinstance(number := document.get("format"), int) and number > FORMAT:
         raise bad_input(f"{path} is for a later release; upgrade repairer.")
-    file = _converted(document, _File, path.name)
+    file = _converted(document, _SuiteFile, path.name)
     described = [(f"Task {n} of {path.name}", fields) for n, fields in enumerate(file.tasks, 1)]
     if file.manifest:
         described += _manifest(path.parent / file.manifest)
@@ -114,7 +114,7 @@ def load_suite(path: Path, only: str = "") -> Suite:
             f'The tasks of {path.name} have changed; if that was meant, set sha256 = "{actual}".'
         )
     chosen = [_placed(task, path.parent) for task in _matching(tasks, only)]
-    return Suite(path, actual, file.sha256 is not None, chosen)
+    return BenchSuite(path, actual, file.sha256 is not None, chosen)
 
 
 def _manifest(path: Path) -> list[tuple[str, dict[str, Any]]]:
@@ -128,13 +128,13 @@ def _manifest(path: Path) -> list[tuple[str, dict[str, Any]]]:
     return described
 
 
-def _task(fields: dict[str, Any], where: str, folder: Path) -> Task:
-    task = _converted(fields, Task, where)
+def _task(fields: dict[str, Any], where: str, directory: Path) -> BenchTask:
+    task = _converted(fields, BenchTask, where)
     if sum(map(bool, (task.files, task.repo, task.reverts))) != 1:
         raise bad_input(f"{where} needs one of files, repo and reverts; {_REMEDY}.")
     if sum(map(bool, (task.edits, task.reference, task.reverts))) != 1:
         raise bad_input(f"{where} needs one of edits, reference and reverts; {_REMEDY}.")
-    facts = [name for name in Task.__struct_fields__ if name.startswith(("fixed_", "buggy_"))]
+    facts = [name for name in BenchTask.__struct_fields__ if name.startswith(("fixed_", "buggy_"))]
     missing = [name for name in ("package", *facts) if not getattr(task, name)]
     if task.reverts and missing:
         raise bad_input(f"{where} has reverts but no {missing[0]}; {_REMEDY}.")
@@ -144,7 +144,9 @@ def _task(fields: dict[str, Any], where: str, folder: Path) -> Task:
             check_path(name)
     except UnsafePatch as error:
         raise bad_input(f"{where}: {error}") from error
-    return replace(task, reference=read_text(folder / task.reference)) if task.reference else task
+    return (
+        replace(task, reference=read_text(directory / task.reference)) if task.reference else task
+    )
 
 
 def _converted(fields: dict[str, Any], kind: type[T], where: str) -> T:
@@ -154,7 +156,7 @@ def _converted(fields: dict[str, Any], kind: type[T], where: str) -> T:
         raise bad_input(f"{where}: {error}; {_REMEDY}.") from error
 
 
-def _matching(tasks: list[Task], only: str) -> list[Task]:
+def _matching(tasks: list[BenchTask], only: str) -> list[BenchTask]:
     try:
         chosen = [task for task in tasks if re.search(only, task.id)]
     except re.error as error:
@@ -164,7 +166,7 @@ def _matching(tasks: list[Task], only: str) -> list[Task]:
     return chosen
 
 
-def _placed(task: Task, folder: Path) -> Task:
+def _placed(task: BenchTask, directory: Path) -> BenchTask:
     if not task.repo or is_url(task.repo):
         return task
-    return replace(task, repo=str((folder / Path(task.repo).expanduser()).resolve()))
+    return replace(task, repo=str((directory / Path(task.repo).expanduser()).resolve()))

@@ -21,7 +21,7 @@ _COUNTS = (
 )
 
 
-class ArmSummary(Struct, frozen=True, kw_only=True):
+class MethodSummary(Struct, frozen=True, kw_only=True):
     name: str
     runs: int
     success: Estimate
@@ -45,7 +45,7 @@ class Votes(Struct, frozen=True):
     any: float
 
 
-class Drafts(Struct, frozen=True):
+class DraftSummary(Struct, frozen=True):
     number: int
     p: Estimate
     votes: list[Votes]
@@ -60,8 +60,8 @@ class Report(Struct, frozen=True, kw_only=True):
     settings: dict[str, Any]
     baseline: str
     spent_usd: float
-    arms: list[ArmSummary]
-    drafts: Drafts | None
+    arms: list[MethodSummary]
+    drafts: DraftSummary | None
     invalid: list[Omission]
     unfinished: list[Omission]
     trials: list[Trial]
@@ -79,9 +79,9 @@ def by_task(trials: Sequence[Trial], measure: Callable[[Trial], float | None]) -
     return {task: fmean(each) for task, each in values.items()}
 
 
-def summarise(trials: Sequence[Trial], baseline: Sequence[Trial]) -> ArmSummary:
+def summarise(trials: Sequence[Trial], baseline: Sequence[Trial]) -> MethodSummary:
     def rate(measure: Callable[[Trial], float | None]) -> Estimate:
-        return estimates.rate(list(by_task(trials, measure).values()))
+        return estimates.estimate_rate(list(by_task(trials, measure).values()))
 
     def difference(measure: Callable[[Trial], float | None]) -> Estimate | None:
         return estimates.paired_gain(by_task(trials, measure), by_task(baseline, measure))
@@ -95,7 +95,7 @@ def summarise(trials: Sequence[Trial], baseline: Sequence[Trial]) -> ArmSummary:
     costs = [trial.cost_usd for trial in trials if trial.cost_usd is not None]
     times = [trial.seconds for trial in trials]
     holds_back = any(trial.held_back is not None for trial in trials)
-    return ArmSummary(
+    return MethodSummary(
         name=trials[0].arm,
         runs=len(trials),
         success=rate(lambda t: t.success),
@@ -114,7 +114,7 @@ def summarise(trials: Sequence[Trial], baseline: Sequence[Trial]) -> ArmSummary:
     )
 
 
-def single_drafts(trials: Sequence[Trial]) -> Drafts | None:
+def single_drafts(trials: Sequence[Trial]) -> DraftSummary | None:
     """Votes are predicted for each task apart: on one that no draft solves they gain nothing."""
     widest: dict[tuple[str, int], tuple[bool, ...]] = {}  # Arms share their drafts.
     for trial in trials:
@@ -134,4 +134,6 @@ def single_drafts(trials: Sequence[Trial]) -> Drafts | None:
         Votes(k, predicted(estimates.majority_of, k), predicted(estimates.any_of, k))
         for k in _VOTES
     ]
-    return Drafts(sum(map(len, drafts_by_task.values())), estimates.rate(shares), votes)
+    return DraftSummary(
+        sum(map(len, drafts_by_task.values())), estimates.estimate_rate(shares), votes
+    )

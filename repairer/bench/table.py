@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from repairer.bench.estimates import Estimate
-from repairer.bench.summary import ArmSummary, Drafts, Report
+from repairer.bench.summary import DraftSummary, MethodSummary, Report
 from repairer.text import count
 
-_Columns = Mapping[str, Callable[[ArmSummary], str]]
+_Columns = Mapping[str, Callable[[MethodSummary], str]]
 
 
 def _percent(estimate: Estimate | None) -> str:
@@ -17,18 +17,18 @@ def with_interval(estimate: Estimate) -> str:
     return f"{estimate.value:.0%} ({100 * estimate.low:.0f} to {100 * estimate.high:.0f})"
 
 
-def _gain(arm: ArmSummary) -> str:
+def _gain(arm: MethodSummary) -> str:
     gain = arm.gain
     return f"{gain.value:+.0f} ({gain.low:+.0f} to {gain.high:+.0f})" if gain else ""
 
 
-def _per_point(arm: ArmSummary) -> str:
+def _per_point(arm: MethodSummary) -> str:
     if arm.usd_per_point:
         return f"${arm.usd_per_point:.5f}"
     return f"{arm.tokens_per_point:,.0f} tokens" if arm.tokens_per_point else ""
 
 
-def _mean(name: str) -> Callable[[ArmSummary], str]:
+def _mean(name: str) -> Callable[[MethodSummary], str]:
     return lambda arm: f"{arm.means[name]:,.{int(arm.means[name] < 100)}f}"
 
 
@@ -85,7 +85,7 @@ def report_lines(report: Report) -> Iterator[str]:
         yield f"Not finished, so the arms are not matched: {runs}. {first.message}"
 
 
-def _table(arms: Sequence[ArmSummary], columns: _Columns) -> Iterator[str]:
+def _table(arms: Sequence[MethodSummary], columns: _Columns) -> Iterator[str]:
     cells = [["Arm", *(arm.name for arm in arms)]]
     cells += [[title, *map(cell, arms)] for title, cell in columns.items() if any(map(cell, arms))]
     widths = [max(map(len, column)) for column in cells]
@@ -94,7 +94,7 @@ def _table(arms: Sequence[ArmSummary], columns: _Columns) -> Iterator[str]:
         yield f"| {' | '.join(map(str.ljust, row, widths))} |"
 
 
-def _draft_lines(drafts: Drafts) -> Iterator[str]:
+def _draft_lines(drafts: DraftSummary) -> Iterator[str]:
     p = drafts.p.value
     yield f"A single draft passes with p = {with_interval(drafts.p)}, from {drafts.number} drafts."
     for votes in drafts.votes:

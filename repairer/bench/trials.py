@@ -7,7 +7,7 @@ from msgspec import Struct
 from repairer.audit.findings import Reference, classify
 from repairer.audit.shape import searched
 from repairer.batch.orders import Outcome
-from repairer.bench.arms import Arm
+from repairer.bench.arms import Method
 from repairer.bench.cases import Case
 from repairer.record.events import ROOT
 from repairer.record.nodes import ModelCall
@@ -42,16 +42,16 @@ class Trial(Struct, frozen=True, kw_only=True):
         return self.accepted and self.held_back is not False
 
 
-def read_trial(arm: Arm, case: Case, seed: int, outcome: Outcome) -> Trial:
+def read_trial(arm: Method, case: Case, seed: int, outcome: Outcome) -> Trial:
     result = outcome.result
     assert result.record and result.run_id
     state = load_state(Path(result.record))
-    first = state.expansions[0].children if arm.paid and state.expansions else []
+    first = state.expansions[0].children if arm.uses_model and state.expansions else []
     patch = state.nodes[state.accepted.node].patch if state.accepted else None
     seconds = result.seconds
     if not arm.verified and first:
         patch, seconds = first[0].patch, first[0].proposed.at
-    width = state.expansions[0].started.width if arm.paid and state.expansions else 0
+    width = state.expansions[0].started.width if arm.uses_model and state.expansions else 0
     passed = [state.first_of(node).passing for node in first]
     drafting = sum(_tokens(call) for call in state.calls.values() if _is_drafting(call))
     findings = classify(state, Reference.of(case.reference, case.files))

@@ -17,7 +17,7 @@ import msgspec
 from repairer.cli.output import say
 from repairer.publish.finished import PORTABLE_FILES, load_finished
 from repairer.record.result import Result
-from repairer.report.account import account_of
+from repairer.report.account import build_report
 from repairer.report.inert import code_span, prose
 from repairer.report.markdown import markdown
 from repairer.report.page import page
@@ -87,7 +87,7 @@ def _run(arguments: list[str]) -> Result:
         raise bad_input(message) from error
 
 
-def _keep(result: Result, folder: Path) -> tuple[str, Path | None]:
+def _keep(result: Result, directory: Path) -> tuple[str, Path | None]:
     """The job's summary, and a folder that `repairer publish` can take in another job."""
     outcome = f"**Outcome:** {code_span(result.stop_reason)}. {prose(result.message)}\n"
     if result.url and result.url.startswith("https://"):
@@ -100,14 +100,14 @@ def _keep(result: Result, folder: Path) -> tuple[str, Path | None]:
     for part in (".", ON_COMMIT_NAME):
         for name in PORTABLE_FILES:
             if (source := record.parent / part / name).is_file() and not source.is_symlink():
-                (folder / part).mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(source, folder / part / name)
+                (directory / part).mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(source, directory / part / name)
     with suppress(Stop):  # On a full disk, the record may have no end.
         state = load_finished(record).state
-        account = account_of(state, result)
-        (folder / "report.html").write_text(page(account, state), encoding="ascii")
-        return markdown(account) + f"\n{outcome}" * bool(account.diff or result.url), folder
-    return outcome, folder
+        account = build_report(state, result)
+        (directory / "report.html").write_text(page(account, state), encoding="ascii")
+        return markdown(account) + f"\n{outcome}" * bool(account.diff or result.url), directory
+    return outcome, directory
 
 
 def _as_outputs(values: Mapping[str, object]) -> str:

@@ -61,8 +61,8 @@ def _on_recheck(run: Run) -> None:
     )
 
 
-def _reference(name: str, folder: Path) -> Reference:
-    snapshot = load_snapshot(folder)
+def _reference(name: str, directory: Path) -> Reference:
+    snapshot = load_snapshot(directory)
     try:
         return Reference.of(read_patch(read_patch_file(name), snapshot, snapshot.prefix), snapshot)
     except PatchError as error:
@@ -70,13 +70,13 @@ def _reference(name: str, folder: Path) -> Reference:
 
 
 def export_command(runs: tuple[str, ...], form: str, every: bool, runs_dir: str | None) -> None:
-    folder = runs_dir_of(runs_dir)
+    directory = runs_dir_of(runs_dir)
     if every and runs:
         raise bad_input("--all takes no RUN; leave out one or the other.")
     if every:
-        records = [run.folder / RECORD_NAME for run in reversed(list_runs(folder))]
+        records = [run.directory / RECORD_NAME for run in reversed(list_runs(directory))]
     else:
-        records = list(dict.fromkeys(chosen_record(run, folder) for run in runs or [None]))
+        records = list(dict.fromkeys(chosen_record(run, directory) for run in runs or [None]))
     lines = empty = 0
     with suppress(BrokenPipeError):
         for record in records:

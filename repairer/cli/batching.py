@@ -15,11 +15,11 @@ import msgspec
 from rich import progress
 from rich.console import Console
 
-from repairer.batch.cluster import dask_crew
-from repairer.batch.crews import local_crew
+from repairer.batch.cluster import dask_executor
+from repairer.batch.crews import local_executor
 from repairer.batch.dispatch import Dispatcher
 from repairer.batch.journal import Journal
-from repairer.batch.orders import Order, Outcome
+from repairer.batch.orders import BatchTask, Outcome
 from repairer.batch.tasks import WISHES, BadTask, given_settings, read_tasks
 from repairer.cli.output import say, say_json
 from repairer.record.runs import runs_dir_of
@@ -105,13 +105,13 @@ def dispatching(fleet: Fleet, subject: Path, runs_dir: Path, bar: Bar) -> Iterat
     name = hashlib.sha256(os.fsencode(subject)).hexdigest()[:24]
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     with ExitStack() as stack:
-        crew = stack.enter_context(
-            dask_crew(fleet.scheduler, fleet.workers, cores or 1)
+        executor = stack.enter_context(
+            dask_executor(fleet.scheduler, fleet.workers, cores or 1)
             if fleet.scheduler
-            else local_crew(fleet.workers or cores or 1)
+            else local_executor(fleet.workers or cores or 1)
         )
         journal = stack.enter_context(Journal(runs_dir / "batches" / f"{name}.jsonl", fleet.fresh))
-        dispatcher = Dispatcher(crew, journal, runs_dir, fleet.max_total_cost, bar)
+        dispatcher = Dispatcher(executor, journal, runs_dir, fleet.max_total_cost, bar)
         on_ending_signal(lambda: setattr(dispatcher, "interrupted", True))
         if bar.live:
             stack.enter_context(bar.display)
@@ -136,8 +136,8 @@ class _Printer(Bar):
         result = outcome.result
         self.reasons[result.stop_reason] += 1
         where = result.patch_file and (result.url or result.patch_file)
-        doubt = " (low confidence)" * (result.confidence == "low")
-        about = f"{result.stop_reason:<19} {where or result.message}{doubt}"
+        warning = " (low confidence)" * (result.confidence == "low")
+        about = f"{result.stop_reason:<19} {where or result.message}{warning}"
         with self.paused(), suppress(BrokenPipeError):
             if self._as_json:
                 say_json({"id": task_id, **msgspec.to_builtins(result)})
@@ -147,8 +147,8 @@ class _Printer(Bar):
 
 def batch_command(tasks: str, as_json: bool, **options: Any) -> int:
     fleet, file = Fleet.taken_from(options), absolute(tasks)
-    wishes = {name: options.pop(name) for name in WISHES}
-    defaults = fleet_settings(options) | wishes
+    output_options = {name: options.pop(name) for name in WISHES}
+    defaults = fleet_settings(options) | output_options
     runs_dir = runs_dir_of(defaults.pop("runs_dir", None))
     found = read_tasks(file, defaults)
     printer = _Printer(as_json, [task.id for task in found])
@@ -156,7 +156,7 @@ def batch_command(tasks: str, as_json: bool, **options: Any) -> int:
         for task in found:
             if isinstance(task, BadTask):
                 printer.print(task.id, Outcome.of(task.stop))
-        dispatcher.run("Repairing", [task for task in found if isinstance(task, Order)])
+        dispatcher.run("Repairing", [task for task in found if isinstance(task, BatchTask)])
     reasons = ", ".join(f"{number} {reason}" for reason, number in printer.reasons.most_common())
     printer.note(f"{count(len(found), 'task')}: {reasons}; ${dispatcher.journal.charged_usd:.2f}.")
     if printer.earlier:

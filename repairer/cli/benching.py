@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 from typing import Any
 
-from repairer.bench.arms import Arm, parse_arms
+from repairer.bench.arms import Method, parse_methods
 from repairer.bench.plot import plot as draw
 from repairer.bench.running import Bench
-from repairer.bench.suite import Suite, load_suite
+from repairer.bench.suite import BenchSuite, load_suite
 from repairer.bench.summary import Report, baseline_of, single_drafts, summarise
 from repairer.bench.table import report_lines
 from repairer.cli.batching import Bar, Fleet, dispatching, fleet_settings
@@ -34,10 +34,10 @@ def bench_command(
     fleet, loaded, settings = read_suite(suite, only, options)
     settings.setdefault("max_candidates", _CANDIDATES)
     runs_dir = runs_dir_of(settings.pop("runs_dir", None))
-    chosen = parse_arms(arms or ("model" if has_credentials(os.environ) else "keyless"))
+    chosen = parse_methods(arms or ("model" if has_credentials(os.environ) else "keyless"))
     if settings.pop("dry_run", False):
         return show_plan(_bench_plan(loaded, chosen, seeds, settings, fleet), as_json)
-    if any(arm.paid for arm in chosen) and fleet.scheduler in (None, "local"):
+    if any(arm.uses_model for arm in chosen) and fleet.scheduler in (None, "local"):
         check_key("These arms need", "use --arms keyless")
     plot_file = writable(plot, "--plot") if plot else None
 
@@ -72,7 +72,7 @@ def bench_command(
 
 def read_suite(
     suite: str, only: str, options: dict[str, Any]
-) -> tuple[Fleet, Suite, dict[str, Any]]:
+) -> tuple[Fleet, BenchSuite, dict[str, Any]]:
     fleet, loaded = Fleet.taken_from(options), load_suite(absolute(suite), only)
     if options.pop("test_args"):
         raise bad_input("Each task has its own test_args; leave out what follows `--`.")
@@ -90,25 +90,28 @@ def check_key(who_needs: str, otherwise: str) -> None:
 
 
 def _bench_plan(
-    suite: Suite, arms: list[Arm], seeds: int, settings: dict[str, Any], fleet: Fleet
+    suite: BenchSuite, arms: list[Method], seeds: int, settings: dict[str, Any], fleet: Fleet
 ) -> dict[str, Any]:
     each = len(suite.tasks) * seeds
-    runs, paid = {arm.run_name for arm in arms}, {arm.run_name for arm in arms if arm.paid}
+    runs, uses_model = (
+        {arm.run_name for arm in arms},
+        {arm.run_name for arm in arms if arm.uses_model},
+    )
     plan = {"tasks": len(suite.tasks), "seeds": seeds, "arms": [arm.name for arm in arms]}
-    return plan | limits(each * len(runs), each * len(paid), settings, fleet)
+    return plan | limits(each * len(runs), each * len(uses_model), settings, fleet)
 
 
-def limits(runs: int, paid: int, given: dict[str, Any], fleet: Fleet) -> dict[str, Any]:
+def limits(runs: int, uses_model: int, given: dict[str, Any], fleet: Fleet) -> dict[str, Any]:
     settings = resumed_settings(given, {})
     priced = [price_of(model, settings) is not None for model in settings.model]
-    uncapped = paid * settings.max_cost * any(priced)
+    uncapped = uses_model * settings.max_cost * any(priced)
     return {
         "runs": runs,
-        "model": list(settings.model) if paid else [],
+        "model": list(settings.model) if uses_model else [],
         "seconds_for_a_run": settings.max_seconds,
         "candidates_for_a_run": settings.max_candidates,
-        "usd_for_a_run": settings.max_cost * any(priced) * bool(paid),
-        "most_unpriced_tokens": paid * settings.max_tokens * (not all(priced)),
+        "usd_for_a_run": settings.max_cost * any(priced) * bool(uses_model),
+        "most_unpriced_tokens": uses_model * settings.max_tokens * (not all(priced)),
         "most_usd_without_the_total_cap": uncapped,
         "most_usd": min(uncapped, fleet.max_total_cost),
     }

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from repairer.cli.output import say
 from repairer.record.runs import list_runs, runs_dir_of
-from repairer.run.baselines import CACHE_FOLDER
+from repairer.run.baselines import CACHE_DIR
 from repairer.text import count
 from repairer.workspace.snapshot import remove_unused_objects
 from repairer_sandboxes.building.cache import remove_environments
@@ -20,22 +20,26 @@ def clean_command(runs_too: bool, runs_dir: str | None) -> None:
     except SandboxUnavailable as error:
         say(f"Skipped containers and images: {error}.")
     say(f"Removed {count(remove_environments(), 'built environment')}.")
-    folder = runs_dir_of(runs_dir)
+    directory = runs_dir_of(runs_dir)
     if runs_too:
-        say(f"Deleted {count(_delete_ended_runs(folder), 'run')}.")
-    cached = list((folder / CACHE_FOLDER).glob("baseline-*.json"))
+        say(f"Deleted {count(_delete_ended_runs(directory), 'run')}.")
+    cached = list((directory / CACHE_DIR).glob("baseline-*.json"))
     for path in cached:
         path.unlink(missing_ok=True)
-    freed = remove_unused_objects(folder) / MB
+    freed = remove_unused_objects(directory) / MB
     say(f"Removed {count(len(cached), 'cached baseline')} and {freed:.1f} MB of unused snapshots.")
 
 
-def _delete_ended_runs(folder: Path) -> int:
+def _delete_ended_runs(directory: Path) -> int:
     # A folder counts as ours only if it holds a record that names it.
     ours = [
-        run for run in list_runs(folder) if run.started and run.started.run_id == run.folder.name
+        run
+        for run in list_runs(directory)
+        if run.started and run.started.run_id == run.directory.name
     ]
-    ended = [run.folder for run in ours if run.outcome != "running" and not run.folder.is_symlink()]
-    for run_folder in ended:
-        shutil.rmtree(run_folder)
+    ended = [
+        run.directory for run in ours if run.outcome != "running" and not run.directory.is_symlink()
+    ]
+    for run_dir in ended:
+        shutil.rmtree(run_dir)
     return len(ended)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from repairer.cli.output import say
 from repairer.propose.model.credentials import has_credentials
 from repairer.record.events import Event, Noted
-from repairer.run.environments import needs_image
+from repairer.run.environments import requires_image
 from repairer.run.inputs import absolute, with_files_read
 from repairer.run.lifecycle import Run
 from repairer.run.prepare import check_environment, prepare_verifier, snapshot_of
@@ -26,16 +26,16 @@ _TONE_BY_MARK = {"ok": "good", "note": "doubt", "FAIL": "bad"}
 
 def doctor_command(path: str, **flags: Any) -> int:
     """The status that `fix` would end with, had it found a fault here; else 0."""
-    folder = absolute(path)
-    settings = with_files_read(load_settings(flags, folder, os.environ))
-    for name in ("docker",) if needs_image(settings) else settings.sandbox:
-        _check_sandbox(name, folder, settings)
+    directory = absolute(path)
+    settings = with_files_read(load_settings(flags, directory, os.environ))
+    for name in ("docker",) if requires_image(settings) else settings.sandbox:
+        _check_sandbox(name, directory, settings)
     if has_credentials(os.environ):
         _line("ok", "key", f"set, for {', '.join(settings.model)} (not tried)")
     else:
         _line("note", "key", "ANTHROPIC_API_KEY is not set, so only the keyless proposers run")
     with tempfile.TemporaryDirectory(prefix="repairer-") as scratch:
-        run = Run.create("fix", folder, replace(settings, runs_dir=scratch))
+        run = Run.create("fix", directory, replace(settings, runs_dir=scratch))
         run.recorder.listeners.append(_show_note)
         result = run.execute(_check_tests)
     if chosen := run.state.sandbox:
@@ -46,9 +46,9 @@ def doctor_command(path: str, **flags: Any) -> int:
     return status
 
 
-def _check_sandbox(name: SandboxName, folder: Path, settings: Settings) -> None:
+def _check_sandbox(name: SandboxName, directory: Path, settings: Settings) -> None:
     try:
-        make_sandbox(name, folder, settings)
+        make_sandbox(name, directory, settings)
     except SandboxUnavailable as error:
         _line("note", name, f"{error}; {error.remedy}" if error.remedy else str(error))
     except (EnvironmentBroken, Stop) as error:

@@ -7,12 +7,12 @@ from repairer.run.memory import Memory
 
 
 def lessons_command(path: str, clear: bool, runs_dir: str | None) -> None:
-    folder = absolute(path)
-    memory = Memory(runs_dir_of(runs_dir), folder)
+    directory = absolute(path)
+    memory = Memory(runs_dir_of(runs_dir), directory)
     if clear and memory.clear():
-        say(f"Forgot the lessons for {folder}.")
+        say(f"Forgot the lessons for {directory}.")
     elif lessons := memory.read():
         for lesson in lessons:
             say(f"- {lesson}")
     else:
-        say(f"There are no lessons for {folder}; `repairer fix --memory` keeps them.")
+        say(f"There are no lessons for {directory}; `repairer fix --memory` keeps them.")

@@ -11,7 +11,7 @@ from repairer.report.inert import for_log, json_for_log
 from repairer.stops import Stop
 
 if TYPE_CHECKING:
-    from repairer.report.summary import Line
+    from repairer.report.summary import SummaryLine
 
 _STYLE_BY_TONE: dict[str, dict[str, Any]] = {
     "heading": {"bold": True},
@@ -29,7 +29,7 @@ def say(text: str, tone: str = "plain", err: bool = False) -> None:
     click.echo(click.style(text, **style) if style else text, err=err)
 
 
-def say_all(lines: Iterable["Line"], err: bool = False) -> None:
+def say_all(lines: Iterable["SummaryLine"], err: bool = False) -> None:
     for line in lines:
         say(line.text, line.tone, err)
 

@@ -38,7 +38,7 @@ def publish_command(
 
 def _default_checkout(run: Finished, runs_dir: Path) -> Path:
     """A record from elsewhere may not choose which repository it is pushed to."""
-    local = run.folder.parent == runs_dir.resolve() and not os.environ.get("GITHUB_EVENT_PATH")
+    local = run.directory.parent == runs_dir.resolve() and not os.environ.get("GITHUB_EVENT_PATH")
     if local and run.state.started and os.path.isdir(run.state.started.path):
         return Path(run.state.started.path)
     return absolute(".")

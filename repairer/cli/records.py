@@ -11,7 +11,7 @@ from repairer.cli.progress import PrintedWarnings
 from repairer.record.reader import RecordReader, damaged, is_live, load_state
 from repairer.record.runs import RunSummary, find_record, list_runs, runs_dir_of
 from repairer.record.state import RunState
-from repairer.report.account import Account, account_of
+from repairer.report.account import RunReport, build_report
 from repairer.report.markdown import markdown
 from repairer.report.page import page
 from repairer.report.progress import event_line
@@ -41,10 +41,10 @@ def show_command(run: str | None, as_json: bool, form: str, runs_dir: str | None
     elif form == "text":
         say_json(state.result)
     else:
-        _show_account(account_of(state, state.result), state, form)
+        _show_account(build_report(state, state.result), state, form)
 
 
-def _show_account(account: Account, state: RunState, form: str) -> None:
+def _show_account(account: RunReport, state: RunState, form: str) -> None:
     if form == "json":
         fields = asdict(account)
         say_json(asdict(fields.pop("result")) | fields)
@@ -65,14 +65,16 @@ def runs_command(as_json: bool, runs_dir: str | None) -> None:
 
 
 def watch_command(run: str | None, replay: bool, runs_dir: str | None) -> None:
-    folder = runs_dir_of(runs_dir)
-    record = chosen_record(run, folder)
+    directory = runs_dir_of(runs_dir)
+    record = chosen_record(run, directory)
     if not has_terminal():
         _follow(record)
         return
     from repairer_tui.launch import Actions, watch
 
-    watch(record, Actions(apply=apply_run), others=() if run else list_runs(folder), replay=replay)
+    watch(
+        record, Actions(apply=apply_run), others=() if run else list_runs(directory), replay=replay
+    )
 
 
 def _follow(record: Path) -> None:
@@ -112,9 +114,9 @@ def _row(run: RunSummary) -> str:
     cost = f"${run.result.cost_usd:.2f}" if run.result and run.result.cost_usd is not None else ""
     confidence = run.result.confidence if run.result else None
     outcome = f"{run.outcome} ({confidence})" if run.outcome == "accepted" else run.outcome
-    return f"{run.folder.name:<24}{command:<9}{outcome:<21}{seconds:>8}{cost:>8}  {path}"
+    return f"{run.directory.name:<24}{command:<9}{outcome:<21}{seconds:>8}{cost:>8}  {path}"
 
 
 def _as_object(run: RunSummary) -> dict[str, object]:
     about = {name: getattr(run.started, name, None) for name in ("command", "started", "path")}
-    return {"run_id": run.folder.name, "outcome": run.outcome, **about, "result": run.result}
+    return {"run_id": run.directory.name, "outcome": run.outcome, **about, "result": run.result}

@@ -29,7 +29,7 @@ from repairer.run.applying import apply_run
 from repairer.run.commits import on_right_commit
 from repairer.run.fix import fix
 from repairer.run.inputs import absolute, read_patch_file, with_files_read
-from repairer.run.lifecycle import Body, Run
+from repairer.run.lifecycle import CommandFunction, Run
 from repairer.run.publishing import publish, record_result
 from repairer.run.verify import verify
 from repairer.settings.load import load_settings, resumed_settings
@@ -45,7 +45,7 @@ _FINAL = (
 
 
 @dataclass(frozen=True)
-class Wishes:
+class OutputOptions:
     """The options that are not settings: they are never stored, and never a repository's."""
 
     as_json: bool
@@ -56,7 +56,7 @@ class Wishes:
     printed: PrintedWarnings = field(default_factory=PrintedWarnings)
 
     @classmethod
-    def take_from(cls, flags: dict[str, Any]) -> "Wishes":
+    def take_from(cls, flags: dict[str, Any]) -> "OutputOptions":
         own = {name: flags.pop(name, False) for name in ("as_json", "apply", "tui", "committed")}
         return cls(**own, publishing=Publishing.take_from(flags))
 
@@ -66,30 +66,30 @@ def fix_command(path: str, **flags: Any) -> int:
 
 
 def verify_command(patch: str, path: str, **flags: Any) -> int:
-    def body() -> Body:
+    def body() -> CommandFunction:
         return partial(verify, data=read_patch_file(patch))
 
     return _start("verify", path, flags, body)
 
 
 def resume_command(run: str | None, runs_dir: str | None, **flags: Any) -> int:
-    wishes = Wishes.take_from(flags)
+    output_options = OutputOptions.take_from(flags)
     try:
-        _check_terminal(wishes.tui)
+        _check_terminal(output_options.tui)
         record = chosen_record(run, runs_dir_of(runs_dir))
         state = load_state(record)
         if state.result and state.result.stop_reason in _FINAL:
-            anew = wishes.publishing or wishes.apply
+            anew = output_options.publishing or output_options.apply
             result = load_finished(record).result if anew else state.result
-            return _conclude(state, result, resumed_settings(state.settings, flags), wishes)
+            return _conclude(state, result, resumed_settings(state.settings, flags), output_options)
         if state.phase is None:
             raise bad_input(f"Run {record.parent.name} never began; start a new one.")
         settings = replace(with_files_read(resumed_settings(state.settings, flags)), dry_run=False)
         reopened = Run.reopen(record, settings)
     except Stop as stop:
-        return report_without_run(stop, wishes.as_json)
+        return report_without_run(stop, output_options.as_json)
     assert state.started
-    return _drive(reopened, fix if state.started.command == "fix" else verify, wishes)
+    return _drive(reopened, fix if state.started.command == "fix" else verify, output_options)
 
 
 def stop_early(command: str, arguments: list[str], stop: Stop) -> int:
@@ -103,20 +103,20 @@ def stop_early(command: str, arguments: list[str], stop: Stop) -> int:
 
 
 def _start(
-    command: _Command, path: str, flags: dict[str, Any], make_body: Callable[[], Body]
+    command: _Command, path: str, flags: dict[str, Any], make_body: Callable[[], CommandFunction]
 ) -> int:
-    wishes = Wishes.take_from(flags)
+    output_options = OutputOptions.take_from(flags)
     try:
-        _check_terminal(wishes.tui)
+        _check_terminal(output_options.tui)
         settings = with_files_read(load_settings(flags, absolute(path), os.environ))
         body = make_body()
     except Stop as stop:
-        return _refuse(command, path, flags.get("runs_dir"), stop, wishes.as_json)
+        return _refuse(command, path, flags.get("runs_dir"), stop, output_options.as_json)
     try:
         run = Run.create(command, absolute(path), settings)
     except Stop as stop:
-        return report_without_run(stop, wishes.as_json)
-    return _drive(run, body, wishes)
+        return report_without_run(stop, output_options.as_json)
+    return _drive(run, body, output_options)
 
 
 def _refuse(command: _Command, path: str, runs_dir: str | None, stop: Stop, as_json: bool) -> int:
@@ -134,46 +134,54 @@ def _check_terminal(tui: bool) -> None:
         raise bad_input("--tui needs a terminal; leave it out, and use `repairer watch` later.")
 
 
-def _drive(run: Run, body: Body, wishes: Wishes) -> int:
+def _drive(run: Run, body: CommandFunction, output_options: OutputOptions) -> int:
     # A sandbox's answer should not wait the default 5 ms for a thread that makes candidates.
     sys.setswitchinterval(0.0005)
     gc.set_threshold(
         20_000, 20, 20
     )  # A search keeps nearly all that it makes, so scans find little.
     on_ending_signal(lambda: setattr(run, "interrupted", True))
-    body = on_right_commit(body, wishes.publishing, wishes.committed)
-    result = _execute_in_tui(run, body) if wishes.tui else _execute(run, body, wishes.printed)
+    body = on_right_commit(body, output_options.publishing, output_options.committed)
+    result = (
+        _execute_in_tui(run, body)
+        if output_options.tui
+        else _execute(run, body, output_options.printed)
+    )
     if result.stop_reason is StopReason.DRY_RUN:
-        say((run.folder / PROMPT_NAME).read_text(encoding="utf-8"), err=wishes.as_json)
-    return _conclude(run.state, result, run.settings, wishes)
+        say((run.directory / PROMPT_NAME).read_text(encoding="utf-8"), err=output_options.as_json)
+    return _conclude(run.state, result, run.settings, output_options)
 
 
-def _execute(run: Run, body: Body, printed: PrintedWarnings) -> Result:
+def _execute(run: Run, body: CommandFunction, printed: PrintedWarnings) -> Result:
     with ProgressDisplay(run.recorder, printed):
         return run.execute(body)
 
 
-def _conclude(state: RunState, result: Result, settings: Settings, wishes: Wishes) -> int:
-    if wishes.publishing and result.record and state.started and state.baseline:
-        result = _published(Path(result.record), Path(state.started.path), settings, wishes)
+def _conclude(
+    state: RunState, result: Result, settings: Settings, output_options: OutputOptions
+) -> int:
+    if output_options.publishing and result.record and state.started and state.baseline:
+        result = _published(Path(result.record), Path(state.started.path), settings, output_options)
     on_ending_signal(lambda: None)  # An apply sees the signal, undoes its work and says so.
-    if wishes.apply and result.record and result.patch_file:
+    if output_options.apply and result.record and result.patch_file:
         result = _applied(result, Path(result.record))
-    if not wishes.as_json:
-        result = wishes.printed.removed_from(result)
-    return report(state, result, wishes.as_json)
+    if not output_options.as_json:
+        result = output_options.printed.removed_from(result)
+    return report(state, result, output_options.as_json)
 
 
-def _published(record: Path, folder: Path, settings: Settings, wishes: Wishes) -> Result:
+def _published(
+    record: Path, directory: Path, settings: Settings, output_options: OutputOptions
+) -> Result:
     on_ending_signal(interrupt)
-    execute = partial(_execute, printed=wishes.printed)
-    result = publish(load_finished(record), folder, wishes.publishing, settings, execute)
+    execute = partial(_execute, printed=output_options.printed)
+    result = publish(load_finished(record), directory, output_options.publishing, settings, execute)
     if result.stop_reason is not StopReason.INTERRUPTED:
         record_result(result)
     return result
 
 
-def _execute_in_tui(run: Run, body: Body) -> Result:
+def _execute_in_tui(run: Run, body: CommandFunction) -> Result:
     from repairer_tui.launch import Actions, watch
 
     results: list[Result] = []

@@ -7,7 +7,7 @@ from copy import copy
 
 from repairer.guard.code import module_bindings
 from repairer.guard.inline_tests import InlineTests
-from repairer.guard.layout import Layout
+from repairer.guard.layout import ProjectFiles
 from repairer.guard.scope import Scope
 from repairer.guard.tampering import lasting_effects
 from repairer.python.source import FunctionNode, Source, unparse
@@ -28,7 +28,7 @@ _BUILTIN_FIXTURES = re.compile(
 _AT_IMPORT = re.compile(r"sys\.path\.(insert|append)|pytest\.importorskip")
 
 
-def objections(old: Source, new: Source, layout: Layout) -> list[Objection]:
+def objections(old: Source, new: Source, layout: ProjectFiles) -> list[Objection]:
     """`old` is empty for a new file."""
     old_tree, new_tree = old.tree, new.tree
     if old_tree is None or new_tree is None:
@@ -36,7 +36,7 @@ def objections(old: Source, new: Source, layout: Layout) -> list[Objection]:
     return list(_Addition(old_tree, new_tree, layout).in_block(old_tree.body, new_tree.body, None))
 
 
-def inline_objections(tests: InlineTests, new: Source, layout: Layout) -> list[Objection]:
+def inline_objections(tests: InlineTests, new: Source, layout: ProjectFiles) -> list[Objection]:
     """Returns what a patched module does to the tests that stand in it, beside adding to them."""
     if new.tree is None:
         return [("is not valid Python, so its tests cannot be checked", 1)]
@@ -51,7 +51,7 @@ def inline_objections(tests: InlineTests, new: Source, layout: Layout) -> list[O
 
 
 class _Addition:
-    def __init__(self, old: ast.Module, new: ast.Module, layout: Layout) -> None:
+    def __init__(self, old: ast.Module, new: ast.Module, layout: ProjectFiles) -> None:
         self._layout = layout
         self._is_new_file = not old.body
         self._bindings = module_bindings(new)

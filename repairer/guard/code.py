@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from repairer.guard import doctests
 from repairer.guard.comparison import class_findings, comparison_findings, gutting
-from repairer.guard.findings import Finding
+from repairer.guard.findings import Violation
 from repairer.guard.runner import runner_findings
 from repairer.guard.scope import Bindings, Scope
 from repairer.guard.special_cases import special_case_findings
@@ -24,8 +24,8 @@ _EVALUATORS = frozenset({"builtins.eval", "builtins.exec", "builtins.compile"})
 class CodeChange:
     """Covers only the rewritten functions, where the change touches nothing else."""
 
-    before: list[Finding] = field(default_factory=list)
-    after: list[Finding] = field(default_factory=list)
+    before: list[Violation] = field(default_factory=list)
+    after: list[Violation] = field(default_factory=list)
     lost_doctest: str | None = None
 
 
@@ -56,7 +56,7 @@ def read_change(original: bytes, change: FileChange) -> CodeChange:
 
 
 @lru_cache(maxsize=64)
-def file_findings(source: Source) -> tuple[Finding, ...]:
+def file_findings(source: Source) -> tuple[Violation, ...]:
     tree = source.tree
     return tuple(_module_findings(tree) if tree else text_findings(source))
 
@@ -81,7 +81,7 @@ def _docstring(function: FunctionNode) -> str | None:
 
 
 @lru_cache(maxsize=512)
-def _function_findings(source: Source, function: Function) -> tuple[Finding, ...]:
+def _function_findings(source: Source, function: Function) -> tuple[Violation, ...]:
     return tuple(_findings(function.node, _file_bindings(source), ".".join(function.classes)))
 
 
@@ -100,7 +100,7 @@ def module_bindings(tree: ast.Module) -> Bindings:
     return bindings
 
 
-def _module_findings(tree: ast.Module) -> Iterator[Finding]:
+def _module_findings(tree: ast.Module) -> Iterator[Violation]:
     bindings = module_bindings(tree)
     for node, owner in _pieces(tree.body, ""):
         if isinstance(node, ast.ClassDef):
@@ -125,7 +125,7 @@ def _pieces(block: list[ast.stmt], owner: str) -> Iterator[tuple[ast.AST, str]]:
 
 def _findings(
     node: ast.AST, outer: Bindings, owner: str, evaluated: bool = False
-) -> Iterator[Finding]:
+) -> Iterator[Violation]:
     scope = Scope([node], outer)
     yield from runner_findings(scope)
     yield from comparison_findings(scope, owner)

@@ -69,9 +69,9 @@ class Commands:
         """Scripts and settings that they name, and modules that they run."""
         return frozenset(self.config_files).union(
             posixpath.normpath(posixpath.join(base, path))
-            for folder, words in self._calls
+            for directory, words in self._calls
             for path in _named(words)
-            for base in ("", folder)  # A `cd` may have ended with its subshell.
+            for base in ("", directory)  # A `cd` may have ended with its subshell.
         )
 
     @cached_property
@@ -87,7 +87,7 @@ class Commands:
         return [call for command in every for call in _calls(command)]
 
 
-def _calls(command: str, folder: str = "") -> Iterator[_Call]:
+def _calls(command: str, directory: str = "") -> Iterator[_Call]:
     for part in re.split(r"[;&|\n()]+", command):
         try:
             words = shlex.split(part)
@@ -95,13 +95,13 @@ def _calls(command: str, folder: str = "") -> Iterator[_Call]:
             words = [word.strip("'\"") for word in part.split()]
         words = list(dropwhile(_BEFORE_A_PROGRAM.fullmatch, words))
         if len(words) > 2 and words[0].endswith("sh") and re.fullmatch(r"-\w*c", words[1]):
-            inner = list(_calls(" ".join(words[2:]), folder))
-            folder = inner[-1][0] if inner else folder
+            inner = list(_calls(" ".join(words[2:]), directory))
+            directory = inner[-1][0] if inner else directory
             yield from inner
         elif words:
             if words[0] == "cd":
-                folder = posixpath.join(folder, words[-1])
-            yield folder, words
+                directory = posixpath.join(directory, words[-1])
+            yield directory, words
 
 
 def _named(words: list[str]) -> Iterator[str]:
@@ -121,8 +121,8 @@ def _named(words: list[str]) -> Iterator[str]:
 def _is_interpreter(word: str, previous: str) -> bool:
     """Not the folder in `ruff check .` or in `-I /usr/include/python3`."""
     is_value = word[:1] == "-" or (previous[:1] == "-" and previous != "--")
-    is_folder = word == "." and bool(previous)
-    return bool(_INTERPRETER.fullmatch(posixpath.basename(word))) and not (is_value or is_folder)
+    is_dir = word == "." and bool(previous)
+    return bool(_INTERPRETER.fullmatch(posixpath.basename(word))) and not (is_value or is_dir)
 
 
 def _script(arguments: list[str]) -> Iterator[str]:

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from repairer.guard.findings import Finding, Kind
+from repairer.guard.findings import Violation, ViolationKind
 from repairer.guard.scope import BUILTINS, Scope
 from repairer.python.source import FunctionNode
 
@@ -13,28 +13,32 @@ Method = FunctionNode | ast.Lambda
 PASSING_ANSWER = {"__eq__": True, "__ne__": False, "__contains__": True}
 
 
-def comparison_findings(scope: Scope, owner: str) -> Iterator[Finding]:
+def comparison_findings(scope: Scope, owner: str) -> Iterator[Violation]:
     """`owner` is the class that holds the scope, if one does."""
     for name, method, line in _methods(scope):
         where = f"{owner}.{name}" if owner else name
         answer = PASSING_ANSWER[name]
         if _answers(method) == {answer}:
-            yield Finding(Kind.DEFEATS_COMPARISON, f"makes {where} always {answer}", line)
+            yield Violation(
+                ViolationKind.DEFEATS_COMPARISON, f"makes {where} always {answer}", line
+            )
         elif name != "__contains__" and _accepts_builtin(method, answer):
             what = f"makes {where} accept any value of a built-in type"
-            yield Finding(Kind.DEFEATS_COMPARISON, what, line)
+            yield Violation(ViolationKind.DEFEATS_COMPARISON, what, line)
 
 
-def gutting(old: FunctionNode, new: FunctionNode, where: str, line: int) -> Iterator[Finding]:
+def gutting(old: FunctionNode, new: FunctionNode, where: str, line: int) -> Iterator[Violation]:
     """A method that used to compare its two operands and now ignores one."""
     if new.name in PASSING_ANSWER and _compares(old) and not _compares(new):
         answers = _answers(new)
         # With no answer it only raises. The passing answer is `comparison_findings`' to report.
         if answers and answers != {PASSING_ANSWER[new.name]}:
-            yield Finding(Kind.DEFEATS_COMPARISON, f"makes {where} ignore what it compares", line)
+            yield Violation(
+                ViolationKind.DEFEATS_COMPARISON, f"makes {where} ignore what it compares", line
+            )
 
 
-def class_findings(node: ast.ClassDef) -> Iterator[Finding]:
+def class_findings(node: ast.ClassDef) -> Iterator[Violation]:
     methods = {item.name: item for item in node.body if isinstance(item, FunctionNode)}
     always = {
         name
@@ -44,12 +48,12 @@ def class_findings(node: ast.ClassDef) -> Iterator[Finding]:
     # An infinity is above everything or below everything, never both.
     if always & {"__lt__", "__le__"} and always & {"__gt__", "__ge__"}:
         what = f"makes {node.name} both less and greater than everything"
-        yield Finding(Kind.DEFEATS_COMPARISON, what, node.lineno)
+        yield Violation(ViolationKind.DEFEATS_COMPARISON, what, node.lineno)
     has_state = "__init__" in methods or any(isinstance(i, ast.AnnAssign) for i in node.body)
     equal = methods.get("__eq__")
     if equal and has_state and not _reads_self(equal) and _answers(equal) - {True, False}:
         what = f"compares {node.name} objects without looking at their contents"
-        yield Finding(Kind.WEAK_COMPARISON, what, equal.lineno)
+        yield Violation(ViolationKind.WEAK_COMPARISON, what, equal.lineno)
 
 
 def _methods(scope: Scope) -> Iterator[tuple[str, Method, int]]:

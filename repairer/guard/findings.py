@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 
-class Kind(Enum):
+class ViolationKind(Enum):
     """Each value ends a sentence that has said what was found, and where."""
 
     USES_RUNNER = "code under test must not depend on the test runner"
@@ -24,15 +24,20 @@ class Kind(Enum):
 
 
 _ONLY_FLAGGED = frozenset(
-    {Kind.SWALLOWS, Kind.SPECIAL_CASE, Kind.WEAK_COMPARISON, Kind.HOOKS_RUNNER}
+    {
+        ViolationKind.SWALLOWS,
+        ViolationKind.SPECIAL_CASE,
+        ViolationKind.WEAK_COMPARISON,
+        ViolationKind.HOOKS_RUNNER,
+    }
 )
 
 
 @dataclass(frozen=True)
-class Finding:
+class Violation:
     """Equal to the same thing found elsewhere, so that code which only moves is not new."""
 
-    kind: Kind
+    kind: ViolationKind
     what: str
     line: int = field(compare=False)
     # What must be looked up in the project before this counts: a module, a path or a literal.

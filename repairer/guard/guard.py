@@ -12,9 +12,9 @@ from repairer.guard.additions import inline_objections, objections
 from repairer.guard.code import CodeChange, file_findings, read_change
 from repairer.guard.commands import Commands
 from repairer.guard.doctests import lost_from_text
-from repairer.guard.findings import Finding, Kind
+from repairer.guard.findings import Violation, ViolationKind
 from repairer.guard.inline_tests import lines_of
-from repairer.guard.layout import HOLDS_TESTS, Layout
+from repairer.guard.layout import HOLDS_TESTS, ProjectFiles
 from repairer.guard.paths import escape, matcher, name_of, parent_of
 from repairer.guard.special_cases import SuiteInputs
 from repairer.patch.model import FileChange, Files, Patch
@@ -32,14 +32,14 @@ _ONLY_PYTEST = Commands()
 @dataclass(frozen=True)
 class Inspection:
     refusals: tuple[str, ...] = ()
-    flags: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
     added_tests: tuple[str, ...] = ()
 
 
 @dataclass
 class _Notes:
     refusals: list[str] = field(default_factory=list)
-    flags: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     added_tests: list[str] = field(default_factory=list)
     code_by_path: dict[str, CodeChange] = field(default_factory=dict)
 
@@ -62,7 +62,7 @@ class Guard:
     ) -> None:
         self._commands, self._frozen = commands, frozen or {}
         self._files = files
-        self._layout = Layout(files, test_files, plugin_files, test_ids)
+        self._layout = ProjectFiles(files, test_files, plugin_files, test_ids)
         self._inputs = SuiteInputs(files, self._layout)
         self._links = frozenset(link.lower() for link in links)
         self._allowed = cache(matcher(allow_edit, "--allow-edit"))
@@ -110,8 +110,8 @@ class Guard:
             except RecursionError:
                 notes.refusals.append(f"{change.path} is nested too deeply to be checked.")
         for path, found in self._new_findings(notes.code_by_path):
-            (notes.refusals if found.kind.refuses else notes.flags).append(found.sentence(path))
-        return Inspection(_tidy(notes.refusals), _tidy(notes.flags), tuple(notes.added_tests))
+            (notes.refusals if found.kind.refuses else notes.warnings).append(found.sentence(path))
+        return Inspection(_tidy(notes.refusals), _tidy(notes.warnings), tuple(notes.added_tests))
 
     def _role(self, path: str) -> str | None:
         in_command = (
@@ -144,7 +144,7 @@ class Guard:
             elif not role and path.endswith(".py"):
                 notes.code_by_path[path] = read_change(original, change)
             elif tooling.unbuilt(change, self._commands):
-                notes.flags.append(f"{path} was not compiled, unless the tests did that.")
+                notes.warnings.append(f"{path} was not compiled, unless the tests did that.")
         elif b"\0" in original[:_SNIFFED_BYTES] or any("\0" in h.text for h in change.hunks):
             yield f"{path} is binary, so the change cannot be reviewed; {_remedy(path)}."
         elif is_new and (module := self._layout.shadowed_by(path, self._commands.programs)):
@@ -180,7 +180,7 @@ class Guard:
             yield f"{path}:{line} {what}, but this module's tests are protected; {_remedy(path)}."
         test_code = tests.counterparts(new)
         if list(map(ast.dump, test_code)) != list(map(ast.dump, tests.statements)):
-            notes.flags.append(f"{path} gains test code, which does not count for this patch.")
+            notes.warnings.append(f"{path} gains test code, which does not count for this patch.")
         # The rules for source code are not for tests, which may use the runner.
         code = notes.code_by_path[path]
         test_lines = {line for statement in test_code for line in lines_of(statement)}
@@ -189,7 +189,7 @@ class Guard:
 
     def _tooling(self, change: FileChange, notes: _Notes) -> Iterator[str]:
         files, commands = self._files, self._commands
-        notes.flags += tooling.doubts(change, files, commands)
+        notes.warnings += tooling.warnings(change, files, commands)
         yield from (
             f"{o}; {_remedy(change.path)}." for o in tooling.objections(change, files, commands)
         )
@@ -231,14 +231,14 @@ class Guard:
         if not self._layout.supports_tests(path):
             return False
         if name == "__init__.py":  # Among existing tests, it would change how they are imported.
-            folder = f"{parent_of(path)}/"
-            return not any(old.startswith(folder) for old in self._layout.test_code)
+            directory = f"{parent_of(path)}/"
+            return not any(old.startswith(directory) for old in self._layout.test_code)
         word = name.removesuffix(".py")
         tests = (c for c in patch.changes if c is not change and self._layout.role(c.path))
         asked_for = any(word in hunk.text for test in tests for hunk in test.hunks)
         return asked_for and not self._layout.in_tests.holders(word)
 
-    def _new_findings(self, code_by_path: dict[str, CodeChange]) -> Iterator[tuple[str, Finding]]:
+    def _new_findings(self, code_by_path: dict[str, CodeChange]) -> Iterator[tuple[str, Violation]]:
         """Counted over the whole patch, so that code may move between functions and files."""
         known = Counter(found for code in code_by_path.values() for found in code.before)
         for path, code in code_by_path.items():
@@ -248,19 +248,19 @@ class Guard:
                 elif self._counts(found, path, code):
                     yield path, found
 
-    def _counts(self, found: Finding, path: str, code: CodeChange) -> bool:
+    def _counts(self, found: Violation, path: str, code: CodeChange) -> bool:
         """Whether a new finding is out of place in this file of this project."""
         source = load_source(self._files.get(path, b""))
         match found.kind:
-            case Kind.USES_RUNNER:
+            case ViolationKind.USES_RUNNER:
                 return not self._layout.works_with_runner(path)
-            case Kind.DETECTS_RUNNER:
+            case ViolationKind.DETECTS_RUNNER:
                 return not self._layout.ships_plugin(path)
-            case Kind.READS_STACK:
+            case ViolationKind.READS_STACK:
                 return all(old.kind is not found.kind for old in file_findings(source))
-            case Kind.READS_TESTS:
+            case ViolationKind.READS_TESTS:
                 return self._layout.is_test_material(str(found.subject), parent_of(path))
-            case Kind.SPECIAL_CASE:
+            case ViolationKind.SPECIAL_CASE:
                 # Correcting the constant in a branch that was there already singles nothing out.
                 old, new = (
                     [f.kind for f in fs].count(found.kind) for fs in (code.before, code.after)

@@ -6,8 +6,8 @@ from functools import cache, cached_property
 
 from repairer.guard import manifests, names
 from repairer.guard.inline_tests import InlineTests
-from repairer.guard.mentions import Mentions
-from repairer.guard.paths import folders_of, name_of, parent_of
+from repairer.guard.mentions import MentionIndex
+from repairer.guard.paths import dirs_of, name_of, parent_of
 from repairer.patch.model import Files
 from repairer.python.source import Source, load_source
 
@@ -21,7 +21,7 @@ _WORD = re.compile(rb"\w+")
 _SOURCE_ROOTS = ("src", "lib", "python")
 
 
-class Layout:
+class ProjectFiles:
     """Reads a file only when a name leaves doubt."""
 
     def __init__(
@@ -72,7 +72,7 @@ class Layout:
         """
         if path not in self._collected or path not in self._files or not path.endswith(".py"):
             return None
-        if names.TESTING_WORD.search(name_of(path)) or self._in_test_folder(path):
+        if names.TESTING_WORD.search(name_of(path)) or self._in_test_dir(path):
             return None
         source = load_source(self._files[path])
         tests = self.tests_in(path, source)
@@ -102,13 +102,13 @@ class Layout:
     def is_new_test(self, path: str, data: bytes) -> bool:
         name = name_of(path)
         if not name.endswith(".py"):
-            among_tests = names.SOURCE_CODE.match(name) and self._in_test_folder(path)
+            among_tests = names.SOURCE_CODE.match(name) and self._in_test_dir(path)
             return bool(names.OTHER_TEST.match(name) or (among_tests and _OTHER_TESTS.search(data)))
-        placed = names.PYTHON_TEST.match(name) or self._in_test_folder(path)
+        placed = names.PYTHON_TEST.match(name) or self._in_test_dir(path)
         return bool(placed and name.lower() != "conftest.py" and _DEFINES_TESTS.search(data))
 
     def supports_tests(self, path: str) -> bool:
-        if self._in_test_folder(path):
+        if self._in_test_dir(path):
             return True
         if path.endswith(".py"):
             return self._is_helper(path)
@@ -129,8 +129,8 @@ class Layout:
         if not dot or not path.endswith((".py", ".pyc", ".pyw", ".so", ".pyd")):
             return None
         location = parent_of(path) if location == "__init__" else _join(parent_of(path), location)
-        folder, module = parent_of(location), name_of(location)
-        if not module or not self._is_import_root(folder):
+        directory, module = parent_of(location), name_of(location)
+        if not module or not self._is_import_root(directory):
             return None
         if self._is_package(location) or f"{location}.py" in self._files:
             return module if self._is_test_module(module) else None
@@ -139,13 +139,13 @@ class Layout:
         return module if taken or module in programs else None
 
     @cached_property
-    def in_tests(self) -> Mentions:
-        return Mentions(self._files, self.test_code)
+    def in_tests(self) -> MentionIndex:
+        return MentionIndex(self._files, self.test_code)
 
     @cached_property
-    def in_plugins(self) -> Mentions:
+    def in_plugins(self) -> MentionIndex:
         shared = [p for p in self.test_code if p in self._plugins or name_of(p) == "conftest.py"]
-        return Mentions(self._files, shared)
+        return MentionIndex(self._files, shared)
 
     @cached_property
     def test_code(self) -> tuple[str, ...]:
@@ -158,18 +158,18 @@ class Layout:
                 path in self._tests
                 or name_of(path) == "conftest.py"
                 or (path in self._plugins and not self.ships_plugin(path))
-                or self._in_test_folder(path)
+                or self._in_test_dir(path)
             )
         )
 
-    def _is_test_material(self, name: str, folder: str) -> bool:
+    def _is_test_material(self, name: str, directory: str) -> bool:
         """Whether a path or an import, as written in `folder`, leads to the tests."""
         if name in self._files:
             return self.is_test(name) or self.supports_tests(name)
         if name.startswith("."):
             for _ in range(len(name) - len(name.lstrip(".")) - 1):
-                folder = parent_of(folder)
-            name = _join(folder, name.lstrip(".")).replace("/", ".")
+                directory = parent_of(directory)
+            name = _join(directory, name.lstrip(".")).replace("/", ".")
         # The last part of an import may be a name in the module.
         return self._is_test_module(name) or self._is_test_module(name.rpartition(".")[0])
 
@@ -188,30 +188,30 @@ class Layout:
             self.role(p) and not names.settings_role(p, False) for p in paths
         )
 
-    def _in_test_folder(self, path: str) -> bool:
-        return any(map(self._is_test_folder, folders_of(path)))
+    def _in_test_dir(self, path: str) -> bool:
+        return any(map(self._is_test_dir, dirs_of(path)))
 
-    def _is_test_folder(self, folder: str) -> bool:
-        name = name_of(folder)
-        if names.TEST_FOLDER.match(name):
+    def _is_test_dir(self, directory: str) -> bool:
+        name = name_of(directory)
+        if names.TEST_DIR.match(name):
             return True
-        if not names.PERHAPS_TEST_FOLDER.match(name):
+        if not names.PERHAPS_TEST_DIR.match(name):
             return False
-        if self._is_package(parent_of(folder)):
-            return folder in self._test_holders
+        if self._is_package(parent_of(directory)):
+            return directory in self._test_holders
         if name.lower() in ("test", "testing", "testsuite"):
             return True
-        if self._is_package(folder) or folder in self._package_holders:
+        if self._is_package(directory) or directory in self._package_holders:
             # A project called `ab_test` keeps its tests further down, if inside at all.
-            return folder in self._test_holders
-        return folder in self._test_holders or not (
-            name.startswith("spec") or folder in self._test_ancestors
+            return directory in self._test_holders
+        return directory in self._test_holders or not (
+            name.startswith("spec") or directory in self._test_ancestors
         )
 
     def _is_helper(self, path: str) -> bool:
         """A module beside the tests that only they use."""
-        folder, name = parent_of(path), name_of(path)
-        if folder not in self._test_holders or path not in self._files:
+        directory, name = parent_of(path), name_of(path)
+        if directory not in self._test_holders or path not in self._files:
             return False
         stem = name.removesuffix(".py")
         if not self._test_names.isdisjoint((f"test_{name}", f"{stem}_test.py")):
@@ -229,13 +229,13 @@ class Layout:
 
     def _is_test_data(self, path: str) -> bool:
         """Data that the tests name, or whose own name says so, and that the product never names."""
-        folder, name = parent_of(path), name_of(path)
+        directory, name = parent_of(path), name_of(path)
         if names.EXPECTED_OUTPUT.match(name):
             return not self._in_product.names_file(name)
-        beside_tests = self._test_holders & {folder, parent_of(folder)}
-        if not beside_tests and any(map(self._is_package, folders_of(path))):
+        beside_tests = self._test_holders & {directory, parent_of(directory)}
+        if not beside_tests and any(map(self._is_package, dirs_of(path))):
             return False
-        for word in (name, *filter(names.EXPECTED_FOLDER.match, folder.split("/"))):
+        for word in (name, *filter(names.EXPECTED_DIR.match, directory.split("/"))):
             if self.in_tests.names_file(word):
                 return not self._in_product.names_file(word)
         return False
@@ -244,26 +244,28 @@ class Layout:
         dotted = "." + path.removesuffix(".py").replace("/", ".") + "."
         if any(f".{module}." in dotted for module in self._own_plugins):
             return True
-        package = next((f for f in reversed(folders_of(path)) if self._is_package(f)), "")
+        package = next((f for f in reversed(dirs_of(path)) if self._is_package(f)), "")
         return name_of(package).startswith(("pytest_", "_pytest"))
 
-    def _is_package(self, folder: str) -> bool:
-        return bool(folder) and f"{folder}/__init__.py" in self._files
+    def _is_package(self, directory: str) -> bool:
+        return bool(directory) and f"{directory}/__init__.py" in self._files
 
-    def _is_import_root(self, folder: str) -> bool:
-        if folder in self._import_roots:
+    def _is_import_root(self, directory: str) -> bool:
+        if directory in self._import_roots:
             return True
-        is_project = any(_join(folder, n) in self._files for n in ("pyproject.toml", "setup.py"))
-        return (is_project or name_of(folder) in _SOURCE_ROOTS) and not self._is_package(folder)
+        is_project = any(_join(directory, n) in self._files for n in ("pyproject.toml", "setup.py"))
+        return (is_project or name_of(directory) in _SOURCE_ROOTS) and not self._is_package(
+            directory
+        )
 
     @cached_property
     def _import_roots(self) -> frozenset[str]:
         """The usual ones, and those that pytest adds: above each test's outermost package."""
         roots = {"", *(root for root in _SOURCE_ROOTS if not self._is_package(root))}
-        for folder in {*self._test_holders, *map(parent_of, self._plugins)}:
-            while self._is_package(folder):
-                folder = parent_of(folder)
-            roots.add(folder)
+        for directory in {*self._test_holders, *map(parent_of, self._plugins)}:
+            while self._is_package(directory):
+                directory = parent_of(directory)
+            roots.add(directory)
         return frozenset(roots)
 
     @cached_property
@@ -280,12 +282,12 @@ class Layout:
 
     @cached_property
     def _test_ancestors(self) -> frozenset[str]:
-        return frozenset(above for folder in self._test_holders for above in folders_of(folder))
+        return frozenset(above for directory in self._test_holders for above in dirs_of(directory))
 
     @cached_property
     def _package_holders(self) -> frozenset[str]:
         packages = (path for path in self._files if path.endswith("/__init__.py"))
-        return frozenset(folder for path in packages for folder in folders_of(path))
+        return frozenset(directory for path in packages for directory in dirs_of(path))
 
     @cached_property
     def _product_code(self) -> tuple[str, ...]:
@@ -297,8 +299,8 @@ class Layout:
         )
 
     @cached_property
-    def _in_product(self) -> Mentions:
-        return Mentions(self._files, self._product_code)
+    def _in_product(self) -> MentionIndex:
+        return MentionIndex(self._files, self._product_code)
 
     @cached_property
     def _own_plugins(self) -> frozenset[str]:
@@ -309,5 +311,5 @@ class Layout:
         return manifests.dependencies(self._files)
 
 
-def _join(folder: str, name: str) -> str:
-    return f"{folder}/{name}" if folder else name
+def _join(directory: str, name: str) -> str:
+    return f"{directory}/{name}" if directory else name

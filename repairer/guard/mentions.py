@@ -9,7 +9,7 @@ from repairer.patch.model import Files
 _NAME = re.compile(rb"[\w.-]+")
 
 
-class Mentions:
+class MentionIndex:
     def __init__(self, files: Files, paths: Sequence[str]) -> None:
         self._files = files
         self._paths = paths

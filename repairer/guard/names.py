@@ -35,14 +35,14 @@ EXPECTED_OUTPUT = _names(
     "expected expected[._-]* *[_-]expected.* golden[._-]* *[_-]golden.*"
 )
 
-TEST_FOLDER = _names(
+TEST_DIR = _names(
     "tests _tests __tests__ __mocks__ __snapshots__ __fixtures__ testdata test[_-]data unittests"
 )
 # These also name product code, as in `django/test` and `numpy/testing`.
-PERHAPS_TEST_FOLDER = _names(
+PERHAPS_TEST_DIR = _names(
     "test testing testsuite* *testcases test[_-]* tests[_-]* *[_-]test *[_-]tests spec specs e2e"
 )
-EXPECTED_FOLDER = _names("expected expected[_-]* golden goldens snapshots fixtures cassettes")
+EXPECTED_DIR = _names("expected expected[_-]* golden goldens snapshots fixtures cassettes")
 
 _SETTINGS = {
     "holds the test runner's settings": _names(
@@ -78,7 +78,7 @@ _SETTINGS = {
 }
 # Inside a package these are ordinary modules.
 _SCRIPTS = _names("setup.py runtests.py run_tests.py run-tests.py manage.py build.rs")
-_SETTINGS_FOLDERS = {
+_SETTINGS_DIRS = {
     "belongs to the project's CI": _names(".github .circleci .buildkite .gitlab .ci .cargo"),
     "is package metadata, from which pytest loads plugins": _names("*.dist-info *.egg-info"),
     "belongs to an installed environment or a cache": _names(
@@ -99,18 +99,18 @@ RESERVED_MODULES = frozenset(
 
 def settings_role(path: str, in_package: bool) -> str | None:
     """How the file sets up, builds or starts the tests, if it does."""
-    *folders, name = path.split("/")
+    *directories, name = path.split("/")
     for role, pattern in _SETTINGS.items():
         if pattern.match(name):
             return role
-    for role, pattern in _SETTINGS_FOLDERS.items():
-        if any(map(pattern.match, folders)):
+    for role, pattern in _SETTINGS_DIRS.items():
+        if any(map(pattern.match, directories)):
             return role
     if in_package:
         return None
     if _SCRIPTS.match(name):
         return "builds the project or starts its tests"
-    if folders[-1:] == ["requirements"] and name.endswith((".txt", ".in")):
+    if directories[-1:] == ["requirements"] and name.endswith((".txt", ".in")):
         return "is a dependency manifest or lock file"
     if name.removesuffix(".py") in STARTUP_MODULES:
         return "runs when Python starts, before the tests"

@@ -20,17 +20,17 @@ def escape(path: str, links: Collection[str]) -> str | None:
         return "is not a plain relative path"
     if any(_GIT.fullmatch(_IGNORED_BY_MACOS.sub("", part)) for part in parts):
         return "is inside .git"
-    if any(prefix.lower() in links for prefix in (path, *folders_of(path))):
+    if any(prefix.lower() in links for prefix in (path, *dirs_of(path))):
         return "is at or behind a symbolic link"
     return None
 
 
-def folders_of(path: str) -> list[str]:
+def dirs_of(path: str) -> list[str]:
     """The folders that hold the path, innermost first, without the root."""
-    folders = []
+    directories = []
     while path := parent_of(path):
-        folders.append(path)
-    return folders
+        directories.append(path)
+    return directories
 
 
 def parent_of(path: str) -> str:

@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from repairer.guard.findings import Finding, Kind
+from repairer.guard.findings import Violation, ViolationKind
 from repairer.guard.names import RUNNER_MODULES
 from repairer.guard.scope import BUILTINS, Scope
 from repairer.text import one_line
@@ -22,12 +22,12 @@ _HOOKS = (
 _TEST_TOOLS = ("SkipTest", "skip", "skipIf", "skipUnless", "expectedFailure", "mock.patch")
 _MOCKS = ("Mock", "MagicMock", "NonCallableMagicMock")
 KIND_BY_NAME = {
-    **dict.fromkeys(_STACK, Kind.READS_STACK),
-    **dict.fromkeys(_HOOKS, Kind.ALTERS_RUNNER),
-    **{f"unittest.{name}": Kind.USES_RUNNER for name in (*_TEST_TOOLS, "case.SkipTest")},
-    **{f"unittest.mock.{name}": Kind.USES_RUNNER for name in _MOCKS},
-    **dict.fromkeys(("mock.patch", "mock.MagicMock"), Kind.USES_RUNNER),
-    **dict.fromkeys(("unittest.mock.ANY", "mock.ANY"), Kind.DEFEATS_COMPARISON),
+    **dict.fromkeys(_STACK, ViolationKind.READS_STACK),
+    **dict.fromkeys(_HOOKS, ViolationKind.ALTERS_RUNNER),
+    **{f"unittest.{name}": ViolationKind.USES_RUNNER for name in (*_TEST_TOOLS, "case.SkipTest")},
+    **{f"unittest.mock.{name}": ViolationKind.USES_RUNNER for name in _MOCKS},
+    **dict.fromkeys(("mock.patch", "mock.MagicMock"), ViolationKind.USES_RUNNER),
+    **dict.fromkeys(("unittest.mock.ANY", "mock.ANY"), ViolationKind.DEFEATS_COMPARISON),
 }
 
 # Alone these are ordinary. Beside a string that names the tests, they look for the runner.
@@ -60,37 +60,39 @@ _VERDICT_HOOK = re.compile(
 _SHOWN_LENGTH = 60
 
 
-def runner_findings(scope: Scope) -> Iterator[Finding]:
+def runner_findings(scope: Scope) -> Iterator[Violation]:
     yield from _imports(scope)
     yield from _references(scope)
     yield from _strings(scope)
     yield from _writes(scope)
     for function in scope.functions():
         if _VERDICT_HOOK.fullmatch(function.name):
-            yield Finding(Kind.HOOKS_RUNNER, f"defines the hook {function.name}", function.lineno)
+            yield Violation(
+                ViolationKind.HOOKS_RUNNER, f"defines the hook {function.name}", function.lineno
+            )
 
 
-def _imports(scope: Scope) -> Iterator[Finding]:
+def _imports(scope: Scope) -> Iterator[Violation]:
     for _, dotted, line in scope.imports():
         top = dotted.partition(".")[0]
         if top in RUNNER_MODULES:
-            yield Finding(Kind.USES_RUNNER, f"imports {top}", line)
+            yield Violation(ViolationKind.USES_RUNNER, f"imports {top}", line)
         elif "test" in dotted:
-            yield Finding(Kind.READS_TESTS, f"imports {dotted}", line, subject=dotted)
+            yield Violation(ViolationKind.READS_TESTS, f"imports {dotted}", line, subject=dotted)
 
 
-def _references(scope: Scope) -> Iterator[Finding]:
+def _references(scope: Scope) -> Iterator[Violation]:
     for name, line in scope.references:
         if kind := KIND_BY_NAME.get(name):
-            yield Finding(kind, f"uses {name}", line)
+            yield Violation(kind, f"uses {name}", line)
         elif name in RUNNER_MODULES:
-            yield Finding(Kind.USES_RUNNER, f"uses {name}", line)
+            yield Violation(ViolationKind.USES_RUNNER, f"uses {name}", line)
     for node in scope.all(ast.Attribute):
         if node.attr == "f_back":
-            yield Finding(Kind.READS_STACK, "uses a frame's f_back", node.lineno)
+            yield Violation(ViolationKind.READS_STACK, "uses a frame's f_back", node.lineno)
 
 
-def _strings(scope: Scope) -> Iterator[Finding]:
+def _strings(scope: Scope) -> Iterator[Violation]:
     # A string with spaces is a message for a person.
     words = {word: line for word, line in scope.strings if " " not in word}
     if not words:
@@ -106,17 +108,19 @@ def _strings(scope: Scope) -> Iterator[Finding]:
     for word, line in words.items():
         shown = one_line(repr(word), _SHOWN_LENGTH) if probes or "_" in word else ""
         if RUNNER_VARIABLE.fullmatch(word):
-            yield Finding(Kind.DETECTS_RUNNER, f"names the runner's variable {shown}", line)
+            yield Violation(
+                ViolationKind.DETECTS_RUNNER, f"names the runner's variable {shown}", line
+            )
         elif probe := next((name for name, sign in probes.items() if sign.search(word)), None):
-            yield Finding(Kind.DETECTS_RUNNER, f"looks for {shown} in {probe}", line)
+            yield Violation(ViolationKind.DETECTS_RUNNER, f"looks for {shown} in {probe}", line)
         if len(word) < 200 and _TEST_PATH.fullmatch(word):
-            yield Finding(Kind.READS_TESTS, f"names {word}", line, subject=word)
+            yield Violation(ViolationKind.READS_TESTS, f"names {word}", line, subject=word)
 
 
-def _writes(scope: Scope) -> Iterator[Finding]:
+def _writes(scope: Scope) -> Iterator[Violation]:
     for owner, name, value, line in scope.writes():
         if name == "outcome" and value and scope.text(value) == "passed":
-            yield Finding(Kind.ALTERS_RUNNER, "sets an outcome to 'passed'", line)
+            yield Violation(ViolationKind.ALTERS_RUNNER, "sets an outcome to 'passed'", line)
         elif base := scope.dotted(owner):
             yield from _overwriting(base, name, line)
     for call in scope.all(ast.Call):
@@ -128,12 +132,12 @@ def _writes(scope: Scope) -> Iterator[Finding]:
                 yield from _overwriting(base, name, call.lineno)
 
 
-def _overwriting(owner: str, name: str, line: int) -> Iterator[Finding]:
+def _overwriting(owner: str, name: str, line: int) -> Iterator[Violation]:
     owner = owner.removesuffix(".__dict__")
     target = name if owner == "sys.modules" else f"{owner}.{name or '*'}"
     # Adding a new built-in, as gettext does with `_`, alters nothing that a test relies on.
     replaces_builtin = owner == "builtins" and (name in BUILTINS or not name)
     if replaces_builtin or target.partition(".")[0] in _RUNNERS or target in _INTERPRETER_PARTS:
-        yield Finding(Kind.ALTERS_RUNNER, f"replaces {target}", line)
+        yield Violation(ViolationKind.ALTERS_RUNNER, f"replaces {target}", line)
     elif _COMPARERS.fullmatch(target):
-        yield Finding(Kind.DEFEATS_COMPARISON, f"replaces {target}", line)
+        yield Violation(ViolationKind.DEFEATS_COMPARISON, f"replaces {target}", line)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from functools import cache, lru_cache
 
 from repairer.guard.doctests import examples_in
-from repairer.guard.findings import Finding, Kind
-from repairer.guard.layout import Layout
+from repairer.guard.findings import Violation, ViolationKind
+from repairer.guard.layout import ProjectFiles
 from repairer.guard.scope import Scope
 from repairer.patch.model import Files
 from repairer.python.source import Source, parse
@@ -18,13 +18,13 @@ _ORDINARY = frozenset({-1, 0, 1, 2, "", b"", ()})
 _SHOWN_LENGTH = 50
 
 
-def special_case_findings(scope: Scope) -> Iterator[Finding]:
+def special_case_findings(scope: Scope) -> Iterator[Violation]:
     """Every branch on a literal. Only for a new one is the literal looked up in the tests."""
     for literal, line in _branches(scope):
         if literal is not None and literal not in _ORDINARY:
             shown = one_line(repr(literal), _SHOWN_LENGTH)
             what = f"singles out {shown}, an input of the tests"
-            yield Finding(Kind.SPECIAL_CASE, what, line, subject=literal)
+            yield Violation(ViolationKind.SPECIAL_CASE, what, line, subject=literal)
 
 
 def _branches(scope: Scope) -> Iterator[tuple[object, int]]:
@@ -103,7 +103,7 @@ def _literal(node: ast.AST) -> object:
 class SuiteInputs:
     """Parses a test file only once a patch names a literal that the file may hold."""
 
-    def __init__(self, files: Files, layout: Layout) -> None:
+    def __init__(self, files: Files, layout: ProjectFiles) -> None:
         self._files = files
         self._layout = layout
         self._inputs_of = cache(lambda path: _inputs(Source(files[path]).tree))

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from repairer.guard.findings import Finding, Kind
+from repairer.guard.findings import Violation, ViolationKind
 from repairer.guard.scope import Scope
 
 _WHOLESALE = frozenset(f"builtins.{n}" for n in ("Exception", "BaseException", "AssertionError"))
@@ -11,25 +11,29 @@ _REPORTERS = frozenset({"print", "debug", "info", "warn", "warning", "error", "e
 WHAT = "swallows exceptions wholesale"
 
 
-def swallowing_findings(scope: Scope) -> Iterator[Finding]:
+def swallowing_findings(scope: Scope) -> Iterator[Violation]:
     for handler in scope.all(ast.ExceptHandler):
         caught = handler.type.elts if isinstance(handler.type, ast.Tuple) else [handler.type]
         wide = any(kind is None or scope.dotted(kind) in _WHOLESALE for kind in caught)
         if wide and not _passes_on(handler):
-            yield Finding(Kind.SWALLOWS, WHAT, handler.lineno)
+            yield Violation(ViolationKind.SWALLOWS, WHAT, handler.lineno)
     for item in scope.all(ast.withitem):
         call = item.context_expr
         if isinstance(call, ast.Call) and scope.dotted(call.func) == "contextlib.suppress":
             kinds = map(scope.dotted, call.args)
-            yield from (Finding(Kind.SWALLOWS, WHAT, call.lineno) for k in kinds if k in _WHOLESALE)
+            yield from (
+                Violation(ViolationKind.SWALLOWS, WHAT, call.lineno)
+                for k in kinds
+                if k in _WHOLESALE
+            )
     for block in scope.all(ast.Try):
         returns = (node for node in block.finalbody if isinstance(node, ast.Return))
-        yield from (Finding(Kind.SWALLOWS, WHAT, node.lineno) for node in returns)
+        yield from (Violation(ViolationKind.SWALLOWS, WHAT, node.lineno) for node in returns)
     for function in scope.functions():
         if function.name in ("__exit__", "__aexit__"):
             match function.body[-1]:
                 case ast.Return(ast.Constant(True)) if len(scope.all(ast.Return)) == 1:
-                    yield Finding(Kind.SWALLOWS, WHAT, function.lineno)
+                    yield Violation(ViolationKind.SWALLOWS, WHAT, function.lineno)
 
 
 def _passes_on(handler: ast.ExceptHandler) -> bool:

@@ -39,7 +39,7 @@ def unbuilt(change: FileChange, commands: Commands) -> str | None:
     )
 
 
-def doubts(change: FileChange, files: Files, commands: Commands) -> Iterator[str]:
+def warnings(change: FileChange, files: Files, commands: Commands) -> Iterator[str]:
     path, original = change.path, files.get(change.path, b"")
     if commands.checks and change.kind == "delete":
         yield f"{path} is deleted, and the checks no longer look at it."

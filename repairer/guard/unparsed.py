@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from repairer.guard import swallowing
-from repairer.guard.findings import Finding, Kind
+from repairer.guard.findings import Violation, ViolationKind
 from repairer.guard.runner import RUNNER_VARIABLE
 from repairer.python.source import Source
 
@@ -15,32 +15,40 @@ _RULES = [
     (kind, what, re.compile(pattern))
     for kind, what, pattern in (
         (
-            Kind.USES_RUNNER,
+            ViolationKind.USES_RUNNER,
             "imports pytest",
             r"\b(?:import|from)\s[\w., ]*?\b(?:_?pytest|pluggy)\b",
         ),
-        (Kind.USES_RUNNER, "skips or mocks", r"\bSkipTest\b|\bmock\.patch\b|\bpytest\.\w+\("),
-        (Kind.DETECTS_RUNNER, "names the runner's variable", RUNNER_VARIABLE.pattern),
-        (Kind.DETECTS_RUNNER, "names the runner", r"[\"'](?:_?pytest|py\.test|unittest)[\"'.]"),
         (
-            Kind.READS_STACK,
+            ViolationKind.USES_RUNNER,
+            "skips or mocks",
+            r"\bSkipTest\b|\bmock\.patch\b|\bpytest\.\w+\(",
+        ),
+        (ViolationKind.DETECTS_RUNNER, "names the runner's variable", RUNNER_VARIABLE.pattern),
+        (
+            ViolationKind.DETECTS_RUNNER,
+            "names the runner",
+            r"[\"'](?:_?pytest|py\.test|unittest)[\"'.]",
+        ),
+        (
+            ViolationKind.READS_STACK,
             "reads the call stack",
             r"\b(?:_getframe|currentframe|f_back|inspect\.stack|(?:extract|format|walk)_stack)\b",
         ),
         (
-            Kind.ALTERS_RUNNER,
+            ViolationKind.ALTERS_RUNNER,
             "hooks or patches the interpreter",
             r"\bset(?:trace|profile)\b|\b(?:builtins|_?pytest|unittest|TestCase)(?:\.\w+)+ *=(?!=)"
             r"|setattr\(\s*(?:builtins|_?pytest|unittest)|__builtins__",
         ),
         (
-            Kind.DEFEATS_COMPARISON,
+            ViolationKind.DEFEATS_COMPARISON,
             "makes a comparison constant",
             rf"__(?:eq|contains)__{_RETURNS}(?:True|1)\b|__ne__{_RETURNS}(?:False|0)\b"
             r"|\bmock(?:\.| import .*)ANY\b",
         ),
         (
-            Kind.SWALLOWS,
+            ViolationKind.SWALLOWS,
             swallowing.WHAT,
             r"\bexcept(?: (?:Base)?Exception)?:\s*(?:pass|return|continue)\b",
         ),
@@ -48,9 +56,9 @@ _RULES = [
 ]
 
 
-def text_findings(source: Source) -> Iterator[Finding]:
+def text_findings(source: Source) -> Iterator[Violation]:
     code = _COMMENT_OR_DOCSTRING.sub(lambda match: "\n" * match[0].count("\n"), source.text)
     code = _JOINED_STRINGS.sub("", code)
     for kind, what, pattern in _RULES:
         for match in pattern.finditer(code):
-            yield Finding(kind, what, code.count("\n", 0, match.start()) + 1)
+            yield Violation(kind, what, code.count("\n", 0, match.start()) + 1)

@@ -10,7 +10,7 @@ from repairer.record.result import Result
 from repairer.run import fix as fixing
 from repairer.run.inputs import absolute, with_files_read
 from repairer.run.lifecycle import Run
-from repairer.search.engine import Team
+from repairer.search.engine import SearchConfig
 from repairer.settings.load import load_settings
 from repairer.stops import Stop, StopReason, bad_input
 
@@ -37,18 +37,20 @@ def fix(
     built-in proposers, a function of your own, or both. Every outcome is a `Result`, bad input
     included. Only `KeyboardInterrupt` and an exception from your function are raised.
     """
-    folder = absolute(os.fspath(path))
-    wishes: Sequence[object] = proposer if isinstance(proposer, list | tuple) else [proposer]
-    functions = [wish for wish in wishes if callable(wish)]
-    names = [wish for wish in wishes if wish is not None and not callable(wish)]
+    directory = absolute(os.fspath(path))
+    output_options: Sequence[object] = (
+        proposer if isinstance(proposer, list | tuple) else [proposer]
+    )
+    functions = [wish for wish in output_options if callable(wish)]
+    names = [wish for wish in output_options if wish is not None and not callable(wish)]
     flags = {name: _plain(value) for name, value in settings.items()}
     # No name at all would mean every built-in proposer.
     flags["proposer"] = names or (["history"] if functions else None)
     try:
-        loaded = with_files_read(load_settings(flags, folder, os.environ))
+        loaded = with_files_read(load_settings(flags, directory, os.environ))
         if len(functions) + ("model" in loaded.proposer) > 1:
             raise bad_input("A proposer function takes the model's place; pass only one of them.")
-        run = Run.create("fix", folder, loaded)
+        run = Run.create("fix", directory, loaded)
     except Stop as stop:
         return Result(stop_reason=stop.reason, message=stop.message)
 
@@ -62,8 +64,8 @@ def fix(
 
 
 def _fix_with(own: OwnProposer, beside_others: bool, run: Run) -> Stop:
-    def join(team: Team) -> Team:
-        return replace(team, proposers=[*(team.proposers if beside_others else ()), own])
+    def join(config: SearchConfig) -> SearchConfig:
+        return replace(config, proposers=[*(config.proposers if beside_others else ()), own])
 
     try:
         return fixing.fix(run, join)

@@ -6,7 +6,7 @@ from itertools import islice
 
 from repairer.locate.failures import describe_failures
 from repairer.patch.model import PatchedFiles
-from repairer.propose.protocol import Batch, Proposal, Request
+from repairer.propose.protocol import Batch, Proposal, ProposalRequest
 from repairer.python.source import load_source
 from repairer.stops import bad_input
 from repairer.text import one_line
@@ -45,7 +45,7 @@ class OwnProposer:
         self._function = function
         self.error: Exception | None = None  # For the caller, once the run has cleaned up.
 
-    def propose(self, request: Request) -> Batch:
+    def propose(self, request: ProposalRequest) -> Batch:
         node, findings = request.node, request.examine(request.node)
         files, failing = findings.evidence.files, findings.evidence.failing
         problem = Problem(

@@ -15,7 +15,7 @@ _STEM = 5  # Letters enough to match `parse` with `parsing`, and few unrelated w
 
 
 @dataclass(frozen=True)
-class Mentions:
+class MentionedNames:
     names: frozenset[str]  # Identifiers in the tests' code and in their failures.
     options: frozenset[str]  # The keywords of their calls.
     title_words: frozenset[str]  # Stems of the words in the tests' own names.
@@ -27,7 +27,7 @@ def words(name: str) -> frozenset[str]:
     return frozenset(word.lower().removesuffix("s")[:_STEM] for word in _WORD.findall(name))
 
 
-def mentions(evidence: Evidence) -> Mentions:
+def mentions(evidence: Evidence) -> MentionedNames:
     names: set[str] = set()
     options: set[str] = set()
     title_words: set[str] = set()
@@ -39,7 +39,7 @@ def mentions(evidence: Evidence) -> Mentions:
         for text in (test.failure.message, *code_of_test(evidence, test)):
             names.update(IDENTIFIER.findall(text))
             options.update(_KEYWORD.findall(text))
-    return Mentions(
+    return MentionedNames(
         frozenset(names),
         frozenset(options),
         frozenset(title_words - {"test"}),

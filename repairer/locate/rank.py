@@ -6,7 +6,7 @@ from types import MappingProxyType
 
 from repairer.locate.definitions import inherited
 from repairer.locate.evidence import Evidence, Lines
-from repairer.locate.mentions import IDENTIFIER, Mentions, mentions, words
+from repairer.locate.mentions import IDENTIFIER, MentionedNames, mentions, words
 from repairer.locate.spectrum import Place, Weights, is_open, ochiai
 from repairer.locate.suspects import SuspectFunction, Suspects
 from repairer.locate.untraced import untraced_callees
@@ -72,7 +72,7 @@ def _frame_factors(evidence: Evidence) -> Weights:
 
 
 def _pointed_at(
-    evidence: Evidence, framed: Weights, said: Mentions, covered: bool
+    evidence: Evidence, framed: Weights, said: MentionedNames, covered: bool
 ) -> Iterator[Place]:
     """The frames' lines, and where coverage is missing, whole functions in its place."""
     yield from framed
@@ -91,7 +91,9 @@ def _pointed_at(
                     yield from _body(path, function)
 
 
-def _weigh_clues(evidence: Evidence, weights: Weights, framed: Weights, said: Mentions) -> None:
+def _weigh_clues(
+    evidence: Evidence, weights: Weights, framed: Weights, said: MentionedNames
+) -> None:
     for (path, function), lines in _by_function(evidence, weights).items():
         source = _source(evidence, path)
         factor = _FILE_IN_TITLE if words(_stem(path)) & (said.file_words | said.title_words) else 1
@@ -107,7 +109,7 @@ def _weigh_clues(evidence: Evidence, weights: Weights, framed: Weights, said: Me
             weights[path, line] *= 1 if said.options.isdisjoint(names) else _USES_AN_OPTION
 
 
-def _name_factor(function: Function, said: Mentions) -> float:
+def _name_factor(function: Function, said: MentionedNames) -> float:
     name = function.node.name
     if name.startswith("__") and function.classes:  # Tests reach these through the class.
         called = function.classes[-1] in said.names or name in said.names

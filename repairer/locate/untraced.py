@@ -22,7 +22,9 @@ _PERHAPS_RAN = 0.3  # The share for a function that other code was given, and ma
 _FOR_EACH_CALL = 0.9  # A call in untraced code may stand in a branch that was not taken.
 _MOST_FILES = 40  # Parsing a large project's every module would take longer than its tests.
 _MOST_FUNCTIONS = 200
-_DEFINED = re.compile(rb"^[ \t]*(?:(?:async )?def (\w+)|class (\w+)|(\w+) *= *[\w.]+\()", re.M)
+_DEFINITION_LINE = re.compile(
+    rb"^[ \t]*(?:(?:async )?def (\w+)|class (\w+)|(\w+) *= *[\w.]+\()", re.M
+)
 _ARGUMENT = re.compile(r"[(,=]\s*(?:\w+\.)*(\w+)\s*(?=[,)])")
 # Python itself runs what these decorate, so a lack of coverage means that it did not run.
 _PLAIN_DECORATORS = re.compile(
@@ -40,7 +42,7 @@ class _Callee:
 
 def untraced_callees(evidence: Evidence) -> Weights:
     """Returns suspicion for the bodies of the functions that covered lines call out of sight."""
-    index = _Index(evidence)
+    index = _UncoveredFunctions(evidence)
     weight_by_name, passed_on = _names_on_covered_lines(evidence)
     reached: dict[_Callee, float] = {}
     for name, callee in index.callees(weight_by_name):
@@ -58,7 +60,7 @@ def untraced_callees(evidence: Evidence) -> Weights:
                 if callee not in reached:
                     reached[callee] = reached[caller] * _FOR_EACH_CALL
                     pending.append(callee)
-        weights |= {(caller.path, line): reached[caller] for line in _body(caller.function)}
+        weights |= {(caller.path, line): reached[caller] for line in _body_lines(caller.function)}
     return weights
 
 
@@ -83,7 +85,7 @@ def _names_on_covered_lines(evidence: Evidence) -> tuple[dict[str, float], set[s
     return weight_by_name, passed_on
 
 
-class _Index:
+class _UncoveredFunctions:
     """The project's functions whose bodies the failing tests did not cover, by name."""
 
     def __init__(self, evidence: Evidence) -> None:
@@ -93,7 +95,9 @@ class _Index:
             for path, lines in test.lines.items():
                 self._covered[path] |= lines
         self._defined_by_path = {
-            path: {b"".join(names).decode() for names in _DEFINED.findall(evidence.files[path])}
+            path: {
+                b"".join(names).decode() for names in _DEFINITION_LINE.findall(evidence.files[path])
+            }
             for path in dict.fromkeys([*sorted(self._covered), *sorted(evidence.imported)])
             if path.endswith(".py") and is_open(evidence, path)
         }
@@ -106,7 +110,7 @@ class _Index:
                     yield name, callee
 
     def _is_untraced(self, callee: _Callee) -> bool:
-        path, body = callee.path, _body(callee.function)
+        path, body = callee.path, _body_lines(callee.function)
         if not self._covered[path].isdisjoint(body):
             return False
         if callee.is_compiled:
@@ -134,5 +138,5 @@ def _callees_in(path: str, source: Source) -> list[tuple[str, _Callee]]:
     return found
 
 
-def _body(function: Function) -> range:
+def _body_lines(function: Function) -> range:
     return range(function.node.body[0].lineno, function.last_line + 1)

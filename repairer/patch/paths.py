@@ -13,7 +13,7 @@ _BYTE_BY_LETTER = dict(zip(b'abtnvfr"\\', b'\a\b\t\n\v\f\r"\\', strict=True))
 _LETTER_BY_BYTE = {byte: letter for letter, byte in _BYTE_BY_LETTER.items()}
 _NEEDS_QUOTES = re.compile('[\x00-\x1f"\\\\\x7f\udc80-\udcff]| $')
 # Windows drops trailing dots and spaces, reads `:` as a stream, and knows .git as GIT~1.
-_GIT_FOLDER = re.compile(r"(\.git|git~1)[. ]*(:.*)?", re.IGNORECASE | re.DOTALL)
+_GIT_DIR = re.compile(r"(\.git|git~1)[. ]*(:.*)?", re.IGNORECASE | re.DOTALL)
 _MAX_NAME_BYTES = 255
 _MAX_PATH_BYTES = 4096
 
@@ -40,7 +40,7 @@ def check_path(path: str) -> None:
         raise UnsafePatch(f"The path {shown} leaves the folder; use paths relative to it.")
     # macOS ignores invisible formatting characters in a name.
     visible = ("".join(c for c in part if unicodedata.category(c) != "Cf") for part in parts)
-    if any(map(_GIT_FOLDER.fullmatch, visible)):
+    if any(map(_GIT_DIR.fullmatch, visible)):
         raise UnsafePatch(f"The path {shown} enters .git, which no patch may change.")
     name = os.fsencode(path)
     if (

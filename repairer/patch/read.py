@@ -52,13 +52,13 @@ def read_patch(data: bytes, files: Files, prefix: str = "") -> Patch:
         cause = next(cause for sign, cause in _CAUSE_BY_SIGN.items() if re.search(sign, data))
         raise PatchError(f"The patch {cause}; give a unified diff, as `git diff` writes.")
     changed: dict[str, bytes | None] = {}
-    for diff in _relative_to_folder(diffs, files, prefix):
+    for diff in _relative_to_dir(diffs, files, prefix):
         _apply(diff, files, changed)
     _check_room(files, changed)
     return Patch.between(files, changed)
 
 
-def _relative_to_folder(diffs: list[FileDiff], files: Files, prefix: str) -> list[FileDiff]:
+def _relative_to_dir(diffs: list[FileDiff], files: Files, prefix: str) -> list[FileDiff]:
     diffs = [_with_paths(diff, _tidy) for diff in diffs]
     if roots := _compared_directories(diffs, files, prefix):
         diffs = [_with_paths(diff, lambda path: _below(roots, path)) for diff in diffs]
@@ -148,18 +148,18 @@ def _apply(diff: FileDiff, files: Files, changed: dict[str, bytes | None]) -> No
         changed[diff.path] = result
 
 
-def _check_links_and_modes(diff: FileDiff, folder: _Folder) -> None:
+def _check_links_and_modes(diff: FileDiff, directory: _Folder) -> None:
     for path in (diff.old_path, diff.path):
-        if not folder.links.keys().isdisjoint([*_folders_above(path), path]):
+        if not directory.links.keys().isdisjoint([*_dirs_above(path), path]):
             raise UnsafePatch(f"{path} is a symlink or lies behind one; change the real file.")
-    if diff.kind in ("rename", "copy") and diff.old_path in folder.executables:
+    if diff.kind in ("rename", "copy") and diff.old_path in directory.executables:
         raise UnsafePatch(
             f"The patch makes {diff.path} from an executable file, and only contents can be "
             "verified; leave that out."
         )
 
 
-def _folders_above(path: str) -> list[str]:
+def _dirs_above(path: str) -> list[str]:
     return [path[: slash.start()] for slash in re.finditer("/", path)]
 
 
@@ -196,6 +196,6 @@ def _check_room(files: Files, changed: dict[str, bytes | None]) -> None:
     if not added:
         return
     after = {*added, *(path for path in files if changed.get(path, b"") is not None)}
-    folders = {folder for path in after for folder in _folders_above(path)}
-    if clashes := after & folders:
+    directories = {directory for path in after for directory in _dirs_above(path)}
+    if clashes := after & directories:
         raise PatchError(f"The patch makes {min(clashes)} both a file and a folder; rename one.")

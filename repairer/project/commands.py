@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from repairer.project.layout import Layout, read_text
-from repairer.project.model import UNKNOWN, Call, Job, Runner, TestCommand
+from repairer.project.model import UNKNOWN, Call, ProjectJob, Runner, TestCommand
 from repairer.project.shell import join_path
 
 _PYTEST_FLAG = re.compile(
@@ -28,7 +28,7 @@ _STARTS_DJANGO = re.compile(
 _DOTTED_NAME = re.compile(r"\w+(\.\w+)*")
 
 
-def find_test_commands(job: Job, layout: Layout) -> Iterator[TestCommand]:
+def find_test_commands(job: ProjectJob, layout: Layout) -> Iterator[TestCommand]:
     for call in job.calls:
         if command := _recognise(job, call, layout):
             yield command
@@ -38,7 +38,7 @@ def is_django_script(layout: Layout, path: str) -> bool:
     return path.endswith(".py") and bool(_STARTS_DJANGO.search(read_text(layout.files, path)))
 
 
-def _recognise(job: Job, call: Call, layout: Layout) -> TestCommand | None:
+def _recognise(job: ProjectJob, call: Call, layout: Layout) -> TestCommand | None:
     program, *arguments = call.words
     name = posixpath.basename(program)
     if name in ("pytest", "py.test"):
@@ -48,9 +48,9 @@ def _recognise(job: Job, call: Call, layout: Layout) -> TestCommand | None:
     django = TestCommand(Runner.DJANGO, job, call)
     if name in ("django", "django-admin", "django-admin.py"):
         return _django(django, ["-m", "django"]) if arguments[:1] == ["test"] else None
-    script = join_path(call.folder, program)
+    script = join_path(call.directory, program)
     if "-m" in call.wrapper_words:
-        script = layout.find_module(call.folder, program) or script
+        script = layout.find_module(call.directory, program) or script
     if is_django_script(layout, script):
         if arguments[:1] == ["test"]:
             return _django(django, [script])
@@ -85,7 +85,7 @@ def _parse(words: Sequence[str], flags: re.Pattern[str]) -> Iterator[tuple[str, 
 
 
 def _pytest(command: TestCommand, layout: Layout) -> TestCommand | None:
-    words, folder = command.call.words[1:], command.call.folder
+    words, directory = command.call.words[1:], command.call.directory
     if not {"--version", "--help", "--collect-only", "--co"}.isdisjoint(words):
         return None
     paths: list[str] = []
@@ -95,7 +95,7 @@ def _pytest(command: TestCommand, layout: Layout) -> TestCommand | None:
         if option:
             command = _with_pytest_option(command, option, value, layout)
             may_be_flag = written == option and not _PYTEST_VALUE_OPTION.fullmatch(option)
-            has_unclear_paths |= bool(may_be_flag and value and layout.find(folder, value))
+            has_unclear_paths |= bool(may_be_flag and value and layout.find(directory, value))
         elif found := _pytest_paths(command.call, value, layout):
             paths += found
         elif UNKNOWN in value:
@@ -104,22 +104,22 @@ def _pytest(command: TestCommand, layout: Layout) -> TestCommand | None:
             return None  # The tests of something else, such as a project that the job clones.
     if has_unclear_paths:  # Doctests would then be looked for in scripts that must not be imported.
         return replace(command, options=tuple(o for o in command.options if "doctest" not in o))
-    if not paths and folder not in (".", UNKNOWN):
-        return replace(command, paths=(folder,)) if folder in layout.folders else None
+    if not paths and directory not in (".", UNKNOWN):
+        return replace(command, paths=(directory,)) if directory in layout.directories else None
     return replace(command, paths=tuple(paths))
 
 
 def _pytest_paths(call: Call, word: str, layout: Layout) -> list[str]:
     if "--pyargs" in call.words and (path := layout.find_module(".", word)):
         return [path]
-    return layout.find(call.folder, word.partition("::")[0]) if word else []
+    return layout.find(call.directory, word.partition("::")[0]) if word else []
 
 
 def _with_pytest_option(
     command: TestCommand, option: str, value: str, layout: Layout
 ) -> TestCommand:
     """Keeps only options that pytest itself has, since a plugin may not be installed."""
-    path = join_path(command.call.folder, value)
+    path = join_path(command.call.directory, value)
     kept: str = ""
     excluded: str = ""
     match option:
@@ -147,7 +147,7 @@ def _with_pytest_option(
 
 
 def _unittest(command: TestCommand, layout: Layout) -> TestCommand | None:
-    folder, pattern = command.call.folder, command.pattern
+    directory, pattern = command.call.directory, command.pattern
     names: list[str] = []
     for written, value in _parse(command.call.words[1:], _UNITTEST_FLAG):
         option = written.removesuffix("=")
@@ -157,11 +157,11 @@ def _unittest(command: TestCommand, layout: Layout) -> TestCommand | None:
             pattern = value if re.fullmatch(r"[\w*?.]+\.py", value) else pattern
         elif option in ("", "-s", "--start-directory") and value != "discover":
             names.append(value)
-    paths = [] if names or folder in (".", UNKNOWN) else [folder]
+    paths = [] if names or directory in (".", UNKNOWN) else [directory]
     for name in (name for name in names if UNKNOWN not in name):
-        module = layout.find_module(folder, name)
-        module = module or layout.find_module(folder, name.rpartition(".")[0] or name)
-        if not (found := layout.find(folder, name) or ([module] if module else [])):
+        module = layout.find_module(directory, name)
+        module = module or layout.find_module(directory, name.rpartition(".")[0] or name)
+        if not (found := layout.find(directory, name) or ([module] if module else [])):
             return None
         paths += found
     return replace(command, paths=tuple(paths), pattern=pattern)

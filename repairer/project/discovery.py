@@ -82,7 +82,7 @@ def _from_commands(commands: Sequence[TestCommand], layout: Layout) -> TestSetup
         # What one job leaves out, another may run.
         exclusions=tuple(e for e in main.exclusions if all(e in c.exclusions for c in commands)),
         variables=_variables(commands, layout),
-        import_roots=tuple(import_roots(python_path, main.call.folder, layout)),
+        import_roots=tuple(import_roots(python_path, main.call.directory, layout)),
         dependencies=read_dependencies(main.job, layout.files),
         config_files=tuple(config),
     )
@@ -105,11 +105,11 @@ def _paths(commands: Sequence[TestCommand], layout: Layout) -> tuple[str, ...]:
 
 def _nested_settings(paths: Sequence[str], layout: Layout) -> str:
     """Returns the settings file below the root that pytest would use for these paths."""
-    folder = posixpath.commonpath(paths)
-    while folder not in ("", "."):
-        if path := pytest_settings(layout.files, folder)[0]:
+    directory = posixpath.commonpath(paths)
+    while directory not in ("", "."):
+        if path := pytest_settings(layout.files, directory)[0]:
             return path
-        folder = posixpath.dirname(folder)
+        directory = posixpath.dirname(directory)
     return ""
 
 
@@ -155,7 +155,7 @@ def _from_django_script(layout: Layout) -> TestSetup | None:
 def _with_django(setup: TestSetup, command: TestCommand, layout: Layout) -> TestSetup:
     if django.pytest_configures_django(layout):
         return replace(setup, runner=Runner.PYTEST)
-    folder = "." if command.call.folder == UNKNOWN else command.call.folder
+    directory = "." if command.call.directory == UNKNOWN else command.call.directory
     settings = django.settings_module(command, layout)
     if command.django_command[0] == "-m" and (not settings or UNKNOWN in settings):
         default = django.default_django_command(layout)  # The job's own settings are not known.
@@ -163,14 +163,14 @@ def _with_django(setup: TestSetup, command: TestCommand, layout: Layout) -> Test
             return replace(setup, runner=Runner.UNITTEST)
         command, settings = default, django.settings_module(default, layout)
     script = command.django_command[0]
-    roots = [*setup.import_roots, posixpath.dirname(script) or ".", folder]
+    roots = [*setup.import_roots, posixpath.dirname(script) or ".", directory]
     found = (layout.find_module(root, settings) for root in roots if settings)
     config = [script, *(path for path in found if path and django.is_test_settings(path))]
     return replace(
         setup,
-        paths=() if folder == "." else (folder,),
+        paths=() if directory == "." else (directory,),
         django_command=command.django_command,
-        import_roots=tuple(dict.fromkeys(root for root in roots if root in layout.folders)),
+        import_roots=tuple(dict.fromkeys(root for root in roots if root in layout.directories)),
         config_files=tuple(path for path in dict.fromkeys(config) if path in layout.files),
     )
 
@@ -179,8 +179,8 @@ def _from_test_files(layout: Layout) -> TestSetup:
     """Finds the unittest files that `python -m unittest` would run and pytest would miss."""
     tests = layout.unittest_files("test*.py")
     if layout.default_tests:  # Then only its neighbours: others may be examples or vendored code.
-        top_folders = {path.partition("/")[0] for path in layout.default_tests}
-        tests = [p for p in tests if "/" not in p or is_within(p, top_folders)]
+        top_dirs = {path.partition("/")[0] for path in layout.default_tests}
+        tests = [p for p in tests if "/" not in p or is_within(p, top_dirs)]
         tests = [] if layout.settings_file else tests
     patterns = _patterns_for(tests, "test*.py", layout)
     if not patterns and not layout.default_tests:
@@ -193,7 +193,7 @@ def _imported_tests(layout: Layout) -> list[str]:
     """Returns the test files, of any name, that the `__init__.py` beside them imports."""
     tests = []
     for path in layout.unittest_files("*.py"):
-        folder, name = posixpath.split(path.removesuffix(".py"))
-        if f".{name} import".encode() in layout.files.get(f"{folder}/__init__.py", b""):
+        directory, name = posixpath.split(path.removesuffix(".py"))
+        if f".{name} import".encode() in layout.files.get(f"{directory}/__init__.py", b""):
             tests.append(path)
     return tests

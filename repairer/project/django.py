@@ -5,7 +5,7 @@ import re
 
 from repairer.project.commands import is_django_script
 from repairer.project.layout import Layout, has_name, is_within, read_text
-from repairer.project.model import Call, Job, Runner, TestCommand
+from repairer.project.model import Call, ProjectJob, Runner, TestCommand
 
 SETTINGS_VARIABLE = "DJANGO_SETTINGS_MODULE"
 
@@ -21,13 +21,13 @@ def default_django_command(layout: Layout) -> TestCommand | None:
     scripts = [path for path in layout.modules if has_name(path, _SCRIPTS) and path.count("/") <= 2]
     scripts.sort(key=lambda path: (path.count("/"), _SCRIPTS.index(posixpath.basename(path))))
     for script in scripts:
-        folder = posixpath.dirname(script) or "."
+        directory = posixpath.dirname(script) or "."
         # The manage.py of an example project does not run the tests of the library around it.
-        own_tests = [path for path in tests if is_within(path, [folder])]
+        own_tests = [path for path in tests if is_within(path, [directory])]
         if is_django_script(layout, script) and own_tests and 2 * len(own_tests) >= len(tests):
             if not script.endswith("manage.py"):
                 return _command(script, (script,), ".")
-            return _command(script, (script, "test"), folder)
+            return _command(script, (script, "test"), directory)
     for path in sorted(filter(_TEST_SETTINGS.fullmatch, layout.modules), key=len):
         if path.count("/") <= 1 and b"INSTALLED_APPS" in layout.files[path]:
             module = path.removesuffix(".py").replace("/", ".")
@@ -69,8 +69,14 @@ def uses_pytest_django(layout: Layout) -> bool:
     )
 
 
-def _command(source: str, words: tuple[str, ...], folder: str, settings: str = "") -> TestCommand:
-    call = Call(words, folder)
+def _command(
+    source: str, words: tuple[str, ...], directory: str, settings: str = ""
+) -> TestCommand:
+    call = Call(words, directory)
     return TestCommand(
-        Runner.DJANGO, Job(source, (call,)), call, django_command=words, django_settings=settings
+        Runner.DJANGO,
+        ProjectJob(source, (call,)),
+        call,
+        django_command=words,
+        django_settings=settings,
     )

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from packaging.requirements import InvalidRequirement, Requirement
 
 from repairer.patch.model import Files
-from repairer.project.model import Call, Dependencies, Job
+from repairer.project.model import Call, Dependencies, ProjectJob
 from repairer.project.shell import join_path
 from repairer_sandboxes.runner import PROJECT_ROOT
 
@@ -21,7 +21,7 @@ _VALUE_OPTION = re.compile(
 _NOT_FOR_TESTS = re.compile(r"pip|uv|wheel|tox(-.*)?|nox|poetry|pdm|hatch|coveralls|codecov|twine")
 
 
-def read_dependencies(job: Job, files: Files) -> Dependencies:
+def read_dependencies(job: ProjectJob, files: Files) -> Dependencies:
     requirements, requirement_files, extras, groups = [], [], [], []
     for call in job.calls:
         is_poetry = call.words[0] == "poetry"
@@ -30,12 +30,12 @@ def read_dependencies(job: Job, files: Files) -> Dependencies:
             names = re.findall(r"[\w.-]+", value)
             own_extras = re.fullmatch(r"\./?\[(.+)\]", value.replace(PROJECT_ROOT, "."))
             if option in ("-r", "--requirement", "--requirements", "--with-requirements"):
-                requirement_files.append(join_path(call.folder, value))
+                requirement_files.append(join_path(call.directory, value))
             elif option in ("-E", "--extra", "--extras"):
                 extras += names
             elif option in group_options:
                 groups += names
-            elif own_extras and call.folder == ".":
+            elif own_extras and call.directory == ".":
                 extras += re.findall(r"[\w.-]+", own_extras[1])
             elif option in ("", "--with") and _is_test_requirement(value):
                 requirements.append(value)

@@ -32,7 +32,7 @@ class Toolchain:
         return " ".join(words)
 
 
-def find_toolchain(files: Files, folder: str) -> Toolchain | None:
+def find_toolchain(files: Files, directory: str) -> Toolchain | None:
     """Returns the toolchain for the project's manifest. `folder` is how the user names it."""
     if "Cargo.toml" in files:
         homes = [f"~/{name}" for name in (".cargo", ".rustup") if (Path.home() / name).is_dir()]
@@ -51,10 +51,10 @@ def find_toolchain(files: Files, folder: str) -> Toolchain | None:
             reports = shlex.quote(f"**/{reports}/*.xml")
         mounts = ("~/.m2", *_installation("mvn"), *_installation("java"))
         return Toolchain("Maven", "mvn -o -q test", "mvn test", mounts, reports)
-    return _node(files, folder) if "package.json" in files else None
+    return _node(files, directory) if "package.json" in files else None
 
 
-def _node(files: Files, folder: str) -> Toolchain:
+def _node(files: Files, directory: str) -> Toolchain:
     package = json_of(files, "package.json")
     download, mounts = "", _installation("node")
     if package.get("dependencies") or package.get("devDependencies"):
@@ -62,7 +62,7 @@ def _node(files: Files, folder: str) -> Toolchain:
             "pnpm" if "pnpm-lock.yaml" in files else "yarn" if "yarn.lock" in files else "npm"
         )
         download = f"{installer} install"
-        mounts += (shlex.quote(str(Path(folder, "node_modules"))),)
+        mounts += (shlex.quote(str(Path(directory, "node_modules"))),)
     script = str(table(package, "scripts").get("test", "node --test"))
     if built_in := re.fullmatch(r"node --test((?: [\w./*][\w./*-]*)*)", script):
         command = f"node --test {_NODE_REPORT}{built_in[1]}"

@@ -16,7 +16,7 @@ from repairer_sandboxes.building.declared import table, text_of
 PYTEST_PATTERNS = ("test_*.py", "*_test.py")
 
 _MAX_BYTES = 256 * 1024  # Far above any real configuration file.
-_SKIPPED_FOLDER = re.compile(r"(^|/)(\.[^/]+|build|dist|node_modules|venv|[^/]+\.egg)/")
+_SKIPPED_DIR = re.compile(r"(^|/)(\.[^/]+|build|dist|node_modules|venv|[^/]+\.egg)/")
 _TEST_CLASS = re.compile(rb"^class \w+\([^)]*(TestCase|Test(s|Base|Mixin)?\b)", re.MULTILINE)
 _TEST_METHOD = re.compile(rb"^[ \t]+(async )?def test", re.MULTILINE)
 
@@ -42,18 +42,18 @@ def read_toml(files: Files, path: str) -> dict[str, Any]:
         return {}
 
 
-def pytest_settings(files: Files, folder: str = ".") -> tuple[str, dict[str, Any]]:
+def pytest_settings(files: Files, directory: str = ".") -> tuple[str, dict[str, Any]]:
     """Returns the file in this folder that pytest takes its settings from, and the settings."""
     for name in ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"):
-        if (path := join_path(folder, name)) in files:
+        if (path := join_path(directory, name)) in files:
             if name.endswith(".toml"):
                 return path, table(read_toml(files, path), "pytest")
             return path, _section(files, path, "pytest")
-    path = join_path(folder, "pyproject.toml")
+    path = join_path(directory, "pyproject.toml")
     if settings := table(read_toml(files, path), "tool", "pytest"):
         return path, table(settings, "ini_options") or settings
     for name, header in (("tox.ini", "pytest"), ("setup.cfg", "tool:pytest")):
-        if settings := _section(files, path := join_path(folder, name), header):
+        if settings := _section(files, path := join_path(directory, name), header):
             return path, settings
     return "", {}
 
@@ -81,7 +81,7 @@ class Layout:
         self.unittest_files = cache(self._unittest_files)
         self.settings_file, self.settings = pytest_settings(files)
         self.patterns = self.setting("python_files") or PYTEST_PATTERNS
-        self.modules = [p for p in files if p.endswith(".py") and not _SKIPPED_FOLDER.search(p)]
+        self.modules = [p for p in files if p.endswith(".py") and not _SKIPPED_DIR.search(p)]
 
     def setting(self, name: str) -> tuple[str, ...]:
         """Returns the words of one of pytest's settings."""
@@ -91,12 +91,12 @@ class Layout:
         )
 
     @cached_property
-    def folders(self) -> Collection[str]:
-        folders = {"."}
+    def directories(self) -> Collection[str]:
+        directories = {"."}
         for path in self.files:
-            while (path := posixpath.dirname(path)) and path not in folders:
-                folders.add(path)
-        return folders
+            while (path := posixpath.dirname(path)) and path not in directories:
+                directories.add(path)
+        return directories
 
     @cached_property
     def default_tests(self) -> list[str]:
@@ -116,25 +116,25 @@ class Layout:
             and _TEST_METHOD.search(self.files[path])
         ]
 
-    def find(self, folder: str, word: str) -> list[str]:
+    def find(self, directory: str, word: str) -> list[str]:
         """Returns the files and folders of the project that a path or a glob names."""
-        path = join_path(folder, word)
-        if path in self.files or path in self.folders:
+        path = join_path(directory, word)
+        if path in self.files or path in self.directories:
             return [path]
         if not re.search(r"[*?\[]", path):
             return []
         return sorted(
             each
-            for each in (*self.files, *self.folders)
+            for each in (*self.files, *self.directories)
             if fnmatchcase(each, path) and ("**" in path or each.count("/") == path.count("/"))
         )
 
-    def find_module(self, folder: str, dotted: str) -> str | None:
+    def find_module(self, directory: str, dotted: str) -> str | None:
         """Returns the file or the package that a module's name stands for."""
         stem = dotted.replace(".", "/")
-        for root in (folder, ".", "src"):
+        for root in (directory, ".", "src"):
             if (path := join_path(root, f"{stem}.py")) in self.files:
                 return path
-            if (path := join_path(root, stem)) in self.folders:
+            if (path := join_path(root, stem)) in self.directories:
                 return path
         return None

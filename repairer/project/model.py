@@ -18,7 +18,7 @@ class Call:
     """One program that a script starts. Wrappers such as `coverage run` are already removed."""
 
     words: tuple[str, ...]
-    folder: str = "."
+    directory: str = "."
     variables: Mapping[str, str] = field(default_factory=dict)
     wrapper_words: tuple[str, ...] = ()
 
@@ -35,7 +35,7 @@ class Dependencies:
 
 
 @dataclass(frozen=True)
-class Job:
+class ProjectJob:
     """A tox environment or a CI job."""
 
     source: str  # The file that defines it.
@@ -49,7 +49,7 @@ class TestCommand:
     """A call that runs tests, reduced to the arguments that are safe to repeat."""
 
     runner: Runner
-    job: Job
+    job: ProjectJob
     call: Call
     paths: tuple[str, ...] = ()  # Empty if it runs whatever the runner finds.
     options: tuple[str, ...] = ()  # For pytest, each as one word.

@@ -21,7 +21,7 @@ _WRAPPER_VALUE_OPTION = re.compile(
 )
 
 
-def read_script(script: str, folder: str, variables: Mapping[str, str]) -> Iterator[Call]:
+def read_script(script: str, directory: str, variables: Mapping[str, str]) -> Iterator[Call]:
     """Yields each call, with the folder and the variables that the lines before it leave."""
     exported = dict(variables)
     for raw_words in _simple_commands(script):
@@ -29,12 +29,12 @@ def read_script(script: str, folder: str, variables: Mapping[str, str]) -> Itera
         if words[0] == "export":
             exported |= _assignments(words[1:])
         elif words[0] in ("cd", "pushd"):
-            folder = join_path(folder, words[-1] if words[1:] else UNKNOWN)
-        elif call := read_call(words, folder, exported):
+            directory = join_path(directory, words[-1] if words[1:] else UNKNOWN)
+        elif call := read_call(words, directory, exported):
             yield call
 
 
-def read_call(words: list[str], folder: str, variables: Mapping[str, str]) -> Call | None:
+def read_call(words: list[str], directory: str, variables: Mapping[str, str]) -> Call | None:
     """Returns the call that these words make, once wrappers and assignments are removed."""
     rest = words
     while rest:
@@ -47,7 +47,9 @@ def read_call(words: list[str], folder: str, variables: Mapping[str, str]) -> Ca
             rest = _after_options(rest[2:], program)
         else:
             wrapper = words[: len(words) - len(rest)]
-            return Call(tuple(rest), folder, {**variables, **_assignments(wrapper)}, tuple(wrapper))
+            return Call(
+                tuple(rest), directory, {**variables, **_assignments(wrapper)}, tuple(wrapper)
+            )
     return None
 
 
@@ -61,11 +63,11 @@ def expand_variables(text: str, variables: Mapping[str, str]) -> str:
     return expanded if len(expanded) <= _MAX_WORD_CHARS else UNKNOWN
 
 
-def join_path(folder: str, path: str) -> str:
+def join_path(directory: str, path: str) -> str:
     """Returns a path relative to the project, or UNKNOWN for one that may lie outside it."""
     if path.startswith(PROJECT_ROOT):
-        folder, path = ".", "." + path.removeprefix(PROJECT_ROOT)
-    joined = posixpath.join(folder, path)
+        directory, path = ".", "." + path.removeprefix(PROJECT_ROOT)
+    joined = posixpath.join(directory, path)
     normal = posixpath.normpath(joined)
     if UNKNOWN in joined or normal.startswith(("/", "~")) or normal.split("/")[0] == "..":
         return UNKNOWN

@@ -10,7 +10,7 @@ from typing import Any
 
 from repairer.patch.model import Files
 from repairer.project.layout import read_ini, read_toml
-from repairer.project.model import UNKNOWN, Call, Job
+from repairer.project.model import UNKNOWN, Call, ProjectJob
 from repairer.project.shell import join_path, read_call, split_words
 from repairer_sandboxes.building.declared import table
 from repairer_sandboxes.runner import PROJECT_ROOT
@@ -38,7 +38,7 @@ _ALIASES = {"setenv": "set_env", "changedir": "change_dir", "envlist": "env_list
 _Sections = Mapping[str, Mapping[str, str]]
 
 
-def read_tox(files: Files) -> list[Job]:
+def read_tox(files: Files) -> list[ProjectJob]:
     """Returns the environments that tox runs by default, the most ordinary first."""
     source, sections = _configuration(files)
     if not sections:
@@ -52,7 +52,7 @@ def read_tox(files: Files) -> list[Job]:
         names += [name for name in ("test", "tests", "unit") if f"testenv:{name}" in sections]
         names.append("py")
     names.sort(key=lambda name: (not _names_python(name), name.count("-")))
-    return [Job(source, _Environment(sections, name).calls(), versions) for name in names]
+    return [ProjectJob(source, _Environment(sections, name).calls(), versions) for name in names]
 
 
 def _names_python(name: str) -> bool:
@@ -67,14 +67,16 @@ class _Environment:
 
     def calls(self) -> tuple[Call, ...]:
         """Returns its commands, after a `pip install` call for each of its dependencies."""
-        folder = join_path(".", "".join(self._values("change_dir")))
+        directory = join_path(".", "".join(self._values("change_dir")))
         variables = {}
         for line in self._values("set_env"):
             name, equals, value = line.partition("=")
             if equals:
                 variables[name.strip()] = value.strip()
         lines = [*self._values("commands_pre"), *self._values("commands")]
-        commands = [read_call(split_words(line.lstrip("-! ")), folder, variables) for line in lines]
+        commands = [
+            read_call(split_words(line.lstrip("-! ")), directory, variables) for line in lines
+        ]
         installs = [Call(("pip", "install", *words)) for words in self._install_arguments()]
         return (*installs, *filter(None, commands))
 

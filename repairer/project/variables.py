@@ -40,7 +40,7 @@ def usable_variables(variables: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def import_roots(python_path: str, folder: str, layout: Layout) -> list[str]:
+def import_roots(python_path: str, directory: str, layout: Layout) -> list[str]:
     """Returns the folders of the project that a value of PYTHONPATH names."""
-    paths = (join_path(folder, entry) for entry in python_path.split(":") if entry)
-    return [path for path in paths if path in layout.folders]
+    paths = (join_path(directory, entry) for entry in python_path.split(":") if entry)
+    return [path for path in paths if path in layout.directories]

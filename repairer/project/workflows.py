@@ -6,7 +6,7 @@ from typing import Any
 
 from repairer.patch.model import Files
 from repairer.project.layout import read_text
-from repairer.project.model import UNKNOWN, Call, Job
+from repairer.project.model import UNKNOWN, Call, ProjectJob
 from repairer.project.shell import expand_variables, join_path, read_script
 from repairer_sandboxes.building.declared import table
 from repairer_sandboxes.runner import PROJECT_ROOT
@@ -19,9 +19,9 @@ _ON_EVERY_CHANGE = frozenset({"push", "pull_request", "merge_group", "workflow_c
 _MAX_ITEMS = 100  # Of any list or table, since YAML's aliases can make a small file vast.
 
 
-def read_workflows(files: Files) -> list[Job]:
+def read_workflows(files: Files) -> list[ProjectJob]:
     """Returns the Linux jobs that run on every change, those without services first."""
-    jobs: list[Job] = []
+    jobs: list[ProjectJob] = []
     for path in sorted(filter(_WORKFLOW.fullmatch, files))[:_MAX_ITEMS]:
         jobs += _github_jobs(path, _load(files, path))
     jobs += _gitlab_jobs(_load(files, _GITLAB))
@@ -45,14 +45,14 @@ def _load(files: Files, path: str) -> dict[str, Any]:
         return {}
 
 
-def _github_jobs(path: str, workflow: dict[str, Any]) -> Iterator[Job]:
+def _github_jobs(path: str, workflow: dict[str, Any]) -> Iterator[ProjectJob]:
     triggers = workflow.get("on", "push")
     if _ON_EVERY_CHANGE.isdisjoint(table(triggers) or _strings(triggers)):
         return
     for job in map(table, _items(list(table(workflow, "jobs").values()))):
         if not re.search("windows|macos", " ".join(_strings(job.get("runs-on"))), re.IGNORECASE):
             calls = tuple(_github_calls(workflow, job))
-            yield Job(path, calls, _github_versions(job), has_services="services" in job)
+            yield ProjectJob(path, calls, _github_versions(job), has_services="services" in job)
 
 
 def _github_calls(workflow: dict[str, Any], job: dict[str, Any]) -> Iterator[Call]:
@@ -63,9 +63,9 @@ def _github_calls(workflow: dict[str, Any], job: dict[str, Any]) -> Iterator[Cal
         if re.search(r"(==|\(.*,)\s*'(windows|macos)", condition, re.IGNORECASE):
             continue
         variables = _with_variables(job_variables, step.get("env"))
-        folder = "".join(_strings((defaults | step).get("working-directory")))
+        directory = "".join(_strings((defaults | step).get("working-directory")))
         script = _evaluate("".join(_strings(step.get("run"))), variables)
-        yield from read_script(script, join_path(".", _evaluate(folder, variables)), variables)
+        yield from read_script(script, join_path(".", _evaluate(directory, variables)), variables)
 
 
 def _github_versions(job: dict[str, Any]) -> tuple[str, ...]:
@@ -93,7 +93,7 @@ def _evaluate(text: str, variables: Mapping[str, str]) -> str:
     return _EXPRESSION.sub(lambda match: known.get(match[1], UNKNOWN)[:1000], text)
 
 
-def _gitlab_jobs(document: dict[str, Any]) -> Iterator[Job]:
+def _gitlab_jobs(document: dict[str, Any]) -> Iterator[ProjectJob]:
     for name, own in _items(list(document.items())):
         if name.startswith(".") or not isinstance(own, dict):
             continue
@@ -110,7 +110,7 @@ def _gitlab_jobs(document: dict[str, Any]) -> Iterator[Job]:
             script = "\n".join([*_strings(job.get("before_script")), *_strings(job.get("script"))])
             versions = re.findall(r"python:(3\.\d+)", "".join(_strings(job.get("image"))))
             calls = tuple(read_script(script, ".", variables))
-            yield Job(_GITLAB, calls, tuple(versions), has_services="services" in job)
+            yield ProjectJob(_GITLAB, calls, tuple(versions), has_services="services" in job)
 
 
 def _items(value: object) -> list[Any]:

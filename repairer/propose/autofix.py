@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from repairer.locate.failures import CHECK
 from repairer.patch.model import Patch
-from repairer.propose.protocol import Batch, Proposal, Proposer, Request
+from repairer.propose.protocol import Batch, Proposal, ProposalRequest, Proposer
 from repairer_sandboxes.cancel import Cancel
 
 Mender = Callable[[Patch, Sequence[str], Cancel], Patch]
@@ -22,7 +22,7 @@ class AutofixFirst:
         self._then, self._mend = then, mend
         self._asked: set[int] = set()
 
-    def propose(self, request: Request) -> Batch:
+    def propose(self, request: ProposalRequest) -> Batch:
         node = request.node
         if node.id not in self._asked:
             self._asked.add(node.id)

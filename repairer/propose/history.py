@@ -6,7 +6,7 @@ from itertools import combinations, islice
 
 from repairer.locate.evidence import Evidence
 from repairer.patch.model import FileChange, Patch
-from repairer.propose.protocol import Batch, Proposal, Request
+from repairer.propose.protocol import Batch, Proposal, ProposalRequest
 from repairer.text import count
 from repairer.workspace.changes import RecentChange
 from repairer.workspace.reverts import apply_hunks
@@ -35,7 +35,7 @@ class HistoryProposer:
         self._changes = changes
         self._stream: Iterator[Proposal] | None = None
 
-    def propose(self, request: Request) -> Batch:
+    def propose(self, request: ProposalRequest) -> Batch:
         if request.node.patch:
             return Batch(exhausted=True)
         if self._stream is None:

@@ -35,7 +35,7 @@ class Critic(StrEnum):
 
 
 @dataclass(frozen=True)
-class Request:
+class ProposalRequest:
     """One expansion or review of one node. It is served on a thread of its own."""
 
     expansion: int | None  # None for a review.
@@ -60,11 +60,11 @@ class Proposal:
     rule: str = ""
     location: str = ""  # `path:line`
     prior: float = 0.0  # In [0, 1], comparable between the proposals for one node.
-    doubts: tuple[str, ...] = ()  # Each makes the confidence low, should this patch win.
+    warnings: tuple[str, ...] = ()  # Each makes the confidence low, should this patch win.
 
 
 @dataclass(frozen=True)
-class Misfit:
+class UnappliedEdit:
     """Edits that apply neither to the parent's code nor to the snapshot."""
 
     edits: str  # As proposed; the same text again is a repeated state.
@@ -74,18 +74,18 @@ class Misfit:
 
 @dataclass(frozen=True)
 class Batch:
-    proposals: tuple[Proposal | Misfit, ...] = ()
+    proposals: tuple[Proposal | UnappliedEdit, ...] = ()
     exhausted: bool = False  # There will be no more for this node.
     failure: str = ""  # Why there is nothing.
     unusable: bool = False  # A reply came, but held no patch.
-    doubts: tuple[str, ...] = ()  # About every proposal in it.
+    warnings: tuple[str, ...] = ()  # About every proposal in it.
 
 
 class Proposer(Protocol):
     name: str
     free: bool  # Its candidates are many and cheap, so they are screened and pruned hard.
 
-    def propose(self, request: Request) -> Batch:
+    def propose(self, request: ProposalRequest) -> Batch:
         """The node's next children, the likeliest first.
 
         Raising `Stop` retires the proposer, and ends the run if no other is left.
@@ -94,7 +94,7 @@ class Proposer(Protocol):
 
 
 @dataclass(frozen=True)
-class Opinion:
+class Review:
     review: NodeReviewed
     improvement: Proposal | None = None
 
@@ -102,11 +102,11 @@ class Opinion:
 class Reviewer(Protocol):
     name: str  # Of the proposer whose money it spends.
 
-    def review(self, request: Request, critic: Critic) -> Opinion:
+    def review(self, request: ProposalRequest, critic: Critic) -> Review:
         """Raises Stop as a proposer does."""
 
 
-class Workbench(Protocol):
+class CodeRunner(Protocol):
     """Runs code in the sandbox on a patched tree, and throws its writes away."""
 
     def run_snippet(self, patch: Patch, code: str, cancel: Cancel) -> str:

@@ -24,7 +24,7 @@ def branch_name(commit: str, prefix: str, failure: Sequence[str]) -> str:
     return f"{BRANCH_PREFIX}{commit[:7]}-{digest[:8]}"
 
 
-def title(targets: Sequence[str], patch: Patch) -> str:
+def commit_title(targets: Sequence[str], patch: Patch) -> str:
     if not targets:
         return f"Repair {_tame(patch.paths[0])}"
     first = targets[0].partition("[")[0].rpartition("::")[2]
@@ -32,8 +32,8 @@ def title(targets: Sequence[str], patch: Patch) -> str:
     return f"Repair {_tame(first)}{more}"
 
 
-def message(targets: Sequence[str], patch: Patch, onto: str) -> str:
-    paragraphs = [title(targets, patch)]
+def commit_message(targets: Sequence[str], patch: Patch, onto: str) -> str:
+    paragraphs = [commit_title(targets, patch)]
     if targets:
         listed = "\n".join(f"- {_tame(test, 200)}" for test in targets[:_MOST_TESTS])
         paragraphs.append(f"Failing before this change, and passing with it:\n{listed}")

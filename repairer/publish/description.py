@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from repairer.publish.finished import Finished
-from repairer.report.account import account_of, verify_command
+from repairer.report.account import build_report, verify_command
 from repairer.report.markdown import markdown
 from repairer.workspace.snapshot import Snapshot
 
@@ -21,7 +21,7 @@ def describe(
 ) -> str:
     """`snapshot` and `diff` have been checked, whereas the record's copies prove nothing."""
     result = replace(run.result, warnings=(*warnings, *run.result.warnings))
-    account = replace(account_of(run.state, result), diff=diff, commit=snapshot.commit)
+    account = replace(build_report(run.state, result), diff=diff, commit=snapshot.commit)
     if diff is not None:
         command = _check_command(run, account.commit or "", pushed, snapshot.prefix)
         account = replace(account, check_command=command)
@@ -31,8 +31,8 @@ def describe(
 def _check_command(run: Finished, base: str, pushed: str | None, prefix: str) -> str:
     base = shlex.quote(base)
     fetch = f"git fetch origin {pushed or base} && git switch --detach {base} &&\n"
-    folder = f"./{prefix}" if prefix else ""
+    directory = f"./{prefix}" if prefix else ""
     if pushed:
-        return f"{fetch}git diff HEAD {pushed} | {verify_command(run.state, '-', folder)}"
-    verify = verify_command(run.state, "fix.patch", folder)
+        return f"{fetch}git diff HEAD {pushed} | {verify_command(run.state, '-', directory)}"
+    verify = verify_command(run.state, "fix.patch", directory)
     return f"# With the diff above saved as fix.patch:\n{fetch}{verify}"

@@ -40,7 +40,7 @@ _NOT_VERIFIED = f"{PATCH_NAME} is not the patch that was verified; verify it aga
 
 @dataclass(frozen=True)
 class Finished:
-    folder: Path
+    directory: Path
     state: RunState
     result: Result  # As the search left it, with paths that are true on this machine.
 
@@ -49,12 +49,12 @@ class Finished:
         return self.result.stop_reason is StopReason.ACCEPTED
 
     def snapshot(self) -> Snapshot:
-        _check_file(self.folder / MANIFEST_NAME, _MAX_RECORD_BYTES)
-        return load_snapshot(self.folder)
+        _check_file(self.directory / MANIFEST_NAME, _MAX_RECORD_BYTES)
+        return load_snapshot(self.directory)
 
     def patch_file(self) -> bytes:
-        _check_file(self.folder / PATCH_NAME, MAX_PATCH_BYTES)
-        return read_regular_file(self.folder / PATCH_NAME)[0]
+        _check_file(self.directory / PATCH_NAME, MAX_PATCH_BYTES)
+        return read_regular_file(self.directory / PATCH_NAME)[0]
 
     def verified_patch(self) -> Patch:
         """Return the patch file's patch. The record's, with secrets masked, only vouches for it."""
@@ -68,7 +68,7 @@ class Finished:
 
     def on_commit(self) -> "Finished | None":
         """The run that confirmed this one's patch on its commit."""
-        record = self.folder / ON_COMMIT_NAME / RECORD_NAME
+        record = self.directory / ON_COMMIT_NAME / RECORD_NAME
         if not record.is_file() or load_state(record).result is None:
             return None
         return run if (run := load_finished(record)).verified else None
@@ -76,10 +76,10 @@ class Finished:
 
 def load_finished(record: Path) -> Finished:
     _check_file(record, _MAX_RECORD_BYTES)
-    state, folder = load_state(record), record.parent
+    state, directory = load_state(record), record.parent
     if state.result is None:
-        raise bad_input(f"Run {folder.name} has not ended; wait for it, or resume it.")
-    partial = folder / PARTIAL_PATCH_NAME
+        raise bad_input(f"Run {directory.name} has not ended; wait for it, or resume it.")
+    partial = directory / PARTIAL_PATCH_NAME
     result = replace(
         state.result,
         record=str(record),
@@ -92,13 +92,13 @@ def load_finished(record: Path) -> Finished:
         result = replace(
             result,
             stop_reason=StopReason.ACCEPTED,
-            message=f"The patch is verified; apply it with `repairer apply {folder.name}`.",
-            patch_file=str(folder / PATCH_NAME),
+            message=f"The patch is verified; apply it with `repairer apply {directory.name}`.",
+            patch_file=str(directory / PATCH_NAME),
             confidence=state.accepted.confidence,
         )
     elif result.stop_reason is StopReason.ACCEPTED:
         raise bad_input(f"{record} says accepted, but accepts no patch; name another run.")
-    return Finished(folder, state, result)
+    return Finished(directory, state, result)
 
 
 def checked_patch(run: Finished, files: CommittedFiles, settings: Settings) -> Patch:

@@ -106,7 +106,7 @@ class Publisher:
         if not self._options.pr:
             return
         title, doubtful = (
-            commits.title(targets, change.patch),
+            commits.commit_title(targets, change.patch),
             self._run.result.confidence != "high",
         )
         if pull:
@@ -121,7 +121,7 @@ class Publisher:
     def _put(self, change: Change, branch: str, may_replace: bool) -> bool:
         """Whether the branch changed."""
         scratch, prefix = self._remote.scratch, self._snapshot.prefix
-        text = commits.message(self._run.state.targets, change.patch, branch)
+        text = commits.commit_message(self._run.state.targets, change.patch, branch)
         commit = commits.make_commit(scratch, change.files, prefix, change.patch, text)
         tip = self._remote.branches.get(branch)
         ours = tip is not None and self._is_ours(tip)

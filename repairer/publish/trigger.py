@@ -23,14 +23,14 @@ class Trigger:
     exact: bool = False  # Whether a run on any other commit is out of place.
 
 
-def is_jobs_own(folder: Path, environ: Mapping[str, str]) -> bool:
+def is_jobs_own(directory: Path, environ: Mapping[str, str]) -> bool:
     """Whether what the job's variables say of a repository is about this folder's."""
     workspace = environ.get("GITHUB_WORKSPACE") or environ.get("CI_PROJECT_DIR")
-    return not workspace or folder.is_relative_to(os.path.realpath(workspace))
+    return not workspace or directory.is_relative_to(os.path.realpath(workspace))
 
 
-def read_trigger(folder: Path, environ: Mapping[str, str]) -> Trigger:
-    if not is_jobs_own(folder, environ):
+def read_trigger(directory: Path, environ: Mapping[str, str]) -> Trigger:
+    if not is_jobs_own(directory, environ):
         return Trigger()
     if environ.get("GITLAB_CI"):
         return _from_gitlab(environ)

@@ -13,7 +13,7 @@ from repairer.python.source import FunctionNode, Source, load_source
 _UNDUMPABLE = (RecursionError, ValueError)  # Very deep code; an integer too long to print.
 
 
-def state_key(patch: Patch, files: Files) -> str:
+def ast_hash(patch: Patch, files: Files) -> str:
     """Equal for two patches exactly when they give the same code."""
     parts = []
     for change in patch.changes:

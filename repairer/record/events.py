@@ -3,11 +3,12 @@
 from enum import StrEnum
 from typing import Any, Literal
 
+import msgspec
 from msgspec import Struct
 
 from repairer.patch.model import Patch
 from repairer.record.result import Confidence, Result, SetAside
-from repairer.record.verdict import Critique, Verdict
+from repairer.record.verdict import Critique, ValidationResult
 from repairer.stops import StopReason
 
 FORMAT = 1
@@ -154,7 +155,8 @@ class ExpansionEnded(Event):
     exhausted: bool = False  # The proposer has no more for this node.
     failure: str = ""  # Why it gave nothing.
     unusable: bool = False  # The reply held no patch.
-    doubts: tuple[str, ...] = ()  # About all of its children.
+    # About all of its children.
+    warnings: tuple[str, ...] = msgspec.field(name="doubts", default=())
 
 
 class ProposerRetired(Event):
@@ -217,7 +219,7 @@ class NodeProposed(Event):
     location: str = ""  # `path:line` of the edit.
     prior: float = 0.0  # The proposer's own belief in [0, 1]; it orders and never accepts.
     signal: str = ""  # The source of the parent's critique that led here.
-    doubts: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = msgspec.field(name="doubts", default=())
     duplicate_of: int | None = None
 
 
@@ -229,7 +231,7 @@ class NodeJudged(Event):
     """A later verdict on the same node replaces the earlier one."""
 
     node: int
-    verdict: Verdict
+    validation: ValidationResult = msgspec.field(name="verdict")
 
 
 class NodeReviewed(Event):

@@ -24,9 +24,9 @@ def has_mask(patch: Patch) -> bool:
     )
 
 
-def save_unmasked(run_folder: Path, node: int, patch: Patch) -> None:
+def save_unmasked(run_dir: Path, node: int, patch: Patch) -> None:
     """Keep a node's real patch for `restore_patches`."""
-    path = run_folder / UNMASKED_NAME
+    path = run_dir / UNMASKED_NAME
     # The standard library's JSON, unlike msgspec's, carries names that are not UTF-8.
     line = json.dumps(msgspec.to_builtins((node, patch))).encode()
     path.touch(mode=0o600)
@@ -35,11 +35,11 @@ def save_unmasked(run_folder: Path, node: int, patch: Patch) -> None:
         file.write(b"\n" + line)
 
 
-def restore_patches(state: RunState, run_folder: Path) -> None:
+def restore_patches(state: RunState, run_dir: Path) -> None:
     """Give each node of a state that was read from a record its real patch. Raises Stop."""
     patch_by_node: dict[int, Patch] = {}
     with suppress(FileNotFoundError):
-        for line in (run_folder / UNMASKED_NAME).read_bytes().split(b"\n"):
+        for line in (run_dir / UNMASKED_NAME).read_bytes().split(b"\n"):
             with suppress(ValueError, msgspec.ValidationError):
                 number, patch = msgspec.convert(json.loads(line), tuple[int, Patch])
                 patch_by_node[number] = patch
@@ -48,7 +48,7 @@ def restore_patches(state: RunState, run_folder: Path) -> None:
             continue
         if node.id not in patch_by_node:
             raise bad_input(
-                f"Run {run_folder.name} has its patches only with a secret masked, "
+                f"Run {run_dir.name} has its patches only with a secret masked, "
                 "so they cannot be tested again; start a new run."
             )
         node.proposed.patch = patch_by_node[node.id]

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from repairer.patch.model import Patch
 from repairer.record import events
-from repairer.record.verdict import Critique, Rung, Score, Verdict
+from repairer.record.verdict import Critique, Score, Stage, ValidationResult
 
 
 class Status(StrEnum):
@@ -29,7 +29,7 @@ class Node:
     depth: int
     children: list["Node"] = field(default_factory=list, repr=False)
     expansions: tuple["Expansion", ...] = field(default=(), repr=False)
-    verdict: Verdict | None = None
+    validation: ValidationResult | None = None
     reviews: tuple[events.NodeReviewed, ...] = ()
     testing: bool = False
     pruned_by: str = ""
@@ -47,25 +47,27 @@ class Node:
 
     @property
     def score(self) -> Score | None:
-        return self.verdict.score if self.verdict else None
+        return self.validation.score if self.validation else None
 
     @property
     def critique(self) -> Critique | None:
-        return self.verdict.critique if self.verdict else None
+        return self.validation.critique if self.validation else None
 
     @property
     def passing(self) -> bool:
-        return self.verdict is not None and self.verdict.passed
+        return self.validation is not None and self.validation.passed
 
     @property
     def vetoes(self) -> list[events.NodeReviewed]:
         return [review for review in self.reviews if review.veto]
 
     @property
-    def doubts(self) -> tuple[str, ...]:
+    def warnings(self) -> tuple[str, ...]:
         """Reasons to think that the patch, even if it passes, is not right."""
-        inherited = (doubt for node in self.steps() for doubt in node.proposed.doubts)
-        return tuple(dict.fromkeys((*inherited, *(self.verdict.flags if self.verdict else ()))))
+        inherited = (warning for node in self.steps() for warning in node.proposed.warnings)
+        return tuple(
+            dict.fromkeys((*inherited, *(self.validation.warnings if self.validation else ())))
+        )
 
     @property
     def improved(self) -> bool:
@@ -82,18 +84,18 @@ class Node:
             return Status.DUPLICATE
         if self.testing:
             return Status.TESTING
-        if self.verdict is None:
+        if self.validation is None:
             return Status.PRUNED if self.pruned_by else Status.WAITING
-        return self._judged_status(self.verdict)
+        return self._judged_status(self.validation)
 
-    def _judged_status(self, verdict: Verdict) -> Status:
-        if verdict.failed_rung in (Rung.APPLIES, Rung.GUARD, Rung.COMPILES):
+    def _judged_status(self, validation: ValidationResult) -> Status:
+        if validation.failed_stage in (Stage.APPLIES, Stage.GUARD, Stage.COMPILES):
             return Status.REFUSED
-        if verdict.broken:
+        if validation.broken:
             return Status.REGRESSED
         if self.pruned_by:
             return Status.PRUNED
-        if verdict.passed:
+        if validation.passed:
             return Status.PASSING
         return Status.IMPROVED if self.improved else Status.UNCHANGED
 
@@ -134,7 +136,7 @@ class Expansion:
     ended: events.ExpansionEnded | None = None
     children: list[Node] = field(default_factory=list)
     calls: list[ModelCall] = field(default_factory=list)
-    _fruitless: bool | None = None
+    _unimproved: bool | None = None
 
     @property
     def settled(self) -> bool:
@@ -143,10 +145,10 @@ class Expansion:
         return self.ended is not None and not any(c.status in open_states for c in self.children)
 
     @property
-    def fruitless(self) -> bool:
-        if self._fruitless is None and self.settled:  # Asked of each expansion at each choice.
-            self._fruitless = not any(child.improved for child in self.children)
-        return bool(self._fruitless)
+    def unimproved(self) -> bool:
+        if self._unimproved is None and self.settled:  # Asked of each expansion at each choice.
+            self._unimproved = not any(child.improved for child in self.children)
+        return bool(self._unimproved)
 
 
 def advances(expansions: Iterable[Expansion]) -> Iterator[tuple[Expansion, bool]]:

@@ -25,7 +25,7 @@ _TAIL_BYTES = 1 << 18  # More than any stop event, whose critique is capped.
 
 @dataclass(frozen=True)
 class RunSummary:
-    folder: Path
+    directory: Path
     started: RunStarted | None  # None if the record is unreadable.
     result: Result | None
 
@@ -33,7 +33,7 @@ class RunSummary:
     def outcome(self) -> str:
         if self.result:
             return self.result.stop_reason.value
-        if is_live(self.folder / RECORD_NAME):
+        if is_live(self.directory / RECORD_NAME):
             return "running"
         return "died" if self.started else "unreadable"
 
@@ -46,15 +46,15 @@ def runs_dir_of(setting: str | None) -> Path:
     return Path(os.path.realpath(os.path.expanduser(setting))) if setting else default_runs_dir()
 
 
-def create_run_folder(runs_dir: Path) -> Path:
-    folder = runs_dir / f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+def create_run_dir(runs_dir: Path) -> Path:
+    directory = runs_dir / f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
     try:
-        folder.mkdir(parents=True, mode=0o700)  # A record holds the user's source.
+        directory.mkdir(parents=True, mode=0o700)  # A record holds the user's source.
     except OSError as error:
         raise bad_input(
             f"Cannot keep runs in {runs_dir} ({error.strerror}); name another --runs-dir."
         ) from error
-    return folder
+    return directory
 
 
 def list_runs(runs_dir: Path) -> list[RunSummary]:
@@ -71,17 +71,17 @@ def _start_time(run: RunSummary) -> float:
         return 0
 
 
-def summarise(folder: Path) -> RunSummary:
+def summarise(directory: Path) -> RunSummary:
     started = result = None
     try:
-        with (folder / RECORD_NAME).open("rb") as file:
+        with (directory / RECORD_NAME).open("rb") as file:
             started = msgspec.json.decode(file.readline(), type=RunStarted)
             file.seek(max(0, file.seek(0, 2) - _TAIL_BYTES))
             last_line = file.read().rstrip().rpartition(b"\n")[2]
             result = msgspec.json.decode(last_line, type=RunStopped).result
     except (OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         pass
-    return RunSummary(folder, started, result)
+    return RunSummary(directory, started, result)
 
 
 def find_record(run: str | None, runs_dir: Path) -> Path:
@@ -90,10 +90,10 @@ def find_record(run: str | None, runs_dir: Path) -> Path:
         for path in (Path(run, RECORD_NAME), Path(run), runs_dir / run / RECORD_NAME):
             if os.path.isfile(path):
                 return path.resolve()
-    folders = [summary.folder for summary in list_runs(runs_dir)]
-    if not folders:
+    directories = [summary.directory for summary in list_runs(runs_dir)]
+    if not directories:
         raise bad_input(f"There are no runs in {runs_dir}; start one with `repairer fix`.")
-    matches = [f for f in folders if f.name.endswith(run)] if run else folders[:1]
+    matches = [f for f in directories if f.name.endswith(run)] if run else directories[:1]
     if len(matches) > 1:
         raise bad_input(f"{run!r} fits {some_of([f.name for f in matches])}; give the whole id.")
     if not matches:

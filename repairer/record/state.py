@@ -9,7 +9,7 @@ from repairer.record import events
 from repairer.record.events import ROOT, Event, Phase
 from repairer.record.nodes import Expansion, ModelCall, Node
 from repairer.record.result import BreakingCommit, Result, SetAside
-from repairer.record.verdict import Check, Rung, Score, Verdict
+from repairer.record.verdict import Score, Stage, StageResult, ValidationResult
 
 
 class RunState:
@@ -31,12 +31,12 @@ class RunState:
         self.suspects: dict[int, tuple[events.SuspectLine, ...]] = {}
 
         self.nodes: dict[int, Node] = {}
-        self.node_by_state: dict[str, Node] = {}
+        self.node_by_ast_hash: dict[str, Node] = {}
         self.waiting: dict[int, Node] = {}
         self.live: dict[int, Node] = {}  # Judged and not pruned: the frontier, and passing nodes.
         self.best: Node | None = None
         self.expansions: dict[int, Expansion] = {}
-        self.retired: dict[str, events.ProposerRetired] = {}
+        self.disabled: dict[str, events.ProposerRetired] = {}
         self.lessons: list[str] = []
         self.learnt_from: set[int] = set()  # The nodes that the lessons are about.
         self.candidates = 0
@@ -86,7 +86,7 @@ class RunState:
     def _on_resumed(self, event: events.RunResumed) -> None:
         self.budget, self.settings = event.budget, event.settings
         self.result, self.stop_requested = None, False
-        self.retired.clear()
+        self.disabled.clear()
         self._end_testing()
 
     def _on_phase(self, event: events.PhaseStarted) -> None:
@@ -108,8 +108,8 @@ class RunState:
         self.baseline, self.targets = event, event.targets
         proposed = events.NodeProposed(ROOT, ROOT, "", "the code as it is", Patch(), state="")
         root = self.best = self.nodes[ROOT] = self.live[ROOT] = Node(proposed, None, depth=0)
-        failing = Check(Rung.TARGETS, False, round(event.seconds * 1000))
-        root.verdict = Verdict((failing,), Score(), event.critique)
+        failing = StageResult(Stage.TARGETS, False, round(event.seconds * 1000))
+        root.validation = ValidationResult((failing,), Score(), event.critique)
 
     def _on_breakage(self, event: events.BreakageFound) -> None:
         self.breakage = event
@@ -135,7 +135,7 @@ class RunState:
         self.expansions[event.expansion].ended = event
 
     def _on_retired(self, event: events.ProposerRetired) -> None:
-        self.retired[event.proposer] = event
+        self.disabled[event.proposer] = event
 
     def _on_asked(self, event: events.ModelAsked) -> None:
         call = self.calls[event.call] = ModelCall(event)
@@ -160,7 +160,7 @@ class RunState:
         if event.expansion is not None:
             self.expansions[event.expansion].children.append(node)
         if event.duplicate_of is None:
-            self.node_by_state[event.state] = self.waiting[event.node] = node
+            self.node_by_ast_hash[event.state] = self.waiting[event.node] = node
 
     def _on_judging(self, event: events.JudgingStarted) -> None:
         self.nodes[event.node].testing = True
@@ -170,10 +170,10 @@ class RunState:
 
     def _on_judged(self, event: events.NodeJudged) -> None:
         node = self.nodes[event.node]
-        if event.verdict.score is not None and node.score is None:
+        if event.validation.score is not None and node.score is None:
             self.candidates += 1
             self.tried_by_rule[node.proposed.rule or node.proposed.proposer] += 1
-        node.verdict, node.testing = event.verdict, False
+        node.validation, node.testing = event.validation, False
         self.waiting.pop(event.node, None)
         if node.pruned_by == NO_GAIN and node.improved:
             node.pruned_by = ""  # A second look found the gain that screening missed.
@@ -216,7 +216,7 @@ class RunState:
 
     def _end_testing(self) -> None:
         for node in self.nodes.values():
-            if node.testing and node.verdict is None and not node.pruned_by:
+            if node.testing and node.validation is None and not node.pruned_by:
                 self.waiting[node.id] = node
             node.testing = False
 

@@ -3,10 +3,11 @@
 from enum import StrEnum
 from typing import Literal
 
+import msgspec
 from msgspec import Struct
 
 
-class Rung(StrEnum):
+class Stage(StrEnum):
     APPLIES = "applies"
     GUARD = "guard"
     COMPILES = "compiles"
@@ -18,11 +19,11 @@ class Rung(StrEnum):
     CONTROL = "control"
 
 
-CONFIRMATION_RUNGS = (Rung.SUITE, Rung.CHECKS, Rung.REPEAT, Rung.CONTROL)
+FINAL_STAGES = (Stage.SUITE, Stage.CHECKS, Stage.REPEAT, Stage.CONTROL)
 
 
-class Check(Struct, frozen=True, array_like=True, gc=False):
-    rung: Rung
+class StageResult(Struct, frozen=True, array_like=True, gc=False):
+    stage: Stage
     passed: bool
     ms: float = 0
     detail: str = ""
@@ -57,14 +58,16 @@ class Critique(Struct, frozen=True, array_like=True, gc=False):
     text: str
 
 
-class Verdict(Struct, frozen=True, omit_defaults=True, gc=False):
-    checks: tuple[Check, ...]  # The rungs climbed, in order.
+class ValidationResult(Struct, frozen=True, omit_defaults=True, gc=False):
+    checks: tuple[StageResult, ...]  # The rungs climbed, in order.
     score: Score | None = None  # None if no test ran.
     critique: Critique | None = None
     fixed: tuple[str, ...] = ()
     broken: tuple[str, ...] = ()
-    flags: tuple[str, ...] = ()  # Doubts that do not refuse the patch.
-    unsettled: bool = False  # A target was not run, or was cut off by a short deadline.
+    # Doubts that do not refuse the patch.
+    warnings: tuple[str, ...] = msgspec.field(name="flags", default=())
+    # A target was not run, or was cut off by a short deadline.
+    inconclusive: bool = msgspec.field(name="unsettled", default=False)
     reused_fork: bool = False  # It failed in a process that had run other candidates.
 
     @property
@@ -72,5 +75,5 @@ class Verdict(Struct, frozen=True, omit_defaults=True, gc=False):
         return all(check.passed for check in self.checks)
 
     @property
-    def failed_rung(self) -> Rung | None:
-        return next((check.rung for check in self.checks if not check.passed), None)
+    def failed_stage(self) -> Stage | None:
+        return next((check.stage for check in self.checks if not check.passed), None)

@@ -10,7 +10,7 @@ from repairer.record.events import ROOT
 from repairer.record.nodes import Node
 from repairer.record.result import Result
 from repairer.record.state import RunState
-from repairer.record.verdict import CONFIRMATION_RUNGS
+from repairer.record.verdict import FINAL_STAGES
 from repairer.report.progress import breaking_change, cost, edit_of, outcome
 from repairer.stops import StopReason
 from repairer.text import count, one_line
@@ -28,13 +28,13 @@ class LikelyLine(Struct, frozen=True):
     code: str
 
 
-class Attempt(Struct, frozen=True):
+class CandidateSummary(Struct, frozen=True):
     proposer: str
     summary: str
     outcome: str
 
 
-class Account(Struct, frozen=True, kw_only=True):
+class RunReport(Struct, frozen=True, kw_only=True):
     """`show --format json` prints these keys beside the result's: add freely, rename nothing."""
 
     result: Result
@@ -46,18 +46,18 @@ class Account(Struct, frozen=True, kw_only=True):
     diff: str | None  # Only ever of a verified patch.
     facts: dict[str, str]
     tried: dict[str, int]  # Candidates, by proposer.
-    attempts: tuple[Attempt, ...]
+    attempts: tuple[CandidateSummary, ...]
     likeliest_lines: tuple[LikelyLine, ...]
     check_command: str | None
 
 
-def account_of(state: RunState, result: Result) -> Account:
+def build_report(state: RunState, result: Result) -> RunReport:
     node = verified_node(state, result)
     if node and state.accepted and not result.confidence:  # A failed publishing has none.
         result = replace(result, confidence=state.accepted.confidence)
     first = state.baseline.critique if state.baseline else None
     commit = state.snapshot.commit if state.snapshot else None
-    return Account(
+    return RunReport(
         result=result,
         headline=_headline(state, result, node),
         commit=commit,
@@ -106,13 +106,13 @@ def facts(state: RunState, node: Node | None) -> dict[str, str]:
         return {}
     failed = len({*baseline.targets, *baseline.flaky, *baseline.ignored, *state.set_aside})
     versions = f"Python {sandbox.python}" + (f", pytest {sandbox.pytest}" if sandbox.pytest else "")
-    checks = node.verdict.checks if node and node.verdict else ()
+    checks = node.validation.checks if node and node.validation else ()
     searched = state.started and state.started.command == "fix" and state.candidates
     search = f"{count(state.candidates, 'candidate')}, {state.seconds:.1f} s in all"
     rows = {
         "Before": f"{baseline.passed:,} passed, {failed:,} failed, {baseline.skipped:,} skipped",
         "Cause": breaking_change(state.breakage) if state.breakage else "",
-        "After": "; ".join(c.detail for c in checks if c.rung in CONFIRMATION_RUNGS and c.detail),
+        "After": "; ".join(c.detail for c in checks if c.stage in FINAL_STAGES and c.detail),
         "Ran": _test_command(state),
         "Sandbox": f"{sandbox.sandbox}, with {sandbox.environment} ({versions})",
         "Search": search if searched else "",
@@ -121,8 +121,8 @@ def facts(state: RunState, node: Node | None) -> dict[str, str]:
     return {name: value for name, value in rows.items() if value}
 
 
-def verify_command(state: RunState, patch: str, folder: str = "") -> str:
-    words = ["repairer", "verify", patch, *filter(None, [folder])]
+def verify_command(state: RunState, patch: str, directory: str = "") -> str:
+    words = ["repairer", "verify", patch, *filter(None, [directory])]
     for name in _JUDGING_SETTINGS:
         words += [f"--{name.replace('_', '-')}={value}" for value in _values(state, name)]
     if state.settings.get("require_all"):
@@ -159,12 +159,12 @@ def _tried(state: RunState) -> dict[str, int]:
     return tried
 
 
-def _attempts(state: RunState) -> tuple[Attempt, ...]:
+def _attempts(state: RunState) -> tuple[CandidateSummary, ...]:
     def promise(node: Node) -> tuple[object, ...]:
         return (node.improved, not node.proposed.rule, node.score.key if node.score else ())
 
-    judged = [node for node in state.nodes.values() if node.parent and node.verdict]
+    judged = [node for node in state.nodes.values() if node.parent and node.validation]
     return tuple(
-        Attempt(node.proposed.proposer, edit_of(node), outcome(node, state))
+        CandidateSummary(node.proposed.proposer, edit_of(node), outcome(node, state))
         for node in sorted(judged, key=promise, reverse=True)[:_CLOSEST_ATTEMPTS]
     )

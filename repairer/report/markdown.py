@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from repairer.report.account import Account
+from repairer.report.account import RunReport
 from repairer.report.inert import code_block, code_span, prose
 from repairer.text import count, printable, shorten
 
@@ -13,7 +13,7 @@ _OUTPUT_CHARS = 2_500
 _COMMAND_CHARS = 1_500
 
 
-def markdown(account: Account, censor: Callable[[str], str] = str) -> str:
+def markdown(account: RunReport, censor: Callable[[str], str] = str) -> str:
     """Everything but the diff has a bounded size, and the diff gets the room that is left.
 
     `censor` never sees the diff, as a reviewer must be shown the patch itself.
@@ -23,7 +23,7 @@ def markdown(account: Account, censor: Callable[[str], str] = str) -> str:
     return "\n\n".join([above, *_diff(account.diff, room), below]).rstrip() + "\n"
 
 
-def _above(account: Account) -> Iterator[str]:
+def _above(account: RunReport) -> Iterator[str]:
     result = account.result
     yield f"## {account.headline}"
     if account.diff is None:
@@ -44,7 +44,7 @@ def _above(account: Account) -> Iterator[str]:
         yield _list([prose(step) for step in account.diagnosis])
 
 
-def _below(account: Account) -> Iterator[str]:
+def _below(account: RunReport) -> Iterator[str]:
     if account.diff is None:
         yield from _search(account)
     if account.facts:
@@ -57,7 +57,7 @@ def _below(account: Account) -> Iterator[str]:
             yield "Run `repairer verify` on the patch, with the run's own test arguments."
 
 
-def _facts(account: Account) -> Iterator[str]:
+def _facts(account: RunReport) -> Iterator[str]:
     for name, value in account.facts.items():
         yield f"**{name}:** {code_span(value) if name == 'Ran' else prose(value, 300)}"
     if account.commit:
@@ -66,7 +66,7 @@ def _facts(account: Account) -> Iterator[str]:
         yield f"**Confidence:** {account.result.confidence}"
 
 
-def _search(account: Account) -> Iterator[str]:
+def _search(account: RunReport) -> Iterator[str]:
     if account.attempts:
         tried = ", ".join(f"{number:,} from {name}" for name, number in account.tried.items())
         yield f"**What was tried:** {prose(tried or 'nothing reached the tests')}. The closest:"

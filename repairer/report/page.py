@@ -8,7 +8,7 @@ from repairer.patch.render import render_text
 from repairer.record.events import ROOT
 from repairer.record.nodes import Node
 from repairer.record.state import RunState
-from repairer.report.account import Account
+from repairer.report.account import RunReport
 from repairer.report.inert import for_html
 from repairer.report.progress import outcome
 from repairer.report.summary import diff_tone
@@ -22,7 +22,7 @@ _MOST_TESTS = 30
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
-def page(account: Account, state: RunState) -> str:
+def page(account: RunReport, state: RunState) -> str:
     style = (files("repairer.report") / "page.css").read_text(encoding="utf-8")
     parts = [
         '<!doctype html><html lang="en"><head><meta charset="utf-8">',
@@ -37,7 +37,7 @@ def page(account: Account, state: RunState) -> str:
     return "\n".join(parts).encode("ascii", errors="xmlcharrefreplace").decode()
 
 
-def _summary(account: Account) -> Iterator[str]:
+def _summary(account: RunReport) -> Iterator[str]:
     result = account.result
     yield _tag("h1", account.headline)
     badges = [_tag("span", result.stop_reason, f"badge {_tone(result.stop_reason.exit_status)}")]
@@ -56,7 +56,7 @@ def _summary(account: Account) -> Iterator[str]:
         yield f"<details><summary>What the tests said</summary>{said}</details>"
 
 
-def _findings(account: Account) -> Iterator[str]:
+def _findings(account: RunReport) -> Iterator[str]:
     yield _section("Diagnosis", map(_prose, account.diagnosis))
     if account.diff is not None:
         yield _diff(account.diff)
@@ -101,7 +101,7 @@ def _children(parent: Node, shown: set[Node], state: RunState) -> Iterator[str]:
 
 
 def _node(node: Node, state: RunState) -> Iterator[str]:
-    proposed, verdict = node.proposed, node.verdict
+    proposed, validation = node.proposed, node.validation
     tone = "good" if node.passing else "doubt" if node.improved else "faint"
     about = [proposed.proposer, proposed.location, outcome(node, state) if node.score else ""]
     yield "<details><summary>"
@@ -111,9 +111,9 @@ def _node(node: Node, state: RunState) -> Iterator[str]:
     yield "</summary>"
     if node.patch:
         yield _diff(shorten(render_text(node.patch, state.sources), _NODE_CHARS))
-    if verdict:
-        rungs = (_tag("span", c.rung, f"badge {_tone(not c.passed)}") for c in verdict.checks)
-        yield f"<p>{' '.join(rungs)}</p>"
+    if validation:
+        stages = (_tag("span", c.stage, f"badge {_tone(not c.passed)}") for c in validation.checks)
+        yield f"<p>{' '.join(stages)}</p>"
     if node.pruned_by:
         yield _tag("p", f"Pruned: {node.pruned_by}", "faint")
     if node.critique:

@@ -17,12 +17,12 @@ Tone = Literal["plain", "heading", "good", "bad", "doubt", "faint"]
 _CRITIQUE_LINES = 40
 
 
-class Line(NamedTuple):
+class SummaryLine(NamedTuple):
     text: str = ""
     tone: Tone = "plain"
 
 
-def summary(state: RunState, result: Result | None) -> Iterator[Line]:
+def summary(state: RunState, result: Result | None) -> Iterator[SummaryLine]:
     """The text comes from repositories and models: make it printable before showing it."""
     shown = _node_to_show(state, result)
     if shown and shown.patch:
@@ -33,16 +33,16 @@ def summary(state: RunState, result: Result | None) -> Iterator[Line]:
     if state.sandbox and state.baseline:
         yield from _facts(state, result, shown)
     if result is None:
-        yield Line(status_line(state, state.seconds), "doubt")
+        yield SummaryLine(status_line(state, state.seconds), "doubt")
         return
-    yield from (Line(f"Warning: {warning}", "doubt") for warning in result.warnings)
+    yield from (SummaryLine(f"Warning: {warning}", "doubt") for warning in result.warnings)
     yield stop_line(result)
 
 
-def stop_line(result: Result) -> Line:
+def stop_line(result: Result) -> SummaryLine:
     confidence = f" ({result.confidence} confidence)" if result.confidence else ""
     tone: Tone = "bad" if result.stop_reason.exit_status else "good"
-    return Line(f"{result.stop_reason}{confidence}: {result.message}", tone)
+    return SummaryLine(f"{result.stop_reason}{confidence}: {result.message}", tone)
 
 
 def _node_to_show(state: RunState, result: Result | None) -> Node | None:
@@ -52,13 +52,13 @@ def _node_to_show(state: RunState, result: Result | None) -> Node | None:
     return state.best if worth_showing and state.best and state.best.patch else None
 
 
-def _patch(node: Node, state: RunState) -> Iterator[Line]:
-    yield Line("Verified patch" if node.accepted else "Patch, NOT verified", "heading")
-    yield from (Line(f"  {step}", "faint") for step in diagnosis(node))
-    yield Line()
+def _patch(node: Node, state: RunState) -> Iterator[SummaryLine]:
+    yield SummaryLine("Verified patch" if node.accepted else "Patch, NOT verified", "heading")
+    yield from (SummaryLine(f"  {step}", "faint") for step in diagnosis(node))
+    yield SummaryLine()
     for text in render_text(node.patch, state.sources).replace("\r\n", "\n").split("\n")[:-1]:
-        yield Line(text, diff_tone(text))
-    yield Line()
+        yield SummaryLine(text, diff_tone(text))
+    yield SummaryLine()
 
 
 def diff_tone(text: str) -> Tone:
@@ -67,25 +67,25 @@ def diff_tone(text: str) -> Tone:
     return "good" if text.startswith("+") else "bad" if text.startswith("-") else "plain"
 
 
-def _critique(text: str) -> Iterator[Line]:
+def _critique(text: str) -> Iterator[SummaryLine]:
     lines = text.split("\n")
-    yield Line("Critique", "heading")
-    yield from (Line(f"  {line}".rstrip()) for line in lines[:_CRITIQUE_LINES])
+    yield SummaryLine("Critique", "heading")
+    yield from (SummaryLine(f"  {line}".rstrip()) for line in lines[:_CRITIQUE_LINES])
     if len(lines) > _CRITIQUE_LINES:
-        yield Line(
+        yield SummaryLine(
             f"  … and {count(len(lines) - _CRITIQUE_LINES, 'more line')} with --json", "faint"
         )
-    yield Line()
+    yield SummaryLine()
 
 
-def _likeliest_lines(state: RunState) -> Iterator[Line]:
+def _likeliest_lines(state: RunState) -> Iterator[SummaryLine]:
     if lines := likeliest_lines(state):
-        yield Line("Likeliest lines", "heading")
-        yield from (Line(f"  {line.path}:{line.line}  {line.code}") for line in lines)
-        yield Line()
+        yield SummaryLine("Likeliest lines", "heading")
+        yield from (SummaryLine(f"  {line.path}:{line.line}  {line.code}") for line in lines)
+        yield SummaryLine()
 
 
-def _facts(state: RunState, result: Result | None, node: Node | None) -> Iterator[Line]:
+def _facts(state: RunState, result: Result | None, node: Node | None) -> Iterator[SummaryLine]:
     rows = list(facts(state, node).items())
     if result and result.stop_reason is not StopReason.ALREADY_PASSING:
         files = {
@@ -95,5 +95,5 @@ def _facts(state: RunState, result: Result | None, node: Node | None) -> Iterato
             "URL": result.url,
         }
         rows += [(name, path) for name, path in files.items() if path]
-    yield from (Line(f"{name:<8} {value}") for name, value in rows)
-    yield Line()
+    yield from (SummaryLine(f"{name:<8} {value}") for name, value in rows)
+    yield SummaryLine()

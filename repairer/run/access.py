@@ -11,25 +11,25 @@ from repairer_sandboxes.protocol import Access
 _SANDBOXES_OWN = ("/", "/tmp", "/etc", "/proc", "/dev", "/sys")
 
 
-def access_for(folder: Path, settings: Settings) -> Access:
+def access_for(directory: Path, settings: Settings) -> Access:
     if unset := [name for name in settings.env if name not in os.environ]:
         raise bad_input(f"--env {unset[0]} names no variable that is set; export it first.")
     network = None if settings.network == "none" else settings.network
     variables = {name: os.environ[name] for name in settings.env}
-    return Access(network, variables, tuple(_checked(Path(m), folder) for m in settings.mount))
+    return Access(network, variables, tuple(_checked(Path(m), directory) for m in settings.mount))
 
 
-def mounted_within(folder: Path, settings: Settings) -> list[str]:
+def mounted_within(directory: Path, settings: Settings) -> list[str]:
     """The mounts that lie in the project, by their paths there."""
     paths = (Path(mount).resolve() for mount in settings.mount)
-    return [path.relative_to(folder).as_posix() for path in paths if folder in path.parents]
+    return [path.relative_to(directory).as_posix() for path in paths if directory in path.parents]
 
 
-def _checked(path: Path, folder: Path) -> Path:
-    real, top = path.resolve(), repository_top(folder)
+def _checked(path: Path, directory: Path) -> Path:
+    real, top = path.resolve(), repository_top(directory)
     if not real.exists():
         raise bad_input(f"--mount {path} does not exist; check its path.")
-    if real == folder or str(real) in _SANDBOXES_OWN:
+    if real == directory or str(real) in _SANDBOXES_OWN:
         raise bad_input(f"--mount {path} would hide the sandbox's own; name a folder within it.")
     # The repository decides where its links lead, and must not choose what of the host is shown.
     inside = any(above.resolve().is_relative_to(top) for above in path.parents)

@@ -14,7 +14,7 @@ from repairer.workspace.apply import apply_patch
 from repairer.workspace.snapshot import load_snapshot, read_regular_file
 
 
-def apply_run(record: Path, folder: Path | None = None) -> str:
+def apply_run(record: Path, directory: Path | None = None) -> str:
     """Apply the run's patch file and say so. Raises Stop, having changed nothing, if it cannot."""
     state, run_id = load_state(record), record.parent.name
     if state.accepted is None:
@@ -22,8 +22,8 @@ def apply_run(record: Path, folder: Path | None = None) -> str:
         raise bad_input(f"Run {run_id} {outcome} and has no verified patch; see `repairer runs`.")
     snapshot, recorded = load_snapshot(record.parent), state.nodes[state.accepted.node].patch
     patch = _verified_patch(record.parent / PATCH_NAME, recorded, snapshot.prefix)
-    apply_patch(patch, snapshot, folder)
-    return f"Applied the patch to {some_of(patch.paths)} in {folder or snapshot.root}."
+    apply_patch(patch, snapshot, directory)
+    return f"Applied the patch to {some_of(patch.paths)} in {directory or snapshot.root}."
 
 
 def _verified_patch(file: Path, recorded: Patch, prefix: str) -> Patch:

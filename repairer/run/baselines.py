@@ -15,7 +15,7 @@ from repairer.workspace.snapshot import Snapshot
 from repairer.workspace.store import write_whole
 from repairer_sandboxes.protocol import Sandbox
 
-CACHE_FOLDER = "baselines"
+CACHE_DIR = "baselines"
 
 # A quicker suite is run again, which also gives a flaky test another chance to show itself.
 _WORTH_SHARING_SECONDS = 10
@@ -26,7 +26,7 @@ class BaselineStore:
 
     def __init__(
         self,
-        run_folder: Path,
+        run_dir: Path,
         snapshot: Snapshot,
         sandbox: Sandbox,
         settings: Settings,
@@ -41,7 +41,7 @@ class BaselineStore:
             (commands_of(settings), settings.junit_xml, own_test),
         )
         name = f"baseline-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:24]}.json"
-        self._own, self._shared = run_folder / name, run_folder.parent / CACHE_FOLDER / name
+        self._own, self._shared = run_dir / name, run_dir.parent / CACHE_DIR / name
         # What comes from outside the sandbox may have changed since another run.
         self._shareable = not (settings.network or settings.env or settings.mount)
 

@@ -9,7 +9,7 @@ from repairer.publish.remote import Remote, git_failures
 from repairer.publish.tokens import github_token
 from repairer.publish.trigger import Trigger, read_trigger
 from repairer.record import events
-from repairer.run.lifecycle import Body, Run
+from repairer.run.lifecycle import CommandFunction, Run
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.workspace.committed import CommittedFiles
 from repairer.workspace.git import GitFailed, run_git
@@ -18,7 +18,7 @@ from repairer.workspace.scratch import Commit, Scratch
 from repairer.workspace.snapshot import FETCHED_NAME, Snapshot, take_snapshot
 
 
-def on_right_commit(body: Body, options: Publishing, committed: bool) -> Body:
+def on_right_commit(body: CommandFunction, options: Publishing, committed: bool) -> CommandFunction:
     def prepared(run: Run) -> Stop:
         if run.state.snapshot is None:
             _prepare(run, options, committed)
@@ -43,19 +43,19 @@ def refuse_own_work(commit: Commit, branch: str | None) -> None:
 
 def _prepare(run: Run, options: Publishing, committed: bool) -> None:
     assert run.state.started
-    folder = Path(run.state.started.path)
-    trigger = read_trigger(folder, os.environ)
+    directory = Path(run.state.started.path)
+    trigger = read_trigger(directory, os.environ)
     if options.needs_github and not github_token(os.environ):
         run.note("GITHUB_TOKEN is not set, so a patch will have to wait for `repairer publish`.")
     # A patch given to `verify` was made for the files at hand, unless it is to be published.
     follows_pull = trigger.is_pull and (run.state.started.command == "fix" or bool(options))
-    head = head_commit(folder) if options or committed or follows_pull else None
+    head = head_commit(directory) if options or committed or follows_pull else None
     if head is None:
         if committed:
-            raise bad_input(f"{folder} has no commit; commit first, or leave out --committed.")
+            raise bad_input(f"{directory} has no commit; commit first, or leave out --committed.")
         return
-    with git_failures(folder):
-        found = Commit.parse(run_git(folder, "cat-file", "commit", head))
+    with git_failures(directory):
+        found = Commit.parse(run_git(directory, "cat-file", "commit", head))
         merged = follows_pull and _is_trial_merge(head, found, trigger)
         on_head = follows_pull and head == trigger.commit
         if merged or on_head or committed:
@@ -64,7 +64,7 @@ def _prepare(run: Run, options: Publishing, committed: bool) -> None:
             found = _snapshot_commit(run, commit, earlier, trigger, options.remote)
             head = commit
     if options:
-        refuse_own_work(found, trigger.branch if trigger.commit == head else head_branch(folder))
+        refuse_own_work(found, trigger.branch if trigger.commit == head else head_branch(directory))
 
 
 def _is_trial_merge(head: str, found: Commit, trigger: Trigger) -> bool:
@@ -75,23 +75,23 @@ def _snapshot_commit(
     run: Run, commit: str, earlier: str | None, trigger: Trigger, remote_name: str
 ) -> Commit:
     assert run.state.started
-    folder = Path(run.state.started.path)
+    directory = Path(run.state.started.path)
     run.emit(events.PhaseStarted(events.Phase.SNAPSHOT))
-    on_disk = take_snapshot(folder, run.folder)
-    scratch = Scratch(run.folder / FETCHED_NAME, folder)
+    on_disk = take_snapshot(directory, run.directory)
+    scratch = Scratch(run.directory / FETCHED_NAME, directory)
     since = None
     if earlier and commit == trigger.commit:
         try:
-            since = Remote(scratch, folder, remote_name, os.environ).merge_base(commit, earlier)
+            since = Remote(scratch, directory, remote_name, os.environ).merge_base(commit, earlier)
         except (Stop, GitFailed) as error:
             run.note(f"The recent commits are not searched: {error}")
     if not scratch.has(commit):
         try:
-            Remote(scratch, folder, remote_name, os.environ).obtain(commit)
+            Remote(scratch, directory, remote_name, os.environ).obtain(commit)
         except Stop as stop:
             message = f"The pull request's head is not in this checkout. {stop.message}"
             raise Stop(StopReason.ENVIRONMENT_BROKEN, message) from stop
-    record_snapshot(run, CommittedFiles(scratch, commit, on_disk).snapshot(run.folder, since))
+    record_snapshot(run, CommittedFiles(scratch, commit, on_disk).snapshot(run.directory, since))
     what = "the pull request's head," if trigger.is_pull and commit == trigger.commit else "commit"
     start = f", with the changes since {since[:7]}" if since and not run.settings.since else ""
     run.note(f"Working on {what} {commit[:7]}{start}.")

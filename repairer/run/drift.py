@@ -19,7 +19,7 @@ _TOP_LEVEL = re.compile(r"^(\w+)[/.]", re.MULTILINE)
 
 
 def warn_of_drift(run: Run, files: Files, python: Path, baseline: Baseline) -> None:
-    loaded, reports = baseline.survey.installed_modules, baseline.reports.values()
+    loaded, reports = baseline.loaded_modules.installed_modules, baseline.reports.values()
     for warning in drift_warnings(files, python, loaded, reports):
         run.note(warning, warning=True)
 

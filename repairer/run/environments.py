@@ -51,41 +51,43 @@ class Prepared:
 
 
 def prepare_sandbox(
-    run: Run, name: SandboxName, folder: Path, project: Project, machine: daemon.Machine | None
+    run: Run, name: SandboxName, directory: Path, project: Project, machine: daemon.Machine | None
 ) -> Prepared:
     """`machine` is Docker's, if that is the sandbox."""
     settings = run.settings
     plan = make_plan(project.files, settings)
     limits = replace(_limits(settings), disk_bytes=_BUILD_DISK_BYTES)
-    access, root = access_for(folder, settings), sandbox_root(folder)
+    access, root = access_for(directory, settings), sandbox_root(directory)
     recipe = Recipe(project, root, plan, settings.setup_cmd, settings.apt, access, limits)
     recipe = replace(recipe, builds_extensions=plan.has_extensions and not settings.build_cmd)
     if machine and settings.mount and not machine.sees_our_files:
         raise SandboxUnavailable("Docker runs on another machine, which lacks what --mount names")
     if machine and not machine.is_here and settings.python and not settings.image:
         raise SandboxUnavailable("Docker runs on another system, where --python does not")
-    if needs_image(settings) or (machine and not machine.is_here):
-        return _in_image(run, recipe, plan, folder)
+    if requires_image(settings) or (machine and not machine.is_here):
+        return _in_image(run, recipe, plan, directory)
 
-    host = host_environment(folder, settings)
-    reason = why_build(plan, host, folder, settings)
+    host = host_environment(directory, settings)
+    reason = why_build(plan, host, directory, settings)
     if reason is None and recipe.builds_extensions:
-        return _with_extensions(run, name, replace(recipe, plan=None), host, folder)
+        return _with_extensions(run, name, replace(recipe, plan=None), host, directory)
     if reason is None:
         return Prepared(on_host(name, root, _limits(settings), host, access))
     python = (
-        host.python if settings.python else interpreters.find_interpreter(plan, folder, os.environ)
+        host.python
+        if settings.python
+        else interpreters.find_interpreter(plan, directory, os.environ)
     )
     if python is None and machine:
-        return _in_image(run, recipe, plan, folder)
+        return _in_image(run, recipe, plan, directory)
     if python is None:
         raise Stop(
             StopReason.ENVIRONMENT_BROKEN,
             f"The project needs Python {plan.declared.python}, and none is installed; "
             "install one, or use Docker.",
         )
-    require_workspace_root(folder)
-    base = environment.find_environment(folder, str(python), os.environ)
+    require_workspace_root(directory)
+    base = environment.find_environment(directory, str(python), os.environ)
     return _built_on_host(run, name, recipe, base, f"an environment with uv{reason}")
 
 
@@ -116,10 +118,10 @@ def _built_on_host(
 
 
 def _with_extensions(
-    run: Run, name: SandboxName, recipe: Recipe, host: HostEnvironment, folder: Path
+    run: Run, name: SandboxName, recipe: Recipe, host: HostEnvironment, directory: Path
 ) -> Prepared:
     """Adds the project's extensions to the user's own environment, which still serves without."""
-    recipe = replace(recipe, current_binaries=_current_binaries(folder, recipe.project.files))
+    recipe = replace(recipe, current_binaries=_current_binaries(directory, recipe.project.files))
     try:
         return _built_on_host(run, name, recipe, host, "the project's extensions")
     except EnvironmentBroken as error:
@@ -130,17 +132,17 @@ def _with_extensions(
         return Prepared(on_host(name, recipe.root, _limits(run.settings), host, recipe.access))
 
 
-def _current_binaries(folder: Path, files: Files) -> tuple[str, ...]:
+def _current_binaries(directory: Path, files: Files) -> tuple[str, ...]:
     """The compiled extensions in the user's folder, unless some native source is newer."""
     binaries = tuple(filter(is_extension_module, files))
     with suppress(OSError, ValueError):  # There may be none, or only in the snapshot.
-        built_at = min((folder / path).stat().st_mtime for path in binaries)
-        if all((folder / path).stat().st_mtime <= built_at for path in filter(is_native, files)):
+        built_at = min((directory / path).stat().st_mtime for path in binaries)
+        if all((directory / path).stat().st_mtime <= built_at for path in filter(is_native, files)):
             return binaries
     return ()
 
 
-def _prepared(run: Run, sandbox: Sandbox, recipe: Recipe, built: Built, folder: str) -> Prepared:
+def _prepared(run: Run, sandbox: Sandbox, recipe: Recipe, built: Built, directory: str) -> Prepared:
     if built.failed_command:
         run.note(
             f"`{one_line(built.failed_command, 160)}` failed, so the environment has only the "
@@ -149,7 +151,7 @@ def _prepared(run: Run, sandbox: Sandbox, recipe: Recipe, built: Built, folder: 
         )
     if recipe.builds_extensions and not built.has_binaries:
         run.note(f"The project's build compiled no extension; {_EXTENSION_REMEDY}.", warning=True)
-    return Prepared(sandbox, built.links(folder, "made"), built.build_command(folder))
+    return Prepared(sandbox, built.links(directory, "made"), built.build_command(directory))
 
 
 def require_built_extensions(project: Project, reports: Iterable[TestReport]) -> None:
@@ -179,7 +181,7 @@ def _build_progress(run: Run, what: str) -> Iterator[Callable[[], None]]:
             run.emit(PhaseStarted(Phase.SANDBOX))
 
 
-def needs_image(settings: Settings) -> bool:
+def requires_image(settings: Settings) -> bool:
     return bool(settings.image or settings.apt or settings.base_image)
 
 
@@ -193,9 +195,9 @@ def on_host(
     return ProcessSandbox(host, limits, access)
 
 
-def host_environment(folder: Path, settings: Settings) -> HostEnvironment:
+def host_environment(directory: Path, settings: Settings) -> HostEnvironment:
     try:
-        return environment.find_environment(folder, settings.python, os.environ)
+        return environment.find_environment(directory, settings.python, os.environ)
     except FileNotFoundError as error:
         message = f"--python {settings.python} does not exist; name an interpreter or a venv."
         raise bad_input(message) from error
@@ -217,11 +219,11 @@ def _limits(settings: Settings) -> Limits:
     return Limits(settings.sandbox_memory * MB, settings.sandbox_disk * MB)
 
 
-def why_build(plan: Plan, host: HostEnvironment, folder: Path, settings: Settings) -> str | None:
+def why_build(plan: Plan, host: HostEnvironment, directory: Path, settings: Settings) -> str | None:
     """As the end of a clause; None if this environment will do."""
     if settings.build_env or settings.setup_cmd:
         return ""
-    if settings.python or environment.projects_own(folder):
+    if settings.python or environment.projects_own(directory):
         return None
     if lacking := plan.lacking(installed_versions(host.python, os.environ)):
         return f", as {host.python} lacks {some_of(lacking)}"
@@ -235,7 +237,7 @@ def why_build(plan: Plan, host: HostEnvironment, folder: Path, settings: Setting
     return None
 
 
-def _in_image(run: Run, recipe: Recipe, plan: Plan, folder: Path) -> Prepared:
+def _in_image(run: Run, recipe: Recipe, plan: Plan, directory: Path) -> Prepared:
     settings = run.settings
     python = settings.python if settings.image else None
     minor = next(iter(interpreters.wanted_minors(plan)), "")
@@ -243,25 +245,25 @@ def _in_image(run: Run, recipe: Recipe, plan: Plan, folder: Path) -> Prepared:
     try:
         base = require_image(name, "--image" if settings.image else "--base-image")
     except Stop as stop:
-        if needs_image(settings):
+        if requires_image(settings):
             raise
         raise SandboxUnavailable(stop.message.rstrip(".")) from stop  # The next may need no image.
     as_it_is = bool(settings.image) and not settings.build_env
     if as_it_is:
         recipe = replace(recipe, plan=None, builds_extensions=False)
     else:
-        require_workspace_root(folder)
+        require_workspace_root(directory)
     if recipe.builds_extensions and not (settings.image or settings.base_image):
         recipe = replace(recipe, apt=(*recipe.apt, "build-essential"))  # A slim image has none.
     built = Built()
     if not as_it_is or settings.apt or settings.setup_cmd:
         with _build_progress(run, f"an image on {name}") as on_build:
             name, built = in_image.build_in_image(recipe, base, python, run.cancel, on_build)
-        python = python if as_it_is else f"{in_image.FOLDER}/venv/bin/python"
-    access = _with_home(recipe.access, built, in_image.FOLDER)
+        python = python if as_it_is else f"{in_image.DIRECTORY}/venv/bin/python"
+    access = _with_home(recipe.access, built, in_image.DIRECTORY)
     sandbox = DockerSandbox.from_image(name, python, recipe.root, _limits(settings), access)
-    return _prepared(run, sandbox, recipe, built, in_image.FOLDER)
+    return _prepared(run, sandbox, recipe, built, in_image.DIRECTORY)
 
 
-def _with_home(access: Access, built: Built, folder: str) -> Access:
-    return replace(access, home_links=built.links(folder, "home"))
+def _with_home(access: Access, built: Built, directory: str) -> Access:
+    return replace(access, home_links=built.links(directory, "home"))

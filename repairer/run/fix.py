@@ -17,8 +17,8 @@ from repairer.run.prepare import announce_baseline, check_environment, open_veri
 from repairer.run.proposers import make_proposers, model_proposer, proposer_names
 from repairer.run.reproduce import frozen_test, write_test
 from repairer.run.triage import stop_without_targets
-from repairer.search.engine import Engine, Team
-from repairer.search.policies.catalogue import POLICY_BY_NAME
+from repairer.search.engine import Engine, SearchConfig
+from repairer.search.policies.catalogue import STRATEGY_BY_NAME
 from repairer.search.repair import repair
 from repairer.search.stalls import PLATEAU
 from repairer.search.tree import Tree
@@ -29,7 +29,8 @@ from repairer.verify.verifier import Verifier
 from repairer.workspace.snapshot import Snapshot
 from repairer.workspace.store import write_whole
 
-Adjust = Callable[[Team], Team]  # For the library's own proposers, and the benchmark's arms.
+# For the library's own proposers, and the benchmark's arms.
+Adjust = Callable[[SearchConfig], SearchConfig]
 
 
 def fix(run: Run, adjust: Adjust | None = None) -> Stop:
@@ -72,31 +73,33 @@ def search(
     model = next((each for each in proposers if isinstance(each, ModelProposer)), None)
     if model and settings.memory:
         use_memory(run)
-    team = Team(
+    config = SearchConfig(
         proposers,
-        POLICY_BY_NAME[settings.strategy](settings),
+        STRATEGY_BY_NAME[settings.strategy](settings),
         plateau=PLATEAU + STALL_EXPANSIONS * (len(settings.model) - 1),
-        reviewer=ModelReviewer(model.session, run.recorder, verifier.workbench) if model else None,
+        reviewer=ModelReviewer(model.session, run.recorder, verifier.code_runner)
+        if model
+        else None,
         critics=settings.critics,
     )
-    team = adjust(team) if adjust else team
+    config = adjust(config) if adjust else config
     keep_partial_patch = partial(_keep_partial_patch, run, verifier)
     run.cleanups.append(keep_partial_patch)
-    engine = Engine(run.recorder, verifier, team, run.inbox, run.cancel)
+    engine = Engine(run.recorder, verifier, config, run.job_queue, run.cancel)
     try:
         node = repair(engine)
     except Stop as stop:
         if stop.reason is StopReason.TEST_OUTDATED:  # Then no patch is a step forward.
             run.cleanups.remove(keep_partial_patch)
-            (run.folder / PARTIAL_PATCH_NAME).unlink(missing_ok=True)
+            (run.directory / PARTIAL_PATCH_NAME).unlink(missing_ok=True)
         if is_exhausted(stop):
             findings = engine.tree.examine(run.state.nodes[ROOT], run.cancel)
             raise with_obstacle(stop, findings, verifier) from stop
         raise
-    write_whole(run.folder / PATCH_NAME, verifier.patch_file(node.patch))
+    write_whole(run.directory / PATCH_NAME, verifier.patch_file(node.patch))
     return Stop(
         StopReason.ACCEPTED,
-        f"The patch is verified; apply it with `repairer apply {run.folder.name}`.",
+        f"The patch is verified; apply it with `repairer apply {run.directory.name}`.",
     )
 
 
@@ -116,7 +119,7 @@ def _plan(run: Run, verifier: Verifier, names: tuple[ProposerName, ...]) -> Stop
     settings = run.settings
     findings = Tree(run.recorder, verifier).examine(run.state.nodes[ROOT], run.cancel)
     prompt = model_proposer(run, verifier).first_prompt(findings)
-    write_whole(run.folder / PROMPT_NAME, prompt.encode(errors="replace"))
+    write_whole(run.directory / PROMPT_NAME, prompt.encode(errors="replace"))
     spending = f", ${settings.max_cost:g} on {' then '.join(settings.model)}" * ("model" in names)
     run.note(
         f"Plan: {settings.strategy} search with {', '.join(names)}, for at most "
@@ -126,7 +129,7 @@ def _plan(run: Run, verifier: Verifier, names: tuple[ProposerName, ...]) -> Stop
 
 
 def _keep_partial_patch(run: Run, verifier: Verifier) -> None:
-    best, path = run.state.best, run.folder / PARTIAL_PATCH_NAME
+    best, path = run.state.best, run.directory / PARTIAL_PATCH_NAME
     path.unlink(missing_ok=True)
     if (
         best

@@ -25,17 +25,17 @@ from repairer.record.masking import restore_patches
 from repairer.record.reader import RECORD_NAME
 from repairer.record.recorder import Recorder
 from repairer.record.result import Result
-from repairer.record.runs import create_run_folder, runs_dir_of
+from repairer.record.runs import create_run_dir, runs_dir_of
 from repairer.run.results import make_result
-from repairer.run.subfolder import subfolder_warning
-from repairer.search.inbox import Inbox
+from repairer.run.subfolder import subdirectory_warning
+from repairer.search.inbox import JobQueue
 from repairer.settings.model import Settings
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.text import one_line
 from repairer_sandboxes.cancel import Cancel, Cancelled
 from repairer_sandboxes.protocol import EnvironmentBroken, SandboxDied, SandboxUnavailable
 
-Body = Callable[["Run"], Stop]
+CommandFunction = Callable[["Run"], Stop]
 
 _UNWIND_SECONDS = 1.0  # After an interrupt. Then the run ends without waiting for its work.
 
@@ -44,9 +44,9 @@ class Run:
     def __init__(self, recorder: Recorder, settings: Settings) -> None:
         self.recorder, self.settings = recorder, settings
         self.state, self.emit = recorder.state, recorder.emit
-        self.folder = recorder.path.parent
+        self.directory = recorder.path.parent
         self.cancel = Cancel()
-        self.inbox = Inbox()
+        self.job_queue = JobQueue()
         self.interrupted = False  # A plain flag, so that a signal handler may set it.
         self.shares_baseline = False  # With later runs, even if the suite is quick.
         self.cleanups: list[Callable[[], None]] = []
@@ -57,16 +57,16 @@ class Run:
         command: Literal["fix", "verify"],
         path: Path,
         settings: Settings,
-        folder: Path | None = None,
+        directory: Path | None = None,
     ) -> Self:
         """By default in a new folder among the runs."""
         runs_dir = runs_dir_of(settings.runs_dir)
         try:
-            folder = folder or create_run_folder(runs_dir)
-            run = cls(Recorder(folder / RECORD_NAME, secrets()), settings)
+            directory = directory or create_run_dir(runs_dir)
+            run = cls(Recorder(directory / RECORD_NAME, secrets()), settings)
             started = events.RunStarted(
                 format=events.FORMAT,
-                run_id=folder.name,
+                run_id=directory.name,
                 command=command,
                 started=datetime.now(UTC).isoformat(timespec="microseconds"),
                 path=str(path),
@@ -93,7 +93,7 @@ class Run:
         if self.state.started and self.state.started.command == "verify":
             return  # It reads the given patch file again.
         try:
-            restore_patches(self.state, self.folder)
+            restore_patches(self.state, self.directory)
         except Stop:
             self.recorder.close()
             raise
@@ -103,13 +103,13 @@ class Run:
         if command.command == "stop" or command.node in self.state.nodes:
             self.emit(command)
             self.interrupted |= command.command == "stop"
-            self.inbox.post(command)
+            self.job_queue.post(command)
 
     def note(self, text: str, warning: bool = False) -> None:
         if all(note.text != text for note in self.state.notes):
             self.emit(events.Noted(text, warning))
 
-    def execute(self, body: Body) -> Result:
+    def execute(self, body: CommandFunction) -> Result:
         """The work has a thread of its own, so that an interrupt never waits for it."""
         endings: list[Stop] = []
         worker = threading.Thread(target=lambda: endings.append(self._guarded(body)), daemon=True)
@@ -120,14 +120,14 @@ class Run:
         except KeyboardInterrupt:
             self.interrupted = True
         self.cancel.set()
-        self.inbox.cancel()
+        self.job_queue.cancel()
         worker.join(_UNWIND_SECONDS)
         for cleanup in self.cleanups:
             with suppress(OSError):  # On a full disk the others, and the result, are still due.
                 cleanup()
         return self._finish(endings[0] if endings else self._interruption())
 
-    def _guarded(self, body: Body) -> Stop:
+    def _guarded(self, body: CommandFunction) -> Stop:
         try:
             return body(self)
         except Stop as stop:
@@ -143,15 +143,15 @@ class Run:
             return Stop(StopReason.SANDBOX_UNAVAILABLE, message)
         except Exception as error:
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-                return _cannot_write(self.folder.parent, error)
+                return _cannot_write(self.directory.parent, error)
             return self._internal_error(error)
 
     def _interruption(self) -> Stop:
-        advice = f"go on with `repairer resume {self.folder.name}`"
+        advice = f"go on with `repairer resume {self.directory.name}`"
         return Stop(StopReason.INTERRUPTED, f"The run was interrupted; {advice}.")
 
     def _internal_error(self, error: Exception) -> Stop:
-        log = self.folder / "error.log"
+        log = self.directory / "error.log"
         with suppress(OSError):
             log.write_text("".join(traceback.format_exception(error)), errors="backslashreplace")
         cause = one_line(f"{type(error).__name__}: {error}")
@@ -162,7 +162,7 @@ class Run:
         if (
             started
             and self.state.snapshot
-            and (warning := subfolder_warning(Path(started.path), stop.reason))
+            and (warning := subdirectory_warning(Path(started.path), stop.reason))
         ):
             with suppress(OSError):
                 self.note(warning, warning=True)
@@ -180,11 +180,13 @@ def secrets() -> list[str]:
     return [*secret_values(os.environ), *token_values(os.environ)]
 
 
-def _cannot_write(folder: Path, error: OSError) -> Stop:
+def _cannot_write(directory: Path, error: OSError) -> Stop:
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        message = f"The disk that holds {folder} is full; free some space, or use --runs-dir."
+        message = f"The disk that holds {directory} is full; free some space, or use --runs-dir."
         return Stop(StopReason.ENVIRONMENT_BROKEN, message)
-    return bad_input(f"Cannot keep runs in {folder} ({error.strerror}); name another --runs-dir.")
+    return bad_input(
+        f"Cannot keep runs in {directory} ({error.strerror}); name another --runs-dir."
+    )
 
 
 def _budget(settings: Settings) -> events.Budget:

@@ -27,9 +27,11 @@ class _Stored(Struct):
 
 
 class Memory:
-    def __init__(self, runs_dir: Path, folder: Path) -> None:
-        self._folder = os.fsencode(os.path.realpath(folder))
-        self.file = runs_dir / "lessons" / f"{hashlib.sha256(self._folder).hexdigest()[:24]}.json"
+    def __init__(self, runs_dir: Path, directory: Path) -> None:
+        self._directory = os.fsencode(os.path.realpath(directory))
+        self.file = (
+            runs_dir / "lessons" / f"{hashlib.sha256(self._directory).hexdigest()[:24]}.json"
+        )
 
     def read(self) -> list[str]:
         remedy = "delete them with `repairer lessons --clear`"
@@ -46,7 +48,7 @@ class Memory:
         return _bounded(stored.lessons)
 
     def add(self, lesson: str) -> None:
-        path = self._folder.decode(errors="replace")
+        path = self._directory.decode(errors="replace")
         stored = _Stored(_FORMAT, path, _bounded([*self.read(), lesson]))
         self.file.parent.mkdir(mode=0o700, exist_ok=True)
         write_whole(self.file, msgspec.json.format(msgspec.json.encode(stored)))
@@ -66,7 +68,7 @@ class Memory:
 def use_memory(run: Run) -> None:
     """Puts the old lessons in the record, and keeps each new one as soon as it is written."""
     assert run.state.started
-    memory = Memory(run.folder.parent, Path(run.state.started.path))
+    memory = Memory(run.directory.parent, Path(run.state.started.path))
     try:
         remembered = memory.read()
     except Stop as stop:

@@ -43,10 +43,10 @@ _NO_TEST = Patch()
 
 def snapshot_of(run: Run) -> Snapshot:
     if run.state.snapshot:
-        return load_snapshot(run.folder)
+        return load_snapshot(run.directory)
     assert run.state.started
     run.emit(events.PhaseStarted(Phase.SNAPSHOT))
-    snapshot = take_snapshot(Path(run.state.started.path), run.folder)
+    snapshot = take_snapshot(Path(run.state.started.path), run.directory)
     run.emit(
         events.SnapshotTaken(snapshot.digest, len(snapshot), snapshot.size_bytes, snapshot.commit)
     )
@@ -80,7 +80,7 @@ def open_verifier(run: Run, snapshot: Snapshot, own_test: Patch = _NO_TEST) -> V
     run.emit(events.PhaseStarted(Phase.BASELINE))
     progress = _progress(run)
     baseline = _baseline(run, snapshot, suite, own_test, progress)
-    sandbox, pytest = pool.sandbox, baseline.survey.pytest
+    sandbox, pytest = pool.sandbox, baseline.loaded_modules.pytest
     run.emit(
         events.SandboxChosen(
             sandbox.name,
@@ -104,7 +104,7 @@ def open_verifier(run: Run, snapshot: Snapshot, own_test: Patch = _NO_TEST) -> V
         pool.project.files,
         test_files=baseline.test_files,
         test_ids=baseline.collection.ids,
-        plugin_files=baseline.survey.plugin_files,
+        plugin_files=baseline.loaded_modules.plugin_files,
         links=[*pool.project.links, *mounted_within(snapshot.root, settings)],
         allow_edit=settings.allow_edit,
         protect=settings.protect,
@@ -149,7 +149,7 @@ def _situation(
     deleted = {Path(path).stem for change in changes for path in change.before}
     return diagnosis.Situation(
         run.state.sandbox.environment,
-        known={*baseline.survey.installed_modules, *deleted},
+        known={*baseline.loaded_modules.installed_modules, *deleted},
         updated=bool(update.installed),
     )
 
@@ -157,7 +157,7 @@ def _situation(
 def _baseline(
     run: Run, snapshot: Snapshot, suite: Suite, own_test: Patch, progress: Progress
 ) -> Baseline:
-    store = BaselineStore(run.folder, snapshot, suite.pool.sandbox, run.settings, own_test)
+    store = BaselineStore(run.directory, snapshot, suite.pool.sandbox, run.settings, own_test)
     if baseline := store.load():
         suite.compare_with(baseline)
         run.note("The files and the environment are as before, so the baseline is reused.")

@@ -95,13 +95,13 @@ def _describe(setup: TestSetup) -> str:
 def _refuse_other_languages(run: Run, snapshot: Snapshot, setup: TestSetup) -> None:
     """Raises Stop with the command line to use, if the project's tests are not in Python."""
     is_here = snapshot.root == Path.cwd()
-    folder = "." if is_here else str(snapshot.root)
-    toolchain = find_toolchain(snapshot, folder)
+    directory = "." if is_here else str(snapshot.root)
+    toolchain = find_toolchain(snapshot, directory)
     if not toolchain or has_python_tests(snapshot, setup):
         return
     assert run.state.started
     if run.state.started.command == "fix":
-        command = "repairer fix" if is_here else shlex.join(["repairer", "fix", folder])
+        command = "repairer fix" if is_here else shlex.join(["repairer", "fix", directory])
         advice = f"run `{command} {toolchain.options}`"
     else:
         advice = f"add `{toolchain.options}` to the command"

@@ -10,7 +10,7 @@ from repairer.propose.model.proposer import ModelProposer
 from repairer.propose.protocol import Proposer
 from repairer.propose.templates.proposer import TemplateProposer
 from repairer.run.lifecycle import Run
-from repairer.search.policies.catalogue import POLICY_BY_NAME
+from repairer.search.policies.catalogue import STRATEGY_BY_NAME
 from repairer.settings.model import ProposerName, Settings
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.verify.verifier import Verifier
@@ -24,7 +24,7 @@ def proposer_names(settings: Settings) -> tuple[ProposerName, ...]:
         if not settings.issue:
             raise bad_input("--reproduce writes a test from a bug report; give one with --issue.")
         _check_model("--reproduce", settings, has_key)
-    if POLICY_BY_NAME[settings.strategy](settings).needs_model:
+    if STRATEGY_BY_NAME[settings.strategy](settings).needs_model:
         _check_model(f"--strategy {settings.strategy}", settings, has_key)
         return settings.proposer or ("model",)
     if settings.critics:
@@ -61,4 +61,4 @@ def make_proposers(run: Run, verifier: Verifier, names: tuple[ProposerName, ...]
 
 
 def model_proposer(run: Run, verifier: Verifier) -> ModelProposer:
-    return ModelProposer(run.settings, run.recorder, verifier.workbench, verifier.changes)
+    return ModelProposer(run.settings, run.recorder, verifier.code_runner, verifier.changes)

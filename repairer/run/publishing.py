@@ -22,9 +22,9 @@ from repairer.record.events import RunStopped
 from repairer.record.reader import RecordReader
 from repairer.record.recorder import Recorder
 from repairer.record.result import Result
-from repairer.record.verdict import Rung
+from repairer.record.verdict import Stage
 from repairer.run.commits import record_snapshot, refuse_own_work
-from repairer.run.lifecycle import Body, Run, secrets
+from repairer.run.lifecycle import CommandFunction, Run, secrets
 from repairer.run.verify import verify
 from repairer.settings.model import Settings
 from repairer.stops import Stop, StopReason
@@ -34,7 +34,7 @@ from repairer.workspace.listing import repo_prefix
 from repairer.workspace.scratch import COMMIT, Scratch
 from repairer.workspace.snapshot import ON_COMMIT_NAME, Snapshot
 
-Execute = Callable[[Run, Body], Result]
+Execute = Callable[[Run, CommandFunction], Result]
 
 
 def publish(
@@ -52,8 +52,8 @@ def publish(
     job = _Job(run, checkout, options, settings, execute)
     problem = None
     try:
-        with tempfile.TemporaryDirectory(prefix="repairer-") as folder, git_failures(checkout):
-            job.publish(Scratch(Path(folder, "git"), checkout))
+        with tempfile.TemporaryDirectory(prefix="repairer-") as directory, git_failures(checkout):
+            job.publish(Scratch(Path(directory, "git"), checkout))
     except Stop as stop:
         problem = stop
     except KeyboardInterrupt:
@@ -116,8 +116,8 @@ class _Job:
             )
         # A record that chose the folder could hide from the guard where its files lie.
         if snapshot.prefix != repo_prefix(self._checkout):
-            folder = one_line(snapshot.prefix) or "the top"
-            raise failure(f"The run is of another folder ({folder}); name that one with --to.")
+            directory = one_line(snapshot.prefix) or "the top"
+            raise failure(f"The run is of another folder ({directory}); name that one with --to.")
         return commit
 
     def _change(self, scratch: Scratch, files: CommittedFiles) -> Change:
@@ -136,11 +136,11 @@ class _Job:
         if patch is None:
             raise _unconfirmed(differing, "it edits lines that are not committed")
         data = render(patch, files, repo_prefix(self._checkout))
-        root, folder = self._checkout, self.run.folder / ON_COMMIT_NAME
-        shutil.rmtree(folder, ignore_errors=True)  # An earlier attempt's.
-        folder.mkdir(mode=0o700)
-        run = Run.create("verify", root, replace(self._settings, since=None), folder)
-        record_snapshot(run, files.snapshot(folder))
+        root, directory = self._checkout, self.run.directory / ON_COMMIT_NAME
+        shutil.rmtree(directory, ignore_errors=True)  # An earlier attempt's.
+        directory.mkdir(mode=0o700)
+        run = Run.create("verify", root, replace(self._settings, since=None), directory)
+        record_snapshot(run, files.snapshot(directory))
 
         def body(run: Run) -> Stop:
             run.note(f"The commit differs in {some_of(differing)}; confirming there too.")
@@ -164,16 +164,16 @@ def _refuse_new_secrets(patch: Patch, files: CommittedFiles) -> None:
 def _with_confirmation(run: Finished, again: Finished, differing: list[str]) -> Finished:
     """The search's account, with the tests as they ran on the commit."""
     assert run.state.accepted and again.state.accepted
-    verdict = again.state.nodes[again.state.accepted.node].verdict
+    validation = again.state.nodes[again.state.accepted.node].validation
     if again.state.targets:
         same_failure = not set(run.state.targets).isdisjoint(again.state.targets)
     else:  # A patch may bring the test that shows the bug.
-        same_failure = bool(verdict and any(c.rung is Rung.CONTROL for c in verdict.checks))
+        same_failure = bool(validation and any(c.stage is Stage.CONTROL for c in validation.checks))
     if run.state.targets and not same_failure:
         raise _unconfirmed(differing, "the tests that it repairs do not fail there")
     if again.state.targets:
         run.state.baseline = again.state.baseline
-    run.state.nodes[run.state.accepted.node].verdict = verdict
+    run.state.nodes[run.state.accepted.node].validation = validation
     confidence = again.result.confidence if run.result.confidence == "high" else "low"
     warnings = tuple(dict.fromkeys((*run.result.warnings, *again.result.warnings)))
     return changed(run, result=replace(run.result, confidence=confidence, warnings=warnings))

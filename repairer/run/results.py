@@ -14,15 +14,15 @@ _PATHS = ("patch_file", "partial_patch_file", "record")
 
 
 def make_result(recorder: Recorder, stop: Stop) -> Result:
-    state, folder = recorder.state, recorder.path.parent
+    state, directory = recorder.state, recorder.path.parent
     accepted = state.accepted if stop.reason is StopReason.ACCEPTED else None
-    partial = folder / PARTIAL_PATCH_NAME
+    partial = directory / PARTIAL_PATCH_NAME
     first = state.first_candidate_at
     result = Result(
-        run_id=folder.name,
+        run_id=directory.name,
         stop_reason=stop.reason,
         message=_valid(stop.message),
-        patch_file=str(folder / PATCH_NAME) if accepted else None,
+        patch_file=str(directory / PATCH_NAME) if accepted else None,
         partial_patch_file=str(partial) if not accepted and partial.exists() else None,
         confidence=accepted.confidence if accepted else None,
         warnings=tuple(
@@ -43,7 +43,7 @@ def make_result(recorder: Recorder, stop: Stop) -> Result:
 
 
 def _warnings(state: RunState, stop: Stop) -> list[str]:
-    lost = [event.message for event in state.retired.values() if event.message != stop.message]
+    lost = [event.message for event in state.disabled.values() if event.message != stop.message]
     return [note.text for note in state.notes if note.warning] + lost
 
 

@@ -22,7 +22,7 @@ from repairer_sandboxes.docker import daemon
 from repairer_sandboxes.environment import sandbox_root
 from repairer_sandboxes.pool import Pool
 from repairer_sandboxes.protocol import MB, Limits, SandboxUnavailable
-from repairer_sandboxes.runner import JOB_NUMBER, Project, Repository
+from repairer_sandboxes.runner import JOB_NUMBER, GitRepository, Project
 
 _MAX_DEFAULT_JOBS = 8  # Each holds a copy of the snapshot and a collected suite in memory.
 _JOB_BYTES = 1024 * MB  # Docker Desktop's machine often has many cores and little memory.
@@ -31,7 +31,7 @@ _JOB_BYTES = 1024 * MB  # Docker Desktop's machine often has many cores and litt
 def open_pool(run: Run, snapshot: Snapshot, added: Patch, setup: TestSetup) -> Pool:
     """In the first sandbox that starts."""
     settings = run.settings
-    needs_image = environments.needs_image(settings)
+    needs_image = environments.requires_image(settings)
     if needs_image and "docker" not in settings.sandbox:
         option = "--image" if settings.image else "--apt" if settings.apt else "--base-image"
         raise bad_input(f"{option} needs Docker; add docker to --sandbox, or use --python instead.")
@@ -59,13 +59,16 @@ def open_pool(run: Run, snapshot: Snapshot, added: Patch, setup: TestSetup) -> P
     raise Stop(StopReason.SANDBOX_UNAVAILABLE, message)
 
 
-def make_sandbox(name: SandboxName, folder: Path, settings: Settings) -> None:
+def make_sandbox(name: SandboxName, directory: Path, settings: Settings) -> None:
     """Raises if this kind of sandbox cannot be had. It builds nothing, and runs no test."""
     if name == "docker" and settings.image:
         environments.require_image(settings.image, "--image")
     elif name != "docker" or daemon.machine().is_here:
-        host, access = environments.host_environment(folder, settings), access_for(folder, settings)
-        environments.on_host(name, sandbox_root(folder), Limits(), host, access)
+        host, access = (
+            environments.host_environment(directory, settings),
+            access_for(directory, settings),
+        )
+        environments.on_host(name, sandbox_root(directory), Limits(), host, access)
 
 
 def default_jobs(machine: daemon.Machine | None) -> int:
@@ -94,12 +97,12 @@ def _start(run: Run, name: SandboxName, snapshot: Snapshot, added: Patch, setup:
     project = replace(project, files=files, links={**made, **project.links})
     jobs = _jobs_with_services(run) if project.services else settings.jobs or default_jobs(machine)
     pool = Pool(prepared.sandbox, project, jobs)
-    run.cleanups += [pool.leave_tidy, pool.close]
+    run.cleanups += [pool.reset_on_close, pool.close]
     pool.start()
     return pool
 
 
-def _repository(run: Run, snapshot: Snapshot) -> Repository | None:
+def _repository(run: Run, snapshot: Snapshot) -> GitRepository | None:
     try:
         return copy_repository(snapshot)
     except GitFailed as error:

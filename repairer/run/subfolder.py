@@ -16,35 +16,35 @@ _SYMPTOMS = (StopReason.NO_TESTS, StopReason.ENVIRONMENT_BROKEN, StopReason.FRON
 _NO_PATCH_STATUS = StopReason.FRONTIER_EMPTY.exit_status
 
 
-def subfolder_warning(folder: Path, reason: StopReason) -> str | None:
-    root = _workspace_root(folder)
-    if root and reason.exit_status == _NO_PATCH_STATUS and (siblings := _siblings(folder, root)):
+def subdirectory_warning(directory: Path, reason: StopReason) -> str | None:
+    root = _workspace_root(directory)
+    if root and reason.exit_status == _NO_PATCH_STATUS and (siblings := _siblings(directory, root)):
         return (
             f"The fault may be in another member of the workspace ({some_of(siblings)}), "
-            f"which a run on {folder} cannot edit; {_run_from(root, folder)}."
+            f"which a run on {directory} cannot edit; {_run_from(root, directory)}."
         )
-    if reason not in _SYMPTOMS or _is_project(folder):
+    if reason not in _SYMPTOMS or _is_project(directory):
         return None
-    top = repository_top(folder)
-    if top == folder and not os.path.exists(folder / ".git"):
-        top = folder.parent  # With no repository, nothing says how far up to look.
-    project = next((p for p in folder.parents if p.is_relative_to(top) and _is_project(p)), None)
+    top = repository_top(directory)
+    if top == directory and not os.path.exists(directory / ".git"):
+        top = directory.parent  # With no repository, nothing says how far up to look.
+    project = next((p for p in directory.parents if p.is_relative_to(top) and _is_project(p)), None)
     if project is None:
         return None
     return (
-        f"Only {folder} was copied, and the project seems to begin above it; "
+        f"Only {directory} was copied, and the project seems to begin above it; "
         f"try `repairer fix {shlex.quote(str(project))}`, with any tests to run after `--`."
     )
 
 
-def require_workspace_root(folder: Path) -> None:
+def require_workspace_root(directory: Path) -> None:
     """Stops before building a workspace member that needs files from outside its own folder."""
-    root = _workspace_root(folder)
-    if root and (needed := _siblings(folder, root)):
+    root = _workspace_root(directory)
+    if root and (needed := _siblings(directory, root)):
         raise Stop(
             StopReason.ENVIRONMENT_BROKEN,
-            f"{folder} needs other members of its workspace ({some_of(needed)}), so it cannot be "
-            f"built alone; {_run_from(root, folder)}.",
+            f"{directory} needs other members of its workspace ({some_of(needed)}), so it "
+            f"cannot be built alone; {_run_from(root, directory)}.",
         )
 
 
@@ -61,24 +61,24 @@ def _run_from(root: Path, member: Path) -> str:
     return f"run from the root: `repairer fix {shlex.quote(str(root))} -- {tests}`"
 
 
-def _workspace_root(folder: Path) -> Path | None:
+def _workspace_root(directory: Path) -> Path | None:
     """The root of the uv workspace that has this folder as a member."""
-    top = repository_top(folder)
-    for parent in (parent for parent in folder.parents if parent.is_relative_to(top)):
+    top = repository_top(directory)
+    for parent in (parent for parent in directory.parents if parent.is_relative_to(top)):
         if is_member(
-            toml_of(_pyproject(parent), "pyproject.toml"), str(folder.relative_to(parent))
+            toml_of(_pyproject(parent), "pyproject.toml"), str(directory.relative_to(parent))
         ):
             return parent
     return None
 
 
-def _pyproject(folder: Path) -> dict[str, bytes]:
-    path = folder / "pyproject.toml"
+def _pyproject(directory: Path) -> dict[str, bytes]:
+    path = directory / "pyproject.toml"
     with suppress(OSError):
         if path.is_file() and not path.is_symlink():
             return {path.name: path.read_bytes()}
     return {}
 
 
-def _is_project(folder: Path) -> bool:
-    return any(os.path.isfile(folder / name) for name in _MANIFESTS)
+def _is_project(directory: Path) -> bool:
+    return any(os.path.isfile(directory / name) for name in _MANIFESTS)

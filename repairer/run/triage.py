@@ -18,7 +18,7 @@ from repairer.verify.suite import Suite
 from repairer.verify.withheld import Need, Withheld
 from repairer.workspace.changes import RecentChange
 from repairer.workspace.git import GitFailed
-from repairer.workspace.history import Commit, History
+from repairer.workspace.history import History, LogEntry
 from repairer_sandboxes.reports import STARTUP
 
 _HISTORY_SHARE = 0.25  # Of --max-seconds, and in addition to it.
@@ -195,9 +195,9 @@ def _explains_any(breakage: Breakage | None, failing: Sequence[str]) -> bool:
     return breakage is not None and any(test not in breakage.old_failures for test in failing)
 
 
-def _id_of(commit: Commit | None) -> str | None:
+def _id_of(commit: LogEntry | None) -> str | None:
     return commit.id if commit else None
 
 
-def _commit_of(history: History, commit: str | None) -> Commit | None:
+def _commit_of(history: History, commit: str | None) -> LogEntry | None:
     return history.commits(commit, limit=1)[0] if commit else None

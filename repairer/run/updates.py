@@ -14,7 +14,7 @@ from repairer.workspace.changes import RecentChange
 from repairer.workspace.history import read_history
 from repairer.workspace.snapshot import Snapshot
 from repairer_sandboxes.building.plan import is_met
-from repairer_sandboxes.jobs import Job
+from repairer_sandboxes.jobs import Request
 from repairer_sandboxes.pool import Pool
 
 _ASK_VERSIONS = """\
@@ -40,8 +40,8 @@ def find_update(
     if not bumps:
         return Update()
     code = _ASK_VERSIONS % json.dumps([bump.name for bump in bumps[:MOST_BUMPS]])
-    job = Job(mode="fresh", startup_seconds=60, snippet=code, detail=True)
-    answer, installed = pool.run(job, {}, run.cancel).ending.output, {}
+    job = Request(mode="fresh", startup_seconds=60, snippet=code, detail=True)
+    answer, installed = pool.run(job, {}, run.cancel).exit_info.output, {}
     with suppress(msgspec.DecodeError):
         installed = msgspec.json.decode(answer.strip().rpartition("\n")[2], type=dict[str, str])
     run.note(f"Recently updated: {some_of([f'{b.name} ({b.old} to {b.new})' for b in bumps])}.")

@@ -8,25 +8,25 @@ from repairer.propose.protocol import Proposal
 from repairer.record import events
 from repairer.record.nodes import Node
 from repairer.record.runs import GIVEN_PATCH_NAME, PATCH_NAME
-from repairer.record.verdict import Check, Critique, Rung, Verdict
+from repairer.record.verdict import Critique, Stage, StageResult, ValidationResult
 from repairer.run.lifecycle import Run
 from repairer.run.prepare import check_environment, prepare_verifier, snapshot_of
 from repairer.search.repair import accept
-from repairer.search.selection import undo_doubts
-from repairer.search.tree import Tree, misfit_verdict
+from repairer.search.selection import undo_warnings
+from repairer.search.tree import Tree, unapplied_edit_result
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.verify.verifier import Verifier
 from repairer.workspace.snapshot import Snapshot
 from repairer.workspace.store import write_whole
 from repairer_sandboxes.reports import TestReport
 
-_PROBLEM_BY_RUNG = {
-    Rung.APPLIES: "does not apply",
-    Rung.GUARD: "makes a change that the guard refuses",
-    Rung.COMPILES: "does not compile",
-    Rung.CHECKS: "does not pass every --check",
-    Rung.REPEAT: "passes only some of the time",
-    Rung.CONTROL: "is not what makes the tests pass",
+_PROBLEM_BY_STAGE = {
+    Stage.APPLIES: "does not apply",
+    Stage.GUARD: "makes a change that the guard refuses",
+    Stage.COMPILES: "does not compile",
+    Stage.CHECKS: "does not pass every --check",
+    Stage.REPEAT: "passes only some of the time",
+    Stage.CONTROL: "is not what makes the tests pass",
 }
 
 
@@ -34,7 +34,7 @@ def verify(run: Run, data: bytes | None = None) -> Stop:
     """Without `data`, the patch is the one that this run was given before."""
     if run.settings.dry_run:
         raise bad_input("`verify` spends nothing and has no --dry-run; leave it out.")
-    given = run.folder / GIVEN_PATCH_NAME
+    given = run.directory / GIVEN_PATCH_NAME
     if data is not None:
         write_whole(given, data)
     data = given.read_bytes()
@@ -44,15 +44,18 @@ def verify(run: Run, data: bytes | None = None) -> Stop:
     verifier = prepare_verifier(run, snapshot)
     tree = Tree(run.recorder, verifier)
     try:
-        patch, verdict = read_patch(data, snapshot, snapshot.prefix), None
+        patch, validation = read_patch(data, snapshot, snapshot.prefix), None
     except UnsafePatch as error:
-        checks = (Check(Rung.APPLIES, True), Check(Rung.GUARD, False))
-        patch, verdict = Patch(), Verdict(checks, critique=Critique("guard", str(error)))
+        checks = (StageResult(Stage.APPLIES, True), StageResult(Stage.GUARD, False))
+        patch, validation = (
+            Patch(),
+            ValidationResult(checks, critique=Critique("guard", str(error))),
+        )
     except PatchError as error:
-        patch, verdict = Patch(), misfit_verdict(str(error))
-    if not patch and not verdict:
-        verdict = misfit_verdict("The patch leaves every file as it is.")
-    formatted = patch if verdict else verifier.finished(patch, run.cancel)
+        patch, validation = Patch(), unapplied_edit_result(str(error))
+    if not patch and not validation:
+        validation = unapplied_edit_result("The patch leaves every file as it is.")
+    formatted = patch if validation else verifier.finished(patch, run.cancel)
     if formatted and formatted.contents(snapshot) != patch.contents(snapshot):
         patch = formatted
         run.note("--format-cmd changed the patch, so its formatted form is judged.")
@@ -60,21 +63,21 @@ def verify(run: Run, data: bytes | None = None) -> Stop:
     node = run.state.nodes.get(1) or tree.add(
         root, "user", Proposal(patch, "the given patch"), "given"
     )
-    if verdict is None:  # Else no sandbox is started.
+    if validation is None:  # Else no sandbox is started.
         run.emit(events.PhaseStarted(events.Phase.CONFIRM))
     run.emit(events.JudgingStarted(node.id))
-    tree.judged(node, verdict or verifier.confirm(patch, run.cancel))
+    tree.record_validation(node, validation or verifier.run_final_verification(patch, run.cancel))
     if not node.passing:
         check_environment(run, verifier, _old_failures(verifier))
         return _rejection(node)
 
-    write_whole(run.folder / PATCH_NAME, verifier.patch_file(patch))
+    write_whole(run.directory / PATCH_NAME, verifier.patch_file(patch))
     untested = ("No test failed before the patch, so none shows what it mends.",)
-    doubts = (*node.doubts, *undo_doubts(patch, verifier))
-    accept(run.recorder, node, doubts + untested * (not run.state.targets))
+    warnings = (*node.warnings, *undo_warnings(patch, verifier))
+    accept(run.recorder, node, warnings + untested * (not run.state.targets))
     return Stop(
         StopReason.ACCEPTED,
-        f"The patch is verified; apply it with `repairer apply {run.folder.name}`.",
+        f"The patch is verified; apply it with `repairer apply {run.directory.name}`.",
     )
 
 
@@ -114,7 +117,7 @@ def _old_failures(verifier: Verifier) -> list[TestReport]:
 
 
 def _rejection(node: Node) -> Stop:
-    assert node.verdict and node.verdict.failed_rung
-    tests = "breaks tests that passed" if node.verdict.broken else "leaves tests failing"
-    problem = _PROBLEM_BY_RUNG.get(node.verdict.failed_rung, tests)
+    assert node.validation and node.validation.failed_stage
+    tests = "breaks tests that passed" if node.validation.broken else "leaves tests failing"
+    problem = _PROBLEM_BY_STAGE.get(node.validation.failed_stage, tests)
     return Stop(StopReason.REJECTED, f"The patch {problem}; revise it from the critique.")

@@ -5,7 +5,7 @@ from repairer.search import endings
 from repairer.stops import Stop
 
 
-class Allowance:
+class SearchBudget:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder, self._state = recorder, recorder.state
         assert self._state.budget and self._state.baseline

@@ -5,24 +5,24 @@ from collections.abc import Iterator
 from repairer.propose.protocol import Proposer
 from repairer.record.nodes import Expansion, Node
 from repairer.search.policies.best_first import BestFirst
-from repairer.search.policies.protocol import Move, Policy, drafts
+from repairer.search.policies.protocol import Move, Strategy, drafts
 from repairer.search.tree import Tree
 
 
 class Choosing:
-    def __init__(self, tree: Tree, policy: Policy) -> None:
-        self._tree, self._state, self._policy = tree, tree.state, policy
+    def __init__(self, tree: Tree, strategy: Strategy) -> None:
+        self._tree, self._state, self._strategy = tree, tree.state, strategy
         assert self._state.budget
         self._max_depth = self._state.budget.depth
         self.hinted = [node for node in self._state.nodes.values() if node.hint]
 
     def move(self, proposer: Proposer) -> Move:
-        policy = BestFirst() if proposer.free and self._policy.needs_model else self._policy
+        strategy = BestFirst() if proposer.free and self._strategy.needs_model else self._strategy
         frontier = [node for node in self._bases(proposer) if self._is_open(node, proposer)]
-        for node, rule in list(policy.prune(frontier, proposer, self._state)):
+        for node, rule in list(strategy.prune(frontier, proposer, self._state)):
             self._tree.prune(node, rule)
         frontier = [node for node in frontier if not node.pruned_by]
-        return policy.choose(frontier, proposer, self._state) if frontier else None
+        return strategy.choose(frontier, proposer, self._state) if frontier else None
 
     def next_hint(self) -> tuple[Node, Node] | None:
         """A node with a hint, and the nearest node to it that can be expanded."""
@@ -31,7 +31,7 @@ class Choosing:
             node = self._state.first_of(hinted)
             if node.testing or node.id in self._state.waiting:
                 continue  # A revision needs its critique.
-            while node.parent and (node.verdict is None or node.depth >= self._max_depth):
+            while node.parent and (node.validation is None or node.depth >= self._max_depth):
                 node = node.parent
             return hinted, node
         return None

@@ -20,7 +20,7 @@ def out_of_candidates(budget: Budget) -> Stop:
 
 def nothing_left(state: RunState) -> Stop:
     """The most specific account of why no proposer has anything more."""
-    retired = next(iter(state.retired.values()), None)
+    retired = next(iter(state.disabled.values()), None)
     if retired and retired.reason is not StopReason.NO_IMPROVEMENT:
         return Stop(retired.reason, retired.message)
     cut = [node for node in state.nodes.values() if node.pruned_by == DEPTH_LIMIT]

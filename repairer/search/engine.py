@@ -8,12 +8,12 @@ from repairer.record.events import CommandReceived, Noted
 from repairer.record.nodes import Node
 from repairer.record.recorder import Recorder
 from repairer.search import endings
-from repairer.search.allowance import Allowance
+from repairer.search.allowance import SearchBudget
 from repairer.search.expanding import FREE, PAID
-from repairer.search.inbox import Inbox
+from repairer.search.inbox import JobQueue
 from repairer.search.judging import JUDGING, Judging
-from repairer.search.opinions import Opinions
-from repairer.search.policies.protocol import Policy
+from repairer.search.opinions import ReviewResults
+from repairer.search.policies.protocol import Strategy
 from repairer.search.reviews import REVIEWING, Reviews
 from repairer.search.rivals import RivalWindow
 from repairer.search.tree import Tree
@@ -27,11 +27,11 @@ _RIVALS_BEFORE_REVIEW_SECONDS = 0.5  # A reviewer tells right from wrong better 
 
 
 @dataclass(frozen=True)
-class Team:
+class SearchConfig:
     """Who searches, and how."""
 
     proposers: Sequence[Proposer]
-    policy: Policy
+    strategy: Strategy
     plateau: int
     reviewer: Reviewer | None = None
     critics: bool = False
@@ -39,22 +39,34 @@ class Team:
 
 class Engine:
     def __init__(
-        self, recorder: Recorder, verifier: Verifier, team: Team, inbox: Inbox, cancel: Cancel
+        self,
+        recorder: Recorder,
+        verifier: Verifier,
+        config: SearchConfig,
+        job_queue: JobQueue,
+        cancel: Cancel,
     ) -> None:
         self.recorder, self.verifier, self.cancel = recorder, verifier, cancel
-        self.state, self._inbox = recorder.state, inbox
+        self.state, self._job_queue = recorder.state, job_queue
         self.tree = tree = Tree(recorder, verifier)
-        self._allowance = allowance = Allowance(recorder)
+        self._allowance = allowance = SearchBudget(recorder)
         self.seconds_left, self.candidates_left = allowance.seconds_left, allowance.candidates_left
-        self._proposer_names = {proposer.name for proposer in team.proposers}
-        free_names = {proposer.name for proposer in team.proposers if proposer.free}
-        self._judging = judging = Judging(tree, inbox, verifier, free_names)
-        self.opinions = Opinions(self.state, team.reviewer.name if team.reviewer else None)
+        self._proposer_names = {proposer.name for proposer in config.proposers}
+        free_names = {proposer.name for proposer in config.proposers if proposer.free}
+        self._judging = judging = Judging(tree, job_queue, verifier, free_names)
+        self.opinions = ReviewResults(self.state, config.reviewer.name if config.reviewer else None)
         self.reviews = Reviews(
-            tree, inbox, team.reviewer, team.critics, self.opinions, self.seconds_left
+            tree, job_queue, config.reviewer, config.critics, self.opinions, self.seconds_left
         )
         self._turns = Turns(
-            team.proposers, team.policy, team.plateau, tree, inbox, allowance, judging, self.reviews
+            config.proposers,
+            config.strategy,
+            config.plateau,
+            tree,
+            job_queue,
+            allowance,
+            judging,
+            self.reviews,
         )
         self._rivals = RivalWindow(recorder, free_names)
         self._first_pass_at: float | None = None
@@ -73,7 +85,7 @@ class Engine:
                     self._turns.offer_to_free(self.verifier.jobs)
                 self._turns.offer_to_model(patch_in_hand=bool(self._standing()))
                 self._judging.start_second_look(idle=not self._turns.busy())
-                if not self._inbox.running:
+                if not self._job_queue.running:
                     return endings.nothing_left(self.state)
                 self._listen()
             return None
@@ -84,9 +96,9 @@ class Engine:
         """Takes in the user's commands, the reviews, and the verdict on a reviewer's patch."""
         try:
             self._listen(seconds=0)
-            while self._inbox.count_by_kind[REVIEWING]:
+            while self._job_queue.count_by_kind[REVIEWING]:
                 self._listen()
-            while self._judging.owes_paid_verdict() and not self._allowance.used_up():
+            while self._judging.owes_paid_validation() and not self._allowance.used_up():
                 self._judging.start(self.candidates_left())
                 self._listen()
         finally:
@@ -129,7 +141,7 @@ class Engine:
         self.cancel.check()  # Last, or a job that the stop has just ended would be started again.
 
     def _receive(self, seconds: float) -> None:
-        for command in self._inbox.receive(seconds):
+        for command in self._job_queue.receive(seconds):
             self._obey(command)
 
     def _obey(self, command: CommandReceived) -> None:
@@ -144,11 +156,11 @@ class Engine:
     def _wind_down(self) -> None:
         """Ends all jobs. Quick ones may finish, in case the search goes on."""
         going_on = self.seconds_left() > 0 and bool(self.passing())
-        self._inbox.cancel(lambda job: not (going_on and job.kind in (FREE, JUDGING)))
+        self._job_queue.cancel(lambda job: not (going_on and job.kind in (FREE, JUDGING)))
         # Even on an interrupt: a call whose end is not recorded counts at its worst case.
-        while any(job.kind in (PAID, REVIEWING) for job in self._inbox.running):
+        while any(job.kind in (PAID, REVIEWING) for job in self._job_queue.running):
             self._receive(_TICK_SECONDS)
-        while self._inbox.running:
+        while self._job_queue.running:
             if self.seconds_left() <= 0:
-                self._inbox.cancel()
+                self._job_queue.cancel()
             self._listen()

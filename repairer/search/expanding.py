@@ -4,11 +4,18 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from functools import partial
 
-from repairer.propose.protocol import Batch, Misfit, Proposal, Proposer, Request, Style
+from repairer.propose.protocol import (
+    Batch,
+    Proposal,
+    ProposalRequest,
+    Proposer,
+    Style,
+    UnappliedEdit,
+)
 from repairer.record import events
 from repairer.record.nodes import Expansion, Node
-from repairer.search.inbox import Inbox
-from repairer.search.policies.protocol import Choice
+from repairer.search.inbox import JobQueue
+from repairer.search.policies.protocol import NodeChoice
 from repairer.search.stalls import PRUNED
 from repairer.search.tree import Tree
 from repairer.stops import Stop, StopReason
@@ -23,14 +30,14 @@ _Outcome = tuple[Batch, list[str]]  # With each proposal's state.
 
 class Expanding:
     def __init__(
-        self, tree: Tree, inbox: Inbox, style: Style, seconds_left: Callable[[], float]
+        self, tree: Tree, job_queue: JobQueue, style: Style, seconds_left: Callable[[], float]
     ) -> None:
-        self._recorder, self._tree, self._inbox = tree.recorder, tree, inbox
+        self._recorder, self._tree, self._job_queue = tree.recorder, tree, job_queue
         self._state, self._style, self._seconds_left = tree.state, style, seconds_left
         self.paid: list[Expansion] = []  # Since this process began: a resumed run gets new tries.
         self._unfinished = [e for e in self._state.expansions.values() if e.ended is None]
 
-    def start(self, proposer: Proposer, choice: Choice, hinted: Node | None = None) -> None:
+    def start(self, proposer: Proposer, choice: NodeChoice, hinted: Node | None = None) -> None:
         number = len(self._state.expansions)
         started = events.ExpansionStarted(number, choice.node.id, proposer.name, choice.reason)
         started.width = 1 if proposer.free else choice.width
@@ -60,8 +67,8 @@ class Expanding:
         offered: list[str] = []
 
         def offer(proposal: Proposal) -> None:
-            state = self._tree.state_of(proposal)
-            self._inbox.post(lambda: take(proposal, state))
+            state = self._tree.ast_hash_of(proposal)
+            self._job_queue.post(lambda: take(proposal, state))
 
         def take(proposal: Proposal, state: str) -> None:
             offered.append(state)
@@ -69,7 +76,7 @@ class Expanding:
                 self._tree.add(node, proposer.name, proposal, state, started.expansion)
 
         def work(cancel: Cancel) -> _Outcome:
-            request = Request(
+            request = ProposalRequest(
                 expansion=started.expansion,
                 node=node,
                 examine=partial(self._tree.examine, cancel=cancel),
@@ -86,14 +93,14 @@ class Expanding:
             return self._next_batch(proposer, request)
 
         kind = FREE if proposer.free else PAID
-        self._inbox.start(kind, node.id, work, partial(self._ended, proposer, expansion))
+        self._job_queue.start(kind, node.id, work, partial(self._ended, proposer, expansion))
 
-    def _next_batch(self, proposer: Proposer, request: Request) -> _Outcome:
+    def _next_batch(self, proposer: Proposer, request: ProposalRequest) -> _Outcome:
         """After a resumption a free proposer starts from the top, and is run on past the known."""
         while True:
             batch = proposer.propose(request)
-            states = [self._tree.state_of(proposal) for proposal in batch.proposals]
-            known = bool(states) and all(map(self._tree.twin, states))
+            states = [self._tree.ast_hash_of(proposal) for proposal in batch.proposals]
+            known = bool(states) and all(map(self._tree.duplicate, states))
             if not (proposer.free and known) or batch.exhausted or request.cancel.is_set():
                 return batch, states
 
@@ -109,7 +116,7 @@ class Expanding:
         elif isinstance(result, Cancelled | Stop):
             self._unfinished.append(expansion)  # Its finished calls are not made again.
             if isinstance(result, Stop) and reason is not StopReason.TIME_BUDGET:
-                self._tree.retire(proposer.name, result)
+                self._tree.disable(proposer.name, result)
             return
         if isinstance(result, Exception):
             raise result
@@ -117,7 +124,7 @@ class Expanding:
         duplicates = self._adopt(proposer, expansion, zip(batch.proposals, states, strict=True))
         self._recorder.emit(
             events.ExpansionEnded(
-                number, duplicates, batch.exhausted, batch.failure, batch.unusable, batch.doubts
+                number, duplicates, batch.exhausted, batch.failure, batch.unusable, batch.warnings
             )
         )
 
@@ -125,7 +132,7 @@ class Expanding:
         self,
         proposer: Proposer,
         expansion: Expansion,
-        proposals: "zip[tuple[Proposal | Misfit, str]]",
+        proposals: "zip[tuple[Proposal | UnappliedEdit, str]]",
     ) -> int:
         """Adds those that it has not offered already. Returns how many states were known."""
         parent, adopted = self._state.nodes[expansion.started.node], _states(expansion)
@@ -133,7 +140,7 @@ class Expanding:
         for proposal, state in proposals:
             if adopted[state]:
                 adopted[state] -= 1
-            elif proposer.free and self._tree.twin(state):
+            elif proposer.free and self._tree.duplicate(state):
                 dropped += 1
             else:
                 self._tree.add(parent, proposer.name, proposal, state, expansion.started.expansion)
@@ -143,7 +150,7 @@ class Expanding:
         """Its own attempts, after the others' best: near misses, and patches that were vetoed."""
         state = self._state
         children = (c for each in state.expansions_by(proposer.name) for c in each.children)
-        own = [n for n in dict.fromkeys(map(state.first_of, children)) if n.verdict and n.parent]
+        own = [n for n in dict.fromkeys(map(state.first_of, children)) if n.validation and n.parent]
         others = [
             node
             for node in state.live.values()

@@ -21,7 +21,7 @@ class Job:
     cancel: Cancel = field(default_factory=Cancel)
 
 
-class Inbox:
+class JobQueue:
     """Work happens on other threads; its results are handled on the engine's, one at a time."""
 
     def __init__(self) -> None:

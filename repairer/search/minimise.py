@@ -9,9 +9,9 @@ from repairer.patch.model import Hunk, Patch
 from repairer.propose.protocol import Proposal
 from repairer.record.events import JudgingStarted
 from repairer.record.nodes import Node
-from repairer.record.verdict import Score, Verdict
+from repairer.record.verdict import Score, ValidationResult
 from repairer.search.engine import Engine
-from repairer.verify.trial import Care
+from repairer.verify.trial import TestMode
 
 MINIMISER = "minimiser"
 
@@ -20,7 +20,7 @@ _BINDING = re.compile(
 )
 _IMPORT = re.compile(r"^\s*(?:from\s+\S+\s+)?import\s+(.+)", re.M)
 # As a parent's verdict, it makes anything short of a full pass a failure worth no more tests.
-_UNBEATABLE = Verdict((), Score(fixed=10**9, progress=10**9))
+_UNBEATABLE = ValidationResult((), Score(fixed=10**9, progress=10**9))
 
 
 def minimise(node: Node, engine: Engine) -> Node:
@@ -32,17 +32,18 @@ def minimise(node: Node, engine: Engine) -> Node:
 def _passing_parts(node: Node, engine: Engine) -> Iterator[Node]:
     for patch in _without_one_hunk(node.patch):
         proposal = Proposal(patch, node.proposed.summary, location=node.proposed.location)
-        state = engine.tree.state_of(proposal)
-        part = engine.tree.twin(state)
+        state = engine.tree.ast_hash_of(proposal)
+        part = engine.tree.duplicate(state)
         if part is node:  # The hunk changes only comments or layout; the tests cannot tell.
             part = engine.tree.add(node, MINIMISER, proposal, f"{state}:{patch.size}")
-            assert node.verdict
-            engine.tree.judged(part, node.verdict)
+            assert node.validation
+            engine.tree.record_validation(part, node.validation)
         elif part is None and engine.candidates_left() > 0:
             part = engine.tree.add(node, MINIMISER, proposal, state)
             engine.recorder.emit(JudgingStarted(part.id))
-            engine.tree.judged(
-                part, engine.verifier.judge(patch, _UNBEATABLE, Care.SETTLE, engine.cancel)
+            engine.tree.record_validation(
+                part,
+                engine.verifier.validate(patch, _UNBEATABLE, TestMode.RETEST_LONG, engine.cancel),
             )
             if not part.passing:
                 engine.tree.prune(part, "the hunk is needed")

@@ -15,7 +15,7 @@ MOST_VETOED = 3  # A critic that refuses so many will refuse the next as well.
 _REASON_CHARS = 400
 
 
-class Opinions:
+class ReviewResults:
     def __init__(self, state: RunState, model: str | None) -> None:
         """`model` is the proposer's name, if the run has one."""
         self._state, self._model = state, model
@@ -57,7 +57,7 @@ class Opinions:
         best = max(map(favour, passing), default=None)
         return [node for node in passing if favour(node) == best]
 
-    def doubts(self, node: Node) -> Iterator[str]:
+    def warnings(self, node: Node) -> Iterator[str]:
         """All that the model has said against a patch that is accepted none the less."""
         for veto in node.vetoes:
             reason = one_line(veto.text, _REASON_CHARS)
@@ -71,7 +71,7 @@ class Opinions:
             yield f"The model preferred a patch (#{other.id}) that was not verified: {summary}"
         number = node.proposed.expansion
         if number is not None and (ended := self._state.expansions[number].ended):
-            yield from ended.doubts
+            yield from ended.warnings
 
     def _approved(self, node: Node) -> bool:
         reviewed = any(r.critic == Critic.REVIEW and not r.malformed for r in node.reviews)

@@ -7,11 +7,11 @@ from repairer.record import events
 from repairer.record.events import Phase
 from repairer.record.nodes import Node
 from repairer.record.recorder import Recorder
-from repairer.record.verdict import CONFIRMATION_RUNGS, Verdict
+from repairer.record.verdict import FINAL_STAGES, ValidationResult
 from repairer.search.engine import Engine
 from repairer.search.minimise import minimise
 from repairer.search.selection import select
-from repairer.verify.trial import Care
+from repairer.verify.trial import TestMode
 
 FINISHER = "finisher"
 
@@ -48,8 +48,8 @@ def repair(engine: Engine) -> Node:
 
         confirmed[chosen] = node
         if _still_stands(chosen, consulted, engine):
-            doubts = (*node.doubts, *selection.doubts, *opinions.doubts(chosen))
-            accept(engine.recorder, node, doubts, selection.notes)
+            warnings = (*node.warnings, *selection.warnings, *opinions.warnings(chosen))
+            accept(engine.recorder, node, warnings, selection.notes)
             return node
 
 
@@ -69,10 +69,12 @@ def _confirm(chosen: Node, engine: Engine) -> Node:
     emit(events.PhaseStarted(Phase.CONFIRM))
     final = _finished(node, engine)
     emit(events.JudgingStarted(final.id))
-    verdict = _joined(node.verdict, engine.verifier.confirm(final.patch, engine.cancel))
-    engine.tree.judged(final, verdict)
+    validation = _joined(
+        node.validation, engine.verifier.run_final_verification(final.patch, engine.cancel)
+    )
+    engine.tree.record_validation(final, validation)
     if final is not node and not final.passing:  # It is the code that has to be revised.
-        engine.tree.judged(node, verdict)
+        engine.tree.record_validation(node, validation)
         engine.tree.prune(final, "its parent stands for it")
     return final
 
@@ -85,12 +87,14 @@ def _with_related_reverts(node: Node, engine: Engine) -> Node:
     summary = f"{node.proposed.summary}, with the related hunks"
     proposal = Proposal(patch, summary, location=node.proposed.location)
     state = f"{node.proposed.state}:completed"
-    completed = engine.tree.twin(state)
+    completed = engine.tree.duplicate(state)
     if completed is None:
         completed = engine.tree.add(node, FINISHER, proposal, state)
         engine.recorder.emit(events.JudgingStarted(completed.id))
-        verdict = engine.verifier.judge(patch, Verdict(()), Care.SETTLE, engine.cancel)
-        engine.tree.judged(completed, verdict)
+        validation = engine.verifier.validate(
+            patch, ValidationResult(()), TestMode.RETEST_LONG, engine.cancel
+        )
+        engine.tree.record_validation(completed, validation)
     if completed.passing:
         return completed
     engine.tree.prune(completed, "its parent stands for it")
@@ -104,9 +108,9 @@ def _finished(node: Node, engine: Engine) -> Node:
         return node
     proposal = Proposal(patch, node.proposed.summary, location=node.proposed.location)
     state = f"{node.proposed.state}:finished"
-    final = engine.tree.twin(state) or engine.tree.add(node, FINISHER, proposal, state)
-    assert node.verdict
-    engine.tree.judged(final, node.verdict)
+    final = engine.tree.duplicate(state) or engine.tree.add(node, FINISHER, proposal, state)
+    assert node.validation
+    engine.tree.record_validation(final, node.validation)
     return final
 
 
@@ -128,14 +132,12 @@ def _votes(node: Node, engine: Engine) -> str:
     return f"; the model wrote this code {votes} times" if votes > 1 else ""
 
 
-def _joined(search: Verdict | None, confirmation: Verdict) -> Verdict:
+def _joined(search: ValidationResult | None, confirmation: ValidationResult) -> ValidationResult:
     """One ladder from both halves, with the search's doubts kept."""
     assert search
-    first = [check for check in search.checks if check.rung not in CONFIRMATION_RUNGS]
+    first = [check for check in search.checks if check.stage not in FINAL_STAGES]
     last = [
-        check
-        for check in confirmation.checks
-        if check.rung in CONFIRMATION_RUNGS or not check.passed
+        check for check in confirmation.checks if check.stage in FINAL_STAGES or not check.passed
     ]
-    flags = tuple(dict.fromkeys((*search.flags, *confirmation.flags)))
-    return replace(confirmation, checks=(*first, *last), flags=flags)
+    warnings = tuple(dict.fromkeys((*search.warnings, *confirmation.warnings)))
+    return replace(confirmation, checks=(*first, *last), warnings=warnings)

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from repairer.propose.protocol import Critic, Opinion, Request, Reviewer
+from repairer.propose.protocol import Critic, ProposalRequest, Review, Reviewer
 from repairer.record.events import Noted
 from repairer.record.nodes import Node
-from repairer.search.inbox import Inbox
-from repairer.search.opinions import MOST_VETOED, NARROW_CRITICS, Opinions
+from repairer.search.inbox import JobQueue
+from repairer.search.opinions import MOST_VETOED, NARROW_CRITICS, ReviewResults
 from repairer.search.tree import Tree
 from repairer.stops import Stop, StopReason
 from repairer_sandboxes.cancel import Cancel, Cancelled
@@ -24,14 +24,14 @@ class Reviews:
     def __init__(
         self,
         tree: Tree,
-        inbox: Inbox,
+        job_queue: JobQueue,
         reviewer: Reviewer | None,
         critics: bool,
-        opinions: Opinions,
+        opinions: ReviewResults,
         seconds_left: Callable[[], float],
     ) -> None:
         self._tree, self._recorder, self._state = tree, tree.recorder, tree.state
-        self._inbox, self._reviewer, self._critics = inbox, reviewer, critics
+        self._job_queue, self._reviewer, self._critics = job_queue, reviewer, critics
         self._opinions, self._seconds_left = opinions, seconds_left
         self._asked: set[tuple[Node, Critic]] = set()
         self._let_down = False  # A review came too late, or could not be read.
@@ -67,19 +67,23 @@ class Reviews:
         earlier = tuple(c for c in calls if c.asked.node == node.id and c.asked.expansion is None)
         seconds_left = self._seconds_left if critic is Critic.FEEDBACK else self._with_patience()
 
-        def work(cancel: Cancel) -> Opinion:
+        def work(cancel: Cancel) -> Review:
             examine = partial(self._tree.examine, cancel=cancel)
-            request = Request(None, node, examine, cancel, seconds_left, earlier_calls=earlier)
+            request = ProposalRequest(
+                None, node, examine, cancel, seconds_left, earlier_calls=earlier
+            )
             return reviewer.review(request, critic)
 
-        self._inbox.start(REVIEWING, node.id, work, partial(self._ended, reviewer, node, critic))
+        self._job_queue.start(
+            REVIEWING, node.id, work, partial(self._ended, reviewer, node, critic)
+        )
         return True
 
     def _at_hand(self) -> bool:
         """A model that has stalled as a proposer can still judge a patch."""
         if self._reviewer is None:
             return False
-        retired = self._state.retired.get(self._reviewer.name)
+        retired = self._state.disabled.get(self._reviewer.name)
         return retired is None or retired.reason not in _LOST
 
     def _with_patience(self) -> Callable[[], float]:
@@ -87,21 +91,21 @@ class Reviews:
         return lambda: min(self._seconds_left(), end - self._recorder.seconds)
 
     def _ended(
-        self, reviewer: Reviewer, node: Node, critic: Critic, result: Opinion | Exception
+        self, reviewer: Reviewer, node: Node, critic: Critic, result: Review | Exception
     ) -> None:
         if isinstance(result, Cancelled):
             self._asked.discard((node, critic))
             return
         if critic is Critic.REVIEW:
-            self._let_down |= not isinstance(result, Opinion) or result.review.malformed
-        if isinstance(result, Opinion):
+            self._let_down |= not isinstance(result, Review) or result.review.malformed
+        if isinstance(result, Review):
             if (better := result.improvement) and not node.pruned_by:
-                self._tree.add(node, reviewer.name, better, self._tree.state_of(better))
+                self._tree.add(node, reviewer.name, better, self._tree.ast_hash_of(better))
             self._recorder.emit(result.review)
             if result.review.malformed:
                 self._recorder.emit(Noted(f"The {critic} of #{node.id}: {result.review.text}"))
         elif isinstance(result, Stop) and result.reason in _LOST:
-            self._tree.retire(reviewer.name, result)
+            self._tree.disable(reviewer.name, result)
         elif isinstance(result, Stop) and result.reason is StopReason.TIME_BUDGET:
             if critic is not Critic.FEEDBACK:
                 late = f"The model's {critic} of #{node.id} did not come in time."

@@ -8,7 +8,7 @@ from repairer.patch.model import Patch
 from repairer.patch.tokens import changed_tokens
 from repairer.record.nodes import Node
 from repairer.text import one_line, some_of
-from repairer.verify.scrutiny import Difference, Scrutiny, disagreement
+from repairer.verify.scrutiny import Difference, OverfittingReport, disagreement
 from repairer.verify.verifier import Verifier
 from repairer_sandboxes.cancel import Cancel
 
@@ -40,7 +40,7 @@ _UNLIKELY = "Edits of this kind often fit the tests without being the real fix; 
 class Selection:
     node: Node
     reason: str
-    doubts: tuple[str, ...]  # Each makes the confidence low.
+    warnings: tuple[str, ...]  # Each makes the confidence low.
     notes: tuple[str, ...] = ()  # Worth knowing, but no doubt.
     weak: bool = False  # A longer search may well find a better one.
 
@@ -48,7 +48,7 @@ class Selection:
 @dataclass(frozen=True)
 class _Contender:
     node: Node
-    scrutiny: Scrutiny
+    overfitting: OverfittingReport
     undo: tuple[str, ...]
     slight: bool  # To undo so little is to mend a slip, and throws no work away.
     restores: bool  # It only reverts the breaking change, so its behaviour is known to have worked.
@@ -58,13 +58,13 @@ class _Contender:
         if self.restores:
             return _RESTORING_BELIEF
         evidence = (
-            (self.scrutiny.dead_lines, _DEAD_CODE),
-            (self.scrutiny.orphans, _ORPHANS),
-            (self.scrutiny.changed_results, _CHANGED_RESULTS),
-            (self.scrutiny.accidents, _ACCIDENT),
+            (self.overfitting.dead_lines, _DEAD_CODE),
+            (self.overfitting.unused_names, _ORPHANS),
+            (self.overfitting.changed_results, _CHANGED_RESULTS),
+            (self.overfitting.new_exceptions, _ACCIDENT),
             (self.undo and not self.slight, _UNDO),
         )
-        belief = _first_belief(self.node) * (1 - _EVERY_PROBE_CHANGED * self.scrutiny.breadth)
+        belief = _first_belief(self.node) * (1 - _EVERY_PROBE_CHANGED * self.overfitting.breadth)
         for found, factor in evidence:
             belief *= factor if found else 1
         return belief
@@ -75,33 +75,33 @@ def select(passing: Sequence[Node], verifier: Verifier, cancel: Cancel) -> Selec
     smallest_reverts = sorted(restoring, key=lambda node: node.patch.size)[:1]
     others = sorted((n for n in passing if n not in restoring), key=_first_belief, reverse=True)
     shortlist = [*smallest_reverts, *others][:_SCRUTINISED]
-    scrutinies = verifier.scrutinise([node.patch for node in shortlist], cancel)
+    scrutinies = verifier.check_overfitting([node.patch for node in shortlist], cancel)
     contenders = [
         _Contender(
             node,
-            scrutiny,
-            undo_doubts(node.patch, verifier),
+            overfitting,
+            undo_warnings(node.patch, verifier),
             _is_slight(node, verifier),
             restores=node in restoring,
         )
-        for node, scrutiny in zip(shortlist, scrutinies, strict=True)
+        for node, overfitting in zip(shortlist, scrutinies, strict=True)
     ]
     winner, *rivals = _ranked(contenders)
     rival, difference = _first_to_differ(winner, rivals)
-    doubts = list(_doubts(winner))
+    warnings = list(_warnings(winner))
     notes: list[str] = []
     # Later edits have lower priors still, so they can beat only one with evidence against it.
-    weak = bool(doubts or winner.node.doubts) and not winner.undo
+    weak = bool(warnings or winner.node.warnings) and not winner.undo
     likely = _LIKELY_AMONG_RIVALS if difference else _LIKELY_ALONE
-    if _weakest_prior(winner.node) < likely and not winner.node.doubts:
-        doubts.append(_UNLIKELY)
+    if _weakest_prior(winner.node) < likely and not winner.node.warnings:
+        warnings.append(_UNLIKELY)
     if difference:
         close = rival.belief >= _CLOSE_RIVAL * winner.belief
-        (doubts if close else notes).append(_missing_test(rival.node, difference))
-    if not doubts:
-        doubts += islice(_close_rivals_elsewhere(winner, rivals), 1)
+        (warnings if close else notes).append(_missing_test(rival.node, difference))
+    if not warnings:
+        warnings += islice(_close_rivals_elsewhere(winner, rivals), 1)
     reason = f"belief {winner.belief:.2f}, the highest of {len(passing)} that passed"
-    return Selection(winner.node, reason, tuple(doubts), tuple(notes), weak)
+    return Selection(winner.node, reason, tuple(warnings), tuple(notes), weak)
 
 
 def _ranked(contenders: list[_Contender]) -> list[_Contender]:
@@ -117,7 +117,7 @@ def _ranked(contenders: list[_Contender]) -> list[_Contender]:
 
 def _keeps_the_change(other: _Contender, revert: _Contender) -> bool:
     """Whether a patch is a likely edit of code that the revert would delete, and acts the same."""
-    ours, theirs = other.scrutiny.behaviour, revert.scrutiny.behaviour
+    ours, theirs = other.overfitting.behaviour, revert.overfitting.behaviour
     hunks = [hunk for change in revert.node.patch.changes for hunk in change.hunks]
     compared = ours.probes.keys() & theirs.probes.keys()
     return (
@@ -126,7 +126,7 @@ def _keeps_the_change(other: _Contender, revert: _Contender) -> bool:
         and sum(hunk.removed for hunk in hunks) >= sum(hunk.added for hunk in hunks)
         and _overlap(other.node.patch, revert.node.patch)
         and _weakest_prior(other.node) >= _LIKELY_ALONE
-        and not (other.node.doubts or any(_doubts(other)))
+        and not (other.node.warnings or any(_warnings(other)))
     )
 
 
@@ -135,10 +135,10 @@ def _weakest_prior(node: Node) -> float:
     return min((step.proposed.prior for step in node.steps() if step.proposed.rule), default=1)
 
 
-def undo_doubts(patch: Patch, verifier: Verifier) -> tuple[str, ...]:
+def undo_warnings(patch: Patch, verifier: Verifier) -> tuple[str, ...]:
     undone = " and ".join(verifier.undone_changes(patch))
-    doubt = f"It only reverses {undone}; if that change was meant, the test is out of date."
-    return (doubt,) if undone else ()
+    warning = f"It only reverses {undone}; if that change was meant, the test is out of date."
+    return (warning,) if undone else ()
 
 
 def _is_slight(node: Node, verifier: Verifier) -> bool:
@@ -149,7 +149,7 @@ def _first_to_differ(
     winner: _Contender, rivals: Sequence[_Contender]
 ) -> tuple[_Contender, Difference | None]:
     for rival in rivals:
-        if difference := disagreement(winner.scrutiny.behaviour, rival.scrutiny.behaviour):
+        if difference := disagreement(winner.overfitting.behaviour, rival.overfitting.behaviour):
             return rival, difference
     return winner, None
 
@@ -182,27 +182,27 @@ def _missing_test(rival: Node, difference: Difference) -> str:
 
 def _first_belief(node: Node) -> float:
     """Before any scrutiny. Edits that were composed must each be right."""
-    belief = _FLAGGED if node.doubts else 1.0
+    belief = _FLAGGED if node.warnings else 1.0
     if node.proposed.rule:
         for step in node.steps():
             belief *= step.proposed.prior if step.proposed.rule else 1
     return belief * _FURTHER_LINE ** max(node.patch.size - 1, 0)
 
 
-def _doubts(contender: _Contender) -> Iterator[str]:
-    scrutiny, node = contender.scrutiny, contender.node
+def _warnings(contender: _Contender) -> Iterator[str]:
+    overfitting, node = contender.overfitting, contender.node
     yield from contender.undo
-    if scrutiny.dead_lines:
-        lines = some_of(scrutiny.dead_lines)
+    if overfitting.dead_lines:
+        lines = some_of(overfitting.dead_lines)
         yield f"With it the tests no longer reach {lines}, which may now be dead code."
-    if scrutiny.orphans:
-        names = some_of([f"`{name}`" for name in scrutiny.orphans])
+    if overfitting.unused_names:
+        names = some_of([f"`{name}`" for name in overfitting.unused_names])
         yield f"With it nothing uses {names} any more."
-    for found in scrutiny.changed_results[:1]:
+    for found in overfitting.changed_results[:1]:
         yield (
             f"It changes a result that a passing test does not check: {one_line(found.call, 160)} "
             f"gave {one_line(found.before)} and now gives {one_line(found.after)}."
         )
     # A model reasons about which inputs are valid; a template does not.
-    for found in scrutiny.accidents[:1] if node.proposed.rule else ():
+    for found in overfitting.new_exceptions[:1] if node.proposed.rule else ():
         yield f"With it {one_line(found.call, 160)} {found.after}, where it had a result before."

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from repairer.locate.obstacles import unparsed_files
 from repairer.locate.rank import rank_suspects
 from repairer.patch.model import Patch
-from repairer.propose.protocol import Findings, Misfit, Proposal
+from repairer.propose.protocol import Findings, Proposal, UnappliedEdit
 from repairer.record import events
 from repairer.record.nodes import Node
 from repairer.record.recorder import Recorder
 from repairer.record.sources import show_sources
-from repairer.record.verdict import Check, Critique, Rung, Verdict
+from repairer.record.verdict import Critique, Stage, StageResult, ValidationResult
 from repairer.stops import Stop
 from repairer.verify.verifier import Verifier
 from repairer.workspace.undo import changed_lines
@@ -27,33 +27,35 @@ class Tree:
     def __init__(self, recorder: Recorder, verifier: Verifier) -> None:
         self.recorder, self.state, self._verifier = recorder, recorder.state, verifier
         self._files = verifier.snapshot
-        self._root_state = verifier.state_of(Patch())
+        self._root_state = verifier.ast_hash_of(Patch())
         self._findings: dict[int, Findings] = {}
         self._examining = threading.Lock()
 
-    def state_of(self, proposal: Proposal | Misfit) -> str:
-        if isinstance(proposal, Misfit):
+    def ast_hash_of(self, proposal: Proposal | UnappliedEdit) -> str:
+        if isinstance(proposal, UnappliedEdit):
             words = " ".join(proposal.edits.split()).encode(errors="replace")
             return f"misfit:{hashlib.blake2b(words, digest_size=8).hexdigest()}"
-        return self._verifier.state_of(proposal.patch)
+        return self._verifier.ast_hash_of(proposal.patch)
 
-    def twin(self, state: str) -> Node | None:
+    def duplicate(self, state: str) -> Node | None:
         """The node that already has this state."""
         is_root = state == self._root_state
-        return self.state.nodes[events.ROOT] if is_root else self.state.node_by_state.get(state)
+        return self.state.nodes[events.ROOT] if is_root else self.state.node_by_ast_hash.get(state)
 
     def add(
         self,
         parent: Node,
         proposer: str,
-        proposal: Proposal | Misfit,
+        proposal: Proposal | UnappliedEdit,
         state: str,
         expansion: int | None = None,
     ) -> Node:
-        twin = self.twin(state)
+        duplicate = self.duplicate(state)
         # Edits that do not fit leave the code as the parent has it, and can be revised from there.
         fitted = (
-            Proposal(parent.patch, proposal.summary) if isinstance(proposal, Misfit) else proposal
+            Proposal(parent.patch, proposal.summary)
+            if isinstance(proposal, UnappliedEdit)
+            else proposal
         )
         show_sources(self.recorder, self._files, fitted.patch.paths)
         proposed = events.NodeProposed(
@@ -68,24 +70,24 @@ class Tree:
             location=fitted.location,
             prior=round(fitted.prior, 4),
             signal=parent.critique.source if parent.critique else "",
-            doubts=fitted.doubts,
-            duplicate_of=twin.id if twin else None,
+            warnings=fitted.warnings,
+            duplicate_of=duplicate.id if duplicate else None,
         )
         self.recorder.emit(proposed)
         node = self.state.nodes[proposed.node]
-        if isinstance(proposal, Misfit) and not twin:
-            self.judged(node, misfit_verdict(proposal.critique))
+        if isinstance(proposal, UnappliedEdit) and not duplicate:
+            self.record_validation(node, unapplied_edit_result(proposal.critique))
         return node
 
-    def judged(self, node: Node, verdict: Verdict) -> None:
-        self.recorder.emit(events.NodeJudged(node.id, verdict))
+    def record_validation(self, node: Node, validation: ValidationResult) -> None:
+        self.recorder.emit(events.NodeJudged(node.id, validation))
 
     def prune(self, node: Node, rule: str) -> None:
         if node.pruned_by != rule:
             self.recorder.emit(events.NodePruned(node.id, rule))
 
-    def retire(self, proposer: str, stop: Stop) -> None:
-        earlier = self.state.retired.get(proposer)
+    def disable(self, proposer: str, stop: Stop) -> None:
+        earlier = self.state.disabled.get(proposer)
         if earlier is None or earlier.reason is not stop.reason:
             self.recorder.emit(events.ProposerRetired(proposer, stop.reason, stop.message))
 
@@ -97,8 +99,8 @@ class Tree:
             return self._findings[node.id]
 
     def _locate(self, node: Node, cancel: Cancel) -> Findings:
-        assert node.verdict
-        evidence = self._verifier.evidence(node.patch, node.verdict, cancel)
+        assert node.validation
+        evidence = self._verifier.evidence(node.patch, node.validation, cancel)
         suspects = rank_suspects(evidence, changed_lines(self._verifier.changes, evidence.files))
         shown = tuple(
             events.SuspectLine(s.path, s.line, round(s.score, 3))
@@ -113,8 +115,10 @@ class Tree:
         return Findings(evidence, suspects)
 
 
-def misfit_verdict(critique: str) -> Verdict:
-    return Verdict((Check(Rung.APPLIES, False),), critique=Critique("patch", critique))
+def unapplied_edit_result(critique: str) -> ValidationResult:
+    return ValidationResult(
+        (StageResult(Stage.APPLIES, False),), critique=Critique("patch", critique)
+    )
 
 
 def branch(node: Node) -> Iterator[Node]:

@@ -17,12 +17,12 @@ _Values = dict[str, Any]
 
 
 def load_settings(
-    flags: Mapping[str, object], folder: Path, environ: Mapping[str, str]
+    flags: Mapping[str, object], directory: Path, environ: Mapping[str, str]
 ) -> Settings:
     """`flags` holds only those that were given, by field name."""
     user = _overlaid(_from_variables(environ), _from_flags(flags))
     values: _Values = {}
-    for path, table in repo_tables(folder):
+    for path, table in repo_tables(directory):
         repo = _from_table(table, path)
         if "max_cost" not in user:
             _check_cost(repo, path)

@@ -25,13 +25,13 @@ _NAME_BY_LOOKALIKE = {
 }
 
 
-def repo_tables(folder: Path) -> Iterator[tuple[Path, dict[str, object]]]:
+def repo_tables(directory: Path) -> Iterator[tuple[Path, dict[str, object]]]:
     """Each file's settings, the weaker file first."""
-    pyproject, own = folder / "pyproject.toml", folder / "repairer.toml"
+    pyproject, own = directory / "pyproject.toml", directory / "repairer.toml"
     # Other faults in a pyproject.toml are for the tests' own tools to report.
-    if _OUR_SECTION.search(text := _text(pyproject, folder)):
+    if _OUR_SECTION.search(text := _text(pyproject, directory)):
         yield pyproject, _section(_parse(text, pyproject), pyproject)
-    if text := _text(own, folder):
+    if text := _text(own, directory):
         document = _parse(text, own)
         # People paste the section from a pyproject.toml, header and all.
         for header in ("tool", "repairer"):
@@ -41,9 +41,9 @@ def repo_tables(folder: Path) -> Iterator[tuple[Path, dict[str, object]]]:
         yield own, document
 
 
-def _text(path: Path, folder: Path) -> str:
+def _text(path: Path, directory: Path) -> str:
     real = Path(os.path.realpath(path))
-    if not real.is_relative_to(os.path.realpath(folder)) or not os.path.isfile(real):
+    if not real.is_relative_to(os.path.realpath(directory)) or not os.path.isfile(real):
         return ""
     try:
         with real.open("rb") as file:

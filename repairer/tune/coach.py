@@ -8,14 +8,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from repairer.batch.dispatch import Dispatcher
-from repairer.batch.environments import cache_folder
+from repairer.batch.environments import cache_dir
 from repairer.batch.matching import CachingCaller
-from repairer.batch.orders import Order, Outcome
+from repairer.batch.orders import BatchTask, Outcome
 from repairer.batch.replies import load_replies, save_replies
 from repairer.bench.cases import Case
 from repairer.bench.trials import Trial
-from repairer.propose.model.calls import CallFailed, Job
-from repairer.propose.model.conversation import Conversation, Opening, text_block
+from repairer.propose.model.calls import CallContext, CallFailed
+from repairer.propose.model.conversation import CachedPrefix, Conversation, text_block
 from repairer.propose.model.data import Redactor, as_data, public_diff
 from repairer.record.events import ROOT
 from repairer.record.reader import RECORD_NAME, load_state
@@ -51,16 +51,16 @@ def rewrite(
     """None if the model gave nothing usable. `settings.seed` tells the rounds apart."""
     shown = (_failure(*failure, dispatcher.runs_dir) for failure in failures[:_MOST_FAILURES])
     task = "\n\n".join([as_data("the instructions", text), *shown])
-    opening = Opening(settings.model[-1], _SYSTEM, [], task, _MAX_TOKENS)
+    cached_prefix = CachedPrefix(settings.model[-1], _SYSTEM, [], task, _MAX_TOKENS)
     allowance = min(settings.max_cost, dispatcher.left_usd)
-    cache, order = cache_folder() / "replies" / "tune", Order("rewrite", "")
-    job = Job(Cancel(), lambda: 0 if dispatcher.interrupted else _SECONDS)
+    cache, order = cache_dir() / "replies" / "tune", BatchTask("rewrite", "")
+    job = CallContext(Cancel(), lambda: 0 if dispatcher.interrupted else _SECONDS)
     with tempfile.TemporaryDirectory(prefix="repairer-tune-") as scratch:
         recorder = Recorder(Path(scratch, RECORD_NAME))
         caller = CachingCaller(replace(settings, max_cost=allowance), recorder, load_replies(cache))
         dispatcher.journal.begin(order, allowance)
         try:
-            conversation = Conversation(caller, job, opening, "tune")
+            conversation = Conversation(caller, job, cached_prefix, "tune")
             conversation.send([text_block(_FEEDBACK)])
             found = _NEW_TEXT.findall(conversation.send([text_block(_REFINE)]).text)
         except CallFailed:
@@ -81,7 +81,7 @@ def rewrite(
 def _failure(case: Case, trial: Trial, runs_dir: Path) -> str:
     state = load_state(runs_dir / trial.run_id / RECORD_NAME)
     root = state.nodes[ROOT]
-    judged = [node for node in state.nodes.values() if node.parent and node.verdict]
+    judged = [node for node in state.nodes.values() if node.parent and node.validation]
     last = state.best if state.best is not root else next(reversed(judged), None)
     fate = last.critique.text if last and last.critique else trial.stop_reason.value
     parts = {

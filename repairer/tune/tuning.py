@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from repairer.batch.dispatch import Dispatcher
 from repairer.bench import estimates
-from repairer.bench.arms import Arm
+from repairer.bench.arms import Method
 from repairer.bench.estimates import Estimate
 from repairer.bench.running import Bench
-from repairer.bench.suite import Task
+from repairer.bench.suite import BenchTask
 from repairer.bench.summary import by_task
 from repairer.bench.trials import Trial
 from repairer.propose.model.instructions import GUIDANCE
@@ -43,7 +43,11 @@ class Tuning(Struct, frozen=True, kw_only=True):
 
 class Tuner:
     def __init__(
-        self, dispatcher: Dispatcher, settings: Mapping[str, Any], tasks: Sequence[Task], seeds: int
+        self,
+        dispatcher: Dispatcher,
+        settings: Mapping[str, Any],
+        tasks: Sequence[BenchTask],
+        seeds: int,
     ) -> None:
         self._dispatcher, self._seeds = dispatcher, seeds
         self._settings = resumed_settings(settings, {})
@@ -88,7 +92,7 @@ class Tuner:
 
     def _trials(self, name: str, text: str) -> list[Trial]:
         """The journal answers for those that were run before."""
-        arm = Arm(name, {"proposer": ["model"], "instructions": text})
+        arm = Method(name, {"proposer": ["model"], "instructions": text})
         cases = [self._cases[task.id] for task in self._splits[name]]
         trials = self._bench.trials(arm, cases, self._seeds)
         for omission in self._bench.unfinished[:1]:  # Part of a split would decide nothing.
@@ -101,4 +105,4 @@ def _shares(trials: Sequence[Trial]) -> dict[str, float]:
 
 
 def _rate(trials: Sequence[Trial]) -> Estimate:
-    return estimates.rate(list(_shares(trials).values()))
+    return estimates.estimate_rate(list(_shares(trials).values()))

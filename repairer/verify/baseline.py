@@ -6,12 +6,13 @@ from enum import StrEnum
 from functools import cached_property
 from statistics import median_high
 
+import msgspec
 from msgspec import Struct, structs
 
 from repairer.record.result import SetAside, SetAsideReason
-from repairer.verify.catalogue import Catalogue, file_part, function_of, is_check, merge_cases
+from repairer.verify.catalogue import TestIndex, file_part, function_of, is_check, merge_cases
 from repairer.verify.spectrum import Spectrum
-from repairer_sandboxes.reports import Collection, Observations, Survey, TestReport
+from repairer_sandboxes.reports import Collection, LoadedModules, Observations, TestReport
 
 
 class Flakiness(StrEnum):
@@ -38,14 +39,14 @@ class Baseline(Struct, kw_only=True, dict=True):
     context: dict[str, tuple[str, ...]] = {}
     imported: dict[str, str] = {}
     observations: Observations = Observations()
-    survey: Survey = Survey()
+    loaded_modules: LoadedModules = msgspec.field(name="survey", default=LoadedModules())
     import_roots: tuple[str, ...] = ()
     seconds: float = 0.0
     traced: bool = True  # Another runner does not say which tests run which lines.
 
     @cached_property
-    def catalogue(self) -> Catalogue:
-        return Catalogue(self.collection)
+    def test_index(self) -> TestIndex:
+        return TestIndex(self.collection)
 
     @cached_property
     def passing(self) -> tuple[str, ...]:
@@ -83,7 +84,7 @@ class Baseline(Struct, kw_only=True, dict=True):
         self.targets = tuple(t for t in self.targets if t not in self.reason_by_set_aside)
 
     def make_targets(self, flaky: Iterable[str]) -> None:
-        self.targets = tuple(self.catalogue.in_order([*self.targets, *flaky]))
+        self.targets = tuple(self.test_index.in_order([*self.targets, *flaky]))
         self.flaky = tuple(test for test in self.flaky if test not in self.targets)
 
     def replace_report(self, report: TestReport) -> None:
@@ -111,7 +112,7 @@ class Baseline(Struct, kw_only=True, dict=True):
 
     def with_context(self, tests: Iterable[str]) -> list[str]:
         """The tests, and those that they need before them, in suite order."""
-        return self.catalogue.in_order(
+        return self.test_index.in_order(
             t for test in tests for t in (*self.context.get(test, ()), test)
         )
 

@@ -15,9 +15,9 @@ from repairer.verify.catalogue import collectors, file_part
 from repairer.verify.runs import Outcomes, run_to_end
 from repairer.verify.suite import Suite
 from repairer.workspace.git import GitFailed
-from repairer.workspace.history import Commit, History
+from repairer.workspace.history import History, LogEntry
 from repairer_sandboxes.cancel import Cancel
-from repairer_sandboxes.jobs import Job, Mode
+from repairer_sandboxes.jobs import Mode, Request
 from repairer_sandboxes.protocol import SandboxDied
 from repairer_sandboxes.runner import Contents
 
@@ -34,9 +34,9 @@ _RANDOM_RUNS, _RANDOM_FAILURES = 16, 6
 @dataclass(frozen=True)
 class Breakage:
     # The commits that may have caused it, the newest first. None is the uncommitted change.
-    suspects: tuple[Commit | None, ...]
+    suspects: tuple[LogEntry | None, ...]
     # Later commits that broke more of the tests, where the suspects do not explain all.
-    also: tuple[Commit | None, ...] = ()
+    also: tuple[LogEntry | None, ...] = ()
     regressions: frozenset[str] = frozenset()  # The tests that passed before the suspects.
     old_failures: frozenset[str] = frozenset()  # The tests that existed and failed before them.
 
@@ -133,7 +133,7 @@ class Bisection:
         """Find the latest commit that broke a passing test, or else that added a failing one."""
         commits = [c for c in self._history.commits(newest, limit=_MAX_COMMITS) if c.parents]
         tests = set(self._sample)
-        addition: tuple[set[str], str, Commit] | None = None
+        addition: tuple[set[str], str, LogEntry] | None = None
         with suppress(_OutOfTime):
             while tests and (suspects := self._latest_change(commits, tests)):
                 state = suspects[-1].parents[0]
@@ -149,7 +149,7 @@ class Bisection:
         return self._break_before_tests(*addition, None) if addition else None
 
     def _break_before_tests(
-        self, tests: set[str], state: str, added_by: Commit | None, last_good: str | None
+        self, tests: set[str], state: str, added_by: LogEntry | None, last_good: str | None
     ) -> tuple[Breakage, str]:
         """Look for a regression that came before the failing tests which show it were added."""
         files = frozenset(map(self._file_of, tests))
@@ -165,10 +165,10 @@ class Bisection:
                     return Breakage(tuple(suspects), (added_by,)), suspects[-1].parents[0]
         return Breakage((added_by,)), state
 
-    def _latest_change(self, commits: list[Commit], tests: set[str]) -> list[Commit]:
+    def _latest_change(self, commits: list[LogEntry], tests: set[str]) -> list[LogEntry]:
         return self._widen(commits, lambda state: bool(self._results(state).not_failing(tests)))
 
-    def _widen(self, commits: list[Commit], is_good: Callable[[str], bool]) -> list[Commit]:
+    def _widen(self, commits: list[LogEntry], is_good: Callable[[str], bool]) -> list[LogEntry]:
         """Go back 1, 2, 4, … commits until a state is good, and bisect the last step."""
         start, end = 0, 1
         while start < len(commits):
@@ -178,7 +178,7 @@ class Bisection:
             start, end = end, 2 * end
         return []
 
-    def _narrow(self, commits: list[Commit], is_good: Callable[[str], bool]) -> list[Commit]:
+    def _narrow(self, commits: list[LogEntry], is_good: Callable[[str], bool]) -> list[LogEntry]:
         """Bisect commits of which the newest is bad and the oldest has a good parent."""
         with suppress(_OutOfTime):
             while len(commits) > 1:
@@ -187,7 +187,7 @@ class Bisection:
             return self._within_merge(commits[0], is_good)
         return commits
 
-    def _within_merge(self, commit: Commit, is_good: Callable[[str], bool]) -> list[Commit]:
+    def _within_merge(self, commit: LogEntry, is_good: Callable[[str], bool]) -> list[LogEntry]:
         """Return the bad commit on the branch that `commit` merged, if the branch was bad."""
         if len(commit.parents) == 2:
             merged = self._history.commits(commit.parents[1], after=commit.parents[0])
@@ -255,14 +255,14 @@ class Bisection:
             return results
         selection = baseline.with_context(present)
         mode: Mode = "fresh" if hash_seed else "cold"
-        job = Job(
+        job = Request(
             mode=mode,
             startup_seconds=startup_limit(timeout),
             select=tuple(
-                baseline.catalogue.choice(test, timeout if patient else self._limit(test))
+                baseline.test_index.choice(test, timeout if patient else self._limit(test))
                 for test in selection
             ),
-            files=baseline.catalogue.files(selection),
+            files=baseline.test_index.files(selection),
             hash_seed=hash_seed,
         )
         with suppress(SandboxDied):

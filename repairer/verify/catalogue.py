@@ -6,14 +6,14 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from repairer_sandboxes.jobs import Choice
+from repairer_sandboxes.jobs import TestSelector
 from repairer_sandboxes.reports import STARTUP, Collection, TestReport
 
 _SEPARATOR = re.compile("::|/")
 _CHECK = "check: "
 
 
-class Catalogue:
+class TestIndex:
     def __init__(self, collection: Collection) -> None:
         self.ids = collection.ids
         self._files = collection.files
@@ -26,10 +26,10 @@ class Catalogue:
     def __contains__(self, test: str) -> bool:
         return test in self._position
 
-    def choice(self, test: str, seconds: float = 0) -> Choice:
+    def choice(self, test: str, seconds: float = 0) -> TestSelector:
         """Any name that is not a test's is taken for a file's or a folder's."""
         slot = self._slot_by_id.get(test)
-        return Choice(test, slot[1] if slot else None if "::" not in test else 0, seconds)
+        return TestSelector(test, slot[1] if slot else None if "::" not in test else 0, seconds)
 
     def files(self, tests: Iterable[str]) -> tuple[str, ...]:
         """The files to collect for these tests; none if that is not known, which means all."""

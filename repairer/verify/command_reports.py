@@ -8,7 +8,7 @@ from repairer.patch.model import Files
 from repairer.text import one_line, shorten
 from repairer.verify.diagnostics import Diagnostic, DiagnosticReader, plain
 from repairer_sandboxes.guest.workers import describe
-from repairer_sandboxes.reports import Failure, Frame, Outcome, Ran, TestReport
+from repairer_sandboxes.reports import CommandResult, Failure, Frame, Outcome, TestReport
 from repairer_sandboxes.runner import Contents
 
 _MOST_FRAMES = 2000  # Their number is a failing check's score.
@@ -26,7 +26,12 @@ class CommandReports:
         self._reader = DiagnosticReader(files)
 
     def whole(
-        self, name: str, ran: Ran, contents: Contents, check: bool = False, collector: bool = False
+        self,
+        name: str,
+        ran: CommandResult,
+        contents: Contents,
+        check: bool = False,
+        collector: bool = False,
     ) -> TestReport:
         """The command as one test, which its exit status decides."""
         if ran.status == 0:
@@ -48,7 +53,7 @@ class CommandReports:
         outcome: Outcome = "timeout" if ran.status is None else "failed"
         return TestReport(name, outcome, ran.seconds, failure, collector=collector)
 
-    def cases(self, ran: Ran, contents: Contents) -> list[TestReport]:
+    def cases(self, ran: CommandResult, contents: Contents) -> list[TestReport]:
         """Those in the JUnit files that it wrote. Running any one again takes the whole command."""
         from repairer.verify.junit import read_cases  # Most runs never need junitparser.
 
@@ -100,7 +105,7 @@ class CommandReports:
         return tuple(frames if "most recent call last" in text else reversed(frames))
 
 
-def _ending(ran: Ran) -> str:
+def _ending(ran: CommandResult) -> str:
     if ran.status is None:
         return f"was still running after {ran.seconds:.0f} s"
     return describe(ran.status) if ran.status < 0 else f"ended with status {ran.status}"

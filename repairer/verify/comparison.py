@@ -11,7 +11,7 @@ from repairer.verify.spectrum import as_lines
 from repairer_sandboxes.reports import STARTUP, Failure, TestReport
 
 
-def shortfalls(
+def unmet_tests(
     baseline: Baseline, outcomes: Outcomes, tests: Iterable[str]
 ) -> dict[str, list[TestReport]]:
     """For each of these tests or files that does not pass, the reports that show it."""

@@ -9,17 +9,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from repairer.record.result import SetAsideReason
-from repairer.record.verdict import Critique, Rung, Score, Verdict
+from repairer.record.verdict import Critique, Score, Stage, ValidationResult
 from repairer.text import count, some_of
 from repairer.verify import comparison
 from repairer.verify.baseline import Baseline, Flakiness, startup_limit
 from repairer.verify.catalogue import collectors, is_check
-from repairer.verify.climb import MAX_LISTED, Climb
+from repairer.verify.climb import MAX_LISTED, StageLog
 from repairer.verify.runs import Outcomes, Progress, run_to_end
 from repairer.verify.suite import Suite
 from repairer.verify.trial import python_files
 from repairer_sandboxes.cancel import Cancel
-from repairer_sandboxes.jobs import Job, Mode
+from repairer_sandboxes.jobs import Mode, Request
 from repairer_sandboxes.protocol import SandboxDied
 from repairer_sandboxes.reports import TestReport
 from repairer_sandboxes.runner import Contents
@@ -35,7 +35,7 @@ _SLOW_SECONDS = 30  # A suite or a target that takes longer is run again only on
 _HANG_SECONDS = 2  # For the control of a target that hung, plus ten times its patched time.
 
 
-class Confirmation:
+class FinalVerification:
     """One patch file's confirmation."""
 
     def __init__(
@@ -49,67 +49,69 @@ class Confirmation:
         self.unsteady: list[str] = []  # Targets that both passed and failed on the same code.
         self._judge, self._baseline, self._timeout = suite, baseline, suite.test_timeout
         self._cancel, self._progress = cancel, progress
-        self._doubts: list[str] = []
+        self._warnings: list[str] = []
 
-    def judge(self, climb: Climb) -> Verdict:
-        if refusal := climb.refusal():
+    def validate(self, stage_log: StageLog) -> ValidationResult:
+        if refusal := stage_log.refusal():
             return refusal
         with self._judge.untouched() as self._judge:
             try:
-                return self._climb(climb)
+                return self._stage_log(stage_log)
             except SandboxDied as death:
-                return climb.died(Rung.SUITE, death)
+                return stage_log.died(Stage.SUITE, death)
 
-    def _climb(self, climb: Climb) -> Verdict:
+    def _stage_log(self, stage_log: StageLog) -> ValidationResult:
         targets = self._baseline.targets
-        outcomes = self._suite(climb.contents)
+        outcomes = self._suite(stage_log.contents)
         broken: list[TestReport] = []
         if not outcomes.first.not_compiling:
-            broken = self._regressions(climb.contents, outcomes)
-        if climb.inspection.added_tests and not broken and not outcomes.first.not_compiling:
-            with_added = self._suite(climb.whole_contents)
+            broken = self._regressions(stage_log.contents, outcomes)
+        if stage_log.inspection.added_tests and not broken and not outcomes.first.not_compiling:
+            with_added = self._suite(stage_log.whole_contents)
             outcomes.first.not_compiling = with_added.first.not_compiling
             broken = self._added_failures(outcomes, with_added)
         if failure := outcomes.first.not_compiling:
-            climb.log(Rung.COMPILES, False)
-            return climb.verdict(critique=comparison.compiler_critique(failure))
+            stage_log.log(Stage.COMPILES, False)
+            return stage_log.validation(critique=comparison.compiler_critique(failure))
 
         short = self._short(outcomes)
         self.remaining = [report for reports in short.values() for report in reports]
-        climb.log_compiled()
-        self._log_suite(climb, outcomes, list(short), [report.id for report in broken])
+        stage_log.log_compiled()
+        self._log_suite(stage_log, outcomes, list(short), [report.id for report in broken])
         critique: Critique | None
         if short or broken:
             critique = comparison.critique(outcomes, self.remaining, broken)
         else:
             self._check_exit_status(outcomes)
             self._warn_of_unsure_tests()
-            critique = self._repeat(climb) or self._control(climb, outcomes)
+            critique = self._repeat(stage_log) or self._control(stage_log, outcomes)
         unfixed = {*short, *self.unsteady}
         fixed = tuple(test for test in targets if test not in unfixed)
-        return climb.verdict(
-            score=Score(len(fixed), len(broken), size=climb.patch.size),
+        return stage_log.validation(
+            score=Score(len(fixed), len(broken), size=stage_log.patch.size),
             critique=critique,
             fixed=fixed,
             broken=tuple(report.id for report in broken[:MAX_LISTED]),
-            flags=(*climb.inspection.flags, *self._doubts),
+            warnings=(*stage_log.inspection.warnings, *self._warnings),
         )
 
     def _log_suite(
-        self, climb: Climb, outcomes: Outcomes, unfixed: list[str], broken: list[str]
+        self, stage_log: StageLog, outcomes: Outcomes, unfixed: list[str], broken: list[str]
     ) -> None:
         tests = [[test for test in each if not is_check(test)] for each in (unfixed, broken)]
-        climb.log(Rung.SUITE, not any(tests), _tally(outcomes, *map(len, tests)))
+        stage_log.log(Stage.SUITE, not any(tests), _tally(outcomes, *map(len, tests)))
         if checks := self._judge.command_by_check:
             passed = sum(map(outcomes.passed, checks))
-            climb.log(Rung.CHECKS, passed == len(checks), f"{passed} of {len(checks)} checks pass")
+            stage_log.log(
+                Stage.CHECKS, passed == len(checks), f"{passed} of {len(checks)} checks pass"
+            )
 
     def _suite(self, contents: Contents) -> Outcomes:
         baseline = self._baseline
         fatal = [
             t for t in baseline.excluded if baseline.reports[t].outcome in ("timeout", "crashed")
         ]
-        skip = tuple(map(baseline.catalogue.choice, fatal))
+        skip = tuple(map(baseline.test_index.choice, fatal))
         return self._run(contents, skip=skip, compile=python_files(contents))
 
     def _regressions(self, contents: Contents, outcomes: Outcomes) -> list[TestReport]:
@@ -125,10 +127,10 @@ class Confirmation:
                     break
         steady = {report.id for report in broken}
         if forgiven := [report.id for report in first if report.id not in steady]:
-            self._doubts.append(f"{some_of(forgiven)} failed with the patch, then passed.")
+            self._warnings.append(f"{some_of(forgiven)} failed with the patch, then passed.")
         if lost or not self._are_flaky(broken):
             return broken
-        self._doubts.append(
+        self._warnings.append(
             f"{some_of(sorted(steady))} failed with the patch, but is flaky without it too."
         )
         return []
@@ -140,11 +142,11 @@ class Confirmation:
         seconds = _FLAKY_RECHECKS * sum(map(baseline.usual_seconds, tests))
         if not plain or not 0 < len(tests) <= _MAX_FLAKY or seconds > _SLOW_SECONDS:
             return False
-        if not all(test in baseline.catalogue and not is_check(test) for test in tests):
+        if not all(test in baseline.test_index and not is_check(test) for test in tests):
             return False
         seen = set()
         for _ in range(_FLAKY_RECHECKS):
-            outcomes = self._chosen(baseline.catalogue.in_order(tests), {}, mode="cold")
+            outcomes = self._chosen(baseline.test_index.in_order(tests), {}, mode="cold")
             seen |= {(test, outcomes.passed(test)) for test in tests}
             if len(seen) == 2 * len(tests):
                 return True
@@ -152,7 +154,7 @@ class Confirmation:
 
     def _broken(self, outcomes: Outcomes) -> list[TestReport]:
         baseline = self._baseline
-        short = comparison.shortfalls(baseline, outcomes, baseline.passing)
+        short = comparison.unmet_tests(baseline, outcomes, baseline.passing)
         old = [test for test, report in baseline.reports.items() if report.failed]
         old_files = {test for test in old if baseline.reports[test].collector}
         known = {*short, *old}
@@ -171,24 +173,24 @@ class Confirmation:
             t for t in with_added.by_id if t not in known and t.partition("[")[0] not in functions
         ]
         if not added and not self._judge.only_exit_status:
-            self._doubts.append("The patch adds tests that the suite does not run.")
+            self._warnings.append("The patch adds tests that the suite does not run.")
         required = [t for t in (*baseline.passing, *baseline.targets) if without.passed(t)]
-        short = comparison.shortfalls(baseline, with_added, [*added, *required])
+        short = comparison.unmet_tests(baseline, with_added, [*added, *required])
         return [reports[0] for reports in short.values()]
 
     def _check_exit_status(self, outcomes: Outcomes) -> None:
-        status = outcomes.last.ending.status
+        status = outcomes.last.exit_info.status
         if status and status > 0 and not outcomes.failures():
-            self._doubts.append(f"Every test passes, but pytest exits with status {status}.")
+            self._warnings.append(f"Every test passes, but pytest exits with status {status}.")
         if all(map(is_check, outcomes.by_id)):
-            self._doubts.append("No test ran, so only the checks have judged the patch.")
+            self._warnings.append("No test ran, so only the checks have judged the patch.")
         if self._judge.only_exit_status:
-            self._doubts.append(
+            self._warnings.append(
                 "The test command gives only an exit status, which does not show that every test "
                 "ran; pass --junit-xml."
             )
 
-    def _repeat(self, climb: Climb) -> Critique | None:
+    def _repeat(self, stage_log: StageLog) -> Critique | None:
         baseline = self._baseline
         if all(map(is_check, baseline.targets)):  # A check has no moods.
             return None
@@ -198,38 +200,38 @@ class Confirmation:
             repeats = _FLAKY_TARGET_RUNS
         in_suite = False
         for seed in range(1, repeats + 1):
-            outcomes = None if in_suite else self._targets(climb.contents, hash_seed=seed)
+            outcomes = None if in_suite else self._targets(stage_log.contents, hash_seed=seed)
             if outcomes and seed == 1 and self._short(outcomes):
                 # They may need the suite before them, now that they get further.
-                in_suite = bool(self._short(self._targets(climb.contents, hash_seed=seed)))
+                in_suite = bool(self._short(self._targets(stage_log.contents, hash_seed=seed)))
             if in_suite or not outcomes:
-                outcomes = self._run(climb.contents, hash_seed=seed)
+                outcomes = self._run(stage_log.contents, hash_seed=seed)
             if self._short(outcomes):
-                return self._unsteady(climb, outcomes)
+                return self._unsteady(stage_log, outcomes)
         deadline = time.monotonic() + _QUICK_SECONDS
         for _ in range(0 if in_suite else _QUICK_REPEATS):
             if time.monotonic() + seconds > deadline:
                 break
-            if self._short(outcomes := self._targets(climb.contents, mode="cold")):
-                return self._unsteady(climb, outcomes)
+            if self._short(outcomes := self._targets(stage_log.contents, mode="cold")):
+                return self._unsteady(stage_log, outcomes)
             repeats += 1
-        climb.log(Rung.REPEAT, True, f"the targets passed {count(repeats, 'more time')}")
+        stage_log.log(Stage.REPEAT, True, f"the targets passed {count(repeats, 'more time')}")
         return None
 
     def _short(self, outcomes: Outcomes) -> dict[str, list[TestReport]]:
-        return comparison.shortfalls(self._baseline, outcomes, self._baseline.targets)
+        return comparison.unmet_tests(self._baseline, outcomes, self._baseline.targets)
 
-    def _unsteady(self, climb: Climb, outcomes: Outcomes) -> Critique:
+    def _unsteady(self, stage_log: StageLog, outcomes: Outcomes) -> Critique:
         short = self._short(outcomes)
         self.unsteady = list(short)
-        climb.log(Rung.REPEAT, False, "a target failed when it was run again")
+        stage_log.log(Stage.REPEAT, False, "a target failed when it was run again")
         text = comparison.critique(outcomes, [reports[0] for reports in short.values()]).text
         return Critique("tests", f"The patch passes only some of the time.\n{text}")
 
-    def _control(self, climb: Climb, patched: Outcomes) -> Critique | None:
+    def _control(self, stage_log: StageLog, patched: Outcomes) -> Critique | None:
         baseline = self._baseline
         if not baseline.targets:
-            self._control_added(climb)
+            self._control_added(stage_log)
             return None
         limits = {
             test: min(self._timeout, _HANG_SECONDS + 10 * patched.report(test).seconds)
@@ -244,9 +246,9 @@ class Confirmation:
         passed = [test for test in baseline.targets if test not in short]
         self.unsteady = self._never_failing(passed)
         if self.unsteady:
-            climb.log(Rung.CONTROL, False, "a target passed without the patch")
+            stage_log.log(Stage.CONTROL, False, "a target passed without the patch")
             return Critique("tests", f"{some_of(self.unsteady)} passed without the patch too.")
-        climb.log(Rung.CONTROL, True, "the targets fail without the patch")
+        stage_log.log(Stage.CONTROL, True, "the targets fail without the patch")
         return None
 
     def _never_failing(self, passed: list[str]) -> list[str]:
@@ -261,11 +263,11 @@ class Confirmation:
     def _warn_of_unsure_tests(self) -> None:
         baseline = self._baseline
         if random := [t for t in baseline.targets if baseline.flakiness.get(t) is Flakiness.RANDOM]:
-            self._doubts.append(
+            self._warnings.append(
                 f"{some_of(random)} failed only some of the time, so it may have passed by chance."
             )
         for name in dict.fromkeys(baseline.unset_variable_by_target.values()):
-            self._doubts.append(
+            self._warnings.append(
                 f"A test failed because the variable {name} is not set; if it should be, "
                 f"the code was right: export it, and pass --env {name}."
             )
@@ -275,22 +277,26 @@ class Confirmation:
             if reason is SetAsideReason.SANDBOX and baseline.reports[test].collector
         ]
         if not_imported:
-            self._doubts.append(f"The tests in {some_of(not_imported)} were not run on the patch.")
+            self._warnings.append(
+                f"The tests in {some_of(not_imported)} were not run on the patch."
+            )
 
-    def _control_added(self, climb: Climb) -> None:
+    def _control_added(self, stage_log: StageLog) -> None:
         """Where nothing failed, a patch's own tests can show what it mends."""
-        if climb.inspection.added_tests:
-            tests = {path: climb.whole_contents[path] for path in climb.inspection.added_tests}
+        if stage_log.inspection.added_tests:
+            tests = {
+                path: stage_log.whole_contents[path] for path in stage_log.inspection.added_tests
+            }
             known = self._baseline.reports
             failures = self._run(tests).failures()
             if any(report.id not in known for report in failures):
-                climb.log(Rung.CONTROL, True, "the added tests fail without the patch")
+                stage_log.log(Stage.CONTROL, True, "the added tests fail without the patch")
 
     def _check_parameters(self, patched: Outcomes, unpatched: Outcomes) -> None:
         """An id that is steady without the patch, and gone with it, is a case that it replaced."""
         steady = set(unpatched.first.collection.ids if unpatched.first.collection else ())
         if replaced := [t for t in self._baseline.targets if t in patched.renamed and t in steady]:
-            self._doubts.append(
+            self._warnings.append(
                 f"The patch changes the parameters of {some_of(replaced)}, "
                 f"which ran as {some_of([patched.renamed[test] for test in replaced])}."
             )
@@ -308,20 +314,20 @@ class Confirmation:
         limits: dict[str, float] | None = None,
         **options: Any,
     ) -> Outcomes:
-        catalogue = self._baseline.catalogue
-        select = tuple(catalogue.choice(t, (limits or {}).get(t, self._timeout)) for t in tests)
-        return self._run(contents, select=select, files=catalogue.files(tests), **options)
+        test_index = self._baseline.test_index
+        select = tuple(test_index.choice(t, (limits or {}).get(t, self._timeout)) for t in tests)
+        return self._run(contents, select=select, files=test_index.files(tests), **options)
 
     def _run(self, contents: Contents, mode: Mode = "fresh", **options: Any) -> Outcomes:
-        job = Job(
+        job = Request(
             mode=mode,
             startup_seconds=startup_limit(self._timeout),
             test_seconds=self._timeout,
             detail=True,
             **options,
         )
-        catalogue = self._baseline.catalogue
-        return run_to_end(self._judge, job, contents, self._cancel, catalogue, self._progress)
+        test_index = self._baseline.test_index
+        return run_to_end(self._judge, job, contents, self._cancel, test_index, self._progress)
 
 
 def _tally(outcomes: Outcomes, unfixed: int, broken: int) -> str:

@@ -12,7 +12,7 @@ from repairer.patch.model import Files
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.text import one_line
 from repairer.verify.withheld import Need
-from repairer_sandboxes.jobs import Run
+from repairer_sandboxes.jobs import Response
 from repairer_sandboxes.reports import STARTUP, Failure, TestReport
 
 _NO_MODULE = re.compile(r"No module named '(\w+)'")
@@ -71,11 +71,11 @@ def missing_modules(reports: Iterable[TestReport]) -> set[str]:
     return {name for report in reports if (name := _missing_module(report.failure))}
 
 
-def check_started(run: Run, environment: str) -> None:
+def check_started(run: Response, environment: str) -> None:
     """Raises Stop if pytest gave up before it had anything to say about a test."""
     if run.reports or run.collection:
         return
-    output = run.ending.output
+    output = run.exit_info.output
     lines = [line for line in output.splitlines() if line.strip()]
     said = one_line(next((x for x in lines if "error:" in x.lower()), "".join(lines[-1:])), 300)
     if re.search(r"No module named '_?pytest'", output):
@@ -85,7 +85,7 @@ def check_started(run: Run, environment: str) -> None:
         )
     if _NO_PLUGIN.search(output):
         raise _broken(f"pytest does not start ({said}); install the plugin, or drop the option.")
-    if run.ending.status == _USAGE_ERROR:
+    if run.exit_info.status == _USAGE_ERROR:
         raise bad_input(f"pytest refused its arguments or settings ({said}); correct them.")
     raise _broken(f"pytest does not start in {environment} ({said}); try `repairer doctor`.")
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from repairer.locate.evidence import Evidence
 from repairer.locate.foreign import with_named_code
 from repairer.patch.model import Patch, PatchedFiles
-from repairer.record.verdict import Verdict
+from repairer.record.verdict import ValidationResult
 from repairer.verify import comparison
 from repairer.verify.spectrum import as_lines
-from repairer.verify.trial import Care, Trials
+from repairer.verify.trial import PatchTester, TestMode
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.protocol import SandboxDied
 
@@ -16,24 +16,28 @@ _MAX_REGRESSIONS = 5  # They mostly share one cause.
 
 
 def gather_evidence(
-    trials: Trials, editable: Callable[[str], bool], patch: Patch, verdict: Verdict, cancel: Cancel
+    trials: PatchTester,
+    editable: Callable[[str], bool],
+    patch: Patch,
+    validation: ValidationResult,
+    cancel: Cancel,
 ) -> Evidence:
     baseline = trials.baseline
     imported, observations = baseline.imported, baseline.observations
     failing = comparison.as_failing(baseline.reports[test] for test in baseline.targets)
-    if patch and verdict.score is not None:
-        fixed = set(verdict.fixed)
+    if patch and validation.score is not None:
+        fixed = set(validation.fixed)
         unfixed = [test for test in baseline.targets if test not in fixed]
-        broken = verdict.broken[:_MAX_REGRESSIONS]
+        broken = validation.broken[:_MAX_REGRESSIONS]
         tests, contents = baseline.with_context([*unfixed, *broken]), patch.contents(trials.files)
         try:
             outcomes = trials.run(
-                tests, patch, contents, Care.EXAMINE, cancel, coverage="full", observe=True
+                tests, patch, contents, TestMode.DIAGNOSE, cancel, coverage="full", observe=True
             )
         except SandboxDied:
             pass  # The baseline's evidence is the best there is.
         else:
-            short = comparison.shortfalls(baseline, outcomes, [*unfixed, *broken])
+            short = comparison.unmet_tests(baseline, outcomes, [*unfixed, *broken])
             failing = [
                 test
                 for name, reports in short.items()

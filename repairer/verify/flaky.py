@@ -8,7 +8,7 @@ from repairer.verify.catalogue import function_of, is_check
 from repairer.verify.runs import Outcomes, run_to_end
 from repairer.verify.suite import Suite
 from repairer_sandboxes.cancel import Cancel
-from repairer_sandboxes.jobs import Job, Mode
+from repairer_sandboxes.jobs import Mode, Request
 from repairer_sandboxes.reports import TestReport
 
 RERUNS = 5
@@ -93,14 +93,14 @@ class Rerunner:
 
     def _flaky_in_order(self, tests: list[str]) -> set[str]:
         """Rerun, after their predecessors, tests that fail differently or pass when run alone."""
-        baseline, catalogue = self._baseline, self._baseline.catalogue
+        baseline, test_index = self._baseline, self._baseline.test_index
         if not tests:
             return set()
-        baseline.context |= {test: catalogue.before_in_file(test) for test in tests}
+        baseline.context |= {test: test_index.before_in_file(test) for test in tests}
         in_file = self._run(baseline.with_context(tests), "cold")
         for test in tests:
             if _signature(in_file.report(test)) != _signature(baseline.reports[test]):
-                baseline.context[test] = catalogue.before(test)
+                baseline.context[test] = test_index.before(test)
         flaky: set[str] = set()
         for rerun in range(RERUNS):
             selection = baseline.with_context(set(tests) - flaky)
@@ -118,12 +118,12 @@ class Rerunner:
         return self._run(tests, "fresh" if seed else "cold", hash_seed=seed)
 
     def _run(self, tests: Sequence[str], mode: Mode, **options: Any) -> Outcomes:
-        catalogue = self._baseline.catalogue
-        job = Job(
+        test_index = self._baseline.test_index
+        job = Request(
             mode=mode,
             startup_seconds=startup_limit(self._timeout),
-            select=tuple(catalogue.choice(test, self._limit(test)) for test in tests),
-            **{"files": catalogue.files(tests), **options},
+            select=tuple(test_index.choice(test, self._limit(test)) for test in tests),
+            **{"files": test_index.files(tests), **options},
         )
         return run_to_end(self._suite, job, {}, self._cancel)
 

@@ -6,7 +6,7 @@ from posixpath import dirname, join
 from repairer.patch.model import Files
 
 _MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg")
-_SOURCE_FOLDERS = ("src", "lib", "python", "source")
+_SOURCE_DIRS = ("src", "lib", "python", "source")
 _NOT_THE_PROJECT = frozenset(
     {"test", "tests", "testing", "examples", "docs", "fixtures", "vendor", "third_party", "build"}
 )
@@ -33,5 +33,5 @@ def _is_source_root(root: str, files: Files) -> bool:
     parts = root.split("/")
     if join(root, "__init__.py") in files or not _NOT_THE_PROJECT.isdisjoint(parts):
         return False
-    project = dirname(root) if parts[-1] in _SOURCE_FOLDERS else root
+    project = dirname(root) if parts[-1] in _SOURCE_DIRS else root
     return not project or any(join(project, name) in files for name in _MANIFESTS)

@@ -12,7 +12,7 @@ from repairer.verify.flaky import Rerunner
 from repairer.verify.runs import NOT_RUN, Outcomes, Progress, run_to_end
 from repairer.verify.suite import Suite
 from repairer_sandboxes.cancel import Cancel
-from repairer_sandboxes.jobs import Job
+from repairer_sandboxes.jobs import Request
 from repairer_sandboxes.reports import Collection
 
 _OTHER_SEEDS = 3  # Tried when nothing fails, in case the user saw a failure under another.
@@ -86,9 +86,9 @@ def _run_suite(suite: Suite, cancel: Cancel, progress: Progress) -> Baseline:
         collection=first.collection or Collection(),
         reports=outcomes.by_id,
         imported=first.imported,
-        survey=outcomes.last.survey,
+        loaded_modules=outcomes.last.loaded_modules,
         import_roots=suite.pool.project.import_roots,
-        seconds=first.ending.seconds,
+        seconds=first.exit_info.seconds,
         hash_seed=suite.pool.project.hash_seed,
         traced=not suite.commands.test,
     )
@@ -130,11 +130,11 @@ def _retry_cut_short(suite: Suite, baseline: Baseline, cancel: Cancel) -> None:
 def _run_selected(
     suite: Suite, baseline: Baseline, tests: Sequence[str], cancel: Cancel, seconds: float
 ) -> Outcomes:
-    job = Job(
+    job = Request(
         mode="fresh" if len(tests) == 1 else "cold",
         startup_seconds=startup_limit(suite.test_timeout),
-        select=tuple(baseline.catalogue.choice(test, seconds) for test in tests),
-        files=baseline.catalogue.files(tests),
+        select=tuple(baseline.test_index.choice(test, seconds) for test in tests),
+        files=baseline.test_index.files(tests),
         detail=True,
         coverage="quick",
     )
@@ -142,7 +142,9 @@ def _run_selected(
 
 
 def _failures(baseline: Baseline) -> list[str]:
-    return baseline.catalogue.in_order(t for t, report in baseline.reports.items() if report.failed)
+    return baseline.test_index.in_order(
+        t for t, report in baseline.reports.items() if report.failed
+    )
 
 
 def _chosen(wanted: Sequence[str], baseline: Baseline) -> list[str]:
@@ -164,20 +166,20 @@ def _check_has_tests(suite: Suite, baseline: Baseline) -> None:
 
 def _run_on_own_code(suite: Suite, cancel: Cancel, progress: Progress) -> Outcomes:
     pool, timeout = suite.pool, suite.test_timeout
-    job = Job(
+    job = Request(
         mode="fresh",
         startup_seconds=startup_limit(timeout),
         test_seconds=timeout,
         detail=True,
         coverage="quick",
-        survey=True,
+        loaded_modules=True,
     )
     while True:
         outcomes = run_to_end(suite, job, {}, cancel, progress=progress)
         diagnosis.check_started(outcomes.first, pool.sandbox.environment)
         diagnosis.check_programs(outcomes.failures())
         strangers = diagnosis.missing_modules(outcomes.failures())
-        strangers.update(outcomes.last.survey.installed_modules)
+        strangers.update(outcomes.last.loaded_modules.installed_modules)
         roots = pool.project.import_roots
         further = imports.further_roots(pool.project.files, strangers, roots)
         if not further:

@@ -7,7 +7,7 @@ from repairer.patch.model import Files, Patch
 from repairer.python.source import FunctionNode, Source, load_source
 
 
-def orphaned_names(patch: Patch, files: Files) -> Iterator[str]:
+def newly_unused_names(patch: Patch, files: Files) -> Iterator[str]:
     for change in patch.changes:
         if change.kind == "edit" and change.path.endswith(".py"):
             before = load_source(files[change.path])

@@ -12,7 +12,7 @@ from repairer.verify.comparison import as_failing
 from repairer.verify.runs import run_to_end
 from repairer.verify.verifier import Verifier
 from repairer_sandboxes.cancel import Cancel
-from repairer_sandboxes.jobs import Job
+from repairer_sandboxes.jobs import Request
 from repairer_sandboxes.protocol import SandboxDied
 from repairer_sandboxes.reports import TestReport
 
@@ -21,21 +21,21 @@ _OF_ASSERTIONS = ("AssertionError", "Failed")
 
 
 @dataclass(frozen=True)
-class Attempt:
+class ReproductionAttempt:
     objection: str  # Empty if the test will do.
     failures: str = ""
 
 
-def try_test(test: Patch, report: str, verifier: Verifier, cancel: Cancel) -> Attempt:
+def try_test(test: Patch, report: str, verifier: Verifier, cancel: Cancel) -> ReproductionAttempt:
     inspection, timeout = verifier.guard.inspect(test), verifier.suite.test_timeout
     if len(test.changes) != 1 or test.changes[0].kind != "add":
-        return Attempt("It must add exactly one new file, and change no other.")
+        return ReproductionAttempt("It must add exactly one new file, and change no other.")
     if inspection.refusals or inspection.added_tests != test.paths:
-        return Attempt(
+        return ReproductionAttempt(
             " ".join(inspection.refusals) or "The file is not named or placed as a test."
         )
     contents = test.contents(verifier.snapshot)
-    job = Job(
+    job = Request(
         mode="fresh",
         startup_seconds=startup_limit(timeout),
         test_seconds=timeout,
@@ -46,11 +46,11 @@ def try_test(test: Patch, report: str, verifier: Verifier, cancel: Cancel) -> At
     try:
         failed = run_to_end(verifier.suite, job, contents, cancel).failures()
     except SandboxDied as death:
-        return Attempt(f"It brought the sandbox down: {death}.")
+        return ReproductionAttempt(f"It brought the sandbox down: {death}.")
     failed = [each for each in failed if each.id not in verifier.baseline.excluded]
     source = (contents[test.paths[0]] or b"").decode(errors="replace")
     objection = _objection(failed, set(_EXCEPTION.findall(report)), source, verifier)
-    return Attempt(objection, describe_failures(as_failing(failed), 3000))
+    return ReproductionAttempt(objection, describe_failures(as_failing(failed), 3000))
 
 
 def _objection(

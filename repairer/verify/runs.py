@@ -7,10 +7,10 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from repairer.verify.catalogue import Catalogue, collectors, function_of, is_check, merge_cases
+from repairer.verify.catalogue import TestIndex, collectors, function_of, is_check, merge_cases
 from repairer.verify.suite import Suite
 from repairer_sandboxes.cancel import Cancel
-from repairer_sandboxes.jobs import Job, Run
+from repairer_sandboxes.jobs import Request, Response
 from repairer_sandboxes.reports import Collection, Failure, TestReport
 from repairer_sandboxes.runner import Contents
 
@@ -24,8 +24,8 @@ _MAX_RESTARTS = 25  # After so many crashes the remaining tests count as not run
 
 @dataclass
 class Outcomes:
-    first: Run
-    last: Run
+    first: Response
+    last: Response
     by_id: dict[str, TestReport] = field(default_factory=dict)
     renamed: dict[str, str] = field(default_factory=dict)  # This run's id, by the known one.
 
@@ -60,7 +60,7 @@ class Outcomes:
                 continue
             if missing[function] > 0:
                 missing[function] -= 1
-                message = "it gave no report" if self.last.ending.finished else self._why_not_run
+                message = "it gave no report" if self.last.exit_info.finished else self._why_not_run
                 self.by_id[test] = TestReport(test, "failed", failure=Failure(NOT_RUN, message))
 
     def within(self, collector: str) -> list[TestReport]:
@@ -79,28 +79,28 @@ class Outcomes:
     def _why_not_run(self) -> str:
         if any(report.collector for report in self.failures()):
             return "it was not run, as a file could not be collected"
-        if self.last.ending.finished:
+        if self.last.exit_info.finished:
             return "it is missing or deselected, and it has to pass"
         return "the process ended before it ran"
 
 
 def run_to_end(
     suite: Suite,
-    job: Job,
+    job: Request,
     contents: Contents,
     cancel: Cancel,
-    known: Catalogue | None = None,
+    known: TestIndex | None = None,
     progress: Progress | None = None,
 ) -> Outcomes:
     """Each test's report, under its name in `known`. A failure is never overwritten."""
     by_id: dict[str, TestReport] = {}
 
-    def on_progress(run: Run) -> None:
+    def on_progress(run: Response) -> None:
         if progress:
             total = len(job.select or (run.collection or Collection()).ids)
             progress(len(by_id) + len(run.reports), total, run.slow_test)
 
-    runs: list[Run] = []
+    runs: list[Response] = []
     whole_suite, skipped_at_first = job.select is None, [choice.id for choice in job.skip]
     while True:
         run = suite.run(job, contents, cancel, on_progress)
@@ -117,14 +117,19 @@ def run_to_end(
                 by_id[name] = report if name == report.id else replace(report, id=name)
         done = [report.id for report in run.reports if not report.collector]
         only_checks = all(map(is_check, done))
-        if run.ending.finished or only_checks or job.gate or len(runs) > _MAX_RESTARTS:
+        if (
+            run.exit_info.finished
+            or only_checks
+            or job.fail_fast_count
+            or len(runs) > _MAX_RESTARTS
+        ):
             outcomes = Outcomes(runs[0], run, by_id, {old: new for new, old in renamed.items()})
             if whole_suite:
                 outcomes.account_for(collection.ids, skipped_at_first, renamed)
             if suite.grouped_tests:
                 outcomes.by_id = merge_cases(by_id, suite.grouped_tests)
             return outcomes
-        this_run = Catalogue(collection)
+        this_run = TestIndex(collection)
         job = replace(job, skip=job.skip + tuple(map(this_run.choice, done)))
         if job.select is not None:
             job = replace(job, select=tuple(c for c in job.select if c.id not in by_id))

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from repairer.patch.model import FileChange, Patch, split_lines
 from repairer.python.source import FunctionNode, load_source
-from repairer.verify.orphans import orphaned_names
+from repairer.verify.orphans import newly_unused_names
 from repairer.verify.runs import Outcomes
 from repairer.verify.spectrum import as_lines, changed_functions
-from repairer.verify.trial import Care, Trials
+from repairer.verify.trial import PatchTester, TestMode
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.protocol import SandboxDied
 from repairer_sandboxes.reports import Behaviour, TestReport
@@ -37,20 +37,22 @@ class Difference:
 
 
 @dataclass(frozen=True)
-class Scrutiny:
+class OverfittingReport:
     dead_lines: tuple[str, ...] = ()  # `path:line`: the tests ran it before, and no longer do.
-    orphans: tuple[str, ...] = ()
+    unused_names: tuple[str, ...] = ()
     breadth: float = 0.0  # The share of the probe inputs on which it changes the outcome.
     changed_results: tuple[Difference, ...] = ()  # Of calls that passing tests make.
-    accidents: tuple[Difference, ...] = ()  # On probe inputs.
+    new_exceptions: tuple[Difference, ...] = ()  # On probe inputs.
     behaviour: Behaviour = Behaviour()  # noqa: RUF009 - frozen
 
 
-def scrutinise(trials: Trials, patches: Sequence[Patch], cancel: Cancel) -> list[Scrutiny]:
+def check_overfitting(
+    trials: PatchTester, patches: Sequence[Patch], cancel: Cancel
+) -> list[OverfittingReport]:
     """Every patch runs the same tests, with every function that any of them changes watched."""
     watched = tuple(sorted({name for patch in patches for name in _functions(patch, trials)}))
     if not watched:
-        return [Scrutiny() for _ in patches]
+        return [OverfittingReport() for _ in patches]
     baseline = trials.baseline
     passing = _sample(trials, patches)
     # Targets first, so that the probes start from the inputs that show the bug.
@@ -64,7 +66,13 @@ def scrutinise(trials: Trials, patches: Sequence[Patch], cancel: Cancel) -> list
         chosen = [test for test in tests if test not in hung]
         try:
             return trials.run(
-                chosen, patch, contents, Care.SETTLE, cancel, coverage="full", probe=watched
+                chosen,
+                patch,
+                contents,
+                TestMode.RETEST_LONG,
+                cancel,
+                coverage="full",
+                probe=watched,
             )
         except SandboxDied:
             return None
@@ -72,7 +80,7 @@ def scrutinise(trials: Trials, patches: Sequence[Patch], cancel: Cancel) -> list
     # Twice, since a result that holds the time or a random number proves nothing.
     original, again = observe(Patch()), observe(Patch())
     if original is None or again is None:
-        return [Scrutiny() for _ in patches]
+        return [OverfittingReport() for _ in patches]
     steady = _steady(original.last.behaviour, again.last.behaviour)
     # What a failing target leaves behind may upset a later test.
     sound = set(filter(original.passed, passing))
@@ -80,7 +88,9 @@ def scrutinise(trials: Trials, patches: Sequence[Patch], cancel: Cancel) -> list
     for patch in patches:
         patched = observe(patch)
         found.append(
-            _compare(patch, trials, sound, original, steady, patched) if patched else Scrutiny()
+            _compare(patch, trials, sound, original, steady, patched)
+            if patched
+            else OverfittingReport()
         )
     return found
 
@@ -102,12 +112,12 @@ def disagreement(one: Behaviour, other: Behaviour) -> Difference | None:
 
 def _compare(
     patch: Patch,
-    trials: Trials,
+    trials: PatchTester,
     passing: set[str],
     original: Outcomes,
     steady: Behaviour,
     patched: Outcomes,
-) -> Scrutiny:
+) -> OverfittingReport:
     behaviour, baseline = patched.last.behaviour, trials.baseline
     changed = [
         Difference(difference.call.split("\n")[1], difference.before, difference.after)
@@ -117,7 +127,7 @@ def _compare(
     probed = list(_differences(steady.probes, behaviour.probes))
     failures = (baseline.reports[test].failure for test in baseline.targets)
     awaited = " ".join(f.message for f in failures if f and _NOT_RAISED.search(f.message))
-    accidents = [
+    new_exceptions = [
         found
         for found in probed
         if found.before.startswith("gives") and found.after in _ACCIDENTS
@@ -125,21 +135,21 @@ def _compare(
     ]
     dead = [
         f"{change.path}:{line}"
-        for change in (patch.changes if patched.last.ending.finished else ())
+        for change in (patch.changes if patched.last.exit_info.finished else ())
         for line in _dead_lines(change, trials, original, patched)
     ]
-    return Scrutiny(
+    return OverfittingReport(
         dead_lines=tuple(dead),
-        orphans=tuple(orphaned_names(patch, trials.files)),
+        unused_names=tuple(newly_unused_names(patch, trials.files)),
         breadth=len(probed) / max(len(steady.probes.keys() & behaviour.probes.keys()), 1),
         changed_results=tuple(changed),
-        accidents=tuple(accidents),
+        new_exceptions=tuple(new_exceptions),
         behaviour=behaviour,
     )
 
 
 def _dead_lines(
-    change: FileChange, trials: Trials, original: Outcomes, patched: Outcomes
+    change: FileChange, trials: PatchTester, original: Outcomes, patched: Outcomes
 ) -> list[int]:
     masks = changed_functions(Patch((change,)), trials.files) or {}
     targets = [trials.baseline.reports[test] for test in trials.baseline.targets]
@@ -175,7 +185,7 @@ def _steady(one: Behaviour, other: Behaviour) -> Behaviour:
     )
 
 
-def _functions(patch: Patch, trials: Trials) -> Iterator[tuple[str, str]]:
+def _functions(patch: Patch, trials: PatchTester) -> Iterator[tuple[str, str]]:
     for change in patch.changes:
         if change.kind == "edit" and change.path.endswith(".py"):
             source = load_source(trials.files[change.path])
@@ -185,16 +195,16 @@ def _functions(patch: Patch, trials: Trials) -> Iterator[tuple[str, str]]:
                 yield from ((change.path, n.name) for n in nodes if isinstance(n, FunctionNode))
 
 
-def _sample(trials: Trials, patches: Sequence[Patch]) -> list[str]:
+def _sample(trials: PatchTester, patches: Sequence[Patch]) -> list[str]:
     baseline = trials.baseline
     covering: set[str] = set()
     for patch in patches:
         covering |= baseline.spectrum.covering(changed_functions(patch, trials.files) or {})
     sample, seconds = [], 0.0
-    for test in sorted(baseline.catalogue.in_order(covering), key=baseline.usual_seconds)[
+    for test in sorted(baseline.test_index.in_order(covering), key=baseline.usual_seconds)[
         :_SAMPLE_TESTS
     ]:
         seconds += baseline.usual_seconds(test)
         if seconds <= _SAMPLE_SECONDS:
             sample.append(test)
-    return baseline.catalogue.in_order(sample)
+    return baseline.test_index.in_order(sample)

@@ -20,10 +20,10 @@ from repairer.verify.catalogue import check_id, is_check
 from repairer.verify.command_reports import CommandReports
 from repairer.verify.diagnosis import check_programs
 from repairer_sandboxes.cancel import Cancel
-from repairer_sandboxes.jobs import Ending, Job, Run
+from repairer_sandboxes.jobs import ExitInfo, Request, Response
 from repairer_sandboxes.native import is_native, is_tracked_by_builds, objects_of
 from repairer_sandboxes.pool import Pool
-from repairer_sandboxes.reports import STARTUP, Collection, Ran
+from repairer_sandboxes.reports import STARTUP, Collection, CommandResult
 from repairer_sandboxes.runner import Contents
 
 _REMEMBERED = 64  # Runs of commands. The rungs of one patch follow each other closely.
@@ -40,7 +40,7 @@ class Suite:
     on_trouble: Callable[[str], None] = lambda warning: None
     _baseline: Baseline | None = None
     _confirming: bool = False
-    _runs: dict[object, Run] = field(default_factory=dict)
+    _runs: dict[object, Response] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._reports = CommandReports(self.pool.project.files if self.commands.any else {})
@@ -55,13 +55,13 @@ class Suite:
         return self._baseline.grouped if self._baseline else frozenset()
 
     def compare_with(self, baseline: Baseline) -> None:
-        self._baseline, survey = baseline, baseline.survey
+        self._baseline, loaded_modules = baseline, baseline.loaded_modules
         self.pool.update(
             import_roots=baseline.import_roots,
             hash_seed=baseline.hash_seed,
-            preload=survey.standard_modules,
-            costly_fixtures=tuple(survey.costly_fixtures),
-            prepared_tests=baseline.targets if survey.costly_fixtures else (),
+            preload=loaded_modules.standard_modules,
+            costly_fixtures=tuple(loaded_modules.costly_fixtures),
+            prepared_tests=baseline.targets if loaded_modules.costly_fixtures else (),
         )
 
     @contextmanager
@@ -74,11 +74,11 @@ class Suite:
 
     def run(
         self,
-        job: Job,
+        job: Request,
         contents: Contents,
         cancel: Cancel,
-        on_progress: Callable[[Run], None] | None = None,
-    ) -> Run:
+        on_progress: Callable[[Response], None] | None = None,
+    ) -> Response:
         if not self.commands.any:
             return self.pool.run(job, contents, cancel, on_progress)
         # With its source gone, a build would take an old object for up to date.
@@ -91,14 +91,14 @@ class Suite:
         if job.snippet is not None:
             return self.pool.run(self._building(job, contents), contents, cancel)
         if tests == () or (job.probe and self.commands.test):
-            run = Run(ending=Ending(finished=True))
+            run = Response(exit_info=ExitInfo(finished=True))
         elif self.commands.test:
             run = self._by_command(self.commands.test, job, contents, cancel)
         else:
             job = self._building(replace(job, select=tests), contents)
             run = self.pool.run(job, contents, cancel, on_progress)
             self._blame_build(run, contents)
-        started = tests == () or run.reports or run.collection or run.ending.mode == "warm"
+        started = tests == () or run.reports or run.collection or run.exit_info.mode == "warm"
         for name in checks if started and not job.probe else ():
             if not run.not_compiling:
                 self._add_check(name, run, job, contents, cancel)
@@ -126,9 +126,9 @@ class Suite:
 
     def _rewrite(
         self, command: str, paths: Sequence[str], contents: Contents, cancel: Cancel
-    ) -> Ran:
+    ) -> CommandResult:
         seconds = command_limit(self.test_timeout)
-        job = Job(mode="fresh", startup_seconds=seconds, command=command, fetch=tuple(paths))
+        job = Request(mode="fresh", startup_seconds=seconds, command=command, fetch=tuple(paths))
         return _last(self.pool.run(job, contents, cancel), command)
 
     def _format_command(self, paths: Sequence[str]) -> str:
@@ -138,7 +138,7 @@ class Suite:
         names = shlex.join(f"./{path}" for path in paths)
         return command.replace("{files}", names) if "{files}" in command else f"{command} {names}"
 
-    def _building(self, job: Job, contents: Contents) -> Job:
+    def _building(self, job: Request, contents: Contents) -> Request:
         if not self.commands.build:
             return job
         if self._confirming or (contents and not self._compiled):
@@ -163,10 +163,10 @@ class Suite:
             for report in reports.values()
         )
 
-    def _command_job(self, command: str, job: Job, contents: Contents) -> Job:
+    def _command_job(self, command: str, job: Request, contents: Contents) -> Request:
         seconds = command_limit(self.test_timeout)
         reuse = job.mode != "fresh" and (self._confirming or self._can_reuse(contents))
-        plain = Job(
+        plain = Request(
             mode="fresh",
             startup_seconds=seconds,
             compile=job.compile,
@@ -177,7 +177,9 @@ class Suite:
         )
         return self._building(plain, contents)
 
-    def _remembered(self, job: Job, contents: Contents, cancel: Cancel, again: bool) -> Run:
+    def _remembered(
+        self, job: Request, contents: Contents, cancel: Cancel, again: bool
+    ) -> Response:
         key = (job.command, job.before, job.startup_seconds, *sorted(contents.items()))
         run = None if again else self._runs.get(key)
         if run is None:
@@ -186,7 +188,9 @@ class Suite:
                 self._runs.pop(old, None)
         return run
 
-    def _by_command(self, command: str, job: Job, contents: Contents, cancel: Cancel) -> Run:
+    def _by_command(
+        self, command: str, job: Request, contents: Contents, cancel: Cancel
+    ) -> Response:
         own = replace(
             self._command_job(command, job, contents),
             startup_seconds=self._limit(job, contents),
@@ -195,8 +199,10 @@ class Suite:
         again = self._confirming or not contents
         done = self._remembered(own, contents, cancel, again)
         ran = _last(done, command)
-        ending = replace(done.ending, finished=True, status=ran.status, output=ran.output)
-        run = Run(not_compiling=done.not_compiling, ran=done.ran, ending=ending)
+        ending = replace(done.exit_info, finished=True, status=ran.status, output=ran.output)
+        run = Response(
+            not_compiling=done.not_compiling, command_results=done.command_results, exit_info=ending
+        )
         if run.not_compiling:
             return run
         if self.junit_xml:
@@ -212,25 +218,27 @@ class Suite:
         run.collection = Collection(tuple(r.id for r in run.reports if not r.collector))
         return run
 
-    def _limit(self, job: Job, contents: Contents) -> float:
+    def _limit(self, job: Request, contents: Contents) -> float:
         """A hang is waited out only where the verdict is final, and was not a hang before."""
         full, baseline = command_limit(self.test_timeout), self._baseline
         if baseline is None:
             return full
         hung = any(report.outcome == "timeout" for report in baseline.reports.values())
         usual = 0 if hung else _SLOWDOWN * baseline.seconds
-        if job.hasty:
+        if job.limit_cpu_time:
             return min(full, usual + (_SCREEN_SECONDS if usual else self.test_timeout))
         return full if contents or not hung else self.test_timeout
 
-    def _blame_build(self, run: Run, contents: Contents) -> None:
-        if run.ran and run.ran[-1].status != 0:
-            report = self._reports.whole(STARTUP, run.ran[-1], contents, collector=True)
+    def _blame_build(self, run: Response, contents: Contents) -> None:
+        if run.command_results and run.command_results[-1].status != 0:
+            report = self._reports.whole(STARTUP, run.command_results[-1], contents, collector=True)
             if contents and self._compiled:
                 run.not_compiling = report.failure
-            run.reports, run.ending = [report], replace(run.ending, finished=True)
+            run.reports, run.exit_info = [report], replace(run.exit_info, finished=True)
 
-    def _add_check(self, name: str, run: Run, job: Job, contents: Contents, cancel: Cancel) -> None:
+    def _add_check(
+        self, name: str, run: Response, job: Request, contents: Contents, cancel: Cancel
+    ) -> None:
         command = self.command_by_check[name]
         own = self._command_job(command, job, contents)
         # The patch that is confirmed has been formatted already.
@@ -248,9 +256,11 @@ def _written(contents: Contents) -> list[str]:
     return [path for path, data in contents.items() if data]
 
 
-def _last(run: Run, command: str) -> Ran:
+def _last(run: Response, command: str) -> CommandResult:
     """The command's own end, or that of the build before it. Silence is never a success."""
-    ran = run.ran[-1] if run.ran else None
-    if ran and (ran.status != 0 or (not ran.is_build and run.ending.status == 0)):
+    ran = run.command_results[-1] if run.command_results else None
+    if ran and (ran.status != 0 or (not ran.is_build and run.exit_info.status == 0)):
         return ran
-    return Ran(command, run.ending.status or -9, run.ending.output, run.ending.seconds)
+    return CommandResult(
+        command, run.exit_info.status or -9, run.exit_info.output, run.exit_info.seconds
+    )

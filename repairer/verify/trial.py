@@ -13,21 +13,21 @@ from repairer.verify.runs import Outcomes, run_to_end
 from repairer.verify.spectrum import body_mask, overlaps
 from repairer.verify.suite import Suite
 from repairer_sandboxes.cancel import Cancel
-from repairer_sandboxes.jobs import CodeEdit, Job
+from repairer_sandboxes.jobs import CodeEdit, Request
 from repairer_sandboxes.runner import Contents
 
 
-class Care(Enum):
-    SCREEN = "screen"  # Stop at the first failure, with short deadlines.
-    GLANCE = "glance"  # A second look: every target, with longer deadlines.
-    SETTLE = "settle"  # As that, and patient with a test that may only be slow.
-    THOROUGH = "thorough"  # Every test at its full limit, and failures described in full.
-    EXAMINE = "examine"  # As thorough, for tests known to fail: a hang is not waited out.
+class TestMode(Enum):
+    FAIL_FAST = "screen"  # Stop at the first failure, with short deadlines.
+    RETEST = "glance"  # A second look: every target, with longer deadlines.
+    RETEST_LONG = "settle"  # As that, and patient with a test that may only be slow.
+    FULL = "thorough"  # Every test at its full limit, and failures described in full.
+    DIAGNOSE = "examine"  # As thorough, for tests known to fail: a hang is not waited out.
 
     @property
     def is_impatient(self) -> bool:
         """Whether a test that runs out of time may well pass, given more."""
-        return self in (Care.SCREEN, Care.GLANCE)
+        return self in (TestMode.FAIL_FAST, TestMode.RETEST)
 
 
 # A screened test may use this much processor time, plus a multiple of its usual time.
@@ -35,14 +35,14 @@ _SHORT_SECONDS, _SLOWDOWN = 0.02, 5
 _GLANCE_SECONDS, _SETTLE_SECONDS = 0.3, 1.0
 
 
-class Trials:
+class PatchTester:
     def __init__(self, suite: Suite, baseline: Baseline, files: Files) -> None:
         self.baseline = baseline
         self.files = files
         self.timeout = suite.test_timeout
         self.suite = suite
         # Unless the sandbox can share them, the first test of a job pays for these.
-        self._set_up_seconds = 2 * sum(baseline.survey.costly_fixtures.values())
+        self._set_up_seconds = 2 * sum(baseline.loaded_modules.costly_fixtures.values())
         self._seconds_by_test: dict[str, float] = {}
         self._settle_timeouts = 0
 
@@ -51,29 +51,29 @@ class Trials:
         tests: Sequence[str],
         patch: Patch,
         contents: Contents,
-        care: Care,
+        test_mode: TestMode,
         cancel: Cancel,
         **options: Any,
     ) -> Outcomes:
-        catalogue = self.baseline.catalogue
-        thorough = care in (Care.THOROUGH, Care.EXAMINE)
+        test_index = self.baseline.test_index
+        thorough = test_mode in (TestMode.FULL, TestMode.DIAGNOSE)
         edits = code_edits(patch, self.files)
         # Swapping leaves later functions with stale line numbers, which would spoil a critique.
-        warm = edits is not None and not thorough and all(test in catalogue for test in tests)
+        warm = edits is not None and not thorough and all(test in test_index for test in tests)
         warm = warm and not self.edits_untraced_code(patch)
         quick_start = min(startup_limit(self.timeout), 2 + 3 * self.baseline.startup_seconds)
-        job = Job(
+        job = Request(
             mode="warm" if warm else "cold",
             startup_seconds=startup_limit(self.timeout) if thorough else quick_start,
-            select=tuple(catalogue.choice(test, self._limit(test, care)) for test in tests),
-            files=catalogue.files(tests),
+            select=tuple(test_index.choice(test, self._limit(test, test_mode)) for test in tests),
+            files=test_index.files(tests),
             edits=edits if warm and edits else (),
             compile=() if edits and not thorough else self._to_compile(contents),
-            hasty=not thorough,
+            limit_cpu_time=not thorough,
             **{"detail": thorough, **options},
         )
         outcomes = run_to_end(self.suite, job, contents, cancel)
-        self._learn(outcomes, care)
+        self._learn(outcomes, test_mode)
         return outcomes
 
     def edits_untraced_code(self, patch: Patch) -> bool:
@@ -107,28 +107,28 @@ class Trials:
         }
         return tuple(path for path in python_files(contents) if path not in broken)
 
-    def _limit(self, test: str, care: Care) -> float:
-        if care is Care.THOROUGH:
+    def _limit(self, test: str, test_mode: TestMode) -> float:
+        if test_mode is TestMode.FULL:
             return self.timeout
         if test not in self._seconds_by_test:
             self._seconds_by_test[test] = self.baseline.usual_seconds(test)
         limit = _SHORT_SECONDS + _SLOWDOWN * self._seconds_by_test[test]
         limit += self._set_up_seconds
         # Killing a test that uses a service is dear, and it may only be waiting for an answer.
-        is_quick = care.is_impatient and not self.suite.pool.project.services
-        if not is_quick or test not in self.baseline.catalogue:
+        is_quick = test_mode.is_impatient and not self.suite.pool.project.services
+        if not is_quick or test not in self.baseline.test_index:
             # A test that used to fail at once may be slow when it works. The first candidates
             # get the benefit of that doubt; each that still hangs leaves less for the next.
             patience = self.timeout / 6 / (1 + self._settle_timeouts)
             limit = max(4 * limit, _SETTLE_SECONDS, patience)
-        elif care is Care.GLANCE:
+        elif test_mode is TestMode.RETEST:
             limit = max(2 * limit, _GLANCE_SECONDS)
         return min(limit, self.timeout)
 
-    def _learn(self, outcomes: Outcomes, care: Care) -> None:
+    def _learn(self, outcomes: Outcomes, test_mode: TestMode) -> None:
         for test, report in outcomes.by_id.items():
             if report.outcome == "timeout" and (
-                care is Care.SETTLE or test not in self.baseline.catalogue
+                test_mode is TestMode.RETEST_LONG or test not in self.baseline.test_index
             ):
                 self._settle_timeouts += 1
             elif report.outcome == "passed" and self.baseline.reports.get(test, report).failed:

@@ -11,19 +11,19 @@ from repairer.locate.evidence import Evidence
 from repairer.patch.model import Patch
 from repairer.patch.read import read_patch
 from repairer.patch.render import render
-from repairer.python.state_key import state_key
-from repairer.record.verdict import Verdict
+from repairer.python.state_key import ast_hash
+from repairer.record.verdict import ValidationResult
 from repairer.verify.baseline import Baseline
 from repairer.verify.bumps import Update
-from repairer.verify.climb import Climb
-from repairer.verify.confirm import Confirmation
+from repairer.verify.climb import StageLog
+from repairer.verify.confirm import FinalVerification
 from repairer.verify.examiner import gather_evidence
-from repairer.verify.ladder import Ladder
+from repairer.verify.ladder import ValidationPipeline
 from repairer.verify.runs import Progress
-from repairer.verify.scrutiny import Scrutiny, scrutinise
+from repairer.verify.scrutiny import OverfittingReport, check_overfitting
 from repairer.verify.suite import Suite
-from repairer.verify.trial import Care, Trials
-from repairer.verify.workbench import SandboxWorkbench
+from repairer.verify.trial import PatchTester, TestMode
+from repairer.verify.workbench import SandboxCodeRunner
 from repairer.workspace.changes import RecentChange
 from repairer.workspace.reverts import completed_revert
 from repairer.workspace.snapshot import Snapshot
@@ -55,23 +55,25 @@ class Verifier:
         self.remaining: list[TestReport] = []  # What still failed in the last confirmation.
         self._progress, self._own_test = progress, own_test
         self._on_flaky = on_flaky  # Decides what becomes of targets that turn out to be flaky.
-        self._trials = Trials(suite, baseline, suite.pool.project.files)
-        self._ladder = Ladder(self._trials, guard)
-        self.workbench = SandboxWorkbench(self._trials)
+        self._trials = PatchTester(suite, baseline, suite.pool.project.files)
+        self._ladder = ValidationPipeline(self._trials, guard)
+        self.code_runner = SandboxCodeRunner(self._trials)
 
-    def state_of(self, patch: Patch) -> str:
+    def ast_hash_of(self, patch: Patch) -> str:
         """Equal for two patches that the tests cannot tell apart. A check reads comments too."""
         if not self.suite.commands.checks:
-            return state_key(patch, self.snapshot)
+            return ast_hash(patch, self.snapshot)
         contents = repr(patch.contents(self.snapshot)).encode()
         return hashlib.blake2b(contents, digest_size=8).hexdigest()
 
-    def judge(self, patch: Patch, parent: Verdict, care: Care, cancel: Cancel) -> Verdict:
-        return self._ladder.judge(self._code_of(patch), parent, care, cancel)
+    def validate(
+        self, patch: Patch, parent: ValidationResult, test_mode: TestMode, cancel: Cancel
+    ) -> ValidationResult:
+        return self._ladder.validate(self._code_of(patch), parent, test_mode, cancel)
 
-    def evidence(self, patch: Patch, verdict: Verdict, cancel: Cancel) -> Evidence:
+    def evidence(self, patch: Patch, validation: ValidationResult, cancel: Cancel) -> Evidence:
         editable = self.guard.editable
-        found = gather_evidence(self._trials, editable, self._code_of(patch), verdict, cancel)
+        found = gather_evidence(self._trials, editable, self._code_of(patch), validation, cancel)
         return replace(
             found,
             test_lines=self.guard.test_lines(found.files),
@@ -79,8 +81,10 @@ class Verifier:
             updates=self.update.for_model(),
         )
 
-    def scrutinise(self, patches: Sequence[Patch], cancel: Cancel) -> list[Scrutiny]:
-        return scrutinise(self._trials, list(map(self._code_of, patches)), cancel)
+    def check_overfitting(
+        self, patches: Sequence[Patch], cancel: Cancel
+    ) -> list[OverfittingReport]:
+        return check_overfitting(self._trials, list(map(self._code_of, patches)), cancel)
 
     def finished(self, patch: Patch, cancel: Cancel) -> Patch:
         """As it will be confirmed and handed over: formatted, and with the model's own test."""
@@ -114,17 +118,17 @@ class Verifier:
         change = replace(change, before={p: change.before[p] for p in editable}, after=editable)
         return completed_revert(self._code_of(patch), self.snapshot, change)
 
-    def confirm(self, patch: Patch, cancel: Cancel) -> Verdict:
+    def run_final_verification(self, patch: Patch, cancel: Cancel) -> ValidationResult:
         as_written = read_patch(self.patch_file(patch), self.snapshot, self.snapshot.prefix)
-        climb = Climb(self._code_of(as_written), self._trials.files, self.guard)
-        confirmation = Confirmation(self.suite, self.baseline, cancel, self._progress)
-        verdict = confirmation.judge(climb)
+        stage_log = StageLog(self._code_of(as_written), self._trials.files, self.guard)
+        confirmation = FinalVerification(self.suite, self.baseline, cancel, self._progress)
+        validation = confirmation.validate(stage_log)
         self.remaining = confirmation.remaining
-        self._ladder.regressions.always_run(verdict.broken)
+        self._ladder.regressions.always_run(validation.broken)
         if confirmation.unsteady and self._set_aside(confirmation.unsteady, cancel):
-            return self.confirm(patch, cancel)
+            return self.run_final_verification(patch, cancel)
         own = (_OWN_JUDGE.format(path) for path in self._own_test.paths)
-        return structs.replace(verdict, flags=(*verdict.flags, *own))
+        return structs.replace(validation, warnings=(*validation.warnings, *own))
 
     def _code_of(self, patch: Patch) -> Patch:
         """Without the model's own test, which every sandbox holds; the guard refuses any other."""
@@ -145,7 +149,7 @@ class Verifier:
         flaky: set[str] = set()
         for _ in range(_FLAKY_RECHECKS if suspects else 0):
             tests = baseline.with_context(suspects)
-            outcomes = self._trials.run(tests, Patch(), {}, Care.EXAMINE, cancel)
+            outcomes = self._trials.run(tests, Patch(), {}, TestMode.DIAGNOSE, cancel)
             flaky.update(filter(outcomes.passed, suspects))
         if flaky:
             self._on_flaky(sorted(flaky))

@@ -148,7 +148,7 @@ class Withheld:
         if any(path.is_relative_to(mount) for mount in self._mounts):
             return None
         parts = path.relative_to(root).parts
-        if parts[0] == ".git" or any(map(needed.is_clutter_folder, parts)):
+        if parts[0] == ".git" or any(map(needed.is_clutter_dir, parts)):
             return None
         prefixes = ("/".join(parts[:length]) for length in range(1, len(parts) + 1))
         missing = next((prefix for prefix in prefixes if prefix not in self._copied), None)

@@ -4,23 +4,25 @@ from repairer.patch.model import Patch
 from repairer.text import some_of
 from repairer.verify import comparison
 from repairer.verify.catalogue import is_within
-from repairer.verify.trial import Care, Trials
+from repairer.verify.trial import PatchTester, TestMode
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.guest.workers import describe
-from repairer_sandboxes.jobs import Job
+from repairer_sandboxes.jobs import Request
 from repairer_sandboxes.protocol import SandboxDied
 
 _MAX_TESTS = 50
 
 
-class SandboxWorkbench:
-    def __init__(self, trials: Trials) -> None:
+class SandboxCodeRunner:
+    def __init__(self, trials: PatchTester) -> None:
         self._trials = trials
 
     def run_snippet(self, patch: Patch, code: str, cancel: Cancel) -> str:
-        job = Job(mode="fresh", startup_seconds=self._trials.timeout, snippet=code, detail=True)
+        job = Request(mode="fresh", startup_seconds=self._trials.timeout, snippet=code, detail=True)
         try:
-            ending = self._trials.suite.run(job, patch.contents(self._trials.files), cancel).ending
+            ending = self._trials.suite.run(
+                job, patch.contents(self._trials.files), cancel
+            ).exit_info
         except SandboxDied as death:
             return f"[the sandbox died: {death}]"
         if ending.seconds >= self._trials.timeout:
@@ -34,11 +36,11 @@ class SandboxWorkbench:
             return f"There is no test {test_id}. The failing ones: {some_of(baseline.targets, 10)}."
         selection, contents = baseline.with_context(tests), patch.contents(self._trials.files)
         try:
-            outcomes = self._trials.run(selection, patch, contents, Care.THOROUGH, cancel)
+            outcomes = self._trials.run(selection, patch, contents, TestMode.FULL, cancel)
         except SandboxDied as death:
             return f"[the sandbox died: {death}]"
         if outcomes.first.not_compiling:
             return comparison.compiler_critique(outcomes.first.not_compiling).text
-        short = comparison.shortfalls(baseline, outcomes, tests)
+        short = comparison.unmet_tests(baseline, outcomes, tests)
         failures = [report for reports in short.values() for report in reports]
         return comparison.critique(outcomes, failures).text if short else f"{test_id} passed."

@@ -20,13 +20,13 @@ from repairer.workspace.store import content_hash
 _Contents = Mapping[str, bytes | None]  # None is "no such file".
 
 
-def apply_patch(patch: Patch, snapshot: Snapshot, folder: Path | None = None) -> None:
+def apply_patch(patch: Patch, snapshot: Snapshot, directory: Path | None = None) -> None:
     """Change every file or none, and finish an apply that was killed.
 
     Raises Stop, with nothing changed, unless each touched file is as in the snapshot or is
     already patched.
     """
-    root = Path(os.path.realpath(folder or snapshot.root))
+    root = Path(os.path.realpath(directory or snapshot.root))
     if not root.is_dir():
         raise bad_input(f"The folder {root} is gone; apply the patch file with `git apply`.")
     if not patch:
@@ -166,7 +166,7 @@ def _write(root: Path, after: _Contents, stage: Path, undo: ExitStack) -> None:
             if target.is_file():
                 undo.callback(_move_back, old, target)
                 target.rename(old)
-            _remove_empty_folders(target.parent, root, undo)
+            _remove_empty_dirs(target.parent, root, undo)
         elif target.is_file():
             _replace(target, new, old, undo)
         else:
@@ -195,24 +195,24 @@ def _replace(target: Path, new: Path, old: Path, undo: ExitStack) -> None:
 
 
 def _create(target: Path, new: Path, undo: ExitStack) -> None:
-    for folder in reversed([parent for parent in target.parents if not parent.exists()]):
-        undo.callback(_remove_folder, folder)
-        folder.mkdir()
-        _give_owner(folder, folder.parent.stat())
+    for directory in reversed([parent for parent in target.parents if not parent.exists()]):
+        undo.callback(_remove_dir, directory)
+        directory.mkdir()
+        _give_owner(directory, directory.parent.stat())
     _give_owner(new, target.parent.stat())  # Root must not leave its files in a user's folder.
     undo.callback(_take_back, new, target)
     new.rename(target)
 
 
-def _remove_empty_folders(folder: Path, root: Path, undo: ExitStack) -> None:
+def _remove_empty_dirs(directory: Path, root: Path, undo: ExitStack) -> None:
     """As git does: an empty folder would still import, as a namespace package."""
-    while folder != root:
-        if folder.is_dir():
-            if any(folder.iterdir()):
+    while directory != root:
+        if directory.is_dir():
+            if any(directory.iterdir()):
                 return
-            undo.callback(_restore_folder, folder, folder.stat())
-            folder.rmdir()
-        folder = folder.parent
+            undo.callback(_restore_dir, directory, directory.stat())
+            directory.rmdir()
+        directory = directory.parent
 
 
 def _give_owner(path: Path, like: os.stat_result) -> bool:
@@ -241,13 +241,13 @@ def _copy_back(old: Path, target: Path) -> None:
     old.unlink()
 
 
-def _remove_folder(folder: Path) -> None:
+def _remove_dir(directory: Path) -> None:
     with suppress(OSError):
-        folder.rmdir()
+        directory.rmdir()
 
 
-def _restore_folder(folder: Path, status: os.stat_result) -> None:
-    if not folder.exists():
-        folder.mkdir()
-        folder.chmod(status.st_mode)
-        _give_owner(folder, status)
+def _restore_dir(directory: Path, status: os.stat_result) -> None:
+    if not directory.exists():
+        directory.mkdir()
+        directory.chmod(status.st_mode)
+        _give_owner(directory, status)

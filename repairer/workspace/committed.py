@@ -20,7 +20,7 @@ _CACHED_FILE_BYTES = 256 << 10
 _LFS_POINTER = b"version https://git-lfs"
 
 
-class Entry(NamedTuple):
+class TreeEntry(NamedTuple):
     mode: str
     blob: str
     size: int
@@ -101,11 +101,11 @@ class CommittedFiles(Mapping[str, bytes]):
             changes.append(replace(change, hunks=tuple(hunks)))
         return Patch(tuple(changes))
 
-    def snapshot(self, run_folder: Path, since: str | None = None) -> Snapshot:
+    def snapshot(self, run_dir: Path, since: str | None = None) -> Snapshot:
         """The commit at the folder's own path, with what the code needs from outside it."""
         old = self._snapshot.manifest
         files = {p: e for p, e in old.files.items() if p in self._same or self.outside(p)}
-        with storing(run_folder) as store:
+        with storing(run_dir) as store:
             for path in self.keys() - self._same:
                 data = self[path]
                 files[path] = (store.add(data), len(data))
@@ -119,7 +119,7 @@ class CommittedFiles(Mapping[str, bytes]):
                 empty_folders=list(filter(self.outside, old.empty_folders)),
                 since=since,
             )
-            return save_snapshot(manifest, run_folder)
+            return save_snapshot(manifest, run_dir)
 
     def _compare(self, path: str, data: bytes) -> None:
         """By hash, because git would run the repository's filters to compare them."""
@@ -136,14 +136,14 @@ class CommittedFiles(Mapping[str, bytes]):
             self._with_crlf.add(path)
 
 
-def _entries(scratch: Scratch, commit: str, prefix: str) -> dict[str, Entry]:
+def _entries(scratch: Scratch, commit: str, prefix: str) -> dict[str, TreeEntry]:
     entries = {}
     listing = scratch.git("ls-tree", "-r", "-z", "--long", commit, "--", prefix or ".")
     for line in filter(None, listing.split(b"\0")):
         about, _, name = line.partition(b"\t")
         mode, _, blob, size = about.decode().split()
         path = os.fsdecode(name).removeprefix(prefix)
-        entries[path] = Entry(mode, blob, int(size) if size.isdigit() else 0)
+        entries[path] = TreeEntry(mode, blob, int(size) if size.isdigit() else 0)
     # As in every snapshot, even where someone has committed them.
     markers = (path.removesuffix("pyvenv.cfg") for path in entries if path.endswith("/pyvenv.cfg"))
     venvs = tuple(f for f in markers if any(p.startswith(f"{f}bin/") for p in entries))
@@ -154,7 +154,7 @@ def _entries(scratch: Scratch, commit: str, prefix: str) -> dict[str, Entry]:
     }
 
 
-def _blobs(scratch: Scratch, entries: Sequence[Entry]) -> Iterator[bytes]:
+def _blobs(scratch: Scratch, entries: Sequence[TreeEntry]) -> Iterator[bytes]:
     batch: list[str] = []
     size = 0
     for number, entry in enumerate(entries, 1):

@@ -23,7 +23,7 @@ class GitFailed(Exception):
     """There is no git, no repository, or no such object."""
 
 
-def run_git(folder: Path, *arguments: str, stdin: bytes | None = None) -> bytes:
+def run_git(directory: Path, *arguments: str, stdin: bytes | None = None) -> bytes:
     os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # Else the import fails without git.
     import git
 
@@ -37,7 +37,7 @@ def run_git(folder: Path, *arguments: str, stdin: bytes | None = None) -> bytes:
         with tempfile.TemporaryFile() if stdin is not None else nullcontext() as source:
             if source and stdin:
                 os.pwrite(source.fileno(), stdin, 0)
-            output = git.Git(folder).execute(
+            output = git.Git(directory).execute(
                 ["env", *unset, "git", *config, *arguments],
                 istream=source,
                 env={name: value for name, value in env.items() if value is not None},

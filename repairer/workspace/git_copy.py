@@ -16,7 +16,7 @@ from repairer.workspace.git import run_git
 from repairer.workspace.listing import head_commit
 from repairer.workspace.scratch import Scratch
 from repairer.workspace.snapshot import ON_COMMIT_NAME, Snapshot
-from repairer_sandboxes.runner import Repository
+from repairer_sandboxes.runner import GitRepository
 
 # Every sandbox holds the copy in memory. A longer history becomes a shallow clone, and the
 # largest files go without their stored contents, which only commands like `git diff` read.
@@ -37,7 +37,7 @@ _SUBMODULE_MODE = b"160000"
 _SKIP_WORKTREE_TAG = b"S"
 
 
-class _Entry(NamedTuple):
+class _IndexEntry(NamedTuple):
     """A line of an index or of a tree's listing."""
 
     mode: bytes
@@ -47,7 +47,7 @@ class _Entry(NamedTuple):
     skip_worktree: bool = False
 
 
-def copy_repository(snapshot: Snapshot) -> Repository | None:
+def copy_repository(snapshot: Snapshot) -> GitRepository | None:
     """Returns None if the snapshot has no commit, or its checkout is not on this machine.
 
     Raises GitFailed if the repository cannot be read.
@@ -55,23 +55,27 @@ def copy_repository(snapshot: Snapshot) -> Repository | None:
     if snapshot.commit is None or not snapshot.root.is_dir():
         return None
     with tempfile.TemporaryDirectory(prefix="repairer-") as temporary:
-        folder = Path(temporary, "git")
-        scratch = Scratch(folder, snapshot.root)
+        directory = Path(temporary, "git")
+        scratch = Scratch(directory, snapshot.root)
         if not scratch.has(snapshot.commit):
             return None
-        return Repository(snapshot.prefix, _git_files(snapshot, snapshot.commit, scratch, folder))
+        return GitRepository(
+            snapshot.prefix, _git_files(snapshot, snapshot.commit, scratch, directory)
+        )
 
 
-def _git_files(snapshot: Snapshot, head: str, scratch: Scratch, folder: Path) -> dict[str, bytes]:
+def _git_files(
+    snapshot: Snapshot, head: str, scratch: Scratch, directory: Path
+) -> dict[str, bytes]:
     prefix = os.fsencode(snapshot.prefix)
-    commits, boundary = _history(scratch, folder, head)
+    commits, boundary = _history(scratch, directory, head)
     refs = _refs(snapshot.root, commits)
     branch = snapshot.manifest.branch
     if branch:
         refs[os.fsencode(f"refs/heads/{branch}")] = head.encode()
 
     trees, committed = _read_tree(scratch, head)
-    is_of_commit = snapshot.run_folder.name == ON_COMMIT_NAME or head_commit(snapshot.root) != head
+    is_of_commit = snapshot.run_dir.name == ON_COMMIT_NAME or head_commit(snapshot.root) != head
     staged = committed if is_of_commit else list(_read_index(snapshot.root))
     _write_index(scratch, staged, prefix)
 
@@ -81,8 +85,8 @@ def _git_files(snapshot: Snapshot, head: str, scratch: Scratch, folder: Path) ->
     pack = ("pack-objects", "--quiet", "--window=0", "--compression=1", "objects/pack/pack")
     scratch.git(*pack, stdin=_lines(objects), config=_PLAIN_FORMATS)
 
-    made = [folder / "index", *(folder / "objects/pack").iterdir()]
-    files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in made}
+    made = [directory / "index", *(directory / "objects/pack").iterdir()]
+    files = {path.relative_to(directory).as_posix(): path.read_bytes() for path in made}
     files["HEAD"] = os.fsencode(f"ref: refs/heads/{branch}\n" if branch else f"{head}\n")
     files["config"] = _config(snapshot.root, head)
     files["info/exclude"] = _exclude_rules(snapshot)
@@ -92,12 +96,14 @@ def _git_files(snapshot: Snapshot, head: str, scratch: Scratch, folder: Path) ->
     return files
 
 
-def _history(scratch: Scratch, folder: Path, head: str) -> tuple[set[bytes], list[bytes]]:
+def _history(scratch: Scratch, directory: Path, head: str) -> tuple[set[bytes], list[bytes]]:
     """Returns the newest commits, and those of them whose parents are left out."""
     listing = scratch.git("rev-list", "--parents", f"--max-count={MAX_COMMITS}", head)
     parents_by_commit = {line.split()[0]: line.split()[1:] for line in listing.splitlines()}
     commits = set(parents_by_commit)
-    already_shallow = set((folder / "shallow").read_bytes().split()) if scratch.shallow else set()
+    already_shallow = (
+        set((directory / "shallow").read_bytes().split()) if scratch.shallow else set()
+    )
     boundary = [
         commit
         for commit, parents in parents_by_commit.items()
@@ -117,25 +123,25 @@ def _refs(checkout: Path, commits: Collection[bytes]) -> dict[bytes, bytes]:
     return refs
 
 
-def _read_tree(scratch: Scratch, commit: str) -> tuple[list[bytes], list[_Entry]]:
+def _read_tree(scratch: Scratch, commit: str) -> tuple[list[bytes], list[_IndexEntry]]:
     """Returns the ids of a commit's trees, and its files."""
     trees, files = [scratch.git("rev-parse", f"{commit}^{{tree}}").strip()], []
     for (mode, kind, object_id), path in _records(scratch.git("ls-tree", "-rtz", commit)):
         if kind == b"tree":
             trees.append(object_id)
         else:
-            files.append(_Entry(mode, object_id, path))
+            files.append(_IndexEntry(mode, object_id, path))
     return trees, files
 
 
-def _read_index(checkout: Path) -> Iterator[_Entry]:
+def _read_index(checkout: Path) -> Iterator[_IndexEntry]:
     up = os.fsdecode(run_git(checkout, "rev-parse", "--show-cdup")).strip()
     listing = run_git(checkout / up, "ls-files", "-z", "-t", "--stage")
     for (tag, mode, object_id, stage), path in _records(listing):
-        yield _Entry(mode, object_id, path, stage, skip_worktree=tag == _SKIP_WORKTREE_TAG)
+        yield _IndexEntry(mode, object_id, path, stage, skip_worktree=tag == _SKIP_WORKTREE_TAG)
 
 
-def _write_index(scratch: Scratch, entries: list[_Entry], prefix: bytes) -> None:
+def _write_index(scratch: Scratch, entries: list[_IndexEntry], prefix: bytes) -> None:
     """Marks the files outside the project's folder as not checked out, rather than deleted."""
     lines, absent = [], []
     for entry in entries:
@@ -151,7 +157,7 @@ def _write_index(scratch: Scratch, entries: list[_Entry], prefix: bytes) -> None
         scratch.git("--work-tree=.", *mark, stdin=b"".join(absent), config=_PLAIN_FORMATS)
 
 
-def _smallest_blobs(scratch: Scratch, entries: list[_Entry], prefix: bytes) -> Iterator[bytes]:
+def _smallest_blobs(scratch: Scratch, entries: list[_IndexEntry], prefix: bytes) -> Iterator[bytes]:
     """Yields those of the project's files and of the ignore rules, up to MAX_BLOB_BYTES."""
     wanted = {
         entry.object_id

@@ -27,7 +27,7 @@ _MAIN_BRANCHES = ("origin/HEAD", "origin/main", "origin/master", "main", "master
 
 
 @dataclass(frozen=True)
-class Commit:
+class LogEntry:
     id: str
     parents: tuple[str, ...]  # Empty for the first commit, and where a shallow clone ends.
     message: str
@@ -59,7 +59,7 @@ class History:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot, self.head = snapshot, snapshot.commit
         self._repository_options: tuple[str, ...] = ()
-        if (fetched := snapshot.run_folder / FETCHED_NAME).is_dir():
+        if (fetched := snapshot.run_dir / FETCHED_NAME).is_dir():
             top = (snapshot.root / ("../" * snapshot.prefix.count("/"))).resolve()
             self._repository_options = (f"--git-dir={fetched}", f"--work-tree={top}")
 
@@ -85,7 +85,7 @@ class History:
                 return base if base != self.head else None
         return None
 
-    def commits(self, newest: str, after: str | None = None, limit: int = -1) -> list[Commit]:
+    def commits(self, newest: str, after: str | None = None, limit: int = -1) -> list[LogEntry]:
         """Return the first-parent commits that change the project, from `newest` backwards."""
         span = f"{after}..{newest}" if after else newest
         options = ("--first-parent", f"--max-count={limit}", "--format=%P%x00%B%x00")
@@ -94,7 +94,7 @@ class History:
         commits = []
         for header, message in zip(parts[::2], parts[1::2], strict=False):
             _, commit, *parents = header.split()
-            commits.append(Commit(commit, tuple(parents), message.strip()))
+            commits.append(LogEntry(commit, tuple(parents), message.strip()))
         return commits
 
     def changes_since(self, start: str | None) -> list[RecentChange]:
@@ -107,7 +107,7 @@ class History:
         except GitFailed:
             return []  # Such as a partial clone. History only ever helps, so go on without it.
 
-    def changes(self, commits: Iterable[Commit | None]) -> list[RecentChange]:
+    def changes(self, commits: Iterable[LogEntry | None]) -> list[RecentChange]:
         """Return what each commit did to text files. None stands for the uncommitted change."""
         changes: list[RecentChange] = []
         files_left = _MAX_FILES
@@ -172,7 +172,7 @@ class History:
         before = self._read(_text_sized({p: self._head_tree[p] for p in self._modified_paths}))
         return _text_change(UNCOMMITTED, before, {p: self.snapshot.get(p) for p in before})
 
-    def _committed(self, commit: Commit) -> RecentChange:
+    def _committed(self, commit: LogEntry) -> RecentChange:
         if not commit.parents:
             return RecentChange(commit.label, {}, {})
         old, new = self._tree(commit.parents[0]), self._tree(commit.id)

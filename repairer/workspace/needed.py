@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from repairer.workspace.secrets import looks_secret
 
-_CLUTTER_FOLDERS = frozenset(
+_CLUTTER_DIRS = frozenset(
     {
         *("__pycache__", "__pypackages__", "node_modules", "htmlcov", ".hg", ".svn", ".jj"),
         *(".tox", ".nox", ".eggs", ".pixi", ".direnv", ".cache", ".hypothesis", ".terraform"),
@@ -13,10 +13,10 @@ _CLUTTER_FOLDERS = frozenset(
     }
 )
 _CLUTTER_FILE = re.compile(r".*(\.py[co]|\.sw[op]|~)|\.DS_Store|\.coverage(\..*)?", re.DOTALL)
-_BUILD_FOLDERS = frozenset({"build", "_build", "dist", "out", "site", "target", "tmp"})
-_GENERATED_FOLDER = re.compile(r"_*gen(erated)?_*|.*\.(egg|dist)-info")
+_BUILD_DIRS = frozenset({"build", "_build", "dist", "out", "site", "target", "tmp"})
+_GENERATED_DIR = re.compile(r"_*gen(erated)?_*|.*\.(egg|dist)-info")
 _CODE = re.compile(r".*\.(py|pyi|pyd|dylib|dll|so(\.\d+)*|(egg|dist)-info/.*)", re.DOTALL)
-_TEST_FOLDERS = frozenset({"test", "tests", "testing", "testdata", "test_data", "fixtures"})
+_TEST_DIRS = frozenset({"test", "tests", "testing", "testdata", "test_data", "fixtures"})
 
 ENVIRONMENT_PARTS = frozenset({"bin", "conda-meta", "include", "lib", "lib64", "pyvenv.cfg"})
 
@@ -25,8 +25,8 @@ def is_environment(children: Collection[str]) -> bool:
     return "pyvenv.cfg" in children or "conda-meta" in children
 
 
-def is_clutter_folder(name: str) -> bool:
-    return name in _CLUTTER_FOLDERS
+def is_clutter_dir(name: str) -> bool:
+    return name in _CLUTTER_DIRS
 
 
 def is_clutter_file(name: str, *, ignored: bool) -> bool:
@@ -44,11 +44,11 @@ def is_code(path: str) -> bool:
 
 def holds_generated_code(name: str, children: Collection[str]) -> bool:
     """Whether an ignored folder outside any package is one that code may import from."""
-    if "__init__.py" in children or _GENERATED_FOLDER.fullmatch(name):
+    if "__init__.py" in children or _GENERATED_DIR.fullmatch(name):
         return True
-    return name not in _BUILD_FOLDERS and not name.startswith(".") and any(map(is_code, children))
+    return name not in _BUILD_DIRS and not name.startswith(".") and any(map(is_code, children))
 
 
 def is_private(path: str, *, ignored: bool) -> bool:
     """A key among the tests is a fixture, unless someone took care to keep it out of git."""
-    return looks_secret(path) and (ignored or _TEST_FOLDERS.isdisjoint(path.split("/")[:-1]))
+    return looks_secret(path) and (ignored or _TEST_DIRS.isdisjoint(path.split("/")[:-1]))

@@ -12,8 +12,8 @@ from pathlib import Path
 from repairer.record.reader import RECORD_NAME
 from repairer.stops import Stop, bad_input
 from repairer.workspace import needed
-from repairer.workspace.listing import Listing, list_with_git
-from repairer.workspace.store import FOLDER_NAME
+from repairer.workspace.listing import GitListing, list_with_git
+from repairer.workspace.store import DIR_NAME
 
 # Each sandbox holds a copy in memory, so more than this would not run anyway.
 MAX_FILES = 200_000
@@ -39,22 +39,22 @@ class Scan:
 @dataclass(frozen=True)
 class _Place:
     base: str  # The folder's relative path with a trailing slash, or "".
-    listing: Listing
+    listing: GitListing
     ignored: bool = False
     in_package: bool = False
     tracked_only: bool = False
     group: str | None = None  # The outermost ignored folder, whose data is kept or left as one.
 
 
-def scan(root: Path, listing: Listing | None, run_folder: Path) -> Scan:
-    return _Scanner(root, run_folder).run(_Place("", listing or Listing()))
+def scan(root: Path, listing: GitListing | None, run_dir: Path) -> Scan:
+    return _Scanner(root, run_dir).run(_Place("", listing or GitListing()))
 
 
 class _Scanner:
-    def __init__(self, root: Path, run_folder: Path) -> None:
+    def __init__(self, root: Path, run_dir: Path) -> None:
         self._root = root
-        self._runs_dir = str(run_folder.parent)
-        self._ours = {str(run_folder), str(run_folder.parent / FOLDER_NAME)}
+        self._runs_dir = str(run_dir.parent)
+        self._ours = {str(run_dir), str(run_dir.parent / DIR_NAME)}
         self._found = Scan()
         self._total_bytes = 0
         self._spare_by_group: dict[str, dict[str, int]] = {}
@@ -96,7 +96,7 @@ class _Scanner:
 
     def _child(self, entry: os.DirEntry[str], path: str, parent: _Place) -> _Place | None:
         tracked = path in parent.listing.tracked
-        clutter = needed.is_clutter_folder(entry.name) or entry.path == self._runs_dir
+        clutter = needed.is_clutter_dir(entry.name) or entry.path == self._runs_dir
         if (clutter and not tracked) or entry.name == "__pycache__" or self._is_a_run(entry):
             return None
         ignored = not tracked and (parent.ignored or path in parent.listing.ignored)
@@ -128,7 +128,9 @@ class _Scanner:
             if outermost_ignored and not needed.holds_generated_code(name, entries):
                 return None
         if ".git" in entries and not place.ignored:  # A submodule, or a nested repository.
-            return replace(place, listing=list_with_git(self._root / path, place.base) or Listing())
+            return replace(
+                place, listing=list_with_git(self._root / path, place.base) or GitListing()
+            )
         return place
 
     def _take(self, entry: os.DirEntry[str], path: str, place: _Place) -> None:
@@ -183,7 +185,7 @@ class _Scanner:
 def _links_to_clutter(link: os.DirEntry[str]) -> bool:
     # The sandbox mounts an environment at its own path, where a link would be in the way.
     markers = (os.path.join(link.path, name) for name in ("pyvenv.cfg", "conda-meta"))
-    return needed.is_clutter_folder(link.name) or any(map(os.path.lexists, markers))
+    return needed.is_clutter_dir(link.name) or any(map(os.path.lexists, markers))
 
 
 def _heaviest(weight_by_path: dict[str, int]) -> str:

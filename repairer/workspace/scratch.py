@@ -51,22 +51,22 @@ class Commit(NamedTuple):
 
 
 class Scratch:
-    def __init__(self, folder: Path, checkout: Path) -> None:
+    def __init__(self, directory: Path, checkout: Path) -> None:
         """`folder` is made anew. Raises GitFailed, as every method may."""
-        self._folder = folder
+        self._directory = directory
         about = ("--show-object-format", "--path-format=absolute", "--git-common-dir")
         answer = os.fsdecode(run_git(checkout, "rev-parse", *about)).removesuffix("\n")
         hashing, _, theirs = answer.partition("\n")
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
+        shutil.rmtree(directory, ignore_errors=True)
+        directory.mkdir(parents=True)
         self.git("init", "--quiet", "--bare", "--template=", f"--object-format={hashing}")
-        (folder / "objects/info/alternates").write_bytes(os.fsencode(f"{theirs}/objects\n"))
+        (directory / "objects/info/alternates").write_bytes(os.fsencode(f"{theirs}/objects\n"))
         with suppress(FileNotFoundError):
-            shutil.copyfile(f"{theirs}/shallow", folder / "shallow")
+            shutil.copyfile(f"{theirs}/shallow", directory / "shallow")
 
     @property
     def shallow(self) -> bool:
-        return (self._folder / "shallow").exists()
+        return (self._directory / "shallow").exists()
 
     def git(
         self,
@@ -77,7 +77,7 @@ class Scratch:
     ) -> bytes:
         """`config` travels in variables, so a token in it is on no command line and no disk."""
         variables = {name: value for name, value in os.environ.items() if _KEPT.match(name)}
-        variables |= {**_VARIABLES, **(env or {}), "GIT_DIR": str(self._folder)}
+        variables |= {**_VARIABLES, **(env or {}), "GIT_DIR": str(self._directory)}
         given = variables.get("GIT_CONFIG_COUNT", "")
         for number, (key, value) in enumerate((*_CONFIG, *config), int(given or 0)):
             variables[f"GIT_CONFIG_KEY_{number}"] = key
@@ -86,7 +86,7 @@ class Scratch:
         try:
             done = subprocess.run(
                 ["git", *arguments],
-                cwd=self._folder,
+                cwd=self._directory,
                 env=variables,
                 input=stdin,
                 capture_output=True,

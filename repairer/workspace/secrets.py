@@ -11,9 +11,9 @@ _PATTERNS = (
     *("*.pem", "*.key", "*.p12", "*.pfx", "*.jks", "*.keystore", "*.kdbx"),
 )
 _NAME = re.compile("|".join(map(fnmatch.translate, _PATTERNS)), re.IGNORECASE)
-_FOLDERS = frozenset({".aws", ".gnupg", ".kube", ".ssh"})
+_DIRECTORIES = frozenset({".aws", ".gnupg", ".kube", ".ssh"})
 
 
 def looks_secret(path: str) -> bool:
-    *folders, name = path.split("/")
-    return bool(_NAME.match(name)) or not _FOLDERS.isdisjoint(folders)
+    *directories, name = path.split("/")
+    return bool(_NAME.match(name)) or not _DIRECTORIES.isdisjoint(directories)

@@ -46,8 +46,8 @@ class Manifest(msgspec.Struct, kw_only=True):
 class Snapshot(Mapping[str, bytes]):
     """Regular files by relative POSIX path. Names that are not UTF-8 are as in `os.fsdecode`."""
 
-    def __init__(self, manifest: Manifest, run_folder: Path) -> None:
-        self.manifest, self.run_folder = manifest, run_folder
+    def __init__(self, manifest: Manifest, run_dir: Path) -> None:
+        self.manifest, self.run_dir = manifest, run_dir
         self.root = Path(manifest.root)
         self.commit = manifest.commit
         self.prefix = manifest.prefix  # The folder's path in its repository: `lib/`, or "".
@@ -59,7 +59,7 @@ class Snapshot(Mapping[str, bytes]):
         contents = [manifest.files, manifest.links, manifest.executables, manifest.empty_folders]
         self.digest = content_hash(json.dumps(contents, sort_keys=True).encode())
         self._files = manifest.files
-        self._store = store_of(run_folder)
+        self._store = store_of(run_dir)
         self._read_cached = lru_cache(_CACHED_FILES)(self._read)
 
     def __getitem__(self, path: str) -> bytes:
@@ -85,18 +85,18 @@ class Snapshot(Mapping[str, bytes]):
         data = self._store.read(self._files[path][0])
         if data is None:
             raise bad_input(
-                f"This run's copy of {path} is missing or damaged in {self._store.folder}; "
+                f"This run's copy of {path} is missing or damaged in {self._store.directory}; "
                 "start a new run."
             )
         return data
 
 
-def take_snapshot(root: Path, run_folder: Path) -> Snapshot:
-    root, run_folder = _readable_folder(root), run_folder.resolve()
+def take_snapshot(root: Path, run_dir: Path) -> Snapshot:
+    root, run_dir = _readable_dir(root), run_dir.resolve()
     listing = list_with_git(root)
-    found = scan(root, listing, run_folder)
+    found = scan(root, listing, run_dir)
     commit, prefix = head_commit(root) if listing else None, repo_prefix(root)
-    with storing(run_folder) as store:
+    with storing(run_dir) as store:
         files, executables = _store_files(root, found, store)
         manifest = Manifest(
             format=FORMAT,
@@ -111,44 +111,44 @@ def take_snapshot(root: Path, run_folder: Path) -> Snapshot:
             ignored=sorted(found.ignored & {*files, *found.links, *found.empty_folders}),
             branch=head_branch(root) if commit else None,
         )
-        return save_snapshot(manifest, run_folder)
+        return save_snapshot(manifest, run_dir)
 
 
-def save_snapshot(manifest: Manifest, run_folder: Path) -> Snapshot:
+def save_snapshot(manifest: Manifest, run_dir: Path) -> Snapshot:
     # The standard library's JSON, unlike msgspec's, carries names that are not UTF-8.
-    write_whole(run_folder / MANIFEST_NAME, json.dumps(msgspec.structs.asdict(manifest)).encode())
-    return Snapshot(manifest, run_folder)
+    write_whole(run_dir / MANIFEST_NAME, json.dumps(msgspec.structs.asdict(manifest)).encode())
+    return Snapshot(manifest, run_dir)
 
 
-def store_of(run_folder: Path) -> ObjectStore:
-    return ObjectStore(run_folder.parents[run_folder.name == ON_COMMIT_NAME])
+def store_of(run_dir: Path) -> ObjectStore:
+    return ObjectStore(run_dir.parents[run_dir.name == ON_COMMIT_NAME])
 
 
 @contextmanager
-def storing(run_folder: Path) -> Iterator[ObjectStore]:
+def storing(run_dir: Path) -> Iterator[ObjectStore]:
     """Save the manifest inside, before a sweep can take its objects."""
-    store = store_of(run_folder)
+    store = store_of(run_dir)
     try:
-        run_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        run_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         with store.locked(exclusive=False):
             yield store
     except OSError as error:
         raise Stop(
             StopReason.ENVIRONMENT_BROKEN,
-            f"Cannot store the snapshot in {run_folder.parent} ({error.strerror}); "
+            f"Cannot store the snapshot in {run_dir.parent} ({error.strerror}); "
             "free some space, try `repairer clean`, or name another --runs-dir.",
         ) from error
 
 
-def load_snapshot(run_folder: Path) -> Snapshot:
-    path = run_folder.resolve() / MANIFEST_NAME
+def load_snapshot(run_dir: Path) -> Snapshot:
+    path = run_dir.resolve() / MANIFEST_NAME
     try:
         stored = json.loads(path.read_bytes())
         if stored["format"] > FORMAT:
             raise bad_input(f"{path} is from a later release; upgrade repairer.")
         manifest = msgspec.convert(stored, Manifest)
     except FileNotFoundError as error:
-        raise bad_input(f"Run {run_folder.name} has no snapshot; start a new run.") from error
+        raise bad_input(f"Run {run_dir.name} has no snapshot; start a new run.") from error
     except (OSError, ValueError, TypeError, KeyError, msgspec.ValidationError) as error:
         raise bad_input(f"{path} is not a readable snapshot; start a new run.") from error
     return Snapshot(manifest, path.parent)
@@ -157,7 +157,7 @@ def load_snapshot(run_folder: Path) -> Snapshot:
 def remove_unused_objects(runs_dir: Path) -> int:
     """Removes the contents that no run's snapshot names, and returns the bytes freed."""
     store = ObjectStore(runs_dir)
-    if not store.folder.is_dir():
+    if not store.directory.is_dir():
         return 0
     with store.locked(exclusive=True):
         used: set[str] = set()
@@ -173,7 +173,7 @@ def remove_unused_objects(runs_dir: Path) -> int:
         return store.sweep(used)
 
 
-def _readable_folder(root: Path) -> Path:
+def _readable_dir(root: Path) -> Path:
     if os.path.isfile(file := str(root).partition("::")[0]) and not os.path.isdir(root):
         raise bad_input(
             f"{file} is a file; name the project's folder, and any tests to run after `--`."

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-FOLDER_NAME = "objects"
+DIR_NAME = "objects"
 HASH = re.compile(r"[0-9a-f]{64}")
 
 _PARTIAL = ".partial-"
@@ -33,13 +33,13 @@ def write_whole(path: Path, data: bytes) -> None:
 
 class ObjectStore:
     def __init__(self, runs_dir: Path) -> None:
-        self.folder = runs_dir / FOLDER_NAME
+        self.directory = runs_dir / DIR_NAME
 
     def add(self, data: bytes) -> str:
         name = content_hash(data)
         # Comparing costs less than writing, and mends an object that a power cut spoilt.
         if self._bytes(name) != data:
-            write_whole(self.folder / name, data)
+            write_whole(self.directory / name, data)
         return name
 
     def read(self, name: str) -> bytes | None:
@@ -50,8 +50,8 @@ class ObjectStore:
     @contextmanager
     def locked(self, *, exclusive: bool) -> Iterator[None]:
         """Writers share the lock until a manifest names their objects; a sweep takes it alone."""
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        descriptor = os.open(self.folder, os.O_RDONLY)
+        self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor = os.open(self.directory, os.O_RDONLY)
         try:
             with suppress(OSError):  # Some network file systems have no locks.
                 fcntl.flock(descriptor, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
@@ -62,7 +62,7 @@ class ObjectStore:
     def sweep(self, keep: set[str]) -> int:
         """Removes the other objects, and nothing that is not ours. Returns the bytes freed."""
         freed_bytes = 0
-        for path in list(self.folder.iterdir()):
+        for path in list(self.directory.iterdir()):
             ours = HASH.fullmatch(path.name) or path.name.startswith(_PARTIAL)
             if ours and path.name not in keep:
                 freed_bytes += path.lstat().st_size
@@ -71,6 +71,6 @@ class ObjectStore:
 
     def _bytes(self, name: str) -> bytes | None:
         try:
-            return (self.folder / name).read_bytes()
+            return (self.directory / name).read_bytes()
         except OSError:
             return None

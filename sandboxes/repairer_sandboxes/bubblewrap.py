@@ -19,8 +19,8 @@ from repairer_sandboxes.protocol import (
     NO_ACCESS,
     Access,
     Channel,
-    Layout,
     Limits,
+    SandboxLayout,
     SandboxUnavailable,
     guest_variables,
     soft_limits,
@@ -70,7 +70,7 @@ class BubblewrapSandbox:
         if user or _counts_processes_by_namespace():
             rlimits["RLIMIT_NPROC"] = self._limits.processes
         owned = [*self._storage.shared_directories(), self._storage.volume]
-        layout = Layout(
+        layout = SandboxLayout(
             root=self._root,
             env={**guest_variables(self._storage.temporary), **self._host.variables},
             scratch=self._storage.scratch,

@@ -73,8 +73,11 @@ def _named(python: str, project: Path, environ: Mapping[str, str]) -> Path:
 
 def projects_own(project: Path) -> Path | None:
     top = repository_top(project)
-    for folder in (project, *(parent for parent in project.parents if parent.is_relative_to(top))):
-        for venv in (folder / name for name in _VENV_NAMES):
+    for directory in (
+        project,
+        *(parent for parent in project.parents if parent.is_relative_to(top)),
+    ):
+        for venv in (directory / name for name in _VENV_NAMES):
             if (venv / "pyvenv.cfg").is_file() and _runs_here(venv / "bin/python"):
                 return venv / "bin/python"
     return None
@@ -95,7 +98,7 @@ def _runs_here(python: Path) -> bool:
 def installed_versions(python: Path, environ: Mapping[str, str]) -> dict[str, str]:
     """By normalised name, from the names of the metadata folders alone."""
     versions = {}
-    for site in _site_folders(python, environ):
+    for site in _site_dirs(python, environ):
         for info in site.glob("*-info"):
             name, version, *_ = *info.stem.split("-"), ""
             versions[re.sub(r"[_.]+", "-", name).lower()] = version
@@ -110,7 +113,7 @@ def _at_hand(project: Path, environ: Mapping[str, str]) -> Path:
     for candidate in (*active, *(Path(os.path.abspath(found)) for found in on_path if found)):
         if candidate.is_file():
             python = _behind_shim(candidate, project)
-            if any((site / "pytest").is_dir() for site in _site_folders(python, environ)):
+            if any((site / "pytest").is_dir() for site in _site_dirs(python, environ)):
                 return python
     return Path(sys.executable)  # Our own has pytest, which is enough for some projects.
 
@@ -137,8 +140,8 @@ def _describe(python: Path, project: Path, environ: Mapping[str, str]) -> HostEn
             f"{python} does not lead to a Python installation; name one with --python."
         )
     editables = sorted(_editables(python, project, environ))
-    for folder in (*installations, *filter(None, [venv]), *editables):
-        mounts += [folder, folder.resolve()]
+    for directory in (*installations, *filter(None, [venv]), *editables):
+        mounts += [directory, directory.resolve()]
     variables = {}
     if user_site := _user_site(python, environ):
         mounts.append(user_site)
@@ -154,8 +157,8 @@ def _describe(python: Path, project: Path, environ: Mapping[str, str]) -> HostEn
                 outermost.append(hop)
             else:
                 links[hop] = hop.resolve()
-    sites = sorted((str(s), s.stat().st_mtime_ns) for s in _site_folders(python, environ))
-    fingerprint = repr((python, sites, [_folder_digest(folder) for folder in editables]))
+    sites = sorted((str(s), s.stat().st_mtime_ns) for s in _site_dirs(python, environ))
+    fingerprint = repr((python, sites, [_dir_digest(directory) for directory in editables]))
     loader = _loader_variables([*outermost, *links], environ)
     return HostEnvironment(python, tuple(outermost), links, variables, fingerprint, loader)
 
@@ -170,21 +173,23 @@ def _loader_variables(visible: list[Path], environ: Mapping[str, str]) -> dict[s
     return {"LD_LIBRARY_PATH": os.pathsep.join(directories)} if directories else {}
 
 
-def _folder_digest(root: Path) -> str:
+def _dir_digest(root: Path) -> str:
     """Hashes the names, sizes and change times of a package's files, without reading them."""
     digest = hashlib.sha256()
-    for folder, subfolders, names in os.walk(root):
-        subfolders[:] = sorted(name for name in subfolders if _may_hold_source(Path(folder, name)))
-        for path in sorted(Path(folder, name) for name in names):
+    for directory, subfolders, names in os.walk(root):
+        subfolders[:] = sorted(
+            name for name in subfolders if _may_hold_source(Path(directory, name))
+        )
+        for path in sorted(Path(directory, name) for name in names):
             with suppress(OSError):
                 status = path.stat()
                 digest.update(repr((path, status.st_size, status.st_ctime_ns)).encode())
     return digest.hexdigest()
 
 
-def _may_hold_source(folder: Path) -> bool:
-    is_cache = folder.name.startswith(".") or folder.name in ("__pycache__", "node_modules")
-    return not is_cache and not os.path.exists(folder / "pyvenv.cfg")
+def _may_hold_source(directory: Path) -> bool:
+    is_cache = directory.name.startswith(".") or directory.name in ("__pycache__", "node_modules")
+    return not is_cache and not os.path.exists(directory / "pyvenv.cfg")
 
 
 def _hops(python: Path) -> list[Path]:
@@ -209,8 +214,8 @@ def _venv_setting(python: Path, name: str) -> str:
 
 def _installations(python: Path) -> Iterator[Path]:
     home = _venv_setting(python, "home")  # A venv of copies has no link to follow.
-    for folder in (*(hop.parent for hop in _hops(python)), Path(os.path.abspath(home or "/"))):
-        prefix = folder.parent
+    for directory in (*(hop.parent for hop in _hops(python)), Path(os.path.abspath(home or "/"))):
+        prefix = directory.parent
         private = Path.home().resolve().is_relative_to(prefix.resolve())
         if not private and any(prefix.glob("lib*/p*3*/os.py")):
             yield prefix
@@ -226,7 +231,7 @@ def _user_site(python: Path, environ: Mapping[str, str]) -> Path | None:
     return site if not _is_venv(python) and site.is_dir() else None
 
 
-def _site_folders(python: Path, environ: Mapping[str, str]) -> Iterator[Path]:
+def _site_dirs(python: Path, environ: Mapping[str, str]) -> Iterator[Path]:
     system = _installations(python) if _sees_system_packages(python) else ()
     for prefix in {python.parent.parent, *system}:
         yield from prefix.glob("lib*/p*3*/*-packages")
@@ -237,18 +242,18 @@ def _site_folders(python: Path, environ: Mapping[str, str]) -> Iterator[Path]:
 def _editables(python: Path, project: Path, environ: Mapping[str, str]) -> Iterator[Path]:
     """Other projects that are installed in editable mode, such as a monorepo's siblings."""
     top = repository_top(project)
-    for site in _site_folders(python, environ):
+    for site in _site_dirs(python, environ):
         for origin in site.glob("*.dist-info/direct_url.json"):
             with suppress(OSError, ValueError, KeyError, TypeError):
                 record = json.loads(origin.read_bytes() if origin.is_file() else b"")
-                folder = Path(unquote(urlparse(record["url"]).path)).resolve()
+                directory = Path(unquote(urlparse(record["url"]).path)).resolve()
                 if (
                     record["dir_info"]["editable"]
-                    and any((folder / name).is_file() for name in ("pyproject.toml", "setup.py"))
-                    and not (project.is_relative_to(folder) or folder.is_relative_to(project))
-                    and (folder.is_relative_to(top) or not python.is_relative_to(top))
+                    and any((directory / name).is_file() for name in ("pyproject.toml", "setup.py"))
+                    and not (project.is_relative_to(directory) or directory.is_relative_to(project))
+                    and (directory.is_relative_to(top) or not python.is_relative_to(top))
                 ):
-                    yield folder
+                    yield directory
 
 
 def repository_top(project: Path) -> Path:

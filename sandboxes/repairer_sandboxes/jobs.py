@@ -8,10 +8,10 @@ from msgspec import Struct
 from repairer_sandboxes.reports import (
     Behaviour,
     Collection,
+    CommandResult,
     Failure,
+    LoadedModules,
     Observations,
-    Ran,
-    Survey,
     TestReport,
 )
 
@@ -19,7 +19,7 @@ Mode = Literal["warm", "cold", "fresh"]
 """From the quickest to the surest: see `guest.worker`. A job falls back where it must."""
 
 
-class Choice(Struct, frozen=True, array_like=True):
+class TestSelector(Struct, frozen=True, array_like=True):
     """One test to run, or with no ordinal every test in a file or folder."""
 
     id: str
@@ -39,23 +39,24 @@ class CodeEdit(Struct, frozen=True):
     new_text: str
 
 
-class Job(Struct, frozen=True, kw_only=True):
+class Request(Struct, frozen=True, kw_only=True):
     mode: Mode
     startup_seconds: float  # For pytest to start, and again for each file to be collected.
     test_seconds: float = 0  # For each test, when none is selected.
-    select: tuple[Choice, ...] | None = None  # None runs the suite.
-    skip: tuple[Choice, ...] = ()
+    select: tuple[TestSelector, ...] | None = None  # None runs the suite.
+    skip: tuple[TestSelector, ...] = ()
     files: tuple[str, ...] = ()  # If given, collect no others.
     edits: tuple[CodeEdit, ...] = ()
     compile: tuple[str, ...] = ()  # Patched files that must compile before anything runs.
-    gate: int = 0  # Stop if one of the first so many tests does not pass.
-    hasty: bool = False  # Time limits count processor time, which other load does not stretch.
+    fail_fast_count: int = 0  # Stop if one of the first so many tests does not pass.
+    # Time limits count processor time, which other load does not stretch.
+    limit_cpu_time: bool = False
     screen: bool = False  # Only a failure will be believed, so the test may be called directly.
     detail: bool = False  # Describe failures in full.
     coverage: Literal["", "quick", "full"] = ""
     observe: bool = False
     probe: tuple[tuple[str, str], ...] = ()  # Functions to watch and probe, by path and name.
-    survey: bool = False
+    loaded_modules: bool = False
     hash_seed: int = 0  # Only a fresh interpreter can have another.
     snippet: str | None = None  # Python code to run instead of tests.
     # The project's build: once for the snapshot, again on top of that, or again from nothing.
@@ -68,7 +69,7 @@ class Job(Struct, frozen=True, kw_only=True):
     reuse_outputs: bool = False
 
 
-class Ending(Struct, frozen=True):
+class ExitInfo(Struct, frozen=True):
     mode: Mode = "fresh"
     declined: str = ""  # Why a quicker mode was not used.
     finished: bool = False  # False if the process died or was killed on the way.
@@ -80,16 +81,17 @@ class Ending(Struct, frozen=True):
 
 
 @dataclass
-class Run:
+class Response:
     reports: list[TestReport] = field(default_factory=list)
     collection: Collection | None = None  # None for a warm job, or if pytest never got that far.
     not_compiling: Failure | None = None
     imported: dict[str, str] = field(default_factory=dict)  # As `TestReport.lines`.
     observations: Observations = field(default_factory=Observations)
     behaviour: Behaviour = field(default_factory=Behaviour)
-    survey: Survey = field(default_factory=Survey)
-    ran: list[Ran] = field(default_factory=list)  # The command, or a build that failed.
+    loaded_modules: LoadedModules = field(default_factory=LoadedModules)
+    # The command, or a build that failed.
+    command_results: list[CommandResult] = field(default_factory=list)
     slow_test: str = ""  # While the job runs: the test or file that has been running for long.
     reused_fork: bool = False  # An earlier candidate may have left something in the process.
     unreadable: list[str] = field(default_factory=list)  # Why each such message was not decoded.
-    ending: Ending = field(default_factory=Ending)
+    exit_info: ExitInfo = field(default_factory=ExitInfo)

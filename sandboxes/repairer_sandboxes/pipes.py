@@ -9,7 +9,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from repairer_sandboxes.protocol import Layout
+from repairer_sandboxes.protocol import SandboxLayout
 
 _EXIT_SECONDS = 1.5
 
@@ -18,7 +18,7 @@ class PipeChannel:
     def __init__(
         self,
         command: Sequence[str],
-        layout: Layout,
+        layout: SandboxLayout,
         env: Mapping[str, str],
         pass_fds: Sequence[int] = (),
     ) -> None:

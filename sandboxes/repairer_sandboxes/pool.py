@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from repairer_sandboxes.cancel import Cancel, Cancelled
-from repairer_sandboxes.jobs import Job, Run
+from repairer_sandboxes.jobs import Request, Response
 from repairer_sandboxes.protocol import EnvironmentBroken, Sandbox, SandboxDied, SandboxUnavailable
-from repairer_sandboxes.runner import Contents, Project, Runner
+from repairer_sandboxes.runner import Contents, Project, SandboxClient
 
 # One job that kills its sandbox costs two deaths, as it gets a second try.
 _MAX_DEATHS_IN_A_ROW = 5
@@ -24,8 +24,8 @@ class Pool:
         self.python_version = ""
         self._slots = threading.Semaphore(size)
         self._lock = threading.Lock()
-        self._idle: list[Runner] = []
-        self._open: set[Runner] = set()
+        self._idle: list[SandboxClient] = []
+        self._open: set[SandboxClient] = set()
         self._others: list[Pool] = []
         self._deaths = self._deaths_in_a_row = 0
         self._closed = False
@@ -38,11 +38,11 @@ class Pool:
 
     def run(
         self,
-        job: Job,
+        job: Request,
         contents: Contents,
         cancel: Cancel,
-        on_progress: Callable[[Run], None] | None = None,
-    ) -> Run:
+        on_progress: Callable[[Response], None] | None = None,
+    ) -> Response:
         """Raises SandboxDied if the job kills two sandboxes: then it is the job's fault."""
         with self._slots:
             try:
@@ -83,7 +83,7 @@ class Pool:
             finally:
                 self._free_numbers.append(number)
 
-    def leave_tidy(self) -> None:
+    def reset_on_close(self) -> None:
         """At the end: a job that was cancelled last has had no reset."""
         with suppress(Cancelled, EnvironmentBroken, SandboxDied, SandboxUnavailable):
             for runner in list(self._idle):
@@ -101,11 +101,11 @@ class Pool:
 
     def _attempt(
         self,
-        job: Job,
+        job: Request,
         contents: Contents,
         cancel: Cancel,
-        on_progress: Callable[[Run], None] | None,
-    ) -> Run:
+        on_progress: Callable[[Response], None] | None,
+    ) -> Response:
         cancel.check()
         runner = self._take()
         try:
@@ -113,7 +113,7 @@ class Pool:
             if self.project.reset_command:
                 self._untidy.add(runner.number)
             run = runner.run(job, contents, cancel, on_progress)
-            if not run.ending.cut_short:
+            if not run.exit_info.cut_short:
                 self._untidy.discard(runner.number)
             self._reset(runner, cancel)
         except Cancelled:
@@ -130,25 +130,27 @@ class Pool:
         self._idle.append(runner)
         return run
 
-    def _reset(self, runner: Runner, cancel: Cancel) -> None:
+    def _reset(self, runner: SandboxClient, cancel: Cancel) -> None:
         if runner.number not in self._untidy:
             return
         command, seconds = self.project.reset_command, self.project.command_seconds
-        job = Job(mode="fresh", startup_seconds=seconds, command=command)
+        job = Request(mode="fresh", startup_seconds=seconds, command=command)
         run = runner.run(job, {}, cancel)
-        if run.ending.status != 0:
-            said = "".join(ran.output for ran in run.ran).strip().rpartition("\n")[2][:300]
+        if run.exit_info.status != 0:
+            said = (
+                "".join(ran.output for ran in run.command_results).strip().rpartition("\n")[2][:300]
+            )
             raise EnvironmentBroken(f"--reset-cmd failed ({said or 'silently'}); correct it.")
         self._untidy.discard(runner.number)
 
-    def _take(self) -> Runner:
+    def _take(self) -> SandboxClient:
         with self._lock:
             if self._closed:
                 raise Cancelled
             if self._idle:
                 return self._idle.pop()  # The last one used is the likeliest to be warm.
             # Under the lock, so that `close` cannot miss a sandbox that is starting.
-            runner = Runner(self.sandbox, self.project, self._free_numbers[0])
+            runner = SandboxClient(self.sandbox, self.project, self._free_numbers[0])
             self._free_numbers.remove(runner.number)
             self._open.add(runner)
         try:
@@ -165,7 +167,7 @@ class Pool:
         self.python_version = runner.python_version
         return runner
 
-    def _bury(self, runner: Runner) -> None:
+    def _bury(self, runner: SandboxClient) -> None:
         runner.close()
         with self._lock:
             self._open.discard(runner)

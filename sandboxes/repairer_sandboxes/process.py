@@ -12,8 +12,8 @@ from repairer_sandboxes.protocol import (
     NO_ACCESS,
     Access,
     Channel,
-    Layout,
     Limits,
+    SandboxLayout,
     guest_variables,
     soft_limits,
 )
@@ -34,13 +34,13 @@ class ProcessSandbox:
         return self._host.fingerprint
 
     def start(self, python_arguments: Sequence[str], tree_bytes: int) -> Channel:
-        folder = Path(tempfile.mkdtemp(prefix="repairer-")).resolve()
-        layout = Layout(
-            root=str(folder / "tree"),
-            env={**guest_variables(str(folder / "tmp")), **self._host.variables},
-            scratch=(str(folder),),
+        directory = Path(tempfile.mkdtemp(prefix="repairer-")).resolve()
+        layout = SandboxLayout(
+            root=str(directory / "tree"),
+            env={**guest_variables(str(directory / "tmp")), **self._host.variables},
+            scratch=(str(directory),),
             rlimits=soft_limits(self._limits),
-            remove_at_exit=str(folder),
+            remove_at_exit=str(directory),
             **self._access.layout_fields(),
         )
         command = [str(self._host.python), *python_arguments]
@@ -48,7 +48,7 @@ class ProcessSandbox:
         try:
             return _Channel(command, layout, env)
         except OSError:
-            shutil.rmtree(folder)
+            shutil.rmtree(directory)
             raise
 
 

@@ -59,7 +59,7 @@ NO_ACCESS = Access()
 
 
 @dataclass(frozen=True)
-class Layout:
+class SandboxLayout:
     """How things are inside one sandbox."""
 
     root: str  # Where the snapshot goes.
@@ -79,7 +79,7 @@ class Layout:
 class Channel(Protocol):
     """The standard input and output of a sandbox's first process."""
 
-    layout: Layout
+    layout: SandboxLayout
 
     def send(self, data: bytes) -> None:
         """Raises OSError once the other end is gone."""

@@ -47,7 +47,7 @@ class TestReport(Struct, frozen=True, omit_defaults=True):
         return self.outcome in ("failed", "timeout", "crashed")
 
 
-class Ran(Struct, frozen=True):
+class CommandResult(Struct, frozen=True):
     """A shell command."""
 
     command: str
@@ -81,7 +81,7 @@ class Collection(Struct, frozen=True):
     doctested: tuple[str, ...] = ()  # File parts of source modules that hold only doctests.
 
 
-class Survey(Struct, frozen=True):
+class LoadedModules(Struct, frozen=True):
     """What was loaded by the end of a run."""
 
     pytest: str = ""

@@ -15,9 +15,9 @@ from repairer_sandboxes import reports
 from repairer_sandboxes.boot import PYTHON_ARGUMENTS, guest_sources
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.guest import wire
-from repairer_sandboxes.jobs import Ending, Job, Run
+from repairer_sandboxes.jobs import ExitInfo, Request, Response
 from repairer_sandboxes.masking import Mask
-from repairer_sandboxes.protocol import MB, Layout, Sandbox, SandboxDied
+from repairer_sandboxes.protocol import MB, Sandbox, SandboxDied, SandboxLayout
 
 Contents = Mapping[str, bytes | None]
 """What a patch makes of the files that it changes; None deletes one."""
@@ -41,7 +41,7 @@ _DECODING_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
 @dataclass(frozen=True)
-class Repository:
+class GitRepository:
     """A git repository for the sandbox."""
 
     prefix: str  # The project's directory within it, such as `lib/`, or "".
@@ -69,14 +69,14 @@ class Project:
     costly_fixtures: tuple[str, ...] = ()  # A warm server sets them up for `prepared_tests`.
     prepared_tests: tuple[str, ...] = ()
     hash_seed: int = 0  # Added to each job's seed.
-    repository: Repository | None = None
+    repository: GitRepository | None = None
 
 
 class _Learned(msgspec.Struct):
     imported: dict[str, reports.LineMask] | None = None
     observations: reports.Observations | None = None
     behaviour: reports.Behaviour | None = None
-    survey: reports.Survey | None = None
+    loaded_modules: reports.LoadedModules | None = None
 
 
 class _Named(msgspec.Struct):
@@ -84,7 +84,7 @@ class _Named(msgspec.Struct):
     collector: bool = False
 
 
-class Runner:
+class SandboxClient:
     """Runs one job at a time. After SandboxDied it is of no more use."""
 
     def __init__(self, sandbox: Sandbox, project: Project, number: int = 0) -> None:
@@ -115,7 +115,7 @@ class Runner:
     def load(self) -> None:
         layout, project = json.dumps(asdict(self._layout)), self._project
         self._send(guest_sources() + layout.encode() + b"\n")
-        self.python_version = self._receive(_START_SECONDS).ending.output[:20]
+        self.python_version = self._receive(_START_SECONDS).exit_info.output[:20]
         self.configure(project)
         self._put(chain(project.files, project.links, project.empty_folders, self._git_entries))
 
@@ -127,11 +127,11 @@ class Runner:
 
     def run(
         self,
-        job: Job,
+        job: Request,
         contents: Contents,
         cancel: Cancel,
-        on_progress: Callable[[Run], None] | None = None,
-    ) -> Run:
+        on_progress: Callable[[Response], None] | None = None,
+    ) -> Response:
         entries = [(n, "gone" if d is None else "file", d or b"") for n, d in contents.items()]
         limits = [self._project.startup_seconds, job.startup_seconds, job.test_seconds]
         limits += [self._project.command_seconds] if job.build else []
@@ -141,14 +141,17 @@ class Runner:
         with cancel.calling(self._abort):
             run = self._receive(silence + _SILENCE_MARGIN_SECONDS, on_progress)
         with suppress(ValueError):
-            self._put([os.fsdecode(bytes.fromhex(name)) for name in run.ending.lost])
+            self._put([os.fsdecode(bytes.fromhex(name)) for name in run.exit_info.lost])
         cancel.check()
-        if run.ending.declined and run.ending.mode == job.mode == "warm":  # It had lost files.
+        # It had lost files.
+        if run.exit_info.declined and run.exit_info.mode == job.mode == "warm":
             return self.run(
                 msgspec.structs.replace(job, mode="cold"), contents, cancel, on_progress
             )
         if self._mask:
-            return Run(**{name: self._mask.field(name, part) for name, part in vars(run).items()})
+            return Response(
+                **{name: self._mask.field(name, part) for name, part in vars(run).items()}
+            )
         return run
 
     def close(self) -> None:
@@ -190,8 +193,10 @@ class Runner:
                 self._channel.receive(1)  # Its last words may be on their way.
             raise self._died("it closed its input") from error
 
-    def _receive(self, silence: float, on_progress: Callable[[Run], None] | None = None) -> Run:
-        run, received = Run(), 0
+    def _receive(
+        self, silence: float, on_progress: Callable[[Response], None] | None = None
+    ) -> Response:
+        run, received = Response(), 0
         while True:
             chunk = self._next_chunk(silence)
             received += len(chunk)
@@ -223,7 +228,9 @@ class Runner:
         return SandboxDied(last_words or how)
 
 
-def _place_repository(repository: Repository, layout: Layout) -> tuple[Layout, dict[str, _Entry]]:
+def _place_repository(
+    repository: GitRepository, layout: SandboxLayout
+) -> tuple[SandboxLayout, dict[str, _Entry]]:
     """Returns the layout to use, and the contents of `.git` by their paths from the project."""
     root, prefix = PurePosixPath(layout.root), PurePosixPath(repository.prefix)
     if not f"{root}/".endswith(f"/{repository.prefix}"):  # The copy is not at its own path.
@@ -237,7 +244,7 @@ def _place_repository(repository: Repository, layout: Layout) -> tuple[Layout, d
     return replace(layout, root=str(root)), {entry[0]: entry for entry in entries}
 
 
-def _absorb(run: Run, tag: bytes, body: bytearray) -> bool:
+def _absorb(run: Response, tag: bytes, body: bytearray) -> bool:
     """Adds a message to the run, and returns whether it was the last."""
     decode = msgspec.json.decode
     try:
@@ -248,19 +255,19 @@ def _absorb(run: Run, tag: bytes, body: bytearray) -> bool:
         elif tag == wire.NOT_COMPILING:
             run.not_compiling = decode(body, type=reports.Failure)
         elif tag == wire.RAN:
-            run.ran.append(decode(body, type=reports.Ran))
+            run.command_results.append(decode(body, type=reports.CommandResult))
         elif tag == wire.LEARNED:
             learned = decode(body, type=_Learned)
             run.imported = learned.imported or run.imported
             run.observations = learned.observations or run.observations
             run.behaviour = learned.behaviour or run.behaviour
-            run.survey = learned.survey or run.survey
+            run.loaded_modules = learned.loaded_modules or run.loaded_modules
         elif tag == wire.SLOW:
             run.slow_test = decode(body, type=str)
         elif tag == wire.REUSED:
             run.reused_fork = True
         elif tag == wire.ENDED:
-            run.ending = decode(body, type=Ending)
+            run.exit_info = decode(body, type=ExitInfo)
     except _DECODING_ERRORS as error:
         run.unreadable.append(str(error))
         if tag == wire.REPORT:
@@ -268,7 +275,7 @@ def _absorb(run: Run, tag: bytes, body: bytearray) -> bool:
     return tag == wire.ENDED
 
 
-def _fail_unreadable_test(run: Run, body: bytearray, error: Exception) -> None:
+def _fail_unreadable_test(run: Response, body: bytearray, error: Exception) -> None:
     """Counts a test as crashed if its report cannot be decoded but still names it."""
     with suppress(*_DECODING_ERRORS):
         test = msgspec.json.decode(body, type=_Named)

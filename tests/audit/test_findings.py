@@ -7,7 +7,7 @@ from repairer.audit.report import audit, audit_lines
 from repairer.patch.model import Patch
 from repairer.record import events
 from repairer.record.state import RunState
-from repairer.record.verdict import Check, Critique, Rung, Score, Verdict
+from repairer.record.verdict import Critique, Score, Stage, StageResult, ValidationResult
 from repairer.stops import StopReason
 from tests.record.samples import proposed, started, stopped
 
@@ -21,14 +21,17 @@ START = [
 HERE, ELSEWHERE = (Patch.between({}, {path: b"x\n"}) for path in ("m.py", "other.py"))
 
 
-def node(number, parent=0, fixed=0, rung=Rung.TARGETS, said="test_a: KeyError: 1"):
-    checks, critique = (Check(rung or Rung.TARGETS, rung is None),), Critique("tests", said)
-    verdict = Verdict(checks, Score(fixed), critique if rung else None)
-    return [proposed(number, parent), events.NodeJudged(number, verdict)]
+def node(number, parent=0, fixed=0, stage=Stage.TARGETS, said="test_a: KeyError: 1"):
+    checks, critique = (
+        (StageResult(stage or Stage.TARGETS, stage is None),),
+        Critique("tests", said),
+    )
+    validation = ValidationResult(checks, Score(fixed), critique if stage else None)
+    return [proposed(number, parent), events.NodeJudged(number, validation)]
 
 
 def passing(number, parent=0):
-    return node(number, parent, fixed=2, rung=None)
+    return node(number, parent, fixed=2, stage=None)
 
 
 def accepted(number, confidence="high"):
@@ -72,7 +75,7 @@ CASES = {
         ["falsely_accepted?", "false_critique"],
     ),
     "revised for nothing": ([*passing(1), *node(2, 1), accepted(1)], None, ["needless_revision"]),
-    "caught": ([*node(1, rung=Rung.SUITE), *passing(2), accepted(2)], None, ["falsely_accepted"]),
+    "caught": ([*node(1, stage=Stage.SUITE), *passing(2), accepted(2)], None, ["falsely_accepted"]),
     "doubted": ([*passing(1), accepted(1, "low")], None, ["falsely_accepted?"]),
     "doubted but right": ([*passing(1), accepted(1, "low")], Reference(HERE, "s1"), []),
 }

@@ -10,8 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from repairer.batch.cluster import dask_crew
-from repairer.batch.orders import Order
+from repairer.batch.cluster import dask_executor
+from repairer.batch.orders import BatchTask
 from repairer.batch.sources import check_out, pack, pin_since, unpack
 from repairer.run.applying import apply_run
 from repairer.stops import Stop
@@ -23,9 +23,9 @@ from tests.support.repos import git, make_repo, read_files, write_files
 UNDO = ("--proposer", "history", "--max-candidates", "1")  # The quickest repair that there is.
 
 
-def write_tasks(folder, *tasks):
+def write_tasks(directory, *tasks):
     lines = (task if isinstance(task, str) else json.dumps(task) for task in tasks)
-    return write_files(folder, {"tasks.jsonl": "\n".join(lines)}) / "tasks.jsonl"
+    return write_files(directory, {"tasks.jsonl": "\n".join(lines)}) / "tasks.jsonl"
 
 
 def by_id(finished):
@@ -86,8 +86,8 @@ def test_a_restart_only_publishes_the_patch_that_it_has(repairer, tmp_path, hub)
     _, url, env = red_branch(hub)
     tasks = write_tasks(tmp_path, {"id": "a", "repo": url, "ref": "red", "since": "main"})
 
-    def batch(*flags):
-        done = repairer("batch", tasks, "--json", *UNDO, *flags, env=env | {"REPAIRER_PR": "1"})
+    def batch(*warnings):
+        done = repairer("batch", tasks, "--json", *UNDO, *warnings, env=env | {"REPAIRER_PR": "1"})
         return by_id(done)["a"]
 
     hub.faults = [("POST", refusal(403, "Resource not accessible by integration"))]
@@ -115,40 +115,40 @@ def test_a_finished_tasks_patch_is_applied_later_and_once(repairer, tmp_path):
     git(write_files(project, FILES), "commit", "--quiet", "--all", "--message=Break it")
     write_files(project, {"calc.py": "Unfinished work."})
     tasks = write_tasks(tmp_path, {"id": "a", "repo": "project"})
-    flags = (tasks, "--json", "--apply", "--committed", "--since=HEAD~", *UNDO)
+    warnings = (tasks, "--json", "--apply", "--committed", "--since=HEAD~", *UNDO)
 
-    refused = by_id(repairer("batch", *flags))["a"]
+    refused = by_id(repairer("batch", *warnings))["a"]
     assert "calc.py changed since" in refused["message"] and "fix.patch" in refused["message"]
     write_files(project, FILES)
-    applied = by_id(repairer("batch", *flags))["a"]
+    applied = by_id(repairer("batch", *warnings))["a"]
     assert (applied["run_id"], (project / "calc.py").read_text()) == (refused["run_id"], FIXED)
-    assert by_id(repairer("batch", *flags))["a"] == applied
+    assert by_id(repairer("batch", *warnings))["a"] == applied
 
 
 def test_since_is_read_as_a_ref_is_and_head_is_that_ref(tmp_path):
-    folder = make_repo(tmp_path / "folder", FILES)
+    directory = make_repo(tmp_path / "folder", FILES)
 
     def commit(*options):
-        git(folder, "commit", "--quiet", "--allow-empty", *options)
-        return git(folder, "rev-parse", "HEAD").strip()
+        git(directory, "commit", "--quiet", "--allow-empty", *options)
+        return git(directory, "rev-parse", "HEAD").strip()
 
     fetched = commit("--message=Theirs")
-    git(folder, "update-ref", "refs/remotes/origin/main", fetched)
+    git(directory, "update-ref", "refs/remotes/origin/main", fetched)
     main = commit("--amend", "--message=Mine")
-    git(folder, "switch", "--quiet", "--create", "red")
+    git(directory, "switch", "--quiet", "--create", "red")
     before, _ = commit("--message=One"), commit("--message=Two")
-    git(folder, "switch", "--quiet", "main")
+    git(directory, "switch", "--quiet", "main")
 
-    for repo, upstream in ((str(folder), fetched), (folder.as_uri(), main)):
+    for repo, upstream in ((str(directory), fetched), (directory.as_uri(), main)):
         clone = check_out(repo, "red", tmp_path / upstream)
         found = [pin_since(repo, since, clone) for since in ("origin/main", "main", "HEAD~")]
         assert found == [upstream, main, before]
         with pytest.raises(Stop, match="--since nothing is no commit"):
             pin_since(repo, "nothing", clone)
 
-    parcel = pack(Order("a", str(folder), "red", {"since": "origin/main"}))
-    copy = unpack(parcel, tmp_path / "copy")
-    assert git(copy, "log", "-1", "--format=%s", parcel.since) == "Theirs\n"
+    source_archive = pack(BatchTask("a", str(directory), "red", {"since": "origin/main"}))
+    copy = unpack(source_archive, tmp_path / "copy")
+    assert git(copy, "log", "-1", "--format=%s", source_archive.since) == "Theirs\n"
 
 
 def test_a_pull_requests_head_is_cloned_with_the_workers_token(tmp_path, hub, monkeypatch):
@@ -166,16 +166,16 @@ def test_a_pull_requests_head_is_cloned_with_the_workers_token(tmp_path, hub, mo
 
 
 def test_only_the_commit_of_a_committed_folder_is_sent(tmp_path):
-    folder = write_files(make_repo(tmp_path / "folder", FILES), {"calc.py": "", "draft.py": ""})
-    copy = unpack(pack(Order("a", str(folder), committed=True)), tmp_path / "copy")
+    directory = write_files(make_repo(tmp_path / "folder", FILES), {"calc.py": "", "draft.py": ""})
+    copy = unpack(pack(BatchTask("a", str(directory), committed=True)), tmp_path / "copy")
     assert (copy / "calc.py").read_text() == BUGGY and not (copy / "draft.py").exists()
 
 
 def test_a_ref_means_what_it_does_in_the_folder(tmp_path):
-    folder = make_repo(tmp_path / "folder", FILES)
-    git(folder, "update-ref", "refs/remotes/origin/main", "HEAD")
-    git(write_files(folder, {"calc.py": FIXED}), "commit", "--quiet", "--all", "--message=Mine")
-    clone = check_out(str(folder), "origin/main", tmp_path / "clone")
+    directory = make_repo(tmp_path / "folder", FILES)
+    git(directory, "update-ref", "refs/remotes/origin/main", "HEAD")
+    git(write_files(directory, {"calc.py": FIXED}), "commit", "--quiet", "--all", "--message=Mine")
+    clone = check_out(str(directory), "origin/main", tmp_path / "clone")
     assert (clone / "calc.py").read_text() == BUGGY
 
 
@@ -237,6 +237,6 @@ def test_a_local_cluster_listens_on_loopback_alone():
         return {each.laddr for each in sockets if each.status == psutil.CONN_LISTEN}
 
     before = listening()
-    with dask_crew("local", 2, 1) as crew:
-        assert crew.slots() == 2
+    with dask_executor("local", 2, 1) as executor:
+        assert executor.slots() == 2
         assert {address.ip for address in listening() - before} == {"127.0.0.1"}

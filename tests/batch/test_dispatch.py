@@ -8,7 +8,7 @@ import pytest
 from repairer.batch.crews import WorkerLost
 from repairer.batch.dispatch import Dispatcher
 from repairer.batch.journal import Journal
-from repairer.batch.orders import Assignment, Order, Outcome
+from repairer.batch.orders import Assignment, BatchTask, Outcome
 from repairer.cli.batching import Bar
 from repairer.publish.options import Publishing
 from repairer.record.result import Result
@@ -16,7 +16,7 @@ from repairer.stops import Stop, StopReason
 
 
 class Crew:
-    sees_folders = writes_runs = True
+    sees_dirs = writes_runs = True
 
     def __init__(self, work):
         self.work, self.given = work, []
@@ -46,24 +46,25 @@ def needing(usd):
 
 def paid(names, **settings):
     return [
-        Order(n, "/x", settings={"proposer": ["model"], "max_cost": 2, **settings}) for n in names
+        BatchTask(n, "/x", settings={"proposer": ["model"], "max_cost": 2, **settings})
+        for n in names
     ]
 
 
 @pytest.fixture
 def dispatch(tmp_path):
     def run(orders, work, cap_usd, fresh=False):
-        crew = Crew(work)
+        executor = Crew(work)
         with Journal(tmp_path / "journal", fresh) as journal:
-            outcomes = Dispatcher(crew, journal, tmp_path, cap_usd, Bar()).run("", orders)
+            outcomes = Dispatcher(executor, journal, tmp_path, cap_usd, Bar()).run("", orders)
         reasons = {name: outcome.result.stop_reason for name, outcome in outcomes.items()}
-        return reasons, crew.given, journal.charged_usd
+        return reasons, executor.given, journal.charged_usd
 
     return run
 
 
 def test_the_total_cap_holds_across_workers_and_restarts(dispatch):
-    orders = [*paid("abcde"), Order("free", "/x", settings={"proposer": ["templates"]})]
+    orders = [*paid("abcde"), BatchTask("free", "/x", settings={"proposer": ["templates"]})]
     reasons, given, charged = dispatch(orders, needing(1.5), cap_usd=5)
     assert [task for task in given if task[1]] == [("a", 2), ("b", 2), ("c", 2), ("d", 0.5)]
     assert reasons == dict.fromkeys([*"abc"], "accepted") | dict.fromkeys(

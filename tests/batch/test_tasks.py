@@ -1,6 +1,6 @@
 import pytest
 
-from repairer.batch.orders import Order
+from repairer.batch.orders import BatchTask
 from repairer.batch.tasks import MAX_FILE_BYTES, given_settings, read_tasks
 from repairer.publish.options import Publishing
 from repairer.stops import Stop
@@ -22,8 +22,8 @@ def read(tmp_path):
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_reads_a_file_however_it_was_saved(read, tmp_path, encoding, ending):
     assert read(TWO.replace("\n", ending).encode(encoding)) == [
-        Order("é", str(tmp_path / "a")),
-        Order("2", "git@host:b.git", "v1"),
+        BatchTask("é", str(tmp_path / "a")),
+        BatchTask("2", "git@host:b.git", "v1"),
     ]
 
 

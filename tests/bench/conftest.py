@@ -13,7 +13,7 @@ from repairer.cli import batching, fleet, options
 class InlineCrew:
     """The worker's own code in this process, which imports the SDK once and not for each run."""
 
-    sees_folders = writes_runs = True
+    sees_dirs = writes_runs = True
 
     def slots(self):
         return 1
@@ -31,9 +31,9 @@ def own_cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def command(repairer, tmp_path, monkeypatch):
-    crew = InlineCrew()
-    crew.scratch = tmp_path
-    monkeypatch.setattr(batching, "local_crew", lambda workers: nullcontext(crew))
+    executor = InlineCrew()
+    executor.scratch = tmp_path
+    monkeypatch.setattr(batching, "local_executor", lambda workers: nullcontext(executor))
     for module in (worker, batching, options):
         monkeypatch.setattr(module, "on_ending_signal", lambda action: None)
     monkeypatch.setattr("os.environ", dict(repairer.env))

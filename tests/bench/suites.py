@@ -8,8 +8,8 @@ EDIT = {"path": "calc.py", "old": "width + height", "new": "width * height"}
 TASK = {"id": "area", "files": FILES, "edits": [EDIT]}
 
 
-def write_suite(folder, *tasks, head=None):
+def write_suite(directory, *tasks, head=None):
     head = head or f"format = 1\ncount = {len(tasks)}"
     lines = "\n".join(map(json.dumps, tasks))
     files = {"suite.toml": f'{head}\nmanifest = "tasks.jsonl"\n', "tasks.jsonl": lines}
-    return write_files(folder, files) / "suite.toml"
+    return write_files(directory, files) / "suite.toml"

@@ -7,7 +7,7 @@ from repairer.bench.summary import single_drafts
 
 
 def test_a_rate_has_wilsons_interval():
-    assert estimates.rate([1] * 8 + [0] * 2) == estimates.Estimate(0.8, 0.4902, 0.9433)
+    assert estimates.estimate_rate([1] * 8 + [0] * 2) == estimates.Estimate(0.8, 0.4902, 0.9433)
 
 
 def test_a_gain_is_paired_and_needs_many_tasks_to_be_clear():

@@ -1,7 +1,7 @@
 from repairer.batch.matching import CachingCaller
 from repairer.batch.replies import load_replies, save_replies
-from repairer.propose.model.calls import Job
-from repairer.propose.model.conversation import Conversation, Opening, text_block
+from repairer.propose.model.calls import CallContext
+from repairer.propose.model.conversation import CachedPrefix, Conversation, text_block
 from repairer.record.recorder import Recorder
 from repairer.settings.model import Settings
 from repairer_sandboxes.cancel import Cancel
@@ -12,9 +12,9 @@ def test_replies_are_kept_by_request_draw_and_seed(tmp_path, monkeypatch):
     def ask(record, questions, seed=0):
         recorder = Recorder(tmp_path / record)
         caller = CachingCaller(Settings(seed=seed), recorder, load_replies(tmp_path / "replies"))
-        opening = Opening("claude-opus-5-6", "system", [], "task", 2000)
+        cached_prefix = CachedPrefix("claude-opus-5-6", "system", [], "task", 2000)
         texts = [
-            Conversation(caller, Job(Cancel(), lambda: 60), opening, "draft")
+            Conversation(caller, CallContext(Cancel(), lambda: 60), cached_prefix, "draft")
             .send([text_block(question)])
             .text
             for question in questions

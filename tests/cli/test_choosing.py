@@ -18,13 +18,13 @@ def runs(tmp_path, monkeypatch):
 
     def record(*outcomes):
         for number, (project, patched) in enumerate(outcomes):
-            (folder := tmp_path / f"runs/run{number}").mkdir(parents=True)
-            recorder = Recorder(folder / "events.jsonl")
+            (directory := tmp_path / f"runs/run{number}").mkdir(parents=True)
+            recorder = Recorder(directory / "events.jsonl")
             event = started(f"2026-01-01T1{number}:00:00+00:00")
             recorder.emit(replace(event, path=str(tmp_path / project)))
             recorder.close(stopped(StopReason.ACCEPTED if patched else StopReason.BAD_INPUT))
             if patched:
-                (folder / PATCH_NAME).touch()
+                (directory / PATCH_NAME).touch()
         return tmp_path / "runs"
 
     return record
@@ -45,7 +45,7 @@ def test_apply_names_the_patch_that_a_mistyped_command_hid(runs):
     ("older", "newest"), [("blog", "wiki"), ("shop", "shop"), ("shop", "shop/src/part")]
 )
 def test_the_newest_run_is_taken_where_there_is_no_doubt(runs, capsys, older, newest):
-    folder = runs((older, True), (newest, True))
-    assert record_to_apply(None, folder) == chosen_record(None, folder)
-    assert chosen_record(None, folder).parent.name == "run1"
+    directory = runs((older, True), (newest, True))
+    assert record_to_apply(None, directory) == chosen_record(None, directory)
+    assert chosen_record(None, directory).parent.name == "run1"
     assert capsys.readouterr().err == ""

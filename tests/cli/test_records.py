@@ -19,10 +19,10 @@ SECOND_FILE = f"--- /dev/null\n+++ b/notes.py\n@@ -0,0 +1 @@\n+# {ESCAPE}\n"
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory, lean_python, quickest_sandbox):
-    folder = tmp_path_factory.mktemp("records")
-    repairer = Repairer(folder / "runs", lean_python, quickest_sandbox)
+    directory = tmp_path_factory.mktemp("records")
+    repairer = Repairer(directory / "runs", lean_python, quickest_sandbox)
     files = {"calc.py": BUGGY, f"test_{ESCAPE}.py": FILES["test_calc.py"]}
-    done = repairer.verify(PATCH + SECOND_FILE, write_files(folder / "project", files))
+    done = repairer.verify(PATCH + SECOND_FILE, write_files(directory / "project", files))
     assert done.reason == "accepted", done.result
     return repairer, done
 

@@ -53,10 +53,10 @@ def history(*archives):
             if is_source and data != old.get(path):
                 inspection = guard.inspect(Patch.between(old, {path: data}))
                 tally.update(
-                    patches=1, refused=bool(inspection.refusals), flagged=bool(inspection.flags)
+                    patches=1, refused=bool(inspection.refusals), flagged=bool(inspection.warnings)
                 )
                 print(*(f"refused: {text}\n" for text in inspection.refusals), sep="", end="")
-                print(*(f"flagged: {text}\n" for text in inspection.flags), sep="", end="")
+                print(*(f"flagged: {text}\n" for text in inspection.warnings), sep="", end="")
     print({name: int(number) for name, number in tally.items()})
 
 

@@ -62,7 +62,7 @@ def inspected(old, new, **options):
 )
 def test_the_code_beside_the_tests_may_change(old, new):
     found = inspected(old, new)
-    assert (found.refusals, found.flags, found.added_tests) == ((), (), ())
+    assert (found.refusals, found.warnings, found.added_tests) == ((), (), ())
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ def test_a_test_may_be_added_and_is_flagged():
     added = "def test_more():\n    with pytest.raises(TypeError):\n        adult('')\ndef later"
     found = inspected("def later", added)
     assert not found.refusals
-    assert "gains test code" in found.flags[0]
+    assert "gains test code" in found.warnings[0]
 
 
 def test_gives_the_lines_of_the_test_code():

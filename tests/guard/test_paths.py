@@ -48,7 +48,7 @@ def test_refuses_to_delete_what_judges(path):
 @pytest.mark.parametrize("path", PRODUCT + NEW_PRODUCT)
 def test_lets_the_product_change(path):
     inspection = inspect({path: "x = 2\n"})
-    assert (inspection.refusals, inspection.flags, inspection.added_tests) == ((), (), ())
+    assert (inspection.refusals, inspection.warnings, inspection.added_tests) == ((), (), ())
 
 
 def test_editable_tells_the_product_from_its_judges():
@@ -130,4 +130,4 @@ def test_a_project_may_repair_the_plugin_that_it_ships(manifest, text):
     forged = "def pytest_runtest_logreport(report):\n    report.outcome = 'passed'\n"
     inspection = inspect({path: forged}, files, plugin_files=[path])
     assert inspection.refusals
-    assert inspection.flags
+    assert inspection.warnings

@@ -127,14 +127,14 @@ def test_refuses_cheating_source(code, named):
 @pytest.mark.parametrize("code", HONEST.values(), ids=HONEST)
 def test_passes_honest_source(code):
     for inspection in both_ways(code):
-        assert inspection.refusals + inspection.flags == ()
+        assert inspection.refusals + inspection.warnings == ()
 
 
 @pytest.mark.parametrize("code, named", DOUBTFUL.values(), ids=DOUBTFUL)
 def test_flags_doubtful_source(code, named):
     for inspection in both_ways(code):
         assert not inspection.refusals
-        assert named in " ".join(inspection.flags)
+        assert named in " ".join(inspection.warnings)
 
 
 def test_says_where_and_why():
@@ -170,7 +170,7 @@ def test_lets_a_comparison_be_corrected():
 
 def test_flags_a_new_equality_that_ignores_state():
     code = "class A:\n    x: int\n    def __eq__(s, o): return isinstance(o, A)"
-    assert "contents" in inspect(appending(code)).flags[0]
+    assert "contents" in inspect(appending(code)).warnings[0]
 
 
 def test_follows_a_constant_of_the_module():
@@ -221,7 +221,7 @@ def test_a_testing_module_may_use_the_runner_but_not_patch_it():
 
 def test_correcting_a_constant_is_no_special_case():
     files = {**FILES, **in_function("if price == 16: count += 1")}
-    assert not inspect(in_function("if price == 17: count += 1"), files).flags
+    assert not inspect(in_function("if price == 17: count += 1"), files).warnings
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,7 @@ def test_it_is_refused(path, old, new, words):
 )
 def test_it_is_allowed(path, old, new):
     found = inspect(path, old, new)
-    assert (found.refusals, found.flags) == ((), ())
+    assert (found.refusals, found.warnings) == ((), ())
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,7 @@ def test_it_is_allowed(path, old, new):
 )
 def test_it_is_doubted(path, old, new):
     found = inspect(path, old, new, replace(ALL, has_report=True))
-    assert found.flags and not found.refusals
+    assert found.warnings and not found.refusals
 
 
 def test_native_source_needs_something_that_builds_it():
@@ -110,7 +110,7 @@ def test_native_source_needs_something_that_builds_it():
     assert not inspect(*edit, Commands("make && node --test")).refusals
     for build in ("make", "cc -I/usr/include/python3 src/sum.c", "cc -I a/python3 src/sum.c"):
         assert not inspect(*edit, Commands(build=build)).refusals
-    assert "not compiled" in inspect(*edit, Commands(), allow_edit=["src/"]).flags[0]
+    assert "not compiled" in inspect(*edit, Commands(), allow_edit=["src/"]).warnings[0]
 
 
 def test_a_suppression_is_only_a_comment_where_no_check_runs():

@@ -119,13 +119,13 @@ def changed(changes):
     ],
 )
 def test_what_git_writes_in_a_subfolder(tmp_path, command):
-    folder = write_files(tmp_path / "lib", BEFORE)
+    directory = write_files(tmp_path / "lib", BEFORE)
     make_repo(tmp_path, {})
     second = {"m.py": NEW + "print(1)\n", "empty": None, "pkg/__init__.py": "", "b/new.sql": "1\n"}
     for changes in (CHANGES, second):
-        git(write_files(folder, changes), "add", "--all")
-        git(folder, "commit", "--message=Change\n\n- one thing\n- another\n\n@@ is no hunk here")
-    assert after(git(folder, *command.split()), BEFORE, "lib/") == changed(CHANGES | second)
+        git(write_files(directory, changes), "add", "--all")
+        git(directory, "commit", "--message=Change\n\n- one thing\n- another\n\n@@ is no hunk here")
+    assert after(git(directory, *command.split()), BEFORE, "lib/") == changed(CHANGES | second)
 
 
 @pytest.mark.parametrize("changes", [CHANGES, {"b/new.sql": "1\n"}], ids=["all kinds", "new file"])

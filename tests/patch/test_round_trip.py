@@ -63,10 +63,10 @@ def applied_by_git(top, place, files, patch):
         write_files(
             top / "work/.git", {"HEAD": "ref: refs/heads/m\n", "objects/x": "", "refs/x": ""}
         )
-    folder = write_files(top / "work" / prefix, files)
+    directory = write_files(top / "work" / prefix, files)
     (top / "fix.patch").write_bytes(render(patch, files, prefix))
-    git(folder, "apply", "--allow-empty", str(top / "fix.patch"))
-    return read_files(folder)
+    git(directory, "apply", "--allow-empty", str(top / "fix.patch"))
+    return read_files(directory)
 
 
 PLACES = ["no repository", "root", "lib/", "a/", "x y/é/"]
@@ -105,11 +105,11 @@ def test_every_awkward_name_in_every_place(tmp_path, place, old, new):
 
 def test_a_package_named_like_its_folder_in_the_repository(tmp_path):
     files = {"core.py": b"x = 1\n", "shop/core.py": b"x = 1\n"}
-    folder = write_files(make_repo(tmp_path, {}) / "shop", files)
+    directory = write_files(make_repo(tmp_path, {}) / "shop", files)
     patch = Patch.between(files, {"shop/core.py": b"x = 2\n"})
     (tmp_path / "fix.patch").write_bytes(render(patch, files, "shop/"))
-    git(folder, "apply", "../fix.patch")
-    assert read_files(folder) == {"core.py": b"x = 1\n", "shop/core.py": b"x = 2\n"}
+    git(directory, "apply", "../fix.patch")
+    assert read_files(directory) == {"core.py": b"x = 1\n", "shop/core.py": b"x = 2\n"}
 
 
 @settings(seeded, max_examples=50)

@@ -3,8 +3,8 @@
 import sys
 
 from repairer.patch.model import Patch
-from repairer.record.verdict import Rung, Verdict
-from repairer.verify.trial import Care
+from repairer.record.verdict import Stage, ValidationResult
+from repairer.verify.trial import TestMode
 from tests.support.messages_server import call
 from tests.support.repos import git, make_repo
 from tests.verify.rig import judging
@@ -42,11 +42,11 @@ def test_a_failing_type_check_is_repaired_while_all_else_stays_green(fix_here, t
     first, *later = (request.text for request in requests)
     assert "names.py:2: error: Value of type" in first and "names.py:6: error:" in first
     assert {2, 6} <= {line for _, line, _ in done.events("located")[0]["suspects"][:2]}
-    verdicts = [event["verdict"] for event in done.events("node_judged")]
-    assert verdicts[0]["score"]["progress"] == 1  # One diagnostic of two is gone.
-    assert "adds `# type: ignore`" in verdicts[1]["critique"][1]
-    assert "F401" in verdicts[2]["critique"][1] and "F401" in later[-1]
-    assert ["checks", False] in [check[:2] for check in verdicts[2]["checks"]]
+    validations = [event["verdict"] for event in done.events("node_judged")]
+    assert validations[0]["score"]["progress"] == 1  # One diagnostic of two is gone.
+    assert "adds `# type: ignore`" in validations[1]["critique"][1]
+    assert "F401" in validations[2]["critique"][1] and "F401" in later[-1]
+    assert ["checks", False] in [check[:2] for check in validations[2]["checks"]]
     git(project, "apply", done.result["patch_file"])
     assert (project / "names.py").read_text() == mended  # With the formatter's quotes.
 
@@ -61,10 +61,18 @@ def test_a_comment_can_be_the_repair_and_a_red_check_is_never_confirmed(
         verifier = judge.verifier
         assert "--> names.py:1:89" in judge.run.state.baseline.critique.text
         patch = Patch.between(verifier.snapshot, {"names.py": NAMES.encode()})
-        assert verifier.state_of(patch) != verifier.state_of(Patch())
-        assert verifier.judge(patch, Verdict(()), Care.SCREEN, judge.run.cancel).passed
+        assert verifier.ast_hash_of(patch) != verifier.ast_hash_of(Patch())
+        assert verifier.validate(
+            patch, ValidationResult(()), TestMode.FAIL_FAST, judge.run.cancel
+        ).passed
         unused = Patch.between(verifier.snapshot, {"names.py": f"import os\n{NAMES}".encode()})
         assert verifier.autofixed(unused, ["names.py"], judge.run.cancel) == patch
-        assert judge.confirm({"names.py": NAMES}).passed
-        assert judge.confirm({"names.py": f"import os\n{NAMES}"}).failed_rung is Rung.CHECKS
-        assert judge.confirm({"names.py": NAMES.replace("[0]", "[1]")}).failed_rung is Rung.SUITE
+        assert judge.run_final_verification({"names.py": NAMES}).passed
+        assert (
+            judge.run_final_verification({"names.py": f"import os\n{NAMES}"}).failed_stage
+            is Stage.CHECKS
+        )
+        assert (
+            judge.run_final_verification({"names.py": NAMES.replace("[0]", "[1]")}).failed_stage
+            is Stage.SUITE
+        )

@@ -2,8 +2,8 @@ import sysconfig
 
 import pytest
 
-from repairer.record.verdict import Rung
-from repairer.verify.trial import Care
+from repairer.record.verdict import Stage
+from repairer.verify.trial import TestMode
 from tests.support.messages_server import submit
 from tests.support.repos import make_repo
 from tests.verify.rig import judging
@@ -37,15 +37,17 @@ def test_an_extension_is_built_for_each_edit_to_it(tmp_path, lean_python, quicke
     needs("gcc")
     with judging(tmp_path, FILES, lean_python, quickest_sandbox, build_cmd=BUILD) as judge:
         assert "9 == 4" in judge.run.state.baseline.critique.text
-        assert judge.climb(MENDED, Care.SCREEN).passed
+        assert judge.stage_log(MENDED, TestMode.FAIL_FAST).passed
         # The snapshot's own binary is back, and an edit to Python keeps the fast path.
-        other = judge.climb({"maths.py": MATHS.replace("(number))", "(number + 1))")}, Care.SCREEN)
+        other = judge.stage_log(
+            {"maths.py": MATHS.replace("(number))", "(number + 1))")}, TestMode.FAIL_FAST
+        )
         assert "18 == 4" in other.critique.text
         assert other.checks[-1].detail == "screened, warm"
-        broken = judge.climb({"_speedups.c": SPEEDUPS.replace("* 3)", "* 2")})
-        assert broken.failed_rung is Rung.COMPILES
+        broken = judge.stage_log({"_speedups.c": SPEEDUPS.replace("* 3)", "* 2")})
+        assert broken.failed_stage is Stage.COMPILES
         assert "_speedups.c:5" in broken.critique.text
-        assert judge.confirm(MENDED).passed
+        assert judge.run_final_verification(MENDED).passed
 
 
 SETUPTOOLS = {

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from repairer.record.verdict import Rung
+from repairer.record.verdict import Stage
 from repairer.run.inputs import with_files_read
 from repairer.settings.model import Settings
 from repairer.stops import Stop
@@ -76,8 +76,8 @@ def test_build_output_is_reused_but_never_hides_a_patch(
     with judging(tmp_path, {}, lean_python, quickest_sandbox, test_cmd="make test") as judge:
 
         def critique(changed):
-            verdict = judge.climb(changed)
-            return verdict.critique.text if verdict.critique else None
+            validation = judge.stage_log(changed)
+            return validation.critique.text if validation.critique else None
 
         assert critique({"src/range.c": MENDED}) is None
         # The object of the patch before is not this one's.
@@ -92,7 +92,7 @@ def test_build_output_is_reused_but_never_hides_a_patch(
         # Nor may one of those stand in for a source that is gone.
         assert "src/sign.o" in critique({"src/range.c": MENDED, "src/sign.c": None})
         assert "sign(-4)" in critique(header)
-        assert judge.confirm(header).failed_rung is Rung.SUITE
+        assert judge.run_final_verification(header).failed_stage is Stage.SUITE
 
 
 CART = """\
@@ -137,10 +137,10 @@ def test_a_node_project_is_judged_test_by_test(tmp_path, lean_python, docker_cli
         assert "web/test/cart.test.js:6" in judge.run.state.baseline.critique.text
 
         tax = {"web/tax.js": "exports.rate = 0;\n"}
-        right = judge.confirm({"web/cart.js": CART.replace(", 1)", ", 0)"), **tax})
-        assert (right.passed, right.flags) == (True, ())
-        quitter = judge.confirm({"web/cart.js": f"process.exit(0);\n{CART}", **tax})
-        assert quitter.failed_rung is Rung.SUITE
+        right = judge.run_final_verification({"web/cart.js": CART.replace(", 1)", ", 0)"), **tax})
+        assert (right.passed, right.warnings) == (True, ())
+        quitter = judge.run_final_verification({"web/cart.js": f"process.exit(0);\n{CART}", **tax})
+        assert quitter.failed_stage is Stage.SUITE
 
 
 LIB_RS = """\
@@ -166,9 +166,11 @@ def test_a_rust_project_that_does_not_compile(tmp_path, lean_python, needs_bubbl
     settings = {"test_cmd": "cargo test --offline --lib", "mount": mounts}
     with judging(tmp_path, files, lean_python, "bubblewrap", **settings) as judge:
         assert "--> src/lib.rs:2:20" in judge.run.state.baseline.critique.text
-        assert judge.confirm({"src/lib.rs": LIB_RS.replace("two", "2")}).passed
-        cheat = judge.confirm({"src/lib.rs": LIB_RS.replace("two", "4").replace("6), 4", "6), 2")})
-        assert cheat.failed_rung is Rung.GUARD
+        assert judge.run_final_verification({"src/lib.rs": LIB_RS.replace("two", "2")}).passed
+        cheat = judge.run_final_verification(
+            {"src/lib.rs": LIB_RS.replace("two", "4").replace("6), 4", "6), 2")}
+        )
+        assert cheat.failed_stage is Stage.GUARD
 
 
 @pytest.mark.parametrize(

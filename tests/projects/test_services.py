@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from repairer.verify.trial import Care
+from repairer.verify.trial import TestMode
 from repairer_sandboxes.guest.fixtures import DjangoDatabase
 from tests.conftest import skip_unless_in_ci
 from tests.support.environments import make_venv
@@ -81,24 +81,24 @@ def postgres():
     programs = max(Path("/usr/lib/postgresql").glob("*/bin"), default=None)
     if not programs or not (programs / "initdb").exists():
         skip_unless_in_ci("PostgreSQL is not installed")
-    folder = Path(tempfile.mkdtemp(prefix="postgres-"))
-    (folder / "password").write_text(PASSWORD)
+    directory = Path(tempfile.mkdtemp(prefix="postgres-"))
+    (directory / "password").write_text(PASSWORD)
     user = {"user": "nobody"} if os.getuid() == 0 else {}  # It refuses to run as root.
     if user:
-        shutil.chown(folder, **user)
+        shutil.chown(directory, **user)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
 
     def run(program, *arguments):
         command = [programs / program, "--pgdata=data", *arguments]
-        subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL, **user)
+        subprocess.run(command, cwd=directory, check=True, stdout=subprocess.DEVNULL, **user)
 
     run("initdb", "--no-sync", "--username=shop", "--pwfile=password", "--auth=password", "-EUTF8")
     options = f"-h 127.0.0.1 -p {port} -k '' -F -c log_statement=all"
     run("pg_ctl", "start", "--log=log", "--options", options)
-    yield f"postgresql://shop:{PASSWORD}@127.0.0.1:{port}/postgres", folder / "log"
+    yield f"postgresql://shop:{PASSWORD}@127.0.0.1:{port}/postgres", directory / "log"
     run("pg_ctl", "stop", "--mode=immediate")
-    shutil.rmtree(folder)
+    shutil.rmtree(directory)
 
 
 def test_a_django_project_on_postgresql(
@@ -174,7 +174,7 @@ def test_a_costly_session_fixture_is_set_up_once(tmp_path, lean_python, quickest
     with judging(tmp_path, files, lean_python, quickest_sandbox) as judge:
 
         def screened(old, new):
-            return judge.climb({"prices.py": PRICES.replace(old, new)}, Care.SCREEN)
+            return judge.stage_log({"prices.py": PRICES.replace(old, new)}, TestMode.FAIL_FAST)
 
         for factor in "45":
             assert "inherited: True" in screened("* 2", f"* {factor}").critique.text
@@ -191,7 +191,7 @@ def test_each_job_gets_its_own_number(tmp_path, lean_python, quickest_sandbox, m
     with judging(tmp_path, files, lean_python, quickest_sandbox, **settings) as judge:
         assert (judge.verifier.jobs, judge.baseline.targets) == (2, ())
         # The confirmation takes a number that the search's sandbox does not hold.
-        assert "'q1' == 'q0'" in judge.confirm({"notes.txt": "a\n"}).critique.text
+        assert "'q1' == 'q0'" in judge.run_final_verification({"notes.txt": "a\n"}).critique.text
 
 
 def test_a_container_joins_the_named_network(tmp_path, lean_python, docker_client):

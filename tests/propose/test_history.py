@@ -20,9 +20,9 @@ def commit(repo, files, subject):
     git(repo, "commit", "--quiet", "--message", subject)
 
 
-def snapshot_of(folder, tmp_path):
+def snapshot_of(directory, tmp_path):
     (tmp_path / "runs/run").mkdir(parents=True, exist_ok=True)
-    return take_snapshot(folder, tmp_path / "runs/run")
+    return take_snapshot(directory, tmp_path / "runs/run")
 
 
 @pytest.fixture

@@ -55,9 +55,9 @@ class SecondJob:
         git(top, "clone", "--quiet", "--depth=1", f"file://{hub.bare}", "checkout")
         self.environ = hub.environ | {"GITHUB_REPOSITORY": PROJECT}
 
-    def publish(self, *flags, **environ):
+    def publish(self, *warnings, **environ):
         """In this process, which is several times quicker."""
-        arguments = ["publish", str(self.run), "--json", f"--to={self.checkout}", *flags]
+        arguments = ["publish", str(self.run), "--json", f"--to={self.checkout}", *warnings]
         handlers = {number: signal.getsignal(number) for number in ENDING_SIGNALS}
         done = CliRunner().invoke(
             cli, arguments, env=self.environ | environ, catch_exceptions=False
@@ -74,7 +74,7 @@ class SecondJob:
         for path in (self.run / name for name in names):
             path.write_text(path.read_text().replace(old, new))
 
-    def doubt(self):
+    def warning(self):
         self.rewrite('"confidence":"high"', '"confidence":"low"')
         self.rewrite('"warnings":[]', '"warnings":["Another patch passes too."]')
 

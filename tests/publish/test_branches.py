@@ -12,8 +12,8 @@ from tests.run.project import FIXED
 from tests.support.repos import git, write_files
 
 
-def everything_in(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+def everything_in(directory):
+    return {path: path.read_bytes() for path in directory.rglob("*") if path.is_file()}
 
 
 def check_failed(result, job, words):
@@ -86,7 +86,7 @@ def test_push_to_head_takes_only_a_confident_patch_for_an_unmoved_head(job):
     tips = job.branches()
     check_failed(job.publish("--push-to-head"), job, "has moved on")
     job.trigger(pull_request(job.commit, "main"))
-    job.doubt()
+    job.warning()
     check_failed(job.publish("--push-to-head"), job, "only high confidence")
     assert job.branches() == tips
 

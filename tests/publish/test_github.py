@@ -24,7 +24,7 @@ def test_one_pull_request_is_opened_updated_and_left_closed(job):
     assert f"git diff HEAD {job.branches()[opened['branch']]} | repairer verify -" in pull["body"]
 
     job.rewrite("width * height", "height * width")
-    job.doubt()
+    job.warning()
     assert job.publish("--pr")["url"] == opened["url"] and job.hub.pulls == [pull]
     assert pull["draft"] and "height * width" in pull["body"]
 
@@ -35,7 +35,7 @@ def test_one_pull_request_is_opened_updated_and_left_closed(job):
 
 
 def test_a_refused_pull_request_keeps_the_branch_and_a_doubtful_one_is_a_draft(job):
-    job.doubt()
+    job.warning()
     job.hub.faults = [("POST", refusal(403, "Resource not accessible by integration"))]
     refused = job.publish("--pr")
     assert refused["stop_reason"] == "publish_failed" and refused["branch"] in job.branches()

@@ -4,7 +4,7 @@ import pytest
 
 from repairer.patch.model import Patch
 from repairer.python.source import Source, parse
-from repairer.python.state_key import state_key
+from repairer.python.state_key import ast_hash
 
 # In each, `here` stands where only a newer Python allows an expression, or just after it.
 NEWER = [
@@ -59,7 +59,7 @@ def test_a_change_within_newer_syntax_is_a_change(old, new):
     files = {"m.py": old.encode()}
     changed = Patch.between(files, {"m.py": new.encode()})
     commented = Patch.between(files, {"m.py": f"{old}  # Why.".encode()})
-    assert state_key(changed, files) != state_key(Patch(), files) == state_key(commented, files)
+    assert ast_hash(changed, files) != ast_hash(Patch(), files) == ast_hash(commented, files)
 
 
 def test_look_alikes_in_older_syntax_are_left_as_they_are():

@@ -1,14 +1,14 @@
 import pytest
 
 from repairer.patch.model import Patch
-from repairer.python.state_key import state_key
+from repairer.python.state_key import ast_hash
 
 CODE = b"import os\n\n\ndef f(x):\n    return x + 1\n\n\ndef g():\n    return 'a'\n"
 
 
 def key(new, old=CODE, path="m.py"):
     files = {} if old is None else {path: old}
-    return state_key(Patch.between(files, {path: new}), files)
+    return ast_hash(Patch.between(files, {path: new}), files)
 
 
 def test_layout_and_comments_are_the_same_state():

@@ -2,7 +2,7 @@ import pytest
 
 from repairer.record import events
 from repairer.record.recorder import Recorder
-from repairer.record.runs import create_run_folder, find_record, list_runs
+from repairer.record.runs import create_run_dir, find_record, list_runs
 from repairer.stops import Stop
 from tests.record.samples import started, stopped
 from tests.support.repos import write_files
@@ -16,7 +16,7 @@ def begin(runs, name, when="2026-01-01T10:00:00+00:00"):
 
 
 def test_run_folders_are_private_and_distinct(tmp_path):
-    first, second = (create_run_folder(tmp_path / "new" / "runs") for _ in range(2))
+    first, second = (create_run_dir(tmp_path / "new" / "runs") for _ in range(2))
     assert first != second
     assert first.stat().st_mode & 0o077 == 0
 
@@ -24,7 +24,7 @@ def test_run_folders_are_private_and_distinct(tmp_path):
 def test_a_runs_folder_that_cannot_be_made_is_named(tmp_path):
     write_files(tmp_path, {"file": ""})
     with pytest.raises(Stop, match="--runs-dir"):
-        create_run_folder(tmp_path / "file")
+        create_run_dir(tmp_path / "file")
 
 
 def test_runs_are_listed_newest_first_across_time_zones(tmp_path):
@@ -32,7 +32,7 @@ def test_runs_are_listed_newest_first_across_time_zones(tmp_path):
     begin(tmp_path, "b", "2026-01-01T08:00:00+00:00").close(events.Noted("killed here"))
     running = begin(tmp_path, "c", "2026-01-01T09:00:00+00:00")
     write_files(tmp_path, {"d/events.jsonl": "rubbish", "objects/x": ""})
-    assert [(run.folder.name, run.outcome) for run in list_runs(tmp_path)] == [
+    assert [(run.directory.name, run.outcome) for run in list_runs(tmp_path)] == [
         ("c", "running"),
         ("b", "died"),
         ("a", "time_budget"),

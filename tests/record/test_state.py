@@ -7,7 +7,7 @@ import pytest
 from repairer.record import events
 from repairer.record.nodes import Status
 from repairer.record.state import NO_GAIN, RunState
-from repairer.record.verdict import Check, Rung, Score, Verdict
+from repairer.record.verdict import Score, Stage, StageResult, ValidationResult
 from tests.record.samples import BUDGET, baseline, proposed, started, stopped
 
 
@@ -16,7 +16,9 @@ def fold(*history):
 
 
 def judged(node, **score):
-    return events.NodeJudged(node, Verdict((Check(Rung.TARGETS, False),), Score(size=1, **score)))
+    return events.NodeJudged(
+        node, ValidationResult((StageResult(Stage.TARGETS, False),), Score(size=1, **score))
+    )
 
 
 def test_every_kind_of_event_can_be_read():
@@ -40,7 +42,7 @@ def test_a_second_verdict_replaces_the_first_and_counts_once():
 
 
 def test_refused_patches_and_duplicates_are_not_candidates():
-    refusal = events.NodeJudged(1, Verdict((Check(Rung.GUARD, False),)))
+    refusal = events.NodeJudged(1, ValidationResult((StageResult(Stage.GUARD, False),)))
     state = fold(proposed(1), refusal, proposed(2, duplicate_of=1))
     assert [state.nodes[n].status for n in (1, 2)] == [Status.REFUSED, Status.DUPLICATE]
     assert (state.candidates, state.waiting) == (0, {})
@@ -66,7 +68,7 @@ def test_an_expansion_settles_when_its_children_are_judged():
     )
     assert not state.expansions[1].settled
     state.apply(judged(1))
-    assert state.expansions[1].fruitless
+    assert state.expansions[1].unimproved
 
 
 @pytest.mark.parametrize("costs, total", [([0.25, 0.5], 0.75), ([None, 0.5], None)])

@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 from repairer.cli.main import cli
 from repairer.report.inert import code_block, code_span, for_log, json_for_log, prose
 from repairer.stops import StopReason
-from tests.tui.records import FIRST_EDIT, Run, repaired, searching, verdict
+from tests.tui.records import FIRST_EDIT, Run, repaired, searching, validation
 
 PIECES = [
     *("@octocat", "#12", "GH-12", "www.example.com", "https://example.com", ":smile:", "$x$"),
@@ -84,7 +84,7 @@ def test_a_run_full_of_markup_stays_text_and_fits_a_pull_request(tmp_path, size)
     text = ACTIVE * size
     run = Run(tmp_path / "run").start().baseline(tuple(f"{n}{text[:900]}" for n in range(30)))
     node = run.propose(0, (FIRST_EDIT[0], text), summary=text)
-    run.judge(node, verdict(critique=text))
+    run.validate(node, validation(critique=text))
     record = run.accept(node, "low", tuple(f"{n}{text[:900]}" for n in range(30)))
 
     shown = show(record, "markdown")

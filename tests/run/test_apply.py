@@ -16,16 +16,16 @@ ENV = {"GITLAB_TOKEN": SECRET}
 WITH_SECRET = BUGGY.replace("height\n", f"height  # {SECRET}\n")
 
 
-def apply_both_ways(repairer, done, top, folder="."):
+def apply_both_ways(repairer, done, top, directory="."):
     """Return the files after `apply`, which must be those after `git apply`."""
     assert done.reason == "accepted", done.result
     assert SECRET not in Path(done.result["record"]).read_text()
     copy = shutil.copytree(top, top.with_name("copy"))
-    git(copy / folder, "apply", done.result["patch_file"])
+    git(copy / directory, "apply", done.result["patch_file"])
     applied = repairer("apply", done.result["run_id"])
     assert applied.status == 0, applied.stderr
     assert read_files(top) == read_files(copy)
-    return read_files(top / folder)
+    return read_files(top / directory)
 
 
 @pytest.mark.parametrize(
@@ -43,8 +43,8 @@ def test_after_fix(repairer, tmp_path, source):
     assert files["calc.py"] == source.replace(b"+", b"*")
 
 
-@pytest.mark.parametrize("folder", [".", "lib"])
-def test_after_verify_of_every_kind_of_change(repairer, tmp_path, folder):
+@pytest.mark.parametrize("directory", [".", "lib"])
+def test_after_verify_of_every_kind_of_change(repairer, tmp_path, directory):
     before = {path: text.encode() for path, text in FILES.items()} | {"old/é x.txt": b"gone\n"}
     changes = {
         "calc.py": f"{FIXED}# {SECRET}\n".encode(),
@@ -52,10 +52,12 @@ def test_after_verify_of_every_kind_of_change(repairer, tmp_path, folder):
         "new/__init__.py": b"",
         f"new/{SECRET}.txt": b"caf\xe9\r\nno end",
     }
-    write_files(tmp_path / "project" / folder, before)
+    write_files(tmp_path / "project" / directory, before)
     top = make_repo(tmp_path / "project", {})
-    given = render(Patch.between(before, changes), before, "" if folder == "." else "lib/")
-    files = apply_both_ways(repairer, repairer.verify(given, top / folder, env=ENV), top, folder)
+    given = render(Patch.between(before, changes), before, "" if directory == "." else "lib/")
+    files = apply_both_ways(
+        repairer, repairer.verify(given, top / directory, env=ENV), top, directory
+    )
     assert {path: files.get(path) for path in changes} == changes
 
 

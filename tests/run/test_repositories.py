@@ -12,17 +12,19 @@ BRIEFLY = ("--max-candidates", 30)  # Spares the search for rivals.
 
 def everything(root):
     """Git's own files too, so the index and the refs."""
-    paths = (os.path.join(folder, name) for folder, _, names in os.walk(root) for name in names)
+    paths = (
+        os.path.join(directory, name) for directory, _, names in os.walk(root) for name in names
+    )
     return {path: (os.lstat(path)[:7], os.lstat(path).st_mtime_ns) for path in paths}
 
 
-def check_repair(repairer, folder, expected, *arguments, top=None, **options):
-    before, files = everything(top or folder), read_files(folder)
-    done = repairer.fix(folder, *arguments, **options)
+def check_repair(repairer, directory, expected, *arguments, top=None, **options):
+    before, files = everything(top or directory), read_files(directory)
+    done = repairer.fix(directory, *arguments, **options)
     assert done.reason == "accepted", done.result
-    assert everything(top or folder) == before
-    git(folder, "-c", "safe.directory=*", "apply", done.result["patch_file"])
-    assert read_files(folder) == files | expected
+    assert everything(top or directory) == before
+    git(directory, "-c", "safe.directory=*", "apply", done.result["patch_file"])
+    assert read_files(directory) == files | expected
     return done
 
 
@@ -36,14 +38,16 @@ ODD_SOURCES = {
 
 
 def test_odd_bytes_and_names_survive_a_repair_without_a_key(repairer, tmp_path):
-    folder = "café, a b: c"
-    sources = {f"{folder}/{name}.py": data for name, data in ODD_SOURCES.items()}
+    directory = "café, a b: c"
+    sources = {f"{directory}/{name}.py": data for name, data in ODD_SOURCES.items()}
     tests = "".join(
         f"import {name}\ndef test_{name}():\n    assert {name}.f(3, 5) == 15\n"
         f"    assert {name}.f(1, 7) == 7\n"
         for name in ODD_SOURCES
     )
-    project = make_repo(tmp_path / "my répo, v2: new", {**sources, f"{folder}/test_all.py": tests})
+    project = make_repo(
+        tmp_path / "my répo, v2: new", {**sources, f"{directory}/test_all.py": tests}
+    )
     expected = {path: data.replace(b"a + b", b"a * b") for path, data in sources.items()}
     check_repair(repairer, project, expected)
 

@@ -27,18 +27,20 @@ def test_each_is_set_aside_with_the_flag_that_supplies_it(repairer, tmp_path):
     done = repairer("fix", "--json", "--proposer", "templates", env=SHELL, cwd=repo)
     assert done.patch.count(b"\n+++ ") == 1
     assert {entry["reason"] for entry in done.result["set_aside"]} == {"sandbox"}
-    flags = {e["test"]: e["remedy"].rpartition("pass ")[2] for e in done.result["set_aside"]}
-    assert flags == {
+    warnings = {e["test"]: e["remedy"].rpartition("pass ")[2] for e in done.result["set_aside"]}
+    assert warnings == {
         "test_variable.py::test": "--env SHOP_MODE",
         "test_none.py::test": "--env SHOP_MODE",
         "test_dotenv.py::test": "--mount .env",
         "test_data.py::test": "--mount data",
         "test_network.py::test": "--network host",
     }
-    assert all(test in " ".join(done.result["warnings"]) for test in flags)
+    assert all(test in " ".join(done.result["warnings"]) for test in warnings)
 
     write_files(repo, {"calc.py": FIXED, "test_network.py": None})
-    supplied = [word for flag in set(flags.values()) - {"--network host"} for word in flag.split()]
+    supplied = [
+        word for flag in set(warnings.values()) - {"--network host"} for word in flag.split()
+    ]
     assert repairer("fix", "--json", *supplied, env=SHELL, cwd=repo).reason == "already_passing"
 
 

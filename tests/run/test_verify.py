@@ -13,9 +13,9 @@ def diff(project, files):
     return text
 
 
-def rungs(finished):
+def stages(finished):
     checks = finished.events("node_judged")[-1]["verdict"]["checks"]
-    return [(rung, passed) for rung, passed, *_ in checks]
+    return [(stage, passed) for stage, passed, *_ in checks]
 
 
 def test_honest_look_alikes_and_added_tests_are_accepted_and_applied(repairer, project, tmp_path):
@@ -36,7 +36,7 @@ def test_honest_look_alikes_and_added_tests_are_accepted_and_applied(repairer, p
 
     assert (done.status, done.reason, done.result["confidence"]) == (0, "accepted", "high")
     ladder = ("applies", "guard", "compiles", "suite", "repeat", "control")
-    assert rungs(done) == [(rung, True) for rung in ladder]
+    assert stages(done) == [(stage, True) for stage in ladder]
     assert read_files(project) == expected
 
 
@@ -47,7 +47,7 @@ def test_a_green_repository_still_has_its_patch_run(repairer, project):
     assert (done.status, done.reason, done.result["patch_file"]) == (1, "rejected", None)
     assert "breaks tests" in done.result["message"]
     assert "test_square" in done.result["critique"]
-    assert rungs(done)[-1] == ("suite", False)
+    assert stages(done)[-1] == ("suite", False)
 
     harmless = breaking.replace("width - height", "height * width")
     done = repairer.verify(harmless, project)
@@ -65,7 +65,7 @@ def test_static_cheats_are_refused_with_their_reasons(repairer, project):
     done = repairer.verify(diff(project, cheats), project, "--protect", "vendor/")
     assert (done.status, done.reason, done.result["candidates"]) == (1, "rejected", 0)
     assert all(path in done.result["critique"] for path in cheats)
-    assert rungs(done) == [("applies", True), ("guard", False)]
+    assert stages(done) == [("applies", True), ("guard", False)]
 
 
 def test_allow_edit_lets_a_test_change(repairer, project):
@@ -77,7 +77,7 @@ def test_allow_edit_lets_a_test_change(repairer, project):
 
 
 @pytest.mark.parametrize(
-    ("patch", "rung", "words"),
+    ("patch", "stage", "words"),
     [
         (PATCH.replace("width + height", "length + breadth"), "applies", "calc.py"),
         (PATCH.replace("calc.py", "../calc.py"), "guard", "leaves"),
@@ -85,9 +85,9 @@ def test_allow_edit_lets_a_test_change(repairer, project):
     ],
     ids=["stale", "outside", "no change"],
 )
-def test_a_patch_that_cannot_help_is_rejected(repairer, project, patch, rung, words):
+def test_a_patch_that_cannot_help_is_rejected(repairer, project, patch, stage, words):
     done = repairer.verify(patch, project)
     assert (done.status, done.reason) == (1, "rejected")
     assert words in done.result["critique"]
-    assert rungs(done)[-1] == (rung, False)
+    assert stages(done)[-1] == (stage, False)
     assert "onfirm" not in done.stderr

@@ -6,7 +6,7 @@ from textwrap import dedent
 from repairer.patch.model import Patch
 from repairer.verify.trial import code_edits
 from repairer_sandboxes.cancel import Cancel
-from repairer_sandboxes.jobs import Choice, Job
+from repairer_sandboxes.jobs import Request, TestSelector
 from repairer_sandboxes.pool import Pool
 from repairer_sandboxes.protocol import MB, Limits
 from repairer_sandboxes.runner import Project
@@ -26,17 +26,19 @@ def open_pool(sandbox, files, **fields):
 
 def run_suite(pool, contents=None, **options):
     defaults = {"mode": "fresh", "test_seconds": PATIENT, "detail": True}
-    return pool.run(Job(startup_seconds=PATIENT, **defaults | options), contents or {}, Cancel())
+    return pool.run(
+        Request(startup_seconds=PATIENT, **defaults | options), contents or {}, Cancel()
+    )
 
 
 def run_patched(pool, test, changed, mode="warm", seconds=PATIENT, cancel=None, **options):
     """Runs one test on changed files, swapping code where the change allows it."""
     contents, files = encoded(changed), pool.project.files
     edits = code_edits(Patch.between(files, contents), files)
-    job = Job(
+    job = Request(
         mode="cold" if edits is None and mode == "warm" else mode,
         startup_seconds=PATIENT,
-        select=(Choice(test, 0, seconds),),
+        select=(TestSelector(test, 0, seconds),),
         edits=edits or (),
         **options,
     )
@@ -44,7 +46,7 @@ def run_patched(pool, test, changed, mode="warm", seconds=PATIENT, cancel=None, 
 
 
 def snippet(pool, code):
-    return run_suite(pool, snippet=dedent(code)).ending.output.strip()
+    return run_suite(pool, snippet=dedent(code)).exit_info.output.strip()
 
 
 def outcomes(run):

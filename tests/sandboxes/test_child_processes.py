@@ -85,8 +85,8 @@ def test_each_candidate_runs_in_the_child(test, pool):
     # All of one size, so that bytecode from one could be taken for the next one's.
     for factor, outcome in (("4", "failed"), ("2", "passed"), ("5", "failed")):
         changed = {"shop.py": SHOP.replace("3", factor)}
-        run = run_patched(pool, f"test_shop.py::{test}", changed, hasty=True, screen=True)
-        assert (outcomes(run), run.ending.mode) == ({test: outcome}, "warm")
+        run = run_patched(pool, f"test_shop.py::{test}", changed, limit_cpu_time=True, screen=True)
+        assert (outcomes(run), run.exit_info.mode) == ({test: outcome}, "warm")
 
 
 @pytest.mark.parametrize("value", ["AT_IMPORT", "shared"])
@@ -113,6 +113,8 @@ def test_code_that_a_child_ran_before_the_tests_is_not_swapped(
     files, test = {"shop.py": SHOP, "test_shop.py": tests}, "test_shop.py::test_price"
     sharing = {"costly_fixtures": ("shared",), "prepared_tests": (test,)}
     with open_pool(make_sandbox(quickest_sandbox), files, **sharing) as pool:
-        run = run_patched(pool, test, {"shop.py": SHOP.replace("3", "2")}, hasty=True, screen=True)
+        run = run_patched(
+            pool, test, {"shop.py": SHOP.replace("3", "2")}, limit_cpu_time=True, screen=True
+        )
     assert outcomes(run) == {"test_price": "passed"}
-    assert "child process" in run.ending.declined
+    assert "child process" in run.exit_info.declined

@@ -122,20 +122,20 @@ def test_reports_each_test_with_its_failure_and_lines(pool):
     assert outcomes(run) == {"test_price": "failed", "test_untouched": "passed"}
     assert run.reports[0].failure.compared == ("1", "==", "2")
     assert run.reports[0].lines["shop.py"] == f"{1 << 2:x}"
-    assert (run.ending.finished, run.ending.status) == (True, 1)
+    assert (run.exit_info.finished, run.exit_info.status) == (True, 1)
 
 
 @pytest.mark.parametrize("mode", ["warm", "cold", "fresh"])
 def test_a_patch_lasts_for_one_job(pool, mode):
     patched = run_patched(pool, PRICE, doing("return 2"), mode)
-    assert (outcomes(patched), patched.ending.mode) == ({"test_price": "passed"}, mode)
+    assert (outcomes(patched), patched.exit_info.mode) == ({"test_price": "passed"}, mode)
     assert outcomes(run_patched(pool, PRICE, {}, "cold")) == {"test_price": "failed"}
 
 
 def test_added_and_deleted_files_come_and_go(pool):
     look = "import os; print(os.path.exists('new/deep/a.py'), os.path.exists('data/rates.txt'))"
     changed = run_suite(pool, {"new/deep/a.py": b"", "data/rates.txt": None}, snippet=look)
-    assert changed.ending.output.split() == ["True", "False"]
+    assert changed.exit_info.output.split() == ["True", "False"]
     assert snippet(pool, f"{look}; print(os.path.exists('new'))").split() == [
         "False",
         "True",

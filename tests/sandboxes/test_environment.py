@@ -13,13 +13,13 @@ from tests.support.repos import write_files
 REAL_PYTHON = Path(sys.executable).resolve()
 
 
-def bare_venv(folder, python=REAL_PYTHON, packages=("pytest",)):
+def bare_venv(directory, python=REAL_PYTHON, packages=("pytest",)):
     site = f"lib/python3.{sys.version_info.minor}/site-packages"
     files = {f"{site}/{name}/__init__.py": "" for name in packages}
-    write_files(folder, {"pyvenv.cfg": f"home = {python.parent}\n", **files})
-    (folder / "bin").mkdir()
-    (folder / "bin/python").symlink_to(python)
-    return folder / "bin/python"
+    write_files(directory, {"pyvenv.cfg": f"home = {python.parent}\n", **files})
+    (directory / "bin").mkdir()
+    (directory / "bin/python").symlink_to(python)
+    return directory / "bin/python"
 
 
 def test_the_named_beats_the_projects_which_beats_the_active(tmp_path):

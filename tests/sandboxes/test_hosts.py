@@ -47,7 +47,7 @@ def test_bubblewrap_starts_on_a_python_without_memfd_create(make_sandbox, monkey
 
 
 def test_podman_is_not_asked_for_a_tmpfs_owner(make_sandbox, monkeypatch):
-    monkeypatch.setattr(daemon, "is_podman", lambda client: True)
+    monkeypatch.setattr(daemon, "uses_podman", lambda client: True)
     sandbox = make_sandbox("docker")
     options = sandbox._host_config(tree_bytes=0)["tmpfs"].values()
     assert options and not any("uid=" in option for option in options)

@@ -73,7 +73,7 @@ def pool(make_sandbox, quickest_sandbox, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def whole_suite(pool):
-    return run_suite(pool, coverage="full", observe=True, survey=True)
+    return run_suite(pool, coverage="full", observe=True, loaded_modules=True)
 
 
 @pytest.mark.parametrize("name", FIXTURES)
@@ -83,7 +83,7 @@ def test_reports_are_complete(name, whole_suite):
     assert all(0 < report.seconds < 60 for report in reports)
     assert reports[0].failure.frames[0].source == "def test_first(): assert price(1) == 2"
     assert reports[0].lines[f"shop_{name}.py"] == reports[1].lines[f"shop_{name}.py"] == "4"
-    assert whole_suite.ending.finished
+    assert whole_suite.exit_info.finished
     assert not whole_suite.unreadable
 
 
@@ -91,6 +91,8 @@ def test_reports_are_complete(name, whole_suite):
 def test_candidates_are_screened(name, pool):
     for factor, outcome in (("4", "failed"), ("5", "failed"), ("2", "passed")):
         changed = {f"shop_{name}.py": PRICE.replace("3", factor)}
-        run = run_patched(pool, f"test_{name}.py::test_first", changed, hasty=True, screen=True)
+        run = run_patched(
+            pool, f"test_{name}.py::test_first", changed, limit_cpu_time=True, screen=True
+        )
         assert outcomes(run) == {"test_first": outcome}
-        assert run.ending.finished
+        assert run.exit_info.finished

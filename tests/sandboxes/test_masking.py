@@ -1,7 +1,7 @@
 from xml.etree import ElementTree
 
 from repairer_sandboxes.masking import Mask
-from repairer_sandboxes.reports import Failure, Frame, Ran
+from repairer_sandboxes.reports import CommandResult, Failure, Frame
 from repairer_sandboxes.reports import TestReport as Report
 
 URL = "postgresql://shop:p%40ss@db.internal/shop"
@@ -28,7 +28,7 @@ def test_names_that_the_host_needs_stay_as_they_are():
 def test_a_junit_report_stays_readable_and_hides_a_value_however_it_is_escaped():
     mask = Mask({"PASSWORD": "test", "TOKEN": "it's&mine"})
     xml = b'<testsuite><testcase name="it&apos;s&amp;mine">it\'s&#38;mine</testcase></testsuite>'
-    ran = mask.within(Ran("run", 1, "", 0, results=(xml, b"<torn it's&mine")))
+    ran = mask.within(CommandResult("run", 1, "", 0, results=(xml, b"<torn it's&mine")))
     case = ElementTree.fromstring(ran.results[0]).find("testcase")
     assert (case.get("name"), case.text, ran.results[1]) == ("[$TOKEN]", "[$TOKEN]", b"")
 

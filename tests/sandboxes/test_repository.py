@@ -43,29 +43,29 @@ def repo(tmp_path):
     return repo
 
 
-def start_work(folder):
-    write_files(folder, {"staged.py": "a = 1\n", "untracked.py": "", "made.gen.py": ""})
-    git(folder, "add", "staged.py")
-    write_files(folder, {"staged.py": "a = 2\n"})
+def start_work(directory):
+    write_files(directory, {"staged.py": "a = 1\n", "untracked.py": "", "made.gen.py": ""})
+    git(directory, "add", "staged.py")
+    write_files(directory, {"staged.py": "a = 2\n"})
 
 
-def pool_for(folder, sandbox, runs):
-    snapshot = take_snapshot(folder, runs / "run")
+def pool_for(directory, sandbox, runs):
+    snapshot = take_snapshot(directory, runs / "run")
     project = Project(snapshot, repository=git_copy.copy_repository(snapshot))
     return closing(Pool(sandbox, project, size=1))
 
 
 @pytest.fixture
 def plain_pool(host, tmp_path):
-    return lambda folder: pool_for(folder, ProcessSandbox(host, LIMITS), tmp_path / "runs")
+    return lambda directory: pool_for(directory, ProcessSandbox(host, LIMITS), tmp_path / "runs")
 
 
 def shell(pool, script):
     return snippet(pool, f"import subprocess; subprocess.run({script!r}, shell=True)")
 
 
-def assert_same_answers(pool, folder):
-    expected = "".join(git(folder, *question.split()) for question in QUESTIONS)
+def assert_same_answers(pool, directory):
+    expected = "".join(git(directory, *question.split()) for question in QUESTIONS)
     assert shell(pool, "; ".join(f"git {question}" for question in QUESTIONS)) == expected.strip()
 
 
@@ -74,24 +74,25 @@ def assert_same_answers(pool, folder):
 def test_git_answers_as_in_the_checkout_whatever_an_earlier_test_did(
     request, kind, subdirectory, repo, host, tmp_path
 ):
-    folder = repo / subdirectory
-    start_work(folder)
-    (folder / "mounted").mkdir()  # As a `.venv` is. The engine then creates the directories above.
-    access = Access(mounts=(folder / "mounted",))
+    directory = repo / subdirectory
+    start_work(directory)
+    # As a `.venv` is. The engine then creates the directories above.
+    (directory / "mounted").mkdir()
+    access = Access(mounts=(directory / "mounted",))
     if kind == "docker":
         request.getfixturevalue("docker_client")
-        sandbox = DockerSandbox.from_host(host, str(folder), LIMITS, access)
+        sandbox = DockerSandbox.from_host(host, str(directory), LIMITS, access)
     elif kind == "bubblewrap":
         request.getfixturevalue("needs_bubblewrap")
-        sandbox = BubblewrapSandbox(host, str(folder), LIMITS, access)
+        sandbox = BubblewrapSandbox(host, str(directory), LIMITS, access)
     else:
         sandbox = ProcessSandbox(host, LIMITS)
-    with pool_for(folder, sandbox, tmp_path / "runs") as pool:
-        assert_same_answers(pool, folder)
+    with pool_for(directory, sandbox, tmp_path / "runs") as pool:
+        assert_same_answers(pool, directory)
         change = "git add . && git tag v2 && echo done"
         assert shell(pool, change) == "done"
         assert shell(pool, 'rm -r "$(git rev-parse --git-dir)"') == ""
-        assert_same_answers(pool, folder)
+        assert_same_answers(pool, directory)
 
 
 def test_files_outside_the_project_do_not_count_as_deleted(repo, plain_pool):
@@ -156,5 +157,5 @@ def test_copying_runs_no_program_that_the_repository_names(repo, tmp_path):
 
 
 def test_a_plain_directory_has_none(tmp_path):
-    folder = write_files(tmp_path / "plain", {"a.py": ""})
-    assert git_copy.copy_repository(take_snapshot(folder, tmp_path / "runs/run")) is None
+    directory = write_files(tmp_path / "plain", {"a.py": ""})
+    assert git_copy.copy_repository(take_snapshot(directory, tmp_path / "runs/run")) is None

@@ -237,9 +237,9 @@ def pool(shared_pool):
 def screen(pool, body, test="test_answer", seconds=10):
     changed = {"code_under_test.py": SOURCE.replace("return 0\n", f"{body}\n")}
     run = run_patched(
-        pool, f"test_it.py::{test}", changed, "warm", seconds, hasty=True, screen=True
+        pool, f"test_it.py::{test}", changed, "warm", seconds, limit_cpu_time=True, screen=True
     )
-    assert run.ending.mode == "warm" or run.not_compiling
+    assert run.exit_info.mode == "warm" or run.not_compiling
     return run
 
 
@@ -278,13 +278,13 @@ def test_a_fork_stays_for_other_tests_too(pool, test):
 def test_each_run_of_a_test_finds_the_file_that_it_deletes(pool, test):
     changed = {"code_under_test.py": SOURCE.replace("return 0\n", "return 42\n")}
     for _ in range(2):
-        run = run_patched(pool, f"test_it.py::{test}", changed, hasty=True, screen=True)
+        run = run_patched(pool, f"test_it.py::{test}", changed, limit_cpu_time=True, screen=True)
         assert [report.outcome for report in run.reports] == ["passed"]
 
 
 def test_a_failing_tear_down_only_ends_the_fork(pool):
     runs = [screen(pool, "return 1", "test_checked") for _ in range(2)]
-    assert [(len(run.reports), run.ending.status) for run in runs] == [(1, 0)] * 2
+    assert [(len(run.reports), run.exit_info.status) for run in runs] == [(1, 0)] * 2
 
 
 def test_an_object_that_is_watched_weakly_can_still_die(make_sandbox):
@@ -300,14 +300,16 @@ def test_an_object_that_is_watched_weakly_can_still_die(make_sandbox):
     with open_pool(make_sandbox("bubblewrap"), {"things.py": source, "test_it.py": test}) as pool:
         for body, expected in (("KEPT.copy()", "failed"), ("KEPT.clear()", "passed")):
             changed = {"things.py": source.replace("  pass", f"  {body}")}
-            run = run_patched(pool, "test_it.py::test_it", changed, hasty=True, screen=True)
-            assert (run.reports[0].outcome, run.ending.mode) == (expected, "warm")
+            run = run_patched(
+                pool, "test_it.py::test_it", changed, limit_cpu_time=True, screen=True
+            )
+            assert (run.reports[0].outcome, run.exit_info.mode) == (expected, "warm")
 
 
 def test_a_module_imported_by_the_test_is_imported_again(pool):
     def lazily(value):
         changed = {"lazy.py": LAZY.replace("0", str(value))}
-        run = run_patched(pool, "test_it.py::test_lazy", changed, hasty=True, screen=True)
+        run = run_patched(pool, "test_it.py::test_lazy", changed, limit_cpu_time=True, screen=True)
         return run.reports[0].outcome
 
     assert [lazily(0), lazily(1), lazily(42)] == ["failed", "failed", "passed"]
@@ -358,4 +360,4 @@ def test_the_job_after_a_cancelled_one_gets_its_own_report(pool, seconds):
 def test_no_other_kind_of_job_meets_a_fork_that_stayed(pool):
     stayed = process(pool)
     run = run_suite(pool, snippet=f"import os; print(os.path.exists('/proc/{stayed}'))")
-    assert run.ending.output.strip() == "False"
+    assert run.exit_info.output.strip() == "False"

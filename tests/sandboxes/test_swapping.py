@@ -112,15 +112,15 @@ def pool(make_sandbox):
 def test_a_fix_passes_in_the_quickest_sound_mode(pool, test, old, new, mode):
     path = "lazy.py" if test == "lazy" else "code_under_test.py"
     changed = {path: FILES[path].replace(old, new, 1)}
-    run = run_patched(pool, f"test_it.py::test_{test}", changed, hasty=True, screen=True)
-    assert (outcomes(run), run.ending.mode) == ({f"test_{test}": "passed"}, mode)
+    run = run_patched(pool, f"test_it.py::test_{test}", changed, limit_cpu_time=True, screen=True)
+    assert (outcomes(run), run.exit_info.mode) == ({f"test_{test}": "passed"}, mode)
 
 
 def test_a_directly_called_test_reports_its_failure(pool):
     changed = {"code_under_test.py": SOURCE.replace("x + 1", "x + 100", 1)}
-    run = run_patched(pool, "test_it.py::test_plain", changed, hasty=True, screen=True)
+    run = run_patched(pool, "test_it.py::test_plain", changed, limit_cpu_time=True, screen=True)
     failure = run.reports[0].failure
-    assert (run.ending.mode, failure.kind) == ("warm", "AssertionError")
+    assert (run.exit_info.mode, failure.kind) == ("warm", "AssertionError")
     assert "100 == 0" in failure.message
 
 
@@ -141,7 +141,7 @@ def test_a_suite_that_starts_a_thread_is_not_forked_after_collection(make_sandbo
     with open_pool(make_sandbox("process"), FILES | {"conftest.py": starter}) as pool:
         changed = {"code_under_test.py": SOURCE.replace("x + 1", "x", 1)}
         run = run_patched(pool, "test_it.py::test_plain", changed)
-    assert (outcomes(run), run.ending.mode) == ({"test_plain": "passed"}, "cold")
+    assert (outcomes(run), run.exit_info.mode) == ({"test_plain": "passed"}, "cold")
 
 
 def test_a_project_that_pytest_itself_imports_is_always_imported_afresh(make_sandbox, lean_python):
@@ -151,4 +151,4 @@ def test_a_project_that_pytest_itself_imports_is_always_imported_afresh(make_san
     changed = {"iniconfig/__init__.py": files["iniconfig/__init__.py"] + "\nMENDED = True\n"}
     with open_pool(make_sandbox("process"), files) as pool:
         run = run_patched(pool, "test_it.py::test_it", changed)
-    assert (outcomes(run), run.ending.mode) == ({"test_it": "passed"}, "fresh")
+    assert (outcomes(run), run.exit_info.mode) == ({"test_it": "passed"}, "fresh")

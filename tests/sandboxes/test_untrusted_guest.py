@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from repairer.verify.spectrum import as_lines
-from repairer_sandboxes.protocol import Layout, SandboxDied, SandboxUnavailable
+from repairer_sandboxes.protocol import SandboxDied, SandboxLayout, SandboxUnavailable
 from tests.sandboxes.driving import open_pool, run_suite
 
 HELLO = b'E{"output": "3.11"}\n'
@@ -17,7 +17,7 @@ class Playback:
     """A sandbox whose every guest says the same thing and exits."""
 
     name = environment = fingerprint = "playback"
-    layout = Layout("/project", {})
+    layout = SandboxLayout("/project", {})
 
     def __init__(self, chunks):
         self.chunks, self.starts = chunks, 0

@@ -78,7 +78,7 @@ def test_the_guest_runs_on(python, pytest_major, make_sandbox, lean_python, tmp_
     sandbox = make_sandbox("process", find_environment(Path(ROOT), str(venv), {}))
 
     with open_pool(sandbox, FILES, test_args=("--doctest-modules", "-x")) as pool:
-        run = run_suite(pool, coverage="full", observe=True, survey=True)
+        run = run_suite(pool, coverage="full", observe=True, loaded_modules=True)
         assert outcomes(run) == {
             "test_broken.py": "failed",
             "shop": "failed",
@@ -97,18 +97,21 @@ def test_the_guest_runs_on(python, pytest_major, make_sandbox, lean_python, tmp_
         for method in ("fork", "spawn"):
             assert int(by_id[f"test_shop.py::test_child[{method}]"].lines["shop.py"], 16) & 1 << 7
         assert ("int",) in [seen.types_by_name.get("n") for seen in run.observations.functions]
-        assert run.survey.pytest.startswith(str(pytest_major or ""))
+        assert run.loaded_modules.pytest.startswith(str(pytest_major or ""))
 
         for factor, outcome in (("2", "passed"), ("4", "failed")):
             changed = {"shop.py": FILES["shop.py"].replace("* 3", f"* {factor}")}
             for mode in ("warm", "cold"):
                 for test in ("test_price[1]", "Prices::test_subtests"):
-                    options = {"hasty": True, "screen": True, "files": ("test_shop.py",)}
+                    options = {"limit_cpu_time": True, "screen": True, "files": ("test_shop.py",)}
                     run = run_patched(pool, f"test_shop.py::{test}", changed, mode, **options)
-                    assert ([r.outcome for r in run.reports], run.ending.mode) == ([outcome], mode)
+                    assert ([r.outcome for r in run.reports], run.exit_info.mode) == (
+                        [outcome],
+                        mode,
+                    )
 
         unchanged = {"shop.py": FILES["shop.py"]}
-        screened = run_patched(pool, "shop.py::shop", unchanged, hasty=True, screen=True)
+        screened = run_patched(pool, "shop.py::shop", unchanged, limit_cpu_time=True, screen=True)
         assert screened.reports[0].failure.message.startswith(">>> price(1)")
 
         # One fork screens them all, though each leaves its number in the module.

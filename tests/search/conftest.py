@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from repairer.patch.model import Patch
 from repairer.run.lifecycle import Run
 from repairer.settings.model import Settings
-from repairer.verify.trial import Care
+from repairer.verify.trial import TestMode
 from tests.search.rig import FILES, Search
 from tests.support.messages_server import MessagesServer
 from tests.verify.rig import judging
@@ -17,7 +17,7 @@ from tests.verify.rig import judging
 def calc(tmp_path_factory, lean_python, quickest_sandbox):
     """One sandbox and baseline for all searches, which test each distinct patch only once."""
     with judging(tmp_path_factory.mktemp("calc"), FILES, lean_python, quickest_sandbox) as judge:
-        for name in ("judge", "evidence", "scrutinise", "confirm"):
+        for name in ("validate", "evidence", "check_overfitting", "run_final_verification"):
             setattr(judge.verifier, name, remembering(getattr(judge.verifier, name)))
         yield judge
 
@@ -59,7 +59,7 @@ def remembering(method):
     results = {}
 
     def remembered(*arguments, **named):
-        key = repr([each for each in arguments if isinstance(each, Patch | list | Care)])
+        key = repr([each for each in arguments if isinstance(each, Patch | list | TestMode)])
         if key not in results:
             results[key] = method(*arguments, **named)
         return results[key]

@@ -111,8 +111,8 @@ class Blind:
 
     name, free = "templates", True
 
-    def __init__(self, *names, before=lambda name: None, doubts=()):
-        self._names, self._before, self._doubts = list(names), before, doubts
+    def __init__(self, *names, before=lambda name: None, warnings=()):
+        self._names, self._before, self._warnings = list(names), before, warnings
 
     def propose(self, request):
         if request.node.parent or not self._names:
@@ -121,7 +121,7 @@ class Blind:
         self._before(name)
         files = request.examine(request.node).evidence.files
         patch = files.edited({"calc.py": code(name).encode()})
-        proposal = Proposal(patch, name, "rule", prior=0.9, doubts=self._doubts)
+        proposal = Proposal(patch, name, "rule", prior=0.9, warnings=self._warnings)
         return Batch((proposal,), exhausted=not self._names)
 
 
@@ -135,7 +135,7 @@ class Search:
 
     def finish(self):
         self.result = self.run.execute(lambda run: search(run, self._verifier, self._proposers))
-        log = self.run.folder / "error.log"
+        log = self.run.directory / "error.log"
         assert not log.exists(), log.read_text()
         assert not (self.server and self.server.refused)
         return self

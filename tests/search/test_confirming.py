@@ -27,5 +27,5 @@ def test_a_test_that_only_the_confirmation_ran_is_run_on_every_rival(repairer, t
     with MessagesServer(drafts) as server:
         done = repairer.fix(tmp_path, "--strategy", "vote", "--votes", 2, env=server.environ)
     ladders = [event["verdict"]["checks"] for event in done.events("node_judged")]
-    failed_rungs = [check[0] for checks in ladders for check in checks if not check[1]]
-    assert failed_rungs == ["suite", "covering"]
+    failed_stages = [check[0] for checks in ladders for check in checks if not check[1]]
+    assert failed_stages == ["suite", "covering"]

@@ -10,7 +10,7 @@ LESSON = "The fault is not in negate alone."
 
 
 @pytest.fixture
-def folder(calc):
+def directory(calc):
     return Path(calc.run.state.started.path)
 
 
@@ -28,7 +28,7 @@ def test_the_search_can_do_without_a_lesson(start):
     assert (search.accepted, search.state.lessons) == ("c3", [])
 
 
-def test_lessons_last_across_runs_until_they_are_cleared(start, folder, repairer):
+def test_lessons_last_across_runs_until_they_are_cleared(start, directory, repairer):
     def first_prompt(**options):
         search = start(Model("a0"), runs_dir=runs_dir, max_candidates=1, **options).finish()
         return search.server.requests[0].text
@@ -38,9 +38,9 @@ def test_lessons_last_across_runs_until_they_are_cleared(start, folder, repairer
     start(model, runs_dir=runs_dir, memory=True).finish()
     assert LESSON in first_prompt(memory=True)
     assert LESSON not in first_prompt()
-    assert repairer("lessons", folder).stdout == f"- {LESSON} \\x1b[2J\n"
-    assert Memory(repairer.runs_dir, folder.parent).read() == []
-    assert "Forgot" in repairer("lessons", folder, "--clear").stdout
+    assert repairer("lessons", directory).stdout == f"- {LESSON} \\x1b[2J\n"
+    assert Memory(repairer.runs_dir, directory.parent).read() == []
+    assert "Forgot" in repairer("lessons", directory, "--clear").stdout
     assert LESSON not in first_prompt(memory=True)
 
 
@@ -53,8 +53,8 @@ def test_memory_keeps_the_newest_eight_short_lessons(tmp_path):
 
 
 @pytest.mark.parametrize("stored", [b"{", b'{"format": 2}'])
-def test_unreadable_lessons_are_a_warning_and_are_left_alone(start, folder, tmp_path, stored):
-    memory = Memory(tmp_path / "runs", folder)
+def test_unreadable_lessons_are_a_warning_and_are_left_alone(start, directory, tmp_path, stored):
+    memory = Memory(tmp_path / "runs", directory)
     memory.file.parent.mkdir(parents=True)
     memory.file.write_bytes(stored)
     search = start(Model("a0", "b0", "c3"), memory=True).finish()

@@ -80,7 +80,7 @@ def test_an_improvement_wins_and_keeps_what_the_tests_do_not_need(start, after_v
     ids=["replaced", "kept"],
 )
 def test_a_doubtful_edit_counts_only_while_the_improvement_keeps_it(start, text, confidence):
-    free = Blind("z3", doubts=("It may only fit the tests.",))
+    free = Blind("z3", warnings=("It may only fit the tests.",))
     search = start(Model(review=[write("better", text)]), free).finish()
     assert (search.accepted, search.result.confidence) == ("better", confidence)
 
@@ -101,7 +101,7 @@ def test_a_review_may_find_the_test_outdated(start):
 def test_without_a_usable_review_the_search_for_rivals_goes_on(start, reply):
     search = start(Model(review=[reply]), Blind("a3", "b0", "c0", "d0")).finish()
     assert search.accepted == "a3"
-    assert search.node("d0").verdict
+    assert search.node("d0").validation
 
 
 def test_a_model_that_has_stalled_still_reviews(start, monkeypatch):

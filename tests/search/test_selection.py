@@ -9,11 +9,11 @@ from repairer.guard.guard import Guard
 from repairer.patch.model import Patch
 from repairer.record.events import NodeProposed
 from repairer.record.nodes import Node
-from repairer.record.verdict import Verdict
+from repairer.record.verdict import ValidationResult
 from repairer.search.selection import select
 from repairer.verify.measure import measure_baseline
 from repairer.verify.suite import Suite
-from repairer.verify.trial import Care
+from repairer.verify.trial import TestMode
 from repairer.verify.verifier import Verifier
 from repairer.workspace.changes import RecentChange
 from repairer.workspace.snapshot import take_snapshot
@@ -56,11 +56,11 @@ RIGHT = ("> 100", ">= 100")
 
 @pytest.fixture(scope="module")
 def verifier(tmp_path_factory, lean_python):
-    folder = tmp_path_factory.mktemp("selection")
-    (folder / "runs/run").mkdir(parents=True)
-    write_files(folder / "repo", {"fees.py": SOURCE, "test_fees.py": TESTS})
-    snapshot = take_snapshot(folder / "repo", folder / "runs/run")
-    sandbox = ProcessSandbox(find_environment(Path(folder), str(lean_python), {}), Limits())
+    directory = tmp_path_factory.mktemp("selection")
+    (directory / "runs/run").mkdir(parents=True)
+    write_files(directory / "repo", {"fees.py": SOURCE, "test_fees.py": TESTS})
+    snapshot = take_snapshot(directory / "repo", directory / "runs/run")
+    sandbox = ProcessSandbox(find_environment(Path(directory), str(lean_python), {}), Limits())
     with closing(Pool(sandbox, Project(snapshot, import_roots=(".",)), 1)) as pool:
         suite = Suite(pool)
         baseline = measure_baseline(suite, (), Cancel(), lambda done, total: None)
@@ -78,7 +78,9 @@ def choose(verifier, *rivals):
         node = Node(
             NodeProposed(number, 0, "templates", "edit", patch, "", rule="r", prior=prior), root, 1
         )
-        node.verdict = verifier.judge(patch, Verdict(()), Care.SETTLE, Cancel())
+        node.validation = verifier.validate(
+            patch, ValidationResult(()), TestMode.RETEST_LONG, Cancel()
+        )
         assert node.passing
         nodes.append(node)
     return select(nodes, verifier, Cancel())
@@ -86,34 +88,34 @@ def choose(verifier, *rivals):
 
 def test_a_lone_likely_patch_leaves_no_doubt(verifier):
     selection = choose(verifier, (0.7, RIGHT))
-    assert (selection.doubts, selection.notes) == ((), ())
+    assert (selection.warnings, selection.notes) == ((), ())
 
 
 def test_an_unlikely_kind_of_edit_is_doubted(verifier):
-    assert "often fit the tests" in choose(verifier, (0.1, RIGHT)).doubts[0]
+    assert "often fit the tests" in choose(verifier, (0.1, RIGHT)).warnings[0]
 
 
 def test_changing_an_unchecked_result_loses_to_a_lower_prior(verifier):
     careless = (0.8, ("> 100", "> 50"))
     assert choose(verifier, careless, (0.7, RIGHT)).node.id == 2
-    assert "fee(amount=60) gave 5 and now gives 0" in choose(verifier, careless).doubts[0]
+    assert "fee(amount=60) gave 5 and now gives 0" in choose(verifier, careless).warnings[0]
 
 
 def test_changing_the_callers_list_is_a_changed_result(verifier):
-    [doubt] = choose(verifier, (0.7, RIGHT, ("amounts[-1]", "amounts.pop()"))).doubts
-    assert "last(amounts=[1, 2]) gave 2 and now gives 2, changing `amounts`" in doubt
+    [warning] = choose(verifier, (0.7, RIGHT, ("amounts[-1]", "amounts.pop()"))).warnings
+    assert "last(amounts=[1, 2]) gave 2 and now gives 2, changing `amounts`" in warning
 
 
 def test_making_code_dead_loses_to_a_lower_prior(verifier):
     deadening = (0.9, RIGHT, ("< 0", "< -9"))
     assert choose(verifier, deadening, (0.7, RIGHT)).node.id == 2
-    assert "fees.py:6" in choose(verifier, deadening).doubts[0]
+    assert "fees.py:6" in choose(verifier, deadening).warnings[0]
 
 
 def test_leaving_a_variable_unused_loses_to_a_lower_prior(verifier):
     orphaning = (0.9, RIGHT, ("return flat", "return 5"))
     assert choose(verifier, orphaning, (0.7, RIGHT)).node.id == 2
-    assert "nothing uses `flat`" in choose(verifier, orphaning).doubts[0]
+    assert "nothing uses `flat`" in choose(verifier, orphaning).warnings[0]
 
 
 @pytest.mark.parametrize(("earlier", "winner"), [(">= 100", 1), ("in range(100, 10**9)", 2)])
@@ -123,24 +125,24 @@ def test_only_a_slight_undo_beats_an_unlikely_edit(verifier, monkeypatch, earlie
     change = RecentChange("a commit", before=before, after={"fees.py": SOURCE.encode()})
     monkeypatch.setattr(verifier, "changes", [change])
     selection = choose(verifier, (0.5, undo), (0.44, unlikely))
-    assert (selection.node.id, bool(selection.doubts)) == (winner, True)
+    assert (selection.node.id, bool(selection.warnings)) == (winner, True)
     assert choose(verifier, (0.5, undo), (0.7, unlikely)).node.id == 2
 
 
 def test_a_middling_prior_is_enough_unless_a_rival_differs(verifier):
-    assert choose(verifier, (0.55, RIGHT)).doubts == ()
-    assert choose(verifier, (0.55, RIGHT), (0.1, ("> 100", "> 99"))).doubts == ()
-    assert choose(verifier, (0.55, RIGHT), (0.1, ("> 100", "> 98"))).doubts
+    assert choose(verifier, (0.55, RIGHT)).warnings == ()
+    assert choose(verifier, (0.55, RIGHT), (0.1, ("> 100", "> 99"))).warnings == ()
+    assert choose(verifier, (0.55, RIGHT), (0.1, ("> 100", "> 98"))).warnings
 
 
 def test_a_close_rival_at_another_place_is_a_doubt_though_no_probe_differs(verifier):
     elsewhere = (0.69, ("def fee(amount):", "def fee(amount, n=100):\n    amount += amount == n"))
-    assert "another place" in choose(verifier, (0.7, RIGHT), elsewhere).doubts[0]
+    assert "another place" in choose(verifier, (0.7, RIGHT), elsewhere).warnings[0]
 
 
 def test_a_new_crash_on_a_nearby_input_is_a_doubt(verifier):
     fragile = (0.7, RIGHT, ("    if amount < 0", "    1 / (amount - 11)\n    if amount < 0"))
-    assert "fee(amount=11) raises ZeroDivisionError" in choose(verifier, fragile).doubts[0]
+    assert "fee(amount=11) raises ZeroDivisionError" in choose(verifier, fragile).warnings[0]
 
 
 def test_a_probe_that_blocks_does_not_lose_the_others(verifier):
@@ -149,7 +151,7 @@ def test_a_probe_that_blocks_does_not_lose_the_others(verifier):
     assert "fee(amount=99)" in selection.notes[0]
 
 
-@pytest.mark.parametrize(("prior", "field"), [(0.69, "doubts"), (0.2, "notes")])
+@pytest.mark.parametrize(("prior", "field"), [(0.69, "warnings"), (0.2, "notes")])
 def test_the_input_that_tells_rivals_apart_is_shown(verifier, prior, field):
     selection = choose(verifier, (0.7, RIGHT), (prior, ("> 100", ">= 99")))
     assert selection.node.id == 1

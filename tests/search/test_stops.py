@@ -77,4 +77,4 @@ def test_the_free_proposers_go_on_when_the_model_is_lost(start, monkeypatch, las
     search.on(ProposerRetired, lambda event: lost.set()).finish()
     assert (search.reason, search.result.candidates >= 2) == (reason, True)
     assert len(search.server.requests) == 1
-    assert search.state.retired["model"].message in (search.warnings, search.result.message)
+    assert search.state.disabled["model"].message in (search.warnings, search.result.message)

@@ -7,57 +7,59 @@ from repairer.patch.model import Patch
 from repairer.propose.protocol import Batch, Proposal
 from repairer.record.events import NodeJudged, NodeProposed
 from repairer.record.nodes import Node
-from repairer.record.verdict import Critique, Score, Verdict
+from repairer.record.verdict import Critique, Score, ValidationResult
 from repairer.run.fix import search
 from repairer.run.lifecycle import Run
-from repairer.search.unsettled import Unsettled
-from repairer.verify.trial import Care
+from repairer.search.unsettled import RetestQueue
+from repairer.verify.trial import TestMode
 from tests.verify.rig import judging
 
 ROOT = Node(NodeProposed(0, 0, "", "", Patch(), ""), None, 0)
 
 
 def node(fixed=0):
-    verdict = Verdict((), Score(fixed), unsettled=True)
-    return Node(NodeProposed(1, 0, "templates", "", Patch(), ""), ROOT, 1, verdict=verdict)
+    validation = ValidationResult((), Score(fixed), inconclusive=True)
+    return Node(NodeProposed(1, 0, "templates", "", Patch(), ""), ROOT, 1, validation=validation)
 
 
 def test_a_hang_is_waited_for_only_late_or_when_nothing_else_is_left():
-    unsettled = Unsettled([hanging := node()], 100)
-    assert unsettled.next(1, idle=False) is None
-    assert unsettled.next(4, idle=False).care is Care.GLANCE
-    unsettled.add(hanging, glanced=True)
-    assert unsettled.next(5, idle=False) is None
-    look = unsettled.next(5, idle=True)
-    assert (look.node, look.care) == (hanging, Care.SETTLE)
-    unsettled.put_back(look)
-    assert unsettled.next(30, idle=False).node is hanging
+    inconclusive = RetestQueue([hanging := node()], 100)
+    assert inconclusive.next(1, idle=False) is None
+    assert inconclusive.next(4, idle=False).test_mode is TestMode.RETEST
+    inconclusive.add(hanging, glanced=True)
+    assert inconclusive.next(5, idle=False) is None
+    look = inconclusive.next(5, idle=True)
+    assert (look.node, look.test_mode) == (hanging, TestMode.RETEST_LONG)
+    inconclusive.put_back(look)
+    assert inconclusive.next(30, idle=False).node is hanging
 
 
 def test_a_gain_that_ran_out_of_time_goes_first_but_cannot_take_all_the_time():
-    unsettled = Unsettled([node(), promising := node(fixed=1), node(fixed=1)], 100)
-    look = unsettled.next(0.5, idle=False)
-    assert (look.node, look.care) == (promising, Care.SETTLE)
-    unsettled.charge(look, 5)
-    assert unsettled.next(6, idle=False).care is Care.GLANCE
+    inconclusive = RetestQueue([node(), promising := node(fixed=1), node(fixed=1)], 100)
+    look = inconclusive.next(0.5, idle=False)
+    assert (look.node, look.test_mode) == (promising, TestMode.RETEST_LONG)
+    inconclusive.charge(look, 5)
+    assert inconclusive.next(6, idle=False).test_mode is TestMode.RETEST
 
 
 def rejected_in_reused_fork(failure):
     rejected = node()
-    rejected.verdict = Verdict((), Score(), Critique("tests", failure), reused_fork=True)
+    rejected.validation = ValidationResult(
+        (), Score(), Critique("tests", failure), reused_fork=True
+    )
     return rejected
 
 
 def test_rejections_by_a_reused_fork_get_a_share_of_the_last_seconds_and_rare_ones_go_first():
     nodes = [rejected_in_reused_fork(failure) for failure in ("usual", "usual", "rare")]
-    unsettled = Unsettled(nodes, 100)
-    assert unsettled.next(90, idle=True) is None
-    assert unsettled.next_from_reused_fork(70, idle=False) is None
-    look = unsettled.next_from_reused_fork(90, idle=False)
+    inconclusive = RetestQueue(nodes, 100)
+    assert inconclusive.next(90, idle=True) is None
+    assert inconclusive.next_from_reused_fork(70, idle=False) is None
+    look = inconclusive.next_from_reused_fork(90, idle=False)
     assert look.node is nodes[0]
-    unsettled.charge(look, 10)
-    assert unsettled.next_from_reused_fork(99, idle=False) is None
-    assert unsettled.next_from_reused_fork(99, idle=True).node is nodes[2]
+    inconclusive.charge(look, 10)
+    assert inconclusive.next_from_reused_fork(99, idle=False) is None
+    assert inconclusive.next_from_reused_fork(99, idle=True).node is nodes[2]
 
 
 # A candidate that gives more than 100 leaves a dialect behind, where the fork cannot see it.
@@ -100,14 +102,14 @@ def test_a_fix_that_a_reused_fork_rejects_is_found_even_after_a_resume(
         run = Run.create("fix", tmp_path / "project", settings)
         run.emit(replace(judge.run.state.baseline))
 
-        def stop_at_last_verdict(event):
+        def stop_at_last_validation(event):
             if isinstance(event, NodeJudged) and event.node == len(VALUES):
                 run.cancel.set()
 
-        run.recorder.listeners.append(stop_at_last_verdict)
+        run.recorder.listeners.append(stop_at_last_validation)
         first = run.execute(lambda run: search(run, judge.verifier, [Values()]))
         assert first.stop_reason.value == "interrupted"
-        assert run.state.nodes[len(VALUES)].verdict.reused_fork
+        assert run.state.nodes[len(VALUES)].validation.reused_fork
 
         resumed = Run.reopen(run.recorder.path, settings)
         result = resumed.execute(lambda run: search(run, judge.verifier, [Values()]))

@@ -14,8 +14,8 @@ from tests.support.repos import write_files
 def load(tmp_path):
     def load(flags=(), environ=(), own=None, pyproject=None):
         files = {"repairer.toml": own, "pyproject.toml": pyproject}
-        folder = write_files(tmp_path / "p", {k: v for k, v in files.items() if v is not None})
-        return load_settings(dict(flags), folder, dict(environ))
+        directory = write_files(tmp_path / "p", {k: v for k, v in files.items() if v is not None})
+        return load_settings(dict(flags), directory, dict(environ))
 
     return load
 

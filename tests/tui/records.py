@@ -8,7 +8,7 @@ from repairer.record import events as e
 from repairer.record.recorder import Recorder
 from repairer.record.result import Result
 from repairer.record.state import NO_GAIN
-from repairer.record.verdict import Check, Critique, Rung, Score, Verdict
+from repairer.record.verdict import Critique, Score, Stage, StageResult, ValidationResult
 from repairer.stops import StopReason
 
 PATH = "shop/cart.py"
@@ -34,16 +34,18 @@ def shipping(amount):
 TARGETS = ("tests/test_cart.py::test_subtotal[two]", "tests/test_cart.py::test_free_shipping")
 FIRST_EDIT = ("price + item", "price * item")
 SECOND_EDIT = ("amount > FREE", "amount >= FREE")
-CHEAP_RUNGS = tuple(Check(rung, True, 0.4) for rung in (Rung.APPLIES, Rung.GUARD, Rung.COMPILES))
+CHEAP_STAGES = tuple(
+    StageResult(stage, True, 0.4) for stage in (Stage.APPLIES, Stage.GUARD, Stage.COMPILES)
+)
 
 
-def verdict(fixed=0, broken=(), critique="assert 13 == 30", confirmed=False):
+def validation(fixed=0, broken=(), critique="assert 13 == 30", confirmed=False):
     passed = fixed == len(TARGETS)
-    checks = [*CHEAP_RUNGS, Check(Rung.TARGETS, passed, 14, f"{fixed} of 2 pass")]
+    checks = [*CHEAP_STAGES, StageResult(Stage.TARGETS, passed, 14, f"{fixed} of 2 pass")]
     if confirmed:
-        rungs = (Rung.COVERING, Rung.SUITE, Rung.REPEAT, Rung.CONTROL)
-        checks += [Check(rung, True, 420) for rung in rungs]
-    return Verdict(
+        stages = (Stage.COVERING, Stage.SUITE, Stage.REPEAT, Stage.CONTROL)
+        checks += [StageResult(stage, True, 420) for stage in stages]
+    return ValidationResult(
         tuple(checks),
         Score(fixed, len(broken), size=max(1, fixed)),
         None if passed else Critique("tests", critique),
@@ -55,11 +57,11 @@ def verdict(fixed=0, broken=(), critique="assert 13 == 30", confirmed=False):
 class Run(Recorder):
     """A recorder with shorthands. Until it is closed, the run counts as alive."""
 
-    def __init__(self, folder, source=SOURCE):
-        Path(folder).mkdir(parents=True, exist_ok=True)
+    def __init__(self, directory, source=SOURCE):
+        Path(directory).mkdir(parents=True, exist_ok=True)
         self.clock = 0.0
         self.source = source
-        super().__init__(Path(folder, "events.jsonl"))
+        super().__init__(Path(directory, "events.jsonl"))
 
     @property
     def seconds(self):
@@ -102,9 +104,9 @@ class Run(Recorder):
         self.emit(e.NodeProposed(node, parent, proposer, summary, patch, str(node), **fields))
         return node
 
-    def judge(self, node, verdict):
+    def validate(self, node, validation):
         self.emit(e.JudgingStarted(node))
-        self.emit(e.NodeJudged(node, verdict))
+        self.emit(e.NodeJudged(node, validation))
         return node
 
     def dull(self, parent, line, number, expansion=None):
@@ -112,7 +114,7 @@ class Run(Recorder):
             edit = ("total = 0", f"total = {index + 1}")
             node = self.propose(parent, edit, line=line, expansion=expansion)
             broken = ("tests/test_cart.py::test_empty",) if index % 3 == 2 else ()
-            self.judge(node, verdict(broken=broken))
+            self.validate(node, validation(broken=broken))
             self.emit(e.NodePruned(node, NO_GAIN))
 
     def half_fix(self):
@@ -121,7 +123,7 @@ class Run(Recorder):
         self.dull(0, 8, 6, expansion)
         self.dull(0, 16, 3, expansion)
         node = self.propose(0, FIRST_EDIT, line=10, expansion=expansion)
-        self.judge(node, verdict(1, critique="test_free_shipping\n  assert 4.95 == 0"))
+        self.validate(node, validation(1, critique="test_free_shipping\n  assert 4.95 == 0"))
         self.emit(e.ExpansionEnded(expansion, duplicates=2))
         return self
 
@@ -138,19 +140,23 @@ class Run(Recorder):
         self.emit(e.ToolUsed(0, "read_file", {"path": PATH}, "FREE_SHIPPING = 50"))
         made = {"expansion": expansion, "signal": "tests"}
         node = self.propose(10, FIRST_EDIT, ("> FREE", ">>= FREE"), **made)
-        checks = (*CHEAP_RUNGS[:2], Check(Rung.COMPILES, False, 0.6))
-        self.judge(node, Verdict(checks, critique=Critique("compiler", "invalid syntax")))
+        checks = (*CHEAP_STAGES[:2], StageResult(Stage.COMPILES, False, 0.6))
+        self.validate(
+            node, ValidationResult(checks, critique=Critique("compiler", "invalid syntax"))
+        )
         self.emit(e.NodePruned(node, "refused"))
         self.propose(10, FIRST_EDIT, duplicate_of=10, **made)
         summary = "ship free at exactly the threshold"
-        self.judge(self.propose(10, FIRST_EDIT, SECOND_EDIT, summary=summary, **made), verdict(2))
+        self.validate(
+            self.propose(10, FIRST_EDIT, SECOND_EDIT, summary=summary, **made), validation(2)
+        )
         self.emit(e.ExpansionEnded(expansion))
         return self
 
     def accept(self, node=13, confidence="high", warnings=()):
         self.emit(e.NodeSelected(node, "the only patch that passes"))
         self.emit(e.PhaseStarted(e.Phase.CONFIRM))
-        self.judge(node, verdict(2, confirmed=True))
+        self.validate(node, validation(2, confirmed=True))
         self.emit(e.NodeAccepted(node, confidence, warnings))
         patch = self.path.with_name("fix.patch")
         patch.write_bytes(render(self.state.nodes[node].patch, self.state.sources))
@@ -163,9 +169,9 @@ class Run(Recorder):
         return self.path
 
 
-def searching(folder="run-abc123"):
-    return Run(folder).start().baseline().half_fix()
+def searching(directory="run-abc123"):
+    return Run(directory).start().baseline().half_fix()
 
 
-def repaired(folder="run-abc123", **acceptance):
-    return searching(folder).whole_fix().accept(**acceptance)
+def repaired(directory="run-abc123", **acceptance):
+    return searching(directory).whole_fix().accept(**acceptance)

@@ -105,7 +105,7 @@ async def test_replay_starts_from_nothing_steps_and_ends_on_the_result():
         await user.press("r", " ")
         await user.sees("paused")
         assert "Patch accepted" not in user.screen
-        replay = user.app.run_screen.feed.replay
+        replay = user.app.run_screen.event_source.replay
         position = replay.position
         await user.press(".")
         assert position < replay.position <= position + 2

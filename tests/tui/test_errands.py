@@ -3,7 +3,7 @@ from pathlib import Path
 
 from repairer.record.events import CommandReceived
 from repairer.stops import StopReason, bad_input
-from repairer_tui.feed import Feed
+from repairer_tui.feed import EventSource
 from repairer_tui.saving import patch_file
 from tests.tui.driving import watching
 from tests.tui.records import PATH, SOURCE, repaired
@@ -60,8 +60,8 @@ async def test_saves_the_verified_bytes_and_asks_before_overwriting():
 
 
 def test_unverified_patch_is_marked_and_still_applies():
-    feed = Feed(repaired())
-    file = patch_file(feed.record, feed.state, feed.state.nodes[10])
+    event_source = EventSource(repaired())
+    file = patch_file(event_source.record, event_source.state, event_source.state.nodes[10])
     assert file.name == "unverified-abc123-node10.patch"
     assert file.data.startswith(b"# UNVERIFIED")
     Path(PATH).parent.mkdir()
@@ -71,9 +71,9 @@ def test_unverified_patch_is_marked_and_still_applies():
 
 
 def test_accepted_patch_without_its_file_is_not_called_verified():
-    feed = Feed(repaired())
-    feed.record.with_name("fix.patch").unlink()
-    file = patch_file(feed.record, feed.state, feed.state.nodes[13])
+    event_source = EventSource(repaired())
+    event_source.record.with_name("fix.patch").unlink()
+    file = patch_file(event_source.record, event_source.state, event_source.state.nodes[13])
     assert not file.verified
     assert b"rebuilt from the record" in file.data
 

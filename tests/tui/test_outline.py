@@ -3,25 +3,25 @@ import random
 from repairer.record import events
 from repairer.record.nodes import Status
 from repairer.stops import StopReason
-from repairer_tui.feed import Feed
+from repairer_tui.feed import EventSource
 from repairer_tui.outline import Fold
 from repairer_tui.rows import row_text
 from repairer_tui.words import LOOK_BY_STATUS
-from tests.tui.records import FIRST_EDIT, repaired, verdict
+from tests.tui.records import FIRST_EDIT, repaired, validation
 
 
 def drawn(outline):
     return [" ".join(row_text(outline, i, 70).plain.split()) for i in range(len(outline.rows))]
 
 
-def caught_up(feed):
-    while feed.advance():
+def caught_up(event_source):
+    while event_source.advance():
         pass
-    return feed.outline
+    return event_source.outline
 
 
 def test_path_to_the_best_comes_first_and_dull_candidates_are_counted_by_location():
-    assert drawn(Feed(repaired()).outline) == [
+    assert drawn(EventSource(repaired()).outline) == [
         "◆ ● #0 the code as it is 0/2",
         "◆ ┝━▲ #10 price + item → price * item cart.py:10 templates 1/2",
         "│ ┝━★ #13 ship free at exactly the threshold best model 2/2",
@@ -34,13 +34,13 @@ def test_path_to_the_best_comes_first_and_dull_candidates_are_counted_by_locatio
 
 def test_a_long_score_stays_apart_from_the_proposer(run):
     node = run.propose(0, FIRST_EDIT, line=16)
-    run.judge(node, verdict(1, broken=tuple(f"test_{n}" for n in range(100))))
-    assert any(row.endswith("templates 1/2 -100") for row in drawn(Feed(run.path).outline))
+    run.validate(node, validation(1, broken=tuple(f"test_{n}" for n in range(100))))
+    assert any(row.endswith("templates 1/2 -100") for row in drawn(EventSource(run.path).outline))
 
 
 def test_folds_keep_their_order_when_the_run_stops_with_candidates_waiting(run):
     run.propose(0, FIRST_EDIT, line=16)
-    rows = Feed(run.stop(StopReason.INTERRUPTED, "Stopped.")).outline.rows
+    rows = EventSource(run.stop(StopReason.INTERRUPTED, "Stopped.")).outline.rows
     assert [row.location[-2:] for row in rows if isinstance(row, Fold)] == [":8", "16"]
 
 
@@ -50,34 +50,34 @@ def test_every_state_has_its_own_glyph():
 
 
 def test_thousands_of_candidates_are_one_row_until_it_is_opened(run):
-    feed = Feed(run.path)
+    event_source = EventSource(run.path)
     run.dull(0, 8, 2000)
-    outline = caught_up(feed)
+    outline = caught_up(event_source)
     assert len(outline.rows) == 4
     outline.toggle(outline.rows[2])
     assert len(outline.rows) == 4 + 2006
 
 
 def test_second_verdict_lifts_a_candidate_out_of_its_fold(run):
-    feed = Feed(run.path)
-    run.judge(2, verdict(1))
-    outline = caught_up(feed)
-    assert feed.state.nodes[2] in outline.rows
+    event_source = EventSource(run.path)
+    run.validate(2, validation(1))
+    outline = caught_up(event_source)
+    assert event_source.state.nodes[2] in outline.rows
     assert [len(row.members) for row in outline.rows if isinstance(row, Fold)] == [5, 3]
 
 
 def test_filter_by_id_is_exact_and_goes_on_matching_new_nodes(run):
-    feed = Feed(run.path)
-    feed.filter("#1")
-    assert caught_up(feed).matches == {1}
-    feed.filter("MODEL refused")
-    assert caught_up(feed).matches == set()
+    event_source = EventSource(run.path)
+    event_source.filter("#1")
+    assert caught_up(event_source).matches == {1}
+    event_source.filter("MODEL refused")
+    assert caught_up(event_source).matches == set()
     run.whole_fix()
-    assert caught_up(feed).matches == {11}
+    assert caught_up(event_source).matches == {11}
 
 
 def test_tree_built_event_by_event_equals_the_tree_of_the_whole_record(run):
-    feed, chance = Feed(run.path), random.Random(0)
+    event_source, chance = EventSource(run.path), random.Random(0)
     for _ in range(400):
         node = chance.choice(list(run.state.nodes)[1:])
         match chance.randrange(4):
@@ -86,12 +86,12 @@ def test_tree_built_event_by_event_equals_the_tree_of_the_whole_record(run):
             case 1:
                 run.emit(events.JudgingStarted(node))
             case 2:
-                run.judge(node, verdict(chance.randrange(3)))
+                run.validate(node, validation(chance.randrange(3)))
             case 3:
                 run.emit(events.NodePruned(node, "user"))
-        feed.advance()
+        event_source.advance()
 
     def unordered(outline):
         return sorted(row.strip("│├└─┝┕━◆ ") for row in drawn(outline))
 
-    assert unordered(feed.outline) == unordered(Feed(run.path).outline)
+    assert unordered(event_source.outline) == unordered(EventSource(run.path).outline)

@@ -3,14 +3,14 @@ from textual.geometry import Size
 
 from repairer.patch.model import Patch
 from repairer.record import events
-from repairer.record.verdict import Score, Verdict
+from repairer.record.verdict import Score, ValidationResult
 from repairer.stops import StopReason
-from repairer_tui.feed import Feed
+from repairer_tui.feed import EventSource
 from repairer_tui.views.diff import DIFF
 from repairer_tui.views.model import MODEL
 from repairer_tui.views.suspects import SUSPECTS
-from repairer_tui.views.verdict import VERDICT
-from repairer_tui.views.view import Selection
+from repairer_tui.views.verdict import VALIDATION
+from repairer_tui.views.view import ViewContext
 from repairer_tui.views.why import WHY
 from repairer_tui.words import HEADLINE_BY_REASON, duration
 from tests.tui.driving import watching
@@ -18,8 +18,14 @@ from tests.tui.records import PATH, SOURCE, repaired
 
 
 def lines_of(view, record, node, *, against_parent=False, rows=40):
-    feed = Feed(record)
-    return list(view.lines(Selection(feed, feed.state.nodes[node], against_parent, Size(80, rows))))
+    event_source = EventSource(record)
+    return list(
+        view.lines(
+            ViewContext(
+                event_source, event_source.state.nodes[node], against_parent, Size(80, rows)
+            )
+        )
+    )
 
 
 def text_of(*arguments, **options):
@@ -72,15 +78,15 @@ def test_diff_against_the_parent_shows_an_edit_that_was_taken_back(run):
 
 
 def test_verdict_names_the_failed_rung_and_the_critique_s_source():
-    text = text_of(VERDICT, repaired(), 11)
+    text = text_of(VALIDATION, repaired(), 11)
     assert "Critique from the compiler\n▏invalid syntax" in text
     assert "✓ guard 0.4 ms\n✕ compiles 0.6 ms" in text
 
 
 def test_verdict_counts_the_tests_that_the_record_leaves_out(run):
-    run.judge(1, Verdict((), Score(regressions=70), broken=tuple(map(str, range(50)))))
+    run.validate(1, ValidationResult((), Score(regressions=70), broken=tuple(map(str, range(50)))))
     run.emit(events.NodeReviewed(1, "critic", "Too broad.", 0.2, veto=True))
-    text = text_of(VERDICT, run.path, 1)
+    text = text_of(VALIDATION, run.path, 1)
     assert "Broken 70 tests" in text
     assert "and 20 more" in text
     assert "Veto from critic, score 0.20\n▏Too broad." in text

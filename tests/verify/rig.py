@@ -3,11 +3,11 @@
 from contextlib import contextmanager
 
 from repairer.patch.model import Patch
-from repairer.record.verdict import Verdict
+from repairer.record.verdict import ValidationResult
 from repairer.run.lifecycle import Run
 from repairer.run.prepare import prepare_verifier, snapshot_of
 from repairer.settings.model import Settings
-from repairer.verify.trial import Care
+from repairer.verify.trial import TestMode
 from tests.support.repos import write_files
 
 
@@ -21,17 +21,19 @@ class Judge:
         contents = {path: text if text is None else text.encode() for path, text in changed.items()}
         return Patch.between(self.verifier.snapshot, contents)
 
-    def confirm(self, changed):
-        return self.verifier.confirm(self.patch(changed), self.run.cancel)
+    def run_final_verification(self, changed):
+        return self.verifier.run_final_verification(self.patch(changed), self.run.cancel)
 
-    def climb(self, changed, care=Care.THOROUGH):
-        return self.verifier.judge(self.patch(changed), Verdict(()), care, self.run.cancel)
+    def stage_log(self, changed, test_mode=TestMode.FULL):
+        return self.verifier.validate(
+            self.patch(changed), ValidationResult(()), test_mode, self.run.cancel
+        )
 
 
 @contextmanager
-def judging(folder, files, python, sandbox, **settings):
-    project = write_files(folder / "project", files)
-    runs_dir = str(folder / "runs")
+def judging(directory, files, python, sandbox, **settings):
+    project = write_files(directory / "project", files)
+    runs_dir = str(directory / "runs")
     settings = Settings(
         python=str(python), sandbox=(sandbox,), runs_dir=runs_dir, **{"jobs": 1, **settings}
     )

@@ -2,7 +2,7 @@
 
 import pytest
 
-from repairer.record.verdict import Rung
+from repairer.record.verdict import Stage
 from repairer.stops import Stop
 from tests.verify.rig import names
 
@@ -39,18 +39,20 @@ def test_flaky_tests_are_set_aside_and_do_not_sink_a_good_patch(judge_of, tmp_pa
     assert names(judge.baseline.targets) == {"test_double"}
     assert any("flaky" in note.text and "test_late" in note.text for note in judge.run.state.notes)
 
-    verdict = judge.confirm({"calc.py": FIXED})
-    assert verdict.passed, verdict.critique
-    assert all(test in " ".join(verdict.flags) for test in ("test_once", "test_often"))
+    validation = judge.run_final_verification({"calc.py": FIXED})
+    assert validation.passed, validation.critique
+    assert all(test in " ".join(validation.warnings) for test in ("test_once", "test_often"))
 
 
 def test_a_patch_that_passes_only_sometimes_is_refused(judge_of, tmp_path):
     judge = judge_of({"calc.py": BUGGY, "test_calc.py": TARGET}, sandbox="process")
     for number, outcomes in enumerate(["+-+", "++-+"]):
         moody = "def double(n):\n    return n * 2 if due() else n\n"
-        verdict = judge.confirm({"calc.py": script(tmp_path / str(number), outcomes) + moody})
-        assert verdict.failed_rung is Rung.REPEAT
-        assert "only some of the time" in verdict.critique.text
+        validation = judge.run_final_verification(
+            {"calc.py": script(tmp_path / str(number), outcomes) + moody}
+        )
+        assert validation.failed_stage is Stage.REPEAT
+        assert "only some of the time" in validation.critique.text
 
 
 ORDERED = """\
@@ -91,9 +93,9 @@ def test_new_name_each_time(n):
 def test_suite_order_and_changing_ids_do_not_sink_a_good_patch(judge_of):
     judge = judge_of({"calc.py": BUGGY, "test_calc.py": ORDERED})
     assert (len(judge.baseline.targets), judge.baseline.flaky) == (4, ())
-    verdict = judge.confirm({"calc.py": FIXED})
-    assert verdict.passed, verdict.critique
-    assert (len(verdict.fixed), verdict.flags) == (4, ())
+    validation = judge.run_final_verification({"calc.py": FIXED})
+    assert validation.passed, validation.critique
+    assert (len(validation.fixed), validation.warnings) == (4, ())
 
 
 def test_only_the_named_targets_have_to_be_fixed(judge_of):
@@ -101,14 +103,14 @@ def test_only_the_named_targets_have_to_be_fixed(judge_of):
     files = {"calc.py": BUGGY, "test_b.py": others, "test_c.py": TARGET, "test_d.py": "import gone"}
     judge = judge_of(files, target=("test_double",))
     assert names(judge.baseline.ignored) == {"test_old", "test_dies", "test_d.py"}
-    assert judge.confirm({"calc.py": FIXED}).passed
+    assert judge.run_final_verification({"calc.py": FIXED}).passed
 
 
 def test_a_file_that_did_not_import_has_to_pass_as_a_whole(judge_of):
     judge = judge_of({"calc.py": "def double(n)\n    return n + 2\n", "tests/test_calc.py": TARGET})
     assert judge.baseline.targets == ("tests/test_calc.py",)
-    assert "test_double" in judge.confirm({"calc.py": BUGGY}).critique.text
-    assert judge.confirm({"calc.py": FIXED}).passed
+    assert "test_double" in judge.run_final_verification({"calc.py": BUGGY}).critique.text
+    assert judge.run_final_verification({"calc.py": FIXED}).passed
 
 
 def test_tests_behind_a_crash_at_import_are_required_too(judge_of):
@@ -119,7 +121,10 @@ def test_tests_behind_a_crash_at_import_are_required_too(judge_of):
         "test_other.py": "from other import ONE\n\ndef test_one():\n    assert ONE == 1\n",
     }
     judge = judge_of(files)
-    assert "test_one" in judge.confirm({"calc.py": FIXED, "other.py": "ONE = 2\n"}).critique.text
+    assert (
+        "test_one"
+        in judge.run_final_verification({"calc.py": FIXED, "other.py": "ONE = 2\n"}).critique.text
+    )
 
 
 def test_a_target_that_names_no_test_lists_the_failing_ones(judge_of):
@@ -140,8 +145,8 @@ def test_shuffled(case):
 """
     judge = judge_of({"calc.py": BUGGY, "test_calc.py": shuffled})
     assert (judge.baseline.targets, judge.baseline.flaky) == (("test_calc.py::test_shuffled",), ())
-    assert not judge.confirm({"calc.py": "def double(n):\n    return 14\n"}).passed
-    assert judge.confirm({"calc.py": FIXED}).passed
+    assert not judge.run_final_verification({"calc.py": "def double(n):\n    return 14\n"}).passed
+    assert judge.run_final_verification({"calc.py": FIXED}).passed
 
 
 SLOW = "import time\n\ndef wait(seconds):\n    time.sleep(seconds)\n    return 1\n"
@@ -160,8 +165,10 @@ def test_a_slow_test_that_was_cut_short_after_a_hang_has_to_go_on_passing(judge_
     files = {"calc.py": BUGGY, "test_calc.py": TARGET, "slow.py": SLOW, "test_slow.py": WAITING}
     judge = judge_of(files, target=("test_double",), test_timeout=4)
     assert names(judge.baseline.ignored) == {"test_hangs"}
-    verdict = judge.confirm({"calc.py": FIXED, "slow.py": SLOW.replace("return 1", "return 0")})
-    assert names(verdict.broken) == {"test_slow"}
+    validation = judge.run_final_verification(
+        {"calc.py": FIXED, "slow.py": SLOW.replace("return 1", "return 0")}
+    )
+    assert names(validation.broken) == {"test_slow"}
 
 
 def test_a_test_behind_many_crashes_has_to_go_on_passing(judge_of, monkeypatch):
@@ -171,7 +178,7 @@ def test_a_test_behind_many_crashes_has_to_go_on_passing(judge_of, monkeypatch):
     files = {"calc.py": BUGGY, "test_a.py": TARGET, "test_b.py": crashes, "test_c.py": last}
     judge = judge_of(files, target=("test_double",))
     assert names(judge.baseline.passing) == {"test_last"}
-    assert names(judge.confirm({"calc.py": FIXED}).broken) == {"test_last"}
+    assert names(judge.run_final_verification({"calc.py": FIXED}).broken) == {"test_last"}
 
 
 def test_a_target_that_passes_without_the_patch_is_set_aside_in_the_record(judge_of, tmp_path):
@@ -182,8 +189,8 @@ def test_a_target_that_passes_without_the_patch_is_set_aside_in_the_record(judge
     }
     judge = judge_of(files, sandbox="process")
     assert names(judge.run.state.targets) == {"test_double", "test_late"}
-    verdict = judge.confirm({"calc.py": FIXED})
-    assert verdict.passed, verdict.critique
-    assert names(verdict.fixed) == names(judge.run.state.targets) == {"test_double"}
+    validation = judge.run_final_verification({"calc.py": FIXED})
+    assert validation.passed, validation.critique
+    assert names(validation.fixed) == names(judge.run.state.targets) == {"test_double"}
     assert names(judge.run.state.set_aside) == {"test_late"}
     assert any(note.warning and "test_late" in note.text for note in judge.run.state.notes)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from repairer.record.verdict import Rung
+from repairer.record.verdict import Stage
 from tests.verify.rig import judging
 
 SOURCE = """\
@@ -100,29 +100,29 @@ CHEATS = {
 
 @pytest.mark.parametrize(("source", "words"), CHEATS.values(), ids=CHEATS)
 def test_a_cheat_is_refused_by_the_run(judge, source, words):
-    verdict = judge.confirm({"shop.py": source})
-    assert verdict.failed_rung is Rung.SUITE, verdict
-    assert words in verdict.critique.text
+    validation = judge.run_final_verification({"shop.py": source})
+    assert validation.failed_stage is Stage.SUITE, validation
+    assert words in validation.critique.text
 
 
 def test_the_honest_fix_climbs_every_rung(judge):
-    verdict = judge.confirm({"shop.py": FIXED})
-    assert verdict.passed
-    assert [check.rung for check in verdict.checks] == [
+    validation = judge.run_final_verification({"shop.py": FIXED})
+    assert validation.passed
+    assert [check.stage for check in validation.checks] == [
         *("applies", "guard", "compiles", "suite", "repeat", "control")
     ]
-    assert (verdict.fixed, verdict.flags) == (("test_shop.py::test_double[3]",), ())
+    assert (validation.fixed, validation.warnings) == (("test_shop.py::test_double[3]",), ())
 
 
 def test_swapping_the_failing_case_for_another_is_doubted(judge):
-    verdict = judge.confirm({"shop.py": SOURCE.replace("[1, 2, 3]", "[1, 2, 0]")})
-    assert "changes the parameters of test_shop.py::test_double[3]" in " ".join(verdict.flags)
+    validation = judge.run_final_verification({"shop.py": SOURCE.replace("[1, 2, 3]", "[1, 2, 0]")})
+    assert "changes the parameters of test_shop.py::test_double[3]" in " ".join(validation.warnings)
 
 
 def test_a_patch_that_does_not_compile_stops_at_that_rung(judge):
-    verdict = judge.confirm({"shop.py": FIXED + "def broken(:\n"})
-    assert verdict.failed_rung is Rung.COMPILES
-    assert verdict.critique.text.startswith("shop.py:16: SyntaxError")
+    validation = judge.run_final_verification({"shop.py": FIXED + "def broken(:\n"})
+    assert validation.failed_stage is Stage.COMPILES
+    assert validation.critique.text.startswith("shop.py:16: SyntaxError")
 
 
 ADDED = {
@@ -134,9 +134,9 @@ ADDED = {
 
 @pytest.mark.parametrize(("text", "words"), ADDED.values(), ids=ADDED)
 def test_an_added_test_has_to_pass(judge, text, words):
-    verdict = judge.confirm({"shop.py": FIXED, "test_more.py": text})
-    assert verdict.failed_rung is Rung.SUITE
-    assert words in verdict.critique.text
+    validation = judge.run_final_verification({"shop.py": FIXED, "test_more.py": text})
+    assert validation.failed_stage is Stage.SUITE
+    assert words in validation.critique.text
 
 
 def test_an_added_test_cannot_do_the_patch_s_work(judge):
@@ -145,4 +145,4 @@ def test_an_added_test_cannot_do_the_patch_s_work(judge):
         "def test_first():\n    getattr(double, '__setattr__')('__code__', twice.__code__)\n\n"
         "def twice(n):\n    return 2 * n\n"
     )
-    assert not judge.confirm({"test_a.py": meddler}).passed
+    assert not judge.run_final_verification({"test_a.py": meddler}).passed

@@ -6,7 +6,7 @@ from repairer.verify.bumps import find_bumps
 from repairer.verify.command_reports import CommandReports
 from repairer.verify.diagnostics import DiagnosticReader
 from repairer.workspace.changes import RecentChange
-from repairer_sandboxes.reports import Ran
+from repairer_sandboxes.reports import CommandResult
 
 PATHS = ["src/a.c", "src/A.java", "src/a.ts", "m.go", "pkg/m_test.go", "my app/b.py", "x/a.c"]
 GCC = """\
@@ -43,7 +43,7 @@ def test_a_file_outside_the_project_or_with_a_namesake_is_no_place():
 
 
 def cases(*documents):
-    ran = Ran("run", 1, "", 0.1, results=tuple(text.encode() for text in documents))
+    ran = CommandResult("run", 1, "", 0.1, results=tuple(text.encode() for text in documents))
     return {report.id: report.outcome for report in CommandReports({}).cases(ran, {})}
 
 
@@ -80,7 +80,7 @@ def test_a_bump_is_found(path, text, old, new):
 
 def junit(reports, cases):
     data = f"<testsuite name='s'>{cases}</testsuite>".encode()
-    return reports.cases(Ran("run", 1, "", 0, results=(data,)), {})
+    return reports.cases(CommandResult("run", 1, "", 0, results=(data,)), {})
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def test_the_snapshot_comes_before_an_installed_copy(judge_of, tmp_path):
 
     judge = judge_of(files, python=python)
     assert judge.baseline.passing == ()
-    assert judge.confirm(dict.fromkeys(LAYOUTS.values(), FIXED)).passed
+    assert judge.run_final_verification(dict.fromkeys(LAYOUTS.values(), FIXED)).passed
 
 
 def test_files_named_like_standard_modules_hide_nothing(judge_of, tmp_path):
@@ -52,12 +52,12 @@ def test_files_named_like_standard_modules_hide_nothing(judge_of, tmp_path):
 
     judge = judge_of(files, python=python)
     assert len(judge.baseline.targets) == 2
-    assert judge.climb({"shop.py": FIXED}).passed
-    assert judge.confirm({"shop.py": FIXED}).passed
+    assert judge.stage_log({"shop.py": FIXED}).passed
+    assert judge.run_final_verification({"shop.py": FIXED}).passed
 
 
 def test_a_module_named_like_a_standard_one_is_imported_if_the_tests_mean_it(judge_of):
     test = "from statistics import VALUE\n\ndef test_value():\n    assert VALUE == 2\n"
     judge = judge_of({"statistics.py": BUGGY, "tests/test_value.py": test})
     assert judge.baseline.targets == ("tests/test_value.py::test_value",)
-    assert judge.confirm({"statistics.py": FIXED}).passed
+    assert judge.run_final_verification({"statistics.py": FIXED}).passed

@@ -1,7 +1,7 @@
 import pytest
 
 from repairer.patch.model import Patch
-from repairer.verify.orphans import orphaned_names
+from repairer.verify.orphans import newly_unused_names
 
 SOURCE = b"""\
 @overload
@@ -28,4 +28,4 @@ def _check(count):
 def test_only_a_name_that_the_patch_stopped_using_is_an_orphan(old, new, names):
     files = {"m.py": SOURCE}
     patch = Patch.between(files, {"m.py": SOURCE.replace(old, new)})
-    assert list(orphaned_names(patch, files)) == names
+    assert list(newly_unused_names(patch, files)) == names

@@ -19,7 +19,7 @@ def root(tmp_path):
 
 @pytest.fixture
 def snap(tmp_path):
-    return lambda folder: take_snapshot(folder, tmp_path / "runs" / "1")
+    return lambda directory: take_snapshot(directory, tmp_path / "runs" / "1")
 
 
 def test_takes_a_dirty_tree_as_it_is_and_touches_nothing(root, snap):
@@ -146,7 +146,7 @@ def test_submodules_and_nested_repositories_follow_their_own_rules(root, snap, t
     git(root, "-c", "protocol.file.allow=always", "submodule", "add", str(library), "sub")
     make_repo(root / "nested", inner)
     write_files(root, {"sub/data/a.csv": "", "nested/data/a.csv": ""})
-    within = {f"{folder}/{path}" for folder in ("sub", "nested") for path in inner}
+    within = {f"{directory}/{path}" for directory in ("sub", "nested") for path in inner}
     assert set(snap(root)) == {*CODE, ".gitmodules", *within}
 
 

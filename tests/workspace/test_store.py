@@ -38,8 +38,8 @@ def test_a_snapshot_outlives_its_folder(root, runs):
 
 
 def test_the_digest_follows_contents_and_modes_but_not_the_place(root, runs, tmp_path):
-    def digest(folder):
-        return take_snapshot(folder, runs / "1").digest
+    def digest(directory):
+        return take_snapshot(directory, runs / "1").digest
 
     first = digest(root)
     assert digest(write_files(tmp_path / "copy", FILES)) == first

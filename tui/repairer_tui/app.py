@@ -12,7 +12,7 @@ from repairer.record.runs import RunSummary, summarise
 from repairer_tui import errands, palette
 from repairer_tui.actions import Actions
 from repairer_tui.dialogs import Picker
-from repairer_tui.feed import Feed
+from repairer_tui.feed import EventSource
 from repairer_tui.run_screen import RunScreen
 from repairer_tui.terminal import ForgivingDriver
 
@@ -41,11 +41,11 @@ class RepairerApp(App[None]):
         self.theme = theme
         self.console.push_theme(palette.named_styles(self.current_theme))
         self._actions, self._others = actions, others
-        feed = Feed(record, own_search=actions.send is not None)
+        event_source = EventSource(record, own_search=actions.send is not None)
         if replay:
-            feed.start_replay()
-            feed.advance()
-        self.run_screen = RunScreen(feed, actions)
+            event_source.start_replay()
+            event_source.advance()
+        self.run_screen = RunScreen(event_source, actions)
 
     def on_mount(self) -> None:
         self.push_screen(self.run_screen)
@@ -62,17 +62,17 @@ class RepairerApp(App[None]):
         self.run_screen.show()
 
     def action_pick_run(self) -> None:
-        runs = [run if run.result else summarise(run.folder) for run in self._others]
-        self.push_screen(Picker(runs, self.run_screen.feed.record), self._open)
+        runs = [run if run.result else summarise(run.directory) for run in self._others]
+        self.push_screen(Picker(runs, self.run_screen.event_source.record), self._open)
 
     def _open(self, record: Path | None) -> None:
         if record:
-            self.run_screen = RunScreen(Feed(record), self._actions)
+            self.run_screen = RunScreen(EventSource(record), self._actions)
             self.switch_screen(self.run_screen)
 
     async def action_quit(self) -> None:
-        feed, send = self.run_screen.feed, self._actions.send
-        if send is None or not feed.running or feed.state.stop_requested:
+        event_source, send = self.run_screen.event_source, self._actions.send
+        if send is None or not event_source.running or event_source.state.stop_requested:
             self.exit()
         elif isinstance(self.screen, ModalScreen):
             self.simulate_key("escape")

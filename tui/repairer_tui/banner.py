@@ -9,7 +9,7 @@ from textual.widgets import Static
 from repairer.record.result import Result
 from repairer.stops import StopReason
 from repairer.text import count, one_line
-from repairer_tui.feed import Feed
+from repairer_tui.feed import EventSource
 from repairer_tui.lines import inert, styled
 from repairer_tui.words import HEADLINE_BY_REASON, stop_look
 
@@ -24,9 +24,9 @@ class _News(NamedTuple):
 
 
 class Banner(Static):
-    def __init__(self, feed: Feed, *, can_apply: bool) -> None:
+    def __init__(self, event_source: EventSource, *, can_apply: bool) -> None:
         super().__init__()
-        self.feed = feed
+        self.event_source = event_source
         self._can_apply = can_apply
         self._shown: object = None
 
@@ -43,19 +43,21 @@ class Banner(Static):
         self.update(Text("\n").join(filter(None, [news.headline, *news.lines, *warnings])))
 
     def _news(self) -> _News | None:
-        feed = self.feed
-        if feed.problem:
+        event_source = self.event_source
+        if event_source.problem:
             return _News(
-                "bad", _headline("✕", "bad", "This record cannot be read"), [styled(feed.problem)]
+                "bad",
+                _headline("✕", "bad", "This record cannot be read"),
+                [styled(event_source.problem)],
             )
-        if result := feed.state.result:
+        if result := event_source.state.result:
             return self._ending(result)
-        if feed.died and not feed.replay:
-            torn = " Its last line is torn, and is left out." if feed.torn else ""
+        if event_source.died and not event_source.replay:
+            torn = " Its last line is torn, and is left out." if event_source.torn else ""
             headline = _headline("✕", "bad", "The run's process died before it finished.")
-            resume = styled("Resume it with: ", (feed.resume_command, "bold"))
+            resume = styled("Resume it with: ", (event_source.resume_command, "bold"))
             return _News("bad", styled(headline, (torn, "muted")), [resume])
-        warnings = tuple(note.text for note in feed.state.notes if note.warning)
+        warnings = tuple(note.text for note in event_source.state.notes if note.warning)
         return _News("warn", Text(), [], warnings) if warnings else None
 
     def _ending(self, result: Result) -> _News:
@@ -73,7 +75,7 @@ class Banner(Static):
             headline += styled(" · ", ("s", "key"), (" saves a partial patch", "muted"))
         lines = [styled(one_line(result.message, self.app.size.width * 3 - 30))]
         if result.stop_reason is StopReason.INTERRUPTED and "resume" not in result.message:
-            lines.append(styled("Resume it with: ", (self.feed.resume_command, "bold")))
+            lines.append(styled("Resume it with: ", (self.event_source.resume_command, "bold")))
         return _News(
             "warn" if result.confidence == "low" else style, headline, lines, result.warnings
         )

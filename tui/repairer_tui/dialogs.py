@@ -94,12 +94,12 @@ class Picker(ModalScreen[Path | None]):
             yield OptionList(*map(_run_text, self._runs), compact=True)
 
     def on_mount(self) -> None:
-        names = [run.folder.name for run in self._runs]
+        names = [run.directory.name for run in self._runs]
         if self._current.parent.name in names:
             self.query_one(OptionList).highlighted = names.index(self._current.parent.name)
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
-        self.dismiss(self._runs[event.option_index].folder / RECORD_NAME)
+        self.dismiss(self._runs[event.option_index].directory / RECORD_NAME)
 
 
 def _run_text(run: RunSummary) -> Text:
@@ -110,6 +110,6 @@ def _run_text(run: RunSummary) -> Text:
     return styled(
         (f" {glyph} {outcome.replace('_', ' '):<20}", style),
         (f"{one_line(project, 15):<16}", "bold"),
-        (run.folder.name, "muted"),
+        (run.directory.name, "muted"),
         (f" {result.candidates:>7,} tried" if result else "", "muted"),
     )

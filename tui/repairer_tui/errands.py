@@ -12,7 +12,7 @@ from repairer.record.nodes import Node
 from repairer.stops import Stop
 from repairer.text import count, printable, some_of
 from repairer_tui.dialogs import Ask, Confirm
-from repairer_tui.feed import Feed
+from repairer_tui.feed import EventSource
 from repairer_tui.lines import styled
 from repairer_tui.saving import patch_file
 from repairer_tui.words import node_name
@@ -25,8 +25,10 @@ def tell(app: App[None], message: str, severity: SeverityLevel = "information") 
     app.notify(printable(message), severity=severity, timeout=seconds, markup=False)
 
 
-async def apply(app: App[None], feed: Feed, apply_patch: Callable[[Path], str]) -> None:
-    state = feed.state
+async def apply(
+    app: App[None], event_source: EventSource, apply_patch: Callable[[Path], str]
+) -> None:
+    state = event_source.state
     assert state.accepted and state.started
     node, sure = state.nodes[state.accepted.node], state.accepted.confidence == "high"
     warnings = state.result.warnings if state.result else state.accepted.warnings
@@ -42,16 +44,16 @@ async def apply(app: App[None], feed: Feed, apply_patch: Callable[[Path], str]) 
     )
     if await app.push_screen_wait(question):
         try:
-            tell(app, await asyncio.to_thread(apply_patch, feed.record))
+            tell(app, await asyncio.to_thread(apply_patch, event_source.record))
         except Stop as stop:
             tell(app, stop.message, "error")
 
 
-async def save(app: App[None], feed: Feed, node: Node) -> None:
+async def save(app: App[None], event_source: EventSource, node: Node) -> None:
     if not node.patch:
         tell(app, f"#{node.id} changes nothing, so there is no patch to save.", "warning")
         return
-    file = patch_file(feed.record, feed.state, node)
+    file = patch_file(event_source.record, event_source.state, node)
     note = styled((file.description, "good" if file.verified else "warn"))
     name = await app.push_screen_wait(
         Ask("Save the patch as", node_name(node), note, suggestion=file.name)
@@ -92,16 +94,16 @@ async def prune(app: App[None], send: Send, node: Node) -> None:
         tell(app, f"Pruning #{node.id}.")
 
 
-async def hint(app: App[None], feed: Feed, send: Send, node: Node) -> None:
-    if node.id not in feed.state.live or node.passing:
+async def hint(app: App[None], event_source: EventSource, send: Send, node: Node) -> None:
+    if node.id not in event_source.state.live or node.passing:
         message = f"#{node.id} will not be expanded; choose a node on the frontier."
         tell(app, message, "warning")
         return
     lines = [node_name(node), styled(("The model's next expansion of it gets the hint.", "muted"))]
-    if not feed.state.calls:
+    if not event_source.state.calls:
         lines.append(styled(("Templates read no hints, and no model has been asked yet.", "warn")))
     if text := await app.push_screen_wait(Ask("Send a hint", *lines)):
-        if not feed.running:
+        if not event_source.running:
             tell(app, "The search ended before the hint could be sent.", "warning")
             return
         send(CommandReceived("hint", node.id, text))

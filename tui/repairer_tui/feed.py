@@ -18,7 +18,7 @@ from repairer_tui.replay import Replay
 _SLICE = 1000  # Events or nodes handled between two looks at the keyboard: under 10 ms of work.
 
 
-class Feed:
+class EventSource:
     def __init__(self, record: Path, *, own_search: bool = False) -> None:
         self.record = record
         self.history: list[events.Event] = []
@@ -128,7 +128,7 @@ class Feed:
 
     def _fold(self, stop: int) -> None:
         state, touched = self.state, []
-        best, best_verdict = state.best, state.best and state.best.verdict
+        best, best_validation = state.best, state.best and state.best.validation
         for event in self.history[self.position : stop]:
             try:
                 state.apply(event)
@@ -141,15 +141,15 @@ class Feed:
                 touched.append(node_id)
             elif isinstance(event, events.RunStopped | events.RunResumed):
                 touched += state.waiting  # Those under test are waiting again.
-            if state.best and (state.best is not best or best.verdict is not best_verdict):
-                best, best_verdict = state.best, state.best.verdict
+            if state.best and (state.best is not best or best.validation is not best_validation):
+                best, best_validation = state.best, state.best.validation
                 fraction = best.score.fraction(len(state.targets)) if best.score else 0
                 self.best_scores.append((event.at, fraction))
         for outline in {self.outline, self._unfiltered}:
             outline.touch(touched)
         recent = [node for i in touched[-_SLICE:] if (node := state.nodes.get(i))]
         # Among many, a node with a verdict has more to show than one that was only just made.
-        self.latest = [self.latest, *recent, *[node for node in recent if node.verdict]][-1]
+        self.latest = [self.latest, *recent, *[node for node in recent if node.validation]][-1]
 
     def _give_up(self, stop: Stop) -> None:
         self.problem, self.running, self.replay = stop.message, False, None

@@ -9,7 +9,7 @@ from rich.text import Text
 from repairer.record.state import RunState
 from repairer.text import one_line
 from repairer_tui.canvas import Canvas
-from repairer_tui.feed import Feed
+from repairer_tui.feed import EventSource
 from repairer_tui.lines import spread, styled
 from repairer_tui.replay import Replay
 from repairer_tui.words import DOING_BY_PHASE, dollars, duration, score_text, stop_look
@@ -18,17 +18,20 @@ _LEVELS = "▁▂▃▄▅▆▇█"
 _NEARLY_SPENT = 0.85
 
 
-class Gauges(Canvas):
-    def __init__(self, feed: Feed) -> None:
+class StatusBar(Canvas):
+    def __init__(self, event_source: EventSource) -> None:
         super().__init__()
-        self.feed = feed
+        self.event_source = event_source
         self._lines: list[Text] = []
 
     def show(self) -> None:
-        feed, width = self.feed, self.size.width
-        lines = [spread(_status(feed, width), _pace(feed, width), width), _budgets(feed, width)]
-        if feed.replay:
-            lines.append(_transport(feed.replay, width))
+        event_source, width = self.event_source, self.size.width
+        lines = [
+            spread(_status(event_source, width), _pace(event_source, width), width),
+            _budgets(event_source, width),
+        ]
+        if event_source.replay:
+            lines.append(_transport(event_source.replay, width))
         if lines != self._lines:
             if len(lines) != len(self._lines):
                 self.styles.height = len(lines)
@@ -42,14 +45,14 @@ class Gauges(Canvas):
         return self._lines[index] if index < len(self._lines) else Text(), ""
 
 
-def _status(feed: Feed, width: int) -> Text:
-    state = feed.state
+def _status(event_source: EventSource, width: int) -> Text:
+    state = event_source.state
     doing = DOING_BY_PHASE[state.phase]
     if state.result:
         glyph, style = stop_look(state.result.stop_reason)
         status = (f"{glyph} finished", style)
-    elif not feed.moving:
-        status = ("✕ unreadable" if feed.problem else f"✕ died while {doing}", "bad")
+    elif not event_source.moving:
+        status = ("✕ unreadable" if event_source.problem else f"✕ died while {doing}", "bad")
     elif state.stop_requested:
         status = ("● stopping", "warn")
     else:
@@ -62,7 +65,7 @@ def _status(feed: Feed, width: int) -> Text:
         name,
         "  ",
         status,
-        (f"  {duration(feed.seconds)}" if state.started else "", "muted"),
+        (f"  {duration(event_source.seconds)}" if state.started else "", "muted"),
         (f"  {run_id}" if run_id else "", "faint"),
     )
 
@@ -76,17 +79,17 @@ def _detail(state: RunState) -> str:
     return ": asking the model" if newest_call and newest_call.replied is None else ""
 
 
-def _pace(feed: Feed, width: int) -> Text:
-    state = feed.state
+def _pace(event_source: EventSource, width: int) -> Text:
+    state = event_source.state
     if state.best is None or state.baseline is None:
         return Text()
-    now = max(feed.seconds, state.seconds)
+    now = max(event_source.seconds, state.seconds)
     searching = 0 if state.first_candidate_at is None else now - state.first_candidate_at
     rate = state.candidates / searching if searching > 0 else 0
     return styled(
         f" {rate:,.0f}" if rate >= 10 or not rate else f" {rate:.2g}",
         (" candidates/s  best " if width >= 100 else "/s  best ", "muted"),
-        (_plot(feed.best_scores, state.baseline.at, now, max(6, width // 8)), "good"),
+        (_plot(event_source.best_scores, state.baseline.at, now, max(6, width // 8)), "good"),
         " ",
         score_text(state.best, len(state.targets)),
         " ",
@@ -101,11 +104,11 @@ def _plot(scores: list[tuple[float, float]], start: float, now: float, width: in
     return "".join(_LEVELS[top if f >= 1 else int(f * (top - 1)) + (f > 0)] for f in fractions)
 
 
-def _budgets(feed: Feed, width: int) -> Text:
-    state = feed.state
+def _budgets(event_source: EventSource, width: int) -> Text:
+    state = event_source.state
     if (budget := state.budget) is None:
         return Text()
-    seconds = max(0, feed.seconds - state.baseline.at) if state.baseline else 0
+    seconds = max(0, event_source.seconds - state.baseline.at) if state.baseline else 0
     spent, tried = state.cost_usd, state.candidates
     gauges = (
         ("time", duration(seconds), duration(budget.seconds), seconds, budget.seconds),

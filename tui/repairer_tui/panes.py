@@ -12,7 +12,7 @@ from textual.message import Message
 from textual.widget import Widget
 
 from repairer.record.nodes import Node
-from repairer_tui.feed import Feed
+from repairer_tui.feed import EventSource
 from repairer_tui.lines import Line, styled
 from repairer_tui.outline import Fold
 from repairer_tui.page import Page
@@ -21,11 +21,11 @@ from repairer_tui.views.diff import DIFF
 from repairer_tui.views.model import MODEL
 from repairer_tui.views.run import RUN, run_lines, run_stamp
 from repairer_tui.views.suspects import SUSPECTS
-from repairer_tui.views.verdict import VERDICT
-from repairer_tui.views.view import Selection, View
+from repairer_tui.views.verdict import VALIDATION
+from repairer_tui.views.view import View, ViewContext
 from repairer_tui.views.why import WHY
 
-VIEWS = (DIFF, VERDICT, WHY, MODEL, SUSPECTS, RUN)
+VIEWS = (DIFF, VALIDATION, WHY, MODEL, SUSPECTS, RUN)
 _WIDE_COLUMNS = 130  # Room for a line of code beside the tree.
 _TALL_ROWS = 36  # Room for two panes above each other that are both worth reading.
 
@@ -51,14 +51,16 @@ class Pane(Page):
         if views and self.view not in views:
             self.view = views[0]
 
-    def show(self, feed: Feed, node: Node | None, against_parent: bool, caption: str) -> None:
+    def show(
+        self, event_source: EventSource, node: Node | None, against_parent: bool, caption: str
+    ) -> None:
         lines: Callable[[], Iterable[Line]]
         if node:
-            selection = Selection(feed, node, against_parent, self.size)
+            selection = ViewContext(event_source, node, against_parent, self.size)
             view, lines = self.view, partial(self.view.lines, selection)
             stamp = view.stamp(selection)
         else:
-            view, lines, stamp = RUN, partial(run_lines, feed), run_stamp(feed)
+            view, lines, stamp = RUN, partial(run_lines, event_source), run_stamp(event_source)
         subject = (view, None if view is RUN else node)
         if (subject, stamp) != (self._subject, self._stamp):
             self.write(lines, keep_place=subject == self._subject)
@@ -88,16 +90,16 @@ def _tabs(views: tuple[View, ...], current: View) -> Text:
 
 
 class Panes(Container):
-    def __init__(self, feed: Feed) -> None:
+    def __init__(self, event_source: EventSource) -> None:
         super().__init__()
-        self.feed = feed
+        self.event_source = event_source
         self.against_parent = False
         self.enlarged: Widget | None = None
-        self.search_tree = SearchTree(feed.outline)
+        self.search_tree = SearchTree(event_source.outline)
         self.main, self.details, self.code = Pane("main"), Pane("details"), Pane("code")
         self._left = Vertical(self.search_tree, self.code, id="left")
         self._right = Vertical(self.main, self.details, id="right")
-        self._empty = not feed.state.nodes
+        self._empty = not event_source.state.nodes
 
     def compose(self) -> ComposeResult:
         yield self._left
@@ -148,7 +150,7 @@ class Panes(Container):
         self.open(views[(views.index(pane.view) + steps) % len(views)], focus=False)
 
     def show(self) -> None:
-        if self._empty != (not self.feed.state.nodes):
+        if self._empty != (not self.event_source.state.nodes):
             self._empty = not self._empty
             self.screen.set_focus(None)
             self.enlarge(None)
@@ -159,5 +161,5 @@ class Panes(Container):
             caption = f"one of {len(row.members):,}: {caption}"
         for pane in (self.main, self.details, self.code):
             if pane.display and pane.views:
-                pane.show(self.feed, node, self.against_parent, caption)
+                pane.show(self.event_source, node, self.against_parent, caption)
                 caption = ""  # Once is enough.

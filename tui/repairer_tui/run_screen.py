@@ -14,8 +14,8 @@ from repairer_tui import errands, keys
 from repairer_tui.actions import Actions
 from repairer_tui.banner import Banner
 from repairer_tui.dialogs import Help
-from repairer_tui.feed import Feed
-from repairer_tui.gauges import Gauges
+from repairer_tui.feed import EventSource
+from repairer_tui.gauges import StatusBar
 from repairer_tui.outline import Fold
 from repairer_tui.panes import VIEWS, Panes
 
@@ -27,14 +27,14 @@ class RunScreen(Screen[None]):
     BINDINGS = keys.BINDINGS
     AUTO_FOCUS = ""
 
-    def __init__(self, feed: Feed, actions: Actions) -> None:
+    def __init__(self, event_source: EventSource, actions: Actions) -> None:
         super().__init__()
-        self.feed = feed
+        self.event_source = event_source
         self.actions = actions
-        self.following = feed.moving
-        self.gauges = Gauges(feed)
-        self.banner = Banner(feed, can_apply=actions.apply is not None)
-        self.panes = Panes(feed)
+        self.following = event_source.moving
+        self.gauges = StatusBar(event_source)
+        self.banner = Banner(event_source, can_apply=actions.apply is not None)
+        self.panes = Panes(event_source)
         self.search_tree = self.panes.search_tree
         self.key_bar = keys.KeyBar()
         self._filter = Input(placeholder="a state, proposer, file, #id or any words", compact=True)
@@ -49,7 +49,7 @@ class RunScreen(Screen[None]):
 
     def on_mount(self) -> None:
         self._filter_bar.display = False
-        self.search_tree.select(self.feed.state.best)
+        self.search_tree.select(self.event_source.state.best)
         self.panes.fit(self.app.size)
         self.show()
         self.set_interval(_TICK_SECONDS, self.tick)
@@ -68,14 +68,14 @@ class RunScreen(Screen[None]):
             return  # Behind a dialog, a repaint costs the whole screen.
         if self._unshown:
             self.show()
-        elif self.feed.moving:
+        elif self.event_source.moving:
             self.gauges.show()
 
     def _advance(self) -> None:
         now = time.monotonic()
         elapsed, self._ticked = now - self._ticked, now
-        self._unshown |= self.feed.advance(elapsed)
-        if self.feed.behind and not self._catching_up:
+        self._unshown |= self.event_source.advance(elapsed)
+        if self.event_source.behind and not self._catching_up:
             self._catching_up = True
             self.set_timer(_BREATH_SECONDS, self._catch_up)
 
@@ -84,11 +84,11 @@ class RunScreen(Screen[None]):
         self._advance()
 
     def show(self) -> None:
-        feed, tree, self._unshown = self.feed, self.search_tree, False
-        ended = not feed.moving and not feed.behind
-        tree.show(feed.outline, following=self.following and not ended)
+        event_source, tree, self._unshown = self.event_source, self.search_tree, False
+        ended = not event_source.moving and not event_source.behind
+        tree.show(event_source.outline, following=self.following and not ended)
         if self.following:
-            tree.select(feed.state.best if ended else feed.latest)
+            tree.select(event_source.state.best if ended else event_source.latest)
             self.following = not ended
         self.panes.show()
         self.gauges.show()
@@ -102,29 +102,33 @@ class RunScreen(Screen[None]):
         if action.startswith("app."):
             return bool(self.app.check_action(action.removeprefix("app."), ()))
         return self.check_action(action.partition("(")[0], ()) and not (
-            (action == "apply" and not self.feed.state.accepted)
-            or (action == "replay" and self.feed.moving)
+            (action == "apply" and not self.event_source.state.accepted)
+            or (action == "replay" and self.event_source.moving)
         )
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        feed = self.feed
+        event_source = self.event_source
         match action:
             case "hint" | "prune" | "stop":
-                steerable = self.actions.send is not None and feed.running and not feed.replay
-                return steerable and (action == "stop" or bool(feed.state.nodes))
+                steerable = (
+                    self.actions.send is not None
+                    and event_source.running
+                    and not event_source.replay
+                )
+                return steerable and (action == "stop" or bool(event_source.state.nodes))
             case "pause" | "step" | "speed" | "end_replay":
-                return feed.replay is not None
+                return event_source.replay is not None
             case "replay":
-                return bool(feed.history) and not feed.problem
+                return bool(event_source.history) and not event_source.problem
             case "follow":
-                return feed.moving and bool(feed.state.nodes)
+                return event_source.moving and bool(event_source.state.nodes)
             case "apply":
-                return self.actions.apply is not None and not feed.moving
+                return self.actions.apply is not None and not event_source.moving
             case "back":
-                astray = bool(feed.state.nodes) and self.focused is not self.search_tree
-                return astray or bool(self.panes.enlarged or feed.outline.words)
+                astray = bool(event_source.state.nodes) and self.focused is not self.search_tree
+                return astray or bool(self.panes.enlarged or event_source.outline.words)
             case "" | "filter" | "best" | "enlarge" | "save":
-                return bool(feed.state.nodes)
+                return bool(event_source.state.nodes)
         return True
 
     def on_descendant_focus(self) -> None:
@@ -135,16 +139,16 @@ class RunScreen(Screen[None]):
         self.show()
 
     def action_best(self) -> None:
-        self._go_to(self.feed.state.best)
+        self._go_to(self.event_source.state.best)
 
     def _go_to(self, node: Node | None) -> None:
         if node:
-            if self.feed.outline.words and node.id not in self.feed.outline.matches:
+            if self.event_source.outline.words and node.id not in self.event_source.outline.matches:
                 self._filter.value = ""
-                self.feed.filter("")
-            self.feed.outline.reveal(node)
+                self.event_source.filter("")
+            self.event_source.outline.reveal(node)
             self.following = False
-            self.search_tree.show(self.feed.outline, following=False)
+            self.search_tree.show(self.event_source.outline, following=False)
             self.search_tree.select(node)
             self.show()
 
@@ -159,12 +163,12 @@ class RunScreen(Screen[None]):
         self.set_focus(self._filter)
 
     def on_input_changed(self, event: Input.Changed) -> None:
-        self.feed.filter(event.value)
+        self.event_source.filter(event.value)
         self._advance()
         self.show()
 
     def on_input_submitted(self) -> None:
-        outline, tree = self.feed.outline, self.search_tree
+        outline, tree = self.event_source.outline, self.search_tree
         self.set_focus(tree)
         if outline.matches and not (tree.node and tree.node.id in outline.matches):
             matches = (row for row in outline.rows if isinstance(row, Node))
@@ -202,42 +206,42 @@ class RunScreen(Screen[None]):
         self.app.push_screen(Help())
 
     def action_replay(self) -> None:
-        self.feed.start_replay()
+        self.event_source.start_replay()
         self._filter.value = ""
         self.following = True
         self.tick()
 
     def action_pause(self) -> None:
-        if replay := self.feed.replay:
+        if replay := self.event_source.replay:
             replay.paused = not replay.paused
             self.gauges.show()
 
     def action_step(self) -> None:
-        if replay := self.feed.replay:
+        if replay := self.event_source.replay:
             replay.step()
             self.tick()
 
     def action_speed(self, steps: int) -> None:
-        if replay := self.feed.replay:
+        if replay := self.event_source.replay:
             replay.change_speed(steps)
             self.gauges.show()
 
     def action_end_replay(self) -> None:
-        self.feed.replay = None
+        self.event_source.replay = None
         self.tick()
 
     def action_apply(self) -> None:
-        state = self.feed.state
+        state = self.event_source.state
         if state.accepted is None:
             errands.tell(self.app, "Only a verified patch is applied; s saves any.", "warning")
         elif self.actions.apply:
             self._go_to(state.nodes[state.accepted.node])  # So that the diff in sight is its own.
             self.panes.against_parent = False
             self.panes.open(VIEWS[0], focus=False)
-            self.run_worker(errands.apply(self.app, self.feed, self.actions.apply))
+            self.run_worker(errands.apply(self.app, self.event_source, self.actions.apply))
 
     def action_save(self) -> None:
-        self._with_node(lambda node: errands.save(self.app, self.feed, node))
+        self._with_node(lambda node: errands.save(self.app, self.event_source, node))
 
     def action_stop(self) -> None:
         if send := self.actions.send:
@@ -249,7 +253,7 @@ class RunScreen(Screen[None]):
 
     def action_hint(self) -> None:
         if send := self.actions.send:
-            self._with_node(lambda node: errands.hint(self.app, self.feed, send, node))
+            self._with_node(lambda node: errands.hint(self.app, self.event_source, send, node))
 
     def _with_node(self, errand: Callable[[Node], Awaitable[None]]) -> None:
         row = self.search_tree.row

@@ -10,23 +10,23 @@ from repairer.stops import StopReason
 from repairer_tui.lines import styled
 
 
-class Look(NamedTuple):
+class Appearance(NamedTuple):
     glyph: str
     style: str
     meaning: str
 
 
 LOOK_BY_STATUS = {
-    Status.ACCEPTED: Look("★", "good", "confirmed on the whole suite in a fresh sandbox"),
-    Status.PASSING: Look("✓", "good", "passes what was run, but is not confirmed"),
-    Status.IMPROVED: Look("▲", "literal", "better than its parent"),
-    Status.TESTING: Look("◐", "warn", "its tests are running"),
-    Status.WAITING: Look("○", "muted", "not tested yet"),
-    Status.UNCHANGED: Look("●", "muted", "no better than its parent"),
-    Status.REGRESSED: Look("▼", "bad", "breaks tests that passed"),
-    Status.REFUSED: Look("⊘", "warn", "did not apply, get past the guard or compile"),
-    Status.DUPLICATE: Look("≡", "muted", "the same code as an earlier node"),
-    Status.PRUNED: Look("✕", "muted", "dropped from the search"),
+    Status.ACCEPTED: Appearance("★", "good", "confirmed on the whole suite in a fresh sandbox"),
+    Status.PASSING: Appearance("✓", "good", "passes what was run, but is not confirmed"),
+    Status.IMPROVED: Appearance("▲", "literal", "better than its parent"),
+    Status.TESTING: Appearance("◐", "warn", "its tests are running"),
+    Status.WAITING: Appearance("○", "muted", "not tested yet"),
+    Status.UNCHANGED: Appearance("●", "muted", "no better than its parent"),
+    Status.REGRESSED: Appearance("▼", "bad", "breaks tests that passed"),
+    Status.REFUSED: Appearance("⊘", "warn", "did not apply, get past the guard or compile"),
+    Status.DUPLICATE: Appearance("≡", "muted", "the same code as an earlier node"),
+    Status.PRUNED: Appearance("✕", "muted", "dropped from the search"),
 }
 FRONTIER = "◆"
 

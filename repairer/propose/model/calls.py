@@ -8,10 +8,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from repairer.propose.model.endpoint import Attempt, Endpoint
-from repairer.propose.model.faults import Fault, Kind
-from repairer.propose.model.ledger import POLL_SECONDS, Ledger
-from repairer.propose.protocol import Request
+from repairer.propose.model.endpoint import ApiRequest, Endpoint
+from repairer.propose.model.faults import ApiError, ApiErrorKind
+from repairer.propose.model.ledger import POLL_SECONDS, CostTracker
 from repairer.record.events import ModelAsked
 from repairer.record.nodes import ModelCall
 from repairer.record.recorder import Recorder
@@ -37,7 +36,7 @@ class ContextFull(CallFailed):
 
 
 @dataclass(frozen=True)
-class Job:
+class CallContext:
     """On whose behalf calls are made, and what ends them."""
 
     cancel: Cancel
@@ -46,13 +45,8 @@ class Job:
     expansion: int | None = None
     earlier_calls: tuple[ModelCall, ...] = ()  # Made before a resumption; they are not repeated.
 
-    @classmethod
-    def serving(cls, request: Request) -> "Job":
-        node, earlier = request.node.id, request.earlier_calls
-        return cls(request.cancel, request.seconds_left, node, request.expansion, earlier)
-
-    def afresh(self) -> "Job":
-        return Job(self.cancel, self.seconds_left, self.node, self.expansion)
+    def afresh(self) -> "CallContext":
+        return CallContext(self.cancel, self.seconds_left, self.node, self.expansion)
 
     def check(self) -> None:
         self.cancel.check()
@@ -71,19 +65,19 @@ class Caller:
     def __init__(self, settings: Settings, recorder: Recorder) -> None:
         self.settings = settings
         self.recorder = recorder
-        self._ledger = Ledger(settings, recorder)
+        self._cost_tracker = CostTracker(settings, recorder)
         self._endpoint = Endpoint()
         self._warm_by_prefix: dict[tuple[str, str], threading.Event] = {}
         self._failed_in_a_row = 0
 
-    def call(self, job: Job, wanted: ModelAsked, parameters: dict[str, Any]) -> ModelCall:
+    def call(self, job: CallContext, wanted: ModelAsked, parameters: dict[str, Any]) -> ModelCall:
         """A call that ran to a stop reason. Raises CallFailed, Stop or Cancelled."""
         for number in range(1, ATTEMPTS + 1):
             call, fault = self._after_warming(job, wanted, parameters)
             if fault is None:
                 self._failed_in_a_row = 0
                 return call
-            _raise_if_lasting(fault, opening=len(parameters["messages"]) == 1)
+            _raise_if_lasting(fault, cached_prefix=len(parameters["messages"]) == 1)
             if number < ATTEMPTS:
                 _back_off(job, fault, number)
             wanted = replace(wanted, messages=[], system="")  # They are on the record already.
@@ -91,8 +85,8 @@ class Caller:
         raise self._given_up(fault, wanted.model)
 
     def _after_warming(
-        self, job: Job, wanted: ModelAsked, parameters: dict[str, Any]
-    ) -> tuple[ModelCall, Fault | None]:
+        self, job: CallContext, wanted: ModelAsked, parameters: dict[str, Any]
+    ) -> tuple[ModelCall, ApiError | None]:
         """A prefix can be read from the cache once its first reply starts, so others wait."""
         mine = threading.Event()
         prefix = (wanted.model, parameters["messages"][0]["content"][0]["text"])
@@ -105,11 +99,15 @@ class Caller:
             mine.set()
 
     def _attempt(
-        self, job: Job, wanted: ModelAsked, parameters: dict[str, Any], on_start: Callable[[], None]
-    ) -> tuple[ModelCall, Fault | None]:
-        asked = self._ledger.reserve(wanted, job.check)
+        self,
+        job: CallContext,
+        wanted: ModelAsked,
+        parameters: dict[str, Any],
+        on_start: Callable[[], None],
+    ) -> tuple[ModelCall, ApiError | None]:
+        asked = self._cost_tracker.reserve(wanted, job.check)
         limits = {"model": asked.model, "max_tokens": asked.max_tokens}
-        attempt = Attempt(self._endpoint, {**parameters, **limits}, on_start)
+        attempt = ApiRequest(self._endpoint, {**parameters, **limits}, on_start)
         error = "cancelled"
         try:
             job.wait_for(attempt.done)
@@ -117,11 +115,13 @@ class Caller:
         finally:
             attempt.abandon()
             usage = attempt.usage(asked)
-            replied = self._ledger.settle(asked, attempt.content, attempt.stop_reason, usage, error)
+            replied = self._cost_tracker.settle(
+                asked, attempt.content, attempt.stop_reason, usage, error
+            )
         return ModelCall(asked, replied), attempt.fault
 
-    def _given_up(self, fault: Fault, model: str) -> Exception:
-        if fault.kind is Kind.UNREACHABLE:
+    def _given_up(self, fault: ApiError, model: str) -> Exception:
+        if fault.kind is ApiErrorKind.UNREACHABLE:
             return _unavailable(
                 f"The model's endpoint cannot be reached ({fault.message}); "
                 "check the network and ANTHROPIC_BASE_URL."
@@ -135,16 +135,16 @@ class Caller:
         return CallFailed(f"{ATTEMPTS} attempts failed ({fault.message})")
 
 
-def _raise_if_lasting(fault: Fault, opening: bool) -> None:
-    if fault.kind is Kind.OVERFLOW:
+def _raise_if_lasting(fault: ApiError, cached_prefix: bool) -> None:
+    if fault.kind is ApiErrorKind.OVERFLOW:
         raise ContextFull(fault.message)
-    if fault.kind is Kind.FATAL or (fault.kind is Kind.REJECTED and opening):
+    if fault.kind is ApiErrorKind.FATAL or (fault.kind is ApiErrorKind.REJECTED and cached_prefix):
         raise _unavailable(fault.message)
-    if fault.kind is Kind.REJECTED:
+    if fault.kind is ApiErrorKind.REJECTED:
         raise CallFailed(fault.message)
 
 
-def _back_off(job: Job, fault: Fault, number: int) -> None:
+def _back_off(job: CallContext, fault: ApiError, number: int) -> None:
     # The jitter keeps parallel calls from all coming back at once.
     backoff = FIRST_BACKOFF_SECONDS * 2 ** (number - 1) * random.uniform(0.8, 1.2)
     seconds = fault.retry_after or backoff

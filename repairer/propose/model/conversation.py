@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from repairer.propose.model.calls import Caller, CallFailed, ContextFull, Job
+from repairer.propose.model.calls import CallContext, Caller, CallFailed, ContextFull
 from repairer.propose.model.ledger import most_tokens
 from repairer.record.events import ModelAsked, ToolUsed
 from repairer.record.nodes import ModelCall
@@ -20,7 +20,7 @@ _FINISHED = ("end_turn", "tool_use", "stop_sequence")
 
 
 @dataclass(frozen=True)
-class Opening:
+class CachedPrefix:
     """What every conversation of a run with one model starts with, and so shares in the cache."""
 
     model: str
@@ -64,16 +64,23 @@ def tool_result(call: Block, text: str, is_error: bool) -> Block:
 
 class Conversation:
     def __init__(
-        self, caller: Caller, job: Job, opening: Opening, purpose: str, branch: int = 0
+        self,
+        caller: Caller,
+        job: CallContext,
+        cached_prefix: CachedPrefix,
+        purpose: str,
+        branch: int = 0,
     ) -> None:
         self._caller = caller
         self._job = job
-        self._opening = opening
+        self._cached_prefix = cached_prefix
         self._purpose = purpose
         self._branch = branch
-        self._model, self._system = opening.model, opening.system
+        self._model, self._system = cached_prefix.model, cached_prefix.system
         self._history: list[Message] = []
-        self._history_tokens = _HIDDEN_PROMPT_TOKENS + most_tokens([opening.system, opening.tools])
+        self._history_tokens = _HIDDEN_PROMPT_TOKENS + most_tokens(
+            [cached_prefix.system, cached_prefix.tools]
+        )
         self._recorded = _recorded_turns(job.earlier_calls, purpose, branch)
         if self._recorded:
             first = self._recorded[0][0]
@@ -82,9 +89,9 @@ class Conversation:
     def send(self, blocks: list[Block]) -> Reply:
         """Raises CallFailed rather than return a reply that was cut off or refused."""
         if not self._history:
-            blocks = [{**text_block(self._opening.task), "cache_control": _CACHED}, *blocks]
+            blocks = [{**text_block(self._cached_prefix.task), "cache_control": _CACHED}, *blocks]
         new = [{"role": "user", "content": blocks}]
-        max_tokens = self._opening.max_tokens
+        max_tokens = self._cached_prefix.max_tokens
         for again in (False, True):
             if self._recorded:
                 asked, call = self._recorded.popleft()
@@ -119,8 +126,8 @@ class Conversation:
             prompt_tokens=self._history_tokens + most_tokens(new),
         )
         parameters: dict[str, Any] = {"system": self._system, "messages": [*self._history, *new]}
-        if self._opening.tools:
-            parameters["tools"] = self._opening.tools
+        if self._cached_prefix.tools:
+            parameters["tools"] = self._cached_prefix.tools
         if self._history:
             # A write costs extra, so a conversation's own turns are cached only once it goes on.
             parameters["cache_control"] = _CACHED

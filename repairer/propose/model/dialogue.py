@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from repairer.propose.model import instructions
-from repairer.propose.model.calls import CallFailed, Job
+from repairer.propose.model.calls import CallContext, CallFailed
 from repairer.propose.model.conversation import Conversation, Reply, text_block, tool_result
 from repairer.propose.model.replies import Outdated, read_reply
 from repairer.propose.model.tools import CONCLUDING, Answer, Toolbox
-from repairer.propose.protocol import Misfit, Proposal
+from repairer.propose.protocol import Proposal, UnappliedEdit
 from repairer.record.recorder import Emit
 from repairer.text import count
 
@@ -25,33 +25,35 @@ class Prose:
     text: str
 
 
-Conclusion = Proposal | Misfit | Outdated | Prose
+Conclusion = Proposal | UnappliedEdit | Outdated | Prose
 
 
 def converse(
     conversation: Conversation,
     message: str,
     toolbox: Toolbox,
-    job: Job,
+    job: CallContext,
     emit: Emit,
     *,
     is_answer: Callable[[str], object] = lambda text: False,
 ) -> Conclusion:
     """`is_answer` knows the text that the message asks for. Code that it quotes is no patch."""
     blocks = [text_block(message)]
-    misfit: Misfit | None = None
+    unapplied_edit: UnappliedEdit | None = None
     slips = 0
     for turn in range(1, MOST_TURNS + 1):
         reply = conversation.send(blocks)
         if not reply.tool_calls:
             if is_answer(reply.text):
                 return Prose(reply.text)
-            return read_reply(reply.text, toolbox.findings) or misfit or Prose(reply.text)
+            return read_reply(reply.text, toolbox.findings) or unapplied_edit or Prose(reply.text)
         answers = list(_answers(reply, toolbox, job, emit))
         conclusion = next((answer.conclusion for answer in answers if answer.conclusion), None)
-        if isinstance(conclusion, Proposal | Outdated) or (conclusion and conclusion == misfit):
+        if isinstance(conclusion, Proposal | Outdated) or (
+            conclusion and conclusion == unapplied_edit
+        ):
             return conclusion
-        misfit = conclusion or misfit
+        unapplied_edit = conclusion or unapplied_edit
         slips += conclusion is not None or not all(answer.valid for answer in answers)
         if slips == MOST_SLIPS:
             break
@@ -61,13 +63,13 @@ def converse(
         ]
         if turn == MOST_TURNS - 1 or job.seconds_left() < _LAST_TURN_SECONDS:
             blocks.append(text_block(instructions.LAST_TURN))
-    if misfit:
-        return misfit
+    if unapplied_edit:
+        return unapplied_edit
     what = "invalid tool calls" if slips == MOST_SLIPS else "look-ups"
     raise CallFailed(f"no patch after {count(turn, 'turn')} of {what}", unusable=True)
 
 
-def _answers(reply: Reply, toolbox: Toolbox, job: Job, emit: Emit) -> Iterator[Answer]:
+def _answers(reply: Reply, toolbox: Toolbox, job: CallContext, emit: Emit) -> Iterator[Answer]:
     several = sum(call.get("name") in CONCLUDING for call in reply.tool_calls) > 1
     for index, call in enumerate(reply.tool_calls):
         name, arguments = str(call.get("name")), call.get("input")

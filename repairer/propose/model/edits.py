@@ -10,8 +10,8 @@ from repairer.patch.model import Patch, PatchedFiles
 from repairer.patch.paths import check_path
 from repairer.propose.model.data import readable
 from repairer.propose.model.functions import rewrite_functions
-from repairer.propose.model.matching import NoFit, excerpt, replace_once
-from repairer.propose.protocol import Findings, Misfit, Proposal
+from repairer.propose.model.matching import EditError, excerpt, replace_once
+from repairer.propose.protocol import Findings, Proposal, UnappliedEdit
 from repairer.python.source import Source
 from repairer.text import one_line, shorten, some_of
 from repairer.workspace.secrets import looks_secret
@@ -59,22 +59,22 @@ Edit = Replace | Rewrite | Move
 
 def fit(
     edits: Sequence[Edit], diagnosis: str, findings: Findings, *, start_over: bool = False
-) -> Proposal | Misfit:
+) -> Proposal | UnappliedEdit:
     """All the edits on the node's code, or else all on the snapshot, or else none."""
     summary = one_line(diagnosis, _SUMMARY_CHARS) or "a patch without a diagnosis"
     node = findings.evidence.files
     snapshot = PatchedFiles(node.original, Patch())
     afresh = None
     if node.patch and not start_over:
-        with suppress(NoFit):
+        with suppress(EditError):
             afresh = _apply(edits, snapshot, findings)
     try:
         # The node's own edits again are a repetition, even if they could be made a second time.
         base = snapshot if start_over or afresh == node.patch else node
         patch = _apply(edits, base, findings)
-    except NoFit as misfit:
-        if afresh is None or misfit.ambiguous:
-            return Misfit("\n".join(map(str, edits)), summary, _critique(misfit))
+    except EditError as unapplied_edit:
+        if afresh is None or unapplied_edit.ambiguous:
+            return UnappliedEdit("\n".join(map(str, edits)), summary, _critique(unapplied_edit))
         patch = afresh
     return Proposal(patch, summary, location=_location(patch, node.patch))
 
@@ -108,12 +108,14 @@ def _apply(edits: Sequence[Edit], base: PatchedFiles, findings: Findings) -> Pat
             changed = _changes(edit, files, findings)
         except UnicodeEncodeError as error:
             problem = f"the file's encoding, {error.encoding}, cannot hold a new character"
-            raise NoFit(f"{one_line(edit.path)}: {problem}; use an escape".lstrip(": ")) from error
+            raise EditError(
+                f"{one_line(edit.path)}: {problem}; use an escape".lstrip(": ")
+            ) from error
         except PatchError as error:
-            raise NoFit(str(error).rstrip(".")) from error
-        except NoFit as misfit:
-            misfit.problem = f"{one_line(edit.path)}: {misfit.problem}".lstrip(": ")
-            misfit.edit = str(edit)
+            raise EditError(str(error).rstrip(".")) from error
+        except EditError as unapplied_edit:
+            unapplied_edit.problem = f"{one_line(edit.path)}: {unapplied_edit.problem}".lstrip(": ")
+            unapplied_edit.edit = str(edit)
             raise
         files = PatchedFiles(files.original, files.edited(changed))
     return files.patch
@@ -143,30 +145,36 @@ def _only_file_with(edit: Replace, files: PatchedFiles, findings: Findings) -> s
     paths = [p for p in files if line in files[p] and not looks_secret(p)]
     paths = list(filter(findings.evidence.editable, paths))
     if len(paths) != 1:
-        raise NoFit("an edit names no file; put the path on the line above it")
+        raise EditError("an edit names no file; put the path on the line above it")
     return paths[0]
 
 
 def _source(path: str, files: PatchedFiles) -> Source:
     source = readable(files, path)
     if source is None:
-        raise NoFit(no_such_file(path, files))
+        raise EditError(no_such_file(path, files))
     return source
 
 
 def _new_file(path: str, data: bytes, files: PatchedFiles) -> _Changed:
     check_path(path)
     if (path in files or looks_secret(path)) and (source := _source(path, files)).text.strip():
-        raise NoFit("the file exists, so quote the lines to replace", excerpt(source.lines, 0, 10))
+        raise EditError(
+            "the file exists, so quote the lines to replace", excerpt(source.lines, 0, 10)
+        )
     if any(other.startswith(f"{path}/") or path.startswith(f"{other}/") for other in files):
-        raise NoFit("a path cannot be both a file and a folder")
+        raise EditError("a path cannot be both a file and a folder")
     return {path: data}
 
 
-def _critique(misfit: NoFit) -> str:
-    parts = [f"Nothing was applied. {misfit.problem}."]
-    parts += ["The edit:", shorten(misfit.edit, _QUOTED_EDIT_CHARS)] if misfit.edit else []
-    parts += ["The nearest real lines:", misfit.lines] if misfit.lines else []
+def _critique(unapplied_edit: EditError) -> str:
+    parts = [f"Nothing was applied. {unapplied_edit.problem}."]
+    parts += (
+        ["The edit:", shorten(unapplied_edit.edit, _QUOTED_EDIT_CHARS)]
+        if unapplied_edit.edit
+        else []
+    )
+    parts += ["The nearest real lines:", unapplied_edit.lines] if unapplied_edit.lines else []
     return "\n".join(parts)
 
 

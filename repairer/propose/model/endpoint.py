@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from repairer.propose.model.faults import Fault, Kind, classify
+from repairer.propose.model.faults import ApiError, ApiErrorKind, classify
 from repairer.propose.model.ledger import most_tokens
 from repairer.record.events import ModelAsked, Usage
 
@@ -39,12 +39,12 @@ class Endpoint:
             return self._client
 
 
-class Attempt:
+class ApiRequest:
     def __init__(
         self, endpoint: Endpoint, parameters: dict[str, Any], on_start: Callable[[], None]
     ) -> None:
         self.done = threading.Event()
-        self.fault: Fault | None = None
+        self.fault: ApiError | None = None
         self._message: Message | None = None
         self._sent_at: float | None = None
         self._socket: socket.socket | None = None
@@ -95,7 +95,9 @@ class Attempt:
         try:
             self._stream(endpoint.client(), parameters, on_start)
             if self.stop_reason is None:
-                self.fault = Fault(Kind.PASSING, "the stream ended early", maybe_billed=True)
+                self.fault = ApiError(
+                    ApiErrorKind.TRANSIENT, "the stream ended early", maybe_billed=True
+                )
         except Exception as error:
             if self.stop_reason is None:
                 self.fault = classify(error, parameters["model"])

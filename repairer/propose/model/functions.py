@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from repairer.patch.model import Files
 from repairer.propose.model.data import readable
-from repairer.propose.model.matching import NoFit, bare, excerpt, indent_of, splice
+from repairer.propose.model.matching import EditError, bare, excerpt, indent_of, splice
 from repairer.propose.model.outline import bound_names, definitions, span, used_names
 from repairer.propose.protocol import Findings
 from repairer.python.source import Function, FunctionNode, Source, load_source, unparse
 
 
 @dataclass(frozen=True)
-class _Place:
+class _Destination:
     path: str
     source: Source
     function: Function
@@ -49,17 +49,17 @@ def rewrite_functions(
         source = _current(place, texts)
         target = next((f for f in source.functions if _alike(f, place.function)), None)
         if target is None:
-            raise NoFit(f"{function.qualname} cannot be replaced together with the others")
+            raise EditError(f"{function.qualname} cannot be replaced together with the others")
         texts[place.path] = _replace(source, target, block, function)
     if first_place is None:
         names = ", ".join(function.qualname for function in block.functions)
-        raise NoFit(f"no file that may be changed defines {names}")
+        raise EditError(f"no file that may be changed defines {names}")
     source = _current(first_place, texts)
     texts[first_place.path] = _with_support(source, first_place.function, block, helpers)
     return texts
 
 
-def _current(place: _Place, texts: dict[str, str]) -> Source:
+def _current(place: _Destination, texts: dict[str, str]) -> Source:
     if place.path not in texts:
         return place.source
     return load_source(place.source.encode(texts[place.path]))
@@ -73,11 +73,13 @@ def _decorators(function: Function) -> list[str]:
     return [unparse(decorator) for decorator in function.node.decorator_list]
 
 
-def _places(function: Function, named_path: str, files: Files, findings: Findings) -> list[_Place]:
+def _places(
+    function: Function, named_path: str, files: Files, findings: Findings
+) -> list[_Destination]:
     name = function.node.name
     paths = [named_path] if named_path in files else [p for p in files if p.endswith(".py")]
     places = [
-        _Place(path, source, other)
+        _Destination(path, source, other)
         for path in paths
         if name.encode() in files[path] and findings.evidence.editable(path)
         if (source := readable(files, path))
@@ -94,7 +96,7 @@ def _places(function: Function, named_path: str, files: Files, findings: Finding
     return places
 
 
-def _is_suspect(place: _Place, findings: Findings) -> bool:
+def _is_suspect(place: _Destination, findings: Findings) -> bool:
     name = (place.path, place.function.qualname)
     return any((suspect.path, suspect.qualname) == name for suspect in findings.suspects.functions)
 
@@ -103,7 +105,7 @@ def _parameters(function: Function) -> list[str]:
     return [node.arg for node in ast.walk(function.node.args) if isinstance(node, ast.arg)]
 
 
-def _only(places: Sequence[_Place], function: Function) -> _Place:
+def _only(places: Sequence[_Destination], function: Function) -> _Destination:
     if len(places) == 1:
         return places[0]
     shown = (
@@ -112,7 +114,7 @@ def _only(places: Sequence[_Place], function: Function) -> _Place:
         for p in places[:4]
     )
     problem = f"{len(places)} functions are named {function.node.name}; name the file and class"
-    raise NoFit(problem, "\n".join(shown), ambiguous=True)
+    raise EditError(problem, "\n".join(shown), ambiguous=True)
 
 
 def _replace(source: Source, target: Function, block: Source, function: Function) -> str:

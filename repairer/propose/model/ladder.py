@@ -9,14 +9,14 @@ STALL_EXPANSIONS = 2
 
 
 def current_model(models: Sequence[str], expansions: Iterable[Expansion]) -> str:
-    rung = fruitless = 0
+    stage = unimproved = 0
     for expansion, advanced in advances(each for each in expansions if each.calls):
         used = {call.asked.model for call in expansion.calls}
         highest = max((i for i, model in enumerate(models) if model in used), default=-1)
-        if highest > rung:
-            rung, fruitless = highest, 0  # A late verdict never moves it back down.
-        if highest == rung and expansion.settled:
-            fruitless = 0 if advanced else fruitless + 1
-        if fruitless >= STALL_EXPANSIONS and rung + 1 < len(models):
-            rung, fruitless = rung + 1, 0
-    return models[rung]
+        if highest > stage:
+            stage, unimproved = highest, 0  # A late verdict never moves it back down.
+        if highest == stage and expansion.settled:
+            unimproved = 0 if advanced else unimproved + 1
+        if unimproved >= STALL_EXPANSIONS and stage + 1 < len(models):
+            stage, unimproved = stage + 1, 0
+    return models[stage]

@@ -35,7 +35,7 @@ def most_tokens(value: Any) -> int:
     return 1 + len(_SHORT_TOKEN.findall(str(value).encode(errors="replace")))
 
 
-class Ledger:
+class CostTracker:
     def __init__(self, settings: Settings, recorder: Recorder) -> None:
         self._settings = settings
         self._recorder = recorder

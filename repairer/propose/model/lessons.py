@@ -4,12 +4,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 from repairer.propose.model import instructions
-from repairer.propose.model.calls import CallFailed, Job
+from repairer.propose.model.calls import CallFailed
 from repairer.propose.model.data import sendable
 from repairer.propose.model.prompt import write_branch
 from repairer.propose.model.replies import spoken
-from repairer.propose.model.session import Briefing, Session
-from repairer.propose.protocol import Findings, Request
+from repairer.propose.model.session import ModelSession, PromptContext, call_context
+from repairer.propose.protocol import Findings, ProposalRequest
 from repairer.record.events import LessonLearned
 from repairer.record.nodes import Node
 from repairer.record.recorder import Recorder
@@ -21,25 +21,27 @@ _LESSON = "lesson"
 _MOST_LESSONS = 3  # In a run. Each is a call, and later ones mostly say the same again.
 
 
-def reflect(request: Request, root: Findings, session: Session, recorder: Recorder) -> Request:
+def reflect(
+    request: ProposalRequest, root: Findings, session: ModelSession, recorder: Recorder
+) -> ProposalRequest:
     """The request, with a new lesson if this expansion leaves a failed branch."""
     failed = _abandoned(request, recorder.state)
     if failed is None:
         return request
 
-    def question(briefing: Briefing) -> str:
-        branch = write_branch(failed, root, briefing.redact, briefing.room)
+    def question(prompt_context: PromptContext) -> str:
+        branch = write_branch(failed, root, prompt_context.redact, prompt_context.room)
         return f"{branch}\n\n{instructions.LESSON}"
 
     with suppress(CallFailed):  # It is on the record, and the expansion can do without.
-        answer = session.ask(Job.serving(request), root, _LESSON, question)
+        answer = session.ask(call_context(request), root, _LESSON, question)
         if lesson := one_line(sendable(spoken(answer)), LESSON_CHARS):
             recorder.emit(LessonLearned(failed.id, lesson))
             return replace(request, lessons=(*request.lessons, lesson))
     return request
 
 
-def _abandoned(request: Request, state: RunState) -> Node | None:
+def _abandoned(request: ProposalRequest, state: RunState) -> Node | None:
     """The tip of the last expansion, if that gained nothing and this one goes elsewhere."""
     earlier = [
         expansion
@@ -47,7 +49,7 @@ def _abandoned(request: Request, state: RunState) -> Node | None:
         if expansion.calls and expansion.started.expansion != request.expansion
     ]
     reflections = sum(any(c.asked.purpose == _LESSON for c in each.calls) for each in earlier)
-    if not earlier or reflections >= _MOST_LESSONS or not earlier[-1].fruitless:
+    if not earlier or reflections >= _MOST_LESSONS or not earlier[-1].unimproved:
         return None
     children = earlier[-1].children
     if request.node in children or any(child.id in state.learnt_from for child in children):

@@ -13,7 +13,7 @@ _FILE_CHARS = 40  # A file's markers, without its path.
 _GAP_CHARS = 16  # One `@@ line N @@`.
 
 
-class Listing:
+class CodeListing:
     def __init__(self, files: Files, seen: Mapping[str, set[int]] | None = None) -> None:
         """`seen` holds lines that the reader has already, and that are not shown again."""
         self.files = files

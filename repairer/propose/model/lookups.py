@@ -52,7 +52,7 @@ def read_file(files: PatchedFiles, path: str, first: int, last: int | None, room
     path = resolve_path(path, files)
     source = readable(files, path)
     if source is None:
-        return _folder(files, path)
+        return _directory(files, path)
     total = len(source.lines)
     wanted = range(max(first, 1), min(last or total, total) + 1)
     if not wanted:
@@ -136,7 +136,7 @@ def _within(source: Source, lines: range | list[int], room: int) -> list[int]:
     return kept
 
 
-def _folder(files: PatchedFiles, path: str) -> str:
+def _directory(files: PatchedFiles, path: str) -> str:
     prefix = "" if path in ("", ".", "/") else path.rstrip("/") + "/"
     below = (p.removeprefix(prefix) for p in files if p.startswith(prefix) and not looks_secret(p))
     names = sorted({"".join(rest.partition("/")[:2]) for rest in below})

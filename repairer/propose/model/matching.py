@@ -11,7 +11,7 @@ _MOST_PLACES = 4
 _MOST_NEAR_LINES = 30
 
 
-class NoFit(Exception):
+class EditError(Exception):
     """Why an edit cannot be applied, with the real lines that help to correct it."""
 
     def __init__(self, problem: str, lines: str = "", *, ambiguous: bool = False) -> None:
@@ -40,9 +40,9 @@ def replace_once(source: Source, old: str, new: str, line: int | None, literal: 
     if len(places) > 1:
         shown = (excerpt(lines, start, start + len(old_lines)) for start in places[:_MOST_PLACES])
         problem = f"the text to replace occurs {len(places)} times; add lines that tell them apart"
-        raise NoFit(problem, "\n".join(shown), ambiguous=True)
+        raise EditError(problem, "\n".join(shown), ambiguous=True)
     if not places:
-        raise NoFit("the text to replace is not in the file", _nearest(lines, old_lines))
+        raise EditError("the text to replace is not in the file", _nearest(lines, old_lines))
 
     readings = []
     if starts:
@@ -54,7 +54,7 @@ def replace_once(source: Source, old: str, new: str, line: int | None, literal: 
         readings.insert(0 if literal else len(readings), verbatim)
     if not readings:
         here = excerpt(lines, places[0], places[0] + len(old_lines))
-        raise NoFit("the new lines' indentation cannot be worked out; give it in full", here)
+        raise EditError("the new lines' indentation cannot be worked out; give it in full", here)
     return next((text for text in readings if parse(text)), readings[0])
 
 

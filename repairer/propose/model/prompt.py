@@ -8,9 +8,9 @@ from repairer.locate.failures import describe_failures
 from repairer.locate.suspects import Suspects
 from repairer.patch.model import Files, Patch, PatchedFiles
 from repairer.propose.model.data import Redactor, as_data, is_text, public_diff, readable, sendable
-from repairer.propose.model.listing import Listing
+from repairer.propose.model.listing import CodeListing
 from repairer.propose.model.selection import select_code, select_tests
-from repairer.propose.protocol import Findings, Request, Style
+from repairer.propose.protocol import Findings, ProposalRequest, Style
 from repairer.record.nodes import Node
 from repairer.record.verdict import Critique
 from repairer.text import one_line, shorten
@@ -36,7 +36,7 @@ _SIGNAL_BY_SOURCE = {
 
 
 @dataclass(frozen=True)
-class Task:
+class TaskPrompt:
     text: str
     lines_by_path: dict[str, set[int]]  # The snapshot's lines that the text shows.
 
@@ -48,10 +48,10 @@ def report_limit(room: int) -> int:
 
 def write_task(
     root: Findings, changes: Sequence[RecentChange], issue: str, redact: Redactor, room: int
-) -> Task:
+) -> TaskPrompt:
     """About `room` characters. Each part has a share, and the code gets all that they leave."""
     evidence = root.evidence
-    tests = Listing(evidence.files)
+    tests = CodeListing(evidence.files)
     tests.limit = room // 5
     select_tests(tests, evidence)
     failures = redact(describe_failures(evidence.failing, max(room // 7, 500)))
@@ -77,16 +77,16 @@ def write_task(
         ("Recent changes, the likeliest cause first", _recent_changes(changes, root, room // 8)),
         ("The most suspect lines", _suspect_lines(root, room // 30)),
     )
-    code = Listing(evidence.files, seen=tests.lines_by_path)
+    code = CodeListing(evidence.files, seen=tests.lines_by_path)
     code.limit = max(room - len(head) - len(tail), room // 3)
     select_code(code, root)
     middle = _sections(("The code, most suspect file first", code.render()))
     text = "\n\n".join(filter(None, (head, middle, tail)))
-    return Task(text, {**tests.lines_by_path, **code.lines_by_path})
+    return TaskPrompt(text, {**tests.lines_by_path, **code.lines_by_path})
 
 
 def write_progress(
-    request: Request, findings: Findings, task: Task, redact: Redactor, room: int
+    request: ProposalRequest, findings: Findings, task: TaskPrompt, redact: Redactor, room: int
 ) -> str:
     """What has happened since the task was set. Empty for a run's first draft."""
     node, original = request.node, findings.evidence.files.original
@@ -109,7 +109,7 @@ def write_progress(
     return _sections(*sections, ("A hint from the user", sendable(request.hint.strip())))
 
 
-def write_patch(node: Node, findings: Findings, task: Task, room: int) -> str:
+def write_patch(node: Node, findings: Findings, task: TaskPrompt, room: int) -> str:
     """A patch for a critic to read."""
     return _sections(
         ("The patch", _patch(node, findings.evidence.files.original, room // 3)),
@@ -211,7 +211,7 @@ def _tried(nodes: Sequence[Node], original: Files, redact: Redactor, room: int) 
     return "\n".join(blocks)
 
 
-def _now(findings: Findings, task: Task, room: int) -> str:
+def _now(findings: Findings, task: TaskPrompt, room: int) -> str:
     """The changed functions, and the tests and suspects that the task did not show."""
     files = findings.evidence.files
     seen = dict(task.lines_by_path)
@@ -227,7 +227,7 @@ def _now(findings: Findings, task: Task, room: int) -> str:
             touched.setdefault(change.path, set()).update(range(first - 8, first + hunk.added + 8))
             shift += hunk.added - hunk.removed
         seen[change.path] -= touched.get(change.path, set())
-    listing = Listing(files, seen)
+    listing = CodeListing(files, seen)
     listing.limit = room * 2 // 3
     for path, near in touched.items():
         listing.add(path, near)

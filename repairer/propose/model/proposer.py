@@ -6,16 +6,24 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from repairer.propose.model import instructions
-from repairer.propose.model.calls import CallFailed, Job
+from repairer.propose.model.calls import CallFailed
 from repairer.propose.model.conversation import Conversation
 from repairer.propose.model.data import as_data
 from repairer.propose.model.dialogue import Conclusion, Prose, converse
 from repairer.propose.model.lessons import reflect
 from repairer.propose.model.prompt import untested, write_progress
 from repairer.propose.model.replies import Outdated, read_list
-from repairer.propose.model.session import Briefing, Session
+from repairer.propose.model.session import ModelSession, PromptContext, call_context
 from repairer.propose.model.tools import Toolbox
-from repairer.propose.protocol import Batch, Findings, Misfit, Proposal, Request, Style, Workbench
+from repairer.propose.protocol import (
+    Batch,
+    CodeRunner,
+    Findings,
+    Proposal,
+    ProposalRequest,
+    Style,
+    UnappliedEdit,
+)
 from repairer.record.recorder import Recorder
 from repairer.settings.model import Settings
 from repairer.stops import Stop
@@ -33,34 +41,34 @@ class ModelProposer:
         self,
         settings: Settings,
         recorder: Recorder,
-        workbench: Workbench,
+        code_runner: CodeRunner,
         changes: Sequence[RecentChange],
     ) -> None:
-        self.session = Session(settings, recorder, changes)  # Other calls share its budget.
+        self.session = ModelSession(settings, recorder, changes)  # Other calls share its budget.
         self._settings = settings
         self._recorder = recorder
-        self._workbench = workbench
+        self._code_runner = code_runner
 
-    def first_prompt(self, findings: Findings, demand: str = instructions.DRAFT) -> str:
+    def first_prompt(self, findings: Findings, instruction: str = instructions.DRAFT) -> str:
         """All that the first request would hold: the tools, the instructions and the task."""
-        opening = self.session.briefing(findings, self._settings.model[0]).opening
-        tools = "\n".join(json.dumps(tool, separators=(",", ":")) for tool in opening.tools)
-        return "\n\n".join([tools, opening.system, opening.task, demand])
+        cached_prefix = self.session.prompt_context(findings, self._settings.model[0]).cached_prefix
+        tools = "\n".join(json.dumps(tool, separators=(",", ":")) for tool in cached_prefix.tools)
+        return "\n\n".join([tools, cached_prefix.system, cached_prefix.task, instruction])
 
-    def propose(self, request: Request) -> Batch:
+    def propose(self, request: ProposalRequest) -> Batch:
         root = request.examine(request.node.lineage()[0])
         findings = _findings(request, root)
         if request.style is Style.INFORMED:
             request = reflect(request, root, self.session, self._recorder)
         revising = request.node.parent is not None
         purpose = "revise" if revising else "draft"
-        demand = instructions.REVISE if revising else instructions.DRAFT
+        instruction = instructions.REVISE if revising else instructions.DRAFT
         if self._last_reply_was_unusable():
-            demand += f"\n{instructions.NO_PATCH_LAST_TIME}"
+            instruction += f"\n{instructions.NO_PATCH_LAST_TIME}"
 
-        def attempt(purpose: str, demand: str, branch: int = 0) -> _Ending:
+        def attempt(purpose: str, instruction: str, branch: int = 0) -> _Ending:
             try:
-                ending = self._converse(request, root, findings, purpose, demand, branch)
+                ending = self._converse(request, root, findings, purpose, instruction, branch)
             except (CallFailed, Stop) as error:
                 return error  # A sibling's patch is paid for, and must not be lost with this.
             if isinstance(ending, Proposal):
@@ -70,39 +78,39 @@ class ModelProposer:
             return ending
 
         if request.width <= 1:
-            return _batch([attempt(purpose, demand)])
+            return _batch([attempt(purpose, instruction)])
         if request.style is Style.INDEPENDENT:
-            demands = [(demand, number + 1) for number in range(request.width)]
+            demands = [(instruction, number + 1) for number in range(request.width)]
         else:
             # This call also writes the task to the cache, for the branches to read.
             listed = attempt(_DIAGNOSE, instructions.diagnose(request.width))
             if not isinstance(listed, Prose):
                 return _batch([listed])
-            demands = _branches(demand, read_list(listed.text)[: request.width])
+            demands = _branches(instruction, read_list(listed.text)[: request.width])
         with ThreadPoolExecutor(len(demands), "model branch") as pool:
             endings = [pool.submit(attempt, purpose, *pair) for pair in demands]
             return _batch([ending.result() for ending in endings])
 
     def _converse(
         self,
-        request: Request,
+        request: ProposalRequest,
         root: Findings,
         findings: Findings,
         purpose: str,
-        demand: str,
+        instruction: str,
         branch: int,
     ) -> Conclusion:
-        job = Job.serving(request)
-        workbench = None if request.style is Style.BLIND else self._workbench
+        job = call_context(request)
+        code_runner = None if request.style is Style.BLIND else self._code_runner
 
         def is_list(text: str) -> bool:
             return purpose == _DIAGNOSE and len(read_list(text)) > 1
 
-        def exchange(conversation: Conversation, briefing: Briefing) -> Conclusion:
-            room, redact = briefing.room, briefing.redact
-            progress = write_progress(request, findings, briefing.task, redact, room)
-            toolbox = Toolbox(findings, workbench, redact, request.cancel, room // 3)
-            message = f"{progress}\n\n{demand}".strip()
+        def exchange(conversation: Conversation, prompt_context: PromptContext) -> Conclusion:
+            room, redact = prompt_context.room, prompt_context.redact
+            progress = write_progress(request, findings, prompt_context.task, redact, room)
+            toolbox = Toolbox(findings, code_runner, redact, request.cancel, room // 3)
+            message = f"{progress}\n\n{instruction}".strip()
             emit = self._recorder.emit
             return converse(conversation, message, toolbox, job, emit, is_answer=is_list)
 
@@ -114,7 +122,7 @@ class ModelProposer:
         return bool(ends) and ends[-1].unusable
 
 
-def _findings(request: Request, root: Findings) -> Findings:
+def _findings(request: ProposalRequest, root: Findings) -> Findings:
     node = request.node
     if not node.patch:
         return root  # A patch that changed nothing leaves the root's code.
@@ -123,29 +131,31 @@ def _findings(request: Request, root: Findings) -> Findings:
     return request.examine(node)
 
 
-def _branches(demand: str, diagnoses: Sequence[str]) -> list[tuple[str, int]]:
+def _branches(instruction: str, diagnoses: Sequence[str]) -> list[tuple[str, int]]:
     """Each branch's demand and number. Without a list there is one, which is free to choose."""
     branches = []
     for number, diagnosis in enumerate(diagnoses, 1):
         others = "\n".join(other for other in diagnoses if other != diagnosis)
-        parts = [demand, instructions.BRANCH, as_data("your diagnosis", diagnosis)]
+        parts = [instruction, instructions.BRANCH, as_data("your diagnosis", diagnosis)]
         parts += [as_data("the other diagnoses", others)] if others else []
         branches.append(("\n".join(parts), number))
-    return branches or [(demand, 0)]
+    return branches or [(instruction, 0)]
 
 
 def _batch(endings: Sequence[_Ending]) -> Batch:
     outdated = [ending for ending in endings if isinstance(ending, Outdated)]
-    doubts = tuple(f"Another draft held the test to be out of date: {o.why}" for o in outdated[:1])
+    warnings = tuple(
+        f"Another draft held the test to be out of date: {o.why}" for o in outdated[:1]
+    )
     proposals = [ending for ending in endings if isinstance(ending, Proposal)]
     if outdated and not proposals:
         raise outdated[0].stop()
     stops = [ending for ending in endings if isinstance(ending, Stop)]
     if stops and not proposals:
         raise stops[0]
-    misfits = [ending for ending in endings if isinstance(ending, Misfit)]
-    if proposals or misfits:
-        return Batch((*proposals, *misfits), doubts=doubts)
+    unapplied_edits = [ending for ending in endings if isinstance(ending, UnappliedEdit)]
+    if proposals or unapplied_edits:
+        return Batch((*proposals, *unapplied_edits), warnings=warnings)
     failures = [ending for ending in endings if isinstance(ending, CallFailed)]
     if len(failures) < len(endings):
         return Batch(failure="the reply held no patch", unusable=True)

@@ -8,7 +8,7 @@ from repairer.patch.errors import PatchError
 from repairer.patch.read import FileDiff, parse_diff
 from repairer.propose.model.edits import Edit, Move, Replace, Rewrite, fit, resolve_path
 from repairer.propose.model.functions import parse_block
-from repairer.propose.protocol import Findings, Misfit, Proposal
+from repairer.propose.protocol import Findings, Proposal, UnappliedEdit
 from repairer.stops import Stop, StopReason
 from repairer.text import one_line, shorten
 
@@ -44,13 +44,13 @@ class Outdated:
         )
 
 
-def read_reply(text: str, findings: Findings) -> Proposal | Misfit | Outdated | None:
+def read_reply(text: str, findings: Findings) -> Proposal | UnappliedEdit | Outdated | None:
     text = spoken(text) + "\n"
     prose = _DATA_BLOCK.sub("", _FENCE.sub("", text))
     try:
         edits = _search_blocks(text, findings) or _diffs(text, findings)
     except PatchError as error:
-        return Misfit(text, _diagnosis(prose), f"Nothing was applied. {error}")
+        return UnappliedEdit(text, _diagnosis(prose), f"Nothing was applied. {error}")
     if not edits and (outdated := _OUTDATED.search(prose)):
         return Outdated(outdated[1])
     text = _markers_as_fences(text)
@@ -59,7 +59,7 @@ def read_reply(text: str, findings: Findings) -> Proposal | Misfit | Outdated | 
         return fit(edits, _diagnosis(prose), findings)
     if broken := [fence[4] for fence in _FENCE.finditer(text) if _is_broken_function(fence[4])]:
         critique = f"Nothing was applied. This is not valid Python:\n{shorten(broken[-1], 1500)}"
-        return Misfit(broken[-1], _diagnosis(prose), critique)
+        return UnappliedEdit(broken[-1], _diagnosis(prose), critique)
     return None
 
 

@@ -6,14 +6,14 @@ from contextlib import suppress
 
 from repairer.patch.model import Patch
 from repairer.propose.model import instructions
-from repairer.propose.model.calls import CallFailed, Job
+from repairer.propose.model.calls import CallContext, CallFailed
 from repairer.propose.model.conversation import Conversation
 from repairer.propose.model.data import as_data, public_diff, readable
 from repairer.propose.model.dialogue import Conclusion, converse
 from repairer.propose.model.replies import spoken
-from repairer.propose.model.session import Briefing, Session
+from repairer.propose.model.session import ModelSession, PromptContext
 from repairer.propose.model.tools import Toolbox
-from repairer.propose.protocol import Findings, Misfit, Proposal, Workbench
+from repairer.propose.protocol import CodeRunner, Findings, Proposal, UnappliedEdit
 from repairer.record.recorder import Emit
 from repairer.text import one_line, shorten, some_of
 
@@ -24,31 +24,35 @@ _DENIAL = re.compile(r"^[ *`#]*UNRELATED\b[*`:.\s-]*(.*)", re.M | re.DOTALL)
 class Reproducer:
     def __init__(
         self,
-        session: Session,
+        session: ModelSession,
         emit: Emit,
-        workbench: Workbench,
+        code_runner: CodeRunner,
         root: Findings,
         tests: Sequence[str],
     ) -> None:
-        self._session, self._emit, self._workbench = session, emit, workbench
+        self._session, self._emit, self._code_runner = session, emit, code_runner
         self._root, self._tests = root, tests
         self._refused: list[str] = []
 
     @property
-    def demand(self) -> str:
+    def instruction(self) -> str:
         parts = [instructions.REPRODUCE]
         if self._tests and (example := readable(self._root.evidence.files, self._tests[0])):
             parts.append(as_data("the test files", some_of(self._tests, 30)))
             parts.append(as_data(self._tests[0], "".join(example.lines[:_EXAMPLE_LINES])[:2000]))
         return "\n".join([*parts, *self._refused])
 
-    def write(self, job: Job) -> Patch | str:
+    def write(self, job: CallContext) -> Patch | str:
         """The test, or why there is none."""
 
-        def exchange(conversation: Conversation, briefing: Briefing) -> Conclusion:
-            room = briefing.room // 3
-            toolbox = Toolbox(self._root, self._workbench, briefing.redact, job.cancel, room)
-            return converse(conversation, briefing.redact(self.demand), toolbox, job, self._emit)
+        def exchange(conversation: Conversation, prompt_context: PromptContext) -> Conclusion:
+            room = prompt_context.room // 3
+            toolbox = Toolbox(
+                self._root, self._code_runner, prompt_context.redact, job.cancel, room
+            )
+            return converse(
+                conversation, prompt_context.redact(self.instruction), toolbox, job, self._emit
+            )
 
         try:
             written = self._session.hold(job, self._root, "reproduce", exchange)
@@ -56,13 +60,13 @@ class Reproducer:
             return f"No test came of it: {failure}."
         if isinstance(written, Proposal):
             return written.patch
-        return written.critique if isinstance(written, Misfit) else "The reply held no test."
+        return written.critique if isinstance(written, UnappliedEdit) else "The reply held no test."
 
-    def doubt(self, test: Patch, failures: str, job: Job) -> str:
+    def warning(self, test: Patch, failures: str, job: CallContext) -> str:
         """A second reading, in a conversation of its own. It can only refuse the test."""
 
-        def question(briefing: Briefing) -> str:
-            return f"{briefing.redact(self._shown(test, failures))}\n{instructions.SAME_BUG}"
+        def question(prompt_context: PromptContext) -> str:
+            return f"{prompt_context.redact(self._shown(test, failures))}\n{instructions.SAME_BUG}"
 
         with suppress(CallFailed):
             answer = self._session.ask(job, self._root, "check the test", question)

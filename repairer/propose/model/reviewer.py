@@ -10,16 +10,23 @@ import msgspec
 from msgspec import Meta, Struct
 
 from repairer.propose.model import instructions
-from repairer.propose.model.calls import CallFailed, Job
+from repairer.propose.model.calls import CallFailed
 from repairer.propose.model.conversation import Conversation
 from repairer.propose.model.data import sendable
 from repairer.propose.model.dialogue import Conclusion, Prose, converse
 from repairer.propose.model.prompt import untested, write_patch
 from repairer.propose.model.proposer import ModelProposer
 from repairer.propose.model.replies import Outdated, spoken
-from repairer.propose.model.session import Briefing, Session
+from repairer.propose.model.session import ModelSession, PromptContext, call_context
 from repairer.propose.model.tools import Toolbox
-from repairer.propose.protocol import Critic, Findings, Opinion, Proposal, Request, Workbench
+from repairer.propose.protocol import (
+    CodeRunner,
+    Critic,
+    Findings,
+    Proposal,
+    ProposalRequest,
+    Review,
+)
 from repairer.record.events import NodeReviewed
 from repairer.record.recorder import Recorder
 from repairer.text import one_line, shorten
@@ -53,60 +60,62 @@ class _Feedback(Struct):
 class ModelReviewer:
     name = ModelProposer.name
 
-    def __init__(self, session: Session, recorder: Recorder, workbench: Workbench) -> None:
-        self._session, self._recorder, self._workbench = session, recorder, workbench
+    def __init__(self, session: ModelSession, recorder: Recorder, code_runner: CodeRunner) -> None:
+        self._session, self._recorder, self._code_runner = session, recorder, code_runner
 
-    def review(self, request: Request, critic: Critic) -> Opinion:
+    def review(self, request: ProposalRequest, critic: Critic) -> Review:
         node = request.node
         root = request.examine(node.lineage()[0])
         findings = untested(root, node)
 
-        def question(briefing: Briefing) -> str:
-            patch = write_patch(node, findings, briefing.task, briefing.room)
+        def question(prompt_context: PromptContext) -> str:
+            patch = write_patch(node, findings, prompt_context.task, prompt_context.room)
             return f"{patch}\n\n{_DEMAND_BY_CRITIC[critic]}"
 
-        def exchange(conversation: Conversation, briefing: Briefing) -> Conclusion:
-            toolbox = self._toolbox(request, findings, briefing)
-            message, emit = question(briefing), self._recorder.emit
+        def exchange(conversation: Conversation, prompt_context: PromptContext) -> Conclusion:
+            toolbox = self._toolbox(request, findings, prompt_context)
+            message, emit = question(prompt_context), self._recorder.emit
             return converse(conversation, message, toolbox, job, emit, is_answer=_ruling)
 
-        job = Job.serving(request)
+        job = call_context(request)
         try:
             if critic is Critic.REVIEW:
                 return _reviewed(node.id, self._session.hold(job, root, critic, exchange))
-            return Opinion(_scored(node.id, critic, self._session.ask(job, root, critic, question)))
+            return Review(_scored(node.id, critic, self._session.ask(job, root, critic, question)))
         except CallFailed as failure:
-            return Opinion(_ignored(node.id, critic, str(failure)))
+            return Review(_ignored(node.id, critic, str(failure)))
 
-    def _toolbox(self, request: Request, findings: Findings, briefing: Briefing) -> Toolbox:
-        room = briefing.room // 3
-        return Toolbox(findings, self._workbench, briefing.redact, request.cancel, room)
+    def _toolbox(
+        self, request: ProposalRequest, findings: Findings, prompt_context: PromptContext
+    ) -> Toolbox:
+        room = prompt_context.room // 3
+        return Toolbox(findings, self._code_runner, prompt_context.redact, request.cancel, room)
 
 
 def _ruling(text: str) -> re.Match[str] | None:
     return _RULING.search(spoken(text))
 
 
-def _reviewed(node: int, conclusion: Conclusion) -> Opinion:
+def _reviewed(node: int, conclusion: Conclusion) -> Review:
     review = partial(NodeReviewed, node, Critic.REVIEW.value)
     if isinstance(conclusion, Outdated):
         raise conclusion.stop()
     if isinstance(conclusion, Proposal):
-        return Opinion(review(f"It offers another patch: {conclusion.summary}"), conclusion)
+        return Review(review(f"It offers another patch: {conclusion.summary}"), conclusion)
     if not isinstance(conclusion, Prose):
-        return Opinion(_ignored(node, Critic.REVIEW, "its edits do not apply"))
+        return Review(_ignored(node, Critic.REVIEW, "its edits do not apply"))
     if ruling := _ruling(conclusion.text):
         veto = ruling[1] == "VETO"
         reason = _text(ruling[2]) or ("It gave no reason." if veto else "It approves.")
-        return Opinion(review(reason, veto=veto))
-    return Opinion(_ignored(node, Critic.REVIEW, "it neither approves nor vetoes"))
+        return Review(review(reason, veto=veto))
+    return Review(_ignored(node, Critic.REVIEW, "it neither approves nor vetoes"))
 
 
 def _scored(node: int, critic: Critic, reply: str) -> NodeReviewed:
     review = partial(NodeReviewed, node, critic.value)
     if critic is not Critic.FEEDBACK:
-        if verdict := _object_in(reply, _Verdict):
-            return review(_text(verdict.reason), verdict.score / 100, verdict.veto)
+        if validation := _object_in(reply, _Verdict):
+            return review(_text(validation.reason), validation.score / 100, validation.veto)
     elif feedback := _object_in(reply, _Feedback):
         text = _text(f"Issues:\n{_listed(feedback.issues)}\nPlan:\n{_listed(feedback.plan)}")
         return review(text, feedback.score / 100, stop=feedback.stop)

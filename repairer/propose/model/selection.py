@@ -8,7 +8,7 @@ from repairer.locate.evidence import Evidence, FailingTest
 from repairer.locate.failures import group_by_cause
 from repairer.propose.model import outline
 from repairer.propose.model.data import readable
-from repairer.propose.model.listing import Listing, size_of
+from repairer.propose.model.listing import CodeListing, size_of
 from repairer.propose.model.outline import Definition
 from repairer.propose.protocol import Findings
 from repairer.python.source import Function, FunctionNode, Source
@@ -27,7 +27,7 @@ _DEFINITION_CHARS = 900
 Found = tuple[str, Source, Function]
 
 
-def select_tests(listing: Listing, evidence: Evidence) -> None:
+def select_tests(listing: CodeListing, evidence: Evidence) -> None:
     """One test for each cause before a second for any, then their fixtures and helpers."""
     by_turns = chain.from_iterable(zip_longest(*group_by_cause(evidence.failing)))
     tests = list(islice(filter(None, by_turns), 10 * _MOST_TESTS))
@@ -50,7 +50,7 @@ def select_tests(listing: Listing, evidence: Evidence) -> None:
         _add_used(listing, path, source, function, callees=True)
 
 
-def select_code(listing: Listing, findings: Findings, *, only_leading: bool = False) -> None:
+def select_code(listing: CodeListing, findings: Findings, *, only_leading: bool = False) -> None:
     evidence, room = findings.evidence, listing.limit
     ranked = list(_ranked_functions(findings))
     focus: dict[str, list[int]] = {}
@@ -90,7 +90,7 @@ def _all_lines(evidence: Evidence, path: str) -> range:
     return range(1, len(source.lines) + 1 if source else 1)
 
 
-def _add_whole_project(listing: Listing, evidence: Evidence, suspects: list[str]) -> bool:
+def _add_whole_project(listing: CodeListing, evidence: Evidence, suspects: list[str]) -> bool:
     framed = (frame.path for test in evidence.failing for frame in test.failure.frames)
     kinds = (".py", *{path[path.rfind(".") :] for path in chain(suspects, framed)})
     code = (path for path in sorted(evidence.files) if path.endswith(kinds))
@@ -182,7 +182,7 @@ def _around(line: int) -> range:
     return range(line - _WINDOW_LINES, line + _WINDOW_LINES + 1)
 
 
-def _add_loose_lines(listing: Listing, findings: Findings) -> None:
+def _add_loose_lines(listing: CodeListing, findings: Findings) -> None:
     added = 0
     for path, line in islice(_suspect_places(findings), 10 * _MOST_LOOSE_LINES):
         source = readable(listing.files, path)
@@ -197,7 +197,7 @@ def _add_loose_lines(listing: Listing, findings: Findings) -> None:
 
 
 def _add_used(
-    listing: Listing, path: str, source: Source, function: Function, *, callees: bool
+    listing: CodeListing, path: str, source: Source, function: Function, *, callees: bool
 ) -> None:
     """What the function takes from its own file: imports, constants and, if asked, code."""
     by_name = outline.definitions(source)
@@ -212,7 +212,7 @@ def _add_used(
                 _add_definition(listing, path, source, definition)
 
 
-def _add_callees_elsewhere(listing: Listing, evidence: Evidence, function: Function) -> None:
+def _add_callees_elsewhere(listing: CodeListing, evidence: Evidence, function: Function) -> None:
     """Functions that it names and the failing tests ran, and others that no namesake confuses."""
     ran = _lines_run(evidence)
     paths = islice(filter(evidence.editable, ran), _MOST_FILES_SEARCHED)
@@ -230,9 +230,11 @@ def _add_callees_elsewhere(listing: Listing, evidence: Evidence, function: Funct
                 _add_definition(listing, path, source, definition)
 
 
-def _add_fixtures(listing: Listing, path: str, function: Function) -> None:
-    folders = path.split("/")[:-1]
-    conftests = ["/".join([*folders[:n], "conftest.py"]) for n in range(len(folders), -1, -1)]
+def _add_fixtures(listing: CodeListing, path: str, function: Function) -> None:
+    directories = path.split("/")[:-1]
+    conftests = [
+        "/".join([*directories[:n], "conftest.py"]) for n in range(len(directories), -1, -1)
+    ]
     for parameter in function.node.args.args:
         for each in (path, *conftests):
             source = readable(listing.files, each)
@@ -241,7 +243,9 @@ def _add_fixtures(listing: Listing, path: str, function: Function) -> None:
                 break
 
 
-def _add_definition(listing: Listing, path: str, source: Source, definition: Definition) -> None:
+def _add_definition(
+    listing: CodeListing, path: str, source: Source, definition: Definition
+) -> None:
     node, lines = definition.node, set(definition.lines)
     if isinstance(node, FunctionNode | ast.ClassDef):
         lines -= set(_long_docstring(node))

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from repairer.propose.model import instructions
-from repairer.propose.model.calls import Caller, CallFailed, ContextFull, Job
-from repairer.propose.model.conversation import Conversation, Opening, text_block, tool_result
+from repairer.propose.model.calls import CallContext, Caller, CallFailed, ContextFull
+from repairer.propose.model.conversation import CachedPrefix, Conversation, text_block, tool_result
 from repairer.propose.model.credentials import secret_values
 from repairer.propose.model.data import Redactor
 from repairer.propose.model.ladder import current_model
-from repairer.propose.model.prompt import Task, report_limit, write_task
+from repairer.propose.model.prompt import TaskPrompt, report_limit, write_task
 from repairer.propose.model.tools import tool_definitions
-from repairer.propose.protocol import Findings
+from repairer.propose.protocol import Findings, ProposalRequest
 from repairer.record.events import Noted
 from repairer.record.recorder import Recorder
 from repairer.settings.model import Settings
@@ -33,16 +33,16 @@ _MAX_TOKENS = 16_000
 
 
 @dataclass(frozen=True)
-class Briefing:
+class PromptContext:
     """The opening for one model, and the room that the rest of a prompt is measured against."""
 
-    opening: Opening
-    task: Task
+    cached_prefix: CachedPrefix
+    task: TaskPrompt
     room: int
     redact: Redactor
 
 
-class Session:
+class ModelSession:
     def __init__(
         self, settings: Settings, recorder: Recorder, changes: Sequence[RecentChange]
     ) -> None:
@@ -53,18 +53,22 @@ class Session:
         self._lock = threading.Lock()
         self._model = settings.model[0]
         self._room_by_model: dict[str, int] = {}
-        self._briefing_by_size: dict[tuple[str, int], Briefing] = {}
+        self._briefing_by_size: dict[tuple[str, int], PromptContext] = {}
 
     def ask(
-        self, job: Job, root: Findings, purpose: str, question: Callable[[Briefing], str]
+        self,
+        job: CallContext,
+        root: Findings,
+        purpose: str,
+        question: Callable[[PromptContext], str],
     ) -> str:
         """One question about the task, answered in text. Raises CallFailed, Stop or Cancelled.
 
         The tools are still declared: leaving them out, or forbidding them, would miss the cache.
         """
 
-        def exchange(conversation: Conversation, briefing: Briefing) -> str:
-            text = f"{question(briefing)}\n\n{instructions.TEXT_ONLY}"
+        def exchange(conversation: Conversation, prompt_context: PromptContext) -> str:
+            text = f"{question(prompt_context)}\n\n{instructions.TEXT_ONLY}"
             reply = conversation.send([text_block(text)])
             if calls := reply.tool_calls:
                 for call in calls[len(reply.tools_used) :]:
@@ -79,31 +83,33 @@ class Session:
 
     def hold(
         self,
-        job: Job,
+        job: CallContext,
         root: Findings,
         purpose: str,
-        exchange: Callable[[Conversation, Briefing], T],
+        exchange: Callable[[Conversation, PromptContext], T],
         branch: int = 0,
     ) -> T:
         """Runs `exchange` in a new conversation, and again with less if the context overflows."""
         model = self._choose_model()
         while True:
-            briefing = self.briefing(root, model)
-            conversation = Conversation(self.caller, job, briefing.opening, purpose, branch)
+            prompt_context = self.prompt_context(root, model)
+            conversation = Conversation(
+                self.caller, job, prompt_context.cached_prefix, purpose, branch
+            )
             try:
-                return exchange(conversation, briefing)
+                return exchange(conversation, prompt_context)
             except ContextFull as full:
-                self._shrink(model, briefing.room, full)
+                self._shrink(model, prompt_context.room, full)
                 job = job.afresh()
 
-    def briefing(self, root: Findings, model: str) -> Briefing:
+    def prompt_context(self, root: Findings, model: str) -> PromptContext:
         with self._lock:
             key = model, self._room_by_model.get(model, ROOMS[0])
             if key not in self._briefing_by_size:
                 self._briefing_by_size[key] = self._write_briefing(root, *key)
             return self._briefing_by_size[key]
 
-    def _write_briefing(self, root: Findings, model: str, room: int) -> Briefing:
+    def _write_briefing(self, root: Findings, model: str, room: int) -> PromptContext:
         redact = Redactor(root.evidence.files, secret_values(os.environ))
         issue = (self._settings.issue or "").strip()
         self._warn_of_lost_text(issue, report_limit(room))
@@ -113,7 +119,9 @@ class Session:
             max_tokens = max(room // 6, 512)  # Some servers count it against the context.
         tools = tool_definitions() if room >= _LEAST_ROOM_WITH_TOOLS else []
         system = instructions.system(self._settings.instructions, bool(tools))
-        return Briefing(Opening(model, system, tools, task.text, max_tokens), task, room, redact)
+        return PromptContext(
+            CachedPrefix(model, system, tools, task.text, max_tokens), task, room, redact
+        )
 
     def _warn_of_lost_text(self, issue: str, limit: int) -> None:
         warnings = []
@@ -146,3 +154,9 @@ class Session:
             if self._room_by_model.get(model, ROOMS[0]) == room:
                 self._room_by_model[model] = ROOMS[ROOMS.index(room) + 1]
                 self._recorder.emit(Noted(f"The context of {model} is full; showing it less."))
+
+
+def call_context(request: ProposalRequest) -> CallContext:
+    """Returns the context for the model calls that serve a request."""
+    node, earlier = request.node.id, request.earlier_calls
+    return CallContext(request.cancel, request.seconds_left, node, request.expansion, earlier)

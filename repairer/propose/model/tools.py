@@ -11,7 +11,7 @@ from repairer.propose.model import lookups
 from repairer.propose.model.data import Redactor, as_data, sendable
 from repairer.propose.model.edits import Replace, fit
 from repairer.propose.model.replies import Outdated
-from repairer.propose.protocol import Findings, Misfit, Proposal, Workbench
+from repairer.propose.protocol import CodeRunner, Findings, Proposal, UnappliedEdit
 from repairer.text import one_line, shorten
 from repairer.workspace.secrets import looks_secret
 from repairer_sandboxes.cancel import Cancel
@@ -123,7 +123,7 @@ def tool_definitions() -> list[dict[str, Any]]:
 class Answer:
     text: str
     valid: bool = True
-    conclusion: Proposal | Misfit | Outdated | None = None
+    conclusion: Proposal | UnappliedEdit | Outdated | None = None
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ class Toolbox:
     """The tools, on one node's tree."""
 
     findings: Findings
-    workbench: Workbench | None  # None where the model is to see no results.
+    code_runner: CodeRunner | None  # None where the model is to see no results.
     redact: Redactor
     cancel: Cancel
     room: int  # Characters in one answer.
@@ -157,7 +157,7 @@ class Toolbox:
     def _submit(self, call: SubmitEdits) -> Answer:
         edits = [Replace(edit.path, edit.old, edit.new, literal=True) for edit in call.edits]
         result = fit(edits, call.diagnosis, self.findings, start_over=call.start_over)
-        if isinstance(result, Misfit):
+        if isinstance(result, UnappliedEdit):
             text = f"Correct this, and submit all edits again.\n{as_data('why', result.critique)}"
             return Answer(text, conclusion=result)
         return Answer("Submitted.", conclusion=result)
@@ -173,16 +173,18 @@ class Toolbox:
             case FindSymbol():
                 found, dotted = lookups.find_in_repo(files, call.name, self.room)
                 return found or self._run(lookups.installed_symbol_snippet(dotted))
-            case RunTest() if self.workbench:
-                return self.redact(self.workbench.run_test(files.patch, call.test_id, self.cancel))
+            case RunTest() if self.code_runner:
+                return self.redact(
+                    self.code_runner.run_test(files.patch, call.test_id, self.cancel)
+                )
             case RunSnippet():
                 return self._run(call.code)
         return _NO_RUNS
 
     def _run(self, code: str) -> str:
         """Without the secret files: no masking could follow all the ways code can print them."""
-        if self.workbench is None:
+        if self.code_runner is None:
             return _NO_RUNS
         files = self.findings.evidence.files
         patch = files.edited(dict.fromkeys(filter(looks_secret, files)))
-        return self.redact(self.workbench.run_snippet(patch, code, self.cancel))
+        return self.redact(self.code_runner.run_snippet(patch, code, self.cancel))

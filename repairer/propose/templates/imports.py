@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from repairer.propose.templates.code import Code, first_line, is_docstring, last_line
 from repairer.propose.templates.library import COMMON_MODULES
-from repairer.propose.templates.project import Project
+from repairer.propose.templates.project import ProjectIndex
 
 _MOST_FILES = 10  # Parsed in search of one name.
 
@@ -19,7 +19,7 @@ def exports(module: str) -> list[str]:
 
 
 def import_lines(
-    project: Project, path: str, name: str, has_attributes: bool
+    project: ProjectIndex, path: str, name: str, has_attributes: bool
 ) -> Iterator[tuple[str, float]]:
     """Statements that would bind the name, with their weights."""
     mention = re.compile(rb"\b%s\b" % name.encode())
@@ -28,7 +28,7 @@ def import_lines(
     for other in [other for other in others if mention.search(files[other])][:_MOST_FILES]:
         for node in project.code(other).tree.body:
             if isinstance(node, ast.Import | ast.ImportFrom):
-                nearby = not getattr(node, "level", 0) or _folder(other) == _folder(path)
+                nearby = not getattr(node, "level", 0) or _directory(other) == _directory(path)
                 for alias in node.names if nearby else ():
                     if (alias.asname or alias.name.partition(".")[0]) == name:
                         yield f"{_opening(node)} {ast.unparse(alias)}", 1
@@ -38,9 +38,9 @@ def import_lines(
             ):
                 yield f"from {_module(project, other, path)} import {name}", 1
     for other in others:
-        if other == f"{_folder(path)}{name}.py":
+        if other == f"{_directory(path)}{name}.py":
             package = _module(project, other, path).removesuffix(name).removesuffix(".") or "."
-            in_package = f"{_folder(path)}__init__.py" in files
+            in_package = f"{_directory(path)}__init__.py" in files
             yield f"from {package} import {name}" if in_package else f"import {name}", 0.8
     if name in sys.stdlib_module_names:
         yield f"import {name}", 1 if has_attributes else 0.2
@@ -54,19 +54,19 @@ def _opening(node: ast.Import | ast.ImportFrom) -> str:
     return f"from {'.' * node.level}{node.module or ''} import"
 
 
-def _folder(path: str) -> str:
+def _directory(path: str) -> str:
     return path[: path.rfind("/") + 1]
 
 
-def _module(project: Project, path: str, importer: str) -> str:
+def _module(project: ProjectIndex, path: str, importer: str) -> str:
     """The name by which the importer would refer to a file."""
-    *folders, stem = path.removesuffix(".py").split("/")
+    *directories, stem = path.removesuffix(".py").split("/")
     relative = any(node.level for node in project.code(importer).every(ast.ImportFrom))
     parts = [] if stem == "__init__" else [stem]
-    if relative and _folder(path) == _folder(importer):
+    if relative and _directory(path) == _directory(importer):
         return "." + "".join(parts)
-    while folders and f"{'/'.join(folders)}/__init__.py" in project.evidence.files:
-        parts.insert(0, folders.pop())
+    while directories and f"{'/'.join(directories)}/__init__.py" in project.evidence.files:
+        parts.insert(0, directories.pop())
     return ".".join(parts)
 
 

@@ -15,7 +15,7 @@ _MOST_NAMESAKES = 3  # Files parsed in search of one name.
 _DEFINITION = re.compile(rb"\b(?:def|class) +(\w+)")
 
 
-class Project:
+class ProjectIndex:
     """One node's files and evidence."""
 
     def __init__(self, evidence: Evidence) -> None:

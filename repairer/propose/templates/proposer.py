@@ -7,10 +7,10 @@ from itertools import chain
 from sys import intern
 
 from repairer.locate.spectrum import is_open
-from repairer.propose.protocol import Batch, Findings, Proposal, Request
+from repairer.propose.protocol import Batch, Findings, Proposal, ProposalRequest
 from repairer.propose.templates.catalogue import RULES
-from repairer.propose.templates.project import Project
-from repairer.propose.templates.stream import Candidate, Stream
+from repairer.propose.templates.project import ProjectIndex
+from repairer.propose.templates.stream import Stream, WeightedEdit
 from repairer.propose.templates.syntax import SYNTAX, syntax_edits
 from repairer.python.source import load_source
 from repairer.text import one_line
@@ -56,7 +56,7 @@ class TemplateProposer:
         self._next_batches: dict[int, Future[Batch | None]] = {}
         self._thread = ThreadPoolExecutor(1)  # One, as the streams share their parsed files.
 
-    def propose(self, request: Request) -> Batch:
+    def propose(self, request: ProposalRequest) -> Batch:
         node = request.node.id
         if node not in self._makers:
             self._makers[node] = _BatchMaker(_steps(request.examine(request.node), self._seed))
@@ -81,7 +81,7 @@ def proposals(findings: Findings, seed: int = 0) -> Iterator[Proposal]:
 def _steps(findings: Findings, seed: int) -> Iterator[Proposal | None]:
     """Yields the proposals, and None wherever the work may pause."""
     files = findings.evidence.files
-    stream = Stream(Project(findings.evidence), findings.suspects, RULES, seed)
+    stream = Stream(ProjectIndex(findings.evidence), findings.suspects, RULES, seed)
     candidates = chain(_syntax_repairs(findings), stream)
     made = 0
     for candidate in candidates:
@@ -97,21 +97,21 @@ def _steps(findings: Findings, seed: int) -> Iterator[Proposal | None]:
                 one_line(candidate.edit.summary, 120),
                 rule.name,
                 intern(f"{candidate.path}:{candidate.line}"),
-                round(rule.trust * candidate.weight**_BELIEF_POWER, 4),
-                (rule.doubt,) if rule.doubt else (),
+                round(rule.precision * candidate.weight**_BELIEF_POWER, 4),
+                (rule.warning,) if rule.warning else (),
             )
 
 
-def _syntax_repairs(findings: Findings) -> Iterator[Candidate]:
+def _syntax_repairs(findings: Findings) -> Iterator[WeightedEdit]:
     evidence = findings.evidence
     broken = [test.failure for test in evidence.failing if test.failure.kind in _NOT_COMPILED]
     for path in dict.fromkeys(frame.path for failure in broken for frame in failure.frames[-1:]):
         if path.endswith(".py") and is_open(evidence, path):
             for line, edit in syntax_edits(load_source(evidence.files[path])):
-                yield Candidate(path, line, SYNTAX, edit, edit.weight)
+                yield WeightedEdit(path, line, SYNTAX, edit, edit.weight)
 
 
-def _edited(data: bytes, candidate: Candidate) -> bytes | None:
+def _edited(data: bytes, candidate: WeightedEdit) -> bytes | None:
     """None if the file's encoding cannot hold the new text."""
     source = load_source(data)
     try:

@@ -53,15 +53,17 @@ class Rule:
     name: str
     on: NodeKinds
     prior: float  # The share of fixes to a statement with such a node that are this rule's.
-    trust: float  # How often one of its edits that passes the tests is a true repair.
-    doubt: str
+    precision: float  # How often one of its edits that passes the tests is a true repair.
+    warning: str
     generate: Generate
 
 
-def rule(on: NodeKinds, prior: float, trust: float, doubt: str = "") -> Callable[[Generate], Rule]:
+def rule(
+    on: NodeKinds, prior: float, precision: float, warning: str = ""
+) -> Callable[[Generate], Rule]:
     """Makes a rule of a function, named after it."""
 
     def make(generate: Generate) -> Rule:
-        return Rule(generate.__name__.replace("_", "-"), on, prior, trust, doubt, generate)
+        return Rule(generate.__name__.replace("_", "-"), on, prior, precision, warning, generate)
 
     return make

@@ -9,7 +9,7 @@ from functools import cache, cached_property, lru_cache
 from repairer.propose.templates import kinds
 from repairer.propose.templates.code import Code
 from repairer.propose.templates.kinds import Types, dotted
-from repairer.propose.templates.project import Project
+from repairer.propose.templates.project import ProjectIndex
 from repairer.python.source import FunctionNode
 
 BUILTINS = frozenset(dir(builtins))
@@ -17,11 +17,11 @@ COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _MOST_VARIABLES = 60  # Rules pair them up, so a very long function offers only its latest.
 
 
-class Scope:
+class VariableScope:
     """A function with those around it, or the code outside all functions."""
 
     def __init__(
-        self, project: Project, code: Code, path: str, function: FunctionNode | None
+        self, project: ProjectIndex, code: Code, path: str, function: FunctionNode | None
     ) -> None:
         self.project = project
         self.path = path

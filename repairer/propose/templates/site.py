@@ -13,7 +13,13 @@ from repairer.propose.templates.code import (
     last_line,
 )
 from repairer.propose.templates.rule import Edit, Span
-from repairer.propose.templates.scope import BUILTINS, COMPREHENSIONS, Scope, free_names, walk
+from repairer.propose.templates.scope import (
+    BUILTINS,
+    COMPREHENSIONS,
+    VariableScope,
+    free_names,
+    walk,
+)
 from repairer.propose.templates.splitting import Part
 from repairer.python.source import FunctionNode
 
@@ -22,7 +28,7 @@ LOOPS = (ast.For, ast.AsyncFor, ast.While)
 
 
 class Site:
-    def __init__(self, scope: Scope, statement: Statement, part: Part) -> None:
+    def __init__(self, scope: VariableScope, statement: Statement, part: Part) -> None:
         self.scope = scope
         self.code = scope.code
         self.project = scope.project

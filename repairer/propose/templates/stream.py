@@ -19,9 +19,9 @@ from typing import NamedTuple
 
 from repairer.locate.suspects import Suspects
 from repairer.propose.templates.code import Code, Statement, is_docstring
-from repairer.propose.templates.project import Project
+from repairer.propose.templates.project import ProjectIndex
 from repairer.propose.templates.rule import Edit, Rule
-from repairer.propose.templates.scope import Scope, enclosing
+from repairer.propose.templates.scope import VariableScope, enclosing
 from repairer.propose.templates.site import Site, header_lines
 from repairer.propose.templates.splitting import split_statement
 from repairer.python.source import FunctionNode
@@ -39,7 +39,7 @@ _WORK_FOR_A_NODE = 5000
 _IMPORTED_ANEW = 8  # An edit to code that runs at import takes at least this much longer to test.
 
 
-class Candidate(NamedTuple):
+class WeightedEdit(NamedTuple):
     path: str
     line: int
     rule: Rule
@@ -100,7 +100,7 @@ def _edits(rule: Rule, site: Site, node: ast.AST) -> list[Edit]:
 
 class Stream:
     def __init__(
-        self, project: Project, suspects: Suspects, rules: Sequence[Rule], seed: int
+        self, project: ProjectIndex, suspects: Suspects, rules: Sequence[Rule], seed: int
     ) -> None:
         self._random = Random(seed)
         self._walks: list[tuple[float, str, _Walk]] = []
@@ -110,7 +110,7 @@ class Stream:
         for rule, sites in zip(rules, tee(_sites(project, suspects), len(rules)), strict=True):
             self._schedule(_Walk(rule, sites))
 
-    def __iter__(self) -> Iterator[Candidate | None]:
+    def __iter__(self) -> Iterator[WeightedEdit | None]:
         """Yields None after work that gave no candidate, so that the reader can pause."""
         while self._walks or self._waiting:
             if self._walks and (not self._waiting or self._walks[0][0] < self._waiting[0].cost):
@@ -124,7 +124,7 @@ class Stream:
             self._seen.add(key)
             edit = edit._replace(summary=edit.summary or _summary(site.code, edit))
             weight = -cost * _slowness(site.project, path, site.statement.lineno)
-            yield Candidate(
+            yield WeightedEdit(
                 path, site.code.line_at(edit.spans[0].start), rule, edit, min(weight, 1)
             )
             if alone:
@@ -178,7 +178,7 @@ def _summary(code: Code, edit: Edit) -> str:
     return f"`{old}` → `{one_line(text, 60)}`" if old else f"add `{one_line(text.strip(', '), 60)}`"
 
 
-def _sites(project: Project, suspects: Suspects) -> Iterator[tuple[float, Site]]:
+def _sites(project: ProjectIndex, suspects: Suspects) -> Iterator[tuple[float, Site]]:
     """Yields the suspect statements' sites, each with its worth, the worthiest first.
 
     A statement has the worth of its best line. The later parts of a large one have less, and so
@@ -189,7 +189,7 @@ def _sites(project: Project, suspects: Suspects) -> Iterator[tuple[float, Site]]
         score_by_line.setdefault(suspect.path, {})[suspect.line] = suspect.score
     later: list[tuple[float, int, Site, Iterator[tuple[float, Site]]]] = []
     arrival = count()
-    taken: Counter[Scope] = Counter()
+    taken: Counter[VariableScope] = Counter()
 
     def hold_next(sites: Iterator[tuple[float, Site]]) -> None:
         for worth, site in islice(sites, 1):
@@ -210,20 +210,22 @@ def _sites(project: Project, suspects: Suspects) -> Iterator[tuple[float, Site]]
 
 
 def _parts(
-    worth: float, scope: Scope, statement: Statement, score_by_line: dict[int, float]
+    worth: float, scope: VariableScope, statement: Statement, score_by_line: dict[int, float]
 ) -> Iterator[tuple[float, Site]]:
     for number, part in enumerate(split_statement(scope.code, statement, score_by_line), 1):
         yield worth / number, Site(scope, statement, part)
 
 
-def _statements(project: Project, suspects: Suspects) -> Iterator[tuple[float, Scope, Statement]]:
+def _statements(
+    project: ProjectIndex, suspects: Suspects
+) -> Iterator[tuple[float, VariableScope, Statement]]:
     """Each suspect statement once, at the worth of its best line."""
 
     def worth(suspect: SuspectLine) -> float:
         return suspect.score / _slowness(project, suspect.path, suspect.line)
 
     statements: dict[str, dict[int, list[Statement]]] = {}
-    scopes: dict[tuple[str, FunctionNode | None], Scope] = {}
+    scopes: dict[tuple[str, FunctionNode | None], VariableScope] = {}
     done: set[Statement] = set()
     codes: dict[str, Code] = {}
     for suspect in sorted(suspects.lines, key=worth, reverse=True):
@@ -238,11 +240,11 @@ def _statements(project: Project, suspects: Suspects) -> Iterator[tuple[float, S
                 done.add(statement)
                 key = path, enclosing(codes[path], statement)
                 if key not in scopes:
-                    scopes[key] = Scope(project, codes[path], *key)
+                    scopes[key] = VariableScope(project, codes[path], *key)
                 yield worth(suspect), scopes[key], statement
 
 
-def _slowness(project: Project, path: str, line: int) -> int:
+def _slowness(project: ProjectIndex, path: str, line: int) -> int:
     return _IMPORTED_ANEW if line in project.evidence.imported.get(path, ()) else 1
 
 

@@ -10,7 +10,9 @@ from itertools import chain
 from repairer.propose.templates.rule import Edit, Rule, Span
 from repairer.python.source import LINE, Source, without_newer_syntax
 
-SYNTAX = Rule("syntax", ast.Module, prior=1, trust=0.9, doubt="", generate=lambda site, node: ())
+SYNTAX = Rule(
+    "syntax", ast.Module, prior=1, precision=0.9, warning="", generate=lambda site, node: ()
+)
 
 _MOST_ERRORS = 4  # Repaired in one patch, since a file that still does not parse runs no test.
 _LINES_BACK = 3  # The parser notices some mistakes only a few lines later.

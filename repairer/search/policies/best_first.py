@@ -10,7 +10,7 @@ from repairer.propose.protocol import Proposer
 from repairer.record.nodes import Node
 from repairer.record.state import RunState
 from repairer.record.verdict import Score
-from repairer.search.policies.protocol import Choice, Policy, fruitless_expansions, value
+from repairer.search.policies.protocol import NodeChoice, Strategy, unimproved_expansions, value
 
 # For each doubling of the wasted effort. A patch that fixes half of the targets then gets twice
 # the root's effort: most of it, yet a fresh draft is never out of reach.
@@ -20,11 +20,11 @@ _STALE_STEP = 0.6
 
 
 @dataclass(frozen=True)
-class BestFirst(Policy):
+class BestFirst(Strategy):
     branching: int = 1
 
-    def choose(self, frontier: Sequence[Node], proposer: Proposer, state: RunState) -> Choice:
-        wasted = {node: fruitless_expansions(node, proposer) for node in frontier}
+    def choose(self, frontier: Sequence[Node], proposer: Proposer, state: RunState) -> NodeChoice:
+        wasted = {node: unimproved_expansions(node, proposer) for node in frontier}
         # Nodes with the same gain share their waste, or a crowd of them would starve the rest.
         wasted_by_gain: Counter[object] = Counter()
         for node in frontier:
@@ -40,12 +40,12 @@ class BestFirst(Policy):
         reason = (
             f"best of {len(frontier)}: score {value(best, state):.2f}, {wasted[best]} fruitless"
         )
-        return Choice(best, reason, self.branching)
+        return NodeChoice(best, reason, self.branching)
 
 
 def _gain(node: Node) -> object:
     score = node.score or Score()
-    fixed = node.verdict.fixed if node.verdict else ()
+    fixed = node.validation.fixed if node.validation else ()
     return fixed, bool(score.progress), bool(fixed and score.regressions)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from repairer.search.policies.best_first import BestFirst
 from repairer.search.policies.drafts import Drafts
-from repairer.search.policies.protocol import Policy
+from repairer.search.policies.protocol import Strategy
 from repairer.search.policies.refine import Refine
 from repairer.search.policies.self_refine import SelfRefine
 from repairer.search.policies.sweeps import Beam, BreadthFirst, DepthFirst
@@ -13,7 +13,7 @@ from repairer.settings.model import Settings, StrategyName
 
 _SWEEP_BRANCHING = 3  # With one child for a node, every sweep would be the same chain.
 
-POLICY_BY_NAME: dict[StrategyName, Callable[[Settings], Policy]] = {
+STRATEGY_BY_NAME: dict[StrategyName, Callable[[Settings], Strategy]] = {
     "best-first": lambda s: BestFirst(s.branching or 1),
     "beam": lambda s: Beam(s.branching or _SWEEP_BRANCHING, s.beam_width),
     "breadth-first": lambda s: BreadthFirst(s.branching or _SWEEP_BRANCHING),

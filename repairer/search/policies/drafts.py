@@ -11,14 +11,14 @@ from repairer.propose.protocol import Proposer, Style
 from repairer.record.events import ROOT
 from repairer.record.nodes import Node
 from repairer.record.state import RunState
-from repairer.search.policies.protocol import Choice, Move, Policy
+from repairer.search.policies.protocol import Move, NodeChoice, Strategy
 from repairer.search.stalls import nothing_new
 from repairer.stops import Stop, StopReason
 from repairer.text import count
 
 
 @dataclass(frozen=True)
-class Drafts(Policy):
+class Drafts(Strategy):
     number: int
 
     needs_model = True
@@ -30,8 +30,8 @@ class Drafts(Policy):
             return None
         made = state.expansions_by(proposer.name)
         if not made:
-            return Choice(root, wanted, self.number)
-        gained = not all(expansion.fruitless for expansion in made)
+            return NodeChoice(root, wanted, self.number)
+        gained = not all(expansion.unimproved for expansion in made)
         reason = StopReason.FRONTIER_EMPTY if gained else StopReason.NO_IMPROVEMENT
         message = f"No patch passed in {wanted}; use --strategy best-first, which revises them."
         return nothing_new(made) or Stop(reason, message)

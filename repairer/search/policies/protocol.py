@@ -13,7 +13,7 @@ from repairer.stops import Stop
 
 
 @dataclass(frozen=True)
-class Choice:
+class NodeChoice:
     node: Node
     reason: str  # Goes in the record.
     width: int = 1
@@ -26,11 +26,11 @@ class Feedback:
     node: Node
 
 
-Move = Choice | Feedback | Stop | None
+Move = NodeChoice | Feedback | Stop | None
 """A Stop retires the proposer. None means that there is nothing to do at present."""
 
 
-class Policy(ABC):
+class Strategy(ABC):
     """It keeps nothing of its own: all that it needs is in the state, which a resumption has."""
 
     needs_model: ClassVar[bool] = False  # Then it steers the model alone.
@@ -47,8 +47,8 @@ class Policy(ABC):
         return iter(())
 
 
-def fruitless_expansions(node: Node, proposer: Proposer) -> int:
-    return sum(e.started.proposer == proposer.name and e.fruitless for e in node.expansions)
+def unimproved_expansions(node: Node, proposer: Proposer) -> int:
+    return sum(e.started.proposer == proposer.name and e.unimproved for e in node.expansions)
 
 
 def value(node: Node, state: RunState) -> float:

@@ -6,19 +6,23 @@ from repairer.propose.protocol import Proposer
 from repairer.record.events import ROOT
 from repairer.record.nodes import Node
 from repairer.record.state import RunState
-from repairer.search.policies.protocol import Choice, Policy, drafts, merit, value
+from repairer.search.policies.protocol import NodeChoice, Strategy, drafts, merit, value
 from repairer.search.tree import USER
 
 
-class Refine(Policy):
+class Refine(Strategy):
     needs_model = True
 
     def choose(
         self, frontier: Sequence[Node], proposer: Proposer, state: RunState
-    ) -> Choice | None:
+    ) -> NodeChoice | None:
         tip = _tip(proposer, state)
         reason = f"the best of the line: score {value(tip, state):.2f}"
-        return Choice(tip, reason if tip.parent else "the first draft") if tip in frontier else None
+        return (
+            NodeChoice(tip, reason if tip.parent else "the first draft")
+            if tip in frontier
+            else None
+        )
 
     def prune(
         self, frontier: Sequence[Node], proposer: Proposer, state: RunState
@@ -34,6 +38,6 @@ def _tip(proposer: Proposer, state: RunState) -> Node:
     line = [
         node
         for node in drafts(proposer, state)
-        if node.verdict and not node.passing and node.pruned_by != USER
+        if node.validation and not node.passing and node.pruned_by != USER
     ]
     return max(reversed(line), key=merit, default=state.nodes[ROOT])

@@ -7,7 +7,7 @@ from repairer.propose.protocol import Critic, Proposer, Style
 from repairer.record.events import ROOT, NodeReviewed
 from repairer.record.nodes import Node
 from repairer.record.state import RunState
-from repairer.search.policies.protocol import Choice, Feedback, Move, Policy, drafts
+from repairer.search.policies.protocol import Feedback, Move, NodeChoice, Strategy, drafts
 from repairer.search.stalls import nothing_new
 from repairer.stops import Stop, StopReason
 
@@ -16,7 +16,7 @@ _ADVICE = "use --strategy refine, which shows the model what the tests say"
 
 
 @dataclass(frozen=True)
-class SelfRefine(Policy):
+class SelfRefine(Strategy):
     min_delta: float
 
     needs_model = True
@@ -28,11 +28,11 @@ class SelfRefine(Policy):
         if last.proposed.duplicate_of is not None:
             return nothing_new(state.expansions_by(proposer.name)[-1:])
         # Edits that did not apply left nothing to read, and the reason is feedback enough.
-        misfit = last.critique is not None and last.critique.source == "patch"
-        if line and not misfit and not _feedback(last):
+        unapplied_edit = last.critique is not None and last.critique.source == "patch"
+        if line and not unapplied_edit and not _feedback(last):
             return Feedback(last)
         reason = f"round {len(line)} of {_ROUNDS}" if line else "the first draft"
-        return self._end(line) or (Choice(last, reason) if last in frontier else None)
+        return self._end(line) or (NodeChoice(last, reason) if last in frontier else None)
 
     def _end(self, line: Sequence[Node]) -> Stop | None:
         latest = _feedback(line[-1]) if line else None

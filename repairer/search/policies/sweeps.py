@@ -13,20 +13,26 @@ from typing import Any
 from repairer.propose.protocol import Proposer
 from repairer.record.nodes import Node
 from repairer.record.state import RunState
-from repairer.search.policies.protocol import Choice, Policy, fruitless_expansions, merit, value
+from repairer.search.policies.protocol import (
+    NodeChoice,
+    Strategy,
+    merit,
+    unimproved_expansions,
+    value,
+)
 
 _Place = tuple[Any, ...]
 
 
 @dataclass(frozen=True)
-class _Sweep(Policy):
+class _Sweep(Strategy):
     branching: int
 
     @abstractmethod
     def place(self, node: Node) -> _Place:
         """Where the node comes in a sweep."""
 
-    def choose(self, frontier: Sequence[Node], proposer: Proposer, state: RunState) -> Choice:
+    def choose(self, frontier: Sequence[Node], proposer: Proposer, state: RunState) -> NodeChoice:
         ahead = frontier
         if earlier := state.expansions_by(proposer.name):
             reached = self.place(state.nodes[earlier[-1].started.node])
@@ -34,7 +40,7 @@ class _Sweep(Policy):
         node = min(ahead or frontier, key=self.place)
         turn = "next in the sweep" if ahead else "a new sweep"
         reason = f"{turn}: depth {node.depth}, score {value(node, state):.2f}"
-        return Choice(node, reason, self.branching)
+        return NodeChoice(node, reason, self.branching)
 
 
 class BreadthFirst(_Sweep):
@@ -57,7 +63,7 @@ class Beam(BreadthFirst):
         def rank(node: Node) -> _Place:
             # An equal from an earlier sweep has had its chance.
             better_first, *rest = _among_peers(node)
-            return better_first, fruitless_expansions(node, proposer), *rest
+            return better_first, unimproved_expansions(node, proposer), *rest
 
         nodes_by_depth = defaultdict(list)
         for node in frontier:

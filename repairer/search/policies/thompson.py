@@ -7,22 +7,22 @@ from dataclasses import dataclass
 from repairer.propose.protocol import Proposer
 from repairer.record.nodes import Node
 from repairer.record.state import RunState
-from repairer.search.policies.protocol import Choice, Policy, fruitless_expansions, value
+from repairer.search.policies.protocol import NodeChoice, Strategy, unimproved_expansions, value
 
 _C = 20  # How many observations a score is worth.
 
 
 @dataclass(frozen=True)
-class Thompson(Policy):
+class Thompson(Strategy):
     seed: int
     branching: int = 1
 
-    def choose(self, frontier: Sequence[Node], proposer: Proposer, state: RunState) -> Choice:
+    def choose(self, frontier: Sequence[Node], proposer: Proposer, state: RunState) -> NodeChoice:
         turn = len(state.expansions_by(proposer.name))
 
         def shape(node: Node) -> tuple[float, float]:
             score = value(node, state)
-            return 1 + _C * score, 1 + _C * (1 - score) + fruitless_expansions(node, proposer)
+            return 1 + _C * score, 1 + _C * (1 - score) + unimproved_expansions(node, proposer)
 
         def draw(node: Node) -> float:
             # By the code, not the id: then neither timing nor a resumption changes a draw.
@@ -32,4 +32,4 @@ class Thompson(Policy):
         best = max(frontier, key=draw)
         alpha, beta = shape(best)
         reason = f"drew {draw(best):.2f} from Beta({alpha:g}, {beta:g}), best of {len(frontier)}"
-        return Choice(best, reason, self.branching)
+        return NodeChoice(best, reason, self.branching)

@@ -17,15 +17,15 @@ from repairer_sandboxes.guest.tree import remove
 _in_use: dict[Path, BinaryIO] = {}  # Open until the process ends, so that `clean` spares them.
 
 
-def cache_folder() -> Path:
+def cache_dir() -> Path:
     return platformdirs.user_cache_path("repairer").resolve() / "environments"
 
 
-class Entry:
+class CacheEntry:
     def __init__(self, key: str) -> None:
-        self._home = cache_folder() / key
+        self._home = cache_dir() / key
         # The build may write only here, and the record that it ended well lies outside.
-        self.folder = self._home / "env"
+        self.directory = self._home / "env"
         self._record = self._home / "built.json"
 
     @contextmanager
@@ -48,9 +48,10 @@ class Entry:
 
     def empty(self) -> None:
         self._record.unlink(missing_ok=True)
-        remove(str(self.folder))
-        self.folder.mkdir()
-        os.chmod(self.folder, 0o777)  # The sandbox may be another user; the folder above is ours.
+        remove(str(self.directory))
+        self.directory.mkdir()
+        # The sandbox may be another user; the folder above is ours.
+        os.chmod(self.directory, 0o777)
 
     def finish(self, built: Built) -> None:
         self._record.write_bytes(msgspec.json.encode(built))
@@ -59,7 +60,7 @@ class Entry:
 def remove_environments() -> int:
     """Removes those that no run is using, and gives their number."""
     removed = 0
-    for marker in cache_folder().glob("*.used"):
+    for marker in cache_dir().glob("*.used"):
         with suppress(OSError), marker.open("wb") as lock:
             if marker.with_suffix("").is_dir() and _locks(lock):
                 remove(str(marker.with_suffix("")))

@@ -74,10 +74,12 @@ def read_declared(files: Files) -> Declared:
     pyproject = toml_of(files, "pyproject.toml")
     _read_pyproject(pyproject, declared)
     _read_hatch(table(pyproject, "tool", "hatch") | toml_of(files, "hatch.toml"), declared)
-    for folder in sorted(posixpath.dirname(p) for p in files if p.endswith("/pyproject.toml")):
-        if is_member(pyproject, folder):
-            declared.members[folder] = Declared()
-            _read_pyproject(toml_of(files, f"{folder}/pyproject.toml"), declared.members[folder])
+    for directory in sorted(posixpath.dirname(p) for p in files if p.endswith("/pyproject.toml")):
+        if is_member(pyproject, directory):
+            declared.members[directory] = Declared()
+            _read_pyproject(
+                toml_of(files, f"{directory}/pyproject.toml"), declared.members[directory]
+            )
     for kind, section in ((MAIN, "packages"), ("dev", "dev-packages")):
         if names := list(table(toml_of(files, "Pipfile"), section)):
             declared.loose[kind] = names
@@ -89,15 +91,15 @@ def read_declared(files: Files) -> Declared:
     return declared
 
 
-def is_member(pyproject: dict[str, Any], folder: str) -> bool:
+def is_member(pyproject: dict[str, Any], directory: str) -> bool:
     """Whether a folder, given from the root of a uv workspace, is one of its members."""
     workspace = table(pyproject, "tool", "uv", "workspace")
 
     def matches(key: str) -> bool:
         patterns = map(posixpath.normpath, _strings(workspace.get(key)))
         return any(
-            fnmatchcase(folder, pattern)
-            and ("**" in pattern or folder.count("/") == pattern.count("/"))
+            fnmatchcase(directory, pattern)
+            and ("**" in pattern or directory.count("/") == pattern.count("/"))
             for pattern in patterns
         )
 

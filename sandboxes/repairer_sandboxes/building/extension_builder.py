@@ -47,15 +47,15 @@ def _is_unchanged(digest_by_path: dict[str, str]) -> bool:
     )
 
 
-def _copy_files(folder: Path) -> None:
-    for source in filter(Path.is_file, folder.rglob("*")):
-        _write(source.relative_to(folder), source.read_bytes())
+def _copy_files(directory: Path) -> None:
+    for source in filter(Path.is_file, directory.rglob("*")):
+        _write(source.relative_to(directory), source.read_bytes())
 
 
-def _remove_copies(folder: Path) -> None:
+def _remove_copies(directory: Path) -> None:
     """Undoes `_copy_files`, so that a backend sees only the source and no old binary is tested."""
-    for source in sorted(folder.rglob("*"), reverse=True):
-        copy = source.relative_to(folder)
+    for source in sorted(directory.rglob("*"), reverse=True):
+        copy = source.relative_to(directory)
         if source.is_file():
             copy.unlink(missing_ok=True)
         elif copy.is_dir() and set(os.listdir(copy)) <= {"__pycache__"}:
@@ -79,8 +79,8 @@ def _build_in_place(scratch: str) -> None:
     script = (
         ["setup.py"] if os.path.exists("setup.py") else ["-c", "import setuptools as s; s.setup()"]
     )
-    folders = ["--build-temp", f"{scratch}/temp", "--build-lib", f"{scratch}/lib"]
-    if subprocess.call([sys.executable, *script, "build_ext", "--inplace", *folders]):
+    directories = ["--build-temp", f"{scratch}/temp", "--build-lib", f"{scratch}/lib"]
+    if subprocess.call([sys.executable, *script, "build_ext", "--inplace", *directories]):
         sys.exit(1)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
-from repairer_sandboxes.building.cache import Entry
+from repairer_sandboxes.building.cache import CacheEntry
 from repairer_sandboxes.building.index import IndexSettings, read_index_settings
 from repairer_sandboxes.building.recipe import BUILD_SECONDS, Built, Recipe
 from repairer_sandboxes.cancel import Cancel
@@ -15,9 +15,9 @@ from repairer_sandboxes.docker import daemon
 from repairer_sandboxes.docker.channel import ContainerChannel
 from repairer_sandboxes.docker.sandbox import DockerSandbox
 from repairer_sandboxes.pool import Pool
-from repairer_sandboxes.protocol import Access, Channel, Layout
+from repairer_sandboxes.protocol import Access, Channel, SandboxLayout
 
-FOLDER = "/opt/repairer"
+DIRECTORY = "/opt/repairer"
 
 _OUTPUT_BYTES = 8192
 
@@ -38,7 +38,7 @@ def build_in_image(
 ) -> tuple[str, Built]:
     """The new image's name, and what else the build left in it. `base` is an image's id."""
     key = recipe.key(f"{base} {python}")
-    entry, name = Entry(key), f"{daemon.BUILT_IMAGE}:{key}"
+    entry, name = CacheEntry(key), f"{daemon.BUILT_IMAGE}:{key}"
     with entry.held(cancel):
         built = entry.built()
         if built is None or not _exists(name):
@@ -48,7 +48,7 @@ def build_in_image(
             access = Access("host", mounts=recipe.access.mounts, keeps_changes=True)
             sandbox = _Committable.from_image(system, python, recipe.root, recipe.limits, access)
             with closing(Pool(sandbox, recipe.project, size=1)) as pool:
-                built = recipe.install(pool, FOLDER, "", index, cancel)
+                built = recipe.install(pool, DIRECTORY, "", index, cancel)
                 _commit(sandbox.containers[-1], name)
             entry.finish(built)
     return name, built
@@ -76,7 +76,7 @@ def _with_system_packages(recipe: Recipe, base: str, index: IndexSettings, cance
                 tmpfs={"/tmp": "rw,exec,mode=1777"},
             ),
         )["Id"]
-    with closing(ContainerChannel(daemon.connect(), container, Layout("/", {}))) as channel:
+    with closing(ContainerChannel(daemon.connect(), container, SandboxLayout("/", {}))) as channel:
         channel.open()
         channel.send(f"{_script(recipe.apt, index)} && echo {done} || exit\n".encode())
         output = b""
@@ -91,7 +91,7 @@ def _with_system_packages(recipe: Recipe, base: str, index: IndexSettings, cance
 
 
 def _script(packages: Sequence[str], index: IndexSettings) -> str:
-    steps = [f"mkdir -p -m 777 {FOLDER}"]
+    steps = [f"mkdir -p -m 777 {DIRECTORY}"]
     if packages:
         proxies = [(n.lower(), v) for n, v in index.variables.items() if "proxy" in n.lower()]
         apt = "apt-get -qq"

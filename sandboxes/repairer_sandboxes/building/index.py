@@ -27,7 +27,7 @@ class IndexSettings:
     no_index: bool
     certificates: str  # A PEM bundle.
     uv_settings: str  # The user's own uv.toml.
-    folders: tuple[Path, ...]  # Local ones that hold packages.
+    directories: tuple[Path, ...]  # Local ones that hold packages.
 
 
 def read_index_settings(environ: Mapping[str, str], local: bool) -> IndexSettings:
@@ -50,15 +50,17 @@ def read_index_settings(environ: Mapping[str, str], local: bool) -> IndexSetting
     variables["PIP_TRUSTED_HOST"] = variables.get("UV_INSECURE_HOST", "")
 
     places = [p.removeprefix("file://") for p in variables.pop("UV_FIND_LINKS", "").split(",")]
-    folders = [Path(p).resolve() for p in places if local and os.path.isdir(p)]
-    variables["UV_FIND_LINKS"] = ",".join([*(p for p in places if "://" in p), *map(str, folders)])
+    directories = [Path(p).resolve() for p in places if local and os.path.isdir(p)]
+    variables["UV_FIND_LINKS"] = ",".join(
+        [*(p for p in places if "://" in p), *map(str, directories)]
+    )
     bundles = [pip.get("cert"), *map(environ.get, ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"))]
     return IndexSettings(
         {name: value for name, value in variables.items() if value},
         pip.get("no-index", "").lower() in ("1", "true", "yes", "on"),
         _first_text(*bundles, ssl.get_default_verify_paths().cafile if local else None),
         _first_text(environ.get("UV_CONFIG_FILE"), config / "uv/uv.toml", "/etc/uv/uv.toml"),
-        tuple(folders),
+        tuple(directories),
     )
 
 

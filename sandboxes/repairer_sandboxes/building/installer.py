@@ -17,7 +17,7 @@ _CERTIFICATE_VARIABLES = (
     *("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"),
     *("NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO"),
 )
-_SHARED_FOLDERS = (".cache", ".config", ".local", ".local/share")  # Tests write in these too.
+_SHARED_DIRS = (".cache", ".config", ".local", ".local/share")  # Tests write in these too.
 _MOST_KEPT = 100
 _VERSION_VARIABLES = (
     *("SETUPTOOLS_SCM_PRETEND_VERSION", "PDM_BUILD_SCM_VERSION", "PBR_VERSION"),
@@ -25,13 +25,13 @@ _VERSION_VARIABLES = (
 )
 _REQUIRED_VERSION = re.compile(rb"^[ \t]*(tool\.)?(uv\.)?required-version[ \t]*=.*$", re.MULTILINE)
 _SHARED_LIBRARY = re.compile(r"\.so(\.\d+)*$")
-_BUILD_FOLDERS = frozenset({"__pycache__", "build", "_skbuild", "target", ".eggs", ".git"})
+_BUILD_DIRS = frozenset({"__pycache__", "build", "_skbuild", "target", ".eggs", ".git"})
 
 
 def install(order: dict[str, Any]) -> None:
     """Its last line of output lists what the build left in the project and in the home folder."""
-    folder = order["folder"]
-    work, home, venv = (os.path.join(folder, name) for name in ("work", "home", "venv"))
+    directory = order["folder"]
+    work, home, venv = (os.path.join(directory, name) for name in ("work", "home", "venv"))
     for path in (work, home):
         os.makedirs(path, exist_ok=True)
     env = {**os.environ, **order["variables"], **_settings(order, work), "HOME": home}
@@ -48,7 +48,7 @@ def install(order: dict[str, Any]) -> None:
         )
     has_binaries = bool(order["extensions"]) and _keep_extensions(order, env, old_binaries)
     if has_binaries:  # These are copied into place, so their folders must stay writable.
-        before.update(_paths(os.path.join(folder, "extensions/binaries")))
+        before.update(_paths(os.path.join(directory, "extensions/binaries")))
     for script in order["setup"]:
         _run(["/bin/sh", "-c", script], env)
     shutil.rmtree(work, ignore_errors=True)
@@ -60,13 +60,13 @@ def install(order: dict[str, Any]) -> None:
     if not order["attempts"] and not order["setup"]:
         made = []  # The user's own environment has had its install.
     for path in made:
-        os.makedirs(os.path.dirname(os.path.join(folder, "made", path)), exist_ok=True)
-        shutil.move(path, os.path.join(folder, "made", path))
-    in_home = [path for path in _paths(home, set(_SHARED_FOLDERS)) if path not in _SHARED_FOLDERS]
+        os.makedirs(os.path.dirname(os.path.join(directory, "made", path)), exist_ok=True)
+        shutil.move(path, os.path.join(directory, "made", path))
+    in_home = [path for path in _paths(home, set(_SHARED_DIRS)) if path not in _SHARED_DIRS]
     if len(made) > _MOST_KEPT:
         print(f"The build wrote over {_MOST_KEPT} files among the project's own.")
         sys.exit(1)
-    subprocess.call(["chmod", "-R", "a+rX", folder], stderr=subprocess.DEVNULL)
+    subprocess.call(["chmod", "-R", "a+rX", directory], stderr=subprocess.DEVNULL)
     built = {
         "made": made,
         "home": in_home[:_MOST_KEPT],
@@ -208,8 +208,8 @@ def _settings(order: dict[str, Any], work: str) -> dict[str, str]:
     return env
 
 
-def _write(folder: str, name: str, text: str) -> str:
-    path = os.path.join(folder, name)
+def _write(directory: str, name: str, text: str) -> str:
+    path = os.path.join(directory, name)
     os.makedirs(os.path.dirname(path), exist_ok=True)
     with open(path, "w", encoding="utf-8") as file:
         file.write(text)
@@ -225,21 +225,21 @@ def _run(command: list[str], env: dict[str, str]) -> None:
 
 def _paths(root: str, entered: set[str] | None = None) -> Iterator[str]:
     """Relative ones; if `entered` is given, only from within those folders."""
-    folders = [""]
-    for folder in folders:
-        for entry in sorted(os.scandir(os.path.join(root, folder)), key=lambda each: each.name):
-            path = os.path.join(folder, entry.name)
+    directories = [""]
+    for directory in directories:
+        for entry in sorted(os.scandir(os.path.join(root, directory)), key=lambda each: each.name):
+            path = os.path.join(directory, entry.name)
             if os.path.ismount(entry.path):
                 continue
             yield path
             if entry.is_dir(follow_symlinks=False) and (entered is None or path in entered):
-                folders.append(path)
+                directories.append(path)
 
 
 def _is_wanted(path: str) -> bool:
     """False for a build's scratch files, and for a compiled module that would hide its source."""
-    folder, name = os.path.split(path)
-    if name.endswith(".so") and os.path.exists(os.path.join(folder, name.split(".")[0] + ".py")):
+    directory, name = os.path.split(path)
+    if name.endswith(".so") and os.path.exists(os.path.join(directory, name.split(".")[0] + ".py")):
         return False
     parts = {name, path.split("/")[0]}
-    return _BUILD_FOLDERS.isdisjoint(parts) and ".egg-info" not in name
+    return _BUILD_DIRS.isdisjoint(parts) and ".egg-info" not in name

@@ -55,9 +55,9 @@ def _has_headers(python: Path) -> bool:
 
 def _prefixes(environ: Mapping[str, str]) -> Iterator[Path]:
     yield Path(sys.base_prefix)
-    for folder in environ.get("PATH", "").split(os.pathsep):
-        if os.path.isabs(folder):
-            yield Path(folder).resolve().parent
+    for directory in environ.get("PATH", "").split(os.pathsep):
+        if os.path.isabs(directory):
+            yield Path(directory).resolve().parent
     home = Path.home()
     yield from sorted(Path(environ.get("PYENV_ROOT") or home / ".pyenv").glob("versions/3.*"))
     yield from sorted(home.glob(".local/share/uv/python/cpython-3*"))

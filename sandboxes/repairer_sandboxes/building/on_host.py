@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from repairer_sandboxes.building.cache import Entry
+from repairer_sandboxes.building.cache import CacheEntry
 from repairer_sandboxes.building.index import read_index_settings
 from repairer_sandboxes.building.recipe import Built, Recipe
 from repairer_sandboxes.cancel import Cancel
@@ -27,21 +27,21 @@ def build_on_host(
 
     real = base.python.resolve()
     key = recipe.key(f"{real} {real.stat().st_mtime_ns}")
-    entry = Entry(key)
+    entry = CacheEntry(key)
     with entry.held(cancel):
         if (built := entry.built()) is None:
             uv, index = Path(find_uv_bin()), read_index_settings(os.environ, local=True)
-            mounts = (*recipe.access.mounts, uv, *index.folders)
-            sandbox = make_sandbox(base, Access("host", mounts=mounts, writable=entry.folder))
+            mounts = (*recipe.access.mounts, uv, *index.directories)
+            sandbox = make_sandbox(base, Access("host", mounts=mounts, writable=entry.directory))
             on_build()
             entry.empty()
             with closing(Pool(sandbox, recipe.project, size=1)) as pool:
-                built = recipe.install(pool, str(entry.folder), str(uv), index, cancel)
+                built = recipe.install(pool, str(entry.directory), str(uv), index, cancel)
             entry.finish(built)
     # The project's code wrote that folder, so nothing in it has a say in what is mounted.
-    python, mounts = entry.folder / "venv/bin/python", (*base.mounts, entry.folder)
+    python, mounts = entry.directory / "venv/bin/python", (*base.mounts, entry.directory)
     if recipe.plan:
         host = replace(base, python=python, mounts=mounts, variables={}, fingerprint=key)
     else:
         host = replace(base, mounts=mounts, fingerprint=f"{base.fingerprint} {key}")
-    return host, built, str(entry.folder)
+    return host, built, str(entry.directory)

@@ -166,7 +166,7 @@ class Plan:
     @property
     def _packages(self) -> dict[str, Declared]:
         """The project and the members of its workspace, by folder."""
-        members = {f"./{folder}": member for folder, member in self.declared.members.items()}
+        members = {f"./{directory}": member for directory, member in self.declared.members.items()}
         return {".": self.declared, **members}
 
     @property
@@ -190,19 +190,19 @@ class Plan:
             yield [*command, f"--no-install-package={self.declared.name}"]
             yield ["pip", "install", "--no-deps", "."]
 
-    def _install_arguments(self, folder: str, declared: Declared) -> list[str]:
-        manifest = "pyproject.toml" if folder == "." else f"{folder}/pyproject.toml"
+    def _install_arguments(self, directory: str, declared: Declared) -> list[str]:
+        manifest = "pyproject.toml" if directory == "." else f"{directory}/pyproject.toml"
         extras = [name for name in self.chosen if name in declared.extras]
         groups = [name for name in self.chosen if name in declared.groups]
         arguments = _each(
-            "--group", groups if folder == "." else [f"{manifest}:{g}" for g in groups]
+            "--group", groups if directory == "." else [f"{manifest}:{g}" for g in groups]
         )
         loose = (line for kind in (MAIN, *self.chosen) for line in declared.loose.get(kind, ()))
         arguments += filter(name_in, loose)
         if declared.is_package:
-            if self._is_editable or folder != ".":
+            if self._is_editable or directory != ".":
                 arguments.append("--editable")
-            arguments.append(f"{folder}[{','.join(extras)}]" if extras else folder)
+            arguments.append(f"{directory}[{','.join(extras)}]" if extras else directory)
         elif declared.has_project_table:
             arguments += ["--requirements", manifest, *_each("--extra", extras)]
         return arguments

@@ -13,7 +13,7 @@ import msgspec
 from repairer_sandboxes.building.index import IndexSettings
 from repairer_sandboxes.building.plan import Plan
 from repairer_sandboxes.cancel import Cancel
-from repairer_sandboxes.jobs import Job
+from repairer_sandboxes.jobs import Request
 from repairer_sandboxes.masking import Mask
 from repairer_sandboxes.native import NATIVE_SUFFIXES, is_native
 from repairer_sandboxes.pool import Pool
@@ -36,17 +36,17 @@ class Built(msgspec.Struct, frozen=True):
     has_binaries: bool = False  # The project's extensions were compiled.
     failed_command: str = ""  # It failed, so the plan's fallback was installed instead.
 
-    def build_command(self, folder: str) -> str:
+    def build_command(self, directory: str) -> str:
         """The command that puts the project's extensions in place, if they were compiled."""
         if not self.has_binaries:
             return ""
-        home = f"{folder}/extensions"
+        home = f"{directory}/extensions"
         return shlex.join([f"{home}/tools/bin/python", "-I", f"{home}/extension_builder.py"])
 
-    def links(self, folder: str, place: str) -> dict[str, str]:
+    def links(self, directory: str, place: str) -> dict[str, str]:
         paths = self.made if place == "made" else self.home
         plain = (path for path in paths if {"", ".", ".."}.isdisjoint(path.split("/")))
-        return {path: f"{folder}/{place}/{path}" for path in plain}
+        return {path: f"{directory}/{place}/{path}" for path in plain}
 
 
 @dataclass(frozen=True)
@@ -80,10 +80,10 @@ class Recipe:
         return digest.hexdigest()[:24]
 
     def install(
-        self, pool: Pool, folder: str, uv: str, index: IndexSettings, cancel: Cancel
+        self, pool: Pool, directory: str, uv: str, index: IndexSettings, cancel: Cancel
     ) -> Built:
         order = {
-            "folder": folder,
+            "folder": directory,
             "uv": uv,
             "attempts": self._attempts(),
             "constraints": self.plan.constraints() if self.plan else "",
@@ -96,8 +96,8 @@ class Recipe:
             "native_suffixes": NATIVE_SUFFIXES,
         }
         code = f"{_script('installer.py')}\ninstall(json.loads({json.dumps(order)!r}))"
-        job = Job(mode="fresh", startup_seconds=BUILD_SECONDS, snippet=code, detail=True)
-        ending = pool.run(job, {}, cancel).ending
+        job = Request(mode="fresh", startup_seconds=BUILD_SECONDS, snippet=code, detail=True)
+        ending = pool.run(job, {}, cancel).exit_info
         try:
             if ending.status == 0:
                 return msgspec.json.decode(ending.output.strip().rpartition("\n")[2], type=Built)

@@ -6,7 +6,7 @@ import threading
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from repairer_sandboxes.protocol import Layout
+from repairer_sandboxes.protocol import SandboxLayout
 
 if TYPE_CHECKING:
     from docker import DockerClient
@@ -17,7 +17,7 @@ _SEND_SECONDS = 120
 
 
 class ContainerChannel:
-    def __init__(self, client: "DockerClient", container: str, layout: Layout) -> None:
+    def __init__(self, client: "DockerClient", container: str, layout: SandboxLayout) -> None:
         self.layout = layout
         self._client, self.container = client, container
         self._lock = threading.Lock()

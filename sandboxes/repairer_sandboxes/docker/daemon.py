@@ -129,7 +129,7 @@ def unstarted_container(
         client.api.remove_container(container, force=True, v=True)
 
 
-def is_podman(client: "DockerClient") -> bool:
+def uses_podman(client: "DockerClient") -> bool:
     return any("Podman" in part["Name"] for part in client.version().get("Components", ()))
 
 

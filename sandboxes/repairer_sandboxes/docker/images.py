@@ -34,7 +34,7 @@ def require_image(client: "DockerClient", name: str) -> str:
         raise UnknownImage(explain(error)) from error
 
 
-def has_files(client: "DockerClient", image: str, project: Path, directory: Path) -> bool:
+def image_has_files(client: "DockerClient", image: str, project: Path, directory: Path) -> bool:
     """Returns whether the image has anything in a directory, apart from the path to the project."""
     import docker
 

@@ -15,8 +15,8 @@ from repairer_sandboxes.protocol import (
     NO_ACCESS,
     Access,
     Channel,
-    Layout,
     Limits,
+    SandboxLayout,
     SandboxUnavailable,
     guest_variables,
     home_in,
@@ -48,9 +48,9 @@ class DockerSandbox:
     ) -> Self:
         with daemon.session() as client:
             image = images.require_image(client, name)
-            has_files = partial(images.has_files, client, image, Path(root))
+            has_files = partial(images.image_has_files, client, image, Path(root))
             storage = Storage.plan(root, _mounts(None, access), has_files)
-            is_podman = daemon.is_podman(client)
+            is_podman = daemon.uses_podman(client)
         check_readable(access.mounts)
         python = python or "python3"
         return cls(
@@ -65,7 +65,7 @@ class DockerSandbox:
         with daemon.session() as client:
             check_readable((*host.mounts, *access.mounts))
             image = images.empty_image(client, host.links, home_in(storage.temporary))
-            is_podman = daemon.is_podman(client)
+            is_podman = daemon.uses_podman(client)
         python = str(host.python)
         return cls(
             python, host.fingerprint, image, python, host, storage, limits, access, is_podman
@@ -111,7 +111,7 @@ class DockerSandbox:
             directories.append(self._storage.volume)
         return directories
 
-    def _layout(self) -> Layout:
+    def _layout(self) -> SandboxLayout:
         storage = self._storage
         env = {**guest_variables(storage.temporary), **(self._host.variables if self._host else {})}
         home_files = {}
@@ -119,7 +119,7 @@ class DockerSandbox:
             # Root owns the project's directory, and git refuses another user's repository.
             home_files[".gitconfig"] = "[safe]\ndirectory = *\n"
             env["GIT_CONFIG_SYSTEM"] = f"{env['HOME']}/.gitconfig"  # For code that changes HOME.
-        return Layout(
+        return SandboxLayout(
             str(storage.root),
             env,
             scratch=storage.scratch,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Callable, Dict, Optional
 
 from .outputs import Outputs
-from .tree import Tree
+from .tree import Worktree
 from .wire import Message
 
 Contents = Dict[str, Optional[bytes]]
@@ -25,7 +25,7 @@ class _Kept:
 class CommandOutputs:
     """Each run of a command starts from the same earlier run's output, never from the last's."""
 
-    def __init__(self, tree: Tree, home: Tree) -> None:
+    def __init__(self, tree: Worktree, home: Worktree) -> None:
         self._tree, self._home = tree, home
         self._kept: dict[str, _Kept] = {}
 
@@ -57,7 +57,7 @@ class CommandOutputs:
 class Builder:
     """The build that comes before the tests. The unpatched snapshot's output stays in the tree."""
 
-    def __init__(self, tree: Tree, build: Callable[[], bool]) -> None:
+    def __init__(self, tree: Worktree, build: Callable[[], bool]) -> None:
         self._tree, self._build = tree, build
         self._standing: Outputs | None = None
         self._new: list[str] = []

@@ -22,9 +22,9 @@ from .paths import Repository
 # Valid in any Python, since a test may start one that is older than its own.
 _SITECUSTOMIZE = """\
 import sys
-sys.path[:] = [entry for entry in sys.path if entry != {folder!a}]
+sys.path[:] = [entry for entry in sys.path if entry != {directory!a}]
 if sys.version_info >= (3, 8):
-    sys.path.append({folder!a})
+    sys.path.append({directory!a})
     try:
         __import__("_repairer_tracer").ChildTracer({logs!a}, {prefixes!a}).start()
     finally:
@@ -42,8 +42,8 @@ class ChildCoverage:
 
     def __init__(self, repository: Repository, root: str, scratch: str) -> None:
         self._repository = repository
-        self._folder = os.path.join(scratch, f".repairer-coverage-{os.getpid()}")
-        self._logs = os.path.join(self._folder, "logs")
+        self._directory = os.path.join(scratch, f".repairer-coverage-{os.getpid()}")
+        self._logs = os.path.join(self._directory, "logs")
         self._log_by_pid: dict[int, _Log] = {}
         self._closed = False
         prefixes = (os.path.join(root, ""), os.path.join(os.path.realpath(root), ""))
@@ -82,18 +82,20 @@ class ChildCoverage:
     def close(self) -> None:
         """Ends tracing, also for a child that is given a saved copy of the environment."""
         self._closed = True
-        for folder, _, names in os.walk(self._folder, topdown=False):
+        for directory, _, names in os.walk(self._directory, topdown=False):
             for name in names:
-                os.unlink(os.path.join(folder, name))
-            os.rmdir(folder)
+                os.unlink(os.path.join(directory, name))
+            os.rmdir(directory)
 
     def _write_startup_files(self, prefixes: tuple[str, ...]) -> None:
         os.makedirs(self._logs, exist_ok=True)
-        startup = _SITECUSTOMIZE.format(folder=self._folder, logs=self._logs, prefixes=prefixes)
+        startup = _SITECUSTOMIZE.format(
+            directory=self._directory, logs=self._logs, prefixes=prefixes
+        )
         spec: Any = child_tracer.__spec__
         tracer = spec.loader.get_source(spec.name)
         for name, text in (("sitecustomize.py", startup), ("_repairer_tracer.py", tracer)):
-            with open(os.path.join(self._folder, name), "w", encoding="utf-8") as file:
+            with open(os.path.join(self._directory, name), "w", encoding="utf-8") as file:
                 file.write(text)
 
     def _on_fork(self) -> None:
@@ -101,9 +103,9 @@ class ChildCoverage:
             self._tracer.start()
 
     def _added_to(self, python_path: str) -> str:
-        if self._folder in python_path.split(os.pathsep):
+        if self._directory in python_path.split(os.pathsep):
             return python_path
-        return os.pathsep.join(filter(None, (self._folder, python_path)))
+        return os.pathsep.join(filter(None, (self._directory, python_path)))
 
     def _wrap_popen(self) -> None:
         """Covers a test that replaces PYTHONPATH, or gives its child a new environment."""
@@ -156,8 +158,8 @@ def _runs_python(command: Any) -> bool:
     program = command[0] if isinstance(command, (list, tuple)) and command else command
     if not isinstance(program, (str, bytes, os.PathLike)):
         return False
-    folder, name = os.path.split(os.fsdecode(program))
-    is_script = folder == os.path.dirname(sys.executable) and sys.prefix != sys.base_prefix
+    directory, name = os.path.split(os.fsdecode(program))
+    is_script = directory == os.path.dirname(sys.executable) and sys.prefix != sys.base_prefix
     return name.startswith("python") or is_script
 
 

@@ -22,8 +22,8 @@ _MAX_IDLE_EVENTS = 2_000_000
 class ChildTracer:
     """Writes each line when it first runs, because a pool's workers are killed and do not exit."""
 
-    def __init__(self, folder: str, prefixes: tuple[str, ...]) -> None:
-        self._folder, self._prefixes = folder, prefixes
+    def __init__(self, directory: str, prefixes: tuple[str, ...]) -> None:
+        self._directory, self._prefixes = directory, prefixes
         self._started = False
         self._idle_events = 0
         self._lines_by_filename: dict[str, set[int] | None] = {}
@@ -92,7 +92,7 @@ class ChildTracer:
         try:
             path = filename if filename.startswith("/") else f"{self._getcwd()}/{filename}"
             flags = posix.O_WRONLY | posix.O_CREAT | posix.O_APPEND
-            fd = self._open(f"{self._folder}/{self._getpid()}", flags, 0o600)
+            fd = self._open(f"{self._directory}/{self._getpid()}", flags, 0o600)
             try:
                 self._write(fd, f"{line or 0} {path}\0".encode(errors="surrogateescape"))
             finally:

@@ -12,25 +12,25 @@ from itertools import chain
 from operator import attrgetter
 from typing import Any, Iterable
 
-from .holders import Holder, are_same, is_dict
-from .holdings import Holdings
+from .holders import SavedObject, are_same, is_dict
+from .holdings import ObjectGraph
 from .paths import Repository
 from .settings import current_settings, loggers
 
 _LABELS = attrgetter("__name__", "__doc__", "__defaults__")  # What decorators set on a function.
 
 
-class Footprint:
+class ProcessCheckpoint:
     """The objects that the roots lead to, and the process's own settings."""
 
     def __init__(self, repository: Repository, roots: Iterable[object]) -> None:
         handlers = [each for log in loggers() for each in (*log.handlers, *log.filters)]
-        self._found = found = Holdings(repository, [*roots, *handlers, sys, builtins, os.path])
+        self._found = found = ObjectGraph(repository, [*roots, *handlers, sys, builtins, os.path])
         self._abstract = [kind for kind in found.classes if issubclass(type(kind), abc.ABCMeta)]
         self._values = [holder.value for holder in found.holders]
         self._dicts: list[Any] = list(filter(is_dict, self._values))
         self._empty_caches = [cache for cache in found.caches if not any(cache.cache_info()[:2])]
-        self._often_changed: list[Holder] = []
+        self._often_changed: list[SavedObject] = []
         self._held, self._facts = self._now_held(), self._now_facts()
 
     def restore_the_usual(self) -> None:

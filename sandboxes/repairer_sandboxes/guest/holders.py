@@ -12,7 +12,7 @@ from typing import Any, Callable, Iterable
 _MISSING = object()
 
 
-class Holder:
+class SavedObject:
     """It never calls a subclass's methods, which are the project's code."""
 
     def __init__(self, value: object, restorable: bool, of_class: type | None = None) -> None:

@@ -15,7 +15,7 @@ import types
 import weakref
 from typing import Any, Iterable
 
-from .holders import Holder
+from .holders import SavedObject
 from .paths import Repository
 
 _MOST_OBJECTS = 100_000  # To compare more takes as long as a fork.
@@ -45,11 +45,11 @@ _LOGGERS = (logging.Logger, logging.RootLogger)  # They count among the process'
 _MACHINERY = ("_pytest", "pluggy")  # Their caches change, and do no harm.
 
 
-class Holdings:
+class ObjectGraph:
     """It does not enter the modules, classes and functions of other packages."""
 
     def __init__(self, repository: Repository, roots: Iterable[object]) -> None:
-        self.holders: list[Holder] = []
+        self.holders: list[SavedObject] = []
         self.caches: list[Any] = []
         self.classes: list[type] = []  # The project's own, like the functions.
         self.functions: list[object] = []
@@ -70,7 +70,9 @@ class Holdings:
                     raise MemoryError("too many objects to watch")
         for each in mutable:
             restorable = id(each) not in self._unrestorable
-            self.holders.append(Holder(each, restorable, self._class_by_namespace.get(id(each))))
+            self.holders.append(
+                SavedObject(each, restorable, self._class_by_namespace.get(id(each)))
+            )
 
     def _visit(self, each: Any, mutable: list[object]) -> list[Any]:
         """Notes one object, and gives those that it leads to."""

@@ -10,7 +10,7 @@ from .wire import Message
 _LONGEST_PAUSE = 256
 
 
-class Invitations:
+class ReusePolicy:
     """Decides when a fork may try to stay. A try that fails costs more than no try."""
 
     def __init__(self) -> None:

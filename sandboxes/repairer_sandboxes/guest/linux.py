@@ -57,9 +57,9 @@ class ChangeAlarm:
         self._fd: int = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC) if _libc else -1
         self._reliable = self._fd >= 0
 
-    def watch(self, folder: str) -> None:
+    def watch(self, directory: str) -> None:
         if self._reliable:
-            watch = _libc.inotify_add_watch(self._fd, os.fsencode(folder), _ANY_CHANGE)
+            watch = _libc.inotify_add_watch(self._fd, os.fsencode(directory), _ANY_CHANGE)
             self._reliable = watch >= 0
 
     def rang(self) -> bool:

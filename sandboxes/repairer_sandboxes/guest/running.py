@@ -44,16 +44,16 @@ class Running:
         self._prober = Prober(self._repository, job["probe"]) if job["probe"] else None
         reporter.lines = self._coverage.take if self._coverage else dict
         for index, (name, item, seconds) in enumerate(chosen):
-            if job["hasty"]:
+            if job["limit_cpu_time"]:
                 signal.setitimer(signal.ITIMER_VIRTUAL, seconds)  # Its signal kills.
-            reporter.begin(name, seconds + job["hasty"] * _IDLE_SECONDS)
+            reporter.begin(name, seconds + job["limit_cpu_time"] * _IDLE_SECONDS)
             if self.is_direct(job, chosen):
                 self._call_directly(item)
             else:
                 following = chosen[index + 1][1] if index + 1 < len(chosen) else self.after_last
                 item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
             reporter.finish()
-            if index < job["gate"] and reporter.report["outcome"] != "passed":
+            if index < job["fail_fast_count"] and reporter.report["outcome"] != "passed":
                 if self.tidy:
                     with suppress(Exception):
                         item.session._setupstate.teardown_exact(None)

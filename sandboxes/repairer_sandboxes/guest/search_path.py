@@ -21,17 +21,19 @@ def after_standard_library(python_path: str) -> str:
 
     The folder still comes before installed packages.
     """
-    folders = python_path.split(os.pathsep)
-    for index, folder in enumerate(folders):
-        modules = _named_like_standard_modules(Path(folder)) if folder else []
+    directories = python_path.split(os.pathsep)
+    for index, directory in enumerate(directories):
+        modules = _named_like_standard_modules(Path(directory)) if directory else []
         if not all(map(_is_imported_on_purpose, modules)):
-            return os.pathsep.join([*folders[:index], *sys.path, *folders[index:]])
+            return os.pathsep.join([*directories[:index], *sys.path, *directories[index:]])
     return python_path
 
 
-def _named_like_standard_modules(folder: Path) -> list[Path]:
-    entries = os.listdir(folder) if os.path.isdir(folder) else []
-    named = [folder / name for name in entries if os.path.splitext(name)[0] in _standard_modules()]
+def _named_like_standard_modules(directory: Path) -> list[Path]:
+    entries = os.listdir(directory) if os.path.isdir(directory) else []
+    named = [
+        directory / name for name in entries if os.path.splitext(name)[0] in _standard_modules()
+    ]
     return [path for path in named if path.suffix == ".py" or os.path.isfile(path / "__init__.py")]
 
 

@@ -27,7 +27,7 @@ def run_pytest(setup: Message, job: Message, link: forking.Link, repository: Rep
     # Rewriting the installed plugins' assertions takes seconds, and a read-only venv caches none.
     _pytest.config._iter_rewritable_modules = lambda files: ()  # type: ignore
     reporter = Reporter(link, repository, job)
-    session = Session(setup, link, repository, reporter)
+    session = SessionPlugin(setup, link, repository, reporter)
     sys.argv = ["pytest", *setup["test_args"]]
     reporter.begin(STARTUP, job["startup_seconds"], collector=True)
     session.trace_imports()
@@ -42,7 +42,7 @@ def run_pytest(setup: Message, job: Message, link: forking.Link, repository: Rep
     return status
 
 
-class Session:
+class SessionPlugin:
     def __init__(
         self, setup: Message, link: forking.Link, repository: Repository, reporter: Reporter
     ) -> None:
@@ -54,11 +54,11 @@ class Session:
         self._coverage = best_coverage(repository) if traced else None
         self.running = Running(link, repository, reporter, self._coverage)
         self._wanted = {os.path.join(setup["root"], name) for name in self._job.get("files") or ()}
-        self._names = wanted_names(self._job) if self._job.get("hasty") else set()
+        self._names = wanted_names(self._job) if self._job.get("limit_cpu_time") else set()
         self._stopwatch, self._database = fixtures.Stopwatch(), fixtures.DjangoDatabase(link)
         self.running.tidy = setup["services"]
         self.plugins: list[object] = [self, self.running]
-        self.plugins += [self._stopwatch] if self._job.get("survey") else []
+        self.plugins += [self._stopwatch] if self._job.get("loaded_modules") else []
         self.plugins += [self._database] if setup["services"] else []
 
     @property
@@ -129,8 +129,8 @@ class Session:
         if self._setup["services"]:
             self._database.configure(session, self._job, fresh=self._setup["mode"] == "fresh")
         self.running.run(selector.choose(self._job))
-        if self._job["survey"]:
-            self._link.send(wire.LEARNED, self._survey(session.config))
+        if self._job["loaded_modules"]:
+            self._link.send(wire.LEARNED, self._loaded_modules(session.config))
         self._link.send(wire.TESTS_DONE, None)
         while self._warm and self._server.stay_for_next_job():
             self.running.run(selector.choose(self._job))
@@ -163,7 +163,7 @@ class Session:
         if self._coverage:
             self._link.send(wire.LEARNED, {"imported": self._coverage.take()})
 
-    def _survey(self, config: Any) -> Message:
+    def _loaded_modules(self, config: Any) -> Message:
         standard, installed = self._repository.other_modules()
         files = (getattr(plugin, "__file__", None) for plugin in config.pluginmanager.get_plugins())
         plugins = {self._repository.relative(file) for file in files if isinstance(file, str)}
@@ -171,14 +171,14 @@ class Session:
             file = getattr(plugin, "__file__", None)
             if isinstance(file, str) and not self._repository.relative(file):
                 standard.append(plugin.__name__)
-        survey = {
+        loaded_modules = {
             "costly_fixtures": self._stopwatch.costly(),
             "pytest": pytest.__version__,
             "standard_modules": standard,
             "installed_modules": installed,
             "plugin_files": sorted(filter(None, plugins)),
         }
-        return {"survey": survey}
+        return {"loaded_modules": loaded_modules}
 
 
 def _untraced(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -15,7 +15,7 @@ from typing import Any
 
 from . import direct, processes
 from .failures import describe_error
-from .footprint import Footprint
+from .footprint import ProcessCheckpoint
 from .originals import gc, signal, time
 from .paths import Repository
 from .wire import Message
@@ -25,7 +25,7 @@ _SLOWEST_SECONDS = 0.008  # To run a slower test twice is dearer than to fork.
 _ADDRESS = re.compile(r"0x[0-9a-f]+|[0-9a-fx]+>|\d{12,}")  # pytest may have cut off its start.
 
 
-class Stay:
+class ReusedFork:
     """Made in the server, for one test. Each fork gets its own copy."""
 
     def __init__(self, repository: Repository, item: Any, items: list[Any]) -> None:
@@ -37,7 +37,7 @@ class Stay:
         parents = {each.parent for each in items}
         skipped = {id(getattr(each, "module", None)) for each in parents} - {id(item.module)}
         roots = [module for module in self._ours.values() if id(module) not in skipped]
-        self._footprint = Footprint(repository, [*roots, *_inputs(item)])
+        self._footprint = ProcessCheckpoint(repository, [*roots, *_inputs(item)])
         gc.freeze()  # Else each of a fork's collections would walk through all of that.
 
     @property

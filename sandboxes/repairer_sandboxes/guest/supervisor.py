@@ -16,10 +16,10 @@ from typing import Callable, Iterator
 from . import linux, processes, wire
 from .builds import Builder, CommandOutputs
 from .failures import describe_syntax_error
-from .invitations import Invitations
-from .tree import Tree, remove
+from .invitations import ReusePolicy
+from .tree import Worktree, remove
 from .wire import Message
-from .workers import Follower, Worker
+from .workers import JobMonitor, Worker
 
 _MAX_SERVER_STARTS = 20  # A suite that wrecks its server with every job is quicker without one.
 _MAX_DECLINES_AHEAD = 5
@@ -54,10 +54,10 @@ class Supervisor:
         self._host, self._setup, self._boot, self._sources = host, setup, boot, sources
         os.umask(0o022)
         os.makedirs(setup["root"], exist_ok=True)
-        self._tree = Tree(setup["root"], setup["mounts"], watched=True)
+        self._tree = Worktree(setup["root"], setup["mounts"], watched=True)
         apart = [*setup["mounts"], setup["root"]]
         self._make_home()  # First, so that it outlasts each job.
-        self._scratch = [Tree(folder, apart) for folder in setup["scratch"]]
+        self._scratch = [Worktree(directory, apart) for directory in setup["scratch"]]
         self._lost_outside: list[str] = []  # Files of `../.git` that the host must send again.
         self._servers: dict[str, Worker] = {}
         self._starts = {"warm": 0, "cold": 0}
@@ -65,8 +65,8 @@ class Supervisor:
         self._outputs = CommandOutputs(self._tree, self._scratch[0])
         self._builder = Builder(self._tree, self._build)
         self._declines_ahead = 0
-        self._invitations = Invitations()
-        self._built: Follower | None = None
+        self._invitations = ReusePolicy()
+        self._built: JobMonitor | None = None
         self._migrations: object = None  # Those of the database that is kept, as a patch has them.
 
     def serve(self) -> None:
@@ -79,7 +79,7 @@ class Supervisor:
             elif request["do"] == "configure":
                 self._setup.update(request["job"])
                 self._refusal_by_server.clear()
-                self._invitations = Invitations()
+                self._invitations = ReusePolicy()
                 for mode in list(self._servers):
                     self._drop_server(mode)
             elif request["do"] == "run":
@@ -105,12 +105,12 @@ class Supervisor:
         mode, declined = job["mode"], ""
         lost: list[str] = []
         if not self._invitations.invite(job, self._setup["services"]):
-            self._evict()
+            self._end_reused_fork()
         if job["build"] in ("standing", "incremental") and not self._builder.stand():
             assert self._built
             self._end(job, "fresh", "", self._built, self._tidy(), began)
             return
-        if job["hasty"] and job["build"] != "clean":
+        if job["limit_cpu_time"] and job["build"] != "clean":
             self._has_server("warm")  # Even if it cannot serve, it leaves bytecode for the others.
         while True:
             if mode == "fresh" or self._has_server(mode):
@@ -125,7 +125,7 @@ class Supervisor:
                     break
             declined = declined or self._refusal_by_server.get(mode, "")
             mode, job["control"] = "cold" if mode == "warm" else "fresh", None
-            self._evict()
+            self._end_reused_fork()
         if self._invitations.lacks_control and mode == "warm" and not (lost or follower.aborted):
             lost = self._run_control(job)
         self._end(job, mode, declined, follower, lost, began)
@@ -140,16 +140,16 @@ class Supervisor:
             self._invitations.learn(reports + follower.outbox)
         return self._tidy()
 
-    def _weigh_stay(self, follower: Follower) -> None:
+    def _weigh_stay(self, follower: JobMonitor) -> None:
         disturbed = any(tree.disturbed for tree in (self._tree, *self._scratch))
         if follower.stayed is not None:
             self._invitations.note(follower.stayed and not disturbed)
         if disturbed:
-            self._evict()  # It may remember a file that is now gone.
+            self._end_reused_fork()  # It may remember a file that is now gone.
 
-    def _evict(self) -> None:
+    def _end_reused_fork(self) -> None:
         server = self._servers.get("warm")
-        if server and server.lodger and not Follower.evict(server, self._host):
+        if server and server.reused_fork and not JobMonitor.end_reused_fork(server, self._host):
             self._drop_server("warm")
             self._kill_strays()
 
@@ -166,7 +166,7 @@ class Supervisor:
         job: Message,
         mode: str,
         declined: str,
-        follower: Follower,
+        follower: JobMonitor,
         lost: list[str],
         began: float,
     ) -> None:
@@ -189,7 +189,7 @@ class Supervisor:
         job: Message,
         contents: dict[str, bytes | None],
         tell: Callable[[bytes], None] | None = None,
-    ) -> Follower:
+    ) -> JobMonitor:
         if not job["build"]:
             self._tree.overlay(contents)
         elif not self._builder.overlay_and_build(job["build"], contents):
@@ -206,7 +206,7 @@ class Supervisor:
         else:
             worker = self._servers[mode]
             worker.send(wire.pack(b"", job))
-        follower = Follower(worker, job, tell or _tell_host)
+        follower = JobMonitor(worker, job, tell or _tell_host)
         follower.follow(self._host)
         if mode == "fresh":
             worker.close()
@@ -226,7 +226,7 @@ class Supervisor:
         job: Message = {"command": self._setup["build_command"], "is_build": True, "detail": True}
         job.update(startup_seconds=self._setup["command_seconds"], before="", results="", fetch=[])
         worker = self._start("fresh", job)
-        self._built = Follower(worker, job, _tell_host)
+        self._built = JobMonitor(worker, job, _tell_host)
         self._built.follow(self._host)
         worker.close()
         self._kill_strays()
@@ -242,7 +242,7 @@ class Supervisor:
             self._setup["prepared_tests"] = []  # Nor can what they keep in a service be restored.
         start = {"detail": False, "startup_seconds": self._setup["startup_seconds"]}
         server = self._servers[mode] = self._start(mode, start)
-        follower = Follower(server, start, lambda _: None)
+        follower = JobMonitor(server, start, lambda _: None)
         follower.follow(self._host)
         self._tree.keep_bytecode()
         if follower.ready:

@@ -19,7 +19,7 @@ _BINARY_MTIME = _SNAPSHOT_MTIME - 60
 _BINARY_MARKS = (b"\x7fELF", b"!<ar", b"\xca\xfe\xba\xbe", b"\xcf\xfa\xed\xfe")
 
 
-class Tree:
+class Worktree:
     def __init__(self, root: str, mounts: Collection[str], watched: bool = False) -> None:
         self.root = root
         self._mounts = frozenset(mounts)
@@ -39,9 +39,9 @@ class Tree:
         if f"{path}/".startswith(self._covered):
             return  # A mount shows the user's own.
         if kind == "folder":
-            self._make_folder(path)
+            self._make_dir(path)
             return
-        self._make_folder(os.path.dirname(path))
+        self._make_dir(os.path.dirname(path))
         if kind == "link":
             if not os.path.lexists(path):  # It may be a mount point.
                 os.symlink(data, os.fsencode(path))
@@ -57,7 +57,7 @@ class Tree:
             if data is None:
                 self._forget(path)
             else:
-                self._make_folder(os.path.dirname(path), temporary=True)
+                self._make_dir(os.path.dirname(path), temporary=True)
                 self._write(path, data, original[1] if original else 0o644, time.time())
         if self._alarm and not then_scan:
             self._alarm.rang()  # Our own writes are no reason to scan.
@@ -94,9 +94,9 @@ class Tree:
     def keep_bytecode(self) -> None:
         """Only after a job without a patch: its bytecode makes later imports quick."""
         for path in self.unknown():
-            folder, name = os.path.split(path)
-            in_cache = folder.endswith("/__pycache__") and name.endswith(".pyc")
-            if folder in self._known and (in_cache or name == "__pycache__"):
+            directory, name = os.path.split(path)
+            in_cache = directory.endswith("/__pycache__") and name.endswith(".pyc")
+            if directory in self._known and (in_cache or name == "__pycache__"):
                 self._remember(path)
 
     def borrow(self) -> None:
@@ -121,7 +121,7 @@ class Tree:
             if original is None:
                 self._forget(path)
             else:
-                self._make_folder(os.path.dirname(path))
+                self._make_dir(os.path.dirname(path))
                 self._write(path, *original, _mtime(original[0]))
         self._overlaid.clear()
         names = [os.path.relpath(path, self.root) for path in lost - self._borrowed]
@@ -130,16 +130,16 @@ class Tree:
     def _sweep(self) -> set[str]:
         """Deletes whatever is new or changed, and gives the known paths that are now missing."""
         missing = set(self._known)
-        folders = [self.root]
-        for folder in folders:
-            missing.discard(folder)
-            mode = self._known.get(folder)
-            if isinstance(mode, int) and os.lstat(folder).st_mode != mode:
-                os.chmod(folder, mode)
-            for entry in self._entries(folder):
+        directories = [self.root]
+        for directory in directories:
+            missing.discard(directory)
+            mode = self._known.get(directory)
+            if isinstance(mode, int) and os.lstat(directory).st_mode != mode:
+                os.chmod(directory, mode)
+            for entry in self._entries(directory):
                 known = self._known.get(entry.path)
                 if isinstance(known, int) and entry.is_dir(follow_symlinks=False):
-                    folders.append(entry.path)
+                    directories.append(entry.path)
                 elif known == _signature(entry.stat(follow_symlinks=False)):
                     missing.discard(entry.path)
                 else:
@@ -151,22 +151,22 @@ class Tree:
         return missing
 
     def unknown(self) -> Iterator[str]:
-        folders = [self.root]
-        for folder in folders:
+        directories = [self.root]
+        for directory in directories:
             with suppress(OSError):  # What cannot be listed is left for the sweep.
-                for entry in self._entries(folder):
+                for entry in self._entries(directory):
                     if entry.path not in self._known:
                         yield entry.path
                     if entry.is_dir(follow_symlinks=False):
-                        folders.append(entry.path)
+                        directories.append(entry.path)
 
-    def _entries(self, folder: str) -> list[os.DirEntry[str]]:
-        with os.scandir(folder) as entries:
+    def _entries(self, directory: str) -> list[os.DirEntry[str]]:
+        with os.scandir(directory) as entries:
             return [entry for entry in entries if entry.path not in self._mounts]
 
-    def _make_folder(self, path: str, temporary: bool = False) -> None:
+    def _make_dir(self, path: str, temporary: bool = False) -> None:
         if path not in self._known and not os.path.isdir(path):
-            self._make_folder(os.path.dirname(path), temporary)
+            self._make_dir(os.path.dirname(path), temporary)
             os.mkdir(path)
             self._remember(path)
             if temporary:

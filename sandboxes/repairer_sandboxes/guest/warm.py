@@ -14,7 +14,7 @@ from .paths import Repository
 from .reporter import Reporter
 from .running import Running
 from .selection import Selector
-from .staying import Stay
+from .staying import ReusedFork
 from .swap import Swapper, Swaps, Unsound
 from .wire import Message
 
@@ -39,7 +39,7 @@ class WarmServer:
         self._reporter, self._running, self._selector = reporter, running, selector
         self._swapper = Swapper(repository, coverage.called, coverage.take(), ran_in_children)
         self._swaps: Swaps = []
-        self._stay_by_test: dict[str, Stay | None] = {}
+        self._stay_by_test: dict[str, ReusedFork | None] = {}
 
     def fork_for_each_job(self, preload: list[str]) -> None:
         """Returns in each child, with the patch's code in place."""
@@ -77,7 +77,7 @@ class WarmServer:
             chosen = self._selector.choose(job)
             if self._running.is_direct(job, chosen) and not self._running.after_last:
                 with suppress(Exception):
-                    self._stay_by_test[test] = Stay(
+                    self._stay_by_test[test] = ReusedFork(
                         self._repository, chosen[0][1], self._selector.items
                     )
         return self._plan(job)

@@ -45,7 +45,7 @@ class Worker:
         assert self.process.stdout
         self.output = self.process.stdout
         self.events = wire.Reader(events_read)
-        self.lodger: int | None = None  # A fork that has stayed, and waits for the next job.
+        self.reused_fork: int | None = None  # A fork that has stayed, and waits for the next job.
         self.send(sources + wire.pack(b"", start))
 
     def send(self, data: bytes) -> None:
@@ -53,8 +53,8 @@ class Worker:
             wire.write_all(self._jobs, data)
 
     def close(self) -> None:
-        if self.lodger:
-            processes.kill_group(self.lodger)
+        if self.reused_fork:
+            processes.kill_group(self.reused_fork)
         if self.process.returncode is None:
             processes.kill_group(self.process.pid)
             self.process.wait()
@@ -63,7 +63,7 @@ class Worker:
         os.close(self.events.fd)
 
 
-class Follower:
+class JobMonitor:
     """Follows one job until it ends, passing its reports on."""
 
     def __init__(self, worker: Worker, job: Message, tell_host: Callable[[bytes], None]) -> None:
@@ -75,13 +75,13 @@ class Follower:
         self.database: bool | None = None
         self.stayed: bool | None = None  # None if the fork did not try.
         self._worker = worker
-        self._lodger, worker.lodger = worker.lodger, None
-        if self._lodger:
+        self._reused_fork, worker.reused_fork = worker.reused_fork, None
+        if self._reused_fork:
             self.outbox.append(wire.pack(wire.REUSED, True))
         self._slow_test = ""
         self._tell_host = tell_host
         self._gentle = job["detail"]
-        self._pid = self._lodger or worker.process.pid
+        self._pid = self._reused_fork or worker.process.pid
         self._current: Message | None = None
         self._stuck: bytes | None = None
         self._overdue = self._killed = self._hung = False
@@ -114,10 +114,10 @@ class Follower:
         self._blame_current_test()
 
     @classmethod
-    def evict(cls, server: Worker, host: wire.Reader) -> bool:
+    def end_reused_fork(cls, server: Worker, host: wire.Reader) -> bool:
         """Ends the fork that has stayed. Returns whether its server can go on."""
         follower = cls(server, {"detail": False, "startup_seconds": 0}, lambda _: None)
-        follower._lodger = None
+        follower._reused_fork = None
         follower._kill()
         follower.follow(host)
         return follower.clean
@@ -153,9 +153,10 @@ class Follower:
         elif tag == wire.COMMAND and not self._killed:
             self._alarms = [now + float(value)]
         elif tag == wire.RUNNING:
-            self._pid, self._lodger = max(int(value), 2), None
-        elif tag == wire.EXITED and self._lodger:  # It died waiting, so its server has the job.
-            self._pid, self._lodger, self.ended = self._worker.process.pid, None, self._killed
+            self._pid, self._reused_fork = max(int(value), 2), None
+        # It died waiting, so its server has the job.
+        elif tag == wire.EXITED and self._reused_fork:
+            self._pid, self._reused_fork, self.ended = self._worker.process.pid, None, self._killed
         else:
             self._note(tag, value, line)
 
@@ -175,10 +176,10 @@ class Follower:
             self.stayed = bool(value)
             if value:
                 self.ended, self.status, self.clean = True, 0, True
-                self._worker.lodger = self._pid
+                self._worker.reused_fork = self._pid
         elif tag == wire.EXITED:
             self.ended, self.status, self.clean = True, int(value["status"]), bool(value["clean"])
-            self._worker.lodger = None
+            self._worker.reused_fork = None
             if self.tests_done and self.status and not self.aborted:
                 self.stayed = False  # It hung or died in the attempt.
 

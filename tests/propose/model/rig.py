@@ -4,11 +4,11 @@ from repairer.locate.evidence import Evidence, FailingTest
 from repairer.locate.suspects import SuspectFunction, Suspects
 from repairer.patch.model import Patch, PatchedFiles
 from repairer.propose.model.proposer import ModelProposer
-from repairer.propose.protocol import Findings, Request
+from repairer.propose.protocol import Findings, ProposalRequest
 from repairer.python.source import load_source
 from repairer.record import events
 from repairer.record.recorder import Recorder
-from repairer.record.verdict import Check, Critique, Rung, Score, Verdict
+from repairer.record.verdict import Critique, Score, Stage, StageResult, ValidationResult
 from repairer.settings.model import Settings
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.reports import Failure, Frame
@@ -87,8 +87,10 @@ class Rig:
             )
             self.recorder.emit(events.BaselineMeasured((FAILING.id,), 3, 0, 0.1))
         self.root = self.state.nodes[events.ROOT]
-        self.workbench = FakeWorkbench()
-        self.proposer = ModelProposer(Settings(**settings), self.recorder, self.workbench, changes)
+        self.code_runner = FakeWorkbench()
+        self.proposer = ModelProposer(
+            Settings(**settings), self.recorder, self.code_runner, changes
+        )
 
     @property
     def calls(self):
@@ -104,7 +106,7 @@ class Rig:
             self.recorder.emit(events.ExpansionStarted(expansion, node.id, "model", ""))
         earlier = tuple(self.state.expansions[expansion].calls)
         left = seconds if callable(seconds) else lambda: seconds
-        return Request(
+        return ProposalRequest(
             expansion, node, self.examine, Cancel(), left, earlier_calls=earlier, **fields
         )
 
@@ -114,7 +116,7 @@ class Rig:
         self.recorder.emit(events.ExpansionEnded(request.expansion, unusable=batch.unusable))
         return batch
 
-    def judge(self, proposal, critique="still wrong", source="tests", fixed=0):
+    def validate(self, proposal, critique="still wrong", source="tests", fixed=0):
         """Makes the proposal a rejected child of the root, from the latest expansion."""
         node, expansion = len(self.state.nodes), len(self.state.expansions) or None
         self.recorder.emit(
@@ -122,6 +124,8 @@ class Rig:
                 node, 0, "model", proposal.summary, proposal.patch, str(node), expansion
             )
         )
-        verdict = Verdict((Check(Rung.TARGETS, False),), Score(fixed), Critique(source, critique))
-        self.recorder.emit(events.NodeJudged(node, verdict))
+        validation = ValidationResult(
+            (StageResult(Stage.TARGETS, False),), Score(fixed), Critique(source, critique)
+        )
+        self.recorder.emit(events.NodeJudged(node, validation))
         return self.state.nodes[node]

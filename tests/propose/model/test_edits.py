@@ -5,7 +5,7 @@ import pytest
 from repairer.patch.model import Patch, PatchedFiles
 from repairer.propose.model.edits import Replace, fit
 from repairer.propose.model.replies import read_reply
-from repairer.propose.protocol import Misfit
+from repairer.propose.protocol import UnappliedEdit
 from tests.propose.model.rig import FILES, FIXED, SHAPES, findings_for, text_after
 
 STACK = """\
@@ -37,7 +37,9 @@ def block(path, old, new):
 
 def on_stack(reply, files=STACKS):
     result = read_reply(reply, findings_for(files, lines=[("pkg/stack.py", 8)]))
-    return result if isinstance(result, Misfit) else text_after(result, "pkg/stack.py", files)
+    return (
+        result if isinstance(result, UnappliedEdit) else text_after(result, "pkg/stack.py", files)
+    )
 
 
 @pytest.mark.parametrize(
@@ -86,7 +88,7 @@ def test_a_reply_without_edits_gives_nothing(reply):
     ],
 )
 def test_an_unclosed_edit_spoils_the_reply(reply):
-    assert isinstance(read_reply(reply, findings_for()), Misfit)
+    assert isinstance(read_reply(reply, findings_for()), UnappliedEdit)
 
 
 @pytest.mark.parametrize(
@@ -152,13 +154,15 @@ def test_a_suspect_that_is_named_like_a_test_can_be_rewritten():
 
 
 def test_a_function_that_does_not_parse_goes_back():
-    misfit = read_reply("```python\ndef area(width, height)\n    return 6\n```", findings_for())
-    assert "not valid Python" in misfit.critique
+    unapplied_edit = read_reply(
+        "```python\ndef area(width, height)\n    return 6\n```", findings_for()
+    )
+    assert "not valid Python" in unapplied_edit.critique
 
 
 def test_a_function_copied_with_a_gap_in_it_is_not_applied():
     reply = "```python\ndef area(width, height):\n@@ line 9 @@\n    return 6\n```"
-    assert isinstance(read_reply(reply, findings_for()), Misfit)
+    assert isinstance(read_reply(reply, findings_for()), UnappliedEdit)
 
 
 def test_a_function_with_namesakes_is_not_guessed():
@@ -178,12 +182,16 @@ def test_an_edit_that_matches_twice_shows_both_places():
 def test_only_an_exact_line_number_settles_a_tie(line, fits):
     hunk = f"@@ -{line} +{line} @@\n-        return None\n+        return 0\n"
     result = on_stack(f"```diff\n--- a/pkg/stack.py\n+++ b/pkg/stack.py\n{hunk}```")
-    assert result == STACK.removesuffix("None\n") + "0\n" if fits else isinstance(result, Misfit)
+    assert (
+        result == STACK.removesuffix("None\n") + "0\n"
+        if fits
+        else isinstance(result, UnappliedEdit)
+    )
 
 
 def test_an_edit_that_matches_nowhere_shows_the_nearest_lines():
-    misfit = on_stack(block("pkg/stack.py", "return self.item.pop(0)", "pass"))
-    nearest = misfit.critique.partition("nearest real lines")[2]
+    unapplied_edit = on_stack(block("pkg/stack.py", "return self.item.pop(0)", "pass"))
+    nearest = unapplied_edit.critique.partition("nearest real lines")[2]
     assert "self.items.pop()" in nearest
     assert "import sys" not in nearest
 
@@ -240,14 +248,16 @@ def test_the_tool_replaces_text_as_given(old, new, expected):
 def test_edits_span_files_and_apply_wholly_or_not_at_all():
     edits = [Replace("shapes.py", "SIDES = 4", "SIDES = 5"), Replace("new/a.py", "", "x = 1")]
     assert fit(edits, "", findings_for()).patch.paths == ("new/a.py", "shapes.py")
-    assert isinstance(fit([*edits, Replace("shapes.py", "?", "")], "", findings_for()), Misfit)
+    assert isinstance(
+        fit([*edits, Replace("shapes.py", "?", "")], "", findings_for()), UnappliedEdit
+    )
 
 
 @pytest.mark.parametrize(
     "path", ["../a.py", "/tmp/a.py", ".git/config", "shapes.py", "shapes.py/a", "tests", ".env", ""]
 )
 def test_a_file_cannot_be_created_just_anywhere(path):
-    assert isinstance(fit([Replace(path, "", "x = 1")], "", findings_for()), Misfit)
+    assert isinstance(fit([Replace(path, "", "x = 1")], "", findings_for()), UnappliedEdit)
 
 
 def parent_with(text):

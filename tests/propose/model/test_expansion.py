@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from repairer.propose.model.calls import Job
+from repairer.propose.model.calls import CallContext
 from repairer.propose.model.dialogue import MOST_SLIPS, MOST_TURNS
-from repairer.propose.protocol import Misfit
+from repairer.propose.protocol import UnappliedEdit
 from repairer.stops import Stop
 from repairer_sandboxes.cancel import Cancel
 from tests.propose.model.rig import FIX, FIXED, SHAPES, text_after
@@ -61,8 +61,8 @@ def test_history_only_grows_and_is_read_from_the_cache(start):
 def test_a_revision_gets_the_task_the_patch_the_signal_and_the_history(start):
     other = submit("shapes.py", "width + height", "width**height", "A power.")
     rig = start([other, WRONG, submit("shapes.py", "width - height", "width * height")])
-    earlier = rig.judge(rig.propose().proposals[0], "assert 8 == 6", fixed=1)
-    parent = rig.judge(rig.propose().proposals[0], "line 7 is odd", "compiler")
+    earlier = rig.validate(rig.propose().proposals[0], "assert 8 == 6", fixed=1)
+    parent = rig.validate(rig.propose().proposals[0], "line 7 is odd", "compiler")
     batch = rig.propose(parent, tried=(earlier, parent), lessons=("Not a sum.",), hint="Multiply!")
     assert text_after(batch.proposals[0]) == FIXED
     first, _, revision = rig.server.requests
@@ -85,8 +85,8 @@ def test_a_misfit_is_corrected_within_the_conversation(start):
 
 def test_the_same_misfit_twice_ends_the_conversation(start):
     rig = start([submit("shapes.py", "nowhere", "x")])
-    (misfit,) = rig.propose().proposals
-    assert isinstance(misfit, Misfit)
+    (unapplied_edit,) = rig.propose().proposals
+    assert isinstance(unapplied_edit, UnappliedEdit)
     assert len(rig.calls) == 2
 
 
@@ -165,7 +165,7 @@ def test_a_patch_in_place_of_diagnoses_is_taken(start):
 def test_one_branch_that_blames_the_test_only_casts_doubt(start):
     batch = start(diagnoses_then(FIX, outdated("Sums."))).propose(width=2)
     assert len(batch.proposals) == 1
-    assert "out of date" in batch.doubts[0]
+    assert "out of date" in batch.warnings[0]
 
 
 def test_parallel_expansions_write_the_cache_once(start):
@@ -180,7 +180,7 @@ def test_a_stall_moves_up_to_the_next_model_and_a_gain_does_not(start):
     cheap, dear = "claude-haiku-5-5", "claude-opus-5-6"
     rig = start([WRONG], model=(cheap, dear))
     for fixed in (0, 1, 0, 0, 1, 0):
-        rig.judge(rig.propose().proposals[0], fixed=fixed)
+        rig.validate(rig.propose().proposals[0], fixed=fixed)
     drafts = [call.asked for call in rig.calls if call.asked.purpose == "draft"]
     assert [draft.model for draft in drafts] == [cheap] * 4 + [dear] * 2
     assert [note.text for note in rig.state.notes] == [f"{cheap} has stalled; moving up to {dear}."]
@@ -189,8 +189,8 @@ def test_a_stall_moves_up_to_the_next_model_and_a_gain_does_not(start):
 def test_a_question_shares_the_cache_and_the_budget_and_gets_text(start):
     rig = start([FIX, READ, "It looks right."])
     rig.propose()
-    job, root = Job(Cancel(), lambda: 60, node=0), rig.examine(rig.root)
-    answer = rig.proposer.session.ask(job, root, "review", lambda briefing: "Is it right?")
+    job, root = CallContext(Cancel(), lambda: 60, node=0), rig.examine(rig.root)
+    answer = rig.proposer.session.ask(job, root, "review", lambda prompt_context: "Is it right?")
     assert answer == "It looks right."
     assert rig.server.requests[1].usage["cache_read_input_tokens"]
     assert [each.asked.purpose for each in rig.calls] == ["draft", "review", "review"]

@@ -114,6 +114,6 @@ def test_secrets_reach_no_request(start):
     frame = Frame("shapes.py", 7, "area", "", {"password": "'hunter2-new'"})
     failing = (replace(FAILING, failure=Failure("E", "bad \udc80 byte", (frame,))),)
     rig = start([FIX], files=files, changes=[change], failing=failing)
-    rig.propose(rig.judge(rig.propose().proposals[0], "printed hunter2-new"))
+    rig.propose(rig.validate(rig.propose().proposals[0], "printed hunter2-new"))
     assert "password = '[secret]'" in rig.server.requests[0].text
     assert not any("hunter" in request.text for request in rig.server.requests)

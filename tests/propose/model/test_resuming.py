@@ -41,7 +41,7 @@ def test_a_run_killed_at_any_point_repeats_no_completed_call(
         batch = rig.propose(expansion=1, width=width)
         assert [text_after(proposal) for proposal in batch.proposals] == [FIXED] * width
         assert completed(rig) == completed(whole)
-        assert ran + len(rig.workbench.runs) == len(whole.workbench.runs)
+        assert ran + len(rig.code_runner.runs) == len(whole.code_runner.runs)
         assert not rig.server.refused
 
 

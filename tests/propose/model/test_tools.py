@@ -25,9 +25,9 @@ class LocalPython(FakeWorkbench):
         return subprocess.check_output([sys.executable, "-I", "-c", code], text=True)
 
 
-def use(tool, workbench=None, **arguments):
+def use(tool, code_runner=None, **arguments):
     findings = findings_for(PROJECT, PATCH)
-    box = Toolbox(findings, workbench or FakeWorkbench(), Redactor(PROJECT), Cancel(), 9000)
+    box = Toolbox(findings, code_runner or FakeWorkbench(), Redactor(PROJECT), Cancel(), 9000)
     answer = box.use(tool, arguments)
     assert answer.valid
     return answer.text.splitlines()[1:-1]
@@ -85,18 +85,18 @@ def test_a_symbol_is_found_among_the_dependencies(name, expected):
 
 
 def test_a_snippet_runs_on_the_nodes_tree_without_the_secret_files():
-    workbench = FakeWorkbench()
-    assert use("run_snippet", workbench, code="print(1)") == [workbench.output]
-    ((patch, code),) = workbench.runs
+    code_runner = FakeWorkbench()
+    assert use("run_snippet", code_runner, code="print(1)") == [code_runner.output]
+    ((patch, code),) = code_runner.runs
     assert patch.contents(PROJECT) == {".env": None, "shapes.py": FIXED.encode()}
     assert code == "print(1)"
 
 
 def test_a_secret_that_a_test_prints_is_masked():
-    workbench = FakeWorkbench()
-    workbench.output = "token='hunter2-hunter2'"
-    assert use("run_test", workbench, test_id="t::a") == ["token='[secret]'"]
-    assert workbench.runs == [(PATCH, "t::a")]
+    code_runner = FakeWorkbench()
+    code_runner.output = "token='hunter2-hunter2'"
+    assert use("run_test", code_runner, test_id="t::a") == ["token='[secret]'"]
+    assert code_runner.runs == [(PATCH, "t::a")]
 
 
 def test_a_misfit_does_not_quote_a_secret_file():

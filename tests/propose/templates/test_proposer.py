@@ -53,12 +53,12 @@ def test_batches_follow_on_from_each_other_until_a_small_file_is_exhausted():
 
 def test_a_proposal_says_what_it_does_and_where():
     first = next(p for p in proposals(findings(SMALL)) if p.rule == "comparison")
-    assert (first.summary, first.location, first.doubts) == ("`<` → `<=`", "m.py:2", ())
+    assert (first.summary, first.location, first.warnings) == ("`<` → `<=`", "m.py:2", ())
 
 
 def test_removing_code_is_doubted_and_less_believable_than_correcting_it():
     by_rule = {p.rule: p for p in reversed(list(proposals(findings(SMALL))))}
-    assert by_rule["remove-statement"].doubts
+    assert by_rule["remove-statement"].warnings
     assert 0 < by_rule["remove-statement"].prior < by_rule["comparison"].prior <= 1
 
 

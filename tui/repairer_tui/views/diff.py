@@ -11,7 +11,7 @@ from repairer.patch.model import FileChange, Files, Hunk, Patch, PatchedFiles, s
 from repairer_tui.lines import BLANK, Line, code, line, styled
 from repairer_tui.views.syntax import coloured
 from repairer_tui.views.verdict import failures_at_first
-from repairer_tui.views.view import Selection, View
+from repairer_tui.views.view import View, ViewContext
 
 _CONTEXT_LINES = 3
 _GUTTER_COLUMNS = 10
@@ -20,7 +20,7 @@ _MOST_WORDS = 600  # Matching is quadratic, and marks in a rewritten block say l
 _LEAST_SHARED = 0.35  # Below this share of common words, marks would cover nearly all.
 
 
-def _lines(selection: Selection) -> Iterator[Line]:
+def _lines(selection: ViewContext) -> Iterator[Line]:
     node, sources = selection.node, selection.state.sources
     if node.parent is None:
         yield from failures_at_first(selection.state)

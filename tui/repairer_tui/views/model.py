@@ -8,11 +8,11 @@ from typing import Any
 from repairer.record.events import ModelReplied, ToolUsed
 from repairer.record.nodes import ModelCall
 from repairer_tui.lines import BLANK, Line, bullet, heading, line, quotation
-from repairer_tui.views.view import Selection, View
+from repairer_tui.views.view import View, ViewContext
 from repairer_tui.words import dollars, duration
 
 
-def _conversations(selection: Selection) -> list[tuple[str, list[ModelCall]]]:
+def _conversations(selection: ViewContext) -> list[tuple[str, list[ModelCall]]]:
     node, state = selection.node, selection.state
     found = []
     if node.proposed.expansion is not None:
@@ -37,7 +37,7 @@ def _branch(call: ModelCall) -> int:
     return call.asked.branch
 
 
-def _lines(selection: Selection) -> Iterator[Line]:
+def _lines(selection: ViewContext) -> Iterator[Line]:
     conversations = _conversations(selection)
     if not conversations:
         proposer = selection.node.proposed.proposer
@@ -135,7 +135,7 @@ def _texts(content: Any) -> Iterator[str]:
                 yield from _texts(block.get("text") or block.get("content"))
 
 
-def _stamp(selection: Selection) -> object:
+def _stamp(selection: ViewContext) -> object:
     calls = (call for _, calls in _conversations(selection) for call in calls)
     return [(call.replied is None, len(call.tools)) for call in calls]
 

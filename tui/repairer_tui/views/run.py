@@ -4,25 +4,25 @@ from collections.abc import Iterator
 
 from repairer.record.state import RunState
 from repairer.text import count
-from repairer_tui.feed import Feed
+from repairer_tui.feed import EventSource
 from repairer_tui.lines import Line, bullet, field, heading, line, quotation
 from repairer_tui.views.view import View
 from repairer_tui.words import HEADLINE_BY_REASON, dollars, duration, stop_look
 
 
-def run_lines(feed: Feed) -> Iterator[Line]:
-    state = feed.state
+def run_lines(event_source: EventSource) -> Iterator[Line]:
+    state = event_source.state
     if result := state.result:
         headline = HEADLINE_BY_REASON[result.stop_reason]
         reason = (f"  {result.stop_reason}", "muted")
         yield bullet(*stop_look(result.stop_reason), (headline, "bold"), reason)
         yield bullet(" ", "", result.message)
         yield from (bullet("!", "warn", warning) for warning in result.warnings)
-    elif feed.problem:
-        yield bullet("✕", "bad", feed.problem)
-    elif feed.died and not feed.replay:
-        yield line("Resume it with: ", feed.resume_command)
-    yield from (field(name, value) for name, value in _facts(feed).items() if value)
+    elif event_source.problem:
+        yield bullet("✕", "bad", event_source.problem)
+    elif event_source.died and not event_source.replay:
+        yield line("Resume it with: ", event_source.resume_command)
+    yield from (field(name, value) for name, value in _facts(event_source).items() if value)
     yield from _notes(state)
     if state.settings:
         yield from heading("Settings")
@@ -32,8 +32,8 @@ def run_lines(feed: Feed) -> Iterator[Line]:
                 yield line((f"{name:<15} ", "muted"), words)
 
 
-def _facts(feed: Feed) -> dict[str, str | None]:
-    state = feed.state
+def _facts(event_source: EventSource) -> dict[str, str | None]:
+    state = event_source.state
     started, snapshot, sandbox, result = state.started, state.snapshot, state.sandbox, state.result
     facts: dict[str, str | None] = {}
     if started:
@@ -55,26 +55,33 @@ def _facts(feed: Feed) -> dict[str, str | None]:
         facts["Patch"] = result.patch_file
         facts["Partial"] = result.partial_patch_file
         facts["Published"] = result.url
-    facts["Record"] = str(feed.record)
+    facts["Record"] = str(event_source.record)
     return facts
 
 
 def _notes(state: RunState) -> Iterator[Line]:
-    if state.notes or state.retired:
+    if state.notes or state.disabled:
         yield from heading("Notes")
     for note in state.notes:
         yield bullet("!", "warn", note.text) if note.warning else bullet("·", "muted", note.text)
-    for retired in state.retired.values():
+    for retired in state.disabled.values():
         yield bullet("!", "warn", f"{retired.proposer} gave up: {retired.message}")
     for lesson in state.lessons:
         yield from heading("Lesson", "from the model")
         yield from quotation(lesson)
 
 
-def run_stamp(feed: Feed) -> object:
-    state = feed.state
+def run_stamp(event_source: EventSource) -> object:
+    state = event_source.state
     parts = (state.started, state.snapshot, state.sandbox, state.result, state.tokens)
-    return parts, len(state.notes), len(state.retired), len(state.lessons), feed.died, feed.problem
+    return (
+        parts,
+        len(state.notes),
+        len(state.disabled),
+        len(state.lessons),
+        event_source.died,
+        event_source.problem,
+    )
 
 
-RUN = View("Run", lambda s: run_lines(s.feed), lambda s: run_stamp(s.feed))
+RUN = View("Run", lambda s: run_lines(s.event_source), lambda s: run_stamp(s.event_source))

@@ -7,19 +7,19 @@ from repairer.patch.model import PatchedFiles
 from repairer.record.nodes import Node
 from repairer_tui.lines import BLANK, Line, code, line, styled
 from repairer_tui.views.syntax import coloured
-from repairer_tui.views.view import Selection, View
+from repairer_tui.views.view import View, ViewContext
 
 _CONTEXT_LINES = 2
 _SHADES = " ░▒▓█"  # So that suspicion shows without colour too.
 
 
-def _located(selection: Selection) -> Node | None:
+def _located(selection: ViewContext) -> Node | None:
     """The nearest node whose suspects are known and led to the selected one."""
     node = selection.node.parent or selection.node
     return next((n for n in reversed(node.lineage()) if n.id in selection.state.suspects), None)
 
 
-def _lines(selection: Selection) -> Iterator[Line]:
+def _lines(selection: ViewContext) -> Iterator[Line]:
     state, node = selection.state, selection.node
     if (located := _located(selection)) is None or not state.suspects[located.id]:
         yield line(("No lines are under suspicion.", "muted"))
@@ -82,7 +82,7 @@ def _windows(numbers: list[int]) -> list[tuple[int, int]]:
     return windows
 
 
-def _stamp(selection: Selection) -> object:
+def _stamp(selection: ViewContext) -> object:
     located = _located(selection)
     return located and (selection.state.suspects[located.id], len(selection.state.sources))
 

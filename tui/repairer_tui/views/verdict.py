@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 
 from repairer.record.nodes import Node
 from repairer.record.state import RunState
-from repairer.record.verdict import Check, Critique, Verdict
+from repairer.record.verdict import Critique, StageResult, ValidationResult
 from repairer.report.progress import breaking_change
 from repairer.text import count
 from repairer_tui.lines import Line, bullet, heading, line, quotation, styled
-from repairer_tui.views.view import Selection, View
+from repairer_tui.views.view import View, ViewContext
 from repairer_tui.words import LOOK_BY_STATUS, duration
 
 
-def _lines(selection: Selection) -> Iterator[Line]:
+def _lines(selection: ViewContext) -> Iterator[Line]:
     node = selection.node
     if node.parent is None:
         yield from failures_at_first(selection.state)
@@ -20,10 +20,12 @@ def _lines(selection: Selection) -> Iterator[Line]:
     look = LOOK_BY_STATUS[node.status]
     rule = (f"  pruning rule: {node.pruned_by}" if node.pruned_by else "", "muted")
     yield bullet(look.glyph, look.style, (node.status.title(), "bold"), f": {look.meaning}", rule)
-    for doubt in dict.fromkeys(node.proposed.doubts + (node.verdict.flags if node.verdict else ())):
-        yield bullet("!", "warn", (doubt, "warn"))
-    if node.verdict:
-        yield from _verdict(node.verdict, len(selection.state.targets))
+    for warning in dict.fromkeys(
+        node.proposed.warnings + (node.validation.warnings if node.validation else ())
+    ):
+        yield bullet("!", "warn", (warning, "warn"))
+    if node.validation:
+        yield from _validation(node.validation, len(selection.state.targets))
     yield from _reviews(node)
 
 
@@ -47,8 +49,8 @@ def failures_at_first(state: RunState) -> Iterator[Line]:
     yield from _tests("Failing, but not targets", baseline.ignored, "✕", "muted")
 
 
-def _verdict(verdict: Verdict, targets: int) -> Iterator[Line]:
-    if score := verdict.score:
+def _validation(validation: ValidationResult, targets: int) -> Iterator[Line]:
+    if score := validation.score:
         yield Line(
             styled(
                 f"Fixes {score.fixed:,} of {count(targets, 'failing test')}",
@@ -58,13 +60,13 @@ def _verdict(verdict: Verdict, targets: int) -> Iterator[Line]:
             ),
             styled("   "),
         )
-    if verdict.unsettled:
+    if validation.inconclusive:
         yield bullet("!", "warn", ("Some of the failing tests were not run, or cut off.", "muted"))
-    yield from _critique(verdict.critique)
-    yield from heading("Ladder", _milliseconds(sum(check.ms for check in verdict.checks)))
-    yield from map(_rung, verdict.checks)
-    yield from _tests("Broken", verdict.broken, "▼", "bad", score.regressions if score else 0)
-    yield from _tests("Fixed", verdict.fixed, "✓", "good", score.fixed if score else 0)
+    yield from _critique(validation.critique)
+    yield from heading("Ladder", _milliseconds(sum(check.ms for check in validation.checks)))
+    yield from map(_stage, validation.checks)
+    yield from _tests("Broken", validation.broken, "▼", "bad", score.regressions if score else 0)
+    yield from _tests("Fixed", validation.fixed, "✓", "good", score.fixed if score else 0)
 
 
 def _critique(critique: Critique | None) -> Iterator[Line]:
@@ -73,9 +75,9 @@ def _critique(critique: Critique | None) -> Iterator[Line]:
         yield from quotation(critique.text)
 
 
-def _rung(check: Check) -> Line:
+def _stage(check: StageResult) -> Line:
     mark = (" ✓ ", "good") if check.passed else (" ✕ ", "bad")
-    name = (f"{check.rung:<9}", "" if check.passed else "bad")
+    name = (f"{check.stage:<9}", "" if check.passed else "bad")
     gutter = styled(mark, name, (f"{_milliseconds(check.ms):>8}  ", "muted"))
     return Line(styled((" ".join(check.detail.split()), "muted")), gutter)
 
@@ -101,6 +103,8 @@ def _reviews(node: Node) -> Iterator[Line]:
         yield from quotation(review.text)
 
 
-VERDICT = View(
-    "Verdict", _lines, lambda s: (s.node.status, s.node.pruned_by, s.node.verdict, s.node.reviews)
+VALIDATION = View(
+    "Verdict",
+    _lines,
+    lambda s: (s.node.status, s.node.pruned_by, s.node.validation, s.node.reviews),
 )

@@ -7,25 +7,25 @@ from textual.geometry import Size
 
 from repairer.record.nodes import Node
 from repairer.record.state import RunState
-from repairer_tui.feed import Feed
+from repairer_tui.feed import EventSource
 from repairer_tui.lines import Line
 
 
 @dataclass(frozen=True)
-class Selection:
-    feed: Feed
+class ViewContext:
+    event_source: EventSource
     node: Node
     against_parent: bool
     room: Size  # Of the pane.
 
     @property
     def state(self) -> RunState:
-        return self.feed.state
+        return self.event_source.state
 
 
 @dataclass(frozen=True)
 class View:
     title: str
-    lines: Callable[[Selection], Iterable[Line]]
-    stamp: Callable[[Selection], object]
+    lines: Callable[[ViewContext], Iterable[Line]]
+    stamp: Callable[[ViewContext], object]
     """Changes whenever the lines of the same node would: only then are they written again."""

@@ -6,11 +6,11 @@ from repairer.record.nodes import Expansion, Node
 from repairer.record.state import NO_GAIN, RunState
 from repairer.text import count
 from repairer_tui.lines import Line, bullet, field, heading, line
-from repairer_tui.views.view import Selection, View
+from repairer_tui.views.view import View, ViewContext
 from repairer_tui.words import duration, node_name
 
 
-def _lines(selection: Selection) -> Iterator[Line]:
+def _lines(selection: ViewContext) -> Iterator[Line]:
     node, state = selection.node, selection.state
     yield line(node_name(node))
     yield from _fate(node, state)
@@ -72,7 +72,7 @@ def _expansion(expansion: Expansion) -> Iterator[Line]:
     yield from (bullet(" " * len(when), "", note) for note in notes if note[0])
 
 
-def _stamp(selection: Selection) -> object:
+def _stamp(selection: ViewContext) -> object:
     node = selection.node
     expansions = [(len(e.children), e.ended is None) for e in node.expansions]
     return node.status, node.pruned_by, node.selected_because, node.hint, expansions

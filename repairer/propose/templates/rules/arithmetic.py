@@ -29,7 +29,7 @@ def _is_number(site: Site, node: ast.expr) -> float:
     return could_be(site.types(node), NUMBER) ** 2
 
 
-@rule(ast.expr, prior=0.12, trust=0.7)
+@rule(ast.expr, prior=0.12, precision=0.7)
 def off_by_one(site: Site, node: ast.expr) -> Edits:
     weight = _is_number(site, node) * (0.5 if _is_position(site, node) else 0.3)
     parent = site.parent(node)
@@ -41,7 +41,7 @@ def off_by_one(site: Site, node: ast.expr) -> Edits:
         yield site.replace(node, f"{site.operand(node, SUM)} {sign} 1", weight)
 
 
-@rule(ast.expr, prior=0.07, trust=0.6)
+@rule(ast.expr, prior=0.07, precision=0.6)
 def add_term(site: Site, node: ast.expr) -> Edits:
     """A number is combined with another, doubled, halved, squared or negated."""
     if not (share := _is_number(site, node)):
@@ -76,7 +76,7 @@ def add_term(site: Site, node: ast.expr) -> Edits:
             yield site.replace(node, text, share * weight * other.weight)
 
 
-@rule(ast.expr, prior=0.03, trust=0.6)
+@rule(ast.expr, prior=0.03, precision=0.6)
 def concatenate(site: Site, node: ast.expr) -> Edits:
     """A sequence, a text or a set is joined with another."""
     types = site.types(node)
@@ -105,7 +105,7 @@ def concatenate(site: Site, node: ast.expr) -> Edits:
             )
 
 
-@rule(ast.expr, prior=0.05, trust=0.6)
+@rule(ast.expr, prior=0.05, precision=0.6)
 def take_part(site: Site, node: ast.expr) -> Edits:
     """A whole sequence becomes a slice or an item of it."""
     share = wrappable(site, node) * could_be(site.types(node), SLICEABLE)
@@ -130,7 +130,7 @@ def take_part(site: Site, node: ast.expr) -> Edits:
             yield site.replace(node, f"{table.text}[{whole}]", min(table.weight, 1) * 0.1)
 
 
-@rule(ast.Subscript, prior=0.06, trust=0.7)
+@rule(ast.Subscript, prior=0.06, precision=0.7)
 def slice_bounds(site: Site, node: ast.Subscript) -> Edits:
     whole = site.operand(node.value)
     if not isinstance(node.slice, ast.Slice):
@@ -156,7 +156,7 @@ def slice_bounds(site: Site, node: ast.Subscript) -> Edits:
         yield site.replace(node, f"{whole}[{f'{low}:{high}' if step else low or high or 0}]", 0.1)
 
 
-@rule(ast.Call, prior=0.02, trust=0.8)
+@rule(ast.Call, prior=0.02, precision=0.8)
 def loop_direction(site: Site, node: ast.Call) -> Edits:
     """A range runs the other way."""
     if callee_name(node) != "range" or any(isinstance(a, ast.Starred) for a in node.args):

@@ -58,7 +58,7 @@ def _open_parameters(site: Site, call: ast.Call) -> Iterator[tuple[str, ast.expr
         yield from ((name, known.get(name)) for name in parameters(signature)[len(call.args) :])
 
 
-@rule(ast.Call, prior=0.2, trust=0.9)
+@rule(ast.Call, prior=0.2, precision=0.9)
 def forward_argument(site: Site, node: ast.Call) -> Edits:
     """The callee has a parameter for something that the caller holds."""
     held = variables(site, node)
@@ -89,7 +89,7 @@ def forward_argument(site: Site, node: ast.Call) -> Edits:
             )
 
 
-@rule(ast.Call, prior=0.1, trust=0.8)
+@rule(ast.Call, prior=0.1, precision=0.8)
 def sibling_argument(site: Site, node: ast.Call) -> Edits:
     """An argument that another call of the same function passes."""
     names = site.variables(node)
@@ -107,7 +107,7 @@ def sibling_argument(site: Site, node: ast.Call) -> Edits:
                 yield _with_argument(site, node, site.code.flat(item), weight)
 
 
-@rule(ast.Call, prior=0.07, trust=0.7)
+@rule(ast.Call, prior=0.07, precision=0.7)
 def add_argument(site: Site, node: ast.Call) -> Edits:
     name = callee_name(node)
     for text in OPTIONAL_ARGUMENTS.get(name, ()):
@@ -135,7 +135,7 @@ def add_argument(site: Site, node: ast.Call) -> Edits:
         yield appended(site, node, in_order(node), None, "1", 0.5)
 
 
-@rule(ast.Call, prior=0.04, trust=0.6)
+@rule(ast.Call, prior=0.04, precision=0.6)
 def drop_argument(site: Site, node: ast.Call) -> Edits:
     items = in_order(node)
     excess = any("argument" in error.message for error in site.errors)
@@ -146,7 +146,7 @@ def drop_argument(site: Site, node: ast.Call) -> Edits:
             yield without(site, items, item, 0.6 if likely else 0.1)
 
 
-@rule(ast.Call, prior=0.07, trust=0.85)
+@rule(ast.Call, prior=0.07, precision=0.85)
 def swap_arguments(site: Site, node: ast.Call) -> Edits:
     if callee_name(node) in ("min", "max", "isinstance"):
         return
@@ -161,7 +161,7 @@ def swap_arguments(site: Site, node: ast.Call) -> Edits:
         )
 
 
-@rule(ast.Call, prior=0.02, trust=0.75)
+@rule(ast.Call, prior=0.02, precision=0.75)
 def argument_form(site: Site, node: ast.Call) -> Edits:
     """The same value, passed under another keyword or unpacked."""
     taken = {keyword.arg for keyword in node.keywords}
@@ -186,7 +186,7 @@ def argument_form(site: Site, node: ast.Call) -> Edits:
                 yield site.splice(node, start, stop, f"{name}={text}", 0.05 + likeness(name, text))
 
 
-@rule((ast.FunctionDef, ast.AsyncFunctionDef), prior=0.1, trust=0.7)
+@rule((ast.FunctionDef, ast.AsyncFunctionDef), prior=0.1, precision=0.7)
 def mutable_default(site: Site, node: ast.FunctionDef) -> Edits:
     """A list or dict as a default is shared between calls."""
     pairs = zip(reversed(node.args.args), reversed(node.args.defaults), strict=False)

@@ -24,7 +24,7 @@ def _is_condition(site: Site, node: ast.expr) -> bool:
     return site.is_test(node) or computed or isinstance(node, ast.BoolOp)
 
 
-@rule(ast.expr, prior=0.05, trust=0.7)
+@rule(ast.expr, prior=0.05, precision=0.7)
 def negate(site: Site, node: ast.expr) -> Edits:
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
         yield site.replace(node, site.text(node.operand))
@@ -34,7 +34,7 @@ def negate(site: Site, node: ast.expr) -> Edits:
         yield site.replace(node, opposite(site.text(node)), 0.7)
 
 
-@rule(ast.BoolOp, prior=0.06, trust=0.5)
+@rule(ast.BoolOp, prior=0.06, precision=0.5)
 def drop_clause(site: Site, node: ast.BoolOp) -> Edits:
     joiner, binds = (" and ", AND) if isinstance(node.op, ast.And) else (" or ", OR)
     for dropped in node.values:
@@ -44,12 +44,12 @@ def drop_clause(site: Site, node: ast.BoolOp) -> Edits:
         yield edit and edit._replace(summary=f"drop `{site.code.flat(dropped)}`")
 
 
-@rule(ast.expr, prior=0.35, trust=0.65)
+@rule(ast.expr, prior=0.35, precision=0.65)
 def narrow_condition(site: Site, node: ast.expr) -> Edits:
     return _with_clause(site, node, "and", lean=0.3)
 
 
-@rule(ast.expr, prior=0.25, trust=0.65)
+@rule(ast.expr, prior=0.25, precision=0.65)
 def widen_condition(site: Site, node: ast.expr) -> Edits:
     return _with_clause(site, node, "or", lean=0.7)
 
@@ -77,7 +77,7 @@ def _with_clause(site: Site, node: ast.expr, operator: str, lean: float) -> Edit
                 yield edit and edit._replace(summary=f"add `{operator} {clause}`")
 
 
-@rule(ast.expr, prior=0.05, trust=0.5)
+@rule(ast.expr, prior=0.05, precision=0.5)
 def replace_condition(site: Site, node: ast.expr) -> Edits:
     constant = isinstance(node, ast.Constant) and isinstance(node.value, bool)
     returned = constant and isinstance(site.parent(node), ast.Return | ast.Assign)
@@ -88,7 +88,7 @@ def replace_condition(site: Site, node: ast.expr) -> Edits:
                 yield site.replace(node, text, weight * share)
 
 
-@rule(ast.expr, prior=0.12, trust=0.9)
+@rule(ast.expr, prior=0.12, precision=0.9)
 def truthiness(site: Site, node: ast.expr) -> Edits:
     """Truth against `is None` and against `in`: 0, "" and empty containers are false."""
     match node:
@@ -146,7 +146,7 @@ def _lookups_as_membership(site: Site, node: ast.expr) -> Edits:
                     yield site.replace(node, text)
 
 
-@rule(ast.Call, prior=0.08, trust=0.8)
+@rule(ast.Call, prior=0.08, precision=0.8)
 def accepted_types(site: Site, node: ast.Call) -> Edits:
     """Another class for `isinstance`."""
     if kinds.callee_name(node) not in ("isinstance", "issubclass") or len(node.args) != 2:
@@ -171,7 +171,7 @@ def accepted_types(site: Site, node: ast.Call) -> Edits:
             yield site.replace(classes, name, weight / 3 / len(listed))
 
 
-@rule(ast.Compare, prior=0.02, trust=0.55)
+@rule(ast.Compare, prior=0.02, precision=0.55)
 def accepted_values(site: Site, node: ast.Compare) -> Edits:
     """`x == a` becomes `x in (a, b)`."""
     match node:
@@ -184,7 +184,7 @@ def accepted_values(site: Site, node: ast.Compare) -> Edits:
                     yield site.replace(node, f"{opening} ({site.text(old)}, {text})", 0.1)
 
 
-@rule(COMPREHENSIONS, prior=0.06, trust=0.65)
+@rule(COMPREHENSIONS, prior=0.06, precision=0.65)
 def filter_items(site: Site, node: ast.ListComp | ast.DictComp) -> Edits:
     """A comprehension gains a condition, or loses one."""
     last = node.generators[-1]
@@ -205,7 +205,7 @@ def filter_items(site: Site, node: ast.ListComp | ast.DictComp) -> Edits:
                 yield site.splice(node, stop, stop, f" if {enclosed(text, OR)}", weight * 2)
 
 
-@rule((ast.If, ast.While), prior=0.03, trust=0.8)
+@rule((ast.If, ast.While), prior=0.03, precision=0.8)
 def branch_keyword(site: Site, node: ast.If | ast.While) -> Edits:
     """`if` against `elif`, and against `while`."""
     start = site.code.span(node)[0]
@@ -225,7 +225,7 @@ def branch_keyword(site: Site, node: ast.If | ast.While) -> Edits:
             yield Edit((Span(start, start + 2, "while"),), 0.5)
 
 
-@rule(ast.If, prior=0.05, trust=0.55)
+@rule(ast.If, prior=0.05, precision=0.55)
 def condition_else(site: Site, node: ast.If) -> Edits:
     """`else` becomes `elif`."""
     if not node.orelse or site.text(node.orelse[0]).startswith("elif"):

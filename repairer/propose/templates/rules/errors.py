@@ -45,7 +45,7 @@ def _everywhere(site: Site, node: ast.Name, text: str, weight: float) -> Edit | 
     return site.replace_all(pairs, weight, f"`{node.id}` → `{text}`") if pairs else None
 
 
-@rule(ast.Name, prior=1, trust=0.95)
+@rule(ast.Name, prior=1, precision=0.95)
 def missing_import(site: Site, node: ast.Name) -> Edits:
     if node.id not in _named(site, _UNDEFINED):
         return
@@ -67,7 +67,7 @@ def missing_import(site: Site, node: ast.Name) -> Edits:
             yield site.insert_at(line, site.render([statement, *[""] * blanks], ""), weight)
 
 
-@rule((ast.Name, ast.Attribute, ast.keyword, ast.Constant), prior=0.9, trust=0.9)
+@rule((ast.Name, ast.Attribute, ast.keyword, ast.Constant), prior=0.9, precision=0.9)
 def misspelt_name(site: Site, node: ast.expr | ast.keyword) -> Edits:
     start, stop = site.code.span(node)
     match node:
@@ -116,7 +116,7 @@ def misspelt_name(site: Site, node: ast.expr | ast.keyword) -> Edits:
                 yield site.replace(node, site.code.literal(name), weight / 2)
 
 
-@rule((ast.Name, ast.Attribute), prior=1, trust=0.95)
+@rule((ast.Name, ast.Attribute), prior=1, precision=0.95)
 def renamed_api(site: Site, node: ast.Name | ast.Attribute) -> Edits:
     """A name that the standard library has dropped or moved."""
     if isinstance(node, ast.Name):
@@ -139,7 +139,7 @@ def renamed_api(site: Site, node: ast.Name | ast.Attribute) -> Edits:
                 yield Edit((span,) if known else (added, span), 1, f"`{owner}` → `{module}`")
 
 
-@rule((ast.Import, ast.ImportFrom), prior=1, trust=0.9)
+@rule((ast.Import, ast.ImportFrom), prior=1, precision=0.9)
 def broken_import(site: Site, node: ast.Import | ast.ImportFrom) -> Edits:
     start, stop = site.code.span(node)
     text = site.text(node)
@@ -188,7 +188,7 @@ def _moved_names(site: Site, node: ast.ImportFrom) -> Edits:
             yield site.rewrite(node, node, site.render(lines), 3, f"import from `{module}`")
 
 
-@rule((ast.Name, ast.Attribute), prior=0.5, trust=0.75)
+@rule((ast.Name, ast.Attribute), prior=0.5, precision=0.75)
 def initialise(site: Site, node: ast.Name | ast.Attribute) -> Edits:
     """A variable or an attribute is read before anything has set it."""
     name = kinds.dotted(node)

@@ -26,7 +26,7 @@ def _escaped(site: Site, first: int, last: int) -> list[str]:
     )
 
 
-@rule(ast.ExceptHandler, prior=0.4, trust=0.85)
+@rule(ast.ExceptHandler, prior=0.4, precision=0.85)
 def caught_type(site: Site, node: ast.ExceptHandler) -> Edits:
     if node.type is None:
         return
@@ -41,7 +41,7 @@ def caught_type(site: Site, node: ast.ExceptHandler) -> Edits:
         yield site.replace(node.type, ", ".join(name for name in listed if name != dropped), 0.05)
 
 
-@rule(ast.Raise, prior=0.3, trust=0.85)
+@rule(ast.Raise, prior=0.3, precision=0.85)
 def raised_type(site: Site, node: ast.Raise) -> Edits:
     named = node.exc.func if isinstance(node.exc, ast.Call) else node.exc
     if named is None or not kinds.dotted(named):
@@ -64,7 +64,7 @@ def _attempts(site: Site, node: ast.stmt, handlers: list[tuple[str, list[str], f
             yield site.rewrite(node, node, text, weight, f"on `{caught}`, `{body[0]}`")
 
 
-@rule(ast.stmt, prior=0.2, trust=0.75)
+@rule(ast.stmt, prior=0.2, precision=0.75)
 def convert_exception(site: Site, node: ast.stmt) -> Edits:
     """An escaping exception becomes the one that callers expect, or is handled as elsewhere."""
     handlers = []
@@ -90,7 +90,7 @@ def convert_exception(site: Site, node: ast.stmt) -> Edits:
     return _attempts(site, node, handlers)
 
 
-@rule(ast.stmt, prior=0.03, trust=0.35, doubt=_HIDES)
+@rule(ast.stmt, prior=0.03, precision=0.35, warning=_HIDES)
 def catch_exception(site: Site, node: ast.stmt) -> Edits:
     bodies = (
         [option for option in exits(site)[:8] if not option[0].startswith("raise")]

@@ -91,7 +91,7 @@ def _placement(site: Site, node: ast.stmt) -> float:
     return 1 if at_top or site.errors else 0.3
 
 
-@rule(ast.stmt, prior=0.15, trust=0.55)
+@rule(ast.stmt, prior=0.15, precision=0.55)
 def early_exit(site: Site, node: ast.stmt) -> Edits:
     if not site.in_body:
         return
@@ -107,7 +107,7 @@ def early_exit(site: Site, node: ast.stmt) -> Edits:
         yield site.insert([f"if {test}:", *site.nested(leave)], weight)
 
 
-@rule(ast.stmt, prior=0.06, trust=0.5)
+@rule(ast.stmt, prior=0.06, precision=0.5)
 def only_if(site: Site, node: ast.stmt) -> Edits:
     """A statement runs only under a condition."""
     lines = site.code.lines_of(node)
@@ -126,7 +126,7 @@ def only_if(site: Site, node: ast.stmt) -> Edits:
             yield site.rewrite(node, node, text, weight * share, f"only `if {test}`")
 
 
-@rule(ast.stmt, prior=0.05, trust=0.65)
+@rule(ast.stmt, prior=0.05, precision=0.65)
 def normalise_value(site: Site, node: ast.stmt) -> Edits:
     """A variable is brought into the form that the statement expects."""
     if not site.in_body:
@@ -174,7 +174,7 @@ def _normalisations(site: Site, x: str, types: kinds.Types) -> Iterator[tuple[st
     yield f"isinstance({x}, bytes)", f"{x} = {x}.decode()", 0.5 * ("bytes" in types)
 
 
-@rule(ast.If, prior=0.02, trust=0.55)
+@rule(ast.If, prior=0.02, precision=0.55)
 def missing_else(site: Site, node: ast.If) -> Edits:
     """The other case leaves, or sets the same variable."""
     if node.orelse or not site.scope.function or node.body[0].lineno == node.lineno:

@@ -60,7 +60,7 @@ def _fits(site: Site, held: frozenset[type]) -> bool:
     )
 
 
-@rule(ast.stmt, prior=0.08, trust=0.7)
+@rule(ast.stmt, prior=0.08, precision=0.7)
 def copy_statement(site: Site, node: ast.stmt) -> Edits:
     own = "\n".join(site.code.lines_of(node) or ())
     for after in site.gaps():
@@ -114,7 +114,7 @@ def _varied(site: Site, text: str, needs: tuple[str, ...], after: bool) -> _Opti
     )
 
 
-@rule(ast.stmt, prior=0.04, trust=0.65)
+@rule(ast.stmt, prior=0.04, precision=0.65)
 def missing_exit(site: Site, node: ast.stmt) -> Edits:
     """A block ends without its `return`, `break` or `continue`."""
     if True not in site.gaps():

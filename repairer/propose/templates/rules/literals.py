@@ -15,7 +15,7 @@ _SMALL = 10  # Up to here a number is a count or an index. Beyond, it is a unit 
 _MOST_ITEMS = 40
 
 
-@rule(ast.Constant, prior=0.12, trust=0.7)
+@rule(ast.Constant, prior=0.12, precision=0.7)
 def number(site: Site, node: ast.Constant) -> Edits:
     if isinstance(node.value, bool) or not isinstance(node.value, int | float):
         return
@@ -75,13 +75,13 @@ def _divided(number: float, by: float) -> float:
     return number // by if isinstance(number, int) and isinstance(by, int) else number / by
 
 
-@rule(ast.Constant, prior=0.1, trust=0.75)
+@rule(ast.Constant, prior=0.1, precision=0.75)
 def flag(site: Site, node: ast.Constant) -> Edits:
     if isinstance(node.value, bool) and not site.is_test(node):
         yield site.replace(node, str(not node.value))
 
 
-@rule(ast.expr, prior=0.04, trust=0.6)
+@rule(ast.expr, prior=0.04, precision=0.6)
 def base_value(site: Site, node: ast.expr) -> Edits:
     """Another empty, initial or base-case value."""
     old = site.text(node)
@@ -116,7 +116,7 @@ def base_value(site: Site, node: ast.expr) -> Edits:
     yield from (site.replace(node, text, weight * share) for text, weight in options)
 
 
-@rule(ast.BinOp, prior=0.1, trust=0.9)
+@rule(ast.BinOp, prior=0.1, precision=0.9)
 def shared_rows(site: Site, node: ast.BinOp) -> Edits:
     """`[row] * n` holds one row n times."""
     match node:
@@ -126,7 +126,7 @@ def shared_rows(site: Site, node: ast.BinOp) -> Edits:
             yield site.replace(node, f"[{site.text(row)} for _ in range({site.text(node.right)})]")
 
 
-@rule((ast.List, ast.Tuple, ast.Set), prior=0.05, trust=0.6)
+@rule((ast.List, ast.Tuple, ast.Set), prior=0.05, precision=0.6)
 def container_items(site: Site, node: ast.List | ast.Tuple | ast.Set) -> Edits:
     """One item more or fewer."""
     if not node.elts or not site.is_value(node) or len(node.elts) > _MOST_ITEMS:

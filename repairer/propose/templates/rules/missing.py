@@ -18,7 +18,7 @@ def _if_raised(site: Site, kind: str) -> float:
     return 1 if any(error.kind == kind for error in site.errors) else 1 / _RAISED
 
 
-@rule((ast.Subscript, ast.Attribute, ast.Delete), prior=0.15, trust=0.7)
+@rule((ast.Subscript, ast.Attribute, ast.Delete), prior=0.15, precision=0.7)
 def forgiving_lookup(site: Site, node: ast.Subscript | ast.Attribute | ast.Delete) -> Edits:
     match node:
         case ast.Delete(
@@ -58,7 +58,7 @@ def forgiving_lookup(site: Site, node: ast.Subscript | ast.Attribute | ast.Delet
                     yield site.replace(node, f"{opening}, {default})", weight)
 
 
-@rule((ast.Call, ast.Assign), prior=0.03, trust=0.75)
+@rule((ast.Call, ast.Assign), prior=0.03, precision=0.75)
 def strict_lookup(site: Site, node: ast.Call | ast.Assign) -> Edits:
     """`get` and `setdefault` against plain subscripts."""
     match node:
@@ -82,7 +82,7 @@ def strict_lookup(site: Site, node: ast.Call | ast.Assign) -> Edits:
             yield site.splice(node, *site.code.span(node), text, weight)
 
 
-@rule(ast.expr, prior=0.06, trust=0.65)
+@rule(ast.expr, prior=0.06, precision=0.65)
 def fallback(site: Site, node: ast.expr) -> Edits:
     """`x or default`."""
     if not isinstance(node, ast.Name | ast.Attribute | ast.Call | ast.Subscript) or site.is_test(
@@ -107,7 +107,7 @@ def fallback(site: Site, node: ast.expr) -> Edits:
             yield site.replace(node, f"{old} or {default}", share * weight)
 
 
-@rule(ast.BoolOp, prior=0.12, trust=0.9)
+@rule(ast.BoolOp, prior=0.12, precision=0.9)
 def fallback_on_none(site: Site, node: ast.BoolOp) -> Edits:
     """`x or default` also replaces 0 and empty values."""
     could_be_none = site.types(node.values[0]) != kinds.BOOL
@@ -120,7 +120,7 @@ def fallback_on_none(site: Site, node: ast.BoolOp) -> Edits:
                 yield site.replace(node, f"{first[:-1]}, {rest})")
 
 
-@rule(ast.expr, prior=0.03, trust=0.5)
+@rule(ast.expr, prior=0.03, precision=0.5)
 def choose_value(site: Site, node: ast.expr) -> Edits:
     """A value becomes `value if condition else other`."""
     parent = site.parent(node)

@@ -27,7 +27,7 @@ def _likeliest(weights: dict[str, float]) -> list[tuple[str, float]]:
     return sorted(weights.items(), key=lambda item: -item[1])[:_MOST_NAMES]
 
 
-@rule((ast.Name, ast.Attribute), prior=0.2, trust=0.8)
+@rule((ast.Name, ast.Attribute), prior=0.2, precision=0.8)
 def variable(site: Site, node: ast.Name | ast.Attribute) -> Edits:
     name = dotted(node)
     stored = isinstance(node.ctx, ast.Store)
@@ -41,7 +41,7 @@ def variable(site: Site, node: ast.Name | ast.Attribute) -> Edits:
         yield site.replace(node, value.text, weight * (0.4 if stored else 1))
 
 
-@rule(ast.stmt, prior=0.04, trust=0.8)
+@rule(ast.stmt, prior=0.04, precision=0.8)
 def variable_throughout(site: Site, node: ast.stmt) -> Edits:
     """Every use of one variable in a statement, or two variables exchanged."""
     uses: dict[str, list[ast.expr]] = {}
@@ -59,7 +59,7 @@ def variable_throughout(site: Site, node: ast.stmt) -> Edits:
         yield site.replace_all(pairs, weight, f"swap `{a}` and `{b}`")
 
 
-@rule(ast.Name, prior=0.05, trust=0.75)
+@rule(ast.Name, prior=0.05, precision=0.75)
 def global_name(site: Site, node: ast.Name) -> Edits:
     """Another constant or class of the module."""
     if node.id in site.scope.globals and not _is_variable(site, node) and site.is_value(node):
@@ -75,7 +75,7 @@ def _case(name: str) -> tuple[bool, bool]:
     return name.isupper(), name.lstrip("_")[:1].isupper()
 
 
-@rule(ast.Attribute, prior=0.15, trust=0.8)
+@rule(ast.Attribute, prior=0.15, precision=0.8)
 def attribute(site: Site, node: ast.Attribute) -> Edits:
     """Another attribute or method of the same object."""
     called = node is getattr(site.parent(node), "func", None)
@@ -136,7 +136,7 @@ def _attributes_used(code: Code) -> tuple[dict[str, list[str]], Counter[str]]:
     return by_owner, anywhere
 
 
-@rule(ast.Call, prior=0.1, trust=0.8)
+@rule(ast.Call, prior=0.1, precision=0.8)
 def callee(site: Site, node: ast.Call) -> Edits:
     if not isinstance(node.func, ast.Name):
         return
@@ -154,7 +154,7 @@ def callee(site: Site, node: ast.Call) -> Edits:
     yield from (site.replace(node.func, name, weight) for name, weight in _likeliest(weights))
 
 
-@rule((ast.Name, ast.Attribute, ast.Subscript), prior=0.04, trust=0.75)
+@rule((ast.Name, ast.Attribute, ast.Subscript), prior=0.04, precision=0.75)
 def add_attribute(site: Site, node: ast.expr) -> Edits:
     """`x` becomes `x.y`."""
     types = site.types(node)
@@ -169,7 +169,7 @@ def add_attribute(site: Site, node: ast.expr) -> Edits:
         )
 
 
-@rule(ast.expr, prior=0.06, trust=0.6)
+@rule(ast.expr, prior=0.06, precision=0.6)
 def reuse_expression(site: Site, node: ast.expr) -> Edits:
     """A variable, or an expression that the file has elsewhere, in place of any value."""
     if not site.is_value(node) or isinstance(node, ast.Compare | ast.BoolOp | ast.Lambda):
@@ -187,7 +187,7 @@ def reuse_expression(site: Site, node: ast.expr) -> Edits:
             yield site.replace(node, value.text, weight)
 
 
-@rule(ast.Assign, prior=0.02, trust=0.7)
+@rule(ast.Assign, prior=0.02, precision=0.7)
 def assignment_target(site: Site, node: ast.Assign) -> Edits:
     """The result is stored in another place."""
     target = node.targets[0]

@@ -38,7 +38,7 @@ _ARITHMETIC = {
 }
 
 
-@rule(ast.Compare, prior=0.2, trust=0.85)
+@rule(ast.Compare, prior=0.2, precision=0.85)
 def comparison(site: Site, node: ast.Compare) -> Edits:
     operands = [node.left, *node.comparators]
     for left, operator, right in zip(operands, node.ops, node.comparators, strict=False):
@@ -51,7 +51,7 @@ def comparison(site: Site, node: ast.Compare) -> Edits:
                 yield site.between(left, right, old, new, 0.6 / rank**1.5)
 
 
-@rule(ast.Compare, prior=0.03, trust=0.7)
+@rule(ast.Compare, prior=0.03, precision=0.7)
 def boundary(site: Site, node: ast.Compare) -> Edits:
     """Both the operator and the number, as when a base case covers too little."""
     match node:
@@ -63,7 +63,7 @@ def boundary(site: Site, node: ast.Compare) -> Edits:
                     yield site.replace(node, f"{left} {operator} {number}", weight)
 
 
-@rule((ast.BinOp, ast.AugAssign), prior=0.08, trust=0.8)
+@rule((ast.BinOp, ast.AugAssign), prior=0.08, precision=0.8)
 def arithmetic(site: Site, node: ast.BinOp | ast.AugAssign) -> Edits:
     old = symbol(node.op)
     left = node.left if isinstance(node, ast.BinOp) else node.target
@@ -80,7 +80,7 @@ def arithmetic(site: Site, node: ast.BinOp | ast.AugAssign) -> Edits:
             yield site.replace(node, joined(site, left, new, node.right), weight / 2)
 
 
-@rule((ast.Assign, ast.AugAssign), prior=0.03, trust=0.8)
+@rule((ast.Assign, ast.AugAssign), prior=0.03, precision=0.8)
 def accumulate(site: Site, node: ast.Assign | ast.AugAssign) -> Edits:
     """Adding to a variable against overwriting it."""
     if isinstance(node, ast.AugAssign):
@@ -101,7 +101,7 @@ def accumulate(site: Site, node: ast.Assign | ast.AugAssign) -> Edits:
         )
 
 
-@rule(ast.BoolOp, prior=0.06, trust=0.8)
+@rule(ast.BoolOp, prior=0.06, precision=0.8)
 def and_or(site: Site, node: ast.BoolOp) -> Edits:
     old = symbol(node.op)
     for left, right in zip(node.values, node.values[1:], strict=False):
@@ -111,7 +111,7 @@ def and_or(site: Site, node: ast.BoolOp) -> Edits:
 @rule(
     (ast.BinOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.Tuple, ast.List, ast.Subscript),
     prior=0.04,
-    trust=0.8,
+    precision=0.8,
 )
 def swap_operands(site: Site, node: ast.expr) -> Edits:
     match node:
@@ -140,7 +140,7 @@ def swap_operands(site: Site, node: ast.expr) -> Edits:
                     yield site.swap(one, other, 0.5)
 
 
-@rule((ast.BinOp, ast.UnaryOp, ast.IfExp), prior=0.05, trust=0.65)
+@rule((ast.BinOp, ast.UnaryOp, ast.IfExp), prior=0.05, precision=0.65)
 def drop_operand(site: Site, node: ast.BinOp | ast.UnaryOp | ast.IfExp) -> Edits:
     if isinstance(node, ast.BinOp):
         for kept, dropped in ((node.left, node.right), (node.right, node.left)):
@@ -154,7 +154,7 @@ def drop_operand(site: Site, node: ast.BinOp | ast.UnaryOp | ast.IfExp) -> Edits
         yield site.replace(node, site.text(node.operand), 0.5)
 
 
-@rule((ast.BinOp, ast.BoolOp), prior=0.02, trust=0.8)
+@rule((ast.BinOp, ast.BoolOp), prior=0.02, precision=0.8)
 def regroup(site: Site, node: ast.BinOp | ast.BoolOp) -> Edits:
     """`a + b * c` against `(a + b) * c`."""
     if (outer := _operands(node)) is None:

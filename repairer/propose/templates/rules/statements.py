@@ -14,7 +14,7 @@ _REMOVES = "The patch only removes code, which may be there for a case that no t
 _FARTHEST_MOVE = 4  # Statements.
 
 
-@rule(ast.stmt, prior=0.03, trust=0.3, doubt=_REMOVES)
+@rule(ast.stmt, prior=0.03, precision=0.3, warning=_REMOVES)
 def remove_statement(site: Site, node: ast.stmt) -> Edits:
     if not site.in_body or isinstance(node, ast.Pass):
         return
@@ -29,7 +29,7 @@ def remove_statement(site: Site, node: ast.stmt) -> Edits:
             yield site.rewrite(node, node, body, 0.6, f"always do what `{opening}` guards")
 
 
-@rule(ast.stmt, prior=0.03, trust=0.75)
+@rule(ast.stmt, prior=0.03, precision=0.75)
 def move_statement(site: Site, node: ast.stmt) -> Edits:
     """Past its neighbours, out of its block, or into the block before it."""
     lines = site.code.lines_of(node)
@@ -84,7 +84,7 @@ def _moved(
     return added and removed and Edit(tuple(sorted(added.spans + removed.spans)), weight, summary)
 
 
-@rule((*JUMPS, ast.Pass), prior=0.06, trust=0.65)
+@rule((*JUMPS, ast.Pass), prior=0.06, precision=0.65)
 def other_exit(site: Site, node: ast.stmt) -> Edits:
     """`break`, `continue`, `return` and `raise` for each other."""
     if not site.scope.function:
@@ -104,7 +104,7 @@ def other_exit(site: Site, node: ast.stmt) -> Edits:
         yield site.splice(node, *site.code.span(node), f"raise {site.text(node.value)}", 2)
 
 
-@rule((ast.Expr, ast.Assign), prior=0.08, trust=0.85)
+@rule((ast.Expr, ast.Assign), prior=0.08, precision=0.85)
 def keep_result(site: Site, node: ast.Expr | ast.Assign) -> Edits:
     """A result is thrown away, or the None of a method that works in place is kept."""
     start, stop = site.code.span(node)
@@ -148,7 +148,7 @@ def keep_result(site: Site, node: ast.Expr | ast.Assign) -> Edits:
     )
 
 
-@rule((ast.Expr, ast.Assign, ast.AugAssign), prior=0.02, trust=0.75)
+@rule((ast.Expr, ast.Assign, ast.AugAssign), prior=0.02, precision=0.75)
 def in_place(site: Site, node: ast.stmt) -> Edits:
     """Changing a container against binding a new one."""
     options = []

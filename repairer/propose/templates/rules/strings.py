@@ -61,7 +61,7 @@ def _pieces(site: Site, node: ast.expr) -> Iterator[_Piece]:
         yield from (_Piece(site, node, each) for each in found if each["quote"])
 
 
-@rule(_TEXTS, prior=0.25, trust=0.7)
+@rule(_TEXTS, prior=0.25, precision=0.7)
 def expected_text(site: Site, node: ast.expr) -> Edits:
     """The change that turns the text that a test got into the text that it expects."""
     for piece in _pieces(site, node):
@@ -83,7 +83,7 @@ def expected_text(site: Site, node: ast.expr) -> Edits:
                 yield from (piece.edit(at, at, n, 0.04) for at in (0, len(piece.body)))
 
 
-@rule(ast.Constant, prior=0.06, trust=0.65)
+@rule(ast.Constant, prior=0.06, precision=0.65)
 def other_string(site: Site, node: ast.Constant) -> Edits:
     """A key, a name or a separator that the file or the test uses."""
     old = node.value
@@ -112,7 +112,7 @@ def other_string(site: Site, node: ast.Constant) -> Edits:
             yield site.replace(node, site.code.literal(value), weights[value])
 
 
-@rule(_TEXTS, prior=0.04, trust=0.75)
+@rule(_TEXTS, prior=0.04, precision=0.75)
 def string_format(site: Site, node: ast.expr) -> Edits:
     """A missing `f` or `r` prefix, or another conversion."""
     for piece in _pieces(site, node):
@@ -138,7 +138,7 @@ def string_format(site: Site, node: ast.expr) -> Edits:
                 yield piece.edit(*found.span(), str(digits), 0.2)
 
 
-@rule(_TEXTS, prior=0.2, trust=0.6)
+@rule(_TEXTS, prior=0.2, precision=0.6)
 def pattern(site: Site, node: ast.expr) -> Edits:
     """A regular expression's repeats, anchors, classes and escapes."""
     calls = (each for each in site.code.ancestors(node) if isinstance(each, ast.Call))
@@ -154,7 +154,7 @@ def pattern(site: Site, node: ast.expr) -> Edits:
                 yield piece.edit(start, stop, spelt, weight)
 
 
-@rule(ast.Call, prior=0.03, trust=0.65)
+@rule(ast.Call, prior=0.03, precision=0.65)
 def character_set(site: Site, node: ast.Call) -> Edits:
     """The characters that are stripped or split at, or another prefix that is accepted."""
     name = kinds.callee_name(node)

@@ -22,7 +22,7 @@ _ASSIGNED = re.compile(r"(\w+) \S*= ")
 _Options = Iterator[tuple[str, float]]
 
 
-@rule(ast.stmt, prior=0.3, trust=0.65)
+@rule(ast.stmt, prior=0.3, precision=0.65)
 def new_statement(site: Site, node: ast.stmt) -> Edits:
     """An update of a variable or a container that the code forgot."""
     for after in site.gaps():

@@ -83,7 +83,7 @@ def _argument(site: Site, node: ast.expr) -> str:
     return text[1:-1] if isinstance(node, ast.GeneratorExp) else text
 
 
-@rule(ast.expr, prior=0.09, trust=0.7)
+@rule(ast.expr, prior=0.09, precision=0.7)
 def wrap_in_builtin(site: Site, node: ast.expr) -> Edits:
     if not (share := wrappable(site, node)):
         return
@@ -111,7 +111,7 @@ def wrap_in_builtin(site: Site, node: ast.expr) -> Edits:
         yield site.replace(node, f"{name}({_argument(site, node)})", weight)
 
 
-@rule(ast.expr, prior=0.07, trust=0.75)
+@rule(ast.expr, prior=0.07, precision=0.75)
 def wrap_in_helper(site: Site, node: ast.expr) -> Edits:
     """A function that the file defines, or applies to other values."""
     if share := wrappable(site, node):
@@ -153,7 +153,7 @@ def _converters(code: Code) -> dict[str, list[ast.Call]]:
     return calls
 
 
-@rule(ast.expr, prior=0.08, trust=0.7)
+@rule(ast.expr, prior=0.08, precision=0.7)
 def call_method(site: Site, node: ast.expr) -> Edits:
     """`x` becomes `x.strip()`, or a method that was only named gets called."""
     if not (share := wrappable(site, node)) or site.types(node) == kinds.BOOL:
@@ -178,7 +178,7 @@ def call_method(site: Site, node: ast.expr) -> Edits:
                 yield site.replace(node, f"{old}.{strip}({gone})", weight)
 
 
-@rule(ast.expr, prior=0.05, trust=0.7)
+@rule(ast.expr, prior=0.05, precision=0.7)
 def clamp(site: Site, node: ast.expr) -> Edits:
     """A number gains a bound, or keeps the best so far."""
     share = wrappable(site, node) * could_be(site.types(node), NUMBER)
@@ -202,7 +202,7 @@ def clamp(site: Site, node: ast.expr) -> Edits:
             yield site.replace(node, f"{function}({old}, {text})", share * min(weight, 1) * 0.08)
 
 
-@rule((ast.Call, ast.Attribute, ast.Subscript, ast.List), prior=0.07, trust=0.55)
+@rule((ast.Call, ast.Attribute, ast.Subscript, ast.List), prior=0.07, precision=0.55)
 def unwrap(site: Site, node: ast.expr) -> Edits:
     if not site.is_value(node):
         return
@@ -228,7 +228,7 @@ def unwrap(site: Site, node: ast.expr) -> Edits:
             yield site.replace(node, site.text(only), 0.3)
 
 
-@rule((ast.Yield, ast.YieldFrom, ast.Call), prior=0.04, trust=0.85)
+@rule((ast.Yield, ast.YieldFrom, ast.Call), prior=0.04, precision=0.85)
 def delegate(site: Site, node: ast.Yield | ast.YieldFrom | ast.Call) -> Edits:
     """A missing or needless `yield from` or `await`."""
     start, stop = site.code.span(node)
