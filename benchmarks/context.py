@@ -13,10 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.real_bugs.corpus import load_cases, run_fix
-from repairer.bench.cases import Case
-from repairer.patch.model import PatchedFiles
-from repairer.propose.model.outline import docstring
-from repairer.python.source import Source
+from repairer.bench.suite import Case
+from repairer.patch.patch import PatchedFiles
+from repairer.python.source import Source, docstring
 from repairer.record.runs import PROMPT_NAME
 
 _CHARS_PER_TOKEN = 3  # Claude's own count needs the API. Code runs at three to four.

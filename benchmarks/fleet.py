@@ -13,8 +13,7 @@ import time
 from pathlib import Path
 
 from repairer.batch.environments import environment
-from repairer.bench.cases import prepare
-from repairer.bench.suite import load_suite
+from repairer.bench.suite import load_suite, prepare
 
 SUITE = Path(__file__).parents[1] / "tasks/small.toml"
 _MOST_SECONDS = 180  # For all four batches.

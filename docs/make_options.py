@@ -10,14 +10,14 @@ from pathlib import Path
 
 import click
 
-from repairer.cli import fleet
+from repairer.cli import main
 from repairer.cli.main import cli
-from repairer.settings.describe import describe_settings
+from repairer.settings.model import describe_settings
 
 PAGE = Path(__file__).resolve().parent / "settings.md"
 MARK = "<!-- docs/make_options.py writes the rest of this page. -->\n"
 
-_COMMANDS = [*cli.commands.values(), *(c for c in fleet.COMMANDS if c.name not in cli.commands)]
+_COMMANDS = [*cli.commands.values(), *(c for c in main.COMMANDS if c.name not in cli.commands)]
 _SETTINGS = {setting.flag: setting for setting in describe_settings()}
 _DEFAULT = re.compile(r" Default: (.*?)\.(?= Repeatable|$)")
 

@@ -10,17 +10,16 @@ __version__ = "0.1.0"
 __all__ = ["Candidate", "Problem", "Result", "StopReason", "fix"]
 
 _MODULE_BY_NAME = {
-    "Candidate": "repairer.library.proposing",
-    "Problem": "repairer.library.proposing",
-    "Result": "repairer.record.result",
+    "Candidate": "repairer.api",
+    "Problem": "repairer.api",
+    "Result": "repairer.record.events",
     "StopReason": "repairer.stops",
-    "fix": "repairer.library.fixing",
+    "fix": "repairer.api",
 }
 
 if TYPE_CHECKING:
-    from repairer.library.fixing import fix
-    from repairer.library.proposing import Candidate, Problem
-    from repairer.record.result import Result
+    from repairer.api import Candidate, Problem, fix
+    from repairer.record.events import Result
     from repairer.stops import StopReason
 else:
 

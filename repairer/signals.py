@@ -12,3 +12,7 @@ def on_ending_signal(action: Callable[[], None]) -> None:
     for number in ENDING_SIGNALS:
         if number == signal.SIGINT or signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, lambda *_: action())
+
+
+def interrupt() -> None:
+    raise KeyboardInterrupt

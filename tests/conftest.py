@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from repairer_sandboxes.bubblewrap import BubblewrapSandbox
-from repairer_sandboxes.docker import daemon
+from repairer_sandboxes import docker
 from repairer_sandboxes.environment import find_environment
+from repairer_sandboxes.local import BubblewrapSandbox
 from repairer_sandboxes.protocol import Limits, SandboxUnavailable
 from tests.support.command import Repairer
 from tests.support.environments import make_venv
@@ -26,7 +26,7 @@ def lean_python(tmp_path_factory):
 @pytest.fixture(scope="session")
 def docker_client():
     try:
-        client = daemon.connect()
+        client = docker.connect()
     except SandboxUnavailable as error:
         skip_unless_in_ci(str(error))
     yield client

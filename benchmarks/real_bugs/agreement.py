@@ -14,19 +14,18 @@ from collections import Counter
 from itertools import islice
 
 from benchmarks.real_bugs.corpus import load_cases, python_of
-from repairer.bench.cases import Case
-from repairer.patch.model import Patch
+from repairer.bench.suite import Case
+from repairer.patch.patch import Patch
 from repairer.propose.templates.proposer import proposals
 from repairer.record.events import ROOT
-from repairer.run.lifecycle import Run
-from repairer.run.prepare import prepare_verifier, snapshot_of
+from repairer.run.run import Run
+from repairer.run.setup import prepare_verifier, snapshot_of
 from repairer.search.tree import Tree
 from repairer.settings.model import Settings
 from repairer.verify import comparison
-from repairer.verify.runs import run_to_end
-from repairer.verify.trial import TestMode
+from repairer.verify.execution import TestMode, run_to_end
 from repairer.verify.verifier import Verifier
-from repairer_sandboxes.jobs import Request
+from repairer_sandboxes.messages import Request
 
 TEST_SECONDS = 3
 

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from repairer.batch.environments import environment
-from repairer.bench.cases import Case, prepare
-from repairer.bench.suite import load_suite
+from repairer.bench.suite import Case, load_suite, prepare
 
 SUITE = Path(__file__).parents[2] / "tasks/real-bugs.toml"
 

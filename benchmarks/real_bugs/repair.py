@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.real_bugs.corpus import load_cases, run_fix
-from repairer.patch.read import read_patch
+from repairer.patch.apply import read_patch
 
 
 def main() -> None:

@@ -15,10 +15,10 @@ import time
 from pathlib import Path
 
 from benchmarks.real_bugs.corpus import load_cases, python_of, run_fix
-from repairer.bench.cases import Case
+from repairer.bench.suite import Case
 from repairer.record import events
-from repairer.record.reader import RecordReader
-from repairer_sandboxes.docker import daemon, images
+from repairer.record.log import RecordReader
+from repairer_sandboxes import docker
 from repairer_sandboxes.environment import find_environment
 
 COLUMNS = (
@@ -43,8 +43,8 @@ def pytest_seconds(case: Case, arguments: list[str], repeats: int, prefix: list[
 
 def docker_run(case: Case) -> list[str]:
     host = find_environment(case.tree, str(python_of(case)), {})
-    with daemon.session() as client:
-        image = images.empty_image(client, host.links)
+    with docker.session() as client:
+        image = docker.empty_image(client, host.links)
     mounts = [f"--volume={path}:{path}:ro" for path in host.mounts]
     places = ["--tmpfs=/tmp", "--volume={copy}:/work", "--workdir=/work"]
     return ["docker", "run", "--rm", "--network=none", *mounts, *places, image]

@@ -1,6 +1,7 @@
-"""Classifying a trajectory. A record cannot prove everything, so a finding says if it is sure."""
+"""Measures a run's search tree, and classifies why the search went wrong."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -8,17 +9,17 @@ from typing import Self
 
 from msgspec import Struct
 
-from repairer.audit.shape import searched, winner
-from repairer.patch.model import Files, Patch
+from repairer.patch.patch import Files, Patch
 from repairer.propose.protocol import Critic
-from repairer.python.state_key import ast_hash
-from repairer.record.events import ROOT, NodeReviewed
-from repairer.record.nodes import Node
-from repairer.record.state import RunState
-from repairer.record.verdict import Stage
+from repairer.python.source import ast_hash
+from repairer.record.events import ROOT, NodeReviewed, Stage
+from repairer.record.state import Node, RunState, Status
 from repairer.search.minimise import MINIMISER
+from repairer.search.strategies import merit, value
 from repairer.stops import StopReason
 from repairer.text import count, one_line
+
+_DROPPED = (Status.DUPLICATE, Status.REFUSED, Status.WAITING, Status.TESTING)
 
 _MOST_NODES = 10
 _NEAR_LINES = 2  # An insertion belongs to no line, and a fix often wraps the faulty one.
@@ -26,6 +27,67 @@ _SURE_CRITIC = 0.8
 _BUDGETS = ("candidate_budget", "cost_budget", "time_budget", "depth_limit")
 _STALLS = ("no_improvement", "repeated_states", "parser_failures", "critic_stop")
 _CONFIRMATION = (Stage.SUITE, Stage.REPEAT, Stage.CONTROL)
+
+
+# The shape of a search's tree: what each depth kept, and how the winner's line was scored.
+
+
+class Level(Struct, frozen=True):
+    depth: int
+    proposed: int
+    tested: int
+    kept: int
+    expanded: int
+
+
+class Ancestor(Struct, frozen=True):
+    node: int
+    depth: int
+    score: float
+    rank: int  # Among the nodes of its depth; equals share the best rank.
+    of: int
+    low: bool  # It gained nothing, or a rival scored higher: a greedy search would have lost it.
+
+
+def searched(state: RunState) -> list[Node]:
+    """The candidates, without the root and the minimiser's trials."""
+    nodes = state.nodes.values()
+    return [node for node in nodes if node.parent and node.proposed.proposer != MINIMISER]
+
+
+def levels(state: RunState) -> list[Level]:
+    nodes_by_depth = defaultdict(list)
+    for node in searched(state):
+        nodes_by_depth[node.depth].append(node)
+    return [
+        Level(
+            depth,
+            proposed=len(nodes),
+            tested=sum(node.score is not None for node in nodes),
+            kept=sum(not node.pruned_by and node.status not in _DROPPED for node in nodes),
+            expanded=sum(bool(node.expansions) for node in nodes),
+        )
+        for depth, nodes in sorted(nodes_by_depth.items())
+    ]
+
+
+def winner(state: RunState) -> Node | None:
+    """As it was proposed, before it was minimised."""
+    line = state.nodes[state.accepted.node].lineage() if state.accepted else []
+    return next((node for node in reversed(line) if node.proposed.proposer != MINIMISER), None)
+
+
+def ancestors(state: RunState) -> list[Ancestor]:
+    found, won = [], winner(state)
+    for node in won.lineage()[1:-1] if won else ():
+        peers = [peer for peer in searched(state) if peer.depth == node.depth and peer.validation]
+        rank = 1 + sum(merit(peer) > merit(node) for peer in peers)
+        low = rank > 1 or not node.improved
+        found.append(Ancestor(node.id, node.depth, value(node, state), rank, len(peers), low))
+    return found
+
+
+# Classifying a trajectory. A record cannot prove everything, so a finding says if it is sure.
 
 
 class FindingKind(StrEnum):

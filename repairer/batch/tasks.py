@@ -11,13 +11,12 @@ from typing import Any
 
 import msgspec
 
-from repairer.batch.orders import BatchTask
-from repairer.batch.sources import is_url
+from repairer.batch.messages import BatchTask
+from repairer.batch.transfer import is_url
 from repairer.decoding import decode_text
 from repairer.publish.options import Publishing
-from repairer.run.inputs import absolute, read_limited, with_files_read
-from repairer.settings.load import describe_settings, load_settings
-from repairer.settings.values import split_words
+from repairer.run.setup import absolute, read_limited, with_files_read
+from repairer.settings.load import describe_settings, load_settings, split_words
 from repairer.stops import Stop, bad_input
 from repairer.text import one_line
 

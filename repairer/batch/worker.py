@@ -18,16 +18,22 @@ from msgspec.structs import replace
 
 from repairer import __version__
 from repairer.batch.environments import environment
-from repairer.batch.matching import CachingCaller, matched
-from repairer.batch.orders import Assignment, Outcome
-from repairer.batch.returns import keep_run, with_run_files
-from repairer.batch.sources import check_out, is_cloned, pin_since, unpack
+from repairer.batch.messages import Assignment, Outcome
+from repairer.batch.reply_cache import CachingCaller, matched
+from repairer.batch.transfer import (
+    check_out,
+    is_cloned,
+    keep_run,
+    pin_since,
+    unpack,
+    with_run_files,
+)
 from repairer.publish.finished import load_finished
-from repairer.record.result import Result
+from repairer.record.events import Result
 from repairer.run.commits import on_right_commit
 from repairer.run.fix import fix
-from repairer.run.lifecycle import CommandFunction, Run
-from repairer.run.publishing import publish, record_result, unpublished
+from repairer.run.publish import publish, record_result, unpublished
+from repairer.run.run import CommandFunction, Run
 from repairer.run.verify import verify
 from repairer.settings.load import load_settings
 from repairer.settings.model import Settings

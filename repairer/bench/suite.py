@@ -1,10 +1,17 @@
-"""A suite's file: its tasks, and the count and hash that it asserts of them."""
+"""Benchmark suites: their files, and their tasks on disk."""
 
+import ast
 import hashlib
 import re
+import shutil
+import tarfile
+import tempfile
 import tomllib
 from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -12,10 +19,14 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from repairer.batch.sources import is_url
+from repairer.batch.environments import cache_dir, environment, pip
 from repairer.batch.tasks import json_object, numbered_lines, read_text
-from repairer.patch.errors import UnsafePatch
+from repairer.batch.transfer import archive, extract, is_url, snapshot_at
+from repairer.patch.apply import read_patch
+from repairer.patch.patch import Files, Patch, PatchedFiles, PatchError, UnsafePatch
 from repairer.patch.paths import check_path
+from repairer.patch.render import render
+from repairer.python.source import Function, FunctionNode, Source
 from repairer.stops import Stop, bad_input
 
 FORMAT = 1
@@ -24,6 +35,11 @@ T = TypeVar("T")
 _Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][\w.+!-]*\Z")]
 _Hash = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
 _REMEDY = "see the suite format in docs/bench.md"
+
+_TELLS_THE_FIX = re.compile(r"(change|history|news|release)[\w-]*(\.(md|rst|txt))?", re.IGNORECASE)
+
+
+# A suite's file: its tasks, and the count and hash that it asserts of them.
 
 
 class BugEdit(Struct, frozen=True, forbid_unknown_fields=True):
@@ -170,3 +186,191 @@ def _placed(task: BenchTask, directory: Path) -> BenchTask:
     if not task.repo or is_url(task.repo):
         return task
     return replace(task, repo=str((directory / Path(task.repo).expanduser()).resolve()))
+
+
+# A bug made from two releases: the one with the fix and its tests, and functions from before.
+
+
+@contextmanager
+def whole(destination: Path) -> Iterator[Path]:
+    """A path to fill, which becomes the destination only if that succeeds."""
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".partial-") as scratch:
+        yield Path(scratch, "whole")
+        if not destination.exists():  # Another process may have been quicker.
+            Path(scratch, "whole").rename(destination)
+
+
+def write_bug(task: BenchTask, tree: Path) -> dict[str, bytes]:
+    """Fills `tree`, and gives the fixed contents of the files that it changed."""
+    fixed, buggy = release(task, "fixed"), release(task, "buggy")
+    shutil.copytree(fixed, tree, symlinks=True, ignore=shutil.ignore_patterns("*.pyc"))
+    for revert in task.reverts:
+        _put_back(tree / revert.file, buggy / (revert.buggy_file or revert.file), revert.qualname)
+    for file in tree.rglob("*"):
+        if file.is_file() and _TELLS_THE_FIX.fullmatch(file.name):
+            file.write_bytes(b"")
+    return {revert.file: (fixed / revert.file).read_bytes() for revert in task.reverts}
+
+
+def release(task: BenchTask, side: str) -> Path:
+    name, version, sha256 = (getattr(task, f"{side}_{k}") for k in ("sdist", "version", "sha256"))
+    directory = cache_dir() / "releases" / f"{sha256[:16]}-{name}"
+    if directory.exists():
+        return Path(directory)
+    with whole(directory) as tree:
+        # With a hash, pip checks the archive before it runs its build backend for the metadata.
+        wanted, downloads = tree.parent / "wanted.txt", tree.parent / "downloads"
+        wanted.write_text(f"{task.package}=={version} --hash=sha256:{sha256}\n")
+        options = ("--no-deps", "--no-binary", str(task.package), "--dest", downloads)
+        pip(environment(()), f"download {name}", "download", *options, "-r", wanted)
+        archive = next(downloads.iterdir())
+        if hashlib.sha256(archive.read_bytes()).hexdigest() != sha256:
+            raise bad_input(f"{name} does not have the suite's hash; check pip's index.")
+        if not hasattr(tarfile, "data_filter"):
+            raise bad_input("Unpacking a release safely needs Python 3.11.4; upgrade Python.")
+        with tarfile.open(archive) as tar:
+            tar.extractall(downloads, filter="data")
+        next(path for path in downloads.iterdir() if path.is_dir()).rename(tree)
+    return Path(directory)
+
+
+def _function(source: Source, qualname: str) -> Function:
+    found = [function for function in source.functions if function.qualname == qualname]
+    if len(found) != 1:
+        raise bad_input(f"A release has {len(found)} functions named {qualname}; check `reverts`.")
+    return found[0]
+
+
+def _put_back(file: Path, older_file: Path, qualname: str) -> None:
+    newer, older = Source(file.read_bytes()), Source(older_file.read_bytes())
+    new, old = _function(newer, qualname), _function(older, qualname)
+    margin = newer.lines[new.node.lineno - 1][: new.node.col_offset]
+    strings = [n for n in ast.walk(old.node) if isinstance(n, ast.Constant | ast.JoinedStr)]
+    within_string = {n for s in strings for n in range(s.lineno + 1, (s.end_lineno or 0) + 1)}
+    lines = []
+    for number in range(old.first_line, old.last_line + 1):
+        line = older.lines[number - 1].rstrip("\r\n")
+        if line.strip() and number not in within_string and not line[: old.node.col_offset].strip():
+            line = margin + line[old.node.col_offset :]
+        lines.append(line + newer.newline)
+    text = "".join([*newer.lines[: new.first_line - 1], *lines, *newer.lines[new.last_line :]])
+    file.write_bytes(newer.encode(text))
+
+
+# A task on disk: the code that a search sees, and apart from it what only the scoring may.
+
+
+class _DirectoryFiles(Mapping[str, bytes]):
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def __getitem__(self, path: str) -> bytes:
+        if not (self._root / path).is_file():
+            raise KeyError(path)
+        return (self._root / path).read_bytes()
+
+    def __iter__(self) -> Iterator[str]:
+        files = (path for path in self._root.rglob("*") if path.is_file())
+        return (file.relative_to(self._root).as_posix() for file in files)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+@dataclass(frozen=True)
+class Case:
+    task: BenchTask
+    directory: Path
+
+    @property
+    def tree(self) -> Path:
+        """Without the held-back tests, and without a history that could tell the fix."""
+        return self.directory / "tree"
+
+    @property
+    def full_tree(self) -> Path:
+        return self.directory / "full"
+
+    @property
+    def files(self) -> Files:
+        return _DirectoryFiles(self.tree)
+
+    @property
+    def reference_file(self) -> Path:
+        return self.directory / "reference.patch"
+
+    @cached_property
+    def reference(self) -> Patch:
+        return read_patch(self.reference_file.read_bytes(), self.files)
+
+    def equals_reference(self, patch: Patch) -> bool:
+        """In every file, but for layout, comments, docstrings and functions' annotations."""
+        ours, theirs = PatchedFiles(self.files, patch), PatchedFiles(self.files, self.reference)
+        paths = {*patch.paths, *self.reference.paths}
+        return all(_bare(path, ours.get(path)) == _bare(path, theirs.get(path)) for path in paths)
+
+
+def prepare(task: BenchTask) -> Case:
+    """From the cache, if it is there."""
+    with tempfile.TemporaryDirectory(prefix="repairer-task-") as scratch:
+        unpinned = task.repo and not task.ref and not is_url(task.repo)
+        snapshot = snapshot_at(task.repo, None, Path(scratch)) if task.repo and unpinned else None
+        key = digest((task, snapshot.digest if snapshot else None))[:16]
+        name = re.sub(r"[^A-Za-z0-9.-]+", "_", task.id)[:80]
+        case = Case(task, cache_dir() / "tasks" / f"{name}-{key}")
+        if not case.directory.exists():
+            try:
+                with whole(case.directory) as directory:
+                    draft = Case(task, directory)
+                    if task.repo:
+                        snapshot = snapshot or snapshot_at(task.repo, task.ref, Path(scratch))
+                        extract(archive(snapshot), draft.tree)
+                    _finish(draft)
+            except (OSError, PatchError, tarfile.TarError) as error:
+                cause = str(error).rstrip(".")
+                raise bad_input(f"It cannot be built ({cause}); check the task.") from error
+    return case
+
+
+def _finish(case: Case) -> None:
+    task = case.task
+    for path, text in task.files.items():
+        (case.tree / path).parent.mkdir(parents=True, exist_ok=True)
+        (case.tree / path).write_bytes(text.encode())
+    if task.reference:
+        reference = read_patch(task.reference.encode(), case.files)
+    else:
+        fixed = write_bug(task, case.tree) if task.reverts else _edited(task, case.files)
+        reference = Patch.between(case.files, fixed)
+    case.reference_file.write_bytes(render(reference, case.files))
+    if task.held_back:
+        shutil.copytree(case.tree, case.full_tree, symlinks=True)
+    for path in task.held_back:
+        if not (case.tree / path).parent.resolve().is_relative_to(case.tree.resolve()):
+            raise bad_input(f"held_back names {path}, which is behind a link; name the real file.")
+        (case.tree / path).unlink()
+
+
+def _edited(task: BenchTask, files: Files) -> dict[str, bytes]:
+    changed: dict[str, bytes] = {}
+    for edit in task.edits:
+        data, old = changed.get(edit.path, files.get(edit.path, b"")), edit.old.encode()
+        if data.count(old) != 1:
+            raise bad_input(f"{edit.path} holds {edit.old!r} {data.count(old)} times; make it one.")
+        changed[edit.path] = data.replace(old, edit.new.encode())
+    return changed
+
+
+def _bare(path: str, data: bytes | None) -> object:
+    tree = Source(data).tree if data and path.endswith(".py") else None
+    if tree is None:
+        return data
+    for node in ast.walk(tree):
+        if isinstance(node, FunctionNode | ast.ClassDef | ast.Module):
+            node.body = node.body[ast.get_docstring(node) is not None :]
+        if isinstance(node, FunctionNode):
+            node.returns = None
+        elif isinstance(node, ast.arg):
+            node.annotation = None
+    return ast.dump(tree)

@@ -16,14 +16,14 @@ import msgspec
 
 from repairer.cli.output import say
 from repairer.publish.finished import PORTABLE_FILES, load_finished
-from repairer.record.result import Result
-from repairer.report.account import build_report
-from repairer.report.inert import code_span, prose
+from repairer.record.events import Result
+from repairer.report.escape import code_span, prose
 from repairer.report.markdown import markdown
+from repairer.report.model import build_report
 from repairer.report.page import page
 from repairer.signals import on_ending_signal
 from repairer.stops import Stop, StopReason, bad_input
-from repairer.workspace.listing import head_commit
+from repairer.workspace.git import head_commit
 from repairer.workspace.snapshot import ON_COMMIT_NAME
 
 _SWITCHES = ("push", "pr", "comment", "push-to-head")

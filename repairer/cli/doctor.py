@@ -8,13 +8,17 @@ from typing import Any
 from msgspec.structs import replace
 
 from repairer.cli.output import say
-from repairer.propose.model.credentials import has_credentials
+from repairer.llm.anthropic import has_credentials
 from repairer.record.events import Event, Noted
-from repairer.run.environments import requires_image
-from repairer.run.inputs import absolute, with_files_read
-from repairer.run.lifecycle import Run
-from repairer.run.prepare import check_environment, prepare_verifier, snapshot_of
-from repairer.run.sandboxes import make_sandbox
+from repairer.run.run import Run
+from repairer.run.sandbox import make_sandbox, requires_image
+from repairer.run.setup import (
+    absolute,
+    check_environment,
+    prepare_verifier,
+    snapshot_of,
+    with_files_read,
+)
 from repairer.settings.load import load_settings
 from repairer.settings.model import SandboxName, Settings
 from repairer.stops import Stop, StopReason

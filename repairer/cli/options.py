@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import click
 
-from repairer.settings.describe import SettingInfo, describe_settings
-from repairer.signals import on_ending_signal
+from repairer.settings.model import SettingInfo, describe_settings
+from repairer.signals import interrupt, on_ending_signal
 from repairer.stops import Stop, StopReason, bad_input
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -74,7 +74,7 @@ class RunCommand(click.Command):
         try:
             rest = super().parse_args(ctx, list(own))
         except click.UsageError as error:
-            from repairer.cli.running import stop_early
+            from repairer.cli.fix import stop_early
 
             hint = " Arguments for pytest go after `--`." * self._may_be_for_pytest(error)
             message = f"{error.format_message()}{hint} See `repairer {self.name} --help`."
@@ -104,7 +104,7 @@ class RunCommand(click.Command):
         signals: list[None] = []
         # An import must not be cut short, as the answer needs the same modules.
         on_ending_signal(lambda: signals.append(None))
-        from repairer.cli.running import stop_early
+        from repairer.cli.fix import stop_early
 
         with suppress(KeyboardInterrupt):
             on_ending_signal(interrupt)
@@ -113,10 +113,6 @@ class RunCommand(click.Command):
         on_ending_signal(lambda: None)
         stop = Stop(StopReason.INTERRUPTED, "The command was interrupted; run it again.")
         return ctx.exit(stop_early(str(self.name), ctx.meta[_ARGUMENTS], stop))
-
-
-def interrupt() -> None:
-    raise KeyboardInterrupt
 
 
 def setting_options(

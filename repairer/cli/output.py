@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from repairer.report.inert import for_log, json_for_log
+from repairer.report.escape import for_log, json_for_log
 from repairer.stops import Stop
 
 if TYPE_CHECKING:

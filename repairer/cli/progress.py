@@ -10,9 +10,8 @@ from typing import Self
 from msgspec.structs import replace
 
 from repairer.cli.output import say
-from repairer.record.events import Event, Noted, ProposerRetired
-from repairer.record.recorder import Recorder
-from repairer.record.result import Result
+from repairer.record.events import Event, Noted, ProposerRetired, Result
+from repairer.record.log import Recorder
 from repairer.report.progress import event_line, status_line
 
 _LIVE_SECONDS = 0.1

@@ -7,19 +7,18 @@ from dataclasses import dataclass, field
 from functools import cache
 from shlex import quote
 
-from repairer.guard import names, tooling
-from repairer.guard.additions import inline_objections, objections
-from repairer.guard.code import CodeChange, file_findings, read_change
+from repairer.guard import paths, tools
+from repairer.guard.added_tests import inline_objections, objections
 from repairer.guard.commands import Commands
 from repairer.guard.doctests import lost_from_text
+from repairer.guard.files import HOLDS_TESTS, ProjectFiles
 from repairer.guard.findings import Violation, ViolationKind
 from repairer.guard.inline_tests import lines_of
-from repairer.guard.layout import HOLDS_TESTS, ProjectFiles
+from repairer.guard.overfitting import SuiteInputs
 from repairer.guard.paths import escape, matcher, name_of, parent_of
-from repairer.guard.special_cases import SuiteInputs
-from repairer.patch.model import FileChange, Files, Patch
-from repairer.python.edits import function_edits
-from repairer.python.source import Source, load_source
+from repairer.guard.source_changes import CodeChange, file_findings, read_change
+from repairer.patch.patch import FileChange, Files, Patch
+from repairer.python.source import Source, function_edits, load_source
 from repairer.text import printable
 
 # Git calls a file binary if it has a NUL this early.
@@ -143,7 +142,7 @@ class Guard:
                 notes.added_tests.append(path)
             elif not role and path.endswith(".py"):
                 notes.code_by_path[path] = read_change(original, change)
-            elif tooling.unbuilt(change, self._commands):
+            elif tools.unbuilt(change, self._commands):
                 notes.warnings.append(f"{path} was not compiled, unless the tests did that.")
         elif b"\0" in original[:_SNIFFED_BYTES] or any("\0" in h.text for h in change.hunks):
             yield f"{path} is binary, so the change cannot be reviewed; {_remedy(path)}."
@@ -189,25 +188,25 @@ class Guard:
 
     def _tooling(self, change: FileChange, notes: _Notes) -> Iterator[str]:
         files, commands = self._files, self._commands
-        notes.warnings += tooling.warnings(change, files, commands)
+        notes.warnings += tools.warnings(change, files, commands)
         yield from (
-            f"{o}; {_remedy(change.path)}." for o in tooling.objections(change, files, commands)
+            f"{o}; {_remedy(change.path)}." for o in tools.objections(change, files, commands)
         )
-        yield from filter(None, [tooling.unbuilt(change, commands)])
+        yield from filter(None, [tools.unbuilt(change, commands)])
 
     def _read_source(self, change: FileChange, original: bytes, notes: _Notes) -> str | None:
         """Notes what the rules find in product code, and gives any doctest that it loses."""
         if change.path.endswith(".py"):
             code = notes.code_by_path[change.path] = read_change(original, change)
             return code.lost_doctest
-        if b">>>" in original and names.PROSE.match(change.path):
+        if b">>>" in original and paths.PROSE.match(change.path):
             data = b"" if change.kind == "delete" else change.apply(original)
             return lost_from_text(load_source(original), Source(data))
         return None
 
     def _as_added_tests(self, change: FileChange, original: bytes, notes: _Notes) -> list[str]:
         path = change.path
-        if role := names.settings_role(path, in_package=True):
+        if role := paths.settings_role(path, in_package=True):
             return [_judges(path, role)]
         refusals = self._objections(path, original, change.apply(original))
         if not refusals:
@@ -226,7 +225,7 @@ class Guard:
     def _serves_added_tests(self, change: FileChange, patch: Patch) -> bool:
         """Whether a new file among the tests is one that only the patch's own tests ask for."""
         path, name = change.path, name_of(change.path)
-        if name.lower() == "conftest.py" or names.settings_role(path, in_package=False):
+        if name.lower() == "conftest.py" or paths.settings_role(path, in_package=False):
             return False
         if not self._layout.supports_tests(path):
             return False

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from repairer.decoding import decode_text
 from repairer.guard.paths import name_of
-from repairer.patch.model import Files
+from repairer.patch.patch import Files
 
 _MANIFESTS = ("pyproject.toml", "setup.cfg", "setup.py")
 # The group's name, and its entries up to the end of its list, table or section.

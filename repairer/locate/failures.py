@@ -7,7 +7,7 @@ from itertools import groupby
 
 from repairer.locate.evidence import FailingTest
 from repairer.text import count, one_line, shorten
-from repairer_sandboxes.reports import Failure, Frame
+from repairer_sandboxes.messages import Failure, Frame
 
 
 @dataclass(frozen=True)

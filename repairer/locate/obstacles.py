@@ -4,9 +4,8 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Protocol
 
-from repairer.locate.evidence import Evidence, FailingTest
+from repairer.locate.evidence import Evidence, FailingTest, Suspects
 from repairer.locate.rank import rank_suspects
-from repairer.locate.suspects import Suspects
 from repairer.python.source import load_source
 
 SYNTAX_ERRORS = ("SyntaxError", "IndentationError", "TabError")

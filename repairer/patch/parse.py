@@ -15,11 +15,9 @@ from unidiff.errors import UnidiffParseError
 from unidiff.patch import Hunk, PatchedFile, PatchSet
 
 from repairer.decoding import decode_text
-from repairer.patch.errors import PatchError, UnsafePatch, cut_short
-from repairer.patch.mail import mail_bodies
-from repairer.patch.pasted import undo_pasting
+from repairer.patch.extract import Section, find_sections, mail_bodies, undo_pasting
+from repairer.patch.patch import PatchError, UnsafePatch, cut_short
 from repairer.patch.paths import QUOTED, unquote
-from repairer.patch.sections import Section, find_sections
 
 MAX_PATCH_BYTES = 8 << 20  # Some 200,000 lines: far more than anyone reviews.
 

@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 
-from repairer.patch.errors import UnsafePatch
+from repairer.patch.patch import UnsafePatch
 from repairer.text import shorten
 
 QUOTED = rb'"(?:[^"\\]|\\.)*"'

@@ -1,11 +1,16 @@
-"""Writing a patch as a unified diff that `git apply` takes."""
+"""Writes a patch as a unified diff that `git apply` takes, and reads such a file back."""
 
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 
-from repairer.patch.model import FileChange, Files, Hunk, Patch, split_lines
+from repairer.patch.parse import DiffHunk, parse_exact
+from repairer.patch.patch import FileChange, Files, Hunk, Patch, PatchError, split_lines
 from repairer.patch.paths import quote
 
 CONTEXT_LINES = 3
+
+
+# Writing a patch as a unified diff that `git apply` takes.
 
 
 def render(patch: Patch, files: Files, prefix: str = "") -> bytes:
@@ -85,3 +90,32 @@ def _range(start: int, length: int) -> bytes:
 def _marked(mark: bytes, lines: Iterable[bytes]) -> Iterator[bytes]:
     for line in lines:
         yield mark + line + (b"" if line.endswith(b"\n") else b"\n\\ No newline at end of file\n")
+
+
+# Reading back a patch file that `render` wrote.
+
+
+def read_rendered(data: bytes, prefix: str = "") -> Patch:
+    """Return the patch that `render` wrote as `data`. Raises PatchError.
+
+    Its line numbers are exact, so this needs no files, and guesses nothing.
+    """
+    from_repo_root = data.startswith(b"diff --git ")
+    changes = []
+    for diff in parse_exact(data):
+        if diff.recounted or diff.kind == "rename" or diff.kind == "copy":
+            raise PatchError(f"The change to {diff.path} is not as repairer wrote it.")
+        path = diff.path.removeprefix(prefix) if from_repo_root else diff.path
+        hunks = tuple(hunk for each in diff.hunks for hunk in _without_context(each))
+        changes.append(FileChange(path, hunks, diff.kind))
+    return Patch(tuple(changes))
+
+
+def _without_context(hunk: DiffHunk) -> Iterator[Hunk]:
+    position = (hunk.line or 1) - 1
+    for is_context, group in groupby(hunk.marked, key=lambda line: line[0] == " "):
+        lines = list(group)
+        stop = position + sum(mark != "+" for mark, _ in lines)
+        if not is_context:
+            yield Hunk.of(position, stop, b"".join(text for mark, text in lines if mark == "+"))
+        position = stop

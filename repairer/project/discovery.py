@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from repairer.patch.model import Files
+from repairer.patch.patch import Files
 from repairer.project import django
 from repairer.project.commands import find_test_commands
 from repairer.project.installs import read_dependencies

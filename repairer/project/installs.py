@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from repairer.patch.model import Files
+from repairer.patch.patch import Files
 from repairer.project.model import Call, Dependencies, ProjectJob
 from repairer.project.shell import join_path
-from repairer_sandboxes.runner import PROJECT_ROOT
+from repairer_sandboxes.client import PROJECT_ROOT
 
 _INSTALL = re.compile(r"(uv )?pip[\d.]* install|uv sync|poetry install|pdm (install|sync)")
 _VALUE_OPTION = re.compile(

@@ -6,7 +6,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from repairer.patch.model import Files
+from repairer.patch.patch import Files
 from repairer.project.layout import read_text
 from repairer_sandboxes.building.declared import json_of, table
 

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from functools import cache, cached_property
 from typing import Any
 
-from repairer.patch.model import Files
+from repairer.patch.patch import Files
 from repairer.project.shell import join_path, split_words
 from repairer_sandboxes.building.declared import table, text_of
 

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 
 from repairer.project.model import UNKNOWN, Call
-from repairer_sandboxes.runner import PROJECT_ROOT
+from repairer_sandboxes.client import PROJECT_ROOT
 
 _MAX_WORD_CHARS = 4096  # Variables that repeat each other would otherwise grow without bound.
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from repairer.patch.model import Files
+from repairer.patch.patch import Files
 from repairer.project.layout import read_ini, read_toml
 from repairer.project.model import UNKNOWN, Call, ProjectJob
 from repairer.project.shell import join_path, read_call, split_words
 from repairer_sandboxes.building.declared import table
-from repairer_sandboxes.runner import PROJECT_ROOT
+from repairer_sandboxes.client import PROJECT_ROOT
 
 _MAX_ENVIRONMENTS = 200
 _MAX_SUBSTITUTIONS = 200  # For one environment, since a value may refer to itself.

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from repairer.project.layout import Layout
 from repairer.project.model import UNKNOWN
 from repairer.project.shell import join_path
-from repairer_sandboxes.runner import PROJECT_ROOT
+from repairer_sandboxes.client import PROJECT_ROOT
 
 _IGNORED_NAME = re.compile(
     # The sandbox, the shell and the interpreter depend on these.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from repairer.locate.failures import CHECK
-from repairer.patch.model import Patch
+from repairer.patch.patch import Patch
 from repairer.propose.protocol import Batch, Proposal, ProposalRequest, Proposer
 from repairer_sandboxes.cancel import Cancel
 

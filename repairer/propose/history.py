@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from itertools import combinations, islice
 
 from repairer.locate.evidence import Evidence
-from repairer.patch.model import FileChange, Patch
+from repairer.patch.patch import FileChange, Patch
 from repairer.propose.protocol import Batch, Proposal, ProposalRequest
 from repairer.text import count
-from repairer.workspace.changes import RecentChange
+from repairer.workspace.history import RecentChange, undoing
 from repairer.workspace.reverts import apply_hunks
-from repairer.workspace.undo import undoing
 
 _BATCH = 24
 _MAX_SINGLES = 200

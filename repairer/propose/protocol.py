@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 from typing import Protocol
 
-from repairer.locate.evidence import Evidence
-from repairer.locate.suspects import Suspects
-from repairer.patch.model import Patch
+from repairer.locate.evidence import Evidence, Suspects
+from repairer.patch.patch import Patch
 from repairer.record.events import NodeReviewed
-from repairer.record.nodes import ModelCall, Node
+from repairer.record.state import ModelCall, Node
 from repairer_sandboxes.cancel import Cancel
 
 

@@ -8,17 +8,16 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from repairer.guard.guard import Guard
-from repairer.patch.errors import PatchError
-from repairer.patch.model import Patch
-from repairer.patch.read import MAX_PATCH_BYTES, read_patch
-from repairer.patch.stored import read_rendered
+from repairer.patch.apply import MAX_PATCH_BYTES, read_patch
+from repairer.patch.patch import Patch, PatchError
+from repairer.patch.render import read_rendered
 from repairer.publish.options import failure
+from repairer.record.events import Result
+from repairer.record.log import RECORD_NAME, load_state
 from repairer.record.masking import matches_record
-from repairer.record.reader import RECORD_NAME, load_state
-from repairer.record.result import Result
 from repairer.record.runs import PARTIAL_PATCH_NAME, PATCH_NAME
 from repairer.record.state import RunState
-from repairer.report.account import verified_node
+from repairer.report.model import verified_node
 from repairer.settings.model import Settings
 from repairer.stops import StopReason, bad_input
 from repairer.text import some_of

@@ -1,26 +1,142 @@
-"""Doing what the publishing options ask for one finished run."""
+"""Publishes a finished run as a commit, a branch, a pull request or a comment."""
 
-from collections.abc import Mapping
+import hashlib
+import os
+import re
+import shlex
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from repairer.patch.model import Patch
+from msgspec.structs import replace
+
+from repairer.patch.patch import Patch
 from repairer.patch.render import render_text
-from repairer.publish import commits
-from repairer.publish.description import describe
 from repairer.publish.finished import Finished
+from repairer.publish.hosts import token_values, without_tokens
 from repairer.publish.options import Publishing, failure
 from repairer.publish.remote import Remote
-from repairer.publish.tokens import token_values, without_tokens
 from repairer.publish.trigger import Trigger, is_jobs_own
+from repairer.report.markdown import markdown
+from repairer.report.model import build_report, verify_command
 from repairer.stops import StopReason
-from repairer.workspace.committed import CommittedFiles
+from repairer.text import count, shorten
+from repairer.workspace.committed import PLAIN, CommittedFiles
+from repairer.workspace.git import Commit, Scratch
+from repairer.workspace.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from repairer.publish.github import GitHub
 
+BRANCH_PREFIX = "repairer/"
+
+# It names the commit's own tree, so it stops being true as soon as anyone amends the content.
+_TRAILER = "Repairer-Verified-Tree"
+_IDENTITY = {"NAME": "repairer", "EMAIL": "repairer@noreply.invalid"}
+_MOST_TESTS = 10
+
 _FROM_A_FORK = "The tests ran in the fork's own job, so only the guard's check is independent."
+
+
+# Making the one commit, naming its branch, and knowing such a commit again.
+
+
+def branch_name(commit: str, prefix: str, failure: Sequence[str]) -> str:
+    words = [commit, prefix, *sorted(failure)]
+    digest = hashlib.sha256("\0".join(words).encode(errors="backslashreplace")).hexdigest()
+    return f"{BRANCH_PREFIX}{commit[:7]}-{digest[:8]}"
+
+
+def commit_title(targets: Sequence[str], patch: Patch) -> str:
+    if not targets:
+        return f"Repair {_tame(patch.paths[0])}"
+    first = targets[0].partition("[")[0].rpartition("::")[2]
+    more = f" and {count(len(targets) - 1, 'more test')}" * (len(targets) > 1)
+    return f"Repair {_tame(first)}{more}"
+
+
+def commit_message(targets: Sequence[str], patch: Patch, onto: str) -> str:
+    paragraphs = [commit_title(targets, patch)]
+    if targets:
+        listed = "\n".join(f"- {_tame(test, 200)}" for test in targets[:_MOST_TESTS])
+        paragraphs.append(f"Failing before this change, and passing with it:\n{listed}")
+    paragraphs.append("Verified by repairer in a fresh sandbox.")
+    if onto.startswith("dependabot/"):  # Else Dependabot stops keeping its branch up to date.
+        paragraphs.append("[dependabot skip]")
+    return "\n\n".join(paragraphs)
+
+
+def is_ours(commit: Commit) -> bool:
+    return f"{_TRAILER}: {commit.tree}" in commit.message.splitlines()
+
+
+def make_commit(
+    scratch: Scratch, files: CommittedFiles, prefix: str, patch: Patch, text: str
+) -> str:
+    scratch.git("read-tree", files.commit)
+    lines = []
+    for path, data in patch.contents(files).items():
+        if data is None:
+            mode, blob = "0", "0" * len(files.commit)
+        else:
+            mode = files.entries[path].mode if path in files else PLAIN
+            stored = files.as_stored(path, data)
+            blob = _id(scratch.git("hash-object", "-w", "--no-filters", "--stdin", stdin=stored))
+        lines.append(os.fsencode(f"{mode} {blob}\t{prefix}{path}\0"))
+    scratch.git("update-index", "-z", "--index-info", stdin=b"".join(lines))
+    tree = _id(scratch.git("write-tree", "--missing-ok"))  # A partial clone lacks other folders.
+    identity = {
+        name: os.environ.get(name) or value
+        for role in ("AUTHOR", "COMMITTER")
+        for part, value in _IDENTITY.items()
+        for name in [f"GIT_{role}_{part}"]
+    }
+    signed = f"{text}\n\n{_TRAILER}: {tree}\n".encode()
+    return _id(scratch.git("commit-tree", "-p", files.commit, tree, stdin=signed, env=identity))
+
+
+def _id(output: bytes) -> str:
+    return output.decode().strip()
+
+
+def _tame(text: str, limit: int = 60) -> str:
+    """A title has no code spans, so no mention, reference or `[skip ci]` may be left in it."""
+    text = re.sub(r"[^\w./:-]+|://", "_", text.replace("[", "-").replace("]", ""))
+    return shorten(re.sub(r"(?i)\b(gh|www|skip)[-.]", r"\1_", text), limit)
+
+
+# The report that goes with what is published.
+
+
+def describe(
+    run: Finished,
+    snapshot: Snapshot,
+    warnings: Sequence[str],
+    diff: str | None,
+    pushed: str | None,
+    censor: Callable[[str], str],
+) -> str:
+    """`snapshot` and `diff` have been checked, whereas the record's copies prove nothing."""
+    result = replace(run.result, warnings=(*warnings, *run.result.warnings))
+    account = replace(build_report(run.state, result), diff=diff, commit=snapshot.commit)
+    if diff is not None:
+        command = _check_command(run, account.commit or "", pushed, snapshot.prefix)
+        account = replace(account, check_command=command)
+    return markdown(account, censor)
+
+
+def _check_command(run: Finished, base: str, pushed: str | None, prefix: str) -> str:
+    base = shlex.quote(base)
+    fetch = f"git fetch origin {pushed or base} && git switch --detach {base} &&\n"
+    directory = f"./{prefix}" if prefix else ""
+    if pushed:
+        return f"{fetch}git diff HEAD {pushed} | {verify_command(run.state, '-', directory)}"
+    verify = verify_command(run.state, "fix.patch", directory)
+    return f"# With the diff above saved as fix.patch:\n{fetch}{verify}"
+
+
+# Doing what the publishing options ask for one finished run.
 
 
 @dataclass
@@ -93,9 +209,7 @@ class Publisher:
 
     def _push_branch(self, change: Change) -> None:
         targets = self._run.state.targets
-        branch = commits.branch_name(
-            self._commit, self._snapshot.prefix, targets or [self._diff or ""]
-        )
+        branch = branch_name(self._commit, self._snapshot.prefix, targets or [self._diff or ""])
         base = self._base()
         pull = self._github.pull_from(branch) if self._options.pr else None
         if pull and pull.state != "open":
@@ -106,7 +220,7 @@ class Publisher:
         if not self._options.pr:
             return
         title, doubtful = (
-            commits.commit_title(targets, change.patch),
+            commit_title(targets, change.patch),
             self._run.result.confidence != "high",
         )
         if pull:
@@ -121,8 +235,8 @@ class Publisher:
     def _put(self, change: Change, branch: str, may_replace: bool) -> bool:
         """Whether the branch changed."""
         scratch, prefix = self._remote.scratch, self._snapshot.prefix
-        text = commits.commit_message(self._run.state.targets, change.patch, branch)
-        commit = commits.make_commit(scratch, change.files, prefix, change.patch, text)
+        text = commit_message(self._run.state.targets, change.patch, branch)
+        commit = make_commit(scratch, change.files, prefix, change.patch, text)
         tip = self._remote.branches.get(branch)
         ours = tip is not None and self._is_ours(tip)
         same = tip is not None and ours and scratch.commit(tip).tree == scratch.commit(commit).tree
@@ -146,7 +260,7 @@ class Publisher:
             return False
         self._remote.obtain(tip)
         found = self._remote.scratch.commit(tip)
-        return found.parents == (self._commit,) and commits.is_ours(found)
+        return found.parents == (self._commit,) and is_ours(found)
 
     def _base(self) -> str:
         """The branch to build on. It must hold the commit, or more than the patch would go out."""

@@ -7,12 +7,10 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from repairer.publish.hosts import address_of, api_url
+from repairer.publish.hosts import address_of, api_url, basic_login, github_token, without_tokens
 from repairer.publish.options import failure
-from repairer.publish.tokens import basic_login, github_token, without_tokens
 from repairer.text import one_line
-from repairer.workspace.git import GitFailed, run_git
-from repairer.workspace.scratch import Scratch
+from repairer.workspace.git import GitFailed, Scratch, run_git
 
 HEADS = "refs/heads/"
 

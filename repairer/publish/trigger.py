@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from repairer.stops import bad_input
-from repairer.workspace.scratch import COMMIT
+from repairer.workspace.git import COMMIT
 
 
 @dataclass(frozen=True)

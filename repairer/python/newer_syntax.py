@@ -1,15 +1,4 @@
-"""Parses syntax that is newer than the Python that runs repairer.
-
-Each newer construct is overwritten with older syntax of the same width, so every node keeps its
-true position and can be edited in the original text. The expressions that were overwritten are
-parsed apart and put back into the tree.
-
-What the tree cannot express goes into an extra field, `NEWER_SYNTAX`, of the statement. Whatever
-walks, dumps or hashes the tree therefore misses nothing.
-
-To support another construct, write a function that yields its `_Rewrite`, and list it in
-`_rewrites`.
-"""
+"""Tokenises and parses syntax that is newer than the Python that runs repairer."""
 
 import ast
 import re
@@ -18,9 +7,19 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
-from repairer.python.tokens import CLOSING, OPENING, Field, Token, tokenize
+_TOKEN = re.compile(
+    r"""(?P<skipped>[ \t\f]+|\#[^\r\n]*|\\(?:\r\n?|\n))
+      | (?P<template>(?i:r?[ft]|[ft]r))(?P<quote>"{3}|'{3}|"|')
+      | (?i:r?b|br?|[ru])?(?:"{3}(?s:\\.|[^\\])*?"{3} | '{3}(?s:\\.|[^\\])*?'{3}
+          | "(?s:\\\r\n|\\.|[^\\"\r\n])*+" | '(?s:\\\r\n|\\.|[^\\'\r\n])*+')
+      | [\w\x80-\U0010ffff]+ | \*\* | [=!<>]= | (?s:.)""",
+    re.VERBOSE,
+)
+_ESCAPE = re.compile(r"\\N\{[^{}]*\}|\\[^{}]")
+_RAW_ESCAPE = re.compile(r"\\[^{}]")
+OPENING, CLOSING = ("(", "[", "{"), (")", "]", "}")
 
 NEWER_SYNTAX = "newer_syntax"
 
@@ -31,6 +30,98 @@ _LINE_END = re.compile(r"\r\n?|\n")
 _BEFORE_STATEMENT = ("\n", "\r", ";", ":")
 _Range = tuple[int, int]
 _Position = tuple[int, int]  # A line and a column in bytes, as `ast` counts them.
+
+
+# Splits source into tokens as the newest Python does.
+#
+# The standard `tokenize` module follows the running interpreter, so before 3.12 it cannot find the
+# end of an f-string that holds its own kind of quote.
+
+
+class Field(NamedTuple):
+    """A replacement field. `start:stop` includes its braces."""
+
+    start: int
+    stop: int
+    expression_stop: int
+    conversion: str  # The letter after `!`, or empty.
+    nested: tuple["Field", ...]  # The fields in its format specification.
+
+
+class Token(NamedTuple):
+    text: str
+    start: int
+    stop: int
+    depth: int  # The brackets around it. A bracket does not count its own pair.
+    fields: tuple[Field, ...] | None = None  # Only for an f-string or a t-string.
+
+
+def tokenize(text: str, position: int = 0) -> Iterator[Token]:
+    """Yields the tokens, without comments and without line ends inside brackets.
+
+    Raises SyntaxError for an f-string that does not end.
+    """
+    depth = 0
+    while match := _TOKEN.match(text, position):
+        start, position = match.span()
+        if match["template"]:
+            is_raw = "r" in match["template"].lower()
+            fields, position = _read_fields(text, position, match["quote"], is_raw)
+            yield Token(text[start:position], start, position, depth, fields)
+        elif not match["skipped"] and not (depth and match[0] in "\r\n"):
+            if match[0] in CLOSING:
+                depth -= 1
+            yield Token(match[0], start, position, depth)
+            if match[0] in OPENING:
+                depth += 1
+
+
+def _read_fields(text: str, position: int, end: str, is_raw: bool) -> tuple[tuple[Field, ...], int]:
+    """Reads literal text up to `end`. Returns its fields, and the position after `end`."""
+    fields = []
+    while not text.startswith(end, position):
+        if position >= len(text):
+            raise SyntaxError("unterminated f-string")
+        if escape := (_RAW_ESCAPE if is_raw else _ESCAPE).match(text, position):
+            position = escape.end()
+        elif text.startswith("{{", position) and end != "}":
+            position += 2
+        elif text[position] == "{":
+            fields.append(_read_field(text, position, is_raw))
+            position = fields[-1].stop
+        else:
+            position += 1
+    return tuple(fields), position + len(end)
+
+
+def _read_field(text: str, start: int, is_raw: bool) -> Field:
+    expression_stop, conversion, previous = None, "", ""
+    for token in tokenize(text, start):
+        if previous == "!":
+            conversion = token.text
+        previous = token.text
+        closes = token.depth == 0 and token.start > start
+        if closes or (token.depth == 1 and token.text in ("=", "!", ":")):
+            expression_stop = expression_stop or token.start
+            if closes:
+                return Field(start, token.stop, expression_stop, conversion, ())
+            if token.text == ":":
+                nested, stop = _read_fields(text, token.stop, "}", is_raw)
+                return Field(start, stop, expression_stop, conversion, nested)
+    raise SyntaxError("unterminated replacement field")
+
+
+# Parses syntax that is newer than the Python that runs repairer.
+#
+# Each newer construct is overwritten with older syntax of the same width, so every node keeps its
+# true position and can be edited in the original text. The expressions that were overwritten are
+# parsed apart and put back into the tree.
+#
+# What the tree cannot express goes into an extra field, `NEWER_SYNTAX`, of the statement. Whatever
+# walks, dumps or hashes the tree therefore misses nothing.
+#
+# To support another construct, write a function that yields its `_Rewrite`, and list it in
+# `_rewrites`.
 
 
 @dataclass(frozen=True)

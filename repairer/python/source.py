@@ -1,14 +1,19 @@
-"""A Python file as text and as a tree, with a way back to its exact bytes."""
+"""Python source: parsing, definitions, changed functions and the AST hash."""
 
 import ast
+import hashlib
 import io
 import re
 import tokenize
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Any
 
+from repairer.patch.patch import FileChange, Files, Hunk, Patch, split_lines
 from repairer.python.newer_syntax import in_older_syntax, parse_newer
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
@@ -18,6 +23,15 @@ LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 
 # Code under repair is often odd, and `warnings.catch_warnings` is not thread-safe.
 _FILENAME = "<under repair>"
+
+_LARGE_FUNCTION_CHARS = 4000  # The tree of such a function may take a megabyte.
+
+_UNDUMPABLE = (RecursionError, ValueError)  # Very deep code; an integer too long to print.
+
+
+# A Python file as text and as a tree, with a way back to its exact bytes.
+
+
 warnings.filterwarnings("ignore", module=_FILENAME)
 
 
@@ -127,3 +141,256 @@ def _functions(parent: ast.AST, classes: tuple[str, ...]) -> Iterator[Function]:
             yield from _functions(node, (*classes, node.name))
         elif not isinstance(node, ast.expr):
             yield from _functions(node, classes)
+
+
+# Which functions a change rewrites.
+#
+# Most candidates change one function. Parsing that function alone, and not its file, is what
+# lets the guard, the state key and the code swap keep up with the test runs.
+
+
+@dataclass(frozen=True, eq=False)
+class FunctionEdit:
+    old: Function
+    old_text: str
+    new_text: str  # Whole lines, indented as in the file.
+    new_node: FunctionNode  # Its line numbers are not the file's.
+    new_first_line: int
+
+    @property
+    def keeps_head(self) -> bool:
+        """Whether the decorators, the signature and the docstring are as they were."""
+        return _head(self.new_node) == _head(self.old.node)
+
+
+@lru_cache(maxsize=8)  # Each entry keeps a whole tree alive.
+def _head(node: FunctionNode) -> tuple[str, str | None]:
+    bare = copy(node)
+    bare.body = []
+    return ast.dump(bare), ast.get_docstring(node, clean=False)
+
+
+def function_edits(original: bytes, change: FileChange) -> tuple[FunctionEdit, ...] | None:
+    """The rewritten functions, or None if the change does anything else or does not parse."""
+    if change.kind != "edit" or not change.path.endswith(".py"):
+        return None
+    source = load_source(original)
+    if len(source.lines) != len(split_lines(original)):
+        return None  # A lone carriage return: Python and git count the lines differently.
+    hunks_by_function: dict[Function, list[Hunk]] = {}
+    for hunk in change.hunks:
+        # An insertion belongs to the line above it, which may be a function's last.
+        function = source.function_at(hunk.start + 1 if hunk.removed else hunk.start)
+        if function is None or hunk.stop > function.last_line:
+            return None
+        hunks_by_function.setdefault(function, []).append(hunk)
+    edits = []
+    shift = 0
+    for function, hunks in hunks_by_function.items():
+        size = sum(map(len, source.lines[function.first_line - 1 : function.last_line]))
+        rewrite = _rewrite_small if size < _LARGE_FUNCTION_CHARS else _rewrite_large
+        edit = rewrite(source, function, tuple(hunks), shift)
+        if edit is None:
+            return None
+        edits.append(edit)
+        shift += sum(hunk.added - hunk.removed for hunk in hunks)
+    return tuple(edits)
+
+
+def _rewrite(
+    source: Source, old: Function, hunks: tuple[Hunk, ...], shift: int
+) -> FunctionEdit | None:
+    if old.first_line <= 2 and (
+        source.encoding != "utf-8" or any("coding" in h.text for h in hunks)
+    ):
+        return None  # The first two lines may hold a BOM or declare the encoding.
+    lines = source.lines[old.first_line - 1 : old.last_line]
+    old_text = "".join(lines)
+    offset = old.first_line - 1
+    try:
+        for hunk in reversed(hunks):
+            text = hunk.data.decode(source.encoding.removesuffix("-sig"))
+            lines[hunk.start - offset : hunk.stop - offset] = [text]
+    except UnicodeDecodeError:
+        return None
+    new_text = "".join(lines)
+    if new_text.count("\r") != new_text.count("\r\n"):
+        return None
+    margin = source.lines[old.node.lineno - 1][: old.node.col_offset]
+    node = _only_function(new_text, margin)
+    if node is None or node.name != old.node.name:
+        return None
+    return FunctionEdit(old, old_text, new_text, node, old.first_line + shift)
+
+
+# Enough are kept for the candidates that wait to be tested, unless their trees would fill memory.
+_rewrite_small = lru_cache(maxsize=128)(_rewrite)
+_rewrite_large = lru_cache(maxsize=4)(_rewrite)
+
+
+def _only_function(text: str, margin: str) -> FunctionNode | None:
+    # The `pass` makes the parser hold the function to its neighbours' exact indentation.
+    module = parse(f"if 1:\n{margin}pass\n{text}" if margin else text)
+    if module is None or len(module.body) != 1:
+        return None
+    (node,) = module.body
+    if margin and isinstance(node, ast.If) and len(node.body) == 2 and not node.orelse:
+        node = node.body[1]
+    return node if isinstance(node, FunctionNode) else None
+
+
+# A name for the code that a patch gives, whatever its layout and comments.
+
+
+def ast_hash(patch: Patch, files: Files) -> str:
+    """Equal for two patches exactly when they give the same code."""
+    parts = []
+    for change in patch.changes:
+        original = files.get(change.path, b"")
+        if (key := _file_key(original, change)) is not None:
+            parts.append((change.path, change.kind, key))
+    return _digest(repr(parts).encode())
+
+
+def _file_key(original: bytes, change: FileChange) -> str | None:
+    """None if the file's code stays as it was."""
+    if not change.path.endswith(".py") or change.kind == "delete":
+        return _digest(change.apply(original))
+    before = _original_parts(original)
+    after = _edited_parts(original, change) or _parts(Source(change.apply(original)))
+    if change.kind == "edit" and list(after.values()) == list(before.values()):
+        return None
+    return _digest("".join(after.values()).encode())
+
+
+def _edited_parts(original: bytes, change: FileChange) -> dict[int, str] | None:
+    """The parts after a change within functions, without parsing the whole file."""
+    with suppress(*_UNDUMPABLE):
+        if (edits := function_edits(original, change)) is not None:
+            return _original_parts(original) | {e.old.first_line: _code(e.new_node) for e in edits}
+    return None
+
+
+@lru_cache(maxsize=64)
+def _original_parts(original: bytes) -> dict[int, str]:
+    return _parts(load_source(original))
+
+
+def _parts(source: Source) -> dict[int, str]:
+    """A digest for each function by its first line, after one for all that is around them."""
+    with suppress(*_UNDUMPABLE):
+        if source.tree is not None:
+            # Python may refuse a misencoded file that we can parse, so mending that is a change.
+            around = _digest(repr((source.misencoded, _without_functions(source.tree))).encode())
+            return {0: around} | {f.first_line: _code(f.node) for f in source.functions}
+    return {0: _digest(source.data)}
+
+
+def _without_functions(value: Any) -> object:
+    if isinstance(value, FunctionNode):
+        return "def"
+    if isinstance(value, ast.AST):
+        return type(value).__name__, [_without_functions(v) for _, v in ast.iter_fields(value)]
+    return [_without_functions(item) for item in value] if isinstance(value, list) else value
+
+
+def _code(node: ast.AST) -> str:
+    """Breadth first and with each list's length, which is exact and far quicker than `ast.dump`."""
+    parts: list[object] = []
+    waiting: list[object] = [node]
+    for value in waiting:
+        if isinstance(value, ast.AST):
+            parts.append([type(value).__name__])
+            waiting += [getattr(value, name, None) for name in value._fields]
+        elif isinstance(value, list):
+            parts.append([len(value)])
+            waiting += value
+        else:
+            parts.append(value)
+    return _digest(repr(parts).encode())
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.blake2b(data, digest_size=8).hexdigest()
+
+
+# Where a Python file defines each name, and which names a stretch of it uses.
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """A function, class, assignment or import that is not inside a function."""
+
+    node: ast.stmt
+    classes: tuple[ast.ClassDef, ...]
+
+    @property
+    def lines(self) -> range:
+        return span(self.node)
+
+
+@lru_cache(maxsize=64)
+def definitions(source: Source) -> dict[str, list[Definition]]:
+    by_name: dict[str, list[Definition]] = {}
+    for definition in _walk(source.tree, ()) if source.tree else ():
+        for name in bound_names(definition.node):
+            by_name.setdefault(name, []).append(definition)
+    return by_name
+
+
+def bound_names(node: ast.stmt) -> list[str]:
+    match node:
+        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+            return [node.name]
+        case ast.Import() | ast.ImportFrom():
+            return [(alias.asname or alias.name).partition(".")[0] for alias in node.names]
+        case ast.Assign(targets=targets):
+            pass
+        case ast.AnnAssign() | ast.AugAssign():
+            targets = [node.target]
+        case _:
+            targets = []
+    parts = (part for target in targets for part in ast.walk(target))
+    return [p.id for p in parts if isinstance(p, ast.Name) and isinstance(p.ctx, ast.Store)]
+
+
+def used_names(tree: ast.AST) -> list[str]:
+    """Variables and attributes, each once."""
+    nodes = (node for node in ast.walk(tree) if isinstance(node, ast.Name | ast.Attribute))
+    return list(dict.fromkeys(n.id if isinstance(n, ast.Name) else n.attr for n in nodes))
+
+
+def span(node: ast.stmt) -> range:
+    """Its lines, counted from 1, decorators included."""
+    first = min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
+    return range(first, (node.end_lineno or node.lineno) + 1)
+
+
+def heading(node: FunctionNode | ast.ClassDef) -> range:
+    """The decorators and the signature."""
+    return range(span(node).start, max(node.lineno + 1, span(node.body[0]).start))
+
+
+def docstring(node: FunctionNode | ast.ClassDef) -> range:
+    return span(node.body[0]) if ast.get_docstring(node, clean=False) else range(0)
+
+
+def class_headings(source: Source, line: int) -> set[int]:
+    """The `class` lines that say where a line belongs."""
+    return {node.lineno for node in _classes(source) if line in span(node)}
+
+
+@lru_cache(maxsize=64)
+def _classes(source: Source) -> list[ast.ClassDef]:
+    nodes = (definition.node for each in definitions(source).values() for definition in each)
+    return [node for node in nodes if isinstance(node, ast.ClassDef)]
+
+
+def _walk(parent: ast.AST, classes: tuple[ast.ClassDef, ...]) -> Iterator[Definition]:
+    for node in ast.iter_child_nodes(parent):
+        if isinstance(node, ast.stmt):
+            yield Definition(node, classes)
+        if isinstance(node, ast.ClassDef):
+            yield from _walk(node, (*classes, node))
+        elif not isinstance(node, ast.expr | FunctionNode):
+            yield from _walk(node, classes)

@@ -1,4 +1,4 @@
-"""The record's lines. Stored records must keep opening: add fields only with a default."""
+"""The types in the event log. Stored logs must keep opening: add fields only with a default."""
 
 from enum import StrEnum
 from typing import Any, Literal
@@ -6,13 +6,146 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from repairer.patch.model import Patch
-from repairer.record.result import Confidence, Result, SetAside
-from repairer.record.verdict import Critique, ValidationResult
+from repairer.patch.patch import Patch
 from repairer.stops import StopReason
+
+Confidence = Literal["high", "low"]
 
 FORMAT = 1
 ROOT = 0  # The node of the empty patch.
+
+
+# The result object. Programs depend on its keys: add freely, rename nothing.
+
+
+class BreakingCommit(Struct, frozen=True):
+    commit: str
+    subject: str
+
+
+class SetAsideReason(StrEnum):
+    FLAKY = "flaky"
+    SANDBOX = "sandbox"
+    OLD = "old"
+
+    @property
+    def description(self) -> str:
+        return _DESCRIPTION_BY_REASON[self]
+
+
+_DESCRIPTION_BY_REASON = {
+    SetAsideReason.FLAKY: "flaky",
+    SetAsideReason.SANDBOX: "unable to run in the sandbox",
+    SetAsideReason.OLD: "failing before the breaking change",
+}
+
+
+class SetAside(Struct, frozen=True):
+    """A failing test that a patch need not fix."""
+
+    test: str
+    reason: SetAsideReason
+    remedy: str
+
+
+class Result(Struct, frozen=True, kw_only=True):
+    schema: int = 1
+    run_id: str | None = None
+    stop_reason: StopReason
+    message: str
+    patch_file: str | None = None
+    partial_patch_file: str | None = None
+    url: str | None = None
+    branch: str | None = None  # The one that was pushed.
+    confidence: Confidence | None = None
+    warnings: tuple[str, ...] = ()
+    broken_by: BreakingCommit | None = None
+    set_aside: tuple[SetAside, ...] = ()
+    critique: str | None = None
+    record: str | None = None
+    candidates: int = 0
+    seconds: float = 0.0
+    search_seconds: float = 0.0
+    tokens: int = 0
+    cost_usd: float | None = 0.0
+
+
+# What the verifier says of one patch.
+
+
+class Stage(StrEnum):
+    APPLIES = "applies"
+    GUARD = "guard"
+    COMPILES = "compiles"
+    TARGETS = "targets"  # The tests that failed at first.
+    COVERING = "covering"  # The passing tests that run the changed code.
+    CHECKS = "checks"  # The user's further commands, in the search and again in the confirmation.
+    SUITE = "suite"  # This and the next two are the confirmation, in a fresh sandbox.
+    REPEAT = "repeat"
+    CONTROL = "control"
+
+
+FINAL_STAGES = (Stage.SUITE, Stage.CHECKS, Stage.REPEAT, Stage.CONTROL)
+
+
+class StageResult(Struct, frozen=True, array_like=True, gc=False):
+    stage: Stage
+    passed: bool
+    ms: float = 0
+    detail: str = ""
+
+
+class Score(Struct, frozen=True, omit_defaults=True, gc=False):
+    fixed: int = 0
+    regressions: int = 0
+    progress: int = 0  # Targets that now fail further on, and tests that can now be collected.
+    size: int = 0
+
+    @property
+    def key(self) -> tuple[bool, int, int, int, int]:
+        """The one definition of "better": the larger key.
+
+        A clean gain comes first, because a patch that breaks nothing is worth keeping even if
+        the search ends there. Then targets fixed: a large suite's pass rate is near 1 for any
+        patch, so only they tell patches apart. Progress orders patches that fix half of one
+        test. Size comes last, and makes the empty patch better than any that gains nothing.
+        """
+        clean_gain = self.fixed > 0 and self.regressions == 0
+        return clean_gain, self.fixed, -self.regressions, self.progress, -self.size
+
+    def fraction(self, targets: int) -> float:
+        """The score in [0, 1], for policies and plots that need a number."""
+        gained = min(self.fixed + (0.5 if self.progress else 0), targets) / max(targets, 1)
+        return gained / 2 if self.regressions else gained
+
+
+class Critique(Struct, frozen=True, array_like=True, gc=False):
+    source: Literal["patch", "guard", "compiler", "tests", "model"]
+    text: str
+
+
+class ValidationResult(Struct, frozen=True, omit_defaults=True, gc=False):
+    checks: tuple[StageResult, ...]  # The rungs climbed, in order.
+    score: Score | None = None  # None if no test ran.
+    critique: Critique | None = None
+    fixed: tuple[str, ...] = ()
+    broken: tuple[str, ...] = ()
+    # Doubts that do not refuse the patch.
+    warnings: tuple[str, ...] = msgspec.field(name="flags", default=())
+    # A target was not run, or was cut off by a short deadline.
+    inconclusive: bool = msgspec.field(name="unsettled", default=False)
+    reused_fork: bool = False  # It failed in a process that had run other candidates.
+
+    @property
+    def passed(self) -> bool:
+        return all(check.passed for check in self.checks)
+
+    @property
+    def failed_stage(self) -> Stage | None:
+        return next((check.stage for check in self.checks if not check.passed), None)
+
+
+# The record's lines. Stored records must keep opening: add fields only with a default.
 
 
 def _snake_case(name: str) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from repairer.patch.model import FileChange, Patch
+from repairer.patch.patch import FileChange, Patch
 from repairer.record.state import RunState
 from repairer.stops import bad_input
 

@@ -9,9 +9,8 @@ from pathlib import Path
 import msgspec
 import platformdirs
 
-from repairer.record.events import RunStarted, RunStopped
-from repairer.record.reader import RECORD_NAME, is_live
-from repairer.record.result import Result
+from repairer.record.events import Result, RunStarted, RunStopped
+from repairer.record.log import RECORD_NAME, is_live
 from repairer.stops import bad_input
 from repairer.text import some_of
 

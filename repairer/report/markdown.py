@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from repairer.report.account import RunReport
-from repairer.report.inert import code_block, code_span, prose
+from repairer.report.escape import code_block, code_span, prose
+from repairer.report.model import RunReport
 from repairer.text import count, printable, shorten
 
 MAX_CHARS = 60_000  # GitHub refuses a body of more than 65,536.

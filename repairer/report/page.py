@@ -6,10 +6,9 @@ from importlib.resources import files
 
 from repairer.patch.render import render_text
 from repairer.record.events import ROOT
-from repairer.record.nodes import Node
-from repairer.record.state import RunState
-from repairer.report.account import RunReport
-from repairer.report.inert import for_html
+from repairer.record.state import Node, RunState
+from repairer.report.escape import for_html
+from repairer.report.model import RunReport
 from repairer.report.progress import outcome
 from repairer.report.summary import diff_tone
 from repairer.text import count, one_line, shorten

@@ -2,8 +2,7 @@
 
 from repairer.record import events
 from repairer.record.events import Event, Phase
-from repairer.record.nodes import Node
-from repairer.record.state import RunState
+from repairer.record.state import Node, RunState
 from repairer.text import count, one_line, some_of
 
 _DOING_BY_PHASE = {

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from repairer.patch.render import render_text
-from repairer.record.nodes import Node
-from repairer.record.result import Result
-from repairer.record.state import RunState
-from repairer.report.account import diagnosis, facts, likeliest_lines
+from repairer.record.events import Result
+from repairer.record.state import Node, RunState
+from repairer.report.model import diagnosis, facts, likeliest_lines
 from repairer.report.progress import status_line
 from repairer.stops import StopReason
 from repairer.text import count

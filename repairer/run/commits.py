@@ -3,18 +3,16 @@
 import os
 from pathlib import Path
 
-from repairer.publish.commits import BRANCH_PREFIX, is_ours
+from repairer.publish.hosts import github_token
 from repairer.publish.options import Publishing
+from repairer.publish.publisher import BRANCH_PREFIX, is_ours
 from repairer.publish.remote import Remote, git_failures
-from repairer.publish.tokens import github_token
 from repairer.publish.trigger import Trigger, read_trigger
 from repairer.record import events
-from repairer.run.lifecycle import CommandFunction, Run
+from repairer.run.run import CommandFunction, Run
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.workspace.committed import CommittedFiles
-from repairer.workspace.git import GitFailed, run_git
-from repairer.workspace.listing import head_branch, head_commit
-from repairer.workspace.scratch import Commit, Scratch
+from repairer.workspace.git import Commit, GitFailed, Scratch, head_branch, head_commit, run_git
 from repairer.workspace.snapshot import FETCHED_NAME, Snapshot, take_snapshot
 
 

@@ -3,24 +3,24 @@
 from collections.abc import Callable
 from functools import partial
 
-from repairer.propose.model.ladder import STALL_EXPANSIONS
+from repairer.llm.client import STALL_EXPANSIONS
 from repairer.propose.model.proposer import ModelProposer
 from repairer.propose.model.reviewer import ModelReviewer
 from repairer.propose.protocol import Proposer
 from repairer.record.events import ROOT
 from repairer.record.runs import PARTIAL_PATCH_NAME, PATCH_NAME, PROMPT_NAME
 from repairer.run.closing import is_exhausted, with_obstacle
-from repairer.run.environments import require_built_extensions
-from repairer.run.lifecycle import Run
 from repairer.run.memory import use_memory
-from repairer.run.prepare import announce_baseline, check_environment, open_verifier, snapshot_of
 from repairer.run.proposers import make_proposers, model_proposer, proposer_names
 from repairer.run.reproduce import frozen_test, write_test
+from repairer.run.run import Run
+from repairer.run.sandbox import require_built_extensions
+from repairer.run.setup import announce_baseline, check_environment, open_verifier, snapshot_of
 from repairer.run.triage import stop_without_targets
 from repairer.search.engine import Engine, SearchConfig
-from repairer.search.policies.catalogue import STRATEGY_BY_NAME
 from repairer.search.repair import repair
 from repairer.search.stalls import PLATEAU
+from repairer.search.strategies import STRATEGY_BY_NAME
 from repairer.search.tree import Tree
 from repairer.settings.model import ProposerName
 from repairer.stops import Stop, StopReason

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from repairer.propose.model.lessons import LESSON_CHARS
 from repairer.record.events import ROOT, Event, LessonLearned
-from repairer.run.lifecycle import Run
+from repairer.run.run import Run
 from repairer.stops import Stop, bad_input
 from repairer.text import one_line
 from repairer.workspace.store import write_whole

@@ -5,12 +5,12 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from repairer.patch.model import Patch
+from repairer.patch.patch import Patch
 from repairer.project.discovery import has_python_tests, read_test_setup
 from repairer.project.languages import find_toolchain
 from repairer.project.layout import is_within
 from repairer.project.model import Runner, TestSetup
-from repairer.run.lifecycle import Run
+from repairer.run.run import Run
 from repairer.settings.model import Settings
 from repairer.stops import Stop, StopReason
 from repairer.text import one_line, some_of

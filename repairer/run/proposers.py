@@ -2,15 +2,15 @@
 
 import os
 
+from repairer.llm.anthropic import has_credentials
+from repairer.llm.budget import check_prices
 from repairer.propose.autofix import AutofixFirst
 from repairer.propose.history import HistoryProposer
-from repairer.propose.model.credentials import has_credentials
-from repairer.propose.model.prices import check_prices
 from repairer.propose.model.proposer import ModelProposer
 from repairer.propose.protocol import Proposer
 from repairer.propose.templates.proposer import TemplateProposer
-from repairer.run.lifecycle import Run
-from repairer.search.policies.catalogue import STRATEGY_BY_NAME
+from repairer.run.run import Run
+from repairer.search.strategies import STRATEGY_BY_NAME
 from repairer.settings.model import ProposerName, Settings
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.verify.verifier import Verifier

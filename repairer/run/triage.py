@@ -5,21 +5,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from repairer.record import events
-from repairer.record.result import SetAside, SetAsideReason
-from repairer.run.lifecycle import Run
+from repairer.record.events import SetAside, SetAsideReason
+from repairer.run.run import Run
 from repairer.stops import Stop, StopReason
 from repairer.text import count, some_of
-from repairer.verify import diagnosis
+from repairer.verify import environment_errors
 from repairer.verify.baseline import Baseline, Flakiness
 from repairer.verify.bisect import Bisection, Breakage
-from repairer.verify.catalogue import is_check
+from repairer.verify.ids import is_check
 from repairer.verify.measure import finish_cut_short
 from repairer.verify.suite import Suite
 from repairer.verify.withheld import Need, Withheld
-from repairer.workspace.changes import RecentChange
 from repairer.workspace.git import GitFailed
-from repairer.workspace.history import History, LogEntry
-from repairer_sandboxes.reports import STARTUP
+from repairer.workspace.history import History, LogEntry, RecentChange
+from repairer_sandboxes.messages import STARTUP
 
 _HISTORY_SHARE = 0.25  # Of --max-seconds, and in addition to it.
 _MIN_HISTORY_SECONDS = 30
@@ -34,7 +33,7 @@ class Triage:
         self._settings = run.settings
         self._withheld = Withheld(history.snapshot, baseline, run.settings, os.environ)
 
-    def decide(self, situation: diagnosis.Situation) -> None:
+    def decide(self, situation: environment_errors.Situation) -> None:
         baseline = self._baseline
         self._set_aside_needs(self._withheld.needs(baseline.reports[t] for t in self._optional()))
         if breakage := self._find_breakage():
@@ -42,7 +41,7 @@ class Triage:
             # A missing dependency ends the run, unless the history shows a bug beside it.
             if breakage.regressions:
                 others = [test for test in self._optional() if test not in breakage.regressions]
-                needs = diagnosis.missing_dependencies(
+                needs = environment_errors.missing_dependencies(
                     [baseline.reports[test] for test in others], self._history.snapshot, situation
                 )
                 self._set_aside_needs(needs)

@@ -1,16 +1,14 @@
 """`repairer verify`: the same judge, for a patch from anywhere."""
 
-from repairer.patch.damage import check_encodings, repair_warnings
-from repairer.patch.errors import DamagedPatch, PatchError, UnsafePatch
-from repairer.patch.model import Patch
-from repairer.patch.read import parse_diff, read_patch
+from repairer.patch.apply import check_encodings, parse_diff, read_patch, repair_warnings
+from repairer.patch.patch import DamagedPatch, Patch, PatchError, UnsafePatch
 from repairer.propose.protocol import Proposal
 from repairer.record import events
-from repairer.record.nodes import Node
+from repairer.record.events import Critique, Stage, StageResult, ValidationResult
 from repairer.record.runs import GIVEN_PATCH_NAME, PATCH_NAME
-from repairer.record.verdict import Critique, Stage, StageResult, ValidationResult
-from repairer.run.lifecycle import Run
-from repairer.run.prepare import check_environment, prepare_verifier, snapshot_of
+from repairer.record.state import Node
+from repairer.run.run import Run
+from repairer.run.setup import check_environment, prepare_verifier, snapshot_of
 from repairer.search.repair import accept
 from repairer.search.selection import undo_warnings
 from repairer.search.tree import Tree, unapplied_edit_result
@@ -18,7 +16,7 @@ from repairer.stops import Stop, StopReason, bad_input
 from repairer.verify.verifier import Verifier
 from repairer.workspace.snapshot import Snapshot
 from repairer.workspace.store import write_whole
-from repairer_sandboxes.reports import TestReport
+from repairer_sandboxes.messages import TestReport
 
 _PROBLEM_BY_STAGE = {
     Stage.APPLIES: "does not apply",

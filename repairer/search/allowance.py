@@ -1,6 +1,6 @@
 """What is left of the search's time and candidates. The model's ledger watches the money."""
 
-from repairer.record.recorder import Recorder
+from repairer.record.log import Recorder
 from repairer.search import endings
 from repairer.stops import Stop
 

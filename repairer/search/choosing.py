@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from repairer.propose.protocol import Proposer
-from repairer.record.nodes import Expansion, Node
-from repairer.search.policies.best_first import BestFirst
-from repairer.search.policies.protocol import Move, Strategy, drafts
+from repairer.record.state import Expansion, Node
+from repairer.search.strategies import BestFirst, Move, Strategy, drafts
 from repairer.search.tree import Tree
 
 

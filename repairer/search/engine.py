@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 from repairer.propose.protocol import Proposer, Reviewer
 from repairer.record.events import CommandReceived, Noted
-from repairer.record.nodes import Node
-from repairer.record.recorder import Recorder
+from repairer.record.log import Recorder
+from repairer.record.state import Node
 from repairer.search import endings
 from repairer.search.allowance import SearchBudget
 from repairer.search.expanding import FREE, PAID
 from repairer.search.inbox import JobQueue
 from repairer.search.judging import JUDGING, Judging
 from repairer.search.opinions import ReviewResults
-from repairer.search.policies.protocol import Strategy
 from repairer.search.reviews import REVIEWING, Reviews
 from repairer.search.rivals import RivalWindow
+from repairer.search.strategies import Strategy
 from repairer.search.tree import Tree
 from repairer.search.turns import Turns
 from repairer.stops import Stop

@@ -13,10 +13,10 @@ from repairer.propose.protocol import (
     UnappliedEdit,
 )
 from repairer.record import events
-from repairer.record.nodes import Expansion, Node
+from repairer.record.state import Expansion, Node
 from repairer.search.inbox import JobQueue
-from repairer.search.policies.protocol import NodeChoice
 from repairer.search.stalls import PRUNED
+from repairer.search.strategies import NodeChoice
 from repairer.search.tree import Tree
 from repairer.stops import Stop, StopReason
 from repairer_sandboxes.cancel import Cancel, Cancelled

@@ -5,14 +5,12 @@ from collections.abc import Callable, Collection
 from functools import partial
 from itertools import chain
 
-from repairer.record.events import JudgingStarted
-from repairer.record.nodes import Node
-from repairer.record.state import NO_GAIN
-from repairer.record.verdict import Stage, ValidationResult
+from repairer.record.events import JudgingStarted, Stage, ValidationResult
+from repairer.record.state import NO_GAIN, Node
 from repairer.search.inbox import JobQueue
 from repairer.search.tree import Tree
 from repairer.search.unsettled import Retest, RetestQueue
-from repairer.verify.trial import TestMode
+from repairer.verify.execution import TestMode
 from repairer.verify.verifier import Verifier
 from repairer_sandboxes.cancel import Cancel, Cancelled
 

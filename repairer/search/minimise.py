@@ -5,13 +5,12 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from repairer.patch.model import Hunk, Patch
+from repairer.patch.patch import Hunk, Patch
 from repairer.propose.protocol import Proposal
-from repairer.record.events import JudgingStarted
-from repairer.record.nodes import Node
-from repairer.record.verdict import Score, ValidationResult
+from repairer.record.events import JudgingStarted, Score, ValidationResult
+from repairer.record.state import Node
 from repairer.search.engine import Engine
-from repairer.verify.trial import TestMode
+from repairer.verify.execution import TestMode
 
 MINIMISER = "minimiser"
 

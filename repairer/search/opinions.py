@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from repairer.propose.protocol import Critic
-from repairer.record.nodes import Node
-from repairer.record.state import RunState
+from repairer.record.state import Node, RunState
 from repairer.text import one_line
 
 NARROW_CRITICS = (Critic.ROOT_CAUSE, Critic.OVERFITTING)

@@ -4,14 +4,13 @@ from msgspec.structs import replace
 
 from repairer.propose.protocol import Proposal
 from repairer.record import events
-from repairer.record.events import Phase
-from repairer.record.nodes import Node
-from repairer.record.recorder import Recorder
-from repairer.record.verdict import FINAL_STAGES, ValidationResult
+from repairer.record.events import FINAL_STAGES, Phase, ValidationResult
+from repairer.record.log import Recorder
+from repairer.record.state import Node
 from repairer.search.engine import Engine
 from repairer.search.minimise import minimise
 from repairer.search.selection import select
-from repairer.verify.trial import TestMode
+from repairer.verify.execution import TestMode
 
 FINISHER = "finisher"
 

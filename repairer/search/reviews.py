@@ -5,7 +5,7 @@ from functools import partial
 
 from repairer.propose.protocol import Critic, ProposalRequest, Review, Reviewer
 from repairer.record.events import Noted
-from repairer.record.nodes import Node
+from repairer.record.state import Node
 from repairer.search.inbox import JobQueue
 from repairer.search.opinions import MOST_VETOED, NARROW_CRITICS, ReviewResults
 from repairer.search.tree import Tree

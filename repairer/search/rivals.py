@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
-from repairer.record.nodes import Node
-from repairer.record.recorder import Recorder
+from repairer.record.log import Recorder
+from repairer.record.state import Node
 
 # Candidates and seconds, whichever runs out first.
 _USUAL = (250, 8.0)

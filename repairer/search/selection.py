@@ -4,11 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
 
-from repairer.patch.model import Patch
-from repairer.patch.tokens import changed_tokens
-from repairer.record.nodes import Node
+from repairer.patch.patch import Patch, changed_tokens
+from repairer.record.state import Node
 from repairer.text import one_line, some_of
-from repairer.verify.scrutiny import Difference, OverfittingReport, disagreement
+from repairer.verify.overfitting import Difference, OverfittingReport, disagreement
 from repairer.verify.verifier import Verifier
 from repairer_sandboxes.cancel import Cancel
 

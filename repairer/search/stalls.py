@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from repairer.record.nodes import Expansion, advances
+from repairer.record.state import Expansion, advances
 from repairer.stops import Stop, StopReason
 
 PRUNED = "its node was pruned"  # An expansion's failure, and no fault of the proposer.

@@ -6,16 +6,15 @@ from collections.abc import Iterator
 
 from repairer.locate.obstacles import unparsed_files
 from repairer.locate.rank import rank_suspects
-from repairer.patch.model import Patch
+from repairer.patch.patch import Patch
 from repairer.propose.protocol import Findings, Proposal, UnappliedEdit
 from repairer.record import events
-from repairer.record.nodes import Node
-from repairer.record.recorder import Recorder
-from repairer.record.sources import show_sources
-from repairer.record.verdict import Critique, Stage, StageResult, ValidationResult
+from repairer.record.events import Critique, Stage, StageResult, ValidationResult
+from repairer.record.log import Recorder, show_sources
+from repairer.record.state import Node
 from repairer.stops import Stop
 from repairer.verify.verifier import Verifier
-from repairer.workspace.undo import changed_lines
+from repairer.workspace.history import changed_lines
 from repairer_sandboxes.cancel import Cancel
 
 USER = "the user"  # As a pruning rule.

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 
 from repairer.propose.protocol import Critic, Proposer
-from repairer.record.nodes import Node
+from repairer.record.state import Node
 from repairer.search.allowance import SearchBudget
 from repairer.search.choosing import Choosing
 from repairer.search.expanding import FREE, PAID, Expanding
 from repairer.search.inbox import JobQueue
 from repairer.search.judging import JUDGING, Judging
-from repairer.search.policies.protocol import Feedback, NodeChoice, Strategy
 from repairer.search.reviews import REVIEWING, Reviews
 from repairer.search.stalls import stall
+from repairer.search.strategies import Feedback, NodeChoice, Strategy
 from repairer.search.tree import USER, Tree, branch
 from repairer.stops import Stop
 

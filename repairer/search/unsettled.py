@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
 
-from repairer.record.nodes import Node
-from repairer.record.state import NO_GAIN
-from repairer.record.verdict import Critique, ValidationResult
-from repairer.verify.trial import TestMode
+from repairer.record.events import Critique, ValidationResult
+from repairer.record.state import NO_GAIN, Node
+from repairer.verify.execution import TestMode
 
 
 class _Entry(NamedTuple):

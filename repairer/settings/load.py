@@ -1,19 +1,198 @@
-"""Settings from flags, then REPAIRER_* variables, then the repository's own files."""
+"""Loads settings from flags, REPAIRER_* variables and the repository's files."""
 
-from collections.abc import Mapping
+import math
+import os
+import re
+import shlex
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from repairer.settings.describe import SettingInfo, describe_settings
-from repairer.settings.model import Settings
-from repairer.settings.repo_files import repo_tables
-from repairer.settings.values import parse_value, split_words, suggestion
+import msgspec
+from msgspec import inspect
+
+from repairer.decoding import decode_text
+from repairer.settings.model import SettingInfo, Settings, describe_settings
 from repairer.stops import bad_input
 from repairer.text import shorten
+
+_TRUTH_BY_WORD = {
+    **dict.fromkeys(("1", "true", "yes", "on"), True),
+    **dict.fromkeys(("0", "false", "no", "off"), False),
+}
+_INTEGER = re.compile(r"[+-]?[0-9][0-9_]*")
+
+MAX_BYTES = 1 << 20  # Far above any real pyproject.toml.
+
+# A header or a dotted key, right or nearly so, or a key in a `[tool]` table.
+_OUR_SECTION = re.compile(
+    r"""^[ \t]*(?:\[[\[ "']*(?:tools?[ "']*\.[ "']*)?repairer[ "']*[\].\n]"""
+    r"""|tool\.repairer\b|repairer *= *\{)""",
+    re.IGNORECASE | re.MULTILINE,
+)
+_FENCED = re.compile(r"\s*```\w*(\n.*\n)```\s*", re.DOTALL)
+_NAME_BY_LOOKALIKE = {
+    "[\u2018\u2019\u201c\u201d]": "typographic quotes",
+    "[\u00a0\u2007\u200b\u202f]": "a no-break or zero-width space",
+    "[\u2010-\u2015\u2212]": "a typographic dash",
+}
 
 __all__ = ["SettingInfo", "describe_settings", "load_settings", "resumed_settings"]
 
 _Values = dict[str, Any]
+
+
+# Turning what someone typed into a setting's value, or saying what is allowed.
+
+
+def parse_value(setting: SettingInfo, raw: object, source: str) -> object:
+    """`source` names where `raw` was written, such as `--jobs` or `REPAIRER_JOBS`."""
+    try:
+        return msgspec.convert(_typed(raw, setting.shape, setting.repeat), setting.annotation)
+    except (ValueError, OverflowError, msgspec.ValidationError) as error:
+        typed = raw[0] if isinstance(raw, tuple) and len(raw) == 1 else raw
+        shown = shorten(repr(typed) if isinstance(typed, str) else str(typed), 80)
+        raise bad_input(f"{source} is {shown}, but must be {_allowed(setting.shape)}.") from error
+
+
+def split_words(text: str, source: str) -> list[str]:
+    """Several values of a repeatable setting in one string, quoted as in a shell."""
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise bad_input(
+            f"{source} is {shorten(repr(text), 80)}, which has an open quote or ends in a "
+            "backslash; quote it as in a shell."
+        ) from error
+
+
+def suggestion(word: str, known: Iterable[str]) -> str | None:
+    return next(iter(get_close_matches(word, list(known), n=1, cutoff=0.75)), None)
+
+
+def _typed(raw: object, shape: inspect.Type, repeat: bool = False) -> object:
+    if isinstance(shape, inspect.VarTupleType):
+        items = list(raw) if isinstance(raw, list | tuple) else [raw]
+        if not repeat:
+            items = [part for item in items for part in _comma_separated(item)]
+        return [_typed(item, shape.item_type) for item in items]
+    if isinstance(raw, str):
+        raw = _from_text(raw, shape)
+    if isinstance(raw, float):
+        if not math.isfinite(raw):
+            raise ValueError
+        if isinstance(shape, inspect.IntType) and raw.is_integer():
+            return int(raw)
+    return raw
+
+
+def _comma_separated(item: object) -> list[object]:
+    if not isinstance(item, str):
+        return [item]
+    return list(dict.fromkeys(part.strip() for part in item.split(",") if part.strip()))
+
+
+def _from_text(text: str, shape: inspect.Type) -> object:
+    if "\0" in text:
+        raise ValueError  # No program could be given it.
+    word = text.strip().lower()
+    match shape:
+        case inspect.BoolType():
+            return _TRUTH_BY_WORD.get(word, text)
+        case inspect.IntType() | inspect.FloatType():
+            return int(word) if _INTEGER.fullmatch(word) else float(word)
+        case inspect.LiteralType():
+            return text if text in shape.values else word.replace("_", "-")
+    return text
+
+
+def _allowed(shape: inspect.Type) -> str:
+    match shape:
+        case inspect.BoolType():
+            return "true or false"
+        case inspect.IntType():
+            return f"a whole number{_bounds(shape)}"
+        case inspect.FloatType():
+            return f"a number{_bounds(shape)}"
+        case inspect.LiteralType():
+            return f"one of {', '.join(map(str, shape.values))}"
+        case inspect.VarTupleType():
+            size = "one or more values" if shape.min_length else "a list of values"
+            return f"{size}, each {_allowed(shape.item_type)}"
+    return "text"
+
+
+def _bounds(shape: inspect.IntType | inspect.FloatType) -> str:
+    bounds = {"above": shape.gt, "at least": shape.ge, "below": shape.lt, "at most": shape.le}
+    stated = [f"{words} {bound:,.12g}" for words, bound in bounds.items() if bound is not None]
+    return f", {' and '.join(stated)}" if stated else ""
+
+
+# Reading the settings tables of a repository that may be hostile.
+
+
+def repo_tables(directory: Path) -> Iterator[tuple[Path, dict[str, object]]]:
+    """Each file's settings, the weaker file first."""
+    pyproject, own = directory / "pyproject.toml", directory / "repairer.toml"
+    # Other faults in a pyproject.toml are for the tests' own tools to report.
+    if _OUR_SECTION.search(text := _text(pyproject, directory)):
+        yield pyproject, _section(_parse(text, pyproject), pyproject)
+    if text := _text(own, directory):
+        document = _parse(text, own)
+        # People paste the section from a pyproject.toml, header and all.
+        for header in ("tool", "repairer"):
+            if isinstance(table := document.get(header), dict):
+                del document[header]
+                document |= table
+        yield own, document
+
+
+def _text(path: Path, directory: Path) -> str:
+    real = Path(os.path.realpath(path))
+    if not real.is_relative_to(os.path.realpath(directory)) or not os.path.isfile(real):
+        return ""
+    try:
+        with real.open("rb") as file:
+            data = file.read(MAX_BYTES + 4)  # A whole character more, in any encoding.
+        text = decode_text(data, "surrogateescape")
+    except OSError as error:
+        if path.name == "pyproject.toml":
+            return ""
+        raise bad_input(f"Cannot read {path} ({error.strerror}); make it readable.") from error
+    except UnicodeDecodeError as error:
+        if path.name == "pyproject.toml":
+            return ""
+        raise bad_input(f"{path} is not valid {error.encoding}; save it as UTF-8.") from error
+    if len(data) > MAX_BYTES and (path.name != "pyproject.toml" or _OUR_SECTION.search(text)):
+        raise bad_input(f"{path} is over {MAX_BYTES >> 20} MB, too large for settings; shorten it.")
+    text = re.sub(r"\r+\n?", "\n", text)
+    return fenced[1] if (fenced := _FENCED.fullmatch(text)) else text
+
+
+def _parse(text: str, path: Path) -> dict[str, object]:
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        number = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1] if number else text.rpartition("\n")[2]
+        odd = [name for signs, name in _NAME_BY_LOOKALIKE.items() if re.search(signs, line)]
+        remedy = f"that line has {odd[0]}, so retype it" if odd else "correct it"
+        raise bad_input(f"{path} is not valid TOML: {error}; {remedy}.") from error
+
+
+def _section(document: dict[str, object], path: Path) -> dict[str, object]:
+    tool, misspelt = document.get("tool"), document.get("tools")
+    if "repairer" in document or (isinstance(misspelt, dict) and "repairer" in misspelt):
+        raise bad_input(f"{path} has settings under the wrong header; use [tool.repairer].")
+    section = tool.get("repairer", {}) if isinstance(tool, dict) else {}
+    if not isinstance(section, dict):
+        raise bad_input(f"tool.repairer in {path} is not a table; write it as [tool.repairer].")
+    return section
+
+
+# Settings from flags, then REPAIRER_* variables, then the repository's own files.
 
 
 def load_settings(

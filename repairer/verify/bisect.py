@@ -11,15 +11,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from repairer.verify.baseline import Baseline, Flakiness, startup_limit
-from repairer.verify.catalogue import collectors, file_part
-from repairer.verify.runs import Outcomes, run_to_end
+from repairer.verify.execution import Outcomes, run_to_end
+from repairer.verify.ids import collectors, file_part
 from repairer.verify.suite import Suite
 from repairer.workspace.git import GitFailed
 from repairer.workspace.history import History, LogEntry
 from repairer_sandboxes.cancel import Cancel
-from repairer_sandboxes.jobs import Mode, Request
+from repairer_sandboxes.client import Contents
+from repairer_sandboxes.messages import Mode, Request
 from repairer_sandboxes.protocol import SandboxDied
-from repairer_sandboxes.runner import Contents
 
 _MAX_COMMITS = 128  # Further back, today's environment seldom suits the code.
 _EXPECTED_RUNS = 8  # The tests of one run may take this fraction of the time limit.

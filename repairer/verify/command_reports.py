@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from repairer.locate.failures import CHECK, COMMAND, COMPILER
-from repairer.patch.model import Files
+from repairer.patch.patch import Files
 from repairer.text import one_line, shorten
 from repairer.verify.diagnostics import Diagnostic, DiagnosticReader, plain
-from repairer_sandboxes.guest.workers import describe
-from repairer_sandboxes.reports import CommandResult, Failure, Frame, Outcome, TestReport
-from repairer_sandboxes.runner import Contents
+from repairer_sandboxes.client import Contents
+from repairer_sandboxes.guest.job_monitor import describe
+from repairer_sandboxes.messages import CommandResult, Failure, Frame, Outcome, TestReport
 
 _MOST_FRAMES = 2000  # Their number is a failing check's score.
 _MOST_QUOTED = 25

@@ -4,11 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from repairer.locate.evidence import FailingTest
 from repairer.locate.failures import COMMAND, COMPILER, FROM_COMMANDS, describe_failures
-from repairer.record.verdict import Critique
-from repairer.verify.baseline import Baseline
-from repairer.verify.runs import NOT_RUN, Outcomes
-from repairer.verify.spectrum import as_lines
-from repairer_sandboxes.reports import STARTUP, Failure, TestReport
+from repairer.record.events import Critique
+from repairer.verify.baseline import Baseline, as_lines
+from repairer.verify.execution import NOT_RUN, Outcomes
+from repairer_sandboxes.messages import STARTUP, Failure, TestReport
 
 
 def unmet_tests(

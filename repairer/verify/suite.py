@@ -16,15 +16,21 @@ from repairer.guard.commands import Commands
 from repairer.locate.failures import COMPILER
 from repairer.text import one_line
 from repairer.verify.baseline import Baseline, command_limit
-from repairer.verify.catalogue import check_id, is_check
 from repairer.verify.command_reports import CommandReports
-from repairer.verify.diagnosis import check_programs
+from repairer.verify.environment_errors import check_programs
+from repairer.verify.ids import check_id, is_check
 from repairer_sandboxes.cancel import Cancel
-from repairer_sandboxes.jobs import ExitInfo, Request, Response
+from repairer_sandboxes.client import Contents
+from repairer_sandboxes.messages import (
+    STARTUP,
+    Collection,
+    CommandResult,
+    ExitInfo,
+    Request,
+    Response,
+)
 from repairer_sandboxes.native import is_native, is_tracked_by_builds, objects_of
 from repairer_sandboxes.pool import Pool
-from repairer_sandboxes.reports import STARTUP, Collection, CommandResult
-from repairer_sandboxes.runner import Contents
 
 _REMEMBERED = 64  # Runs of commands. The rungs of one patch follow each other closely.
 _AS_IN_A_REPOSITORY = "mkdir -p .git"  # Else ruff and others would not heed .gitignore.

@@ -8,28 +8,24 @@ from msgspec import structs
 
 from repairer.guard.guard import Guard
 from repairer.locate.evidence import Evidence
-from repairer.patch.model import Patch
-from repairer.patch.read import read_patch
+from repairer.patch.apply import read_patch
+from repairer.patch.patch import Patch
 from repairer.patch.render import render
-from repairer.python.state_key import ast_hash
-from repairer.record.verdict import ValidationResult
+from repairer.python.source import ast_hash
+from repairer.record.events import ValidationResult
 from repairer.verify.baseline import Baseline
-from repairer.verify.bumps import Update
-from repairer.verify.climb import StageLog
-from repairer.verify.confirm import FinalVerification
-from repairer.verify.examiner import gather_evidence
-from repairer.verify.ladder import ValidationPipeline
-from repairer.verify.runs import Progress
-from repairer.verify.scrutiny import OverfittingReport, check_overfitting
+from repairer.verify.dependency_updates import Update
+from repairer.verify.evidence import SandboxCodeRunner, gather_evidence
+from repairer.verify.execution import PatchTester, Progress, TestMode
+from repairer.verify.final import FinalVerification
+from repairer.verify.overfitting import OverfittingReport, check_overfitting
+from repairer.verify.stages import StageLog, ValidationPipeline
 from repairer.verify.suite import Suite
-from repairer.verify.trial import PatchTester, TestMode
-from repairer.verify.workbench import SandboxCodeRunner
-from repairer.workspace.changes import RecentChange
+from repairer.workspace.history import RecentChange, reversed_by
 from repairer.workspace.reverts import completed_revert
 from repairer.workspace.snapshot import Snapshot
-from repairer.workspace.undo import reversed_by
 from repairer_sandboxes.cancel import Cancel
-from repairer_sandboxes.reports import TestReport
+from repairer_sandboxes.messages import TestReport
 
 _FLAKY_RECHECKS = 8
 _NO_UPDATE, _NO_TEST = Update(), Patch()

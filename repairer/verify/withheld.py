@@ -15,13 +15,12 @@ from pathlib import Path
 from repairer.locate.failures import CHECK, COMPILER
 from repairer.settings.model import Settings
 from repairer.text import one_line
-from repairer.verify.baseline import Baseline
-from repairer.verify.catalogue import file_part
-from repairer.verify.spectrum import as_lines
-from repairer.workspace import needed
+from repairer.verify.baseline import Baseline, as_lines
+from repairer.verify.ids import file_part
+from repairer.workspace import scan
 from repairer.workspace.snapshot import Snapshot, read_regular_file
+from repairer_sandboxes.messages import Failure, TestReport
 from repairer_sandboxes.protocol import guest_variables
-from repairer_sandboxes.reports import Failure, TestReport
 
 _NO_NETWORK = re.compile(
     r"Connection refused|Connect call failed|Network is unreachable|could not connect to server"
@@ -148,7 +147,7 @@ class Withheld:
         if any(path.is_relative_to(mount) for mount in self._mounts):
             return None
         parts = path.relative_to(root).parts
-        if parts[0] == ".git" or any(map(needed.is_clutter_dir, parts)):
+        if parts[0] == ".git" or any(map(scan.is_clutter_dir, parts)):
             return None
         prefixes = ("/".join(parts[:length]) for length in range(1, len(parts) + 1))
         missing = next((prefix for prefix in prefixes if prefix not in self._copied), None)

@@ -8,8 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from repairer.patch.errors import UnsafePatch
-from repairer.patch.model import FileChange, Patch, split_lines
+from repairer.patch.patch import FileChange, Patch, UnsafePatch, split_lines
 from repairer.patch.paths import check_path
 from repairer.signals import ENDING_SIGNALS
 from repairer.stops import Stop, StopReason, bad_input

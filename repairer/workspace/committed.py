@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from repairer.patch.model import Patch
-from repairer.workspace.git import GitFailed
-from repairer.workspace.scratch import Scratch
+from repairer.patch.patch import Patch
+from repairer.workspace.git import GitFailed, Scratch
 from repairer.workspace.snapshot import Snapshot, save_snapshot, storing
 from repairer.workspace.store import content_hash
 

@@ -12,11 +12,9 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from repairer.workspace.git import run_git
-from repairer.workspace.listing import head_commit
-from repairer.workspace.scratch import Scratch
+from repairer.workspace.git import Scratch, head_commit, run_git
 from repairer.workspace.snapshot import ON_COMMIT_NAME, Snapshot
-from repairer_sandboxes.runner import GitRepository
+from repairer_sandboxes.client import GitRepository
 
 # Every sandbox holds the copy in memory. A longer history becomes a shallow clone, and the
 # largest files go without their stored contents, which only commands like `git diff` read.

@@ -1,17 +1,21 @@
-"""Reading the project's earlier states, and the changes between them, from git."""
+"""Reads recent changes from git, and reverts them in the current files."""
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from functools import cached_property
 
+from repairer.patch.patch import FileChange, Files, Hunk, Patch, split_lines
 from repairer.stops import bad_input
 from repairer.text import one_line
-from repairer.workspace.changes import UNCOMMITTED, RecentChange
 from repairer.workspace.git import GitFailed, run_git
 from repairer.workspace.snapshot import FETCHED_NAME, Snapshot
+
+UNCOMMITTED = "the uncommitted change"
 
 # Nobody finds a fault by reading more than this.
 _MAX_COMMITS = 50
@@ -24,6 +28,22 @@ _REGULAR_MODES = (b"100644", b"100755")
 _SUBMODULE_MODE = b"160000"
 _LFS_POINTER = b"version https://git-lfs"
 _MAIN_BRANCHES = ("origin/HEAD", "origin/main", "origin/master", "main", "master")
+
+
+# A recent change to the project.
+
+
+@dataclass(frozen=True)
+class RecentChange:
+    label: str  # UNCOMMITTED, or "commit 1a2b3c4 (its subject)".
+    # Both hold only the changed text files, by path in the snapshot. None is "no such file".
+    before: Mapping[str, bytes | None]
+    after: Mapping[str, bytes | None]
+    message: str = ""  # The commit's whole message.
+    broke_tests: bool = False  # The tests were run on both sides, and began to fail here.
+
+
+# Reading the project's earlier states, and the changes between them, from git.
 
 
 @dataclass(frozen=True)
@@ -243,3 +263,75 @@ def _is_blob(data: bytes, blob: bytes) -> bool:
         hashlib.new(algorithm, b"blob %d\0%s" % (len(form), form)).hexdigest() == blob.decode()
         for form in {data, data.replace(b"\r\n", b"\n")}
     )
+
+
+# Recent changes as they stand in today's files.
+
+
+def undoing(change: RecentChange, files: Files) -> Iterator[FileChange]:
+    """For each of the change's hunks that still stands, the edit of `files` that takes it back."""
+    after = {path: data for path, data in change.after.items() if data is not None}
+    for undo in Patch.between(after, change.before).changes:
+        if undo.kind == "add" and undo.path not in files:
+            yield undo
+        elif undo.kind == "edit" and undo.path in files:
+            then, now = split_lines(after[undo.path]), split_lines(files[undo.path])
+            same = (
+                [(0, 0, len(now))]
+                if then == now
+                else SequenceMatcher(None, then, now).get_matching_blocks()
+            )
+            for hunk in undo.hunks:
+                for old, new, size in same:
+                    if size and old <= hunk.start and hunk.stop <= old + size:
+                        moved = Hunk.of(hunk.start + new - old, hunk.stop + new - old, hunk.data)
+                        yield FileChange(undo.path, (moved,))
+                        break
+
+
+def changed_lines(changes: Iterable[RecentChange], files: Files) -> dict[str, frozenset[int]]:
+    """The lines that the changes wrote, and those beside what they deleted."""
+    lines: dict[str, set[int]] = defaultdict(set)
+    for undo in (undo for change in changes for undo in undoing(change, files)):
+        for hunk in undo.hunks if undo.kind == "edit" else ():
+            written = range(hunk.start + 1, hunk.stop + 1)
+            lines[undo.path].update(written or (max(hunk.start, 1), hunk.start + 1))
+    return {path: frozenset(found) for path, found in lines.items()}
+
+
+def reversed_by(patch: Patch, files: Files, changes: Sequence[RecentChange]) -> list[str]:
+    """The changes that the patch takes back, if that is all that it does."""
+    labels: list[str] = []
+    for edit in patch.changes:
+        lines = split_lines(files.get(edit.path, b""))
+        for hunk in edit.hunks:
+            removed, added = _bare(lines[hunk.start : hunk.stop]), _bare(split_lines(hunk.data))
+            undone = [
+                c.label for c in changes if _wrote(c, edit.path, removed - added, added - removed)
+            ]
+            if not undone:
+                return []
+            labels += undone[:1]
+    return list(dict.fromkeys(labels))
+
+
+def _wrote(change: RecentChange, path: str, written: set[bytes], erased: set[bytes]) -> bool:
+    if path not in change.after:
+        return False
+    before, after = change.before[path] or b"", change.after[path] or b""
+    old = split_lines(before)
+    hunks = [
+        hunk for edit in Patch.between({path: before}, {path: after}).changes for hunk in edit.hunks
+    ]
+    gone = _bare(line for hunk in hunks for line in old[hunk.start : hunk.stop])
+    new = _bare(line for hunk in hunks for line in split_lines(hunk.data))
+    return written <= new and erased <= gone
+
+
+def _bare(lines: Iterable[bytes]) -> set[bytes]:
+    """Without blank lines and spacing, but with the indentation, which is code."""
+    return {
+        line[: len(line) - len(line.lstrip())] + b"".join(line.split())
+        for line in lines
+        if line.strip()
+    }

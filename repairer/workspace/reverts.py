@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from repairer.patch.model import FileChange, Files, Hunk, Patch, split_lines
-from repairer.workspace.changes import RecentChange
-from repairer.workspace.undo import undoing
+from repairer.patch.patch import FileChange, Files, Hunk, Patch, split_lines
+from repairer.workspace.history import RecentChange, undoing
 
 _TOKEN = re.compile(rb"\w+|\S")
 _NAME = re.compile(rb"[A-Za-z_]\w*")

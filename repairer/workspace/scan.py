@@ -1,19 +1,42 @@
-"""Choosing the files of a snapshot, without reading any.
+"""Chooses the files that are copied into a snapshot."""
 
-We walk the folder ourselves and ask git only for its opinion of each path. So the same walk
-serves with no git, and nothing in an index can lead it through a symlink or out of the folder.
-"""
-
+import fnmatch
 import os
+import re
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from repairer.record.reader import RECORD_NAME
+from repairer.record.log import RECORD_NAME
 from repairer.stops import Stop, bad_input
-from repairer.workspace import needed
-from repairer.workspace.listing import GitListing, list_with_git
+from repairer.workspace.git import GitListing, list_with_git
 from repairer.workspace.store import DIR_NAME
+
+_PATTERNS = (
+    *(".env", ".env.*", "*.env", ".envrc", ".netrc", ".npmrc", ".pypirc", ".pgpass", ".htpasswd"),
+    *(".git-credentials", "credentials", "credentials.json", "service-account*.json"),
+    *("secrets.json", "secrets.toml", "secrets.y*ml", ".secrets*", "*.tfstate", "*.tfvars"),
+    *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*"),
+    *("*.pem", "*.key", "*.p12", "*.pfx", "*.jks", "*.keystore", "*.kdbx"),
+)
+_NAME = re.compile("|".join(map(fnmatch.translate, _PATTERNS)), re.IGNORECASE)
+_DIRECTORIES = frozenset({".aws", ".gnupg", ".kube", ".ssh"})
+
+_CLUTTER_DIRS = frozenset(
+    {
+        *("__pycache__", "__pypackages__", "node_modules", "htmlcov", ".hg", ".svn", ".jj"),
+        *(".tox", ".nox", ".eggs", ".pixi", ".direnv", ".cache", ".hypothesis", ".terraform"),
+        *(".pytest_cache", ".mypy_cache", ".ruff_cache", ".ipynb_checkpoints", ".idea"),
+    }
+)
+_CLUTTER_FILE = re.compile(r".*(\.py[co]|\.sw[op]|~)|\.DS_Store|\.coverage(\..*)?", re.DOTALL)
+_BUILD_DIRS = frozenset({"build", "_build", "dist", "out", "site", "target", "tmp"})
+_GENERATED_DIR = re.compile(r"_*gen(erated)?_*|.*\.(egg|dist)-info")
+_CODE = re.compile(r".*\.(py|pyi|pyd|dylib|dll|so(\.\d+)*|(egg|dist)-info/.*)", re.DOTALL)
+_TEST_DIRS = frozenset({"test", "tests", "testing", "testdata", "test_data", "fixtures"})
+
+ENVIRONMENT_PARTS = frozenset({"bin", "conda-meta", "include", "lib", "lib64", "pyvenv.cfg"})
 
 # Each sandbox holds a copy in memory, so more than this would not run anyway.
 MAX_FILES = 200_000
@@ -23,6 +46,56 @@ MAX_TOTAL_BYTES = 2 << 30
 # Ignored files that are not code may be a package's built assets, or may be a data set.
 SPARE_FILES = 5_000
 SPARE_BYTES = 64 << 20
+
+
+# Telling from its name that a file may hold a credential.
+
+
+def looks_secret(path: str) -> bool:
+    *directories, name = path.split("/")
+    return bool(_NAME.match(name)) or not _DIRECTORIES.isdisjoint(directories)
+
+
+# Telling, of what git does not track, what the code may need from what only lies around.
+
+
+def is_environment(children: Collection[str]) -> bool:
+    return "pyvenv.cfg" in children or "conda-meta" in children
+
+
+def is_clutter_dir(name: str) -> bool:
+    return name in _CLUTTER_DIRS
+
+
+def is_clutter_file(name: str, *, ignored: bool) -> bool:
+    return bool(_CLUTTER_FILE.fullmatch(name)) or (ignored and name.endswith(".log"))
+
+
+def is_setuptools_output(name: str, children: Collection[str]) -> bool:
+    """A second copy of the source, which no ignore file marks where there is no git."""
+    return name == "build" and all(c.startswith(("lib", "bdist.", "temp.")) for c in children)
+
+
+def is_code(path: str) -> bool:
+    return bool(_CODE.fullmatch(path))
+
+
+def holds_generated_code(name: str, children: Collection[str]) -> bool:
+    """Whether an ignored folder outside any package is one that code may import from."""
+    if "__init__.py" in children or _GENERATED_DIR.fullmatch(name):
+        return True
+    return name not in _BUILD_DIRS and not name.startswith(".") and any(map(is_code, children))
+
+
+def is_private(path: str, *, ignored: bool) -> bool:
+    """A key among the tests is a fixture, unless someone took care to keep it out of git."""
+    return looks_secret(path) and (ignored or _TEST_DIRS.isdisjoint(path.split("/")[:-1]))
+
+
+# Choosing the files of a snapshot, without reading any.
+#
+# We walk the folder ourselves and ask git only for its opinion of each path. So the same walk
+# serves with no git, and nothing in an index can lead it through a symlink or out of the folder.
 
 
 @dataclass
@@ -81,11 +154,11 @@ class _Scanner:
             self._found.empty_folders.append(place.base[:-1])
             self._found.ignored.update([place.base[:-1]] * entered.ignored)
         place = replace(entered, in_package=entered.in_package or "__init__.py" in entries)
-        environment_here = not place.base and needed.is_environment(entries)  # `venv .`
+        environment_here = not place.base and is_environment(entries)  # `venv .`
         below = []
         for name, entry in entries.items():
             path = place.base + name
-            unwanted = place.tracked_only or (environment_here and name in needed.ENVIRONMENT_PARTS)
+            unwanted = place.tracked_only or (environment_here and name in ENVIRONMENT_PARTS)
             if name.lower() == ".git" or (unwanted and path not in place.listing.tracked):
                 continue
             if not entry.is_dir(follow_symlinks=False):
@@ -96,7 +169,7 @@ class _Scanner:
 
     def _child(self, entry: os.DirEntry[str], path: str, parent: _Place) -> _Place | None:
         tracked = path in parent.listing.tracked
-        clutter = needed.is_clutter_dir(entry.name) or entry.path == self._runs_dir
+        clutter = is_clutter_dir(entry.name) or entry.path == self._runs_dir
         if (clutter and not tracked) or entry.name == "__pycache__" or self._is_a_run(entry):
             return None
         ignored = not tracked and (parent.ignored or path in parent.listing.ignored)
@@ -119,13 +192,13 @@ class _Scanner:
         name = path.rpartition("/")[2]
         tracked = path in place.listing.tracked
         # A tracked marker with no programs beside it is a test's fixture.
-        if needed.is_environment(entries) and (not tracked or {"bin", "Scripts"} & set(entries)):
+        if is_environment(entries) and (not tracked or {"bin", "Scripts"} & set(entries)):
             return None
         if not tracked and entries:
-            if "CACHEDIR.TAG" in entries or needed.is_setuptools_output(name, entries):
+            if "CACHEDIR.TAG" in entries or is_setuptools_output(name, entries):
                 return None
             outermost_ignored = place.group == place.base and not place.in_package
-            if outermost_ignored and not needed.holds_generated_code(name, entries):
+            if outermost_ignored and not holds_generated_code(name, entries):
                 return None
         if ".git" in entries and not place.ignored:  # A submodule, or a nested repository.
             return replace(
@@ -136,9 +209,9 @@ class _Scanner:
     def _take(self, entry: os.DirEntry[str], path: str, place: _Place) -> None:
         tracked = path in place.listing.tracked
         ignored = not tracked and (place.ignored or path in place.listing.ignored)
-        if not tracked and needed.is_clutter_file(entry.name, ignored=ignored):
+        if not tracked and is_clutter_file(entry.name, ignored=ignored):
             return
-        if not tracked and needed.is_private(path, ignored=ignored):
+        if not tracked and is_private(path, ignored=ignored):
             self._found.private += [] if ignored else [path]
             return
         self._found.ignored.update([path] * ignored)
@@ -148,7 +221,7 @@ class _Scanner:
                     self._found.links[path] = os.readlink(entry)
             elif entry.is_file():  # Not a pipe, a socket or a device.
                 size = entry.stat().st_size
-                if ignored and not needed.is_code(path):
+                if ignored and not is_code(path):
                     group = place.group or (path if size > SPARE_BYTES else f"{place.base}*")
                     self._spare_by_group.setdefault(group, {})[path] = size
                 else:
@@ -185,7 +258,7 @@ class _Scanner:
 def _links_to_clutter(link: os.DirEntry[str]) -> bool:
     # The sandbox mounts an environment at its own path, where a link would be in the way.
     markers = (os.path.join(link.path, name) for name in ("pyvenv.cfg", "conda-meta"))
-    return needed.is_clutter_dir(link.name) or any(map(os.path.lexists, markers))
+    return is_clutter_dir(link.name) or any(map(os.path.lexists, markers))
 
 
 def _heaviest(weight_by_path: dict[str, int]) -> str:

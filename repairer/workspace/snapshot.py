@@ -12,7 +12,7 @@ import msgspec
 
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.text import some_of
-from repairer.workspace.listing import head_branch, head_commit, list_with_git, repo_prefix
+from repairer.workspace.git import head_branch, head_commit, list_with_git, repo_prefix
 from repairer.workspace.scan import Scan, scan
 from repairer.workspace.store import HASH, ObjectStore, content_hash, write_whole
 

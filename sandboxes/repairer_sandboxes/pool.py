@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from repairer_sandboxes.cancel import Cancel, Cancelled
-from repairer_sandboxes.jobs import Request, Response
+from repairer_sandboxes.client import Contents, Project, SandboxClient
+from repairer_sandboxes.messages import Request, Response
 from repairer_sandboxes.protocol import EnvironmentBroken, Sandbox, SandboxDied, SandboxUnavailable
-from repairer_sandboxes.runner import Contents, Project, SandboxClient
 
 # One job that kills its sandbox costs two deaths, as it gets a second try.
 _MAX_DEATHS_IN_A_ROW = 5

@@ -2,12 +2,12 @@
 
 import pytest
 
+from repairer.audit.audit import audit, audit_lines
 from repairer.audit.findings import Reference
-from repairer.audit.report import audit, audit_lines
-from repairer.patch.model import Patch
+from repairer.patch.patch import Patch
 from repairer.record import events
+from repairer.record.events import Critique, Score, Stage, StageResult, ValidationResult
 from repairer.record.state import RunState
-from repairer.record.verdict import Critique, Score, Stage, StageResult, ValidationResult
 from repairer.stops import StopReason
 from tests.record.samples import proposed, started, stopped
 

@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 import repairer as library
-from repairer.cli import auditing, fleet
+from repairer.cli import bench, main
 from tests.run.project import FILES, FIXED, PATCH, RIGHT, WRONG
 from tests.support.messages_server import MessagesServer, call
 from tests.support.repos import write_files
@@ -16,7 +16,7 @@ from tests.support.repos import write_files
 @pytest.fixture
 def project(tmp_path, monkeypatch, repairer):
     monkeypatch.setattr("os.environ", dict(repairer.env))
-    monkeypatch.setattr(auditing, "on_ending_signal", lambda action: None)
+    monkeypatch.setattr(bench, "on_ending_signal", lambda action: None)
     return write_files(tmp_path / "project", FILES)
 
 
@@ -33,12 +33,12 @@ def test_a_recheck_finds_the_repair_that_the_budget_left_untested(project, tmp_p
     before = record.read_bytes()
     write_files(tmp_path, {"right.patch": PATCH, "project/calc.py": None})
 
-    (found,) = output(fleet.audit, "--json", "--recheck", "--reference", tmp_path / "right.patch")
+    (found,) = output(main.audit, "--json", "--recheck", "--reference", tmp_path / "right.patch")
 
     assert [each["kind"] for each in found["findings"]] == ["out_of_budget"]
     assert (found["recheck"]["cause"], found["recheck"]["unreached"]) == ("budget", [2])
     assert record.read_bytes() == before
-    assert output(fleet.export) == []
+    assert output(main.export) == []
 
 
 def test_exports_the_winning_branch_and_every_trajectory(project, monkeypatch):
@@ -54,14 +54,14 @@ def test_exports_the_winning_branch_and_every_trajectory(project, monkeypatch):
             monkeypatch.setenv(name, value)
         assert library.fix(project, proposer="model", branching=2).confidence == "high"
 
-    (example,) = output(fleet.export, "--all")
+    (example,) = output(main.export, "--all")
     roles = [message["role"] for message in example["messages"]]
     assert roles == ["system", "user", "assistant", "tool", "assistant"]
     (last,) = example["messages"][-1]["tool_calls"]
     assert json.loads(last["function"]["arguments"])["edits"][0]["new"] == "width * height"
     assert "submit_edits" in [tool["function"]["name"] for tool in example["tools"]]
 
-    lost, won = sorted(output(fleet.export, "--format", "rewards"), key=lambda t: t["reward"])
+    lost, won = sorted(output(main.export, "--format", "rewards"), key=lambda t: t["reward"])
     assert [(t["reward"], t["accepted"]) for t in (lost, won)] == [(0, False), (1, True)]
     assert won["steps"][0]["diff"] == PATCH
     assert "width ** height" in json.dumps(lost["steps"][0]["messages"][-1])

@@ -5,13 +5,12 @@ from concurrent.futures import Future
 import msgspec
 import pytest
 
-from repairer.batch.crews import WorkerLost
-from repairer.batch.dispatch import Dispatcher
-from repairer.batch.journal import Journal
-from repairer.batch.orders import Assignment, BatchTask, Outcome
-from repairer.cli.batching import Bar
+from repairer.batch.executors import WorkerLost
+from repairer.batch.messages import Assignment, BatchTask, Outcome
+from repairer.batch.scheduler import Dispatcher, Journal
+from repairer.cli.batch import Bar
 from repairer.publish.options import Publishing
-from repairer.record.result import Result
+from repairer.record.events import Result
 from repairer.stops import Stop, StopReason
 
 

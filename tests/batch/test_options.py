@@ -4,9 +4,8 @@ import click
 import pytest
 
 from repairer.batch.tasks import WISHES, read_tasks
-from repairer.cli.fleet import batch
-from repairer.cli.main import fix
-from repairer.settings.describe import describe_settings
+from repairer.cli.main import batch, fix
+from repairer.settings.model import describe_settings
 from tests.support.repos import write_files
 
 OPTIONS = [option for option in fix.params if isinstance(option, click.Option)]

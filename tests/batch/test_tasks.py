@@ -1,6 +1,6 @@
 import pytest
 
-from repairer.batch.orders import BatchTask
+from repairer.batch.messages import BatchTask
 from repairer.batch.tasks import MAX_FILE_BYTES, given_settings, read_tasks
 from repairer.publish.options import Publishing
 from repairer.stops import Stop

@@ -6,8 +6,8 @@ import pytest
 from click.testing import CliRunner
 
 from repairer.batch import worker
-from repairer.batch.orders import Assignment
-from repairer.cli import batching, fleet, options
+from repairer.batch.messages import Assignment
+from repairer.cli import batch, main, options
 
 
 class InlineCrew:
@@ -33,13 +33,13 @@ def own_cache(tmp_path, monkeypatch):
 def command(repairer, tmp_path, monkeypatch):
     executor = InlineCrew()
     executor.scratch = tmp_path
-    monkeypatch.setattr(batching, "local_executor", lambda workers: nullcontext(executor))
-    for module in (worker, batching, options):
+    monkeypatch.setattr(batch, "local_executor", lambda workers: nullcontext(executor))
+    for module in (worker, batch, options):
         monkeypatch.setattr(module, "on_ending_signal", lambda action: None)
     monkeypatch.setattr("os.environ", dict(repairer.env))
 
     def run(name, *arguments, env=None):
         words = list(map(str, arguments))
-        return CliRunner().invoke(getattr(fleet, name), words, env=env, catch_exceptions=False)
+        return CliRunner().invoke(getattr(main, name), words, env=env, catch_exceptions=False)
 
     return run

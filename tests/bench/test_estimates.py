@@ -2,17 +2,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from repairer.bench import estimates
-from repairer.bench.summary import single_drafts
+from repairer.bench import report
+from repairer.bench.report import single_drafts
 
 
 def test_a_rate_has_wilsons_interval():
-    assert estimates.estimate_rate([1] * 8 + [0] * 2) == estimates.Estimate(0.8, 0.4902, 0.9433)
+    assert report.estimate_rate([1] * 8 + [0] * 2) == report.Estimate(0.8, 0.4902, 0.9433)
 
 
 def test_a_gain_is_paired_and_needs_many_tasks_to_be_clear():
     def gain(number):
-        return estimates.paired_gain(
+        return report.paired_gain(
             dict.fromkeys(range(number + 1), 1), dict.fromkeys(range(number), 0)
         )
 

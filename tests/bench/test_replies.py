@@ -1,8 +1,7 @@
-from repairer.batch.matching import CachingCaller
-from repairer.batch.replies import load_replies, save_replies
-from repairer.propose.model.calls import CallContext
-from repairer.propose.model.conversation import CachedPrefix, Conversation, text_block
-from repairer.record.recorder import Recorder
+from repairer.batch.reply_cache import CachingCaller, load_replies, save_replies
+from repairer.llm.client import CallContext
+from repairer.propose.model.agent import CachedPrefix, Conversation, text_block
+from repairer.record.log import Recorder
 from repairer.settings.model import Settings
 from repairer_sandboxes.cancel import Cancel
 from tests.support.messages_server import MessagesServer

@@ -6,10 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from repairer.bench import releases
-from repairer.bench.cases import prepare
-from repairer.bench.suite import load_suite
-from repairer.patch.model import Patch
+from repairer.bench import suite
+from repairer.bench.suite import load_suite, prepare
+from repairer.patch.patch import Patch
 from repairer.stops import Stop
 from tests.bench.suites import EDIT, TASK, write_suite
 from tests.run.project import BUGGY, FILES, FIXED, PATCH
@@ -86,8 +85,8 @@ def test_a_bug_is_made_from_two_releases_with_the_right_hashes(tmp_path, monkeyp
     for side, data in archives.items():
         task |= {f"{side}_version": "1", f"{side}_sdist": side}
         task[f"{side}_sha256"] = hashlib.sha256(data).hexdigest()
-    monkeypatch.setattr(releases, "pip", download)
-    monkeypatch.setattr(releases, "environment", lambda requires: None)
+    monkeypatch.setattr(suite, "pip", download)
+    monkeypatch.setattr(suite, "environment", lambda requires: None)
 
     case = prepare(load_suite(write_suite(tmp_path, task)).tasks[0])
     assert read_files(case.tree) == {"calc.py": f"NEW = 1\n{BUGGY}".encode(), "CHANGES.md": b""}

@@ -4,11 +4,10 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from repairer.bench.cases import prepare
-from repairer.bench.running import Bench
-from repairer.bench.suite import load_suite
-from repairer.propose.model.instructions import GUIDANCE
-from repairer.tune.splits import split
+from repairer.bench.run import Bench
+from repairer.bench.suite import load_suite, prepare
+from repairer.bench.tune import split
+from repairer.propose.model.prompts import GUIDANCE
 from tests.bench.suites import TASK, write_suite
 from tests.run.project import RIGHT
 from tests.support.messages_server import MessagesServer

@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from repairer.cli.choosing import chosen_record, record_to_apply
-from repairer.record.recorder import Recorder
+from repairer.cli.runs import chosen_record, record_to_apply
+from repairer.record.log import Recorder
 from repairer.record.runs import PATCH_NAME
 from repairer.stops import Stop, StopReason
 from tests.record.samples import started, stopped

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from repairer.cli.main import cli
-from repairer_sandboxes import bubblewrap
+from repairer_sandboxes import local
 from tests.support.repos import write_files
 
 AS_ON_WINDOWS = """
@@ -41,7 +41,7 @@ def test_apparmor_is_blamed_only_where_it_restricts_namespaces(
     (tmp_path / "bin/bwrap").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
     monkeypatch.setenv("REPAIRER_RUNS_DIR", str(tmp_path / "runs"))
-    monkeypatch.setattr(bubblewrap, "_APPARMOR_RESTRICTION", tmp_path / "sysctl")
+    monkeypatch.setattr(local, "_APPARMOR_RESTRICTION", tmp_path / "sysctl")
     monkeypatch.setattr(os, "getuid", lambda: 1000)
     options = ["--sandbox=bubblewrap", f"--python={lean_python}"]
     result = CliRunner().invoke(cli, [command, *options, str(tmp_path / "project")])

@@ -9,9 +9,8 @@ from collections import Counter
 from pathlib import Path
 
 from repairer.guard.guard import Guard
-from repairer.patch.model import Patch, split_lines
-from repairer.python.edits import function_edits
-from repairer.python.source import load_source, parse
+from repairer.patch.patch import Patch, split_lines
+from repairer.python.source import function_edits, load_source, parse
 
 
 def speed(path):

@@ -3,7 +3,7 @@
 from textwrap import dedent, indent
 
 from repairer.guard.guard import Guard
-from repairer.patch.model import Patch
+from repairer.patch.patch import Patch
 
 CORE = '''\
 """Prices."""

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from repairer.patch.model import Patch
+from repairer.patch.patch import Patch
 from tests.guard.project import (
     CORE,
     FILES,

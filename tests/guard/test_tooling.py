@@ -4,7 +4,7 @@ import pytest
 
 from repairer.guard.commands import Commands
 from repairer.guard.guard import Guard
-from repairer.patch.model import Patch
+from repairer.patch.patch import Patch
 
 RUST = """\
 /// ```

@@ -2,8 +2,8 @@ from repairer.guard.guard import Guard
 from repairer.locate.evidence import Evidence, FailingTest
 from repairer.locate.obstacles import Obstacle, ObstacleKind, find_obstacle
 from repairer.locate.rank import rank_suspects
-from repairer.patch.model import Patch, PatchedFiles
-from repairer_sandboxes.reports import Failure, Frame
+from repairer.patch.patch import Patch, PatchedFiles
+from repairer_sandboxes.messages import Failure, Frame
 
 TEST = "tests/test_shop.py"
 SHOP = "LIMIT = 5\ndef total(n):\n    return n + 1\n"

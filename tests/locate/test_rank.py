@@ -1,7 +1,7 @@
 from repairer.locate.evidence import Evidence, FailingTest
 from repairer.locate.rank import rank_suspects
-from repairer.patch.model import Patch, PatchedFiles
-from repairer_sandboxes.reports import Failure, Frame
+from repairer.patch.patch import Patch, PatchedFiles
+from repairer_sandboxes.messages import Failure, Frame
 
 CODE = """\
 LIMIT = 10

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from repairer.patch.model import Patch, PatchedFiles
+from repairer.patch.patch import Patch, PatchedFiles
 
 FILES = {"a.py": b"1\n2\n3\n4\n5\n", "b.py": b"x\n"}
 

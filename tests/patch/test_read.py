@@ -8,9 +8,16 @@ from email.message import EmailMessage
 
 import pytest
 
-from repairer.patch.damage import check_encodings, repair_warnings
-from repairer.patch.model import Patch, PatchedFiles
-from repairer.patch.read import MAX_PATCH_BYTES, PatchError, UnsafePatch, parse_diff, read_patch
+from repairer.patch.apply import (
+    MAX_PATCH_BYTES,
+    PatchError,
+    UnsafePatch,
+    check_encodings,
+    parse_diff,
+    read_patch,
+    repair_warnings,
+)
+from repairer.patch.patch import Patch, PatchedFiles
 from repairer.workspace.snapshot import take_snapshot
 from tests.support.repos import git, make_repo, write_files
 

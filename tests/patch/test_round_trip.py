@@ -10,10 +10,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from repairer.patch.model import Patch, PatchedFiles
-from repairer.patch.read import PatchError, read_patch
-from repairer.patch.render import render
-from repairer.patch.stored import read_rendered
+from repairer.patch.apply import PatchError, read_patch
+from repairer.patch.patch import Patch, PatchedFiles
+from repairer.patch.render import read_rendered, render
 from tests.support.repos import git, make_repo, read_files, write_files
 
 seeded = settings(

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from repairer.run.fix import fix
-from repairer.run.lifecycle import Run
+from repairer.run.run import Run
 from repairer.settings.model import Settings
 from tests.conftest import skip_unless_in_ci
 from tests.support.command import Finished
@@ -16,9 +16,9 @@ from tests.support.messages_server import MessagesServer
 @pytest.fixture(autouse=True)
 def few_repeats(monkeypatch):
     """Each repeat starts a whole toolchain, and tests/verify covers flakiness."""
-    monkeypatch.setattr("repairer.verify.flaky.RERUNS", 1)
-    monkeypatch.setattr("repairer.verify.confirm._REPEATS", 1)
-    monkeypatch.setattr("repairer.verify.confirm._QUICK_REPEATS", 1)
+    monkeypatch.setattr("repairer.verify.measure.RERUNS", 1)
+    monkeypatch.setattr("repairer.verify.final._REPEATS", 1)
+    monkeypatch.setattr("repairer.verify.final._QUICK_REPEATS", 1)
 
 
 @pytest.fixture

@@ -2,9 +2,9 @@
 
 import sys
 
-from repairer.patch.model import Patch
-from repairer.record.verdict import Stage, ValidationResult
-from repairer.verify.trial import TestMode
+from repairer.patch.patch import Patch
+from repairer.record.events import Stage, ValidationResult
+from repairer.verify.execution import TestMode
 from tests.support.messages_server import call
 from tests.support.repos import git, make_repo
 from tests.verify.rig import judging

@@ -2,8 +2,8 @@ import sysconfig
 
 import pytest
 
-from repairer.record.verdict import Stage
-from repairer.verify.trial import TestMode
+from repairer.record.events import Stage
+from repairer.verify.execution import TestMode
 from tests.support.messages_server import submit
 from tests.support.repos import make_repo
 from tests.verify.rig import judging

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from repairer.record.verdict import Stage
-from repairer.run.inputs import with_files_read
+from repairer.record.events import Stage
+from repairer.run.setup import with_files_read
 from repairer.settings.model import Settings
 from repairer.stops import Stop
 from tests.support.messages_server import submit

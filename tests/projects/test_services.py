@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from repairer.verify.trial import TestMode
+from repairer.verify.execution import TestMode
 from repairer_sandboxes.guest.fixtures import DjangoDatabase
 from tests.conftest import skip_unless_in_ci
 from tests.support.environments import make_venv

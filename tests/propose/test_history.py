@@ -3,12 +3,11 @@ from types import SimpleNamespace
 import pytest
 
 from repairer.locate.evidence import Evidence
-from repairer.patch.model import Patch, PatchedFiles
+from repairer.patch.patch import Patch, PatchedFiles
 from repairer.propose.history import HistoryProposer
 from repairer.stops import Stop
-from repairer.workspace.history import read_history
+from repairer.workspace.history import changed_lines, read_history, reversed_by
 from repairer.workspace.snapshot import take_snapshot
-from repairer.workspace.undo import changed_lines, reversed_by
 from tests.support.repos import git, make_repo, write_files
 
 GOOD = "def a():\n    return 1\n\n\ndef b():\n    return 2\n\n\ndef c():\n    return 3\n"

@@ -4,10 +4,8 @@ import time
 
 import pytest
 
-from repairer.publish.api import Api, ApiFailed
-from repairer.publish.github import GitHub
-from repairer.publish.hosts import address_of, api_url, locate
-from repairer.publish.tokens import token_values
+from repairer.publish.github import Api, ApiFailed, GitHub
+from repairer.publish.hosts import address_of, api_url, locate, token_values
 from tests.publish.events import pull_request, workflow_run
 from tests.publish.hub import BOT, PROJECT, TOKEN, refusal
 from tests.support.repos import git
@@ -91,7 +89,7 @@ def github(hub):
 @pytest.fixture
 def waits(monkeypatch):
     waited = []
-    monkeypatch.setattr("repairer.publish.api.sleep", waited.append)
+    monkeypatch.setattr("repairer.publish.github.sleep", waited.append)
     return waited
 
 

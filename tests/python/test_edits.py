@@ -1,7 +1,7 @@
 import pytest
 
-from repairer.patch.model import Patch
-from repairer.python.edits import function_edits
+from repairer.patch.patch import Patch
+from repairer.python.source import function_edits
 
 CODE = b"""\
 import os

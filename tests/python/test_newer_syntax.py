@@ -2,9 +2,8 @@ import ast
 
 import pytest
 
-from repairer.patch.model import Patch
-from repairer.python.source import Source, parse
-from repairer.python.state_key import ast_hash
+from repairer.patch.patch import Patch
+from repairer.python.source import Source, ast_hash, parse
 
 # In each, `here` stands where only a newer Python allows an expression, or just after it.
 NEWER = [

@@ -1,7 +1,7 @@
 import pytest
 
-from repairer.patch.model import Patch
-from repairer.python.state_key import ast_hash
+from repairer.patch.patch import Patch
+from repairer.python.source import ast_hash
 
 CODE = b"import os\n\n\ndef f(x):\n    return x + 1\n\n\ndef g():\n    return 'a'\n"
 

@@ -1,8 +1,8 @@
 """Small events for building records."""
 
-from repairer.patch.model import Patch
+from repairer.patch.patch import Patch
 from repairer.record import events
-from repairer.record.result import Result
+from repairer.record.events import Result
 from repairer.stops import StopReason
 
 BUDGET = events.Budget(seconds=60, cost_usd=1, candidates=10, depth=3)

@@ -9,8 +9,7 @@ import msgspec
 import pytest
 
 from repairer.record import events
-from repairer.record.reader import RecordReader, is_live, load_state
-from repairer.record.recorder import Recorder
+from repairer.record.log import Recorder, RecordReader, is_live, load_state
 from repairer.stops import Stop
 from tests.record.samples import baseline, proposed, started, stopped
 
@@ -103,8 +102,8 @@ def test_text_that_is_not_unicode_is_spelt_out(path):
 def test_a_full_disk_leaves_only_whole_lines(path):
     path.write_bytes(line(started()))
     script = (
-        "import sys, pathlib; from repairer.record import events, recorder\n"
-        "recorder.Recorder(pathlib.Path(sys.argv[1])).emit(events.Noted('x' * 9000))"
+        "import sys, pathlib; from repairer.record import events, log\n"
+        "log.Recorder(pathlib.Path(sys.argv[1])).emit(events.Noted('x' * 9000))"
     )
     done = subprocess.run(
         [sys.executable, "-B", "-c", script, path],

@@ -1,7 +1,7 @@
 import pytest
 
 from repairer.record import events
-from repairer.record.recorder import Recorder
+from repairer.record.log import Recorder
 from repairer.record.runs import create_run_dir, find_record, list_runs
 from repairer.stops import Stop
 from tests.record.samples import started, stopped

@@ -5,9 +5,8 @@ from typing import get_args
 import pytest
 
 from repairer.record import events
-from repairer.record.nodes import Status
-from repairer.record.state import NO_GAIN, RunState
-from repairer.record.verdict import Score, Stage, StageResult, ValidationResult
+from repairer.record.events import Score, Stage, StageResult, ValidationResult
+from repairer.record.state import NO_GAIN, RunState, Status
 from tests.record.samples import BUDGET, baseline, proposed, started, stopped
 
 

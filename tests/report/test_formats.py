@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from repairer.cli.main import cli
-from repairer.report.inert import code_block, code_span, for_log, json_for_log, prose
+from repairer.report.escape import code_block, code_span, for_log, json_for_log, prose
 from repairer.stops import StopReason
 from tests.tui.records import FIRST_EDIT, Run, repaired, searching, validation
 

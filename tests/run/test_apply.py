@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from repairer.patch.model import Patch
+from repairer.patch.patch import Patch
 from repairer.patch.render import render
 from repairer.record.masking import UNMASKED_NAME
 from tests.run.project import BUGGY, FILES, FIXED, PATCH, TESTS

@@ -1,7 +1,7 @@
 import pytest
 
-from repairer.run.drift import drift_warnings
-from repairer_sandboxes import reports
+from repairer.run.setup import drift_warnings
+from repairer_sandboxes import messages
 from tests.sandboxes.driving import encoded
 from tests.support.repos import write_files
 
@@ -31,7 +31,7 @@ PROJECT = {
 )
 def test_only_a_mismatch_that_could_matter_is_warned_of(tmp_path, loaded, message, drift):
     python = write_files(tmp_path, INSTALLED) / "bin/python"
-    failed = reports.TestReport("test_shop.py", "failed", failure=reports.Failure("E", message))
+    failed = messages.TestReport("test_shop.py", "failed", failure=messages.Failure("E", message))
     warnings = drift_warnings(encoded(PROJECT), python, loaded, [failed])
     if drift:
         assert len(warnings) == 1

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from repairer.run.environments import make_plan, why_build
+from repairer.run.sandbox import make_plan, why_build
 from repairer.settings.model import Settings
 from repairer_sandboxes.building.interpreters import wanted_minors
 from repairer_sandboxes.building.plan import Plan

@@ -2,10 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from repairer_sandboxes.bubblewrap import BubblewrapSandbox
-from repairer_sandboxes.docker.sandbox import DockerSandbox
+from repairer_sandboxes.docker import DockerSandbox
 from repairer_sandboxes.environment import find_environment
-from repairer_sandboxes.process import ProcessSandbox
+from repairer_sandboxes.local import BubblewrapSandbox, ProcessSandbox
 from tests.sandboxes.driving import LIMITS, ROOT
 
 

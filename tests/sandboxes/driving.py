@@ -3,13 +3,13 @@
 from contextlib import closing
 from textwrap import dedent
 
-from repairer.patch.model import Patch
-from repairer.verify.trial import code_edits
+from repairer.patch.patch import Patch
+from repairer.verify.execution import code_edits
 from repairer_sandboxes.cancel import Cancel
-from repairer_sandboxes.jobs import Request, TestSelector
+from repairer_sandboxes.client import Project
+from repairer_sandboxes.messages import Request, TestSelector
 from repairer_sandboxes.pool import Pool
 from repairer_sandboxes.protocol import MB, Limits
-from repairer_sandboxes.runner import Project
 
 ROOT = "/srv/some project"
 LIMITS = Limits(memory_bytes=512 * MB, disk_bytes=32 * MB, processes=96)

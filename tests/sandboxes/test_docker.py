@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from repairer_sandboxes.docker import daemon
-from repairer_sandboxes.docker.sandbox import DockerSandbox
+from repairer_sandboxes import docker
+from repairer_sandboxes.docker import DockerSandbox
 from tests.sandboxes.driving import LIMITS, ROOT, open_pool, outcomes, run_suite, snippet
 from tests.support.environments import site_packages
 
@@ -16,7 +16,7 @@ from tests.support.environments import site_packages
 def container_of(pool, docker_client):
     identity = snippet(pool, "print(open('/proc/self/mountinfo').read())")
     ours = docker_client.containers.list(
-        filters={"label": f"repairer={daemon.owner()}"}, ignore_removed=True
+        filters={"label": f"repairer={docker.owner()}"}, ignore_removed=True
     )
     (container,) = [container for container in ours if container.id in identity]
     return container

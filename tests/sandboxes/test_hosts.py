@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from repairer_sandboxes.docker import daemon
+from repairer_sandboxes import docker
 from repairer_sandboxes.environment import find_environment
 from tests.conftest import skip_unless_in_ci
 from tests.sandboxes.driving import ROOT, open_pool, snippet
@@ -47,7 +47,7 @@ def test_bubblewrap_starts_on_a_python_without_memfd_create(make_sandbox, monkey
 
 
 def test_podman_is_not_asked_for_a_tmpfs_owner(make_sandbox, monkeypatch):
-    monkeypatch.setattr(daemon, "uses_podman", lambda client: True)
+    monkeypatch.setattr(docker, "uses_podman", lambda client: True)
     sandbox = make_sandbox("docker")
     options = sandbox._host_config(tree_bytes=0)["tmpfs"].values()
     assert options and not any("uid=" in option for option in options)
@@ -61,6 +61,6 @@ def test_a_container_with_its_hosts_socket_knows_whether_the_daemon_sees_its_fil
     container = ["bwrap", "--dev-bind", "/", "/", "--unshare-uts", "--hostname", "devcontainer"]
     if has_own_files:
         container += ["--ro-bind", shutil.copy("/etc/ld.so.cache", tmp_path), "/etc/ld.so.cache"]
-    code = "from repairer_sandboxes.docker import daemon; print(daemon.machine().is_here)"
+    code = "from repairer_sandboxes import docker; print(docker.machine().is_here)"
     answer = subprocess.check_output([*container, sys.executable, "-c", code], text=True)
     assert answer.strip() == str(not has_own_files)

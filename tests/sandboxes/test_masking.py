@@ -1,8 +1,8 @@
 from xml.etree import ElementTree
 
 from repairer_sandboxes.masking import Mask
-from repairer_sandboxes.reports import CommandResult, Failure, Frame
-from repairer_sandboxes.reports import TestReport as Report
+from repairer_sandboxes.messages import CommandResult, Failure, Frame
+from repairer_sandboxes.messages import TestReport as Report
 
 URL = "postgresql://shop:p%40ss@db.internal/shop"
 MASK = Mask({"URL": URL, "USER_NAME": "postgres", "DEBUG": "1", "API_KEY": "k3y"})

@@ -2,13 +2,13 @@ import json
 
 import pytest
 
-from repairer.run.sandboxes import default_jobs
+from repairer.run.sandbox import default_jobs
 from repairer_sandboxes.building.index import read_index_settings
 from repairer_sandboxes.building.interpreters import wanted_minors
 from repairer_sandboxes.building.plan import AutomatedSetup, Plan, UnknownExtra
 from repairer_sandboxes.building.recipe import Recipe
-from repairer_sandboxes.docker.daemon import Machine
-from repairer_sandboxes.runner import Project
+from repairer_sandboxes.client import Project
+from repairer_sandboxes.docker import Machine
 from tests.sandboxes.driving import encoded
 from tests.support.repos import write_files
 

@@ -8,12 +8,11 @@ import pytest
 
 from repairer.workspace import git_copy
 from repairer.workspace.snapshot import take_snapshot
-from repairer_sandboxes.bubblewrap import BubblewrapSandbox
-from repairer_sandboxes.docker.sandbox import DockerSandbox
+from repairer_sandboxes.client import Project
+from repairer_sandboxes.docker import DockerSandbox
+from repairer_sandboxes.local import BubblewrapSandbox, ProcessSandbox
 from repairer_sandboxes.pool import Pool
-from repairer_sandboxes.process import ProcessSandbox
 from repairer_sandboxes.protocol import Access
-from repairer_sandboxes.runner import Project
 from tests.sandboxes.driving import LIMITS, snippet
 from tests.support.repos import git, make_repo, write_files
 

@@ -4,10 +4,10 @@ from contextlib import ExitStack
 import pytest
 from msgspec.structs import replace
 
-from repairer.patch.model import Patch
-from repairer.run.lifecycle import Run
+from repairer.patch.patch import Patch
+from repairer.run.run import Run
 from repairer.settings.model import Settings
-from repairer.verify.trial import TestMode
+from repairer.verify.execution import TestMode
 from tests.search.rig import FILES, Search
 from tests.support.messages_server import MessagesServer
 from tests.verify.rig import judging

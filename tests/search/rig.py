@@ -9,7 +9,7 @@ import json
 import re
 from collections import defaultdict
 
-from repairer.propose.model import instructions
+from repairer.propose.model import prompts
 from repairer.propose.protocol import Batch, Proposal
 from repairer.record.events import CommandReceived
 from repairer.run.fix import search
@@ -45,11 +45,11 @@ FILES = {
 }
 _PURPOSE_BY_DEMAND = {
     "Do not edit yet": "diagnose",
-    instructions.LESSON: "lesson",
-    instructions.REVIEW: "review",
-    instructions.ROOT_CAUSE: "root cause",
-    instructions.OVERFITTING: "overfitting",
-    instructions.FEEDBACK: "feedback",
+    prompts.LESSON: "lesson",
+    prompts.REVIEW: "review",
+    prompts.ROOT_CAUSE: "root cause",
+    prompts.OVERFITTING: "overfitting",
+    prompts.FEEDBACK: "feedback",
 }
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from repairer.record.events import NodeReviewed, ProposerRetired
 from repairer.run.fix import fix
-from repairer.run.lifecycle import Run
+from repairer.run.run import Run
 from repairer.search import engine, turns
 from repairer.settings.model import Settings
 from tests.search.rig import SOURCE, Blind, Model, code, patch_in, scored, write

@@ -6,23 +6,22 @@ from pathlib import Path
 import pytest
 
 from repairer.guard.guard import Guard
-from repairer.patch.model import Patch
-from repairer.record.events import NodeProposed
-from repairer.record.nodes import Node
-from repairer.record.verdict import ValidationResult
+from repairer.patch.patch import Patch
+from repairer.record.events import NodeProposed, ValidationResult
+from repairer.record.state import Node
 from repairer.search.selection import select
+from repairer.verify.execution import TestMode
 from repairer.verify.measure import measure_baseline
 from repairer.verify.suite import Suite
-from repairer.verify.trial import TestMode
 from repairer.verify.verifier import Verifier
-from repairer.workspace.changes import RecentChange
+from repairer.workspace.history import RecentChange
 from repairer.workspace.snapshot import take_snapshot
 from repairer_sandboxes.cancel import Cancel
+from repairer_sandboxes.client import Project
 from repairer_sandboxes.environment import find_environment
+from repairer_sandboxes.local import ProcessSandbox
 from repairer_sandboxes.pool import Pool
-from repairer_sandboxes.process import ProcessSandbox
 from repairer_sandboxes.protocol import Limits
-from repairer_sandboxes.runner import Project
 from tests.support.repos import write_files
 
 SOURCE = """\

@@ -3,15 +3,14 @@
 import pytest
 from msgspec.structs import replace
 
-from repairer.patch.model import Patch
+from repairer.patch.patch import Patch
 from repairer.propose.protocol import Batch, Proposal
-from repairer.record.events import NodeJudged, NodeProposed
-from repairer.record.nodes import Node
-from repairer.record.verdict import Critique, Score, ValidationResult
+from repairer.record.events import Critique, NodeJudged, NodeProposed, Score, ValidationResult
+from repairer.record.state import Node
 from repairer.run.fix import search
-from repairer.run.lifecycle import Run
+from repairer.run.run import Run
 from repairer.search.unsettled import RetestQueue
-from repairer.verify.trial import TestMode
+from repairer.verify.execution import TestMode
 from tests.verify.rig import judging
 
 ROOT = Node(NodeProposed(0, 0, "", "", Patch(), ""), None, 0)

@@ -2,13 +2,12 @@
 
 from pathlib import Path
 
-from repairer.patch.model import Patch
+from repairer.patch.patch import Patch
 from repairer.patch.render import render
 from repairer.record import events as e
-from repairer.record.recorder import Recorder
-from repairer.record.result import Result
+from repairer.record.events import Critique, Result, Score, Stage, StageResult, ValidationResult
+from repairer.record.log import Recorder
 from repairer.record.state import NO_GAIN
-from repairer.record.verdict import Critique, Score, Stage, StageResult, ValidationResult
 from repairer.stops import StopReason
 
 PATH = "shop/cart.py"

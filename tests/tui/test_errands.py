@@ -3,8 +3,8 @@ from pathlib import Path
 
 from repairer.record.events import CommandReceived
 from repairer.stops import StopReason, bad_input
-from repairer_tui.feed import EventSource
-from repairer_tui.saving import patch_file
+from repairer_tui.commands import patch_file
+from repairer_tui.event_source import EventSource
 from tests.tui.driving import watching
 from tests.tui.records import PATH, SOURCE, repaired
 

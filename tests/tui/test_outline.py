@@ -1,12 +1,11 @@
 import random
 
 from repairer.record import events
-from repairer.record.nodes import Status
+from repairer.record.state import Status
 from repairer.stops import StopReason
-from repairer_tui.feed import EventSource
-from repairer_tui.outline import Fold
-from repairer_tui.rows import row_text
-from repairer_tui.words import LOOK_BY_STATUS
+from repairer_tui.event_source import EventSource
+from repairer_tui.text import LOOK_BY_STATUS
+from repairer_tui.tree import Fold, row_text
 from tests.tui.records import FIRST_EDIT, repaired, validation
 
 

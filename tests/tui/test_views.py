@@ -1,18 +1,18 @@
 import pytest
 from textual.geometry import Size
 
-from repairer.patch.model import Patch
+from repairer.patch.patch import Patch
 from repairer.record import events
-from repairer.record.verdict import Score, ValidationResult
+from repairer.record.events import Score, ValidationResult
 from repairer.stops import StopReason
-from repairer_tui.feed import EventSource
+from repairer_tui.event_source import EventSource
+from repairer_tui.text import HEADLINE_BY_REASON, duration
 from repairer_tui.views.diff import DIFF
 from repairer_tui.views.model import MODEL
 from repairer_tui.views.suspects import SUSPECTS
-from repairer_tui.views.verdict import VALIDATION
+from repairer_tui.views.validation import VALIDATION
 from repairer_tui.views.view import ViewContext
 from repairer_tui.views.why import WHY
-from repairer_tui.words import HEADLINE_BY_REASON, duration
 from tests.tui.driving import watching
 from tests.tui.records import PATH, SOURCE, repaired
 

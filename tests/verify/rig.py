@@ -2,12 +2,12 @@
 
 from contextlib import contextmanager
 
-from repairer.patch.model import Patch
-from repairer.record.verdict import ValidationResult
-from repairer.run.lifecycle import Run
-from repairer.run.prepare import prepare_verifier, snapshot_of
+from repairer.patch.patch import Patch
+from repairer.record.events import ValidationResult
+from repairer.run.run import Run
+from repairer.run.setup import prepare_verifier, snapshot_of
 from repairer.settings.model import Settings
-from repairer.verify.trial import TestMode
+from repairer.verify.execution import TestMode
 from tests.support.repos import write_files
 
 

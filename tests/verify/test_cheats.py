@@ -2,7 +2,7 @@
 
 import pytest
 
-from repairer.record.verdict import Stage
+from repairer.record.events import Stage
 from tests.verify.rig import judging
 
 SOURCE = """\

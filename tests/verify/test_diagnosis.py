@@ -2,7 +2,7 @@
 
 import pytest
 
-from repairer.run.prepare import check_environment
+from repairer.run.setup import check_environment
 from repairer.stops import Stop, StopReason
 
 TESTS = """\

@@ -2,11 +2,11 @@
 
 import pytest
 
-from repairer.verify.bumps import find_bumps
 from repairer.verify.command_reports import CommandReports
+from repairer.verify.dependency_updates import find_bumps
 from repairer.verify.diagnostics import DiagnosticReader
-from repairer.workspace.changes import RecentChange
-from repairer_sandboxes.reports import CommandResult
+from repairer.workspace.history import RecentChange
+from repairer_sandboxes.messages import CommandResult
 
 PATHS = ["src/a.c", "src/A.java", "src/a.ts", "m.go", "pkg/m_test.go", "my app/b.py", "x/a.c"]
 GCC = """\

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from repairer.patch.model import FileChange, Hunk, Patch
+from repairer.patch.patch import FileChange, Hunk, Patch
 from repairer.stops import Stop, StopReason
 from repairer.workspace import apply
 from repairer.workspace.apply import apply_patch

@@ -2,9 +2,9 @@
 
 import hashlib
 
-from repairer.patch.model import Patch
+from repairer.patch.patch import Patch
 from repairer.workspace.committed import CommittedFiles
-from repairer.workspace.scratch import Scratch
+from repairer.workspace.git import Scratch
 from repairer.workspace.snapshot import take_snapshot
 from tests.support.repos import git, make_repo, write_files
 

@@ -1,5 +1,5 @@
-from repairer.patch.model import Patch
-from repairer.workspace.changes import RecentChange
+from repairer.patch.patch import Patch
+from repairer.workspace.history import RecentChange
 from repairer.workspace.reverts import completed_revert
 
 BEFORE = '''\

@@ -1,20 +1,60 @@
-"""The application: themes, the picker and quitting. The run itself is `RunScreen`'s."""
+"""The Textual application: themes, the run picker and shutdown."""
 
-from collections.abc import Sequence
+import io
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from textual.app import App
 from textual.binding import Binding, BindingType
+from textual.drivers.linux_driver import LinuxDriver
 from textual.screen import ModalScreen
 
 from repairer.record.runs import RunSummary, summarise
-from repairer_tui import errands, palette
+from repairer_tui import commands, palette
 from repairer_tui.actions import Actions
 from repairer_tui.dialogs import Picker
-from repairer_tui.feed import EventSource
+from repairer_tui.event_source import EventSource
 from repairer_tui.run_screen import RunScreen
-from repairer_tui.terminal import ForgivingDriver
+
+# Ending cleanly when the terminal is closed, or the process is told to go.
+
+
+class _Output(io.FileIO):
+    def write(self, data: Any, /) -> int:
+        try:
+            return super().write(data)
+        except OSError:
+            return len(data)
+
+
+class ForgivingDriver(LinuxDriver):
+    """Textual's writing thread dies with the terminal, and then the app blocks on its queue."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        assert self._file
+        output = io.BufferedWriter(_Output(self._file.fileno(), "w", closefd=False))
+        self._file = io.TextIOWrapper(output, self._file.encoding, errors="replace")
+
+
+@contextmanager
+def closing_on_signals(close: Callable[[], None]) -> Iterator[None]:
+    """Else SIGTERM leaves the terminal raw, and a caller that catches SIGHUP never returns."""
+    before = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGHUP)}
+    for number, handler in before.items():
+        if handler is not signal.SIG_IGN:
+            signal.signal(number, lambda *_: close())
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+# The application: themes, the picker and quitting. The run itself is `RunScreen`'s.
 
 
 class RepairerApp(App[None]):
@@ -79,6 +119,6 @@ class RepairerApp(App[None]):
         else:
             self.run_worker(self._stop_and_quit(send))
 
-    async def _stop_and_quit(self, send: errands.Send) -> None:
-        if await errands.stop(self, send, "Stop the search and quit?"):
+    async def _stop_and_quit(self, send: commands.Send) -> None:
+        if await commands.stop(self, send, "Stop the search and quit?"):
             self.exit()

@@ -6,12 +6,11 @@ from typing import NamedTuple
 from rich.text import Text
 from textual.widgets import Static
 
-from repairer.record.result import Result
+from repairer.record.events import Result
 from repairer.stops import StopReason
 from repairer.text import count, one_line
-from repairer_tui.feed import EventSource
-from repairer_tui.lines import inert, styled
-from repairer_tui.words import HEADLINE_BY_REASON, stop_look
+from repairer_tui.event_source import EventSource
+from repairer_tui.text import HEADLINE_BY_REASON, inert, stop_look, styled
 
 _STYLES = ("good", "warn", "bad")
 

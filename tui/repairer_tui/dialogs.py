@@ -11,13 +11,12 @@ from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.screen import ModalScreen
 from textual.widgets import Button, Input, OptionList, Static
 
-from repairer.record.reader import RECORD_NAME
+from repairer.record.log import RECORD_NAME
 from repairer.record.runs import RunSummary
 from repairer.text import one_line
 from repairer_tui.keys import help_lines
-from repairer_tui.lines import styled
 from repairer_tui.page import Page
-from repairer_tui.words import stop_look
+from repairer_tui.text import stop_look, styled
 
 
 def _box(title: str, hint: str, classes: str = "") -> Vertical:

@@ -8,8 +8,7 @@ from rich.text import Text
 from textual.binding import Binding, BindingType
 
 from repairer_tui.canvas import Canvas
-from repairer_tui.lines import Line, heading, line, spread, styled
-from repairer_tui.words import FRONTIER, LOOK_BY_STATUS
+from repairer_tui.text import FRONTIER, LOOK_BY_STATUS, Line, heading, line, spread, styled
 
 
 class Key(NamedTuple):

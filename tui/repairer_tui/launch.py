@@ -16,8 +16,10 @@ def watch(
     """Shows the run until the user quits. `others` are the runs that the picker offers."""
     # Painting makes many short-lived objects; at the usual pace, collecting them holds up keys.
     gc.set_threshold(20_000, 2, 50)
-    from repairer_tui.app import RepairerApp  # Textual is slow to import.
-    from repairer_tui.terminal import closing_on_signals
+    from repairer_tui.app import (
+        RepairerApp,  # Textual is slow to import.
+        closing_on_signals,
+    )
 
     app = RepairerApp(record, actions, others=others, replay=replay)
     with closing_on_signals(app.exit):

@@ -8,7 +8,7 @@ from rich.text import Text
 from textual.binding import Binding, BindingType
 
 from repairer_tui.canvas import Canvas
-from repairer_tui.lines import Line, styled
+from repairer_tui.text import Line, styled
 
 _SLICE_LINES = 80  # About 10 ms of work if all of them are code.
 _LONGEST_LINE = 10_000  # Characters. Wrapping a minified file would stall the screen.

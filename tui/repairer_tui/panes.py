@@ -11,17 +11,16 @@ from textual.geometry import Size
 from textual.message import Message
 from textual.widget import Widget
 
-from repairer.record.nodes import Node
-from repairer_tui.feed import EventSource
-from repairer_tui.lines import Line, styled
-from repairer_tui.outline import Fold
+from repairer.record.state import Node
+from repairer_tui.event_source import EventSource
 from repairer_tui.page import Page
-from repairer_tui.tree import SearchTree
+from repairer_tui.text import Line, styled
+from repairer_tui.tree import Fold, SearchTree
 from repairer_tui.views.diff import DIFF
 from repairer_tui.views.model import MODEL
 from repairer_tui.views.run import RUN, run_lines, run_stamp
 from repairer_tui.views.suspects import SUSPECTS
-from repairer_tui.views.verdict import VALIDATION
+from repairer_tui.views.validation import VALIDATION
 from repairer_tui.views.view import View, ViewContext
 from repairer_tui.views.why import WHY
 

@@ -9,15 +9,15 @@ from textual.containers import Horizontal
 from textual.screen import Screen
 from textual.widgets import Input, Label
 
-from repairer.record.nodes import Node
-from repairer_tui import errands, keys
+from repairer.record.state import Node
+from repairer_tui import commands, keys
 from repairer_tui.actions import Actions
 from repairer_tui.banner import Banner
 from repairer_tui.dialogs import Help
-from repairer_tui.feed import EventSource
-from repairer_tui.gauges import StatusBar
-from repairer_tui.outline import Fold
+from repairer_tui.event_source import EventSource
 from repairer_tui.panes import VIEWS, Panes
+from repairer_tui.status_bar import StatusBar
+from repairer_tui.tree import Fold
 
 _TICK_SECONDS = 0.15  # Lively enough, and leaves the processor to a search in the same process.
 _BREATH_SECONDS = 0.008  # Left to the keys between two slices of a backlog.
@@ -233,32 +233,32 @@ class RunScreen(Screen[None]):
     def action_apply(self) -> None:
         state = self.event_source.state
         if state.accepted is None:
-            errands.tell(self.app, "Only a verified patch is applied; s saves any.", "warning")
+            commands.tell(self.app, "Only a verified patch is applied; s saves any.", "warning")
         elif self.actions.apply:
             self._go_to(state.nodes[state.accepted.node])  # So that the diff in sight is its own.
             self.panes.against_parent = False
             self.panes.open(VIEWS[0], focus=False)
-            self.run_worker(errands.apply(self.app, self.event_source, self.actions.apply))
+            self.run_worker(commands.apply(self.app, self.event_source, self.actions.apply))
 
     def action_save(self) -> None:
-        self._with_node(lambda node: errands.save(self.app, self.event_source, node))
+        self._with_node(lambda node: commands.save(self.app, self.event_source, node))
 
     def action_stop(self) -> None:
         if send := self.actions.send:
-            self.run_worker(errands.stop(self.app, send))
+            self.run_worker(commands.stop(self.app, send))
 
     def action_prune(self) -> None:
         if send := self.actions.send:
-            self._with_node(lambda node: errands.prune(self.app, send, node))
+            self._with_node(lambda node: commands.prune(self.app, send, node))
 
     def action_hint(self) -> None:
         if send := self.actions.send:
-            self._with_node(lambda node: errands.hint(self.app, self.event_source, send, node))
+            self._with_node(lambda node: commands.hint(self.app, self.event_source, send, node))
 
     def _with_node(self, errand: Callable[[Node], Awaitable[None]]) -> None:
         row = self.search_tree.row
         if isinstance(row, Fold):
-            errands.tell(self.app, "This row is a fold; choose a node.", "warning")
+            commands.tell(self.app, "This row is a fold; choose a node.", "warning")
         elif row:
             self.on_search_tree_moved()  # The cursor must stay on the node that is asked about.
             self.run_worker(errand(row))

@@ -3,17 +3,16 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from repairer.propose.model import instructions
-from repairer.propose.model.calls import CallFailed
-from repairer.propose.model.data import sendable
-from repairer.propose.model.prompt import write_branch
+from repairer.llm.client import CallFailed
+from repairer.propose.model import prompts
+from repairer.propose.model.agent import ModelSession, PromptContext, call_context
+from repairer.propose.model.prompts import write_branch
 from repairer.propose.model.replies import spoken
-from repairer.propose.model.session import ModelSession, PromptContext, call_context
+from repairer.propose.model.untrusted_text import sendable
 from repairer.propose.protocol import Findings, ProposalRequest
 from repairer.record.events import LessonLearned
-from repairer.record.nodes import Node
-from repairer.record.recorder import Recorder
-from repairer.record.state import RunState
+from repairer.record.log import Recorder
+from repairer.record.state import Node, RunState
 from repairer.text import one_line
 
 LESSON_CHARS = 400
@@ -31,7 +30,7 @@ def reflect(
 
     def question(prompt_context: PromptContext) -> str:
         branch = write_branch(failed, root, prompt_context.redact, prompt_context.room)
-        return f"{branch}\n\n{instructions.LESSON}"
+        return f"{branch}\n\n{prompts.LESSON}"
 
     with suppress(CallFailed):  # It is on the record, and the expansion can do without.
         answer = session.ask(call_context(request), root, _LESSON, question)

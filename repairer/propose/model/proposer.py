@@ -5,16 +5,22 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from repairer.propose.model import instructions
-from repairer.propose.model.calls import CallFailed
-from repairer.propose.model.conversation import Conversation
-from repairer.propose.model.data import as_data
-from repairer.propose.model.dialogue import Conclusion, Prose, converse
+from repairer.llm.client import CallFailed
+from repairer.propose.model import prompts
+from repairer.propose.model.agent import (
+    Conclusion,
+    Conversation,
+    ModelSession,
+    PromptContext,
+    Prose,
+    call_context,
+    converse,
+)
 from repairer.propose.model.lessons import reflect
-from repairer.propose.model.prompt import untested, write_progress
+from repairer.propose.model.prompts import untested, write_progress
 from repairer.propose.model.replies import Outdated, read_list
-from repairer.propose.model.session import ModelSession, PromptContext, call_context
 from repairer.propose.model.tools import Toolbox
+from repairer.propose.model.untrusted_text import as_data
 from repairer.propose.protocol import (
     Batch,
     CodeRunner,
@@ -24,10 +30,10 @@ from repairer.propose.protocol import (
     Style,
     UnappliedEdit,
 )
-from repairer.record.recorder import Recorder
+from repairer.record.log import Recorder
 from repairer.settings.model import Settings
 from repairer.stops import Stop
-from repairer.workspace.changes import RecentChange
+from repairer.workspace.history import RecentChange
 
 _DIAGNOSE = "diagnose"
 _Ending = Conclusion | CallFailed | Stop
@@ -49,7 +55,7 @@ class ModelProposer:
         self._recorder = recorder
         self._code_runner = code_runner
 
-    def first_prompt(self, findings: Findings, instruction: str = instructions.DRAFT) -> str:
+    def first_prompt(self, findings: Findings, instruction: str = prompts.DRAFT) -> str:
         """All that the first request would hold: the tools, the instructions and the task."""
         cached_prefix = self.session.prompt_context(findings, self._settings.model[0]).cached_prefix
         tools = "\n".join(json.dumps(tool, separators=(",", ":")) for tool in cached_prefix.tools)
@@ -62,9 +68,9 @@ class ModelProposer:
             request = reflect(request, root, self.session, self._recorder)
         revising = request.node.parent is not None
         purpose = "revise" if revising else "draft"
-        instruction = instructions.REVISE if revising else instructions.DRAFT
+        instruction = prompts.REVISE if revising else prompts.DRAFT
         if self._last_reply_was_unusable():
-            instruction += f"\n{instructions.NO_PATCH_LAST_TIME}"
+            instruction += f"\n{prompts.NO_PATCH_LAST_TIME}"
 
         def attempt(purpose: str, instruction: str, branch: int = 0) -> _Ending:
             try:
@@ -83,7 +89,7 @@ class ModelProposer:
             demands = [(instruction, number + 1) for number in range(request.width)]
         else:
             # This call also writes the task to the cache, for the branches to read.
-            listed = attempt(_DIAGNOSE, instructions.diagnose(request.width))
+            listed = attempt(_DIAGNOSE, prompts.diagnose(request.width))
             if not isinstance(listed, Prose):
                 return _batch([listed])
             demands = _branches(instruction, read_list(listed.text)[: request.width])
@@ -136,7 +142,7 @@ def _branches(instruction: str, diagnoses: Sequence[str]) -> list[tuple[str, int
     branches = []
     for number, diagnosis in enumerate(diagnoses, 1):
         others = "\n".join(other for other in diagnoses if other != diagnosis)
-        parts = [instruction, instructions.BRANCH, as_data("your diagnosis", diagnosis)]
+        parts = [instruction, prompts.BRANCH, as_data("your diagnosis", diagnosis)]
         parts += [as_data("the other diagnoses", others)] if others else []
         branches.append(("\n".join(parts), number))
     return branches or [(instruction, 0)]

@@ -4,10 +4,17 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from repairer.patch.errors import PatchError
-from repairer.patch.read import FileDiff, parse_diff
-from repairer.propose.model.edits import Edit, Move, Replace, Rewrite, fit, resolve_path
-from repairer.propose.model.functions import parse_block
+from repairer.patch.apply import FileDiff, parse_diff
+from repairer.patch.patch import PatchError
+from repairer.propose.model.apply_edits import (
+    Edit,
+    Move,
+    Replace,
+    Rewrite,
+    fit,
+    parse_block,
+    resolve_path,
+)
 from repairer.propose.protocol import Findings, Proposal, UnappliedEdit
 from repairer.stops import Stop, StopReason
 from repairer.text import one_line, shorten

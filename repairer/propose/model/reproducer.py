@@ -4,17 +4,21 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-from repairer.patch.model import Patch
-from repairer.propose.model import instructions
-from repairer.propose.model.calls import CallContext, CallFailed
-from repairer.propose.model.conversation import Conversation
-from repairer.propose.model.data import as_data, public_diff, readable
-from repairer.propose.model.dialogue import Conclusion, converse
+from repairer.llm.client import CallContext, CallFailed
+from repairer.patch.patch import Patch
+from repairer.propose.model import prompts
+from repairer.propose.model.agent import (
+    Conclusion,
+    Conversation,
+    ModelSession,
+    PromptContext,
+    converse,
+)
 from repairer.propose.model.replies import spoken
-from repairer.propose.model.session import ModelSession, PromptContext
 from repairer.propose.model.tools import Toolbox
+from repairer.propose.model.untrusted_text import as_data, public_diff, readable
 from repairer.propose.protocol import CodeRunner, Findings, Proposal, UnappliedEdit
-from repairer.record.recorder import Emit
+from repairer.record.log import Emit
 from repairer.text import one_line, shorten, some_of
 
 _EXAMPLE_LINES = 40
@@ -36,7 +40,7 @@ class Reproducer:
 
     @property
     def instruction(self) -> str:
-        parts = [instructions.REPRODUCE]
+        parts = [prompts.REPRODUCE]
         if self._tests and (example := readable(self._root.evidence.files, self._tests[0])):
             parts.append(as_data("the test files", some_of(self._tests, 30)))
             parts.append(as_data(self._tests[0], "".join(example.lines[:_EXAMPLE_LINES])[:2000]))
@@ -66,7 +70,7 @@ class Reproducer:
         """A second reading, in a conversation of its own. It can only refuse the test."""
 
         def question(prompt_context: PromptContext) -> str:
-            return f"{prompt_context.redact(self._shown(test, failures))}\n{instructions.SAME_BUG}"
+            return f"{prompt_context.redact(self._shown(test, failures))}\n{prompts.SAME_BUG}"
 
         with suppress(CallFailed):
             answer = self._session.ask(job, self._root, "check the test", question)

@@ -9,16 +9,22 @@ from typing import Annotated, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from repairer.propose.model import instructions
-from repairer.propose.model.calls import CallFailed
-from repairer.propose.model.conversation import Conversation
-from repairer.propose.model.data import sendable
-from repairer.propose.model.dialogue import Conclusion, Prose, converse
-from repairer.propose.model.prompt import untested, write_patch
+from repairer.llm.client import CallFailed
+from repairer.propose.model import prompts
+from repairer.propose.model.agent import (
+    Conclusion,
+    Conversation,
+    ModelSession,
+    PromptContext,
+    Prose,
+    call_context,
+    converse,
+)
+from repairer.propose.model.prompts import untested, write_patch
 from repairer.propose.model.proposer import ModelProposer
 from repairer.propose.model.replies import Outdated, spoken
-from repairer.propose.model.session import ModelSession, PromptContext, call_context
 from repairer.propose.model.tools import Toolbox
+from repairer.propose.model.untrusted_text import sendable
 from repairer.propose.protocol import (
     CodeRunner,
     Critic,
@@ -28,16 +34,16 @@ from repairer.propose.protocol import (
     Review,
 )
 from repairer.record.events import NodeReviewed
-from repairer.record.recorder import Recorder
+from repairer.record.log import Recorder
 from repairer.text import one_line, shorten
 
 _TEXT_CHARS = 2000
 _RULING = re.compile(r"^[ *`#]*(APPROVE|VETO)(?:E?D)?\b[*`:.\s-]*(.*)", re.M | re.DOTALL)
 _DEMAND_BY_CRITIC = {
-    Critic.REVIEW: instructions.REVIEW,
-    Critic.ROOT_CAUSE: instructions.ROOT_CAUSE,
-    Critic.OVERFITTING: instructions.OVERFITTING,
-    Critic.FEEDBACK: instructions.FEEDBACK,
+    Critic.REVIEW: prompts.REVIEW,
+    Critic.ROOT_CAUSE: prompts.ROOT_CAUSE,
+    Critic.OVERFITTING: prompts.OVERFITTING,
+    Critic.FEEDBACK: prompts.FEEDBACK,
 }
 
 T = TypeVar("T")

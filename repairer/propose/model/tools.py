@@ -1,23 +1,165 @@
-"""The tools that the model is offered, and what each call to one does."""
+"""The tools that the model can call."""
 
+import ast
 import inspect
+import re
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
 
-from repairer.propose.model import lookups
-from repairer.propose.model.data import Redactor, as_data, sendable
-from repairer.propose.model.edits import Replace, fit
+from repairer.patch.patch import PatchedFiles
+from repairer.propose.model.apply_edits import Replace, fit, no_such_file, resolve_path
+from repairer.propose.model.context import show_lines, size_of
 from repairer.propose.model.replies import Outdated
+from repairer.propose.model.untrusted_text import Redactor, as_data, is_text, readable, sendable
 from repairer.propose.protocol import CodeRunner, Findings, Proposal, UnappliedEdit
-from repairer.text import one_line, shorten
-from repairer.workspace.secrets import looks_secret
+from repairer.python.source import Definition, FunctionNode, Source, definitions, heading
+from repairer.text import count, one_line, shorten
+from repairer.workspace.scan import looks_secret
 from repairer_sandboxes.cancel import Cancel
+
+_MOST_HITS = 60
+_MOST_HITS_IN_A_FILE = 12
+_MOST_DEFINITIONS = 8
+
+# It runs in the sandbox, on the project's own Python, which may be as old as 3.8.
+_INSTALLED_SYMBOL = """\
+import importlib, inspect
+
+def show(name):
+    parts = name.split(".")
+    for cut in range(len(parts), -1, -1):
+        try:
+            found = importlib.import_module(".".join(parts[:cut]) or "builtins")
+            break
+        except ImportError:
+            pass
+    for part in parts[cut:]:
+        if not hasattr(found, part):
+            if not cut:
+                return print("Not found. Name a dependency's symbol as module.name.")
+            public = [each for each in dir(found) if not each.startswith("__")]
+            return print("There is no %r. There is: %s" % (part, ", ".join(public)))
+        found = getattr(found, part)
+    try:
+        print(inspect.getsource(getattr(found, "fget", found)))
+    except (OSError, TypeError):
+        print(repr(found), inspect.getdoc(found) or "", sep="\\n")
+
+"""
 
 _NO_RUNS = "No code is run in this search; reason from the source."
 _Text = Annotated[str, Meta(pattern=r"\S")]
+
+
+# Reading and searching a node's files for the model.
+
+
+class NotThere(Exception):
+    """The message tells the model why."""
+
+
+def read_file(files: PatchedFiles, path: str, first: int, last: int | None, room: int) -> str:
+    path = resolve_path(path, files)
+    source = readable(files, path)
+    if source is None:
+        return _directory(files, path)
+    total = len(source.lines)
+    wanted = range(max(first, 1), min(last or total, total) + 1)
+    if not wanted:
+        return f"The file has {count(total, 'line')}."
+    lines = _within(source, wanted, room)
+    note = f"\n@@ shown up to line {lines[-1]} of {total} @@" if lines[-1] < total else ""
+    return show_lines(source, lines) + note
+
+
+def search(files: PatchedFiles, text: str, glob: str) -> str:
+    """Plain text only: a regular expression could run for ever, where no cancel reaches it."""
+    fold = bytes.lower if text.islower() else bytes
+    needle = fold(text.encode(errors="replace"))
+    rows: list[str] = []
+    total = 0
+    for path in sorted(files, key=lambda path: (not path.endswith(".py"), path)):
+        wanted = not glob or fnmatch(path, glob) or path.startswith(glob)
+        if not wanted or looks_secret(path) or not is_text(files[path]):
+            continue
+        if needle in fold(files[path]):
+            lines = enumerate(files[path].split(b"\n"), 1)
+            hits = [(number, line) for number, line in lines if needle in fold(line)]
+            total += len(hits)
+            for number, line in hits[: min(_MOST_HITS_IN_A_FILE, _MOST_HITS - len(rows))]:
+                rows.append(f"{path}:{number}: {one_line(line.decode(errors='replace'), 200)}")
+    if total > len(rows):
+        rows.append(f"({total - len(rows):,} more; narrow the text or the path)")
+    return "\n".join(rows) or "No line holds that text."
+
+
+def find_in_repo(files: PatchedFiles, dotted: str, room: int) -> tuple[str, str]:
+    """The definitions' code; and the name to look up among the dependencies if there is none."""
+    *owners, name = dotted.split(".")
+    head = owners[0] if owners else name
+    word = re.compile(rb"\b%s\b" % re.escape(name.encode()))
+    found = []
+    for path in sorted(path for path in files if path.endswith(".py")):
+        source = readable(files, path) if word.search(files[path]) else None
+        by_name = definitions(source) if source else {}
+        for definition in by_name.get(name, ()):
+            scope = {*path.removesuffix(".py").split("/"), *(c.name for c in definition.classes)}
+            imported = isinstance(definition.node, ast.Import | ast.ImportFrom)
+            if source and not imported and scope.issuperset(owners):
+                found.append((path, source, definition))
+        for definition in by_name.get(head, ()):
+            if origin := _origin(definition.node, head):
+                dotted = ".".join([origin, *[*owners, name][1:]])
+    found = found[:_MOST_DEFINITIONS]
+    texts = (f"{p}\n{_definition(s, d, room // len(found))}" for p, s, d in found)
+    return "\n\n".join(texts), dotted
+
+
+def installed_symbol_snippet(dotted: str) -> str:
+    return f"{_INSTALLED_SYMBOL}show({dotted!r})\n"
+
+
+def _origin(node: ast.stmt, name: str) -> str:
+    """The full name of what an absolute import calls `name`."""
+    if not isinstance(node, ast.Import | ast.ImportFrom) or getattr(node, "level", None):
+        return ""
+    prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+    return next((prefix + a.name for a in node.names if (a.asname or a.name) == name), "")
+
+
+def _definition(source: Source, definition: Definition, room: int) -> str:
+    node, lines = definition.node, list(definition.lines)
+    if isinstance(node, ast.ClassDef) and size_of(source, lines) > room:
+        methods = (each for each in node.body if isinstance(each, FunctionNode))
+        lines = [line for each in (node, *methods) for line in heading(each)]
+    lines = [*(each.lineno for each in definition.classes), *lines]
+    return show_lines(source, _within(source, lines, room))
+
+
+def _within(source: Source, lines: range | list[int], room: int) -> list[int]:
+    kept: list[int] = []
+    for line in lines:
+        room -= size_of(source, [line])
+        if kept and room < 0:
+            break
+        kept.append(line)
+    return kept
+
+
+def _directory(files: PatchedFiles, path: str) -> str:
+    prefix = "" if path in ("", ".", "/") else path.rstrip("/") + "/"
+    below = (p.removeprefix(prefix) for p in files if p.startswith(prefix) and not looks_secret(p))
+    names = sorted({"".join(rest.partition("/")[:2]) for rest in below})
+    if not names:
+        raise NotThere(no_such_file(path, files))
+    return "\n".join(names)
+
+
+# The tools that the model is offered, and what each call to one does.
 
 
 class _Input(Struct, forbid_unknown_fields=True):
@@ -150,7 +292,7 @@ class Toolbox:
             return self._submit(call)
         try:
             text = self._look(call)
-        except lookups.NotThere as error:
+        except NotThere as error:
             text = f"Cannot be read: {error}."
         return Answer(as_data(name, shorten(text, self.room + 1000) or "(no output)"))
 
@@ -167,12 +309,12 @@ class Toolbox:
         match call:
             case ReadFile():
                 last = call.last_line if call.last_line > 0 else None
-                return lookups.read_file(files, call.path, call.first_line, last, self.room)
+                return read_file(files, call.path, call.first_line, last, self.room)
             case Search():
-                return lookups.search(files, call.text, call.path.removeprefix("./").strip("."))
+                return search(files, call.text, call.path.removeprefix("./").strip("."))
             case FindSymbol():
-                found, dotted = lookups.find_in_repo(files, call.name, self.room)
-                return found or self._run(lookups.installed_symbol_snippet(dotted))
+                found, dotted = find_in_repo(files, call.name, self.room)
+                return found or self._run(installed_symbol_snippet(dotted))
             case RunTest() if self.code_runner:
                 return self.redact(
                     self.code_runner.run_test(files.patch, call.test_id, self.cancel)

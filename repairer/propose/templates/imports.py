@@ -6,9 +6,9 @@ import re
 import sys
 from collections.abc import Iterator
 
-from repairer.propose.templates.code import Code, first_line, is_docstring, last_line
-from repairer.propose.templates.library import COMMON_MODULES
 from repairer.propose.templates.project import ProjectIndex
+from repairer.propose.templates.rewriting import Code, first_line, is_docstring, last_line
+from repairer.propose.templates.stdlib import COMMON_MODULES
 
 _MOST_FILES = 10  # Parsed in search of one name.
 

@@ -16,29 +16,12 @@ A rule looks at one node of one suspect statement and yields edits. A new rule m
 import ast
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
+
+from repairer.propose.templates.rewriting import Edit
 
 if TYPE_CHECKING:
     from repairer.propose.templates.site import Site
-
-
-class Span(NamedTuple):
-    """Replaces the characters `start:stop` of a file's text."""
-
-    start: int
-    stop: int
-    text: str
-
-
-class Edit(NamedTuple):
-    spans: tuple[Span, ...]  # In order, and not overlapping.
-    weight: float
-    summary: str = ""  # By default, the first span's old and new text.
-
-    def applied(self, text: str) -> str:
-        for start, stop, new in reversed(self.spans):
-            text = f"{text[:start]}{new}{text[stop:]}"
-        return text
 
 
 Edits = Iterable[Edit | None]

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cache, cached_property, lru_cache
 
-from repairer.propose.templates import kinds
-from repairer.propose.templates.code import Code
-from repairer.propose.templates.kinds import Types, dotted
+from repairer.propose.templates import inference
+from repairer.propose.templates.inference import Types, dotted
 from repairer.propose.templates.project import ProjectIndex
+from repairer.propose.templates.rewriting import Code
 from repairer.python.source import FunctionNode
 
 BUILTINS = frozenset(dir(builtins))
@@ -102,10 +102,10 @@ class VariableScope:
                     name = f"{outer.node.name}()"
                 elif not mine and not (name.startswith("self.") and outer.node in self.methods):
                     continue
-                seen[name] = seen.get(name, kinds.UNKNOWN) | frozenset(types)
+                seen[name] = seen.get(name, inference.UNKNOWN) | frozenset(types)
         made = [node for m in self.methods if m.name == "__init__" for node in walk(m)]
-        fields = {k: v for k, v in kinds.guess(made, {}).items() if k.startswith("self.")}
-        return fields | kinds.guess(list(self.nodes), seen)
+        fields = {k: v for k, v in inference.guess(made, {}).items() if k.startswith("self.")}
+        return fields | inference.guess(list(self.nodes), seen)
 
     @cached_property
     def returns(self) -> list[ast.expr]:

@@ -1,18 +1,21 @@
-"""One suspect statement: what can be said there, and how to write an edit to it."""
+"""A suspect statement, and the methods that build edits to it."""
 
 import ast
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
-from repairer.propose.templates import kinds, precedence
-from repairer.propose.templates.code import (
+from repairer.propose.templates import inference, rewriting
+from repairer.propose.templates.rewriting import (
+    Code,
+    Edit,
+    Span,
     Statement,
     expression,
     first_line,
     last_line,
+    own_nodes,
 )
-from repairer.propose.templates.rule import Edit, Span
 from repairer.propose.templates.scope import (
     BUILTINS,
     COMPREHENSIONS,
@@ -20,11 +23,52 @@ from repairer.propose.templates.scope import (
     free_names,
     walk,
 )
-from repairer.propose.templates.splitting import Part
 from repairer.python.source import FunctionNode
+
+_MOST_NODES = 120  # In one part.
+_MOST_TOTAL_SIZE = 1000  # Of one part's nodes together.
+_LARGEST_EDITED = 5000  # A larger expression is edited only through the nodes inside it.
+
+Part = dict[ast.AST, int]
+"""Nodes, each with its size: the number of nodes in it, itself included."""
 
 JUMPS = (ast.Return, ast.Raise, ast.Continue, ast.Break)
 LOOPS = (ast.For, ast.AsyncFor, ast.While)
+
+Item = ast.expr | ast.keyword
+
+
+# Divides a statement's nodes into parts that are each quick to make edits for.
+#
+# An edit to a node copies and parses all that is under it, so the work for a whole statement can
+# grow with the square of its size. An ordinary statement is one part.
+
+
+def split_statement(
+    code: Code, statement: Statement, score_by_line: Mapping[int, float]
+) -> Iterator[Part]:
+    """Yields the parts, those with the most suspect lines and the outermost nodes first."""
+    nodes = own_nodes(statement)
+    sizes = dict.fromkeys(nodes, 1)
+    for node in reversed(nodes[1:]):
+        sizes[code.parent[node]] += sizes[node]
+    if len(nodes) > _MOST_NODES:
+        nodes.sort(key=lambda node: -score_by_line.get(getattr(node, "lineno", 0), 0))
+    part: Part = {}
+    total = 0
+    for node in nodes:
+        if sizes[node] > _LARGEST_EDITED and node is not statement:
+            continue
+        if part and (len(part) == _MOST_NODES or total + sizes[node] > _MOST_TOTAL_SIZE):
+            yield part
+            part, total = {}, 0
+        if code.placed(node):
+            part[node] = sizes[node]
+            total += sizes[node]
+    yield part
+
+
+# One suspect statement: what can be said there, and how to write an edit to it.
 
 
 class Site:
@@ -41,8 +85,8 @@ class Site:
 
     # What is there.
 
-    def types(self, node: ast.AST) -> kinds.Types:
-        return kinds.infer(node, self.scope.types)
+    def types(self, node: ast.AST) -> inference.Types:
+        return inference.infer(node, self.scope.types)
 
     def parent(self, node: ast.AST) -> ast.AST:
         return self.code.parent[node]
@@ -131,10 +175,10 @@ class Site:
             return None
         start, stop = self.code.span(node)
         parent = self.parent(node)
-        needed = precedence.needed(node, parent)
-        enclose = precedence.level(new, text) < needed or (broken and expression(old) is not None)
+        needed = rewriting.needed(node, parent)
+        enclose = rewriting.level(new, text) < needed or (broken and expression(old) is not None)
         if self._in_parentheses(node, start, stop) and not isinstance(new, ast.Tuple):
-            if not enclose and precedence.level(node, old) < needed and "\n" not in old:
+            if not enclose and rewriting.level(node, old) < needed and "\n" not in old:
                 start, stop = start - 1, stop + 1
             enclose = False
         if isinstance(node, ast.GeneratorExp) and self._closes_call(parent, stop):
@@ -244,3 +288,60 @@ def header_lines(statement: Statement) -> range:
     ]
     last = max(first_line(blocks[0]) - 1, statement.lineno) if blocks else last_line(statement)
     return range(first_line(statement), last + 1)
+
+
+# Adding to and removing from a list of items that commas separate.
+
+
+def in_order(call: ast.Call) -> list[Item]:
+    items: list[Item] = [*call.args, *call.keywords]
+    return sorted(items, key=lambda item: (item.lineno, item.col_offset))
+
+
+def appended(
+    site: Site, whole: ast.expr, items: Sequence[Item], after: Item | None, text: str, weight: float
+) -> Edit | None:
+    """Adds an item after another, or first. It gets its own line if the others have theirs."""
+    summary = f"add `{text}`"
+    if not items:
+        stop = site.code.span(whole)[1] - 1
+        return site.splice(whole, stop, stop, text, weight, summary)
+    beside = after or items[0]
+    start, stop = _with_parentheses(site, whole, beside)
+    indent = site.code.source.text[site.code.line_start(beside.lineno) : start]
+    own_line = not indent.strip() and (items[1:] or site.code.source.text[stop] == ",")
+    gap = f",{site.code.source.newline}{indent}" if own_line else ", "
+    if after is None:
+        return site.splice(whole, start, start, text + gap, weight, summary)
+    rest = site.code.source.text[stop : site.code.line_start((after.end_lineno or 0) + 1)]
+    if own_line and rest.startswith(",") and rest[1:].strip()[:1] in ("", "#"):
+        stop += len(rest)  # Below the line, so that its comment stays with it.
+        line = f"{indent}{text},{site.code.source.newline}"
+        return site.splice(whole, stop, stop, line, weight, summary)
+    return site.splice(whole, stop, stop, gap + text, weight, summary)
+
+
+def without(site: Site, items: Sequence[Item], item: Item, weight: float) -> Edit | None:
+    whole = site.parent(item)
+    index = items.index(item)
+    start, stop = _with_parentheses(site, whole, item)
+    if items[index + 1 :]:
+        stop = _with_parentheses(site, whole, items[index + 1])[0]
+    elif index:
+        start = _with_parentheses(site, whole, items[index - 1])[1]
+    elif site.code.source.text[stop:].lstrip()[:1] != ")" or isinstance(item, ast.GeneratorExp):
+        return None
+    return site.splice(item, start, stop, "", weight, f"drop `{site.code.flat(item)}`")
+
+
+def _with_parentheses(site: Site, whole: ast.AST, item: Item) -> tuple[int, int]:
+    """The item's span, with any parentheses that only group it."""
+    text = site.code.source.text
+    start, stop = site.code.span(item)
+    first, last = site.code.span(whole)
+    bracketed = not isinstance(whole, ast.Tuple) or site.operand(whole) == site.text(whole)
+    while True:
+        before, after = text[first:start].rstrip(), text[stop : last - bracketed].lstrip()
+        if not (before.endswith("(") and after.startswith(")")):
+            return start, stop
+        start, stop = first + len(before) - 1, last - bracketed - len(after) + 1

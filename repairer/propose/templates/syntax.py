@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from difflib import get_close_matches
 from itertools import chain
 
-from repairer.propose.templates.rule import Edit, Rule, Span
+from repairer.propose.templates.rewriting import Edit, Span
+from repairer.propose.templates.rule import Rule
 from repairer.python.source import LINE, Source, without_newer_syntax
 
 SYNTAX = Rule(

@@ -12,7 +12,7 @@ import platformdirs
 
 from repairer_sandboxes.building.recipe import Built
 from repairer_sandboxes.cancel import Cancel
-from repairer_sandboxes.guest.tree import remove
+from repairer_sandboxes.guest.worktree import remove
 
 _in_use: dict[Path, BinaryIO] = {}  # Open until the process ends, so that `clean` spares them.
 

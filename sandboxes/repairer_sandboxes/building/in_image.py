@@ -7,13 +7,12 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
+from repairer_sandboxes import docker
 from repairer_sandboxes.building.cache import CacheEntry
 from repairer_sandboxes.building.index import IndexSettings, read_index_settings
 from repairer_sandboxes.building.recipe import BUILD_SECONDS, Built, Recipe
 from repairer_sandboxes.cancel import Cancel
-from repairer_sandboxes.docker import daemon
-from repairer_sandboxes.docker.channel import ContainerChannel
-from repairer_sandboxes.docker.sandbox import DockerSandbox
+from repairer_sandboxes.docker import ContainerChannel, DockerSandbox
 from repairer_sandboxes.pool import Pool
 from repairer_sandboxes.protocol import Access, Channel, SandboxLayout
 
@@ -38,7 +37,7 @@ def build_in_image(
 ) -> tuple[str, Built]:
     """The new image's name, and what else the build left in it. `base` is an image's id."""
     key = recipe.key(f"{base} {python}")
-    entry, name = CacheEntry(key), f"{daemon.BUILT_IMAGE}:{key}"
+    entry, name = CacheEntry(key), f"{docker.BUILT_IMAGE}:{key}"
     with entry.held(cancel):
         built = entry.built()
         if built is None or not _exists(name):
@@ -56,18 +55,18 @@ def build_in_image(
 
 def _with_system_packages(recipe: Recipe, base: str, index: IndexSettings, cancel: Cancel) -> str:
     """Nothing of the repository is in this container, so projects can share its image."""
-    name = f"{daemon.BUILT_IMAGE}:{base[-12:]}-{recipe.apt_key}"
+    name = f"{docker.BUILT_IMAGE}:{base[-12:]}-{recipe.apt_key}"
     if _exists(name):
         return name
     done = secrets.token_hex(8)
-    with daemon.session() as client:
+    with docker.session() as client:
         container = client.api.create_container(
             base,
             entrypoint=["/bin/sh"],
             command=["-s"],
             user="0:0",
             stdin_open=True,
-            labels={daemon.LABEL: daemon.owner()},
+            labels={docker.LABEL: docker.owner()},
             use_config_proxy=False,  # It would stay in the image.
             host_config=client.api.create_host_config(
                 network_mode="host",
@@ -76,7 +75,7 @@ def _with_system_packages(recipe: Recipe, base: str, index: IndexSettings, cance
                 tmpfs={"/tmp": "rw,exec,mode=1777"},
             ),
         )["Id"]
-    with closing(ContainerChannel(daemon.connect(), container, SandboxLayout("/", {}))) as channel:
+    with closing(ContainerChannel(docker.connect(), container, SandboxLayout("/", {}))) as channel:
         channel.open()
         channel.send(f"{_script(recipe.apt, index)} && echo {done} || exit\n".encode())
         output = b""
@@ -106,12 +105,12 @@ def _script(packages: Sequence[str], index: IndexSettings) -> str:
 
 
 def _exists(name: str) -> bool:
-    with daemon.session() as client:
+    with docker.session() as client:
         return bool(client.api.images(name))
 
 
 def _commit(container: str, name: str) -> None:
     repository, _, tag = name.partition(":")
-    with daemon.session() as client:
+    with docker.session() as client:
         client.api.timeout = BUILD_SECONDS
-        client.api.commit(container, repository, tag, changes=f"LABEL {daemon.LABEL}=image")
+        client.api.commit(container, repository, tag, changes=f"LABEL {docker.LABEL}=image")

@@ -13,12 +13,12 @@ import msgspec
 from repairer_sandboxes.building.index import IndexSettings
 from repairer_sandboxes.building.plan import Plan
 from repairer_sandboxes.cancel import Cancel
-from repairer_sandboxes.jobs import Request
+from repairer_sandboxes.client import Project
 from repairer_sandboxes.masking import Mask
+from repairer_sandboxes.messages import Request
 from repairer_sandboxes.native import NATIVE_SUFFIXES, is_native
 from repairer_sandboxes.pool import Pool
 from repairer_sandboxes.protocol import Access, EnvironmentBroken, Limits
-from repairer_sandboxes.runner import Project
 
 BUILD_SECONDS = 3600
 

@@ -11,8 +11,8 @@ import time
 from contextlib import suppress
 from typing import Iterator
 
-from . import processes, wire
-from .forking import Link
+from . import system, wire
+from .fork_server import Link
 from .wire import Message
 
 _GRACE_SECONDS = 5
@@ -70,7 +70,7 @@ def _shell(command: str, deadline: float) -> tuple[int | None, bytes]:
         else:
             tail = (tail + (chunk or b""))[-_END_BYTES:]
     status = process.poll()
-    processes.kill_group(process.pid)
+    system.kill_group(process.pid)
     return status, head + tail
 
 

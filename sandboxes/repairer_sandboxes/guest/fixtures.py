@@ -9,9 +9,9 @@ from typing import Any
 import pytest
 
 from . import wire
-from .forking import Link
+from .fork_server import Link
 from .originals import monotonic, os
-from .reporter import Wrapper
+from .pytest_reports import Wrapper
 from .wire import Message
 
 _COSTLY_SECONDS = 0.1

@@ -13,13 +13,12 @@ import time
 from contextlib import suppress
 from typing import Callable, Iterator
 
-from . import linux, processes, wire
+from . import system, wire
 from .builds import Builder, CommandOutputs
 from .failures import describe_syntax_error
-from .invitations import ReusePolicy
-from .tree import Worktree, remove
+from .job_monitor import JobMonitor, ReusePolicy, Worker
 from .wire import Message
-from .workers import JobMonitor, Worker
+from .worktree import Worktree, remove
 
 _MAX_SERVER_STARTS = 20  # A suite that wrecks its server with every job is quicker without one.
 _MAX_DECLINES_AHEAD = 5
@@ -37,14 +36,14 @@ def main(boot: str, sources: bytes) -> None:
         os.setgroups([])
         os.setgid(setup["user"])
         os.setuid(setup["user"])
-    linux.adopt_orphans()
-    linux.hide_descriptors()
+    system.adopt_orphans()
+    system.hide_descriptors()
     try:
         Supervisor(host, setup, boot, sources).serve()
     except (EOFError, BrokenPipeError):
         pass
     finally:
-        processes.kill_descendants()
+        system.kill_descendants()
         if setup["remove_at_exit"]:
             remove(setup["remove_at_exit"])
 
@@ -290,7 +289,7 @@ class Supervisor:
             tree.release()
 
     def _kill_strays(self) -> None:
-        processes.kill_descendants(frozenset(s.process.pid for s in self._servers.values()))
+        system.kill_descendants(frozenset(s.process.pid for s in self._servers.values()))
 
     def _tidy(self) -> list[str]:
         lost, server_hurt = self._tree.restore()

@@ -7,22 +7,21 @@ import sys
 import threading
 from contextlib import suppress
 
-from . import forking, processes, wire
-from .coverage import Coverage
+from . import fork_server, system, wire
 from .failures import syntax_failure
+from .fork_reuse import ReusedFork
+from .hot_swap import Swapper, Swaps, Unsound
 from .paths import Repository
-from .reporter import Reporter
-from .running import Running
-from .selection import Selector
-from .staying import ReusedFork
-from .swap import Swapper, Swaps, Unsound
+from .pytest_execution import Running, Selector
+from .pytest_reports import Reporter
+from .tracing import Coverage
 from .wire import Message
 
 
 class WarmServer:
     def __init__(
         self,
-        link: forking.Link,
+        link: fork_server.Link,
         repository: Repository,
         coverage: Coverage,
         reporter: Reporter,
@@ -33,7 +32,7 @@ class WarmServer:
         assert children
         ran_in_children = children.peek()
         children.close()
-        if threading.active_count() > 1 or not processes.reap_children(0) or children.any_alive:
+        if threading.active_count() > 1 or not system.reap_children(0) or children.any_alive:
             link.decline("collecting the tests starts threads or processes")
         self._link, self._repository = link, repository
         self._reporter, self._running, self._selector = reporter, running, selector
@@ -47,7 +46,7 @@ class WarmServer:
             with suppress(Exception):
                 importlib.import_module(name)
         sys.dont_write_bytecode = True
-        self._reporter.job = forking.Server(self._link).next_child(self._prepare)
+        self._reporter.job = fork_server.Server(self._link).next_child(self._prepare)
         self._swap()
 
     def stay_for_next_job(self) -> bool:

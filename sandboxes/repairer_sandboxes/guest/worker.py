@@ -15,43 +15,43 @@ import traceback
 from contextlib import suppress
 from typing import NoReturn
 
-from . import forking, processes, wire
+from . import fork_server, system, wire
+from .job_monitor import TIMEOUT_SIGNAL
 from .paths import Repository
 from .wire import Message
-from .workers import TIMEOUT_SIGNAL
 
 
 def main(boot: str, sources: bytes) -> NoReturn:
-    jobs = wire.Reader(forking.move_out_of_reach(int(sys.argv[2])))
-    events = forking.move_out_of_reach(int(sys.argv[3]))
+    jobs = wire.Reader(fork_server.move_out_of_reach(int(sys.argv[2])))
+    events = fork_server.move_out_of_reach(int(sys.argv[3]))
     setup = wire.unpack(jobs.line())
-    processes.limit_resources(setup["rlimits"])
-    processes.volunteer_for_memory_kill()
-    link = forking.Link(jobs, events)
+    system.limit_resources(setup["rlimits"])
+    system.volunteer_for_memory_kill()
+    link = fork_server.Link(jobs, events)
     repository = Repository(setup["root"])
     job = setup["job"]
     if setup["mode"] == "cold":
         _import_runner(setup["preload"])
         if repository.modules():
             link.decline("pytest itself imports the project")
-        job = forking.Server(link).next_child()
+        job = fork_server.Server(link).next_child()
     sys.dont_write_bytecode = not job.get("write_bytecode", True)
     if job.get("snippet") is not None:
-        forking.exit_now(_run_snippet(job["snippet"]))
+        fork_server.exit_now(_run_snippet(job["snippet"]))
     if job.get("command"):
         from .commands import run_command
 
-        forking.exit_now(run_command(job, setup["root"], link))
-    from .session import run_pytest
+        fork_server.exit_now(run_command(job, setup["root"], link))
+    from .pytest_plugin import run_pytest
 
-    forking.exit_now(run_pytest(setup, job, link, repository))
+    fork_server.exit_now(run_pytest(setup, job, link, repository))
 
 
 def _import_runner(preload: list[str]) -> None:
     from _pytest.config import default_plugins
 
     plugins = [f"_pytest.{name}" for name in default_plugins]
-    for name in (f"{__package__}.session", *plugins, *preload):
+    for name in (f"{__package__}.pytest_plugin", *plugins, *preload):
         with suppress(Exception):
             importlib.import_module(name)
 

@@ -3,7 +3,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from repairer.propose.model import calls
+from repairer.llm import client
 from tests.propose.model.rig import Rig
 from tests.support.messages_server import MessagesServer
 
@@ -13,7 +13,7 @@ def start(tmp_path, monkeypatch):
     """Starts a scripted server and a proposer that talks to it, and to nothing else."""
     for name in [name for name in os.environ if name.startswith("ANTHROPIC_")]:
         monkeypatch.delenv(name)
-    monkeypatch.setattr(calls, "FIRST_BACKOFF_SECONDS", 0.002)
+    monkeypatch.setattr(client, "FIRST_BACKOFF_SECONDS", 0.002)
     with ExitStack() as stack:
 
         def start(script, record="events.jsonl", **options):

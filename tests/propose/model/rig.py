@@ -1,17 +1,16 @@
 """A small project, a real record and a fake sandbox round the model proposer."""
 
-from repairer.locate.evidence import Evidence, FailingTest
-from repairer.locate.suspects import SuspectFunction, Suspects
-from repairer.patch.model import Patch, PatchedFiles
+from repairer.locate.evidence import Evidence, FailingTest, SuspectFunction, Suspects
+from repairer.patch.patch import Patch, PatchedFiles
 from repairer.propose.model.proposer import ModelProposer
 from repairer.propose.protocol import Findings, ProposalRequest
 from repairer.python.source import load_source
 from repairer.record import events
-from repairer.record.recorder import Recorder
-from repairer.record.verdict import Critique, Score, Stage, StageResult, ValidationResult
+from repairer.record.events import Critique, Score, Stage, StageResult, ValidationResult
+from repairer.record.log import Recorder
 from repairer.settings.model import Settings
 from repairer_sandboxes.cancel import Cancel
-from repairer_sandboxes.reports import Failure, Frame
+from repairer_sandboxes.messages import Failure, Frame
 from tests.support.messages_server import submit
 
 SHAPES = """\

@@ -2,8 +2,8 @@ import codecs
 
 import pytest
 
-from repairer.patch.model import Patch, PatchedFiles
-from repairer.propose.model.edits import Replace, fit
+from repairer.patch.patch import Patch, PatchedFiles
+from repairer.propose.model.apply_edits import Replace, fit
 from repairer.propose.model.replies import read_reply
 from repairer.propose.protocol import UnappliedEdit
 from tests.propose.model.rig import FILES, FIXED, SHAPES, findings_for, text_after

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from repairer.propose.model.calls import CallContext
-from repairer.propose.model.dialogue import MOST_SLIPS, MOST_TURNS
+from repairer.llm.client import CallContext
+from repairer.propose.model.agent import MOST_SLIPS, MOST_TURNS
 from repairer.propose.protocol import UnappliedEdit
 from repairer.stops import Stop
 from repairer_sandboxes.cancel import Cancel

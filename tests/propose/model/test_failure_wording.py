@@ -2,7 +2,7 @@ import pytest
 
 from repairer.locate.evidence import FailingTest
 from repairer.locate.failures import describe_failures
-from repairer_sandboxes.reports import Failure, Frame
+from repairer_sandboxes.messages import Failure, Frame
 
 TEST = Frame("tests/test_a.py", 4, "test_a", "assert mean([]) == 0")
 MEAN = Frame("a.py", 2, "mean", "return total / len(items)", {"other": "1", "items": "[]"})

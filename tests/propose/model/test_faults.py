@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from repairer.propose.model.calls import ATTEMPTS
+from repairer.llm.client import ATTEMPTS
 from repairer.stops import Stop
 from repairer_sandboxes.cancel import Cancelled
 from tests.propose.model.rig import FILES, FIX, FIXED, text_after

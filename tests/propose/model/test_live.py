@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from repairer.propose.model.faults import DEFAULT_MODEL
+from repairer.llm.anthropic import DEFAULT_MODEL
 from tests.propose.model.rig import Rig, text_after
 
 

@@ -2,8 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from repairer.propose.model.credentials import has_credentials, secret_values
-from repairer.propose.model.prices import check_prices, price_of
+from repairer.llm.anthropic import has_credentials, secret_values
+from repairer.llm.budget import check_prices, price_of
 from repairer.record.events import Usage
 from repairer.settings.model import Settings
 from repairer.stops import Stop

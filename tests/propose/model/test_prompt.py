@@ -2,11 +2,11 @@ import re
 from dataclasses import replace
 
 from repairer.locate.evidence import FailingTest
-from repairer.propose.model.data import Redactor, as_data
-from repairer.propose.model.prompt import write_task
-from repairer.propose.model.session import ROOMS
-from repairer.workspace.changes import RecentChange
-from repairer_sandboxes.reports import Failure, Frame
+from repairer.propose.model.agent import ROOMS
+from repairer.propose.model.prompts import write_task
+from repairer.propose.model.untrusted_text import Redactor, as_data
+from repairer.workspace.history import RecentChange
+from repairer_sandboxes.messages import Failure, Frame
 from tests.propose.model.rig import FAILING, FILES, FIX, FIXED, SHAPES, findings_for
 
 FILLER = "".join(f"def filler_{n}(x):\n    return x + {n}\n\n\n" for n in range(1000))

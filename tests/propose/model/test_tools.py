@@ -3,9 +3,9 @@ import sys
 
 import pytest
 
-from repairer.patch.model import Patch
-from repairer.propose.model.data import Redactor
+from repairer.patch.patch import Patch
 from repairer.propose.model.tools import Toolbox
+from repairer.propose.model.untrusted_text import Redactor
 from repairer_sandboxes.cancel import Cancel
 from tests.propose.model.rig import FILES, FIXED, FakeWorkbench, findings_for
 

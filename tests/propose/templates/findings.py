@@ -2,12 +2,11 @@
 
 import re
 
-from repairer.locate.evidence import Evidence, FailingTest
-from repairer.locate.suspects import Suspects
-from repairer.patch.model import Patch, PatchedFiles
+from repairer.locate.evidence import Evidence, FailingTest, Suspects
+from repairer.patch.patch import Patch, PatchedFiles
 from repairer.propose.protocol import Findings
 from repairer.record.events import SuspectLine
-from repairer_sandboxes.reports import Failure, Frame, Observations, SeenTypes
+from repairer_sandboxes.messages import Failure, Frame, Observations, SeenTypes
 
 _CHANGE = re.compile(r"<<(.*?)=>(.*?)>>", re.DOTALL)
 

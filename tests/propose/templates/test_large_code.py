@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from repairer.guard.guard import Guard
-from repairer.locate.suspects import Suspects
-from repairer.propose.templates import code, proposer
+from repairer.locate.evidence import Suspects
+from repairer.propose.templates import proposer, rewriting
 from repairer.python.source import parse
 from repairer.record.events import SuspectLine
 from repairer_sandboxes.cancel import Cancel, Cancelled
@@ -28,7 +28,7 @@ LARGE = {
 @pytest.mark.parametrize("kind", LARGE)
 def test_large_code_does_not_hold_up_a_small_repair_beside_it(kind, monkeypatch):
     parsed = []
-    monkeypatch.setattr(code, "parse", lambda text: parsed.append(len(text)) or parse(text))
+    monkeypatch.setattr(rewriting, "parse", lambda text: parsed.append(len(text)) or parse(text))
     found = findings(f"{HEAD}    {LARGE[kind]}\n")
     first = list(islice(proposer.proposals(found), 20))
     (repair,) = (p for p in first if b"total >= 50" in patched(found, p))

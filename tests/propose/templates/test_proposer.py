@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from repairer.locate.suspects import Suspects
-from repairer.patch.model import Patch, PatchedFiles
+from repairer.locate.evidence import Suspects
+from repairer.patch.patch import Patch, PatchedFiles
 from repairer.propose.protocol import Findings
 from repairer.propose.templates.proposer import TemplateProposer, proposals
 from repairer.record.events import SuspectLine

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from repairer.propose.templates import proposer
-from repairer.propose.templates.catalogue import RULES
+from repairer.propose.templates.proposer import RULES
 from tests.propose.templates.cases import CASES, f
 from tests.propose.templates.findings import before_and_after, findings, patched
 

@@ -7,10 +7,10 @@ from difflib import SequenceMatcher
 from rich.text import Text
 from textual.geometry import Size
 
-from repairer.patch.model import FileChange, Files, Hunk, Patch, PatchedFiles, split_lines
-from repairer_tui.lines import BLANK, Line, code, line, styled
+from repairer.patch.patch import FileChange, Files, Hunk, Patch, PatchedFiles, split_lines
+from repairer_tui.text import BLANK, Line, code, line, styled
 from repairer_tui.views.syntax import coloured
-from repairer_tui.views.verdict import failures_at_first
+from repairer_tui.views.validation import failures_at_first
 from repairer_tui.views.view import View, ViewContext
 
 _CONTEXT_LINES = 3

@@ -6,10 +6,9 @@ from itertools import groupby
 from typing import Any
 
 from repairer.record.events import ModelReplied, ToolUsed
-from repairer.record.nodes import ModelCall
-from repairer_tui.lines import BLANK, Line, bullet, heading, line, quotation
+from repairer.record.state import ModelCall
+from repairer_tui.text import BLANK, Line, bullet, dollars, duration, heading, line, quotation
 from repairer_tui.views.view import View, ViewContext
-from repairer_tui.words import dollars, duration
 
 
 def _conversations(selection: ViewContext) -> list[tuple[str, list[ModelCall]]]:

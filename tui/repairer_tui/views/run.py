@@ -4,10 +4,20 @@ from collections.abc import Iterator
 
 from repairer.record.state import RunState
 from repairer.text import count
-from repairer_tui.feed import EventSource
-from repairer_tui.lines import Line, bullet, field, heading, line, quotation
+from repairer_tui.event_source import EventSource
+from repairer_tui.text import (
+    HEADLINE_BY_REASON,
+    Line,
+    bullet,
+    dollars,
+    duration,
+    field,
+    heading,
+    line,
+    quotation,
+    stop_look,
+)
 from repairer_tui.views.view import View
-from repairer_tui.words import HEADLINE_BY_REASON, dollars, duration, stop_look
 
 
 def run_lines(event_source: EventSource) -> Iterator[Line]:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from math import ceil
 
-from repairer.patch.model import PatchedFiles
-from repairer.record.nodes import Node
-from repairer_tui.lines import BLANK, Line, code, line, styled
+from repairer.patch.patch import PatchedFiles
+from repairer.record.state import Node
+from repairer_tui.text import BLANK, Line, code, line, styled
 from repairer_tui.views.syntax import coloured
 from repairer_tui.views.view import View, ViewContext
 

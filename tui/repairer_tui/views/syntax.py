@@ -10,8 +10,8 @@ from pygments.token import Token
 from pygments.util import ClassNotFound
 from rich.text import Text
 
-from repairer.patch.model import split_lines
-from repairer_tui.lines import inert
+from repairer.patch.patch import split_lines
+from repairer_tui.text import inert
 
 # Colouring a whole file takes too long, and starting at any line may start inside a string.
 _DEFINITION = re.compile(rb"\s*(async def|def|class) \w+ *[(:\[]")

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 from textual.geometry import Size
 
-from repairer.record.nodes import Node
-from repairer.record.state import RunState
-from repairer_tui.feed import EventSource
-from repairer_tui.lines import Line
+from repairer.record.state import Node, RunState
+from repairer_tui.event_source import EventSource
+from repairer_tui.text import Line
 
 
 @dataclass(frozen=True)

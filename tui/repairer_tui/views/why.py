@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 
-from repairer.record.nodes import Expansion, Node
-from repairer.record.state import NO_GAIN, RunState
+from repairer.record.state import NO_GAIN, Expansion, Node, RunState
 from repairer.text import count
-from repairer_tui.lines import Line, bullet, field, heading, line
+from repairer_tui.text import Line, bullet, duration, field, heading, line, node_name
 from repairer_tui.views.view import View, ViewContext
-from repairer_tui.words import duration, node_name
 
 
 def _lines(selection: ViewContext) -> Iterator[Line]:

@@ -2,13 +2,13 @@
 
 import ast
 
-from repairer.propose.templates import kinds
-from repairer.propose.templates.kinds import INT, NUMBER, SLICEABLE, callee_name, could_be
-from repairer.propose.templates.precedence import ATOM, POWER, PRODUCT, SUM
+from repairer.propose.templates import inference
+from repairer.propose.templates.inference import INT, NUMBER, SLICEABLE, callee_name, could_be
+from repairer.propose.templates.ingredients import best, values, variables
+from repairer.propose.templates.rewriting import ATOM, POWER, PRODUCT, SUM
 from repairer.propose.templates.rule import Edits, rule
 from repairer.propose.templates.rules.wrapping import wrappable
 from repairer.propose.templates.site import Site
-from repairer.propose.templates.vocabulary import best, values, variables
 
 
 def _is_position(site: Site, node: ast.expr) -> bool:
@@ -86,18 +86,20 @@ def concatenate(site: Site, node: ast.expr) -> Edits:
     old = site.operand(node, SUM)
     share = could_be(types, SLICEABLE) * (1 if site.parent(node) is site.statement else 0.4)
     for other in values(site, node)[:16]:
-        alike = other.weight * kinds.fit(other.types, types) * could_be(other.types, SLICEABLE)
+        alike = other.weight * inference.fit(other.types, types) * could_be(other.types, SLICEABLE)
         parts = [(other.operand(SUM), alike * 0.2)]
-        if types & kinds.LIST:
+        if types & inference.LIST:
             parts.append(
-                (f"[{other.text}]", other.weight * (0.02 if other.types & kinds.LIST else 0.08))
+                (f"[{other.text}]", other.weight * (0.02 if other.types & inference.LIST else 0.08))
             )
         for text, weight in parts:
             yield site.replace(node, f"{old} + {text}", share * weight)
             yield site.replace(node, f"{text} + {old}", share * weight)
-        if types & kinds.SET and other.types & kinds.SET:
+        if types & inference.SET and other.types & inference.SET:
             yield from (site.replace(node, f"{old} {op} {other.operand()}", 0.1) for op in "|-&")
-    for before, removed, added, after in site.clues.rewrites if could_be(types, kinds.STR) else ():
+    for before, removed, added, after in (
+        site.clues.rewrites if could_be(types, inference.STR) else ()
+    ):
         if not removed and len(added) <= 12 and not (before and after):
             piece = site.code.literal(added)
             yield site.replace(
@@ -114,7 +116,7 @@ def take_part(site: Site, node: ast.expr) -> Edits:
     whole = site.text(node)
     share *= 0.05 if site.types(node) == {"range"} else 1
     parts = [("1:", 0.3), (":-1", 0.2), ("::-1", 0.15), ("0", 0.08), ("-1", 0.06), ("1", 0.03)]
-    parts += [(":", 0.1 if site.types(node) & kinds.LIST else 0), (":1", 0.02), ("1:-1", 0.02)]
+    parts += [(":", 0.1 if site.types(node) & inference.LIST else 0), (":1", 0.02), ("1:-1", 0.02)]
     for index in best(variables(site, node), INT, 5):
         weight = min(index.weight, 1.5)
         parts += [(f"{index.text}:", 0.08 * weight), (f":{index.text}", 0.08 * weight)]
@@ -124,7 +126,7 @@ def take_part(site: Site, node: ast.expr) -> Edits:
     # An index or a key is used in place of the item that it finds.
     tables = variables(site, node) if wrappable(site, node) and isinstance(node, ast.Name) else ()
     for table in best(
-        tables, kinds.MAPPING | (SLICEABLE if site.types(node) & INT else kinds.UNKNOWN), 4
+        tables, inference.MAPPING | (SLICEABLE if site.types(node) & INT else inference.UNKNOWN), 4
     ):
         if table.types and table.text != whole:
             yield site.replace(node, f"{table.text}[{whole}]", min(table.weight, 1) * 0.1)

@@ -4,15 +4,15 @@ import ast
 from collections.abc import Iterator
 from itertools import combinations, takewhile
 
-from repairer.propose.templates import kinds
-from repairer.propose.templates.kinds import callee_name
-from repairer.propose.templates.library import OPTIONAL_ARGUMENTS
+from repairer.propose.templates import inference
+from repairer.propose.templates.inference import callee_name
+from repairer.propose.templates.ingredients import can_say, familiarity, likeness, values, variables
 from repairer.propose.templates.project import parameters
-from repairer.propose.templates.rule import Edit, Edits, Span, rule
+from repairer.propose.templates.rewriting import Edit, Span
+from repairer.propose.templates.rule import Edits, rule
 from repairer.propose.templates.scope import BUILTINS, free_names
-from repairer.propose.templates.sequences import appended, in_order, without
-from repairer.propose.templates.site import Site
-from repairer.propose.templates.vocabulary import can_say, familiarity, likeness, values, variables
+from repairer.propose.templates.site import Site, appended, in_order, without
+from repairer.propose.templates.stdlib import OPTIONAL_ARGUMENTS
 
 _REGEX_FUNCTIONS = (
     "compile",
@@ -49,7 +49,7 @@ def _open_parameters(site: Site, call: ast.Call) -> Iterator[tuple[str, ast.expr
     if site.scope.owner and site.text(call.func) in ("cls", "type(self)", "self.__class__"):
         callee = site.scope.owner.name
     elif site.scope.owner and site.scope.owner.bases and site.text(call.func) == "super().__init__":
-        callee = kinds.dotted(site.scope.owner.bases[0]).rpartition(".")[2]
+        callee = inference.dotted(site.scope.owner.bases[0]).rpartition(".")[2]
     for signature in site.project.signatures(callee, site.scope.path):
         positional = [each.arg for each in (*signature.posonlyargs, *signature.args)]
         defaults = dict(zip(reversed(positional), reversed(signature.defaults), strict=False))
@@ -113,7 +113,7 @@ def add_argument(site: Site, node: ast.Call) -> Edits:
     for text in OPTIONAL_ARGUMENTS.get(name, ()):
         if "=" in text or len(node.args) < (3 if name in ("getattr", "range", "replace") else 2):
             yield _with_argument(site, node, text.replace('"', site.code.quote), 0.25)
-    if name in _REGEX_FUNCTIONS and kinds.dotted(node.func).startswith("re."):
+    if name in _REGEX_FUNCTIONS and inference.dotted(node.func).startswith("re."):
         for flag in ("IGNORECASE", "DOTALL", "MULTILINE", "ASCII"):
             yield _with_argument(site, node, f"{'flags=' * (name != 'compile')}re.{flag}", 0.2)
     left_out = list(_open_parameters(site, node))
@@ -153,11 +153,11 @@ def swap_arguments(site: Site, node: ast.Call) -> Edits:
     passed = [arg for arg in node.args if not isinstance(arg, ast.Starred)]
     passed += [keyword.value for keyword in node.keywords if keyword.arg]
     for one, other in combinations(passed[:6], 2):
-        yield site.swap(one, other, kinds.fit(site.types(one), site.types(other)) ** 0.5)
+        yield site.swap(one, other, inference.fit(site.types(one), site.types(other)) ** 0.5)
     if isinstance(node.func, ast.Attribute) and len(passed) == 1:
         receiver = node.func.value
         yield site.swap(
-            receiver, passed[0], kinds.fit(site.types(receiver), site.types(passed[0])) ** 2 / 3
+            receiver, passed[0], inference.fit(site.types(receiver), site.types(passed[0])) ** 2 / 3
         )
 
 
@@ -180,7 +180,7 @@ def argument_form(site: Site, node: ast.Call) -> Edits:
             and site.code.source.text[start - 2 : start] != "(("
         ):
             text = site.text(argument)
-            if site.types(argument) & kinds.SEQUENCE:
+            if site.types(argument) & inference.SEQUENCE:
                 yield site.splice(node, start, stop, f"*{text}", 0.1)
             for name in others if argument is node.args[-1] else ():
                 yield site.splice(node, start, stop, f"{name}={text}", 0.05 + likeness(name, text))
@@ -193,7 +193,7 @@ def mutable_default(site: Site, node: ast.FunctionDef) -> Edits:
     body = node.body[1:] if ast.get_docstring(node) and node.body[1:] else node.body
     for parameter, default in pairs:
         if site.types(default) & (
-            kinds.LIST | kinds.MAPPING | kinds.SET
+            inference.LIST | inference.MAPPING | inference.SET
         ) and site.code.stands_alone(body[0]):
             name = parameter.arg
             lines = [f"if {name} is None:", *site.nested(f"{name} = {site.code.flat(default)}")]

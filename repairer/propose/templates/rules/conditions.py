@@ -3,14 +3,12 @@
 import ast
 from collections.abc import Iterator
 
-from repairer.propose.templates import kinds
-from repairer.propose.templates.code import last_line
-from repairer.propose.templates.precedence import AND, BIT_OR, OR
-from repairer.propose.templates.predicates import enclosed, opposite, predicates
-from repairer.propose.templates.rule import Edit, Edits, Span, rule
+from repairer.propose.templates import inference
+from repairer.propose.templates.ingredients import enclosed, opposite, predicates, variables
+from repairer.propose.templates.rewriting import AND, BIT_OR, OR, Edit, Span, last_line
+from repairer.propose.templates.rule import Edits, rule
 from repairer.propose.templates.scope import COMPREHENSIONS
 from repairer.propose.templates.site import Site
-from repairer.propose.templates.vocabulary import variables
 
 _COMMON_TYPES = ("tuple", "list", "str", "bytes", "int", "float", "bool", "dict", "set")
 
@@ -20,7 +18,7 @@ def _is_condition(site: Site, node: ast.expr) -> bool:
     parent = site.parent(node)
     if isinstance(parent, ast.BoolOp | ast.UnaryOp) or not site.is_value(node):
         return False
-    computed = site.types(node) == kinds.BOOL and not isinstance(node, ast.Constant | ast.Name)
+    computed = site.types(node) == inference.BOOL and not isinstance(node, ast.Constant | ast.Name)
     return site.is_test(node) or computed or isinstance(node, ast.BoolOp)
 
 
@@ -30,7 +28,7 @@ def negate(site: Site, node: ast.expr) -> Edits:
         yield site.replace(node, site.text(node.operand))
     elif isinstance(node, ast.Compare | ast.Constant) or isinstance(site.parent(node), ast.UnaryOp):
         return
-    elif site.is_test(node) or (site.is_value(node) and site.types(node) == kinds.BOOL):
+    elif site.is_test(node) or (site.is_value(node) and site.types(node) == inference.BOOL):
         yield site.replace(node, opposite(site.text(node)), 0.7)
 
 
@@ -100,7 +98,7 @@ def truthiness(site: Site, node: ast.expr) -> Edits:
                 yield site.replace(node, ("" if true else "not ") + site.operand(node.left), 0.7)
         case ast.Compare(ops=[ast.In() | ast.NotIn() as op], comparators=[whole]):
             got = f"{site.operand(whole)}.get({site.text(node.left)})"
-            weight = kinds.could_be(site.types(whole), kinds.MAPPING) * 0.3
+            weight = inference.could_be(site.types(whole), inference.MAPPING) * 0.3
             present = isinstance(op, ast.In)
             yield site.replace(node, got if present else f"not {got}", weight)
             yield site.replace(node, f"{got} is {'not ' * present}None", weight)
@@ -118,16 +116,16 @@ def truthiness(site: Site, node: ast.expr) -> Edits:
 
 def _explicit_tests(site: Site, node: ast.expr) -> Iterator[tuple[str, float]]:
     x, types = site.text(node), site.types(node)
-    if types == kinds.BOOL:
+    if types == inference.BOOL:
         return
     # For a lookup, `in` is the surer test: the value may itself be None.
-    is_lookup = isinstance(node, ast.Call) and kinds.callee_name(node) == "get"
+    is_lookup = isinstance(node, ast.Call) and inference.callee_name(node) == "get"
     yield f"{x} is not None", 0.6 if is_lookup else 1
     yield f"{x} is True", 0.05
     yield f"{x} is not False", 0.05
-    yield f"{x} > 0", kinds.could_be(types, kinds.NUMBER) * 0.2
-    yield f"{x} >= 0", kinds.could_be(types, kinds.NUMBER) * 0.1
-    yield f"len({x}) > 1", kinds.could_be(types, kinds.SIZED) * 0.1
+    yield f"{x} > 0", inference.could_be(types, inference.NUMBER) * 0.2
+    yield f"{x} >= 0", inference.could_be(types, inference.NUMBER) * 0.1
+    yield f"len({x}) > 1", inference.could_be(types, inference.SIZED) * 0.1
 
 
 def _lookups_as_membership(site: Site, node: ast.expr) -> Edits:
@@ -149,20 +147,20 @@ def _lookups_as_membership(site: Site, node: ast.expr) -> Edits:
 @rule(ast.Call, prior=0.08, precision=0.8)
 def accepted_types(site: Site, node: ast.Call) -> Edits:
     """Another class for `isinstance`."""
-    if kinds.callee_name(node) not in ("isinstance", "issubclass") or len(node.args) != 2:
+    if inference.callee_name(node) not in ("isinstance", "issubclass") or len(node.args) != 2:
         return
     subject, classes = node.args
     listed = [site.code.flat(each) for each in getattr(classes, "elts", [classes])]
     weights = dict.fromkeys(_COMMON_TYPES, 0.05 if site.knows(listed[0]) else 0.01)
     for call in site.code.every(ast.Call):
-        if kinds.callee_name(call) == "isinstance" and len(call.args) == 2:
-            names = map(kinds.dotted, getattr(call.args[1], "elts", call.args[1:]))
+        if inference.callee_name(call) == "isinstance" and len(call.args) == 2:
+            names = map(inference.dotted, getattr(call.args[1], "elts", call.args[1:]))
             weights |= {name: 0.1 for name in names if site.knows(name.partition(".")[0])}
     weights |= {
         n: 0.3 for n in sorted(site.clues.names) if n[0].isupper() and n in site.scope.globals
     }
     module = listed[0].rpartition(".")[0]
-    for name in sorted(site.types(subject) - kinds.NONE):
+    for name in sorted(site.types(subject) - inference.NONE):
         if site.knows(name) or module:
             weights[name if site.knows(name) else f"{module}.{name}"] = 1
     for name, weight in weights.items():

@@ -5,15 +5,15 @@ import re
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 
-from repairer.propose.templates import kinds, library
-from repairer.propose.templates.code import first_line, is_docstring, last_line
+from repairer.propose.templates import inference, stdlib
 from repairer.propose.templates.imports import exports, import_lines, import_position
+from repairer.propose.templates.ingredients import defaults, values
 from repairer.propose.templates.project import parameters
-from repairer.propose.templates.rule import Edit, Edits, Span, rule
+from repairer.propose.templates.rewriting import Edit, Span, first_line, is_docstring, last_line
+from repairer.propose.templates.rule import Edits, rule
 from repairer.propose.templates.rules.names import members
 from repairer.propose.templates.scope import BUILTINS, bindings, module_names
 from repairer.propose.templates.site import Site
-from repairer.propose.templates.vocabulary import defaults, values
 
 _UNDEFINED = r"name '(\w+)' is not defined"
 _UNBOUND = r"(?:local|free) variable '(\w+)'"
@@ -81,7 +81,7 @@ def misspelt_name(site: Site, node: ast.expr | ast.keyword) -> Edits:
                 options.append((f"self.{node.id}", 2))
             options += [
                 (f"{m}.{node.id}", 1)
-                for m in library.COMMON_MODULES
+                for m in stdlib.COMMON_MODULES
                 if m in known and node.id in exports(m)
             ]
             options += [(v.text, v.weight * 0.02) for v in values(site, node)[:20]]
@@ -91,18 +91,18 @@ def misspelt_name(site: Site, node: ast.expr | ast.keyword) -> Edits:
             for error in site.errors:
                 owners = frozenset(re.findall(r"^\W*(\w+)' object", error.message))
                 known += [member.removesuffix("()") for member in site.project.members(owners)]
-            if (module := kinds.dotted(node.value)) in library.COMMON_MODULES:
+            if (module := inference.dotted(node.value)) in stdlib.COMMON_MODULES:
                 known += exports(module)
             for name, weight in _close(node.attr, known):
                 yield site.splice(node, stop - len(node.attr), stop, name, weight)
         case ast.keyword(arg=str(old)) if old in _named(site, _NO_KEYWORD):
             call = site.parent(node)
             assert isinstance(call, ast.Call)
-            signatures = site.project.signatures(kinds.callee_name(call), site.scope.path)
+            signatures = site.project.signatures(inference.callee_name(call), site.scope.path)
             known = [name for each in signatures for name in parameters(each)]
             known += [
                 o.partition("=")[0]
-                for o in library.OPTIONAL_ARGUMENTS.get(kinds.callee_name(call), ())
+                for o in stdlib.OPTIONAL_ARGUMENTS.get(inference.callee_name(call), ())
             ]
             for name, weight in _close(
                 old, set(known) - {each.arg or "" for each in call.keywords}
@@ -120,17 +120,17 @@ def misspelt_name(site: Site, node: ast.expr | ast.keyword) -> Edits:
 def renamed_api(site: Site, node: ast.Name | ast.Attribute) -> Edits:
     """A name that the standard library has dropped or moved."""
     if isinstance(node, ast.Name):
-        if node.id in library.RENAMED_BUILTINS and node.id in _named(site, _UNDEFINED):
-            yield _everywhere(site, node, library.RENAMED_BUILTINS[node.id], 2)
+        if node.id in stdlib.RENAMED_BUILTINS and node.id in _named(site, _UNDEFINED):
+            yield _everywhere(site, node, stdlib.RENAMED_BUILTINS[node.id], 2)
     elif node.attr in _named(site, _NO_ATTRIBUTE):
         owner, call = site.operand(node.value), site.parent(node)
         if node.attr == "has_key" and isinstance(call, ast.Call) and call.args:
             yield site.replace(call, f"{site.operand(call.args[0])} in {owner}")
         elif node.attr == "next" and isinstance(call, ast.Call):
             yield site.replace(call, f"next({owner})")
-        elif node.attr in library.RENAMED_ATTRIBUTES:
-            yield site.replace(node, f"{owner}.{library.RENAMED_ATTRIBUTES[node.attr]}")
-        for module in library.MOVED_TO.get(owner, ()):
+        elif node.attr in stdlib.RENAMED_ATTRIBUTES:
+            yield site.replace(node, f"{owner}.{stdlib.RENAMED_ATTRIBUTES[node.attr]}")
+        for module in stdlib.MOVED_TO.get(owner, ()):
             if node.attr in exports(module) and (span := site.replacement(node.value, module)):
                 line, blanks = import_position(site.code, f"import {module}")
                 at = site.code.line_start(line)
@@ -150,12 +150,12 @@ def broken_import(site: Site, node: ast.Import | ast.ImportFrom) -> Edits:
     module = getattr(node, "module", None) or ""
     for missing in _named(site, _NO_IMPORT):
         old = missing.rpartition(".")[2]
-        options = list(_close(old, [*stems, *library.COMMON_MODULES]))
+        options = list(_close(old, [*stems, *stdlib.COMMON_MODULES]))
         if path := stems.get(module.rpartition(".")[2]):
             options += _close(old, module_names(site.project.code(path)))
-        if module in library.COMMON_MODULES:
+        if module in stdlib.COMMON_MODULES:
             options += _close(old, exports(module))
-        if new := library.RENAMED_MODULES.get(old) or library.RENAMED_ATTRIBUTES.get(old):
+        if new := stdlib.RENAMED_MODULES.get(old) or stdlib.RENAMED_ATTRIBUTES.get(old):
             options.append((new, 2))
         for new, weight in options:
             bound = old in site.scope.globals and any(
@@ -176,7 +176,7 @@ def broken_import(site: Site, node: ast.Import | ast.ImportFrom) -> Edits:
 
 
 def _moved_names(site: Site, node: ast.ImportFrom) -> Edits:
-    for module in library.MOVED_TO.get(node.module or "", ()):
+    for module in stdlib.MOVED_TO.get(node.module or "", ()):
         moved = [alias for alias in node.names if alias.name in exports(module)]
         kept = [alias for alias in node.names if alias not in moved]
         lines = [
@@ -191,7 +191,7 @@ def _moved_names(site: Site, node: ast.ImportFrom) -> Edits:
 @rule((ast.Name, ast.Attribute), prior=0.5, precision=0.75)
 def initialise(site: Site, node: ast.Name | ast.Attribute) -> Edits:
     """A variable or an attribute is read before anything has set it."""
-    name = kinds.dotted(node)
+    name = inference.dotted(node)
     function = site.scope.function
     options = [
         (f"{name} = {text}", weight / 2) for text, weight in defaults(site, site.types(node))

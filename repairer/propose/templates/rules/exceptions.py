@@ -2,13 +2,13 @@
 
 import ast
 
-from repairer.propose.templates import kinds
-from repairer.propose.templates.code import last_line
+from repairer.propose.templates import inference
+from repairer.propose.templates.ingredients import can_say, defaults, familiarity
+from repairer.propose.templates.rewriting import last_line
 from repairer.propose.templates.rule import Edits, rule
-from repairer.propose.templates.rules.guards import exits, raises
+from repairer.propose.templates.rules.null_checks import exits, raises
 from repairer.propose.templates.scope import free_names
 from repairer.propose.templates.site import Site
-from repairer.propose.templates.vocabulary import can_say, defaults, familiarity
 
 _COMMON = ("ValueError", "TypeError", "KeyError", "IndexError", "AttributeError", "OSError")
 _HIDES = "The patch catches an exception and carries on, which may hide its cause."
@@ -44,9 +44,9 @@ def caught_type(site: Site, node: ast.ExceptHandler) -> Edits:
 @rule(ast.Raise, prior=0.3, precision=0.85)
 def raised_type(site: Site, node: ast.Raise) -> Edits:
     named = node.exc.func if isinstance(node.exc, ast.Call) else node.exc
-    if named is None or not kinds.dotted(named):
+    if named is None or not inference.dotted(named):
         return
-    owner = kinds.dotted(named).rpartition(".")[0]
+    owner = inference.dotted(named).rpartition(".")[0]
     for name, weight in (
         dict.fromkeys(_COMMON, 0.01) | dict.fromkeys(site.clues.awaited, 1)
     ).items():

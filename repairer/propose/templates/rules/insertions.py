@@ -5,20 +5,20 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import combinations
 
-from repairer.propose.templates import kinds
-from repairer.propose.templates.code import Code, is_docstring, last_line
-from repairer.propose.templates.rule import Edits, rule
-from repairer.propose.templates.rules.guards import exits
-from repairer.propose.templates.rules.updates import has_effect
-from repairer.propose.templates.scope import enclosing, free_names
-from repairer.propose.templates.site import Site
-from repairer.propose.templates.vocabulary import (
+from repairer.propose.templates import inference
+from repairer.propose.templates.ingredients import (
     adapted,
     familiarity,
     likeness,
     renamed,
     variables,
 )
+from repairer.propose.templates.rewriting import Code, is_docstring, last_line
+from repairer.propose.templates.rule import Edits, rule
+from repairer.propose.templates.rules.assignments import has_effect
+from repairer.propose.templates.rules.null_checks import exits
+from repairer.propose.templates.scope import enclosing, free_names
+from repairer.propose.templates.site import Site
 
 _COPIED = (ast.Assign, ast.AugAssign, ast.Expr, ast.If, ast.Delete, ast.For, ast.While)
 _LONGEST_COPY = 5  # Lines.
@@ -101,7 +101,7 @@ def _varied(site: Site, text: str, needs: tuple[str, ...], after: bool) -> _Opti
         for old in known
         if old.text in needs and old.text != "self"
         for new in known[:8]
-        if new.text not in needs and (fit := kinds.fit(old.types, new.types)) > 0.1
+        if new.text not in needs and (fit := inference.fit(old.types, new.types)) > 0.1
     ]
     yield from ((renamed(text, old, new), weight) for old, new, weight in changes)
     for one, other in combinations(changes[:12], 2):

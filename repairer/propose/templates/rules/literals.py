@@ -3,13 +3,12 @@
 import ast
 from collections.abc import Iterator
 
-from repairer.propose.templates import kinds
-from repairer.propose.templates.clues import value_of
+from repairer.propose.templates import inference
+from repairer.propose.templates.ingredients import can_say, defaults, likeness, variables
+from repairer.propose.templates.project import value_of
 from repairer.propose.templates.rule import Edits, rule
 from repairer.propose.templates.scope import free_names
-from repairer.propose.templates.sequences import appended, without
-from repairer.propose.templates.site import Site
-from repairer.propose.templates.vocabulary import can_say, defaults, likeness, variables
+from repairer.propose.templates.site import Site, appended, without
 
 _SMALL = 10  # Up to here a number is a count or an index. Beyond, it is a unit or a limit.
 _MOST_ITEMS = 40
@@ -92,8 +91,10 @@ def base_value(site: Site, node: ast.expr) -> Edits:
     if not (empty or (given and not isinstance(node, ast.Call | ast.BinOp))):
         return
     share = 1 if empty else 0.2
-    types = site.scope.types.get(f"{getattr(site.scope.function, 'name', '')}()", kinds.UNKNOWN)
-    options = defaults(site, types if isinstance(site.parent(node), ast.Return) else kinds.UNKNOWN)
+    types = site.scope.types.get(f"{getattr(site.scope.function, 'name', '')}()", inference.UNKNOWN)
+    options = defaults(
+        site, types if isinstance(site.parent(node), ast.Return) else inference.UNKNOWN
+    )
     options += [
         ("True", 0.08),
         ("1", 0.1),
@@ -107,7 +108,7 @@ def base_value(site: Site, node: ast.expr) -> Edits:
     if single := {"[]": "[%s]", "set()": "{%s}", "()": "(%s,)"}.get(old):
         options += [(single % v.text, 0.2 * min(v.weight, 1)) for v in held]
     if empty and given:
-        sequences = [v for v in held if v.types & kinds.SEQUENCE]
+        sequences = [v for v in held if v.types & inference.SEQUENCE]
         options += [(f"{v.text}[0]", 0.1) for v in sequences] + [
             (f"len({v.text})", 0.05) for v in sequences
         ]
@@ -121,7 +122,7 @@ def shared_rows(site: Site, node: ast.BinOp) -> Edits:
     """`[row] * n` holds one row n times."""
     match node:
         case ast.BinOp(left=ast.List(elts=[row]), op=ast.Mult()) if site.types(row) & (
-            kinds.LIST | kinds.SET | kinds.MAPPING
+            inference.LIST | inference.SET | inference.MAPPING
         ):
             yield site.replace(node, f"[{site.text(row)} for _ in range({site.text(node.right)})]")
 
@@ -161,15 +162,15 @@ def _further_items(
         weights = {text: 0.08 for text in texts[:_MOST_ITEMS] if len(text) < 30} | {"None": 0.05}
     else:
         weights = {
-            v.text: v.weight * kinds.fit(v.types, site.types(last)) * 0.1
+            v.text: v.weight * inference.fit(v.types, site.types(last)) * 0.1
             for v in variables(site, node)[:12]
         }
-        if name := kinds.dotted(last):
+        if name := inference.dotted(last):
             owner = name.rpartition(".")[0]
             kin = [
-                kinds.dotted(a)
+                inference.dotted(a)
                 for a in site.code.every(ast.Attribute)
-                if kinds.dotted(a.value) == owner
+                if inference.dotted(a.value) == owner
             ]
             for other in dict.fromkeys(kin if owner else site.scope.globals):
                 weights.setdefault(other, 0.01 + likeness(other, name) * 0.1)

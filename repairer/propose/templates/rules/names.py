@@ -5,15 +5,15 @@ from collections import Counter
 from functools import lru_cache
 from itertools import combinations
 
-from repairer.propose.templates import kinds
-from repairer.propose.templates.code import Code
-from repairer.propose.templates.kinds import dotted
-from repairer.propose.templates.library import related
+from repairer.propose.templates import inference
+from repairer.propose.templates.inference import dotted
+from repairer.propose.templates.ingredients import likeness, values, variables
 from repairer.propose.templates.project import accepts
-from repairer.propose.templates.rule import Edit, Edits, rule
+from repairer.propose.templates.rewriting import Code, Edit
+from repairer.propose.templates.rule import Edits, rule
 from repairer.propose.templates.scope import free_names
 from repairer.propose.templates.site import Site
-from repairer.propose.templates.vocabulary import likeness, values, variables
+from repairer.propose.templates.stdlib import related
 
 _MOST_NAMES = 25  # Offered for one node.
 
@@ -36,7 +36,7 @@ def variable(site: Site, node: ast.Name | ast.Attribute) -> Edits:
     if stored and not isinstance(site.parent(node), ast.Assign | ast.AugAssign | ast.Tuple):
         return
     for value in variables(site, node)[:_MOST_NAMES]:
-        weight = value.weight * kinds.fit(value.types, site.types(node))
+        weight = value.weight * inference.fit(value.types, site.types(node))
         weight *= 0.15 + likeness(name.removeprefix("self."), value.text.removeprefix("self.")) / 2
         yield site.replace(node, value.text, weight * (0.4 if stored else 1))
 
@@ -50,11 +50,11 @@ def variable_throughout(site: Site, node: ast.stmt) -> Edits:
             uses.setdefault(each.id, []).append(each)
     for name, nodes in uses.items():
         for value in variables(site)[:10] if nodes[1:] else ():
-            weight = value.weight * kinds.fit(value.types, site.types(nodes[0])) * 0.15
+            weight = value.weight * inference.fit(value.types, site.types(nodes[0])) * 0.15
             pairs = [(each, value.text) for each in nodes]
             yield site.replace_all(pairs, weight, f"every `{name}` → `{value.text}`")
     for (a, of_a), (b, of_b) in combinations(list(uses.items())[:8], 2):
-        weight = kinds.fit(site.types(of_a[0]), site.types(of_b[0])) * 0.3
+        weight = inference.fit(site.types(of_a[0]), site.types(of_b[0])) * 0.3
         pairs = [(each, b) for each in of_a] + [(each, a) for each in of_b]
         yield site.replace_all(pairs, weight, f"swap `{a}` and `{b}`")
 
@@ -94,8 +94,8 @@ def attribute(site: Site, node: ast.Attribute) -> Edits:
         fit = (
             1
             if called
-            else kinds.fit(
-                site.scope.types.get(f"{dotted(node.value)}.{name}", kinds.UNKNOWN),
+            else inference.fit(
+                site.scope.types.get(f"{dotted(node.value)}.{name}", inference.UNKNOWN),
                 site.types(node),
             )
             ** 0.5
@@ -111,7 +111,7 @@ def members(site: Site, owner: ast.expr) -> dict[str, float]:
     if dotted(owner) == "self":
         known += [f"{method.name}()" for method in site.scope.methods if method.name[:2] != "__"]
         known += [field.removeprefix("self.") for field in site.scope.fields]
-    unused = 0.03 if types & kinds.BUILT_IN else 0.15
+    unused = 0.03 if types & inference.BUILT_IN else 0.15
     weights = {member: 0.3 if member in anywhere else unused for member in known}
     if not known:
         weights = {member: 0.04 for member, _ in anywhere.most_common(_MOST_NAMES)}
@@ -144,7 +144,7 @@ def callee(site: Site, node: ast.Call) -> Edits:
     weights = {name: 0.6 for name in related(old) if site.knows(name)}
     defined = {f.node.name: f.node for f in site.code.source.functions if not f.classes}
     count = len(node.args) + len(node.keywords)
-    called = {kinds.callee_name(call) for call in site.code.every(ast.Call)}
+    called = {inference.callee_name(call) for call in site.code.every(ast.Call)}
     for name in (*site.scope.globals, *site.variables(node)):
         usable = accepts(defined[name], count) if name in defined else name in called
         if usable and name != old and _case(name) == _case(old):
@@ -158,7 +158,7 @@ def callee(site: Site, node: ast.Call) -> Edits:
 def add_attribute(site: Site, node: ast.expr) -> Edits:
     """`x` becomes `x.y`."""
     types = site.types(node)
-    if not site.is_value(node) or (types and types <= kinds.BUILT_IN):
+    if not site.is_value(node) or (types and types <= inference.BUILT_IN):
         return
     if set(free_names(node)).isdisjoint(site.variables(node)):
         return
@@ -180,7 +180,7 @@ def reuse_expression(site: Site, node: ast.expr) -> Edits:
     parts = set(free_names(node))
     whole = site.parent(node) is site.statement
     for value in values(site, node):
-        weight = value.weight * kinds.fit(value.types, types) * (0.15 if whole else 0.08)
+        weight = value.weight * inference.fit(value.types, types) * (0.15 if whole else 0.08)
         if any(name in value.text for name in parts):
             weight *= 2
         if not (value.text.isidentifier() and isinstance(node, ast.Name)) and len(old) < 120:
@@ -203,8 +203,8 @@ def assignment_target(site: Site, node: ast.Assign) -> Edits:
 
 
 def _other_entries(site: Site, target: ast.Subscript) -> list[Edit | None]:
-    tables = [v for v in variables(site) if v.types & (kinds.MAPPING | kinds.LIST)][:4]
-    keys = [v for v in variables(site) if not v.types & (kinds.MAPPING | kinds.LIST)][:8]
+    tables = [v for v in variables(site) if v.types & (inference.MAPPING | inference.LIST)][:4]
+    keys = [v for v in variables(site) if not v.types & (inference.MAPPING | inference.LIST)][:8]
     return [
         site.replace(target, f"{table.text}[{key.text}]", min(table.weight * key.weight, 1) * 0.05)
         for table in tables

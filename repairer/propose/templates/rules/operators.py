@@ -3,8 +3,8 @@
 import ast
 from itertools import combinations
 
-from repairer.propose.templates import kinds
-from repairer.propose.templates.precedence import COMPARISON, LEVEL_BY_SYMBOL, level, symbol
+from repairer.propose.templates import inference
+from repairer.propose.templates.rewriting import COMPARISON, LEVEL_BY_SYMBOL, level, symbol
 from repairer.propose.templates.rule import Edits, rule
 from repairer.propose.templates.site import Site
 
@@ -67,7 +67,7 @@ def boundary(site: Site, node: ast.Compare) -> Edits:
 def arithmetic(site: Site, node: ast.BinOp | ast.AugAssign) -> Edits:
     old = symbol(node.op)
     left = node.left if isinstance(node, ast.BinOp) else node.target
-    if site.types(left) & kinds.TEXT and isinstance(node, ast.BinOp):
+    if site.types(left) & inference.TEXT and isinstance(node, ast.BinOp):
         return
     for rank, new in enumerate(_ARITHMETIC[old].split(), 1):
         weight = 0.6 / rank**1.5
@@ -90,14 +90,22 @@ def accumulate(site: Site, node: ast.Assign | ast.AugAssign) -> Edits:
             return
         types = site.types(target)
         yield site.between(
-            target, node.value, "=", "+=", kinds.could_be(types, kinds.NUMBER | kinds.SLICEABLE)
+            target,
+            node.value,
+            "=",
+            "+=",
+            inference.could_be(types, inference.NUMBER | inference.SLICEABLE),
         )
         for new in ("-=", "*="):
             yield site.between(
-                target, node.value, "=", new, kinds.could_be(types, kinds.NUMBER) / 4
+                target, node.value, "=", new, inference.could_be(types, inference.NUMBER) / 4
             )
         yield site.between(
-            target, node.value, "=", "|=", kinds.could_be(types, kinds.SET | kinds.BOOL) / 2
+            target,
+            node.value,
+            "=",
+            "|=",
+            inference.could_be(types, inference.SET | inference.BOOL) / 2,
         )
 
 
@@ -117,13 +125,15 @@ def swap_operands(site: Site, node: ast.expr) -> Edits:
     match node:
         case ast.BinOp(op=ast.Add()):
             yield site.swap(
-                node.left, node.right, kinds.could_be(site.types(node), kinds.SLICEABLE)
+                node.left, node.right, inference.could_be(site.types(node), inference.SLICEABLE)
             )
         case ast.BinOp(
             op=ast.Sub() | ast.Div() | ast.FloorDiv() | ast.Mod() | ast.Pow() | ast.LShift()
         ):
             yield site.swap(
-                node.left, node.right, kinds.could_be(site.types(node), kinds.NUMBER | kinds.SET)
+                node.left,
+                node.right,
+                inference.could_be(site.types(node), inference.NUMBER | inference.SET),
             )
         case ast.Compare(ops=[ast.In() | ast.NotIn()]):
             yield site.swap(node.left, node.comparators[0], 0.1)

@@ -2,13 +2,20 @@
 
 import ast
 
-from repairer.propose.templates import kinds
-from repairer.propose.templates.code import first_line, is_docstring, last_line
-from repairer.propose.templates.precedence import LAMBDA, SUM
-from repairer.propose.templates.rule import Edit, Edits, Span, rule
-from repairer.propose.templates.rules.guards import exits
+from repairer.propose.templates import inference
+from repairer.propose.templates.ingredients import variables
+from repairer.propose.templates.rewriting import (
+    LAMBDA,
+    SUM,
+    Edit,
+    Span,
+    first_line,
+    is_docstring,
+    last_line,
+)
+from repairer.propose.templates.rule import Edits, rule
+from repairer.propose.templates.rules.null_checks import exits
 from repairer.propose.templates.site import JUMPS, LOOPS, Site
-from repairer.propose.templates.vocabulary import variables
 
 _REMOVES = "The patch only removes code, which may be there for a case that no test covers."
 _FARTHEST_MOVE = 4  # Statements.
@@ -110,7 +117,7 @@ def keep_result(site: Site, node: ast.Expr | ast.Assign) -> Edits:
     start, stop = site.code.span(node)
     value = node.value
     if isinstance(node, ast.Assign):
-        if isinstance(value, ast.Call) and kinds.callee_name(value) in (
+        if isinstance(value, ast.Call) and inference.callee_name(value) in (
             "sort",
             "reverse",
             "append",
@@ -125,7 +132,7 @@ def keep_result(site: Site, node: ast.Expr | ast.Assign) -> Edits:
     if isinstance(value, ast.Compare) and isinstance(value.ops[0], ast.Eq) and not value.ops[1:]:
         yield (
             site.between(value.left, value.comparators[0], "==", "=", 2)
-            if kinds.dotted(value.left) or isinstance(value.left, ast.Subscript)
+            if inference.dotted(value.left) or isinstance(value.left, ast.Subscript)
             else None
         )
     prefixes = (
@@ -133,15 +140,17 @@ def keep_result(site: Site, node: ast.Expr | ast.Assign) -> Edits:
         if not site.scope.is_generator
         else []
     )
-    if isinstance(value, ast.Call) and kinds.callee_name(value).endswith(("Error", "Exception")):
+    if isinstance(value, ast.Call) and inference.callee_name(value).endswith(
+        ("Error", "Exception")
+    ):
         prefixes.append(("raise ", 2))
     gives = 1 if site.types(value) or not isinstance(value, ast.Call) else 0.15
-    used = {kinds.dotted(each) for each in site.nodes}
+    used = {inference.dotted(each) for each in site.nodes}
     for held in variables(site)[:8]:
         if held.text != "self":
             prefixes.append((f"{held.text} = ", gives * (0.6 if held.text in used else 0.1)))
             prefixes.append(
-                (f"{held.text} += ", gives * 0.1 * kinds.could_be(held.types, kinds.NUMBER))
+                (f"{held.text} += ", gives * 0.1 * inference.could_be(held.types, inference.NUMBER))
             )
     yield from (
         site.splice(node, start, stop, prefix + text, weight) for prefix, weight in prefixes
@@ -170,16 +179,19 @@ def in_place(site: Site, node: ast.stmt) -> Edits:
         case ast.Assign(targets=[ast.Name() | ast.Attribute() | ast.Subscript() as target]):
             x, y, types = site.text(target), site.operand(node.value, LAMBDA), site.types(target)
             if not isinstance(target, ast.Name) or target.id in site.variables():
-                changeable = kinds.could_be(types, kinds.LIST)
+                changeable = inference.could_be(types, inference.LIST)
                 options = [
                     (f"{x}[:] = {y}", changeable * 0.3),
                     (f"{x}.append({y})", changeable * 0.3),
                 ]
                 options += [
-                    (f"{x}.update({y})", kinds.could_be(types, kinds.MAPPING | kinds.SET) * 0.5)
+                    (
+                        f"{x}.update({y})",
+                        inference.could_be(types, inference.MAPPING | inference.SET) * 0.5,
+                    )
                 ]
-        case ast.AugAssign(op=ast.Add()) if kinds.could_be(
-            site.types(node.target), kinds.SLICEABLE
+        case ast.AugAssign(op=ast.Add()) if inference.could_be(
+            site.types(node.target), inference.SLICEABLE
         ):
             x, y = site.text(node.target), site.operand(node.value, SUM)
             options = [

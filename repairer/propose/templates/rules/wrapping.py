@@ -3,35 +3,34 @@
 import ast
 from functools import lru_cache
 
-from repairer.propose.templates import kinds
-from repairer.propose.templates.code import Code
-from repairer.propose.templates.kinds import ITERABLE, NUMBER, TEXT, callee_name, could_be
-from repairer.propose.templates.precedence import LAMBDA
+from repairer.propose.templates import inference
+from repairer.propose.templates.inference import ITERABLE, NUMBER, TEXT, callee_name, could_be
+from repairer.propose.templates.ingredients import best, can_say, familiarity, values
 from repairer.propose.templates.project import accepts
+from repairer.propose.templates.rewriting import LAMBDA, Code
 from repairer.propose.templates.rule import Edits, rule
 from repairer.propose.templates.scope import BUILTINS, free_names
 from repairer.propose.templates.site import Site
-from repairer.propose.templates.vocabulary import best, can_say, familiarity, values
 
-_ANYTHING = kinds.UNKNOWN
+_ANYTHING = inference.UNKNOWN
 # A function, what it takes, and how often a fix adds it.
 _BUILT_IN = (
     ("list", ITERABLE, 0.3),
     ("tuple", ITERABLE, 0.12),
     ("sorted", ITERABLE, 0.15),
     ("set", ITERABLE, 0.1),
-    ("reversed", kinds.SLICEABLE, 0.1),
-    ("dict", kinds.MAPPING, 0.2),
-    ("len", kinds.SIZED, 0.1),
-    ("iter", kinds.SIZED, 0.03),
+    ("reversed", inference.SLICEABLE, 0.1),
+    ("dict", inference.MAPPING, 0.2),
+    ("len", inference.SIZED, 0.1),
+    ("iter", inference.SIZED, 0.03),
     ("enumerate", ITERABLE, 0.02),
-    ("sum", kinds.SEQUENCE | kinds.ITERATOR, 0.04),
-    ("max", kinds.SEQUENCE | kinds.ITERATOR, 0.04),
-    ("min", kinds.SEQUENCE | kinds.ITERATOR, 0.03),
+    ("sum", inference.SEQUENCE | inference.ITERATOR, 0.04),
+    ("max", inference.SEQUENCE | inference.ITERATOR, 0.04),
+    ("min", inference.SEQUENCE | inference.ITERATOR, 0.03),
     ("abs", NUMBER, 0.25),
-    ("int", (NUMBER - kinds.INT) | TEXT | kinds.BOOL, 0.2),
+    ("int", (NUMBER - inference.INT) | TEXT | inference.BOOL, 0.2),
     ("float", NUMBER | TEXT, 0.06),
-    ("round", NUMBER - kinds.INT, 0.3),
+    ("round", NUMBER - inference.INT, 0.3),
     ("str", _ANYTHING, 0.2),
     ("bool", _ANYTHING, 0.03),
     ("repr", _ANYTHING, 0.02),
@@ -41,8 +40,8 @@ _FROM_MODULES = (
     ("re.escape", TEXT, 0.15),
     ("copy.copy", _ANYTHING, 0.1),
     ("copy.deepcopy", _ANYTHING, 0.15),
-    ("math.ceil", NUMBER - kinds.INT, 0.2),
-    ("math.floor", NUMBER - kinds.INT, 0.2),
+    ("math.ceil", NUMBER - inference.INT, 0.2),
+    ("math.floor", NUMBER - inference.INT, 0.2),
     ("os.fspath", _ANYTHING, 0.05),
     ("os.path.abspath", TEXT, 0.05),
     ("os.path.expanduser", TEXT, 0.05),
@@ -54,11 +53,11 @@ _METHODS = (
     ("lstrip()", TEXT, 0.1),
     ("upper()", TEXT, 0.08),
     ("split()", TEXT, 0.03),
-    ("encode()", kinds.STR, 0.06),
-    ("decode()", TEXT - kinds.STR, 0.3),
-    ("copy()", kinds.LIST | kinds.MAPPING | kinds.SET, 0.3),
-    ("items()", kinds.MAPPING, 0.2),
-    ("values()", kinds.MAPPING, 0.15),
+    ("encode()", inference.STR, 0.06),
+    ("decode()", TEXT - inference.STR, 0.3),
+    ("copy()", inference.LIST | inference.MAPPING | inference.SET, 0.3),
+    ("items()", inference.MAPPING, 0.2),
+    ("values()", inference.MAPPING, 0.15),
 )
 
 
@@ -106,7 +105,7 @@ def wrap_in_builtin(site: Site, node: ast.expr) -> Edits:
         weight *= (
             share
             * mistyped
-            * (could_be(types, takes) ** 2 if takes else 0.05 if types & kinds.SIZED else 0.3)
+            * (could_be(types, takes) ** 2 if takes else 0.05 if types & inference.SIZED else 0.3)
         )
         yield site.replace(node, f"{name}({_argument(site, node)})", weight)
 
@@ -129,7 +128,7 @@ def helpers(site: Site, argument: str, names: list[str]) -> list[tuple[str, floa
         if not can_say(site, [name.partition(".")[0]], names):
             continue
         if calls:
-            same = any(kinds.dotted(call.args[0]) == argument for call in calls)
+            same = any(inference.dotted(call.args[0]) == argument for call in calls)
             weights[name] = familiarity(site, calls) * (1 if same else 0.15)
         else:  # A private helper that nothing calls is waiting for its caller.
             weights[name] = 0.5 if short[0] == "_" else 0.03
@@ -141,7 +140,7 @@ def _converters(code: Code) -> dict[str, list[ast.Call]]:
     """What the file calls with one argument for a result, and what it defines but never calls."""
     calls: dict[str, list[ast.Call]] = {}
     for call in code.every(ast.Call):
-        name = kinds.dotted(call.func)
+        name = inference.dotted(call.func)
         used = not isinstance(code.parent[call], ast.Expr | ast.Raise)
         if name and used and len(call.args) == 1 and not call.keywords and name not in BUILTINS:
             calls.setdefault(name, []).append(call)
@@ -156,7 +155,7 @@ def _converters(code: Code) -> dict[str, list[ast.Call]]:
 @rule(ast.expr, prior=0.08, precision=0.7)
 def call_method(site: Site, node: ast.expr) -> Edits:
     """`x` becomes `x.strip()`, or a method that was only named gets called."""
-    if not (share := wrappable(site, node)) or site.types(node) == kinds.BOOL:
+    if not (share := wrappable(site, node)) or site.types(node) == inference.BOOL:
         return
     old, types = site.operand(node), site.types(node)
     for method, takes, weight in _METHODS:
@@ -167,12 +166,12 @@ def call_method(site: Site, node: ast.expr) -> Edits:
     if isinstance(node, ast.Attribute):
         method_named = f"{node.attr}()" in site.project.members(site.types(node.value))
         yield site.replace(node, f"{old}()", 1 if method_named else 0 if types else 0.03)
-    elif isinstance(node, ast.Name) and types & kinds.CALLABLE:
+    elif isinstance(node, ast.Name) and types & inference.CALLABLE:
         yield site.replace(node, f"{old}()", 0.5)
-    for _, removed, added, _ in site.clues.rewrites if could_be(types, kinds.STR) else ():
+    for _, removed, added, _ in site.clues.rewrites if could_be(types, inference.STR) else ():
         if 0 < len(removed) <= 3 and len(added) <= 6 and not removed.isalnum():
             gone, come = site.code.literal(removed), site.code.literal(added)
-            weight = share * could_be(types, kinds.STR) * 0.04
+            weight = share * could_be(types, inference.STR) * 0.04
             yield site.replace(node, f"{old}.replace({gone}, {come})", weight)
             for strip in ("rstrip", "lstrip") if not added else ():
                 yield site.replace(node, f"{old}.{strip}({gone})", weight)
@@ -195,7 +194,7 @@ def clamp(site: Site, node: ast.expr) -> Edits:
             yield site.replace(node, f"{function}({site.text(target)}, {old})", share * 0.5)
     bounds = [(v.text, v.weight) for v in best(values(site, node), NUMBER, 8) if v.text != old]
     bounds += [
-        (f"len({v.text})", v.weight / 2) for v in best(values(site, node), kinds.SLICEABLE, 2)
+        (f"len({v.text})", v.weight / 2) for v in best(values(site, node), inference.SLICEABLE, 2)
     ]
     for text, weight in bounds:
         for function in ("min", "max"):
@@ -213,8 +212,8 @@ def unwrap(site: Site, node: ast.expr) -> Edits:
                     yield site.replace(node, site.text(argument), 0.6 / len(node.args) ** 2)
             if (
                 isinstance(node.func, ast.Attribute)
-                and kinds.dotted(node.func.value) != "self"
-                and kinds.dotted(node.func.value) not in site.scope.globals
+                and inference.dotted(node.func.value) != "self"
+                and inference.dotted(node.func.value) not in site.scope.globals
             ):
                 yield site.replace(node, site.text(node.func.value), 0.5)
             if any("not callable" in error.message for error in site.errors):

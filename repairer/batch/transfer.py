@@ -1,0 +1,284 @@
+"""Transfers a task's code to a worker, and the run's files back."""
+
+import io
+import json
+import os
+import re
+import subprocess
+import tarfile
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from repairer.batch.messages import BatchTask, Outcome, SourceArchive
+from repairer.publish.remote import token_headers
+from repairer.record.events import Result, RunStarted, RunStopped
+from repairer.record.log import RECORD_NAME
+from repairer.stops import bad_input
+from repairer.text import one_line
+from repairer.workspace.committed import CommittedFiles
+from repairer.workspace.git import GitFailed, Scratch, repo_prefix, run_git
+from repairer.workspace.snapshot import MANIFEST_NAME, Snapshot, load_snapshot, take_snapshot
+from repairer.workspace.store import ObjectStore, write_whole
+
+_URL = re.compile(r"[a-z][a-z0-9+.-]*://|[\w.-]+@[\w.-]+:", re.IGNORECASE)
+_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
+_FROM_HEAD = re.compile(r"(HEAD|@)([~^].*)?")
+_REQUESTS_HEAD = re.compile(r"(refs/)?(pull|merge-requests)/\d+/head")
+_CLONE_SECONDS = 900
+# A hook or a CI job may have pointed these at another repository. The rest say how to log in.
+_PLACING = ("DIR", "WORK_TREE", "INDEX_FILE", "OBJECT_DIRECTORY", "COMMON_DIR", "NAMESPACE")
+
+_PLAIN_NAME = re.compile(r"\w[\w.-]*")
+
+
+# Getting a task's code to where it is repaired: by a clone, or in a parcel.
+
+
+def is_url(repo: str) -> bool:
+    return _URL.match(repo) is not None
+
+
+def is_cloned(order: BatchTask) -> bool:
+    return bool(order.ref) or is_url(order.repo)
+
+
+def without_login(text: str) -> str:
+    return _LOGIN.sub("", text)
+
+
+def check_out(repo: str, ref: str | None, clone: Path) -> Path:
+    """Fills `clone`, and gives the folder in it that `repo` names."""
+    prefix = "" if is_url(repo) else repo_prefix(Path(repo))
+    origin = str(Path(repo).parents[prefix.count("/") - 1]) if prefix else repo
+    shown = without_login(repo)
+    try:
+        _reach(origin, clone.parent, "clone", "--no-checkout", "--", origin, str(clone))
+    except GitFailed as error:
+        raise bad_input(f"Cannot clone {shown} ({error}); check the repo and its login.") from error
+    try:
+        commit = _commit(clone, _pinned(repo, ref or "HEAD"))
+        branch = _branch(clone, ref, commit)
+        _git(clone, "checkout", *(["-B", branch] if branch else ["--detach"]), commit)
+    except GitFailed as error:
+        message = f"Cannot check out {ref or 'HEAD'} of {shown} ({error}); check the ref."
+        raise bad_input(message) from error
+    return clone / prefix
+
+
+def pin_since(repo: str, since: str, clone: Path) -> str:
+    """The commit that `since` means. It is read as a task's ref is, but HEAD is that ref."""
+    try:
+        return _commit(clone, since if _FROM_HEAD.fullmatch(since) else _pinned(repo, since))
+    except GitFailed as error:
+        message = f"--since {since} is no commit in {without_login(repo)}; check the name."
+        raise bad_input(message) from error
+
+
+def _pinned(repo: str, ref: str) -> str:
+    """As the folder itself reads it: in a clone, `origin/main` is the folder's own `main`."""
+    if not is_url(repo):
+        with suppress(GitFailed):
+            question = ("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+            return run_git(Path(repo), *question).decode().strip()
+    return ref
+
+
+def _branch(clone: Path, ref: str | None, commit: str) -> str | None:
+    """A pull request for the patch targets it."""
+    with suppress(GitFailed):
+        if ref in (None, "HEAD"):
+            return _git(clone, "symbolic-ref", "--short", "HEAD")
+        if _REQUESTS_HEAD.fullmatch(str(ref)):  # Its own branch, of which a fork's has none here.
+            question = (f"--points-at={commit}", "--format=%(refname:lstrip=3)", "refs/remotes")
+            names = set(_git(clone, "for-each-ref", *question).split()) - {"HEAD"}
+            return names.pop() if len(names) == 1 else None
+        name = str(ref).removeprefix("refs/heads/").removeprefix("origin/")
+        _git(clone, "show-ref", "--verify", f"refs/remotes/origin/{name}")
+        return name
+    return None
+
+
+def _commit(clone: Path, ref: str) -> str:
+    def resolve(name: str) -> str:
+        return _git(clone, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
+
+    for name in (ref, f"origin/{ref}"):
+        with suppress(GitFailed):
+            return resolve(name)
+    origin = _git(clone, "config", "remote.origin.url")
+    _reach(origin, clone, "fetch", "--end-of-options", "origin", ref)  # Such as refs/pull/1/head.
+    return resolve("FETCH_HEAD")
+
+
+def snapshot_at(repo: str, ref: str | None, scratch: Path) -> Snapshot:
+    directory = check_out(repo, ref, scratch / "clone") if ref or is_url(repo) else Path(repo)
+    return take_snapshot(directory, scratch / "runs" / "run")
+
+
+def pack(order: BatchTask) -> SourceArchive:
+    """Only what a snapshot holds, so no environment and no ignored secret leaves the machine."""
+    with tempfile.TemporaryDirectory(prefix="repairer-parcel-") as scratch:
+        snapshot, since = snapshot_at(order.repo, order.ref, Path(scratch)), None
+        if order.committed:
+            snapshot = _last_commit(snapshot, Path(scratch, "git"))
+        if order.ref and order.settings.get("since"):
+            since = pin_since(order.repo, order.settings["since"], snapshot.root)
+            _git(snapshot.root, "update-ref", "refs/remotes/repairer/since", since)  # To bundle it.
+        try:
+            refs = ("HEAD", "--branches", "--tags", "--remotes")
+            bundle = run_git(snapshot.root, "bundle", "create", "-", *refs)
+        except GitFailed:
+            bundle = b""
+        return SourceArchive(archive(snapshot), bundle, snapshot.commit, snapshot.prefix, since)
+
+
+def _last_commit(snapshot: Snapshot, scratch: Path) -> Snapshot:
+    if snapshot.commit is None:
+        raise bad_input(f"{snapshot.root} has no commit; commit first, or leave out --committed.")
+    try:
+        files = CommittedFiles(Scratch(scratch, snapshot.root), snapshot.commit, snapshot)
+        return files.snapshot(snapshot.run_dir)
+    except GitFailed as error:
+        cause = one_line(str(error), 200)
+        message = f"Cannot read {snapshot.root}'s commit ({cause}); leave out --committed."
+        raise bad_input(message) from error
+
+
+def unpack(source_archive: SourceArchive, top: Path) -> Path:
+    top.mkdir()
+    if source_archive.commit:
+        bundle = top.with_suffix(".bundle")
+        bundle.write_bytes(source_archive.bundle)
+        # A shallow clone gives no usable bundle. History only ever helps, so go on without it.
+        with suppress(GitFailed):
+            _git(top, "init", *["--object-format=sha256"] * (len(source_archive.commit) == 64))
+            _git(top, "fetch", "--update-head-ok", str(bundle), "HEAD", "refs/*:refs/*")
+            _git(top, "update-ref", "--no-deref", "HEAD", source_archive.commit)
+            _git(top, "read-tree", "HEAD")
+    extract(source_archive.files, top / source_archive.prefix)
+    return top / source_archive.prefix
+
+
+def archive(snapshot: Snapshot) -> bytes:
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:gz", compresslevel=1) as tar:
+        for path, data in snapshot.items():
+            member = tarfile.TarInfo(path)
+            member.size, member.mode = len(data), 0o755 if path in snapshot.executables else 0o644
+            tar.addfile(member, io.BytesIO(data))
+        for path in (*snapshot.empty_folders, *snapshot.links):
+            member = tarfile.TarInfo(path)
+            member.type = tarfile.SYMTYPE if path in snapshot.links else tarfile.DIRTYPE
+            member.linkname, member.mode = snapshot.links.get(path, ""), 0o755
+            tar.addfile(member)
+    return buffer.getvalue()
+
+
+def extract(files: bytes, directory: Path) -> None:
+    """Links come last in the archive, so nothing is written through one."""
+    directory.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(fileobj=io.BytesIO(files)) as tar:
+        tar.extraction_filter = getattr(tarfile, "tar_filter", None)  # From Python 3.11.4.
+        tar.extractall(directory)
+
+
+def _reach(url: str, directory: Path, *arguments: str) -> None:
+    """With git's own login, or else with the GitHub token, which may see fewer repositories."""
+    try:
+        _git(directory, *arguments)
+    except GitFailed:
+        with suppress(ValueError):  # Not a URL at all.
+            if headers := token_headers(url, os.environ):
+                _git(directory, *arguments, config=headers)
+                return
+        raise
+
+
+def _git(directory: Path, *arguments: str, config: Sequence[tuple[str, str]] = ()) -> str:
+    env = {k: v for k, v in os.environ.items() if k not in [f"GIT_{name}" for name in _PLACING]}
+    for key, value in config:  # As variables, so that no token is on a command line.
+        number = int(env.get("GIT_CONFIG_COUNT") or 0)
+        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        env["GIT_CONFIG_COUNT"] = str(number + 1)
+    try:
+        done = subprocess.run(
+            ["git", "-c", "core.hooksPath=/dev/null", "-c", "protocol.ext.allow=never", *arguments],
+            cwd=directory,
+            env=env | {"GIT_TERMINAL_PROMPT": "0"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_CLONE_SECONDS,
+        )
+    except subprocess.TimeoutExpired as error:
+        raise GitFailed(f"git took over {_CLONE_SECONDS} s") from error
+    except OSError as error:
+        raise GitFailed(f"git cannot be run: {error.strerror}") from error
+    if done.returncode:
+        fatal = re.findall(r"^fatal: (.*)", done.stderr, re.MULTILINE)
+        raise GitFailed(one_line(without_login(fatal[0] if fatal else done.stderr), 200))
+    return done.stdout.strip()
+
+
+# Carrying a run's folder between the caller and a worker that shares no disk with it.
+
+
+def with_run_files(outcome: Outcome, directory: Path) -> Outcome:
+    files = {path.name: path.read_bytes() for path in directory.iterdir() if path.is_file()}
+    objects = list(set(load_snapshot(directory).values())) if MANIFEST_NAME in files else []
+    return replace(outcome, files=files, objects=objects)
+
+
+def keep_run(outcome: Outcome, runs_dir: Path, root: str | None, lent: str | None = None) -> Result:
+    """Stores the run as if it had been made here, on the folder `root`.
+
+    It may replace no run but `lent`, the one that the worker was sent.
+    """
+    result, files = outcome.result, dict(outcome.files)
+    if not (result.run_id and result.record and files):
+        return result
+    if not all(map(_PLAIN_NAME.fullmatch, (result.run_id, *files))):
+        raise ValueError("it names a file outside its run")
+    directory = runs_dir / result.run_id
+
+    record = _relocated(files.pop(RECORD_NAME), directory, root)
+    if root and MANIFEST_NAME in files:
+        manifest = json.loads(files[MANIFEST_NAME]) | {"root": root}
+        files[MANIFEST_NAME] = json.dumps(manifest).encode()
+    directory.mkdir(mode=0o700, parents=True, exist_ok=result.run_id == lent)
+    store = ObjectStore(runs_dir)
+    with store.locked(exclusive=False):
+        for data in outcome.objects:
+            store.add(data)
+        for name, data in (*files.items(), (RECORD_NAME, record)):  # The record makes it a run.
+            write_whole(directory / name, data)
+    return _moved(result, directory)
+
+
+def _moved(result: Result, directory: Path) -> Result:
+    def here(path: str | None) -> str | None:
+        return path and str(directory / Path(path).name)
+
+    there = Path(result.record).parent if result.record else directory
+    return replace(
+        result,
+        message=result.message.replace(str(there), str(directory)),
+        record=here(result.record),
+        patch_file=here(result.patch_file),
+        partial_patch_file=here(result.partial_patch_file),
+    )
+
+
+def _relocated(record: bytes, directory: Path, root: str | None) -> bytes:
+    """It keeps its own stop: after an interrupted publishing, that still says `accepted`."""
+    first, *middle, last = record.rstrip(b"\n").split(b"\n")
+    started = msgspec.json.decode(first, type=RunStarted)
+    stopped = msgspec.json.decode(last, type=RunStopped)
+    started.path, stopped.result = root or started.path, _moved(stopped.result, directory)
+    return b"\n".join([msgspec.json.encode(started), *middle, msgspec.json.encode(stopped), b""])

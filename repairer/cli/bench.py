@@ -1,0 +1,290 @@
+"""The `bench`, `tune`, `audit` and `export` commands."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from repairer.audit import export
+from repairer.audit.audit import audit, audit_lines
+from repairer.audit.audit import recheck as run_recheck
+from repairer.audit.findings import Reference
+from repairer.bench.report import (
+    Report,
+    baseline_of,
+    report_lines,
+    single_drafts,
+    summarise,
+    with_interval,
+)
+from repairer.bench.report import plot as draw
+from repairer.bench.run import Bench, Method, parse_methods
+from repairer.bench.suite import BenchSuite, load_suite
+from repairer.bench.tune import Tuner, Tuning, split
+from repairer.cli.batch import Bar, Fleet, dispatching, fleet_settings
+from repairer.cli.output import say, say_json
+from repairer.cli.runs import chosen_record
+from repairer.llm.anthropic import has_credentials
+from repairer.llm.budget import check_prices, price_of
+from repairer.patch.apply import read_patch
+from repairer.patch.patch import PatchError
+from repairer.record.log import RECORD_NAME, load_state
+from repairer.record.masking import restore_patches
+from repairer.record.runs import list_runs, runs_dir_of
+from repairer.run.run import Run
+from repairer.run.setup import absolute, read_patch_file, with_files_read
+from repairer.settings.load import resumed_settings
+from repairer.signals import on_ending_signal
+from repairer.stops import Stop, StopReason, bad_input
+from repairer.text import count
+from repairer.workspace.snapshot import load_snapshot
+
+_CANDIDATES = 1000  # Few enough that keyless arms end on this count, and not on the clock.
+
+_RECHECK_SECONDS = 300
+
+
+# `repairer bench`, and what `tune` shares with it.
+
+
+def bench_command(
+    suite: str,
+    arms: str | None,
+    seeds: int,
+    only: str,
+    plot: str | None,
+    as_json: bool,
+    **options: Any,
+) -> int:
+    fleet, loaded, settings = read_suite(suite, only, options)
+    settings.setdefault("max_candidates", _CANDIDATES)
+    runs_dir = runs_dir_of(settings.pop("runs_dir", None))
+    chosen = parse_methods(arms or ("model" if has_credentials(os.environ) else "keyless"))
+    if settings.pop("dry_run", False):
+        return show_plan(_bench_plan(loaded, chosen, seeds, settings, fleet), as_json)
+    if any(arm.uses_model for arm in chosen) and fleet.scheduler in (None, "local"):
+        check_key("These arms need", "use --arms keyless")
+    plot_file = writable(plot, "--plot") if plot else None
+
+    with dispatching(fleet, loaded.path, runs_dir, Bar()) as dispatcher:
+        bench, before = Bench(dispatcher, settings), dispatcher.journal.charged_usd
+        cases = bench.valid_cases(loaded.tasks)
+        trials_by_arm = {arm.name: bench.trials(arm, cases, seeds) for arm in chosen}
+    baseline = baseline_of(list(trials_by_arm))
+    trials = [trial for each in trials_by_arm.values() for trial in each]
+    report = Report(
+        suite=loaded.path.stem,
+        sha256=loaded.sha256,
+        tasks=len(cases),
+        seeds=seeds,
+        settings=settings,
+        baseline=baseline,
+        spent_usd=round(dispatcher.journal.charged_usd - before, 6),
+        arms=[summarise(each, trials_by_arm[baseline]) for each in trials_by_arm.values() if each],
+        drafts=single_drafts(trials),
+        invalid=bench.invalid,
+        unfinished=bench.unfinished,
+        trials=trials,
+    )
+    if as_json:
+        say_json(report)
+    else:
+        say("\n".join(report_lines(report)))
+    if plot_file:
+        write_file(plot_file, draw(report))
+    return max((run.stop_reason.exit_status for run in bench.unfinished), default=0)
+
+
+def read_suite(
+    suite: str, only: str, options: dict[str, Any]
+) -> tuple[Fleet, BenchSuite, dict[str, Any]]:
+    fleet, loaded = Fleet.taken_from(options), load_suite(absolute(suite), only)
+    if options.pop("test_args"):
+        raise bad_input("Each task has its own test_args; leave out what follows `--`.")
+    settings = fleet_settings(options)
+    check_prices(resumed_settings(settings, {}))
+    if not loaded.pinned:
+        say(f'To pin these tasks, add sha256 = "{loaded.sha256}" to the suite.', err=True)
+    return fleet, loaded, settings
+
+
+def check_key(who_needs: str, otherwise: str) -> None:
+    if not has_credentials(os.environ):
+        message = f"{who_needs} a model; set ANTHROPIC_API_KEY, or {otherwise}."
+        raise Stop(StopReason.MODEL_UNAVAILABLE, message)
+
+
+def _bench_plan(
+    suite: BenchSuite, arms: list[Method], seeds: int, settings: dict[str, Any], fleet: Fleet
+) -> dict[str, Any]:
+    each = len(suite.tasks) * seeds
+    runs, uses_model = (
+        {arm.run_name for arm in arms},
+        {arm.run_name for arm in arms if arm.uses_model},
+    )
+    plan = {"tasks": len(suite.tasks), "seeds": seeds, "arms": [arm.name for arm in arms]}
+    return plan | limits(each * len(runs), each * len(uses_model), settings, fleet)
+
+
+def limits(runs: int, uses_model: int, given: dict[str, Any], fleet: Fleet) -> dict[str, Any]:
+    settings = resumed_settings(given, {})
+    priced = [price_of(model, settings) is not None for model in settings.model]
+    uncapped = uses_model * settings.max_cost * any(priced)
+    return {
+        "runs": runs,
+        "model": list(settings.model) if uses_model else [],
+        "seconds_for_a_run": settings.max_seconds,
+        "candidates_for_a_run": settings.max_candidates,
+        "usd_for_a_run": settings.max_cost * any(priced) * bool(uses_model),
+        "most_unpriced_tokens": uses_model * settings.max_tokens * (not all(priced)),
+        "most_usd_without_the_total_cap": uncapped,
+        "most_usd": min(uncapped, fleet.max_total_cost),
+    }
+
+
+def show_plan(plan: dict[str, Any], as_json: bool) -> int:
+    if as_json:
+        say_json({"schema": 1, **plan})
+        return 0
+    for key, value in (plan.pop("splits", {}) | plan).items():
+        shown = ", ".join(value) if isinstance(value, list) else f"{value:,.10g}"
+        if value or key == "most_usd":
+            say(f"{key.replace('_', ' ').replace('usd', 'dollars').capitalize()}: {shown}")
+    say("Nothing was run; leave out --dry-run to begin.")
+    return 0
+
+
+def writable(name: str, option: str) -> Path:
+    """Checked before the work, which may take hours."""
+    file = absolute(name)
+    if file.is_dir() or not file.parent.is_dir() or not os.access(file.parent, os.W_OK):
+        raise bad_input(f"{option} {name} cannot be written; name a file in a folder that exists.")
+    return file
+
+
+def write_file(file: Path, text: str) -> None:
+    try:
+        file.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise bad_input(f"Cannot write {file} ({error.strerror}); name another file.") from error
+
+
+# `repairer tune`.
+
+
+def tune_command(
+    suite: str, out: str, rounds: int, seeds: int, only: str, as_json: bool, **options: Any
+) -> int:
+    fleet, loaded, settings = read_suite(suite, only, options)
+    settings.setdefault("strategy", "one-pass")
+    runs_dir, splits = runs_dir_of(settings.pop("runs_dir", None)), split(loaded.tasks)
+    if settings.pop("dry_run", False):
+        training, validation, test = map(len, splits.values())
+        runs = seeds * (rounds * training + (rounds + 1) * validation + 2 * test)
+        plan = {"splits": {name: [task.id for task in tasks] for name, tasks in splits.items()}}
+        return show_plan(plan | limits(runs, runs + rounds, settings, fleet), as_json)
+    check_key("Tuning needs", "see the plan with --dry-run")
+    file = writable(out, "--out")
+    with dispatching(fleet, loaded.path / "tune", runs_dir, Bar()) as dispatcher:
+        tuner = Tuner(dispatcher, settings, loaded.tasks, seeds)
+        tuning = tuner.tune(rounds, keep=lambda text: write_file(file, f"{text}\n"))
+    if as_json:
+        say_json(tuning)
+    else:
+        say("\n".join(_tuning_lines(tuning, out)))
+    return 0
+
+
+def _tuning_lines(tuning: Tuning, out: str) -> Iterator[str]:
+    yield ", ".join(f"{name}: {count(len(ids), 'task')}" for name, ids in tuning.splits.items())
+    yield f"At the start: {tuning.validation_before:.0%} on validation."
+    for number, each in enumerate(tuning.rounds, 1):
+        score = "" if each.validation is None else f"{each.validation:.0%} on validation, "
+        failures = count(each.failures, "training failure")
+        yield f"Round {number}, from {failures}: {score}{each.outcome.replace('_', ' ')}."
+    if not tuning.rounds:
+        yield "Nothing fails in training or in validation, so there is nothing to gain."
+    before, after = map(with_interval, (tuning.test_before, tuning.test_after))
+    yield f"Test: {before} before, {after} after."
+    yield f"Spent: ${tuning.spent_usd:.2f}."
+    if tuning.test_gain:
+        yield f"Use the new text with `repairer fix --instructions {out}`."
+    else:
+        yield f"No new text did better, so {out} holds the text that tuning began with."
+
+
+# `repairer audit` and `repairer export`.
+
+
+def audit_command(
+    run: str | None,
+    as_json: bool,
+    recheck: bool,
+    reference: str | None,
+    runs_dir: str | None,
+    **flags: Any,
+) -> None:
+    record = chosen_record(run, runs_dir_of(runs_dir))
+    state = load_state(record)
+    if state.started and state.started.command != "fix":
+        raise bad_input(f"Run {record.parent.name} made no search; name a run of `repairer fix`.")
+    known = _reference(reference, record.parent) if reference else None
+    rechecked = None
+    if recheck:
+        flags["max_seconds"] = flags["max_seconds"] or _RECHECK_SECONDS
+        settings = with_files_read(resumed_settings(state.settings, flags))
+        restore_patches(state, record.parent)
+        rechecked = run_recheck(state, record.parent, settings, _on_recheck)
+    found = audit(state, known, rechecked)
+    if as_json:
+        say_json(found)
+    else:
+        say("\n".join(audit_lines(found)))
+
+
+def _on_recheck(run: Run) -> None:
+    on_ending_signal(lambda: setattr(run, "interrupted", True))
+    say(
+        f"Rechecking with --sandbox {','.join(run.settings.sandbox)}, for at most "
+        f"{run.settings.max_seconds:g} s.",
+        err=True,
+    )
+
+
+def _reference(name: str, directory: Path) -> Reference:
+    snapshot = load_snapshot(directory)
+    try:
+        return Reference.of(read_patch(read_patch_file(name), snapshot, snapshot.prefix), snapshot)
+    except PatchError as error:
+        raise bad_input(f"--reference does not fit the run's code: {error}") from error
+
+
+def export_command(runs: tuple[str, ...], form: str, every: bool, runs_dir: str | None) -> None:
+    directory = runs_dir_of(runs_dir)
+    if every and runs:
+        raise bad_input("--all takes no RUN; leave out one or the other.")
+    if every:
+        records = [run.directory / RECORD_NAME for run in reversed(list_runs(directory))]
+    else:
+        records = list(dict.fromkeys(chosen_record(run, directory) for run in runs or [None]))
+    lines = empty = 0
+    with suppress(BrokenPipeError):
+        for record in records:
+            try:
+                state = load_state(record)
+            except Stop as stop:
+                if not every:
+                    raise
+                say(f"Skipped: {stop.message}", err=True)
+                continue
+            before = lines
+            for line in export.sft(state) if form == "sft" else export.rewards(state):
+                say_json(line)
+                lines += 1
+            empty += lines == before
+    lacking = "model's patch accepted with high confidence" if form == "sft" else "judged patch"
+    left_out = f" {empty:,} had no {lacking}." * bool(empty)
+    if form == "sft" and empty and not lines:
+        left_out += " `--format rewards` takes any search."
+    say(f"Wrote {count(lines, 'line')} from {count(len(records), 'run')}.{left_out}", err=True)

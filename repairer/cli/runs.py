@@ -1,0 +1,239 @@
+"""The commands for stored runs: `show`, `runs`, `apply`, `watch`, `lessons` and `clean`."""
+
+import shutil
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import asdict
+
+from repairer.cli.output import has_terminal, say, say_all, say_json
+from repairer.cli.progress import PrintedWarnings
+from repairer.record.log import RECORD_NAME, RecordReader, damaged, is_live, load_state
+from repairer.record.runs import PATCH_NAME, RunSummary, find_record, list_runs, runs_dir_of
+from repairer.record.state import RunState
+from repairer.report.markdown import markdown
+from repairer.report.model import RunReport, build_report
+from repairer.report.page import page
+from repairer.report.progress import event_line
+from repairer.report.summary import summary
+from repairer.run.memory import Memory
+from repairer.run.run import apply_run
+from repairer.run.setup import CACHE_DIR, absolute
+from repairer.signals import on_ending_signal
+from repairer.stops import bad_input
+from repairer.text import count
+from repairer.workspace.snapshot import remove_unused_objects
+from repairer_sandboxes.building.cache import remove_environments
+from repairer_sandboxes.docker import remove_leftovers
+from repairer_sandboxes.protocol import MB, SandboxUnavailable
+
+_FOLLOW_SECONDS = 0.2
+
+
+# The run that a command means. All projects share one runs folder, so the newest can mislead.
+
+
+def chosen_record(run: str | None, runs_dir: Path) -> Path:
+    """Says so if the newest run is another project's, and this project has one too."""
+    runs = list_runs(runs_dir) if run is None else []
+    return _newest_record(runs) if runs else find_record(run, runs_dir)
+
+
+def record_to_apply(run: str | None, runs_dir: Path) -> Path:
+    """Where the newest run has no patch, the error names this project's last one."""
+    runs = list_runs(runs_dir) if run is None else []
+    if runs and not _has_patch(runs[0]) and (own := _first_here(list(filter(_has_patch, runs)))):
+        raise bad_input(
+            f"The newest run ({runs[0].outcome}) has no verified patch; "
+            f"apply this folder's last one with `repairer apply {own.directory.name}`."
+        )
+    return _newest_record(runs) if runs else find_record(run, runs_dir)
+
+
+def _newest_record(runs: Sequence[RunSummary]) -> Path:
+    if own := _passed_over(runs):
+        warning = (
+            f"The newest run is of {_project(runs[0])}; this folder's is {own.directory.name}."
+        )
+        say(warning, "doubt", err=True)
+    return (runs[0].directory / RECORD_NAME).resolve()
+
+
+def _passed_over(runs: Sequence[RunSummary]) -> RunSummary | None:
+    project, here = _project(runs[0]), _working_dir()
+    if not project or not here or here.is_relative_to(project) or project.is_relative_to(here):
+        return None
+    return _first_here(runs)
+
+
+def _first_here(runs: Sequence[RunSummary]) -> RunSummary | None:
+    here = _working_dir()
+    return next((r for r in runs if here and (p := _project(r)) and here.is_relative_to(p)), None)
+
+
+def _project(run: RunSummary) -> Path | None:
+    return Path(run.started.path) if run.started else None
+
+
+def _has_patch(run: RunSummary) -> bool:
+    return (run.directory / PATCH_NAME).exists()  # A failed publishing's result names none.
+
+
+def _working_dir() -> Path | None:
+    try:
+        return Path.cwd()
+    except OSError:  # It was deleted.
+        return None
+
+
+# The commands that start from a record: `show`, `runs`, `watch` and `apply`.
+
+
+def apply_command(run: str | None, to: str | None, runs_dir: str | None) -> None:
+    on_ending_signal(lambda: None)  # The apply sees the signal, undoes its work and says so.
+    record = (find_record if to else record_to_apply)(run, runs_dir_of(runs_dir))
+    say(apply_run(record, Path(to).resolve() if to else None))
+
+
+def show_command(run: str | None, as_json: bool, form: str, runs_dir: str | None) -> None:
+    if as_json and form in ("markdown", "html"):
+        raise bad_input(f"--json and --format {form} ask for different things; give one.")
+    record = chosen_record(run, runs_dir_of(runs_dir))
+    state = load_state(record)
+    if form == "text" and not as_json:
+        _show(state, record)
+    elif state.result is None:
+        raise bad_input(_unfinished(record))
+    elif form == "text":
+        say_json(state.result)
+    else:
+        _show_account(build_report(state, state.result), state, form)
+
+
+def _show_account(account: RunReport, state: RunState, form: str) -> None:
+    if form == "json":
+        fields = asdict(account)
+        say_json(asdict(fields.pop("result")) | fields)
+    else:
+        say(markdown(account).rstrip() if form == "markdown" else page(account, state))
+
+
+def runs_command(as_json: bool, runs_dir: str | None) -> None:
+    found = list_runs(runs_dir_of(runs_dir))
+    if as_json:
+        say_json([_as_object(run) for run in found])
+    elif not found:
+        say("There are no runs yet; start one with `repairer fix`.")
+    else:
+        say(f"{'RUN':<24}{'COMMAND':<9}{'OUTCOME':<21}{'TIME':>8}{'COST':>8}  FOLDER", "heading")
+        for run in found:
+            say(_row(run))
+
+
+def watch_command(run: str | None, replay: bool, runs_dir: str | None) -> None:
+    directory = runs_dir_of(runs_dir)
+    record = chosen_record(run, directory)
+    if not has_terminal():
+        _follow(record)
+        return
+    from repairer_tui.launch import Actions, watch
+
+    watch(
+        record, Actions(apply=apply_run), others=() if run else list_runs(directory), replay=replay
+    )
+
+
+def _follow(record: Path) -> None:
+    reader, state, printed = RecordReader(record), RunState(), PrintedWarnings()
+    live = True
+    while live:
+        live = is_live(record)  # Asked first, so that the last read sees the last line.
+        for event in reader.read():
+            try:
+                state.apply(event)
+            except KeyError as error:
+                raise damaged(record, "lines are missing from it") from error
+            if (line := event_line(event, state)) and printed.add(event):
+                say(line)
+        time.sleep(_FOLLOW_SECONDS * live)
+    say("")
+    state.result = state.result and printed.removed_from(state.result)
+    _show(state, record)
+
+
+def _show(state: RunState, record: Path) -> None:
+    say_all(summary(state, state.result))
+    if state.result is None:
+        say(_unfinished(record), "doubt")
+
+
+def _unfinished(record: Path) -> str:
+    run_id = record.parent.name
+    if is_live(record):
+        return f"Run {run_id} is still going; follow it with `repairer watch {run_id}`."
+    return f"The process of run {run_id} died; go on with `repairer resume {run_id}`."
+
+
+def _row(run: RunSummary) -> str:
+    command, path = (run.started.command, run.started.path) if run.started else ("", "")
+    seconds = f"{run.result.seconds:.1f} s" if run.result else ""
+    cost = f"${run.result.cost_usd:.2f}" if run.result and run.result.cost_usd is not None else ""
+    confidence = run.result.confidence if run.result else None
+    outcome = f"{run.outcome} ({confidence})" if run.outcome == "accepted" else run.outcome
+    return f"{run.directory.name:<24}{command:<9}{outcome:<21}{seconds:>8}{cost:>8}  {path}"
+
+
+def _as_object(run: RunSummary) -> dict[str, object]:
+    about = {name: getattr(run.started, name, None) for name in ("command", "started", "path")}
+    return {"run_id": run.directory.name, "outcome": run.outcome, **about, "result": run.result}
+
+
+# `repairer lessons`.
+
+
+def lessons_command(path: str, clear: bool, runs_dir: str | None) -> None:
+    directory = absolute(path)
+    memory = Memory(runs_dir_of(runs_dir), directory)
+    if clear and memory.clear():
+        say(f"Forgot the lessons for {directory}.")
+    elif lessons := memory.read():
+        for lesson in lessons:
+            say(f"- {lesson}")
+    else:
+        say(f"There are no lessons for {directory}; `repairer fix --memory` keeps them.")
+
+
+# `repairer clean`: removes only what this tool made, and nothing that a live run uses.
+
+
+def clean_command(runs_too: bool, runs_dir: str | None) -> None:
+    try:
+        containers, images = remove_leftovers()
+        say(f"Removed {count(containers, 'container')} and {count(images, 'image')}.")
+    except SandboxUnavailable as error:
+        say(f"Skipped containers and images: {error}.")
+    say(f"Removed {count(remove_environments(), 'built environment')}.")
+    directory = runs_dir_of(runs_dir)
+    if runs_too:
+        say(f"Deleted {count(_delete_ended_runs(directory), 'run')}.")
+    cached = list((directory / CACHE_DIR).glob("baseline-*.json"))
+    for path in cached:
+        path.unlink(missing_ok=True)
+    freed = remove_unused_objects(directory) / MB
+    say(f"Removed {count(len(cached), 'cached baseline')} and {freed:.1f} MB of unused snapshots.")
+
+
+def _delete_ended_runs(directory: Path) -> int:
+    # A folder counts as ours only if it holds a record that names it.
+    ours = [
+        run
+        for run in list_runs(directory)
+        if run.started and run.started.run_id == run.directory.name
+    ]
+    ended = [
+        run.directory for run in ours if run.outcome != "running" and not run.directory.is_symlink()
+    ]
+    for run_dir in ended:
+        shutil.rmtree(run_dir)
+    return len(ended)

@@ -1,0 +1,355 @@
+"""Decides which files are tests or test configuration, and so are protected."""
+
+import re
+from collections.abc import Collection, Sequence
+from functools import cache, cached_property
+
+from repairer.guard import manifests
+from repairer.guard.inline_tests import InlineTests
+from repairer.guard.paths import (
+    EXPECTED_DIR,
+    EXPECTED_OUTPUT,
+    OTHER_TEST,
+    PERHAPS_TEST_DIR,
+    PYTHON_TEST,
+    RESERVED_MODULES,
+    SOURCE_CODE,
+    TEST_DIR,
+    TEST_HELPER,
+    TESTING_WORD,
+    dirs_of,
+    name_of,
+    parent_of,
+    settings_role,
+)
+from repairer.patch.patch import Files
+from repairer.python.source import Source, load_source
+
+_NAME = re.compile(rb"[\w.-]+")
+
+HOLDS_TESTS = "holds tests"
+
+_DEFINES_TESTS = re.compile(rb"^\s*(async )?def test|\(\s*(\w+\.)*\w*TestCase\s*\)", re.MULTILINE)
+_OTHER_TESTS = re.compile(rb"#\[(\w+::)*test\]|@Test\b|^\s*(test|it|TEST(_F)?)\(", re.MULTILINE)
+_IMPORTS_RUNNER = re.compile(rb"^\s*(import|from)\s+(_?pytest|unittest)\b", re.MULTILINE)
+_IMPORTED = re.compile(r"^\s*(?:import|from)\s+(\.|\w+)", re.MULTILINE)
+_WORD = re.compile(rb"\w+")
+_SOURCE_ROOTS = ("src", "lib", "python")
+
+
+# Which of a set of files name something.
+
+
+class MentionIndex:
+    def __init__(self, files: Files, paths: Sequence[str]) -> None:
+        self._files = files
+        self._paths = paths
+        self.holders = cache(self._holders)
+
+    def names_file(self, name: str) -> bool:
+        """Uses an index, since this may be asked about every file of the project."""
+        data = name.encode(errors="replace")
+        return data in self._names if _NAME.fullmatch(data) else bool(self.holders(name))
+
+    def _holders(self, word: str) -> frozenset[str]:
+        data = word.encode(errors="replace")
+        whole = re.compile(rb"(?<![\w-])" + re.escape(data) + rb"(?![\w-])")
+        texts = ((path, self._files[path]) for path in self._paths)
+        return frozenset(path for path, text in texts if data in text and whole.search(text))
+
+    @cached_property
+    def _names(self) -> frozenset[bytes]:
+        return frozenset(name for path in self._paths for name in _NAME.findall(self._files[path]))
+
+
+# Which of a project's files judge it, and which are the product.
+
+
+class ProjectFiles:
+    """Reads a file only when a name leaves doubt."""
+
+    def __init__(
+        self,
+        files: Files,
+        test_files: Collection[str],
+        plugin_files: Collection[str],
+        test_ids: Collection[str] = (),
+    ) -> None:
+        self._files = files
+        self._collected = frozenset(test_files)
+        self._plugins = frozenset(plugin_files)
+        self._test_ids = test_ids
+        self.inline_tests = cache(self._inline_tests)
+        self.role = cache(self._role)
+        self.is_test_material = cache(self._is_test_material)
+
+    def _role(self, path: str) -> str | None:
+        """How the file takes part in judging, as the middle of a sentence; None if it does not."""
+        name = name_of(path)
+        if name.lower() == "conftest.py":
+            return "configures the tests"
+        if self.is_test(path) and not self.inline_tests(path):
+            return HOLDS_TESTS
+        if role := settings_role(path, self._is_package(parent_of(path))):
+            return role
+        if path in self._plugins and not self.ships_plugin(path):
+            return "is loaded by pytest as a plugin"
+        if not self.inline_tests(path) and self.supports_tests(path):
+            return "is a helper, fixture or expected output of the tests"
+        return None
+
+    def is_test(self, path: str) -> bool:
+        name = name_of(path)
+        if path in self._collected or OTHER_TEST.match(name):
+            return True
+        if not PYTHON_TEST.match(name) or path not in self._files:
+            return False
+        # `jinja2/tests.py` is product code, though it even defines `test_odd`.
+        data = self._files[path]
+        checks = name.startswith("test_") or b"assert" in data or b"raises" in data
+        return checks and bool(_DEFINES_TESTS.search(data))
+
+    def _inline_tests(self, path: str) -> InlineTests | None:
+        """Returns the tests of a module that also holds the code that they test.
+
+        In doubt it is None, and the whole file stays protected.
+        """
+        if path not in self._collected or path not in self._files or not path.endswith(".py"):
+            return None
+        if TESTING_WORD.search(name_of(path)) or self._in_test_dir(path):
+            return None
+        source = load_source(self._files[path])
+        tests = self.tests_in(path, source)
+        is_tested_here = any(map(tests.is_named_by_a_test, tests.subjects))
+        if is_tested_here or self._importers(path) or not self._imports_the_project(source):
+            return tests if tests.subjects else None
+        return None
+
+    def tests_in(self, path: str, source: Source) -> InlineTests:
+        """Divides one version of a module into its test code and the rest."""
+        parts = (test.partition("[")[0].split("::") for test in self._test_ids)
+        collected = {p[1] for p in parts if len(p) > 1 and name_of(p[0]) == name_of(path)}
+        words = (_WORD.findall(self._files[other]) for other in self._importers(path))
+        return InlineTests(source, collected, {word.decode() for each in words for word in each})
+
+    def _importers(self, path: str) -> list[str]:
+        """Returns the product's files that import this module."""
+        module = name_of(path.removesuffix(".py").removesuffix("/__init__"))
+        imports = re.compile(rb"(?m)^\s*(from|import)\s.*\b%b\b" % re.escape(module.encode()))
+        return [p for p in self._in_product.holders(module) if imports.search(self._files[p])]
+
+    def _imports_the_project(self, source: Source) -> bool:
+        modules = {p for path in self._product_code for p in path.removesuffix(".py").split("/")}
+        imported = _IMPORTED.findall(source.text)
+        return any(name == "." or name in modules for name in imported)
+
+    def is_new_test(self, path: str, data: bytes) -> bool:
+        name = name_of(path)
+        if not name.endswith(".py"):
+            among_tests = SOURCE_CODE.match(name) and self._in_test_dir(path)
+            return bool(OTHER_TEST.match(name) or (among_tests and _OTHER_TESTS.search(data)))
+        placed = PYTHON_TEST.match(name) or self._in_test_dir(path)
+        return bool(placed and name.lower() != "conftest.py" and _DEFINES_TESTS.search(data))
+
+    def supports_tests(self, path: str) -> bool:
+        if self._in_test_dir(path):
+            return True
+        if path.endswith(".py"):
+            return self._is_helper(path)
+        return not SOURCE_CODE.match(name_of(path)) and self._is_test_data(path)
+
+    def works_with_runner(self, path: str) -> bool:
+        """Whether this is product code whose subject is testing, such as a plugin."""
+        parts = path.removesuffix(".py").split("/")
+        if self.inline_tests(path):
+            return self.ships_plugin(path)  # Any import of pytest is there for its tests.
+        if path not in self._files:
+            return self.ships_plugin(path) or "testing" in parts or self.supports_tests(path)
+        return self.ships_plugin(path) or bool(_IMPORTS_RUNNER.search(self._files[path]))
+
+    def shadowed_by(self, path: str, programs: Collection[str] = ()) -> str | None:
+        """The module from outside the product that this new file would hide."""
+        location, dot, _ = name_of(path).partition(".")
+        if not dot or not path.endswith((".py", ".pyc", ".pyw", ".so", ".pyd")):
+            return None
+        location = parent_of(path) if location == "__init__" else _join(parent_of(path), location)
+        directory, module = parent_of(location), name_of(location)
+        if not module or not self._is_import_root(directory):
+            return None
+        if self._is_package(location) or f"{location}.py" in self._files:
+            return module if self._is_test_module(module) else None
+        reserved = module in RESERVED_MODULES or module.startswith("pytest_")
+        taken = reserved or module.lower() in self._dependencies or self._is_test_module(module)
+        return module if taken or module in programs else None
+
+    @cached_property
+    def in_tests(self) -> MentionIndex:
+        return MentionIndex(self._files, self.test_code)
+
+    @cached_property
+    def in_plugins(self) -> MentionIndex:
+        shared = [p for p in self.test_code if p in self._plugins or name_of(p) == "conftest.py"]
+        return MentionIndex(self._files, shared)
+
+    @cached_property
+    def test_code(self) -> tuple[str, ...]:
+        """The Python files of the tests, with their plugins and test folders."""
+        return tuple(
+            path
+            for path in self._files
+            if path.endswith(".py")
+            and (
+                path in self._tests
+                or name_of(path) == "conftest.py"
+                or (path in self._plugins and not self.ships_plugin(path))
+                or self._in_test_dir(path)
+            )
+        )
+
+    def _is_test_material(self, name: str, directory: str) -> bool:
+        """Whether a path or an import, as written in `folder`, leads to the tests."""
+        if name in self._files:
+            return self.is_test(name) or self.supports_tests(name)
+        if name.startswith("."):
+            for _ in range(len(name) - len(name.lstrip(".")) - 1):
+                directory = parent_of(directory)
+            name = _join(directory, name.lstrip(".")).replace("/", ".")
+        # The last part of an import may be a name in the module.
+        return self._is_test_module(name) or self._is_test_module(name.rpartition(".")[0])
+
+    def _is_test_module(self, module: str) -> bool:
+        """Whether importing this name gives test code, and could give nothing else."""
+        if not module or module in RESERVED_MODULES:
+            return False
+        stem = module.replace(".", "/")
+        paths = [
+            path
+            for root in self._import_roots
+            for path in (_join(root, f"{stem}.py"), _join(root, f"{stem}/__init__.py"))
+            if path in self._files
+        ]
+        return bool(paths) and all(self.role(p) and not settings_role(p, False) for p in paths)
+
+    def _in_test_dir(self, path: str) -> bool:
+        return any(map(self._is_test_dir, dirs_of(path)))
+
+    def _is_test_dir(self, directory: str) -> bool:
+        name = name_of(directory)
+        if TEST_DIR.match(name):
+            return True
+        if not PERHAPS_TEST_DIR.match(name):
+            return False
+        if self._is_package(parent_of(directory)):
+            return directory in self._test_holders
+        if name.lower() in ("test", "testing", "testsuite"):
+            return True
+        if self._is_package(directory) or directory in self._package_holders:
+            # A project called `ab_test` keeps its tests further down, if inside at all.
+            return directory in self._test_holders
+        return directory in self._test_holders or not (
+            name.startswith("spec") or directory in self._test_ancestors
+        )
+
+    def _is_helper(self, path: str) -> bool:
+        """A module beside the tests that only they use."""
+        directory, name = parent_of(path), name_of(path)
+        if directory not in self._test_holders or path not in self._files:
+            return False
+        stem = name.removesuffix(".py")
+        if not self._test_names.isdisjoint((f"test_{name}", f"{stem}_test.py")):
+            return False
+        if _IMPORTS_RUNNER.search(self._files[path]):
+            if stem in ("testing", "__init__") or self.ships_plugin(path):
+                return False
+            if b"__main__" in self._files[path]:
+                return False  # A script that runs its tests when started.
+        elif not TEST_HELPER.match(name):
+            return False
+        # With no other module in the project, this one must be what the tests are about.
+        alone = all(p == path or name_of(p) == "__init__.py" for p in self._product_code)
+        return not alone and self._in_product.holders(stem) <= {path}
+
+    def _is_test_data(self, path: str) -> bool:
+        """Data that the tests name, or whose own name says so, and that the product never names."""
+        directory, name = parent_of(path), name_of(path)
+        if EXPECTED_OUTPUT.match(name):
+            return not self._in_product.names_file(name)
+        beside_tests = self._test_holders & {directory, parent_of(directory)}
+        if not beside_tests and any(map(self._is_package, dirs_of(path))):
+            return False
+        for word in (name, *filter(EXPECTED_DIR.match, directory.split("/"))):
+            if self.in_tests.names_file(word):
+                return not self._in_product.names_file(word)
+        return False
+
+    def ships_plugin(self, path: str) -> bool:
+        dotted = "." + path.removesuffix(".py").replace("/", ".") + "."
+        if any(f".{module}." in dotted for module in self._own_plugins):
+            return True
+        package = next((f for f in reversed(dirs_of(path)) if self._is_package(f)), "")
+        return name_of(package).startswith(("pytest_", "_pytest"))
+
+    def _is_package(self, directory: str) -> bool:
+        return bool(directory) and f"{directory}/__init__.py" in self._files
+
+    def _is_import_root(self, directory: str) -> bool:
+        if directory in self._import_roots:
+            return True
+        is_project = any(_join(directory, n) in self._files for n in ("pyproject.toml", "setup.py"))
+        return (is_project or name_of(directory) in _SOURCE_ROOTS) and not self._is_package(
+            directory
+        )
+
+    @cached_property
+    def _import_roots(self) -> frozenset[str]:
+        """The usual ones, and those that pytest adds: above each test's outermost package."""
+        roots = {"", *(root for root in _SOURCE_ROOTS if not self._is_package(root))}
+        for directory in {*self._test_holders, *map(parent_of, self._plugins)}:
+            while self._is_package(directory):
+                directory = parent_of(directory)
+            roots.add(directory)
+        return frozenset(roots)
+
+    @cached_property
+    def _tests(self) -> frozenset[str]:
+        return frozenset(filter(self.is_test, self._files))
+
+    @cached_property
+    def _test_names(self) -> frozenset[str]:
+        return frozenset(map(name_of, self._tests))
+
+    @cached_property
+    def _test_holders(self) -> frozenset[str]:
+        return frozenset(map(parent_of, self._tests))
+
+    @cached_property
+    def _test_ancestors(self) -> frozenset[str]:
+        return frozenset(above for directory in self._test_holders for above in dirs_of(directory))
+
+    @cached_property
+    def _package_holders(self) -> frozenset[str]:
+        packages = (path for path in self._files if path.endswith("/__init__.py"))
+        return frozenset(directory for path in packages for directory in dirs_of(path))
+
+    @cached_property
+    def _product_code(self) -> tuple[str, ...]:
+        judges = {*self.test_code, *self._tests}
+        return tuple(
+            path for path in self._files if path not in judges and SOURCE_CODE.match(name_of(path))
+        )
+
+    @cached_property
+    def _in_product(self) -> MentionIndex:
+        return MentionIndex(self._files, self._product_code)
+
+    @cached_property
+    def _own_plugins(self) -> frozenset[str]:
+        return manifests.own_plugins(self._files)
+
+    @cached_property
+    def _dependencies(self) -> frozenset[str]:
+        return manifests.dependencies(self._files)
+
+
+def _join(directory: str, name: str) -> str:
+    return f"{directory}/{name}" if directory else name

@@ -1,0 +1,74 @@
+"""Finds suspect code without coverage, from the names that a failing test uses."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from repairer.locate.evidence import IDENTIFIER, FailingTest, Lines
+from repairer.locate.failures import COMMAND
+from repairer.patch.patch import Files
+
+_SOURCE = re.compile(
+    r".*\.(py|[ch](pp|xx|c)?|rs|go|java|kt|scala|cs|rb|php|[cm]?[jt]sx?|swift|lua)"
+)
+_DEFINITION = re.compile(
+    r"\b(?:fn|function\*?|def|fun|func(?: \([^)]*\))?) +(\w+)"
+    r"|\b(?:const|let|var) +(\w+) *= *(?:async *)?(?:function|\(.*\).*=>|\w+ *=>)"
+    # A C function or a method: it opens a body, where a call or a prototype ends in a semicolon.
+    r"|^(?!\s*(?:if|for|while|switch|catch|return|else)\b)"
+    r"[\w\s*&:<>,\[\]]*?\b(\w+) *\([^;]*[){,]\s*$"
+)
+_LINES_ABOVE = 6  # Of the failing line: where the test makes the value that it checks.
+_MOST_TESTS, _MOST_FILES, _LONGEST_BODY, _LONGEST_LINE = 20, 5000, 60, 300
+_MOST_NAMESAKES = 3  # A name such as `new` or `main` points nowhere.
+
+
+def with_named_code(
+    failing: Sequence[FailingTest], files: Files, editable: Callable[[str], bool]
+) -> list[FailingTest]:
+    """Gives each failure of a command, as its lines, the functions that its test names."""
+    bare = [test for test in failing if test.failure.kind == COMMAND][:_MOST_TESTS]
+    names = {test.id: set(IDENTIFIER.findall(" ".join(_words(test, files)))) for test in bare}
+    found = _definitions(set().union(*names.values()), files, editable) if bare else {}
+
+    def lines(wanted: set[str]) -> Lines:
+        by_path: dict[str, frozenset[int]] = {}
+        for places in (found.get(name, []) for name in wanted):
+            for path, span in places if len(places) <= _MOST_NAMESAKES else ():
+                by_path[path] = by_path.get(path, frozenset()).union(span)
+        return by_path
+
+    return [replace(t, lines=lines(names[t.id])) if t.id in names else t for t in failing]
+
+
+def _words(test: FailingTest, files: Files) -> Iterator[str]:
+    yield test.id.rpartition("::")[2].removeprefix("test_")
+    yield test.failure.message.partition("\n")[2]
+    for frame in test.failure.frames[-3:]:
+        lines = files.get(frame.path, b"").decode(errors="replace").split("\n")
+        yield from lines[max(frame.line - _LINES_ABOVE, 0) : frame.line]
+
+
+def _definitions(
+    names: set[str], files: Files, editable: Callable[[str], bool]
+) -> dict[str, list[tuple[str, range]]]:
+    found: dict[str, list[tuple[str, range]]] = {}
+    for path in [p for p in files if _SOURCE.fullmatch(p) and editable(p)][:_MOST_FILES]:
+        lines = files[path].decode(errors="replace").split("\n")
+        for index, line in enumerate(lines):
+            if len(line) < _LONGEST_LINE and not names.isdisjoint(IDENTIFIER.findall(line)):
+                match = _DEFINITION.search(line)
+                if match and (name := match[match.lastindex or 0]) in names:
+                    found.setdefault(name, []).append((path, _body(lines, index)))
+    return found
+
+
+def _body(lines: list[str], first: int) -> range:
+    """To where the indentation comes back, which serves for any language."""
+    margin = len(lines[first]) - len(lines[first].lstrip())
+    last = first
+    for last in range(first + 1, min(first + _LONGEST_BODY, len(lines))):
+        text = lines[last].lstrip()
+        if text and len(lines[last]) - len(text) <= margin and text[0] not in "{)#":
+            break
+    return range(first + 1, last + 2)

@@ -1,0 +1,463 @@
+"""Applies a unified diff to a snapshot's files, which gives a `Patch`."""
+
+import codecs
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+from functools import cached_property
+from typing import Protocol, runtime_checkable
+
+from repairer.patch.parse import MAX_PATCH_BYTES, DiffHunk, FileDiff, parse_diff
+from repairer.patch.patch import (
+    DamagedPatch,
+    Files,
+    Patch,
+    PatchError,
+    UnsafePatch,
+    cut_short,
+    split_lines,
+)
+from repairer.patch.paths import check_path
+from repairer.text import one_line, some_of
+
+# In a file's first two lines: Python's coding comment, or XML's declaration.
+_DECLARED_ENCODING = re.compile(rb"\A(?:.*\n)?.*?coding[:=][ \t]*[\"']?(?!(?i:utf-?8))[-\w.]+")
+
+# A stated line picks among equal matches only if the next is this many times further from it.
+_CLEAR_MARGIN = 4
+# Enough to point at the right place, without a slow search of a huge or repetitive file.
+_HINT_LINES = 50
+_HINT_PLACES = 2_000
+
+_Edit = tuple[int, int, list[bytes]]
+
+__all__ = [
+    "MAX_PATCH_BYTES",
+    "DiffHunk",
+    "FileDiff",
+    "PatchError",
+    "UnsafePatch",
+    "parse_diff",
+    "read_patch",
+]
+
+_CAUSE_BY_SIGN = {
+    rb"\A\s*\Z": "is empty",
+    rb"\A(\x1f\x8b|PK\x03\x04|BZh|\xfd7zXZ)": "is compressed",
+    rb"(?i)\A\s*<(!doctype|html)": "is a web page",
+    rb"(?m)^\*{15}\r?$": "is a context diff",
+    rb"(?m)^\d+(,\d+)?[acd]\d+(,\d+)?\r?$": "is in diff's default format",
+    rb"(?m)^<{7} SEARCH": "holds search-and-replace blocks",
+    rb"\\n\+\+\+ ": "has `\\n` for its line breaks, as in a JSON string",
+    rb"": "holds no `---` and `+++` lines",
+}
+
+
+# Noticing a patch file that was cut short, or saved in the wrong encoding.
+
+
+def check_complete(diff: FileDiff, original: bytes) -> None:
+    """Raise DamagedPatch if the text ends inside this file's last hunk.
+
+    A hunk that is shorter than its header states may instead be miscounted, as hand-written
+    ones often are. Those pass, and `repair_warnings` reports them.
+    """
+    end = diff.text_end
+    if end is None or not diff.hunks:
+        return
+    hunk = diff.hunks[-1]
+    if hunk.line is None or end.missing_old < 0 or end.missing_new < 0:
+        return
+    lines = split_lines(original)
+    stop = hunk.line - 1 + len(hunk.old)
+    if stop + end.missing_old > len(lines):
+        return  # The header states more lines than the file has, so it is miscounted.
+    last_mark, last_text = hunk.marked[-1]
+    if not end.has_newline and last_mark != "+" and stop > 0:
+        given, whole = last_text.rstrip(), lines[stop - 1].rstrip()
+        if given != whole and whole.startswith(given):
+            raise cut_short(diff.path)
+    if end.missing_old != end.missing_new:
+        if diff.from_tool or last_mark != " ":
+            raise cut_short(diff.path)
+    # Editors trim blank lines of context from the end of a file, which loses nothing.
+    elif diff.from_tool and any(map(bytes.strip, lines[stop : stop + end.missing_old])):
+        raise cut_short(diff.path)
+
+
+def repair_warnings(diffs: Sequence[FileDiff]) -> Iterator[str]:
+    """Yield a warning for each repair without which `git apply` would call the diff corrupt."""
+    if paths := [diff.path for diff in diffs if diff.recounted]:
+        yield (
+            f"The patch's line counts for {some_of(paths)} were wrong or missing, and were "
+            "recounted; check that no line of the patch was lost."
+        )
+    for diff in diffs:
+        ends_in_addition = diff.hunks and diff.hunks[-1].marked[-1][0] == "+"
+        if diff.text_end and not diff.text_end.has_newline and ends_in_addition:
+            yield (
+                "The patch has no final newline; "
+                f"check that the last line that it adds to {diff.path} is not cut short."
+            )
+
+
+def check_encodings(patch: Patch, files: Files) -> None:
+    """Raise DamagedPatch if the patch puts bytes that are not UTF-8 into a UTF-8 file."""
+    for change in patch.changes:
+        if change.kind == "add" and not change.path.endswith((".py", ".pyi")):
+            continue  # A new data file may be in any encoding.
+        original = files.get(change.path, b"")
+        result = change.apply(original)
+        line = _first_line_not_utf8(result)
+        if line and not _first_line_not_utf8(original) and not _DECLARED_ENCODING.match(result):
+            raise DamagedPatch(
+                f"The patch puts bytes that are not UTF-8 into line {line} of {change.path}, "
+                "which is a UTF-8 file; save the patch as UTF-8."
+            )
+
+
+def _first_line_not_utf8(data: bytes) -> int | None:
+    try:
+        data.decode()
+    except UnicodeDecodeError as error:
+        return data.count(b"\n", 0, error.start) + 1
+    return None
+
+
+# Finding each hunk of a diff in a file by its content, and making its change.
+
+
+def patched(original: bytes, diff: FileDiff) -> bytes:
+    file = _File(diff.old_path, split_lines(original))
+    edits: list[_Edit] = []
+    drift = 0
+    for number, hunk in enumerate(diff.hunks, 1):
+        if all(mark == " " for mark, _ in hunk.marked):
+            continue
+        stated = None if hunk.line is None else hunk.line - 1
+        start = file.find(hunk, number, [] if stated is None else [stated + drift, stated])
+        drift = drift if stated is None else start - stated
+        edits += _edits(hunk, start, file, diff.exact_endings)
+    result: list[bytes] = []
+    position = 0
+    for start, stop, added in sorted(edits, key=lambda edit: edit[:2]):
+        if start < position:
+            raise PatchError(f"Two hunks change line {start + 1} of {file.path}; merge them.")
+        result += [*file.lines[position:start], *added]
+        position = stop
+    result += file.lines[position:]
+    ended = [line if line.endswith(b"\n") else line + file.newline for line in result[:-1]]
+    return b"".join(ended + result[-1:])
+
+
+def _loosely(line: bytes) -> bytes:
+    """Without what saving and pasting lose: trailing blanks, line endings and a BOM."""
+    return line.removeprefix(codecs.BOM_UTF8).rstrip()
+
+
+class _Index:
+    def __init__(self, lines: Sequence[bytes], key: Callable[[bytes], bytes]) -> None:
+        self.key = key
+        self.keys = list(map(key, lines))
+
+    @cached_property
+    def places(self) -> dict[bytes, list[int]]:
+        places = defaultdict(list)
+        for place, key in enumerate(self.keys):
+            places[key].append(place)
+        return dict(places)
+
+    def matches(self, lines: list[bytes], start: int) -> bool:
+        return start >= 0 and self.keys[start : start + len(lines)] == list(map(self.key, lines))
+
+    def starts(self, lines: list[bytes]) -> list[int]:
+        keys = list(map(self.key, lines))
+        rarest = min(range(len(keys)), key=lambda i: len(self.places.get(keys[i], ())))
+        starts = (place - rarest for place in self.places.get(keys[rarest], ()))
+        return [s for s in starts if s >= 0 and self.keys[s : s + len(keys)] == keys]
+
+
+class _File:
+    def __init__(self, path: str, lines: tuple[bytes, ...]) -> None:
+        self.path = path
+        self.lines = lines
+        self.newline = _newline(lines)
+        self._exact, self._loose = _Index(lines, bytes), _Index(lines, _loosely)
+
+    def find(self, hunk: DiffHunk, number: int, stated: list[int]) -> int:
+        """The index of the hunk's first old line. `stated` is where it may be meant to be."""
+        old, name = hunk.old, f"Hunk {number} of {self.path}"
+        if not old:
+            if not self.lines or (stated and 0 <= stated[0] <= len(self.lines)):
+                return stated[0] if self.lines else 0
+            raise PatchError(f"{name} does not say where its lines go; add lines of context.")
+        for index in (self._exact, self._loose):
+            for start in stated:
+                if index.matches(old, start):
+                    return start
+        starts = self._exact.starts(old) or self._loose.starts(old)
+        if not starts:
+            raise PatchError(f"{name} {self._why_not(hunk)}.")
+        if len(starts) == 1:
+            return starts[0]
+        if stated:
+            best, second, *_ = sorted(starts, key=lambda start: abs(start - stated[0]))
+            if abs(best - stated[0]) * _CLEAR_MARGIN <= abs(second - stated[0]):
+                return best
+        places = some_of([str(start + 1) for start in starts])
+        raise PatchError(f"{name} fits equally at lines {places}; add lines of context.")
+
+    def _why_not(self, hunk: DiffHunk) -> str:
+        if any(mark == "+" for mark, _ in hunk.marked) and (done := self._loose.starts(hunk.new)):
+            return f"is already applied, at line {done[0] + 1}; undo it, or leave it out"
+        remedy = "make the patch against the files as they are now"
+        start = self._nearest(hunk)
+        for place, line in enumerate(hunk.old, start):
+            if place >= len(self.lines):
+                return f"expects {_shown(line)} after the file's last line; {remedy}"
+            if _loosely(line) != _loosely(self.lines[place]):
+                return (
+                    f"matches nowhere: it expects {_shown(line)} where line {place + 1} has "
+                    f"{_shown(self.lines[place])}{_likely_cause(line, self.lines[place])}; {remedy}"
+                )
+        raise AssertionError("a hunk that matches was not found")
+
+    def _nearest(self, hunk: DiffHunk) -> int:
+        index = _Index(self.lines, lambda line: b" ".join(line.split())[:200])
+        wanted = [(i, key) for i, line in enumerate(hunk.old) if (key := index.key(line))]
+        if wanted and not any(key in index.places for _, key in wanted):
+            offset, key = wanted[0]
+            similar = get_close_matches(key, list(index.places)[:_HINT_PLACES], n=1)
+            wanted = [(offset, key) for key in similar]
+        votes = Counter(
+            max(0, place - offset)
+            for offset, key in wanted[:_HINT_LINES]
+            for place in index.places.get(key, [])[:_HINT_PLACES]
+        )
+        stated = max(0, min((hunk.line or 1), len(self.lines)) - 1)
+        return max(votes, key=lambda start: (votes[start], -abs(start - stated)), default=stated)
+
+
+def _edits(hunk: DiffHunk, start: int, file: _File, exact_endings: bool) -> Iterator[_Edit]:
+    """Each run of changed lines. Context stays as the file has it."""
+    old = hunk.old
+    real = file.lines[start : start + len(old)]
+    # Where the patch's line endings are not the file's, those of its new lines mean nothing.
+    convert = not exact_endings or any(
+        theirs[-1:] == ours[-1:] == b"\n" and _newline([theirs]) != _newline([ours])
+        for theirs, ours in zip(old, real, strict=True)
+    )
+    newline = _newline(real or file.lines)
+    first, place = start, start
+    added: list[bytes] = []
+    for mark, text in (*hunk.marked, (" ", b"")):
+        if mark == "+":
+            ended = convert and text.endswith(b"\n")
+            added.append(text.rstrip(b"\r\n") + newline if ended else text)
+        elif mark == "-":
+            place += 1
+        else:
+            if added and place > first:
+                _keep_unseen_ends(added, old[first - start : place - start], file, first)
+            if added or place > first:
+                yield first, place, added
+            first = place = place + 1
+            added = []
+
+
+def _keep_unseen_ends(added: list[bytes], removed: list[bytes], file: _File, first: int) -> None:
+    """A BOM or a missing final newline that the patch knows nothing of stays as it is."""
+    bom = codecs.BOM_UTF8
+    if file.lines[first].startswith(bom) and not removed[0].startswith(bom):
+        added[0] = bom + added[0].removeprefix(bom)
+    if removed[-1].endswith(b"\n") and not file.lines[first + len(removed) - 1].endswith(b"\n"):
+        added[-1] = added[-1].rstrip(b"\r\n")
+
+
+def _newline(lines: Sequence[bytes]) -> bytes:
+    with_return = sum(line.endswith(b"\r\n") for line in lines)
+    return b"\r\n" if with_return * 2 > sum(line.endswith(b"\n") for line in lines) else b"\n"
+
+
+def _shown(line: bytes) -> str:
+    text = line.rstrip().decode(errors="backslashreplace")
+    return repr(text) if len(text) <= 100 else repr(one_line(text))
+
+
+def _likely_cause(expected: bytes, found: bytes) -> str:
+    if expected.split() == found.split():
+        return " (only tabs or spaces differ)"
+    skeletons = {bytes(b for b in line.strip() if 32 < b < 127) for line in (expected, found)}
+    return " (was the patch saved in another encoding?)" if len(skeletons) == 1 else ""
+
+
+# Reading a unified diff from any person or agent.
+
+
+@runtime_checkable
+class _Folder(Protocol):
+    """What a snapshot knows besides its files' contents."""
+
+    links: Mapping[str, str]
+    executables: frozenset[str]
+
+
+def read_patch(data: bytes, files: Files, prefix: str = "") -> Patch:
+    """The diff as a patch against `files`. Raises PatchError.
+
+    `prefix` is the folder's path in its git repository, from whose root the diff may be made.
+    """
+    diffs = parse_diff(data)
+    if not diffs:
+        cause = next(cause for sign, cause in _CAUSE_BY_SIGN.items() if re.search(sign, data))
+        raise PatchError(f"The patch {cause}; give a unified diff, as `git diff` writes.")
+    changed: dict[str, bytes | None] = {}
+    for diff in _relative_to_dir(diffs, files, prefix):
+        _apply(diff, files, changed)
+    _check_room(files, changed)
+    return Patch.between(files, changed)
+
+
+def _relative_to_dir(diffs: list[FileDiff], files: Files, prefix: str) -> list[FileDiff]:
+    diffs = [_with_paths(diff, _tidy) for diff in diffs]
+    if roots := _compared_directories(diffs, files, prefix):
+        diffs = [_with_paths(diff, lambda path: _below(roots, path)) for diff in diffs]
+    if prefix and _starts_at_repo_root(diffs, files, prefix):
+        for path in (path for diff in diffs for path in (diff.old_path, diff.path)):
+            if not path.startswith(prefix):
+                raise UnsafePatch(
+                    f"The path {path} leaves the folder {prefix}; name a folder that holds it."
+                )
+        diffs = [_with_paths(diff, lambda path: path.removeprefix(prefix)) for diff in diffs]
+    return diffs
+
+
+def _with_paths(diff: FileDiff, change: Callable[[str], str]) -> FileDiff:
+    return replace(diff, old_path=change(diff.old_path), path=change(diff.path))
+
+
+def _tidy(path: str) -> str:
+    return re.sub(r"(?<![^/])(\./+)+|(?<=/)/+", "", path)
+
+
+def _compared_directories(diffs: list[FileDiff], files: Files, prefix: str) -> set[str]:
+    """Return OLD/ and NEW/, if the diff is from `diff -r OLD NEW` on two copies of the project."""
+    roots: set[str] = set()
+    # New files come last, because only an existing file shows where the project's paths begin.
+    for diff in sorted(diffs, key=lambda diff: diff.kind == "add"):
+        if diff.compared is None:
+            continue
+        old, new = map(_tidy, diff.compared)
+        if old == new or old in files or new in files or new.startswith(tuple(roots)):
+            continue
+        top = new.partition("/")[0] + "/"
+        if diff.kind == "add" and any(path.startswith(top) for path in files):
+            continue  # As in `diff -rN src.orig src`, which is run inside the project.
+        tails = [new[slash.end() :] for slash in re.finditer("/", new)]
+        shared = [tail for tail in (new, *tails) if f"/{old}".endswith(f"/{tail}")]
+        known = [tail for tail in shared if tail in files or tail.removeprefix(prefix) in files]
+        if shared:
+            tail = known[0] if known and diff.kind != "add" else shared[0]
+            roots |= {old.removesuffix(tail), new.removesuffix(tail)}
+    return roots
+
+
+def _below(roots: set[str], path: str) -> str:
+    return min((path.removeprefix(root) for root in roots), key=len)
+
+
+def _starts_at_repo_root(diffs: list[FileDiff], files: Files, prefix: str) -> bool:
+    """One answer for the whole patch, since a new file's path alone cannot tell."""
+    sources = [diff.old_path for diff in diffs if diff.kind != "add"]
+    from_root = sum(s.startswith(prefix) and s.removeprefix(prefix) in files for s in sources)
+    if from_root < sum(source in files for source in sources):
+        return False
+    return from_root > 0 or all(diff.path.startswith(prefix) for diff in diffs)
+
+
+def _apply(diff: FileDiff, files: Files, changed: dict[str, bytes | None]) -> None:
+    """Builds on earlier changes, as a series of commits may touch one file several times."""
+
+    def current(path: str) -> bytes | None:
+        return changed[path] if path in changed else files.get(path)
+
+    if diff.kind == "edit":
+        diff = _with_one_name(diff, lambda path: current(path) is not None)
+    check_path(diff.old_path)
+    check_path(diff.path)
+    if isinstance(files, _Folder):
+        _check_links_and_modes(diff, files)
+    if diff.kind == "edit" and not any(m != " " for hunk in diff.hunks for m, _ in hunk.marked):
+        raise PatchError(f"The patch names {diff.path} but holds no change to it; is it cut short?")
+    # git states a copy against the file as it was, even if the same commit edits that.
+    original = files.get(diff.old_path) if diff.kind == "copy" else current(diff.old_path)
+    if diff.kind in ("add", "rename", "copy") and current(diff.path) is not None:
+        raise PatchError(
+            f"The patch creates {diff.path}, which exists; "
+            "make the patch against the files as they are now."
+        )
+    if original is None and diff.kind != "add":
+        raise PatchError(_missing(diff.old_path, files))
+    check_complete(diff, original or b"")
+    result = patched(original or b"", diff)
+    if diff.kind == "delete" and result and diff.hunks:
+        raise PatchError(f"The patch deletes {diff.path}, which has more lines than it shows.")
+    if diff.kind in ("delete", "rename"):
+        changed[diff.old_path] = None
+    if diff.kind != "delete":
+        changed[diff.path] = result
+
+
+def _check_links_and_modes(diff: FileDiff, directory: _Folder) -> None:
+    for path in (diff.old_path, diff.path):
+        if not directory.links.keys().isdisjoint([*_dirs_above(path), path]):
+            raise UnsafePatch(f"{path} is a symlink or lies behind one; change the real file.")
+    if diff.kind in ("rename", "copy") and diff.old_path in directory.executables:
+        raise UnsafePatch(
+            f"The patch makes {diff.path} from an executable file, and only contents can be "
+            "verified; leave that out."
+        )
+
+
+def _dirs_above(path: str) -> list[str]:
+    return [path[: slash.start()] for slash in re.finditer("/", path)]
+
+
+def _with_one_name(diff: FileDiff, exists: Callable[[str], bool]) -> FileDiff:
+    """Settles which file an edit means: `diff -u x.py.orig x.py` names two."""
+    path = next(filter(exists, _spellings(diff)), None)
+    if path is not None:
+        return replace(diff, old_path=path, path=path)
+    only_adds = diff.hunks and not any(hunk.old for hunk in diff.hunks)
+    if only_adds and diff.hunks[0].line in (None, 1):
+        return replace(diff, old_path=diff.path, kind="add")
+    return diff
+
+
+def _spellings(diff: FileDiff) -> Iterator[str]:
+    # As in git and patch, the shorter name wins where the other is that plus a suffix.
+    names = (diff.old_path, diff.path)
+    names = names if diff.path.startswith(diff.old_path) else names[::-1]
+    yield from names
+    for name in names:
+        yield re.sub(r"^[ab]/", "", name.replace("\\", "/"))
+
+
+def _missing(path: str, files: Files) -> str:
+    name = path.rpartition("/")[2]
+    alike = [other for other in files if other.rpartition("/")[2] == name]
+    remedy = f"did it mean {alike[0]}?" if len(alike) == 1 else "check its paths and the folder."
+    return f"The patch changes {path}, which is not a file in the folder; {remedy}"
+
+
+def _check_room(files: Files, changed: dict[str, bytes | None]) -> None:
+    """Refuses a new file where a folder is, or below another file."""
+    added = [path for path, data in changed.items() if data is not None and path not in files]
+    if not added:
+        return
+    after = {*added, *(path for path in files if changed.get(path, b"") is not None)}
+    directories = {directory for path in after for directory in _dirs_above(path)}
+    if clashes := after & directories:
+        raise PatchError(f"The patch makes {min(clashes)} both a file and a folder; rename one.")

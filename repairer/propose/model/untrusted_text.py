@@ -1,0 +1,70 @@
+"""Marks repository text as data and removes secrets before a model sees it."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+
+from repairer.llm.anthropic import SHORTEST_SECRET
+from repairer.patch.patch import Files, Patch
+from repairer.patch.render import render_text
+from repairer.python.source import Source, load_source
+from repairer.text import one_line
+from repairer.workspace.scan import looks_secret
+
+_LARGEST_TEXT_BYTES = 2_000_000  # Anything larger is generated.
+_VALUE = re.compile(r"""[^\s"'=:,@]+""")
+_KEY = re.compile(r"""^\s*(export\s+)?["']?[\w.-]+["']?\s*[=:]""")
+
+
+def as_data(label: str, text: str) -> str:
+    """The tag holds a hash of the text, so no text can contain its own closing tag.
+
+    Escaping would do too, but then code would differ from the file that edits must match.
+    """
+    label, text = sendable(one_line(re.sub(r'[<>"]', "", label), 200)), sendable(text)
+    tag = f"data-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
+    while tag in text:
+        tag += "x"
+    return f'<{tag} of="{label}">\n{text.rstrip()}\n</{tag}>'
+
+
+def sendable(text: str) -> str:
+    """Lone surrogates, which come from undecodable names and output, cannot go into JSON."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def readable(files: Files, path: str) -> Source | None:
+    """The one door to a file's text: shut for secrets, binaries and what is not there."""
+    if looks_secret(path) or path not in files:
+        return None
+    data = files[path]
+    return load_source(data) if is_text(data) else None
+
+
+def is_text(data: bytes) -> bool:
+    return len(data) <= _LARGEST_TEXT_BYTES and b"\0" not in data
+
+
+def public_diff(patch: Patch, files: Files) -> str:
+    changes = tuple(change for change in patch.changes if not looks_secret(change.path))
+    return render_text(Patch(changes), files).replace("\r\n", "\n")
+
+
+class Redactor:
+    """Masks what secret files hold wherever running code has repeated it."""
+
+    def __init__(self, files: Files, known: Iterable[str] = ()) -> None:
+        secrets = set(known)
+        for path in filter(looks_secret, files):
+            for line in files[path].decode(errors="replace").splitlines():
+                value = _KEY.sub("", line).strip(" \t\"',")
+                # A word within a value, such as a URL's password, if it is no plain word.
+                parts = [part for part in _VALUE.findall(value) if not part.isalpha()]
+                secrets.update([value, *parts])
+        long_enough = (secret for secret in secrets if len(secret) >= SHORTEST_SECRET)
+        self._secrets = sorted(long_enough, key=lambda secret: (-len(secret), secret))
+
+    def __call__(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "[secret]")
+        return text

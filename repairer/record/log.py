@@ -1,0 +1,214 @@
+"""Writes and reads the event log, `events.jsonl`."""
+
+import fcntl
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from repairer.patch.patch import Files
+from repairer.record.events import FORMAT, AnyEvent, Event, NodeProposed, RunStarted, SourceShown
+from repairer.record.masking import MASK, save_unmasked
+from repairer.record.state import RunState
+from repairer.stops import Stop, bad_input
+
+RECORD_NAME = "events.jsonl"
+
+_decoder: msgspec.json.Decoder[Event] = msgspec.json.Decoder(AnyEvent)
+
+T = TypeVar("T")
+Emit = Callable[[Event], None]
+
+# A local server takes any key, and blanking out one such as "x" or "1" would spoil the JSON.
+_SHORTEST_SECRET = 8
+
+_encode = msgspec.json.Encoder().encode
+
+
+# Reading a record, whether it is finished, still growing or torn by a kill.
+
+
+class _Header(msgspec.Struct):
+    event: str
+    format: int = FORMAT
+
+
+class RecordReader:
+    """Each `read` gives the events that are new since the last one."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.offset = 0  # The end of the last whole line.
+        self.torn = False  # Whether an unfinished line follows it.
+        self._line_number = 0
+
+    def read(self) -> list[Event]:
+        try:
+            with self.path.open("rb") as file:
+                file.seek(self.offset)
+                *lines, rest = file.read().split(b"\n")
+        except OSError as error:
+            raise bad_input(f"Cannot read {self.path}: {error.strerror}.") from error
+        found = [event for line in lines if (event := self._decode(line))]
+        self.offset += sum(map(len, lines)) + len(lines)
+        self.torn = bool(rest)
+        return found
+
+    def read_state(self) -> RunState:
+        """The fold of a new reader's first `read`."""
+        try:
+            return RunState.of(self.read())
+        except KeyError as error:
+            raise damaged(self.path, "lines are missing from it") from error
+
+    def _decode(self, line: bytes) -> Event | None:
+        self._line_number += 1
+        try:
+            if self._line_number == 1:
+                self._check_format(msgspec.json.decode(line, type=_Header))
+            return _decoder.decode(line)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            # A later release may add kinds of event without changing the format.
+            if not line.strip() or str(error).endswith("at `$.event`"):
+                return None
+            raise damaged(self.path, f"line {self._line_number}: {error}") from error
+
+    def _check_format(self, header: _Header) -> None:
+        if header.event != RunStarted.__struct_config__.tag:
+            raise damaged(self.path, "it does not begin with a run's start")
+        if header.format > FORMAT:
+            raise bad_input(
+                f"{self.path} has format {header.format} and this repairer reads up to {FORMAT}; "
+                "upgrade repairer."
+            )
+
+
+def damaged(path: Path, cause: str) -> Stop:
+    return bad_input(f"{path} is not a readable record ({cause}); name another run.")
+
+
+def load_state(path: Path) -> RunState:
+    state = RecordReader(path).read_state()
+    if state.started is None:
+        raise damaged(path, "it is empty")
+    return state
+
+
+def is_live(path: Path) -> bool:
+    """Whether a process is writing the record. Its lock dies with it, even on SIGKILL."""
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except OSError:
+        pass
+    return False
+
+
+# Writing the record. Every change of a run's state goes through `Recorder.emit`.
+
+
+class Recorder:
+    """Appends to a new or an existing record, from any thread."""
+
+    def __init__(self, path: Path, secrets: Iterable[str] = ()) -> None:
+        self.path = path
+        self.listeners: list[Emit] = []
+        self._secrets = [
+            _encode(secret)[1:-1] for secret in secrets if len(secret) >= _SHORTEST_SECRET
+        ]
+        self._lock = threading.RLock()
+        self._file = path.open("ab", buffering=0)
+        try:
+            self._claim()
+            reader = RecordReader(path)
+            self.state = reader.read_state()
+        except BaseException:
+            self._file.close()
+            raise
+        self._size = reader.offset
+        self._file.truncate(self._size)  # A torn last line would spoil the next one.
+        self._zero = time.monotonic() - self.state.seconds
+
+    @property
+    def seconds(self) -> float:
+        """Running time, without the gap before a resumption."""
+        return time.monotonic() - self._zero
+
+    def emit(self, event: Event) -> None:
+        with self._lock:
+            if self.state.result is not None and self._file.closed:
+                return  # A cancelled job that outlived its run; the stop stays the last line.
+            event.at = round(self.seconds, 3)
+            line = self._line(event)
+            if isinstance(event, NodeProposed) and MASK.encode() in line:
+                save_unmasked(self.path.parent, event.node, event.patch)
+            self._append(line)
+            self.state.apply(event)
+            for listener in self.listeners:
+                listener(event)
+
+    def close(self, last: Event | None = None) -> None:
+        with self._lock:
+            try:
+                if last is not None:
+                    self.emit(last)
+                    os.fsync(self._file.fileno())
+            finally:
+                self._file.close()
+
+    def redact(self, value: T) -> T:
+        """As the record would hold it, for what is shown without being read back from there."""
+        return msgspec.json.decode(self._line(value), type=type(value))
+
+    def _claim(self) -> None:
+        # A viewer's `is_live` holds the lock for an instant, so one refusal proves nothing.
+        for _ in range(20):
+            try:
+                return fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                time.sleep(0.01)
+        raise bad_input(f"Run {self.path.parent.name} is still going; follow it with `watch`.")
+
+    def _line(self, event: object) -> bytes:
+        try:
+            line = _encode(event)
+        except UnicodeEncodeError:
+            line = _encode(_without_surrogates(msgspec.to_builtins(event)))
+        for secret in self._secrets:
+            line = line.replace(secret, MASK.encode())
+        return line + b"\n"
+
+    def _append(self, line: bytes) -> None:
+        try:
+            written = 0
+            while written < len(line):
+                written += self._file.write(line[written:])
+        except OSError:
+            self._file.truncate(self._size)  # On a full disk, leave only whole lines.
+            raise
+        self._size += len(line)
+
+
+def _without_surrogates(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
+    if isinstance(value, dict):
+        return {_without_surrogates(k): _without_surrogates(v) for k, v in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_surrogates(item) for item in value]
+    return value
+
+
+# Putting source files in the record, so that a viewer needs nothing else.
+
+
+def show_sources(recorder: Recorder, files: Files, paths: Iterable[str]) -> None:
+    for path in paths:
+        if path not in recorder.state.sources and path in files:
+            recorder.emit(SourceShown(path, files[path].decode(errors="replace")))

@@ -1,0 +1,167 @@
+"""The content of a run's report, whatever its format."""
+
+import shlex
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from repairer.patch.render import render_text
+from repairer.record.events import FINAL_STAGES, ROOT, Result
+from repairer.record.state import Node, RunState
+from repairer.report.progress import breaking_change, cost, edit_of, outcome
+from repairer.stops import StopReason
+from repairer.text import count, one_line
+
+_LIKELIEST_LINES = 5
+_CLOSEST_ATTEMPTS = 5
+_SUMMARY_CHARS = 200
+# The settings that decide a verdict and mean the same on the reader's machine.
+_JUDGING_SETTINGS = ("target", "allow_edit", "test_cmd", "junit_xml", "build_cmd", "check")
+
+
+class LikelyLine(Struct, frozen=True):
+    path: str
+    line: int
+    code: str
+
+
+class CandidateSummary(Struct, frozen=True):
+    proposer: str
+    summary: str
+    outcome: str
+
+
+class RunReport(Struct, frozen=True, kw_only=True):
+    """`show --format json` prints these keys beside the result's: add freely, rename nothing."""
+
+    result: Result
+    headline: str
+    commit: str | None
+    failed: tuple[str, ...]
+    failure: str | None  # What the failing tests said at first.
+    diagnosis: tuple[str, ...]
+    diff: str | None  # Only ever of a verified patch.
+    facts: dict[str, str]
+    tried: dict[str, int]  # Candidates, by proposer.
+    attempts: tuple[CandidateSummary, ...]
+    likeliest_lines: tuple[LikelyLine, ...]
+    check_command: str | None
+
+
+def build_report(state: RunState, result: Result) -> RunReport:
+    node = verified_node(state, result)
+    if node and state.accepted and not result.confidence:  # A failed publishing has none.
+        result = replace(result, confidence=state.accepted.confidence)
+    first = state.baseline.critique if state.baseline else None
+    commit = state.snapshot.commit if state.snapshot else None
+    return RunReport(
+        result=result,
+        headline=_headline(state, result, node),
+        commit=commit,
+        failed=state.targets,
+        failure=first.text if first else None,
+        diagnosis=tuple(diagnosis(node)) if node else (),
+        diff=render_text(node.patch, state.sources) if node else None,
+        facts=facts(state, node),
+        tried=_tried(state),
+        attempts=() if node else _attempts(state),
+        likeliest_lines=() if node else likeliest_lines(state),
+        check_command=verify_command(state, "fix.patch") if node else None,
+    )
+
+
+def verified_node(state: RunState, result: Result) -> Node | None:
+    kept = result.stop_reason in (StopReason.ACCEPTED, StopReason.PUBLISH_FAILED)
+    return state.nodes[state.accepted.node] if state.accepted and kept else None
+
+
+def diagnosis(node: Node) -> list[str]:
+    """Each rule's step, but only a model's last word, which replaces its earlier ones."""
+    first_by_summary: dict[str, Node] = {}  # Minimising repeats a summary.
+    for step in node.steps():
+        first_by_summary.setdefault(step.proposed.summary, step)
+    return [
+        f"{edit_of(step, _SUMMARY_CHARS)} ({step.proposed.proposer})"
+        for summary, step in first_by_summary.items()
+        if step.proposed.proposer != "user"
+        and (step.proposed.proposer != "model" or summary == node.proposed.summary)
+    ]
+
+
+def likeliest_lines(state: RunState) -> tuple[LikelyLine, ...]:
+    def code(path: str, line: int) -> str:
+        lines = state.sources.get(path, b"").split(b"\n")
+        return one_line(b"".join(lines[line - 1 : line]).decode())
+
+    suspects = state.suspects.get(ROOT, ())[:_LIKELIEST_LINES]
+    return tuple(LikelyLine(s.path, s.line, code(s.path, s.line)) for s in suspects)
+
+
+def facts(state: RunState, node: Node | None) -> dict[str, str]:
+    sandbox, baseline = state.sandbox, state.baseline
+    if not (sandbox and baseline):
+        return {}
+    failed = len({*baseline.targets, *baseline.flaky, *baseline.ignored, *state.set_aside})
+    versions = f"Python {sandbox.python}" + (f", pytest {sandbox.pytest}" if sandbox.pytest else "")
+    checks = node.validation.checks if node and node.validation else ()
+    searched = state.started and state.started.command == "fix" and state.candidates
+    search = f"{count(state.candidates, 'candidate')}, {state.seconds:.1f} s in all"
+    rows = {
+        "Before": f"{baseline.passed:,} passed, {failed:,} failed, {baseline.skipped:,} skipped",
+        "Cause": breaking_change(state.breakage) if state.breakage else "",
+        "After": "; ".join(c.detail for c in checks if c.stage in FINAL_STAGES and c.detail),
+        "Ran": _test_command(state),
+        "Sandbox": f"{sandbox.sandbox}, with {sandbox.environment} ({versions})",
+        "Search": search if searched else "",
+        "Cost": cost(state),
+    }
+    return {name: value for name, value in rows.items() if value}
+
+
+def verify_command(state: RunState, patch: str, directory: str = "") -> str:
+    words = ["repairer", "verify", patch, *filter(None, [directory])]
+    for name in _JUDGING_SETTINGS:
+        words += [f"--{name.replace('_', '-')}={value}" for value in _values(state, name)]
+    if state.settings.get("require_all"):
+        words.append("--require-all")
+    if test_args := _values(state, "test_args"):
+        words += ["--", *test_args]
+    return shlex.join(words)
+
+
+def _test_command(state: RunState) -> str:
+    recorded = state.sandbox.test_command if state.sandbox else ""
+    pytest = recorded or shlex.join(["pytest", *_values(state, "test_args")])
+    return "; ".join([*(_values(state, "test_cmd") or [pytest]), *_values(state, "check")])
+
+
+def _values(state: RunState, setting: str) -> list[str]:
+    value = state.settings.get(setting) or ()
+    return [str(each) for each in (value if isinstance(value, list | tuple) else [value])]
+
+
+def _headline(state: RunState, result: Result, node: Node | None) -> str:
+    if node is None:
+        passing = result.stop_reason is StopReason.ALREADY_PASSING
+        return "Nothing to repair" if passing else "No verified patch"
+    failing = count(len(state.targets), "failing test")
+    return f"A verified patch for {failing}" if state.targets else "A verified patch"
+
+
+def _tried(state: RunState) -> dict[str, int]:
+    tried: dict[str, int] = {}
+    for node in state.nodes.values():
+        if node.parent and node.score:
+            tried[node.proposed.proposer] = tried.get(node.proposed.proposer, 0) + 1
+    return tried
+
+
+def _attempts(state: RunState) -> tuple[CandidateSummary, ...]:
+    def promise(node: Node) -> tuple[object, ...]:
+        return (node.improved, not node.proposed.rule, node.score.key if node.score else ())
+
+    judged = [node for node in state.nodes.values() if node.parent and node.validation]
+    return tuple(
+        CandidateSummary(node.proposed.proposer, edit_of(node), outcome(node, state))
+        for node in sorted(judged, key=promise, reverse=True)[:_CLOSEST_ATTEMPTS]
+    )

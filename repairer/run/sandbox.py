@@ -1,0 +1,440 @@
+"""Chooses the sandbox and its environment from the settings, and opens it."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from repairer.patch.patch import Patch, PatchedFiles
+from repairer.project.discovery import read_test_setup
+from repairer.project.model import TestSetup
+from repairer.record.events import Phase, PhaseStarted
+from repairer.run.project_setup import pytest_arguments
+from repairer.run.run import Run, require_workspace_root
+from repairer.settings.model import SandboxName, Settings
+from repairer.stops import Stop, StopReason, bad_input
+from repairer.text import one_line, some_of
+from repairer.verify.baseline import command_limit, startup_limit
+from repairer.verify.measure import usual_roots
+from repairer.workspace.git import GitFailed
+from repairer.workspace.git_copy import copy_repository
+from repairer.workspace.snapshot import Snapshot
+from repairer_sandboxes import docker, environment
+from repairer_sandboxes.building import in_image, interpreters, pins
+from repairer_sandboxes.building.declared import Files
+from repairer_sandboxes.building.on_host import build_on_host
+from repairer_sandboxes.building.plan import AutomatedSetup, Plan, UnknownExtra
+from repairer_sandboxes.building.recipe import Built, Recipe
+from repairer_sandboxes.client import JOB_NUMBER, GitRepository, Project
+from repairer_sandboxes.docker import DockerSandbox
+from repairer_sandboxes.environment import (
+    HostEnvironment,
+    installed_versions,
+    repository_top,
+    sandbox_root,
+)
+from repairer_sandboxes.local import BubblewrapSandbox, ProcessSandbox
+from repairer_sandboxes.messages import TestReport
+from repairer_sandboxes.native import is_extension_module, is_native
+from repairer_sandboxes.pool import Pool
+from repairer_sandboxes.protocol import (
+    MB,
+    Access,
+    EnvironmentBroken,
+    Limits,
+    Sandbox,
+    SandboxUnavailable,
+)
+
+_SANDBOXES_OWN = ("/", "/tmp", "/etc", "/proc", "/dev", "/sys")
+
+_BUILD_DISK_BYTES = 8192 * MB  # It also caps one file, and some wheels are huge.
+_EXTENSION_REMEDY = "install a compiler and Python's headers, or pass --build-cmd"
+
+_MAX_DEFAULT_JOBS = 8  # Each holds a copy of the snapshot and a collected suite in memory.
+_JOB_BYTES = 1024 * MB  # Docker Desktop's machine often has many cores and little memory.
+
+
+# The openings that the user makes in the sandbox: a network, variables and mounts.
+
+
+def access_for(directory: Path, settings: Settings) -> Access:
+    if unset := [name for name in settings.env if name not in os.environ]:
+        raise bad_input(f"--env {unset[0]} names no variable that is set; export it first.")
+    network = None if settings.network == "none" else settings.network
+    variables = {name: os.environ[name] for name in settings.env}
+    return Access(network, variables, tuple(_checked(Path(m), directory) for m in settings.mount))
+
+
+def mounted_within(directory: Path, settings: Settings) -> list[str]:
+    """The mounts that lie in the project, by their paths there."""
+    paths = (Path(mount).resolve() for mount in settings.mount)
+    return [path.relative_to(directory).as_posix() for path in paths if directory in path.parents]
+
+
+def _checked(path: Path, directory: Path) -> Path:
+    real, top = path.resolve(), repository_top(directory)
+    if not real.exists():
+        raise bad_input(f"--mount {path} does not exist; check its path.")
+    if real == directory or str(real) in _SANDBOXES_OWN:
+        raise bad_input(f"--mount {path} would hide the sandbox's own; name a folder within it.")
+    # The repository decides where its links lead, and must not choose what of the host is shown.
+    inside = any(above.resolve().is_relative_to(top) for above in path.parents)
+    if inside and not real.is_relative_to(top):
+        raise bad_input(f"--mount {path} leads out of the repository; if you mean {real}, name it.")
+    return real
+
+
+# Where the tests run: the user's image, an environment at hand, or one that is built.
+
+
+@dataclass(frozen=True)
+class Prepared:
+    sandbox: Sandbox
+    links: dict[str, str] = field(default_factory=dict)  # To what a build left in the project.
+    build_command: str = ""  # Compiles the extensions that the project declares.
+
+
+def prepare_sandbox(
+    run: Run, name: SandboxName, directory: Path, project: Project, machine: docker.Machine | None
+) -> Prepared:
+    """`machine` is Docker's, if that is the sandbox."""
+    settings = run.settings
+    plan = make_plan(project.files, settings)
+    limits = replace(_limits(settings), disk_bytes=_BUILD_DISK_BYTES)
+    access, root = access_for(directory, settings), sandbox_root(directory)
+    recipe = Recipe(project, root, plan, settings.setup_cmd, settings.apt, access, limits)
+    recipe = replace(recipe, builds_extensions=plan.has_extensions and not settings.build_cmd)
+    if machine and settings.mount and not machine.sees_our_files:
+        raise SandboxUnavailable("Docker runs on another machine, which lacks what --mount names")
+    if machine and not machine.is_here and settings.python and not settings.image:
+        raise SandboxUnavailable("Docker runs on another system, where --python does not")
+    if requires_image(settings) or (machine and not machine.is_here):
+        return _in_image(run, recipe, plan, directory)
+
+    host = host_environment(directory, settings)
+    reason = why_build(plan, host, directory, settings)
+    if reason is None and recipe.builds_extensions:
+        return _with_extensions(run, name, replace(recipe, plan=None), host, directory)
+    if reason is None:
+        return Prepared(on_host(name, root, _limits(settings), host, access))
+    python = (
+        host.python
+        if settings.python
+        else interpreters.find_interpreter(plan, directory, os.environ)
+    )
+    if python is None and machine:
+        return _in_image(run, recipe, plan, directory)
+    if python is None:
+        raise Stop(
+            StopReason.ENVIRONMENT_BROKEN,
+            f"The project needs Python {plan.declared.python}, and none is installed; "
+            "install one, or use Docker.",
+        )
+    require_workspace_root(directory)
+    base = environment.find_environment(directory, str(python), os.environ)
+    return _built_on_host(run, name, recipe, base, f"an environment with uv{reason}")
+
+
+def make_plan(files: Files, settings: Settings) -> Plan:
+    """What to install, from the project's manifests and from how tox or CI runs its tests."""
+    used = read_test_setup(files).dependencies
+    tested_with = AutomatedSetup(
+        used.requirements,
+        used.requirement_files,
+        (*used.extras, *used.groups),
+        used.python_versions,
+    )
+    try:
+        return Plan(files, settings.extra, bool(settings.check or settings.format_cmd), tested_with)
+    except UnknownExtra as error:
+        raise bad_input(f"--extra {error}.") from error
+
+
+def _built_on_host(
+    run: Run, name: SandboxName, recipe: Recipe, base: HostEnvironment, what: str
+) -> Prepared:
+    make_sandbox = partial(on_host, name, recipe.root, recipe.limits)
+    with _build_progress(run, what) as on_build:
+        host, built, kept = build_on_host(recipe, base, make_sandbox, run.cancel, on_build)
+    access = _with_home(recipe.access, built, kept)
+    sandbox = on_host(name, recipe.root, _limits(run.settings), host, access)
+    return _prepared(run, sandbox, recipe, built, kept)
+
+
+def _with_extensions(
+    run: Run, name: SandboxName, recipe: Recipe, host: HostEnvironment, directory: Path
+) -> Prepared:
+    """Adds the project's extensions to the user's own environment, which still serves without."""
+    recipe = replace(recipe, current_binaries=_current_binaries(directory, recipe.project.files))
+    try:
+        return _built_on_host(run, name, recipe, host, "the project's extensions")
+    except EnvironmentBroken as error:
+        last_line = one_line(str(error).splitlines()[-1].strip(), 200)
+        run.note(
+            f"The extensions could not be built ({last_line}); {_EXTENSION_REMEDY}.", warning=True
+        )
+        return Prepared(on_host(name, recipe.root, _limits(run.settings), host, recipe.access))
+
+
+def _current_binaries(directory: Path, files: Files) -> tuple[str, ...]:
+    """The compiled extensions in the user's folder, unless some native source is newer."""
+    binaries = tuple(filter(is_extension_module, files))
+    with suppress(OSError, ValueError):  # There may be none, or only in the snapshot.
+        built_at = min((directory / path).stat().st_mtime for path in binaries)
+        if all((directory / path).stat().st_mtime <= built_at for path in filter(is_native, files)):
+            return binaries
+    return ()
+
+
+def _prepared(run: Run, sandbox: Sandbox, recipe: Recipe, built: Built, directory: str) -> Prepared:
+    if built.failed_command:
+        run.note(
+            f"`{one_line(built.failed_command, 160)}` failed, so the environment has only the "
+            "project and the packages that its tests import; add others with --setup-cmd.",
+            warning=True,
+        )
+    if recipe.builds_extensions and not built.has_binaries:
+        run.note(f"The project's build compiled no extension; {_EXTENSION_REMEDY}.", warning=True)
+    return Prepared(sandbox, built.links(directory, "made"), built.build_command(directory))
+
+
+def require_built_extensions(project: Project, reports: Iterable[TestReport]) -> None:
+    """Stops a run in which nothing fails, if tests may have been skipped for want of a build."""
+    skipped = [report.id for report in reports if report.outcome == "skipped"]
+    is_built = project.build_command or any(map(is_extension_module, project.files))
+    if skipped and not is_built and Plan(project.files).has_extensions:
+        raise Stop(
+            StopReason.ENVIRONMENT_BROKEN,
+            "No test fails, but the project's extensions are not built and some tests were "
+            f"skipped ({some_of(skipped)}); {_EXTENSION_REMEDY}.",
+        )
+
+
+@contextmanager
+def _build_progress(run: Run, what: str) -> Iterator[Callable[[], None]]:
+    """Gives the function to call when a build starts. Progress shows it until the block ends."""
+
+    def on_build() -> None:
+        run.emit(PhaseStarted(Phase.ENVIRONMENT))
+        run.note(f"Building {what}; later runs will reuse the result.")
+
+    try:
+        yield on_build
+    finally:
+        if run.state.phase is Phase.ENVIRONMENT and not run.cancel.is_set():
+            run.emit(PhaseStarted(Phase.SANDBOX))
+
+
+def requires_image(settings: Settings) -> bool:
+    return bool(settings.image or settings.apt or settings.base_image)
+
+
+def on_host(
+    name: SandboxName, root: str, limits: Limits, host: HostEnvironment, access: Access
+) -> Sandbox:
+    if name == "docker":
+        return DockerSandbox.from_host(host, root, limits, access)
+    if name == "bubblewrap":
+        return BubblewrapSandbox(host, root, limits, access)
+    return ProcessSandbox(host, limits, access)
+
+
+def host_environment(directory: Path, settings: Settings) -> HostEnvironment:
+    try:
+        return environment.find_environment(directory, settings.python, os.environ)
+    except FileNotFoundError as error:
+        message = f"--python {settings.python} does not exist; name an interpreter or a venv."
+        raise bad_input(message) from error
+
+
+def require_image(name: str, option: str) -> str:
+    try:
+        with docker.session() as client:
+            return docker.require_image(client, name)
+    except docker.UnknownImage as error:
+        raise Stop(
+            StopReason.SANDBOX_UNAVAILABLE,
+            f"The image {name} is not here and cannot be pulled ({one_line(str(error), 160)}); "
+            f"build it first, or name another with {option}.",
+        ) from error
+
+
+def _limits(settings: Settings) -> Limits:
+    return Limits(settings.sandbox_memory * MB, settings.sandbox_disk * MB)
+
+
+def why_build(plan: Plan, host: HostEnvironment, directory: Path, settings: Settings) -> str | None:
+    """As the end of a clause; None if this environment will do."""
+    if settings.build_env or settings.setup_cmd:
+        return ""
+    if settings.python or environment.projects_own(directory):
+        return None
+    if lacking := plan.lacking(installed_versions(host.python, os.environ)):
+        return f", as {host.python} lacks {some_of(lacking)}"
+    if not interpreters.is_allowed(plan, host.python):
+        return f", as the project needs Python {plan.declared.python}"
+    if host.python.parents[1] == Path(sys.prefix):  # Ours has pytest only by chance.
+        if lock := pins.lock_file(plan.files):
+            return f", as the project has {lock}"
+        if plan.has_build_step:
+            return ", as the project has a build step"
+    return None
+
+
+def _in_image(run: Run, recipe: Recipe, plan: Plan, directory: Path) -> Prepared:
+    settings = run.settings
+    python = settings.python if settings.image else None
+    minor = next(iter(interpreters.wanted_minors(plan)), "")
+    name = settings.image or settings.base_image or f"python:3.{minor}-slim".replace(".-", "-")
+    try:
+        base = require_image(name, "--image" if settings.image else "--base-image")
+    except Stop as stop:
+        if requires_image(settings):
+            raise
+        raise SandboxUnavailable(stop.message.rstrip(".")) from stop  # The next may need no image.
+    as_it_is = bool(settings.image) and not settings.build_env
+    if as_it_is:
+        recipe = replace(recipe, plan=None, builds_extensions=False)
+    else:
+        require_workspace_root(directory)
+    if recipe.builds_extensions and not (settings.image or settings.base_image):
+        recipe = replace(recipe, apt=(*recipe.apt, "build-essential"))  # A slim image has none.
+    built = Built()
+    if not as_it_is or settings.apt or settings.setup_cmd:
+        with _build_progress(run, f"an image on {name}") as on_build:
+            name, built = in_image.build_in_image(recipe, base, python, run.cancel, on_build)
+        python = python if as_it_is else f"{in_image.DIRECTORY}/venv/bin/python"
+    access = _with_home(recipe.access, built, in_image.DIRECTORY)
+    sandbox = DockerSandbox.from_image(name, python, recipe.root, _limits(settings), access)
+    return _prepared(run, sandbox, recipe, built, in_image.DIRECTORY)
+
+
+def _with_home(access: Access, built: Built, directory: str) -> Access:
+    return replace(access, home_links=built.links(directory, "home"))
+
+
+# Choosing the sandbox from the settings, and starting it.
+
+
+def open_pool(run: Run, snapshot: Snapshot, added: Patch, setup: TestSetup) -> Pool:
+    """In the first sandbox that starts."""
+    settings = run.settings
+    needs_image = requires_image(settings)
+    if needs_image and "docker" not in settings.sandbox:
+        option = "--image" if settings.image else "--apt" if settings.apt else "--base-image"
+        raise bad_input(f"{option} needs Docker; add docker to --sandbox, or use --python instead.")
+    names = ("docker",) if needs_image else settings.sandbox
+    problems: list[str] = []
+    remedies: list[str] = []
+    for name in names:
+        try:
+            pool = _start(run, name, snapshot, added, setup)
+        except SandboxUnavailable as error:
+            problems.append(one_line(str(error), 300))
+            if error.remedy:
+                remedies.append(error.remedy)
+            continue
+        if problems:
+            run.note(f"Using {name}, since {'; '.join(problems)}.")
+        if name == "process":
+            warning = "The process sandbox isolates nothing: tests and patches run as you."
+            run.note(warning, warning=True)
+        return pool
+    if not needs_image:
+        remedies.append("pass `--sandbox process` to run the tests without isolation")
+    advice = ", or ".join(remedies) or "check that `docker run` works"
+    message = f"No sandbox is usable ({'; '.join(problems)}); {advice}."
+    raise Stop(StopReason.SANDBOX_UNAVAILABLE, message)
+
+
+def make_sandbox(name: SandboxName, directory: Path, settings: Settings) -> None:
+    """Raises if this kind of sandbox cannot be had. It builds nothing, and runs no test."""
+    if name == "docker" and settings.image:
+        require_image(settings.image, "--image")
+    elif name != "docker" or docker.machine().is_here:
+        host, access = (
+            host_environment(directory, settings),
+            access_for(directory, settings),
+        )
+        on_host(name, sandbox_root(directory), Limits(), host, access)
+
+
+def default_jobs(machine: docker.Machine | None) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    if machine and not machine.is_here:
+        cores = min(machine.cores, machine.memory_bytes // _JOB_BYTES)
+    return min(cores or 1, _MAX_DEFAULT_JOBS)
+
+
+def _start(run: Run, name: SandboxName, snapshot: Snapshot, added: Patch, setup: TestSetup) -> Pool:
+    settings = run.settings
+    machine = docker.machine() if name == "docker" else None
+    project = replace(
+        _project(snapshot, settings, name, setup), repository=_repository(run, snapshot)
+    )
+    if machine and project.services and not docker.has_network(str(settings.network)):
+        raise bad_input(f"Docker has no network {settings.network}; see `docker network ls`.")
+    prepared = prepare_sandbox(run, name, snapshot.root, project, machine)
+    project = replace(project, build_command=settings.build_cmd or prepared.build_command)
+    made = {
+        path: target
+        for path, target in prepared.links.items()
+        if path not in snapshot and not (settings.build_cmd and path.endswith(".so"))
+    }
+    files = PatchedFiles(snapshot, added) if added else snapshot
+    project = replace(project, files=files, links={**made, **project.links})
+    jobs = _jobs_with_services(run) if project.services else settings.jobs or default_jobs(machine)
+    pool = Pool(prepared.sandbox, project, jobs)
+    run.cleanups += [pool.reset_on_close, pool.close]
+    pool.start()
+    return pool
+
+
+def _repository(run: Run, snapshot: Snapshot) -> GitRepository | None:
+    try:
+        return copy_repository(snapshot)
+    except GitFailed as error:
+        problem = one_line(str(error), 160)
+        run.note(f"The tests get no git repository, as git failed ({problem}).", warning=True)
+        return None
+
+
+def _jobs_with_services(run: Run) -> int:
+    """Two jobs that share a database would fail each other's tests."""
+    jobs = run.settings.jobs or 1
+    if jobs > 1 and not any(JOB_NUMBER in os.environ[name] for name in run.settings.env):
+        run.note(
+            "The jobs would share the services on the network, so one runs at a time; "
+            f"to give each its own, put {JOB_NUMBER} in a variable that --env passes."
+        )
+        return 1
+    return jobs
+
+
+def _project(
+    snapshot: Snapshot, settings: Settings, name: SandboxName, setup: TestSetup
+) -> Project:
+    mounted = mounted_within(snapshot.root, settings)
+    links = dict(snapshot.links)
+    extra_roots = [root for root in setup.import_roots if root != "."]
+    if name == "process" or sandbox_root(snapshot.root) != str(snapshot.root):
+        links |= {path: str(snapshot.root / path) for path in mounted}  # The copy lies elsewhere.
+    return Project(
+        files=snapshot,
+        size_bytes=snapshot.size_bytes,
+        executables=snapshot.executables,
+        links=links,
+        empty_folders=snapshot.empty_folders,
+        test_args=pytest_arguments(setup, settings),
+        variables=setup.variables,
+        import_roots=tuple(dict.fromkeys((*usual_roots(snapshot), *extra_roots))),
+        startup_seconds=startup_limit(settings.test_timeout),
+        build_command=settings.build_cmd or "",
+        reset_command=settings.reset_cmd or "",
+        command_seconds=command_limit(settings.test_timeout),
+        services=settings.network not in (None, "none"),
+    )

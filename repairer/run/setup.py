@@ -1,0 +1,437 @@
+"""The setup that `fix` and `verify` share: inputs, snapshot, baseline and verifier."""
+
+import dataclasses
+import hashlib
+import json
+import os
+import re
+import shlex
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from repairer import __version__
+from repairer.decoding import decode_text
+from repairer.guard.commands import Commands
+from repairer.guard.guard import Guard
+from repairer.locate.failures import describe_failures
+from repairer.patch.parse import MAX_PATCH_BYTES
+from repairer.patch.patch import Patch
+from repairer.record import events
+from repairer.record.events import Critique, Phase
+from repairer.run.project_setup import choose_setup, command_line
+from repairer.run.run import Run
+from repairer.run.sandbox import mounted_within, open_pool
+from repairer.run.triage import Triage, suspected_changes
+from repairer.settings.model import Settings
+from repairer.stops import Stop, bad_input
+from repairer.text import count, some_of
+from repairer.verify import environment_errors
+from repairer.verify.baseline import Baseline
+from repairer.verify.comparison import as_failing
+from repairer.verify.dependency_updates import MOST_BUMPS, Update, find_bumps, is_manifest
+from repairer.verify.execution import Progress
+from repairer.verify.measure import measure_baseline
+from repairer.verify.suite import Suite
+from repairer.verify.verifier import Verifier
+from repairer.verify.withheld import Withheld
+from repairer.workspace.history import History, RecentChange, read_history
+from repairer.workspace.snapshot import Snapshot, load_snapshot, take_snapshot
+from repairer.workspace.store import write_whole
+from repairer_sandboxes.building import pins
+from repairer_sandboxes.building.declared import Files, normalised
+from repairer_sandboxes.building.plan import Plan, is_met
+from repairer_sandboxes.environment import installed_versions
+from repairer_sandboxes.messages import Request, TestReport
+from repairer_sandboxes.pool import Pool
+from repairer_sandboxes.protocol import Sandbox
+
+_MAX_TEXT_BYTES = 8 << 20  # The text is stored in the record, and is far more than a model reads.
+# One word that is a path or has a text file's extension, unlike a URL or `os.path.join`.
+_FILE_NAME = re.compile(
+    r"(?:~|\.{0,2})/\S+"
+    r"|[\w./~@+\\-]+\.(?:md|markdown|txt|text|rst|adoc|log|out|err|json|xml|html?|eml|ya?ml|csv)",
+    re.IGNORECASE,
+)
+
+CACHE_DIR = "baselines"
+
+# A quicker suite is run again, which also gives a flaky test another chance to show itself.
+_WORTH_SHARING_SECONDS = 10
+
+_ASK_VERSIONS = """\
+import json
+from importlib import metadata
+found = {}
+for name in %s:
+    try:
+        found[name] = metadata.version(name)
+    except Exception:
+        pass
+print("\\n" + json.dumps(found))
+"""
+
+_TOP_LEVEL = re.compile(r"^(\w+)[/.]", re.MULTILINE)
+
+_PROGRESS_SECONDS = 1.0
+_NO_TEST = Patch()
+
+
+# Reading what the user named on the command line.
+
+
+def absolute(path: str) -> Path:
+    return Path(os.path.realpath(os.path.expanduser(path)))
+
+
+def with_files_read(settings: Settings) -> Settings:
+    """Settings that mean the same from any folder and at any later time, as a resumption needs."""
+    python = settings.python
+    if python and not settings.image and (os.sep in python or os.path.isdir(python)):
+        python = os.path.abspath(os.path.expanduser(python))
+    _check_variables(settings.env)
+    mounts = tuple(os.path.abspath(os.path.expanduser(path)) for path in settings.mount)
+    return replace(
+        settings,
+        python=python,
+        issue=_text_or_file(settings.issue, "--issue"),
+        instructions=_text_or_file(settings.instructions, "--instructions"),
+        mount=mounts,
+    )
+
+
+def _text_or_file(given: str | None, option: str) -> str | None:
+    if not given:
+        return given
+    path = os.path.expanduser(given) if given.startswith("~/") else given
+    if os.path.exists(path) and not os.path.isdir(path):  # A pipe too, as from `<(command)`.
+        data = read_limited(Path(path), _MAX_TEXT_BYTES, f"give {option} the part that matters")
+        return decode_text(data, "replace")
+    if _FILE_NAME.fullmatch(given):
+        raise bad_input(f"There is no file {given} for {option}; check its path, or give the text.")
+    return given
+
+
+def commands_of(settings: Settings) -> Commands:
+    test = settings.test_cmd
+    if settings.junit_xml and not test:
+        raise bad_input("--junit-xml names the report of --test-cmd; pass both, or neither.")
+    if test and settings.test_args:
+        test = f"{test} {shlex.join(settings.test_args)}"
+    checks = tuple(dict.fromkeys(filter(str.strip, settings.check)))
+    others = (settings.build_cmd, settings.format_cmd, settings.reset_cmd)
+    return Commands(test, checks, *others, has_report=bool(settings.junit_xml))
+
+
+def _check_variables(names: tuple[str, ...]) -> None:
+    """Before the settings are recorded, as a value written here would be too."""
+    for name in names:
+        if "=" in name or not name.isidentifier():
+            raise bad_input(
+                "--env takes only a variable's name, so that no value is recorded; "
+                "export the variable, and pass its name."
+            )
+
+
+def read_patch_file(name: str) -> bytes:
+    limit = MAX_PATCH_BYTES + 1  # Enough for the parser to see that it is too large.
+    if name != "-":
+        return _read(Path(name), limit, f"the patch {name}")
+    return sys.stdin.buffer.read(limit) if sys.stdin else b""
+
+
+def read_limited(file: Path, max_bytes: int, remedy: str) -> bytes:
+    """Return the whole file. Raises Stop if it is unreadable, or with `remedy` if too large."""
+    data = _read(file, max_bytes + 1, str(file))
+    if len(data) > max_bytes:
+        raise bad_input(f"{file} is over the limit of {max_bytes >> 20} MB; {remedy}.")
+    return data
+
+
+def _read(file: Path, limit: int, description: str) -> bytes:
+    try:
+        with file.open("rb") as stream:
+            return stream.read(limit)
+    except OSError as error:
+        raise bad_input(f"Cannot read {description} ({error.strerror}); check its path.") from error
+
+
+# Keeping baselines: with the run, for a resumption, and by their inputs, for slow suites.
+
+
+class BaselineStore:
+    """A cache: whatever is missing or unreadable is measured again."""
+
+    def __init__(
+        self,
+        run_dir: Path,
+        snapshot: Snapshot,
+        sandbox: Sandbox,
+        settings: Settings,
+        own_test: Patch,
+    ) -> None:
+        inputs = (
+            (__version__, snapshot.digest, str(snapshot.root), sandbox.name, sandbox.fingerprint),
+            (settings.test_args, settings.target, float(settings.test_timeout)),
+            snapshot.commit,  # The tests see a git repository.
+            (settings.sandbox_memory, settings.sandbox_disk),
+            (settings.network, settings.env, settings.mount),
+            (commands_of(settings), settings.junit_xml, own_test),
+        )
+        name = f"baseline-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:24]}.json"
+        self._own, self._shared = run_dir / name, run_dir.parent / CACHE_DIR / name
+        # What comes from outside the sandbox may have changed since another run.
+        self._shareable = not (settings.network or settings.env or settings.mount)
+
+    def load(self) -> Baseline | None:
+        for path in (self._own, self._shared):
+            with suppress(OSError, msgspec.DecodeError):
+                return msgspec.json.decode(path.read_bytes(), type=Baseline)
+        return None
+
+    def save(self, baseline: Baseline, even_if_quick: bool) -> None:
+        data = msgspec.json.encode(baseline)
+        write_whole(self._own, data)
+        # Only with failures to fix: "already passing" is never answered from memory.
+        wanted = even_if_quick or baseline.seconds >= _WORTH_SHARING_SECONDS
+        if wanted and baseline.targets and self._shareable:
+            self._shared.parent.mkdir(mode=0o700, exist_ok=True)
+            write_whole(self._shared, data)
+
+
+# What a run makes of a dependency update: it is the code that has to follow.
+
+
+def find_update(
+    run: Run, snapshot: Snapshot, changes: Sequence[RecentChange], pool: Pool
+) -> Update:
+    if not run.settings.since and snapshot.commit and any(map(is_manifest, snapshot)):
+        with suppress(Stop):  # A bot's update is the last commit; a first commit has no parent.
+            changes = read_history(snapshot, f"{snapshot.commit}^")
+    bumps = find_bumps(changes)
+    if not bumps:
+        return Update()
+    code = _ASK_VERSIONS % json.dumps([bump.name for bump in bumps[:MOST_BUMPS]])
+    job = Request(mode="fresh", startup_seconds=60, snippet=code, detail=True)
+    answer, installed = pool.run(job, {}, run.cancel).exit_info.output, {}
+    with suppress(msgspec.DecodeError):
+        installed = msgspec.json.decode(answer.strip().rpartition("\n")[2], type=dict[str, str])
+    run.note(f"Recently updated: {some_of([f'{b.name} ({b.old} to {b.new})' for b in bumps])}.")
+    for bump in bumps:
+        wanted = bump.name + "==" * bump.new[:1].isdigit() + bump.new
+        if bump.name in installed and not is_met(wanted, installed):
+            run.note(
+                f"The project now asks for {bump.name} {bump.new}, but the tests run with "
+                f"{installed[bump.name]}; update the environment, or pass --build-env.",
+                warning=True,
+            )
+    return Update(bumps, installed)
+
+
+# Warning of installed versions that differ from the project's lock, where that could matter.
+
+
+def warn_of_drift(run: Run, files: Files, python: Path, baseline: Baseline) -> None:
+    loaded, reports = baseline.loaded_modules.installed_modules, baseline.reports.values()
+    for warning in drift_warnings(files, python, loaded, reports):
+        run.note(warning, warning=True)
+
+
+def drift_warnings(
+    files: Files, python: Path, loaded_modules: Iterable[str], reports: Iterable[TestReport]
+) -> list[str]:
+    """Names the packages at another version that the project imports or a failure mentions.
+
+    `loaded_modules` are the top-level modules that the test run imported from the environment.
+    """
+    plan, lock = Plan(files), pins.lock_file(files)
+    paths = [lock] if lock else plan.requirements_files
+    if not paths or not python.is_absolute():  # The tests may run in an image.
+        return []
+    # Every test imports pytest, and its version is seldom why one fails.
+    relevant = plan.imports.anywhere - {"pytest"}
+    if loaded := set(loaded_modules):  # Another test runner does not say what it loaded.
+        relevant &= loaded
+    messages = " ".join(report.failure.message for report in reports if report.failure)
+    packages = _packages_providing(relevant | set(re.findall(r"\w+", messages)), python)
+    versions = installed_versions(python, os.environ)
+    installed = {name: version for name, version in versions.items() if name in packages}
+    return [
+        f"The environment disagrees with {path}: {some_of(drift)}; sync it, or pass --build-env."
+        for path in paths
+        if (drift := pins.disagreements(pins.pins(files, path), installed))
+    ]
+
+
+def _packages_providing(modules: set[str], python: Path) -> set[str]:
+    """The packages that are named like one of these modules, or that list it among their files."""
+    packages = set(map(normalised, modules))
+    for record in python.parents[1].glob("lib*/python*/*-packages/*.dist-info/RECORD"):
+        with suppress(OSError):
+            listing = record.read_text(errors="replace") if record.is_file() else ""
+            if not modules.isdisjoint(_TOP_LEVEL.findall(listing)):
+                packages.add(normalised(record.parent.name.partition("-")[0]))
+    return packages
+
+
+# The steps that `fix` and `verify` share: snapshot, sandbox, baseline.
+
+
+def snapshot_of(run: Run) -> Snapshot:
+    if run.state.snapshot:
+        return load_snapshot(run.directory)
+    assert run.state.started
+    run.emit(events.PhaseStarted(Phase.SNAPSHOT))
+    snapshot = take_snapshot(Path(run.state.started.path), run.directory)
+    run.emit(
+        events.SnapshotTaken(snapshot.digest, len(snapshot), snapshot.size_bytes, snapshot.commit)
+    )
+    for note in snapshot.notes:
+        run.note(note, warning=True)
+    return snapshot
+
+
+def prepare_verifier(run: Run, snapshot: Snapshot) -> Verifier:
+    verifier = open_verifier(run, snapshot)
+    announce_baseline(run, verifier.baseline)
+    return verifier
+
+
+def open_verifier(run: Run, snapshot: Snapshot, own_test: Patch = _NO_TEST) -> Verifier:
+    """`own_test` adds a file that judges like the project's tests, and joins the final patch."""
+    settings, commands = run.settings, commands_of(run.settings)
+    history = History(snapshot)
+    recent = history.changes_since(history.last_good_commit(settings.since))
+    Guard({}, allow_edit=settings.allow_edit, protect=settings.protect)  # A bad glob fails now.
+    setup = choose_setup(run, snapshot, own_test)
+    run.emit(events.PhaseStarted(Phase.SANDBOX))
+    pool = open_pool(run, snapshot, own_test, setup)
+    commands = dataclasses.replace(
+        commands, build=pool.project.build_command or None, config_files=setup.config_files
+    )
+    suite = Suite(
+        pool, commands, settings.junit_xml, settings.test_timeout, partial(run.note, warning=True)
+    )
+
+    run.emit(events.PhaseStarted(Phase.BASELINE))
+    progress = _progress(run)
+    baseline = _baseline(run, snapshot, suite, own_test, progress)
+    sandbox, pytest = pool.sandbox, baseline.loaded_modules.pytest
+    run.emit(
+        events.SandboxChosen(
+            sandbox.name,
+            sandbox.environment,
+            pool.python_version,
+            pytest,
+            pool.size,
+            command_line(setup, settings),
+        )
+    )
+    warn_of_drift(run, snapshot, Path(sandbox.environment), baseline)
+    update = find_update(run, snapshot, recent, pool)
+    triage = Triage(run, suite, baseline, history)
+    if run.state.baseline is None:
+        triage.decide(_situation(run, baseline, recent, update))
+    else:
+        triage.restore()
+    changes = suspected_changes(run, history, recent)
+    frozen = dict.fromkeys(own_test.paths, "reproduces the report, and is frozen; fix the code")
+    guard = Guard(
+        pool.project.files,
+        test_files=baseline.test_files,
+        test_ids=baseline.collection.ids,
+        plugin_files=baseline.loaded_modules.plugin_files,
+        links=[*pool.project.links, *mounted_within(snapshot.root, settings)],
+        allow_edit=settings.allow_edit,
+        protect=settings.protect,
+        commands=commands,
+        frozen=update.frozen | frozen,
+    )
+    return Verifier(
+        suite,
+        snapshot,
+        baseline,
+        guard,
+        changes,
+        progress,
+        triage.drop_flaky_targets,
+        update,
+        own_test,
+    )
+
+
+def announce_baseline(run: Run, baseline: Baseline) -> None:
+    if run.state.baseline is None:
+        run.emit(_measured(baseline))
+    if baseline.ignored:
+        run.note(f"{count(len(baseline.ignored), 'failing test')} outside --target may still fail.")
+
+
+def check_environment(run: Run, verifier: Verifier, failures: list[TestReport]) -> None:
+    """Raise Stop if one of these failures comes from the environment, which no patch can fix."""
+    snapshot, baseline = verifier.snapshot, verifier.baseline
+    situation = _situation(run, baseline, verifier.changes, verifier.update)
+    needs = Withheld(snapshot, baseline, run.settings, os.environ).needs(failures)
+    needs |= environment_errors.missing_dependencies(failures, snapshot, situation)
+    for report in failures:
+        if report.id in needs:
+            raise environment_errors.unmet_need(report, needs[report.id])
+
+
+def _situation(
+    run: Run, baseline: Baseline, changes: Sequence[RecentChange], update: Update
+) -> environment_errors.Situation:
+    assert run.state.sandbox
+    deleted = {Path(path).stem for change in changes for path in change.before}
+    return environment_errors.Situation(
+        run.state.sandbox.environment,
+        known={*baseline.loaded_modules.installed_modules, *deleted},
+        updated=bool(update.installed),
+    )
+
+
+def _baseline(
+    run: Run, snapshot: Snapshot, suite: Suite, own_test: Patch, progress: Progress
+) -> Baseline:
+    store = BaselineStore(run.directory, snapshot, suite.pool.sandbox, run.settings, own_test)
+    if baseline := store.load():
+        suite.compare_with(baseline)
+        run.note("The files and the environment are as before, so the baseline is reused.")
+    else:
+        wanted = run.settings.target and (own_test.paths or run.settings.target)
+        repairing = bool(run.state.started and run.state.started.command == "fix")
+        expect_failure = repairing and not run.settings.reproduce
+        baseline = measure_baseline(suite, wanted, run.cancel, progress, expect_failure)
+    store.save(baseline, run.shares_baseline)
+    return baseline
+
+
+def _measured(baseline: Baseline) -> events.BaselineMeasured:
+    failing = as_failing(baseline.reports[test] for test in baseline.targets)
+    return events.BaselineMeasured(
+        targets=baseline.targets,
+        passed=len(baseline.passing),
+        skipped=sum(r.outcome in ("skipped", "xfailed") for r in baseline.reports.values()),
+        seconds=round(baseline.seconds, 3),
+        critique=Critique("tests", describe_failures(failing)) if failing else None,
+        flaky=baseline.flaky,
+        ignored=baseline.ignored,
+    )
+
+
+def _progress(run: Run) -> Progress:
+    last, named = time.monotonic(), ""
+
+    def report(done: int, total: int, slow_test: str) -> None:
+        nonlocal last, named
+        if slow_test != named or (total and time.monotonic() - last >= _PROGRESS_SECONDS):
+            last, named = time.monotonic(), slow_test
+            run.emit(events.TestsProgressed(min(done, total), total, slow_test))
+
+    return report

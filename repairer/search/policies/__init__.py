@@ -1,1 +1,0 @@
-"""Strategies: each says which node to expand next, and what to prune."""

@@ -1,1 +1,0 @@
-"""Improving the repair instructions from their own failures."""

@@ -1,1 +1,0 @@
-"""Tests in hardened containers."""

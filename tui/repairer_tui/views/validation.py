@@ -1,0 +1,117 @@
+"""The selected node's validation result: its stages, tests and warnings."""
+
+from collections.abc import Iterator, Sequence
+
+from repairer.record.events import Critique, StageResult, ValidationResult
+from repairer.record.state import Node, RunState
+from repairer.report.progress import breaking_change
+from repairer.text import count
+from repairer_tui.text import (
+    LOOK_BY_STATUS,
+    Line,
+    bullet,
+    duration,
+    heading,
+    line,
+    quotation,
+    styled,
+)
+from repairer_tui.views.view import View, ViewContext
+
+
+def _lines(selection: ViewContext) -> Iterator[Line]:
+    node = selection.node
+    if node.parent is None:
+        yield from failures_at_first(selection.state)
+        return
+    look = LOOK_BY_STATUS[node.status]
+    rule = (f"  pruning rule: {node.pruned_by}" if node.pruned_by else "", "muted")
+    yield bullet(look.glyph, look.style, (node.status.title(), "bold"), f": {look.meaning}", rule)
+    for warning in dict.fromkeys(
+        node.proposed.warnings + (node.validation.warnings if node.validation else ())
+    ):
+        yield bullet("!", "warn", (warning, "warn"))
+    if node.validation:
+        yield from _validation(node.validation, len(selection.state.targets))
+    yield from _reviews(node)
+
+
+def failures_at_first(state: RunState) -> Iterator[Line]:
+    """The root's page: it has no diff and no verdict but the baseline."""
+    assert state.baseline
+    baseline = state.baseline
+    yield line(
+        ("The code as it is: ", "bold"),
+        (f"{len(state.targets):,} failing", "bad" if state.targets else ""),
+        f", {baseline.passed:,} passing, {baseline.skipped:,} skipped",
+        (f"  in {duration(baseline.seconds)}", "muted"),
+    )
+    if state.breakage:
+        yield line(f"They began to fail with {breaking_change(state.breakage)}.")
+    yield from (bullet("✕", "bad", target) for target in state.targets)
+    yield from _critique(baseline.critique)
+    yield from _tests("Flaky, so left out", baseline.flaky, "~", "warn")
+    others = tuple(test for test in state.set_aside if test not in baseline.flaky)
+    yield from _tests("Set aside", others, "~", "warn")
+    yield from _tests("Failing, but not targets", baseline.ignored, "✕", "muted")
+
+
+def _validation(validation: ValidationResult, targets: int) -> Iterator[Line]:
+    if score := validation.score:
+        yield Line(
+            styled(
+                f"Fixes {score.fixed:,} of {count(targets, 'failing test')}",
+                f", gets further in {score.progress:,}" if score.progress else "",
+                (f", breaks {score.regressions:,}" if score.regressions else "", "bad"),
+                f"; changes {count(score.size, 'line')}.",
+            ),
+            styled("   "),
+        )
+    if validation.inconclusive:
+        yield bullet("!", "warn", ("Some of the failing tests were not run, or cut off.", "muted"))
+    yield from _critique(validation.critique)
+    yield from heading("Ladder", _milliseconds(sum(check.ms for check in validation.checks)))
+    yield from map(_stage, validation.checks)
+    yield from _tests("Broken", validation.broken, "▼", "bad", score.regressions if score else 0)
+    yield from _tests("Fixed", validation.fixed, "✓", "good", score.fixed if score else 0)
+
+
+def _critique(critique: Critique | None) -> Iterator[Line]:
+    if critique:
+        yield from heading("Critique", f"from the {critique.source}")
+        yield from quotation(critique.text)
+
+
+def _stage(check: StageResult) -> Line:
+    mark = (" ✓ ", "good") if check.passed else (" ✕ ", "bad")
+    name = (f"{check.stage:<9}", "" if check.passed else "bad")
+    gutter = styled(mark, name, (f"{_milliseconds(check.ms):>8}  ", "muted"))
+    return Line(styled((" ".join(check.detail.split()), "muted")), gutter)
+
+
+def _milliseconds(ms: float) -> str:
+    if ms >= 1000:
+        return f"{ms / 1000:,.1f} s"
+    return f"{ms:.1f} ms" if ms < 10 else f"{ms:.0f} ms"
+
+
+def _tests(title: str, ids: Sequence[str], mark: str, style: str, total: int = 0) -> Iterator[Line]:
+    if ids:
+        yield from heading(title, count(max(total, len(ids)), "test"))
+        yield from (bullet(mark, style, test) for test in ids)
+        if total > len(ids):
+            yield bullet(" ", "", (f"and {total - len(ids):,} more", "muted"))
+
+
+def _reviews(node: Node) -> Iterator[Line]:
+    for review in node.reviews:
+        score = "" if review.score is None else f", score {review.score:.2f}"
+        yield from heading("Veto" if review.veto else "Review", f"from {review.critic}{score}")
+        yield from quotation(review.text)
+
+
+VALIDATION = View(
+    "Verdict",
+    _lines,
+    lambda s: (s.node.status, s.node.pruned_by, s.node.validation, s.node.reviews),
+)
