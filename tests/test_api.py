@@ -11,7 +11,7 @@ from tests.run.project import FILES, FIXED, PATCH
 from tests.support.repos import make_repo, read_files, write_files
 
 EXAMPLES = re.findall(
-    r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/library.md").read_text(), re.DOTALL
+    r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs/library.md").read_text(), re.DOTALL
 )
 
 

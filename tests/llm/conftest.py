@@ -1,0 +1,3 @@
+from tests.propose.model.conftest import start
+
+__all__ = ["start"]
