@@ -22,9 +22,9 @@ from repairer.run.run import Run
 from repairer.run.setup import prepare_verifier, snapshot_of
 from repairer.search.tree import Tree
 from repairer.settings.model import Settings
-from repairer.verify import comparison
-from repairer.verify.execution import TestMode, run_to_end
-from repairer.verify.verifier import Verifier
+from repairer.verification import comparison
+from repairer.verification.execution import TestMode, run_to_end
+from repairer.verification.verifier import Verifier
 from repairer_sandboxes.messages import Request
 
 TEST_SECONDS = 3

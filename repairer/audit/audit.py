@@ -33,7 +33,7 @@ from repairer.run.setup import open_verifier
 from repairer.settings.model import Settings
 from repairer.stops import Stop, StopReason
 from repairer.text import count, some_of
-from repairer.verify.execution import TestMode
+from repairer.verification.execution import TestMode
 from repairer.workspace.snapshot import Snapshot, load_snapshot
 from repairer_sandboxes.cancel import Cancel, Cancelled
 

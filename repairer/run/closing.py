@@ -4,7 +4,7 @@ from repairer.locate.obstacles import Obstacle, ObstacleKind, find_obstacle
 from repairer.propose.protocol import Findings
 from repairer.stops import Stop, StopReason
 from repairer.text import some_of
-from repairer.verify.verifier import Verifier
+from repairer.verification.verifier import Verifier
 
 # The search ran and failed. Its own advice is more time or a model, which may be of no use.
 _EXHAUSTED = (

@@ -25,7 +25,7 @@ from repairer.search.tree import Tree
 from repairer.settings.model import ProposerName
 from repairer.stops import Stop, StopReason
 from repairer.text import count
-from repairer.verify.verifier import Verifier
+from repairer.verification.verifier import Verifier
 from repairer.workspace.snapshot import Snapshot
 from repairer.workspace.store import write_whole
 

@@ -13,7 +13,7 @@ from repairer.run.run import Run
 from repairer.search.strategies import STRATEGY_BY_NAME
 from repairer.settings.model import ProposerName, Settings
 from repairer.stops import Stop, StopReason, bad_input
-from repairer.verify.verifier import Verifier
+from repairer.verification.verifier import Verifier
 
 
 def proposer_names(settings: Settings) -> tuple[ProposerName, ...]:

@@ -22,11 +22,11 @@ from repairer.run.proposers import model_proposer
 from repairer.run.run import Run
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.text import one_line
-from repairer.verify.baseline import startup_limit
-from repairer.verify.comparison import as_failing
-from repairer.verify.execution import run_to_end
-from repairer.verify.ids import is_check
-from repairer.verify.verifier import Verifier
+from repairer.verification.baseline import startup_limit
+from repairer.verification.comparison import as_failing
+from repairer.verification.execution import run_to_end
+from repairer.verification.ids import is_check
+from repairer.verification.verifier import Verifier
 from repairer.workspace.store import write_whole
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.messages import Failure, Request, TestReport

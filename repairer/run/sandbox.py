@@ -17,8 +17,8 @@ from repairer.run.run import Run, require_workspace_root
 from repairer.settings.model import SandboxName, Settings
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.text import one_line, some_of
-from repairer.verify.baseline import command_limit, startup_limit
-from repairer.verify.measure import usual_roots
+from repairer.verification.baseline import command_limit, startup_limit
+from repairer.verification.measure import usual_roots
 from repairer.workspace.git import GitFailed
 from repairer.workspace.git_copy import copy_repository
 from repairer.workspace.snapshot import Snapshot

@@ -32,15 +32,15 @@ from repairer.run.triage import Triage, suspected_changes
 from repairer.settings.model import Settings
 from repairer.stops import Stop, bad_input
 from repairer.text import count, some_of
-from repairer.verify import environment_errors
-from repairer.verify.baseline import Baseline
-from repairer.verify.comparison import as_failing
-from repairer.verify.dependency_updates import MOST_BUMPS, Update, find_bumps, is_manifest
-from repairer.verify.execution import Progress
-from repairer.verify.measure import measure_baseline
-from repairer.verify.suite import Suite
-from repairer.verify.verifier import Verifier
-from repairer.verify.withheld import Withheld
+from repairer.verification import environment_errors
+from repairer.verification.baseline import Baseline
+from repairer.verification.comparison import as_failing
+from repairer.verification.dependency_updates import MOST_BUMPS, Update, find_bumps, is_manifest
+from repairer.verification.execution import Progress
+from repairer.verification.measure import measure_baseline
+from repairer.verification.suite import Suite
+from repairer.verification.verifier import Verifier
+from repairer.verification.withheld import Withheld
 from repairer.workspace.history import History, RecentChange, read_history
 from repairer.workspace.snapshot import Snapshot, load_snapshot, take_snapshot
 from repairer.workspace.store import write_whole

@@ -9,13 +9,13 @@ from repairer.record.events import SetAside, SetAsideReason
 from repairer.run.run import Run
 from repairer.stops import Stop, StopReason
 from repairer.text import count, some_of
-from repairer.verify import environment_errors
-from repairer.verify.baseline import Baseline, Flakiness
-from repairer.verify.bisect import Bisection, Breakage
-from repairer.verify.ids import is_check
-from repairer.verify.measure import finish_cut_short
-from repairer.verify.suite import Suite
-from repairer.verify.withheld import Need, Withheld
+from repairer.verification import environment_errors
+from repairer.verification.baseline import Baseline, Flakiness
+from repairer.verification.bisect import Bisection, Breakage
+from repairer.verification.ids import is_check
+from repairer.verification.measure import finish_cut_short
+from repairer.verification.suite import Suite
+from repairer.verification.withheld import Need, Withheld
 from repairer.workspace.git import GitFailed
 from repairer.workspace.history import History, LogEntry, RecentChange
 from repairer_sandboxes.messages import STARTUP

@@ -13,7 +13,7 @@ from repairer.search.repair import accept
 from repairer.search.selection import undo_warnings
 from repairer.search.tree import Tree, unapplied_edit_result
 from repairer.stops import Stop, StopReason, bad_input
-from repairer.verify.verifier import Verifier
+from repairer.verification.verifier import Verifier
 from repairer.workspace.snapshot import Snapshot
 from repairer.workspace.store import write_whole
 from repairer_sandboxes.messages import TestReport

@@ -19,7 +19,7 @@ from repairer.search.strategies import Strategy
 from repairer.search.tree import Tree
 from repairer.search.turns import Turns
 from repairer.stops import Stop
-from repairer.verify.verifier import Verifier
+from repairer.verification.verifier import Verifier
 from repairer_sandboxes.cancel import Cancel
 
 _TICK_SECONDS = 0.1

@@ -10,8 +10,8 @@ from repairer.record.state import NO_GAIN, Node
 from repairer.search.inbox import JobQueue
 from repairer.search.tree import Tree
 from repairer.search.unsettled import Retest, RetestQueue
-from repairer.verify.execution import TestMode
-from repairer.verify.verifier import Verifier
+from repairer.verification.execution import TestMode
+from repairer.verification.verifier import Verifier
 from repairer_sandboxes.cancel import Cancel, Cancelled
 
 JUDGING, SECOND_LOOK = "judging", "second look"

@@ -10,7 +10,7 @@ from repairer.propose.protocol import Proposal
 from repairer.record.events import JudgingStarted, Score, ValidationResult
 from repairer.record.state import Node
 from repairer.search.engine import Engine
-from repairer.verify.execution import TestMode
+from repairer.verification.execution import TestMode
 
 MINIMISER = "minimiser"
 

@@ -10,7 +10,7 @@ from repairer.record.state import Node
 from repairer.search.engine import Engine
 from repairer.search.minimise import minimise
 from repairer.search.selection import select
-from repairer.verify.execution import TestMode
+from repairer.verification.execution import TestMode
 
 FINISHER = "finisher"
 

@@ -7,8 +7,8 @@ from itertools import islice, product
 from repairer.patch.patch import Patch, changed_tokens
 from repairer.record.state import Node
 from repairer.text import one_line, some_of
-from repairer.verify.overfitting import Difference, OverfittingReport, disagreement
-from repairer.verify.verifier import Verifier
+from repairer.verification.overfitting import Difference, OverfittingReport, disagreement
+from repairer.verification.verifier import Verifier
 from repairer_sandboxes.cancel import Cancel
 
 _SCRUTINISED = 8  # Each costs a traced run of some tests.

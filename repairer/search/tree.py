@@ -13,7 +13,7 @@ from repairer.record.events import Critique, Stage, StageResult, ValidationResul
 from repairer.record.log import Recorder, show_sources
 from repairer.record.state import Node
 from repairer.stops import Stop
-from repairer.verify.verifier import Verifier
+from repairer.verification.verifier import Verifier
 from repairer.workspace.history import changed_lines
 from repairer_sandboxes.cancel import Cancel
 

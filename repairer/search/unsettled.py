@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from repairer.record.events import Critique, ValidationResult
 from repairer.record.state import NO_GAIN, Node
-from repairer.verify.execution import TestMode
+from repairer.verification.execution import TestMode
 
 
 class _Entry(NamedTuple):

@@ -15,10 +15,10 @@ from tests.support.messages_server import MessagesServer
 
 @pytest.fixture(autouse=True)
 def few_repeats(monkeypatch):
-    """Each repeat starts a whole toolchain, and tests/verify covers flakiness."""
-    monkeypatch.setattr("repairer.verify.measure.RERUNS", 1)
-    monkeypatch.setattr("repairer.verify.final._REPEATS", 1)
-    monkeypatch.setattr("repairer.verify.final._QUICK_REPEATS", 1)
+    """Each repeat starts a whole toolchain, and tests/verification covers flakiness."""
+    monkeypatch.setattr("repairer.verification.measure.RERUNS", 1)
+    monkeypatch.setattr("repairer.verification.final._REPEATS", 1)
+    monkeypatch.setattr("repairer.verification.final._QUICK_REPEATS", 1)
 
 
 @pytest.fixture

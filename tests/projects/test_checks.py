@@ -4,10 +4,10 @@ import sys
 
 from repairer.patch.patch import Patch
 from repairer.record.events import Stage, ValidationResult
-from repairer.verify.execution import TestMode
+from repairer.verification.execution import TestMode
 from tests.support.messages_server import call
 from tests.support.repos import git, make_repo
-from tests.verify.rig import judging
+from tests.verification.rig import judging
 
 NAMES = """\
 def initial(name: str | None) -> str:

@@ -3,10 +3,10 @@ import sysconfig
 import pytest
 
 from repairer.record.events import Stage
-from repairer.verify.execution import TestMode
+from repairer.verification.execution import TestMode
 from tests.support.messages_server import submit
 from tests.support.repos import make_repo
-from tests.verify.rig import judging
+from tests.verification.rig import judging
 
 SPEEDUPS = """\
 #include <Python.h>

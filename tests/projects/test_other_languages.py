@@ -11,7 +11,7 @@ from repairer.settings.model import Settings
 from repairer.stops import Stop
 from tests.support.messages_server import submit
 from tests.support.repos import git, make_repo, write_files
-from tests.verify.rig import judging
+from tests.verification.rig import judging
 
 MAKEFILE = """\
 test: run_tests

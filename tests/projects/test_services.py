@@ -11,13 +11,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from repairer.verify.execution import TestMode
+from repairer.verification.execution import TestMode
 from repairer_sandboxes.guest.fixtures import DjangoDatabase
 from tests.conftest import skip_unless_in_ci
 from tests.support.environments import make_venv
 from tests.support.messages_server import call, submit
 from tests.support.repos import read_files, write_files
-from tests.verify.rig import judging
+from tests.verification.rig import judging
 
 PASSWORD = "correct-horse-7"
 DJANGO = ("django", "asgiref", "sqlparse", "pytest-django", "psycopg", "psycopg-binary")

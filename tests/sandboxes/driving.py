@@ -4,7 +4,7 @@ from contextlib import closing
 from textwrap import dedent
 
 from repairer.patch.patch import Patch
-from repairer.verify.execution import code_edits
+from repairer.verification.execution import code_edits
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.client import Project
 from repairer_sandboxes.messages import Request, TestSelector

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from repairer.verify.baseline import as_lines
+from repairer.verification.baseline import as_lines
 from repairer_sandboxes.protocol import SandboxDied, SandboxLayout, SandboxUnavailable
 from tests.sandboxes.driving import open_pool, run_suite
 

@@ -7,10 +7,10 @@ from msgspec.structs import replace
 from repairer.patch.patch import Patch
 from repairer.run.run import Run
 from repairer.settings.model import Settings
-from repairer.verify.execution import TestMode
+from repairer.verification.execution import TestMode
 from tests.search.rig import FILES, Search
 from tests.support.messages_server import MessagesServer
-from tests.verify.rig import judging
+from tests.verification.rig import judging
 
 
 @pytest.fixture(scope="session")

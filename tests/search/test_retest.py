@@ -10,8 +10,8 @@ from repairer.record.state import Node
 from repairer.run.fix import search
 from repairer.run.run import Run
 from repairer.search.unsettled import RetestQueue
-from repairer.verify.execution import TestMode
-from tests.verify.rig import judging
+from repairer.verification.execution import TestMode
+from tests.verification.rig import judging
 
 ROOT = Node(NodeProposed(0, 0, "", "", Patch(), ""), None, 0)
 

@@ -10,10 +10,10 @@ from repairer.patch.patch import Patch
 from repairer.record.events import NodeProposed, ValidationResult
 from repairer.record.state import Node
 from repairer.search.selection import select
-from repairer.verify.execution import TestMode
-from repairer.verify.measure import measure_baseline
-from repairer.verify.suite import Suite
-from repairer.verify.verifier import Verifier
+from repairer.verification.execution import TestMode
+from repairer.verification.measure import measure_baseline
+from repairer.verification.suite import Suite
+from repairer.verification.verifier import Verifier
 from repairer.workspace.history import RecentChange
 from repairer.workspace.snapshot import take_snapshot
 from repairer_sandboxes.cancel import Cancel

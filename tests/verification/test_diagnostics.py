@@ -2,9 +2,9 @@
 
 import pytest
 
-from repairer.verify.command_reports import CommandReports
-from repairer.verify.dependency_updates import find_bumps
-from repairer.verify.diagnostics import DiagnosticReader
+from repairer.verification.command_reports import CommandReports
+from repairer.verification.dependency_updates import find_bumps
+from repairer.verification.diagnostics import DiagnosticReader
 from repairer.workspace.history import RecentChange
 from repairer_sandboxes.messages import CommandResult
 

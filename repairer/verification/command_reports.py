@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from repairer.locate.failures import CHECK, COMMAND, COMPILER
 from repairer.patch.patch import Files
 from repairer.text import one_line, shorten
-from repairer.verify.diagnostics import Diagnostic, DiagnosticReader, plain
+from repairer.verification.diagnostics import Diagnostic, DiagnosticReader, plain
 from repairer_sandboxes.client import Contents
 from repairer_sandboxes.guest.job_monitor import describe
 from repairer_sandboxes.messages import CommandResult, Failure, Frame, Outcome, TestReport
@@ -55,7 +55,7 @@ class CommandReports:
 
     def cases(self, ran: CommandResult, contents: Contents) -> list[TestReport]:
         """Those in the JUnit files that it wrote. Running any one again takes the whole command."""
-        from repairer.verify.junit import read_cases  # Most runs never need junitparser.
+        from repairer.verification.junit import read_cases  # Most runs never need junitparser.
 
         reports, seen = [], Counter[str]()
         for case in (case for data in ran.results for case in read_cases(data)):

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from repairer.locate.evidence import FailingTest
 from repairer.locate.failures import COMMAND, COMPILER, FROM_COMMANDS, describe_failures
 from repairer.record.events import Critique
-from repairer.verify.baseline import Baseline, as_lines
-from repairer.verify.execution import NOT_RUN, Outcomes
+from repairer.verification.baseline import Baseline, as_lines
+from repairer.verification.execution import NOT_RUN, Outcomes
 from repairer_sandboxes.messages import STARTUP, Failure, TestReport
 
 

@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.verify.rig import judging
+from tests.verification.rig import judging
 
 
 @pytest.fixture

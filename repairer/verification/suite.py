@@ -15,10 +15,10 @@ from msgspec.structs import replace
 from repairer.guard.commands import Commands
 from repairer.locate.failures import COMPILER
 from repairer.text import one_line
-from repairer.verify.baseline import Baseline, command_limit
-from repairer.verify.command_reports import CommandReports
-from repairer.verify.environment_errors import check_programs
-from repairer.verify.ids import check_id, is_check
+from repairer.verification.baseline import Baseline, command_limit
+from repairer.verification.command_reports import CommandReports
+from repairer.verification.environment_errors import check_programs
+from repairer.verification.ids import check_id, is_check
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.client import Contents
 from repairer_sandboxes.messages import (

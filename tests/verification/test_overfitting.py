@@ -1,7 +1,7 @@
 import pytest
 
 from repairer.patch.patch import Patch
-from repairer.verify.overfitting import newly_unused_names
+from repairer.verification.overfitting import newly_unused_names
 
 SOURCE = b"""\
 @overload

@@ -11,7 +11,7 @@ from repairer.locate.failures import CHECK, COMPILER, FROM_COMMANDS
 from repairer.patch.patch import Files
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.text import one_line
-from repairer.verify.withheld import Need
+from repairer.verification.withheld import Need
 from repairer_sandboxes.messages import STARTUP, Failure, Response, TestReport
 
 _NO_MODULE = re.compile(r"No module named '(\w+)'")

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from repairer.patch.patch import Files, Patch
 from repairer.python.compiled import compiled_functions
 from repairer.python.source import function_edits, load_source
-from repairer.verify.baseline import Baseline, body_mask, overlaps, startup_limit
-from repairer.verify.ids import TestIndex, collectors, function_of, is_check, merge_cases
-from repairer.verify.suite import Suite
+from repairer.verification.baseline import Baseline, body_mask, overlaps, startup_limit
+from repairer.verification.ids import TestIndex, collectors, function_of, is_check, merge_cases
+from repairer.verification.suite import Suite
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.client import Contents
 from repairer_sandboxes.messages import CodeEdit, Collection, Failure, Request, Response, TestReport

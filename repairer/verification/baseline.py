@@ -12,7 +12,7 @@ from msgspec import Struct, structs
 from repairer.patch.patch import Files, Patch
 from repairer.python.source import Function, load_source
 from repairer.record.events import SetAside, SetAsideReason
-from repairer.verify.ids import TestIndex, file_part, function_of, is_check, merge_cases
+from repairer.verification.ids import TestIndex, file_part, function_of, is_check, merge_cases
 from repairer_sandboxes.messages import Collection, LoadedModules, Observations, TestReport
 
 Masks = Mapping[str, int]

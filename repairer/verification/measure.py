@@ -8,11 +8,11 @@ from typing import Any
 from repairer.patch.patch import Files
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.text import some_of
-from repairer.verify import environment_errors
-from repairer.verify.baseline import Baseline, Flakiness, startup_limit
-from repairer.verify.execution import NOT_RUN, Outcomes, Progress, run_to_end
-from repairer.verify.ids import file_part, function_of, is_check, is_within
-from repairer.verify.suite import Suite
+from repairer.verification import environment_errors
+from repairer.verification.baseline import Baseline, Flakiness, startup_limit
+from repairer.verification.execution import NOT_RUN, Outcomes, Progress, run_to_end
+from repairer.verification.ids import file_part, function_of, is_check, is_within
+from repairer.verification.suite import Suite
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.messages import Collection, Mode, Request, TestReport
 

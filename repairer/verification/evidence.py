@@ -7,10 +7,10 @@ from repairer.locate.other_languages import with_named_code
 from repairer.patch.patch import Patch, PatchedFiles
 from repairer.record.events import ValidationResult
 from repairer.text import some_of
-from repairer.verify import comparison
-from repairer.verify.baseline import as_lines
-from repairer.verify.execution import PatchTester, TestMode
-from repairer.verify.ids import is_within
+from repairer.verification import comparison
+from repairer.verification.baseline import as_lines
+from repairer.verification.execution import PatchTester, TestMode
+from repairer.verification.ids import is_within
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.guest.job_monitor import describe
 from repairer_sandboxes.messages import Request

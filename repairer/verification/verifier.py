@@ -13,14 +13,14 @@ from repairer.patch.patch import Patch
 from repairer.patch.render import render
 from repairer.python.source import ast_hash
 from repairer.record.events import ValidationResult
-from repairer.verify.baseline import Baseline
-from repairer.verify.dependency_updates import Update
-from repairer.verify.evidence import SandboxCodeRunner, gather_evidence
-from repairer.verify.execution import PatchTester, Progress, TestMode
-from repairer.verify.final import FinalVerification
-from repairer.verify.overfitting import OverfittingReport, check_overfitting
-from repairer.verify.stages import StageLog, ValidationPipeline
-from repairer.verify.suite import Suite
+from repairer.verification.baseline import Baseline
+from repairer.verification.dependency_updates import Update
+from repairer.verification.evidence import SandboxCodeRunner, gather_evidence
+from repairer.verification.execution import PatchTester, Progress, TestMode
+from repairer.verification.final import FinalVerification
+from repairer.verification.overfitting import OverfittingReport, check_overfitting
+from repairer.verification.stages import StageLog, ValidationPipeline
+from repairer.verification.suite import Suite
 from repairer.workspace.history import RecentChange, reversed_by
 from repairer.workspace.reverts import completed_revert
 from repairer.workspace.snapshot import Snapshot

@@ -3,7 +3,7 @@
 import pytest
 
 from repairer.record.events import Stage
-from tests.verify.rig import judging
+from tests.verification.rig import judging
 
 SOURCE = """\
 import atexit

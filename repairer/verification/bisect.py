@@ -10,10 +10,10 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from repairer.verify.baseline import Baseline, Flakiness, startup_limit
-from repairer.verify.execution import Outcomes, run_to_end
-from repairer.verify.ids import collectors, file_part
-from repairer.verify.suite import Suite
+from repairer.verification.baseline import Baseline, Flakiness, startup_limit
+from repairer.verification.execution import Outcomes, run_to_end
+from repairer.verification.ids import collectors, file_part
+from repairer.verification.suite import Suite
 from repairer.workspace.git import GitFailed
 from repairer.workspace.history import History, LogEntry
 from repairer_sandboxes.cancel import Cancel

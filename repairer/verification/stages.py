@@ -11,11 +11,11 @@ from repairer.locate.failures import FROM_COMMANDS
 from repairer.patch.patch import Files, Patch
 from repairer.record.events import Critique, Score, Stage, StageResult, ValidationResult
 from repairer.text import count, one_line
-from repairer.verify import comparison
-from repairer.verify.baseline import changed_functions, overlaps
-from repairer.verify.comparison import unmet_tests
-from repairer.verify.execution import Outcomes, PatchTester, TestMode
-from repairer.verify.ids import file_part, is_check
+from repairer.verification import comparison
+from repairer.verification.baseline import changed_functions, overlaps
+from repairer.verification.comparison import unmet_tests
+from repairer.verification.execution import Outcomes, PatchTester, TestMode
+from repairer.verification.ids import file_part, is_check
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.messages import TestReport
 from repairer_sandboxes.protocol import SandboxDied

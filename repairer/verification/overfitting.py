@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from repairer.patch.patch import FileChange, Files, Patch, split_lines
 from repairer.python.source import FunctionNode, Source, load_source
-from repairer.verify.baseline import as_lines, changed_functions
-from repairer.verify.execution import Outcomes, PatchTester, TestMode
+from repairer.verification.baseline import as_lines, changed_functions
+from repairer.verification.execution import Outcomes, PatchTester, TestMode
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.messages import Behaviour, TestReport
 from repairer_sandboxes.protocol import SandboxDied

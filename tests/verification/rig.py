@@ -7,7 +7,7 @@ from repairer.record.events import ValidationResult
 from repairer.run.run import Run
 from repairer.run.setup import prepare_verifier, snapshot_of
 from repairer.settings.model import Settings
-from repairer.verify.execution import TestMode
+from repairer.verification.execution import TestMode
 from tests.support.repos import write_files
 
 

@@ -15,8 +15,8 @@ from pathlib import Path
 from repairer.locate.failures import CHECK, COMPILER
 from repairer.settings.model import Settings
 from repairer.text import one_line
-from repairer.verify.baseline import Baseline, as_lines
-from repairer.verify.ids import file_part
+from repairer.verification.baseline import Baseline, as_lines
+from repairer.verification.ids import file_part
 from repairer.workspace import scan
 from repairer.workspace.snapshot import Snapshot, read_regular_file
 from repairer_sandboxes.messages import Failure, TestReport

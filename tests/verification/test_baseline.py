@@ -4,7 +4,7 @@ import pytest
 
 from repairer.record.events import Stage
 from repairer.stops import Stop
-from tests.verify.rig import names
+from tests.verification.rig import names
 
 BUGGY = "def double(n):\n    return n + 2\n"
 FIXED = "def double(n):\n    return n * 2\n"
@@ -172,7 +172,7 @@ def test_a_slow_test_that_was_cut_short_after_a_hang_has_to_go_on_passing(judge_
 
 
 def test_a_test_behind_many_crashes_has_to_go_on_passing(judge_of, monkeypatch):
-    monkeypatch.setattr("repairer.verify.execution._MAX_RESTARTS", 1)
+    monkeypatch.setattr("repairer.verification.execution._MAX_RESTARTS", 1)
     crashes = "".join(f"def test_{n}():\n    __import__('os')._exit(1)\n" for n in range(5))
     last = "from calc import double\n\ndef test_last():\n    assert double(1) == 3\n"
     files = {"calc.py": BUGGY, "test_a.py": TARGET, "test_b.py": crashes, "test_c.py": last}

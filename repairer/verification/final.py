@@ -10,12 +10,12 @@ from typing import Any
 
 from repairer.record.events import Critique, Score, SetAsideReason, Stage, ValidationResult
 from repairer.text import count, some_of
-from repairer.verify import comparison
-from repairer.verify.baseline import Baseline, Flakiness, startup_limit
-from repairer.verify.execution import Outcomes, Progress, python_files, run_to_end
-from repairer.verify.ids import collectors, is_check
-from repairer.verify.stages import MAX_LISTED, StageLog
-from repairer.verify.suite import Suite
+from repairer.verification import comparison
+from repairer.verification.baseline import Baseline, Flakiness, startup_limit
+from repairer.verification.execution import Outcomes, Progress, python_files, run_to_end
+from repairer.verification.ids import collectors, is_check
+from repairer.verification.stages import MAX_LISTED, StageLog
+from repairer.verification.suite import Suite
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.client import Contents
 from repairer_sandboxes.messages import Mode, Request, TestReport
