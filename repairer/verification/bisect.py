@@ -235,12 +235,29 @@ class Bisection:
             contents = self._history.contents_at(state)
             contents = {path: data for path, data in contents.items() if path not in kept_files}
             results = self._run(self._sample, contents)
+            results.passed |= self._passing_in_todays_files(results, contents)
             for _ in range(1, self._runs_per_state):
                 if results.passed:
                     again = self._run(sorted(results.passed), contents)
                     results.passed &= again.passed
             self._results_by_state[state, kept_files] = results
         return self._results_by_state[state, kept_files]
+
+    def _passing_in_todays_files(self, results: _Results, contents: Contents) -> set[str]:
+        """Try today's version of test files that could not be imported as they were then.
+
+        They may have needed a package that the project has dropped since.
+        """
+        known = results.passed | results.failed | results.absent | results.timed_out
+        reports = self._baseline.reports
+        tests = [test for test in self._sample if test not in known and not reports[test].collector]
+        files = set(map(self._file_of, tests))
+        older = {
+            path: data
+            for path, data in contents.items()
+            if path not in files and not path.endswith("conftest.py")
+        }
+        return self._run(tests, older).passed if tests and older != contents else set()
 
     def _run(
         self, tests: Sequence[str], contents: Contents, patient: bool = False, hash_seed: int = 0

@@ -195,3 +195,10 @@ def test_a_revert_also_restores_the_untested_twin(repairer, tmp_path):
     commit(repo, {"report.py": good.replace(".title()", "")})
     git(repo, "apply", repairer.fix(repo, *HISTORY_ONLY).result["patch_file"])
     assert (repo / "report.py").read_text() == good
+
+
+def test_old_tests_that_need_a_dropped_package_give_way_to_todays(repairer, repo):
+    commit(repo, {"test_report.py": f"import leftpad\n{TEST}"}, "Use leftpad")
+    breaking = commit(repo, {"report.py": BAD}, "Tidy the summary")
+    commit(repo, {"test_report.py": TEST}, "Drop leftpad")
+    assert_reverted(repairer.fix(repo, *HISTORY_ONLY), repo, breaking)
