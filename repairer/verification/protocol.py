@@ -1,0 +1,77 @@
+"""What the search needs from the tests: the `Verifier` protocol."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from repairer.locate.evidence import Evidence
+from repairer.patch.patch import Files, Patch
+from repairer.record.events import ValidationResult
+from repairer.verification.execution import TestMode
+from repairer.verification.overfitting import OverfittingReport
+from repairer.workspace.history import RecentChange
+from repairer_sandboxes.cancel import Cancel
+
+
+class Validated(NamedTuple):
+    """A patch's result, and what testing it showed about the test suite itself."""
+
+    result: ValidationResult
+    discoveries: object = None  # Opaque to the search, which hands it to `Verifier.learn`.
+
+
+class Verifier(Protocol):
+    """Tests patches against one snapshot and its baseline.
+
+    `ast_hash_of`, `validate` and `evidence` are called from worker threads, and must not change
+    the baseline. The other methods are called only from the scheduler's thread.
+    """
+
+    @property
+    def snapshot(self) -> Files:
+        """The project's files without any patch."""
+
+    @property
+    def changes(self) -> Sequence[RecentChange]:
+        """The project's recent changes, which guide fault localisation."""
+
+    @property
+    def jobs(self) -> int:
+        """How many patches can be tested at once."""
+
+    def ast_hash_of(self, patch: Patch) -> str:
+        """Return a hash that is equal for patches that the tests cannot tell apart."""
+
+    def validate(
+        self, patch: Patch, parent: ValidationResult | None, test_mode: TestMode, cancel: Cancel
+    ) -> Validated:
+        """Test a candidate in stages, cheapest first.
+
+        Regression tests run if it improves on `parent` or fixes every target. Without a parent,
+        only the latter is of interest.
+        """
+
+    def learn(self, discoveries: object) -> None:
+        """Apply the discoveries of a validation, so that later ones benefit from them."""
+
+    def evidence(self, patch: Patch, validation: ValidationResult, cancel: Cancel) -> Evidence:
+        """Run the tests that fail with the patch, and return their failures and coverage."""
+
+    def check_overfitting(
+        self, patches: Sequence[Patch], cancel: Cancel
+    ) -> list[OverfittingReport]:
+        """Return, for each plausible patch, the signs that it only fits the tests."""
+
+    def undone_changes(self, patch: Patch) -> list[str]:
+        """Return the labels of the recent changes that the patch merely reverts."""
+
+    def reverts_breaking_change(self, patch: Patch) -> bool:
+        """Return whether the patch merely reverts the change that broke the tests."""
+
+    def completed_revert(self, patch: Patch) -> Patch:
+        """Return a partial revert with the hunks that belong with it, or else the same patch."""
+
+    def finished(self, patch: Patch, cancel: Cancel) -> Patch:
+        """Return the patch as it will be delivered: formatted, and with any generated test."""
+
+    def run_final_verification(self, patch: Patch, cancel: Cancel) -> ValidationResult:
+        """Run the whole suite in a new sandbox. This may set flaky targets aside."""
