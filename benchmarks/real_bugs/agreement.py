@@ -25,7 +25,7 @@ from repairer.settings.model import Settings
 from repairer.verification import comparison
 from repairer.verification.execution import TestMode, run_to_end
 from repairer.verification.verifier import Verifier
-from repairer_sandboxes.messages import Request
+from repairer_sandboxes.messages import Mode, TestRequest
 
 TEST_SECONDS = 3
 
@@ -44,8 +44,8 @@ def passes_quickly(run: Run, verifier: Verifier, patch: Patch) -> bool | None:
 def passes_afresh(run: Run, verifier: Verifier, patch: Patch) -> bool:
     baseline, test_index = verifier.baseline, verifier.baseline.test_index
     tests = baseline.with_context(baseline.targets)
-    job = Request(
-        mode="fresh",
+    job = TestRequest(
+        mode=Mode.NEW_PROCESS,
         startup_seconds=20,
         select=tuple(test_index.choice(test, TEST_SECONDS) for test in tests),
         files=test_index.files(tests),

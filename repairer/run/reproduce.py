@@ -29,7 +29,7 @@ from repairer.verification.ids import is_check
 from repairer.verification.verifier import Verifier
 from repairer.workspace.store import write_whole
 from repairer_sandboxes.cancel import Cancel
-from repairer_sandboxes.messages import Failure, Request, TestReport
+from repairer_sandboxes.messages import Failure, Mode, TestReport, TestRequest
 from repairer_sandboxes.protocol import SandboxDied
 
 _EXCEPTION = re.compile(r"\b[A-Z]\w+(?:Error|Exception)\b")
@@ -57,8 +57,8 @@ def try_test(test: Patch, report: str, verifier: Verifier, cancel: Cancel) -> Re
             " ".join(inspection.refusals) or "The file is not named or placed as a test."
         )
     contents = test.contents(verifier.snapshot)
-    job = Request(
-        mode="fresh",
+    job = TestRequest(
+        mode=Mode.NEW_PROCESS,
         startup_seconds=startup_limit(timeout),
         test_seconds=timeout,
         files=test.paths,

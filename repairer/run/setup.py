@@ -48,7 +48,7 @@ from repairer_sandboxes.building import pins
 from repairer_sandboxes.building.declared import Files, normalised
 from repairer_sandboxes.building.plan import Plan, is_met
 from repairer_sandboxes.environment import installed_versions
-from repairer_sandboxes.messages import Request, TestReport
+from repairer_sandboxes.messages import SnippetRequest, TestReport
 from repairer_sandboxes.pool import Pool
 from repairer_sandboxes.protocol import Sandbox
 
@@ -218,7 +218,7 @@ def find_update(
     if not bumps:
         return Update()
     code = _ASK_VERSIONS % json.dumps([bump.name for bump in bumps[:MOST_BUMPS]])
-    job = Request(mode="fresh", startup_seconds=60, snippet=code, detail=True)
+    job = SnippetRequest(code, seconds=60)
     answer, installed = pool.run(job, {}, run.cancel).exit_info.output, {}
     with suppress(msgspec.DecodeError):
         installed = msgspec.json.decode(answer.strip().rpartition("\n")[2], type=dict[str, str])

@@ -18,7 +18,7 @@ from repairer.workspace.git import GitFailed
 from repairer.workspace.history import History, LogEntry
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.client import Contents
-from repairer_sandboxes.messages import Mode, Request
+from repairer_sandboxes.messages import Mode, TestRequest
 from repairer_sandboxes.protocol import SandboxDied
 
 _MAX_COMMITS = 128  # Further back, today's environment seldom suits the code.
@@ -271,8 +271,8 @@ class Bisection:
         if not present:
             return results
         selection = baseline.with_context(present)
-        mode: Mode = "fresh" if hash_seed else "cold"
-        job = Request(
+        mode = Mode.NEW_PROCESS if hash_seed else Mode.UNCOLLECTED_FORK
+        job = TestRequest(
             mode=mode,
             startup_seconds=startup_limit(timeout),
             select=tuple(

@@ -13,7 +13,7 @@ from repairer.verification.execution import PatchTester, TestMode
 from repairer.verification.ids import is_within
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.guest.job_monitor import describe
-from repairer_sandboxes.messages import Request
+from repairer_sandboxes.messages import SnippetRequest
 from repairer_sandboxes.protocol import SandboxDied
 
 _MAX_REGRESSIONS = 5  # They mostly share one cause.
@@ -80,9 +80,9 @@ class SandboxCodeRunner:
         self._trials = trials
 
     def run_snippet(self, patch: Patch, code: str, cancel: Cancel) -> str:
-        job = Request(mode="fresh", startup_seconds=self._trials.timeout, snippet=code, detail=True)
+        job = SnippetRequest(code, self._trials.timeout)
         try:
-            ending = self._trials.suite.run(
+            ending = self._trials.suite.run_snippet(
                 job, patch.contents(self._trials.files), cancel
             ).exit_info
         except SandboxDied as death:

@@ -1,5 +1,6 @@
 """Runs chosen tests on a patch, within time limits."""
 
+import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +18,15 @@ from repairer.verification.ids import TestIndex, collectors, function_of, is_che
 from repairer.verification.suite import Suite
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.client import Contents
-from repairer_sandboxes.messages import CodeEdit, Collection, Failure, Request, Response, TestReport
+from repairer_sandboxes.messages import (
+    CodeEdit,
+    Collection,
+    Failure,
+    Mode,
+    Response,
+    TestReport,
+    TestRequest,
+)
 
 Progress = Callable[[int, int, str], None]
 """Told how many tests are done, of how many, and which test (if any) has been running for long."""
@@ -94,7 +103,7 @@ class Outcomes:
 
 def run_to_end(
     suite: Suite,
-    job: Request,
+    job: TestRequest,
     contents: Contents,
     cancel: Cancel,
     known: TestIndex | None = None,
@@ -114,7 +123,7 @@ def run_to_end(
         run = suite.run(job, contents, cancel, on_progress)
         run.slow_test = ""
         on_progress(run)
-        if run.unreadable and job.mode == "fresh":
+        if run.unreadable and job.mode == Mode.NEW_PROCESS:
             suite.on_trouble(f"A message from the tests could not be read: {run.unreadable[0]}.")
         runs.append(run)
         collection = run.collection or Collection()
@@ -138,9 +147,9 @@ def run_to_end(
                 outcomes.by_id = merge_cases(by_id, suite.grouped_tests)
             return outcomes
         this_run = TestIndex(collection)
-        job = replace(job, skip=job.skip + tuple(map(this_run.choice, done)))
+        job = dataclasses.replace(job, skip=job.skip + tuple(map(this_run.choice, done)))
         if job.select is not None:
-            job = replace(job, select=tuple(c for c in job.select if c.id not in by_id))
+            job = dataclasses.replace(job, select=tuple(c for c in job.select if c.id not in by_id))
 
 
 # Running chosen tests on one patch, as quickly as its kind of change and the care allow.
@@ -191,8 +200,8 @@ class PatchTester:
         warm = edits is not None and not thorough and all(test in test_index for test in tests)
         warm = warm and not self.edits_untraced_code(patch)
         quick_start = min(startup_limit(self.timeout), 2 + 3 * self.baseline.startup_seconds)
-        job = Request(
-            mode="warm" if warm else "cold",
+        job = TestRequest(
+            mode=Mode.COLLECTED_FORK if warm else Mode.UNCOLLECTED_FORK,
             startup_seconds=startup_limit(self.timeout) if thorough else quick_start,
             select=tuple(test_index.choice(test, self._limit(test, test_mode)) for test in tests),
             files=test_index.files(tests),

@@ -18,7 +18,7 @@ from repairer.verification.stages import MAX_LISTED, StageLog
 from repairer.verification.suite import Suite
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.client import Contents
-from repairer_sandboxes.messages import Mode, Request, TestReport
+from repairer_sandboxes.messages import Mode, TestReport, TestRequest
 from repairer_sandboxes.protocol import SandboxDied
 
 _REPEATS = 2  # Each with another hash seed.
@@ -143,7 +143,9 @@ class FinalVerification:
             return False
         seen = set()
         for _ in range(_FLAKY_RECHECKS):
-            outcomes = self._chosen(baseline.test_index.in_order(tests), {}, mode="cold")
+            outcomes = self._chosen(
+                baseline.test_index.in_order(tests), {}, mode=Mode.UNCOLLECTED_FORK
+            )
             seen |= {(test, outcomes.passed(test)) for test in tests}
             if len(seen) == 2 * len(tests):
                 return True
@@ -209,7 +211,9 @@ class FinalVerification:
         for _ in range(0 if in_suite else _QUICK_REPEATS):
             if time.monotonic() + seconds > deadline:
                 break
-            if self._short(outcomes := self._targets(stage_log.contents, mode="cold")):
+            if self._short(
+                outcomes := self._targets(stage_log.contents, mode=Mode.UNCOLLECTED_FORK)
+            ):
                 return self._unsteady(stage_log, outcomes)
             repeats += 1
         stage_log.log(Stage.REPEAT, True, f"the targets passed {count(repeats, 'more time')}")
@@ -315,8 +319,8 @@ class FinalVerification:
         select = tuple(test_index.choice(t, (limits or {}).get(t, self._timeout)) for t in tests)
         return self._run(contents, select=select, files=test_index.files(tests), **options)
 
-    def _run(self, contents: Contents, mode: Mode = "fresh", **options: Any) -> Outcomes:
-        job = Request(
+    def _run(self, contents: Contents, mode: Mode = Mode.NEW_PROCESS, **options: Any) -> Outcomes:
+        job = TestRequest(
             mode=mode,
             startup_seconds=startup_limit(self._timeout),
             test_seconds=self._timeout,

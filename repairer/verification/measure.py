@@ -14,7 +14,7 @@ from repairer.verification.execution import NOT_RUN, Outcomes, Progress, run_to_
 from repairer.verification.ids import file_part, function_of, is_check, is_within
 from repairer.verification.suite import Suite
 from repairer_sandboxes.cancel import Cancel
-from repairer_sandboxes.messages import Collection, Mode, Request, TestReport
+from repairer_sandboxes.messages import Collection, Mode, TestReport, TestRequest
 
 _MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg")
 _SOURCE_DIRS = ("src", "lib", "python", "source")
@@ -112,7 +112,9 @@ class Rerunner:
             self._group(set(functions), tests)
 
     def _run_in_detail(self, tests: Sequence[str]) -> Outcomes:
-        outcomes = self._run(tests, "cold", detail=True, coverage="full", observe=True)
+        outcomes = self._run(
+            tests, Mode.UNCOLLECTED_FORK, detail=True, coverage="full", observe=True
+        )
         self._baseline.observations = outcomes.last.observations
         return outcomes
 
@@ -145,7 +147,7 @@ class Rerunner:
         if not tests:
             return set()
         baseline.context |= {test: test_index.before_in_file(test) for test in tests}
-        in_file = self._run(baseline.with_context(tests), "cold")
+        in_file = self._run(baseline.with_context(tests), Mode.UNCOLLECTED_FORK)
         for test in tests:
             if _signature(in_file.report(test)) != _signature(baseline.reports[test]):
                 baseline.context[test] = test_index.before(test)
@@ -153,7 +155,9 @@ class Rerunner:
         for rerun in range(RERUNS):
             selection = baseline.with_context(set(tests) - flaky)
             if selection and (rerun == 0 or self._affordable(selection, rerun)):
-                flaky.update(filter(self._run(selection, "cold", files=()).passed, tests))
+                flaky.update(
+                    filter(self._run(selection, Mode.UNCOLLECTED_FORK, files=()).passed, tests)
+                )
         return flaky
 
     def _affordable(self, tests: Sequence[str], rerun: int) -> bool:
@@ -163,11 +167,11 @@ class Rerunner:
 
     def _rerun(self, tests: Sequence[str], rerun: int) -> Outcomes:
         seed = _hash_seed(rerun)
-        return self._run(tests, "fresh" if seed else "cold", hash_seed=seed)
+        return self._run(tests, Mode.NEW_PROCESS if seed else Mode.UNCOLLECTED_FORK, hash_seed=seed)
 
     def _run(self, tests: Sequence[str], mode: Mode, **options: Any) -> Outcomes:
         test_index = self._baseline.test_index
-        job = Request(
+        job = TestRequest(
             mode=mode,
             startup_seconds=startup_limit(self._timeout),
             select=tuple(test_index.choice(test, self._limit(test)) for test in tests),
@@ -305,8 +309,8 @@ def _retry_cut_short(suite: Suite, baseline: Baseline, cancel: Cancel) -> None:
 def _run_selected(
     suite: Suite, baseline: Baseline, tests: Sequence[str], cancel: Cancel, seconds: float
 ) -> Outcomes:
-    job = Request(
-        mode="fresh" if len(tests) == 1 else "cold",
+    job = TestRequest(
+        mode=Mode.NEW_PROCESS if len(tests) == 1 else Mode.UNCOLLECTED_FORK,
         startup_seconds=startup_limit(suite.test_timeout),
         select=tuple(baseline.test_index.choice(test, seconds) for test in tests),
         files=baseline.test_index.files(tests),
@@ -341,8 +345,8 @@ def _check_has_tests(suite: Suite, baseline: Baseline) -> None:
 
 def _run_on_own_code(suite: Suite, cancel: Cancel, progress: Progress) -> Outcomes:
     pool, timeout = suite.pool, suite.test_timeout
-    job = Request(
-        mode="fresh",
+    job = TestRequest(
+        mode=Mode.NEW_PROCESS,
         startup_seconds=startup_limit(timeout),
         test_seconds=timeout,
         detail=True,

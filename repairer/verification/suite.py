@@ -4,6 +4,7 @@ A check is one more test, and so is a runner that gives only an exit status. So 
 ladder and the confirmation treat every kind of project alike.
 """
 
+import dataclasses
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -23,11 +24,15 @@ from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.client import Contents
 from repairer_sandboxes.messages import (
     STARTUP,
+    BuildMode,
     Collection,
+    CommandRequest,
     CommandResult,
     ExitInfo,
-    Request,
+    Mode,
     Response,
+    SnippetRequest,
+    TestRequest,
 )
 from repairer_sandboxes.native import is_native, is_tracked_by_builds, objects_of
 from repairer_sandboxes.pool import Pool
@@ -73,42 +78,61 @@ class Suite:
     @contextmanager
     def untouched(self) -> Iterator["Suite"]:
         """In a new sandbox, and with nothing remembered."""
-        with self.pool.untouched() as pool:
+        with self.pool.new_sandbox() as pool:
             suite = copy(self)
             suite.pool, suite._confirming, suite._runs = pool, True, {}
             yield suite
 
     def run(
         self,
-        job: Request,
+        job: TestRequest,
         contents: Contents,
         cancel: Cancel,
         on_progress: Callable[[Response], None] | None = None,
     ) -> Response:
         if not self.commands.any:
             return self.pool.run(job, contents, cancel, on_progress)
-        # With its source gone, a build would take an old object for up to date.
-        deleted = [path for path, data in contents.items() if data is None]
-        contents = {**dict.fromkeys(objects_of(deleted, self.pool.project.files)), **contents}
+        contents = self._without_stale_objects(contents)
         wanted = [c.id for c in job.select] if job.select is not None else self.command_by_check
         skipped = {choice.id for choice in job.skip}
         checks = [name for name in wanted if is_check(name) and name not in skipped]
         tests = job.select and tuple(choice for choice in job.select if not is_check(choice.id))
-        if job.snippet is not None:
-            return self.pool.run(self._building(job, contents), contents, cancel)
         if tests == () or (job.probe and self.commands.test):
             run = Response(exit_info=ExitInfo(finished=True))
         elif self.commands.test:
             run = self._by_command(self.commands.test, job, contents, cancel)
         else:
-            job = self._building(replace(job, select=tests), contents)
+            build = self._build_mode(contents)
+            job = dataclasses.replace(job, select=tests, build=build)
+            if (
+                build in (BuildMode.INCREMENTAL, BuildMode.CLEAN)
+                and job.mode == Mode.COLLECTED_FORK
+            ):
+                job = dataclasses.replace(job, mode=Mode.UNCOLLECTED_FORK)
             run = self.pool.run(job, contents, cancel, on_progress)
             self._blame_build(run, contents)
-        started = tests == () or run.reports or run.collection or run.exit_info.mode == "warm"
+        started = (
+            tests == ()
+            or run.reports
+            or run.collection
+            or run.exit_info.mode == Mode.COLLECTED_FORK
+        )
         for name in checks if started and not job.probe else ():
             if not run.not_compiling:
                 self._add_check(name, run, job, contents, cancel)
         return run
+
+    def run_snippet(self, request: SnippetRequest, contents: Contents, cancel: Cancel) -> Response:
+        """Run Python code on the patched project, after its build."""
+        if self.commands.any:
+            contents = self._without_stale_objects(contents)
+            request = dataclasses.replace(request, build=self._build_mode(contents))
+        return self.pool.run(request, contents, cancel)
+
+    def _without_stale_objects(self, contents: Contents) -> Contents:
+        # With its source gone, a build would take an old object for up to date.
+        deleted = [path for path, data in contents.items() if data is None]
+        return {**dict.fromkeys(objects_of(deleted, self.pool.project.files)), **contents}
 
     def formatted(self, contents: Contents, cancel: Cancel) -> Contents:
         """Whatever the formatter's status: many fail on a file of a kind that they do not know."""
@@ -134,7 +158,7 @@ class Suite:
         self, command: str, paths: Sequence[str], contents: Contents, cancel: Cancel
     ) -> CommandResult:
         seconds = command_limit(self.test_timeout)
-        job = Request(mode="fresh", startup_seconds=seconds, command=command, fetch=tuple(paths))
+        job = CommandRequest(command, seconds, fetch=tuple(paths))
         return _last(self.pool.run(job, contents, cancel), command)
 
     def _format_command(self, paths: Sequence[str]) -> str:
@@ -144,15 +168,14 @@ class Suite:
         names = shlex.join(f"./{path}" for path in paths)
         return command.replace("{files}", names) if "{files}" in command else f"{command} {names}"
 
-    def _building(self, job: Request, contents: Contents) -> Request:
+    def _build_mode(self, contents: Contents) -> BuildMode | None:
         if not self.commands.build:
-            return job
+            return None
         if self._confirming or (contents and not self._compiled):
-            return replace(job, build="clean", mode="cold" if job.mode == "warm" else job.mode)
+            return BuildMode.CLEAN
         if not any(map(is_native, contents)) and not (contents and self.commands.test):
-            return replace(job, build="standing")
-        build = "incremental" if self._can_reuse(contents) else "clean"
-        return replace(job, build=build, mode="cold" if job.mode == "warm" else job.mode)
+            return BuildMode.UNPATCHED
+        return BuildMode.INCREMENTAL if self._can_reuse(contents) else BuildMode.CLEAN
 
     def _can_reuse(self, contents: Contents) -> bool:
         files = self.pool.project.files
@@ -169,24 +192,23 @@ class Suite:
             for report in reports.values()
         )
 
-    def _command_job(self, command: str, job: Request, contents: Contents) -> Request:
+    def _command_job(self, command: str, job: TestRequest, contents: Contents) -> CommandRequest:
         seconds = command_limit(self.test_timeout)
-        reuse = job.mode != "fresh" and (self._confirming or self._can_reuse(contents))
-        plain = Request(
-            mode="fresh",
-            startup_seconds=seconds,
+        reuse = job.mode != Mode.NEW_PROCESS and (self._confirming or self._can_reuse(contents))
+        return CommandRequest(
+            seconds=seconds,
             compile=job.compile,
             hash_seed=job.hash_seed,
             command=command,
             keep_outputs=self._confirming or self._can_reuse(contents),
             reuse_outputs=reuse and (not self._confirming or bool(contents)),
+            build=self._build_mode(contents),
         )
-        return self._building(plain, contents)
 
     def _remembered(
-        self, job: Request, contents: Contents, cancel: Cancel, again: bool
+        self, job: CommandRequest, contents: Contents, cancel: Cancel, again: bool
     ) -> Response:
-        key = (job.command, job.before, job.startup_seconds, *sorted(contents.items()))
+        key = (job.command, job.before, job.seconds, *sorted(contents.items()))
         run = None if again else self._runs.get(key)
         if run is None:
             run = self._runs[key] = self.pool.run(job, contents, cancel)
@@ -195,11 +217,11 @@ class Suite:
         return run
 
     def _by_command(
-        self, command: str, job: Request, contents: Contents, cancel: Cancel
+        self, command: str, job: TestRequest, contents: Contents, cancel: Cancel
     ) -> Response:
-        own = replace(
+        own = dataclasses.replace(
             self._command_job(command, job, contents),
-            startup_seconds=self._limit(job, contents),
+            seconds=self._limit(job, contents),
             results=self.junit_xml or "",
         )
         again = self._confirming or not contents
@@ -224,7 +246,7 @@ class Suite:
         run.collection = Collection(tuple(r.id for r in run.reports if not r.collector))
         return run
 
-    def _limit(self, job: Request, contents: Contents) -> float:
+    def _limit(self, job: TestRequest, contents: Contents) -> float:
         """A hang is waited out only where the verdict is final, and was not a hang before."""
         full, baseline = command_limit(self.test_timeout), self._baseline
         if baseline is None:
@@ -243,13 +265,13 @@ class Suite:
             run.reports, run.exit_info = [report], replace(run.exit_info, finished=True)
 
     def _add_check(
-        self, name: str, run: Response, job: Request, contents: Contents, cancel: Cancel
+        self, name: str, run: Response, job: TestRequest, contents: Contents, cancel: Cancel
     ) -> None:
         command = self.command_by_check[name]
         own = self._command_job(command, job, contents)
         # The patch that is confirmed has been formatted already.
         formatting = "" if self._confirming else self._format_command(_written(contents))
-        own = replace(own, before=f"{_AS_IN_A_REPOSITORY}\n{formatting}")
+        own = dataclasses.replace(own, before=f"{_AS_IN_A_REPOSITORY}\n{formatting}")
         done = self._remembered(own, contents, cancel, again=False)
         run.not_compiling = done.not_compiling
         if not done.not_compiling:

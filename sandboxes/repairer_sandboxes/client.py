@@ -10,6 +10,7 @@ from functools import cache
 from importlib.resources import files
 from itertools import chain, islice
 from pathlib import PurePosixPath
+from typing import Any
 
 import msgspec
 
@@ -17,7 +18,16 @@ from repairer_sandboxes import messages
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.guest import wire
 from repairer_sandboxes.masking import Mask
-from repairer_sandboxes.messages import ExitInfo, Request, Response
+from repairer_sandboxes.messages import (
+    BuildMode,
+    CommandRequest,
+    ExitInfo,
+    Mode,
+    Request,
+    Response,
+    SnippetRequest,
+    TestRequest,
+)
 from repairer_sandboxes.protocol import MB, Sandbox, SandboxDied, SandboxLayout
 
 # Reads the guest's sources from a pipe, makes them importable, and runs the named module.
@@ -178,21 +188,24 @@ class SandboxClient:
         on_progress: Callable[[Response], None] | None = None,
     ) -> Response:
         entries = [(n, "gone" if d is None else "file", d or b"") for n, d in contents.items()]
-        limits = [self._project.startup_seconds, job.startup_seconds, job.test_seconds]
+        fields = _wire_fields(job)
+        limits = [self._project.startup_seconds, fields["startup_seconds"], fields["test_seconds"]]
         limits += [self._project.command_seconds] if job.build else []
-        silence = 2 * max(limits + [choice.seconds for choice in job.select or ()])
+        silence = 2 * max(limits + [choice.seconds for choice in fields["select"] or ()])
         cancel.check()
-        self._request("run", entries, msgspec.json.encode(job))
+        self._request("run", entries, msgspec.json.encode(fields))
         with cancel.calling(self._abort):
             run = self._receive(silence + _SILENCE_MARGIN_SECONDS, on_progress)
         with suppress(ValueError):
             self._put([os.fsdecode(bytes.fromhex(name)) for name in run.exit_info.lost])
         cancel.check()
         # It had lost files.
-        if run.exit_info.declined and run.exit_info.mode == job.mode == "warm":
-            return self.run(
-                msgspec.structs.replace(job, mode="cold"), contents, cancel, on_progress
-            )
+        if (
+            isinstance(job, TestRequest)
+            and run.exit_info.declined
+            and run.exit_info.mode == job.mode == Mode.COLLECTED_FORK
+        ):
+            return self.run(replace(job, mode=Mode.UNCOLLECTED_FORK), contents, cancel, on_progress)
         if self._mask:
             return Response(
                 **{name: self._mask.field(name, part) for name, part in vars(run).items()}
@@ -271,6 +284,19 @@ class SandboxClient:
     def _died(self, how: str) -> SandboxDied:
         last_words = self._channel.complaints().strip().rpartition("\n")[2]
         return SandboxDied(last_words or how)
+
+
+def _wire_fields(request: Request) -> dict[str, Any]:
+    """Return the request in the form that the guest reads."""
+    fields = {**vars(TestRequest(Mode.NEW_PROCESS, 0)), "command": "", **vars(request)}
+    fields["edits"] = [edit._asdict() for edit in fields["edits"]]
+    if request.build is BuildMode.UNPATCHED:
+        fields["build"] = "standing"
+    if isinstance(request, SnippetRequest):
+        fields.update(snippet=request.code, detail=True, startup_seconds=request.seconds)
+    elif isinstance(request, CommandRequest):
+        fields["startup_seconds"] = request.seconds
+    return fields
 
 
 def _place_repository(

@@ -5,19 +5,47 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from repairer_sandboxes.guest.requests import (
+    STARTUP,
+    BuildMode,
+    CodeEdit,
+    CommandRequest,
+    Mode,
+    Request,
+    SnippetRequest,
+    TestRequest,
+    TestSelector,
+)
+
+__all__ = [
+    "STARTUP",
+    "Behaviour",
+    "BuildMode",
+    "CodeEdit",
+    "Collection",
+    "CommandRequest",
+    "CommandResult",
+    "ExitInfo",
+    "Failure",
+    "Frame",
+    "LineMask",
+    "LoadedModules",
+    "Mode",
+    "Observations",
+    "Outcome",
+    "Request",
+    "Response",
+    "SeenTypes",
+    "SnippetRequest",
+    "TestReport",
+    "TestRequest",
+    "TestSelector",
+]
+
 Outcome = Literal["passed", "failed", "skipped", "xfailed", "timeout", "crashed"]
 
 LineMask = Annotated[str, Meta(pattern=r"\A[0-9a-f]+\Z", max_length=1 << 20)]
 """A file's line numbers as the bits of a hexadecimal number."""
-
-STARTUP = "(startup)"
-"""The id of a failure before collection, such as a conftest file that cannot be imported."""
-
-Mode = Literal["warm", "cold", "fresh"]
-"""From the quickest to the surest: see `guest.worker`. A job falls back where it must."""
-
-
-# What a sandbox says about tests. It comes from untrusted code, so it is only ever data.
 
 
 class Frame(Struct, frozen=True, omit_defaults=True):
@@ -105,61 +133,8 @@ class Behaviour(Struct, frozen=True):
     probes: dict[str, str] = {}  # From a call to "gives …", "raises …" or "never returns".
 
 
-# What a sandbox is asked to do, and what comes of it.
-
-
-class TestSelector(Struct, frozen=True, array_like=True):
-    """One test to run, or with no ordinal every test in a file or folder."""
-
-    id: str
-    ordinal: int | None  # Its place among its function's tests, should its id have changed.
-    seconds: float = 0
-
-
-class CodeEdit(Struct, frozen=True):
-    """A function's old and new text, for a warm job."""
-
-    path: str
-    classes: tuple[str, ...]
-    name: str
-    old_line: int
-    old_text: str
-    new_line: int
-    new_text: str
-
-
-class Request(Struct, frozen=True, kw_only=True):
-    mode: Mode
-    startup_seconds: float  # For pytest to start, and again for each file to be collected.
-    test_seconds: float = 0  # For each test, when none is selected.
-    select: tuple[TestSelector, ...] | None = None  # None runs the suite.
-    skip: tuple[TestSelector, ...] = ()
-    files: tuple[str, ...] = ()  # If given, collect no others.
-    edits: tuple[CodeEdit, ...] = ()
-    compile: tuple[str, ...] = ()  # Patched files that must compile before anything runs.
-    fail_fast_count: int = 0  # Stop if one of the first so many tests does not pass.
-    # Time limits count processor time, which other load does not stretch.
-    limit_cpu_time: bool = False
-    screen: bool = False  # Only a failure will be believed, so the test may be called directly.
-    detail: bool = False  # Describe failures in full.
-    coverage: Literal["", "quick", "full"] = ""
-    observe: bool = False
-    probe: tuple[tuple[str, str], ...] = ()  # Functions to watch and probe, by path and name.
-    loaded_modules: bool = False
-    hash_seed: int = 0  # Only a fresh interpreter can have another.
-    snippet: str | None = None  # Python code to run instead of tests.
-    # The project's build: once for the snapshot, again on top of that, or again from nothing.
-    build: Literal["", "standing", "incremental", "clean"] = ""
-    command: str = ""  # For a shell to run instead of tests, within `startup_seconds`.
-    before: str = ""  # Another to run first, whatever comes of it.
-    fetch: tuple[str, ...] = ()  # Files to send back after the command.
-    results: str = ""  # A file, folder or glob to delete before it, and to send back after.
-    keep_outputs: bool = False  # What it builds may serve its later runs.
-    reuse_outputs: bool = False
-
-
 class ExitInfo(Struct, frozen=True):
-    mode: Mode = "fresh"
+    mode: Mode = Mode.NEW_PROCESS
     declined: str = ""  # Why a quicker mode was not used.
     finished: bool = False  # False if the process died or was killed on the way.
     status: int | None = None

@@ -8,7 +8,7 @@ from typing import Any
 
 from repairer_sandboxes.cancel import Cancel, Cancelled
 from repairer_sandboxes.client import Contents, Project, SandboxClient
-from repairer_sandboxes.messages import Request, Response
+from repairer_sandboxes.messages import CommandRequest, Request, Response
 from repairer_sandboxes.protocol import EnvironmentBroken, Sandbox, SandboxDied, SandboxUnavailable
 
 # One job that kills its sandbox costs two deaths, as it gets a second try.
@@ -57,7 +57,7 @@ class Pool:
             runner.configure(self.project)
 
     @contextmanager
-    def untouched(self) -> Iterator["Pool"]:
+    def new_sandbox(self) -> Iterator["Pool"]:
         """A new sandbox in which nothing has run."""
         pool = Pool(self.sandbox, self.project, size=1)
         pool.python_version, pool._closed = self.python_version, self._closed
@@ -134,7 +134,7 @@ class Pool:
         if runner.number not in self._untidy:
             return
         command, seconds = self.project.reset_command, self.project.command_seconds
-        job = Request(mode="fresh", startup_seconds=seconds, command=command)
+        job = CommandRequest(command, seconds)
         run = runner.run(job, {}, cancel)
         if run.exit_info.status != 0:
             said = (

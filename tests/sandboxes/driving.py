@@ -7,7 +7,7 @@ from repairer.patch.patch import Patch
 from repairer.verification.execution import code_edits
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.client import Project
-from repairer_sandboxes.messages import Request, TestSelector
+from repairer_sandboxes.messages import SnippetRequest, TestRequest, TestSelector
 from repairer_sandboxes.pool import Pool
 from repairer_sandboxes.protocol import MB, Limits
 
@@ -27,7 +27,7 @@ def open_pool(sandbox, files, **fields):
 def run_suite(pool, contents=None, **options):
     defaults = {"mode": "fresh", "test_seconds": PATIENT, "detail": True}
     return pool.run(
-        Request(startup_seconds=PATIENT, **defaults | options), contents or {}, Cancel()
+        TestRequest(startup_seconds=PATIENT, **defaults | options), contents or {}, Cancel()
     )
 
 
@@ -35,7 +35,7 @@ def run_patched(pool, test, changed, mode="warm", seconds=PATIENT, cancel=None, 
     """Runs one test on changed files, swapping code where the change allows it."""
     contents, files = encoded(changed), pool.project.files
     edits = code_edits(Patch.between(files, contents), files)
-    job = Request(
+    job = TestRequest(
         mode="cold" if edits is None and mode == "warm" else mode,
         startup_seconds=PATIENT,
         select=(TestSelector(test, 0, seconds),),
@@ -45,8 +45,9 @@ def run_patched(pool, test, changed, mode="warm", seconds=PATIENT, cancel=None, 
     return pool.run(job, contents, cancel or Cancel())
 
 
-def snippet(pool, code):
-    return run_suite(pool, snippet=dedent(code)).exit_info.output.strip()
+def snippet(pool, code, contents=None):
+    request = SnippetRequest(dedent(code), PATIENT)
+    return pool.run(request, contents or {}, Cancel()).exit_info.output.strip()
 
 
 def outcomes(run):

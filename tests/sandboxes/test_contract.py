@@ -134,8 +134,8 @@ def test_a_patch_lasts_for_one_job(pool, mode):
 
 def test_added_and_deleted_files_come_and_go(pool):
     look = "import os; print(os.path.exists('new/deep/a.py'), os.path.exists('data/rates.txt'))"
-    changed = run_suite(pool, {"new/deep/a.py": b"", "data/rates.txt": None}, snippet=look)
-    assert changed.exit_info.output.split() == ["True", "False"]
+    changed = snippet(pool, look, {"new/deep/a.py": b"", "data/rates.txt": None})
+    assert changed.split() == ["True", "False"]
     assert snippet(pool, f"{look}; print(os.path.exists('new'))").split() == [
         "False",
         "True",
@@ -189,7 +189,7 @@ def test_output_is_capped(pool):
 
 def test_no_host_variable_gets_in(pool, monkeypatch):
     monkeypatch.setenv("SOME_TOKEN", "value")
-    with pool.untouched() as fresh:
+    with pool.new_sandbox() as fresh:
         names = snippet(fresh, "import os; print(*os.environ)").split()
     assert "HOME" in names
     assert "SOME_TOKEN" not in names

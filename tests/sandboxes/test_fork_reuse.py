@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from repairer_sandboxes.cancel import Cancel, Cancelled
-from tests.sandboxes.driving import open_pool, run_patched, run_suite
+from tests.sandboxes.driving import open_pool, run_patched, snippet
 
 SOURCE = """
     import collections, decimal, functools, io, itertools, logging, os, random, sys, tempfile
@@ -359,5 +359,5 @@ def test_the_job_after_a_cancelled_one_gets_its_own_report(pool, seconds):
 
 def test_no_other_kind_of_job_meets_a_fork_that_stayed(pool):
     stayed = process(pool)
-    run = run_suite(pool, snippet=f"import os; print(os.path.exists('/proc/{stayed}'))")
-    assert run.exit_info.output.strip() == "False"
+    exists = snippet(pool, f"import os; print(os.path.exists('/proc/{stayed}'))")
+    assert exists == "False"

@@ -15,7 +15,7 @@ from repairer_sandboxes.building.plan import Plan
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.client import Project
 from repairer_sandboxes.masking import Mask
-from repairer_sandboxes.messages import Request
+from repairer_sandboxes.messages import SnippetRequest
 from repairer_sandboxes.native import NATIVE_SUFFIXES, is_native
 from repairer_sandboxes.pool import Pool
 from repairer_sandboxes.protocol import Access, EnvironmentBroken, Limits
@@ -96,7 +96,7 @@ class Recipe:
             "native_suffixes": NATIVE_SUFFIXES,
         }
         code = f"{_script('installer.py')}\ninstall(json.loads({json.dumps(order)!r}))"
-        job = Request(mode="fresh", startup_seconds=BUILD_SECONDS, snippet=code, detail=True)
+        job = SnippetRequest(code, BUILD_SECONDS)
         ending = pool.run(job, {}, cancel).exit_info
         try:
             if ending.status == 0:
