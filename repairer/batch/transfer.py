@@ -4,7 +4,6 @@ import io
 import json
 import os
 import re
-import subprocess
 import tarfile
 import tempfile
 from collections.abc import Sequence
@@ -21,7 +20,13 @@ from repairer.record.log import RECORD_NAME
 from repairer.stops import bad_input
 from repairer.text import one_line
 from repairer.workspace.committed import CommittedFiles
-from repairer.workspace.git import GitFailed, Scratch, repo_prefix, run_git
+from repairer.workspace.git import (
+    GitFailed,
+    ScratchRepository,
+    repo_prefix,
+    run_git,
+    run_git_with_login,
+)
 from repairer.workspace.snapshot import MANIFEST_NAME, Snapshot, load_snapshot, take_snapshot
 from repairer.workspace.store import ObjectStore, write_whole
 
@@ -29,9 +34,6 @@ _URL = re.compile(r"[a-z][a-z0-9+.-]*://|[\w.-]+@[\w.-]+:", re.IGNORECASE)
 _LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 _FROM_HEAD = re.compile(r"(HEAD|@)([~^].*)?")
 _REQUESTS_HEAD = re.compile(r"(refs/)?(pull|merge-requests)/\d+/head")
-_CLONE_SECONDS = 900
-# A hook or a CI job may have pointed these at another repository. The rest say how to log in.
-_PLACING = ("DIR", "WORK_TREE", "INDEX_FILE", "OBJECT_DIRECTORY", "COMMON_DIR", "NAMESPACE")
 
 _PLAIN_NAME = re.compile(r"\w[\w.-]*")
 
@@ -141,7 +143,7 @@ def _last_commit(snapshot: Snapshot, scratch: Path) -> Snapshot:
     if snapshot.commit is None:
         raise bad_input(f"{snapshot.root} has no commit; commit first, or leave out --committed.")
     try:
-        files = CommittedFiles(Scratch(scratch, snapshot.root), snapshot.commit, snapshot)
+        files = CommittedFiles(ScratchRepository(scratch, snapshot.root), snapshot.commit, snapshot)
         return files.snapshot(snapshot.run_dir)
     except GitFailed as error:
         cause = one_line(str(error), 200)
@@ -200,30 +202,12 @@ def _reach(url: str, directory: Path, *arguments: str) -> None:
 
 
 def _git(directory: Path, *arguments: str, config: Sequence[tuple[str, str]] = ()) -> str:
-    env = {k: v for k, v in os.environ.items() if k not in [f"GIT_{name}" for name in _PLACING]}
-    for key, value in config:  # As variables, so that no token is on a command line.
-        number = int(env.get("GIT_CONFIG_COUNT") or 0)
-        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-        env["GIT_CONFIG_COUNT"] = str(number + 1)
+    """Run git in a clone of our own. A failure's message is its first fatal error."""
     try:
-        done = subprocess.run(
-            ["git", "-c", "core.hooksPath=/dev/null", "-c", "protocol.ext.allow=never", *arguments],
-            cwd=directory,
-            env=env | {"GIT_TERMINAL_PROMPT": "0"},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_CLONE_SECONDS,
-        )
-    except subprocess.TimeoutExpired as error:
-        raise GitFailed(f"git took over {_CLONE_SECONDS} s") from error
-    except OSError as error:
-        raise GitFailed(f"git cannot be run: {error.strerror}") from error
-    if done.returncode:
-        fatal = re.findall(r"^fatal: (.*)", done.stderr, re.MULTILINE)
-        raise GitFailed(one_line(without_login(fatal[0] if fatal else done.stderr), 200))
-    return done.stdout.strip()
+        return os.fsdecode(run_git_with_login(directory, *arguments, config=config)).strip()
+    except GitFailed as error:
+        fatal = re.search(r"^fatal: (.*)", str(error), re.MULTILINE)
+        raise GitFailed(one_line(without_login(fatal[1] if fatal else str(error)), 200)) from None
 
 
 # Carrying a run's folder between the caller and a worker that shares no disk with it.

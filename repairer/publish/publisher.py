@@ -22,8 +22,8 @@ from repairer.report.markdown import markdown
 from repairer.report.model import build_report, verify_command
 from repairer.stops import StopReason
 from repairer.text import count, shorten
-from repairer.workspace.committed import PLAIN, CommittedFiles
-from repairer.workspace.git import Commit, Scratch
+from repairer.workspace.committed import CommittedFiles
+from repairer.workspace.git import REGULAR_MODE, Commit, ScratchRepository
 from repairer.workspace.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ def is_ours(commit: Commit) -> bool:
 
 
 def make_commit(
-    scratch: Scratch, files: CommittedFiles, prefix: str, patch: Patch, text: str
+    scratch: ScratchRepository, files: CommittedFiles, prefix: str, patch: Patch, text: str
 ) -> str:
     scratch.git("read-tree", files.commit)
     lines = []
@@ -80,7 +80,7 @@ def make_commit(
         if data is None:
             mode, blob = "0", "0" * len(files.commit)
         else:
-            mode = files.entries[path].mode if path in files else PLAIN
+            mode = files.entries[path].mode if path in files else REGULAR_MODE
             stored = files.as_stored(path, data)
             blob = _id(scratch.git("hash-object", "-w", "--no-filters", "--stdin", stdin=stored))
         lines.append(os.fsencode(f"{mode} {blob}\t{prefix}{path}\0"))

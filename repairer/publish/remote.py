@@ -10,7 +10,7 @@ from pathlib import Path
 from repairer.publish.hosts import address_of, api_url, basic_login, github_token, without_tokens
 from repairer.publish.options import failure
 from repairer.text import one_line
-from repairer.workspace.git import GitFailed, Scratch, run_git
+from repairer.workspace.git import GitFailed, ScratchRepository, read_value
 
 HEADS = "refs/heads/"
 
@@ -21,16 +21,16 @@ _REFUSED = re.compile(r"\b40[13]\b|denied|authentication|could not read|not allo
 
 class Remote:
     def __init__(
-        self, scratch: Scratch, checkout: Path, name: str, environ: Mapping[str, str]
+        self, scratch: ScratchRepository, checkout: Path, name: str, environ: Mapping[str, str]
     ) -> None:
         """`name` may be a URL. Of the checkout's config, only URLs and headers are read."""
         self.scratch, self.checkout, self._environ = scratch, checkout, environ
         named = ":" not in name  # A URL may hold a token, so it goes on no command line.
-        url = _read(checkout, "remote", "get-url", "--push", "--", name) if named else ""
+        url = read_value(checkout, "remote", "get-url", "--push", "--", name) if named else ""
         if not url and not re.search("[/:]", name):
             raise failure(f"{checkout} has no remote {name}; add it, or name one with --remote.")
         # Before any `insteadOf`, which may turn it into a mirror's.
-        written = _read(checkout, "config", f"remote.{name}.url") if named else ""
+        written = read_value(checkout, "config", f"remote.{name}.url") if named else ""
         self.address = address_of(written or name)
         url = _located(url, checkout) if url else _absolute(name, Path.cwd())
         self._config = [(f"remote.{_NAME}.url", url), *_headers(url, checkout, environ)]
@@ -107,16 +107,9 @@ def git_failures(checkout: Path) -> Iterator[None]:
     try:
         yield
     except GitFailed as error:
-        cause = one_line(str(error).removeprefix("stderr: "), 200)
+        cause = one_line(str(error), 200)
         message = f"git cannot work from {checkout} ({cause}); use a clone of the repository."
         raise failure(message) from error
-
-
-def _read(checkout: Path, *arguments: str) -> str:
-    try:
-        return os.fsdecode(run_git(checkout, *arguments)).removesuffix("\n")
-    except GitFailed:
-        return ""
 
 
 def _absolute(url: str, start: Path) -> str:
@@ -126,7 +119,7 @@ def _absolute(url: str, start: Path) -> str:
 
 
 def _located(url: str, checkout: Path) -> str:
-    top = Path(_read(checkout, "rev-parse", "--show-toplevel"))
+    top = Path(read_value(checkout, "rev-parse", "--show-toplevel"))
     url = _absolute(url, top)
     if Path(url).is_relative_to(top):  # Pushing to a folder runs that folder's hooks.
         raise failure(f"The remote {url} lies inside the checkout; name another with --remote.")
@@ -151,6 +144,6 @@ def _headers(url: str, checkout: Path, environ: Mapping[str, str]) -> list[tuple
     """The given token comes before the one that the checkout kept, whose pushes start no CI."""
     if given := token_headers(url, environ):
         return given
-    kept = _read(checkout, "config", "--local", "--includes", "-z", "--get-regexp", r"^http\.")
+    kept = read_value(checkout, "config", "--local", "--includes", "-z", "--get-regexp", r"^http\.")
     pairs = (entry.partition("\n") for entry in kept.split("\0"))
     return [(key, value) for key, _, value in pairs if key.endswith(".extraheader")]

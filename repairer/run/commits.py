@@ -12,7 +12,14 @@ from repairer.record import events
 from repairer.run.run import CommandFunction, Run
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.workspace.committed import CommittedFiles
-from repairer.workspace.git import Commit, GitFailed, Scratch, head_branch, head_commit, run_git
+from repairer.workspace.git import (
+    Commit,
+    GitFailed,
+    ScratchRepository,
+    head_branch,
+    head_commit,
+    run_git,
+)
 from repairer.workspace.snapshot import FETCHED_NAME, Snapshot, take_snapshot
 
 
@@ -76,7 +83,7 @@ def _snapshot_commit(
     directory = Path(run.state.started.path)
     run.emit(events.PhaseStarted(events.Phase.SNAPSHOT))
     on_disk = take_snapshot(directory, run.directory)
-    scratch = Scratch(run.directory / FETCHED_NAME, directory)
+    scratch = ScratchRepository(run.directory / FETCHED_NAME, directory)
     since = None
     if earlier and commit == trigger.commit:
         try:

@@ -27,7 +27,7 @@ from repairer.settings.model import Settings
 from repairer.stops import Stop, StopReason
 from repairer.text import one_line, some_of
 from repairer.workspace.committed import CommittedFiles
-from repairer.workspace.git import COMMIT, Scratch, repo_prefix
+from repairer.workspace.git import COMMIT, ScratchRepository, repo_prefix
 from repairer.workspace.snapshot import ON_COMMIT_NAME, Snapshot
 
 Execute = Callable[[Run, CommandFunction], Result]
@@ -49,7 +49,7 @@ def publish(
     problem = None
     try:
         with tempfile.TemporaryDirectory(prefix="repairer-") as directory, git_failures(checkout):
-            job.publish(Scratch(Path(directory, "git"), checkout))
+            job.publish(ScratchRepository(Path(directory, "git"), checkout))
     except Stop as stop:
         problem = stop
     except KeyboardInterrupt:
@@ -87,7 +87,7 @@ class _Job:
         self._checkout, self._options = checkout, options
         self._settings, self._execute = settings, execute
 
-    def publish(self, scratch: Scratch) -> None:
+    def publish(self, scratch: ScratchRepository) -> None:
         trigger, snapshot = read_trigger(self._checkout, os.environ), self.run.snapshot()
         commit = self._commit_of(snapshot, trigger)
         remote = Remote(scratch, self._checkout, self._options.remote, os.environ)
@@ -116,7 +116,7 @@ class _Job:
             raise failure(f"The run is of another folder ({directory}); name that one with --to.")
         return commit
 
-    def _change(self, scratch: Scratch, files: CommittedFiles) -> Change:
+    def _change(self, scratch: ScratchRepository, files: CommittedFiles) -> Change:
         confirmed, differing = self.run, files.differences()
         if differing and (again := self.run.on_commit() or self._confirm(files, differing)):
             self.run, confirmed = _with_confirmation(self.run, again, differing), again

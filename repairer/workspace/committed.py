@@ -1,51 +1,51 @@
-"""A folder as a commit has it, and how a snapshot differs from that."""
+"""A project's files as a commit has them, and how a snapshot differs from those."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from repairer.patch.patch import Patch
-from repairer.workspace.git import GitFailed, Scratch
+from repairer.workspace.git import (
+    EXECUTABLE_MODE,
+    LFS_POINTER_START,
+    SUBMODULE_MODE,
+    SYMLINK_MODE,
+    ScratchRepository,
+    TreeEntry,
+    parse_blobs,
+    parse_tree,
+)
 from repairer.workspace.snapshot import Snapshot, save_snapshot, storing
 from repairer.workspace.store import content_hash
 
-PLAIN, _EXECUTABLE, _LINK, _SUBMODULE = "100644", "100755", "120000", "160000"
-
 _BATCH_BYTES = 32 << 20
 _CACHED_FILE_BYTES = 256 << 10
-_LFS_POINTER = b"version https://git-lfs"
-
-
-class TreeEntry(NamedTuple):
-    mode: str
-    blob: str
-    size: int
 
 
 class CommittedFiles(Mapping[str, bytes]):
-    """A commit's regular files in the snapshot's folder, with the snapshot's line endings.
+    """A commit's regular files in the snapshot's directory, with the snapshot's line endings.
 
     Needs only the snapshot's hashes, so it serves for a run that was made on another machine.
     """
 
-    def __init__(self, scratch: Scratch, commit: str, snapshot: Snapshot) -> None:
+    def __init__(self, scratch: ScratchRepository, commit: str, snapshot: Snapshot) -> None:
         self.commit = commit
-        self._scratch, self._snapshot = scratch, snapshot
-        entries = _entries(scratch, commit, snapshot.prefix)
-        self.entries = {p: e for p, e in entries.items() if e.mode in (PLAIN, _EXECUTABLE)}
-        self.executables = frozenset(p for p, e in entries.items() if e.mode == _EXECUTABLE)
-        self._submodules = tuple(f"{p}/" for p, e in entries.items() if e.mode == _SUBMODULE)
+        self._scratch = scratch
+        self._snapshot = snapshot
+        entries = _project_entries(scratch, commit, snapshot.prefix)
+        self.entries = {p: e for p, e in entries.items() if e.is_file}
+        self.executables = frozenset(p for p, e in entries.items() if e.mode == EXECUTABLE_MODE)
+        self._submodules = tuple(f"{p}/" for p, e in entries.items() if e.mode == SUBMODULE_MODE)
         self._ignored = frozenset(snapshot.manifest.ignored)
         self.links: dict[str, str] = {}
-        self._same: set[str] = set()
+        self._unchanged: set[str] = set()
         self._with_crlf: set[str] = set()
         self._cached: dict[str, bytes] = {}
-        wanted = {p: e for p, e in entries.items() if e.mode != _SUBMODULE}
-        for path, data in zip(wanted, _blobs(scratch, list(wanted.values())), strict=True):
-            if wanted[path].mode == _LINK:
+        wanted = {p: e for p, e in entries.items() if e.mode != SUBMODULE_MODE}
+        for path, data in zip(wanted, _read_blobs(scratch, list(wanted.values())), strict=True):
+            if wanted[path].mode == SYMLINK_MODE:
                 self.links[path] = os.fsdecode(data)
             else:
                 self._compare(path, data)
@@ -66,46 +66,49 @@ class CommittedFiles(Mapping[str, bytes]):
         return len(self.entries)
 
     def as_stored(self, path: str, data: bytes) -> bytes:
-        """A file's new content as `git add` would store it."""
+        """Return a file's new contents as `git add` would store them."""
         return data.replace(b"\r\n", b"\n") if path in self._with_crlf else data
 
     def outside(self, path: str) -> bool:
-        """Whether the snapshot has this from elsewhere: a build, or a submodule."""
+        """Return whether the snapshot has this path from a build or a submodule."""
         elsewhere = path in self._ignored or f"{path}/".startswith(self._submodules)
         return elsewhere and path not in self.entries and path not in self.links
 
     def differences(self) -> list[str]:
+        """Return the paths at which the snapshot differs from the commit."""
         snapshot = self._snapshot
-        paths = {*self, *snapshot, *snapshot.empty_folders} - self._same
+        paths = {*self, *snapshot, *snapshot.empty_folders} - self._unchanged
         paths |= {path for path, _ in self.links.items() ^ snapshot.links.items()}
         paths |= self.executables ^ snapshot.executables
         return sorted(path for path in paths if not self.outside(path))
 
     def carry_over(self, patch: Patch) -> Patch | None:
-        """The same edits to the commit's files, or None if one touches an uncommitted line."""
+        """Rebase a patch onto the commit's files. Return None if it touches uncommitted lines."""
         changes = []
         for change in patch.changes:
             if (change.path in self) != (change.path in self._snapshot):
                 return None
-            back = Patch.between(self._snapshot, {change.path: self.get(change.path)})
-            others = [hunk for each in back.changes for hunk in each.hunks]
-            if others and change.kind == "delete":
+            to_commit = Patch.between(self._snapshot, {change.path: self.get(change.path)})
+            uncommitted = [hunk for each in to_commit.changes for hunk in each.hunks]
+            if uncommitted and change.kind == "delete":
                 return None
             hunks = []
             for hunk in change.hunks:
-                if any(other.start < hunk.stop and hunk.start < other.stop for other in others):
+                if any(
+                    other.start < hunk.stop and hunk.start < other.stop for other in uncommitted
+                ):
                     return None
-                shift = sum(o.added - o.removed for o in others if o.stop <= hunk.start)
+                shift = sum(o.added - o.removed for o in uncommitted if o.stop <= hunk.start)
                 hunks.append(replace(hunk, start=hunk.start + shift, stop=hunk.stop + shift))
             changes.append(replace(change, hunks=tuple(hunks)))
         return Patch(tuple(changes))
 
     def snapshot(self, run_dir: Path, since: str | None = None) -> Snapshot:
-        """The commit at the folder's own path, with what the code needs from outside it."""
+        """Save a snapshot of the commit, plus the ignored files and submodules that it needs."""
         old = self._snapshot.manifest
-        files = {p: e for p, e in old.files.items() if p in self._same or self.outside(p)}
+        files = {p: e for p, e in old.files.items() if p in self._unchanged or self.outside(p)}
         with storing(run_dir) as store:
-            for path in self.keys() - self._same:
+            for path in self.keys() - self._unchanged:
                 data = self[path]
                 files[path] = (store.add(data), len(data))
             links = {p: to for p, to in old.links.items() if self.outside(p)} | self.links
@@ -121,31 +124,32 @@ class CommittedFiles(Mapping[str, bytes]):
             return save_snapshot(manifest, run_dir)
 
     def _compare(self, path: str, data: bytes) -> None:
-        """By hash, because git would run the repository's filters to compare them."""
+        """Note whether a file is unchanged, by hash: git would run the repository's filters."""
         if len(data) <= _CACHED_FILE_BYTES:
             self._cached[path] = data
         if path not in self._snapshot:
             return
-        theirs, _ = self._snapshot.manifest.files[path]
-        large = data.startswith(_LFS_POINTER) and f"oid sha256:{theirs}".encode() in data
-        if large or content_hash(data) == theirs:
-            self._same.add(path)
-        elif b"\r\n" not in data and content_hash(data.replace(b"\n", b"\r\n")) == theirs:
-            self._same.add(path)
+        snapshot_hash, _ = self._snapshot.manifest.files[path]
+        is_lfs_pointer = (
+            data.startswith(LFS_POINTER_START) and f"oid sha256:{snapshot_hash}".encode() in data
+        )
+        if is_lfs_pointer or content_hash(data) == snapshot_hash:
+            self._unchanged.add(path)
+        elif b"\r\n" not in data and content_hash(data.replace(b"\n", b"\r\n")) == snapshot_hash:
+            self._unchanged.add(path)
             self._with_crlf.add(path)
 
 
-def _entries(scratch: Scratch, commit: str, prefix: str) -> dict[str, TreeEntry]:
-    entries = {}
+def _project_entries(scratch: ScratchRepository, commit: str, prefix: str) -> dict[str, TreeEntry]:
+    """Return the commit's entries below `prefix`, without what no snapshot holds."""
     listing = scratch.git("ls-tree", "-r", "-z", "--long", commit, "--", prefix or ".")
-    for line in filter(None, listing.split(b"\0")):
-        about, _, name = line.partition(b"\t")
-        mode, _, blob, size = about.decode().split()
-        path = os.fsdecode(name).removeprefix(prefix)
-        entries[path] = TreeEntry(mode, blob, int(size) if size.isdigit() else 0)
-    # As in every snapshot, even where someone has committed them.
-    markers = (path.removesuffix("pyvenv.cfg") for path in entries if path.endswith("/pyvenv.cfg"))
-    venvs = tuple(f for f in markers if any(p.startswith(f"{f}bin/") for p in entries))
+    entries = {path.removeprefix(prefix): entry for path, entry in parse_tree(listing).items()}
+    markers = [path for path in entries if path.endswith("/pyvenv.cfg")]
+    venvs = tuple(
+        directory
+        for directory in (marker.removesuffix("pyvenv.cfg") for marker in markers)
+        if any(path.startswith(f"{directory}bin/") for path in entries)
+    )
     return {
         path: entry
         for path, entry in entries.items()
@@ -153,23 +157,14 @@ def _entries(scratch: Scratch, commit: str, prefix: str) -> dict[str, TreeEntry]
     }
 
 
-def _blobs(scratch: Scratch, entries: Sequence[TreeEntry]) -> Iterator[bytes]:
+def _read_blobs(scratch: ScratchRepository, entries: Sequence[TreeEntry]) -> Iterator[bytes]:
+    """Yield each entry's contents, reading in batches to bound the memory used."""
     batch: list[str] = []
     size = 0
     for number, entry in enumerate(entries, 1):
         batch.append(f"{entry.blob}\n")
         size += entry.size
         if size >= _BATCH_BYTES or number == len(entries):
-            yield from _split(scratch.git("cat-file", "--batch", stdin="".join(batch).encode()))
+            output = scratch.git("cat-file", "--batch", stdin="".join(batch).encode())
+            yield from parse_blobs(output)
             batch, size = [], 0
-
-
-def _split(output: bytes) -> Iterator[bytes]:
-    position = 0
-    while position < len(output):
-        start = output.index(b"\n", position) + 1
-        size = output[position:start].split()[-1]
-        if not size.isdigit():
-            raise GitFailed("this partial clone lacks some of the commit's files")
-        yield output[start : start + int(size)]
-        position = start + int(size) + 1

@@ -1,176 +1,261 @@
-"""Runs git without running anything that the repository configures."""
+"""Runs git. No other module starts it.
+
+`run_git` reads the user's checkout. A repository's own config can name programs (a file monitor,
+filters, hooks, diff drivers), so callers keep to plumbing commands that start none, such as
+`ls-files`, `ls-tree`, `rev-parse`, `rev-list`, `merge-base` and `cat-file`. They never use
+`status` or `diff`, which run filters and write the index.
+
+`run_git_with_login` writes, fetches and pushes, and is only for repositories that repairer made.
+"""
 
 import os
 import re
 import shutil
 import subprocess
-import tempfile
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-_SAFE_CONFIG = (
+COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+REGULAR_MODE = "100644"
+EXECUTABLE_MODE = "100755"
+SYMLINK_MODE = "120000"
+SUBMODULE_MODE = "160000"
+LFS_POINTER_START = b"version https://git-lfs"
+
+_TIMEOUT_SECONDS = 900
+_SAFE_SETTINGS = (
+    "core.hooksPath=/dev/null",
     "core.fsmonitor=false",
     "core.untrackedCache=false",
-    "core.hooksPath=/dev/null",
-    "protocol.allow=never",  # A partial clone would fetch missing objects.
-    "safe.directory=*",  # Someone else's checkout is as safe to read as any, given the above.
+    "protocol.ext.allow=never",
+    "gc.auto=0",
+    "maintenance.auto=false",
 )
-
-COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
-
-_PATIENCE_SECONDS = 600
-_CONFIG = (
-    ("core.hooksPath", os.devnull),
-    ("core.fsmonitor", "false"),
-    ("gc.auto", "0"),
-    ("maintenance.auto", "false"),
-    ("i18n.commitEncoding", "UTF-8"),
+_SAFE_VARIABLES = {"GIT_TERMINAL_PROMPT": "0", "GIT_LITERAL_PATHSPECS": "1"}
+# These say how to connect and who commits. A hook or a CI job may have pointed git's other
+# variables at another repository, so those are never inherited.
+_LOGIN_VARIABLE = re.compile(
+    r"GIT_(SSH|SSL|ASKPASS|PROXY|HTTP|LFS|ALLOW_PROTOCOL|EXEC_PATH|AUTHOR|COMMITTER|CONFIG_)"
 )
-# The rest of git's variables could point it at another repository.
-_KEPT = re.compile(r"GIT_(SSH|SSL|ASKPASS|PROXY|HTTP|EXEC_PATH|AUTHOR|COMMITTER|CONFIG_)|(?!GIT_)")
-_VARIABLES = {
-    "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh",  # Any other is a program's name.
-    "GIT_TERMINAL_PROMPT": "0",
-    "GIT_LITERAL_PATHSPECS": "1",
-    "LC_ALL": "C",
-}
-
-
-# Read-only git commands that run nothing from the repository.
-#
-# A repository's own config can name programs (a file monitor, filters, hooks, diff drivers), so
-# callers keep to plumbing that starts none: `ls-files`, `ls-tree`, `rev-parse`, `rev-list`,
-# `merge-base` and `cat-file`. Never `status` or `diff`, which run filters and write the index.
 
 
 class GitFailed(Exception):
-    """There is no git, no repository, or no such object."""
+    """git is missing, timed out or failed. The message is its error output."""
 
 
-def run_git(directory: Path, *arguments: str, stdin: bytes | None = None) -> bytes:
-    os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # Else the import fails without git.
+def run_git(directory: Path, *arguments: str, stdin: bytes = b"") -> bytes:
+    """Run a read-only command in an untrusted checkout, offline, and return its output."""
+    settings = (
+        "protocol.allow=never",  # A partial clone would fetch missing objects.
+        "safe.directory=*",  # With these settings, another user's checkout is safe to read too.
+    )
+    variables = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1"}
+    return _execute(directory, arguments, stdin, settings, variables)
+
+
+def run_git_with_login(
+    directory: Path,
+    *arguments: str,
+    stdin: bytes = b"",
+    config: Sequence[tuple[str, str]] = (),
+    env: Mapping[str, str] | None = None,
+) -> bytes:
+    """Run a command with the user's git credentials and identity, and return its output.
+
+    `config` is passed in variables, so a token in it is on no command line and no disk.
+    """
+    variables = {name: value for name, value in os.environ.items() if _LOGIN_VARIABLE.match(name)}
+    variables.update(env or {})
+    first_number = int(variables.get("GIT_CONFIG_COUNT") or 0)
+    for number, (key, value) in enumerate(config, first_number):
+        variables[f"GIT_CONFIG_KEY_{number}"] = key
+        variables[f"GIT_CONFIG_VALUE_{number}"] = value
+        variables["GIT_CONFIG_COUNT"] = str(number + 1)
+    return _execute(directory, arguments, stdin, ["i18n.commitEncoding=UTF-8"], variables)
+
+
+def _execute(
+    directory: Path,
+    arguments: Sequence[str],
+    stdin: bytes,
+    settings: Sequence[str],
+    variables: Mapping[str, str],
+) -> bytes:
+    """Run git with the safe settings, and with no `GIT_*` variables but the given ones."""
+    os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # Or the import fails without git.
     import git
 
-    # A hook or a CI job may have pointed these at another repository.
-    env: dict[str, str | None] = {name: None for name in os.environ if name.startswith("GIT_")}
-    env |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_LITERAL_PATHSPECS": "1"}
-    unset = [word for name, value in env.items() if value is None for word in ("-u", name)]
-    config = [word for setting in _SAFE_CONFIG for word in ("-c", setting)]
+    if shutil.which("git") is None:
+        raise GitFailed("git cannot be run: it is not installed")
+    variables = {**variables, **_SAFE_VARIABLES}
+    # GitPython can only add to the environment, so `env` removes from it.
+    command = ["env"]
+    for name in os.environ:
+        if name.startswith("GIT_") and name not in variables:
+            command += ["-u", name]
+    # With `-C`, because GitPython replaces a missing working directory with the current one.
+    command += ["git", "-C", os.path.abspath(directory)]
+    for setting in (*_SAFE_SETTINGS, *settings):
+        command += ["-c", setting]
     try:
-        # A file, since a pipe would block while git waits for its output to be read.
-        with tempfile.TemporaryFile() if stdin is not None else nullcontext() as source:
-            if source and stdin:
-                os.pwrite(source.fileno(), stdin, 0)
-            output = git.Git(directory).execute(
-                ["env", *unset, "git", *config, *arguments],
-                istream=source,
-                env={name: value for name, value in env.items() if value is not None},
-                with_extended_output=False,
-                as_process=False,
-                stdout_as_string=False,
-                strip_newline_in_stdout=False,
-            )
-    except git.CommandError as error:
-        raise GitFailed(str(error.stderr).strip()) from error
-    assert isinstance(output, bytes)
-    return output
+        # The process is terminated when this object is dropped, as on a timeout or an interrupt.
+        running = git.Git(os.sep).execute(
+            [*command, *arguments], as_process=True, istream=subprocess.PIPE, env=variables
+        )  # type: ignore[call-overload]
+        output, errors = running.proc.communicate(stdin, _TIMEOUT_SECONDS)
+    except (git.CommandError, OSError) as error:
+        raise GitFailed(f"git cannot be run: {error}") from error
+    except subprocess.TimeoutExpired:
+        running.proc.kill()
+        raise GitFailed(f"git took over {_TIMEOUT_SECONDS} s") from None
+    if running.proc.returncode:
+        raise GitFailed(errors.decode(errors="replace").strip())
+    return bytes(output)
 
 
-# What git knows of a folder: which paths it tracks, and which it ignores.
+class Commit(NamedTuple):
+    """The fields of a commit object."""
+
+    tree: str
+    parents: tuple[str, ...]
+    seconds: int  # The commit time, in seconds since the epoch.
+    message: str
+
+    @classmethod
+    def parse(cls, data: bytes) -> "Commit":
+        """Parse the raw object, which names its parents even in a shallow clone."""
+        header, _, message = data.decode(errors="replace").partition("\n\n")
+        parents = re.findall(r"^parent (\w+)$", header, re.MULTILINE)
+        time = re.search(r"^committer .*> (\d+) ", header, re.MULTILINE)
+        return cls(header.split()[1], tuple(parents), int(time[1]) if time else 0, message)
+
+
+class TreeEntry(NamedTuple):
+    """A file, symlink or submodule in a commit."""
+
+    mode: str
+    blob: str
+    size: int
+
+    @property
+    def is_file(self) -> bool:
+        return self.mode in (REGULAR_MODE, EXECUTABLE_MODE)
+
+
+def parse_tree(output: bytes) -> dict[str, TreeEntry]:
+    """Return the entries, by path, in the output of `ls-tree -r -z --long`."""
+    entries = {}
+    for fields, path in parse_records(output):
+        mode, _, blob, size = (field.decode() for field in fields)
+        entries[os.fsdecode(path)] = TreeEntry(mode, blob, int(size) if size.isdigit() else 0)
+    return entries
+
+
+def parse_records(output: bytes) -> Iterator[tuple[list[bytes], bytes]]:
+    """Yield the fields and the path of each record from `ls-files -z` or `ls-tree -z`."""
+    for record in filter(None, output.split(b"\0")):
+        fields, _, path = record.partition(b"\t")
+        yield fields.split(), path
+
+
+def parse_blobs(output: bytes) -> Iterator[bytes]:
+    """Yield each blob in the output of `cat-file --batch`. Raises GitFailed if one is missing."""
+    position = 0
+    while position < len(output):
+        start = output.index(b"\n", position) + 1
+        size = output[position:start].split()[-1]
+        if not size.isdigit():
+            raise GitFailed("this partial clone lacks some of the commit's files")
+        yield output[start : start + int(size)]
+        position = start + int(size) + 1
 
 
 @dataclass(frozen=True)
 class GitListing:
-    """Paths of files and folders alike. A folder is tracked if anything in it is."""
+    """The files and directories that git tracks and ignores."""
 
-    tracked: frozenset[str] = frozenset()
-    ignored: frozenset[str] = frozenset()  # Nothing below an ignored folder need be listed.
+    tracked: frozenset[str] = frozenset()  # A directory is tracked if anything in it is.
+    ignored: frozenset[str] = frozenset()  # May omit what lies below an ignored directory.
 
 
 def list_with_git(directory: Path, base: str = "") -> GitListing | None:
-    """With `base` before each path. None where git has no say: no repository, or one that
-    ignores the whole folder."""
+    """Return the directory's listing, with `base` before each path.
+
+    Returns None if the directory is in no repository, or is ignored as a whole.
+    """
     try:
-        tracked = _paths(directory, "--cached")
-        ignored = _paths(directory, "--others", "--ignored", "--exclude-standard", "--directory")
+        tracked = _list_files(directory, "--cached")
+        ignored = _list_files(
+            directory, "--others", "--ignored", "--exclude-standard", "--directory"
+        )
     except GitFailed:
         return None
     if "." in ignored:
         return None
     for path in list(tracked):
-        while (path := path.rpartition("/")[0]) and path not in tracked:
-            tracked.add(path)
+        parent = os.path.dirname(path)
+        while parent and parent not in tracked:
+            tracked.add(parent)
+            parent = os.path.dirname(parent)
     return GitListing(
         frozenset(base + path for path in tracked), frozenset(base + path for path in ignored)
     )
 
 
 def head_commit(directory: Path) -> str | None:
-    return _rev_parse(directory, "--verify", "--quiet", "HEAD") or None
+    return read_value(directory, "rev-parse", "--verify", "--quiet", "HEAD") or None
 
 
 def head_branch(directory: Path) -> str | None:
-    name = _rev_parse(directory, "--symbolic-full-name", "HEAD")
+    name = read_value(directory, "rev-parse", "--symbolic-full-name", "HEAD")
     return name.removeprefix("refs/heads/") if name.startswith("refs/heads/") else None
 
 
 def repo_prefix(directory: Path) -> str:
-    return _rev_parse(directory, "--show-prefix")
+    """Return the directory's path in its repository, such as `lib/`, or "" for the root."""
+    return read_value(directory, "rev-parse", "--show-prefix")
 
 
-def _rev_parse(directory: Path, *arguments: str) -> str:
+def read_value(directory: Path, *arguments: str) -> str:
+    """Return a read-only command's output without its final newline, or "" if it fails."""
     try:
-        return os.fsdecode(run_git(directory, "rev-parse", *arguments)).removesuffix("\n")
+        return os.fsdecode(run_git(directory, *arguments)).removesuffix("\n")
     except GitFailed:
         return ""
 
 
-def _paths(directory: Path, *options: str) -> set[str]:
+def _list_files(directory: Path, *options: str) -> set[str]:
     output = os.fsdecode(run_git(directory, "ls-files", "-z", *options))
     return {path.removesuffix("/") for path in output.split("\0") if path}
 
 
-# A bare repository of our own that borrows a checkout's objects.
-#
-# Fetching, committing and pushing happen here, so the checkout is never written to, and its
-# config, hooks and filters never apply. The user's own git settings do.
+class ScratchRepository:
+    """A temporary bare repository that borrows a checkout's objects.
 
+    Fetching, committing and pushing happen here, so the checkout is never written to, and its
+    config, hooks and filters never apply. The user's own git settings do. Any method may raise
+    GitFailed.
+    """
 
-class Commit(NamedTuple):
-    tree: str
-    parents: tuple[str, ...]
-    seconds: int  # When it was committed, from the epoch.
-    message: str
-
-    @classmethod
-    def parse(cls, data: bytes) -> "Commit":
-        """From the raw object, which names its parents even in a shallow clone."""
-        header, _, message = data.decode(errors="replace").partition("\n\n")
-        parents = re.findall(r"^parent (\w+)$", header, re.MULTILINE)
-        when = re.search(r"^committer .*> (\d+) ", header, re.MULTILINE)
-        return cls(header.split()[1], tuple(parents), int(when[1]) if when else 0, message)
-
-
-class Scratch:
     def __init__(self, directory: Path, checkout: Path) -> None:
-        """`folder` is made anew. Raises GitFailed, as every method may."""
-        self._directory = directory
-        about = ("--show-object-format", "--path-format=absolute", "--git-common-dir")
-        answer = os.fsdecode(run_git(checkout, "rev-parse", *about)).removesuffix("\n")
-        hashing, _, theirs = answer.partition("\n")
+        """Create the repository in `directory`, replacing whatever is there."""
+        self.directory = directory
+        options = ("--show-object-format", "--path-format=absolute", "--git-common-dir")
+        output = os.fsdecode(run_git(checkout, "rev-parse", *options)).removesuffix("\n")
+        object_format, _, git_dir = output.partition("\n")
         shutil.rmtree(directory, ignore_errors=True)
         directory.mkdir(parents=True)
-        self.git("init", "--quiet", "--bare", "--template=", f"--object-format={hashing}")
-        (directory / "objects/info/alternates").write_bytes(os.fsencode(f"{theirs}/objects\n"))
+        self.git("init", "--quiet", "--bare", "--template=", f"--object-format={object_format}")
+        (directory / "objects/info/alternates").write_bytes(os.fsencode(f"{git_dir}/objects\n"))
         with suppress(FileNotFoundError):
-            shutil.copyfile(f"{theirs}/shallow", directory / "shallow")
+            shutil.copyfile(f"{git_dir}/shallow", directory / "shallow")
 
     @property
     def shallow(self) -> bool:
-        return (self._directory / "shallow").exists()
+        return (self.directory / "shallow").exists()
 
     def git(
         self,
@@ -179,33 +264,21 @@ class Scratch:
         config: Sequence[tuple[str, str]] = (),
         env: Mapping[str, str] | None = None,
     ) -> bytes:
-        """`config` travels in variables, so a token in it is on no command line and no disk."""
-        variables = {name: value for name, value in os.environ.items() if _KEPT.match(name)}
-        variables |= {**_VARIABLES, **(env or {}), "GIT_DIR": str(self._directory)}
-        given = variables.get("GIT_CONFIG_COUNT", "")
-        for number, (key, value) in enumerate((*_CONFIG, *config), int(given or 0)):
-            variables[f"GIT_CONFIG_KEY_{number}"] = key
-            variables[f"GIT_CONFIG_VALUE_{number}"] = value
-            variables["GIT_CONFIG_COUNT"] = str(number + 1)
-        try:
-            done = subprocess.run(
-                ["git", *arguments],
-                cwd=self._directory,
-                env=variables,
-                input=stdin,
-                capture_output=True,
-                timeout=_PATIENCE_SECONDS,
-            )
-        except subprocess.TimeoutExpired as error:
-            raise GitFailed(f"no answer in {_PATIENCE_SECONDS} s") from error
-        if done.returncode:
-            raise GitFailed(done.stderr.decode(errors="replace").strip())
-        return done.stdout
+        """Run a command in this repository, as `run_git_with_login` does."""
+        variables = {
+            **(env or {}),
+            "GIT_DIR": os.path.abspath(self.directory),
+            # Remotes come from the checkout's config, and any other protocol names a program.
+            "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh",
+        }
+        return run_git_with_login(
+            self.directory, *arguments, stdin=stdin, config=config, env=variables
+        )
 
     def ask(self, *arguments: str) -> str | None:
-        """The answer of a command for which failing means no."""
+        """Return a command's output, or None if it fails."""
         try:
-            return self.git(*arguments).decode(errors="replace").strip()
+            return os.fsdecode(self.git(*arguments)).strip()
         except GitFailed:
             return None
 

@@ -12,7 +12,13 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from repairer.workspace.git import Scratch, head_commit, run_git
+from repairer.workspace.git import (
+    SUBMODULE_MODE,
+    ScratchRepository,
+    head_commit,
+    parse_records,
+    run_git,
+)
 from repairer.workspace.snapshot import ON_COMMIT_NAME, Snapshot
 from repairer_sandboxes.client import GitRepository
 
@@ -31,7 +37,6 @@ _PLAIN_FORMATS = (
 )
 _CHECKOUT_SETTINGS = re.compile(rb"^core\.(autocrlf|eol|filemode|symlinks)=(\w+)$", re.MULTILINE)
 _RULE_FILES = (b".gitignore", b".gitattributes")
-_SUBMODULE_MODE = b"160000"
 _SKIP_WORKTREE_TAG = b"S"
 
 
@@ -46,27 +51,24 @@ class _IndexEntry(NamedTuple):
 
 
 def copy_repository(snapshot: Snapshot) -> GitRepository | None:
-    """Returns None if the snapshot has no commit, or its checkout is not on this machine.
+    """Return a copy of the snapshot's repository. Raises GitFailed if it cannot be read.
 
-    Raises GitFailed if the repository cannot be read.
+    Returns None if the snapshot has no commit, or its checkout is not on this machine.
     """
     if snapshot.commit is None or not snapshot.root.is_dir():
         return None
     with tempfile.TemporaryDirectory(prefix="repairer-") as temporary:
-        directory = Path(temporary, "git")
-        scratch = Scratch(directory, snapshot.root)
+        scratch = ScratchRepository(Path(temporary, "git"), snapshot.root)
         if not scratch.has(snapshot.commit):
             return None
-        return GitRepository(
-            snapshot.prefix, _git_files(snapshot, snapshot.commit, scratch, directory)
-        )
+        return GitRepository(snapshot.prefix, _git_files(snapshot, snapshot.commit, scratch))
 
 
-def _git_files(
-    snapshot: Snapshot, head: str, scratch: Scratch, directory: Path
-) -> dict[str, bytes]:
+def _git_files(snapshot: Snapshot, head: str, scratch: ScratchRepository) -> dict[str, bytes]:
+    """Return the files of the copy's `.git` directory."""
+    directory = scratch.directory
     prefix = os.fsencode(snapshot.prefix)
-    commits, boundary = _history(scratch, directory, head)
+    commits, boundary = _history(scratch, head)
     refs = _refs(snapshot.root, commits)
     branch = snapshot.manifest.branch
     if branch:
@@ -83,8 +85,8 @@ def _git_files(
     pack = ("pack-objects", "--quiet", "--window=0", "--compression=1", "objects/pack/pack")
     scratch.git(*pack, stdin=_lines(objects), config=_PLAIN_FORMATS)
 
-    made = [directory / "index", *(directory / "objects/pack").iterdir()]
-    files = {path.relative_to(directory).as_posix(): path.read_bytes() for path in made}
+    written = [directory / "index", *(directory / "objects/pack").iterdir()]
+    files = {path.relative_to(directory).as_posix(): path.read_bytes() for path in written}
     files["HEAD"] = os.fsencode(f"ref: refs/heads/{branch}\n" if branch else f"{head}\n")
     files["config"] = _config(snapshot.root, head)
     files["info/exclude"] = _exclude_rules(snapshot)
@@ -94,14 +96,14 @@ def _git_files(
     return files
 
 
-def _history(scratch: Scratch, directory: Path, head: str) -> tuple[set[bytes], list[bytes]]:
-    """Returns the newest commits, and those of them whose parents are left out."""
+def _history(scratch: ScratchRepository, head: str) -> tuple[set[bytes], list[bytes]]:
+    """Return the newest commits, and those of them whose parents are left out."""
     listing = scratch.git("rev-list", "--parents", f"--max-count={MAX_COMMITS}", head)
     parents_by_commit = {line.split()[0]: line.split()[1:] for line in listing.splitlines()}
     commits = set(parents_by_commit)
-    already_shallow = (
-        set((directory / "shallow").read_bytes().split()) if scratch.shallow else set()
-    )
+    already_shallow: set[bytes] = set()
+    if scratch.shallow:
+        already_shallow.update((scratch.directory / "shallow").read_bytes().split())
     boundary = [
         commit
         for commit, parents in parents_by_commit.items()
@@ -111,7 +113,7 @@ def _history(scratch: Scratch, directory: Path, head: str) -> tuple[set[bytes], 
 
 
 def _refs(checkout: Path, commits: Collection[bytes]) -> dict[bytes, bytes]:
-    """Returns the ids of the branches and tags that point directly at these commits, by name."""
+    """Return the ids of the branches and tags that point directly at these commits, by name."""
     fields = "--format=%(refname) %(objectname) %(object)"  # The last is an annotated tag's target.
     refs = {}
     for line in run_git(checkout, "for-each-ref", fields, "refs/heads", "refs/tags").splitlines():
@@ -121,10 +123,10 @@ def _refs(checkout: Path, commits: Collection[bytes]) -> dict[bytes, bytes]:
     return refs
 
 
-def _read_tree(scratch: Scratch, commit: str) -> tuple[list[bytes], list[_IndexEntry]]:
-    """Returns the ids of a commit's trees, and its files."""
+def _read_tree(scratch: ScratchRepository, commit: str) -> tuple[list[bytes], list[_IndexEntry]]:
+    """Return the ids of a commit's trees, and its files."""
     trees, files = [scratch.git("rev-parse", f"{commit}^{{tree}}").strip()], []
-    for (mode, kind, object_id), path in _records(scratch.git("ls-tree", "-rtz", commit)):
+    for (mode, kind, object_id), path in parse_records(scratch.git("ls-tree", "-rtz", commit)):
         if kind == b"tree":
             trees.append(object_id)
         else:
@@ -133,14 +135,14 @@ def _read_tree(scratch: Scratch, commit: str) -> tuple[list[bytes], list[_IndexE
 
 
 def _read_index(checkout: Path) -> Iterator[_IndexEntry]:
-    up = os.fsdecode(run_git(checkout, "rev-parse", "--show-cdup")).strip()
-    listing = run_git(checkout / up, "ls-files", "-z", "-t", "--stage")
-    for (tag, mode, object_id, stage), path in _records(listing):
+    to_root = os.fsdecode(run_git(checkout, "rev-parse", "--show-cdup")).strip()
+    listing = run_git(checkout / to_root, "ls-files", "-z", "-t", "--stage")
+    for (tag, mode, object_id, stage), path in parse_records(listing):
         yield _IndexEntry(mode, object_id, path, stage, skip_worktree=tag == _SKIP_WORKTREE_TAG)
 
 
-def _write_index(scratch: Scratch, entries: list[_IndexEntry], prefix: bytes) -> None:
-    """Marks the files outside the project's folder as not checked out, rather than deleted."""
+def _write_index(scratch: ScratchRepository, entries: list[_IndexEntry], prefix: bytes) -> None:
+    """Mark the files outside the project's directory as not checked out, rather than deleted."""
     lines, absent = [], []
     for entry in entries:
         if entry.stage == b"0" or entry.path.startswith(prefix):
@@ -155,12 +157,14 @@ def _write_index(scratch: Scratch, entries: list[_IndexEntry], prefix: bytes) ->
         scratch.git("--work-tree=.", *mark, stdin=b"".join(absent), config=_PLAIN_FORMATS)
 
 
-def _smallest_blobs(scratch: Scratch, entries: list[_IndexEntry], prefix: bytes) -> Iterator[bytes]:
-    """Yields those of the project's files and of the ignore rules, up to MAX_BLOB_BYTES."""
+def _smallest_blobs(
+    scratch: ScratchRepository, entries: list[_IndexEntry], prefix: bytes
+) -> Iterator[bytes]:
+    """Yield the blob ids of the project's files and ignore rules, up to MAX_BLOB_BYTES in all."""
     wanted = {
         entry.object_id
         for entry in entries
-        if entry.mode != _SUBMODULE_MODE
+        if entry.mode != SUBMODULE_MODE.encode()
         and (entry.path.startswith(prefix) or os.path.basename(entry.path) in _RULE_FILES)
     }
     listing = scratch.git(
@@ -177,7 +181,7 @@ def _smallest_blobs(scratch: Scratch, entries: list[_IndexEntry], prefix: bytes)
 
 
 def _config(checkout: Path, head: str) -> bytes:
-    """Of the checkout's settings, only those that decide whether a file counts as changed."""
+    """Return a config with only the settings that decide whether a file counts as changed."""
     is_sha256 = len(head) == 64
     lines = [b"[core]", b"repositoryformatversion = %d" % is_sha256, b"bare = false"]
     settings = _CHECKOUT_SETTINGS.findall(run_git(checkout, "config", "--list"))
@@ -189,16 +193,9 @@ def _config(checkout: Path, head: str) -> bytes:
 
 
 def _exclude_rules(snapshot: Snapshot) -> bytes:
-    """Names each ignored file, since the user's own rules for it may be outside the repository."""
+    """Return a rule for each ignored file, since the user's own rules may be global ones."""
     paths = [snapshot.prefix + path for path in snapshot.manifest.ignored if "\n" not in path]
     return _lines([os.fsencode("/" + re.sub(r"([\\*?\[ ])", r"\\\1", path)) for path in paths])
-
-
-def _records(listing: bytes) -> Iterator[tuple[list[bytes], bytes]]:
-    """Yields the fields and the path of each record in the output of `ls-files` or `ls-tree`."""
-    for record in filter(None, listing.split(b"\0")):
-        fields, _, path = record.partition(b"\t")
-        yield fields.split(), path
 
 
 def _lines(lines: Collection[bytes]) -> bytes:

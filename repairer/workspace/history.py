@@ -1,40 +1,43 @@
 """Reads recent changes from git, and reverts them in the current files."""
 
 import hashlib
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from difflib import SequenceMatcher
+from difflib import Match, SequenceMatcher
 from functools import cached_property
 
 from repairer.patch.patch import FileChange, Files, Hunk, Patch, split_lines
 from repairer.stops import bad_input
 from repairer.text import one_line
-from repairer.workspace.git import GitFailed, run_git
+from repairer.workspace.git import (
+    LFS_POINTER_START,
+    SUBMODULE_MODE,
+    GitFailed,
+    TreeEntry,
+    parse_blobs,
+    parse_tree,
+    run_git,
+)
 from repairer.workspace.snapshot import FETCHED_NAME, Snapshot
 
 UNCOMMITTED = "the uncommitted change"
 
-# Nobody finds a fault by reading more than this.
+# More history than this is too much to help locate a fault.
 _MAX_COMMITS = 50
 _MAX_FILES = 200
 _MAX_TEXT_BYTES = 1 << 20
 # An earlier state is sent to the sandbox as a patch, which has to fit in memory.
 _MAX_STATE_BYTES = 256 << 20
 
-_REGULAR_MODES = (b"100644", b"100755")
-_SUBMODULE_MODE = b"160000"
-_LFS_POINTER = b"version https://git-lfs"
 _MAIN_BRANCHES = ("origin/HEAD", "origin/main", "origin/master", "main", "master")
-
-
-# A recent change to the project.
 
 
 @dataclass(frozen=True)
 class RecentChange:
+    """A commit, or the uncommitted edits in the working tree."""
+
     label: str  # UNCOMMITTED, or "commit 1a2b3c4 (its subject)".
     # Both hold only the changed text files, by path in the snapshot. None is "no such file".
     before: Mapping[str, bytes | None]
@@ -43,11 +46,10 @@ class RecentChange:
     broke_tests: bool = False  # The tests were run on both sides, and began to fail here.
 
 
-# Reading the project's earlier states, and the changes between them, from git.
-
-
 @dataclass(frozen=True)
 class LogEntry:
+    """A commit as `git log` lists it."""
+
     id: str
     parents: tuple[str, ...]  # Empty for the first commit, and where a shallow clone ends.
     message: str
@@ -63,7 +65,9 @@ class LogEntry:
 
 @dataclass(frozen=True)
 class _Blob:
-    id: bytes
+    """A file's contents. Two compare equal even if the files' modes differ."""
+
+    id: str
     size: int
 
 
@@ -77,7 +81,8 @@ class History:
     """The commits behind a snapshot. Methods raise GitFailed where git lacks an object."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot, self.head = snapshot, snapshot.commit
+        self.snapshot = snapshot
+        self.head = snapshot.commit
         self._repository_options: tuple[str, ...] = ()
         if (fetched := snapshot.run_dir / FETCHED_NAME).is_dir():
             top = (snapshot.root / ("../" * snapshot.prefix.count("/"))).resolve()
@@ -125,7 +130,7 @@ class History:
             commits = self.commits(self.head, start, _MAX_COMMITS) if start else []
             return self.changes([None, *commits])
         except GitFailed:
-            return []  # Such as a partial clone. History only ever helps, so go on without it.
+            return []  # Such as a partial clone. History is optional.
 
     def changes(self, commits: Iterable[LogEntry | None]) -> list[RecentChange]:
         """Return what each commit did to text files. None stands for the uncommitted change."""
@@ -163,33 +168,34 @@ class History:
         return {
             path: data
             for path, data in contents.items()
-            if data != self.snapshot.get(path) and not (data or b"").startswith(_LFS_POINTER)
+            if data != self.snapshot.get(path) and not (data or b"").startswith(LFS_POINTER_START)
         }
 
     @cached_property
-    def _head_entries(self) -> list[tuple[str, bytes, _Blob]]:
-        return list(self._entries(str(self.head)))
+    def _head_entries(self) -> dict[str, TreeEntry]:
+        return self._entries(str(self.head))
 
     @cached_property
     def _head_tree(self) -> dict[str, _Blob]:
-        return {path: blob for path, mode, blob in self._head_entries if mode in _REGULAR_MODES}
+        return _regular_files(self._head_entries)
 
     @cached_property
     def _modified_paths(self) -> set[str]:
         return {
             path
             for path, blob in self._head_tree.items()
-            if path not in self.snapshot or not _is_blob(self.snapshot[path], blob.id)
+            if path not in self.snapshot or not _matches_blob(self.snapshot[path], blob.id)
         }
 
     @cached_property
     def _untracked_paths(self) -> set[str]:
-        submodules = tuple(f"{p}/" for p, mode, _ in self._head_entries if mode == _SUBMODULE_MODE)
+        entries = self._head_entries.items()
+        submodules = tuple(f"{path}/" for path, entry in entries if entry.mode == SUBMODULE_MODE)
         known = {*self._head_tree, *self.snapshot.manifest.ignored}
         return {p for p in self.snapshot if p not in known and not p.startswith(submodules)}
 
     def _uncommitted(self) -> RecentChange:
-        before = self._read(_text_sized({p: self._head_tree[p] for p in self._modified_paths}))
+        before = self._read(_small_files({p: self._head_tree[p] for p in self._modified_paths}))
         return _text_change(UNCOMMITTED, before, {p: self.snapshot.get(p) for p in before})
 
     def _committed(self, commit: LogEntry) -> RecentChange:
@@ -197,34 +203,26 @@ class History:
             return RecentChange(commit.label, {}, {})
         old, new = self._tree(commit.parents[0]), self._tree(commit.id)
         changed = [path for path in {*old, *new} if old.get(path) != new.get(path)]
-        paths = _text_sized({path: new.get(path) or old[path] for path in changed})
+        paths = _small_files({path: new.get(path) or old[path] for path in changed})
         before = self._read({path: old.get(path) for path in paths})
         after = self._read({path: new.get(path) for path in paths})
         return _text_change(commit.label, before, after, commit.message)
 
     def _tree(self, commit: str) -> dict[str, _Blob]:
-        return {path: blob for path, mode, blob in self._entries(commit) if mode in _REGULAR_MODES}
+        return _regular_files(self._entries(commit))
 
-    def _entries(self, commit: str) -> Iterator[tuple[str, bytes, _Blob]]:
-        for entry in filter(None, self._git("ls-tree", "-r", "-l", "-z", commit).split(b"\0")):
-            about, _, name = entry.partition(b"\t")
-            mode, _, blob, size = about.split()
-            yield os.fsdecode(name), mode, _Blob(blob, int(size) if size.isdigit() else 0)
+    def _entries(self, commit: str) -> dict[str, TreeEntry]:
+        return parse_tree(self._git("ls-tree", "-r", "-z", "--long", commit))
 
     def _read(self, blob_by_path: dict[str, _Blob | None]) -> dict[str, bytes | None]:
         """Read the blobs with one git process, with the line endings that the checkout has."""
         wanted = {path: blob for path, blob in blob_by_path.items() if blob}
         if sum(blob.size for blob in wanted.values()) > _MAX_STATE_BYTES:
             raise GitFailed("the commit differs too much from the checkout")
-        names = b"".join(blob.id + b"\n" for blob in wanted.values())
-        output = self._git("cat-file", "--batch", stdin=names) if wanted else b""
+        names = "".join(f"{blob.id}\n" for blob in wanted.values())
+        output = self._git("cat-file", "--batch", stdin=names.encode()) if wanted else b""
         contents: dict[str, bytes | None] = dict.fromkeys(blob_by_path)
-        position = 0
-        for path, blob in wanted.items():
-            start = output.index(b"\n", position) + 1
-            if output[position:start].endswith(b"missing\n"):
-                raise GitFailed(f"the clone lacks an earlier version of {path}")
-            data, position = output[start : start + blob.size], start + blob.size + 1
+        for path, data in zip(wanted, parse_blobs(output), strict=True):
             if self._is_checked_out_with_crlf(path) and b"\r\n" not in data:
                 data = data.replace(b"\n", b"\r\n")
             contents[path] = data
@@ -234,11 +232,15 @@ class History:
         data = self.snapshot.get(path, b"")
         return b"\r\n" in data and _is_text(data)
 
-    def _git(self, *arguments: str, stdin: bytes | None = None) -> bytes:
+    def _git(self, *arguments: str, stdin: bytes = b"") -> bytes:
         return run_git(self.snapshot.root, *self._repository_options, *arguments, stdin=stdin)
 
 
-def _text_sized(blob_by_path: dict[str, _Blob]) -> dict[str, _Blob | None]:
+def _regular_files(entries: Mapping[str, TreeEntry]) -> dict[str, _Blob]:
+    return {path: _Blob(entry.blob, entry.size) for path, entry in entries.items() if entry.is_file}
+
+
+def _small_files(blob_by_path: dict[str, _Blob]) -> dict[str, _Blob | None]:
     """Keep as many small files as one change may hold, Python source first."""
     paths = [path for path, blob in blob_by_path.items() if blob.size <= _MAX_TEXT_BYTES]
     paths.sort(key=lambda path: (not path.endswith(".py"), path))
@@ -256,80 +258,84 @@ def _is_text(data: bytes) -> bool:
     return len(data) <= _MAX_TEXT_BYTES and b"\0" not in data
 
 
-def _is_blob(data: bytes, blob: bytes) -> bool:
-    """Hashed here, because git would run the repository's filters to compare them."""
+def _matches_blob(data: bytes, blob: str) -> bool:
+    """Compare a file with a blob by hash, because git would run the repository's filters."""
     algorithm = "sha1" if len(blob) == 40 else "sha256"
     return any(
-        hashlib.new(algorithm, b"blob %d\0%s" % (len(form), form)).hexdigest() == blob.decode()
+        hashlib.new(algorithm, b"blob %d\0%s" % (len(form), form)).hexdigest() == blob
         for form in {data, data.replace(b"\r\n", b"\n")}
     )
 
 
-# Recent changes as they stand in today's files.
-
-
 def undoing(change: RecentChange, files: Files) -> Iterator[FileChange]:
-    """For each of the change's hunks that still stands, the edit of `files` that takes it back."""
+    """Yield one edit of `files` for each of the change's hunks that can still be reverted."""
     after = {path: data for path, data in change.after.items() if data is not None}
-    for undo in Patch.between(after, change.before).changes:
-        if undo.kind == "add" and undo.path not in files:
-            yield undo
-        elif undo.kind == "edit" and undo.path in files:
-            then, now = split_lines(after[undo.path]), split_lines(files[undo.path])
-            same = (
-                [(0, 0, len(now))]
-                if then == now
-                else SequenceMatcher(None, then, now).get_matching_blocks()
-            )
-            for hunk in undo.hunks:
-                for old, new, size in same:
-                    if size and old <= hunk.start and hunk.stop <= old + size:
-                        moved = Hunk.of(hunk.start + new - old, hunk.stop + new - old, hunk.data)
-                        yield FileChange(undo.path, (moved,))
-                        break
+    for revert in Patch.between(after, change.before).changes:
+        if revert.kind == "add" and revert.path not in files:
+            yield revert
+        elif revert.kind == "edit" and revert.path in files:
+            for hunk in _moved_hunks(revert.hunks, after[revert.path], files[revert.path]):
+                yield FileChange(revert.path, (hunk,))
+
+
+def _moved_hunks(hunks: Iterable[Hunk], old: bytes, new: bytes) -> Iterator[Hunk]:
+    """Yield the hunks of `old` whose lines are unchanged in `new`, at their positions there."""
+    old_lines, new_lines = split_lines(old), split_lines(new)
+    if old == new:
+        blocks = [Match(0, 0, len(new_lines))]
+    else:
+        blocks = SequenceMatcher(None, old_lines, new_lines).get_matching_blocks()
+    for hunk in hunks:
+        for old_start, new_start, size in blocks:
+            if size and old_start <= hunk.start and hunk.stop <= old_start + size:
+                shift = new_start - old_start
+                yield Hunk.of(hunk.start + shift, hunk.stop + shift, hunk.data)
+                break
 
 
 def changed_lines(changes: Iterable[RecentChange], files: Files) -> dict[str, frozenset[int]]:
-    """The lines that the changes wrote, and those beside what they deleted."""
+    """Return, by path, the lines that the changes wrote and the lines next to their deletions."""
     lines: dict[str, set[int]] = defaultdict(set)
-    for undo in (undo for change in changes for undo in undoing(change, files)):
-        for hunk in undo.hunks if undo.kind == "edit" else ():
-            written = range(hunk.start + 1, hunk.stop + 1)
-            lines[undo.path].update(written or (max(hunk.start, 1), hunk.start + 1))
-    return {path: frozenset(found) for path, found in lines.items()}
+    for change in changes:
+        for revert in undoing(change, files):
+            if revert.kind != "edit":
+                continue
+            for hunk in revert.hunks:
+                written = range(hunk.start + 1, hunk.stop + 1)
+                lines[revert.path].update(written or (max(hunk.start, 1), hunk.start + 1))
+    return {path: frozenset(numbers) for path, numbers in lines.items()}
 
 
 def reversed_by(patch: Patch, files: Files, changes: Sequence[RecentChange]) -> list[str]:
-    """The changes that the patch takes back, if that is all that it does."""
+    """Return the labels of the changes that the patch reverts, or [] if it does anything else."""
     labels: list[str] = []
     for edit in patch.changes:
         lines = split_lines(files.get(edit.path, b""))
         for hunk in edit.hunks:
-            removed, added = _bare(lines[hunk.start : hunk.stop]), _bare(split_lines(hunk.data))
-            undone = [
-                c.label for c in changes if _wrote(c, edit.path, removed - added, added - removed)
-            ]
-            if not undone:
+            old = _normalised(lines[hunk.start : hunk.stop])
+            new = _normalised(split_lines(hunk.data))
+            reverted = [c for c in changes if _made_edit(c, edit.path, old - new, new - old)]
+            if not reverted:
                 return []
-            labels += undone[:1]
+            labels.append(reverted[0].label)
     return list(dict.fromkeys(labels))
 
 
-def _wrote(change: RecentChange, path: str, written: set[bytes], erased: set[bytes]) -> bool:
+def _made_edit(change: RecentChange, path: str, added: set[bytes], removed: set[bytes]) -> bool:
+    """Return whether the change added and removed at least these lines of the file."""
     if path not in change.after:
         return False
     before, after = change.before[path] or b"", change.after[path] or b""
-    old = split_lines(before)
-    hunks = [
-        hunk for edit in Patch.between({path: before}, {path: after}).changes for hunk in edit.hunks
-    ]
-    gone = _bare(line for hunk in hunks for line in old[hunk.start : hunk.stop])
-    new = _bare(line for hunk in hunks for line in split_lines(hunk.data))
-    return written <= new and erased <= gone
+    old_lines = split_lines(before)
+    edits = Patch.between({path: before}, {path: after}).changes
+    hunks = [hunk for edit in edits for hunk in edit.hunks]
+    all_removed = _normalised(line for hunk in hunks for line in old_lines[hunk.start : hunk.stop])
+    all_added = _normalised(line for hunk in hunks for line in split_lines(hunk.data))
+    return added <= all_added and removed <= all_removed
 
 
-def _bare(lines: Iterable[bytes]) -> set[bytes]:
-    """Without blank lines and spacing, but with the indentation, which is code."""
+def _normalised(lines: Iterable[bytes]) -> set[bytes]:
+    """Return the non-blank lines without their spacing, apart from indentation."""
     return {
         line[: len(line) - len(line.lstrip())] + b"".join(line.split())
         for line in lines

@@ -4,7 +4,7 @@ import hashlib
 
 from repairer.patch.patch import Patch
 from repairer.workspace.committed import CommittedFiles
-from repairer.workspace.git import Scratch
+from repairer.workspace.git import ScratchRepository
 from repairer.workspace.snapshot import take_snapshot
 from tests.support.repos import git, make_repo, write_files
 
@@ -23,7 +23,7 @@ def test_only_what_a_fresh_checkout_would_lack_is_a_difference(tmp_path):
 
     def compare():
         snapshot = take_snapshot(root, tmp_path / "runs/run")
-        return CommittedFiles(Scratch(tmp_path / "git", root), snapshot.commit, snapshot)
+        return CommittedFiles(ScratchRepository(tmp_path / "git", root), snapshot.commit, snapshot)
 
     write_files(root, {"dos.py": "3\r\n", "model.bin": LARGE, "_version.py": ""})
     clean = compare()
