@@ -14,18 +14,19 @@ from repairer.text import one_line
 
 
 def cache_dir() -> Path:
+    """Return the directory that caches environments, benchmark tasks and model replies."""
     return platformdirs.user_cache_path("repairer-benchmarks")
 
 
 def environment(requires: Sequence[str]) -> Path:
-    """Its interpreter."""
+    """Return the interpreter of an environment with these requirements, creating it if needed."""
     name = hashlib.sha256(" ".join(requires).encode()).hexdigest()[:12]
     venv = cache_dir() / "environments" / name
     python = venv / "bin/python"
     venv.parent.mkdir(parents=True, exist_ok=True)
     with venv.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        # A virtual environment cannot be renamed into place, so a mark says that it is whole.
+        # A virtual environment cannot be renamed into place, so a marker file shows it is complete.
         if not ((venv / "ready").exists() and python.exists()):
             _run("make an environment", sys.executable, "-I", "-m", "venv", "--clear", venv)
             if requires:
@@ -35,6 +36,7 @@ def environment(requires: Sequence[str]) -> Path:
 
 
 def pip(python: Path, purpose: str, *arguments: str | Path) -> None:
+    """Run pip in an environment. `purpose` completes the error message "Cannot …"."""
     _run(purpose, python, "-P", "-m", "pip", "--quiet", "--disable-pip-version-check", *arguments)
 
 

@@ -17,36 +17,38 @@ from repairer.stops import Stop, StopReason, bad_input
 from repairer.text import one_line
 
 _POLL_SECONDS = 0.5
-_GRACE_POLLS = 40  # For an interrupted task to close its sandboxes.
+_GRACE_SECONDS = 20  # Time for an interrupted task to close its sandboxes.
 
 _CONNECT_SECONDS = 10
-_CENSUS_SECONDS = 1.0
-
-
-# Who does the work. Either crew runs each task through `attend`.
+_RECOUNT_SECONDS = 1.0  # How often to ask the scheduler for its number of threads.
 
 
 class WorkerLost(Exception):
-    """The task gave no outcome, and what it spent is not known."""
+    """A task ended without an outcome, so what it spent is unknown."""
 
 
 class Executor(Protocol):
-    sees_dirs: bool  # Whether workers can read the caller's paths.
-    writes_runs: bool  # Whether they write to the caller's runs folder.
+    """Runs encoded assignments concurrently, each through `run_task`."""
+
+    can_read_repos: bool  # Whether workers can read the paths in the tasks.
+    shares_runs_dir: bool  # Whether they can write to this process's runs directory.
 
     def slots(self) -> int:
-        """How many tasks can run at once just now."""
+        """Return how many tasks can run at once now."""
 
     def submit(self, assignment: bytes) -> Future[bytes]:
-        """The outcome, or an exception if it was lost."""
+        """Start a task. The future gives its encoded outcome, or raises if it was lost."""
 
     def stop(self) -> None:
-        """Interrupts the running tasks, which still give their outcomes."""
+        """Interrupt the running tasks. They still return their outcomes."""
 
 
 def run_task(assignment: bytes, stopped: Callable[[], bool]) -> bytes:
-    """Runs one task in a new process, so that no task's crash or leak reaches another."""
-    # -P, because the current folder may be a repository with a `repairer` of its own.
+    """Run one task in a new process, so that its crashes and leaks affect no other task.
+
+    Once `stopped()` is true, the process's standard input is closed, which interrupts it.
+    """
+    # -P, because the current directory may be a repository with a `repairer` of its own.
     command = [sys.executable, "-P", "-m", "repairer.batch.worker"]
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         process = subprocess.Popen(
@@ -57,31 +59,36 @@ def run_task(assignment: bytes, stopped: Callable[[], bool]) -> bytes:
             with suppress(BrokenPipeError), process.stdin:
                 process.stdin.write(assignment + b"\n")
                 process.stdin.flush()
-                while not _has_ended(process) and not stopped():
+                while not _wait_for_exit(process, _POLL_SECONDS) and not stopped():
                     pass
         finally:
-            if not any(_has_ended(process) for _ in range(_GRACE_POLLS)):
+            if not _wait_for_exit(process, _GRACE_SECONDS):
                 process.kill()
                 process.wait()
         output.seek(0)
         errors.seek(0)
         if process.returncode == 0:
             return output.read()
-        last_words = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
-    raise WorkerLost(one_line(last_words, 200) or f"its process ended with {process.returncode}")
+        last_line = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+    raise WorkerLost(one_line(last_line, 200) or f"its process ended with {process.returncode}")
 
 
-def _has_ended(process: subprocess.Popen[bytes]) -> bool:
+def _wait_for_exit(process: subprocess.Popen[bytes], seconds: float) -> bool:
+    """Wait up to `seconds` for the process, and return whether it has ended."""
     with suppress(subprocess.TimeoutExpired):
-        process.wait(_POLL_SECONDS)
+        process.wait(seconds)
     return process.returncode is not None
 
 
 class LocalExecutor:
-    sees_dirs = writes_runs = True
+    """Runs tasks on this machine."""
+
+    can_read_repos = shares_runs_dir = True
 
     def __init__(self, pool: ThreadPoolExecutor, workers: int) -> None:
-        self._pool, self._workers, self._stopped = pool, workers, threading.Event()
+        self._pool = pool
+        self._workers = workers
+        self._stopped = threading.Event()
 
     def slots(self) -> int:
         return self._workers
@@ -95,6 +102,7 @@ class LocalExecutor:
 
 @contextmanager
 def local_executor(workers: int) -> Iterator[Executor]:
+    """Open a local executor, and interrupt its tasks on leaving."""
     with ThreadPoolExecutor(workers) as pool:
         executor = LocalExecutor(pool, workers)
         try:
@@ -103,62 +111,70 @@ def local_executor(workers: int) -> Iterator[Executor]:
             executor.stop()
 
 
-# A Dask distributed cluster as the crew. Dask places the tasks, and notices lost workers.
-#
-# Each task has a mark on the scheduler, which it sets when it begins. The caller clears the mark to
-# interrupt it, as Dask cannot cancel what has begun.
-
-
-def repair(assignment: bytes, mark_name: str) -> bytes:
-    """Runs on a worker."""
-    mark = _dask().Event(mark_name)
-    if mark.is_set():  # Dask is running it again. That needs a new allowance from the caller.
+def _run_on_dask_worker(assignment: bytes, event_name: str) -> bytes:
+    """Run one task, until it ends or the `batch` process clears its event."""
+    running = _dask().Event(event_name)
+    if running.is_set():  # Dask is retrying the task, but a retry needs a new allowance.
         raise WorkerLost("its worker was lost")
-    mark.set()
-    return run_task(assignment, lambda: not mark.is_set())
+    running.set()
+    return run_task(assignment, lambda: not running.is_set())
 
 
 class DaskExecutor:
-    writes_runs = False
+    """Runs tasks on a Dask cluster, which places them and notices lost workers.
 
-    def __init__(self, client: Any, sees_dirs: bool, most: int | None) -> None:
-        self.sees_dirs = sees_dirs
-        self._client, self._most = client, most
+    Dask cannot cancel a task that has started. So each task sets an event on the scheduler when it
+    starts, and this process clears the event to interrupt it.
+    """
+
+    shares_runs_dir = False
+
+    def __init__(self, client: Any, can_read_repos: bool, max_workers: int | None) -> None:
+        self.can_read_repos = can_read_repos
+        self._client = client
+        self._max_workers = max_workers
         self._executor = client.get_executor(pure=False)
-        self._mark_by_future: dict[Future[bytes], Any] = {}
-        self._threads, self._counted_at = 0, -_CENSUS_SECONDS
+        self._event_by_future: dict[Future[bytes], Any] = {}
+        self._threads = 0
+        self._counted_at = -_RECOUNT_SECONDS
 
     def slots(self) -> int:
-        if time.monotonic() - self._counted_at >= _CENSUS_SECONDS:
-            with _needing_the_scheduler():
+        if time.monotonic() - self._counted_at >= _RECOUNT_SECONDS:
+            with _stop_if_scheduler_is_gone():
                 self._threads = sum(self._client.nthreads().values())
-                for future in [future for future in self._mark_by_future if future.done()]:
-                    self._mark_by_future.pop(future).clear()
+                for future in [future for future in self._event_by_future if future.done()]:
+                    self._event_by_future.pop(future).clear()
             self._counted_at = time.monotonic()
-        return min(self._threads, self._most or self._threads)
+        return min(self._threads, self._max_workers or self._threads)
 
     def submit(self, assignment: bytes) -> Future[bytes]:
-        mark = _dask().Event(f"repairer-{uuid.uuid4().hex}", self._client)
-        with _needing_the_scheduler():
-            future: Future[bytes] = self._executor.submit(repair, assignment, mark.name)
-        self._mark_by_future[future] = mark
+        running = _dask().Event(f"repairer-{uuid.uuid4().hex}", self._client)
+        with _stop_if_scheduler_is_gone():
+            future: Future[bytes] = self._executor.submit(
+                _run_on_dask_worker, assignment, running.name
+            )
+        self._event_by_future[future] = running
         return future
 
     def stop(self) -> None:
-        with suppress(Stop), _needing_the_scheduler():
-            for mark in self._mark_by_future.values():
-                mark.clear()
+        with suppress(Stop), _stop_if_scheduler_is_gone():
+            for running in self._event_by_future.values():
+                running.clear()
 
 
 @contextmanager
 def dask_executor(address: str, workers: int | None, default_workers: int) -> Iterator[Executor]:
-    dask, local = _dask(), address == "local"
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # A lost task is our news to tell.
+    """Connect to the Dask scheduler at `address`, or start one if that is "local"."""
+    dask = _dask()
+    local = address == "local"
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # We report lost tasks ourselves.
     with ExitStack() as stack:
         if local:
-            address = stack.enter_context(_loopback(workers or default_workers)).scheduler_address
+            address = stack.enter_context(
+                _local_cluster(workers or default_workers)
+            ).scheduler_address
         try:
-            dask.comm.get_address_host_port(address)  # A client would hang on a bad one's clean-up.
+            dask.comm.get_address_host_port(address)  # A client hangs on a malformed address.
             client = dask.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError, TypeError) as error:
             raise bad_input(
@@ -166,13 +182,13 @@ def dask_executor(address: str, workers: int | None, default_workers: int) -> It
                 "start one with `dask scheduler`, or use --scheduler local."
             ) from error
         stack.callback(client.close)
-        executor = DaskExecutor(client, sees_dirs=local, most=workers)
+        executor = DaskExecutor(client, can_read_repos=local, max_workers=workers)
         stack.callback(executor.stop)
         yield executor
 
 
-def _loopback(workers: int) -> Any:
-    """Each task has a process of its own, so the workers that wait on them need none."""
+def _local_cluster(workers: int) -> Any:
+    """Start a cluster on loopback. Threads suffice, since each task starts its own process."""
     return _dask().LocalCluster(
         n_workers=1,
         threads_per_worker=workers,
@@ -187,7 +203,7 @@ def _loopback(workers: int) -> Any:
 
 
 @contextmanager
-def _needing_the_scheduler() -> Iterator[None]:
+def _stop_if_scheduler_is_gone() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # A closed client fails in many ways.

@@ -28,18 +28,19 @@ from repairer.text import one_line
 
 FORMAT = 1
 
-TRIES = 3  # A task that loses so many workers is what kills them.
+_MAX_TRIES = 3  # A task that loses this many workers is probably what kills them.
 _TICK_SECONDS = 0.2
-_WIND_DOWN_SECONDS = 25
+_WIND_DOWN_SECONDS = 25  # How long to wait for interrupted tasks' outcomes.
 
-_Ended = Iterator[tuple[BatchTask, Outcome]]
-
-
-# What a batch has finished and spent, kept so that a restart repeats neither.
+_EndedTasks = Iterator[tuple[BatchTask, Outcome]]
 
 
 class _JournalEntry(Struct):
-    """A task's allowance is charged when it starts, and what it left is given back at its end."""
+    """One line of a journal.
+
+    A task's whole allowance is charged when it starts, and the unspent part is refunded when it
+    ends.
+    """
 
     format: int
     id: str
@@ -49,6 +50,8 @@ class _JournalEntry(Struct):
 
 
 class Journal:
+    """A file of what a batch has finished and spent, so that a restart repeats neither."""
+
     def __init__(self, path: Path, fresh: bool = False) -> None:
         self.charged_usd = 0.0
         self._outcome_by_task: dict[tuple[str, str], Outcome] = {}
@@ -59,11 +62,12 @@ class Journal:
             message = f"Cannot write to {path.parent} ({error.strerror}); name another --runs-dir."
             raise bad_input(message) from error
         try:
-            self._claim()
-            whole = b"" if fresh else path.read_bytes().rpartition(b"\n")[0]
-            for line in whole.splitlines():
-                self._take_in(_decode(line, path))
-            self._file.truncate(len(whole) + bool(whole))  # A kill may have torn the last line.
+            self._lock()
+            data = b"" if fresh else path.read_bytes()
+            complete = data.rpartition(b"\n")[0]  # A kill may have cut the last line short.
+            for line in complete.splitlines():
+                self._load_entry(_decode(line, path))
+            self._file.truncate(len(complete) + 1 if complete else 0)
         except BaseException:
             self._file.close()
             raise
@@ -75,21 +79,24 @@ class Journal:
         with suppress(OSError):  # The write that failed has been reported.
             self._file.close()
 
-    def searched(self, order: BatchTask) -> Outcome | None:
-        """The outcome of a search that need not be made again."""
-        outcome = self._outcome_by_task.get((order.id, order.fingerprint))
-        kept = outcome and os.path.exists(outcome.result.record or "")  # Else `clean` took it.
-        return outcome if kept else None
+    def searched(self, task: BatchTask) -> Outcome | None:
+        """Return the task's earlier outcome, unless it must search again."""
+        outcome = self._outcome_by_task.get((task.id, task.fingerprint))
+        if outcome and os.path.exists(outcome.result.record or ""):  # `clean` may have removed it.
+            return outcome
+        return None
 
-    def begin(self, order: BatchTask, allowance_usd: float) -> None:
-        self._append(_JournalEntry(FORMAT, order.id, allowance_usd))
+    def begin(self, task: BatchTask, allowance_usd: float) -> None:
+        """Charge the allowance of a task that is starting."""
+        self._append(_JournalEntry(FORMAT, task.id, allowance_usd))
 
-    def end(self, order: BatchTask, allowance_usd: float, outcome: Outcome) -> None:
+    def end(self, task: BatchTask, allowance_usd: float, outcome: Outcome) -> None:
+        """Record a task's outcome, and refund what it did not spend."""
         lean = replace(outcome, replies={}, files={}, objects=[])
         usd = outcome.spent_usd - allowance_usd
-        self._append(_JournalEntry(FORMAT, order.id, usd, order.fingerprint, lean))
+        self._append(_JournalEntry(FORMAT, task.id, usd, task.fingerprint, lean))
 
-    def _claim(self) -> None:
+    def _lock(self) -> None:
         try:
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError as error:
@@ -99,9 +106,9 @@ class Journal:
         self._file.write(msgspec.json.encode(entry) + b"\n")
         self._file.flush()
         os.fsync(self._file.fileno())
-        self._take_in(entry)
+        self._load_entry(entry)
 
-    def _take_in(self, entry: _JournalEntry) -> None:
+    def _load_entry(self, entry: _JournalEntry) -> None:
         self.charged_usd = round(self.charged_usd + entry.usd, 9)
         if entry.outcome and (entry.outcome.finished or entry.outcome.undelivered):
             self._outcome_by_task[entry.id, entry.fingerprint] = entry.outcome
@@ -117,39 +124,43 @@ def _decode(line: bytes, path: Path) -> _JournalEntry:
     return entry
 
 
-# What is still to be done with a search's patch, and the caller's part in that.
-
-
-def needs_publishing(order: BatchTask, searched: Outcome) -> bool:
-    if not order.publishing:
+def _needs_publishing(task: BatchTask, searched: Outcome) -> bool:
+    """Return whether an earlier result has yet to be published as the task now asks."""
+    if not task.publishing:
         return False
-    has_news = bool(searched.result.patch_file) or order.publishing.comment
+    has_content = bool(searched.result.patch_file) or task.publishing.comment
     return searched.undelivered or (
-        has_news and searched.published_as != order.publishing_fingerprint
+        has_content and searched.published_as != task.publishing_fingerprint
     )
 
 
-def is_delivered(order: BatchTask, searched: Outcome) -> bool:
+def _is_delivered(task: BatchTask, searched: Outcome) -> bool:
+    """Return whether an earlier result needs no more publishing or applying."""
     return not (
-        searched.undelivered or needs_publishing(order, searched) or _to_apply(order, searched)
+        searched.undelivered or _needs_publishing(task, searched) or _needs_applying(task, searched)
     )
 
 
-def without_worker(order: BatchTask, searched: Outcome) -> Outcome:
-    """The rest of a task that has nothing to publish."""
+def _deliver_locally(task: BatchTask, searched: Outcome) -> Outcome:
+    """Finish an earlier result that needs no publishing, and so no worker."""
     result = searched.result
     if searched.undelivered:
         result = load_finished(Path(str(result.record))).result
-    return concluded(order, replace(searched, result=result, spent_usd=0.0, undelivered=False))
+    return _apply_if_requested(
+        task, replace(searched, result=result, spent_usd=0.0, undelivered=False)
+    )
 
 
-def concluded(order: BatchTask, outcome: Outcome) -> Outcome:
-    """The caller applies, since a worker may have had only a copy."""
+def _apply_if_requested(task: BatchTask, outcome: Outcome) -> Outcome:
+    """Apply a verified patch if the task asks for that, and update the result's message.
+
+    This process applies it, because the worker may have had only a copy of the project.
+    """
     result = outcome.result
-    if result.patch_file and is_cloned(order) and not order.publishing:
+    if result.patch_file and is_cloned(task) and not task.publishing:
         advice = f"apply it with `repairer apply {result.run_id} --to CHECKOUT`"
         return replace(outcome, result=replace(result, message=f"The patch is verified; {advice}."))
-    if not _to_apply(order, outcome):
+    if not _needs_applying(task, outcome):
         return outcome
     try:
         done = apply_run(Path(str(result.record)))
@@ -162,23 +173,28 @@ def concluded(order: BatchTask, outcome: Outcome) -> Outcome:
     return replace(outcome, result=replace(result, message=f"{done} {advice}"), applied=True)
 
 
-def _to_apply(order: BatchTask, outcome: Outcome) -> bool:
-    return order.apply and bool(outcome.result.patch_file) and not outcome.applied
-
-
-# Handing orders to a crew as its workers and the money allow, and taking in the outcomes.
+def _needs_applying(task: BatchTask, outcome: Outcome) -> bool:
+    return task.apply and bool(outcome.result.patch_file) and not outcome.applied
 
 
 class ProgressListener(Protocol):
-    def expect(self, label: str, total: int) -> None: ...
+    """Shows a batch's progress."""
 
-    def ended(self, task_id: str, outcome: Outcome, earlier: bool) -> None: ...
+    def expect(self, label: str, total: int) -> None:
+        """Begin a group of `total` tasks."""
 
-    def note(self, text: str) -> None: ...
+    def ended(self, task_id: str, outcome: Outcome, earlier: bool) -> None:
+        """Report a task's outcome. `earlier` means that it came from the journal."""
+
+    def note(self, text: str) -> None:
+        """Show a message."""
 
 
 class Dispatcher:
-    """A task starts only once its whole cost cap is set aside from the total."""
+    """Hands tasks to an executor as workers and money allow, and collects the outcomes.
+
+    A task's cost cap is reserved from the total cap before the task starts.
+    """
 
     def __init__(
         self,
@@ -189,153 +205,164 @@ class Dispatcher:
         listener: ProgressListener,
     ) -> None:
         self.interrupted = False  # A plain flag, so that a signal handler may set it.
-        self.journal, self.listener, self.runs_dir = journal, listener, runs_dir
-        self.searched: dict[str, Outcome] = {}  # By id: only their patches are left to deliver.
-        self._executor, self._cap_usd = executor, cap_usd
-        self._running: dict[Future[bytes], tuple[BatchTask, float]] = {}
+        self.journal = journal
+        self.listener = listener
+        self.runs_dir = runs_dir
+        self.searched: dict[str, Outcome] = {}  # Earlier results still to deliver, by task id.
+        self._executor = executor
+        self._cap_usd = cap_usd
+        self._running: dict[Future[bytes], tuple[BatchTask, float]] = {}  # With each allowance.
         self._waiting: deque[BatchTask] = deque()
         self._tries: Counter[str] = Counter()
         self._out_of_money = False
 
-    def run(self, label: str, orders: Sequence[BatchTask]) -> dict[str, Outcome]:
-        """An outcome for every order, by its id. Raises Stop if interrupted."""
-        self.listener.expect(label, len(orders))
+    def run(self, label: str, tasks: Sequence[BatchTask]) -> dict[str, Outcome]:
+        """Run the tasks, and return each one's outcome by its id. Raise Stop if interrupted."""
+        self.listener.expect(label, len(tasks))
         self._tries.clear()
         self.searched.clear()
         outcomes = {}
-        for order in orders:
-            outcome = self.journal.searched(order)
-            if outcome and is_delivered(order, outcome):
-                outcomes[order.id] = outcome
-                self.listener.ended(order.id, outcome, earlier=True)
+        for task in tasks:
+            outcome = self.journal.searched(task)
+            if outcome and _is_delivered(task, outcome):
+                outcomes[task.id] = outcome
+                self.listener.ended(task.id, outcome, earlier=True)
                 continue
             if outcome:
-                self.searched[order.id] = outcome
-            self._waiting.append(order)
-        for order, outcome in self._work():
-            outcomes[order.id] = outcome
-            self.listener.ended(order.id, outcome, earlier=False)
+                self.searched[task.id] = outcome
+            self._waiting.append(task)
+        for task, outcome in self._run_waiting():
+            outcomes[task.id] = outcome
+            self.listener.ended(task.id, outcome, earlier=False)
         self.check()
         return outcomes
 
     def check(self) -> None:
+        """Raise Stop if the batch was interrupted."""
         if self.interrupted:
             raise Stop(StopReason.INTERRUPTED, "Interrupted; run the same command to go on.")
 
     @property
     def left_usd(self) -> float:
+        """The part of the total cap that is neither spent nor reserved."""
         return max(self._cap_usd - self.journal.charged_usd, 0)
 
-    def _work(self) -> _Ended:
+    def _run_waiting(self) -> _EndedTasks:
+        """Run all waiting tasks, and yield each as it ends."""
         while (self._waiting or self._running) and not self.interrupted:
-            yield from self._start()
+            yield from self._start_tasks()
             yield from self._collect()
         deadline = time.monotonic() + _WIND_DOWN_SECONDS
         while self._running and time.monotonic() < deadline:
             self._executor.stop()
             yield from self._collect()
 
-    def _start(self) -> _Ended:
+    def _start_tasks(self) -> _EndedTasks:
+        """Start as many tasks as slots and money allow. Yield those that end without a worker."""
         slots = self._executor.slots()
         if not slots:
             self.listener.note("The cluster has no worker; waiting for one (`dask worker`).")
             time.sleep(_TICK_SECONDS)
         while self._waiting and len(self._running) < slots and not self.interrupted:
-            order = self._waiting[0]
-            searched, wanted = self.searched.get(order.id), self._most_cost(order)
+            task = self._waiting[0]
+            searched = self.searched.get(task.id)
+            wanted = self._max_cost_of(task)
             left = self.left_usd
-            if wanted > left + 1e-9 and any(held for _, held in self._running.values()):
-                return  # Those that are running may not use all that they hold.
+            affordable = wanted <= left + 1e-9
+            if not affordable and any(reserved for _, reserved in self._running.values()):
+                return  # Wait: the running tasks may not spend all that they reserved.
             self._waiting.popleft()
             try:
                 if wanted and (self._out_of_money or not left):
-                    raise self.shortage()
-                if searched and not needs_publishing(order, searched):
-                    outcome = without_worker(order, searched)
-                    self.journal.end(order, 0, outcome)
-                    yield order, outcome
+                    raise self.total_cap_stop()
+                if searched and not _needs_publishing(task, searched):
+                    outcome = _deliver_locally(task, searched)
+                    self.journal.end(task, 0, outcome)
+                    yield task, outcome
                     continue
-                assignment = self._assignment(order, wanted if wanted <= left + 1e-9 else left)
+                assignment = self._assignment(task, wanted if affordable else left)
             except Stop as stop:
-                yield (
-                    order,
-                    replace(Outcome.of(stop), starved=stop.reason is StopReason.COST_BUDGET),
-                )
+                hit_total_cap = stop.reason is StopReason.COST_BUDGET
+                yield task, replace(Outcome.of(stop), hit_total_cap=hit_total_cap)
             else:
                 self._submit(assignment)
 
-    def _most_cost(self, order: BatchTask) -> float:
-        return 0.0 if order.id in self.searched else most_cost(order, self._executor.sees_dirs)
+    def _max_cost_of(self, task: BatchTask) -> float:
+        return 0.0 if task.id in self.searched else _max_cost(task, self._executor.can_read_repos)
 
-    def _assignment(self, order: BatchTask, allowance_usd: float) -> Assignment:
-        send_dir = not self._executor.sees_dirs and not is_url(order.repo)
-        if order.publishing and not is_url(order.repo) and (send_dir or order.ref):
-            raise bad_input("A copy of a folder has no remote to push to; give the repo's URL.")
-        searched = self.searched.get(order.id)
-        if searched and not self._executor.writes_runs:
+    def _assignment(self, task: BatchTask, allowance_usd: float) -> Assignment:
+        send_dir = not self._executor.can_read_repos and not is_url(task.repo)
+        if task.publishing and not is_url(task.repo) and (send_dir or task.ref):
+            raise bad_input("A copied directory has no remote to push to; give the repo's URL.")
+        searched = self.searched.get(task.id)
+        if searched and not self._executor.shares_runs_dir:
             searched = with_run_files(searched, Path(str(searched.result.record)).parent)
         return Assignment(
-            order,
+            task,
             __version__,
             allowance_usd,
-            runs_dir=str(self.runs_dir) if self._executor.writes_runs else None,
-            source_archive=pack(order) if send_dir else None,
-            replies=load_replies(Path(order.matching.cache)) if order.matching else {},
+            runs_dir=str(self.runs_dir) if self._executor.shares_runs_dir else None,
+            source_archive=pack(task) if send_dir else None,
+            replies=load_replies(Path(task.matching.cache)) if task.matching else {},
             searched=searched,
         )
 
     def _submit(self, assignment: Assignment) -> None:
-        """A crew that takes no work stops the batch, since the fault is not this task's."""
-        order, allowance_usd = assignment.order, assignment.allowance_usd
-        self.journal.begin(order, allowance_usd)
-        self._tries[order.id] += 1
+        """Start a task. If the executor refuses it, stop the batch: the task is not at fault."""
+        task, allowance_usd = assignment.task, assignment.allowance_usd
+        self.journal.begin(task, allowance_usd)
+        self._tries[task.id] += 1
         try:
-            self._running[self._executor.submit(msgspec.json.encode(assignment))] = (
-                order,
-                allowance_usd,
-            )
+            future = self._executor.submit(msgspec.json.encode(assignment))
         except Stop as stop:
-            self.journal.end(order, allowance_usd, Outcome.of(stop))
+            self.journal.end(task, allowance_usd, Outcome.of(stop))
             raise
+        self._running[future] = (task, allowance_usd)
 
-    def _collect(self) -> _Ended:
+    def _collect(self) -> _EndedTasks:
+        """Wait briefly, and yield the tasks that have ended. Requeue those that were lost."""
         for future in wait(self._running, _TICK_SECONDS, FIRST_COMPLETED).done:
-            order, allowance_usd = self._running.pop(future)
+            task, allowance_usd = self._running.pop(future)
             try:
-                outcome = self._received(order, future.result())
+                outcome = self._store_outcome(task, future.result())
             except (Exception, CancelledError) as error:
                 # What it spent is not known, so its whole allowance stays charged.
                 cause = one_line(str(error) or type(error).__name__, 200)
-                if self._tries[order.id] < TRIES:
-                    self.listener.note(f"{order.id} gave no result ({cause}); it will run again.")
-                    self._waiting.appendleft(order)
+                if self._tries[task.id] < _MAX_TRIES:
+                    self.listener.note(f"{task.id} gave no result ({cause}); it will run again.")
+                    self._waiting.appendleft(task)
                     continue
-                message = f"No result in {TRIES} tries ({cause}); try it alone with `repairer fix`."
+                message = (
+                    f"No result in {_MAX_TRIES} tries ({cause}); try it alone with `repairer fix`."
+                )
                 outcome = Outcome.of(Stop(StopReason.INTERNAL_ERROR, message), allowance_usd)
-            # A worker's own variables may wish for more than was ever asked of the total.
-            cut = allowance_usd < self._most_cost(order)
-            outcome = replace(outcome, starved=outcome.starved and cut)
-            if outcome.starved:
-                self._out_of_money, stop = True, self.shortage()
+            # A worker's environment may set a higher cap than this process knew of and reserved.
+            was_reduced = allowance_usd < self._max_cost_of(task)
+            outcome = replace(outcome, hit_total_cap=outcome.hit_total_cap and was_reduced)
+            if outcome.hit_total_cap:
+                self._out_of_money = True
+                stop = self.total_cap_stop()
                 result = replace(outcome.result, stop_reason=stop.reason, message=stop.message)
                 outcome = replace(outcome, result=result)
-            outcome = concluded(order, outcome)
-            self.journal.end(order, allowance_usd, outcome)
-            yield order, outcome
+            outcome = _apply_if_requested(task, outcome)
+            self.journal.end(task, allowance_usd, outcome)
+            yield task, outcome
 
-    def _received(self, order: BatchTask, data: bytes) -> Outcome:
+    def _store_outcome(self, task: BatchTask, data: bytes) -> Outcome:
+        """Decode a worker's outcome, and store the replies and run files that came with it."""
         outcome = msgspec.json.decode(data, type=Outcome)
-        if order.matching:
-            save_replies(Path(order.matching.cache), outcome.replies)
-        searched = self.searched.get(order.id)
-        root = None if is_url(order.repo) else order.repo
-        lent = searched.result.run_id if searched else None
-        result = keep_run(outcome, self.runs_dir, root, lent)
+        if task.matching:
+            save_replies(Path(task.matching.cache), outcome.replies)
+        searched = self.searched.get(task.id)
+        root = None if is_url(task.repo) else task.repo
+        sent_run_id = searched.result.run_id if searched else None
+        result = keep_run(outcome, self.runs_dir, root, sent_run_id)
         outcome = replace(outcome, result=result, replies={}, files={}, objects=[])
         was_applied = bool(searched and searched.applied)
-        return replace(outcome, published_as=order.publishing_fingerprint, applied=was_applied)
+        return replace(outcome, published_as=task.publishing_fingerprint, applied=was_applied)
 
-    def shortage(self) -> Stop:
+    def total_cap_stop(self) -> Stop:
+        """Return the Stop for a task that the total cap cannot pay for."""
         message = (
             f"The total cap of ${self._cap_usd:g} leaves too little for this task; "
             "run the same command with a higher --max-total-cost."
@@ -343,10 +370,15 @@ class Dispatcher:
         return Stop(StopReason.COST_BUDGET, message)
 
 
-def most_cost(order: BatchTask, keys_known: bool) -> float:
-    """`keys_known`: the workers have this process's environment."""
-    named = order.settings.get("proposer")
-    paid = "model" in named if named else not keys_known or has_credentials(os.environ)
-    if order.patch is not None or not paid:
+def _max_cost(task: BatchTask, same_environment: bool) -> float:
+    """Return the most that the task can spend, in dollars.
+
+    Unless workers have the `same_environment` as this process, assume that they have an API key.
+    """
+    if proposers := task.settings.get("proposer"):
+        uses_model = "model" in proposers
+    else:
+        uses_model = not same_environment or has_credentials(os.environ)
+    if task.patch is not None or not uses_model:
         return 0.0
-    return float(order.settings.get("max_cost", Settings().max_cost))
+    return float(task.settings.get("max_cost", Settings().max_cost))

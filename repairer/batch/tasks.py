@@ -1,4 +1,4 @@
-"""Reading a file of tasks, one JSON object to a line."""
+"""Reads a file of tasks, which has one JSON object per line."""
 
 import json
 import os
@@ -21,7 +21,7 @@ from repairer.stops import Stop, bad_input
 from repairer.text import one_line
 
 _SWITCHES = ("apply", "committed", "push", "pr", "comment", "push_to_head")
-WISHES = (*_SWITCHES, "remote", "base")  # The options of `fix` that are not settings.
+OUTPUT_OPTIONS = (*_SWITCHES, "remote", "base")  # The options of `fix` that are not settings.
 
 MAX_FILE_BYTES = 32 << 20  # Some 100,000 tasks, all of which are held in memory.
 
@@ -31,14 +31,16 @@ _EXAMPLE = '{"id": "a", "repo": "path/or/url"}'
 
 @dataclass(frozen=True)
 class BadTask:
+    """A line that is not a valid task. It is reported, and the other tasks still run."""
+
     id: str
     stop: Stop
 
 
 def given_settings(flags: Mapping[str, object], environ: Mapping[str, str]) -> dict[str, Any]:
-    """The settings that these flags and variables name, checked and with their files read."""
+    """Return the settings that these flags and variables set, validated and with files read."""
     values = msgspec.to_builtins(with_files_read(load_settings(flags, _NO_DIR, environ)))
-    named = {_name(key) for key, value in flags.items() if value is not None}
+    named = {_normalise_key(key) for key, value in flags.items() if value is not None}
     return {
         setting.name: values[setting.name]
         for setting in describe_settings()
@@ -47,26 +49,31 @@ def given_settings(flags: Mapping[str, object], environ: Mapping[str, str]) -> d
 
 
 def read_tasks(file: Path, defaults: Mapping[str, Any]) -> list[BatchTask | BadTask]:
+    """Return the file's tasks in order. `defaults` holds the command line's options."""
     tasks: list[BatchTask | BadTask] = []
     line_by_id: dict[str, int] = {}
     for number, line in numbered_lines(file):
-        task_id, where = f"line {number}", f"Line {number} of {file.name}"
+        task_id = f"line {number}"
         try:
             fields = json_object(line)
-            task_id = _id(fields.pop("id", None))
-            if (first := line_by_id.setdefault(task_id, number)) != number:
-                repeated, task_id = task_id, f"line {number}"
+            task_id = _parse_id(fields.pop("id", None))
+            first = line_by_id.setdefault(task_id, number)
+            if first != number:
+                repeated = task_id
+                task_id = f"line {number}"
                 raise bad_input(f"The id {repeated!r} is on line {first} too; give each its own.")
-            with chdir(file.parent):  # Its paths mean the same from wherever the batch starts.
-                tasks.append(_order(task_id, fields, defaults))
+            with chdir(file.parent):  # Paths are relative to the file of tasks.
+                tasks.append(_parse_task(task_id, fields, defaults))
         except Stop as stop:
-            tasks.append(BadTask(task_id, bad_input(f"{where}: {stop.message}")))
+            message = f"Line {number} of {file.name}: {stop.message}"
+            tasks.append(BadTask(task_id, bad_input(message)))
     if not tasks:
         raise bad_input(f"{file} holds no task; write one to a line, such as {_EXAMPLE}.")
     return tasks
 
 
 def read_text(file: Path) -> str:
+    """Return the text of a file of tasks or a suite, within the size limit."""
     try:
         return decode_text(read_limited(file, MAX_FILE_BYTES, "split it"))
     except UnicodeDecodeError as error:
@@ -74,6 +81,7 @@ def read_text(file: Path) -> str:
 
 
 def numbered_lines(file: Path) -> Iterator[tuple[int, str]]:
+    """Yield the lines of a JSON Lines file with their numbers, skipping blanks and comments."""
     text = read_text(file)
     if re.match(r"\s*(\[\s*[{\]]|\{[ \t]*[\r\n])", text):
         raise bad_input(
@@ -82,11 +90,13 @@ def numbered_lines(file: Path) -> Iterator[tuple[int, str]]:
         )
     # Not `splitlines`, which also breaks at characters that a JSON string may hold.
     for number, line in enumerate(re.split(r"\r*\n|\r", text), 1):
-        if (line := line.strip().strip("\ufeff\x1a")) and not line.startswith(("#", "//", "```")):
+        line = line.strip().strip("\ufeff\x1a")
+        if line and not line.startswith(("#", "//", "```")):
             yield number, line
 
 
 def json_object(line: str) -> dict[str, Any]:
+    """Parse a line as a JSON object, and normalise its keys to `lower_snake_case`."""
     try:
         fields = json.loads(line)
         msgspec.json.encode(fields)  # Half a surrogate pair could not be sent to a worker.
@@ -95,25 +105,27 @@ def json_object(line: str) -> dict[str, Any]:
         raise bad_input(f"It is not JSON ({cause}); write it like {_EXAMPLE}.") from error
     if not isinstance(fields, dict):
         raise bad_input(f"It is not a JSON object; write it like {_EXAMPLE}.")
-    return {_name(key): value for key, value in fields.items()}
+    return {_normalise_key(key): value for key, value in fields.items()}
 
 
-def _order(task_id: str, fields: dict[str, Any], defaults: Mapping[str, Any]) -> BatchTask:
-    repo, ref = _text(fields, "repo"), _text(fields, "ref")
+def _parse_task(task_id: str, fields: dict[str, Any], defaults: Mapping[str, Any]) -> BatchTask:
+    repo, ref = _pop_text(fields, "repo"), _pop_text(fields, "ref")
     if not repo:
         raise bad_input('It has no "repo"; give a path or a git URL.')
     nested = fields.pop("settings", None) or {}
     if not isinstance(nested, dict):
         raise bad_input('"settings" is not an object; write it like {"max_seconds": 60}.')
-    flags = {_name(key): value for key, value in nested.items()} | fields
+    flags = {_normalise_key(key): value for key, value in nested.items()} | fields
     if isinstance(flags.get("test_args"), str):
         flags["test_args"] = split_words(flags["test_args"], "test_args")
     if "runs_dir" in flags:
-        raise bad_input("A batch has one folder for its runs; pass --runs-dir instead.")
-    output_options = {name: _wish(flags, name, defaults.get(name)) for name in WISHES}
+        raise bad_input("A batch has one directory for its runs; pass --runs-dir instead.")
+    output_options = {
+        name: _pop_output_option(flags, name, defaults.get(name)) for name in OUTPUT_OPTIONS
+    }
     if output_options["apply"] and (ref or is_url(repo)):
         raise bad_input(
-            "--apply needs a folder with no ref, and this task is a temporary clone; "
+            "--apply needs a directory with no ref, and this task is a temporary clone; "
             'give it "apply": false, and use `repairer apply RUN --to CHECKOUT`.'
         )
     own = given_settings(flags, {})
@@ -123,36 +135,38 @@ def _order(task_id: str, fields: dict[str, Any], defaults: Mapping[str, Any]) ->
         task_id,
         repo if is_url(repo) else str(absolute(repo)),
         ref,
-        {name: value for name, value in defaults.items() if name not in WISHES} | own,
+        {name: value for name, value in defaults.items() if name not in OUTPUT_OPTIONS} | own,
         committed=bool(output_options["committed"]),
         apply=bool(output_options["apply"]),
         publishing=Publishing.take_from(output_options),
     )
 
 
-def _wish(fields: dict[str, Any], key: str, default: object) -> object:
+def _pop_output_option(fields: dict[str, Any], key: str, default: object) -> object:
+    """Remove one of `OUTPUT_OPTIONS` from the fields, and return its value or the default."""
     if key not in _SWITCHES:
-        text = _text(fields, key)
-        is_dir = key == "remote" and text and "/" in text and ":" not in text
-        return str(absolute(str(text))) if is_dir else text or default
+        text = _pop_text(fields, key)
+        if key == "remote" and text and "/" in text and ":" not in text:  # A local repository.
+            return str(absolute(text))
+        return text or default
     value = fields.pop(key, None)
     if not isinstance(value, bool | None):
         raise bad_input(f'"{key}" is {one_line(json.dumps(value), 60)}, but must be true or false.')
     return default if value is None else value
 
 
-def _id(value: object) -> str:
+def _parse_id(value: object) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int) or not str(value).strip():
         raise bad_input(f'It needs an "id", text or a whole number; write it like {_EXAMPLE}.')
     return str(value)
 
 
-def _text(fields: dict[str, Any], key: str) -> str | None:
+def _pop_text(fields: dict[str, Any], key: str) -> str | None:
     value = fields.pop(key, None)
     if value is not None and (not isinstance(value, str) or "\0" in value):
         raise bad_input(f'"{key}" is {one_line(json.dumps(value), 60)}, but must be text.')
     return (value or "").strip() or None
 
 
-def _name(key: str) -> str:
+def _normalise_key(key: str) -> str:
     return key.strip().lower().replace("-", "_")

@@ -33,37 +33,36 @@ from repairer.workspace.store import ObjectStore, write_whole
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://|[\w.-]+@[\w.-]+:", re.IGNORECASE)
 _LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 _FROM_HEAD = re.compile(r"(HEAD|@)([~^].*)?")
-_REQUESTS_HEAD = re.compile(r"(refs/)?(pull|merge-requests)/\d+/head")
+_PULL_REQUEST_HEAD = re.compile(r"(refs/)?(pull|merge-requests)/\d+/head")
 
 _PLAIN_NAME = re.compile(r"\w[\w.-]*")
-
-
-# Getting a task's code to where it is repaired: by a clone, or in a parcel.
 
 
 def is_url(repo: str) -> bool:
     return _URL.match(repo) is not None
 
 
-def is_cloned(order: BatchTask) -> bool:
-    return bool(order.ref) or is_url(order.repo)
+def is_cloned(task: BatchTask) -> bool:
+    """Return whether the task runs on a temporary clone, rather than on its own directory."""
+    return bool(task.ref) or is_url(task.repo)
 
 
 def without_login(text: str) -> str:
+    """Remove user names and passwords from the URLs in the text."""
     return _LOGIN.sub("", text)
 
 
 def check_out(repo: str, ref: str | None, clone: Path) -> Path:
-    """Fills `clone`, and gives the folder in it that `repo` names."""
+    """Clone `repo` into `clone` at `ref`, and return the directory in it that `repo` names."""
     prefix = "" if is_url(repo) else repo_prefix(Path(repo))
     origin = str(Path(repo).parents[prefix.count("/") - 1]) if prefix else repo
     shown = without_login(repo)
     try:
-        _reach(origin, clone.parent, "clone", "--no-checkout", "--", origin, str(clone))
+        _git_with_login(origin, clone.parent, "clone", "--no-checkout", "--", origin, str(clone))
     except GitFailed as error:
         raise bad_input(f"Cannot clone {shown} ({error}); check the repo and its login.") from error
     try:
-        commit = _commit(clone, _pinned(repo, ref or "HEAD"))
+        commit = _commit(clone, _resolve_in_source(repo, ref or "HEAD"))
         branch = _branch(clone, ref, commit)
         _git(clone, "checkout", *(["-B", branch] if branch else ["--detach"]), commit)
     except GitFailed as error:
@@ -73,31 +72,36 @@ def check_out(repo: str, ref: str | None, clone: Path) -> Path:
 
 
 def pin_since(repo: str, since: str, clone: Path) -> str:
-    """The commit that `since` means. It is read as a task's ref is, but HEAD is that ref."""
+    """Return the commit that `since` names.
+
+    It is resolved like a task's ref, with HEAD at that ref.
+    """
     try:
-        return _commit(clone, since if _FROM_HEAD.fullmatch(since) else _pinned(repo, since))
+        return _commit(
+            clone, since if _FROM_HEAD.fullmatch(since) else _resolve_in_source(repo, since)
+        )
     except GitFailed as error:
         message = f"--since {since} is no commit in {without_login(repo)}; check the name."
         raise bad_input(message) from error
 
 
-def _pinned(repo: str, ref: str) -> str:
-    """As the folder itself reads it: in a clone, `origin/main` is the folder's own `main`."""
+def _resolve_in_source(repo: str, ref: str) -> str:
+    """Resolve a ref in the local repo itself: in a clone, `origin/main` would mean its `main`."""
     if not is_url(repo):
         with suppress(GitFailed):
-            question = ("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
-            return run_git(Path(repo), *question).decode().strip()
+            query = ("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+            return run_git(Path(repo), *query).decode().strip()
     return ref
 
 
 def _branch(clone: Path, ref: str | None, commit: str) -> str | None:
-    """A pull request for the patch targets it."""
+    """Return the branch that `ref` stands for, if any. A pull request for the patch targets it."""
     with suppress(GitFailed):
         if ref in (None, "HEAD"):
             return _git(clone, "symbolic-ref", "--short", "HEAD")
-        if _REQUESTS_HEAD.fullmatch(str(ref)):  # Its own branch, of which a fork's has none here.
-            question = (f"--points-at={commit}", "--format=%(refname:lstrip=3)", "refs/remotes")
-            names = set(_git(clone, "for-each-ref", *question).split()) - {"HEAD"}
+        if _PULL_REQUEST_HEAD.fullmatch(str(ref)):  # A fork's pull request has no branch here.
+            query = (f"--points-at={commit}", "--format=%(refname:lstrip=3)", "refs/remotes")
+            names = set(_git(clone, "for-each-ref", *query).split()) - {"HEAD"}
             return names.pop() if len(names) == 1 else None
         name = str(ref).removeprefix("refs/heads/").removeprefix("origin/")
         _git(clone, "show-ref", "--verify", f"refs/remotes/origin/{name}")
@@ -106,6 +110,8 @@ def _branch(clone: Path, ref: str | None, commit: str) -> str | None:
 
 
 def _commit(clone: Path, ref: str) -> str:
+    """Return the commit that `ref` names in the clone, fetching it if necessary."""
+
     def resolve(name: str) -> str:
         return _git(clone, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
 
@@ -113,23 +119,30 @@ def _commit(clone: Path, ref: str) -> str:
         with suppress(GitFailed):
             return resolve(name)
     origin = _git(clone, "config", "remote.origin.url")
-    _reach(origin, clone, "fetch", "--end-of-options", "origin", ref)  # Such as refs/pull/1/head.
+    _git_with_login(
+        origin, clone, "fetch", "--end-of-options", "origin", ref
+    )  # Such as refs/pull/1/head.
     return resolve("FETCH_HEAD")
 
 
 def snapshot_at(repo: str, ref: str | None, scratch: Path) -> Snapshot:
+    """Take a snapshot of `repo` at `ref`, working in the directory `scratch`."""
     directory = check_out(repo, ref, scratch / "clone") if ref or is_url(repo) else Path(repo)
     return take_snapshot(directory, scratch / "runs" / "run")
 
 
-def pack(order: BatchTask) -> SourceArchive:
-    """Only what a snapshot holds, so no environment and no ignored secret leaves the machine."""
-    with tempfile.TemporaryDirectory(prefix="repairer-parcel-") as scratch:
-        snapshot, since = snapshot_at(order.repo, order.ref, Path(scratch)), None
-        if order.committed:
+def pack(task: BatchTask) -> SourceArchive:
+    """Pack a task's code and history for a remote worker.
+
+    Only the snapshot's files are packed, so no environment or ignored secret leaves the machine.
+    """
+    with tempfile.TemporaryDirectory(prefix="repairer-archive-") as scratch:
+        snapshot = snapshot_at(task.repo, task.ref, Path(scratch))
+        since = None
+        if task.committed:
             snapshot = _last_commit(snapshot, Path(scratch, "git"))
-        if order.ref and order.settings.get("since"):
-            since = pin_since(order.repo, order.settings["since"], snapshot.root)
+        if task.ref and task.settings.get("since"):
+            since = pin_since(task.repo, task.settings["since"], snapshot.root)
             _git(snapshot.root, "update-ref", "refs/remotes/repairer/since", since)  # To bundle it.
         try:
             refs = ("HEAD", "--branches", "--tags", "--remotes")
@@ -140,6 +153,7 @@ def pack(order: BatchTask) -> SourceArchive:
 
 
 def _last_commit(snapshot: Snapshot, scratch: Path) -> Snapshot:
+    """Return a snapshot of the project's last commit, without uncommitted changes."""
     if snapshot.commit is None:
         raise bad_input(f"{snapshot.root} has no commit; commit first, or leave out --committed.")
     try:
@@ -152,13 +166,15 @@ def _last_commit(snapshot: Snapshot, scratch: Path) -> Snapshot:
 
 
 def unpack(source_archive: SourceArchive, top: Path) -> Path:
+    """Recreate a packed repository at `top`, and return the project's directory in it."""
     top.mkdir()
     if source_archive.commit:
         bundle = top.with_suffix(".bundle")
         bundle.write_bytes(source_archive.bundle)
         # A shallow clone gives no usable bundle. History only ever helps, so go on without it.
         with suppress(GitFailed):
-            _git(top, "init", *["--object-format=sha256"] * (len(source_archive.commit) == 64))
+            options = ["--object-format=sha256"] if len(source_archive.commit) == 64 else []
+            _git(top, "init", *options)
             _git(top, "fetch", "--update-head-ok", str(bundle), "HEAD", "refs/*:refs/*")
             _git(top, "update-ref", "--no-deref", "HEAD", source_archive.commit)
             _git(top, "read-tree", "HEAD")
@@ -167,30 +183,36 @@ def unpack(source_archive: SourceArchive, top: Path) -> Path:
 
 
 def archive(snapshot: Snapshot) -> bytes:
+    """Return the snapshot as a tar archive.
+
+    Links come last, so nothing is extracted through one.
+    """
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w:gz", compresslevel=1) as tar:
         for path, data in snapshot.items():
             member = tarfile.TarInfo(path)
-            member.size, member.mode = len(data), 0o755 if path in snapshot.executables else 0o644
+            member.size = len(data)
+            member.mode = 0o755 if path in snapshot.executables else 0o644
             tar.addfile(member, io.BytesIO(data))
         for path in (*snapshot.empty_folders, *snapshot.links):
             member = tarfile.TarInfo(path)
             member.type = tarfile.SYMTYPE if path in snapshot.links else tarfile.DIRTYPE
-            member.linkname, member.mode = snapshot.links.get(path, ""), 0o755
+            member.linkname = snapshot.links.get(path, "")
+            member.mode = 0o755
             tar.addfile(member)
     return buffer.getvalue()
 
 
 def extract(files: bytes, directory: Path) -> None:
-    """Links come last in the archive, so nothing is written through one."""
+    """Extract an archive that `archive` made."""
     directory.mkdir(parents=True, exist_ok=True)
     with tarfile.open(fileobj=io.BytesIO(files)) as tar:
         tar.extraction_filter = getattr(tarfile, "tar_filter", None)  # From Python 3.11.4.
         tar.extractall(directory)
 
 
-def _reach(url: str, directory: Path, *arguments: str) -> None:
-    """With git's own login, or else with the GitHub token, which may see fewer repositories."""
+def _git_with_login(url: str, directory: Path, *arguments: str) -> None:
+    """Run git with its own login, then with the GitHub token, which may see fewer repositories."""
     try:
         _git(directory, *arguments)
     except GitFailed:
@@ -210,19 +232,19 @@ def _git(directory: Path, *arguments: str, config: Sequence[tuple[str, str]] = (
         raise GitFailed(one_line(without_login(fatal[1] if fatal else str(error)), 200)) from None
 
 
-# Carrying a run's folder between the caller and a worker that shares no disk with it.
-
-
 def with_run_files(outcome: Outcome, directory: Path) -> Outcome:
+    """Attach a run's files and snapshot to the outcome, for a process that shares no disk."""
     files = {path.name: path.read_bytes() for path in directory.iterdir() if path.is_file()}
     objects = list(set(load_snapshot(directory).values())) if MANIFEST_NAME in files else []
     return replace(outcome, files=files, objects=objects)
 
 
-def keep_run(outcome: Outcome, runs_dir: Path, root: str | None, lent: str | None = None) -> Result:
-    """Stores the run as if it had been made here, on the folder `root`.
+def keep_run(
+    outcome: Outcome, runs_dir: Path, root: str | None, sent_run_id: str | None = None
+) -> Result:
+    """Store the run attached to an outcome as if it had been made here, on the project `root`.
 
-    It may replace no run but `lent`, the one that the worker was sent.
+    The only existing run that it may replace is `sent_run_id`, which the worker was sent.
     """
     result, files = outcome.result, dict(outcome.files)
     if not (result.run_id and result.record and files):
@@ -231,21 +253,23 @@ def keep_run(outcome: Outcome, runs_dir: Path, root: str | None, lent: str | Non
         raise ValueError("it names a file outside its run")
     directory = runs_dir / result.run_id
 
-    record = _relocated(files.pop(RECORD_NAME), directory, root)
+    record = _relocate_record(files.pop(RECORD_NAME), directory, root)
     if root and MANIFEST_NAME in files:
         manifest = json.loads(files[MANIFEST_NAME]) | {"root": root}
         files[MANIFEST_NAME] = json.dumps(manifest).encode()
-    directory.mkdir(mode=0o700, parents=True, exist_ok=result.run_id == lent)
+    directory.mkdir(mode=0o700, parents=True, exist_ok=result.run_id == sent_run_id)
     store = ObjectStore(runs_dir)
     with store.locked(exclusive=False):
         for data in outcome.objects:
             store.add(data)
         for name, data in (*files.items(), (RECORD_NAME, record)):  # The record makes it a run.
             write_whole(directory / name, data)
-    return _moved(result, directory)
+    return _relocate_result(result, directory)
 
 
-def _moved(result: Result, directory: Path) -> Result:
+def _relocate_result(result: Result, directory: Path) -> Result:
+    """Return the result with its paths moved to `directory`."""
+
     def here(path: str | None) -> str | None:
         return path and str(directory / Path(path).name)
 
@@ -259,10 +283,13 @@ def _moved(result: Result, directory: Path) -> Result:
     )
 
 
-def _relocated(record: bytes, directory: Path, root: str | None) -> bytes:
-    """It keeps its own stop: after an interrupted publishing, that still says `accepted`."""
+def _relocate_record(record: bytes, directory: Path, root: str | None) -> bytes:
+    """Return the record with its paths moved to `directory` and `root`.
+
+    The record keeps its own stop reason, which is still `accepted` if publishing was interrupted.
+    """
     first, *middle, last = record.rstrip(b"\n").split(b"\n")
     started = msgspec.json.decode(first, type=RunStarted)
     stopped = msgspec.json.decode(last, type=RunStopped)
-    started.path, stopped.result = root or started.path, _moved(stopped.result, directory)
+    started.path, stopped.result = root or started.path, _relocate_result(stopped.result, directory)
     return b"\n".join([msgspec.json.encode(started), *middle, msgspec.json.encode(stopped), b""])

@@ -1,6 +1,6 @@
-"""One task in a process of its own: an assignment on standard input, an outcome on standard output.
+"""A worker process: it reads an assignment on standard input, and writes the outcome to output.
 
-The end of standard input interrupts it, so it never outlives whoever started it.
+The end of standard input interrupts it, so it never outlives the process that started it.
 """
 
 import gc
@@ -43,7 +43,8 @@ from repairer.stops import Stop, StopReason
 _INTERRUPTED = Stop(StopReason.INTERRUPTED, "The task was interrupted; run the batch again.")
 
 
-def carry_out(assignment: Assignment, scratch: Path) -> Outcome:
+def run_assignment(assignment: Assignment, scratch: Path) -> Outcome:
+    """Run one task, using `scratch` for its copy of the project."""
     if assignment.version != __version__:
         message = f"A worker has repairer {__version__}; install {assignment.version} on each."
         raise Stop(StopReason.ENVIRONMENT_BROKEN, message)
@@ -56,35 +57,40 @@ def carry_out(assignment: Assignment, scratch: Path) -> Outcome:
 
 
 def _search(assignment: Assignment, scratch: Path) -> Outcome:
-    order, directory = assignment.order, _directory(assignment, scratch / "repo")
-    wished = _settings(assignment, directory, scratch)
-    settings = replace(wished, max_cost=min(wished.max_cost, assignment.allowance_usd))
+    """Repair the task's project or verify its patch, and publish the result if asked."""
+    task, directory = assignment.task, _directory(assignment, scratch / "repo")
+    requested = _settings(assignment, directory, scratch)
+    settings = replace(requested, max_cost=min(requested.max_cost, assignment.allowance_usd))
     if assignment.source_archive:
         settings = replace(settings, since=assignment.source_archive.since or settings.since)
-    elif settings.since and is_cloned(order):
-        settings = replace(settings, since=pin_since(order.repo, settings.since, directory))
+    elif settings.since and is_cloned(task):
+        settings = replace(settings, since=pin_since(task.repo, settings.since, directory))
 
-    run = Run.create("fix" if order.patch is None else "verify", directory, settings)
-    run.shares_baseline = order.shares_baseline
+    run = Run.create("fix" if task.patch is None else "verify", directory, settings)
+    run.shares_baseline = task.shares_baseline
     on_ending_signal(lambda: setattr(run, "interrupted", True))
     caller = CachingCaller(settings, run.recorder, assignment.replies)
-    body: CommandFunction = fix if order.patch is None else partial(verify, data=order.patch)
-    if order.matching:
-        body = partial(fix, adjust=partial(matched, caller, order.matching.blind))
-    # A parcel holds just the commit then.
-    committed = order.committed and not assignment.source_archive
-    result = run.execute(on_right_commit(body, order.publishing, committed))
+    body: CommandFunction = fix if task.patch is None else partial(verify, data=task.patch)
+    if task.matching:
+        body = partial(fix, adjust=partial(matched, caller, task.matching.blind))
+    # With --committed, a source archive already holds only the commit.
+    committed = task.committed and not assignment.source_archive
+    result = run.execute(on_right_commit(body, task.publishing, committed))
     verified = bool(result.patch_file)
-    if order.publishing and run.state.baseline and (verified or order.publishing.comment):
+    if task.publishing and run.state.baseline and (verified or task.publishing.comment):
         finished = load_finished(run.recorder.path)
         on_ending_signal(_interrupt)
-        result = _recorded(publish(finished, directory, order.publishing, settings, Run.execute))
+        result = _record_published(
+            publish(finished, directory, task.publishing, settings, Run.execute)
+        )
 
-    broke = any(each.reason is StopReason.COST_BUDGET for each in run.state.disabled.values())
+    ran_out_of_money = any(
+        each.reason is StopReason.COST_BUDGET for each in run.state.disabled.values()
+    )
     return Outcome(
         result,
         spent_usd=caller.spent_usd(),
-        starved=broke and settings.max_cost < wished.max_cost and not verified,
+        hit_total_cap=ran_out_of_money and settings.max_cost < requested.max_cost and not verified,
         replayed_seconds=caller.replayed_seconds(),
         replies=dict(caller.new),
         undelivered=verified and not result.patch_file,
@@ -92,6 +98,7 @@ def _search(assignment: Assignment, scratch: Path) -> Outcome:
 
 
 def _publish_again(assignment: Assignment, searched: Outcome, scratch: Path) -> Outcome:
+    """Publish an earlier run's result without searching again."""
     finished = load_finished(Path(str(keep_run(searched, scratch / "runs", None).record)))
     try:
         directory = _directory(assignment, scratch / "repo")
@@ -99,11 +106,14 @@ def _publish_again(assignment: Assignment, searched: Outcome, scratch: Path) -> 
     except Stop as stop:
         result = unpublished(finished, stop)
     else:
-        result = publish(finished, directory, assignment.order.publishing, settings, Run.execute)
-    return Outcome(_recorded(result), undelivered=finished.verified and not result.patch_file)
+        result = publish(finished, directory, assignment.task.publishing, settings, Run.execute)
+    return Outcome(
+        _record_published(result), undelivered=finished.verified and not result.patch_file
+    )
 
 
-def _recorded(published: Result) -> Result:
+def _record_published(published: Result) -> Result:
+    """Write the result of publishing to the run's record, ignoring further signals."""
     on_ending_signal(lambda: None)
     if published.stop_reason is not StopReason.INTERRUPTED:  # Else the patch counts as unverified.
         record_result(published)
@@ -111,17 +121,18 @@ def _recorded(published: Result) -> Result:
 
 
 def _directory(assignment: Assignment, copy: Path) -> Path:
-    order = assignment.order
+    """Return the project's directory, unpacking or cloning it into `copy` if necessary."""
+    task = assignment.task
     if assignment.source_archive:
         return unpack(assignment.source_archive, copy)
-    return check_out(order.repo, order.ref, copy) if is_cloned(order) else Path(order.repo)
+    return check_out(task.repo, task.ref, copy) if is_cloned(task) else Path(task.repo)
 
 
 def _settings(assignment: Assignment, directory: Path, scratch: Path) -> Settings:
-    order = assignment.order
-    flags = {**order.settings, "runs_dir": assignment.runs_dir or str(scratch / "runs")}
-    if order.requires and not flags.keys() & {"python", "image"}:
-        flags["python"] = str(environment(order.requires))
+    task = assignment.task
+    flags = {**task.settings, "runs_dir": assignment.runs_dir or str(scratch / "runs")}
+    if task.requires and not flags.keys() & {"python", "image"}:
+        flags["python"] = str(environment(task.requires))
     return load_settings(flags, directory, os.environ)
 
 
@@ -137,14 +148,14 @@ def _interrupt_when_input_ends() -> None:
 
 
 def main() -> None:
-    sys.setswitchinterval(0.0005)  # These two are as for `repairer fix`.
+    sys.setswitchinterval(0.0005)  # The same interpreter tuning as `repairer fix`.
     gc.set_threshold(20_000, 20, 20)
     assignment = msgspec.json.decode(sys.stdin.buffer.readline(), type=Assignment)
     with tempfile.TemporaryDirectory(prefix="repairer-", ignore_cleanup_errors=True) as scratch:
         try:
             on_ending_signal(_interrupt)
             threading.Thread(target=_interrupt_when_input_ends, daemon=True).start()
-            outcome = carry_out(assignment, Path(scratch).resolve())
+            outcome = run_assignment(assignment, Path(scratch).resolve())
         except Stop as stop:
             outcome = Outcome.of(stop)
         except KeyboardInterrupt:

@@ -97,7 +97,7 @@ def rewrite(
         except Stop as stop:
             dispatcher.check()
             short = stop.reason is StopReason.COST_BUDGET and allowance < settings.max_cost
-            raise dispatcher.shortage() if short else stop from None
+            raise dispatcher.total_cap_stop() if short else stop from None
         finally:
             recorder.close()
             save_replies(cache, caller.new)

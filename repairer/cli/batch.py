@@ -18,7 +18,7 @@ from rich.console import Console
 from repairer.batch.executors import dask_executor, local_executor
 from repairer.batch.messages import BatchTask, Outcome
 from repairer.batch.scheduler import Dispatcher, Journal
-from repairer.batch.tasks import WISHES, BadTask, given_settings, read_tasks
+from repairer.batch.tasks import OUTPUT_OPTIONS, BadTask, given_settings, read_tasks
 from repairer.cli.output import say, say_json
 from repairer.record.runs import runs_dir_of
 from repairer.run.setup import absolute
@@ -145,7 +145,7 @@ class _Printer(Bar):
 
 def batch_command(tasks: str, as_json: bool, **options: Any) -> int:
     fleet, file = Fleet.taken_from(options), absolute(tasks)
-    output_options = {name: options.pop(name) for name in WISHES}
+    output_options = {name: options.pop(name) for name in OUTPUT_OPTIONS}
     defaults = fleet_settings(options) | output_options
     runs_dir = runs_dir_of(defaults.pop("runs_dir", None))
     found = read_tasks(file, defaults)

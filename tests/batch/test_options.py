@@ -3,7 +3,7 @@
 import click
 import pytest
 
-from repairer.batch.tasks import WISHES, read_tasks
+from repairer.batch.tasks import OUTPUT_OPTIONS, read_tasks
 from repairer.cli.main import batch, fix
 from repairer.settings.model import describe_settings
 from tests.support.repos import write_files
@@ -20,13 +20,15 @@ def test_each_option_of_fix_is_taken_alike_or_refused_with_a_reason():
         if twin.expose_value:
             for part in ("opts", "envvar", "is_flag", "multiple", "default"):
                 assert getattr(twin, part) == getattr(option, part), option.opts
-            assert option.name in {*SETTINGS, *WISHES, "as_json"}, f"{option.opts} is dropped"
+            assert option.name in {*SETTINGS, *OUTPUT_OPTIONS, "as_json"}, (
+                f"{option.opts} is dropped"
+            )
         else:
             with pytest.raises(click.UsageError, match=f"not take {option.opts[0]}, because"):
                 twin.callback(None, twin, True)
 
 
-@pytest.mark.parametrize("name", WISHES)
+@pytest.mark.parametrize("name", OUTPUT_OPTIONS)
 def test_what_is_not_a_setting_reaches_the_task_too(tmp_path, name):
     file = write_files(tmp_path, {"tasks": '{"id": "a", "repo": "a"}'}) / "tasks"
     (option,) = (option for option in OPTIONS if option.name == name)

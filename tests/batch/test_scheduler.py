@@ -1,4 +1,4 @@
-"""The money and the retries, with a crew whose outcomes are scripted."""
+"""The money and the retries, with an executor whose outcomes are scripted."""
 
 from concurrent.futures import Future
 
@@ -14,8 +14,8 @@ from repairer.record.events import Result
 from repairer.stops import Stop, StopReason
 
 
-class Crew:
-    sees_dirs = writes_runs = True
+class ScriptedExecutor:
+    can_read_repos = shares_runs_dir = True
 
     def __init__(self, work):
         self.work, self.given = work, []
@@ -25,7 +25,7 @@ class Crew:
 
     def submit(self, data):
         assignment, future = msgspec.json.decode(data, type=Assignment), Future()
-        self.given.append((assignment.order.id, assignment.allowance_usd))
+        self.given.append((assignment.task.id, assignment.allowance_usd))
         try:
             future.set_result(msgspec.json.encode(self.work(assignment)))
         except WorkerLost as error:
@@ -35,15 +35,15 @@ class Crew:
 
 def needing(usd):
     def work(assignment):
-        starved = assignment.allowance_usd < usd
-        reason = StopReason.COST_BUDGET if starved else StopReason.ACCEPTED
+        hit_total_cap = assignment.allowance_usd < usd
+        reason = StopReason.COST_BUDGET if hit_total_cap else StopReason.ACCEPTED
         result = Result(stop_reason=reason, message="", record=__file__)
-        return Outcome(result, spent_usd=0 if starved else usd, starved=starved)
+        return Outcome(result, spent_usd=0 if hit_total_cap else usd, hit_total_cap=hit_total_cap)
 
     return work
 
 
-def paid(names, **settings):
+def model_tasks(names, **settings):
     return [
         BatchTask(n, "/x", settings={"proposer": ["model"], "max_cost": 2, **settings})
         for n in names
@@ -52,10 +52,10 @@ def paid(names, **settings):
 
 @pytest.fixture
 def dispatch(tmp_path):
-    def run(orders, work, cap_usd, fresh=False):
-        executor = Crew(work)
+    def run(tasks, work, cap_usd, fresh=False):
+        executor = ScriptedExecutor(work)
         with Journal(tmp_path / "journal", fresh) as journal:
-            outcomes = Dispatcher(executor, journal, tmp_path, cap_usd, Bar()).run("", orders)
+            outcomes = Dispatcher(executor, journal, tmp_path, cap_usd, Bar()).run("", tasks)
         reasons = {name: outcome.result.stop_reason for name, outcome in outcomes.items()}
         return reasons, executor.given, journal.charged_usd
 
@@ -63,29 +63,29 @@ def dispatch(tmp_path):
 
 
 def test_the_total_cap_holds_across_workers_and_restarts(dispatch):
-    orders = [*paid("abcde"), BatchTask("free", "/x", settings={"proposer": ["templates"]})]
-    reasons, given, charged = dispatch(orders, needing(1.5), cap_usd=5)
+    tasks = [*model_tasks("abcde"), BatchTask("free", "/x", settings={"proposer": ["templates"]})]
+    reasons, given, charged = dispatch(tasks, needing(1.5), cap_usd=5)
     assert [task for task in given if task[1]] == [("a", 2), ("b", 2), ("c", 2), ("d", 0.5)]
     assert reasons == dict.fromkeys([*"abc"], "accepted") | dict.fromkeys(
         [*"de", "free"], "cost_budget"
     )
     assert charged == 4.5
 
-    reasons, given, charged = dispatch(orders[:5], needing(1.5), cap_usd=8)
+    reasons, given, charged = dispatch(tasks[:5], needing(1.5), cap_usd=8)
     assert (given, charged) == ([("d", 2), ("e", 2)], 7.5)
     assert set(reasons.values()) == {"accepted"}
 
 
 def test_a_changed_task_or_a_fresh_start_runs_again(dispatch):
-    dispatch(paid("a"), needing(1), cap_usd=9)
-    assert dispatch(paid("a", jobs=4), needing(1), cap_usd=9)[1:] == ([], 1)
-    assert dispatch(paid("a", max_depth=2), needing(1), cap_usd=9)[1:] == ([("a", 2)], 2)
-    assert dispatch(paid("a"), needing(1), cap_usd=9, fresh=True)[1:] == ([("a", 2)], 1)
+    dispatch(model_tasks("a"), needing(1), cap_usd=9)
+    assert dispatch(model_tasks("a", jobs=4), needing(1), cap_usd=9)[1:] == ([], 1)
+    assert dispatch(model_tasks("a", max_depth=2), needing(1), cap_usd=9)[1:] == ([("a", 2)], 2)
+    assert dispatch(model_tasks("a"), needing(1), cap_usd=9, fresh=True)[1:] == ([("a", 2)], 1)
 
 
 def test_new_publishing_options_take_no_new_search_and_no_money(dispatch):
     def to(**options):
-        return [msgspec.structs.replace(*paid("a"), publishing=Publishing(**options))]
+        return [msgspec.structs.replace(*model_tasks("a"), publishing=Publishing(**options))]
 
     def work(assignment):
         result = Result(
@@ -101,11 +101,11 @@ def test_new_publishing_options_take_no_new_search_and_no_money(dispatch):
 
 def test_a_task_that_kills_every_worker_is_charged_in_full_and_given_up(dispatch):
     def work(assignment):
-        if assignment.order.id == "a":
+        if assignment.task.id == "a":
             raise WorkerLost("killed")
         return needing(1)(assignment)
 
-    reasons, _, charged = dispatch(paid("ab"), work, cap_usd=20)
+    reasons, _, charged = dispatch(model_tasks("ab"), work, cap_usd=20)
     assert (reasons, charged) == ({"a": "internal_error", "b": "accepted"}, 3 * 2 + 1)
 
 
@@ -114,21 +114,21 @@ def test_a_lost_scheduler_stops_the_batch_and_costs_nothing(dispatch):
         raise Stop(StopReason.ENVIRONMENT_BROKEN, "The scheduler is gone.")
 
     with pytest.raises(Stop, match="scheduler is gone"):
-        dispatch(paid("abc"), work, cap_usd=4)
-    assert dispatch(paid("ab"), needing(1), cap_usd=4)[1:] == ([("a", 2), ("b", 2)], 2)
+        dispatch(model_tasks("abc"), work, cap_usd=4)
+    assert dispatch(model_tasks("ab"), needing(1), cap_usd=4)[1:] == ([("a", 2), ("b", 2)], 2)
 
 
 def test_a_journal_outlives_a_kill_and_admits_one_process(tmp_path):
     path = tmp_path / "journal"
     with Journal(path) as journal:
-        journal.begin(paid("a")[0], 2)
+        journal.begin(model_tasks("a")[0], 2)
         with pytest.raises(Stop, match="Another process"):
             Journal(path)
     path.write_bytes(path.read_bytes() + b'{"format":1,"id":"a","us')
     with Journal(path) as journal:
-        journal.begin(paid("a")[0], 2)
+        journal.begin(model_tasks("a")[0], 2)
     with Journal(path) as journal:
-        assert (journal.charged_usd, journal.searched(paid("a")[0])) == (4, None)
+        assert (journal.charged_usd, journal.searched(model_tasks("a")[0])) == (4, None)
     path.write_bytes(b'{"format":2,"id":"a","usd":0}\n')
     with pytest.raises(Stop, match="upgrade repairer"):
         Journal(path)

@@ -30,12 +30,12 @@ def test_reads_a_file_however_it_was_saved(read, tmp_path, encoding, ending):
 def test_a_line_overrides_the_defaults_but_only_adds_protection(read, tmp_path):
     (tmp_path / "bug.md").write_text("It is wrong.")
     defaults = given_settings({"seed": "1", "protect": ("a",)}, {"REPAIRER_MAX_DEPTH": "2"})
-    (order,) = read(
+    (task,) = read(
         '{"id": "a", "repo": "a", "test_args": "-k \'x y\'", "issue": "bug.md", "protect": ["b"],'
         ' "settings": {"max-depth": 3}}',
         defaults,
     )
-    assert order.settings == {
+    assert task.settings == {
         "seed": 1,
         "max_depth": 3,
         "protect": ("b", "a"),
@@ -45,12 +45,12 @@ def test_a_line_overrides_the_defaults_but_only_adds_protection(read, tmp_path):
 
 
 def test_a_line_says_where_its_own_patch_goes(read, tmp_path):
-    (order,) = read(
+    (task,) = read(
         '{"id": "a", "repo": "a", "pr": false, "remote": "./b.git", "settings": {"base": "v2"}}',
         {"pr": True, "push": True, "committed": True, "base": "main", "seed": 1},
     )
-    assert order.publishing == Publishing(push=True, remote=str(tmp_path / "b.git"), base="v2")
-    assert (order.committed, order.settings) == (True, {"seed": 1})
+    assert task.publishing == Publishing(push=True, remote=str(tmp_path / "b.git"), base="v2")
+    assert (task.committed, task.settings) == (True, {"seed": 1})
 
 
 @pytest.mark.parametrize(

@@ -10,17 +10,17 @@ from repairer.batch.messages import Assignment
 from repairer.cli import batch, main, options
 
 
-class InlineCrew:
+class InlineExecutor:
     """The worker's own code in this process, which imports the SDK once and not for each run."""
 
-    sees_dirs = writes_runs = True
+    can_read_repos = shares_runs_dir = True
 
     def slots(self):
         return 1
 
     def submit(self, data):
         future, assignment = Future(), msgspec.json.decode(data, type=Assignment)
-        future.set_result(msgspec.json.encode(worker.carry_out(assignment, self.scratch)))
+        future.set_result(msgspec.json.encode(worker.run_assignment(assignment, self.scratch)))
         return future
 
 
@@ -31,7 +31,7 @@ def own_cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def command(repairer, tmp_path, monkeypatch):
-    executor = InlineCrew()
+    executor = InlineExecutor()
     executor.scratch = tmp_path
     monkeypatch.setattr(batch, "local_executor", lambda workers: nullcontext(executor))
     for module in (worker, batch, options):
