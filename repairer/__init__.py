@@ -10,15 +10,16 @@ __version__ = "0.1.0"
 __all__ = ["Candidate", "Problem", "Result", "StopReason", "fix"]
 
 _MODULE_BY_NAME = {
-    "Candidate": "repairer.api",
-    "Problem": "repairer.api",
+    "Candidate": "repairer.propose.custom",
+    "Problem": "repairer.propose.custom",
     "Result": "repairer.record.events",
     "StopReason": "repairer.stops",
     "fix": "repairer.api",
 }
 
 if TYPE_CHECKING:
-    from repairer.api import Candidate, Problem, fix
+    from repairer.api import fix
+    from repairer.propose.custom import Candidate, Problem
     from repairer.record.events import Result
     from repairer.stops import StopReason
 else:

@@ -13,10 +13,9 @@ import msgspec
 
 from repairer.batch.messages import BatchTask
 from repairer.batch.transfer import is_url
-from repairer.decoding import decode_text
+from repairer.files import absolute, decode_text, read_limited
 from repairer.publish.options import Publishing
-from repairer.run.setup import absolute, read_limited, with_files_read
-from repairer.settings.load import describe_settings, load_settings, split_words
+from repairer.settings.load import describe_settings, load_settings, split_words, with_files_read
 from repairer.stops import Stop, bad_input
 from repairer.text import one_line
 

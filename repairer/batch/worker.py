@@ -37,8 +37,8 @@ from repairer.run.run import CommandFunction, Run
 from repairer.run.verify import verify
 from repairer.settings.load import load_settings
 from repairer.settings.model import Settings
-from repairer.signals import on_ending_signal
 from repairer.stops import Stop, StopReason
+from repairer.system import on_ending_signal
 
 _INTERRUPTED = Stop(StopReason.INTERRUPTED, "The task was interrupted; run the batch again.")
 

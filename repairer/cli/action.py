@@ -21,8 +21,8 @@ from repairer.report.escape import code_span, prose
 from repairer.report.markdown import markdown
 from repairer.report.model import build_report
 from repairer.report.page import page
-from repairer.signals import on_ending_signal
 from repairer.stops import Stop, StopReason, bad_input
+from repairer.system import on_ending_signal
 from repairer.workspace.git import head_commit
 from repairer.workspace.snapshot import ON_COMMIT_NAME
 

@@ -20,10 +20,10 @@ from repairer.batch.messages import BatchTask, Outcome
 from repairer.batch.scheduler import Dispatcher, Journal
 from repairer.batch.tasks import OUTPUT_OPTIONS, BadTask, given_settings, read_tasks
 from repairer.cli.output import say, say_json
+from repairer.files import absolute
 from repairer.record.runs import runs_dir_of
-from repairer.run.setup import absolute
-from repairer.signals import on_ending_signal
 from repairer.stops import Stop, StopReason, bad_input
+from repairer.system import on_ending_signal
 from repairer.text import count, one_line
 
 

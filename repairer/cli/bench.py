@@ -25,6 +25,7 @@ from repairer.bench.tune import Tuner, Tuning, split
 from repairer.cli.batch import Bar, Fleet, dispatching, fleet_settings
 from repairer.cli.output import say, say_json
 from repairer.cli.runs import chosen_record
+from repairer.files import absolute
 from repairer.llm.anthropic import has_credentials
 from repairer.llm.budget import check_prices, price_of
 from repairer.patch.apply import read_patch
@@ -33,10 +34,10 @@ from repairer.record.log import RECORD_NAME, load_state
 from repairer.record.masking import restore_patches
 from repairer.record.runs import list_runs, runs_dir_of
 from repairer.run.run import Run
-from repairer.run.setup import absolute, read_patch_file, with_files_read
-from repairer.settings.load import resumed_settings
-from repairer.signals import on_ending_signal
+from repairer.run.verify import read_patch_file
+from repairer.settings.load import resumed_settings, with_files_read
 from repairer.stops import Stop, StopReason, bad_input
+from repairer.system import on_ending_signal
 from repairer.text import count
 from repairer.workspace.snapshot import load_snapshot
 

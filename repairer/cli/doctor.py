@@ -8,18 +8,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from repairer.cli.output import say
+from repairer.files import absolute
 from repairer.llm.anthropic import has_credentials
 from repairer.record.events import Event, Noted
 from repairer.run.run import Run
 from repairer.run.sandbox import make_sandbox, requires_image
-from repairer.run.setup import (
-    absolute,
-    check_environment,
-    prepare_verifier,
-    snapshot_of,
-    with_files_read,
-)
-from repairer.settings.load import load_settings
+from repairer.run.setup import check_environment, prepare_verifier, snapshot_of
+from repairer.settings.load import load_settings, with_files_read
 from repairer.settings.model import SandboxName, Settings
 from repairer.stops import Stop, StopReason
 from repairer.text import count

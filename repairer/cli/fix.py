@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from repairer.cli.output import has_terminal, say, say_all, say_json
 from repairer.cli.progress import PrintedWarnings, ProgressDisplay
 from repairer.cli.runs import chosen_record
+from repairer.files import absolute
 from repairer.publish.finished import Finished, load_finished
 from repairer.publish.options import Publishing
 from repairer.record.events import Result
@@ -24,16 +25,16 @@ from repairer.record.log import load_state
 from repairer.record.runs import PROMPT_NAME, runs_dir_of
 from repairer.record.state import RunState
 from repairer.report.summary import stop_line, summary
+from repairer.run.apply import apply_run
 from repairer.run.commits import on_right_commit
 from repairer.run.fix import fix
 from repairer.run.publish import publish, record_result
-from repairer.run.run import CommandFunction, Run, apply_run
-from repairer.run.setup import absolute, read_patch_file, with_files_read
-from repairer.run.verify import verify
-from repairer.settings.load import load_settings, resumed_settings
+from repairer.run.run import CommandFunction, Run
+from repairer.run.verify import read_patch_file, verify
+from repairer.settings.load import load_settings, resumed_settings, with_files_read
 from repairer.settings.model import Settings
-from repairer.signals import interrupt, on_ending_signal
 from repairer.stops import Stop, StopReason, bad_input
+from repairer.system import interrupt, on_ending_signal
 
 _Command = Literal["fix", "verify"]
 _FINAL = (

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import click
 
 from repairer.settings.model import SettingInfo, describe_settings
-from repairer.signals import interrupt, on_ending_signal
 from repairer.stops import Stop, StopReason, bad_input
+from repairer.system import interrupt, on_ending_signal
 
 F = TypeVar("F", bound=Callable[..., Any])
 

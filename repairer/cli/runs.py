@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 
 from repairer.cli.output import has_terminal, say, say_all, say_json
 from repairer.cli.progress import PrintedWarnings
+from repairer.files import absolute
 from repairer.record.log import RECORD_NAME, RecordReader, damaged, is_live, load_state
 from repairer.record.runs import PATCH_NAME, RunSummary, find_record, list_runs, runs_dir_of
 from repairer.record.state import RunState
@@ -17,11 +18,11 @@ from repairer.report.model import RunReport, build_report
 from repairer.report.page import page
 from repairer.report.progress import event_line
 from repairer.report.summary import summary
+from repairer.run.apply import apply_run
 from repairer.run.memory import Memory
-from repairer.run.run import apply_run
-from repairer.run.setup import CACHE_DIR, absolute
-from repairer.signals import on_ending_signal
+from repairer.run.setup import CACHE_DIR
 from repairer.stops import bad_input
+from repairer.system import on_ending_signal
 from repairer.text import count
 from repairer.workspace.snapshot import remove_unused_objects
 from repairer_sandboxes.building.cache import remove_environments

@@ -4,7 +4,7 @@ import re
 import tomllib
 from collections.abc import Iterator
 
-from repairer.decoding import decode_text
+from repairer.files import decode_text
 from repairer.guard.paths import name_of
 from repairer.patch.patch import Files
 

@@ -14,7 +14,7 @@ from typing import Literal
 from unidiff.errors import UnidiffParseError
 from unidiff.patch import Hunk, PatchedFile, PatchSet
 
-from repairer.decoding import decode_text
+from repairer.files import decode_text
 from repairer.patch.extract import Section, find_sections, mail_bodies, undo_pasting
 from repairer.patch.patch import PatchError, UnsafePatch, cut_short
 from repairer.patch.paths import QUOTED, unquote

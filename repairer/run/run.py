@@ -4,7 +4,6 @@ import errno
 import os
 import platform
 import resource
-import shlex
 import sys
 import threading
 import time
@@ -21,30 +20,20 @@ from msgspec.structs import replace
 
 from repairer import __version__
 from repairer.llm.anthropic import secret_values
-from repairer.patch.patch import Patch, PatchError
-from repairer.patch.render import read_rendered
+from repairer.project.subprojects import subdirectory_warning
 from repairer.publish.hosts import token_values
 from repairer.record import events
 from repairer.record.events import Result
-from repairer.record.log import RECORD_NAME, Recorder, load_state
-from repairer.record.masking import has_mask, matches_record, restore_patches
+from repairer.record.log import RECORD_NAME, Recorder
+from repairer.record.masking import restore_patches
 from repairer.record.runs import PARTIAL_PATCH_NAME, PATCH_NAME, create_run_dir, runs_dir_of
 from repairer.record.state import RunState
 from repairer.search.inbox import JobQueue
 from repairer.settings.model import Settings
 from repairer.stops import Stop, StopReason, bad_input
-from repairer.text import one_line, shorten, some_of
-from repairer.workspace.apply import apply_patch
-from repairer.workspace.snapshot import load_snapshot, read_regular_file
-from repairer_sandboxes.building.declared import is_member, name_in, read_declared, toml_of
+from repairer.text import one_line, shorten
 from repairer_sandboxes.cancel import Cancel, Cancelled
-from repairer_sandboxes.environment import repository_top
 from repairer_sandboxes.protocol import EnvironmentBroken, SandboxDied, SandboxUnavailable
-
-_MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg")
-# A part may well be meant, so only a run that lacked the tests or the code is told.
-_SYMPTOMS = (StopReason.NO_TESTS, StopReason.ENVIRONMENT_BROKEN, StopReason.FRONTIER_EMPTY)
-_NO_PATCH_STATUS = StopReason.FRONTIER_EMPTY.exit_status
 
 _CRITIQUE_CHARS = 12_000
 _PATHS = ("patch_file", "partial_patch_file", "record")
@@ -55,74 +44,6 @@ _UNWIND_SECONDS = 1.0  # After an interrupt. Then the run ends without waiting f
 
 
 # Noticing that PATH is a part of a project, as in `repairer fix tests` or a workspace member.
-
-
-def subdirectory_warning(directory: Path, reason: StopReason) -> str | None:
-    root = _workspace_root(directory)
-    if root and reason.exit_status == _NO_PATCH_STATUS and (siblings := _siblings(directory, root)):
-        return (
-            f"The fault may be in another member of the workspace ({some_of(siblings)}), "
-            f"which a run on {directory} cannot edit; {_run_from(root, directory)}."
-        )
-    if reason not in _SYMPTOMS or _is_project(directory):
-        return None
-    top = repository_top(directory)
-    if top == directory and not os.path.exists(directory / ".git"):
-        top = directory.parent  # With no repository, nothing says how far up to look.
-    project = next((p for p in directory.parents if p.is_relative_to(top) and _is_project(p)), None)
-    if project is None:
-        return None
-    return (
-        f"Only {directory} was copied, and the project seems to begin above it; "
-        f"try `repairer fix {shlex.quote(str(project))}`, with any tests to run after `--`."
-    )
-
-
-def require_workspace_root(directory: Path) -> None:
-    """Stops before building a workspace member that needs files from outside its own folder."""
-    root = _workspace_root(directory)
-    if root and (needed := _siblings(directory, root)):
-        raise Stop(
-            StopReason.ENVIRONMENT_BROKEN,
-            f"{directory} needs other members of its workspace ({some_of(needed)}), so it "
-            f"cannot be built alone; {_run_from(root, directory)}.",
-        )
-
-
-def _siblings(member: Path, root: Path) -> list[str]:
-    """The other members that this one requires. Either manifest may name their source."""
-    declared = read_declared(_pyproject(member))
-    supplied = {*declared.siblings, *read_declared(_pyproject(root)).siblings}
-    required = set(map(name_in, declared.requirements))
-    return sorted(name for name in supplied if name in required)
-
-
-def _run_from(root: Path, member: Path) -> str:
-    tests = shlex.quote(str(member.relative_to(root)))
-    return f"run from the root: `repairer fix {shlex.quote(str(root))} -- {tests}`"
-
-
-def _workspace_root(directory: Path) -> Path | None:
-    """The root of the uv workspace that has this folder as a member."""
-    top = repository_top(directory)
-    for parent in (parent for parent in directory.parents if parent.is_relative_to(top)):
-        if is_member(
-            toml_of(_pyproject(parent), "pyproject.toml"), str(directory.relative_to(parent))
-        ):
-            return parent
-    return None
-
-
-def _pyproject(directory: Path) -> dict[str, bytes]:
-    path = directory / "pyproject.toml"
-    with suppress(OSError):
-        if path.is_file() and not path.is_symlink():
-            return {path.name: path.read_bytes()}
-    return {}
-
-
-def _is_project(directory: Path) -> bool:
-    return any(os.path.isfile(directory / name) for name in _MANIFESTS)
 
 
 # Making the result object from the state of a run that has ended.
@@ -346,31 +267,3 @@ def _versions() -> dict[str, str]:
 
 
 # Putting a run's verified patch in the user's folder.
-
-
-def apply_run(record: Path, directory: Path | None = None) -> str:
-    """Apply the run's patch file and say so. Raises Stop, having changed nothing, if it cannot."""
-    state, run_id = load_state(record), record.parent.name
-    if state.accepted is None:
-        outcome = f"ended in {state.result.stop_reason}" if state.result else "has not ended"
-        raise bad_input(f"Run {run_id} {outcome} and has no verified patch; see `repairer runs`.")
-    snapshot, recorded = load_snapshot(record.parent), state.nodes[state.accepted.node].patch
-    patch = _verified_patch(record.parent / PATCH_NAME, recorded, snapshot.prefix)
-    apply_patch(patch, snapshot, directory)
-    return f"Applied the patch to {some_of(patch.paths)} in {directory or snapshot.root}."
-
-
-def _verified_patch(file: Path, recorded: Patch, prefix: str) -> Patch:
-    """Return the file's patch. The record's, whose secrets are masked, only vouches for it."""
-    changed = bad_input(f"{file} is not the patch that was verified; run `repairer verify` on it.")
-    try:
-        patch = read_rendered(read_regular_file(file)[0], prefix)
-    except PatchError as error:
-        raise changed from error
-    except OSError as error:
-        if not has_mask(recorded):
-            return recorded  # The file was moved away, and the record lost nothing of it.
-        raise bad_input(f"Cannot read {file} ({error.strerror}); restore it.") from error
-    if not matches_record(patch, recorded):
-        raise changed
-    return patch

@@ -11,9 +11,10 @@ from pathlib import Path
 from repairer.patch.patch import Patch, PatchedFiles
 from repairer.project.discovery import read_test_setup
 from repairer.project.model import TestSetup
+from repairer.project.subprojects import require_workspace_root
 from repairer.record.events import Phase, PhaseStarted
 from repairer.run.project_setup import pytest_arguments
-from repairer.run.run import Run, require_workspace_root
+from repairer.run.run import Run
 from repairer.settings.model import SandboxName, Settings
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.text import one_line, some_of

@@ -1,6 +1,11 @@
 """`repairer verify`: the same judge, for a patch from anywhere."""
 
+import sys
+from pathlib import Path
+
+from repairer.files import read_start
 from repairer.patch.apply import check_encodings, parse_diff, read_patch, repair_warnings
+from repairer.patch.parse import MAX_PATCH_BYTES
 from repairer.patch.patch import DamagedPatch, Patch, PatchError, UnsafePatch
 from repairer.propose.protocol import Proposal
 from repairer.record import events
@@ -119,3 +124,10 @@ def _rejection(node: Node) -> Stop:
     tests = "breaks tests that passed" if node.validation.broken else "leaves tests failing"
     problem = _PROBLEM_BY_STAGE.get(node.validation.failed_stage, tests)
     return Stop(StopReason.REJECTED, f"The patch {problem}; revise it from the critique.")
+
+
+def read_patch_file(name: str) -> bytes:
+    limit = MAX_PATCH_BYTES + 1  # Enough for the parser to see that it is too large.
+    if name != "-":
+        return read_start(Path(name), limit, f"the patch {name}")
+    return sys.stdin.buffer.read(limit) if sys.stdin else b""

@@ -12,8 +12,9 @@ from typing import Any
 
 import msgspec
 from msgspec import inspect
+from msgspec.structs import replace
 
-from repairer.decoding import decode_text
+from repairer.files import decode_text, read_limited
 from repairer.settings.model import SettingInfo, Settings, describe_settings
 from repairer.stops import bad_input
 from repairer.text import shorten
@@ -38,6 +39,13 @@ _NAME_BY_LOOKALIKE = {
     "[\u00a0\u2007\u200b\u202f]": "a no-break or zero-width space",
     "[\u2010-\u2015\u2212]": "a typographic dash",
 }
+_MAX_TEXT_BYTES = 8 << 20  # The text is stored in the record, and is far more than a model reads.
+# One word that is a path or has a text file's extension, unlike a URL or `os.path.join`.
+_FILE_NAME = re.compile(
+    r"(?:~|\.{0,2})/\S+"
+    r"|[\w./~@+\\-]+\.(?:md|markdown|txt|text|rst|adoc|log|out|err|json|xml|html?|eml|ya?ml|csv)",
+    re.IGNORECASE,
+)
 
 __all__ = ["SettingInfo", "describe_settings", "load_settings", "resumed_settings"]
 
@@ -294,3 +302,41 @@ def _check_cost(repo: _Values, path: Path) -> None:
             f"max-cost in {path} is {repo['max_cost']:g}, but a repository may only lower the "
             f"cap of {cap:g}; pass --max-cost or set REPAIRER_MAX_COST to spend more."
         )
+
+
+def with_files_read(settings: Settings) -> Settings:
+    """Settings that mean the same from any folder and at any later time, as a resumption needs."""
+    python = settings.python
+    if python and not settings.image and (os.sep in python or os.path.isdir(python)):
+        python = os.path.abspath(os.path.expanduser(python))
+    _check_variables(settings.env)
+    mounts = tuple(os.path.abspath(os.path.expanduser(path)) for path in settings.mount)
+    return replace(
+        settings,
+        python=python,
+        issue=_text_or_file(settings.issue, "--issue"),
+        instructions=_text_or_file(settings.instructions, "--instructions"),
+        mount=mounts,
+    )
+
+
+def _text_or_file(given: str | None, option: str) -> str | None:
+    if not given:
+        return given
+    path = os.path.expanduser(given) if given.startswith("~/") else given
+    if os.path.exists(path) and not os.path.isdir(path):  # A pipe too, as from `<(command)`.
+        data = read_limited(Path(path), _MAX_TEXT_BYTES, f"give {option} the part that matters")
+        return decode_text(data, "replace")
+    if _FILE_NAME.fullmatch(given):
+        raise bad_input(f"There is no file {given} for {option}; check its path, or give the text.")
+    return given
+
+
+def _check_variables(names: tuple[str, ...]) -> None:
+    """Before the settings are recorded, as a value written here would be too."""
+    for name in names:
+        if "=" in name or not name.isidentifier():
+            raise bad_input(
+                "--env takes only a variable's name, so that no value is recorded; "
+                "export the variable, and pass its name."
+            )

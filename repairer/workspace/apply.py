@@ -10,8 +10,8 @@ from pathlib import Path
 
 from repairer.patch.patch import FileChange, Patch, UnsafePatch, split_lines
 from repairer.patch.paths import check_path
-from repairer.signals import ENDING_SIGNALS
 from repairer.stops import Stop, StopReason, bad_input
+from repairer.system import ENDING_SIGNALS
 from repairer.text import some_of
 from repairer.workspace.snapshot import Snapshot, read_regular_file
 from repairer.workspace.store import content_hash

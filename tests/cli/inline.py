@@ -10,7 +10,7 @@ import click
 from click.testing import CliRunner
 
 from repairer.cli.main import main
-from repairer.signals import ENDING_SIGNALS
+from repairer.system import ENDING_SIGNALS
 from tests.support.command import Finished
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from repairer.record.events import Stage
-from repairer.run.setup import with_files_read
+from repairer.settings.load import with_files_read
 from repairer.settings.model import Settings
 from repairer.stops import Stop
 from tests.support.messages_server import submit

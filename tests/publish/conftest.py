@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from repairer.cli.main import cli
-from repairer.signals import ENDING_SIGNALS
+from repairer.system import ENDING_SIGNALS
 from tests.publish.hub import PROJECT, Hub
 from tests.run.project import FILES, PATCH
 from tests.support.command import Repairer

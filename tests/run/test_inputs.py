@@ -2,7 +2,7 @@
 
 import pytest
 
-from repairer.run.setup import with_files_read
+from repairer.settings.load import with_files_read
 from repairer.settings.model import Settings
 from repairer.stops import Stop
 from tests.run.project import PATCH

@@ -1,6 +1,6 @@
 import pytest
 
-from repairer.run.run import require_workspace_root, subdirectory_warning
+from repairer.project.subprojects import require_workspace_root, subdirectory_warning
 from repairer.stops import Stop, StopReason
 from tests.support.repos import write_files
 
