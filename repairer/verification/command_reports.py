@@ -8,7 +8,7 @@ from repairer.patch.patch import Files
 from repairer.text import one_line, shorten
 from repairer.verification.diagnostics import Diagnostic, DiagnosticReader, plain
 from repairer_sandboxes.client import Contents
-from repairer_sandboxes.guest.job_monitor import describe
+from repairer_sandboxes.guest.failures import describe_exit
 from repairer_sandboxes.messages import CommandResult, Failure, Frame, Outcome, TestReport
 
 _MOST_FRAMES = 2000  # Their number is a failing check's score.
@@ -108,4 +108,4 @@ class CommandReports:
 def _ending(ran: CommandResult) -> str:
     if ran.status is None:
         return f"was still running after {ran.seconds:.0f} s"
-    return describe(ran.status) if ran.status < 0 else f"ended with status {ran.status}"
+    return describe_exit(ran.status) if ran.status < 0 else f"ended with status {ran.status}"

@@ -12,7 +12,7 @@ from repairer.verification.baseline import as_lines
 from repairer.verification.execution import PatchTester, TestMode
 from repairer.verification.ids import is_within
 from repairer_sandboxes.cancel import Cancel
-from repairer_sandboxes.guest.job_monitor import describe
+from repairer_sandboxes.guest.failures import describe_exit
 from repairer_sandboxes.messages import SnippetRequest
 from repairer_sandboxes.protocol import SandboxDied
 
@@ -89,7 +89,7 @@ class SandboxCodeRunner:
             return f"[the sandbox died: {death}]"
         if ending.seconds >= self._trials.timeout:
             return f"{ending.output}\n[stopped after {self._trials.timeout:g} s]"
-        return ending.output + (f"\n[it {describe(ending.status)}]" if ending.status else "")
+        return ending.output + (f"\n[it {describe_exit(ending.status)}]" if ending.status else "")
 
     def run_test(self, patch: Patch, test_id: str, cancel: Cancel) -> str:
         baseline = self._trials.baseline

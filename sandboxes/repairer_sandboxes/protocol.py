@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from repairer_sandboxes.guest.requests import SandboxLayout as SandboxLayout
+
 MB = 1 << 20
 
 NOBODY = 65534
@@ -63,24 +65,6 @@ class Access:
 
 
 NO_ACCESS = Access()
-
-
-@dataclass(frozen=True)
-class SandboxLayout:
-    """How things are inside one sandbox."""
-
-    root: str  # Where the snapshot goes.
-    env: Mapping[str, str]
-    scratch: tuple[str, ...] = ()  # Restored after each job. The first holds the home directory.
-    mounts: tuple[str, ...] = ()  # Read-only places, which may lie within the two above.
-    rlimits: Mapping[str, int] = field(default_factory=dict)
-    user: int | None = None  # Whom the guest must become, if it starts as root.
-    user_directories: tuple[str, ...] = ()  # Before that, it gives these to that user.
-    remove_at_exit: str | None = None
-    passed: Mapping[str, str] = field(default_factory=dict)  # The user's own variables.
-    programs: tuple[str, ...] = ()  # Folders for the PATH.
-    home_links: Mapping[str, str] = field(default_factory=dict)
-    home_files: Mapping[str, str] = field(default_factory=dict)  # Their texts, by name.
 
 
 class Channel(Protocol):

@@ -2,7 +2,7 @@ import pytest
 
 from repairer.run.setup import drift_warnings
 from repairer_sandboxes import messages
-from tests.sandboxes.driving import encoded
+from tests.sandboxes.helpers import encoded
 from tests.support.repos import write_files
 
 SITE = "lib/python3.11/site-packages"

@@ -8,7 +8,7 @@ from repairer.settings.model import Settings
 from repairer_sandboxes.building.interpreters import wanted_minors
 from repairer_sandboxes.building.plan import Plan
 from repairer_sandboxes.environment import find_environment
-from tests.sandboxes.driving import encoded
+from tests.sandboxes.helpers import encoded
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from repairer_sandboxes.docker import DockerSandbox
 from repairer_sandboxes.environment import find_environment
 from repairer_sandboxes.local import BubblewrapSandbox, ProcessSandbox
-from tests.sandboxes.driving import LIMITS, ROOT
+from tests.sandboxes.helpers import LIMITS, ROOT
 
 
 @pytest.fixture(scope="session")

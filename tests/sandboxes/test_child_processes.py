@@ -3,7 +3,7 @@
 import pytest
 
 from repairer.verification.baseline import as_lines
-from tests.sandboxes.driving import open_pool, outcomes, run_patched, run_suite
+from tests.sandboxes.helpers import open_pool, outcomes, run_patched, run_suite
 
 SHOP = "def price(n):\n    return n * 3\n"
 TESTS = """

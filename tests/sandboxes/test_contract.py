@@ -8,7 +8,7 @@ from textwrap import dedent, indent
 import pytest
 
 from repairer_sandboxes.cancel import Cancel, Cancelled
-from tests.sandboxes.driving import ROOT, open_pool, outcomes, run_patched, run_suite, snippet
+from tests.sandboxes.helpers import ROOT, open_pool, outcomes, run_patched, run_suite, snippet
 
 FILES = {
     "shop.py": "def price():\n    return 1\n",

@@ -9,7 +9,7 @@ import pytest
 
 from repairer_sandboxes import docker
 from repairer_sandboxes.docker import DockerSandbox
-from tests.sandboxes.driving import LIMITS, ROOT, open_pool, outcomes, run_suite, snippet
+from tests.sandboxes.helpers import LIMITS, ROOT, open_pool, outcomes, run_suite, snippet
 from tests.support.environments import site_packages
 
 

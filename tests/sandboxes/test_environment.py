@@ -7,7 +7,7 @@ import pytest
 
 from repairer_sandboxes.environment import find_environment, sandbox_root
 from repairer_sandboxes.protocol import EnvironmentBroken
-from tests.sandboxes.driving import open_pool, snippet
+from tests.sandboxes.helpers import open_pool, snippet
 from tests.support.repos import write_files
 
 REAL_PYTHON = Path(sys.executable).resolve()

@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from repairer_sandboxes.cancel import Cancel, Cancelled
-from tests.sandboxes.driving import open_pool, run_patched, snippet
+from tests.sandboxes.helpers import open_pool, run_patched, snippet
 
 SOURCE = """
     import collections, decimal, functools, io, itertools, logging, os, random, sys, tempfile

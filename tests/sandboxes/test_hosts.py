@@ -11,7 +11,7 @@ import pytest
 from repairer_sandboxes import docker
 from repairer_sandboxes.environment import find_environment
 from tests.conftest import skip_unless_in_ci
-from tests.sandboxes.driving import ROOT, open_pool, snippet
+from tests.sandboxes.helpers import ROOT, open_pool, snippet
 from tests.support.environments import make_venv
 
 

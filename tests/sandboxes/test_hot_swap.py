@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.sandboxes.driving import encoded, open_pool, outcomes, run_patched
+from tests.sandboxes.helpers import encoded, open_pool, outcomes, run_patched
 
 SOURCE = """
     import functools

@@ -9,7 +9,7 @@ from repairer_sandboxes.building.plan import AutomatedSetup, Plan, UnknownExtra
 from repairer_sandboxes.building.recipe import Recipe
 from repairer_sandboxes.client import Project
 from repairer_sandboxes.docker import Machine
-from tests.sandboxes.driving import encoded
+from tests.sandboxes.helpers import encoded
 from tests.support.repos import write_files
 
 APP = """

@@ -13,7 +13,7 @@ from repairer_sandboxes.docker import DockerSandbox
 from repairer_sandboxes.local import BubblewrapSandbox, ProcessSandbox
 from repairer_sandboxes.pool import Pool
 from repairer_sandboxes.protocol import Access
-from tests.sandboxes.driving import LIMITS, snippet
+from tests.sandboxes.helpers import LIMITS, snippet
 from tests.support.repos import git, make_repo, write_files
 
 QUESTIONS = [

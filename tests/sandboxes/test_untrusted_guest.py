@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from repairer.verification.baseline import as_lines
 from repairer_sandboxes.protocol import SandboxDied, SandboxLayout, SandboxUnavailable
-from tests.sandboxes.driving import open_pool, run_suite
+from tests.sandboxes.helpers import open_pool, run_suite
 
 HELLO = b'E{"output": "3.11"}\n'
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from repairer_sandboxes.environment import find_environment
-from tests.sandboxes.driving import ROOT, open_pool, outcomes, run_patched, run_suite
+from tests.sandboxes.helpers import ROOT, open_pool, outcomes, run_patched, run_suite
 from tests.support.environments import site_packages
 
 FILES = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import reprlib
+import signal
 import types
 import warnings
 from contextlib import suppress
@@ -91,6 +92,17 @@ def syntax_failure(path: str, error: Exception) -> Message:
     else:
         frames, message = [], f"{path}: {error}"
     return {"kind": type(error).__name__, "message": message, "frames": frames}
+
+
+def describe_exit(status: int | None) -> str:
+    """Return how a process ended, as words to follow "the process"."""
+    if status is None:
+        return "stopped answering"
+    if status == -signal.SIGKILL:
+        return "was killed, perhaps for lack of memory"
+    if status < 0:
+        return f"died of signal {-status} ({signal.strsignal(-status)})"
+    return f"exited early with status {status}"
 
 
 def _broken_line(path: str, error: SyntaxError) -> Message:

@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import Any, Callable
 
 from . import system, wire
+from .failures import describe_exit
 from .search_path import after_standard_library
 from .wire import Message
 
@@ -236,7 +237,7 @@ class JobMonitor:
         if self._overdue or self.status == -signal.SIGVTALRM:
             outcome, kind, message = "timeout", "Timeout", f"still running after {seconds:.1f} s"
         else:
-            outcome, kind, message = "crashed", "Crash", f"the process {describe(self.status)}"
+            outcome, kind, message = "crashed", "Crash", f"the process {describe_exit(self.status)}"
         report = {
             "id": self._current.get("id"),
             "outcome": outcome,
@@ -245,16 +246,6 @@ class JobMonitor:
             "collector": self._current.get("collector", False),
         }
         self.outbox.append(self._stuck or wire.pack(wire.REPORT, report))
-
-
-def describe(status: int | None) -> str:
-    if status is None:
-        return "stopped answering"
-    if status == -signal.SIGKILL:
-        return "was killed, perhaps for lack of memory"
-    if status < 0:
-        return f"died of signal {-status} ({signal.strsignal(-status)})"
-    return f"exited early with status {status}"
 
 
 # The supervisor's part in letting a fork stay for further jobs: see `staying`.

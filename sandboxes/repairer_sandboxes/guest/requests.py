@@ -2,12 +2,30 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
-from typing import Literal, NamedTuple, Union
+from typing import Literal, Mapping, NamedTuple, Union
 
 STARTUP = "(startup)"
 """The id of a failure before collection, such as a conftest file that cannot be imported."""
+
+
+@dataclass(frozen=True)
+class SandboxLayout:
+    """The paths, variables, limits and user of one sandbox, as its back end set it up."""
+
+    root: str  # Where the snapshot goes.
+    env: Mapping[str, str]
+    scratch: tuple[str, ...] = ()  # Restored after each request. The first holds HOME.
+    mounts: tuple[str, ...] = ()  # Read-only paths, which may lie within `root` or `scratch`.
+    rlimits: Mapping[str, int] = field(default_factory=dict)
+    user: int | None = None  # The user to switch to, if the sandbox starts as root.
+    user_directories: tuple[str, ...] = ()  # Given to that user before the switch.
+    remove_at_exit: str | None = None
+    passed: Mapping[str, str] = field(default_factory=dict)  # The variables that the user passes.
+    programs: tuple[str, ...] = ()  # Directories for PATH.
+    home_links: Mapping[str, str] = field(default_factory=dict)  # Link targets, by name.
+    home_files: Mapping[str, str] = field(default_factory=dict)  # File contents, by name.
 
 
 class Mode(str, Enum):
