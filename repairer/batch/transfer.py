@@ -14,6 +14,7 @@ import msgspec
 from msgspec.structs import replace
 
 from repairer.batch.messages import BatchTask, Outcome, SourceArchive
+from repairer.masking import without_login
 from repairer.publish.remote import token_headers
 from repairer.record.events import Result, RunStarted, RunStopped
 from repairer.record.log import RECORD_NAME
@@ -31,7 +32,6 @@ from repairer.workspace.snapshot import MANIFEST_NAME, Snapshot, load_snapshot, 
 from repairer.workspace.store import ObjectStore, write_whole
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://|[\w.-]+@[\w.-]+:", re.IGNORECASE)
-_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 _FROM_HEAD = re.compile(r"(HEAD|@)([~^].*)?")
 _PULL_REQUEST_HEAD = re.compile(r"(refs/)?(pull|merge-requests)/\d+/head")
 
@@ -45,11 +45,6 @@ def is_url(repo: str) -> bool:
 def is_cloned(task: BatchTask) -> bool:
     """Return whether the task runs on a temporary clone, rather than on its own directory."""
     return bool(task.ref) or is_url(task.repo)
-
-
-def without_login(text: str) -> str:
-    """Remove user names and passwords from the URLs in the text."""
-    return _LOGIN.sub("", text)
 
 
 def check_out(repo: str, ref: str | None, clone: Path) -> Path:

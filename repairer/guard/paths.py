@@ -5,12 +5,14 @@ import re
 import sys
 from collections.abc import Callable, Collection, Sequence
 
+from repairer.patch.paths import PathProblem, find_path_problem
 from repairer.stops import bad_input
 
-# Windows and macOS take each of these for `.git`.
-_GIT = re.compile(r"(\.git|git~1)[. ]*(:.*)?", re.IGNORECASE)
-_IGNORED_BY_MACOS = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
-_DRIVE = re.compile(r"[A-Za-z]:[/\\]")
+_DESCRIPTION_BY_PROBLEM = {
+    PathProblem.OUTSIDE: "leaves the project's directory",
+    PathProblem.INVALID: "is not a plain relative path",
+    PathProblem.IN_GIT_DIR: "is inside .git",
+}
 
 
 # Paths that no patch may write, and the user's own patterns.
@@ -18,13 +20,8 @@ _DRIVE = re.compile(r"[A-Za-z]:[/\\]")
 
 def escape(path: str, links: Collection[str]) -> str | None:
     """How writing here would reach beyond the project's files. `links` are in lower case."""
-    parts = re.split(r"[/\\]", path)
-    if ".." in parts or path.startswith(("/", "\\")) or _DRIVE.match(path):
-        return "leaves the project's folder"
-    if "" in parts or "." in parts or "\0" in path:
-        return "is not a plain relative path"
-    if any(_GIT.fullmatch(_IGNORED_BY_MACOS.sub("", part)) for part in parts):
-        return "is inside .git"
+    if problem := find_path_problem(path):
+        return _DESCRIPTION_BY_PROBLEM[problem]
     if any(prefix.lower() in links for prefix in (path, *dirs_of(path))):
         return "is at or behind a symbolic link"
     return None

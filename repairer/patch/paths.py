@@ -1,8 +1,9 @@
-"""The paths in a diff: git's quoting of them, and which are safe to write."""
+"""Quotes paths as git does, and checks which paths a patch may write."""
 
 import os
 import re
 import unicodedata
+from enum import Enum, auto
 
 from repairer.patch.patch import UnsafePatch
 from repairer.text import shorten
@@ -14,12 +15,19 @@ _LETTER_BY_BYTE = {byte: letter for letter, byte in _BYTE_BY_LETTER.items()}
 _NEEDS_QUOTES = re.compile('[\x00-\x1f"\\\\\x7f\udc80-\udcff]| $')
 # Windows drops trailing dots and spaces, reads `:` as a stream, and knows .git as GIT~1.
 _GIT_DIR = re.compile(r"(\.git|git~1)[. ]*(:.*)?", re.IGNORECASE | re.DOTALL)
+_ABSOLUTE = re.compile(r"([A-Za-z]:)?[/\\]")
 _MAX_NAME_BYTES = 255
 _MAX_PATH_BYTES = 4096
 
 
+class PathProblem(Enum):
+    OUTSIDE = auto()
+    IN_GIT_DIR = auto()
+    INVALID = auto()
+
+
 def quote(path: str) -> bytes:
-    """The path for a header. Accents stay readable, as git accepts them unquoted."""
+    """Return the path for a diff header. Accents stay readable, as git accepts them unquoted."""
     name = os.fsencode(path)
     if not _NEEDS_QUOTES.search(path):
         return name
@@ -32,23 +40,38 @@ def unquote(name: bytes) -> str:
     return os.fsdecode(name)
 
 
-def check_path(path: str) -> None:
-    """Raises UnsafePatch unless the path names a file in the folder, on any file system."""
-    shown = shorten(path, 200)
+def find_path_problem(path: str) -> PathProblem | None:
+    """Return why the path may not name a file in the project, on any file system."""
     parts = re.split(r"[/\\]", path)
-    if not parts[0] or ".." in parts or re.match(r"[A-Za-z]:[/\\]", path):
-        raise UnsafePatch(f"The path {shown} leaves the folder; use paths relative to it.")
-    # macOS ignores invisible formatting characters in a name.
-    visible = ("".join(c for c in part if unicodedata.category(c) != "Cf") for part in parts)
-    if any(map(_GIT_DIR.fullmatch, visible)):
-        raise UnsafePatch(f"The path {shown} enters .git, which no patch may change.")
+    if ".." in parts or _ABSOLUTE.match(path):
+        return PathProblem.OUTSIDE
+    if any(_GIT_DIR.fullmatch(_without_invisible(part)) for part in parts):
+        return PathProblem.IN_GIT_DIR
     name = os.fsencode(path)
-    if (
-        b"\0" in name
-        or len(name) >= _MAX_PATH_BYTES
-        or any(part in (b"", b".") or len(part) > _MAX_NAME_BYTES for part in name.split(b"/"))
-    ):
-        raise UnsafePatch(f"The path {shown!r} is not a valid file name; correct it.")
+    longest_part = max(map(len, name.split(b"/")))
+    is_too_long = len(name) >= _MAX_PATH_BYTES or longest_part > _MAX_NAME_BYTES
+    if is_too_long or "" in parts or "." in parts or "\0" in path:
+        return PathProblem.INVALID
+    return None
+
+
+def check_path(path: str) -> None:
+    """Raise UnsafePatch if `find_path_problem` finds one."""
+    shown = shorten(path, 200)
+    match find_path_problem(path):
+        case PathProblem.OUTSIDE:
+            raise UnsafePatch(f"The path {shown} leaves the directory; use paths relative to it.")
+        case PathProblem.IN_GIT_DIR:
+            raise UnsafePatch(f"The path {shown} enters .git, which no patch may change.")
+        case PathProblem.INVALID:
+            raise UnsafePatch(f"The path {shown!r} is not a valid file name; correct it.")
+
+
+def _without_invisible(name: str) -> str:
+    """Remove the invisible formatting characters, which macOS ignores in a file name."""
+    if name.isascii():
+        return name
+    return "".join(char for char in name if unicodedata.category(char) != "Cf")
 
 
 def _escape(match: re.Match[bytes]) -> bytes:

@@ -31,7 +31,7 @@ from repairer.record.state import RunState
 from repairer.search.inbox import JobQueue
 from repairer.settings.model import Settings
 from repairer.stops import Stop, StopReason, bad_input
-from repairer.text import one_line, shorten
+from repairer.text import escape_surrogates, one_line, shorten
 from repairer_sandboxes.cancel import Cancel, Cancelled
 from repairer_sandboxes.protocol import EnvironmentBroken, SandboxDied, SandboxUnavailable
 
@@ -57,12 +57,15 @@ def make_result(recorder: Recorder, stop: Stop) -> Result:
     result = Result(
         run_id=directory.name,
         stop_reason=stop.reason,
-        message=_valid(stop.message),
+        message=escape_surrogates(stop.message),
         patch_file=str(directory / PATCH_NAME) if accepted else None,
         partial_patch_file=str(partial) if not accepted and partial.exists() else None,
         confidence=accepted.confidence if accepted else None,
         warnings=tuple(
-            map(_valid, (*(accepted.warnings if accepted else ()), *_warnings(state, stop)))
+            map(
+                escape_surrogates,
+                (*(accepted.warnings if accepted else ()), *_warnings(state, stop)),
+            )
         ),
         broken_by=state.broken_by,
         set_aside=tuple(state.set_aside.values()),
@@ -95,12 +98,9 @@ def _critique(state: RunState) -> str | None:
     node = (
         state.best if state.best.parent and state.best.critique else (described or [state.best])[-1]
     )
-    return _valid(shorten(node.critique.text, _CRITIQUE_CHARS)) if node.critique else None
-
-
-def _valid(text: str) -> str:
-    """JSON cannot hold the surrogates that stand for a file name's odd bytes."""
-    return text.encode(errors="backslashreplace").decode()
+    return (
+        escape_surrogates(shorten(node.critique.text, _CRITIQUE_CHARS)) if node.critique else None
+    )
 
 
 # A run from its first event to its last. However it ends, it gives a result and cleans up.

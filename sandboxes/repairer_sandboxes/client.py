@@ -17,7 +17,7 @@ import msgspec
 from repairer_sandboxes import messages
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.guest import wire
-from repairer_sandboxes.masking import Mask
+from repairer_sandboxes.masking import VariableMasker
 from repairer_sandboxes.messages import (
     BuildMode,
     CommandRequest,
@@ -165,7 +165,7 @@ class SandboxClient:
             for name, text in project.variables.items()
         }
         self._layout = replace(layout, passed=passed, env={**own, **layout.env, **suffix})
-        self._mask = Mask(passed)
+        self._mask = VariableMasker(passed)
 
     def load(self) -> None:
         layout, project = json.dumps(asdict(self._layout)), self._project

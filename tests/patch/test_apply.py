@@ -327,8 +327,8 @@ def test_paths_that_only_look_unsafe_are_read(path):
         ("new file mode 100755\n", "mode"),
         ("index 1234567..89abcde\nGIT binary patch\nliteral 1\n", "binary"),
         ("Binary files a/m.py and b/m.py differ\n", "binary"),
-        ("rename from m.py\nrename to ../m.py\n", "leaves the folder"),
-        ("copy from ../secret\ncopy to n.py\n", "leaves the folder"),
+        ("rename from m.py\nrename to ../m.py\n", "leaves the directory"),
+        ("copy from ../secret\ncopy to n.py\n", "leaves the directory"),
     ],
 )
 def test_what_contents_cannot_carry_is_refused(fields, cause):

@@ -1,11 +1,11 @@
 from xml.etree import ElementTree
 
-from repairer_sandboxes.masking import Mask
+from repairer_sandboxes.masking import VariableMasker
 from repairer_sandboxes.messages import CommandResult, Failure, Frame
 from repairer_sandboxes.messages import TestReport as Report
 
 URL = "postgresql://shop:p%40ss@db.internal/shop"
-MASK = Mask({"URL": URL, "USER_NAME": "postgres", "DEBUG": "1", "API_KEY": "k3y"})
+MASK = VariableMasker({"URL": URL, "USER_NAME": "postgres", "DEBUG": "1", "API_KEY": "k3y"})
 
 
 def test_a_value_is_masked_whole_in_part_and_when_shortened():
@@ -26,7 +26,7 @@ def test_names_that_the_host_needs_stay_as_they_are():
 
 
 def test_a_junit_report_stays_readable_and_hides_a_value_however_it_is_escaped():
-    mask = Mask({"PASSWORD": "test", "TOKEN": "it's&mine"})
+    mask = VariableMasker({"PASSWORD": "test", "TOKEN": "it's&mine"})
     xml = b'<testsuite><testcase name="it&apos;s&amp;mine">it\'s&#38;mine</testcase></testsuite>'
     ran = mask.within(CommandResult("run", 1, "", 0, results=(xml, b"<torn it's&mine")))
     case = ElementTree.fromstring(ran.results[0]).find("testcase")
@@ -35,7 +35,7 @@ def test_a_junit_report_stays_readable_and_hides_a_value_however_it_is_escaped()
 
 def test_a_value_that_looks_like_covered_lines_leaves_them_alone():
     lines = {"a.py": "1000006"}
-    assert Mask({"TIMEOUT": "100000"}).field("imported", lines) == lines
+    assert VariableMasker({"TIMEOUT": "100000"}).field("imported", lines) == lines
 
 
 def test_a_junit_report_may_quote_a_doctype_but_not_declare_one():

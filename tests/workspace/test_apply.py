@@ -138,7 +138,7 @@ def test_a_tampered_patch_stays_in_the_folder(snapshot, path):
 
 
 def test_refuses_an_absolute_path(snapshot, tmp_path):
-    assert "leaves the folder" in refusal(adding(str(tmp_path / "evil")), snapshot)
+    assert "leaves the directory" in refusal(adding(str(tmp_path / "evil")), snapshot)
 
 
 @pytest.mark.parametrize("path", ["link/evil", "dangling", "loop", "loop/evil"])

@@ -8,12 +8,11 @@ from repairer.propose.model import prompts
 from repairer.propose.model.agent import ModelSession, PromptContext, call_context
 from repairer.propose.model.prompts import write_branch
 from repairer.propose.model.replies import spoken
-from repairer.propose.model.untrusted_text import sendable
 from repairer.propose.protocol import Findings, ProposalRequest
 from repairer.record.events import LessonLearned
 from repairer.record.log import Recorder
 from repairer.record.state import Node, RunState
-from repairer.text import one_line
+from repairer.text import escape_surrogates, one_line
 
 LESSON_CHARS = 400
 _LESSON = "lesson"
@@ -34,7 +33,7 @@ def reflect(
 
     with suppress(CallFailed):  # It is on the record, and the expansion can do without.
         answer = session.ask(call_context(request), root, _LESSON, question)
-        if lesson := one_line(sendable(spoken(answer)), LESSON_CHARS):
+        if lesson := one_line(escape_surrogates(spoken(answer)), LESSON_CHARS):
             recorder.emit(LessonLearned(failed.id, lesson))
             return replace(request, lessons=(*request.lessons, lesson))
     return request

@@ -14,12 +14,11 @@ from repairer.propose.model.untrusted_text import (
     is_text,
     public_diff,
     readable,
-    sendable,
 )
 from repairer.propose.protocol import Findings, ProposalRequest, Style
 from repairer.record.events import Critique
 from repairer.record.state import Node
-from repairer.text import one_line, shorten
+from repairer.text import escape_surrogates, one_line, shorten
 from repairer.workspace.history import RecentChange
 from repairer.workspace.scan import looks_secret
 
@@ -216,7 +215,7 @@ def write_progress(
             ("What became of it", "\n".join(signals)),
             ("Code that matters now, with the patch in place", _now(findings, task, room // 3)),
         ]
-    return _sections(*sections, ("A hint from the user", sendable(request.hint.strip())))
+    return _sections(*sections, ("A hint from the user", escape_surrogates(request.hint.strip())))
 
 
 def write_patch(node: Node, findings: Findings, task: TaskPrompt, room: int) -> str:

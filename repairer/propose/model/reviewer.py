@@ -24,7 +24,6 @@ from repairer.propose.model.prompts import untested, write_patch
 from repairer.propose.model.proposer import ModelProposer
 from repairer.propose.model.replies import Outdated, spoken
 from repairer.propose.model.tools import Toolbox
-from repairer.propose.model.untrusted_text import sendable
 from repairer.propose.protocol import (
     CodeRunner,
     Critic,
@@ -35,7 +34,7 @@ from repairer.propose.protocol import (
 )
 from repairer.record.events import NodeReviewed
 from repairer.record.log import Recorder
-from repairer.text import one_line, shorten
+from repairer.text import escape_surrogates, one_line, shorten
 
 _TEXT_CHARS = 2000
 _RULING = re.compile(r"^[ *`#]*(APPROVE|VETO)(?:E?D)?\b[*`:.\s-]*(.*)", re.M | re.DOTALL)
@@ -147,4 +146,4 @@ def _listed(items: list[str] | str) -> str:
 
 
 def _text(text: str) -> str:
-    return sendable(shorten(text.strip(), _TEXT_CHARS))
+    return escape_surrogates(shorten(text.strip(), _TEXT_CHARS))

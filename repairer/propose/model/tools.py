@@ -14,10 +14,10 @@ from repairer.patch.patch import PatchedFiles
 from repairer.propose.model.apply_edits import Replace, fit, no_such_file, resolve_path
 from repairer.propose.model.context import show_lines, size_of
 from repairer.propose.model.replies import Outdated
-from repairer.propose.model.untrusted_text import Redactor, as_data, is_text, readable, sendable
+from repairer.propose.model.untrusted_text import Redactor, as_data, is_text, readable
 from repairer.propose.protocol import CodeRunner, Findings, Proposal, UnappliedEdit
 from repairer.python.source import Definition, FunctionNode, Source, definitions, heading
-from repairer.text import count, one_line, shorten
+from repairer.text import count, escape_surrogates, one_line, shorten
 from repairer.workspace.scan import looks_secret
 from repairer_sandboxes.cancel import Cancel
 
@@ -285,7 +285,7 @@ class Toolbox:
         try:
             call = msgspec.convert(arguments, _INPUT_BY_NAME[name], strict=False)
         except (msgspec.ValidationError, UnicodeError) as error:
-            return Answer(sendable(f"Invalid input for {name}: {error}."), valid=False)
+            return Answer(escape_surrogates(f"Invalid input for {name}: {error}."), valid=False)
         if isinstance(call, ConcludeTestOutdated):
             return Answer("Noted.", conclusion=Outdated(call.reason))
         if isinstance(call, SubmitEdits):

@@ -4,11 +4,11 @@ import hashlib
 import re
 from collections.abc import Iterable
 
-from repairer.llm.anthropic import SHORTEST_SECRET
+from repairer.masking import SecretMasker
 from repairer.patch.patch import Files, Patch
 from repairer.patch.render import render_text
 from repairer.python.source import Source, load_source
-from repairer.text import one_line
+from repairer.text import escape_surrogates, one_line
 from repairer.workspace.scan import looks_secret
 
 _LARGEST_TEXT_BYTES = 2_000_000  # Anything larger is generated.
@@ -21,16 +21,14 @@ def as_data(label: str, text: str) -> str:
 
     Escaping would do too, but then code would differ from the file that edits must match.
     """
-    label, text = sendable(one_line(re.sub(r'[<>"]', "", label), 200)), sendable(text)
+    label, text = (
+        escape_surrogates(one_line(re.sub(r'[<>"]', "", label), 200)),
+        escape_surrogates(text),
+    )
     tag = f"data-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
     while tag in text:
         tag += "x"
     return f'<{tag} of="{label}">\n{text.rstrip()}\n</{tag}>'
-
-
-def sendable(text: str) -> str:
-    """Lone surrogates, which come from undecodable names and output, cannot go into JSON."""
-    return text.encode(errors="backslashreplace").decode()
 
 
 def readable(files: Files, path: str) -> Source | None:
@@ -50,7 +48,7 @@ def public_diff(patch: Patch, files: Files) -> str:
     return render_text(Patch(changes), files).replace("\r\n", "\n")
 
 
-class Redactor:
+class Redactor(SecretMasker):
     """Masks what secret files hold wherever running code has repeated it."""
 
     def __init__(self, files: Files, known: Iterable[str] = ()) -> None:
@@ -61,10 +59,4 @@ class Redactor:
                 # A word within a value, such as a URL's password, if it is no plain word.
                 parts = [part for part in _VALUE.findall(value) if not part.isalpha()]
                 secrets.update([value, *parts])
-        long_enough = (secret for secret in secrets if len(secret) >= SHORTEST_SECRET)
-        self._secrets = sorted(long_enough, key=lambda secret: (-len(secret), secret))
-
-    def __call__(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, "[secret]")
-        return text
+        super().__init__(secrets)

@@ -14,7 +14,7 @@ from repairer_sandboxes.building.index import IndexSettings
 from repairer_sandboxes.building.plan import Plan
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.client import Project
-from repairer_sandboxes.masking import Mask
+from repairer_sandboxes.masking import URL_LOGIN, VariableMasker
 from repairer_sandboxes.messages import SnippetRequest
 from repairer_sandboxes.native import NATIVE_SUFFIXES, is_native
 from repairer_sandboxes.pool import Pool
@@ -25,7 +25,6 @@ BUILD_SECONDS = 3600
 _FORMAT = 3
 _LAST_LINES = 20
 _NO_RUST = re.compile(r"Rust not found|can't find Rust compiler|Cargo.* is not installed")
-_LOGIN = re.compile(r"(?<=://)[^/@\s]+(?=@)")
 
 
 class Built(msgspec.Struct, frozen=True):
@@ -132,7 +131,9 @@ class Recipe:
 
     def failure(self, output: str, variables: Mapping[str, str]) -> EnvironmentBroken:
         passwords = {name: value for name, value in variables.items() if "PASSWORD" in name}
-        text = Mask({**passwords, **self.access.variables})(_LOGIN.sub("****", output))
+        text = VariableMasker({**passwords, **self.access.variables})(
+            URL_LOGIN.sub("****@", output)
+        )
         lines = [line.rstrip()[:300] for line in text.splitlines() if line.strip()][-_LAST_LINES:]
         remedy = "fix what the installer says, add what it lacks with --apt"
         if _NO_RUST.search(text):
