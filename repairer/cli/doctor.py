@@ -20,7 +20,7 @@ from repairer.stops import Stop, StopReason
 from repairer.text import count
 from repairer_sandboxes.protocol import EnvironmentBroken, SandboxUnavailable
 
-_TONE_BY_MARK = {"ok": "good", "note": "doubt", "FAIL": "bad"}
+_TONE_BY_MARK = {"ok": "good", "note": "warning", "FAIL": "bad"}
 
 
 def doctor_command(path: str, **flags: Any) -> int:

@@ -17,7 +17,7 @@ _STYLE_BY_TONE: dict[str, dict[str, Any]] = {
     "heading": {"bold": True},
     "good": {"fg": "green"},
     "bad": {"fg": "red"},
-    "doubt": {"fg": "yellow"},
+    "warning": {"fg": "yellow"},
     "faint": {"dim": True},
 }
 

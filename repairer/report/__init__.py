@@ -1,1 +1,1 @@
-"""Text for people, made from the record."""
+"""Reports made from a run's record: terminal text, Markdown and HTML."""

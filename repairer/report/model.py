@@ -15,32 +15,39 @@ from repairer.text import count, one_line
 _LIKELIEST_LINES = 5
 _CLOSEST_ATTEMPTS = 5
 _SUMMARY_CHARS = 200
-# The settings that decide a verdict and mean the same on the reader's machine.
-_JUDGING_SETTINGS = ("target", "allow_edit", "test_cmd", "junit_xml", "build_cmd", "check")
+# The settings that affect verification and mean the same on the reader's machine.
+_VERIFICATION_SETTINGS = ("target", "allow_edit", "test_cmd", "junit_xml", "build_cmd", "check")
 
 
 class LikelyLine(Struct, frozen=True):
+    """A line that is suspected of holding the bug."""
+
     path: str
     line: int
     code: str
 
 
 class CandidateSummary(Struct, frozen=True):
+    """A tested candidate, in words."""
+
     proposer: str
     summary: str
     outcome: str
 
 
 class RunReport(Struct, frozen=True, kw_only=True):
-    """`show --format json` prints these keys beside the result's: add freely, rename nothing."""
+    """The content of a report.
+
+    `show --format json` prints these keys beside the result's, so none may be renamed.
+    """
 
     result: Result
     headline: str
     commit: str | None
     failed: tuple[str, ...]
-    failure: str | None  # What the failing tests said at first.
+    failure: str | None  # The failing tests' output before any patch.
     diagnosis: tuple[str, ...]
-    diff: str | None  # Only ever of a verified patch.
+    diff: str | None  # None unless the patch is verified.
     facts: dict[str, str]
     tried: dict[str, int]  # Candidates, by proposer.
     attempts: tuple[CandidateSummary, ...]
@@ -49,8 +56,9 @@ class RunReport(Struct, frozen=True, kw_only=True):
 
 
 def build_report(state: RunState, result: Result) -> RunReport:
+    """Collect what the Markdown, HTML and JSON reports show."""
     node = verified_node(state, result)
-    if node and state.accepted and not result.confidence:  # A failed publishing has none.
+    if node and state.accepted and not result.confidence:  # Lost if publishing failed.
         result = replace(result, confidence=state.accepted.confidence)
     first = state.baseline.critique if state.baseline else None
     commit = state.snapshot.commit if state.snapshot else None
@@ -63,20 +71,25 @@ def build_report(state: RunState, result: Result) -> RunReport:
         diagnosis=tuple(diagnosis(node)) if node else (),
         diff=render_text(node.patch, state.sources) if node else None,
         facts=facts(state, node),
-        tried=_tried(state),
-        attempts=() if node else _attempts(state),
+        tried=_count_by_proposer(state),
+        attempts=() if node else _closest_candidates(state),
         likeliest_lines=() if node else likeliest_lines(state),
         check_command=verify_command(state, "fix.patch") if node else None,
     )
 
 
 def verified_node(state: RunState, result: Result) -> Node | None:
+    """Return the node of the run's verified patch, if it has one."""
     kept = result.stop_reason in (StopReason.ACCEPTED, StopReason.PUBLISH_FAILED)
     return state.nodes[state.accepted.node] if state.accepted and kept else None
 
 
 def diagnosis(node: Node) -> list[str]:
-    """Each rule's step, but only a model's last word, which replaces its earlier ones."""
+    """Describe the edits that make up the node's patch.
+
+    Each template edit is listed. Of a model's summaries only the last is, since it replaces the
+    earlier ones.
+    """
     first_by_summary: dict[str, Node] = {}  # Minimising repeats a summary.
     for step in node.steps():
         first_by_summary.setdefault(step.proposed.summary, step)
@@ -89,6 +102,8 @@ def diagnosis(node: Node) -> list[str]:
 
 
 def likeliest_lines(state: RunState) -> tuple[LikelyLine, ...]:
+    """Return the most suspicious lines of the unpatched code."""
+
     def code(path: str, line: int) -> str:
         lines = state.sources.get(path, b"").split(b"\n")
         return one_line(b"".join(lines[line - 1 : line]).decode())
@@ -98,18 +113,21 @@ def likeliest_lines(state: RunState) -> tuple[LikelyLine, ...]:
 
 
 def facts(state: RunState, node: Node | None) -> dict[str, str]:
+    """Return the rows of the report's table, by label. Rows with nothing to say are left out."""
     sandbox, baseline = state.sandbox, state.baseline
     if not (sandbox and baseline):
         return {}
     failed = len({*baseline.targets, *baseline.flaky, *baseline.ignored, *state.set_aside})
-    versions = f"Python {sandbox.python}" + (f", pytest {sandbox.pytest}" if sandbox.pytest else "")
-    checks = node.validation.checks if node and node.validation else ()
+    versions = f"Python {sandbox.python}"
+    if sandbox.pytest:
+        versions += f", pytest {sandbox.pytest}"
+    stages = node.validation.checks if node and node.validation else ()
     searched = state.started and state.started.command == "fix" and state.candidates
     search = f"{count(state.candidates, 'candidate')}, {state.seconds:.1f} s in all"
     rows = {
         "Before": f"{baseline.passed:,} passed, {failed:,} failed, {baseline.skipped:,} skipped",
         "Cause": breaking_change(state.breakage) if state.breakage else "",
-        "After": "; ".join(c.detail for c in checks if c.stage in FINAL_STAGES and c.detail),
+        "After": "; ".join(s.detail for s in stages if s.stage in FINAL_STAGES and s.detail),
         "Ran": _test_command(state),
         "Sandbox": f"{sandbox.sandbox}, with {sandbox.environment} ({versions})",
         "Search": search if searched else "",
@@ -119,23 +137,29 @@ def facts(state: RunState, node: Node | None) -> dict[str, str]:
 
 
 def verify_command(state: RunState, patch: str, directory: str = "") -> str:
-    words = ["repairer", "verify", patch, *filter(None, [directory])]
-    for name in _JUDGING_SETTINGS:
-        words += [f"--{name.replace('_', '-')}={value}" for value in _values(state, name)]
+    """Return the shell command that verifies the patch again with the run's settings."""
+    words = ["repairer", "verify", patch]
+    if directory:
+        words.append(directory)
+    for name in _VERIFICATION_SETTINGS:
+        words += [f"--{name.replace('_', '-')}={value}" for value in _setting_values(state, name)]
     if state.settings.get("require_all"):
         words.append("--require-all")
-    if test_args := _values(state, "test_args"):
+    if test_args := _setting_values(state, "test_args"):
         words += ["--", *test_args]
     return shlex.join(words)
 
 
 def _test_command(state: RunState) -> str:
     recorded = state.sandbox.test_command if state.sandbox else ""
-    pytest = recorded or shlex.join(["pytest", *_values(state, "test_args")])
-    return "; ".join([*(_values(state, "test_cmd") or [pytest]), *_values(state, "check")])
+    pytest = recorded or shlex.join(["pytest", *_setting_values(state, "test_args")])
+    return "; ".join(
+        [*(_setting_values(state, "test_cmd") or [pytest]), *_setting_values(state, "check")]
+    )
 
 
-def _values(state: RunState, setting: str) -> list[str]:
+def _setting_values(state: RunState, setting: str) -> list[str]:
+    """Return a recorded setting as a list of strings, which is empty if it is unset."""
     value = state.settings.get(setting) or ()
     return [str(each) for each in (value if isinstance(value, list | tuple) else [value])]
 
@@ -148,7 +172,7 @@ def _headline(state: RunState, result: Result, node: Node | None) -> str:
     return f"A verified patch for {failing}" if state.targets else "A verified patch"
 
 
-def _tried(state: RunState) -> dict[str, int]:
+def _count_by_proposer(state: RunState) -> dict[str, int]:
     tried: dict[str, int] = {}
     for node in state.nodes.values():
         if node.parent and node.score:
@@ -156,12 +180,12 @@ def _tried(state: RunState) -> dict[str, int]:
     return tried
 
 
-def _attempts(state: RunState) -> tuple[CandidateSummary, ...]:
-    def promise(node: Node) -> tuple[object, ...]:
+def _closest_candidates(state: RunState) -> tuple[CandidateSummary, ...]:
+    def closeness(node: Node) -> tuple[object, ...]:
         return (node.improved, not node.proposed.rule, node.score.key if node.score else ())
 
-    judged = [node for node in state.nodes.values() if node.parent and node.validation]
+    tested = [node for node in state.nodes.values() if node.parent and node.validation]
     return tuple(
         CandidateSummary(node.proposed.proposer, edit_of(node), outcome(node, state))
-        for node in sorted(judged, key=promise, reverse=True)[:_CLOSEST_ATTEMPTS]
+        for node in sorted(tested, key=closeness, reverse=True)[:_CLOSEST_ATTEMPTS]
     )

@@ -1,4 +1,4 @@
-"""The account and the search tree as one HTML file, with no script and nothing to fetch."""
+"""A run's report and search tree as one HTML file, with no script and nothing to fetch."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -9,86 +9,92 @@ from repairer.record.events import ROOT
 from repairer.record.state import Node, RunState
 from repairer.report.escape import for_html
 from repairer.report.model import RunReport
-from repairer.report.progress import outcome
+from repairer.report.progress import outcome, short_warning
 from repairer.report.summary import diff_tone
 from repairer.text import count, one_line, shorten
 
-# A search may try 100,000 templates, of which a reader wants the few that led somewhere.
-_MOST_NODES = 400
-_DULL_SIBLINGS = 12
+# A search may try 100,000 template edits; a reader wants the few that led somewhere.
+_MAX_NODES = 400
+_MAX_OTHER_CHILDREN = 12
 _NODE_CHARS = 20_000
-_MOST_TESTS = 30
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+_MAX_TESTS = 30
+_CONTENT_SECURITY_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
-def page(account: RunReport, state: RunState) -> str:
+def page(report: RunReport, state: RunState) -> str:
+    """Return the whole HTML document, in ASCII."""
     style = (files("repairer.report") / "page.css").read_text(encoding="utf-8")
     parts = [
         '<!doctype html><html lang="en"><head><meta charset="utf-8">',
-        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
+        f'<meta http-equiv="Content-Security-Policy" content="{_CONTENT_SECURITY_POLICY}">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f"{_tag('title', f'repairer: {account.headline}')}<style>{style}</style></head><body>",
-        *_summary(account),
-        *_findings(account),
+        f"{_tag('title', f'repairer: {report.headline}')}<style>{style}</style></head><body>",
+        *_summary(report),
+        *_findings(report),
         *_tree(state),
         "</body></html>",
     ]
     return "\n".join(parts).encode("ascii", errors="xmlcharrefreplace").decode()
 
 
-def _summary(account: RunReport) -> Iterator[str]:
-    result = account.result
-    yield _tag("h1", account.headline)
+def _summary(report: RunReport) -> Iterator[str]:
+    result = report.result
+    yield _tag("h1", report.headline)
     badges = [_tag("span", result.stop_reason, f"badge {_tone(result.stop_reason.exit_status)}")]
     if result.confidence:
-        tone = "good" if result.confidence == "high" else "doubt"
+        tone = "good" if result.confidence == "high" else "warning"
         badges.append(_tag("span", f"{result.confidence} confidence", f"badge {tone}"))
-    about = f"run {result.run_id}" + (f" on {account.commit[:12]}" if account.commit else "")
+    about = f"run {result.run_id}" + (f" on {report.commit[:12]}" if report.commit else "")
     yield f"<p>{' '.join(badges)} {_tag('span', about, 'faint')}</p>"
     yield f"<p>{_prose(result.message)}</p>"
-    yield from (f'<p class="warning">{_prose(warning)}</p>' for warning in result.warnings)
-    more = len(account.failed) - _MOST_TESTS
-    failed = [_tag("code", test) for test in account.failed[:_MOST_TESTS]]
-    yield _section("What failed", failed + [f"and {more:,} more"] * (more > 0))
-    if account.failure:
-        said = _tag("pre", account.failure)
-        yield f"<details><summary>What the tests said</summary>{said}</details>"
+    yield from (
+        f'<p class="warning">{_prose(short_warning(warning))}</p>' for warning in result.warnings
+    )
+    failed = [_tag("code", test) for test in report.failed[:_MAX_TESTS]]
+    if len(report.failed) > _MAX_TESTS:
+        failed.append(f"and {len(report.failed) - _MAX_TESTS:,} more")
+    yield _section("What failed", failed)
+    if report.failure:
+        output = _tag("pre", report.failure)
+        yield f"<details><summary>Test output</summary>{output}</details>"
 
 
-def _findings(account: RunReport) -> Iterator[str]:
-    yield _section("Diagnosis", map(_prose, account.diagnosis))
-    if account.diff is not None:
-        yield _diff(account.diff)
+def _findings(report: RunReport) -> Iterator[str]:
+    yield _section("Diagnosis", map(_prose, report.diagnosis))
+    if report.diff is not None:
+        yield _diff(report.diff)
     yield _section(
         "Likeliest lines",
-        (_tag("code", f"{s.path}:{s.line}  {s.code}") for s in account.likeliest_lines),
+        (_tag("code", f"{s.path}:{s.line}  {s.code}") for s in report.likeliest_lines),
     )
-    if account.facts:
-        rows = (_tag("dt", name) + _tag("dd", value) for name, value in account.facts.items())
+    if report.facts:
+        rows = (_tag("dt", name) + _tag("dd", value) for name, value in report.facts.items())
         yield f"<h2>What was run</h2><dl>{''.join(rows)}</dl>"
-    if account.check_command:
-        yield f"<h2>Check it again</h2>{_tag('pre', account.check_command)}"
+    if report.check_command:
+        yield f"<h2>Check it again</h2>{_tag('pre', report.check_command)}"
 
 
 def _tree(state: RunState) -> Iterator[str]:
     if len(state.nodes) < 2:
         return
     yield "<h2>The search</h2>"
-    yield _tag("p", "Open a candidate for its diff and its verdict.", "faint")
+    yield _tag("p", "Open a candidate to see its diff and test results.", "faint")
     yield from _children(state.nodes[ROOT], _shown_nodes(state), state)
 
 
 def _shown_nodes(state: RunState) -> set[Node]:
+    """Choose the nodes to list: the best, the notable ones, and a few children of each."""
     nodes = list(state.nodes.values())
     notable = [n for n in nodes if n.passing or n.improved or n.children or not n.proposed.rule]
-    dull = [child for node in notable for child in node.children[:_DULL_SIBLINGS]]
-    chosen = [*filter(None, [state.best]), *notable, *dull][:_MOST_NODES]
+    others = [child for node in notable for child in node.children[:_MAX_OTHER_CHILDREN]]
+    best = [state.best] if state.best else []
+    chosen = (best + notable + others)[:_MAX_NODES]
     return {ancestor for node in chosen for ancestor in node.lineage()}
 
 
 def _children(parent: Node, shown: set[Node], state: RunState) -> Iterator[str]:
     yield '<ul class="tree">'
-    children = filter(shown.__contains__, parent.children)
+    children = [node for node in parent.children if node in shown]
     for node in sorted(children, key=lambda n: (not n.accepted, not n.passing, not n.improved)):
         yield f"<li>{''.join(_node(node, state))}"
         if node.children:
@@ -101,7 +107,12 @@ def _children(parent: Node, shown: set[Node], state: RunState) -> Iterator[str]:
 
 def _node(node: Node, state: RunState) -> Iterator[str]:
     proposed, validation = node.proposed, node.validation
-    tone = "good" if node.passing else "doubt" if node.improved else "faint"
+    if node.passing:
+        tone = "good"
+    elif node.improved:
+        tone = "warning"
+    else:
+        tone = "faint"
     about = [proposed.proposer, proposed.location, outcome(node, state) if node.score else ""]
     yield "<details><summary>"
     yield _tag("span", node.status, f"badge {tone}")
@@ -132,6 +143,7 @@ def _section(title: str, items: Iterable[str]) -> str:
 
 
 def _prose(text: str) -> str:
+    """Escape the text, and show what is between backticks as code."""
     return re.sub("`([^`]+)`", r"<code>\1</code>", for_html(text))
 
 
@@ -140,5 +152,6 @@ def _tone(failed: int) -> str:
 
 
 def _tag(name: str, text: str, classes: str = "") -> str:
+    """Return an element that holds the escaped text."""
     attribute = f' class="{classes}"' if classes else ""
     return f"<{name}{attribute}>{for_html(text)}</{name}>"

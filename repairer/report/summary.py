@@ -1,4 +1,4 @@
-"""The account of a run for a terminal: the diff, what was run, the cost and the stop."""
+"""A run's report for a terminal: the diff, what was run, the cost and the stop reason."""
 
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
@@ -7,22 +7,27 @@ from repairer.patch.render import render_text
 from repairer.record.events import Result
 from repairer.record.state import Node, RunState
 from repairer.report.model import diagnosis, facts, likeliest_lines
-from repairer.report.progress import status_line
+from repairer.report.progress import short_warning, status_line
 from repairer.stops import StopReason
 from repairer.text import count
 
-Tone = Literal["plain", "heading", "good", "bad", "doubt", "faint"]
+Tone = Literal["plain", "heading", "good", "bad", "warning", "faint"]
 
 _CRITIQUE_LINES = 40
 
 
 class SummaryLine(NamedTuple):
+    """A line of text, with the tone that decides its colour."""
+
     text: str = ""
     tone: Tone = "plain"
 
 
 def summary(state: RunState, result: Result | None) -> Iterator[SummaryLine]:
-    """The text comes from repositories and models: make it printable before showing it."""
+    """Yield the report's lines. `result` is None for a run that has not ended.
+
+    The text comes from repositories and models, so make it printable before showing it.
+    """
     shown = _node_to_show(state, result)
     if shown and shown.patch:
         yield from _patch(shown, state)
@@ -32,13 +37,15 @@ def summary(state: RunState, result: Result | None) -> Iterator[SummaryLine]:
     if state.sandbox and state.baseline:
         yield from _facts(state, result, shown)
     if result is None:
-        yield SummaryLine(status_line(state, state.seconds), "doubt")
+        yield SummaryLine(status_line(state, state.seconds), "warning")
         return
-    yield from (SummaryLine(f"Warning: {warning}", "doubt") for warning in result.warnings)
+    for warning in result.warnings:
+        yield SummaryLine(f"Warning: {short_warning(warning)}", "warning")
     yield stop_line(result)
 
 
 def stop_line(result: Result) -> SummaryLine:
+    """Return the last line of a report: the stop reason, the confidence and the message."""
     confidence = f" ({result.confidence} confidence)" if result.confidence else ""
     tone: Tone = "bad" if result.stop_reason.exit_status else "good"
     return SummaryLine(f"{result.stop_reason}{confidence}: {result.message}", tone)
@@ -46,7 +53,7 @@ def stop_line(result: Result) -> SummaryLine:
 
 def _node_to_show(state: RunState, result: Result | None) -> Node | None:
     if state.started and state.started.command == "verify":
-        return state.nodes.get(1)
+        return state.nodes.get(1)  # The patch that the user gave.
     worth_showing = result is None or state.accepted or result.partial_patch_file
     return state.best if worth_showing and state.best and state.best.patch else None
 
@@ -61,9 +68,14 @@ def _patch(node: Node, state: RunState) -> Iterator[SummaryLine]:
 
 
 def diff_tone(text: str) -> Tone:
+    """Return the tone for a line of a unified diff."""
     if text.startswith(("--- ", "+++ ", "@@")):
         return "faint"
-    return "good" if text.startswith("+") else "bad" if text.startswith("-") else "plain"
+    if text.startswith("+"):
+        return "good"
+    if text.startswith("-"):
+        return "bad"
+    return "plain"
 
 
 def _critique(text: str) -> Iterator[SummaryLine]:

@@ -11,7 +11,10 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from repairer.cli.main import cli
+from repairer.record import events
+from repairer.record.state import RunState
 from repairer.report.escape import code_block, code_span, for_log, json_for_log, prose
+from repairer.report.progress import event_line
 from repairer.stops import StopReason
 from tests.tui.records import FIRST_EDIT, Run, repaired, searching, validation
 
@@ -30,7 +33,7 @@ def show(record, form):
     return done.stdout
 
 
-def live_parts(markdown):
+def active_parts(markdown):
     """The kinds of element, and the text in which GitHub would look for mentions."""
     blocks = PARSER.parse(markdown)
     tokens = [*blocks, *(child for block in blocks for child in block.children or ())]
@@ -41,7 +44,7 @@ def live_parts(markdown):
 @settings(max_examples=100, deadline=None)
 @given(st.lists(st.sampled_from(PIECES), max_size=8).map("".join))
 def test_any_text_stays_text(text):
-    kinds, live = live_parts(f"A {prose(text)} {code_span(text)}\n\n{code_block(text)}\n\nEnd")
+    kinds, live = active_parts(f"A {prose(text)} {code_span(text)}\n\n{code_block(text)}\n\nEnd")
     assert kinds <= {"paragraph_open", "paragraph_close", "inline", "text", "code_inline", "fence"}
     assert not re.search(r"[@#<>]|GH-\d|www\.|:\w+:", live) and live.endswith("End")
     assert not re.search(r"(?m)^\s*::.*::|##\[", for_log(text))
@@ -54,15 +57,33 @@ def test_ordinary_words_are_left_alone():
     assert for_log("tests/a.py::TestB::test_c") == "tests/a.py::TestB::test_c"
 
 
-def test_a_reviewer_gets_the_whole_story_in_each_format(tmp_path):
-    record = repaired(tmp_path / "run", confidence="low", warnings=("A rival passes too.",))
-    story = ["assert 13 == 30", "ship free at exactly", "= FREE", "31 passed", "docker", "$0.21"]
-    story += ["A rival passes too.", "repairer verify fix.patch", "test_free_shipping"]
+def test_each_format_has_the_failure_the_patch_and_how_it_was_verified(tmp_path):
+    record = repaired(tmp_path / "run", confidence="low", warnings=("Another patch passes too.",))
+    expected = ["assert 13 == 30", "ship free at exactly", "= FREE", "31 passed", "docker", "$0.21"]
+    expected += ["Another patch passes too.", "repairer verify fix.patch", "test_free_shipping"]
     for form in ("markdown", "json", "html"):
         shown = show(record, form)
-        assert [words for words in story if words not in shown] == []
+        assert [words for words in expected if words not in shown] == []
     assert json.loads(show(record, "json"))["stop_reason"] == "accepted"
     assert "invalid syntax" in show(record, "html")  # A refused node of the tree.
+
+
+def test_a_long_list_in_a_warning_is_shortened_except_in_json(tmp_path):
+    tests = ", ".join(f"tests/test_db.py::test_query[{number}]" for number in range(400))
+    warning = f"400 tests set aside as flaky: {tests}; for each, name it with --target."
+    record = repaired(tmp_path / "run", warnings=(warning,))
+    progress = event_line(events.Noted(warning, warning=True), RunState())
+    for shown in (progress, show(record, "text"), show(record, "html"), show(record, "markdown")):
+        assert "400 tests set aside" in shown and "name it with" in shown
+        assert 0 < shown.count("test_query") < 20
+    assert json.loads(show(record, "json"))["warnings"] == [warning]
+
+
+def test_the_baseline_line_counts_the_tests_that_were_set_aside():
+    state = RunState()
+    state.apply(events.TestsSetAside((events.SetAside("a", events.SetAsideReason.FLAKY, ""),)))
+    baseline = events.BaselineMeasured((), passed=0, skipped=0, seconds=1.0, flaky=("a", "b"))
+    assert event_line(baseline, state) == "0 passed and 0 failed (plus 2 set aside)."
 
 
 def test_without_a_patch_it_says_what_was_tried_and_shows_no_diff(tmp_path):
@@ -88,7 +109,7 @@ def test_a_run_full_of_markup_stays_text_and_fits_a_pull_request(tmp_path, size)
     record = run.accept(node, "low", tuple(f"{n}{text[:900]}" for n in range(30)))
 
     shown = show(record, "markdown")
-    kinds, live = live_parts(shown)
+    kinds, live = active_parts(shown)
     assert len(shown) < 65_536 and ("more lines" in shown) == (size > 1)
     assert kinds.isdisjoint({"html_inline", "link_open", "image"})
     assert "@" not in live and "<script" not in live and "Check it again" in live
