@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Sequence
 from functools import cache, cached_property
 
-from repairer.guard import manifests
 from repairer.guard.inline_tests import InlineTests
 from repairer.guard.paths import (
     EXPECTED_DIR,
@@ -24,6 +23,7 @@ from repairer.guard.paths import (
 )
 from repairer.patch.patch import Files
 from repairer.python.source import Source, load_source
+from repairer_sandboxes.manifests import dependency_modules, own_pytest_plugins
 
 _NAME = re.compile(rb"[\w.-]+")
 
@@ -344,11 +344,11 @@ class ProjectFiles:
 
     @cached_property
     def _own_plugins(self) -> frozenset[str]:
-        return manifests.own_plugins(self._files)
+        return own_pytest_plugins(self._files)
 
     @cached_property
     def _dependencies(self) -> frozenset[str]:
-        return manifests.dependencies(self._files)
+        return dependency_modules(self._files)
 
 
 def _join(directory: str, name: str) -> str:

@@ -6,13 +6,14 @@ import re
 from repairer.project.commands import is_django_script
 from repairer.project.layout import Layout, has_name, is_within, read_text
 from repairer.project.model import Call, ProjectJob, Runner, TestCommand
+from repairer_sandboxes.manifests import PACKAGE_MANIFESTS
 
 SETTINGS_VARIABLE = "DJANGO_SETTINGS_MODULE"
 
 _SCRIPTS = ("runtests.py", "run_tests.py", "manage.py")
 _NAMED_SETTINGS = re.compile(rf"""{SETTINGS_VARIABLE}["']\s*(?:,|\]\s*=)\s*["']([\w.]+)["']""")
 _TEST_SETTINGS = re.compile(r"(.*/)?(tests?/settings|test_?settings|settings[_/]test(s|ing)?)\.py")
-_MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg", "tox.ini", "Pipfile", "*requirements*.txt")
+_MANIFESTS = (*PACKAGE_MANIFESTS, "tox.ini", "Pipfile", "*requirements*.txt")
 
 
 def default_django_command(layout: Layout) -> TestCommand | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from repairer.patch.patch import Files
 from repairer.project.layout import read_text
-from repairer_sandboxes.building.declared import json_of, table
+from repairer_sandboxes.manifests import json_of, table
 
 _NODE_REPORT = "--test-reporter=junit --test-reporter-destination=junit.xml"
 

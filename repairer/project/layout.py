@@ -1,9 +1,7 @@
 """Where a project keeps its tests, and which of them pytest finds unaided."""
 
-import configparser
 import posixpath
 import re
-import tomllib
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
@@ -11,7 +9,7 @@ from typing import Any
 
 from repairer.patch.patch import Files
 from repairer.project.shell import join_path, split_words
-from repairer_sandboxes.building.declared import table, text_of
+from repairer_sandboxes.manifests import parse_ini, parse_toml, table, text_of
 
 PYTEST_PATTERNS = ("test_*.py", "*_test.py")
 
@@ -26,20 +24,12 @@ def read_text(files: Files, path: str) -> str:
     return "" if too_large else text_of(files, path).replace("\r\n", "\n")
 
 
-def read_ini(files: Files, path: str) -> configparser.RawConfigParser:
-    parser = configparser.RawConfigParser(strict=False)
-    try:
-        parser.read_string(read_text(files, path))
-    except configparser.Error:
-        return configparser.RawConfigParser()
-    return parser
+def read_ini(files: Files, path: str) -> dict[str, dict[str, str]]:
+    return parse_ini(read_text(files, path))
 
 
 def read_toml(files: Files, path: str) -> dict[str, Any]:
-    try:
-        return tomllib.loads(read_text(files, path))
-    except (ValueError, RecursionError):
-        return {}
+    return parse_toml(read_text(files, path))
 
 
 def pytest_settings(files: Files, directory: str = ".") -> tuple[str, dict[str, Any]]:
@@ -48,19 +38,15 @@ def pytest_settings(files: Files, directory: str = ".") -> tuple[str, dict[str, 
         if (path := join_path(directory, name)) in files:
             if name.endswith(".toml"):
                 return path, table(read_toml(files, path), "pytest")
-            return path, _section(files, path, "pytest")
+            return path, read_ini(files, path).get("pytest", {})
     path = join_path(directory, "pyproject.toml")
     if settings := table(read_toml(files, path), "tool", "pytest"):
         return path, table(settings, "ini_options") or settings
     for name, header in (("tox.ini", "pytest"), ("setup.cfg", "tool:pytest")):
-        if settings := _section(files, path := join_path(directory, name), header):
+        path = join_path(directory, name)
+        if settings := read_ini(files, path).get(header, {}):
             return path, settings
     return "", {}
-
-
-def _section(files: Files, path: str, header: str) -> dict[str, str]:
-    parser = read_ini(files, path)
-    return dict(parser[header]) if parser.has_section(header) else {}
 
 
 def is_within(path: str, places: Iterable[str]) -> bool:

@@ -7,10 +7,15 @@ from pathlib import Path
 
 from repairer.stops import Stop, StopReason
 from repairer.text import some_of
-from repairer_sandboxes.building.declared import is_member, name_in, read_declared, toml_of
 from repairer_sandboxes.environment import repository_top
+from repairer_sandboxes.manifests import (
+    PACKAGE_MANIFESTS,
+    is_member,
+    name_in,
+    read_declared,
+    toml_of,
+)
 
-_MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg")
 # A part may well be meant, so only a run that lacked the tests or the code is told.
 _SYMPTOMS = (StopReason.NO_TESTS, StopReason.ENVIRONMENT_BROKEN, StopReason.FRONTIER_EMPTY)
 _NO_PATCH_STATUS = StopReason.FRONTIER_EMPTY.exit_status
@@ -81,4 +86,4 @@ def _pyproject(directory: Path) -> dict[str, bytes]:
 
 
 def _is_project(directory: Path) -> bool:
-    return any(os.path.isfile(directory / name) for name in _MANIFESTS)
+    return any(os.path.isfile(directory / name) for name in PACKAGE_MANIFESTS)

@@ -1,6 +1,5 @@
 """Reading tox's environments from tox.ini, setup.cfg, pyproject.toml or tox.toml."""
 
-import configparser
 import re
 import shlex
 from collections.abc import Iterator, Mapping
@@ -12,8 +11,8 @@ from repairer.patch.patch import Files
 from repairer.project.layout import read_ini, read_toml
 from repairer.project.model import UNKNOWN, Call, ProjectJob
 from repairer.project.shell import join_path, read_call, split_words
-from repairer_sandboxes.building.declared import table
 from repairer_sandboxes.client import PROJECT_ROOT
+from repairer_sandboxes.manifests import parse_ini, table
 
 _MAX_ENVIRONMENTS = 200
 _MAX_SUBSTITUTIONS = 200  # For one environment, since a value may refer to itself.
@@ -171,11 +170,7 @@ def _expand_braces(name: str) -> Iterator[str]:
 def _configuration(files: Files) -> tuple[str, _Sections]:
     """Returns the first configuration in tox's own order, in the form of tox.ini."""
     in_pyproject = table(read_toml(files, "pyproject.toml"), "tool", "tox")
-    legacy = configparser.RawConfigParser(strict=False)
-    try:
-        legacy.read_string(str(in_pyproject.get("legacy_tox_ini", "")))
-    except configparser.Error:
-        legacy.clear()
+    legacy = parse_ini(str(in_pyproject.get("legacy_tox_ini", "")))
     candidates = {
         "tox.ini": _from_ini(read_ini(files, "tox.ini")),
         "setup.cfg": _from_ini(read_ini(files, "setup.cfg")),
@@ -185,10 +180,10 @@ def _configuration(files: Files) -> tuple[str, _Sections]:
     return next(((path, found) for path, found in candidates.items() if found), ("", {}))
 
 
-def _from_ini(parser: configparser.RawConfigParser) -> _Sections:
+def _from_ini(document: _Sections) -> _Sections:
     sections: dict[str, dict[str, str]] = {}
-    for header in parser.sections():
-        values = {_ALIASES.get(key, key): value for key, value in parser[header].items()}
+    for header, section in document.items():
+        values = {_ALIASES.get(key, key): value for key, value in section.items()}
         if header.startswith("testenv:"):
             for name in _expand_names(header.removeprefix("testenv:")):
                 sections.setdefault(f"testenv:{name}", {}).update(values)

@@ -8,8 +8,8 @@ from repairer.patch.patch import Files
 from repairer.project.layout import read_text
 from repairer.project.model import UNKNOWN, Call, ProjectJob
 from repairer.project.shell import expand_variables, join_path, read_script
-from repairer_sandboxes.building.declared import table
 from repairer_sandboxes.client import PROJECT_ROOT
+from repairer_sandboxes.manifests import table
 
 _GITLAB = ".gitlab-ci.yml"
 _WORKFLOW = re.compile(r"\.github/workflows/[^/]+\.ya?ml")

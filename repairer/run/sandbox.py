@@ -24,8 +24,7 @@ from repairer.workspace.git import GitFailed
 from repairer.workspace.git_copy import copy_repository
 from repairer.workspace.snapshot import Snapshot
 from repairer_sandboxes import docker, environment
-from repairer_sandboxes.building import in_image, interpreters, pins
-from repairer_sandboxes.building.declared import Files
+from repairer_sandboxes.building import in_image, interpreters
 from repairer_sandboxes.building.on_host import build_on_host
 from repairer_sandboxes.building.plan import AutomatedSetup, Plan, UnknownExtra
 from repairer_sandboxes.building.recipe import Built, Recipe
@@ -38,6 +37,7 @@ from repairer_sandboxes.environment import (
     sandbox_root,
 )
 from repairer_sandboxes.local import BubblewrapSandbox, ProcessSandbox
+from repairer_sandboxes.manifests import Files, lock_file
 from repairer_sandboxes.messages import TestReport
 from repairer_sandboxes.native import is_extension_module, is_native
 from repairer_sandboxes.pool import Pool
@@ -279,7 +279,7 @@ def why_build(plan: Plan, host: HostEnvironment, directory: Path, settings: Sett
     if not interpreters.is_allowed(plan, host.python):
         return f", as the project needs Python {plan.declared.python}"
     if host.python.parents[1] == Path(sys.prefix):  # Ours has pytest only by chance.
-        if lock := pins.lock_file(plan.files):
+        if lock := lock_file(plan.files):
             return f", as the project has {lock}"
         if plan.has_build_step:
             return ", as the project has a build step"

@@ -31,7 +31,7 @@ from repairer.text import count, some_of
 from repairer.verification import environment_errors
 from repairer.verification.baseline import Baseline
 from repairer.verification.comparison import as_failing
-from repairer.verification.dependency_updates import MOST_BUMPS, Update, find_bumps, is_manifest
+from repairer.verification.dependency_updates import MOST_BUMPS, Update, find_bumps
 from repairer.verification.execution import Progress
 from repairer.verification.measure import measure_baseline
 from repairer.verification.suite import Suite
@@ -40,10 +40,16 @@ from repairer.verification.withheld import Withheld
 from repairer.workspace.history import History, RecentChange, read_history
 from repairer.workspace.snapshot import Snapshot, load_snapshot, take_snapshot
 from repairer.workspace.store import write_whole
-from repairer_sandboxes.building import pins
-from repairer_sandboxes.building.declared import Files, normalised
 from repairer_sandboxes.building.plan import Plan, is_met
 from repairer_sandboxes.environment import installed_versions
+from repairer_sandboxes.manifests import (
+    Files,
+    is_manifest,
+    lock_file,
+    normalised,
+    pinned_versions,
+    version_mismatches,
+)
 from repairer_sandboxes.messages import SnippetRequest, TestReport
 from repairer_sandboxes.pool import Pool
 from repairer_sandboxes.protocol import Sandbox
@@ -173,7 +179,7 @@ def drift_warnings(
 
     `loaded_modules` are the top-level modules that the test run imported from the environment.
     """
-    plan, lock = Plan(files), pins.lock_file(files)
+    plan, lock = Plan(files), lock_file(files)
     paths = [lock] if lock else plan.requirements_files
     if not paths or not python.is_absolute():  # The tests may run in an image.
         return []
@@ -188,7 +194,7 @@ def drift_warnings(
     return [
         f"The environment disagrees with {path}: {some_of(drift)}; sync it, or pass --build-env."
         for path in paths
-        if (drift := pins.disagreements(pins.pins(files, path), installed))
+        if (drift := version_mismatches(pinned_versions(files, path), installed))
     ]
 
 

@@ -12,6 +12,7 @@ from repairer.patch.patch import Files
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.text import one_line
 from repairer.verification.withheld import Need
+from repairer_sandboxes.manifests import mentions_package
 from repairer_sandboxes.messages import STARTUP, Failure, Response, TestReport
 
 _NO_MODULE = re.compile(r"No module named '(\w+)'")
@@ -23,7 +24,6 @@ _CHECKS = (
     CHECK,
     COMPILER,
 )  # Their messages quote the test's data.
-_MANIFEST = re.compile(r"pyproject\.toml|setup\.(py|cfg)|Pipfile|(.*/)?requirements.*\.(txt|in)")
 _NO_LIBRARY = re.compile(r"\S+\.so[.\d]*: cannot open shared object file")
 _NOT_INSTALLED = re.compile(r"No package metadata was found for (\S+)")
 _NO_ASYNC_PLUGIN = "async def functions are not natively supported"
@@ -114,7 +114,7 @@ def missing_dependencies(
             return Need(
                 f"a system library ({library[0]})", "install it, or use an --image that has it"
             )
-        if (package := _NOT_INSTALLED.match(message)) and _is_declared(package[1], files):
+        if (package := _NOT_INSTALLED.match(message)) and mentions_package(files, package[1]):
             return Need(f"the package {package[1]!r} to be installed", install)
         return None
 
@@ -153,19 +153,12 @@ def _is_dependency(module: str, files: Files, situation: Situation) -> bool:
     }
     if module in own or module in known or _RETIRED.fullmatch(module):
         return False
-    if _is_declared(module, files):
+    if mentions_package(files, module):
         return True
     if situation.updated:
         return False  # The new release dropped it, or no longer brings it along.
     names = {name.lower() for name in (*own, *known, *sys.stdlib_module_names)}
     return not difflib.get_close_matches(module.lower(), names, 1, 0.85)
-
-
-def _is_declared(name: str, files: Files) -> bool:
-    """Whether a manifest names the package, and not merely a word in a description."""
-    package = "(py|python-)?" + "[-_.]".join(map(re.escape, re.split("[-_.]", name)))
-    listed = re.compile(rf"""(^\s*|["']){package}\s*(["'\[<>=!~;@#]|$)""".encode(), re.I | re.M)
-    return any(listed.search(files[path]) for path in files if _MANIFEST.fullmatch(path))
 
 
 def _defines(fixture: str, files: Files) -> bool:

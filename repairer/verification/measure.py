@@ -14,9 +14,9 @@ from repairer.verification.execution import NOT_RUN, Outcomes, Progress, run_to_
 from repairer.verification.ids import file_part, function_of, is_check, is_within
 from repairer.verification.suite import Suite
 from repairer_sandboxes.cancel import Cancel
+from repairer_sandboxes.manifests import PACKAGE_MANIFESTS
 from repairer_sandboxes.messages import Collection, Mode, TestReport, TestRequest
 
-_MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg")
 _SOURCE_DIRS = ("src", "lib", "python", "source")
 _NOT_THE_PROJECT = frozenset(
     {"test", "tests", "testing", "examples", "docs", "fixtures", "vendor", "third_party", "build"}
@@ -59,7 +59,7 @@ def _is_source_root(root: str, files: Files) -> bool:
     if join(root, "__init__.py") in files or not _NOT_THE_PROJECT.isdisjoint(parts):
         return False
     project = dirname(root) if parts[-1] in _SOURCE_DIRS else root
-    return not project or any(join(project, name) in files for name in _MANIFESTS)
+    return not project or any(join(project, name) in files for name in PACKAGE_MANIFESTS)
 
 
 # Running the baseline's failures again, to tell the steady ones from the flaky ones.

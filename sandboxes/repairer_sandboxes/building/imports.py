@@ -6,7 +6,7 @@ from collections.abc import Iterable, Set
 from dataclasses import dataclass
 from functools import cached_property
 
-from repairer_sandboxes.building.declared import Files, name_in
+from repairer_sandboxes.manifests import Files, name_in
 
 _ANY_IMPORT = re.compile(rb"""(?:^[ \t]*(?:import|from) |importorskip\(["'])(\w+)""", re.MULTILINE)
 _UNCONDITIONAL_IMPORT = re.compile(rb"^(?:import|from) (\w+)", re.MULTILINE)

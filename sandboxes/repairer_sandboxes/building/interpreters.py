@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from repairer_sandboxes.building.declared import text_of
 from repairer_sandboxes.building.plan import Plan
 from repairer_sandboxes.environment import repository_top
+from repairer_sandboxes.manifests import text_of
 
 _OLDEST, _NEWEST = 8, 15  # Minor versions of Python 3.
 

@@ -7,22 +7,24 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import PurePosixPath
 
-from repairer_sandboxes.building import pins
-from repairer_sandboxes.building.declared import (
-    MAIN,
-    Declared,
-    Files,
-    name_in,
-    normalised,
-    read_declared,
-    text_of,
-    with_included,
-)
 from repairer_sandboxes.building.imports import Imports, provides
 from repairer_sandboxes.building.plugins import (
     is_test_plugin,
     required_plugins,
     unused_lint_plugins,
+)
+from repairer_sandboxes.manifests import (
+    MAIN,
+    PACKAGE_MANIFESTS,
+    Declared,
+    Files,
+    lock_file,
+    name_in,
+    normalised,
+    pinned_versions,
+    read_declared,
+    text_of,
+    with_included,
 )
 from repairer_sandboxes.native import is_native
 
@@ -31,7 +33,6 @@ CONSTRAINTS = "{constraints}"  # The installer puts a file's path here.
 _INSTALL = ("pip", "install", "--constraints", CONSTRAINTS)
 _FOR_TESTS = ("test", "tests", "testing")
 _FOR_DEVELOPERS = ("dev", "develop", "development")
-_PACKAGE_MANIFESTS = ("pyproject.toml", "setup.cfg", "setup.py")
 _VERSION_FILE = re.compile(r"""(?:version[-_]file|write_to)["']?\s*[=:]\s*["']([^"']+\.py)["']""")
 _ASKS_FOR_METADATA = (
     rb"""(?:version|metadata|distribution)\(\s*(?:__name__|__package__|["'](?i:%s)["'])"""
@@ -148,7 +149,7 @@ class Plan:
 
     def commands(self) -> Iterator[list[str]]:
         """Each is a list of arguments for uv."""
-        declared, lock = self.declared, pins.lock_file(self.files)
+        declared, lock = self.declared, lock_file(self.files)
         if lock == "uv.lock" and (declared.has_project_table or declared.members):
             yield from self._sync_commands()
         else:
@@ -178,7 +179,7 @@ class Plan:
         packages = self._packages.values()
         extras = [name for name in self.chosen if any(name in p.extras for p in packages)]
         groups = [name for name in self.chosen if any(name in p.groups for p in packages)]
-        if "dev" in self.chosen and any("dev" in package.loose for package in packages):
+        if "dev" in self.chosen and any("dev" in package.tool_sets for package in packages):
             groups.append("dev")
         command = ["sync", "--frozen", "--no-default-groups"]
         command += [*_each("--extra", extras), *_each("--group", groups)]
@@ -197,8 +198,10 @@ class Plan:
         arguments = _each(
             "--group", groups if directory == "." else [f"{manifest}:{g}" for g in groups]
         )
-        loose = (line for kind in (MAIN, *self.chosen) for line in declared.loose.get(kind, ()))
-        arguments += filter(name_in, loose)
+        tool_sets = (
+            line for kind in (MAIN, *self.chosen) for line in declared.tool_sets.get(kind, ())
+        )
+        arguments += filter(name_in, tool_sets)
         if declared.is_package:
             if self._is_editable or directory != ".":
                 arguments.append("--editable")
@@ -208,8 +211,8 @@ class Plan:
         return arguments
 
     def constraints(self) -> str:
-        lock = pins.lock_file(self.files)
-        locked = pins.pins(self.files, lock) if lock else {}
+        lock = lock_file(self.files)
+        locked = pinned_versions(self.files, lock) if lock else {}
         return "".join(f"{name}=={min(v)}\n" for name, v in locked.items() if len(v) == 1)
 
     def lacking(self, installed: Mapping[str, str]) -> list[str]:
@@ -218,7 +221,7 @@ class Plan:
         lines = self._chosen_lines(strict=True)
         lines += filter(self._tests_use, self.further_requirements)
         if not lines and "pylock.toml" in self.files:
-            lines = list(pins.pins(self.files, "pylock.toml"))
+            lines = list(pinned_versions(self.files, "pylock.toml"))
         # A marker may well exclude this Python.
         missing = [
             line
@@ -234,7 +237,7 @@ class Plan:
 
     @cached_property
     def _manifests(self) -> str:
-        return "\n".join(text_of(self.files, path) for path in _PACKAGE_MANIFESTS)
+        return "\n".join(text_of(self.files, path) for path in PACKAGE_MANIFESTS)
 
     def _works_only_installed(self) -> bool:
         """Its source alone lacks its metadata, its pytest plugin or a file that a build writes."""
@@ -261,7 +264,7 @@ class Plan:
         for kind in (MAIN, *self.chosen):
             found = [
                 *(r for sets in (declared.extras, declared.groups) for r in sets.get(kind, ())),
-                *declared.loose.get(kind, ()),
+                *declared.tool_sets.get(kind, ()),
                 *(line for path in declared.files.get(kind, ()) for line in self._lines(path)),
             ]
             optional = strict and kind in _FOR_DEVELOPERS and not (self.checks_too or self.extras)

@@ -2,7 +2,7 @@
 
 import re
 
-from repairer_sandboxes.building.declared import Files, text_of
+from repairer_sandboxes.manifests import Files, text_of
 
 _SETTINGS_FILES = ("pytest.ini", "pytest.toml", "pyproject.toml", "setup.cfg", "tox.ini")
 # The value of `addopts`: a TOML list, or the rest of the line and any indented lines after it.
