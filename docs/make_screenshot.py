@@ -13,8 +13,8 @@ import tempfile
 from pathlib import Path
 
 from repairer.run.apply import apply_run
-from repairer_tui.actions import Actions
 from repairer_tui.app import RepairerApp
+from repairer_tui.commands import Actions
 
 DOCS = Path(__file__).resolve().parent
 SIZE = (140, 40)

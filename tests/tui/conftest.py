@@ -4,7 +4,7 @@ from tests.tui.records import searching
 
 
 @pytest.fixture(autouse=True)
-def plain_surroundings(tmp_path, monkeypatch):
+def fixed_environment(tmp_path, monkeypatch):
     """Relative paths and a known theme, so that every screen is the same everywhere."""
     monkeypatch.chdir(tmp_path)
     for name in ("NO_COLOR", "COLORFGBG", "TEXTUAL_THEME"):

@@ -14,7 +14,8 @@ from contextlib import contextmanager
 
 WATCH = """
 import pathlib, sys
-from repairer_tui.launch import Actions, watch
+from repairer_tui.app import watch
+from repairer_tui.commands import Actions
 watch(pathlib.Path(sys.argv[1]), Actions())
 """
 

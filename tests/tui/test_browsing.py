@@ -1,12 +1,14 @@
 from repairer.record.runs import list_runs
 from repairer.stops import StopReason
-from tests.tui.driving import LARGE, watching
 from tests.tui.records import repaired, searching
+from tests.tui.user import LARGE, watching
 
 
 async def test_finished_run_shows_tree_whole_diff_and_stop_with_no_key_pressed():
-    async with watching(repaired(confidence="low", warnings=("It has a rival.",))) as user:
-        await user.sees("Patch accepted", "low confidence", "It has a rival.", "★ #13", "▲ #10")
+    async with watching(repaired(confidence="low", warnings=("Another patch passes.",))) as user:
+        await user.sees(
+            "Patch accepted", "low confidence", "Another patch passes.", "★ #13", "▲ #10"
+        )
         await user.sees("item.price * item.quantity", "amount >= FREE_SHIPPING")
         await user.sees("time 3.1s/1m", "cost $0.21/$2.00", "candidates 11/100", "3.9/s", "█ 2/2")
 
@@ -33,7 +35,7 @@ async def test_keys_move_open_a_fold_and_return_to_the_best():
         assert user.selected == 13
 
 
-async def test_mouse_selects_opens_folds_turns_tabs_and_presses_keys():
+async def test_mouse_selects_opens_folds_switches_tabs_and_presses_keys():
     async with watching(repaired(), LARGE) as user:
         await user.clicks("shop/cart.py:8")
         await user.clicks("#3 total")
@@ -66,7 +68,7 @@ async def test_diff_switches_between_the_original_and_the_parent():
 async def test_enter_enlarges_a_pane_and_every_view_is_reached_on_a_small_screen():
     async with watching(repaired()) as user:
         await user.press("2", "enter")
-        await user.sees("Ladder", "control", "test_subtotal[two]")
+        await user.sees("Stages", "control", "test_subtotal[two]")
         assert "Tree" not in user.screen
         await user.press("3")
         await user.sees("the only patch that passes")

@@ -5,8 +5,8 @@ from repairer.record.events import CommandReceived
 from repairer.stops import StopReason, bad_input
 from repairer_tui.commands import patch_file
 from repairer_tui.event_source import EventSource
-from tests.tui.driving import watching
 from tests.tui.records import PATH, SOURCE, repaired
+from tests.tui.user import watching
 
 
 async def test_applies_only_after_a_yes_and_shows_the_patch_that_it_applies():

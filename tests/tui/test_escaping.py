@@ -2,8 +2,8 @@ import json
 from pathlib import Path
 
 from repairer.record.runs import list_runs
-from tests.tui.driving import watching
 from tests.tui.records import repaired
+from tests.tui.user import watching
 
 ACTIVE = "[/b][@click=app.quit]\x1b]0;x\x07\x9b\r\u202e"
 SPELT_OUT = r"[/b][@click=app.quit]\x1b]0;x\x07\x9b"
@@ -23,7 +23,7 @@ def activated(value):
 
 async def test_no_markup_or_escape_in_any_field_takes_effect_on_any_screen():
     repaired("runs/other")
-    record = repaired("runs/this", warnings=("A doubt.",))
+    record = repaired("runs/this", warnings=("A warning.",))
     lines = [json.dumps(activated(json.loads(line))) for line in record.read_text().splitlines()]
     record.write_text("\n".join(lines) + "\n")
     options = {"apply": lambda record: ACTIVE, "others": list_runs(Path("runs"))}

@@ -4,8 +4,8 @@ import pytest
 
 from repairer.record import events
 from repairer.stops import StopReason
-from tests.tui.driving import watching
 from tests.tui.records import Run, repaired
+from tests.tui.user import watching
 
 
 async def test_follows_a_live_run_to_its_accepted_node(run):
@@ -48,12 +48,12 @@ async def test_run_that_stopped_before_its_baseline_says_why_and_takes_every_key
         await user.sees("No sandbox is available", "Start Docker.")
 
 
-async def test_dead_run_shows_how_to_resume_and_comes_back_to_life(run):
+async def test_dead_run_shows_how_to_resume_and_follows_the_resumed_run(run):
     async with watching(run.path) as user:
         with run.path.open("ab") as file:
             file.write(b'{"event": "node_pro')
         run.close()
-        await user.sees("died while searching", "torn", "repairer resume run-abc123", "▲ #10")
+        await user.sees("died while searching", "incomplete", "repairer resume run-abc123", "▲ #10")
         resumed = Run(run.path.parent)
         resumed.emit(events.RunResumed(run.state.budget, {}))
         resumed.whole_fix().accept()
@@ -61,17 +61,17 @@ async def test_dead_run_shows_how_to_resume_and_comes_back_to_life(run):
 
 
 @pytest.mark.parametrize(
-    ("spoil", "message"),
+    ("corrupt", "message"),
     [
         (lambda data: data.replace(b'"format":1', b'"format":99'), "upgrade"),
         (lambda data: data.replace(b'"node":3,', b'"node":3,,'), "not a readable record"),
         (lambda data: data.replace(b'"node":3,"parent"', b'"node":99,"parent"'), "missing"),
-        (lambda data: b"", "no whole line"),
+        (lambda data: b"", "no complete line"),
     ],
 )
-async def test_unreadable_record_gives_a_message(spoil, message):
+async def test_unreadable_record_gives_a_message(corrupt, message):
     record = repaired()
-    record.write_bytes(spoil(record.read_bytes()))
+    record.write_bytes(corrupt(record.read_bytes()))
     async with watching(record) as user:
         await user.press("j", "r", "b")
         await user.sees("cannot be read", message)

@@ -4,7 +4,7 @@ from repairer.record import events
 from repairer.record.state import Status
 from repairer.stops import StopReason
 from repairer_tui.event_source import EventSource
-from repairer_tui.text import LOOK_BY_STATUS
+from repairer_tui.text import APPEARANCE_BY_STATUS
 from repairer_tui.tree import Fold, row_text
 from tests.tui.records import FIRST_EDIT, repaired, validation
 
@@ -19,7 +19,7 @@ def caught_up(event_source):
     return event_source.outline
 
 
-def test_path_to_the_best_comes_first_and_dull_candidates_are_counted_by_location():
+def test_path_to_the_best_comes_first_and_unpromising_candidates_are_counted_by_location():
     assert drawn(EventSource(repaired()).outline) == [
         "◆ ● #0 the code as it is 0/2",
         "◆ ┝━▲ #10 price + item → price * item cart.py:10 templates 1/2",
@@ -44,8 +44,10 @@ def test_folds_keep_their_order_when_the_run_stops_with_candidates_waiting(run):
 
 
 def test_every_state_has_its_own_glyph():
-    assert set(LOOK_BY_STATUS) == set(Status)
-    assert len({look.glyph for look in LOOK_BY_STATUS.values()}) == len(LOOK_BY_STATUS)
+    assert set(APPEARANCE_BY_STATUS) == set(Status)
+    assert len({appearance.glyph for appearance in APPEARANCE_BY_STATUS.values()}) == len(
+        APPEARANCE_BY_STATUS
+    )
 
 
 def test_thousands_of_candidates_are_one_row_until_it_is_opened(run):
@@ -57,7 +59,7 @@ def test_thousands_of_candidates_are_one_row_until_it_is_opened(run):
     assert len(outline.rows) == 4 + 2006
 
 
-def test_second_verdict_lifts_a_candidate_out_of_its_fold(run):
+def test_a_better_retest_lifts_a_candidate_out_of_its_fold(run):
     event_source = EventSource(run.path)
     run.validate(2, validation(1))
     outline = caught_up(event_source)
@@ -76,16 +78,16 @@ def test_filter_by_id_is_exact_and_goes_on_matching_new_nodes(run):
 
 
 def test_tree_built_event_by_event_equals_the_tree_of_the_whole_record(run):
-    event_source, chance = EventSource(run.path), random.Random(0)
+    event_source, rng = EventSource(run.path), random.Random(0)
     for _ in range(400):
-        node = chance.choice(list(run.state.nodes)[1:])
-        match chance.randrange(4):
+        node = rng.choice(list(run.state.nodes)[1:])
+        match rng.randrange(4):
             case 0:
-                run.propose(chance.choice([0, node]), FIRST_EDIT, line=chance.randrange(4))
+                run.propose(rng.choice([0, node]), FIRST_EDIT, line=rng.randrange(4))
             case 1:
                 run.emit(events.JudgingStarted(node))
             case 2:
-                run.validate(node, validation(chance.randrange(3)))
+                run.validate(node, validation(rng.randrange(3)))
             case 3:
                 run.emit(events.NodePruned(node, "user"))
         event_source.advance()

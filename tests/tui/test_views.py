@@ -7,14 +7,14 @@ from repairer.record.events import Score, ValidationResult
 from repairer.stops import StopReason
 from repairer_tui.event_source import EventSource
 from repairer_tui.text import HEADLINE_BY_REASON, duration
+from repairer_tui.views import ViewContext
 from repairer_tui.views.diff import DIFF
 from repairer_tui.views.model import MODEL
 from repairer_tui.views.suspects import SUSPECTS
 from repairer_tui.views.validation import VALIDATION
-from repairer_tui.views.view import ViewContext
 from repairer_tui.views.why import WHY
-from tests.tui.driving import watching
 from tests.tui.records import PATH, SOURCE, repaired
+from tests.tui.user import watching
 
 
 def lines_of(view, record, node, *, against_parent=False, rows=40):
@@ -77,13 +77,13 @@ def test_diff_against_the_parent_shows_an_edit_that_was_taken_back(run):
     assert "10 + total += item.price + item.quantity" in text
 
 
-def test_verdict_names_the_failed_rung_and_the_critique_s_source():
+def test_validation_names_the_failed_stage_and_the_source_of_the_critique():
     text = text_of(VALIDATION, repaired(), 11)
     assert "Critique from the compiler\n▏invalid syntax" in text
     assert "✓ guard 0.4 ms\n✕ compiles 0.6 ms" in text
 
 
-def test_verdict_counts_the_tests_that_the_record_leaves_out(run):
+def test_validation_counts_the_tests_that_the_record_leaves_out(run):
     run.validate(1, ValidationResult((), Score(regressions=70), broken=tuple(map(str, range(50)))))
     run.emit(events.NodeReviewed(1, "critic", "Too broad.", 0.2, veto=True))
     text = text_of(VALIDATION, run.path, 1)
@@ -92,7 +92,7 @@ def test_verdict_counts_the_tests_that_the_record_leaves_out(run):
     assert "Veto from critic, score 0.20\n▏Too broad." in text
 
 
-def test_why_tells_of_expansions_hints_pruning_and_duplicates():
+def test_why_shows_expansions_hints_pruning_and_duplicates():
     record = repaired()
     expanded = "model: 3 candidates\nit has the best score\nHint: look at the boundary"
     assert expanded in text_of(WHY, record, 10)
@@ -129,7 +129,7 @@ async def test_long_page_wraps_and_can_be_read_to_its_end(run):
         await user.sees("line 499", "last")
 
 
-def test_every_stop_reason_has_words():
+def test_every_stop_reason_has_a_headline():
     assert set(HEADLINE_BY_REASON) == set(StopReason)
 
 

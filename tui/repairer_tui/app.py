@@ -1,5 +1,6 @@
-"""The Textual application: themes, the run picker and shutdown."""
+"""The Textual application and `watch`, which runs it: themes, the run picker and shutdown."""
 
+import gc
 import io
 import signal
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +15,7 @@ from textual.screen import ModalScreen
 
 from repairer.record.runs import RunSummary, summarise
 from repairer_tui import commands, palette
-from repairer_tui.actions import Actions
+from repairer_tui.commands import Actions
 from repairer_tui.dialogs import Picker
 from repairer_tui.event_source import EventSource
 from repairer_tui.run_screen import RunScreen
@@ -22,7 +23,18 @@ from repairer_tui.run_screen import RunScreen
 # Ending cleanly when the terminal is closed, or the process is told to go.
 
 
-class _Output(io.FileIO):
+def watch(
+    record: Path, actions: Actions, *, others: Sequence[RunSummary] = (), replay: bool = False
+) -> None:
+    """Show the run until the user quits. `others` are the runs that the picker offers."""
+    # Painting makes many short-lived objects, and collecting them often delays key presses.
+    gc.set_threshold(20_000, 2, 50)
+    app = RepairerApp(record, actions, others=others, replay=replay)
+    with _closing_on_signals(app.exit):
+        app.run()
+
+
+class _OutputIgnoringErrors(io.FileIO):
     def write(self, data: Any, /) -> int:
         try:
             return super().write(data)
@@ -30,19 +42,26 @@ class _Output(io.FileIO):
             return len(data)
 
 
-class ForgivingDriver(LinuxDriver):
-    """Textual's writing thread dies with the terminal, and then the app blocks on its queue."""
+class _HangUpSafeDriver(LinuxDriver):
+    """A driver that survives the terminal being closed.
+
+    Textual's own writer thread dies with the terminal, and the app then blocks on its queue.
+    """
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         assert self._file
-        output = io.BufferedWriter(_Output(self._file.fileno(), "w", closefd=False))
+        output = io.BufferedWriter(_OutputIgnoringErrors(self._file.fileno(), "w", closefd=False))
         self._file = io.TextIOWrapper(output, self._file.encoding, errors="replace")
 
 
 @contextmanager
-def closing_on_signals(close: Callable[[], None]) -> Iterator[None]:
-    """Else SIGTERM leaves the terminal raw, and a caller that catches SIGHUP never returns."""
+def _closing_on_signals(close: Callable[[], None]) -> Iterator[None]:
+    """Call `close` on SIGTERM or SIGHUP.
+
+    Otherwise SIGTERM leaves the terminal in raw mode, and a caller that catches SIGHUP never
+    returns.
+    """
     before = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGHUP)}
     for number, handler in before.items():
         if handler is not signal.SIG_IGN:
@@ -54,10 +73,9 @@ def closing_on_signals(close: Callable[[], None]) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-# The application: themes, the picker and quitting. The run itself is `RunScreen`'s.
-
-
 class RepairerApp(App[None]):
+    """The application. `RunScreen` shows the run itself."""
+
     TITLE = "repairer"
     CSS_PATH = "app.tcss"
     ENABLE_COMMAND_PALETTE = False
@@ -72,15 +90,16 @@ class RepairerApp(App[None]):
         others: Sequence[RunSummary] = (),
         replay: bool = False,
     ) -> None:
-        theme = palette.first_theme()
+        theme = palette.initial_theme()
         # With the terminal's own colours, NO_COLOR means none at all, not shades of grey.
-        super().__init__(ForgivingDriver, ansi_color=True if theme.startswith("ansi") else None)
+        super().__init__(_HangUpSafeDriver, ansi_color=True if theme.startswith("ansi") else None)
         self.animation_level = "none"
         self.register_theme(palette.DARK)
         self.register_theme(palette.LIGHT)
         self.theme = theme
         self.console.push_theme(palette.named_styles(self.current_theme))
-        self._actions, self._others = actions, others
+        self._actions = actions
+        self._others = others
         event_source = EventSource(record, own_search=actions.send is not None)
         if replay:
             event_source.start_replay()
@@ -111,7 +130,9 @@ class RepairerApp(App[None]):
             self.switch_screen(self.run_screen)
 
     async def action_quit(self) -> None:
-        event_source, send = self.run_screen.event_source, self._actions.send
+        """Quit, asking first if that would stop a search in this process."""
+        event_source = self.run_screen.event_source
+        send = self._actions.send
         if send is None or not event_source.running or event_source.state.stop_requested:
             self.exit()
         elif isinstance(self.screen, ModalScreen):

@@ -1,8 +1,9 @@
-"""The keys that act outside the UI: apply, save, hint and prune."""
+"""The commands that act outside the UI: apply, save, stop, prune and hint. Each asks first."""
 
 import asyncio
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from textual.notifications import SeverityLevel
 from repairer.patch.render import render
 from repairer.record.events import CommandReceived
 from repairer.record.state import Node, RunState
+from repairer.report.progress import short_warning
 from repairer.stops import Stop
 from repairer.text import count, printable, some_of
 from repairer_tui.dialogs import Ask, Confirm
@@ -23,10 +25,20 @@ _VERIFIED_NAME = "fix.patch"
 Send = Callable[[CommandReceived], None]
 
 
-# What goes into a saved patch, and under which name.
+@dataclass(frozen=True)
+class Actions:
+    """What the UI can do besides reading the record. The command line supplies these."""
+
+    apply: Callable[[Path], str] | None = None
+    """Apply a record's verified patch and return a message, or raise `Stop`."""
+
+    send: Send | None = None
+    """Send a command to a search in this process. The command then appears in the record."""
 
 
 class PatchFile(NamedTuple):
+    """A patch to save, with the file name to suggest."""
+
     name: str
     data: bytes
     verified: bool
@@ -34,6 +46,7 @@ class PatchFile(NamedTuple):
 
 
 def patch_file(record: Path, state: RunState, node: Node) -> PatchFile:
+    """Return the node's patch as a file. Only the run's own `fix.patch` counts as verified."""
     run = re.sub(r"\W", "", state.started.run_id)[-6:] if state.started else ""
     if node.accepted:
         try:
@@ -41,19 +54,17 @@ def patch_file(record: Path, state: RunState, node: Node) -> PatchFile:
             return PatchFile(f"fix-{run}.patch", data, True, "This is the verified patch.")
         except OSError:
             # A record's text may have lost bytes: secrets, and any that are not UTF-8.
-            why = f"it was rebuilt from the record, because {_VERIFIED_NAME} is not beside it"
+            reason = f"it was rebuilt from the record, because {_VERIFIED_NAME} is not beside it"
     else:
-        why = f"node {node.id} was not accepted (its state is {node.status})"
-    description = f"UNVERIFIED: {why}."
+        reason = f"node {node.id} was not accepted (its state is {node.status})"
+    description = f"UNVERIFIED: {reason}."
     # `git apply` and `patch` skip whatever comes before the first header.
     data = f"# {description}\n".encode() + render(node.patch, state.sources)
     return PatchFile(f"unverified-{run}-node{node.id}.patch", data, False, description)
 
 
-# The keys that change something outside the UI. Each asks first.
-
-
-def tell(app: App[None], message: str, severity: SeverityLevel = "information") -> None:
+def notify(app: App[None], message: str, severity: SeverityLevel = "information") -> None:
+    """Show a message in the corner of the screen."""
     seconds = 12 if severity == "error" else 5  # An error names a remedy, which takes reading.
     app.notify(printable(message), severity=severity, timeout=seconds, markup=False)
 
@@ -61,9 +72,11 @@ def tell(app: App[None], message: str, severity: SeverityLevel = "information") 
 async def apply(
     app: App[None], event_source: EventSource, apply_patch: Callable[[Path], str]
 ) -> None:
+    """Apply the verified patch, if the user confirms."""
     state = event_source.state
     assert state.accepted and state.started
-    node, sure = state.nodes[state.accepted.node], state.accepted.confidence == "high"
+    node = state.nodes[state.accepted.node]
+    is_high = state.accepted.confidence == "high"
     warnings = state.result.warnings if state.result else state.accepted.warnings
     question = Confirm(
         "Apply the verified patch?",
@@ -72,19 +85,20 @@ async def apply(
         styled(),
         styled(f"It changes {count(node.patch.size, 'line')} of {some_of(node.patch.paths)}"),
         styled("in ", (state.started.path, "bold")),
-        styled((f"Confidence is {state.accepted.confidence}.", "good" if sure else "warn")),
-        *[styled((f"! {warning}", "warn")) for warning in warnings],
+        styled((f"Confidence is {state.accepted.confidence}.", "good" if is_high else "warn")),
+        *[styled((f"! {short_warning(warning)}", "warn")) for warning in warnings],
     )
     if await app.push_screen_wait(question):
         try:
-            tell(app, await asyncio.to_thread(apply_patch, event_source.record))
+            notify(app, await asyncio.to_thread(apply_patch, event_source.record))
         except Stop as stop:
-            tell(app, stop.message, "error")
+            notify(app, stop.message, "error")
 
 
 async def save(app: App[None], event_source: EventSource, node: Node) -> None:
+    """Ask for a file name, and save the node's patch under it."""
     if not node.patch:
-        tell(app, f"#{node.id} changes nothing, so there is no patch to save.", "warning")
+        notify(app, f"#{node.id} changes nothing, so there is no patch to save.", "warning")
         return
     file = patch_file(event_source.record, event_source.state, node)
     note = styled((file.description, "good" if file.verified else "warn"))
@@ -97,47 +111,53 @@ async def save(app: App[None], event_source: EventSource, node: Node) -> None:
         path = Path(name).expanduser().absolute()
         if path.is_dir():
             path /= file.name
-        taken = path.exists()
+        exists = path.exists()
         question = Confirm("Overwrite it?", "Overwrite", styled(f"{path} exists."))
-        if taken and not await app.push_screen_wait(question):
+        if exists and not await app.push_screen_wait(question):
             return
-        with path.open("wb" if taken else "xb") as output:
+        with path.open("wb" if exists else "xb") as output:
             output.write(file.data)
     except (OSError, RuntimeError) as error:  # The second is for an unknown `~user`.
-        cause = getattr(error, "strerror", None) or "no such home folder"
-        tell(app, f"Cannot save {name}: {cause}; choose another path.", "error")
+        cause = getattr(error, "strerror", None) or "no such home directory"
+        notify(app, f"Cannot save {name}: {cause}; choose another path.", "error")
         return
-    tell(app, f"Saved the {'verified' if file.verified else 'unverified'} patch as {path}")
+    notify(app, f"Saved the {'verified' if file.verified else 'unverified'} patch as {path}")
 
 
 async def stop(app: App[None], send: Send, question: str = "Stop the search?") -> bool:
-    kept = styled("What it has found is kept, and `repairer resume` can take it up again.")
+    """Stop the search if the user confirms, and return whether they did."""
+    kept = styled("Its results so far are kept, and `repairer resume` can continue it.")
     if confirmed := await app.push_screen_wait(Confirm(question, "Stop", kept)):
         send(CommandReceived("stop"))
     return confirmed
 
 
 async def prune(app: App[None], send: Send, node: Node) -> None:
+    """Prune the node and its descendants, if the user confirms."""
     if node.parent is None:
-        tell(app, "Pruning the root would end the search; x stops it.", "warning")
+        notify(app, "Pruning the root would end the search; x stops it.", "warning")
         return
     effect = styled("The search will not expand it, nor any node below it.")
     if await app.push_screen_wait(Confirm("Prune this branch?", "Prune", node_name(node), effect)):
         send(CommandReceived("prune", node.id))
-        tell(app, f"Pruning #{node.id}.")
+        notify(app, f"Pruning #{node.id}.")
 
 
 async def hint(app: App[None], event_source: EventSource, send: Send, node: Node) -> None:
+    """Ask for a hint, and send it to the node's next expansion."""
     if node.id not in event_source.state.live or node.passing:
         message = f"#{node.id} will not be expanded; choose a node on the frontier."
-        tell(app, message, "warning")
+        notify(app, message, "warning")
         return
-    lines = [node_name(node), styled(("The model's next expansion of it gets the hint.", "muted"))]
+    lines = [
+        node_name(node),
+        styled(("The model gets the hint when it next expands this node.", "muted")),
+    ]
     if not event_source.state.calls:
-        lines.append(styled(("Templates read no hints, and no model has been asked yet.", "warn")))
+        lines.append(styled(("Templates ignore hints, and no model has been called yet.", "warn")))
     if text := await app.push_screen_wait(Ask("Send a hint", *lines)):
         if not event_source.running:
-            tell(app, "The search ended before the hint could be sent.", "warning")
+            notify(app, "The search ended before the hint could be sent.", "warning")
             return
         send(CommandReceived("hint", node.id, text))
-        tell(app, f"Sent the hint to #{node.id}.")
+        notify(app, f"Sent the hint to #{node.id}.")

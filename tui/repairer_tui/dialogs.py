@@ -1,4 +1,4 @@
-"""The questions that the UI asks, the help, and the picker of runs."""
+"""Dialogs: confirmations, text prompts, the help page and the run picker."""
 
 from collections.abc import Sequence
 from pathlib import Path, PurePath
@@ -14,9 +14,9 @@ from textual.widgets import Button, Input, OptionList, Static
 from repairer.record.log import RECORD_NAME
 from repairer.record.runs import RunSummary
 from repairer.text import one_line
+from repairer_tui.canvas import Page
 from repairer_tui.keys import help_lines
-from repairer_tui.page import Page
-from repairer_tui.text import stop_look, styled
+from repairer_tui.text import stop_appearance, styled
 
 
 def _box(title: str, hint: str, classes: str = "") -> Vertical:
@@ -26,6 +26,8 @@ def _box(title: str, hint: str, classes: str = "") -> Vertical:
 
 
 class Confirm(ModalScreen[bool]):
+    """Asks a yes-or-no question."""
+
     AUTO_FOCUS = "#no"  # A stray Enter must change nothing.
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("y", "dismiss(True)"),
@@ -35,7 +37,9 @@ class Confirm(ModalScreen[bool]):
 
     def __init__(self, question: str, verb: str, *lines: Text) -> None:
         super().__init__()
-        self._question, self._verb, self._lines = question, verb, lines
+        self._question = question
+        self._verb = verb
+        self._lines = lines
 
     def compose(self) -> ComposeResult:
         with _box(self._question, ""):
@@ -55,7 +59,9 @@ class Ask(ModalScreen[str]):
 
     def __init__(self, question: str, *lines: Text, suggestion: str = "") -> None:
         super().__init__()
-        self._question, self._lines, self._suggestion = question, lines, suggestion
+        self._question = question
+        self._lines = lines
+        self._suggestion = suggestion
 
     def compose(self) -> ComposeResult:
         with _box(self._question, "⏎ confirms · esc cancels"):
@@ -67,6 +73,8 @@ class Ask(ModalScreen[str]):
 
 
 class Help(ModalScreen[None]):
+    """Lists the keys and the tree's symbols."""
+
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,q,question_mark", "dismiss")]
 
     def compose(self) -> ComposeResult:
@@ -78,6 +86,8 @@ class Help(ModalScreen[None]):
 
 
 class Picker(ModalScreen[Path | None]):
+    """Lists runs, and returns the path of the chosen one's record."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape,q,o", "dismiss(None)"),
         Binding("j", "app.simulate_key('down')"),
@@ -86,7 +96,8 @@ class Picker(ModalScreen[Path | None]):
 
     def __init__(self, runs: Sequence[RunSummary], current: Path) -> None:
         super().__init__()
-        self._runs, self._current = runs, current
+        self._runs = runs
+        self._current = current
 
     def compose(self) -> ComposeResult:
         with _box("Runs", "⏎ opens · esc closes", "list"):
@@ -104,7 +115,7 @@ class Picker(ModalScreen[Path | None]):
 def _run_text(run: RunSummary) -> Text:
     outcome, result = run.outcome, run.result
     unfinished = ("●", "warn") if outcome == "running" else ("✕", "bad")
-    glyph, style = stop_look(result.stop_reason) if result else unfinished
+    glyph, style = stop_appearance(result.stop_reason) if result else unfinished
     project = PurePath(run.started.path).name if run.started else ""
     return styled(
         (f" {glyph} {outcome.replace('_', ' '):<20}", style),

@@ -17,22 +17,21 @@ from repairer.stops import Stop
 from repairer_tui.tree import Outline
 
 SPEEDS = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 8, 16, 32, 64)
-_PLEASANT_SECONDS = 20  # The first speed makes a replay last about this long.
-_LONGEST_WAIT_SECONDS = 1.0  # Nobody wants to sit through a model's thinking twice.
+_TARGET_REPLAY_SECONDS = 20  # The initial speed makes a replay last about this long.
+_LONGEST_WAIT_SECONDS = 1.0  # Longer pauses, such as model calls, are skipped.
 
-_SLICE = 1000  # Events or nodes handled between two looks at the keyboard: under 10 ms of work.
-
-
-# The clock of a replay.
+_SLICE = 1000  # Events or nodes to handle before checking the keyboard: under 10 ms of work.
 
 
 class Replay:
+    """The position, clock and speed of a replay."""
+
     def __init__(self, history: Sequence[Event]) -> None:
         self.history = history
-        self.position = 1  # How many events have happened; without the first there is no run.
+        self.position = 1  # How many events have been played. The first starts the run.
         self.seconds = 0.0
         self.paused = False
-        ideal = max(history[-1].at, 0.001) / _PLEASANT_SECONDS
+        ideal = max(history[-1].at, 0.001) / _TARGET_REPLAY_SECONDS
         self.speed: float = min(SPEEDS, key=lambda speed: abs(log(speed / ideal)))
 
     @property
@@ -40,6 +39,7 @@ class Replay:
         return self.position >= len(self.history)
 
     def play(self, elapsed: float) -> None:
+        """Move on by `elapsed` seconds of real time."""
         if self.paused or self.over:
             return
         soon = self.history[self.position].at - _LONGEST_WAIT_SECONDS * self.speed
@@ -48,7 +48,7 @@ class Replay:
             self.position += 1
 
     def step(self) -> None:
-        """Pauses after the next event that changes what is on screen."""
+        """Pause after the next event that changes what is on screen."""
         self.paused = True
         while not self.over:
             event = self.history[self.position]
@@ -60,10 +60,12 @@ class Replay:
         self.speed = SPEEDS[max(0, min(len(SPEEDS) - 1, SPEEDS.index(self.speed) + steps))]
 
 
-# A record as the UI sees it: followed as it grows, or replayed.
-
-
 class EventSource:
+    """Reads a record, and keeps the run's state and outline up to date with it.
+
+    `own_search` means that the search runs in this process, so its record may not exist yet.
+    """
+
     def __init__(self, record: Path, *, own_search: bool = False) -> None:
         self.record = record
         self.history: list[events.Event] = []
@@ -83,13 +85,13 @@ class EventSource:
         self.best_scores: list[tuple[float, float]] = []  # Seconds and fraction, at each change.
 
     def _load(self) -> None:
-        # Nothing made here is garbage. Looking for some would double the time to open a large
-        # record, and later hold up a key for as long as it takes to visit every node.
+        # Nothing made here is garbage. Collecting would double the time to open a large record,
+        # and each later collection would delay a key press while it visited every node.
         gc.unfreeze()
         gc.disable()
         try:
             self._read()
-            self._fold(len(self.history))
+            self._apply_events(len(self.history))
             self.outline.update()
         finally:
             gc.freeze()
@@ -101,23 +103,27 @@ class EventSource:
 
     @property
     def died(self) -> bool:
+        """Whether the run's process ended without recording a result."""
         return not (self.running or self.finished or self.problem)
 
     @property
     def torn(self) -> bool:
+        """Whether the record's last line is incomplete."""
         return self._reader.torn
 
     @property
     def moving(self) -> bool:
+        """Whether more events are expected, from a live run or a replay."""
         return self.running or self.replay is not None
 
     @property
     def behind(self) -> bool:
-        return self.position < self._goal or self.outline.behind
+        """Whether there are events or nodes that are read but not yet shown."""
+        return self.position < self._target_position or self.outline.behind
 
     @property
     def seconds(self) -> float:
-        """The run's clock, which goes on between events."""
+        """The run's clock, which keeps running between events."""
         if self.replay:
             return self.replay.seconds
         if self.running:
@@ -137,15 +143,16 @@ class EventSource:
             self.replay = Replay(self.history)
 
     def filter(self, query: str) -> None:
+        """Limit the outline to the nodes that match the query. An empty query shows all."""
         self.outline = Outline(self.state, query) if query.strip() else self._unfiltered
 
     def advance(self, elapsed: float = 0.0) -> bool:
-        """Takes in a slice of what is new, and says whether anything changed."""
+        """Process a slice of the new events, and return whether anything changed."""
         before = (self.position, self.running, self.problem, self.replay, self.outline.behind)
         self._read()
         if self.replay:
             self.replay.play(elapsed)
-        self._fold(min(self._goal, self.position + _SLICE))
+        self._apply_events(min(self._target_position, self.position + _SLICE))
         for outline in {self.outline, self._unfiltered}:
             outline.update(_SLICE)
         if self.position == len(self.history):
@@ -153,39 +160,42 @@ class EventSource:
         return before != (self.position, self.running, self.problem, self.replay, False)
 
     @property
-    def _goal(self) -> int:
+    def _target_position(self) -> int:
         return self.replay.position if self.replay else len(self.history)
 
     def _read(self) -> None:
         if self.problem:
             return
-        # Asked first, or a run that ends between the two would seem to have died.
+        # Check before reading, or a run that ends in between would seem to have died.
         live = is_live(self.record)
         try:
             if not self._own_search or self.record.exists():
                 self.history += self._reader.read()
         except Stop as stop:
-            self._give_up(stop)
+            self._fail(stop)
             return
         self.running = not self.finished and (live or (self._own_search and not self.history))
         if not self.history and not self.running:
-            self._give_up(damaged(self.record, "it holds no whole line"))
+            self._fail(damaged(self.record, "it has no complete line"))
 
-    def _fold(self, stop: int) -> None:
-        state, touched = self.state, []
-        best, best_validation = state.best, state.best and state.best.validation
+    def _apply_events(self, stop: int) -> None:
+        """Apply the events up to index `stop` to the state and the outlines."""
+        state = self.state
+        touched = []
+        best = state.best
+        best_validation = best and best.validation
         for event in self.history[self.position : stop]:
             try:
                 state.apply(event)
             except KeyError:
                 del self.history[self.position :]
-                self._give_up(damaged(self.record, "lines are missing from it"))
+                self._fail(damaged(self.record, "lines are missing from it"))
                 break
             self.position += 1
             if (node_id := getattr(event, "node", None)) is not None:
                 touched.append(node_id)
             elif isinstance(event, events.RunStopped | events.RunResumed):
-                touched += state.waiting  # Those under test are waiting again.
+                touched += state.waiting  # Nodes that were under test are waiting again.
             if state.best and (state.best is not best or best.validation is not best_validation):
                 best, best_validation = state.best, state.best.validation
                 fraction = best.score.fraction(len(state.targets)) if best.score else 0
@@ -193,8 +203,12 @@ class EventSource:
         for outline in {self.outline, self._unfiltered}:
             outline.touch(touched)
         recent = [node for i in touched[-_SLICE:] if (node := state.nodes.get(i))]
-        # Among many, a node with a verdict has more to show than one that was only just made.
-        self.latest = [self.latest, *recent, *[node for node in recent if node.validation]][-1]
+        # Prefer a tested node, which has more to show than one that was only just proposed.
+        tested = [node for node in recent if node.validation]
+        if recent:
+            self.latest = (tested or recent)[-1]
 
-    def _give_up(self, stop: Stop) -> None:
-        self.problem, self.running, self.replay = stop.message, False, None
+    def _fail(self, stop: Stop) -> None:
+        self.problem = stop.message
+        self.running = False
+        self.replay = None

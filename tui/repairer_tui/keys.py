@@ -1,4 +1,4 @@
-"""Every key, once: the bindings, the footer and the help are all made from this table."""
+"""The table of keys, from which the bindings, the footer and the help page are made."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,11 +8,13 @@ from rich.text import Text
 from textual.binding import Binding, BindingType
 
 from repairer_tui.canvas import Canvas
-from repairer_tui.text import FRONTIER, LOOK_BY_STATUS, Line, heading, line, spread, styled
+from repairer_tui.text import APPEARANCE_BY_STATUS, FRONTIER, Line, heading, line, spread, styled
 
 
 class Key(NamedTuple):
-    shown: str
+    """One key of the UI."""
+
+    shown: str  # The key, as the user sees it.
     label: str  # For the footer; empty keeps it out.
     help: str
     action: str = ""  # Empty where the focused pane handles the key.
@@ -33,11 +35,11 @@ KEYS_BY_TOPIC = {
     "Panes": (
         Key("⏎", "enlarge", "enlarge the focused pane, or open a fold", "enlarge", "enter", 3),
         Key("esc", "back", "restore the panes, go to the tree, clear the filter", "back", "escape"),
-        Key("1-6", "", "go to Diff, Verdict, Why, Model, Suspects or Run"),
-        Key("[ ]", "tabs", "turn the tabs without leaving the tree", rank=7),
+        Key("1-6", "", "go to Diff, Validation, Why, Model, Suspects or Run"),
+        Key("[ ]", "tabs", "switch tabs without leaving the tree", rank=7),
         Key("tab", "", "focus the next pane"),
         Key("d", "", "diff against the parent or the original", "diff_base"),
-        Key("t", "", "light or dark", "app.light_or_dark"),
+        Key("t", "", "switch between the light and dark themes", "app.light_or_dark"),
     ),
     "Patches": (
         Key("a", "apply", "apply the verified patch, after asking", "apply"),
@@ -51,7 +53,7 @@ KEYS_BY_TOPIC = {
     "Replay": (
         Key("r", "replay", "replay from the beginning", "replay", rank=5),
         Key("space", "pause", "pause or play", "pause"),
-        Key(".", "step", "step one event on", "step", "full_stop"),
+        Key(".", "step", "step forward one event", "step", "full_stop"),
         Key("+ -", "speed", "faster or slower", "speed(1)", "plus,equals_sign"),
         Key("e", "end", "skip to the end", "end_replay"),
     ),
@@ -67,20 +69,24 @@ _AT_THE_RIGHT = ("help", "quit")
 BINDINGS: list[BindingType] = [
     *[Binding(key.keys or key.shown, key.action) for key in KEYS if key.action],
     *[Binding(str(number), f"view({number})") for number in range(1, 7)],
-    Binding("left_square_bracket", "turn(-1)"),
-    Binding("right_square_bracket", "turn(1)"),
+    Binding("left_square_bracket", "next_tab(-1)"),
+    Binding("right_square_bracket", "next_tab(1)"),
     Binding("minus", "speed(-1)"),
 ]
 
 
 def help_lines() -> Iterator[Line]:
-    yield line(("Keys that do not apply just now are left out of the footer.", "muted"))
+    """Yield the lines of the help page."""
+    yield line(("The footer shows only the keys that apply at the moment.", "muted"))
     for topic, keys in KEYS_BY_TOPIC.items():
         yield from heading(topic)
         yield from (Line(styled(key.help), styled((f" {key.shown:<7}", "key"))) for key in keys)
     yield from heading("The tree")
-    for status, look in LOOK_BY_STATUS.items():
-        yield Line(styled(look.meaning), styled((f" {look.glyph} {status:<11}", look.style)))
+    for status, appearance in APPEARANCE_BY_STATUS.items():
+        yield Line(
+            styled(appearance.meaning),
+            styled((f" {appearance.glyph} {status:<11}", appearance.style)),
+        )
     for mark, style, meaning in (
         (f"{FRONTIER} frontier", "info", "the search may expand it"),
         ("━ path", "path", "leads to the best node"),
@@ -111,6 +117,7 @@ class KeyBar(Canvas):
 
 
 def _entries(keys: list[Key]) -> Text:
+    """Return the keys as footer text, in which each can be clicked."""
     text = Text()
     for key in keys:
         entry = styled((f" {key.shown}", "key"), f" {key.label} ")

@@ -35,7 +35,8 @@ LIGHT = Theme(
 )
 
 
-def first_theme() -> str:
+def initial_theme() -> str:
+    """Return the name of the theme that suits the terminal's environment variables."""
     if "NO_COLOR" in os.environ:
         return "ansi-dark"
     if (named := os.environ.get("TEXTUAL_THEME", "")) in (*BUILTIN_THEMES, DARK.name, LIGHT.name):
@@ -45,6 +46,7 @@ def first_theme() -> str:
 
 
 def named_styles(theme: Theme) -> NamedStyles:
+    """Return the Rich styles, such as "good" and "muted", for a Textual theme."""
     styles = _terminal_styles() if theme.ansi else _blended_styles(theme)
     strong = {"heading": "info", "key": "accent", "path": "accent"}
     styles |= {name: f"bold {styles[colour]}" for name, colour in strong.items()}
@@ -52,11 +54,12 @@ def named_styles(theme: Theme) -> NamedStyles:
 
 
 def _blended_styles(theme: Theme) -> dict[str, str]:
+    """Return styles that blend the theme's colours with its background."""
     colours = theme.to_color_system().generate()
-    back = Color.parse(colours["background"])
+    background = Color.parse(colours["background"])
 
     def mix(name: str, share: float = 1.0) -> str:
-        return back.blend(Color.parse(colours[name]), share, alpha=1).hex
+        return background.blend(Color.parse(colours[name]), share, alpha=1).hex
 
     return {
         "muted": mix("foreground", 0.66),
@@ -78,7 +81,7 @@ def _blended_styles(theme: Theme) -> dict[str, str]:
 
 
 def _terminal_styles() -> dict[str, str]:
-    """For the terminal's own colours, or none: what a tint would say, an attribute says."""
+    """Return styles for the terminal's own colours, or for none. Attributes replace the tints."""
     return {
         "muted": "none",
         "faint": "dim",

@@ -12,16 +12,16 @@ from textual.message import Message
 from textual.widget import Widget
 
 from repairer.record.state import Node
+from repairer_tui.canvas import Page
 from repairer_tui.event_source import EventSource
-from repairer_tui.page import Page
 from repairer_tui.text import Line, styled
 from repairer_tui.tree import Fold, SearchTree
+from repairer_tui.views import View, ViewContext
 from repairer_tui.views.diff import DIFF
 from repairer_tui.views.model import MODEL
-from repairer_tui.views.run import RUN, run_lines, run_stamp
+from repairer_tui.views.run import RUN, run_lines, run_version
 from repairer_tui.views.suspects import SUSPECTS
 from repairer_tui.views.validation import VALIDATION
-from repairer_tui.views.view import View, ViewContext
 from repairer_tui.views.why import WHY
 
 VIEWS = (DIFF, VALIDATION, WHY, MODEL, SUSPECTS, RUN)
@@ -33,37 +33,42 @@ class Pane(Page):
     """A page with tabs in its border."""
 
     class Resized(Message):
-        """A view may have other lines for another height."""
+        """Posted on a resize, since a view's lines may depend on the pane's height."""
 
     def __init__(self, id: str) -> None:
         super().__init__(id)
         self.views: tuple[View, ...] = ()
         self.view = DIFF
         self._subject: object = None
-        self._stamp: object = None
+        self._version: object = None
 
     def on_resize(self) -> None:
         self.post_message(self.Resized())
 
-    def hold(self, *views: View) -> None:
-        self.views = views
-        if views and self.view not in views:
-            self.view = views[0]
+    def set_views(self, views: Iterable[View]) -> None:
+        """Set the views that this pane has tabs for."""
+        self.views = tuple(views)
+        if self.views and self.view not in self.views:
+            self.view = self.views[0]
 
     def show(
         self, event_source: EventSource, node: Node | None, against_parent: bool, caption: str
     ) -> None:
+        """Show the current view of the node, or the Run view if there is no node."""
         lines: Callable[[], Iterable[Line]]
         if node:
-            selection = ViewContext(event_source, node, against_parent, self.size)
-            view, lines = self.view, partial(self.view.lines, selection)
-            stamp = view.stamp(selection)
+            context = ViewContext(event_source, node, against_parent, self.size)
+            view = self.view
+            lines = partial(view.lines, context)
+            version = view.version(context)
         else:
-            view, lines, stamp = RUN, partial(run_lines, event_source), run_stamp(event_source)
+            view = RUN
+            lines = partial(run_lines, event_source)
+            version = run_version(event_source)
         subject = (view, None if view is RUN else node)
-        if (subject, stamp) != (self._subject, self._stamp):
-            self.write(lines, keep_place=subject == self._subject)
-            self._subject, self._stamp = subject, stamp
+        if (subject, version) != (self._subject, self._version):
+            self.write(lines, keep_scroll=subject == self._subject)
+            self._subject, self._version = subject, version
         if view is DIFF and node and node.depth > 1:
             caption += f" against {'its parent' if against_parent else 'the original'} · d switches"
         if view is SUSPECTS and node and node.proposed.location:
@@ -89,6 +94,8 @@ def _tabs(views: tuple[View, ...], current: View) -> Text:
 
 
 class Panes(Container):
+    """The tree and the three panes of views."""
+
     def __init__(self, event_source: EventSource) -> None:
         super().__init__()
         self.event_source = event_source
@@ -108,17 +115,18 @@ class Panes(Container):
         self.show()
 
     def fit(self, size: Size) -> None:
+        """Distribute the views among as many panes as a screen of this size has room for."""
         wide, tall = size.width >= _WIDE_COLUMNS, size.height >= _TALL_ROWS
         self.set_class(wide, "wide")
         self.set_class(tall, "tall")
-        self.code.hold(*([SUSPECTS] if wide and tall else []))
-        self.details.hold(*[v for v in VIEWS[1:] if tall and v not in self.code.views])
-        self.main.hold(*[v for v in VIEWS if v not in self.code.views + self.details.views])
-        gone = isinstance(self.enlarged, Pane) and not self.enlarged.views
-        self.enlarge(None if gone else self.enlarged)
+        self.code.set_views([SUSPECTS] if wide and tall else [])
+        self.details.set_views(v for v in VIEWS[1:] if tall and v not in self.code.views)
+        self.main.set_views(v for v in VIEWS if v not in self.code.views + self.details.views)
+        is_unused = isinstance(self.enlarged, Pane) and not self.enlarged.views
+        self.enlarge(None if is_unused else self.enlarged)
 
     def enlarge(self, pane: Widget | None) -> None:
-        """Gives one pane all the room, or with None shares it again."""
+        """Give one pane the whole area, or with None restore the layout."""
         self.enlarged = pane
         alone = self.main if self._empty else pane
         for column in (self._left, self._right):
@@ -132,6 +140,7 @@ class Panes(Container):
         self.show()
 
     def open(self, view: View, *, focus: bool) -> None:
+        """Switch to a view, in whichever pane has it."""
         pane = next(pane for pane in (self.main, self.details, self.code) if view in pane.views)
         pane.view = view
         if self.enlarged:
@@ -140,8 +149,8 @@ class Panes(Container):
             pane.focus()
         self.show()
 
-    def turn(self, steps: int) -> None:
-        """Opens a neighbouring tab, and leaves the keys with the tree if it has them."""
+    def next_tab(self, steps: int) -> None:
+        """Open a neighbouring tab, without moving the focus."""
         pane = self.details if self.details.views else self.main
         if isinstance(self.enlarged, Pane):
             pane = self.enlarged
@@ -149,6 +158,7 @@ class Panes(Container):
         self.open(views[(views.index(pane.view) + steps) % len(views)], focus=False)
 
     def show(self) -> None:
+        """Update every visible pane for the selected node."""
         if self._empty != (not self.event_source.state.nodes):
             self._empty = not self._empty
             self.screen.set_focus(None)
@@ -161,4 +171,4 @@ class Panes(Container):
         for pane in (self.main, self.details, self.code):
             if pane.display and pane.views:
                 pane.show(self.event_source, node, self.against_parent, caption)
-                caption = ""  # Once is enough.
+                caption = ""  # Only the first pane shows it.

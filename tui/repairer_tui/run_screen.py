@@ -1,4 +1,4 @@
-"""The screen of one run: it moves the feed on, and hands the keys to the parts."""
+"""The screen that shows one run."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -11,19 +11,20 @@ from textual.widgets import Input, Label
 
 from repairer.record.state import Node
 from repairer_tui import commands, keys
-from repairer_tui.actions import Actions
-from repairer_tui.banner import Banner
+from repairer_tui.commands import Actions
 from repairer_tui.dialogs import Help
 from repairer_tui.event_source import EventSource
+from repairer_tui.header import Banner, StatusBar
 from repairer_tui.panes import VIEWS, Panes
-from repairer_tui.status_bar import StatusBar
 from repairer_tui.tree import Fold
 
-_TICK_SECONDS = 0.15  # Lively enough, and leaves the processor to a search in the same process.
-_BREATH_SECONDS = 0.008  # Left to the keys between two slices of a backlog.
+_TICK_SECONDS = 0.15  # Responsive, yet leaves the CPU to a search in the same process.
+_BACKLOG_PAUSE_SECONDS = 0.008  # Time for key presses between slices of a backlog.
 
 
 class RunScreen(Screen[None]):
+    """Polls the event source, updates the widgets, and handles the keys."""
+
     BINDINGS = keys.BINDINGS
     AUTO_FOCUS = ""
 
@@ -32,7 +33,7 @@ class RunScreen(Screen[None]):
         self.event_source = event_source
         self.actions = actions
         self.following = event_source.moving
-        self.gauges = StatusBar(event_source)
+        self.status_bar = StatusBar(event_source)
         self.banner = Banner(event_source, can_apply=actions.apply is not None)
         self.panes = Panes(event_source)
         self.search_tree = self.panes.search_tree
@@ -42,10 +43,10 @@ class RunScreen(Screen[None]):
         self._filter_bar = Horizontal(Label(" / "), self._filter, hint, id="filter")
         self._ticked = time.monotonic()
         self._catching_up = False
-        self._unshown = False
+        self._needs_update = False
 
     def compose(self) -> ComposeResult:
-        yield from (self.gauges, self.banner, self.panes, self._filter_bar, self.key_bar)
+        yield from (self.status_bar, self.banner, self.panes, self._filter_bar, self.key_bar)
 
     def on_mount(self) -> None:
         self._filter_bar.display = False
@@ -59,39 +60,41 @@ class RunScreen(Screen[None]):
         self.banner.show()
 
     def on_screen_resume(self) -> None:
-        if self._unshown:
+        if self._needs_update:
             self.show()
 
     def tick(self) -> None:
         self._advance()
         if self.app.screen is not self:
             return  # Behind a dialog, a repaint costs the whole screen.
-        if self._unshown:
+        if self._needs_update:
             self.show()
         elif self.event_source.moving:
-            self.gauges.show()
+            self.status_bar.show()
 
     def _advance(self) -> None:
         now = time.monotonic()
         elapsed, self._ticked = now - self._ticked, now
-        self._unshown |= self.event_source.advance(elapsed)
+        self._needs_update |= self.event_source.advance(elapsed)
         if self.event_source.behind and not self._catching_up:
             self._catching_up = True
-            self.set_timer(_BREATH_SECONDS, self._catch_up)
+            self.set_timer(_BACKLOG_PAUSE_SECONDS, self._catch_up)
 
     def _catch_up(self) -> None:
         self._catching_up = False
         self._advance()
 
     def show(self) -> None:
-        event_source, tree, self._unshown = self.event_source, self.search_tree, False
+        """Update every widget from the event source."""
+        event_source, tree = self.event_source, self.search_tree
+        self._needs_update = False
         ended = not event_source.moving and not event_source.behind
         tree.show(event_source.outline, following=self.following and not ended)
         if self.following:
             tree.select(event_source.state.best if ended else event_source.latest)
             self.following = not ended
         self.panes.show()
-        self.gauges.show()
+        self.status_bar.show()
         self.banner.show()
         self._show_keys()
 
@@ -99,12 +102,14 @@ class RunScreen(Screen[None]):
         self.key_bar.show([key for key in keys.KEYS if key.label and self._offers(key.action)])
 
     def _offers(self, action: str) -> bool:
+        """Return whether the footer should list the action's key."""
         if action.startswith("app."):
             return bool(self.app.check_action(action.removeprefix("app."), ()))
-        return self.check_action(action.partition("(")[0], ()) and not (
-            (action == "apply" and not self.event_source.state.accepted)
-            or (action == "replay" and self.event_source.moving)
-        )
+        if action == "apply" and not self.event_source.state.accepted:
+            return False
+        if action == "replay" and self.event_source.moving:
+            return False
+        return self.check_action(action.partition("(")[0], ())
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         event_source = self.event_source
@@ -125,8 +130,8 @@ class RunScreen(Screen[None]):
             case "apply":
                 return self.actions.apply is not None and not event_source.moving
             case "back":
-                astray = bool(event_source.state.nodes) and self.focused is not self.search_tree
-                return astray or bool(self.panes.enlarged or event_source.outline.words)
+                off_tree = bool(event_source.state.nodes) and self.focused is not self.search_tree
+                return off_tree or bool(self.panes.enlarged or event_source.outline.words)
             case "" | "filter" | "best" | "enlarge" | "save":
                 return bool(event_source.state.nodes)
         return True
@@ -142,6 +147,7 @@ class RunScreen(Screen[None]):
         self._go_to(self.event_source.state.best)
 
     def _go_to(self, node: Node | None) -> None:
+        """Select the node, clearing the filter if that hides it."""
         if node:
             if self.event_source.outline.words and node.id not in self.event_source.outline.matches:
                 self._filter.value = ""
@@ -159,7 +165,8 @@ class RunScreen(Screen[None]):
     def action_filter(self) -> None:
         if self.panes.enlarged not in (None, self.search_tree):
             self.panes.enlarge(None)
-        self._filter_bar.display, self.key_bar.display = True, False
+        self._filter_bar.display = True
+        self.key_bar.display = False
         self.set_focus(self._filter)
 
     def on_input_changed(self, event: Input.Changed) -> None:
@@ -175,7 +182,8 @@ class RunScreen(Screen[None]):
             self._go_to(next((node for node in matches if node.id in outline.matches), None))
 
     def on_input_blurred(self) -> None:
-        self._filter_bar.display, self.key_bar.display = False, True
+        self._filter_bar.display = False
+        self.key_bar.display = True
 
     def action_back(self) -> None:
         if self.focused is self._filter:
@@ -195,8 +203,8 @@ class RunScreen(Screen[None]):
     def action_view(self, number: int) -> None:
         self.panes.open(VIEWS[number - 1], focus=True)
 
-    def action_turn(self, steps: int) -> None:
-        self.panes.turn(steps)
+    def action_next_tab(self, steps: int) -> None:
+        self.panes.next_tab(steps)
 
     def action_diff_base(self) -> None:
         self.panes.against_parent = not self.panes.against_parent
@@ -214,7 +222,7 @@ class RunScreen(Screen[None]):
     def action_pause(self) -> None:
         if replay := self.event_source.replay:
             replay.paused = not replay.paused
-            self.gauges.show()
+            self.status_bar.show()
 
     def action_step(self) -> None:
         if replay := self.event_source.replay:
@@ -224,7 +232,7 @@ class RunScreen(Screen[None]):
     def action_speed(self, steps: int) -> None:
         if replay := self.event_source.replay:
             replay.change_speed(steps)
-            self.gauges.show()
+            self.status_bar.show()
 
     def action_end_replay(self) -> None:
         self.event_source.replay = None
@@ -233,9 +241,11 @@ class RunScreen(Screen[None]):
     def action_apply(self) -> None:
         state = self.event_source.state
         if state.accepted is None:
-            commands.tell(self.app, "Only a verified patch is applied; s saves any.", "warning")
+            commands.notify(
+                self.app, "Only a verified patch can be applied; s saves any patch.", "warning"
+            )
         elif self.actions.apply:
-            self._go_to(state.nodes[state.accepted.node])  # So that the diff in sight is its own.
+            self._go_to(state.nodes[state.accepted.node])  # Show the diff that will be applied.
             self.panes.against_parent = False
             self.panes.open(VIEWS[0], focus=False)
             self.run_worker(commands.apply(self.app, self.event_source, self.actions.apply))
@@ -255,10 +265,11 @@ class RunScreen(Screen[None]):
         if send := self.actions.send:
             self._with_node(lambda node: commands.hint(self.app, self.event_source, send, node))
 
-    def _with_node(self, errand: Callable[[Node], Awaitable[None]]) -> None:
+    def _with_node(self, command: Callable[[Node], Awaitable[None]]) -> None:
+        """Run a command on the selected node."""
         row = self.search_tree.row
         if isinstance(row, Fold):
-            commands.tell(self.app, "This row is a fold; choose a node.", "warning")
+            commands.notify(self.app, "This row is a fold; choose a node.", "warning")
         elif row:
             self.on_search_tree_moved()  # The cursor must stay on the node that is asked about.
-            self.run_worker(errand(row))
+            self.run_worker(command(row))

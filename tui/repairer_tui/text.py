@@ -14,28 +14,26 @@ Part = str | tuple[str, str] | Text
 """Plain text, text with the name of a style, or the result of `styled`."""
 
 
-# Lines of styled text. Whatever comes from a record reaches the screen through `styled`.
-
-
-def inert(text: str) -> str:
-    """The text on one line, with nothing that a terminal would obey."""
+def escaped(text: str) -> str:
+    """Return the text on one line, with terminal control characters spelt out."""
     return printable(text).replace("\n", "\\n").expandtabs(4)
 
 
 def styled(*parts: Part) -> Text:
+    """Join the parts, escaping their text. All text from a record must pass through here."""
     text = Text()
     for part in parts:
         if isinstance(part, Text):
             text.append_text(part)
         elif isinstance(part, str):
-            text.append(inert(part))
+            text.append(escaped(part))
         else:
-            text.append(inert(part[0]), part[1] or None)
+            text.append(escaped(part[0]), part[1] or None)
     return text
 
 
 def spread(left: Text, right: Text, width: int) -> Text:
-    """Both on one line of this width; the left gives way."""
+    """Align two texts left and right on a line of this width, truncating the left if needed."""
     line = left.copy()
     line.truncate(max(1, width - right.cell_len), overflow="ellipsis", pad=True)
     return line.append_text(right)
@@ -47,7 +45,7 @@ class Line(NamedTuple):
     body: Text
     gutter: Text = Text(" ")
     fill: str = ""
-    wrap_mark: str = ""  # Ends the gutter of each further row.
+    wrap_mark: str = ""  # Shown in the gutter of each continuation row.
     anchor: bool = False  # Whether the page should open here.
 
 
@@ -68,7 +66,7 @@ def code(text: Text, gutter: Text, fill: str = "", *, anchor: bool = False) -> L
 
 
 def quotation(text: str, style: str = "") -> Iterator[Line]:
-    """Another's words, set off so that they cannot pass for the UI's own."""
+    """Yield a model's or a test's text with a margin, so that it cannot pass for the UI's own."""
     margin = styled((" ▏", "faint"))
     for row in text.replace("\r\n", "\n").strip("\n").split("\n"):
         yield Line(styled((row, style)), margin, wrap_mark="▏")
@@ -82,30 +80,29 @@ def field(name: str, *parts: Part) -> Line:
     return Line(styled(*parts), styled((f" {name:<11} ", "muted")))
 
 
-# How states, stops and quantities are put on screen.
-
-
 class Appearance(NamedTuple):
+    """How a node's status is shown and explained."""
+
     glyph: str
     style: str
     meaning: str
 
 
-LOOK_BY_STATUS = {
-    Status.ACCEPTED: Appearance("★", "good", "confirmed on the whole suite in a fresh sandbox"),
-    Status.PASSING: Appearance("✓", "good", "passes what was run, but is not confirmed"),
+APPEARANCE_BY_STATUS = {
+    Status.ACCEPTED: Appearance("★", "good", "verified on the whole suite in a fresh sandbox"),
+    Status.PASSING: Appearance("✓", "good", "passes the tests run so far; not yet verified"),
     Status.IMPROVED: Appearance("▲", "literal", "better than its parent"),
     Status.TESTING: Appearance("◐", "warn", "its tests are running"),
     Status.WAITING: Appearance("○", "muted", "not tested yet"),
     Status.UNCHANGED: Appearance("●", "muted", "no better than its parent"),
     Status.REGRESSED: Appearance("▼", "bad", "breaks tests that passed"),
-    Status.REFUSED: Appearance("⊘", "warn", "did not apply, get past the guard or compile"),
+    Status.REFUSED: Appearance("⊘", "warn", "did not apply, pass the guard or compile"),
     Status.DUPLICATE: Appearance("≡", "muted", "the same code as an earlier node"),
     Status.PRUNED: Appearance("✕", "muted", "dropped from the search"),
 }
 FRONTIER = "◆"
 
-DOING_BY_PHASE = {
+ACTIVITY_BY_PHASE = {
     None: "starting",
     Phase.SNAPSHOT: "taking a snapshot",
     Phase.SANDBOX: "preparing the sandbox",
@@ -114,7 +111,7 @@ DOING_BY_PHASE = {
     Phase.BISECT: "finding the breaking commit",
     Phase.SEARCH: "searching",
     Phase.MINIMISE: "minimising",
-    Phase.CONFIRM: "confirming",
+    Phase.CONFIRM: "verifying",
 }
 
 HEADLINE_BY_REASON = {
@@ -128,7 +125,7 @@ HEADLINE_BY_REASON = {
     StopReason.TIME_BUDGET: "No fix: the time budget is spent",
     StopReason.DEPTH_LIMIT: "No fix within the depth limit",
     StopReason.NO_IMPROVEMENT: "No fix: the search stopped improving",
-    StopReason.REPEATED_STATES: "No fix: the same patches kept coming",
+    StopReason.REPEATED_STATES: "No fix: the same patches were proposed repeatedly",
     StopReason.FRONTIER_EMPTY: "No fix: nothing is left to try",
     StopReason.PARSER_FAILURES: "No fix: the model's replies held no patch",
     StopReason.CRITIC_STOP: "No fix: the critic ended the search",
@@ -144,20 +141,22 @@ HEADLINE_BY_REASON = {
 }
 
 
-def stop_look(reason: StopReason) -> tuple[str, str]:
-    """A glyph and a style, which keep "no repair found" apart from "something broke"."""
+def stop_appearance(reason: StopReason) -> tuple[str, str]:
+    """Return a glyph and a style, which distinguish "no repair found" from an error."""
     if reason.exit_status == 0:
         return "✓", "good"
     return ("✕", "bad") if reason.exit_status in (2, 3) else ("■", "warn")
 
 
 def node_name(node: Node) -> Text:
-    look = LOOK_BY_STATUS[node.status]
-    return styled((look.glyph, look.style), (f" #{node.id} ", "muted"), node.proposed.summary)
+    appearance = APPEARANCE_BY_STATUS[node.status]
+    return styled(
+        (appearance.glyph, appearance.style), (f" #{node.id} ", "muted"), node.proposed.summary
+    )
 
 
 def score_text(node: Node, targets: int) -> Text:
-    """Targets fixed, then `+` for progress within a test and `-N` for tests broken."""
+    """Return a score such as `1/3+ -2`: targets fixed, progress in others, and tests broken."""
     if (score := node.score) is None:
         return Text()
     return styled(
@@ -168,6 +167,7 @@ def score_text(node: Node, targets: int) -> Text:
 
 
 def duration(seconds: float) -> str:
+    """Format seconds briefly, as in `0.2s`, `1m01s` or `1h`."""
     if seconds < 10:
         return f"{seconds:.1f}s"
     minutes, rest = divmod(int(min(seconds, 1e9)), 60)

@@ -16,33 +16,30 @@ from repairer.record.events import ROOT
 from repairer.record.state import Node, RunState, Status
 from repairer.text import count, one_line
 from repairer_tui.canvas import Canvas
-from repairer_tui.text import FRONTIER, LOOK_BY_STATUS, score_text, spread, styled
+from repairer_tui.text import APPEARANCE_BY_STATUS, FRONTIER, score_text, spread, styled
 
-_ROOM_FOR_STATUS = 100  # From this width, a row names its state as well as showing its glyph.
-_HEAVY = {"├─": "┝━", "└─": "┕━"}
+_STATUS_MIN_WIDTH = 100  # From this width, a row names its state as well as showing its glyph.
+_BOLD_JOINTS = {"├─": "┝━", "└─": "┕━"}
 
 _LEGEND = styled(
     (FRONTIER, "info"), (" frontier  ", "muted"), ("━", "path"), (" path to best", "muted")
 )
 
 
-# The search tree as a flat list of rows, with dull candidates folded by location.
-
-
 @dataclass(slots=True, eq=False)
 class Fold:
-    """The template candidates of one parent and location that led nowhere, or not yet."""
+    """A row that groups the unpromising or untested template candidates at one location."""
 
     parent: Node
     location: str
     latest: Node
     members: dict[int, Node] = field(default_factory=dict)
-    tally: Counter[Status] | None = None  # Counted only when the row is on screen.
+    cached_counts: Counter[Status] | None = None  # Counted only when the row is on screen.
 
     def counts(self) -> Counter[Status]:
-        if self.tally is None:
-            self.tally = Counter(node.status for node in self.members.values())
-        return self.tally
+        if self.cached_counts is None:
+            self.cached_counts = Counter(node.status for node in self.members.values())
+        return self.cached_counts
 
 
 Row = Node | Fold
@@ -50,15 +47,20 @@ Row = Node | Fold
 
 @dataclass(slots=True)
 class _Branch:
-    standing: dict[int, Node] = field(default_factory=dict)
+    """The children of one node: those with their own row, and those in folds."""
+
+    unfolded: dict[int, Node] = field(default_factory=dict)
     folds: dict[str, Fold] = field(default_factory=dict)
 
 
 class Outline:
-    """Kept up to date node by node, so that a change costs little however large the tree is."""
+    """The search tree as a flat list of rows.
+
+    It is updated node by node, so a change costs little however large the tree is.
+    """
 
     def __init__(self, state: RunState, query: str = "") -> None:
-        """With a query, it keeps the nodes that hold every word of it, and their ancestors."""
+        """With a query, keep only the nodes that match all its words, and their ancestors."""
         self.state = state
         self.rows: list[Row] = []
         self.guides: list[str] = []  # The tree's lines to the left of each row.
@@ -76,27 +78,31 @@ class Outline:
         return bool(self._unplaced)
 
     def touch(self, node_ids: Iterable[int]) -> None:
+        """Mark nodes as changed, so that `update` places them again."""
         self._unplaced.update(dict.fromkeys(node_ids))
 
-    def update(self, most: int | None = None) -> None:
-        """Places up to `most` of the touched nodes, and brings the rows up to date."""
-        for node_id in list(islice(self._unplaced, most)):
+    def update(self, limit: int | None = None) -> None:
+        """Place up to `limit` of the changed nodes, and rebuild the rows if needed."""
+        for node_id in list(islice(self._unplaced, limit)):
             del self._unplaced[node_id]
             if node := self.state.nodes.get(node_id):
                 self._place(node)
         if self.state.best is not self._best:
-            self._best, self._stale = self.state.best, True
+            self._best = self.state.best
+            self._stale = True
             self.best_path = set(self._best.lineage() if self._best else ())
         if self._stale and (root := self.state.nodes.get(ROOT)):
-            self.rows, self.guides, self._stale = [root], [""], False
+            self.rows = [root]
+            self.guides = [""]
+            self._stale = False
             self._add_children(root, "")
 
     def can_open(self, row: Row) -> bool:
         return isinstance(row, Fold) or row.id in self._branches
 
     def is_open(self, row: Row) -> bool:
-        open_at_first = isinstance(row, Node) or bool(self.words)
-        return open_at_first != (row in self._toggled)
+        open_by_default = isinstance(row, Node) or bool(self.words)
+        return open_by_default != (row in self._toggled)
 
     def toggle(self, row: Row) -> None:
         if self.can_open(row):
@@ -104,8 +110,8 @@ class Outline:
             self._stale = True
             self.update(0)
 
-    def holder(self, row: Row) -> Row | None:
-        """The row that this one is drawn under."""
+    def parent_row(self, row: Row) -> Row | None:
+        """Return the row that this one is drawn under."""
         if isinstance(row, Node) and row.parent and (branch := self._branches.get(row.parent.id)):
             fold = branch.folds.get(row.proposed.location)
             if fold and row.id in fold.members:
@@ -113,23 +119,27 @@ class Outline:
         return row.parent
 
     def reveal(self, row: Row) -> None:
-        above = self.holder(row)
+        """Open every row above this one."""
+        above = self.parent_row(row)
         while above:
             if not self.is_open(above):
                 self.toggle(above)
-            above = self.holder(above)
+            above = self.parent_row(above)
 
     def index(self, row: Row | None) -> int:
-        """Where the row is, or else the nearest row that hides it."""
+        """Return the row's index or, if it is hidden, that of its nearest visible ancestor."""
         while row:
             try:
                 return self.rows.index(row)
             except ValueError:
-                row = self.holder(row)
+                row = self.parent_row(row)
         return 0
 
     def _place(self, node: Node) -> None:
-        wanted = not self.words or self._match(node) or node.id in self._branches
+        """Give the node its own row, put it in a fold, or hide it if the filter excludes it."""
+        if self.words:
+            self._update_match(node)
+        wanted = not self.words or node.id in self.matches or node.id in self._branches
         if (parent := node.parent) is None:
             return
         if (branch := self._branches.get(parent.id)) is None:
@@ -137,12 +147,12 @@ class Outline:
                 return
             branch = self._branches[parent.id] = _Branch()
             self._place(parent)
-        folded = wanted and self._is_dull(node)
+        folded = wanted and self._is_foldable(node)
         self._place_in_fold(node, parent, branch, folded)
-        if (wanted and not folded) != (node.id in branch.standing):
+        if (wanted and not folded) != (node.id in branch.unfolded):
             self._stale = True
-            if branch.standing.pop(node.id, None) is None:
-                branch.standing[node.id] = node
+            if branch.unfolded.pop(node.id, None) is None:
+                branch.unfolded[node.id] = node
 
     def _place_in_fold(self, node: Node, parent: Node, branch: _Branch, folded: bool) -> None:
         location = node.proposed.location
@@ -153,12 +163,15 @@ class Outline:
             if node.id not in fold.members:
                 fold.members[node.id] = node
                 self._stale = self._stale or len(fold.members) == 1 or self.is_open(fold)
-            fold.latest, fold.tally = node, None
+            fold.latest = node
+            fold.cached_counts = None
         elif fold and fold.members.pop(node.id, None):
-            fold.latest, fold.tally = next(reversed(fold.members.values()), node), None
+            fold.latest = next(reversed(fold.members.values()), node)
+            fold.cached_counts = None
             self._stale = True
 
-    def _is_dull(self, node: Node) -> bool:
+    def _is_foldable(self, node: Node) -> bool:
+        """Return whether the node is a template edit that has led nowhere so far."""
         if not (node.proposed.rule and node.proposed.location) or node.children:
             return False
         if node.id in self.state.live or node is self.state.best or node.selected_because:
@@ -166,27 +179,26 @@ class Outline:
         score = node.score
         return not (score and (score.fixed or score.progress) and node.improved)
 
-    def _match(self, node: Node) -> bool:
+    def _update_match(self, node: Node) -> None:
         proposed, critique = node.proposed, node.critique
         text = (
             f"#{proposed.node} {node.status} {proposed.proposer} {proposed.rule} "
             f"{proposed.location} {proposed.summary} {' '.join(proposed.patch.paths)} "
             f"{node.pruned_by} {critique.text if critique else ''}"
         ).lower()
-        for word in self.words:
-            if (f"{word} " if word[0] == "#" else word) not in text:
-                self.matches.discard(proposed.node)
-                return False
-        self.matches.add(proposed.node)
-        return True
+        # The space after an id keeps #1 from matching #10.
+        if all((f"{word} " if word[0] == "#" else word) in text for word in self.words):
+            self.matches.add(proposed.node)
+        else:
+            self.matches.discard(proposed.node)
 
     def _add_children(self, node: Node, indent: str) -> None:
         branch = self._branches.get(node.id)
         if branch is None or not self.is_open(node):
             return
-        # The way to the best node comes first, so that it reads as one unbroken line.
-        children: list[Row] = [child for child in self.best_path if child.id in branch.standing]
-        children += [c for _, c in sorted(branch.standing.items()) if c not in self.best_path]
+        # The path to the best node comes first, so that it reads as one unbroken line.
+        children: list[Row] = [child for child in self.best_path if child.id in branch.unfolded]
+        children += [c for _, c in sorted(branch.unfolded.items()) if c not in self.best_path]
         children += [fold for fold in branch.folds.values() if fold.members]
         guide, below = f"{indent}├─", f"{indent}│ "
         for child in children:
@@ -202,14 +214,12 @@ class Outline:
                 self.guides += [f"{below}├─"] * (len(child.members) - 1) + [f"{below}└─"]
 
 
-# The text of the tree's rows.
-
-
 def row_text(outline: Outline, index: int, width: int) -> Text:
+    """Return the text of one row of the outline."""
     row, guide = outline.rows[index], outline.guides[index]
-    most = width // 6 * 2  # A deep row gives up its indentation before its summary.
-    if len(guide) > most:
-        guide = f"… {guide[2 - most :]}"
+    max_indent = width // 6 * 2  # A deep row loses its indentation before its summary.
+    if len(guide) > max_indent:
+        guide = f"… {guide[2 - max_indent :]}"
     if isinstance(row, Fold):
         return _fold_text(outline, row, guide, width)
     return _node_text(outline, row, guide, width)
@@ -217,35 +227,38 @@ def row_text(outline: Outline, index: int, width: int) -> Text:
 
 def _node_text(outline: Outline, node: Node, guide: str, width: int) -> Text:
     state, status = outline.state, node.status
-    look = LOOK_BY_STATUS[status]
+    appearance = APPEARANCE_BY_STATUS[status]
     on_path = node in outline.best_path
     on_frontier = node.id in state.live and not node.passing
     joint = guide[-2:]
     closed = outline.can_open(node) and not outline.is_open(node)
+    if on_path:
+        summary_style = "bold"
+    elif node.id in state.live:
+        summary_style = ""
+    else:
+        summary_style = "muted"
     left = styled(
         (FRONTIER if on_frontier else " ", "info"),
         (f" {guide[:-2]}", "faint"),
-        (_HEAVY.get(joint, ""), "path") if on_path else (joint, "faint"),
-        (look.glyph, look.style),
+        (_BOLD_JOINTS.get(joint, ""), "path") if on_path else (joint, "faint"),
+        (appearance.glyph, appearance.style),
         (f" #{node.id} ", "path" if on_path else "muted"),
         (f"▸{len(node.children):,} " if closed else "", "info"),
-        (
-            one_line(node.proposed.summary, 300),
-            "bold" if on_path else "" if node.id in state.live else "muted",
-        ),
+        (one_line(node.proposed.summary, 300), summary_style),
     )
     score = score_text(node, len(state.targets))
     score.align("right", max(score.cell_len + 1, 7))
     right = styled(
         (" best" if node is state.best and node.parent else "", "path"),
-        (f" {status:>9} " if width >= _ROOM_FOR_STATUS else "", look.style),
+        (f" {status:>9} " if width >= _STATUS_MIN_WIDTH else "", appearance.style),
         (f" {one_line(node.proposed.proposer, 12):<9}", "muted"),
         score,
         " ",
     )
     place = styled((f"  {node.proposed.location.rpartition('/')[2]}", "muted"))
     fits = left.cell_len + place.cell_len + right.cell_len <= width
-    if fits and not isinstance(outline.holder(node), Fold):
+    if fits and not isinstance(outline.parent_row(node), Fold):
         left += place
     return spread(left, right, width)
 
@@ -254,14 +267,14 @@ def _fold_text(outline: Outline, fold: Fold, guide: str, width: int) -> Text:
     counts = fold.counts()
     right = styled(
         *[
-            (f" {look.glyph} {counts[status]:,} ", look.style)
-            for status, look in LOOK_BY_STATUS.items()
+            (f" {appearance.glyph} {counts[status]:,} ", appearance.style)
+            for status, appearance in APPEARANCE_BY_STATUS.items()
             if counts[status]
         ]
     )
     size = f"  {count(len(fold.members), 'candidate')}"
     room = max(12, width - len(guide) - len(size) - right.cell_len - 4)
-    # The end of a location tells most: the file's name and the line.
+    # Keep the end of a long location: the file's name and the line.
     location = fold.location if len(fold.location) <= room else f"…{fold.location[1 - room :]}"
     left = styled(
         (f"  {guide}", "faint"),
@@ -272,10 +285,9 @@ def _fold_text(outline: Outline, fold: Fold, guide: str, width: int) -> Text:
     return spread(left, right, width)
 
 
-# The tree pane. It draws only the rows in sight, so its size costs nothing.
-
-
 class SearchTree(Canvas, can_focus=True):
+    """The tree pane. It draws only the visible rows, so a large tree is no slower."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("down,j", "move(1)"),
         Binding("up,k", "move(-1)"),
@@ -294,9 +306,9 @@ class SearchTree(Canvas, can_focus=True):
     def __init__(self, outline: Outline) -> None:
         super().__init__()
         self.outline = outline
-        self._wanted: Row | None = None  # Remembered while a filter or a closed row hides it.
+        self._selected: Row | None = None  # Remembered while a filter or a closed row hides it.
         self._index = 0
-        self._fitted = Size()
+        self._last_size = Size()
 
     @property
     def row(self) -> Row | None:
@@ -305,32 +317,34 @@ class SearchTree(Canvas, can_focus=True):
     @property
     def node(self) -> Node | None:
         """The selected node, or the one that stands for the selected fold."""
-        row, wanted = self.row, self._wanted
+        row, wanted = self.row, self._selected
         if not isinstance(row, Fold):
             return row
         return wanted if isinstance(wanted, Node) and wanted.id in row.members else row.latest
 
     def show(self, outline: Outline, *, following: bool) -> None:
-        """Catches up with the outline, and keeps the cursor's row where it is on screen."""
+        """Show the outline's current rows, keeping the selected row in place on screen."""
         if outline.state is not self.outline.state:
-            self._wanted = None
-        elif outline is not self.outline and isinstance(self._wanted, Node):
-            outline.reveal(self._wanted)  # What a filter found stays selected without it.
+            self._selected = None
+        elif outline is not self.outline and isinstance(self._selected, Node):
+            outline.reveal(self._selected)  # What a filter found stays selected without it.
         self.outline = outline
-        in_sight = 0 <= self._index - self.scroll_y < self.size.height
-        before, self._index = self._index, outline.index(self._wanted)
+        is_visible = 0 <= self._index - self.scroll_y < self.size.height
+        before = self._index
+        self._index = outline.index(self._selected)
         self.set_length(len(outline.rows))
-        if in_sight and self._index != before:
+        if is_visible and self._index != before:
             if self.scroll_y:
                 self.scroll_to_row(self.scroll_y + self._index - before)
-            self._keep_in_sight()
+            self._scroll_to_cursor()
         self._label(following)
         self.repaint()
 
     def select(self, row: Row | None) -> None:
-        self._wanted, self._index = row, self.outline.index(row)
+        self._selected = row
+        self._index = self.outline.index(row)
         self.set_length(len(self.outline.rows))
-        self._keep_in_sight()
+        self._scroll_to_cursor()
         self.repaint()
 
     def _label(self, following: bool) -> None:
@@ -342,7 +356,7 @@ class SearchTree(Canvas, can_focus=True):
         doing = " · following" if following else ""
         self.label(styled(("Tree", "heading"), (f" {size}", "muted"), (doing, "warn")), _LEGEND)
 
-    def _keep_in_sight(self) -> None:
+    def _scroll_to_cursor(self) -> None:
         if height := self.size.height:
             margin = min(2, (height - 1) // 3)
             lowest, highest = self._index + margin - height + 1, self._index - margin
@@ -351,14 +365,16 @@ class SearchTree(Canvas, can_focus=True):
     def row_at(self, index: int, width: int) -> tuple[Text, str]:
         if index >= len(self.outline.rows):
             return Text(), ""
-        fill = "" if index != self._index else "cursor" if self.has_focus else "cursor.idle"
+        fill = ""
+        if index == self._index:
+            fill = "cursor" if self.has_focus else "cursor.idle"
         return row_text(self.outline, index, width), fill
 
     def on_resize(self) -> None:
-        if self.size != self._fitted:  # The event also comes when the list grows.
-            self._fitted = self.size
+        if self.size != self._last_size:  # The event also comes when the list grows.
+            self._last_size = self.size
             self.set_length(len(self.outline.rows))
-            self._keep_in_sight()
+            self._scroll_to_cursor()
 
     def on_click(self, event: events.Click) -> None:
         if offset := event.get_content_offset(self):
@@ -395,7 +411,7 @@ class SearchTree(Canvas, can_focus=True):
             if self.outline.can_open(row) and self.outline.is_open(row):
                 self._toggle(row)
             else:
-                self._move_to(self.outline.holder(row) or row)
+                self._move_to(self.outline.parent_row(row) or row)
 
     async def action_enter(self) -> None:
         if isinstance(self.row, Fold):

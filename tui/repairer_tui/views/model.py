@@ -8,11 +8,12 @@ from typing import Any
 from repairer.record.events import ModelReplied, ToolUsed
 from repairer.record.state import ModelCall
 from repairer_tui.text import BLANK, Line, bullet, dollars, duration, heading, line, quotation
-from repairer_tui.views.view import View, ViewContext
+from repairer_tui.views import View, ViewContext
 
 
-def _conversations(selection: ViewContext) -> list[tuple[str, list[ModelCall]]]:
-    node, state = selection.node, selection.state
+def _conversations(context: ViewContext) -> list[tuple[str, list[ModelCall]]]:
+    """Return the conversations that concern the node, each with a title."""
+    node, state = context.node, context.state
     found = []
     if node.proposed.expansion is not None:
         found.append(
@@ -22,9 +23,9 @@ def _conversations(selection: ViewContext) -> list[tuple[str, list[ModelCall]]]:
         c for c in state.calls.values() if c.asked.node == node.id and c.asked.expansion is None
     ]
     found.append((f"About #{node.id}", about))
-    # An expansion with children is shown with them; one without has no other place.
-    barren = (expansion for expansion in node.expansions if not expansion.children)
-    found += [(f"Expanding #{node.id}", expansion.calls) for expansion in barren]
+    # An expansion with children is shown on their pages; one without is shown here.
+    childless = (expansion for expansion in node.expansions if not expansion.children)
+    found += [(f"Expanding #{node.id}", expansion.calls) for expansion in childless]
     return [
         (f"{title}, conversation {branch + 1}" if branch else title, list(conversation))
         for title, calls in found
@@ -36,10 +37,10 @@ def _branch(call: ModelCall) -> int:
     return call.asked.branch
 
 
-def _lines(selection: ViewContext) -> Iterator[Line]:
-    conversations = _conversations(selection)
+def _lines(context: ViewContext) -> Iterator[Line]:
+    conversations = _conversations(context)
     if not conversations:
-        proposer = selection.node.proposed.proposer
+        proposer = context.node.proposed.proposer
         source = f"This node came from {proposer}; no" if proposer else "No"
         yield line((f"{source} model call concerns it.", "muted"))
     for index, (title, calls) in enumerate(conversations):
@@ -52,7 +53,7 @@ def _lines(selection: ViewContext) -> Iterator[Line]:
 
 
 def _call(call: ModelCall, shown: set[str]) -> Iterator[Line]:
-    """`shown` holds earlier replies and tool results, which the next request repeats."""
+    """Yield one model call. `shown` holds earlier replies and results, which requests repeat."""
     asked = call.asked
     if asked.system:
         yield from heading("System prompt")
@@ -110,7 +111,7 @@ def _tool_call(name: str, arguments: Any) -> Iterator[Line]:
 
 
 def _argument(name: str, value: Any) -> Iterator[Line]:
-    """Code in an argument is laid out as code, not as JSON with escapes."""
+    """Yield a tool's argument, with code laid out as code rather than as escaped JSON."""
     if isinstance(value, dict):
         for key, item in value.items():
             yield from _argument(f"{name}.{key}" if name else key, item)
@@ -125,7 +126,7 @@ def _argument(name: str, value: Any) -> Iterator[Line]:
 
 
 def _texts(content: Any) -> Iterator[str]:
-    """The words in a message's content, which is a string or the API's blocks."""
+    """Yield the text in a message's content, which is a string or a list of blocks."""
     if isinstance(content, str):
         yield content
     elif isinstance(content, list):
@@ -134,9 +135,9 @@ def _texts(content: Any) -> Iterator[str]:
                 yield from _texts(block.get("text") or block.get("content"))
 
 
-def _stamp(selection: ViewContext) -> object:
-    calls = (call for _, calls in _conversations(selection) for call in calls)
+def _version(context: ViewContext) -> object:
+    calls = (call for _, calls in _conversations(context) for call in calls)
     return [(call.replied is None, len(call.tools)) for call in calls]
 
 
-MODEL = View("Model", _lines, _stamp)
+MODEL = View("Model", _lines, _version)

@@ -15,17 +15,18 @@ from repairer_tui.text import (
     heading,
     line,
     quotation,
-    stop_look,
+    stop_appearance,
 )
-from repairer_tui.views.view import View
+from repairer_tui.views import View
 
 
 def run_lines(event_source: EventSource) -> Iterator[Line]:
+    """Yield the Run tab's lines, which need no selected node."""
     state = event_source.state
     if result := state.result:
         headline = HEADLINE_BY_REASON[result.stop_reason]
         reason = (f"  {result.stop_reason}", "muted")
-        yield bullet(*stop_look(result.stop_reason), (headline, "bold"), reason)
+        yield bullet(*stop_appearance(result.stop_reason), (headline, "bold"), reason)
         yield bullet(" ", "", result.message)
         yield from (bullet("!", "warn", warning) for warning in result.warnings)
     elif event_source.problem:
@@ -48,7 +49,7 @@ def _facts(event_source: EventSource) -> dict[str, str | None]:
     facts: dict[str, str | None] = {}
     if started:
         facts["Run"] = f"{started.command} {started.run_id}"
-        facts["Folder"] = started.path
+        facts["Directory"] = started.path
     if snapshot:
         commit = f", at commit {snapshot.commit[:10]}" if snapshot.commit else ""
         facts["Snapshot"] = f"{count(snapshot.files, 'file')}{commit}"
@@ -74,14 +75,15 @@ def _notes(state: RunState) -> Iterator[Line]:
         yield from heading("Notes")
     for note in state.notes:
         yield bullet("!", "warn", note.text) if note.warning else bullet("·", "muted", note.text)
-    for retired in state.disabled.values():
-        yield bullet("!", "warn", f"{retired.proposer} gave up: {retired.message}")
+    for disabled in state.disabled.values():
+        yield bullet("!", "warn", f"{disabled.proposer} stopped: {disabled.message}")
     for lesson in state.lessons:
         yield from heading("Lesson", "from the model")
         yield from quotation(lesson)
 
 
-def run_stamp(event_source: EventSource) -> object:
+def run_version(event_source: EventSource) -> object:
+    """Return a value that changes whenever `run_lines` would."""
     state = event_source.state
     parts = (state.started, state.snapshot, state.sandbox, state.result, state.tokens)
     return (
@@ -94,4 +96,4 @@ def run_stamp(event_source: EventSource) -> object:
     )
 
 
-RUN = View("Run", lambda s: run_lines(s.event_source), lambda s: run_stamp(s.event_source))
+RUN = View("Run", lambda s: run_lines(s.event_source), lambda s: run_version(s.event_source))

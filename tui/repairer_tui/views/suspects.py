@@ -1,4 +1,4 @@
-"""The code under suspicion, shaded by how suspect each line is."""
+"""The suspected lines, shaded by their scores."""
 
 from collections.abc import Iterator
 from math import ceil
@@ -6,23 +6,23 @@ from math import ceil
 from repairer.patch.patch import PatchedFiles
 from repairer.record.state import Node
 from repairer_tui.text import BLANK, Line, code, line, styled
+from repairer_tui.views import View, ViewContext
 from repairer_tui.views.syntax import coloured
-from repairer_tui.views.view import View, ViewContext
 
 _CONTEXT_LINES = 2
 _SHADES = " ░▒▓█"  # So that suspicion shows without colour too.
 
 
-def _located(selection: ViewContext) -> Node | None:
-    """The nearest node whose suspects are known and led to the selected one."""
-    node = selection.node.parent or selection.node
-    return next((n for n in reversed(node.lineage()) if n.id in selection.state.suspects), None)
+def _located(context: ViewContext) -> Node | None:
+    """Return the node whose suspects led to the selected one: the nearest that has any."""
+    node = context.node.parent or context.node
+    return next((n for n in reversed(node.lineage()) if n.id in context.state.suspects), None)
 
 
-def _lines(selection: ViewContext) -> Iterator[Line]:
-    state, node = selection.state, selection.node
-    if (located := _located(selection)) is None or not state.suspects[located.id]:
-        yield line(("No lines are under suspicion.", "muted"))
+def _lines(context: ViewContext) -> Iterator[Line]:
+    state, node = context.state, context.node
+    if (located := _located(context)) is None or not state.suspects[located.id]:
+        yield line(("No suspect lines were found.", "muted"))
         return
     scores_by_path: dict[str, dict[int, float]] = {}
     for suspect in sorted(state.suspects[located.id], key=lambda suspect: -suspect.score):
@@ -39,7 +39,7 @@ def _lines(selection: ViewContext) -> Iterator[Line]:
 
 
 def _edited_line(node: Node, located: Node) -> tuple[str, int] | None:
-    """Where the node edits, in the line numbers of the located node."""
+    """Return the path and line that the node edits, in the located node's line numbers."""
     path, _, number = node.proposed.location.rpartition(":")
     if node.parent is None or not number.isdecimal():
         return None
@@ -54,6 +54,7 @@ def _edited_line(node: Node, located: Node) -> tuple[str, int] | None:
 def _file(
     path: str, source: bytes, scores: dict[int, float], edited: int, peak: int
 ) -> Iterator[Line]:
+    """Yield a file's suspects. The page opens at the line `edited` or `peak`; 0 means none."""
     digits = len(str(max(*scores, edited) + _CONTEXT_LINES))
     for index, (start, stop) in enumerate(_windows(sorted({*scores, edited} - {0}))):
         if index:
@@ -73,6 +74,7 @@ def _file(
 
 
 def _windows(numbers: list[int]) -> list[tuple[int, int]]:
+    """Return the ranges of lines to show around these line numbers, merging close ones."""
     windows: list[tuple[int, int]] = []
     for number in numbers:
         start = max(0, number - 1 - _CONTEXT_LINES)
@@ -82,9 +84,9 @@ def _windows(numbers: list[int]) -> list[tuple[int, int]]:
     return windows
 
 
-def _stamp(selection: ViewContext) -> object:
-    located = _located(selection)
-    return located and (selection.state.suspects[located.id], len(selection.state.sources))
+def _version(context: ViewContext) -> object:
+    located = _located(context)
+    return located and (context.state.suspects[located.id], len(context.state.sources))
 
 
-SUSPECTS = View("Suspects", _lines, _stamp)
+SUSPECTS = View("Suspects", _lines, _version)

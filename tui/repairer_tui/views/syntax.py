@@ -11,12 +11,12 @@ from pygments.util import ClassNotFound
 from rich.text import Text
 
 from repairer.patch.patch import split_lines
-from repairer_tui.text import inert
+from repairer_tui.text import escaped
 
 # Colouring a whole file takes too long, and starting at any line may start inside a string.
 _DEFINITION = re.compile(rb"\s*(async def|def|class) \w+ *[(:\[]")
 _LOOK_BACK_LINES = 120
-_MOST_CHARACTERS = 30_000  # More would hold up a key, so it is shown without colours.
+_MAX_CHARS = 30_000  # Longer code is shown without colours, so as not to delay key presses.
 
 _STYLE_BY_TOKEN = (
     (Token.Comment, "muted"),
@@ -35,13 +35,13 @@ _STYLE_BY_TOKEN = (
 
 
 def coloured(path: str, source: bytes, start: int, stop: int) -> list[Text]:
-    """The lines `start:stop` of the source, counted from 0."""
+    """Return the lines `start:stop` of the source, counted from 0, with syntax colours."""
     lines = split_lines(source)
     above = range(min(start, len(lines) - 1), max(-1, start - _LOOK_BACK_LINES), -1)
     fallback = 0 if start < _LOOK_BACK_LINES else start
     first = next((i for i in above if _DEFINITION.match(lines[i])), fallback)
     code = "\n".join(
-        inert(line.decode(errors="backslashreplace").removesuffix("\n").removesuffix("\r"))
+        escaped(line.decode(errors="backslashreplace").removesuffix("\n").removesuffix("\r"))
         for line in lines[first:stop]
     )
     return [line.copy() for line in _colour(path, code)[start - first : stop - first]]
@@ -50,7 +50,7 @@ def coloured(path: str, source: bytes, start: int, stop: int) -> list[Text]:
 @lru_cache(maxsize=256)
 def _colour(path: str, code: str) -> list[Text]:
     lexer = _lexer(PurePosixPath(path).name)
-    if lexer is None or len(code) > _MOST_CHARACTERS:
+    if lexer is None or len(code) > _MAX_CHARS:
         return [Text(line) for line in code.split("\n")]
     lines = [Text()]
     for _, token, value in lexer.get_tokens_unprocessed(code + "\n"):

@@ -7,7 +7,7 @@ from repairer.record.state import Node, RunState
 from repairer.report.progress import breaking_change
 from repairer.text import count
 from repairer_tui.text import (
-    LOOK_BY_STATUS,
+    APPEARANCE_BY_STATUS,
     Line,
     bullet,
     duration,
@@ -16,28 +16,34 @@ from repairer_tui.text import (
     quotation,
     styled,
 )
-from repairer_tui.views.view import View, ViewContext
+from repairer_tui.views import View, ViewContext
 
 
-def _lines(selection: ViewContext) -> Iterator[Line]:
-    node = selection.node
+def _lines(context: ViewContext) -> Iterator[Line]:
+    node = context.node
     if node.parent is None:
-        yield from failures_at_first(selection.state)
+        yield from baseline_lines(context.state)
         return
-    look = LOOK_BY_STATUS[node.status]
+    appearance = APPEARANCE_BY_STATUS[node.status]
     rule = (f"  pruning rule: {node.pruned_by}" if node.pruned_by else "", "muted")
-    yield bullet(look.glyph, look.style, (node.status.title(), "bold"), f": {look.meaning}", rule)
+    yield bullet(
+        appearance.glyph,
+        appearance.style,
+        (node.status.title(), "bold"),
+        f": {appearance.meaning}",
+        rule,
+    )
     for warning in dict.fromkeys(
         node.proposed.warnings + (node.validation.warnings if node.validation else ())
     ):
         yield bullet("!", "warn", (warning, "warn"))
     if node.validation:
-        yield from _validation(node.validation, len(selection.state.targets))
+        yield from _validation(node.validation, len(context.state.targets))
     yield from _reviews(node)
 
 
-def failures_at_first(state: RunState) -> Iterator[Line]:
-    """The root's page: it has no diff and no verdict but the baseline."""
+def baseline_lines(state: RunState) -> Iterator[Line]:
+    """Yield the root node's page, which shows the baseline since the root has no patch."""
     assert state.baseline
     baseline = state.baseline
     yield line(
@@ -50,7 +56,7 @@ def failures_at_first(state: RunState) -> Iterator[Line]:
         yield line(f"They began to fail with {breaking_change(state.breakage)}.")
     yield from (bullet("✕", "bad", target) for target in state.targets)
     yield from _critique(baseline.critique)
-    yield from _tests("Flaky, so left out", baseline.flaky, "~", "warn")
+    yield from _tests("Flaky, so set aside", baseline.flaky, "~", "warn")
     others = tuple(test for test in state.set_aside if test not in baseline.flaky)
     yield from _tests("Set aside", others, "~", "warn")
     yield from _tests("Failing, but not targets", baseline.ignored, "✕", "muted")
@@ -68,9 +74,11 @@ def _validation(validation: ValidationResult, targets: int) -> Iterator[Line]:
             styled("   "),
         )
     if validation.inconclusive:
-        yield bullet("!", "warn", ("Some of the failing tests were not run, or cut off.", "muted"))
+        yield bullet(
+            "!", "warn", ("Some of the failing tests were not run, or timed out.", "muted")
+        )
     yield from _critique(validation.critique)
-    yield from heading("Ladder", _milliseconds(sum(check.ms for check in validation.checks)))
+    yield from heading("Stages", _milliseconds(sum(result.ms for result in validation.checks)))
     yield from map(_stage, validation.checks)
     yield from _tests("Broken", validation.broken, "▼", "bad", score.regressions if score else 0)
     yield from _tests("Fixed", validation.fixed, "✓", "good", score.fixed if score else 0)
@@ -82,11 +90,11 @@ def _critique(critique: Critique | None) -> Iterator[Line]:
         yield from quotation(critique.text)
 
 
-def _stage(check: StageResult) -> Line:
-    mark = (" ✓ ", "good") if check.passed else (" ✕ ", "bad")
-    name = (f"{check.stage:<9}", "" if check.passed else "bad")
-    gutter = styled(mark, name, (f"{_milliseconds(check.ms):>8}  ", "muted"))
-    return Line(styled((" ".join(check.detail.split()), "muted")), gutter)
+def _stage(result: StageResult) -> Line:
+    mark = (" ✓ ", "good") if result.passed else (" ✕ ", "bad")
+    name = (f"{result.stage:<9}", "" if result.passed else "bad")
+    gutter = styled(mark, name, (f"{_milliseconds(result.ms):>8}  ", "muted"))
+    return Line(styled((" ".join(result.detail.split()), "muted")), gutter)
 
 
 def _milliseconds(ms: float) -> str:
@@ -111,7 +119,7 @@ def _reviews(node: Node) -> Iterator[Line]:
 
 
 VALIDATION = View(
-    "Verdict",
+    "Validation",
     _lines,
     lambda s: (s.node.status, s.node.pruned_by, s.node.validation, s.node.reviews),
 )

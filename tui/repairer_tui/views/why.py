@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from repairer.record.state import NO_GAIN, Expansion, Node, RunState
 from repairer.text import count
 from repairer_tui.text import Line, bullet, duration, field, heading, line, node_name
-from repairer_tui.views.view import View, ViewContext
+from repairer_tui.views import View, ViewContext
 
 
-def _lines(selection: ViewContext) -> Iterator[Line]:
-    node, state = selection.node, selection.state
+def _lines(context: ViewContext) -> Iterator[Line]:
+    node, state = context.node, context.state
     yield line(node_name(node))
-    yield from _fate(node, state)
+    yield from _status(node, state)
     if node.parent:
         yield from _origin(node, node.parent, state)
     if node.expansions:
@@ -20,14 +20,14 @@ def _lines(selection: ViewContext) -> Iterator[Line]:
             yield from _expansion(expansion)
 
 
-def _fate(node: Node, state: RunState) -> Iterator[Line]:
+def _status(node: Node, state: RunState) -> Iterator[Line]:
     if node.selected_because:
         yield field("Selected", node.selected_because)
     if node.pruned_by:
-        gloss = ": it is no better than its parent" if node.pruned_by == NO_GAIN else ""
-        yield field("Pruned", node.pruned_by, gloss)
-    if (twin := node.proposed.duplicate_of) is not None:
-        yield field("Duplicate", f"gives the same code as #{twin}, so it was not tested again")
+        explanation = ": it is no better than its parent" if node.pruned_by == NO_GAIN else ""
+        yield field("Pruned", node.pruned_by, explanation)
+    if (original := node.proposed.duplicate_of) is not None:
+        yield field("Duplicate", f"gives the same code as #{original}, so it was not tested again")
     if node.id in state.live and not node.passing:
         yield field("Frontier", "the search may expand it further")
     if node.hint:
@@ -58,8 +58,10 @@ def _expansion(expansion: Expansion) -> Iterator[Line]:
     if ended is None:
         outcome.append("not finished")
     else:
-        outcome += [count(ended.duplicates, "duplicate")] if ended.duplicates else []
-        outcome += ["no more to try"] if ended.exhausted else []
+        if ended.duplicates:
+            outcome.append(count(ended.duplicates, "duplicate"))
+        if ended.exhausted:
+            outcome.append("no more to try")
     when = f"{duration(started.at):>6}"
     yield bullet(when, "muted", (started.proposer, "bold"), f": {', '.join(outcome)}")
     notes = (
@@ -70,10 +72,10 @@ def _expansion(expansion: Expansion) -> Iterator[Line]:
     yield from (bullet(" " * len(when), "", note) for note in notes if note[0])
 
 
-def _stamp(selection: ViewContext) -> object:
-    node = selection.node
+def _version(context: ViewContext) -> object:
+    node = context.node
     expansions = [(len(e.children), e.ended is None) for e in node.expansions]
     return node.status, node.pruned_by, node.selected_because, node.hint, expansions
 
 
-WHY = View("Why", _lines, _stamp)
+WHY = View("Why", _lines, _version)

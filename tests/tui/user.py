@@ -1,12 +1,12 @@
-"""Driving the UI with Pilot, and reading its screen."""
+"""A simulated user, who presses keys through Pilot and reads the screen."""
 
 import asyncio
 from contextlib import asynccontextmanager
 
 from textual import events
 
-from repairer_tui.actions import Actions
 from repairer_tui.app import RepairerApp
+from repairer_tui.commands import Actions
 
 SMALL, LARGE = (80, 24), (160, 48)
 

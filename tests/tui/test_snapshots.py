@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from repairer.record.runs import list_runs
-from repairer_tui.actions import Actions
 from repairer_tui.app import RepairerApp
-from tests.tui.driving import LARGE, SMALL, User, watching
+from repairer_tui.commands import Actions
 from tests.tui.records import repaired
+from tests.tui.user import LARGE, SMALL, User, watching
 
 
 @pytest.mark.parametrize(
