@@ -1,9 +1,11 @@
-"""Why a run ends, and the exit status that says so."""
+"""The reasons why a run ends, and their exit statuses."""
 
 from enum import StrEnum
 
 
 class StopReason(StrEnum):
+    """Why a run ended. Results and records store the values."""
+
     ACCEPTED = "accepted"
     ALREADY_PASSING = "already_passing"
     DRY_RUN = "dry_run"
@@ -30,6 +32,7 @@ class StopReason(StrEnum):
 
     @property
     def exit_status(self) -> int:
+        """The command's exit status. 1 means that there is no verified patch."""
         return _STATUS_BY_REASON.get(self, 1)
 
 
@@ -57,5 +60,12 @@ class Stop(Exception):
         self.message = message
 
 
+def accepted(run_id: str) -> Stop:
+    """Return the stop for a run whose patch is verified."""
+    message = f"The patch is verified; apply it with `repairer apply {run_id}`."
+    return Stop(StopReason.ACCEPTED, message)
+
+
 def bad_input(message: str) -> Stop:
+    """Return the stop for a mistake in the user's options or files."""
     return Stop(StopReason.BAD_INPUT, message)

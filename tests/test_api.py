@@ -1,12 +1,19 @@
+import json
 import os
+import pkgutil
 import re
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
+import click
 import pytest
 
 import repairer as library
+from repairer.api import FixOptions, VerifyOptions
+from repairer.cli.main import cli
+from repairer.record.runs import list_runs
 from tests.run.project import FILES, FIXED, PATCH
 from tests.support.repos import make_repo, read_files, write_files
 
@@ -81,3 +88,85 @@ def test_the_import_loads_nothing_and_offers_only_the_public_names():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "['repairer']\n"
     assert all(getattr(library, name).__name__ == name for name in library.__all__)
     assert not hasattr(library, "Engine")
+
+
+def test_a_function_alone_runs_no_built_in_proposer(project):
+    events = []
+    result = library.fix(project, proposer=lambda problem: [], on_event=events.append)
+    assert result.stop_reason == "frontier_empty"  # The history proposer would have repaired it.
+    assert {e["proposer"] for e in events if e["event"] == "expansion_started"} == {"custom"}
+
+
+def test_a_patch_is_verified_and_applied_and_each_event_is_as_recorded(project, capsys):
+    events = []
+    verified = library.verify(PATCH, project, on_event=events.append)
+    assert verified.stop_reason == "accepted"
+    assert events == list(map(json.loads, Path(verified.record).read_bytes().splitlines()))
+    assert (project / "calc.py").read_text() != FIXED
+
+    cancel = threading.Event()
+    cancel.set()
+    assert library.apply(verified, cancel=cancel).stop_reason == "interrupted"
+    applied = library.apply(verified, on_event=events.append)
+    assert (applied.stop_reason, applied.patch_file) == ("accepted", verified.patch_file)
+    assert events[-1] == {"event": "noted", "text": applied.message}
+    assert (project / "calc.py").read_text() == FIXED
+
+    again = library.apply(verified.run_id)
+    assert again.stop_reason == "bad_input" and "already applied" in again.message
+    assert capsys.readouterr() == ("", "")
+
+
+def test_verify_reads_a_file_and_applies_when_asked(project, tmp_path):
+    write_files(tmp_path, {"fix.diff": PATCH})
+    result = library.verify(tmp_path / "fix.diff", project, apply=True)
+    assert result.message.startswith("Applied the patch to calc.py")
+    assert (project / "calc.py").read_text() == FIXED
+
+
+@pytest.mark.parametrize(
+    ("call", "said"),
+    [
+        (lambda: library.verify(None), "pass text, bytes or a Path"),
+        (lambda: library.verify(Path("missing.diff")), "missing.diff"),
+        (lambda: library.verify(PATCH, push="no"), "must be True or False"),
+        (lambda: library.apply(library.fix(max_second=1)), "no run to apply"),
+        (lambda: library.apply("unknown"), "no runs"),
+    ],
+)
+def test_bad_input_to_verify_or_apply_is_a_result(project, call, said):
+    result = call()
+    assert result.stop_reason is library.StopReason.BAD_INPUT
+    assert said in result.message
+
+
+def test_cancel_ends_a_run_whose_tests_hang(project):
+    write_files(project, {"calc.py": "import time\ntime.sleep(3600)\n"})
+    cancel = threading.Event()
+
+    def cancel_at_baseline(event):
+        if event.get("phase") == "baseline":
+            cancel.set()
+
+    result = library.fix(project, test_timeout=3600, on_event=cancel_at_baseline, cancel=cancel)
+    assert result.stop_reason == "interrupted"
+
+
+def test_an_exception_from_on_event_ends_the_run_and_reaches_the_caller(project, repairer):
+    with pytest.raises(KeyError, match="no such key"):
+        library.fix(project, on_event=lambda event: event["no such key"])
+    assert [run.outcome for run in list_runs(repairer.runs_dir)] == ["interrupted"]
+
+
+@pytest.mark.parametrize(("command", "typed"), [("fix", FixOptions), ("verify", VerifyOptions)])
+def test_the_typed_options_are_those_of_the_command(command, typed):
+    options = [p for p in cli.commands[command].params if isinstance(p, click.Option)]
+    names = {option.name for option in options if not option.hidden}
+    for_terminals = {"as_json", "tui", "verbose"}
+    assert set(typed.__annotations__) == names - for_terminals - {"proposer"} | {"test_args"}
+
+
+def test_no_submodule_hides_a_public_name():
+    submodules = {module.name for module in pkgutil.iter_modules(library.__path__)}
+    assert "verification" in submodules
+    assert submodules.isdisjoint(library.__all__)

@@ -253,7 +253,7 @@ def resume(**options: Any) -> None:
 @runs_dir_option
 def apply(**options: Any) -> None:
     """Put a run's verified patch in its folder, wholly or not at all."""
-    from repairer.cli.runs import apply_command
+    from repairer.cli.fix import apply_command
 
     apply_command(**options)
 

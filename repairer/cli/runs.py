@@ -22,7 +22,6 @@ from repairer.run.apply import apply_run
 from repairer.run.memory import Memory
 from repairer.run.setup import CACHE_DIR
 from repairer.stops import bad_input
-from repairer.system import on_ending_signal
 from repairer.text import count
 from repairer.workspace.snapshot import remove_unused_objects
 from repairer_sandboxes.building.cache import remove_environments
@@ -89,12 +88,6 @@ def _working_dir() -> Path | None:
 
 
 # The commands that start from a record: `show`, `runs`, `watch` and `apply`.
-
-
-def apply_command(run: str | None, to: str | None, runs_dir: str | None) -> None:
-    on_ending_signal(lambda: None)  # The apply sees the signal, undoes its work and says so.
-    record = (find_record if to else record_to_apply)(run, runs_dir_of(runs_dir))
-    say(apply_run(record, Path(to).resolve() if to else None))
 
 
 def show_command(run: str | None, as_json: bool, form: str, runs_dir: str | None) -> None:

@@ -1,9 +1,10 @@
-"""`repairer fix`, and its resumption."""
+"""The work of `repairer fix`, for a new or a resumed run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from repairer.llm.client import STALL_EXPANSIONS
+from repairer.propose.custom import CustomProposer
 from repairer.propose.model.proposer import ModelProposer
 from repairer.propose.model.reviewer import ModelReviewer
 from repairer.propose.protocol import Proposer
@@ -23,36 +24,41 @@ from repairer.search.stalls import PLATEAU
 from repairer.search.strategies import STRATEGY_BY_NAME
 from repairer.search.tree import Tree
 from repairer.settings.model import ProposerName
-from repairer.stops import Stop, StopReason
+from repairer.stops import Stop, StopReason, accepted
 from repairer.text import count
 from repairer.verification.verifier import Verifier
 from repairer.workspace.snapshot import Snapshot
 from repairer.workspace.store import write_whole
 
-# For the library's own proposers, and the benchmark's arms.
+# Lets the benchmark change the search's configuration for each method that it compares.
 Adjust = Callable[[SearchConfig], SearchConfig]
 
 
-def fix(run: Run, adjust: Adjust | None = None) -> Stop:
+def fix(run: Run, adjust: Adjust | None = None, custom: Sequence[Proposer] = ()) -> Stop:
+    """Measure the baseline and search for a patch. `custom` holds a caller's own proposers."""
     settings = run.settings
     snapshot = snapshot_of(run)
-    names = proposer_names(settings)
-    if not settings.proposer and "model" not in names:
-        run.note(
-            "No ANTHROPIC_API_KEY is set, so only the keyless proposers run: history and templates."
-        )
+    # A resumed run lacks its custom proposer, and must not call the model in its place.
+    only_named = bool(custom or run.state.expansions_by(CustomProposer.name))
+    names = proposer_names(settings, only_named)
     verifier = _prepare(run, snapshot)
     baseline = verifier.baseline
     if not baseline.targets:
         return stop_without_targets(run) or _already_passing(run, verifier)
     check_environment(run, verifier, [baseline.reports[test] for test in baseline.targets])
+    if not (settings.proposer or only_named or "model" in names):
+        run.note(
+            "Searching with reverts and repair templates. "
+            "No ANTHROPIC_API_KEY is set, so no model is asked."
+        )
     if settings.dry_run:
         return _plan(run, verifier, names)
 
-    return search(run, verifier, make_proposers(run, verifier, names), adjust)
+    return search(run, verifier, [*make_proposers(run, verifier, names), *custom], adjust)
 
 
 def _prepare(run: Run, snapshot: Snapshot) -> Verifier:
+    """Return the verifier, after writing a test from the bug report if --reproduce needs one."""
     own_test = frozen_test(run)
     verifier = open_verifier(run, snapshot, own_test)
     if run.settings.reproduce and not own_test and run.state.baseline is None:
@@ -69,6 +75,7 @@ def _prepare(run: Run, snapshot: Snapshot) -> Verifier:
 def search(
     run: Run, verifier: Verifier, proposers: list[Proposer], adjust: Adjust | None = None
 ) -> Stop:
+    """Search with these proposers, and write the patch file. Raises Stop if there is no patch."""
     settings = run.settings
     model = next((each for each in proposers if isinstance(each, ModelProposer)), None)
     if model and settings.memory:
@@ -97,10 +104,7 @@ def search(
             raise with_obstacle(stop, findings, verifier) from stop
         raise
     write_whole(run.directory / PATCH_NAME, verifier.patch_file(node.patch))
-    return Stop(
-        StopReason.ACCEPTED,
-        f"The patch is verified; apply it with `repairer apply {run.directory.name}`.",
-    )
+    return accepted(run.id)
 
 
 def _already_passing(run: Run, verifier: Verifier) -> Stop:
@@ -116,28 +120,28 @@ def _already_passing(run: Run, verifier: Verifier) -> Stop:
 
 
 def _plan(run: Run, verifier: Verifier, names: tuple[ProposerName, ...]) -> Stop:
+    """Write the first prompt and note the plan, for --dry-run."""
     settings = run.settings
     findings = Tree(run.recorder, verifier).examine(run.state.nodes[ROOT], run.cancel)
     prompt = model_proposer(run, verifier).first_prompt(findings)
     write_whole(run.directory / PROMPT_NAME, prompt.encode(errors="replace"))
-    spending = f", ${settings.max_cost:g} on {' then '.join(settings.model)}" * ("model" in names)
+    spending = ""
+    if "model" in names:
+        spending = f", ${settings.max_cost:g} on {' then '.join(settings.model)}"
     run.note(
-        f"Plan: {settings.strategy} search with {', '.join(names)}, for at most "
+        f"Plan: {settings.strategy} search with {', '.join(names) or 'your proposer'}, for at most "
         f"{settings.max_seconds:g} s, {count(settings.max_candidates, 'candidate')}{spending}."
     )
     return Stop(StopReason.DRY_RUN, "Nothing was spent; run again without --dry-run to search.")
 
 
 def _keep_partial_patch(run: Run, verifier: Verifier) -> None:
+    """Write the best patch so far, if it fixes some targets and breaks nothing."""
     best, path = run.state.best, run.directory / PARTIAL_PATCH_NAME
     path.unlink(missing_ok=True)
-    if (
-        best
-        and best.score
-        and best.score.fixed
-        and not best.score.regressions
-        and not best.accepted
-    ):
+    if best is None or best.score is None or best.accepted:
+        return
+    if best.score.fixed and not best.score.regressions:
         fixed = f"{best.score.fixed} of {count(len(run.state.targets), 'failing test')}"
         header = f"NOT VERIFIED: this patch fixes {fixed}, and has not passed the whole suite.\n\n"
         write_whole(path, header.encode() + verifier.patch_file(best.patch))

@@ -1,4 +1,4 @@
-"""Choosing the proposers from the settings and the keys at hand."""
+"""Choosing the proposers from the settings and the available credentials."""
 
 import os
 
@@ -16,45 +16,51 @@ from repairer.stops import Stop, StopReason, bad_input
 from repairer.verification.verifier import Verifier
 
 
-def proposer_names(settings: Settings) -> tuple[ProposerName, ...]:
-    """Raises Stop for a wish that cannot be met, before any test is run."""
+def proposer_names(settings: Settings, only_named: bool = False) -> tuple[ProposerName, ...]:
+    """Return the built-in proposers to use: those in the settings, or else all that are available.
+
+    With `only_named` there is no such default. Raises Stop if an option needs the model and
+    cannot have it, so that the user learns this before any test runs.
+    """
     check_prices(settings)
     has_key = has_credentials(os.environ)
+    uses_default = not (settings.proposer or only_named)
+
+    def require_model(option: str) -> None:
+        if not uses_default and "model" not in settings.proposer:
+            raise bad_input(f"{option} needs the model; add model to --proposer, or leave it out.")
+        if not has_key and not settings.dry_run:
+            message = f"{option} needs a model; set ANTHROPIC_API_KEY, or leave it out."
+            raise Stop(StopReason.MODEL_UNAVAILABLE, message)
+
     if settings.reproduce:
         if not settings.issue:
             raise bad_input("--reproduce writes a test from a bug report; give one with --issue.")
-        _check_model("--reproduce", settings, has_key)
+        require_model("--reproduce")
     if STRATEGY_BY_NAME[settings.strategy](settings).needs_model:
-        _check_model(f"--strategy {settings.strategy}", settings, has_key)
+        require_model(f"--strategy {settings.strategy}")
         return settings.proposer or ("model",)
     if settings.critics:
-        _check_model("--critics", settings, has_key)
+        require_model("--critics")
     if "model" in settings.proposer and not has_key and not settings.dry_run:
         message = (
             "--proposer model needs a key; set ANTHROPIC_API_KEY, or use --proposer templates."
         )
         raise Stop(StopReason.MODEL_UNAVAILABLE, message)
-    return settings.proposer or (
-        ("history", "templates", "model") if has_key else ("history", "templates")
-    )
-
-
-def _check_model(option: str, settings: Settings, has_key: bool) -> None:
-    if settings.proposer and "model" not in settings.proposer:
-        raise bad_input(f"{option} needs the model; add model to --proposer, or leave it out.")
-    if not has_key and not settings.dry_run:
-        message = f"{option} needs a model; set ANTHROPIC_API_KEY, or leave it out."
-        raise Stop(StopReason.MODEL_UNAVAILABLE, message)
+    if not uses_default:
+        return settings.proposer
+    return ("history", "templates", "model") if has_key else ("history", "templates")
 
 
 def make_proposers(run: Run, verifier: Verifier, names: tuple[ProposerName, ...]) -> list[Proposer]:
+    """Return the named proposers, the cheapest first."""
     proposers: list[Proposer] = []
     if "history" in names and verifier.changes:
         proposers.append(HistoryProposer(verifier.changes))
     if "templates" in names:
         templates = TemplateProposer(run.settings.seed)
-        checked = bool(verifier.suite.commands.checks)
-        proposers.append(AutofixFirst(templates, verifier.autofixed) if checked else templates)
+        has_checks = bool(verifier.suite.commands.checks)
+        proposers.append(AutofixFirst(templates, verifier.autofixed) if has_checks else templates)
     if "model" in names:
         proposers.append(model_proposer(run, verifier))
     return proposers

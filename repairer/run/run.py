@@ -1,6 +1,7 @@
-"""A run from its first event to its result, and applying its patch."""
+"""One run, from its first event to its result."""
 
 import errno
+import logging
 import os
 import platform
 import resource
@@ -13,7 +14,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, Protocol, Self
 
 import msgspec
 from msgspec.structs import replace
@@ -36,96 +37,52 @@ from repairer_sandboxes.cancel import Cancel, Cancelled
 from repairer_sandboxes.protocol import EnvironmentBroken, SandboxDied, SandboxUnavailable
 
 _CRITIQUE_CHARS = 12_000
-_PATHS = ("patch_file", "partial_patch_file", "record")
+_PATH_FIELDS = ("patch_file", "partial_patch_file", "record")
 
+_UNWIND_SECONDS = 1.0  # How long an interrupted run waits for its work to end.
+_POLL_SECONDS = 0.05
+_LOGGED_EVENT_CHARS = 300
+# Too frequent or too large to help in the debug log. The record has them.
+_UNLOGGED_EVENTS = (events.SourceShown, events.JudgingStarted, events.RunStarted)
+
+_log = logging.getLogger(__name__)
+
+Command = Literal["fix", "verify"]
 CommandFunction = Callable[["Run"], Stop]
 
-_UNWIND_SECONDS = 1.0  # After an interrupt. Then the run ends without waiting for its work.
 
+class CancelSignal(Protocol):
+    """A flag that another thread sets to end a run, such as a `threading.Event`."""
 
-# Noticing that PATH is a part of a project, as in `repairer fix tests` or a workspace member.
-
-
-# Making the result object from the state of a run that has ended.
-
-
-def make_result(recorder: Recorder, stop: Stop) -> Result:
-    state, directory = recorder.state, recorder.path.parent
-    accepted = state.accepted if stop.reason is StopReason.ACCEPTED else None
-    partial = directory / PARTIAL_PATCH_NAME
-    first = state.first_candidate_at
-    result = Result(
-        run_id=directory.name,
-        stop_reason=stop.reason,
-        message=escape_surrogates(stop.message),
-        patch_file=str(directory / PATCH_NAME) if accepted else None,
-        partial_patch_file=str(partial) if not accepted and partial.exists() else None,
-        confidence=accepted.confidence if accepted else None,
-        warnings=tuple(
-            map(
-                escape_surrogates,
-                (*(accepted.warnings if accepted else ()), *_warnings(state, stop)),
-            )
-        ),
-        broken_by=state.broken_by,
-        set_aside=tuple(state.set_aside.values()),
-        critique=None if accepted else _critique(state),
-        record=str(recorder.path),
-        candidates=state.candidates,
-        seconds=round(recorder.seconds, 3),
-        search_seconds=0.0 if first is None else round(recorder.seconds - first, 3),
-        tokens=state.tokens,
-        cost_usd=None if state.cost_usd is None else round(state.cost_usd, 6),
-    )
-    paths = {name: getattr(result, name) for name in _PATHS}  # These have to stay as they are.
-    return replace(recorder.redact(result), **paths)
-
-
-def _warnings(state: RunState, stop: Stop) -> list[str]:
-    lost = [event.message for event in state.disabled.values() if event.message != stop.message]
-    return [note.text for note in state.notes if note.warning] + lost
-
-
-def _critique(state: RunState) -> str | None:
-    """The best candidate's failures, or the last one's if none gained anything."""
-    if state.best is None or state.best.passing:
-        return None
-    described = [
-        node
-        for node in state.nodes.values()
-        if node.critique and (node.parent is None or not node.proposed.rule)
-    ]
-    node = (
-        state.best if state.best.parent and state.best.critique else (described or [state.best])[-1]
-    )
-    return (
-        escape_surrogates(shorten(node.critique.text, _CRITIQUE_CHARS)) if node.critique else None
-    )
-
-
-# A run from its first event to its last. However it ends, it gives a result and cleans up.
+    def is_set(self) -> bool: ...
 
 
 class Run:
+    """A run's record, settings and clean-up. However it ends, `execute` returns a result."""
+
     def __init__(self, recorder: Recorder, settings: Settings) -> None:
-        self.recorder, self.settings = recorder, settings
-        self.state, self.emit = recorder.state, recorder.emit
+        self.recorder = recorder
+        self.settings = settings
+        self.state = recorder.state
+        self.emit = recorder.emit
         self.directory = recorder.path.parent
         self.cancel = Cancel()
         self.job_queue = JobQueue()
-        self.interrupted = False  # A plain flag, so that a signal handler may set it.
-        self.shares_baseline = False  # With later runs, even if the suite is quick.
+        self.interrupted = False  # A plain flag, because a signal handler must take no lock.
+        self.shares_baseline = False  # Cache the baseline even if the suite is quick.
         self.cleanups: list[Callable[[], None]] = []
+        if _log.isEnabledFor(logging.DEBUG):
+            recorder.listeners.append(self._log_event)
 
     @classmethod
     def create(
         cls,
-        command: Literal["fix", "verify"],
+        command: Command,
         path: Path,
         settings: Settings,
         directory: Path | None = None,
     ) -> Self:
-        """By default in a new folder among the runs."""
+        """Start a run's record, by default in a new directory. Raises Stop if it cannot."""
         runs_dir = runs_dir_of(settings.runs_dir)
         try:
             directory = directory or create_run_dir(runs_dir)
@@ -147,6 +104,7 @@ class Run:
 
     @classmethod
     def reopen(cls, record: Path, settings: Settings) -> Self:
+        """Open an earlier run's record to continue it. Raises Stop if it cannot."""
         try:
             run = cls(Recorder(record, secrets()), settings)
             run._restore_patches()
@@ -155,8 +113,23 @@ class Run:
             raise _cannot_write(record.parent, error) from error
         return run
 
+    @property
+    def id(self) -> str:
+        return self.directory.name
+
+    @property
+    def command(self) -> Command:
+        assert self.state.started
+        return self.state.started.command
+
+    @property
+    def project(self) -> Path:
+        """The directory that is being repaired."""
+        assert self.state.started
+        return Path(self.state.started.path)
+
     def _restore_patches(self) -> None:
-        if self.state.started and self.state.started.command == "verify":
+        if self.command == "verify":
             return  # It reads the given patch file again.
         try:
             restore_patches(self.state, self.directory)
@@ -165,37 +138,77 @@ class Run:
             raise
 
     def send(self, command: events.CommandReceived) -> None:
-        """From any thread."""
+        """Record a command from the user and pass it to the search. Any thread may call this."""
         if command.command == "stop" or command.node in self.state.nodes:
             self.emit(command)
-            self.interrupted |= command.command == "stop"
+            if command.command == "stop":
+                self.interrupt()
             self.job_queue.post(command)
 
+    def interrupt(self) -> None:
+        """Ask the run to end. Any thread or signal handler may call this."""
+        self.interrupted = True
+
+    def warn(self, text: str) -> None:
+        """Tell the user something that also belongs in the result's warnings."""
+        self.note(text, warning=True)
+
     def note(self, text: str, warning: bool = False) -> None:
+        """Tell the user something, unless this run has said it already."""
         if all(note.text != text for note in self.state.notes):
             self.emit(events.Noted(text, warning))
 
-    def execute(self, body: CommandFunction) -> Result:
-        """The work has a thread of its own, so that an interrupt never waits for it."""
-        endings: list[Stop] = []
-        worker = threading.Thread(target=lambda: endings.append(self._guarded(body)), daemon=True)
+    def execute(self, work: CommandFunction, cancel: CancelSignal | None = None) -> Result:
+        """Do the work, clean up, close the record and return the result.
+
+        The work has a thread of its own, so that an interrupt never waits for it.
+        """
+        self._log_start()
+        stops: list[Stop] = []
+        worker = threading.Thread(
+            target=lambda: stops.append(self._stop_of(work)), name="run", daemon=True
+        )
         worker.start()
         try:
             while worker.is_alive() and not self.interrupted:
-                worker.join(0.05)
+                if cancel and cancel.is_set():
+                    self.interrupt()
+                else:
+                    worker.join(_POLL_SECONDS)
         except KeyboardInterrupt:
-            self.interrupted = True
+            self.interrupt()
         self.cancel.set()
         self.job_queue.cancel()
         worker.join(_UNWIND_SECONDS)
         for cleanup in self.cleanups:
-            with suppress(OSError):  # On a full disk the others, and the result, are still due.
+            with suppress(OSError):  # A full disk must not stop the others, or lose the result.
                 cleanup()
-        return self._finish(endings[0] if endings else self._interruption())
+        return self._finish(stops[0] if stops else self._interruption())
 
-    def _guarded(self, body: CommandFunction) -> Stop:
+    def _log_start(self) -> None:
+        if not _log.isEnabledFor(logging.DEBUG):
+            return
+        defaults = msgspec.structs.asdict(Settings())
+        settings = msgspec.structs.asdict(self.recorder.redact(self.settings))
+        _log.debug("%s on %s, recorded in %s", self.command, self.project, self.directory)
+        _log.debug("Versions: %s", _versions())
+        for name, value in settings.items():
+            if value != defaults[name]:
+                _log.debug("Setting %s = %s", name, one_line(repr(value), _LOGGED_EVENT_CHARS))
+
+    def _log_event(self, event: events.Event) -> None:
+        if not isinstance(event, _UNLOGGED_EVENTS):
+            # Masked before it is shortened, which could cut a secret in two.
+            fields = msgspec.to_builtins(self.recorder.redact(event))
+            fields.pop("at", None)
+            kind = fields.pop("event")
+            text = msgspec.json.encode(fields).decode()
+            _log.debug("%s %s", kind, shorten(text, _LOGGED_EVENT_CHARS))
+
+    def _stop_of(self, work: CommandFunction) -> Stop:
+        """Do the work, and turn any exception into a stop."""
         try:
-            return body(self)
+            return work(self)
         except Stop as stop:
             return stop
         except Cancelled:
@@ -213,10 +226,11 @@ class Run:
             return self._internal_error(error)
 
     def _interruption(self) -> Stop:
-        advice = f"go on with `repairer resume {self.directory.name}`"
+        advice = f"continue it with `repairer resume {self.id}`"
         return Stop(StopReason.INTERRUPTED, f"The run was interrupted; {advice}.")
 
     def _internal_error(self, error: Exception) -> Stop:
+        _log.debug("Internal error", exc_info=error)
         log = self.directory / "error.log"
         with suppress(OSError):
             log.write_text("".join(traceback.format_exception(error)), errors="backslashreplace")
@@ -224,15 +238,10 @@ class Run:
         return Stop(StopReason.INTERNAL_ERROR, f"repairer failed ({cause}); please report {log}.")
 
     def _finish(self, stop: Stop) -> Result:
-        started = self.state.started
-        if (
-            started
-            and self.state.snapshot
-            and (warning := subdirectory_warning(Path(started.path), stop.reason))
-        ):
+        if self.state.snapshot and (warning := subdirectory_warning(self.project, stop.reason)):
             with suppress(OSError):
-                self.note(warning, warning=True)
-        result = make_result(self.recorder, stop)
+                self.warn(warning)
+        result = _make_result(self.recorder, stop)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         peak_mb = peak / (1 << 20 if sys.platform == "darwin" else 1 << 10)
         with suppress(OSError):  # With a full disk, the result is still worth printing.
@@ -243,6 +252,7 @@ class Run:
 
 
 def secrets() -> list[str]:
+    """Return the keys and tokens that no record, log or published patch may hold."""
     return [*secret_values(os.environ), *token_values(os.environ)]
 
 
@@ -266,4 +276,54 @@ def _versions() -> dict[str, str]:
     return {"repairer": __version__, "python": platform.python_version(), **libraries}
 
 
-# Putting a run's verified patch in the user's folder.
+def _make_result(recorder: Recorder, stop: Stop) -> Result:
+    state, directory = recorder.state, recorder.path.parent
+    accepted = state.accepted if stop.reason is StopReason.ACCEPTED else None
+    partial = directory / PARTIAL_PATCH_NAME
+    first = state.first_candidate_at
+    warnings = _warnings(state, stop)
+    if accepted:
+        warnings = [*accepted.warnings, *warnings]
+    result = Result(
+        run_id=directory.name,
+        stop_reason=stop.reason,
+        message=escape_surrogates(stop.message),
+        patch_file=str(directory / PATCH_NAME) if accepted else None,
+        partial_patch_file=str(partial) if not accepted and partial.exists() else None,
+        confidence=accepted.confidence if accepted else None,
+        warnings=tuple(map(escape_surrogates, warnings)),
+        broken_by=state.broken_by,
+        set_aside=tuple(state.set_aside.values()),
+        critique=None if accepted else _critique(state),
+        record=str(recorder.path),
+        candidates=state.candidates,
+        seconds=round(recorder.seconds, 3),
+        search_seconds=0.0 if first is None else round(recorder.seconds - first, 3),
+        tokens=state.tokens,
+        cost_usd=None if state.cost_usd is None else round(state.cost_usd, 6),
+    )
+    paths = {name: getattr(result, name) for name in _PATH_FIELDS}  # A masked path is no use.
+    return replace(recorder.redact(result), **paths)
+
+
+def _warnings(state: RunState, stop: Stop) -> list[str]:
+    """Return the run's own warnings, and why any proposer was disabled."""
+    disabled = [event.message for event in state.disabled.values() if event.message != stop.message]
+    return [note.text for note in state.notes if note.warning] + disabled
+
+
+def _critique(state: RunState) -> str | None:
+    """Return the best candidate's critique, or the last one's if none was an improvement."""
+    if state.best is None or state.best.passing:
+        return None
+    described = [
+        node
+        for node in state.nodes.values()
+        if node.critique and (node.parent is None or not node.proposed.rule)
+    ]
+    node = state.best
+    if described and not (node.parent and node.critique):
+        node = described[-1]
+    if node.critique is None:
+        return None
+    return escape_surrogates(shorten(node.critique.text, _CRITIQUE_CHARS))

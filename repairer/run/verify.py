@@ -1,4 +1,4 @@
-"""`repairer verify`: the same judge, for a patch from anywhere."""
+"""The work of `repairer verify`: the final verification, for a patch from anywhere."""
 
 import sys
 from pathlib import Path
@@ -11,18 +11,19 @@ from repairer.propose.protocol import Proposal
 from repairer.record import events
 from repairer.record.events import Critique, Stage, StageResult, ValidationResult
 from repairer.record.runs import GIVEN_PATCH_NAME, PATCH_NAME
-from repairer.record.state import Node
+from repairer.record.state import RunState
 from repairer.run.run import Run
 from repairer.run.setup import check_environment, prepare_verifier, snapshot_of
 from repairer.search.repair import accept
 from repairer.search.selection import undo_warnings
 from repairer.search.tree import Tree, unapplied_edit_result
-from repairer.stops import Stop, StopReason, bad_input
+from repairer.stops import Stop, StopReason, accepted, bad_input
 from repairer.verification.verifier import Verifier
 from repairer.workspace.snapshot import Snapshot
 from repairer.workspace.store import write_whole
 from repairer_sandboxes.messages import TestReport
 
+_GIVEN_NODE = 1
 _PROBLEM_BY_STAGE = {
     Stage.APPLIES: "does not apply",
     Stage.GUARD: "makes a change that the guard refuses",
@@ -34,7 +35,7 @@ _PROBLEM_BY_STAGE = {
 
 
 def verify(run: Run, data: bytes | None = None) -> Stop:
-    """Without `data`, the patch is the one that this run was given before."""
+    """Verify the diff in `data`. A resumed run passes none, and uses the one that it stored."""
     if run.settings.dry_run:
         raise bad_input("`verify` spends nothing and has no --dry-run; leave it out.")
     given = run.directory / GIVEN_PATCH_NAME
@@ -46,50 +47,63 @@ def verify(run: Run, data: bytes | None = None) -> Stop:
     _check_undamaged(run, data, snapshot)
     verifier = prepare_verifier(run, snapshot)
     tree = Tree(run.recorder, verifier)
-    try:
-        patch, validation = read_patch(data, snapshot, snapshot.prefix), None
-    except UnsafePatch as error:
-        checks = (StageResult(Stage.APPLIES, True), StageResult(Stage.GUARD, False))
-        patch, validation = (
-            Patch(),
-            ValidationResult(checks, critique=Critique("guard", str(error))),
-        )
-    except PatchError as error:
-        patch, validation = Patch(), unapplied_edit_result(str(error))
-    if not patch and not validation:
-        validation = unapplied_edit_result("The patch leaves every file as it is.")
-    formatted = patch if validation else verifier.finished(patch, run.cancel)
-    if formatted and formatted.contents(snapshot) != patch.contents(snapshot):
-        patch = formatted
-        run.note("--format-cmd changed the patch, so its formatted form is judged.")
+    patch, refusal = _read_against(snapshot, data)
+    if refusal is None:
+        formatted = verifier.finished(patch, run.cancel)
+        if formatted and formatted.contents(snapshot) != patch.contents(snapshot):
+            patch = formatted
+            run.note("--format-cmd changed the patch, so its formatted form is verified.")
     root = run.state.nodes[events.ROOT]
-    node = run.state.nodes.get(1) or tree.add(
+    node = run.state.nodes.get(_GIVEN_NODE) or tree.add(
         root, "user", Proposal(patch, "the given patch"), "given"
     )
-    if validation is None:  # Else no sandbox is started.
+    if refusal is None:  # A refused patch needs no sandbox.
         run.emit(events.PhaseStarted(events.Phase.CONFIRM))
     run.emit(events.JudgingStarted(node.id))
-    tree.record_validation(node, validation or verifier.run_final_verification(patch, run.cancel))
+    tree.record_validation(node, refusal or verifier.run_final_verification(patch, run.cancel))
     if not node.passing:
         check_environment(run, verifier, _old_failures(verifier))
-        return _rejection(node)
+        message = f"The patch {rejection_cause(run.state)}; revise it from the critique."
+        return Stop(StopReason.REJECTED, message)
 
     write_whole(run.directory / PATCH_NAME, verifier.patch_file(patch))
-    untested = ("No test failed before the patch, so none shows what it mends.",)
-    warnings = (*node.warnings, *undo_warnings(patch, verifier))
-    accept(run.recorder, node, warnings + untested * (not run.state.targets))
-    return Stop(
-        StopReason.ACCEPTED,
-        f"The patch is verified; apply it with `repairer apply {run.directory.name}`.",
-    )
+    warnings = [*node.warnings, *undo_warnings(patch, verifier)]
+    if not run.state.targets:
+        warnings.append("No test failed before the patch, so none shows what it fixes.")
+    accept(run.recorder, node, tuple(warnings))
+    return accepted(run.id)
+
+
+def rejection_cause(state: RunState) -> str:
+    """Return why the run's patch was rejected, as words to follow "the patch"."""
+    validation = state.nodes[_GIVEN_NODE].validation
+    assert validation and validation.failed_stage
+    if validation.failed_stage in _PROBLEM_BY_STAGE:
+        return _PROBLEM_BY_STAGE[validation.failed_stage]
+    return "breaks tests that passed" if validation.broken else "leaves tests failing"
+
+
+def _read_against(snapshot: Snapshot, data: bytes) -> tuple[Patch, ValidationResult | None]:
+    """Return the patch, or the empty patch and the reason why it cannot be tested."""
+    try:
+        patch = read_patch(data, snapshot, snapshot.prefix)
+    except UnsafePatch as error:
+        stages = (StageResult(Stage.APPLIES, True), StageResult(Stage.GUARD, False))
+        return Patch(), ValidationResult(stages, critique=Critique("guard", str(error)))
+    except PatchError as error:
+        return Patch(), unapplied_edit_result(str(error))
+    if not patch:
+        return patch, unapplied_edit_result("The patch leaves every file as it is.")
+    return patch, None
 
 
 def _check_readable(data: bytes) -> None:
+    """Raise Stop if the data is not a diff at all."""
     try:
         if not parse_diff(data):
             read_patch(data, {})  # It says what the file seems to hold instead.
     except UnsafePatch:
-        pass  # A diff all the same, so it gets a verdict.
+        pass  # It is still a diff, so it is rejected with a critique.
     except PatchError as error:
         raise bad_input(str(error)) from error
 
@@ -107,7 +121,7 @@ def _check_undamaged(run: Run, data: bytes, snapshot: Snapshot) -> None:
 
 
 def _old_failures(verifier: Verifier) -> list[TestReport]:
-    """Those that the patch left as they were, and so did not cause."""
+    """Return the failures that are just as in the baseline, which the patch did not cause."""
     before = verifier.baseline.reports
     return [
         report
@@ -119,14 +133,8 @@ def _old_failures(verifier: Verifier) -> list[TestReport]:
     ]
 
 
-def _rejection(node: Node) -> Stop:
-    assert node.validation and node.validation.failed_stage
-    tests = "breaks tests that passed" if node.validation.broken else "leaves tests failing"
-    problem = _PROBLEM_BY_STAGE.get(node.validation.failed_stage, tests)
-    return Stop(StopReason.REJECTED, f"The patch {problem}; revise it from the critique.")
-
-
 def read_patch_file(name: str) -> bytes:
+    """Return the contents of a patch file, or of standard input if the name is "-"."""
     limit = MAX_PATCH_BYTES + 1  # Enough for the parser to see that it is too large.
     if name != "-":
         return read_start(Path(name), limit, f"the patch {name}")
