@@ -1,6 +1,6 @@
 """Measures whether the model's first request shows the lines that must change. It needs no key.
 
-python -m benchmarks.context [PATTERN] [--out FOLDER] [--sandbox NAME]
+python -m benchmarks.context [PATTERN] [--out DIR] [--sandbox NAME]
 """
 
 import argparse
@@ -40,17 +40,21 @@ def first_prompt(case: Case, runs_dir: Path, sandbox: str) -> str:
 def measure(case: Case, prompt: str) -> Measurement:
     shown = set(_listed_lines(prompt))
     to_change, whole = set(), set()
-    mended = PatchedFiles(case.files, case.reference)
+    fixed_files = PatchedFiles(case.files, case.reference)
     for revert in case.task.reverts:
         path, name = revert.file, revert.qualname
-        buggy, fixed = _code(case.files[path], name), _code(mended[path], name)
+        buggy, fixed = _code(case.files[path], name), _code(fixed_files[path], name)
         to_change |= {(path, number, buggy[number]) for number in _must_change(buggy, fixed)}
         whole |= {(path, number, text) for number, text in buggy.items()}
     return Measurement(bool(to_change) and to_change <= shown, whole <= shown, len(prompt))
 
 
 def _listed_lines(prompt: str) -> Iterator[tuple[str, int, str]]:
-    """Read from the prompt's text, so that the measure rests on nothing that wrote it."""
+    """Yield the path, number and text of each line that the prompt shows.
+
+    The prompt's text is parsed here, so that the measurement does not rely on the code that wrote
+    it.
+    """
     for _, path, listing in _LISTING.findall(prompt):
         number = 0
         for line in listing.split("\n"):
@@ -62,7 +66,7 @@ def _listed_lines(prompt: str) -> Iterator[tuple[str, int, str]]:
 
 
 def _code(data: bytes, qualname: str) -> dict[int, str]:
-    """A function's lines by number, without its docstring, blank lines and comment lines."""
+    """Return a function's lines by number, without its docstring, blank lines and comments."""
     source = Source(data)
     (function,) = (each for each in source.functions if each.qualname == qualname)
     return {
@@ -75,7 +79,7 @@ def _code(data: bytes, qualname: str) -> dict[int, str]:
 
 
 def _must_change(buggy: dict[int, str], fixed: dict[int, str]) -> Iterator[int]:
-    """The lines that the maintainers changed or removed, and both neighbours of an insertion."""
+    """Yield the lines that the maintainers changed or removed, and the neighbours of insertions."""
     numbers = list(buggy)
     matcher = difflib.SequenceMatcher(None, [*buggy.values()], [*fixed.values()], autojunk=False)
     for kind, start, stop, _, _ in matcher.get_opcodes():
@@ -99,16 +103,21 @@ def main() -> None:
 
     found = []
     for case in load_cases(arguments.pattern):
-        one = measure(case, first_prompt(case, out, arguments.sandbox))
-        found.append(one)
-        outcome = "whole" if one.functions_shown else "lines" if one.lines_shown else "MISSED"
-        print(f"{case.task.id:<62} {outcome:<6} {one.chars:>7,}", flush=True)
+        each = measure(case, first_prompt(case, out, arguments.sandbox))
+        found.append(each)
+        if each.functions_shown:
+            outcome = "whole"
+        elif each.lines_shown:
+            outcome = "lines"
+        else:
+            outcome = "MISSED"
+        print(f"{case.task.id:<62} {outcome:<6} {each.chars:>7,}", flush=True)
     if not found:
         parser.error(f"no bug's id matches {arguments.pattern}")
-    print(f"Every line that must change: {sum(one.lines_shown for one in found)} of {len(found)}")
-    print(f"Every faulty function whole: {sum(one.functions_shown for one in found)}")
-    print(f"Median: {_size(statistics.median(one.chars for one in found))}")
-    print(f"Largest: {_size(max(one.chars for one in found))}")
+    print(f"Every line that must change: {sum(each.lines_shown for each in found)} of {len(found)}")
+    print(f"Every faulty function whole: {sum(each.functions_shown for each in found)}")
+    print(f"Median: {_size(statistics.median(each.chars for each in found))}")
+    print(f"Largest: {_size(max(each.chars for each in found))}")
     print(f"The prompts are in {out}")
 
 

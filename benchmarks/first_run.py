@@ -1,6 +1,6 @@
 """Runs a bare `repairer fix` in a fresh clone of each project, with no key and no environment.
 
-python -m benchmarks.first_run CLONE[=COMMIT]... [--out FOLDER] [--workers N] [-- FIX_OPTIONS]
+python -m benchmarks.first_run CLONE[=COMMIT]... [--out DIR] [--workers N] [-- FIX_OPTIONS]
 
 Each CLONE is a local git repository whose tests were broken by COMMIT. Without COMMIT, the hash is
 read from the key `broken_by` of the file CLONE.json.
@@ -67,7 +67,7 @@ def git(repo: Path, *arguments: str | Path) -> bytes:
 
 
 def read_project(argument: str) -> Project:
-    """Parses CLONE[=COMMIT], and checks that the clone has that commit."""
+    """Parse CLONE[=COMMIT], and check that the clone has that commit."""
     directory, _, commit = argument.partition("=")
     path = Path(directory).resolve()
     try:
@@ -83,7 +83,7 @@ def read_project(argument: str) -> Project:
 
 
 def bare_environment() -> dict[str, str]:
-    """Returns this process's variables without keys, settings or an active environment."""
+    """Return this process's variables without keys, settings or an active environment."""
     active = [os.environ.get(name) for name in ("VIRTUAL_ENV", "CONDA_PREFIX")]
     active_bins = {Path(prefix, "bin") for prefix in active if prefix}
     environment = {
@@ -97,7 +97,7 @@ def bare_environment() -> dict[str, str]:
 
 
 def run_fix(command: list[str], clone: Path, timeout_seconds: float) -> dict[str, Any]:
-    """Returns the result object, and keeps the run's output beside the clone."""
+    """Return the result object, and keep the run's output beside the clone."""
     result_file, stderr_file = clone.with_name("result.json"), clone.with_name("stderr.txt")
     with (
         result_file.open("wb") as stdout,
@@ -123,21 +123,21 @@ def run_fix(command: list[str], clone: Path, timeout_seconds: float) -> dict[str
 
 
 def tree_after(repo: Path, *git_command: str | Path) -> str:
-    """Returns the tree that a git command stages on top of HEAD."""
+    """Return the tree that a git command stages on top of HEAD."""
     git(repo, "reset", "--hard")
     git(repo, *git_command)
     return git(repo, "write-tree").decode().strip()
 
 
 def line_distance(repo: Path, old: str, new: str) -> int:
-    """Returns the fewest added and deleted lines that turn one tree into another."""
+    """Return the fewest added and deleted lines that turn one tree into another."""
     rows = git(repo, "diff-tree", "-r", "--minimal", "--numstat", old, new).splitlines()
     counts = [count for row in rows for count in row.split(b"\t")[:2]]
     return sum(1 if count == b"-" else int(count) for count in counts)  # "-" is a binary file.
 
 
 def have_same_ast(repo: Path, old: str, new: str) -> bool:
-    """Returns whether two trees differ only in the layout and comments of Python files."""
+    """Return whether two trees differ only in the layout and comments of Python files."""
     names = git(repo, "diff-tree", "-r", "--name-only", "-z", old, new).split(b"\0")[:-1]
     for path in map(os.fsdecode, names):
         if not path.endswith((".py", ".pyi")):

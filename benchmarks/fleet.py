@@ -16,7 +16,7 @@ from repairer.batch.environments import environment
 from repairer.bench.suite import load_suite, prepare
 
 SUITE = Path(__file__).parents[1] / "tasks/small.toml"
-_MOST_SECONDS = 180  # For all four batches.
+_MAX_SECONDS = 180  # For all four batches.
 
 
 def seconds_for(tasks: Path, options: list[str], deadline: float) -> float:
@@ -42,22 +42,21 @@ def main() -> None:
     # A count of candidates, so that the work is the same however busy the cores are.
     options = ["--proposer", "templates", "--max-candidates", "100", "--sandbox", arguments.sandbox]
     options += ["--python", str(environment(task.requires))]
-    deadline = time.monotonic() + _MOST_SECONDS
+    deadline = time.monotonic() + _MAX_SECONDS
 
     print(f"{arguments.tasks} repairs of {task.id}, {arguments.sandbox}, {os.cpu_count()} cores\n")
-    print("| Crew | One worker | Two workers | Speed-up |\n|---|---|---|---|")
+    print("| Executor | One worker | Two workers | Speed-up |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as directory:
         tasks = Path(directory, "tasks.jsonl")
         lines = (json.dumps({"id": n, "repo": str(repo)}) for n in range(arguments.tasks))
         tasks.write_text("\n".join(lines))
-        for executor, warnings in {"Local processes": [], "Dask": ["--scheduler", "local"]}.items():
+        for executor, flags in {"Local processes": [], "Dask": ["--scheduler", "local"]}.items():
             try:
                 one, two = (
-                    seconds_for(tasks, [*options, *warnings, "--workers", n], deadline)
-                    for n in "12"
+                    seconds_for(tasks, [*options, *flags, "--workers", n], deadline) for n in "12"
                 )
             except subprocess.TimeoutExpired:
-                sys.exit(f"It took over {_MOST_SECONDS} s; use a quiet machine, or fewer --tasks.")
+                sys.exit(f"It took over {_MAX_SECONDS} s; use a quiet machine, or fewer --tasks.")
             print(f"| {executor} | {one:.1f} s | {two:.1f} s | {one / two:.2f} |", flush=True)
 
 

@@ -30,7 +30,7 @@ def module(number):
 
 
 def write_project(root, files):
-    """Half as many tests as files. All run one shared function, and one of them fails."""
+    """Write a project with half as many tests as files. All call one function, and one fails."""
     test_files = files // 2 // TESTS_IN_A_FILE
     contents = {"app/shared.py": SHARED}
     for number in range(files - test_files - 1):
@@ -60,7 +60,7 @@ def run(arguments, patch=None):
 
 
 def measure(files, options):
-    """The second case is the worst for bookkeeping: no test file can be imported."""
+    """Measure a repair, then the worst case for bookkeeping: no test file can be imported."""
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch, "project")
         write_project(root, files)

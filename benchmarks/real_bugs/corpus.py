@@ -22,11 +22,12 @@ def python_of(case: Case) -> Path:
 
 
 def lean_python() -> Path:
-    """An environment with pytest alone, for projects that need no more."""
+    """Return the interpreter of an environment that has only pytest."""
     return environment(["pytest==9.2.0"])
 
 
 def run_fix(case: Case, runs_dir: Path, options: list[str]) -> dict[str, Any]:
+    """Run `repairer fix` with templates on the case, and return its result object."""
     command = [sys.executable, "-m", "repairer", "fix", str(case.tree), "--json"]
     command += ["--python", str(python_of(case)), "--runs-dir", str(runs_dir)]
     command += ["--proposer", "templates", "--sandbox", "docker", "--max-seconds", "60", *options]

@@ -1,6 +1,6 @@
-"""Runs the keyless search on the real bugs, and keeps each result for its patch to be read.
+"""Runs the template-based search on the real bugs, and keeps the results for review.
 
-python -m benchmarks.real_bugs.repair [PATTERN] [--out FOLDER] [-- FIX_OPTIONS]
+python -m benchmarks.real_bugs.repair [PATTERN] [--out DIR] [-- FIX_OPTIONS]
 """
 
 import argparse
@@ -30,7 +30,7 @@ def main() -> None:
         results.append({"id": case.task.id, "equal": equal, **result})
         with (out / "results.jsonl").open("a") as log:
             print(json.dumps(results[-1]), file=log)
-        outcome = f"{result['stop_reason']} {result['confidence'] or ''} {'equal' * equal}"
+        outcome = f"{result['stop_reason']} {result['confidence'] or ''} {'equal' if equal else ''}"
         effort = f"{result['candidates']:>6} {result['seconds']:>4.0f} s"
         print(f"{case.task.id:<62} {outcome:<22} {effort}", flush=True)
     accepted = sum(result["stop_reason"] == "accepted" for result in results)

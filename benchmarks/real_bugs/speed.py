@@ -1,4 +1,4 @@
-"""How many candidates a second the search judges, against a fresh `pytest -x` for each.
+"""How many candidates a second the search tests, against a fresh `pytest -x` for each.
 
 python -m benchmarks.real_bugs.speed [PATTERN] [--seconds N]
 
@@ -22,8 +22,15 @@ from repairer_sandboxes import docker
 from repairer_sandboxes.environment import find_environment
 
 COLUMNS = (
-    *("ours ms", "process ms", "ratio", "container ms", "ratio"),
-    *("jobs 2 gain", "suite s", "baseline s", "of limit"),
+    "ours ms",
+    "process ms",
+    "ratio",
+    "container ms",
+    "ratio",
+    "jobs 2 gain",
+    "suite s",
+    "baseline s",
+    "of limit",
 )
 
 
@@ -51,10 +58,10 @@ def docker_run(case: Case) -> list[str]:
 
 
 def search(case: Case, scratch: Path, jobs: int, seconds: float) -> tuple[float, float]:
-    """Candidates a second while searching, and the baseline's time."""
+    """Return the candidates tested per second while searching, and the baseline's seconds."""
     options = ["--jobs", str(jobs), "--max-seconds", str(seconds)]
     record = Path(run_fix(case, scratch / f"jobs-{jobs}", options)["record"])
-    judged: dict[int, float] = {}
+    tested_at: dict[int, float] = {}
     started, baseline, searching = [], 0.0, False
     for event in RecordReader(record).read():
         if isinstance(event, events.PhaseStarted):
@@ -64,8 +71,8 @@ def search(case: Case, scratch: Path, jobs: int, seconds: float) -> tuple[float,
         elif searching and isinstance(event, events.JudgingStarted):
             started.append(event.at)
         elif searching and isinstance(event, events.NodeJudged) and event.validation.score:
-            judged.setdefault(event.node, event.at)
-    return len(judged) / (max(judged.values()) - started[0]), baseline
+            tested_at.setdefault(event.node, event.at)
+    return len(tested_at) / (max(tested_at.values()) - started[0]), baseline
 
 
 def measure(case: Case, seconds: float) -> tuple[float, ...]:
@@ -73,10 +80,19 @@ def measure(case: Case, seconds: float) -> tuple[float, ...]:
     suite = pytest_seconds(case, list(task.test_args), 1, [])
     options = [word for word in task.test_args if not (case.tree / word).exists()]
     failing = ["-x", *options, *task.fail_to_pass]
-    plain, boxed = (pytest_seconds(case, failing, 3, prefix) for prefix in ([], docker_run(case)))
+    plain, in_container = (
+        pytest_seconds(case, failing, 3, prefix) for prefix in ([], docker_run(case))
+    )
     with tempfile.TemporaryDirectory() as scratch:
         (one, baseline), (two, _) = (search(case, Path(scratch), j, seconds) for j in (1, 2))
-    speeds = 1000 / one, 1000 * plain, one * plain, 1000 * boxed, one * boxed, two / one
+    speeds = (
+        1000 / one,
+        1000 * plain,
+        one * plain,
+        1000 * in_container,
+        one * in_container,
+        two / one,
+    )
     return *speeds, suite, baseline, baseline / (2 * suite + 2)
 
 

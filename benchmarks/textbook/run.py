@@ -58,7 +58,10 @@ def bugs() -> Iterator[Bug]:
 
 
 def repair(bug: Bug, options: list[str]) -> tuple[str, dict]:
-    """`equal` to the correct code, `accepted` but different, or the stop reason."""
+    """Repair the bug, and return the outcome and the result object.
+
+    The outcome is `equal` if the code matches the original, and otherwise the stop reason.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         project = Path(scratch, "project")
         project.mkdir()

@@ -1,1 +1,1 @@
-"""Learning from records: why a search went as it did, and data for training a model."""
+"""Analysis of run records: why a search failed, and training data for a model."""

@@ -37,15 +37,17 @@ from repairer.verification.execution import TestMode
 from repairer.workspace.snapshot import Snapshot, load_snapshot
 from repairer_sandboxes.cancel import Cancel, Cancelled
 
+_Cause = Literal["scoring", "budget", "neither"]
+
 _ADVICE_BY_KIND = {
-    FindingKind.FALSELY_ACCEPTED: "Read the patch, and add a test that tells it from its rivals.",
+    FindingKind.FALSELY_ACCEPTED: "Read the patch, and add a test that only a correct one passes.",
     FindingKind.PRUNED_TOO_EARLY: "Try a higher --beam-width or --max-depth, or "
     "--strategy best-first.",
     FindingKind.NEVER_LOCATED: "Name the last good commit with --since, or the place with --issue.",
     FindingKind.NEVER_GENERATED: "Try a model, a stronger one, or a description with --issue.",
     FindingKind.FALSE_CRITIQUE: "Prefer a strategy that reads the tests' results, such as refine.",
-    FindingKind.OUT_OF_BUDGET: "`repairer audit --recheck` tells whether a candidate in "
-    "hand would pass.",
+    FindingKind.OUT_OF_BUDGET: "`repairer audit --recheck` shows whether an untested candidate "
+    "would pass.",
 }
 _SENTENCE_BY_CAUSE = {
     "scoring": "The scoring was at fault",
@@ -54,30 +56,34 @@ _SENTENCE_BY_CAUSE = {
 }
 
 
-# Giving a full run to the candidates that a search dropped or never reached.
-
-
 class Recheck(Struct, frozen=True):
-    cause: Literal["scoring", "budget", "neither"]
+    """The result of fully testing the candidates that a search dropped or never reached."""
+
+    cause: _Cause
     eligible: int
     checked: int
-    misjudged: tuple[int, ...]  # Dropped, and yet they pass.
-    underrated: tuple[int, ...]  # Dropped, and yet they fix more than the record says.
+    misjudged: tuple[int, ...]  # Dropped, although they pass.
+    underrated: tuple[int, ...]  # Dropped, although they fix more than the record says.
     unreached: tuple[int, ...]  # Never tested, and they pass.
 
 
 def recheck(
     state: RunState, directory: Path, settings: Settings, on_start: Callable[[Run], None]
 ) -> Recheck:
-    """For at most `settings.max_seconds`. The record stays as it is."""
-    nodes = sorted(filter(_is_open_question, searched(state)), key=_promise, reverse=True)
+    """Fully test dropped and untested candidates, for at most `settings.max_seconds`.
+
+    The run's record is not changed. `on_start` is given the temporary run that does the testing.
+    """
+    nodes = sorted(
+        filter(_is_worth_rechecking, searched(state)), key=_recheck_priority, reverse=True
+    )
     validations: dict[Node, ValidationResult] = {}
     if nodes:
         snapshot = load_snapshot(directory)
         with tempfile.TemporaryDirectory(prefix="repairer-recheck-") as scratch:
             run = Run.create("fix", snapshot.root, replace(settings, runs_dir=scratch, since=None))
             on_start(run)
-            result = run.execute(partial(_judge_all, directory, snapshot, nodes, validations))
+            result = run.execute(partial(_validate_all, directory, snapshot, nodes, validations))
         if result.stop_reason is StopReason.INTERRUPTED:
             raise Stop(result.stop_reason, "The recheck was interrupted; run it again.")
         if result.stop_reason is not StopReason.FRONTIER_EMPTY:
@@ -86,15 +92,18 @@ def recheck(
     passing = [node for node, validation in validations.items() if validation.passed]
     misjudged = sorted(node.id for node in passing if node.validation or node.pruned_by)
     unreached = sorted(node.id for node in passing if node.id not in misjudged)
-    underrated = sorted(n.id for n, v in validations.items() if not v.passed and _underrated(n, v))
+    underrated = sorted(
+        n.id for n, v in validations.items() if not v.passed and _is_underrated(n, v)
+    )
+    cause: _Cause
+    if misjudged or (underrated and not unreached):
+        cause = "scoring"
+    elif unreached:
+        cause = "budget"
+    else:
+        cause = "neither"
     return Recheck(
-        "scoring"
-        if misjudged
-        else "budget"
-        if unreached
-        else "scoring"
-        if underrated
-        else "neither",
+        cause,
         eligible=len(nodes),
         checked=len(validations),
         misjudged=tuple(misjudged),
@@ -103,29 +112,30 @@ def recheck(
     )
 
 
-def _judge_all(
+def _validate_all(
     directory: Path,
     snapshot: Snapshot,
     nodes: list[Node],
     validations: dict[Node, ValidationResult],
     run: Run,
 ) -> Stop:
+    """Test the nodes in order until time runs out, and put the results in `validations`."""
     for file in directory.glob("reproduction.json"):  # The test that --reproduce wrote.
         shutil.copy(file, run.directory)
     verifier, cancel = open_verifier(run, snapshot, frozen_test(run)), Cancel()
     if not verifier.baseline.targets:
         message = "The run's failing tests now pass without a patch; restore its environment."
         return Stop(StopReason.ENVIRONMENT_BROKEN, message)
-    confirming = threading.Lock()
+    final_verification_lock = threading.Lock()
 
-    def judge(node: Node) -> None:
+    def validate(node: Node) -> None:
         with suppress(Cancelled):
             cancel.check()
             validation = verifier.validate(
                 node.patch, ValidationResult((), Score()), TestMode.FULL, cancel
             )
             if validation.passed:
-                with confirming:
+                with final_verification_lock:
                     validation = verifier.run_final_verification(node.patch, cancel)
             validations[node] = validation
 
@@ -133,19 +143,19 @@ def _judge_all(
     timer.start()
     run.cleanups.append(timer.cancel)
     with run.cancel.calling(cancel.set), ThreadPoolExecutor(verifier.jobs) as pool:
-        list(pool.map(judge, nodes))
+        list(pool.map(validate, nodes))
     run.cancel.check()
     return Stop(StopReason.FRONTIER_EMPTY, "")
 
 
-def _is_open_question(node: Node) -> bool:
+def _is_worth_rechecking(node: Node) -> bool:
     if node.status in (Status.DUPLICATE, Status.REFUSED):
         return False
     return node.validation is None or bool(node.pruned_by) or node.validation.inconclusive
 
 
-def _promise(node: Node) -> tuple[bool, bool, float]:
-    """First those of which least is known."""
+def _recheck_priority(node: Node) -> tuple[bool, bool, float]:
+    """Return a sort key that is highest for the nodes about which least is known."""
     return (
         node.validation is None,
         bool(node.validation and node.validation.inconclusive),
@@ -153,18 +163,16 @@ def _promise(node: Node) -> tuple[bool, bool, float]:
     )
 
 
-def _underrated(node: Node, validation: ValidationResult) -> bool:
+def _is_underrated(node: Node, validation: ValidationResult) -> bool:
+    """Return whether the node, fully tested, fixes more than it or its parent was scored for."""
     assert node.parent
     known = max((each.score or Score()).fixed for each in (node, node.parent))
     now = validation.score or Score()
     return node.validation is not None and now.fixed > known and not now.regressions
 
 
-# An audit as an object, and as lines of text.
-
-
 class Audit(Struct, frozen=True, kw_only=True):
-    """Programs depend on its keys: add freely, rename nothing."""
+    """The result of `repairer audit`. Programs depend on its keys, so none may be renamed."""
 
     schema: int = 1
     run_id: str
@@ -177,34 +185,37 @@ class Audit(Struct, frozen=True, kw_only=True):
 
 
 def audit(state: RunState, reference: Reference | None, recheck: Recheck | None) -> Audit:
+    """Analyse a run, using a known correct fix and a recheck's results if they are given."""
     assert state.started
-    findings, won = classify(state, reference), winner(state)
+    findings, winning = classify(state, reference), winner(state)
     if recheck and (recheck.misjudged or recheck.unreached):
         disproved = (FindingKind.NEVER_LOCATED, FindingKind.NEVER_GENERATED)
         findings = [each for each in findings if each.kind not in disproved]
     if recheck and (dropped := (*recheck.misjudged, *recheck.underrated)):
-        evidence = f"A full run shows more in {count(len(dropped), 'dropped candidate')}."
+        evidence = f"{count(len(dropped), 'dropped candidate')} did better when fully tested."
         findings.insert(0, Finding(FindingKind.PRUNED_TOO_EARLY, True, evidence, dropped))
     return Audit(
         run_id=state.started.run_id,
         stop_reason=state.result.stop_reason if state.result else None,
         findings=findings,
         depths=levels(state),
-        winner=won.id if won else None,
+        winner=winning.id if winning else None,
         ancestors=ancestors(state),
         recheck=recheck,
     )
 
 
 def audit_lines(found: Audit) -> Iterator[str]:
+    """Yield the audit as text."""
     yield f"Run {found.run_id}: {found.stop_reason or 'not ended'}"
     yield ""
     for each in found.findings:
-        yield f"{each.kind.replace('_', ' ').capitalize()}{'' if each.sure else ', perhaps'}"
-        yield f"  {each.evidence}{f' See {_numbers(each.nodes)}.' * bool(each.nodes)}"
-        if each.kind in _ADVICE_BY_KIND and not (
-            found.recheck and each.kind is FindingKind.OUT_OF_BUDGET
-        ):
+        title = each.kind.replace("_", " ").capitalize()
+        yield title if each.sure else f"{title}, perhaps"
+        see = f" See {_node_list(each.nodes)}." if each.nodes else ""
+        yield f"  {each.evidence}{see}"
+        already_followed = found.recheck and each.kind is FindingKind.OUT_OF_BUDGET
+        if each.kind in _ADVICE_BY_KIND and not already_followed:
             yield f"  {_ADVICE_BY_KIND[each.kind]}"
     if not found.findings:
         yield "The record shows no fault in the search." if found.depths else "No search ran."
@@ -219,7 +230,8 @@ def audit_lines(found: Audit) -> Iterator[str]:
         )
     for node in found.ancestors:
         place = f"rank {node.rank} of {node.of} at depth {node.depth}"
-        yield f"  #{node.node}: score {node.score:.2f}, {place}{', scored low' * node.low}"
+        low = ", scored low" if node.low else ""
+        yield f"  #{node.node}: score {node.score:.2f}, {place}{low}"
     if found.recheck:
         yield from _recheck_lines(found.recheck)
 
@@ -233,10 +245,10 @@ def _recheck_lines(recheck: Recheck) -> Iterator[str]:
         ("Never tested, and pass", recheck.unreached),
     ):
         if nodes:
-            yield f"  {what}: {_numbers(nodes)}"
+            yield f"  {what}: {_node_list(nodes)}"
     if recheck.checked < recheck.eligible:
         yield "  The time ran out; raise --max-seconds to run the rest."
 
 
-def _numbers(nodes: tuple[int, ...]) -> str:
+def _node_list(nodes: tuple[int, ...]) -> str:
     return some_of([f"#{node}" for node in nodes], 10)

@@ -1,4 +1,4 @@
-"""`repairer export`: runs as training data. Programs depend on the keys."""
+"""`repairer export`: runs as training data. Programs depend on the keys, so none may be renamed."""
 
 import json
 from collections.abc import Iterator
@@ -15,28 +15,33 @@ from repairer.search.strategies import value
 
 Message = dict[str, Any]
 
-_FINISHED = ("end_turn", "tool_use", "stop_sequence")
+_COMPLETE_STOP_REASONS = ("end_turn", "tool_use", "stop_sequence")
 
 Line = dict[str, Any]
 
 
-# The conversation that wrote a node, in the chat form that trainers take.
-
-
 def chat_of(node: Node, state: RunState) -> list[Message]:
-    """Empty if no model wrote it. Thinking and failed attempts are left out."""
+    """Return the conversation that wrote the node, in the chat format that trainers take.
+
+    It is empty if no model wrote the node. Thinking and failed calls are left out.
+    """
     messages: list[Message] = []
     for call in _calls(node, state):
         if call.asked.system:  # A conversation may start afresh, with a smaller prompt.
             messages = [{"role": "system", "content": call.asked.system}]
         for message in call.asked.messages:
-            messages += _asked(message["content"])
-        if call.replied and not call.replied.error and call.replied.stop_reason in _FINISHED:
-            messages.append(_answered(call.replied.content))
+            messages += _user_messages(message["content"])
+        if (
+            call.replied
+            and not call.replied.error
+            and call.replied.stop_reason in _COMPLETE_STOP_REASONS
+        ):
+            messages.append(_assistant_message(call.replied.content))
     return messages if messages and messages[-1]["role"] == "assistant" else []
 
 
 def _calls(node: Node, state: RunState) -> list[ModelCall]:
+    """Return the model calls that led to the node."""
     proposed = node.proposed
     if proposed.proposer != "model":
         return []
@@ -52,7 +57,7 @@ def _calls(node: Node, state: RunState) -> list[ModelCall]:
     return [call for call in writing if call.asked.branch == branch]
 
 
-def _asked(blocks: list[Message]) -> Iterator[Message]:
+def _user_messages(blocks: list[Message]) -> Iterator[Message]:
     for block in blocks:
         if block["type"] == "tool_result":
             yield {
@@ -64,7 +69,7 @@ def _asked(blocks: list[Message]) -> Iterator[Message]:
         yield {"role": "user", "content": text}
 
 
-def _answered(blocks: list[Message]) -> Message:
+def _assistant_message(blocks: list[Message]) -> Message:
     calls = [
         {
             "id": block.get("id", ""),
@@ -82,28 +87,34 @@ def _text(blocks: list[Message]) -> str:
     return "\n\n".join(block["text"] for block in blocks if block["type"] == "text")
 
 
-# The lines of `repairer export`. Programs depend on their keys: add freely, rename nothing.
-
-
 def sft(state: RunState) -> Iterator[Line]:
-    """A doubtful patch would teach a model to fit the tests, so it gives nothing."""
-    won = winner(state)
-    if not (won and state.accepted and state.accepted.confidence == "high"):
+    """Yield the winning conversation, for supervised fine-tuning.
+
+    A low-confidence patch yields nothing, since it could teach a model to overfit the tests.
+    """
+    winning = winner(state)
+    if not (winning and state.accepted and state.accepted.confidence == "high"):
         return
     # The model may have written the code that a template had first.
-    writers = [won, *(node for node in searched(state) if node.proposed.duplicate_of == won.id)]
-    if messages := next(filter(None, (chat_of(node, state) for node in writers)), None):
-        uses_tools = any("tool_calls" in message for message in messages)
-        yield {"messages": messages, **({"tools": _tools()} if uses_tools else {})}
+    writers = [
+        winning,
+        *(node for node in searched(state) if node.proposed.duplicate_of == winning.id),
+    ]
+    chats = (chat_of(node, state) for node in writers)
+    messages = next((chat for chat in chats if chat), [])
+    if any("tool_calls" in message for message in messages):
+        yield {"messages": messages, "tools": _tools()}
+    elif messages:
+        yield {"messages": messages}
 
 
 def rewards(state: RunState) -> Iterator[Line]:
-    """One for each path from the root to a judged candidate that was not revised, or that won."""
+    """Yield a trajectory for each tested candidate that was not revised, and for the winner."""
     assert state.started
-    judged = [node for node in searched(state) if state.first_of(node).validation]
-    revised, won = {node.parent for node in judged}, winner(state)
-    for node in judged:
-        if node not in revised or node is won:
+    tested = [node for node in searched(state) if state.first_of(node).validation]
+    revised, winning = {node.parent for node in tested}, winner(state)
+    for node in tested:
+        if node not in revised or node is winning:
             steps = [_step(each, state) for each in node.lineage()[1:]]
             yield {
                 "schema": 1,
@@ -111,7 +122,7 @@ def rewards(state: RunState) -> Iterator[Line]:
                 "targets": state.targets,
                 "steps": steps,
                 "reward": steps[-1]["reward"],
-                "accepted": state.first_of(node) is won,
+                "accepted": state.first_of(node) is winning,
             }
 
 
@@ -128,7 +139,7 @@ def _step(node: Node, state: RunState) -> Line:
         "passed": first.passing,
         "unsettled": bool(validation and validation.inconclusive),
         "critique": first.critique and first.critique.text,
-        # It may fix every target and still fail a later rung, such as a repeat.
+        # It may fix every target and still fail a later stage, such as a repeat.
         "reward": reward if first.passing or reward < 1 else 0.5,
     }
 

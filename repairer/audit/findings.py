@@ -21,18 +21,17 @@ from repairer.text import count, one_line
 
 _DROPPED = (Status.DUPLICATE, Status.REFUSED, Status.WAITING, Status.TESTING)
 
-_MOST_NODES = 10
+_MAX_NODES = 10
 _NEAR_LINES = 2  # An insertion belongs to no line, and a fix often wraps the faulty one.
-_SURE_CRITIC = 0.8
+_CONFIDENT_SCORE = 0.8
 _BUDGETS = ("candidate_budget", "cost_budget", "time_budget", "depth_limit")
 _STALLS = ("no_improvement", "repeated_states", "parser_failures", "critic_stop")
-_CONFIRMATION = (Stage.SUITE, Stage.REPEAT, Stage.CONTROL)
-
-
-# The shape of a search's tree: what each depth kept, and how the winner's line was scored.
+_FINAL_STAGES = (Stage.SUITE, Stage.REPEAT, Stage.CONTROL)
 
 
 class Level(Struct, frozen=True):
+    """How many candidates at one depth were proposed, tested, kept and expanded."""
+
     depth: int
     proposed: int
     tested: int
@@ -41,21 +40,24 @@ class Level(Struct, frozen=True):
 
 
 class Ancestor(Struct, frozen=True):
+    """An ancestor of the winner, and how it ranked at its depth."""
+
     node: int
     depth: int
     score: float
     rank: int  # Among the nodes of its depth; equals share the best rank.
     of: int
-    low: bool  # It gained nothing, or a rival scored higher: a greedy search would have lost it.
+    low: bool  # It did not improve, or another scored higher: a greedy search would drop it.
 
 
 def searched(state: RunState) -> list[Node]:
-    """The candidates, without the root and the minimiser's trials."""
+    """Return the search's candidates, without the root and the minimiser's attempts."""
     nodes = state.nodes.values()
     return [node for node in nodes if node.parent and node.proposed.proposer != MINIMISER]
 
 
 def levels(state: RunState) -> list[Level]:
+    """Count the candidates at each depth."""
     nodes_by_depth = defaultdict(list)
     for node in searched(state):
         nodes_by_depth[node.depth].append(node)
@@ -72,14 +74,18 @@ def levels(state: RunState) -> list[Level]:
 
 
 def winner(state: RunState) -> Node | None:
-    """As it was proposed, before it was minimised."""
+    """Return the accepted node as it was proposed, before it was minimised."""
     line = state.nodes[state.accepted.node].lineage() if state.accepted else []
     return next((node for node in reversed(line) if node.proposed.proposer != MINIMISER), None)
 
 
 def ancestors(state: RunState) -> list[Ancestor]:
-    found, won = [], winner(state)
-    for node in won.lineage()[1:-1] if won else ():
+    """Rank each node between the root and the winner among the nodes of its depth."""
+    winning = winner(state)
+    if winning is None:
+        return []
+    found = []
+    for node in winning.lineage()[1:-1]:
         peers = [peer for peer in searched(state) if peer.depth == node.depth and peer.validation]
         rank = 1 + sum(merit(peer) > merit(node) for peer in peers)
         low = rank > 1 or not node.improved
@@ -87,10 +93,9 @@ def ancestors(state: RunState) -> list[Ancestor]:
     return found
 
 
-# Classifying a trajectory. A record cannot prove everything, so a finding says if it is sure.
-
-
 class FindingKind(StrEnum):
+    """The ways in which a search can go wrong."""
+
     FALSELY_ACCEPTED = "falsely_accepted"
     PRUNED_TOO_EARLY = "pruned_too_early"
     NEVER_LOCATED = "never_located"
@@ -102,6 +107,8 @@ class FindingKind(StrEnum):
 
 
 class Finding(Struct, frozen=True):
+    """One thing that went wrong. `sure` is false if the record suggests it but cannot prove it."""
+
     kind: FindingKind
     sure: bool
     evidence: str
@@ -110,71 +117,87 @@ class Finding(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Reference:
-    """A fix that is known to be right."""
+    """A fix that is known to be correct."""
 
     patch: Patch
-    state: str
+    ast_hash: str
 
     @classmethod
     def of(cls, patch: Patch, files: Files) -> Self:
         return cls(patch, ast_hash(patch, files))
 
     def is_near(self, path: str, first: int, last: int) -> bool:
+        """Return whether the fix changes the lines `first` to `last`, or lines close to them."""
         hunks = (h for change in self.patch.changes if change.path == path for h in change.hunks)
         return any(
             h.start + 1 - _NEAR_LINES <= last and first <= h.stop + _NEAR_LINES for h in hunks
         )
 
 
-def finding(kind: FindingKind, sure: bool, evidence: str, nodes: Sequence[Node] = ()) -> Finding:
-    return Finding(kind, sure, evidence, tuple(node.id for node in nodes[:_MOST_NODES]))
+def _finding(kind: FindingKind, sure: bool, evidence: str, nodes: Sequence[Node] = ()) -> Finding:
+    return Finding(kind, sure, evidence, tuple(node.id for node in nodes[:_MAX_NODES]))
 
 
 def classify(state: RunState, reference: Reference | None = None) -> list[Finding]:
+    """Return what went wrong in the run's search."""
     if not state.expansions:
         return []
-    right = state.node_by_ast_hash.get(reference.state) if reference else None
-    return [
-        *_false_acceptances(state, right),
-        *(() if state.accepted else _losses(state, reference, right)),
-        *_false_critiques(state, right),
-        *_needless_revisions(state),
-        *_endings(state),
-    ]
+    reference_node = state.node_by_ast_hash.get(reference.ast_hash) if reference else None
+    findings = list(_false_acceptances(state, reference_node))
+    if not state.accepted:
+        findings += _why_unrepaired(state, reference, reference_node)
+    findings += _false_critiques(state, reference_node)
+    findings += _needless_revisions(state)
+    findings += _stalls_and_budgets(state)
+    return findings
 
 
-def _false_acceptances(state: RunState, right: Node | None) -> Iterator[Finding]:
-    kind, won = FindingKind.FALSELY_ACCEPTED, winner(state)
-    if caught := [
+def _false_acceptances(state: RunState, reference_node: Node | None) -> Iterator[Finding]:
+    kind, winning = FindingKind.FALSELY_ACCEPTED, winner(state)
+    caught = [
         node
         for node in state.nodes.values()
-        if node.validation and node.validation.failed_stage in _CONFIRMATION
-    ]:
+        if node.validation and node.validation.failed_stage in _FINAL_STAGES
+    ]
+    if caught:
         passed = count(len(caught), "candidate")
-        yield finding(kind, True, f"The search passed {passed} that confirmation refused.", caught)
-    if won and state.accepted and right not in (won, state.nodes[state.accepted.node]):
-        if right and right.passing:
-            yield finding(
-                kind, False, "The reference passed too, and lost to the winner.", [won, right]
+        evidence = f"The search passed {passed} that failed the final verification."
+        yield _finding(kind, True, evidence, caught)
+    if (
+        winning
+        and state.accepted
+        and reference_node not in (winning, state.nodes[state.accepted.node])
+    ):
+        if reference_node and reference_node.passing:
+            yield _finding(
+                kind,
+                False,
+                "The reference passed too, and lost to the winner.",
+                [winning, reference_node],
             )
         elif state.accepted.confidence == "low":
             warning = one_line(next(iter(state.accepted.warnings), ""), 300)
-            yield finding(kind, False, f"The winner has low confidence: {warning}", [won])
+            yield _finding(kind, False, f"The winner has low confidence: {warning}", [winning])
 
 
-def _losses(state: RunState, reference: Reference | None, right: Node | None) -> Iterator[Finding]:
+def _why_unrepaired(
+    state: RunState, reference: Reference | None, reference_node: Node | None
+) -> Iterator[Finding]:
     nodes = searched(state)
-    if right:
-        if right.validation and not right.passing:
-            fate = right.pruned_by or f"it failed at {right.validation.failed_stage}"
-            evidence = f"The reference was proposed, and dropped ({fate})."
-            yield finding(FindingKind.PRUNED_TOO_EARLY, True, evidence, [right])
+    if reference_node:
+        if reference_node.validation and not reference_node.passing:
+            cause = (
+                reference_node.pruned_by or f"it failed at {reference_node.validation.failed_stage}"
+            )
+            evidence = f"The reference was proposed, and dropped ({cause})."
+            yield _finding(FindingKind.PRUNED_TOO_EARLY, True, evidence, [reference_node])
         return
     if dropped := [node for node in nodes if _dropped_with_a_gain(node)]:
-        evidence = f"{count(len(dropped), 'clean gain')} went unexpanded ({dropped[0].pruned_by})."
-        yield finding(FindingKind.PRUNED_TOO_EARLY, False, evidence, dropped)
+        candidates = count(len(dropped), "improving candidate")
+        evidence = f"The search pruned {candidates} before expanding ({dropped[0].pruned_by})."
+        yield _finding(FindingKind.PRUNED_TOO_EARLY, False, evidence, dropped)
     if not any(node.passing for node in nodes):
-        yield _against(reference, state) if reference else _without_reference(state)
+        yield _with_reference(reference, state) if reference else _without_reference(state)
 
 
 def _dropped_with_a_gain(node: Node) -> bool:
@@ -182,10 +205,11 @@ def _dropped_with_a_gain(node: Node) -> bool:
     return clean and bool(node.pruned_by) and not node.expansions
 
 
-def _against(reference: Reference, state: RunState) -> Finding:
+def _with_reference(reference: Reference, state: RunState) -> Finding:
+    """Decide whether the search missed the fix's location, or found it but not the edit."""
     suspects = enumerate(state.suspects.get(ROOT, ()), 1)
     rank = next((n for n, s in suspects if reference.is_near(s.path, s.line, s.line)), None)
-    there = [
+    edited_there = [
         node
         for node in searched(state)
         if any(
@@ -195,86 +219,99 @@ def _against(reference: Reference, state: RunState) -> Finding:
         )
     ]
     ranked = f"suspect number {rank}" if rank else "not among the recorded suspects"
-    evidence = f"The reference's place was {ranked}; {count(len(there), 'candidate')} edited it."
-    return finding(
-        FindingKind.NEVER_GENERATED if rank or there else FindingKind.NEVER_LOCATED, True, evidence
+    evidence = (
+        f"The reference's location was {ranked}; {count(len(edited_there), 'candidate')} edited it."
+    )
+    return _finding(
+        FindingKind.NEVER_GENERATED if rank or edited_there else FindingKind.NEVER_LOCATED,
+        True,
+        evidence,
     )
 
 
 def _without_reference(state: RunState) -> Finding:
+    """Guess whether the search missed the bug's location or the edit, from how the tests failed."""
     nodes = searched(state)
     if gains := [node for node in nodes if node.improved]:
-        evidence = f"{count(len(gains), 'candidate')} gained, but none passed."
-        return finding(FindingKind.NEVER_GENERATED, False, evidence, gains)
+        evidence = f"{count(len(gains), 'candidate')} improved the score, but none passed."
+        return _finding(FindingKind.NEVER_GENERATED, False, evidence, gains)
     if not state.suspects.get(ROOT):
-        return finding(FindingKind.NEVER_LOCATED, False, "No line of editable code was suspected.")
+        return _finding(FindingKind.NEVER_LOCATED, False, "No line of editable code was suspected.")
     tested = [node for node in nodes if node.score]
     if tested and not any(_changes_the_failure(node, state) for node in tested):
         evidence = f"{count(len(tested), 'candidate')} left the failures exactly as they were."
-        return finding(FindingKind.NEVER_LOCATED, False, evidence)
-    evidence = "Edits changed how the tests fail, but none gained."
-    return finding(
+        return _finding(FindingKind.NEVER_LOCATED, False, evidence)
+    evidence = "Edits changed how the tests fail, but none improved the score."
+    return _finding(
         FindingKind.NEVER_GENERATED, False, evidence if tested else "No patch reached a test."
     )
 
 
 def _changes_the_failure(node: Node, state: RunState) -> bool:
+    """Return whether the node's errors differ from the baseline's, or cannot be compared."""
     before = state.nodes[ROOT].critique
     if not (node.critique and before):
         return True
     old, causes = " ".join(before.text.split()), node.critique.text.split("\n\n")[1:]
-    # A full critique has each error under its test's name; a screening's is "test: kind: error".
+    # A full critique has each error under its test's name; a fail-fast one is "test: kind: error".
     errors = [lines[1] for cause in causes if len(lines := cause.split("\n")) > 1]
     errors = errors or [re.sub(r"^(\w+): \1", r"\1", node.critique.text.partition(": ")[2])]
     return any(" ".join(error.partition("…")[0].split()) not in old for error in errors)
 
 
-def _false_critiques(state: RunState, right: Node | None) -> Iterator[Finding]:
+def _false_critiques(state: RunState, reference_node: Node | None) -> Iterator[Finding]:
     for node in searched(state):
         for review in (review for review in node.reviews if not review.malformed):
-            said = f"The model's {review.critic}"
+            subject = f"The model's {review.critic}"
             if _approves(review) and node.validation and not node.passing:
-                yield finding(
-                    FindingKind.FALSE_CRITIQUE, True, f"{said} favoured a failing patch.", [node]
+                yield _finding(
+                    FindingKind.FALSE_CRITIQUE,
+                    True,
+                    f"{subject} approved of a failing patch.",
+                    [node],
                 )
-            elif _objects(review) and node in (right, winner(state)):
-                what = "reference" if node is right else "winner"
-                evidence = f"{said} objected to the {what}: {one_line(review.text, 200)}"
-                yield finding(FindingKind.FALSE_CRITIQUE, node is right, evidence, [node])
+            elif _objects(review) and node in (reference_node, winner(state)):
+                what = "reference" if node is reference_node else "winner"
+                evidence = f"{subject} objected to the {what}: {one_line(review.text, 200)}"
+                yield _finding(FindingKind.FALSE_CRITIQUE, node is reference_node, evidence, [node])
 
 
 def _approves(review: NodeReviewed) -> bool:
-    return review.critic == Critic.FEEDBACK and (review.score or 0) >= _SURE_CRITIC
+    return review.critic == Critic.FEEDBACK and (review.score or 0) >= _CONFIDENT_SCORE
 
 
 def _objects(review: NodeReviewed) -> bool:
-    return review.veto or (review.score is not None and review.score <= 1 - _SURE_CRITIC)
+    return review.veto or (review.score is not None and review.score <= 1 - _CONFIDENT_SCORE)
 
 
 def _needless_revisions(state: RunState) -> Iterator[Finding]:
-    won = winner(state)
-    if revisions := [
+    winning = winner(state)
+    revisions = [
         child
         for node in searched(state)
         if node.passing and not node.vetoes
         for child in node.children
         if child.proposed.proposer != MINIMISER
         and child.proposed.duplicate_of is None
-        and not (won and child in won.lineage())
-    ]:
-        evidence = f"{count(len(revisions), 'revision')} of a passing patch came to nothing."
-        yield finding(FindingKind.NEEDLESS_REVISION, True, evidence, revisions)
+        and not (winning and child in winning.lineage())
+    ]
+    if revisions:
+        evidence = f"{count(len(revisions), 'revision')} of a passing patch went unused."
+        yield _finding(FindingKind.NEEDLESS_REVISION, True, evidence, revisions)
 
 
-def _endings(state: RunState) -> Iterator[Finding]:
-    endings: dict[StopReason, str] = {each.reason: each.message for each in state.disabled.values()}
+def _stalls_and_budgets(state: RunState) -> Iterator[Finding]:
+    message_by_reason: dict[StopReason, str] = {
+        each.reason: each.message for each in state.disabled.values()
+    }
     if state.result:
-        endings[state.result.stop_reason] = state.result.message
-    for reason, message in endings.items():
+        message_by_reason[state.result.stop_reason] = state.result.message
+    for reason, message in message_by_reason.items():
         if reason is StopReason.NO_IMPROVEMENT and len(state.expansions) == 1:
-            continue  # One pass and a vote end so, having had no second turn to stall in.
+            continue  # One-pass and vote always end this way; it is not a stall.
         if reason in _STALLS:
-            yield finding(FindingKind.STALL, True, message)
+            yield _finding(FindingKind.STALL, True, message)
         elif reason in _BUDGETS and not state.accepted:
-            untested = f" Left untested: {count(len(state.waiting), 'candidate')}."
-            yield finding(FindingKind.OUT_OF_BUDGET, True, message + untested * bool(state.waiting))
+            if state.waiting:
+                message += f" Left untested: {count(len(state.waiting), 'candidate')}."
+            yield _finding(FindingKind.OUT_OF_BUDGET, True, message)

@@ -1,1 +1,1 @@
-"""Comparing ways to repair on a suite of tasks with known fixes."""
+"""Compares repair methods on a suite of tasks with known fixes."""

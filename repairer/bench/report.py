@@ -13,35 +13,34 @@ from msgspec import Struct
 from repairer.bench.run import BASELINE, Omission, Trial
 from repairer.text import count, printable
 
-_Z = 1.959964
+_Z = 1.959964  # The normal quantile for a 95% interval.
 _RESAMPLES = 2000
 
 _VOTES = (3, 5, 9)
 _PERCENT_BY_NAME = {"min": 0, "p25": 25, "median": 50, "p75": 75, "p90": 90, "max": 100}
-_COUNTS = (
-    *("candidates", "revisions", "expanded", "pruned"),
-    *("drafting_tokens", "revising_tokens", "tool_calls"),
-)
+_SEARCH_COUNTS = ("candidates", "revisions", "expanded", "pruned")
+_COUNTS = (*_SEARCH_COUNTS, "drafting_tokens", "revising_tokens", "tool_calls")
 
 _WIDTH, _HEIGHT = 760, 420
 _LEFT, _RIGHT, _TOP, _BOTTOM = 60, 540, 50, 365
-_COLOUR, _LEGEND_ROW = "#0b62a4", 20
-
-
-# Estimates with 95% intervals.
-#
-# Seeds of one task are not independent: a task is mostly easy or hard for all of them. So the task
-# is the unit, and more seeds sharpen its value without narrowing an interval unduly.
+_LEGEND_ROW = 20
+_COLOUR = "#0b62a4"
 
 
 class Estimate(Struct, frozen=True):
+    """A value with its 95% interval.
+
+    The unit of sampling is the task, because the seeds of one task are not independent. More seeds
+    make a task's value more precise, without narrowing the interval unduly.
+    """
+
     value: float
     low: float
     high: float
 
 
 def estimate_rate(shares: Sequence[float]) -> Estimate:
-    """Wilson's interval, from each task's share of successes."""
+    """Return the mean of the tasks' success rates, with Wilson's interval."""
     n, p = len(shares), fmean(shares)
     centre = (p + _Z**2 / (2 * n)) / (1 + _Z**2 / n)
     half = _Z * math.sqrt(p * (1 - p) / n + _Z**2 / (4 * n * n)) / (1 + _Z**2 / n)
@@ -49,66 +48,72 @@ def estimate_rate(shares: Sequence[float]) -> Estimate:
 
 
 def paired_gain(ours: Mapping[str, float], theirs: Mapping[str, float]) -> Estimate | None:
-    """In points, by a bootstrap over the tasks that both have."""
+    """Return the gain in percentage points, bootstrapped over the tasks that both have."""
     gains = [100 * (ours[task] - theirs[task]) for task in ours if task in theirs]
     if not gains:
         return None
-    # One imagined loss and one win, or a few tasks that agree would give no width at all.
-    padded, dice = [*gains, -100, 100], random.Random(0)
-    means = sorted(fmean(dice.choices(padded, k=len(padded))) for _ in range(_RESAMPLES))
+    # Add one loss and one win, or a few tasks that agree would give an interval of zero width.
+    padded = [*gains, -100, 100]
+    rng = random.Random(0)
+    means = sorted(fmean(rng.choices(padded, k=len(padded))) for _ in range(_RESAMPLES))
     gain, low, high = fmean(gains), means[_RESAMPLES // 40], means[-_RESAMPLES // 40 - 1]
     return Estimate(*(round(x, 2) for x in (gain, min(low, gain), max(high, gain))))
 
 
 def any_of(p: float, k: int) -> float:
-    """The chance that a verifier finds a right draft among k."""
+    """Return the chance that at least one of k drafts is correct."""
     return 1 - (1 - p) ** k
 
 
 def majority_of(p: float, k: int) -> float:
-    """The chance that most of k drafts are right."""
+    """Return the chance that most of k drafts are correct."""
     return sum(math.comb(k, i) * p**i * (1 - p) ** (k - i) for i in range(k // 2 + 1, k + 1))
 
 
 def percentile(values: Sequence[float], percent: int) -> float:
-    """By the nearest rank, so it is a value that occurred."""
+    """Return the nearest-rank percentile, which is always one of the values."""
     return sorted(values)[max(math.ceil(len(values) * percent / 100) - 1, 0)]
 
 
-# A benchmark's report. Programs depend on its keys: add freely, rename nothing.
-
-
 class MethodSummary(Struct, frozen=True, kw_only=True):
+    """One method's results over all tasks and seeds."""
+
     name: str
     runs: int
     success: Estimate
     accepted: Estimate
     equal: Estimate
-    held_back: Estimate | None  # Over the tasks that have such tests.
-    wrong: Estimate  # It handed over a patch that was no success.
+    held_back: Estimate | None  # The pass rate on held-out tests, of the tasks that have any.
+    wrong: Estimate  # How often it returned a patch that was not a success.
     means: dict[str, float]
     cost_usd: float | None  # The mean.
     seconds: dict[str, float]
     stop_reasons: dict[str, int]
     findings: dict[str, int]
     gain: Estimate | None  # Points of success over the baseline.
-    usd_per_point: float | None  # Extra cost for a task.
+    usd_per_point: float | None  # The extra cost per task, for each point gained.
     tokens_per_point: float | None
 
 
 class Votes(Struct, frozen=True):
+    """The predicted success rate with k drafts, by majority vote and if any may be chosen."""
+
     k: int
     majority: float
     any: float
 
 
 class DraftSummary(Struct, frozen=True):
+    """How often a single draft passes, and what more drafts would gain."""
+
     number: int
     p: Estimate
     votes: list[Votes]
 
 
 class Report(Struct, frozen=True, kw_only=True):
+    """The result of `repairer bench`. Programs depend on its keys, so none may be renamed."""
+
     schema: int = 1
     suite: str
     sha256: str
@@ -117,7 +122,7 @@ class Report(Struct, frozen=True, kw_only=True):
     settings: dict[str, Any]
     baseline: str
     spent_usd: float
-    arms: list[MethodSummary]
+    arms: list[MethodSummary]  # The methods.
     drafts: DraftSummary | None
     invalid: list[Omission]
     unfinished: list[Omission]
@@ -125,10 +130,14 @@ class Report(Struct, frozen=True, kw_only=True):
 
 
 def baseline_of(names: Sequence[str]) -> str:
+    """Return the method to compare the others with: a one-pass method, or else the first."""
     return next((name for name in names if name.startswith(BASELINE)), names[0])
 
 
-def by_task(trials: Sequence[Trial], measure: Callable[[Trial], float | None]) -> dict[str, float]:
+def mean_by_task(
+    trials: Sequence[Trial], measure: Callable[[Trial], float | None]
+) -> dict[str, float]:
+    """Return each task's mean of the measure over its trials, ignoring None."""
     values = defaultdict(list)
     for trial in trials:
         if (value := measure(trial)) is not None:
@@ -137,28 +146,30 @@ def by_task(trials: Sequence[Trial], measure: Callable[[Trial], float | None]) -
 
 
 def summarise(trials: Sequence[Trial], baseline: Sequence[Trial]) -> MethodSummary:
+    """Summarise one method's trials, and compare them with the baseline method's."""
+
     def rate(measure: Callable[[Trial], float | None]) -> Estimate:
-        return estimate_rate(list(by_task(trials, measure).values()))
+        return estimate_rate(list(mean_by_task(trials, measure).values()))
 
     def difference(measure: Callable[[Trial], float | None]) -> Estimate | None:
-        return paired_gain(by_task(trials, measure), by_task(baseline, measure))
+        return paired_gain(mean_by_task(trials, measure), mean_by_task(baseline, measure))
 
     def per_point(measure: Callable[[Trial], float | None]) -> float | None:
-        ours, theirs = by_task(trials, measure), by_task(baseline, measure)
+        ours, theirs = mean_by_task(trials, measure), mean_by_task(baseline, measure)
         extra = [ours[task] - theirs[task] for task in ours if task in theirs]
         return round(fmean(extra) / gain.value, 8) if extra and gain and gain.value > 0 else None
 
     gain = None if trials is baseline else difference(lambda t: t.success)
     costs = [trial.cost_usd for trial in trials if trial.cost_usd is not None]
     times = [trial.seconds for trial in trials]
-    holds_back = any(trial.held_back is not None for trial in trials)
+    has_held_out = any(trial.held_back is not None for trial in trials)
     return MethodSummary(
         name=trials[0].arm,
         runs=len(trials),
         success=rate(lambda t: t.success),
         accepted=rate(lambda t: t.accepted),
         equal=rate(lambda t: t.equal),
-        held_back=rate(lambda t: t.held_back) if holds_back else None,
+        held_back=rate(lambda t: t.held_back) if has_held_out else None,
         wrong=rate(lambda t: t.delivered and not t.success),
         means={name: round(fmean(getattr(t, name) for t in trials), 2) for name in _COUNTS},
         cost_usd=round(fmean(costs), 6) if len(costs) == len(trials) else None,
@@ -172,8 +183,11 @@ def summarise(trials: Sequence[Trial], baseline: Sequence[Trial]) -> MethodSumma
 
 
 def single_drafts(trials: Sequence[Trial]) -> DraftSummary | None:
-    """Votes are predicted for each task apart: on one that no draft solves they gain nothing."""
-    widest: dict[tuple[str, int], tuple[bool, ...]] = {}  # Arms share their drafts.
+    """Estimate a draft's chance of passing, and predict the gain from voting.
+
+    The prediction is made per task, since votes gain nothing on a task that no draft solves.
+    """
+    widest: dict[tuple[str, int], tuple[bool, ...]] = {}  # Methods share their drafts.
     for trial in trials:
         key = trial.task, trial.seed
         widest[key] = max(widest.get(key, ()), trial.drafts, key=len)
@@ -191,9 +205,6 @@ def single_drafts(trials: Sequence[Trial]) -> DraftSummary | None:
     return DraftSummary(sum(map(len, drafts_by_task.values())), estimate_rate(shares), votes)
 
 
-# A benchmark's report as text. The tables are Markdown, aligned for a terminal.
-
-
 _Columns = Mapping[str, Callable[[MethodSummary], str]]
 
 
@@ -202,64 +213,70 @@ def _percent(estimate: Estimate | None) -> str:
 
 
 def with_interval(estimate: Estimate) -> str:
+    """Format a rate as in `80% (49 to 94)`."""
     return f"{estimate.value:.0%} ({100 * estimate.low:.0f} to {100 * estimate.high:.0f})"
 
 
-def _gain(arm: MethodSummary) -> str:
-    gain = arm.gain
+def _gain(method: MethodSummary) -> str:
+    gain = method.gain
     return f"{gain.value:+.0f} ({gain.low:+.0f} to {gain.high:+.0f})" if gain else ""
 
 
-def _per_point(arm: MethodSummary) -> str:
-    if arm.usd_per_point:
-        return f"${arm.usd_per_point:.5f}"
-    return f"{arm.tokens_per_point:,.0f} tokens" if arm.tokens_per_point else ""
+def _per_point(method: MethodSummary) -> str:
+    if method.usd_per_point:
+        return f"${method.usd_per_point:.5f}"
+    return f"{method.tokens_per_point:,.0f} tokens" if method.tokens_per_point else ""
 
 
 def _mean(name: str) -> Callable[[MethodSummary], str]:
-    return lambda arm: f"{arm.means[name]:,.{int(arm.means[name] < 100)}f}"
+    def cell(method: MethodSummary) -> str:
+        mean = method.means[name]
+        return f"{mean:,.1f}" if mean < 100 else f"{mean:,.0f}"
+
+    return cell
 
 
-def _tally(counts: Mapping[str, int]) -> str:
+def _counts_text(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{name} {number}" for name, number in counts.items())
 
 
 _RESULTS: _Columns = {
-    "Runs": lambda arm: str(arm.runs),
-    "Success": lambda arm: with_interval(arm.success),
-    "Accepted": lambda arm: _percent(arm.accepted),
-    "Equal": lambda arm: _percent(arm.equal),
-    "Held back": lambda arm: _percent(arm.held_back),
-    "Wrong": lambda arm: _percent(arm.wrong),
+    "Runs": lambda method: str(method.runs),
+    "Success": lambda method: with_interval(method.success),
+    "Accepted": lambda method: _percent(method.accepted),
+    "Equal": lambda method: _percent(method.equal),
+    "Held out": lambda method: _percent(method.held_back),
+    "Wrong": lambda method: _percent(method.wrong),
     "Gain": _gain,
 }
 _WORK: _Columns = {
-    **{
-        name.capitalize(): _mean(name) for name in ("candidates", "revisions", "expanded", "pruned")
-    },
-    "Seconds: median, p90, max": lambda arm: ", ".join(
-        f"{arm.seconds[name]:.1f}" for name in ("median", "p90", "max")
+    **{name.capitalize(): _mean(name) for name in _SEARCH_COUNTS},
+    "Seconds: median, p90, max": lambda method: ", ".join(
+        f"{method.seconds[name]:.1f}" for name in ("median", "p90", "max")
     ),
 }
 _SPENDING: _Columns = {
     "Drafting tokens": _mean("drafting_tokens"),
     "Revising tokens": _mean("revising_tokens"),
     "Tool calls": _mean("tool_calls"),
-    "Cost": lambda arm: "" if arm.cost_usd is None else f"${arm.cost_usd:.4f}",
-    "Extra for a point": _per_point,
+    "Cost": lambda method: "" if method.cost_usd is None else f"${method.cost_usd:.4f}",
+    "Extra per point": _per_point,
 }
-_ENDINGS: _Columns = {
-    "Stop reasons": lambda arm: _tally(arm.stop_reasons),
-    "Audit": lambda arm: _tally(arm.findings),
+_STOPS: _Columns = {
+    "Stop reasons": lambda method: _counts_text(method.stop_reasons),
+    "Audit": lambda method: _counts_text(method.findings),
 }
 
 
 def report_lines(report: Report) -> Iterator[str]:
+    """Yield the report as text. The tables are Markdown, aligned for a terminal."""
     yield f"{report.suite}: {count(report.tasks, 'task')}, {count(report.seeds, 'seed')}."
-    gain = f" Gain is in points over {report.baseline}." * any(arm.gain for arm in report.arms)
-    yield f"Intervals are 95%.{gain} Counts are a run's mean."
-    for columns in (_RESULTS, _WORK, *[_SPENDING] * bool(report.drafts), _ENDINGS):
-        if report.arms:
+    has_gain = any(method.gain for method in report.arms)
+    gain = f" Gain is in points over {report.baseline}." if has_gain else ""
+    yield f"Intervals are 95%.{gain} Counts are means per run."
+    tables = [_RESULTS, _WORK, _SPENDING, _STOPS] if report.drafts else [_RESULTS, _WORK, _STOPS]
+    if report.arms:
+        for columns in tables:
             yield ""
             yield from _table(report.arms, columns)
     if report.drafts:
@@ -270,12 +287,15 @@ def report_lines(report: Report) -> Iterator[str]:
         yield f"Not counted: {task.id}. {task.message}"
     if report.unfinished:
         runs, first = count(len(report.unfinished), "run"), report.unfinished[0]
-        yield f"Not finished, so the arms are not matched: {runs}. {first.message}"
+        yield f"Not finished, so the methods are not comparable: {runs}. {first.message}"
 
 
-def _table(arms: Sequence[MethodSummary], columns: _Columns) -> Iterator[str]:
-    cells = [["Arm", *(arm.name for arm in arms)]]
-    cells += [[title, *map(cell, arms)] for title, cell in columns.items() if any(map(cell, arms))]
+def _table(methods: Sequence[MethodSummary], columns: _Columns) -> Iterator[str]:
+    """Yield a table with a row for each method. Empty columns are left out."""
+    cells = [["Method", *(method.name for method in methods)]]
+    cells += [
+        [title, *map(cell, methods)] for title, cell in columns.items() if any(map(cell, methods))
+    ]
     widths = [max(map(len, column)) for column in cells]
     head, *rows = zip(*cells, strict=True)
     for row in (head, ["-" * width for width in widths], *rows):
@@ -289,14 +309,15 @@ def _draft_lines(drafts: DraftSummary) -> Iterator[str]:
         majority, verified = 100 * (votes.majority - p), 100 * (votes.any - p)
         yield (
             f"  {votes.k} votes would gain {majority:+.0f} points by a majority, "
-            f"and {verified:+.0f} with the verifier to choose."
+            f"and {verified:+.0f} if the verifier chooses."
         )
 
 
-# Success against cost, as SVG. A plotting library would outweigh the rest of the install.
-
-
 def plot(report: Report) -> str:
+    """Return an SVG plot of success against cost.
+
+    It is drawn by hand, since a plotting library would be larger than the rest of the install.
+    """
     costs, unit = _costs(report.arms)
     step = _step(max(costs, default=0))
     ticks = math.floor(max(costs, default=0) / step) + 1
@@ -311,7 +332,7 @@ def plot(report: Report) -> str:
         'font-family="sans-serif" font-size="13">',
         '<rect width="100%" height="100%" fill="white"/>',
         _text(_LEFT, 28, f"Success with 95% intervals. {title}", "start"),
-        _text((_LEFT + _RIGHT) / 2, _BOTTOM + 42, f"Mean {unit} for a run"),
+        _text((_LEFT + _RIGHT) / 2, _BOTTOM + 42, f"Mean {unit} per run"),
     ]
     for share in (0, 0.25, 0.5, 0.75, 1):
         parts.append(_line(_LEFT, _y(share), _RIGHT, _y(share), "#ddd"))
@@ -323,15 +344,15 @@ def plot(report: Report) -> str:
     return "\n".join([*parts, "</svg>\n"])
 
 
-def _points(arms: Sequence[MethodSummary], xs: Sequence[float]) -> Iterator[str]:
-    """Numbered, since arms that share drafts often fall on one spot."""
+def _points(methods: Sequence[MethodSummary], xs: Sequence[float]) -> Iterator[str]:
+    """Yield the points and legend. Points are numbered, since several often coincide."""
     spots: list[tuple[float, float, list[str]]] = []
-    for number, (arm, x) in enumerate(zip(arms, xs, strict=True), 1):
-        y = _y(arm.success.value)
-        yield _line(x, _y(arm.success.low), x, _y(arm.success.high), f"{_COLOUR}66")
+    for number, (method, x) in enumerate(zip(methods, xs, strict=True), 1):
+        y = _y(method.success.value)
+        yield _line(x, _y(method.success.low), x, _y(method.success.high), f"{_COLOUR}66")
         yield f'<circle cx="{x}" cy="{y}" r="4" fill="{_COLOUR}"/>'
         yield _text(
-            _RIGHT + 30, _TOP + _LEGEND_ROW * (number - 0.8), f"{number}. {arm.name}", "start"
+            _RIGHT + 30, _TOP + _LEGEND_ROW * (number - 0.8), f"{number}. {method.name}", "start"
         )
         near = next((s for s in spots if abs(s[0] - x) < 20 and abs(s[1] - y) < 12), None)
         if near:
@@ -342,19 +363,22 @@ def _points(arms: Sequence[MethodSummary], xs: Sequence[float]) -> Iterator[str]
         yield _text(x + 6, y - 6, ",".join(numbers), "start")
 
 
-def _costs(arms: Sequence[MethodSummary]) -> tuple[list[float], str]:
-    """In the first unit that was spent and is known."""
-    dollars = [arm.cost_usd for arm in arms if arm.cost_usd is not None]
-    tokens = [arm.means["drafting_tokens"] + arm.means["revising_tokens"] for arm in arms]
-    if len(dollars) == len(arms) and any(dollars):
+def _costs(methods: Sequence[MethodSummary]) -> tuple[list[float], str]:
+    """Return each method's mean cost, and its unit: dollars, else tokens, else candidates."""
+    dollars = [method.cost_usd for method in methods if method.cost_usd is not None]
+    tokens = [
+        method.means["drafting_tokens"] + method.means["revising_tokens"] for method in methods
+    ]
+    if len(dollars) == len(methods) and any(dollars):
         return dollars, "cost in US dollars"
     if any(tokens):
         return tokens, "tokens"
-    return [arm.means["candidates"] for arm in arms], "candidates"
+    return [method.means["candidates"] for method in methods], "candidates"
 
 
-def _step(most: float) -> float:
-    rough = (most or 1) / 5
+def _step(maximum: float) -> float:
+    """Return a round distance between ticks that gives about five of them."""
+    rough = (maximum or 1) / 5
     magnitude = 10.0 ** math.floor(math.log10(rough))
     return next(magnitude * size for size in (1, 2, 5, 10) if magnitude * size >= rough)
 

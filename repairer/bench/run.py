@@ -22,38 +22,59 @@ from repairer.text import one_line
 
 BASELINE = "one-pass"
 
-_TREES = ("best-first", "beam", "breadth-first", "depth-first", "thompson")
+_TREE_STRATEGIES = ("best-first", "beam", "breadth-first", "depth-first", "thompson")
 _GROUPS = {
     "model": (
-        *(BASELINE, "one-pass-verified", "refine-blind", "refine", "self-refine", "vote"),
-        *("best-first", "best-first:3", "beam:2", "beam:4"),
-        *("breadth-first:2", "depth-first:2", "thompson"),
+        BASELINE,
+        "one-pass-verified",
+        "refine-blind",
+        "refine",
+        "self-refine",
+        "vote",
+        "best-first",
+        "best-first:3",
+        "beam:2",
+        "beam:4",
+        "breadth-first:2",
+        "depth-first:2",
+        "thompson",
     ),
-    "keyless": tuple(f"keyless/{strategy}" for strategy in _TREES),
+    "keyless": tuple(f"keyless/{strategy}" for strategy in _TREE_STRATEGIES),
 }
-_STRATEGY_BY_ARM = {
+_STRATEGY_BY_METHOD = {
     "one-pass-verified": "one-pass",
     "refine-blind": "refine",
-    **{name: name for name in ("one-pass", "refine", "self-refine", "vote", *_TREES)},
+    **{name: name for name in ("one-pass", "refine", "self-refine", "vote", *_TREE_STRATEGIES)},
 }
 _NAME = re.compile(r"(?P<keyless>keyless/)?(?P<kind>[a-z-]+)(?::(?P<width>[0-9]{1,2}))?")
-_MOST_WIDTH = 32
+_MAX_WIDTH = 32
 
-# A check is made without these, so that a change of model or budget repeats none.
-_NOT_FOR_CHECKS = (
-    *("model", "effort", "instructions", "issue", "critics", "price", "votes", "min_delta"),
-    *("max_cost", "max_tokens", "max_seconds", "max_candidates", "max_depth", "strategy"),
+# Verification tasks leave these out, so that changing the model or a budget does not repeat them.
+_SEARCH_ONLY_SETTINGS = (
+    "model",
+    "effort",
+    "instructions",
+    "issue",
+    "critics",
+    "price",
+    "votes",
+    "min_delta",
+    "max_cost",
+    "max_tokens",
+    "max_seconds",
+    "max_candidates",
+    "max_depth",
+    "strategy",
 )
-
-
-# The ways to repair that a benchmark compares, by name.
 
 
 @dataclass(frozen=True)
 class Method:
+    """A way to repair that a benchmark compares. `--arms` and the report call it an arm."""
+
     name: str
     settings: dict[str, Any] = field(default_factory=dict)
-    blind: bool = False
+    blind: bool = False  # Hide test results from the model when it revises a patch.
 
     @property
     def uses_model(self) -> bool:
@@ -61,55 +82,65 @@ class Method:
 
     @property
     def verified(self) -> bool:
-        """Without the verifier, the first draft is handed over whatever it does."""
+        """Whether patches are tested. Plain one-pass returns its first draft regardless."""
         return self.name != BASELINE
 
     @property
     def run_name(self) -> str:
-        """Both kinds of one pass are read from the same run."""
+        """The name of the run that it is read from. Both one-pass methods share one."""
         return BASELINE if self.name == "one-pass-verified" else self.name
 
 
 def parse_methods(text: str) -> list[Method]:
-    words = [word.strip().lower() for word in text.split(",")]
-    return [_arm(name) for name in dict.fromkeys(n for w in words for n in _GROUPS.get(w, [w]))]
+    """Parse the value of `--arms`: names of methods or of groups, separated by commas."""
+    names: list[str] = []
+    for word in text.split(","):
+        name = word.strip().lower()
+        names += _GROUPS.get(name, [name])
+    return [_parse_method(name) for name in dict.fromkeys(names)]
 
 
-def _arm(name: str) -> Method:
+def _parse_method(name: str) -> Method:
     parts = _NAME.fullmatch(name)
-    if not parts or parts["kind"] not in (_TREES if parts["keyless"] else _STRATEGY_BY_ARM):
+    if not parts or parts["kind"] not in (
+        _TREE_STRATEGIES if parts["keyless"] else _STRATEGY_BY_METHOD
+    ):
         raise bad_input(
-            f"There is no arm {name!r}; name model, keyless, or any of "
-            f"{', '.join(_STRATEGY_BY_ARM)}, where a tree search may have keyless/ before it."
+            f"There is no method {name!r}; for --arms, name model, keyless, or any of "
+            f"{', '.join(_STRATEGY_BY_METHOD)}, where a tree search may have keyless/ before it."
         )
     kind, keyless = parts["kind"], bool(parts["keyless"])
     settings: dict[str, Any] = {
-        "strategy": _STRATEGY_BY_ARM[kind],
+        "strategy": _STRATEGY_BY_METHOD[kind],
         "proposer": ["templates" if keyless else "model"],
     }
     if parts["width"]:
-        widths = ["beam_width"] * (kind == "beam") + ["votes"] * (kind == "vote")
-        widths += ["branching"] * (kind in _TREES and not keyless)
-        if not widths or not 1 <= int(parts["width"]) <= _MOST_WIDTH:
-            remedy = f"give one from 1 to {_MOST_WIDTH}" if widths else "leave the width out"
-            raise bad_input(f"The arm {name} cannot have that width; {remedy}.")
+        widths = []  # The settings that the width stands for.
+        if kind == "beam":
+            widths.append("beam_width")
+        if kind == "vote":
+            widths.append("votes")
+        if kind in _TREE_STRATEGIES and not keyless:
+            widths.append("branching")
+        if not widths or not 1 <= int(parts["width"]) <= _MAX_WIDTH:
+            remedy = f"give one from 1 to {_MAX_WIDTH}" if widths else "leave the width out"
+            raise bad_input(f"The method {name} cannot have that width; {remedy}.")
         settings |= dict.fromkeys(widths, int(parts["width"]))
     return Method(name, settings, blind=kind == "refine-blind")
 
 
-# What one arm did on one task with one seed, read from its record.
-
-
 class Trial(Struct, frozen=True, kw_only=True):
-    arm: str
+    """What one method did on one task with one seed."""
+
+    arm: str  # The method's name.
     task: str
     seed: int
     run_id: str
     stop_reason: StopReason
-    delivered: bool  # The arm handed over a patch.
+    delivered: bool  # The method returned a patch.
     accepted: bool
-    equal: bool
-    held_back: bool | None = None  # None if the task has no such tests.
+    equal: bool  # The patch is the same code as the reference fix.
+    held_back: bool | None = None  # Whether the held-out tests pass; None if there are none.
     drafts: tuple[bool, ...]  # Whether each independent first draft passed.
     candidates: int
     revisions: int
@@ -127,21 +158,22 @@ class Trial(Struct, frozen=True, kw_only=True):
         return self.accepted and self.held_back is not False
 
 
-def read_trial(arm: Method, case: Case, seed: int, outcome: Outcome) -> Trial:
+def read_trial(method: Method, case: Case, seed: int, outcome: Outcome) -> Trial:
+    """Read a trial's measurements from its run's record."""
     result = outcome.result
     assert result.record and result.run_id
     state = load_state(Path(result.record))
-    first = state.expansions[0].children if arm.uses_model and state.expansions else []
+    first = state.expansions[0].children if method.uses_model and state.expansions else []
     patch = state.nodes[state.accepted.node].patch if state.accepted else None
     seconds = result.seconds
-    if not arm.verified and first:
+    if not method.verified and first:
         patch, seconds = first[0].patch, first[0].proposed.at
-    width = state.expansions[0].started.width if arm.uses_model and state.expansions else 0
+    width = state.expansions[0].started.width if method.uses_model and state.expansions else 0
     passed = [state.first_of(node).passing for node in first]
     drafting = sum(_tokens(call) for call in state.calls.values() if _is_drafting(call))
     findings = classify(state, Reference.of(case.reference, case.files))
     return Trial(
-        arm=arm.name,
+        arm=method.name,
         task=case.task.id,
         seed=seed,
         run_id=result.run_id,
@@ -149,7 +181,7 @@ def read_trial(arm: Method, case: Case, seed: int, outcome: Outcome) -> Trial:
         delivered=bool(patch),
         accepted=state.accepted is not None,
         equal=patch is not None and case.equals_reference(patch),
-        drafts=(*passed, *[False] * (width - len(passed))),  # A reply may hold no patch.
+        drafts=tuple(passed + [False] * (width - len(passed))),  # A reply may hold no patch.
         candidates=result.candidates,
         revisions=sum(each.started.node != ROOT for each in state.expansions.values()),
         expanded=sum(bool(node.expansions) for node in state.nodes.values()),
@@ -171,11 +203,8 @@ def _tokens(call: ModelCall) -> int:
     return call.replied.usage.total if call.replied else 0
 
 
-# Checking a suite's tasks and running arms on them, all as orders for the batch machinery.
-
-
 class Omission(Struct, frozen=True):
-    """A task that does not count, or a run that could not be made."""
+    """A task that is invalid, or a run that did not finish."""
 
     id: str
     stop_reason: StopReason
@@ -183,45 +212,65 @@ class Omission(Struct, frozen=True):
 
 
 class Bench:
+    """Validates a suite's tasks and runs methods on them, through a batch dispatcher.
+
+    The ids of the batch tasks are stored in journals, so their wording must not change.
+    """
+
     def __init__(self, dispatcher: Dispatcher, settings: Mapping[str, Any]) -> None:
         self.invalid: list[Omission] = []
         self.unfinished: list[Omission] = []
-        self._dispatcher, self._settings = dispatcher, settings
+        self._dispatcher = dispatcher
+        self._settings = settings
 
     def valid_cases(self, tasks: Sequence[BenchTask]) -> list[Case]:
-        """Those that fail before their reference fix and pass after it."""
+        """Return the tasks whose tests fail before the reference fix and pass after it."""
         cases = self._prepared(tasks)
-        checks = [
-            (case, full, self._check(case, case.reference_file, f"reference {case.task.id}", full))
-            for case in cases
-            for full in (False, True)[: 1 + bool(case.task.held_back)]
-        ]
-        outcomes = self._dispatcher.run("Checking the tasks", [order for *_, order in checks])
-        for case, full, order in checks:
-            if case in cases and (stop := _objection(outcomes[order.id].result, not full)):
+        checks = []
+        for case in cases:
+            name = f"reference {case.task.id}"
+            variants = [False, True] if case.task.held_back else [False]
+            for full in variants:
+                checks.append(
+                    (case, full, self._verification_task(case, case.reference_file, name, full))
+                )
+        outcomes = self._dispatcher.run("Checking the tasks", [task for *_, task in checks])
+        for case, full, task in checks:
+            stop = _why_invalid(outcomes[task.id].result, must_fail_before=not full)
+            if stop and case in cases:
                 cases.remove(case)
                 self._leave_out(case.task, stop)
         if not cases:
             first = self.invalid[0]
-            raise Stop(first.stop_reason, f"No task counts. {first.id}: {first.message}")
+            raise Stop(first.stop_reason, f"No task is valid. {first.id}: {first.message}")
         return cases
 
-    def trials(self, arm: Method, cases: Sequence[Case], seeds: int) -> list[Trial]:
-        """One arm at a time, so that the next finds this one's replies in the cache."""
-        plan = [(c, seed, self._search(arm, c, seed)) for seed in range(seeds) for c in cases]
-        outcomes = self._dispatcher.run(arm.name, [order for _, _, order in plan])
+    def trials(self, method: Method, cases: Sequence[Case], seeds: int) -> list[Trial]:
+        """Run one method on every case and seed, then run the held-out tests on its patches.
+
+        Methods run one at a time, so that later ones find this one's replies in the cache.
+        """
+        plan = [
+            (c, seed, self._search_task(method, c, seed)) for seed in range(seeds) for c in cases
+        ]
+        outcomes = self._dispatcher.run(method.name, [task for _, _, task in plan])
         checks = {
-            order.id: self._check(case, Path(patch), f"held back {order.id}", full=True)
-            for case, _, order in plan
-            if case.task.held_back and (patch := outcomes[order.id].result.patch_file)
+            task.id: self._verification_task(case, Path(patch), f"held back {task.id}", full=True)
+            for case, _, task in plan
+            if case.task.held_back and (patch := outcomes[task.id].result.patch_file)
         }
-        checked = self._dispatcher.run(f"{arm.name}, held-back tests", list(checks.values()))
+        checked = self._dispatcher.run(f"{method.name}, held-out tests", list(checks.values()))
         trials = []
-        for case, seed, order in plan:
-            held_back = checked[checks[order.id].id] if order.id in checks else None
-            if self._counts(order, outcomes[order.id]) and self._counts(order, held_back):
-                trial = read_trial(arm, case, seed, outcomes[order.id])
-                passed = held_back is not None and held_back.result.patch_file is not None
+        for case, seed, task in plan:
+            outcome = outcomes[task.id]
+            held_out = checked[checks[task.id].id] if task.id in checks else None
+            if not outcome.finished:
+                self._add_unfinished(task, outcome)
+            elif held_out and not held_out.finished:
+                self._add_unfinished(task, held_out)
+            else:
+                trial = read_trial(method, case, seed, outcome)
+                passed = held_out is not None and held_out.result.patch_file is not None
                 trials.append(replace(trial, held_back=passed) if case.task.held_back else trial)
         return trials
 
@@ -239,34 +288,33 @@ class Bench:
 
     def _leave_out(self, task: BenchTask, stop: Stop) -> None:
         self.invalid.append(Omission(task.id, stop.reason, stop.message))
-        self._dispatcher.listener.note(f"{task.id} does not count. {stop.message}")
+        self._dispatcher.listener.note(f"{task.id} is left out. {stop.message}")
 
-    def _counts(self, order: BatchTask, outcome: Outcome | None) -> bool:
-        if outcome and not outcome.finished:
-            omission = Omission(order.id, outcome.result.stop_reason, outcome.result.message)
-            if omission not in self.unfinished:
-                self.unfinished.append(omission)
-        return outcome is None or outcome.finished
+    def _add_unfinished(self, task: BatchTask, outcome: Outcome) -> None:
+        omission = Omission(task.id, outcome.result.stop_reason, outcome.result.message)
+        if omission not in self.unfinished:
+            self.unfinished.append(omission)
 
-    def _search(self, arm: Method, case: Case, seed: int) -> BatchTask:
+    def _search_task(self, method: Method, case: Case, seed: int) -> BatchTask:
         own = {"seed": seed, "test_args": case.task.test_args, "memory": False}
         cache = cache_dir() / "replies" / case.directory.name
         return BatchTask(
-            f"{arm.run_name} {case.task.id} seed {seed}",
+            f"{method.run_name} {case.task.id} seed {seed}",
             str(case.tree),
-            settings={**self._settings, **arm.settings, **own},
+            settings={**self._settings, **method.settings, **own},
             requires=case.task.requires,
-            matching=Matching(str(cache), arm.blind) if arm.uses_model else None,
+            matching=Matching(str(cache), method.blind) if method.uses_model else None,
             shares_baseline=True,
         )
 
-    def _check(self, case: Case, patch: Path, name: str, full: bool) -> BatchTask:
+    def _verification_task(self, case: Case, patch: Path, name: str, full: bool) -> BatchTask:
+        """Return a task that verifies the patch. `full` includes the held-out tests."""
         task = case.task
-        settings = {k: v for k, v in self._settings.items() if k not in _NOT_FOR_CHECKS}
-        # Named, in case `test_args` or the project's own settings would not collect them.
-        test_args = (*task.test_args, *(task.held_back if full else ()))
+        settings = {k: v for k, v in self._settings.items() if k not in _SEARCH_ONLY_SETTINGS}
+        # Name the held-out tests, in case `test_args` or the project's settings exclude them.
+        test_args = task.test_args + task.held_back if full else task.test_args
         return BatchTask(
-            name + " in full" * full,
+            f"{name} in full" if full else name,
             str(case.full_tree if full else case.tree),
             settings={**settings, "test_args": test_args},
             patch=patch.read_bytes(),
@@ -275,7 +323,8 @@ class Bench:
         )
 
 
-def _objection(result: Result, must_fail_before: bool) -> Stop | None:
+def _why_invalid(result: Result, must_fail_before: bool) -> Stop | None:
+    """Return why a task is invalid, given the verification of its reference fix."""
     if result.stop_reason is StopReason.REJECTED:
         return bad_input(f"Its reference fix is rejected ({one_line(result.critique or '', 200)}).")
     if result.stop_reason is not StopReason.ACCEPTED:

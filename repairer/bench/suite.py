@@ -36,32 +36,35 @@ _Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][\w.+!-]*\Z")]
 _Hash = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
 _REMEDY = "see the suite format in docs/bench.md"
 
-_TELLS_THE_FIX = re.compile(r"(change|history|news|release)[\w-]*(\.(md|rst|txt))?", re.IGNORECASE)
-
-
-# A suite's file: its tasks, and the count and hash that it asserts of them.
+_CHANGELOG = re.compile(r"(change|history|news|release)[\w-]*(\.(md|rst|txt))?", re.IGNORECASE)
 
 
 class BugEdit(Struct, frozen=True, forbid_unknown_fields=True):
+    """One replacement of text in a task's reference fix."""
+
     path: str
     old: str
     new: str
 
 
 class Revert(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A function to take from the buggy release, and put into the fixed one."""
+
     file: str
     qualname: str
     buggy_file: str | None = None
 
 
 class BenchTask(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """One task of a suite. The field names are the suite format."""
+
     id: Annotated[str, Meta(min_length=1)]
     package: _Name | None = None
     test_args: tuple[str, ...] = ()
     requires: tuple[str, ...] = ()
-    held_back: tuple[str, ...] = ()
+    held_back: tuple[str, ...] = ()  # Held-out test files, which the search does not see.
 
-    # The code is one of: these files, a repository, or a release with functions put back.
+    # The code is one of: these files, a repository, or a release with some functions reverted.
     files: dict[str, str] = {}
     repo: str | None = None
     ref: str | None = None
@@ -77,7 +80,7 @@ class BenchTask(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=T
     edits: tuple[BugEdit, ...] = ()
     reference: str | None = None  # A patch file's name; once loaded, its text.
 
-    # For the reader.
+    # Information only.
     kind: str | None = None
     fail_to_pass: tuple[str, ...] = ()
     suite_seconds: float | None = None
@@ -94,6 +97,8 @@ class _SuiteFile(Struct, forbid_unknown_fields=True):
 
 @dataclass(frozen=True)
 class BenchSuite:
+    """A loaded suite, with the hash of all its tasks."""
+
     path: Path
     sha256: str
     pinned: bool  # Whether its file asserts the hash.
@@ -101,16 +106,18 @@ class BenchSuite:
 
 
 def digest(value: object) -> str:
+    """Return the SHA-256 of a value's JSON form."""
     return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()
 
 
 def load_suite(path: Path, only: str = "") -> BenchSuite:
-    """`only` is a pattern for the ids to keep."""
+    """Load and validate a suite, keeping the tasks whose ids match the pattern `only`."""
     try:
         document = tomllib.loads(re.sub(r"\r+\n?", "\n", read_text(path)))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise bad_input(f"{path} is not a suite, which is TOML ({error}); {_REMEDY}.") from error
-    if isinstance(number := document.get("format"), int) and number > FORMAT:
+    version = document.get("format")
+    if isinstance(version, int) and version > FORMAT:
         raise bad_input(f"{path} is for a later release; upgrade repairer.")
     file = _converted(document, _SuiteFile, path.name)
     described = [(f"Task {n} of {path.name}", fields) for n, fields in enumerate(file.tasks, 1)]
@@ -129,11 +136,12 @@ def load_suite(path: Path, only: str = "") -> BenchSuite:
         raise bad_input(
             f'The tasks of {path.name} have changed; if that was meant, set sha256 = "{actual}".'
         )
-    chosen = [_placed(task, path.parent) for task in _matching(tasks, only)]
+    chosen = [_with_absolute_repo(task, path.parent) for task in _select_tasks(tasks, only)]
     return BenchSuite(path, actual, file.sha256 is not None, chosen)
 
 
 def _manifest(path: Path) -> list[tuple[str, dict[str, Any]]]:
+    """Return each task of a JSON Lines manifest, with its location for error messages."""
     described = []
     for number, line in numbered_lines(path):
         where = f"Line {number} of {path.name}"
@@ -145,13 +153,16 @@ def _manifest(path: Path) -> list[tuple[str, dict[str, Any]]]:
 
 
 def _task(fields: dict[str, Any], where: str, directory: Path) -> BenchTask:
+    """Validate a task's fields, and read its reference patch."""
     task = _converted(fields, BenchTask, where)
     if sum(map(bool, (task.files, task.repo, task.reverts))) != 1:
         raise bad_input(f"{where} needs one of files, repo and reverts; {_REMEDY}.")
     if sum(map(bool, (task.edits, task.reference, task.reverts))) != 1:
         raise bad_input(f"{where} needs one of edits, reference and reverts; {_REMEDY}.")
-    facts = [name for name in BenchTask.__struct_fields__ if name.startswith(("fixed_", "buggy_"))]
-    missing = [name for name in ("package", *facts) if not getattr(task, name)]
+    release_fields = [
+        name for name in BenchTask.__struct_fields__ if name.startswith(("fixed_", "buggy_"))
+    ]
+    missing = [name for name in ("package", *release_fields) if not getattr(task, name)]
     if task.reverts and missing:
         raise bad_input(f"{where} has reverts but no {missing[0]}; {_REMEDY}.")
     reverted = (name for r in task.reverts for name in (r.file, r.buggy_file or r.file))
@@ -172,7 +183,7 @@ def _converted(fields: dict[str, Any], kind: type[T], where: str) -> T:
         raise bad_input(f"{where}: {error}; {_REMEDY}.") from error
 
 
-def _matching(tasks: list[BenchTask], only: str) -> list[BenchTask]:
+def _select_tasks(tasks: list[BenchTask], only: str) -> list[BenchTask]:
     try:
         chosen = [task for task in tasks if re.search(only, task.id)]
     except re.error as error:
@@ -182,43 +193,46 @@ def _matching(tasks: list[BenchTask], only: str) -> list[BenchTask]:
     return chosen
 
 
-def _placed(task: BenchTask, directory: Path) -> BenchTask:
+def _with_absolute_repo(task: BenchTask, directory: Path) -> BenchTask:
     if not task.repo or is_url(task.repo):
         return task
     return replace(task, repo=str((directory / Path(task.repo).expanduser()).resolve()))
 
 
-# A bug made from two releases: the one with the fix and its tests, and functions from before.
-
-
 @contextmanager
-def whole(destination: Path) -> Iterator[Path]:
-    """A path to fill, which becomes the destination only if that succeeds."""
+def _atomic_directory(destination: Path) -> Iterator[Path]:
+    """Yield a path to fill, which is renamed to the destination only on success."""
     destination.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".partial-") as scratch:
-        yield Path(scratch, "whole")
+        yield Path(scratch, "content")
         if not destination.exists():  # Another process may have been quicker.
-            Path(scratch, "whole").rename(destination)
+            Path(scratch, "content").rename(destination)
 
 
-def write_bug(task: BenchTask, tree: Path) -> dict[str, bytes]:
-    """Fills `tree`, and gives the fixed contents of the files that it changed."""
-    fixed, buggy = release(task, "fixed"), release(task, "buggy")
+def _write_reverted_release(task: BenchTask, tree: Path) -> dict[str, bytes]:
+    """Write the fixed release with its buggy functions restored, and return the fixed files.
+
+    Changelogs are emptied, since they could reveal the fix.
+    """
+    fixed, buggy = _release(task, "fixed"), _release(task, "buggy")
     shutil.copytree(fixed, tree, symlinks=True, ignore=shutil.ignore_patterns("*.pyc"))
     for revert in task.reverts:
-        _put_back(tree / revert.file, buggy / (revert.buggy_file or revert.file), revert.qualname)
+        _revert_function(
+            tree / revert.file, buggy / (revert.buggy_file or revert.file), revert.qualname
+        )
     for file in tree.rglob("*"):
-        if file.is_file() and _TELLS_THE_FIX.fullmatch(file.name):
+        if file.is_file() and _CHANGELOG.fullmatch(file.name):
             file.write_bytes(b"")
     return {revert.file: (fixed / revert.file).read_bytes() for revert in task.reverts}
 
 
-def release(task: BenchTask, side: str) -> Path:
+def _release(task: BenchTask, side: str) -> Path:
+    """Return the unpacked "fixed" or "buggy" release, downloading it if it is not cached."""
     name, version, sha256 = (getattr(task, f"{side}_{k}") for k in ("sdist", "version", "sha256"))
     directory = cache_dir() / "releases" / f"{sha256[:16]}-{name}"
     if directory.exists():
         return Path(directory)
-    with whole(directory) as tree:
+    with _atomic_directory(directory) as tree:
         # With a hash, pip checks the archive before it runs its build backend for the metadata.
         wanted, downloads = tree.parent / "wanted.txt", tree.parent / "downloads"
         wanted.write_text(f"{task.package}=={version} --hash=sha256:{sha256}\n")
@@ -242,7 +256,8 @@ def _function(source: Source, qualname: str) -> Function:
     return found[0]
 
 
-def _put_back(file: Path, older_file: Path, qualname: str) -> None:
+def _revert_function(file: Path, older_file: Path, qualname: str) -> None:
+    """Replace a function in `file` with its version in `older_file`, adjusting the indentation."""
     newer, older = Source(file.read_bytes()), Source(older_file.read_bytes())
     new, old = _function(newer, qualname), _function(older, qualname)
     margin = newer.lines[new.node.lineno - 1][: new.node.col_offset]
@@ -256,9 +271,6 @@ def _put_back(file: Path, older_file: Path, qualname: str) -> None:
         lines.append(line + newer.newline)
     text = "".join([*newer.lines[: new.first_line - 1], *lines, *newer.lines[new.last_line :]])
     file.write_bytes(newer.encode(text))
-
-
-# A task on disk: the code that a search sees, and apart from it what only the scoring may.
 
 
 class _DirectoryFiles(Mapping[str, bytes]):
@@ -280,16 +292,19 @@ class _DirectoryFiles(Mapping[str, bytes]):
 
 @dataclass(frozen=True)
 class Case:
+    """A task on disk: the code that a search sees, and the files that only scoring uses."""
+
     task: BenchTask
     directory: Path
 
     @property
     def tree(self) -> Path:
-        """Without the held-back tests, and without a history that could tell the fix."""
+        """The code without the held-out tests, and without a history that could reveal the fix."""
         return self.directory / "tree"
 
     @property
     def full_tree(self) -> Path:
+        """The code with the held-out tests."""
         return self.directory / "full"
 
     @property
@@ -305,14 +320,20 @@ class Case:
         return read_patch(self.reference_file.read_bytes(), self.files)
 
     def equals_reference(self, patch: Patch) -> bool:
-        """In every file, but for layout, comments, docstrings and functions' annotations."""
+        """Return whether the patch gives the same code as the reference fix.
+
+        Layout, comments, docstrings and functions' annotations are ignored.
+        """
         ours, theirs = PatchedFiles(self.files, patch), PatchedFiles(self.files, self.reference)
         paths = {*patch.paths, *self.reference.paths}
-        return all(_bare(path, ours.get(path)) == _bare(path, theirs.get(path)) for path in paths)
+        return all(
+            _comparable_form(path, ours.get(path)) == _comparable_form(path, theirs.get(path))
+            for path in paths
+        )
 
 
 def prepare(task: BenchTask) -> Case:
-    """From the cache, if it is there."""
+    """Build the task on disk, or find it in the cache."""
     with tempfile.TemporaryDirectory(prefix="repairer-task-") as scratch:
         unpinned = task.repo and not task.ref and not is_url(task.repo)
         snapshot = snapshot_at(task.repo, None, Path(scratch)) if task.repo and unpinned else None
@@ -321,19 +342,20 @@ def prepare(task: BenchTask) -> Case:
         case = Case(task, cache_dir() / "tasks" / f"{name}-{key}")
         if not case.directory.exists():
             try:
-                with whole(case.directory) as directory:
+                with _atomic_directory(case.directory) as directory:
                     draft = Case(task, directory)
                     if task.repo:
                         snapshot = snapshot or snapshot_at(task.repo, task.ref, Path(scratch))
                         extract(archive(snapshot), draft.tree)
-                    _finish(draft)
+                    _build(draft)
             except (OSError, PatchError, tarfile.TarError) as error:
                 cause = str(error).rstrip(".")
                 raise bad_input(f"It cannot be built ({cause}); check the task.") from error
     return case
 
 
-def _finish(case: Case) -> None:
+def _build(case: Case) -> None:
+    """Write the task's files and reference patch, and remove the held-out tests from its tree."""
     task = case.task
     for path, text in task.files.items():
         (case.tree / path).parent.mkdir(parents=True, exist_ok=True)
@@ -341,7 +363,9 @@ def _finish(case: Case) -> None:
     if task.reference:
         reference = read_patch(task.reference.encode(), case.files)
     else:
-        fixed = write_bug(task, case.tree) if task.reverts else _edited(task, case.files)
+        fixed = (
+            _write_reverted_release(task, case.tree) if task.reverts else _edited(task, case.files)
+        )
         reference = Patch.between(case.files, fixed)
     case.reference_file.write_bytes(render(reference, case.files))
     if task.held_back:
@@ -353,6 +377,7 @@ def _finish(case: Case) -> None:
 
 
 def _edited(task: BenchTask, files: Files) -> dict[str, bytes]:
+    """Return the contents of the files that the task's `edits` change."""
     changed: dict[str, bytes] = {}
     for edit in task.edits:
         data, old = changed.get(edit.path, files.get(edit.path, b"")), edit.old.encode()
@@ -362,13 +387,14 @@ def _edited(task: BenchTask, files: Files) -> dict[str, bytes]:
     return changed
 
 
-def _bare(path: str, data: bytes | None) -> object:
+def _comparable_form(path: str, data: bytes | None) -> object:
+    """Return a Python file's AST without docstrings and annotations, or another file's bytes."""
     tree = Source(data).tree if data and path.endswith(".py") else None
     if tree is None:
         return data
     for node in ast.walk(tree):
         if isinstance(node, FunctionNode | ast.ClassDef | ast.Module):
-            node.body = node.body[ast.get_docstring(node) is not None :]
+            node.body = node.body if ast.get_docstring(node) is None else node.body[1:]
         if isinstance(node, FunctionNode):
             node.returns = None
         elif isinstance(node, ast.arg):

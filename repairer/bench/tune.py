@@ -14,7 +14,7 @@ from repairer.batch.messages import BatchTask, Outcome
 from repairer.batch.reply_cache import CachingCaller, load_replies, save_replies
 from repairer.batch.scheduler import Dispatcher
 from repairer.bench import report
-from repairer.bench.report import Estimate, by_task
+from repairer.bench.report import Estimate, mean_by_task
 from repairer.bench.run import Bench, Method, Trial
 from repairer.bench.suite import BenchTask, Case, digest
 from repairer.llm.client import CallContext, CallFailed
@@ -31,9 +31,11 @@ from repairer_sandboxes.cancel import Cancel
 
 _SHARE_BY_SPLIT = {"training": 0.5, "validation": 0.25, "test": 0.25}
 
-_MOST_FAILURES, _PART_CHARS = 8, 1200
-_MOST_INSTRUCTION_CHARS = 4000  # They are paid for in every later call.
-_MAX_TOKENS, _SECONDS = 8000, 900
+_MAX_FAILURES = 8
+_PART_CHARS = 1200
+_MAX_INSTRUCTION_CHARS = 4000  # They are paid for in every later call.
+_MAX_TOKENS = 8000
+_SECONDS = 900
 
 _SYSTEM = """\
 You improve the instructions that a model is given for repairing code whose tests fail. Text \
@@ -48,11 +50,11 @@ Put the new text, and nothing else, between <instructions> and </instructions>."
 _NEW_TEXT = re.compile(r"<instructions>((?:(?!<instructions>).)*?)</instructions>", re.DOTALL)
 
 
-# Dividing a suite by package, so that no split can learn another's code.
-
-
 def split(tasks: Sequence[BenchTask]) -> dict[str, list[BenchTask]]:
-    """The same for the same tasks. Each package goes to the split that is furthest behind."""
+    """Divide the tasks into training, validation and test splits, deterministically.
+
+    All of a package's tasks go to one split, so that no split can learn another's code.
+    """
     packages: dict[str, list[BenchTask]] = {}
     for task in tasks:
         packages.setdefault(task.package or task.repo or task.id, []).append(task)
@@ -63,12 +65,9 @@ def split(tasks: Sequence[BenchTask]) -> dict[str, list[BenchTask]]:
         )
     splits: dict[str, list[BenchTask]] = {name: [] for name in _SHARE_BY_SPLIT}
     for members in sorted(packages.values(), key=lambda each: (-len(each), digest(each[0].id))):
-        neediest = min(splits, key=lambda name: len(splits[name]) / _SHARE_BY_SPLIT[name])
-        splits[neediest] += members
+        furthest_behind = min(splits, key=lambda name: len(splits[name]) / _SHARE_BY_SPLIT[name])
+        splits[furthest_behind] += members
     return splits
-
-
-# The two calls of a round: feedback on failures, and new instructions from that feedback.
 
 
 def rewrite(
@@ -77,46 +76,52 @@ def rewrite(
     settings: Settings,
     dispatcher: Dispatcher,
 ) -> str | None:
-    """None if the model gave nothing usable. `settings.seed` tells the rounds apart."""
-    shown = (_failure(*failure, dispatcher.runs_dir) for failure in failures[:_MOST_FAILURES])
+    """Ask the model what the failures have in common, then for new instructions.
+
+    Return None if it gives nothing usable. `settings.seed` keeps each round's cached replies apart.
+    """
+    shown = (_failure(*failure, dispatcher.runs_dir) for failure in failures[:_MAX_FAILURES])
     task = "\n\n".join([as_data("the instructions", text), *shown])
     cached_prefix = CachedPrefix(settings.model[-1], _SYSTEM, [], task, _MAX_TOKENS)
     allowance = min(settings.max_cost, dispatcher.left_usd)
-    cache, order = cache_dir() / "replies" / "tune", BatchTask("rewrite", "")
-    job = CallContext(Cancel(), lambda: 0 if dispatcher.interrupted else _SECONDS)
+    cache = cache_dir() / "replies" / "tune"
+    journal_task = BatchTask("rewrite", "")  # Only for charging the calls to the total cap.
+    context = CallContext(Cancel(), lambda: 0 if dispatcher.interrupted else _SECONDS)
     with tempfile.TemporaryDirectory(prefix="repairer-tune-") as scratch:
         recorder = Recorder(Path(scratch, RECORD_NAME))
         caller = CachingCaller(replace(settings, max_cost=allowance), recorder, load_replies(cache))
-        dispatcher.journal.begin(order, allowance)
+        dispatcher.journal.begin(journal_task, allowance)
         try:
-            conversation = Conversation(caller, job, cached_prefix, "tune")
+            conversation = Conversation(caller, context, cached_prefix, "tune")
             conversation.send([text_block(_FEEDBACK)])
             found = _NEW_TEXT.findall(conversation.send([text_block(_REFINE)]).text)
         except CallFailed:
             return None
         except Stop as stop:
             dispatcher.check()
-            short = stop.reason is StopReason.COST_BUDGET and allowance < settings.max_cost
-            raise dispatcher.total_cap_stop() if short else stop from None
+            if stop.reason is StopReason.COST_BUDGET and allowance < settings.max_cost:
+                raise dispatcher.total_cap_stop() from None
+            raise
         finally:
             recorder.close()
             save_replies(cache, caller.new)
             spent = Outcome.of(Stop(StopReason.FRONTIER_EMPTY, ""), caller.spent_usd())
-            dispatcher.journal.end(order, allowance, spent)
+            dispatcher.journal.end(journal_task, allowance, spent)
     new = found[-1].strip() if found else ""
-    return new if 0 < len(new) <= _MOST_INSTRUCTION_CHARS else None
+    return new if 0 < len(new) <= _MAX_INSTRUCTION_CHARS else None
 
 
 def _failure(case: Case, trial: Trial, runs_dir: Path) -> str:
+    """Describe one failed repair for the model."""
     state = load_state(runs_dir / trial.run_id / RECORD_NAME)
     root = state.nodes[ROOT]
-    judged = [node for node in state.nodes.values() if node.parent and node.validation]
-    last = state.best if state.best is not root else next(reversed(judged), None)
-    fate = last.critique.text if last and last.critique else trial.stop_reason.value
+    tested = [node for node in state.nodes.values() if node.parent and node.validation]
+    last = state.best if state.best is not root else next(reversed(tested), None)
+    outcome = last.critique.text if last and last.critique else trial.stop_reason.value
     parts = {
         "the failing tests": root.critique.text if root.critique else "",
         "the model's patch": public_diff(last.patch, case.files) if last else "(none)",
-        "what became of it": "It failed tests that it had not seen." if trial.accepted else fate,
+        "what became of it": "It failed tests that it had not seen." if trial.accepted else outcome,
         "the right patch": public_diff(case.reference, case.files),
     }
     redact = Redactor(case.files)
@@ -124,17 +129,16 @@ def _failure(case: Case, trial: Trial, runs_dir: Path) -> str:
     return "\n".join(["# A failed repair", *blocks])
 
 
-# Rounds of rewriting. Training shows the failures, validation decides, and the test reports.
-
-
 class Round(Struct, frozen=True):
+    """One attempt to rewrite the instructions."""
+
     outcome: Literal["kept", "no_better", "no_text"]
     failures: int  # In the training split.
     validation: float | None = None
 
 
 class Tuning(Struct, frozen=True, kw_only=True):
-    """Programs depend on its keys: add freely, rename nothing."""
+    """The result of `repairer tune`. Programs depend on its keys, so none may be renamed."""
 
     schema: int = 1
     instructions: str
@@ -148,6 +152,12 @@ class Tuning(Struct, frozen=True, kw_only=True):
 
 
 class Tuner:
+    """Rewrites the instructions in rounds.
+
+    The training split supplies failures, validation decides whether to keep a rewrite, and the test
+    split measures the result.
+    """
+
     def __init__(
         self,
         dispatcher: Dispatcher,
@@ -155,17 +165,19 @@ class Tuner:
         tasks: Sequence[BenchTask],
         seeds: int,
     ) -> None:
-        self._dispatcher, self._seeds = dispatcher, seeds
+        self._dispatcher = dispatcher
+        self._seeds = seeds
         self._settings = resumed_settings(settings, {})
         self._bench = Bench(dispatcher, settings)
         self._cases = {case.task.id: case for case in self._bench.valid_cases(tasks)}
         self._splits = split([case.task for case in self._cases.values()])
 
-    def tune(self, most_rounds: int, keep: Callable[[str], None]) -> Tuning:
+    def tune(self, max_rounds: int, keep: Callable[[str], None]) -> Tuning:
+        """Run up to `max_rounds` rounds, calling `keep` with the best instructions so far."""
         first = best = (self._settings.instructions or GUIDANCE).strip()
         before = score = _rate(self._trials("validation", best)).value
         rounds = []
-        for number in range(most_rounds):
+        for number in range(max_rounds):
             failed = {t.task: t for t in self._trials("training", best) if not t.success}
             if not failed or score == 1:
                 break
@@ -182,32 +194,35 @@ class Tuner:
                 best, score = new, validation
                 keep(best)
         keep(best)
-        old, new_trials = self._trials("test", first), self._trials("test", best)
+        old_trials = self._trials("test", first)
+        new_trials = self._trials("test", best)
+        gain = None
+        if best != first:
+            gain = report.paired_gain(_shares(new_trials), _shares(old_trials))
         return Tuning(
             instructions=best,
             splits={name: [task.id for task in tasks] for name, tasks in self._splits.items()},
             validation_before=before,
             rounds=rounds,
-            test_before=_rate(old),
+            test_before=_rate(old_trials),
             test_after=_rate(new_trials),
-            test_gain=None
-            if best == first
-            else report.paired_gain(_shares(new_trials), _shares(old)),
+            test_gain=gain,
             spent_usd=round(self._dispatcher.journal.charged_usd, 6),
         )
 
     def _trials(self, name: str, text: str) -> list[Trial]:
-        """The journal answers for those that were run before."""
-        arm = Method(name, {"proposer": ["model"], "instructions": text})
+        """Run a split with these instructions. Earlier runs are read from the journal."""
+        method = Method(name, {"proposer": ["model"], "instructions": text})
         cases = [self._cases[task.id] for task in self._splits[name]]
-        trials = self._bench.trials(arm, cases, self._seeds)
-        for omission in self._bench.unfinished[:1]:  # Part of a split would decide nothing.
+        trials = self._bench.trials(method, cases, self._seeds)
+        if self._bench.unfinished:  # An incomplete split cannot be compared.
+            omission = self._bench.unfinished[0]
             raise Stop(omission.stop_reason, omission.message)
         return trials
 
 
 def _shares(trials: Sequence[Trial]) -> dict[str, float]:
-    return by_task(trials, lambda trial: trial.success)
+    return mean_by_task(trials, lambda trial: trial.success)
 
 
 def _rate(trials: Sequence[Trial]) -> Estimate:

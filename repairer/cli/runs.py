@@ -56,7 +56,7 @@ def _newest_record(runs: Sequence[RunSummary]) -> Path:
         warning = (
             f"The newest run is of {_project(runs[0])}; this folder's is {own.directory.name}."
         )
-        say(warning, "doubt", err=True)
+        say(warning, "warning", err=True)
     return (runs[0].directory / RECORD_NAME).resolve()
 
 
@@ -159,7 +159,7 @@ def _follow(record: Path) -> None:
 def _show(state: RunState, record: Path) -> None:
     say_all(summary(state, state.result))
     if state.result is None:
-        say(_unfinished(record), "doubt")
+        say(_unfinished(record), "warning")
 
 
 def _unfinished(record: Path) -> str:

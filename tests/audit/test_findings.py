@@ -21,11 +21,9 @@ START = [
 HERE, ELSEWHERE = (Patch.between({}, {path: b"x\n"}) for path in ("m.py", "other.py"))
 
 
-def node(number, parent=0, fixed=0, stage=Stage.TARGETS, said="test_a: KeyError: 1"):
-    checks, critique = (
-        (StageResult(stage or Stage.TARGETS, stage is None),),
-        Critique("tests", said),
-    )
+def node(number, parent=0, fixed=0, stage=Stage.TARGETS, critique_text="test_a: KeyError: 1"):
+    checks = (StageResult(stage or Stage.TARGETS, stage is None),)
+    critique = Critique("tests", critique_text)
     validation = ValidationResult(checks, Score(fixed), critique if stage else None)
     return [proposed(number, parent), events.NodeJudged(number, validation)]
 
@@ -41,12 +39,16 @@ def accepted(number, confidence="high"):
 CASES = {
     "clean": ([*passing(1), accepted(1)], None, []),
     "screened unchanged": (
-        node(1, said="test_a: AssertionError: assert 8 == 15"),
+        node(1, critique_text="test_a: AssertionError: assert 8 == 15"),
         None,
         ["never_located?"],
     ),
-    "unchanged in full": (node(1, said=FAILURE), None, ["never_located?"]),
-    "changed in full": (node(1, said=FAILURE.replace("8", "9")), None, ["never_generated?"]),
+    "unchanged in full": (node(1, critique_text=FAILURE), None, ["never_located?"]),
+    "changed in full": (
+        node(1, critique_text=FAILURE.replace("8", "9")),
+        None,
+        ["never_generated?"],
+    ),
     "fix elsewhere": (node(1), Reference(ELSEWHERE, "x"), ["never_located"]),
     "fix here": (node(1), Reference(HERE, "x"), ["never_generated"]),
     "fix dropped": (
@@ -64,7 +66,7 @@ CASES = {
         None,
         ["pruned_too_early?", "never_generated?", "stall"],
     ),
-    "content critic": (
+    "approving critic": (
         [*node(1), events.NodeReviewed(1, "feedback", "Fine.", 0.9), stopped()],
         None,
         ["never_generated?", "false_critique", "out_of_budget"],
@@ -76,15 +78,15 @@ CASES = {
     ),
     "revised for nothing": ([*passing(1), *node(2, 1), accepted(1)], None, ["needless_revision"]),
     "caught": ([*node(1, stage=Stage.SUITE), *passing(2), accepted(2)], None, ["falsely_accepted"]),
-    "doubted": ([*passing(1), accepted(1, "low")], None, ["falsely_accepted?"]),
-    "doubted but right": ([*passing(1), accepted(1, "low")], Reference(HERE, "s1"), []),
+    "low confidence": ([*passing(1), accepted(1, "low")], None, ["falsely_accepted?"]),
+    "low confidence but right": ([*passing(1), accepted(1, "low")], Reference(HERE, "s1"), []),
 }
 
 
 @pytest.mark.parametrize(("history", "reference", "kinds"), CASES.values(), ids=CASES)
 def test_classifies(history, reference, kinds):
     found = audit(RunState.of([*START, *history]), reference, None)
-    assert [each.kind + "?" * (not each.sure) for each in found.findings] == kinds
+    assert [each.kind if each.sure else f"{each.kind}?" for each in found.findings] == kinds
 
 
 def test_reports_each_depth_and_a_winner_whose_parent_scored_low():

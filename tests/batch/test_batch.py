@@ -165,13 +165,13 @@ def test_a_pull_requests_head_is_cloned_with_the_workers_token(tmp_path, hub, mo
         check_out(f"{hub.url}/{PROJECT}.git", None, tmp_path / "other")
 
 
-def test_only_the_commit_of_a_committed_folder_is_sent(tmp_path):
+def test_only_the_commit_of_a_committed_directory_is_sent(tmp_path):
     directory = write_files(make_repo(tmp_path / "folder", FILES), {"calc.py": "", "draft.py": ""})
     copy = unpack(pack(BatchTask("a", str(directory), committed=True)), tmp_path / "copy")
     assert (copy / "calc.py").read_text() == BUGGY and not (copy / "draft.py").exists()
 
 
-def test_a_ref_means_what_it_does_in_the_folder(tmp_path):
+def test_a_ref_means_what_it_does_in_the_directory(tmp_path):
     directory = make_repo(tmp_path / "folder", FILES)
     git(directory, "update-ref", "refs/remotes/origin/main", "HEAD")
     git(write_files(directory, {"calc.py": FIXED}), "commit", "--quiet", "--all", "--message=Mine")
@@ -198,7 +198,7 @@ def cluster(repairer, tmp_path):
         yield start
 
 
-def test_a_killed_workers_task_runs_again_and_its_run_comes_home(repairer, tmp_path, cluster):
+def test_a_killed_workers_task_runs_again_and_its_run_is_sent_back(repairer, tmp_path, cluster):
     project = make_repo(tmp_path / "project", {**FILES, "calc.py": FIXED, ".gitignore": ".env"})
     write_files(project, {"calc.py": BUGGY, ".env": "TOKEN=1"})
     task = {"id": "a", "repo": "project", "proposer": "history,model", "max_candidates": 1}

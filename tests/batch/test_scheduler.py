@@ -1,6 +1,7 @@
 """The money and the retries, with an executor whose outcomes are scripted."""
 
 from concurrent.futures import Future
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -8,10 +9,12 @@ import pytest
 from repairer.batch.executors import WorkerLost
 from repairer.batch.messages import Assignment, BatchTask, Outcome
 from repairer.batch.scheduler import Dispatcher, Journal
+from repairer.batch.tasks import read_tasks
 from repairer.cli.batch import Bar
 from repairer.publish.options import Publishing
 from repairer.record.events import Result
 from repairer.stops import Stop, StopReason
+from tests.support.repos import write_files
 
 
 class ScriptedExecutor:
@@ -116,6 +119,18 @@ def test_a_lost_scheduler_stops_the_batch_and_costs_nothing(dispatch):
     with pytest.raises(Stop, match="scheduler is gone"):
         dispatch(model_tasks("abc"), work, cap_usd=4)
     assert dispatch(model_tasks("ab"), needing(1), cap_usd=4)[1:] == ([("a", 2), ("b", 2)], 2)
+
+
+def test_a_task_finished_by_release_a75ca63_is_not_run_again(dispatch, tmp_path):
+    journal = (Path(__file__).with_name("data") / "journal-a75ca63.jsonl").read_text()
+    (tmp_path / "journal").write_text(journal.replace("/tmp/example/runs", str(tmp_path)))
+    write_files(tmp_path, {"20261226-104121-cf6518/events.jsonl": ""})
+    (tmp_path / "tasks.jsonl").write_text(
+        '{"id": "shop", "repo": "/tmp/example/shop", "proposer": "templates", '
+        '"sandbox": "bubblewrap"}'
+    )
+    tasks = read_tasks(tmp_path / "tasks.jsonl", {"jobs": 1})
+    assert dispatch(tasks, needing(0), cap_usd=1) == ({"shop": "accepted"}, [], 0)
 
 
 def test_a_journal_outlives_a_kill_and_admits_one_process(tmp_path):

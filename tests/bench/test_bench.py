@@ -10,21 +10,23 @@ from tests.run.project import FILES, FIXED, WRONG
 from tests.support.messages_server import MessagesServer, submit
 
 
-def learner(request):
-    """It needs the tests' critique to get it right."""
+def model_that_needs_a_critique(request):
+    """A model that finds the fix only after it sees the test results."""
     if "The tests were run with it" in request.last:
         return submit("calc.py", "width ** height", "width * height")
     return submit("calc.py", "**", "-") if "The patch to revise" in request.last else WRONG
 
 
-def test_arms_share_their_first_draft_and_replay_for_free(command, repairer, tmp_path):
+def test_methods_share_their_first_draft_and_a_second_run_costs_nothing(
+    command, repairer, tmp_path
+):
     task = TASK | {"files": FILES | {"test_more.py": HELD_BACK}, "held_back": ["test_more.py"]}
     passing = {"files": FILES | {"calc.py": FIXED}, "edits": [EDIT | {"old": "width * height"}]}
     passing["edits"][0]["new"] = "height * width"
     suite = write_suite(tmp_path, task, {"id": "no bug", **passing})
     arguments = (suite, "--seeds", 1, "--max-candidates", 2, "--plot", tmp_path / "plot.svg")
     arguments += ("--arms", "one-pass,one-pass-verified,refine-blind,refine")
-    with MessagesServer(learner) as server:
+    with MessagesServer(model_that_needs_a_critique) as server:
         first = command("bench", *arguments, "--json", env=server.environ)
         again = command("bench", *arguments, env=server.environ)
 
@@ -34,11 +36,11 @@ def test_arms_share_their_first_draft_and_replay_for_free(command, repairer, tmp
     assert [(t["id"], t["message"][:13]) for t in report["invalid"]] == [
         ("no bug", "No test fails")
     ]
-    assert len(server.requests) == 3  # One draft for all four arms, and two revisions.
+    assert len(server.requests) == 3  # One draft for all four methods, and two revisions.
     assert not any("test_other" in request.text for request in server.requests)
-    assert len({arm["means"]["drafting_tokens"] for arm in report["arms"]}) == 1
-    assert [arm["wrong"]["value"] for arm in report["arms"]] == [1, 0, 0, 0]
-    assert [arm["means"]["revisions"] for arm in report["arms"]] == [0, 0, 1, 1]
+    assert len({method["means"]["drafting_tokens"] for method in report["arms"]}) == 1
+    assert [method["wrong"]["value"] for method in report["arms"]] == [1, 0, 0, 0]
+    assert [method["means"]["revisions"] for method in report["arms"]] == [0, 0, 1, 1]
     assert blind["success"]["value"] == verified["success"]["value"] == 0
     assert blind["stop_reasons"] == {"candidate_budget": 1}
     assert blind["findings"] == {"never_generated": 1, "out_of_budget": 1}
@@ -70,9 +72,9 @@ def test_a_dry_run_bounds_the_cost_and_runs_nothing(command, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "said"),
+    ("arguments", "message"),
     [
-        (("--arms", "keyless/refine"), "no arm"),
+        (("--arms", "keyless/refine"), "no method"),
         (("--arms", "refine:2"), "leave the width out"),
         (("--arms", "beam:0"), "from 1 to 32"),
         (("--arms", "vote"), "set ANTHROPIC_API_KEY"),
@@ -80,6 +82,6 @@ def test_a_dry_run_bounds_the_cost_and_runs_nothing(command, tmp_path):
         (("--only", "other"), "No task's id matches"),
     ],
 )
-def test_refuses_before_any_work(command, tmp_path, arguments, said):
-    with pytest.raises(Stop, match=said):
+def test_refuses_before_any_work(command, tmp_path, arguments, message):
+    with pytest.raises(Stop, match=message):
         command("bench", write_suite(tmp_path, TASK), *arguments)

@@ -23,6 +23,12 @@ def test_the_shipped_suites_are_pinned(name, tasks):
     assert (suite.pinned, len(suite.tasks)) == (True, tasks)
 
 
+def test_a_suite_pinned_by_release_a75ca63_still_has_its_hash():
+    loaded = load_suite(Path(__file__).with_name("data") / "suite-a75ca63.toml")
+    assert loaded.pinned
+    assert [task.id for task in loaded.tasks] == ["inline", "cloned", "reverted"]
+
+
 def test_the_documented_suite_builds_without_history_or_held_back_tests(tmp_path):
     (example,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/bench.md").read_text(), re.DOTALL)
     make_repo(tmp_path / "geometry", FILES | {"tests/test_more.py": ""})
@@ -44,7 +50,7 @@ def test_the_documented_suite_builds_without_history_or_held_back_tests(tmp_path
 
 
 @pytest.mark.parametrize(
-    ("tasks", "head", "said"),
+    ("tasks", "head", "message"),
     [
         ([TASK], "format = 1\ncount = 2", "count = 2 but holds 1"),
         ([TASK], f'format = 1\ncount = 1\nsha256 = "{"0" * 64}"', "have changed"),
@@ -57,8 +63,8 @@ def test_the_documented_suite_builds_without_history_or_held_back_tests(tmp_path
         ([TASK | {"edits": [EDIT | {"old": "width"}]}], None, "2 times"),
     ],
 )
-def test_a_bad_suite_is_refused_and_leaves_no_cache(tmp_path, tasks, head, said):
-    with pytest.raises(Stop, match=said):
+def test_a_bad_suite_is_refused_and_leaves_no_cache(tmp_path, tasks, head, message):
+    with pytest.raises(Stop, match=message):
         prepare(load_suite(write_suite(tmp_path, *tasks, head=head)).tasks[0])
     assert not list(tmp_path.glob("cache/tasks/*"))
 

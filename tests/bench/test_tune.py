@@ -16,13 +16,13 @@ from tests.support.messages_server import MessagesServer
 @pytest.fixture
 def evaluated(monkeypatch):
     """The splits and texts that were asked for. The tasks are alike, so a text is run only once."""
-    asked, trial_by_text, really = [], {}, Bench.trials
+    asked, trial_by_text, real_trials = [], {}, Bench.trials
 
-    def trials(bench, arm, cases, seeds):
-        text = arm.settings["instructions"]
-        asked.append((arm.name, text))
+    def trials(bench, method, cases, seeds):
+        text = method.settings["instructions"]
+        asked.append((method.name, text))
         if text not in trial_by_text:
-            (trial_by_text[text],) = really(bench, arm, cases[:1], seeds)
+            (trial_by_text[text],) = real_trials(bench, method, cases[:1], seeds)
         return [replace(trial_by_text[text], task=case.task.id) for case in cases]
 
     monkeypatch.setattr(Bench, "trials", trials)

@@ -75,7 +75,7 @@ def _validation(validation: ValidationResult, targets: int) -> Iterator[Line]:
         )
     if validation.inconclusive:
         yield bullet(
-            "!", "warn", ("Some of the failing tests were not run, or timed out.", "muted")
+            "!", "warn", ("Some of the failing tests were not run, or were cut short.", "muted")
         )
     yield from _critique(validation.critique)
     yield from heading("Stages", _milliseconds(sum(result.ms for result in validation.checks)))
