@@ -1,1 +1,1 @@
-"""The append-only record of a run, and the state that is folded from it."""
+"""A run's append-only event log, and the state that is replayed from it."""

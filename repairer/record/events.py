@@ -19,11 +19,15 @@ ROOT = 0  # The node of the empty patch.
 
 
 class BreakingCommit(Struct, frozen=True):
+    """The commit with which the tests began to fail."""
+
     commit: str
     subject: str
 
 
 class SetAsideReason(StrEnum):
+    """Why a patch need not fix a failing test."""
+
     FLAKY = "flaky"
     SANDBOX = "sandbox"
     OLD = "old"
@@ -49,6 +53,8 @@ class SetAside(Struct, frozen=True):
 
 
 class Result(Struct, frozen=True, kw_only=True):
+    """The outcome of a run, as `--json` prints it and the Python API returns it."""
+
     schema: int = 1
     run_id: str | None = None
     stop_reason: StopReason
@@ -70,25 +76,29 @@ class Result(Struct, frozen=True, kw_only=True):
     cost_usd: float | None = 0.0
 
 
-# What the verifier says of one patch.
+# The result of validating one patch.
 
 
 class Stage(StrEnum):
+    """A stage of validation. They run in this order."""
+
     APPLIES = "applies"
     GUARD = "guard"
     COMPILES = "compiles"
     TARGETS = "targets"  # The tests that failed at first.
     COVERING = "covering"  # The passing tests that run the changed code.
-    CHECKS = "checks"  # The user's further commands, in the search and again in the confirmation.
-    SUITE = "suite"  # This and the next two are the confirmation, in a fresh sandbox.
-    REPEAT = "repeat"
-    CONTROL = "control"
+    CHECKS = "checks"  # The --check commands, in the search and in final verification.
+    SUITE = "suite"  # This and the next two are final verification, in a new sandbox.
+    REPEAT = "repeat"  # The targets again, in case they passed by chance.
+    CONTROL = "control"  # The targets without the patch, where they must fail.
 
 
 FINAL_STAGES = (Stage.SUITE, Stage.CHECKS, Stage.REPEAT, Stage.CONTROL)
 
 
 class StageResult(Struct, frozen=True, array_like=True, gc=False):
+    """The outcome and duration of one stage."""
+
     stage: Stage
     passed: bool
     ms: float = 0
@@ -96,41 +106,52 @@ class StageResult(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Score(Struct, frozen=True, omit_defaults=True, gc=False):
+    """How much a patch achieves, compared with the baseline."""
+
     fixed: int = 0
     regressions: int = 0
     progress: int = 0  # Targets that now fail further on, and tests that can now be collected.
     size: int = 0
 
     @property
-    def key(self) -> tuple[bool, int, int, int, int]:
-        """The one definition of "better": the larger key.
+    def gain_key(self) -> tuple[bool, int, int, int]:
+        """The sort key for what a patch achieves, whatever its size. Larger is better.
 
         A clean gain comes first, because a patch that breaks nothing is worth keeping even if
         the search ends there. Then targets fixed: a large suite's pass rate is near 1 for any
         patch, so only they tell patches apart. Progress orders patches that fix half of one
-        test. Size comes last, and makes the empty patch better than any that gains nothing.
+        test.
         """
         clean_gain = self.fixed > 0 and self.regressions == 0
-        return clean_gain, self.fixed, -self.regressions, self.progress, -self.size
+        return clean_gain, self.fixed, -self.regressions, self.progress
+
+    @property
+    def key(self) -> tuple[bool, int, int, int, int]:
+        """`gain_key`, then the smaller patch. So the empty patch beats any that gains nothing."""
+        return *self.gain_key, -self.size
 
     def fraction(self, targets: int) -> float:
-        """The score in [0, 1], for policies and plots that need a number."""
+        """Return the score as a number in [0, 1], for strategies and plots."""
         gained = min(self.fixed + (0.5 if self.progress else 0), targets) / max(targets, 1)
         return gained / 2 if self.regressions else gained
 
 
 class Critique(Struct, frozen=True, array_like=True, gc=False):
+    """What is wrong with a patch, written for whoever revises it."""
+
     source: Literal["patch", "guard", "compiler", "tests", "model"]
     text: str
 
 
 class ValidationResult(Struct, frozen=True, omit_defaults=True, gc=False):
-    checks: tuple[StageResult, ...]  # The rungs climbed, in order.
+    """The outcome of testing one patch."""
+
+    checks: tuple[StageResult, ...]  # The stages that ran, in order.
     score: Score | None = None  # None if no test ran.
     critique: Critique | None = None
     fixed: tuple[str, ...] = ()
     broken: tuple[str, ...] = ()
-    # Doubts that do not refuse the patch.
+    # These lower the confidence, but do not reject the patch.
     warnings: tuple[str, ...] = msgspec.field(name="flags", default=())
     # A target was not run, or was cut off by a short deadline.
     inconclusive: bool = msgspec.field(name="unsettled", default=False)
@@ -145,7 +166,7 @@ class ValidationResult(Struct, frozen=True, omit_defaults=True, gc=False):
         return next((check.stage for check in self.checks if not check.passed), None)
 
 
-# The record's lines. Stored records must keep opening: add fields only with a default.
+# The events.
 
 
 def _snake_case(name: str) -> str:
@@ -153,10 +174,14 @@ def _snake_case(name: str) -> str:
 
 
 class Event(Struct, tag_field="event", tag=_snake_case, omit_defaults=True, kw_only=True, gc=False):
+    """One line of the log. The class name is stored, so it must never change."""
+
     at: float = 0.0  # Seconds of running time, stamped by the recorder.
 
 
 class Phase(StrEnum):
+    """The part of a run that is in progress."""
+
     SNAPSHOT = "snapshot"
     SANDBOX = "sandbox"
     ENVIRONMENT = "environment"  # Only when one has to be built.
@@ -164,10 +189,12 @@ class Phase(StrEnum):
     BISECT = "bisect"
     SEARCH = "search"
     MINIMISE = "minimise"
-    CONFIRM = "confirm"
+    CONFIRM = "confirm"  # Final verification.
 
 
 class Budget(Struct, frozen=True):
+    """The limits of a search."""
+
     seconds: float
     cost_usd: float
     candidates: int
@@ -175,6 +202,8 @@ class Budget(Struct, frozen=True):
 
 
 class RunStarted(Event):
+    """The first event of every log."""
+
     format: int
     run_id: str
     command: Literal["fix", "verify"]
@@ -186,16 +215,20 @@ class RunStarted(Event):
 
 
 class RunResumed(Event):
+    """A stopped run continues, possibly with a new budget."""
+
     budget: Budget
     settings: dict[str, Any]
 
 
 class PhaseStarted(Event):
+    """The run has entered another phase."""
+
     phase: Phase
 
 
 class TestsProgressed(Event):
-    """A sign of life from a long run of the suite."""
+    """The progress of a long run of the test suite."""
 
     done: int
     total: int  # 0 while the tests are being collected.
@@ -203,11 +236,15 @@ class TestsProgressed(Event):
 
 
 class Noted(Event):
+    """A message for the user."""
+
     text: str
     warning: bool = False
 
 
 class SnapshotTaken(Event):
+    """The project's files were copied."""
+
     digest: str
     files: int
     size_bytes: int
@@ -215,6 +252,8 @@ class SnapshotTaken(Event):
 
 
 class SandboxChosen(Event):
+    """The sandbox and environment in which the tests run."""
+
     sandbox: str
     environment: str
     python: str
@@ -224,7 +263,7 @@ class SandboxChosen(Event):
 
 
 class BaselineMeasured(Event):
-    """Also makes the root node."""
+    """The tests were run without a patch. This also creates the root node."""
 
     targets: tuple[str, ...]
     passed: int
@@ -249,42 +288,50 @@ class BreakageFound(Event):
 
 
 class TestsSetAside(Event):
-    """A patch need not fix these. Any that were targets cease to be."""
+    """A patch need not fix these tests, so they are no longer targets."""
 
     tests: tuple[SetAside, ...]
 
 
 class SourceShown(Event):
-    """A snapshot file, once, before the first event that points into it."""
+    """The text of a snapshot file, logged once, before the first event that refers to it."""
 
     path: str
     text: str
 
 
 class SuspectLine(Struct, frozen=True, array_like=True):
+    """A line that may hold the fault."""
+
     path: str
     line: int
     score: float  # In [0, 1].
 
 
 class Located(Event):
+    """Fault localisation has ranked the suspect lines of a node."""
+
     node: int  # Line numbers are those of this node's code.
     suspects: tuple[SuspectLine, ...]
 
 
 class ExpansionStarted(Event):
+    """A proposer was asked for children of a node."""
+
     expansion: int
     node: int
     proposer: str
-    reason: str  # How the score ordered this node first.
+    reason: str  # Why the strategy chose this node.
     hint: str = ""
-    hinted: int | None = None  # The node that was given the hint; it may stand for another.
-    width: int = 1  # How many children a paid proposer aims for.
+    hinted: int | None = None  # The node that was given the hint, which may differ from `node`.
+    width: int = 1  # How many children a costly proposer aims for.
 
 
 class ExpansionEnded(Event):
+    """The proposer has answered."""
+
     expansion: int
-    duplicates: int = 0  # States already seen. Only a paid proposer's are kept as nodes.
+    duplicates: int = 0  # Code that was seen before. Only a costly proposer's become nodes.
     exhausted: bool = False  # The proposer has no more for this node.
     failure: str = ""  # Why it gave nothing.
     unusable: bool = False  # The reply held no patch.
@@ -293,12 +340,16 @@ class ExpansionEnded(Event):
 
 
 class ProposerRetired(Event):
+    """A proposer is disabled until the run is resumed."""
+
     proposer: str
     reason: StopReason
     message: str
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):
+    """The tokens of one model call."""
+
     input: int = 0  # Without the cached tokens.
     output: int = 0
     cache_read: int = 0
@@ -310,6 +361,8 @@ class Usage(Struct, frozen=True, omit_defaults=True):
 
 
 class ModelAsked(Event):
+    """A model call has started."""
+
     call: int
     purpose: str  # Such as draft, revise, review or lesson.
     model: str
@@ -324,6 +377,8 @@ class ModelAsked(Event):
 
 
 class ModelReplied(Event):
+    """A model call has ended, with a reply or an error."""
+
     call: int
     content: list[dict[str, Any]]  # The API's content blocks.
     stop_reason: str | None
@@ -333,6 +388,8 @@ class ModelReplied(Event):
 
 
 class ToolUsed(Event):
+    """A tool that the model called has run."""
+
     call: int
     name: str
     input: dict[str, Any]
@@ -341,34 +398,38 @@ class ToolUsed(Event):
 
 
 class NodeProposed(Event):
+    """A candidate was added to the tree."""
+
     node: int
     parent: int
     proposer: str
     summary: str
     patch: Patch
-    state: str  # Equal for patches that give the same code.
+    ast_hash: str = msgspec.field(name="state")  # Equal for patches that give the same code.
     expansion: int | None = None
-    rule: str = ""  # The template's name.
+    rule: str = ""  # The name of the template rule that made it, if one did.
     location: str = ""  # `path:line` of the edit.
-    prior: float = 0.0  # The proposer's own belief in [0, 1]; it orders and never accepts.
+    prior: float = 0.0  # The proposer's estimate in [0, 1]. It ranks, and never accepts.
     signal: str = ""  # The source of the parent's critique that led here.
     warnings: tuple[str, ...] = msgspec.field(name="doubts", default=())
     duplicate_of: int | None = None
 
 
 class JudgingStarted(Event):
+    """Validation of a candidate has started."""
+
     node: int
 
 
 class NodeJudged(Event):
-    """A later verdict on the same node replaces the earlier one."""
+    """A candidate was validated. A later result for the same node replaces the earlier one."""
 
     node: int
     validation: ValidationResult = msgspec.field(name="verdict")
 
 
 class NodeReviewed(Event):
-    """A model's opinion, which may order or veto but never accepts."""
+    """A model's review of a patch. It may rank or veto, but never accepts."""
 
     node: int
     critic: str
@@ -379,36 +440,58 @@ class NodeReviewed(Event):
     malformed: bool = False  # The reply could not be read, and counts for nothing.
 
 
+class PruneRule(StrEnum):
+    """Why a node was pruned. The values are stored, and shown to the user."""
+
+    NO_GAIN = "no gain"  # A screened candidate that is no better than its parent.
+    DEPTH_LIMIT = "depth limit"
+    USER = "the user"
+    OUTSIDE_BEAM = "outside the beam"  # Stored with the beam's width after it.
+    WORSE_REVISION = "worse than the patch that it revised"
+    HUNK_NEEDED = "the hunk is needed"  # Minimisation removed too much.
+    FAILED_VARIANT = "its parent stands for it"  # A formatted or completed form failed.
+
+
 class NodePruned(Event):
+    """A node has left the frontier, and will not be expanded or accepted."""
+
     node: int
-    rule: str
+    rule: str  # See `PruneRule`. Not typed as one, since another release may have others.
 
 
 class NodeSelected(Event):
-    """Chosen among the passing nodes, to be confirmed."""
+    """A plausible patch was ranked first, and goes on to final verification."""
 
     node: int
     reason: str
 
 
 class NodeAccepted(Event):
+    """A patch has passed final verification, and is the result of the run."""
+
     node: int
     confidence: Confidence
     warnings: tuple[str, ...] = ()
 
 
 class LessonLearned(Event):
+    """What a model concluded from a failed branch, for later prompts."""
+
     node: int  # The root, for a lesson from an earlier run.
     text: str
 
 
 class CommandReceived(Event):
+    """The user has stopped the run, pruned a node or given a hint."""
+
     command: Literal["stop", "prune", "hint"]
     node: int = ROOT
     text: str = ""
 
 
 class RunStopped(Event):
+    """The last event, unless the run is resumed."""
+
     result: Result
     peak_memory_mb: float = 0.0
     cpu_seconds: float = 0.0

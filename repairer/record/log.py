@@ -4,6 +4,7 @@ import fcntl
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -23,13 +24,10 @@ _decoder: msgspec.json.Decoder[Event] = msgspec.json.Decoder(AnyEvent)
 T = TypeVar("T")
 Emit = Callable[[Event], None]
 
-# A local server takes any key, and blanking out one such as "x" or "1" would spoil the JSON.
+# A local server takes any key, and masking one such as "x" or "1" would corrupt the JSON.
 _SHORTEST_SECRET = 8
 
 _encode = msgspec.json.Encoder().encode
-
-
-# Reading a record, whether it is finished, still growing or torn by a kill.
 
 
 class _Header(msgspec.Struct):
@@ -38,7 +36,7 @@ class _Header(msgspec.Struct):
 
 
 class RecordReader:
-    """Each `read` gives the events that are new since the last one."""
+    """Reads a log that may be finished, still growing, or cut off in the middle of a line."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -47,6 +45,7 @@ class RecordReader:
         self._line_number = 0
 
     def read(self) -> list[Event]:
+        """Return the events that were written since the last call."""
         try:
             with self.path.open("rb") as file:
                 file.seek(self.offset)
@@ -59,7 +58,7 @@ class RecordReader:
         return found
 
     def read_state(self) -> RunState:
-        """The fold of a new reader's first `read`."""
+        """Replay the whole log. The reader must not have been used yet."""
         try:
             return RunState.of(self.read())
         except KeyError as error:
@@ -88,10 +87,12 @@ class RecordReader:
 
 
 def damaged(path: Path, cause: str) -> Stop:
+    """Return the error for a log that cannot be read."""
     return bad_input(f"{path} is not a readable record ({cause}); name another run.")
 
 
 def load_state(path: Path) -> RunState:
+    """Replay a log. Raises Stop if it is empty or damaged."""
     state = RecordReader(path).read_state()
     if state.started is None:
         raise damaged(path, "it is empty")
@@ -99,7 +100,7 @@ def load_state(path: Path) -> RunState:
 
 
 def is_live(path: Path) -> bool:
-    """Whether a process is writing the record. Its lock dies with it, even on SIGKILL."""
+    """Return whether a process is writing the log. Its lock ends with it, even on SIGKILL."""
     try:
         with path.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -110,11 +111,13 @@ def is_live(path: Path) -> bool:
     return False
 
 
-# Writing the record. Every change of a run's state goes through `Recorder.emit`.
-
-
 class Recorder:
-    """Appends to a new or an existing record, from any thread."""
+    """Appends to a new or an existing log, and keeps `state` in step with it.
+
+    Any thread may emit. Listeners get the events one at a time, in the order of the log. They run
+    outside the log's lock, so a slow listener delays only one thread, and `state` may already
+    include later events.
+    """
 
     def __init__(self, path: Path, secrets: Iterable[str] = ()) -> None:
         self.path = path
@@ -122,17 +125,19 @@ class Recorder:
         self._secrets = [
             _encode(secret)[1:-1] for secret in secrets if len(secret) >= _SHORTEST_SECRET
         ]
-        self._lock = threading.RLock()
+        self._lock = threading.RLock()  # Guards the file and the state.
+        self._undelivered: deque[Event] = deque()
+        self._delivery_lock = threading.Lock()
         self._file = path.open("ab", buffering=0)
         try:
-            self._claim()
+            self._lock_file()
             reader = RecordReader(path)
             self.state = reader.read_state()
         except BaseException:
             self._file.close()
             raise
         self._size = reader.offset
-        self._file.truncate(self._size)  # A torn last line would spoil the next one.
+        self._file.truncate(self._size)  # An unfinished last line would corrupt the next.
         self._zero = time.monotonic() - self.state.seconds
 
     @property
@@ -141,6 +146,32 @@ class Recorder:
         return time.monotonic() - self._zero
 
     def emit(self, event: Event) -> None:
+        """Write the event, apply it to the state, and pass it to the listeners."""
+        self._write(event)
+        # If another thread is delivering, it delivers this event too.
+        while self._undelivered and self._delivery_lock.acquire(blocking=False):
+            try:
+                self._deliver()
+            finally:
+                self._delivery_lock.release()
+
+    def close(self, last: Event | None = None) -> None:
+        """Write a last event, close the log, and wait until the listeners have every event."""
+        with self._lock:
+            try:
+                if last is not None:
+                    self._write(last)
+                    os.fsync(self._file.fileno())
+            finally:
+                self._file.close()
+        with self._delivery_lock:
+            self._deliver()
+
+    def redact(self, value: T) -> T:
+        """Return the value as the log would hold it, with secrets masked."""
+        return msgspec.json.decode(self._line(value), type=type(value))
+
+    def _write(self, event: Event) -> None:
         with self._lock:
             if self.state.result is not None and self._file.closed:
                 return  # A cancelled job that outlived its run; the stop stays the last line.
@@ -150,23 +181,16 @@ class Recorder:
                 save_unmasked(self.path.parent, event.node, event.patch)
             self._append(line)
             self.state.apply(event)
-            for listener in self.listeners:
+            if self.listeners:
+                self._undelivered.append(event)
+
+    def _deliver(self) -> None:
+        while self._undelivered:
+            event = self._undelivered.popleft()
+            for listener in tuple(self.listeners):
                 listener(event)
 
-    def close(self, last: Event | None = None) -> None:
-        with self._lock:
-            try:
-                if last is not None:
-                    self.emit(last)
-                    os.fsync(self._file.fileno())
-            finally:
-                self._file.close()
-
-    def redact(self, value: T) -> T:
-        """As the record would hold it, for what is shown without being read back from there."""
-        return msgspec.json.decode(self._line(value), type=type(value))
-
-    def _claim(self) -> None:
+    def _lock_file(self) -> None:
         # A viewer's `is_live` holds the lock for an instant, so one refusal proves nothing.
         for _ in range(20):
             try:
@@ -205,10 +229,8 @@ def _without_surrogates(value: Any) -> Any:
     return value
 
 
-# Putting source files in the record, so that a viewer needs nothing else.
-
-
 def show_sources(recorder: Recorder, files: Files, paths: Iterable[str]) -> None:
+    """Log the text of each file once, so that a viewer needs nothing but the log."""
     for path in paths:
         if path not in recorder.state.sources and path in files:
             recorder.emit(SourceShown(path, files[path].decode(errors="replace")))

@@ -1,4 +1,4 @@
-"""Patches whose secrets the record masks. What is tested, applied or published needs them whole."""
+"""Keeps the real text of patches in which the log masks a secret, to test and apply them."""
 
 import glob
 import json
@@ -18,6 +18,7 @@ UNMASKED_NAME = "unmasked-patches.jsonl"
 
 
 def has_mask(patch: Patch) -> bool:
+    """Return whether a secret was masked in the patch."""
     return any(
         MASK in change.path or any(MASK in hunk.text for hunk in change.hunks)
         for change in patch.changes
@@ -31,7 +32,7 @@ def save_unmasked(run_dir: Path, node: int, patch: Patch) -> None:
     line = json.dumps(msgspec.to_builtins((node, patch))).encode()
     path.touch(mode=0o600)
     with path.open("ab") as file:
-        # The newline comes first, so that a line torn by a kill cannot spoil this one.
+        # The newline comes first, so that an unfinished line cannot corrupt this one.
         file.write(b"\n" + line)
 
 
@@ -55,7 +56,7 @@ def restore_patches(state: RunState, run_dir: Path) -> None:
 
 
 def matches_record(patch: Patch, recorded: Patch) -> bool:
-    """Whether the two patches are the same, where a mask stands for any text."""
+    """Return whether the two patches are the same, where a mask stands for any text."""
     return len(patch.changes) == len(recorded.changes) and all(
         fnmatchcase(_as_text(real), "*".join(map(glob.escape, _as_text(masked).split(MASK))))
         for real, masked in zip(patch.changes, recorded.changes, strict=True)

@@ -1,4 +1,4 @@
-"""The folder that holds the runs, and finding one in it."""
+"""The directory that holds the runs: creates, lists and finds them."""
 
 import os
 import secrets
@@ -24,6 +24,8 @@ _TAIL_BYTES = 1 << 18  # More than any stop event, whose critique is capped.
 
 @dataclass(frozen=True)
 class RunSummary:
+    """How a run started and, if it has, how it ended."""
+
     directory: Path
     started: RunStarted | None  # None if the record is unreadable.
     result: Result | None
@@ -42,10 +44,12 @@ def default_runs_dir() -> Path:
 
 
 def runs_dir_of(setting: str | None) -> Path:
+    """Return the directory that --runs-dir names, or the default."""
     return Path(os.path.realpath(os.path.expanduser(setting))) if setting else default_runs_dir()
 
 
 def create_run_dir(runs_dir: Path) -> Path:
+    """Create the directory of a new run. Its name is the run's id."""
     directory = runs_dir / f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
     try:
         directory.mkdir(parents=True, mode=0o700)  # A record holds the user's source.
@@ -57,13 +61,13 @@ def create_run_dir(runs_dir: Path) -> Path:
 
 
 def list_runs(runs_dir: Path) -> list[RunSummary]:
-    """Newest first. Reads only each record's two ends."""
+    """Return a summary of each run, newest first."""
     runs = [summarise(record.parent) for record in runs_dir.glob(f"*/{RECORD_NAME}")]
     return sorted(runs, key=_start_time, reverse=True)
 
 
 def _start_time(run: RunSummary) -> float:
-    # Not the text, whose order breaks when the clocks change.
+    # The text itself would sort wrongly across time zones.
     try:
         return datetime.fromisoformat(run.started.started).timestamp() if run.started else 0
     except ValueError:
@@ -71,6 +75,7 @@ def _start_time(run: RunSummary) -> float:
 
 
 def summarise(directory: Path) -> RunSummary:
+    """Summarise a run from the first and last lines of its log."""
     started = result = None
     try:
         with (directory / RECORD_NAME).open("rb") as file:
@@ -84,7 +89,7 @@ def summarise(directory: Path) -> RunSummary:
 
 
 def find_record(run: str | None, runs_dir: Path) -> Path:
-    """The record of a run named by its folder, its record, its id or the end of its id."""
+    """Return the log of a run, given its directory, log, id or id suffix, or else the newest."""
     if run is not None:
         for path in (Path(run, RECORD_NAME), Path(run), runs_dir / run / RECORD_NAME):
             if os.path.isfile(path):
@@ -92,9 +97,9 @@ def find_record(run: str | None, runs_dir: Path) -> Path:
     directories = [summary.directory for summary in list_runs(runs_dir)]
     if not directories:
         raise bad_input(f"There are no runs in {runs_dir}; start one with `repairer fix`.")
-    matches = [f for f in directories if f.name.endswith(run)] if run else directories[:1]
+    matches = [d for d in directories if d.name.endswith(run)] if run else directories[:1]
     if len(matches) > 1:
-        raise bad_input(f"{run!r} fits {some_of([f.name for f in matches])}; give the whole id.")
+        raise bad_input(f"{run!r} fits {some_of([d.name for d in matches])}; give the whole id.")
     if not matches:
         raise bad_input(f"There is no run {run!r} in {runs_dir}; list them with `repairer runs`.")
     return (matches[0] / RECORD_NAME).resolve()

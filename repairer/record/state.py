@@ -14,6 +14,7 @@ from repairer.record.events import (
     Critique,
     Event,
     Phase,
+    PruneRule,
     Result,
     Score,
     SetAside,
@@ -22,10 +23,10 @@ from repairer.record.events import (
     ValidationResult,
 )
 
-# The parts of a run's state: nodes, expansions and model calls.
-
 
 class Status(StrEnum):
+    """The state of a node, as reports show it."""
+
     WAITING = "waiting"
     TESTING = "testing"
     DUPLICATE = "duplicate"
@@ -33,13 +34,15 @@ class Status(StrEnum):
     REGRESSED = "regressed"
     UNCHANGED = "unchanged"
     IMPROVED = "improved"
-    PASSING = "passing"  # Passed all that was run, but is not confirmed.
+    PASSING = "passing"  # Passed all that was run, but has not been accepted.
     PRUNED = "pruned"
     ACCEPTED = "accepted"
 
 
 @dataclass(slots=True, eq=False)
 class Node:
+    """A candidate patch in the search tree. The root holds the empty patch."""
+
     proposed: events.NodeProposed
     parent: "Node | None" = field(repr=False)
     depth: int
@@ -74,23 +77,28 @@ class Node:
         return self.validation is not None and self.validation.passed
 
     @property
+    def is_template_edit(self) -> bool:
+        """Whether a mechanical rule made it, with no reasoning about the code."""
+        return bool(self.proposed.rule)
+
+    @property
     def vetoes(self) -> list[events.NodeReviewed]:
         return [review for review in self.reviews if review.veto]
 
     @property
     def warnings(self) -> tuple[str, ...]:
         """Reasons to think that the patch, even if it passes, is not right."""
-        inherited = (warning for node in self.steps() for warning in node.proposed.warnings)
-        return tuple(
-            dict.fromkeys((*inherited, *(self.validation.warnings if self.validation else ())))
-        )
+        warnings = [warning for node in self.steps() for warning in node.proposed.warnings]
+        if self.validation:
+            warnings += self.validation.warnings
+        return tuple(dict.fromkeys(warnings))
 
     @property
     def improved(self) -> bool:
-        """Whether it gains on its parent, size aside."""
+        """Whether it achieves more than its parent, whatever its size."""
         if self.score is None or self.parent is None:
             return False
-        return self.score.key[:-1] > (self.parent.score or Score()).key[:-1]
+        return self.score.gain_key > (self.parent.score or Score()).gain_key
 
     @property
     def status(self) -> Status:
@@ -102,9 +110,9 @@ class Node:
             return Status.TESTING
         if self.validation is None:
             return Status.PRUNED if self.pruned_by else Status.WAITING
-        return self._judged_status(self.validation)
+        return self._validated_status(self.validation)
 
-    def _judged_status(self, validation: ValidationResult) -> Status:
+    def _validated_status(self, validation: ValidationResult) -> Status:
         if validation.failed_stage in (Stage.APPLIES, Stage.GUARD, Stage.COMPILES):
             return Status.REFUSED
         if validation.broken:
@@ -116,15 +124,15 @@ class Node:
         return Status.IMPROVED if self.improved else Status.UNCHANGED
 
     def lineage(self) -> list["Node"]:
-        """The path from the root to this node."""
+        """Return the path from the root to this node."""
         return [*self.parent.lineage(), self] if self.parent else [self]
 
     def steps(self) -> list["Node"]:
-        """The edits that make this patch: its lineage, less the root and what was rewritten."""
+        """Return the nodes whose edits make up this patch, without any that were rewritten."""
         if self.parent is None:
             return []
         earlier = self.parent.steps()
-        if earlier and not self.proposed.rule:  # A template only adds to what it builds on.
+        if earlier and not self.is_template_edit:  # A template only adds to what it builds on.
             gone = _added_lines(self.parent.patch) - _added_lines(self.patch)
             earlier = [step for step in earlier if not step._wrote_only(gone)]
         return [*earlier, self]
@@ -141,6 +149,8 @@ def _added_lines(patch: Patch) -> set[tuple[str, str]]:
 
 @dataclass(slots=True, eq=False)
 class ModelCall:
+    """One request to a model, with its reply and the tools that the reply used."""
+
     asked: events.ModelAsked
     replied: events.ModelReplied | None = None
     tools: list[events.ToolUsed] = field(default_factory=list)
@@ -148,6 +158,8 @@ class ModelCall:
 
 @dataclass(slots=True, eq=False)
 class Expansion:
+    """One request to a proposer for the children of a node."""
+
     started: events.ExpansionStarted
     ended: events.ExpansionEnded | None = None
     children: list[Node] = field(default_factory=list)
@@ -156,31 +168,35 @@ class Expansion:
 
     @property
     def settled(self) -> bool:
-        """Whether it has ended and no child still awaits its verdict."""
+        """Whether it has ended and all of its children have been validated."""
         open_states = (Status.WAITING, Status.TESTING)
         return self.ended is not None and not any(c.status in open_states for c in self.children)
 
     @property
     def unimproved(self) -> bool:
-        if self._unimproved is None and self.settled:  # Asked of each expansion at each choice.
+        """Whether it is settled and no child improves on the expanded node."""
+        # Cached, because every choice of a node reads it for every expansion.
+        if self._unimproved is None and self.settled:
             self._unimproved = not any(child.improved for child in self.children)
         return bool(self._unimproved)
 
 
 def advances(expansions: Iterable[Expansion]) -> Iterator[tuple[Expansion, bool]]:
-    """Each, with whether it beat all before it. To regain old ground is no advance."""
-    best = Score().key[:-1]
+    """Yield each expansion with whether it achieved more than all the earlier ones."""
+    best = Score().gain_key
     for expansion in expansions:
-        gains = (c.score.key[:-1] for c in expansion.children if c.score and c.improved)
+        gains = (c.score.gain_key for c in expansion.children if c.score and c.improved)
         reached = max(gains, default=best)
         yield expansion, reached > best
         best = max(best, reached)
 
 
-# A run's state as a fold over its events: the same code runs, resumes and views a search.
-
-
 class RunState:
+    """The state that results from a run's events.
+
+    A live run, a resumed run and a viewer all build it with `apply`.
+    """
+
     def __init__(self) -> None:
         self.seconds = 0.0
         self.started: events.RunStarted | None = None
@@ -201,7 +217,7 @@ class RunState:
         self.nodes: dict[int, Node] = {}
         self.node_by_ast_hash: dict[str, Node] = {}
         self.waiting: dict[int, Node] = {}
-        self.live: dict[int, Node] = {}  # Judged and not pruned: the frontier, and passing nodes.
+        self.live: dict[int, Node] = {}  # Validated and not pruned.
         self.best: Node | None = None
         self.expansions: dict[int, Expansion] = {}
         self.disabled: dict[str, events.ProposerRetired] = {}
@@ -221,6 +237,7 @@ class RunState:
 
     @classmethod
     def of(cls, history: Iterable[Event]) -> Self:
+        """Replay the events."""
         state = cls()
         for event in history:
             state.apply(event)
@@ -232,33 +249,41 @@ class RunState:
 
     @property
     def broken_by(self) -> BreakingCommit | None:
-        found = self.breakage
-        commit = found.suspects[0] if found and found.is_exact else None
-        return BreakingCommit(commit, found.subject) if found and commit else None
+        """The commit that broke the tests, if bisection narrowed it down to one."""
+        if self.breakage is None or not self.breakage.is_exact:
+            return None
+        commit = self.breakage.suspects[0]
+        return BreakingCommit(commit, self.breakage.subject) if commit else None
 
     @property
     def seconds_since_baseline(self) -> float:
         return self.seconds - self.baseline.at if self.baseline else 0.0
 
     def first_of(self, node: Node) -> Node:
-        """The node that holds this one's verdict: itself, unless it is a duplicate."""
-        twin = node.proposed.duplicate_of
-        return node if twin is None else self.nodes[twin]
+        """Return the first node that had this node's code. Only that one is validated."""
+        original = node.proposed.duplicate_of
+        return node if original is None else self.nodes[original]
 
     def expansions_by(self, proposer: str) -> list[Expansion]:
+        # The copy lets worker threads call this while the scheduler adds an expansion.
         return [e for e in list(self.expansions.values()) if e.started.proposer == proposer]
 
     def _on_started(self, event: events.RunStarted) -> None:
-        self.started, self.budget, self.settings = event, event.budget, event.settings
+        self.started = event
+        self.budget = event.budget
+        self.settings = event.settings
 
     def _on_resumed(self, event: events.RunResumed) -> None:
-        self.budget, self.settings = event.budget, event.settings
-        self.result, self.stop_requested = None, False
+        self.budget = event.budget
+        self.settings = event.settings
+        self.result = None
+        self.stop_requested = False
         self.disabled.clear()
         self._end_testing()
 
     def _on_phase(self, event: events.PhaseStarted) -> None:
-        self.phase, self.progress = event.phase, None
+        self.phase = event.phase
+        self.progress = None
 
     def _on_progress(self, event: events.TestsProgressed) -> None:
         self.progress = event
@@ -273,8 +298,9 @@ class RunState:
         self.sandbox = event
 
     def _on_baseline(self, event: events.BaselineMeasured) -> None:
-        self.baseline, self.targets = event, event.targets
-        proposed = events.NodeProposed(ROOT, ROOT, "", "the code as it is", Patch(), state="")
+        self.baseline = event
+        self.targets = event.targets
+        proposed = events.NodeProposed(ROOT, ROOT, "", "the code as it is", Patch(), ast_hash="")
         root = self.best = self.nodes[ROOT] = self.live[ROOT] = Node(proposed, None, depth=0)
         failing = StageResult(Stage.TARGETS, False, round(event.seconds * 1000))
         root.validation = ValidationResult((failing,), Score(), event.critique)
@@ -302,7 +328,7 @@ class RunState:
     def _on_expansion_end(self, event: events.ExpansionEnded) -> None:
         self.expansions[event.expansion].ended = event
 
-    def _on_retired(self, event: events.ProposerRetired) -> None:
+    def _on_disabled(self, event: events.ProposerRetired) -> None:
         self.disabled[event.proposer] = event
 
     def _on_asked(self, event: events.ModelAsked) -> None:
@@ -328,27 +354,28 @@ class RunState:
         if event.expansion is not None:
             self.expansions[event.expansion].children.append(node)
         if event.duplicate_of is None:
-            self.node_by_ast_hash[event.state] = self.waiting[event.node] = node
+            self.node_by_ast_hash[event.ast_hash] = self.waiting[event.node] = node
 
-    def _on_judging(self, event: events.JudgingStarted) -> None:
+    def _on_validation_started(self, event: events.JudgingStarted) -> None:
         self.nodes[event.node].testing = True
         self.waiting.pop(event.node, None)
         if self.first_candidate_at is None:
             self.first_candidate_at = event.at
 
-    def _on_judged(self, event: events.NodeJudged) -> None:
+    def _on_validated(self, event: events.NodeJudged) -> None:
         node = self.nodes[event.node]
         if event.validation.score is not None and node.score is None:
             self.candidates += 1
             self.tried_by_rule[node.proposed.rule or node.proposed.proposer] += 1
-        node.validation, node.testing = event.validation, False
+        node.validation = event.validation
+        node.testing = False
         self.waiting.pop(event.node, None)
-        if node.pruned_by == NO_GAIN and node.improved:
-            node.pruned_by = ""  # A second look found the gain that screening missed.
+        if node.pruned_by == PruneRule.NO_GAIN and node.improved:
+            node.pruned_by = ""  # A retest found the gain that screening missed.
         if not node.pruned_by:
             self.live[event.node] = node
         if node is self.best:
-            self.best = max(self.nodes.values(), key=_rank)  # Its new verdict may be worse.
+            self.best = max(self.nodes.values(), key=_rank)  # Its new result may be worse.
         elif self.best is None or _rank(node) > _rank(self.best):
             self.best = node
 
@@ -364,7 +391,8 @@ class RunState:
         self.nodes[event.node].selected_because = event.reason
 
     def _on_accepted(self, event: events.NodeAccepted) -> None:
-        self.accepted, self.best = event, self.nodes[event.node]
+        self.accepted = event
+        self.best = self.nodes[event.node]
         self.best.accepted = True
 
     def _on_lesson(self, event: events.LessonLearned) -> None:
@@ -383,22 +411,22 @@ class RunState:
         self._end_testing()
 
     def _end_testing(self) -> None:
+        """Put the candidates whose validation was interrupted back in the queue."""
         for node in self.nodes.values():
             if node.testing and node.validation is None and not node.pruned_by:
                 self.waiting[node.id] = node
             node.testing = False
 
 
-NO_GAIN = "no gain"
-"""The pruning rule for a free candidate that is no better than its parent."""
-
-
 def _rank(node: Node) -> tuple[int, ...]:
     return node.score.key if node.score else ()
 
 
+# Each `_on_` method handles the type of event that its parameter is annotated with.
 _HANDLER_BY_EVENT: dict[type[Event], Callable[[RunState, Any], None]] = {
     get_type_hints(handler)["event"]: handler
     for name, handler in vars(RunState).items()
     if name.startswith("_on_")
 }
+
+NO_GAIN = PruneRule.NO_GAIN

@@ -161,4 +161,4 @@ class Expanding:
 
 
 def _states(expansion: Expansion) -> Counter[str]:
-    return Counter(child.proposed.state for child in expansion.children)
+    return Counter(child.proposed.ast_hash for child in expansion.children)

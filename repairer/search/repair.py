@@ -85,7 +85,7 @@ def _with_related_reverts(node: Node, engine: Engine) -> Node:
         return node
     summary = f"{node.proposed.summary}, with the related hunks"
     proposal = Proposal(patch, summary, location=node.proposed.location)
-    state = f"{node.proposed.state}:completed"
+    state = f"{node.proposed.ast_hash}:completed"
     completed = engine.tree.duplicate(state)
     if completed is None:
         completed = engine.tree.add(node, FINISHER, proposal, state)
@@ -106,7 +106,7 @@ def _finished(node: Node, engine: Engine) -> Node:
     if patch == node.patch:
         return node
     proposal = Proposal(patch, node.proposed.summary, location=node.proposed.location)
-    state = f"{node.proposed.state}:finished"
+    state = f"{node.proposed.ast_hash}:finished"
     final = engine.tree.duplicate(state) or engine.tree.add(node, FINISHER, proposal, state)
     assert node.validation
     engine.tree.record_validation(final, node.validation)

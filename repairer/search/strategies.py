@@ -205,7 +205,7 @@ class Thompson(Strategy):
 
         def draw(node: Node) -> float:
             # By the code, not the id: then neither timing nor a resumption changes a draw.
-            dice = random.Random(f"{self.seed} {proposer.name} {turn} {node.proposed.state}")
+            dice = random.Random(f"{self.seed} {proposer.name} {turn} {node.proposed.ast_hash}")
             return dice.betavariate(*shape(node))
 
         best = max(frontier, key=draw)

@@ -63,7 +63,7 @@ class Tree:
             proposer=proposer,
             summary=fitted.summary,
             patch=fitted.patch,
-            state=state,
+            ast_hash=state,
             expansion=expansion,
             rule=fitted.rule,
             location=fitted.location,
