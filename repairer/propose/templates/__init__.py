@@ -1,1 +1,1 @@
-"""Repairs without a model: general edits, tried in order of likelihood."""
+"""Template-based repair: general edit rules, tried in order of likelihood, with no LLM."""

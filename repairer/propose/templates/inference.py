@@ -1,4 +1,4 @@
-"""Infers the type of an expression, from observed values and from the code."""
+"""Approximate type inference for expressions, from observed values and from the code."""
 
 import ast
 import collections
@@ -22,23 +22,36 @@ ITERATOR = frozenset(
     {"generator", "map", "filter", "zip", "dict_keys", "dict_values", "dict_items"}
 )
 CALLABLE = frozenset({"function", "method", "builtin_function_or_method", "type"})
+MUTABLE = LIST | MAPPING | SET
 SLICEABLE = TEXT | SEQUENCE
 SIZED = SLICEABLE | MAPPING | SET
 ITERABLE = SIZED | ITERATOR
 BUILT_IN = NUMBER | BOOL | ITERABLE | NONE
 
 _FAMILIES = (NUMBER, TEXT, SEQUENCE, MAPPING, SET, ITERATOR, CALLABLE)
-_MAYBE = 0.4  # The fit of a value whose type is unknown.
-_MISFIT = 0.02  # Not 0: a wrong type may be the very fault.
+_UNKNOWN_MATCH = 0.4  # The score of a value whose type is unknown.
+_MISMATCH = 0.02  # Not 0, because the wrong type may be the bug.
 
 CLASSES: dict[str, type] = {
     cls.__name__: cls
     for cls in (
-        *(int, float, str, bytes, bytearray, list, tuple, dict, set, frozenset),
-        *(collections.deque, collections.defaultdict, collections.OrderedDict, collections.Counter),
+        int,
+        float,
+        str,
+        bytes,
+        bytearray,
+        list,
+        tuple,
+        dict,
+        set,
+        frozenset,
+        collections.deque,
+        collections.defaultdict,
+        collections.OrderedDict,
+        collections.Counter,
     )
 }
-_RESULTS = {
+_RESULT_TYPES = {
     name: frozenset({result})
     for result, names in {
         "int": "len ord round sum abs index find rfind count bit_length",
@@ -51,7 +64,7 @@ _RESULTS = {
     }.items()
     for name in names.split()
 } | {name: frozenset({name}) for name in CLASSES}
-_DISPLAYS: dict[type, str] = {
+_TYPE_BY_NODE: dict[type, str] = {
     ast.List: "list",
     ast.ListComp: "list",
     ast.Tuple: "tuple",
@@ -64,53 +77,69 @@ _DISPLAYS: dict[type, str] = {
     ast.Compare: "bool",
     ast.Lambda: "function",
 }
-_EMPTY = {"int": "0", "float": "0", "bool": "False", "str": '""', "bytes": 'b""', "list": "[]"}
-_EMPTY |= {"tuple": "()", "dict": "{}", "set": "set()", "NoneType": "None"}
+_EMPTY = {
+    "int": "0",
+    "float": "0",
+    "bool": "False",
+    "str": '""',
+    "bytes": 'b""',
+    "list": "[]",
+    "tuple": "()",
+    "dict": "{}",
+    "set": "set()",
+    "NoneType": "None",
+}
 
 
 def could_be(types: Types, wanted: Types) -> float:
-    """How well a value of these types serves where one of `wanted` is needed: 0 if it cannot."""
+    """Return the chance that a value has a wanted type: 1 or 0, or in between if unknown."""
     known = types - NONE
-    return _MAYBE if not known else 0 if known.isdisjoint(wanted) else 1
+    if not known:
+        return _UNKNOWN_MATCH
+    return 0 if known.isdisjoint(wanted) else 1
 
 
-def fit(one: Types, other: Types) -> float:
-    """How well a value of one type stands in for a value of the other."""
+def type_match(one: Types, other: Types) -> float:
+    """Return how well a value of one type can replace a value of the other, up to 1."""
     one, other = one - NONE, other - NONE
     if not one or not other:
-        return _MAYBE
+        return _UNKNOWN_MATCH
     if one & other:
         return 1
     if any(one & family and other & family for family in _FAMILIES):
         return 0.6
-    return 0.1 if one & ITERABLE and other & ITERABLE else _MISFIT
+    return 0.1 if one & ITERABLE and other & ITERABLE else _MISMATCH
 
 
-def empties(types: Types) -> list[str]:
-    """The empty or zero value of each type that has one."""
+def empty_values(types: Types) -> list[str]:
+    """Return the code for the empty or zero value of each type that has one."""
     return [text for name, text in _EMPTY.items() if name in types]
 
 
 def callee_name(call: ast.Call) -> str:
+    """Return `f` for `f(...)` or `x.f(...)`, and an empty string for any other call."""
     return getattr(call.func, "id", "") or getattr(call.func, "attr", "")
 
 
 def dotted(node: ast.AST) -> str:
-    """`a.b.c` for such a chain of names, else empty."""
+    """Return the text of a name or dotted name such as `a.b.c`; empty for any other node."""
     if isinstance(node, ast.Attribute):
-        return (owner := dotted(node.value)) and f"{owner}.{node.attr}"
+        owner = dotted(node.value)
+        return f"{owner}.{node.attr}" if owner else ""
     return node.id if isinstance(node, ast.Name) else ""
 
 
 def infer(node: ast.AST, known: Mapping[str, Types]) -> Types:
-    """The expression's types, given those of variables and of dotted names."""
+    """Return the expression's types, given the types of variables and dotted names."""
     match node:
         case ast.Name() | ast.Attribute():
             return known.get(dotted(node), UNKNOWN)
         case ast.Constant():
             return frozenset({type(node.value).__name__})
         case ast.Call():
-            return known.get(f"{callee_name(node)}()") or _RESULTS.get(callee_name(node), UNKNOWN)
+            return known.get(f"{callee_name(node)}()") or _RESULT_TYPES.get(
+                callee_name(node), UNKNOWN
+            )
         case ast.UnaryOp():
             return BOOL if isinstance(node.op, ast.Not) else infer(node.operand, known)
         case ast.BinOp():
@@ -124,13 +153,14 @@ def infer(node: ast.AST, known: Mapping[str, Types]) -> Types:
             if isinstance(node.slice, ast.Slice):
                 return whole
             return whole & STR or known.get(_key(node), UNKNOWN)
-    return frozenset({_DISPLAYS[type(node)]}) if type(node) in _DISPLAYS else UNKNOWN
+    return frozenset({_TYPE_BY_NODE[type(node)]}) if type(node) in _TYPE_BY_NODE else UNKNOWN
 
 
 def _key(node: ast.AST) -> str:
-    """A dotted name, with `[]` for any item of it."""
+    """Return the key for the node's type: its dotted name, with `[]` for any subscript."""
     if isinstance(node, ast.Subscript) and not isinstance(node.slice, ast.Slice):
-        return (whole := _key(node.value)) and f"{whole}[]"
+        container = _key(node.value)
+        return f"{container}[]" if container else ""
     return dotted(node)
 
 
@@ -142,17 +172,18 @@ def _result_of(node: ast.BinOp, known: Mapping[str, Types]) -> Types:
 
 
 def guess(nodes: Iterable[ast.AST], seen: Mapping[str, Types]) -> dict[str, Types]:
-    """The `seen` types, with guesses for the other variables that the nodes bind or use."""
+    """Return the `seen` types, plus guesses for the other variables that the nodes bind or use."""
     known = dict(seen)
     for node in nodes:
-        for target, types in _hints(node, known):
+        for target, types in _type_hints(node, known):
             name = target.arg if isinstance(target, ast.arg) else _key(target)
             if name and types and name not in seen:
                 known[name] = known.get(name, UNKNOWN) | types
     return known
 
 
-def _hints(node: ast.AST, known: Mapping[str, Types]) -> list[tuple[ast.AST, Types]]:
+def _type_hints(node: ast.AST, known: Mapping[str, Types]) -> list[tuple[ast.AST, Types]]:
+    """Return the (target, types) pairs that the node implies, as `i + 1` implies an int."""
     match node:
         case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values)):
             return [(t, infer(v, known)) for t, v in zip(targets, values, strict=False)]

@@ -13,38 +13,38 @@ from repairer.propose.templates.rewriting import Code, expression, load_code
 from repairer.python.source import FunctionNode, load_source, parse
 from repairer_sandboxes.messages import Failure, Frame
 
-_MOST_TESTS = 8  # Further failures repeat the first ones' clues.
-_LONGEST_COMPARED = 2000  # Characters. Comparing two texts takes quadratic time.
-_LONGEST_LITERAL = 80
-_MOST_LITERALS = 30
-_AWAITED = re.compile(r"(?:raises|assertRaises\w*)\(\s*\(?(?:\w+\.)*([A-Z]\w*)")
+_MAX_TESTS = 8  # Further failures mostly repeat the same clues.
+_MAX_COMPARED_CHARS = 2000  # Comparing two texts takes quadratic time.
+_MAX_LITERAL_CHARS = 80
+_MAX_LITERALS = 30
+_EXPECTED_EXCEPTION = re.compile(r"(?:raises|assertRaises\w*)\(\s*\(?(?:\w+\.)*([A-Z]\w*)")
 _NOT_RAISED = re.compile(r"DID NOT RAISE|\w+ not raised")
 _TOKEN = re.compile(r"\w+|.", re.DOTALL)
-_VERDICTS = ("AssertionError", "Failed", "Timeout", "Crash", "")
+_NOT_EXCEPTIONS = ("AssertionError", "Failed", "Timeout", "Crash", "")
 
-_MOST_NAMESAKES = 3  # Files parsed in search of one name.
+_MAX_DEFINING_FILES = 3  # Files parsed in search of one name.
 _DEFINITION = re.compile(rb"\b(?:def|class) +(\w+)")
 
 
-# What the failures say about the fix.
+class FailureClues:
+    """What the failing tests and their errors suggest about the fix."""
 
-
-class Clues:
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
-        self._tests = evidence.failing[:_MOST_TESTS]
+        self._tests = evidence.failing[:_MAX_TESTS]
         self.failures = [test.failure for test in self._tests]
         self.hangs = any(failure.kind in ("Timeout", "RecursionError") for failure in self.failures)
         self.not_raised = any(_NOT_RAISED.search(failure.message) for failure in self.failures)
 
     def frames(self, path: str, lines: range) -> Iterator[tuple[Failure, Frame]]:
+        """Yield each traceback frame at these lines, with its failure."""
         for failure in self.failures:
             yield from ((failure, f) for f in failure.frames if f.path == path and f.line in lines)
 
     def errors(self, path: str, lines: range) -> list[Failure]:
-        """The exceptions, other than failed assertions, that passed through these lines."""
+        """Return the exceptions, other than failed assertions, raised through these lines."""
         found = {id(failure): failure for failure, _ in self.frames(path, lines)}
-        return [failure for failure in found.values() if failure.kind not in _VERDICTS]
+        return [failure for failure in found.values() if failure.kind not in _NOT_EXCEPTIONS]
 
     @cached_property
     def names(self) -> frozenset[str]:
@@ -57,13 +57,13 @@ class Clues:
         return list(dict.fromkeys(texts))
 
     @cached_property
-    def awaited(self) -> list[str]:
+    def expected_exceptions(self) -> list[str]:
         """The exceptions that the failing tests expect."""
-        return list(dict.fromkeys(_AWAITED.findall("".join(self._test_code))))
+        return list(dict.fromkeys(_EXPECTED_EXCEPTION.findall("".join(self._test_code))))
 
     @cached_property
-    def awaited_messages(self) -> list[str]:
-        """The text that those exceptions should hold."""
+    def expected_messages(self) -> list[str]:
+        """The messages that the tests expect those exceptions to have."""
         keywords = (node for node in self._test_nodes if isinstance(node, ast.keyword))
         patterns = [getattr(k.value, "value", None) for k in keywords if k.arg == "match"]
         return [re.sub(r"\\(\W)|^\^|\$$", r"\1", p) for p in patterns if isinstance(p, str)]
@@ -75,7 +75,7 @@ class Clues:
 
     @cached_property
     def compared(self) -> list[tuple[object, object]]:
-        """Unequal values, in both orders, since either side of an assertion may be the expected."""
+        """The unequal values of assertions, in both orders: either may be the expected one."""
         pairs: list[tuple[object, object]] = []
         for left, _, right in filter(None, (failure.compared for failure in self.failures)):
             for one, other in _differing(value_of(left), value_of(right)):
@@ -83,12 +83,13 @@ class Clues:
         return pairs
 
     @cached_property
-    def rewrites(self) -> list[tuple[str, str, str, str]]:
-        """How one compared text becomes the other: (before, old, new, after) for each change."""
+    def text_changes(self) -> list[tuple[str, str, str, str]]:
+        """The changes, as (before, old, new, after), that turn one compared text into the other."""
         texts = [(a, b) for a, b in self.compared if isinstance(a, str) and isinstance(b, str)]
-        messages = [failure.message for failure in self.failures]
-        found = [m[1] for m in (re.search(r"(?:Input|message): (.*)", m) for m in messages) if m]
-        texts += [(str(value_of(said)), m) for said in found for m in self.awaited_messages]
+        for failure in self.failures:
+            # When `raises(match=...)` fails, pytest reports the actual message like this.
+            if actual := re.search(r"(?:Input|message): (.*)", failure.message):
+                texts += [(str(value_of(actual[1])), each) for each in self.expected_messages]
         return list(dict.fromkeys(change for a, b in texts for change in _changes(a, b)))
 
     @cached_property
@@ -97,20 +98,20 @@ class Clues:
         values = [value for value, _ in self.compared]
         values += [node.value for node in self._test_nodes if isinstance(node, ast.Constant)]
         short = [v for v in values if type(v) in (int, float, str, bytes)]
-        short = [v for v in short if len(repr(v)) <= _LONGEST_LITERAL]
-        return list(dict.fromkeys(short))[:_MOST_LITERALS]
+        short = [v for v in short if len(repr(v)) <= _MAX_LITERAL_CHARS]
+        return list(dict.fromkeys(short))[:_MAX_LITERALS]
 
 
 def value_of(text: str) -> object:
-    """The value whose repr this is; the text itself if it is no literal."""
+    """Return the value that a repr stands for, or the text itself if it is not a literal."""
     try:
-        return ast.literal_eval(expression(text[:_LONGEST_COMPARED]) or text[:0])
+        return ast.literal_eval(expression(text[:_MAX_COMPARED_CHARS]) or "")
     except (ValueError, SyntaxError, TypeError, RecursionError):
-        return text[:_LONGEST_COMPARED]
+        return text[:_MAX_COMPARED_CHARS]
 
 
 def _differing(one: object, other: object) -> Iterator[tuple[object, object]]:
-    """The two values, and the first parts of them that differ."""
+    """Yield the two values, and then recursively their first items that differ."""
     yield one, other
     if isinstance(one, dict) and isinstance(other, dict):
         one, other = list(one.items()), list(other.items())
@@ -121,16 +122,17 @@ def _differing(one: object, other: object) -> Iterator[tuple[object, object]]:
                 return
 
 
-def _shared_start(one: str, other: str) -> int:
+def _common_prefix_length(one: str, other: str) -> int:
     shorter = min(len(one), len(other))
     return next((index for index in range(shorter) if one[index] != other[index]), shorter)
 
 
 def _changes(old: str, new: str) -> Iterator[tuple[str, str, str, str]]:
-    head = _shared_start(old, new)
-    tail = _shared_start(old[head:][::-1], new[head:][::-1])
+    """Yield the whole differing stretch if it is short, then the first word-level changes."""
+    head = _common_prefix_length(old, new)
+    tail = _common_prefix_length(old[head:][::-1], new[head:][::-1])
     middle, new_middle = old[head : len(old) - tail], new[head : len(new) - tail]
-    if len(middle) + len(new_middle) <= _LONGEST_LITERAL:
+    if len(middle) + len(new_middle) <= _MAX_LITERAL_CHARS:
         yield old[:head][-3:], middle, new_middle, old[len(old) - tail :][:3]
     before, after = _TOKEN.findall(old), _TOKEN.findall(new)
     opcodes = SequenceMatcher(None, before, after).get_opcodes()
@@ -143,22 +145,19 @@ def _changes(old: str, new: str) -> Iterator[tuple[str, str, str, str]]:
         )
 
 
-# What the rest of the project defines.
-
-
 class ProjectIndex:
-    """One node's files and evidence."""
+    """The project's files and definitions, as patched at one node of the search."""
 
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
-        self.clues = Clues(evidence)
+        self.clues = FailureClues(evidence)
 
     def code(self, path: str) -> Code:
         return load_code(load_source(self.evidence.files[path]))
 
     @cached_property
     def modules(self) -> list[str]:
-        """The editable Python files, those that the tests ran first."""
+        """The editable Python files, starting with those that the tests ran."""
         evidence = self.evidence
         ran = {path for test in evidence.failing for path in test.lines} | set(evidence.imported)
         paths = [p for p in evidence.files if p.endswith(".py") and evidence.editable(p)]
@@ -173,20 +172,24 @@ class ProjectIndex:
         return paths
 
     def signatures(self, name: str, near: str) -> Iterator[ast.arguments]:
-        """The parameters of each function or class of this name, looking in `near` first."""
+        """Yield the parameters of each function or class with this name, preferring file `near`."""
         paths = self._paths_by_name.get(name, [])
-        for path in [near] if near in paths else paths[:_MOST_NAMESAKES]:
+        if near in paths:
+            paths = [near]
+        for path in paths[:_MAX_DEFINING_FILES]:
             source = load_source(self.evidence.files[path])
+            if source.tree is None:
+                continue
             for function in source.functions:
-                made = function.node.name == "__init__" and function.classes[-1:] == (name,)
-                if made or function.node.name == name:
+                constructs = function.node.name == "__init__" and function.classes[-1:] == (name,)
+                if constructs or function.node.name == name:
                     yield function.node.args
-            for node in source.tree.body if source.tree else ():
+            for node in source.tree.body:
                 if isinstance(node, ast.ClassDef) and node.name == name:
                     yield _fields(node)
 
     def members(self, types: inference.Types) -> list[str]:
-        """The attributes of values of these types; those that can be called end in `()`."""
+        """Return the attribute names of these types. A callable one ends in `()`."""
         found: list[str] = []
         for name in sorted(types - inference.NONE):
             if cls := inference.CLASSES.get(name):
@@ -197,20 +200,20 @@ class ProjectIndex:
 
 
 def _fields(cls: ast.ClassDef) -> ast.arguments:
-    """The parameters that a dataclass or a named tuple makes of its annotations."""
+    """Return the parameters that a dataclass or named tuple gets from its annotations."""
     fields = [node for node in cls.body if isinstance(node, ast.AnnAssign)]
     names = [ast.arg(inference.dotted(field.target)) for field in fields]
     return ast.arguments([], names, None, [], [], None, [f.value for f in fields if f.value])
 
 
 def parameters(arguments: ast.arguments) -> list[str]:
-    """The named parameters that a caller passes."""
+    """Return the names of the parameters, without `self`, `cls`, `*args` or `**kwargs`."""
     names = [each.arg for each in (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs)]
     return names[1:] if names[:1] in (["self"], ["cls"]) else names
 
 
 def accepts(function: FunctionNode, count: int) -> bool:
-    """Whether the function can be called with this many arguments."""
+    """Return whether the function can be called with this many arguments."""
     arguments = function.args
     most = len(parameters(arguments))
     least = most - len(arguments.defaults) - len(arguments.kwonlyargs)

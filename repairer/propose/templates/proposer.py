@@ -1,4 +1,9 @@
-"""The template proposer: enumerates the edits of all rules, the likeliest first."""
+"""The template proposer: enumerates the edits of all rules lazily, the likeliest first.
+
+An edit's weight is the product of its statement's suspicion, its rule's prior and its share of that
+rule's edits at the statement. Edits are ordered by weight divided by the time that they take to
+test, which minimises the expected time to a fix.
+"""
 
 import ast
 import heapq
@@ -14,73 +19,74 @@ from sys import intern
 from typing import NamedTuple
 
 from repairer.locate.evidence import Suspects
-from repairer.locate.rank import is_open
+from repairer.locate.obstacles import SYNTAX_ERRORS
 from repairer.propose.protocol import Batch, Findings, Proposal, ProposalRequest
 from repairer.propose.templates.project import ProjectIndex
 from repairer.propose.templates.rewriting import Code, Edit, Statement, is_docstring
 from repairer.propose.templates.rule import Rule
 from repairer.propose.templates.rules import (
     arithmetic,
-    assignments,
     calls,
     conditions,
-    errors,
+    edge_cases,
+    error_messages,
     exceptions,
-    fallbacks,
     insertions,
     literals,
     names,
-    null_checks,
     operators,
     statements,
     strings,
     wrapping,
 )
-from repairer.propose.templates.scope import VariableScope, enclosing
+from repairer.propose.templates.scope import VariableScope, enclosing_function
 from repairer.propose.templates.site import Site, header_lines, split_statement
 from repairer.propose.templates.syntax import SYNTAX, syntax_edits
 from repairer.python.source import FunctionNode, load_source
 from repairer.record.events import SuspectLine
 from repairer.text import one_line
 
-# Every rule that reads a tree.
+# Every `Rule` in these modules is used.
 _MODULES = (
-    *(names, calls, wrapping, operators, arithmetic, conditions, null_checks, fallbacks),
-    *(literals, strings, exceptions, insertions, assignments, statements, errors),
+    arithmetic,
+    calls,
+    conditions,
+    edge_cases,
+    error_messages,
+    exceptions,
+    insertions,
+    literals,
+    names,
+    operators,
+    statements,
+    strings,
+    wrapping,
 )
 
 RULES = tuple(
     value for module in _MODULES for value in vars(module).values() if isinstance(value, Rule)
 )
 
-_LEAST_WEIGHT = 2e-6  # Below this, an edit that passes is nearly always an accident.
-_MOST_WAITING = 60_000  # Edits held at once; more than a long search can test.
-_IN_ONE_FUNCTION = 0.15  # The weight of one edit made at several sites, against one site's.
-_IN_TWIN_STATEMENTS = 0.9
-_REMEMBERED_SHARES = 3
-_LONG_FUNCTION = 60  # Suspect statements.
-# A rule's edits to one node are limited to this divided by the node's size, as each is parsed.
-_WORK_FOR_A_NODE = 5000
-_IMPORTED_ANEW = 8  # An edit to code that runs at import takes at least this much longer to test.
+_MIN_WEIGHT = 2e-6  # Below this, an edit that passes the tests is nearly always a coincidence.
+_MAX_QUEUED = 60_000  # More edits than a long search can test.
+# The weight of an edit that is repeated at several sites, relative to the edit at one site.
+_REPEATED_IN_FUNCTION = 0.15
+_REPEATED_IN_DUPLICATES = 0.9
+_REMEMBERED_SHARES = 3  # A rule's next best share is estimated from this many recent ones.
+_LONG_FUNCTION_STATEMENTS = 60
+# Each edit is parsed, so a rule's edits to one node are limited to this divided by its size.
+_WORK_PER_NODE = 5000
+_REIMPORT_COST = 8  # An edit to import-time code takes at least this many times longer to test.
 
-_BATCH = 48  # A fraction of a second's testing, so that a better node can take over soon.
-_PAUSE_AFTER_CPU_SECONDS = 0.5  # So long may a stopped search have to wait for this proposer.
-_MOST_CANDIDATES = 30_000  # For one node.
-_NOT_COMPILED = ("SyntaxError", "IndentationError", "TabError")
-_BELIEF_POWER = 0.1  # Weights span six powers of ten; this maps them onto 0.25 to 1.
-
-
-# One node's candidate edits, the likeliest first, made only as they are needed.
-#
-# An edit's weight is its statement's suspicion, times its rule's prior, times its share of that
-# rule's edits. Each rule works its way down the suspects, and moves on only when its next best
-# edit,
-# judged by the shares that it has given lately, would outweigh every edit that is waiting.
-#
-# The order is by weight for the time that a test takes, which finds a repair soonest.
+_BATCH_SIZE = 48  # A fraction of a second of testing, so that a better node can take over soon.
+_PAUSE_AFTER_CPU_SECONDS = 0.5  # The longest that a stopped search waits for this proposer.
+_MAX_CANDIDATES = 30_000  # For one node.
+_PLAUSIBILITY_EXPONENT = 0.1  # Weights span six powers of ten; this maps them onto 0.25 to 1.
 
 
 class WeightedEdit(NamedTuple):
+    """An edit with its location, its rule and its final weight."""
+
     path: str
     line: int
     rule: Rule
@@ -88,39 +94,43 @@ class WeightedEdit(NamedTuple):
     weight: float
 
 
-class _Waiting(NamedTuple):
+class _QueuedEdit(NamedTuple):
     cost: float  # The weight, negated for the heap.
-    tie: float
+    tiebreak: float
     site: Site
     rule: Rule
     edit: Edit
-    alone: bool = True
+    single_site: bool = True
 
 
-class _Walk:
-    """One rule's way down the suspect statements."""
+class _RuleCursor:
+    """One rule's position in the list of suspect statements."""
 
     def __init__(self, rule: Rule, sites: Iterator[tuple[float, Site]]) -> None:
-        self.rule, self._sites = rule, sites
-        self._ahead = next(sites, None)
+        self.rule = rule
+        self._sites = sites
+        self._next_site = next(sites, None)
         self._best_shares = deque([1.0], maxlen=_REMEMBERED_SHARES)
 
     @property
-    def promise(self) -> float:
-        """The weight to expect of its best edit at the next statement."""
-        suspicion = self._ahead[0] if self._ahead else 0
+    def expected_weight(self) -> float:
+        """The estimated weight of the rule's best edit at the next statement."""
+        suspicion = self._next_site[0] if self._next_site else 0
         return suspicion * self.rule.prior * sum(self._best_shares) / len(self._best_shares)
 
     def step(self) -> list[tuple[float, Site, Edit]]:
-        assert self._ahead
-        (suspicion, site), self._ahead = self._ahead, next(self._sites, None)
-        shares = _shares(self.rule, site)
+        """Return the rule's weighted edits at the next statement, and move past it."""
+        assert self._next_site
+        suspicion, site = self._next_site
+        self._next_site = next(self._sites, None)
+        shares = _normalised_edits(self.rule, site)
         if shares:
             self._best_shares.append(max(share for share, _ in shares))
         return [(suspicion * self.rule.prior * share, site, edit) for share, edit in shares]
 
 
-def _shares(rule: Rule, site: Site) -> list[tuple[float, Edit]]:
+def _normalised_edits(rule: Rule, site: Site) -> list[tuple[float, Edit]]:
+    """Return the rule's edits at the site, each with its share of the rule's weight there."""
     nodes = [node for node in site.nodes if isinstance(node, rule.on)]
     try:
         found = [edits for node in nodes if (edits := _edits(rule, site, node))]
@@ -135,82 +145,93 @@ def _shares(rule: Rule, site: Site) -> list[tuple[float, Edit]]:
 
 
 def _edits(rule: Rule, site: Site, node: ast.AST) -> list[Edit]:
-    most = 1 + _WORK_FOR_A_NODE // site.nodes[node]
-    return list(islice(filter(None, rule.generate(site, node)), most))
+    limit = 1 + _WORK_PER_NODE // site.nodes[node]
+    return list(islice(filter(None, rule.generate(site, node)), limit))
 
 
-class Stream:
+class _EditStream:
+    """The edits of all rules for one node of the search, generated only as they are needed.
+
+    A rule moves to its next statement only when its best edit there is expected to outweigh every
+    queued edit.
+    """
+
     def __init__(
         self, project: ProjectIndex, suspects: Suspects, rules: Sequence[Rule], seed: int
     ) -> None:
         self._random = Random(seed)
-        self._walks: list[tuple[float, str, _Walk]] = []
-        self._waiting: list[_Waiting] = []
+        self._cursors: list[tuple[float, str, _RuleCursor]] = []
+        self._queue: list[_QueuedEdit] = []
         self._seen: set[int] = set()
-        self._alike: dict[object, Edit] = {}
+        self._combined: dict[object, Edit] = {}
         for rule, sites in zip(rules, tee(_sites(project, suspects), len(rules)), strict=True):
-            self._schedule(_Walk(rule, sites))
+            self._schedule(_RuleCursor(rule, sites))
 
     def __iter__(self) -> Iterator[WeightedEdit | None]:
-        """Yields None after work that gave no candidate, so that the reader can pause."""
-        while self._walks or self._waiting:
-            if self._walks and (not self._waiting or self._walks[0][0] < self._waiting[0].cost):
-                self._advance(heapq.heappop(self._walks)[-1])
+        """Yield the edits, and None after work that gave no edit, so that the caller can pause."""
+        while self._cursors or self._queue:
+            if self._cursors and (not self._queue or self._cursors[0][0] < self._queue[0].cost):
+                self._advance(heapq.heappop(self._cursors)[-1])
                 yield None
                 continue
-            cost, _, site, rule, edit, alone = heapq.heappop(self._waiting)
+            cost, _, site, rule, edit, single_site = heapq.heappop(self._queue)
             path = site.scope.path
             if (key := hash((path, edit.spans))) in self._seen:
                 continue
             self._seen.add(key)
             edit = edit._replace(summary=edit.summary or _summary(site.code, edit))
-            weight = -cost * _slowness(site.project, path, site.statement.lineno)
+            weight = -cost * _test_cost(site.project, path, site.statement.lineno)
             yield WeightedEdit(
                 path, site.code.line_at(edit.spans[0].start), rule, edit, min(weight, 1)
             )
-            if alone:
-                self._join_siblings(site, rule, edit, -cost)
+            if single_site:
+                self._enqueue_repeated(site, rule, edit, -cost)
 
-    def _schedule(self, walk: _Walk) -> None:
-        if walk.promise >= _LEAST_WEIGHT:
-            heapq.heappush(self._walks, (-walk.promise, walk.rule.name, walk))
+    def _schedule(self, cursor: _RuleCursor) -> None:
+        if cursor.expected_weight >= _MIN_WEIGHT:
+            heapq.heappush(self._cursors, (-cursor.expected_weight, cursor.rule.name, cursor))
 
-    def _advance(self, walk: _Walk) -> None:
-        for weight, site, edit in walk.step():
-            self._hold(weight, site, walk.rule, edit)
-        self._schedule(walk)
-        if len(self._waiting) > _MOST_WAITING:
-            self._waiting = sorted(self._waiting)[: _MOST_WAITING // 2]
+    def _advance(self, cursor: _RuleCursor) -> None:
+        for weight, site, edit in cursor.step():
+            self._enqueue(weight, site, cursor.rule, edit)
+        self._schedule(cursor)
+        if len(self._queue) > _MAX_QUEUED:
+            self._queue = sorted(self._queue)[: _MAX_QUEUED // 2]
 
-    def _hold(self, weight: float, site: Site, rule: Rule, edit: Edit, alone: bool = True) -> None:
-        if weight >= _LEAST_WEIGHT:
-            tie = self._random.random()
-            heapq.heappush(self._waiting, _Waiting(-weight, tie, site, rule, edit, alone))
+    def _enqueue(
+        self, weight: float, site: Site, rule: Rule, edit: Edit, single_site: bool = True
+    ) -> None:
+        if weight >= _MIN_WEIGHT:
+            tiebreak = self._random.random()
+            heapq.heappush(
+                self._queue, _QueuedEdit(-weight, tiebreak, site, rule, edit, single_site)
+            )
 
-    def _join_siblings(self, site: Site, rule: Rule, edit: Edit, weight: float) -> None:
-        """Offers this edit together with the same edit at each sibling site so far."""
+    def _enqueue_repeated(self, site: Site, rule: Rule, edit: Edit, weight: float) -> None:
+        """Queue this edit combined with the same edit at the similar sites seen so far."""
         groups: list[tuple[object, float]] = []
-        if _has_twin(site):
-            groups.append((_opening(site), _IN_TWIN_STATEMENTS))
-        if not issubclass(ast.Pass, rule.on):  # A statement is seldom missing twice over.
-            groups.append((site.scope.function, _IN_ONE_FUNCTION))
+        if _has_duplicate(site):
+            groups.append((_opening_line(site), _REPEATED_IN_DUPLICATES))
+        if not issubclass(ast.Pass, rule.on):  # The same statement is seldom missing twice.
+            groups.append((site.scope.function, _REPEATED_IN_FUNCTION))
         for group, share in groups:
             key = (site.scope.path, rule.name, edit.summary, group)
-            earlier = self._alike.setdefault(key, edit)
+            earlier = self._combined.setdefault(key, edit)
             spans = sorted((*earlier.spans, *edit.spans))
             if all(a.stop < b.start for a, b in pairwise(spans)):
                 summary = f"{edit.summary}, in {len(spans) // len(edit.spans)} places"
-                self._alike[key] = joined = Edit(tuple(spans), edit.weight, summary)
-                self._hold(weight * share, site, rule, joined, alone=False)
+                self._combined[key] = joined = Edit(tuple(spans), edit.weight, summary)
+                self._enqueue(weight * share, site, rule, joined, single_site=False)
 
 
-def _opening(site: Site) -> str:
+def _opening_line(site: Site) -> str:
     return site.code.source.lines[site.statement.lineno - 1].strip()
 
 
 @lru_cache(maxsize=1024)
-def _has_twin(site: Site) -> bool:
-    return site.code.source.text.count(f" {_opening(site)}") > 1
+def _has_duplicate(site: Site) -> bool:
+    """Return whether the statement's first line appears more than once in its file."""
+    return site.code.source.text.count(f" {_opening_line(site)}") > 1
 
 
 def _summary(code: Code, edit: Edit) -> str:
@@ -220,56 +241,57 @@ def _summary(code: Code, edit: Edit) -> str:
 
 
 def _sites(project: ProjectIndex, suspects: Suspects) -> Iterator[tuple[float, Site]]:
-    """Yields the suspect statements' sites, each with its worth, the worthiest first.
+    """Yield (priority, site) for the suspect statements, the highest priority first.
 
-    A statement has the worth of its best line. The later parts of a large one have less, and so
-    have the less suspect statements of a very long function, which would otherwise all come first.
+    A statement has the priority of its best line. The later parts of a large statement get less. So
+    do the less suspect statements of a very long function, which would otherwise all come first.
     """
     score_by_line: dict[str, dict[int, float]] = {}
     for suspect in suspects.lines:
         score_by_line.setdefault(suspect.path, {})[suspect.line] = suspect.score
-    later: list[tuple[float, int, Site, Iterator[tuple[float, Site]]]] = []
-    arrival = count()
-    taken: Counter[VariableScope] = Counter()
+    deferred: list[tuple[float, int, Site, Iterator[tuple[float, Site]]]] = []
+    tiebreak = count()
+    statement_count: Counter[VariableScope] = Counter()
 
-    def hold_next(sites: Iterator[tuple[float, Site]]) -> None:
-        for worth, site in islice(sites, 1):
-            heapq.heappush(later, (-worth, next(arrival), site, sites))
+    def defer_next(sites: Iterator[tuple[float, Site]]) -> None:
+        if first := next(sites, None):
+            priority, site = first
+            heapq.heappush(deferred, (-priority, next(tiebreak), site, sites))
 
-    def release(least_worth: float) -> Iterator[tuple[float, Site]]:
-        while later and -later[0][0] >= least_worth:
-            cost, _, site, rest = heapq.heappop(later)
+    def release(min_priority: float) -> Iterator[tuple[float, Site]]:
+        while deferred and -deferred[0][0] >= min_priority:
+            cost, _, site, rest = heapq.heappop(deferred)
             yield -cost, site
-            hold_next(rest)
+            defer_next(rest)
 
-    for worth, scope, statement in _statements(project, suspects):
-        taken[scope] += 1
-        share = min(1, _LONG_FUNCTION / taken[scope])
-        hold_next(_parts(worth * share, scope, statement, score_by_line[scope.path]))
-        yield from release(worth)
+    for priority, scope, statement in _statements(project, suspects):
+        statement_count[scope] += 1
+        share = min(1, _LONG_FUNCTION_STATEMENTS / statement_count[scope])
+        defer_next(_parts(priority * share, scope, statement, score_by_line[scope.path]))
+        yield from release(priority)
     yield from release(0)
 
 
 def _parts(
-    worth: float, scope: VariableScope, statement: Statement, score_by_line: dict[int, float]
+    priority: float, scope: VariableScope, statement: Statement, score_by_line: dict[int, float]
 ) -> Iterator[tuple[float, Site]]:
     for number, part in enumerate(split_statement(scope.code, statement, score_by_line), 1):
-        yield worth / number, Site(scope, statement, part)
+        yield priority / number, Site(scope, statement, part)
 
 
 def _statements(
     project: ProjectIndex, suspects: Suspects
 ) -> Iterator[tuple[float, VariableScope, Statement]]:
-    """Each suspect statement once, at the worth of its best line."""
+    """Yield each suspect statement once, with the priority of its best line."""
 
-    def worth(suspect: SuspectLine) -> float:
-        return suspect.score / _slowness(project, suspect.path, suspect.line)
+    def priority(suspect: SuspectLine) -> float:
+        return suspect.score / _test_cost(project, suspect.path, suspect.line)
 
     statements: dict[str, dict[int, list[Statement]]] = {}
     scopes: dict[tuple[str, FunctionNode | None], VariableScope] = {}
     done: set[Statement] = set()
     codes: dict[str, Code] = {}
-    for suspect in sorted(suspects.lines, key=worth, reverse=True):
+    for suspect in sorted(suspects.lines, key=priority, reverse=True):
         path = suspect.path
         if not path.endswith(".py"):
             continue
@@ -279,14 +301,15 @@ def _statements(
         for statement in statements[path].get(suspect.line, ()):
             if statement not in done:
                 done.add(statement)
-                key = path, enclosing(codes[path], statement)
+                key = path, enclosing_function(codes[path], statement)
                 if key not in scopes:
                     scopes[key] = VariableScope(project, codes[path], *key)
-                yield worth(suspect), scopes[key], statement
+                yield priority(suspect), scopes[key], statement
 
 
-def _slowness(project: ProjectIndex, path: str, line: int) -> int:
-    return _IMPORTED_ANEW if line in project.evidence.imported.get(path, ()) else 1
+def _test_cost(project: ProjectIndex, path: str, line: int) -> int:
+    """Return the relative time that it takes to test an edit to this line."""
+    return _REIMPORT_COST if line in project.evidence.imported.get(path, ()) else 1
 
 
 def _statements_by_line(code: Code) -> dict[int, list[Statement]]:
@@ -298,34 +321,34 @@ def _statements_by_line(code: Code) -> dict[int, list[Statement]]:
     return by_line
 
 
-# The proposer that needs no model.
-
-
 class _BatchMaker:
-    """Makes one node's batches with frequent pauses, at which a search can stop."""
+    """Builds one node's batches, pausing often so that the search can be cancelled."""
 
     def __init__(self, steps: Iterator[Proposal | None]) -> None:
         self._steps = steps
         self._made: list[Proposal] = []
 
     def work(self) -> Batch | None:
-        """Returns the next batch. If the work is slow, that is short, or None for now."""
+        """Return the next batch. If generation is slow, return a short one, or None for now."""
         pause_at = time.thread_time() + _PAUSE_AFTER_CPU_SECONDS
         for proposal in self._steps:
             if proposal:
                 self._made.append(proposal)
-            if len(self._made) == _BATCH:
+            if len(self._made) == _BATCH_SIZE:
                 break
             if time.thread_time() > pause_at:
                 return self._take(exhausted=False) if self._made else None
-        return self._take(exhausted=len(self._made) < _BATCH)
+        return self._take(exhausted=len(self._made) < _BATCH_SIZE)
 
     def _take(self, exhausted: bool) -> Batch:
-        made, self._made = tuple(self._made), []
+        made = tuple(self._made)
+        self._made = []
         return Batch(made, exhausted=exhausted)
 
 
 class TemplateProposer:
+    """Proposes candidates from the template rules, in batches."""
+
     name = "templates"
     free = True
 
@@ -333,7 +356,7 @@ class TemplateProposer:
         self._seed = seed
         self._makers: dict[int, _BatchMaker] = {}
         self._next_batches: dict[int, Future[Batch | None]] = {}
-        self._thread = ThreadPoolExecutor(1)  # One, as the streams share their parsed files.
+        self._thread = ThreadPoolExecutor(1)  # One thread: the streams share their parsed files.
 
     def propose(self, request: ProposalRequest) -> Batch:
         node = request.node.id
@@ -348,25 +371,26 @@ class TemplateProposer:
             request.cancel.check()
 
     def _read_ahead(self, node: int) -> None:
-        """Starts on the next batch while the last one is tested."""
+        """Start building the next batch while the previous one is tested."""
         self._next_batches[node] = self._thread.submit(self._makers[node].work)
 
 
 def proposals(findings: Findings, seed: int = 0) -> Iterator[Proposal]:
-    """Every child of one node, the likeliest first."""
+    """Return an iterator over all template candidates for one node, the likeliest first."""
     return filter(None, _steps(findings, seed))
 
 
 def _steps(findings: Findings, seed: int) -> Iterator[Proposal | None]:
-    """Yields the proposals, and None wherever the work may pause."""
+    """Yield the proposals, and None wherever the work may pause."""
     files = findings.evidence.files
-    stream = Stream(ProjectIndex(findings.evidence), findings.suspects, RULES, seed)
+    stream = _EditStream(ProjectIndex(findings.evidence), findings.suspects, RULES, seed)
     candidates = chain(_syntax_repairs(findings), stream)
     made = 0
     for candidate in candidates:
-        if made == _MOST_CANDIDATES:
+        if made == _MAX_CANDIDATES:
             return
-        if candidate is None or (data := _edited(files[candidate.path], candidate)) is None:
+        data = _edited(files[candidate.path], candidate) if candidate else None
+        if candidate is None or data is None:
             yield None
         else:
             made += 1
@@ -376,24 +400,25 @@ def _steps(findings: Findings, seed: int) -> Iterator[Proposal | None]:
                 one_line(candidate.edit.summary, 120),
                 rule.name,
                 intern(f"{candidate.path}:{candidate.line}"),
-                round(rule.precision * candidate.weight**_BELIEF_POWER, 4),
+                round(rule.precision * candidate.weight**_PLAUSIBILITY_EXPONENT, 4),
                 (rule.warning,) if rule.warning else (),
             )
 
 
 def _syntax_repairs(findings: Findings) -> Iterator[WeightedEdit]:
+    """Yield edits for each file in which a test hit a syntax error."""
     evidence = findings.evidence
-    broken = [test.failure for test in evidence.failing if test.failure.kind in _NOT_COMPILED]
+    broken = [test.failure for test in evidence.failing if test.failure.kind in SYNTAX_ERRORS]
     for path in dict.fromkeys(frame.path for failure in broken for frame in failure.frames[-1:]):
-        if path.endswith(".py") and is_open(evidence, path):
+        if path.endswith(".py") and path in evidence.files and evidence.editable(path):
             for line, edit in syntax_edits(load_source(evidence.files[path])):
                 yield WeightedEdit(path, line, SYNTAX, edit, edit.weight)
 
 
 def _edited(data: bytes, candidate: WeightedEdit) -> bytes | None:
-    """None if the file's encoding cannot hold the new text."""
+    """Return the edited file, or None if its encoding cannot hold the new text."""
     source = load_source(data)
     try:
-        return source.encode(candidate.edit.applied(source.text))
+        return source.encode(candidate.edit.apply(source.text))
     except UnicodeEncodeError:
         return None

@@ -1,4 +1,4 @@
-"""Rewrites parsed source as text: node positions, operator precedence and edits."""
+"""Text-level editing of parsed source: node positions, operator precedence and edits."""
 
 import ast
 import re
@@ -12,7 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 from repairer.python.newer_syntax import NEWER_SYNTAX
 from repairer.python.source import Source, parse, unparse
 
-TUPLE, LAMBDA, CHOICE, OR, AND, NOT, COMPARISON = range(7)
+# Precedence levels, from the loosest binding to the tightest.
+TUPLE, LAMBDA, CONDITIONAL, OR, AND, NOT, COMPARISON = range(7)
 BIT_OR, BIT_XOR, BIT_AND, SHIFT, SUM, PRODUCT, SIGN, POWER, AWAIT, ATOM = range(7, 17)
 
 OPERATORS: dict[type[ast.AST], tuple[str, int]] = {
@@ -46,11 +47,11 @@ OPERATORS: dict[type[ast.AST], tuple[str, int]] = {
     ast.Invert: ("~", SIGN),
     ast.Pow: ("**", POWER),
 }
-LEVEL_BY_SYMBOL = {text: level for text, level in OPERATORS.values() if level != SIGN}
+PRECEDENCE_BY_SYMBOL = {text: level for text, level in OPERATORS.values() if level != SIGN}
 
-_LEVELS: dict[type[ast.AST], int] = {
+_PRECEDENCE_BY_NODE: dict[type[ast.AST], int] = {
     ast.Compare: COMPARISON,
-    ast.IfExp: CHOICE,
+    ast.IfExp: CONDITIONAL,
     ast.Lambda: LAMBDA,
     ast.Await: AWAIT,
     ast.NamedExpr: TUPLE,
@@ -61,10 +62,12 @@ _LEVELS: dict[type[ast.AST], int] = {
 N = TypeVar("N", bound=ast.AST)
 Statement = ast.stmt | ast.ExceptHandler
 
-_MOST_CHILDREN, _DEEPEST = 200, 50  # How much of one node `Code.every` takes in.
-_LONGEST_CACHED = 200  # Characters. A tree takes hundreds of times its text's memory.
+# Limits on what `Code.find_all` visits.
+_MAX_CHILDREN = 200
+_MAX_DEPTH = 50
+_MAX_CACHED_CHARS = 200  # A tree takes hundreds of times as much memory as its text.
 _BLOCKS = ("body", "orelse", "finalbody")
-_NOT_RUN = (
+_SKIPPED_FIELDS = (
     "annotation",
     "returns",
     "type_params",
@@ -77,34 +80,32 @@ _NOT_RUN = (
 )
 
 
-# When an expression needs parentheses.
-
-
 def symbol(operator: ast.AST) -> str:
     return OPERATORS[type(operator)][0]
 
 
-def level(node: ast.AST, text: str) -> int:
-    """How tightly the expression, written as `text`, holds together."""
+def precedence(node: ast.AST, text: str) -> int:
+    """Return the precedence level of an expression whose source is `text`."""
     if isinstance(node, ast.BinOp | ast.BoolOp | ast.UnaryOp):
         return OPERATORS[type(node.op)][1]
     if isinstance(node, ast.Tuple):
-        bare = node.elts and (text[:1] != "(" or text[-1:] != ")" or _starts_with(node))
+        bare = node.elts and (text[:1] != "(" or text[-1:] != ")" or _starts_at_first_item(node))
         return TUPLE if bare else ATOM
-    return _LEVELS.get(type(node), ATOM)
+    return _PRECEDENCE_BY_NODE.get(type(node), ATOM)
 
 
-def _starts_with(node: ast.Tuple) -> bool:
+def _starts_at_first_item(node: ast.Tuple) -> bool:
     return (node.elts[0].lineno, node.elts[0].col_offset) == (node.lineno, node.col_offset)
 
 
-def needed(node: ast.AST, parent: ast.AST) -> int:
-    """The lowest level that may stand in the node's place without parentheses."""
+def required_precedence(node: ast.AST, parent: ast.AST) -> int:
+    """Return the lowest precedence that can replace the node without parentheses."""
     match parent:
         case ast.BinOp(op=ast.Pow()):
             return AWAIT if node is parent.left else SIGN
         case ast.BinOp():
-            return OPERATORS[type(parent.op)][1] + (node is parent.right)
+            level = OPERATORS[type(parent.op)][1]
+            return level + 1 if node is parent.right else level  # These associate to the left.
         case ast.BoolOp() | ast.UnaryOp():
             return OPERATORS[type(parent.op)][1]
         case ast.Compare() | ast.Starred():
@@ -127,11 +128,11 @@ def needed(node: ast.AST, parent: ast.AST) -> int:
     return LAMBDA
 
 
-# A parsed file as the rules see it: where each node's text is, and the file's habits.
-
-
 class Code:
-    """Shared through `load_code`. Offsets count characters of the decoded text."""
+    """A parsed file, with each node's parent and position, and the file's formatting style.
+
+    Instances are shared through `load_code`. Offsets count characters of the decoded text.
+    """
 
     def __init__(self, source: Source) -> None:
         self.source = source
@@ -146,11 +147,11 @@ class Code:
                     self.parent[child] = node
                     pending.append(child)
 
-    def every(self, kind: type[N]) -> list[N]:
-        """The file's nodes of exactly this class, in order, as material for edits.
+    def find_all(self, kind: type[N]) -> list[N]:
+        """Return the file's nodes of exactly this class, in source order.
 
-        Of a very long table, block or chain, only the beginning counts: the rest is more of the
-        same, and rules read these lists for every edit.
+        Only the start of a very long table, block or chain is included. The rest is usually more of
+        the same, and rules read these lists for every edit.
         """
         return self._by_type.get(kind, [])
 
@@ -161,8 +162,8 @@ class Code:
         while pending:
             node, depth = pending.pop()
             by_type[type(node)].append(node)
-            most = None if isinstance(node, ast.Module | ast.ClassDef) else _MOST_CHILDREN
-            children = list(islice(ast.iter_child_nodes(node), most)) if depth < _DEEPEST else []
+            limit = None if isinstance(node, ast.Module | ast.ClassDef) else _MAX_CHILDREN
+            children = list(islice(ast.iter_child_nodes(node), limit)) if depth < _MAX_DEPTH else []
             pending += [(child, depth + 1) for child in reversed(children)]
         return by_type
 
@@ -173,6 +174,7 @@ class Code:
         return min(bisect_right(self._line_starts, offset), len(self.source.lines))
 
     def span(self, node: Any) -> tuple[int, int]:
+        """Return the offsets at which the node's text starts and stops."""
         start = self._offset(node.lineno, node.col_offset)
         return start, self._offset(node.end_lineno, node.end_col_offset)
 
@@ -186,23 +188,25 @@ class Code:
         start, stop = self.span(node)
         return self.source.text[start:stop]
 
-    def flat(self, node: ast.AST) -> str:
-        """The node's text on one line, fit to be copied elsewhere."""
+    def single_line(self, node: ast.AST) -> str:
+        """Return the node's text on one line, so that it can be copied elsewhere."""
         text = self.text(node)
-        return unparse(node) if "\n" in text or "\r" in text or not self.placed(node) else text
+        return (
+            unparse(node) if "\n" in text or "\r" in text or not self.has_position(node) else text
+        )
 
     def operand(self, node: ast.AST, at_least: int = ATOM) -> str:
-        """The node's text, in parentheses if it holds together less tightly than `at_least`."""
+        """Return the node's text, in parentheses if its precedence is below `at_least`."""
         text = self.text(node)
-        return text if level(node, text) >= at_least else f"({text})"
+        return text if precedence(node, text) >= at_least else f"({text})"
 
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
         while node in self.parent:
             node = self.parent[node]
             yield node
 
-    def f_string(self, node: ast.AST) -> ast.JoinedStr | None:
-        """The outermost f-string around the node."""
+    def enclosing_f_string(self, node: ast.AST) -> ast.JoinedStr | None:
+        """Return the outermost f-string around the node, if any."""
         return self._f_strings.get(node)
 
     @cached_property
@@ -210,9 +214,9 @@ class Code:
         outermost_last = reversed([n for n in ast.walk(self.tree) if isinstance(n, ast.JoinedStr)])
         return {n: top for top in outermost_last for n in ast.walk(top) if n is not top}
 
-    def placed(self, node: ast.AST) -> bool:
-        """Whether the node's position is true. Before Python 3.12 many in f-strings are not."""
-        if self.f_string(node) is None:
+    def has_position(self, node: ast.AST) -> bool:
+        """Return whether the node's position is reliable: before 3.12, not always in f-strings."""
+        if self.enclosing_f_string(node) is None:
             return True
         if isinstance(self.parent.get(node), ast.JoinedStr) or isinstance(node, ast.JoinedStr):
             return False
@@ -222,15 +226,15 @@ class Code:
         return found is not None and unparse(found) == unparse(node)
 
     def block(self, statement: ast.AST) -> list[ast.stmt]:
-        """The statement with its neighbours; empty for an `except` clause."""
+        """Return the block that contains the statement; empty for an `except` clause."""
         blocks = (getattr(self.parent[statement], name, []) for name in _BLOCKS)
         return next((block for block in blocks if statement in block), [])
 
     def lines_of(self, statement: Statement) -> list[str] | None:
-        """Its lines without its indentation; None if moving them would change a string."""
+        """Return the statement's lines, dedented; None if re-indenting could change a string."""
         indent = self.indent(statement)
         lines = self.source.lines[first_line(statement) - 1 : last_line(statement)]
-        if len(lines) > 1 and any(_breaks_a_string(line) for line in lines):
+        if len(lines) > 1 and any(_may_continue_a_string(line) for line in lines):
             return None
         return [line.rstrip("\r\n").removeprefix(indent) for line in lines]
 
@@ -239,7 +243,7 @@ class Code:
         return line[: len(line) - len(line.lstrip(" \t\f"))].rpartition("\f")[2]
 
     def stands_alone(self, statement: Statement) -> bool:
-        """Whether it has its lines to itself, so that whole lines can go before and after it."""
+        """Return whether the statement has its own lines, so that others can go around it."""
         start, stop = self.span(statement)
         before = self.source.text[self.line_start(statement.lineno) : start]
         after = self.source.text[stop : self.line_start(last_line(statement) + 1)].strip()
@@ -248,18 +252,19 @@ class Code:
         return not before.strip() and after[:1] in ("", "#") and not is_clause
 
     @cached_property
-    def step(self) -> str:
+    def indent_unit(self) -> str:
         """One level of indentation."""
         found = re.search(r"^\w.*:[ \t]*\r?\n(?:\s*\n)?([ \t]+)\S", self.source.text, re.MULTILINE)
         return found[1] if found else "    "
 
     @cached_property
     def quote(self) -> str:
+        """The quotation mark that the file uses most."""
         text = self.source.text.replace('"""', "")
         return "'" if text.count("'") > text.count('"') else '"'
 
     def literal(self, value: object) -> str:
-        """The value as this file would write it."""
+        """Return the value as a literal, in this file's quote style and encoding."""
         text = repr(value) if self.source.encoding.startswith("utf-8") else ascii(value)
         return text.replace("'", '"') if self.quote == '"' and '"' not in text else text
 
@@ -270,8 +275,8 @@ def load_code(source: Source) -> Code:
 
 
 def expression(text: str) -> ast.expr | None:
-    """The expression that the text is, if it is one when it stands alone."""
-    return _cached_expression(text) if len(text) <= _LONGEST_CACHED else _expression(text)
+    """Parse the text as one expression. Return None if it is not one."""
+    return _cached_expression(text) if len(text) <= _MAX_CACHED_CHARS else _expression(text)
 
 
 def _expression(text: str) -> ast.expr | None:
@@ -285,6 +290,7 @@ _cached_expression = lru_cache(maxsize=4096)(_expression)
 
 
 def first_line(statement: Statement) -> int:
+    """Return the statement's first line, including its decorators."""
     decorators = getattr(statement, "decorator_list", [])
     return min([statement.lineno, *(decorator.lineno for decorator in decorators)])
 
@@ -294,11 +300,11 @@ def last_line(node: Statement | ast.expr) -> int:
 
 
 def own_nodes(statement: ast.AST) -> list[ast.AST]:
-    """The statement and what it evaluates, without its blocks and annotations."""
+    """Return the statement and the nodes that it evaluates, excluding blocks and annotations."""
     nodes = [statement]
     for node in nodes:
         for name, value in ast.iter_fields(node):
-            if name in _NOT_RUN or (name in _BLOCKS and node is statement):
+            if name in _SKIPPED_FIELDS or (name in _BLOCKS and node is statement):
                 continue
             children = value if isinstance(value, list) else [value]
             nodes += [child for child in children if isinstance(child, ast.AST)]
@@ -309,12 +315,12 @@ def is_docstring(node: ast.AST) -> bool:
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
 
 
-def _breaks_a_string(line: str) -> bool:
+def _may_continue_a_string(line: str) -> bool:
     return '"""' in line or "'''" in line or line.rstrip("\r\n").endswith("\\")
 
 
 class Span(NamedTuple):
-    """Replaces the characters `start:stop` of a file's text."""
+    """A replacement for the characters `start:stop` of a file's text."""
 
     start: int
     stop: int
@@ -322,11 +328,13 @@ class Span(NamedTuple):
 
 
 class Edit(NamedTuple):
+    """One candidate change to a file, with its relative likelihood as `weight`."""
+
     spans: tuple[Span, ...]  # In order, and not overlapping.
     weight: float
     summary: str = ""  # By default, the first span's old and new text.
 
-    def applied(self, text: str) -> str:
+    def apply(self, text: str) -> str:
         for start, stop, new in reversed(self.spans):
             text = f"{text[:start]}{new}{text[stop:]}"
         return text

@@ -1,16 +1,25 @@
-"""What a rule is.
+"""The `Rule` type, and the `@rule` decorator that defines a template rule.
 
-A rule looks at one node of one suspect statement and yields edits. A new rule must guarantee:
+A rule is called with one AST node of a suspect statement, and yields weighted edits:
 
-- It is general: it names a shape that fixes take, never a project, a function or a value.
-- It is deterministic, so it never iterates over a set, and it changes no tree that it reads.
-- Its edits compile on Python 3.8, and touch only the text that they mean to. Building them with
-  the methods of `Site` takes care of parentheses, indentation, f-strings and line endings.
-- An edit's weight is about 1 when the code or the failure points to it, and less as it gets more
-  speculative. The stream scales a node's weights down until they sum to at most 1, so yielding
-  more edits never buys a rule more of the search's time.
-- It has a `doubt` if its edits pass tests more often by disabling code than by repairing it.
-- It has a case in the tests, and a row in the manual's table.
+    @rule(ast.Constant, prior=0.1, precision=0.75)
+    def flag(site: Site, node: ast.Constant) -> Edits:
+        if isinstance(node.value, bool):
+            yield site.replace(node, str(not node.value))
+
+Every rule in the modules that `proposer.py` lists is used. A new rule must guarantee that:
+
+- It is general. It describes a common form of fix, never one project, function or value.
+- It is deterministic: it never iterates over a set. It never modifies the tree, which is shared.
+- Its edits compile on Python 3.8 and leave all other text unchanged. The methods of `Site` handle
+  parentheses, indentation, f-strings and line endings, so build edits with those.
+- An edit weighs about 1 when the code or the failure points to it, and less when it is a guess. A
+  node's weights are scaled down to sum to at most 1, so yielding more edits does not give a rule
+  more search time.
+- It sets `warning` if its edits pass tests more often by disabling code than by fixing it.
+- Its function keeps its name, because run records store the rule's name.
+- It has a before/after example in its docstring, a case in `tests/propose/templates/cases.py` and a
+  row in the manual's table.
 """
 
 import ast
@@ -25,7 +34,7 @@ if TYPE_CHECKING:
 
 
 Edits = Iterable[Edit | None]
-"""None stands for an edit that cannot be written there, and is skipped."""
+"""A rule's output. None marks an edit that cannot be written at that place, and is skipped."""
 
 Generate = Callable[["Site", Any], Edits]
 NodeKinds = type[ast.AST] | tuple[type[ast.AST], ...]
@@ -33,18 +42,20 @@ NodeKinds = type[ast.AST] | tuple[type[ast.AST], ...]
 
 @dataclass(frozen=True)
 class Rule:
+    """A named generator of edits, with the estimates that order and score its candidates."""
+
     name: str
-    on: NodeKinds
-    prior: float  # The share of fixes to a statement with such a node that are this rule's.
-    precision: float  # How often one of its edits that passes the tests is a true repair.
-    warning: str
+    on: NodeKinds  # The node classes that the rule is called with.
+    prior: float  # Of all fixes to a statement with such a node, the share that this rule makes.
+    precision: float  # The share of its passing candidates that are correct fixes.
+    warning: str  # Attached to each of its candidates, unless empty.
     generate: Generate
 
 
 def rule(
     on: NodeKinds, prior: float, precision: float, warning: str = ""
 ) -> Callable[[Generate], Rule]:
-    """Makes a rule of a function, named after it."""
+    """Return a decorator that turns a function such as `off_by_one` into the rule `off-by-one`."""
 
     def make(generate: Generate) -> Rule:
         return Rule(generate.__name__.replace("_", "-"), on, prior, precision, warning, generate)

@@ -1,4 +1,4 @@
-"""The variables of one function, and what else its code may name."""
+"""The variables, attributes and globals that one function can use."""
 
 import ast
 import builtins
@@ -14,11 +14,11 @@ from repairer.python.source import FunctionNode
 
 BUILTINS = frozenset(dir(builtins))
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_MOST_VARIABLES = 60  # Rules pair them up, so a very long function offers only its latest.
+_MAX_VARIABLES = 60  # Rules try pairs of them, so a very long function offers only its latest.
 
 
 class VariableScope:
-    """A function with those around it, or the code outside all functions."""
+    """The names in a function and its enclosing functions, or at module level."""
 
     def __init__(
         self, project: ProjectIndex, code: Code, path: str, function: FunctionNode | None
@@ -29,21 +29,21 @@ class VariableScope:
         self.function = function
         around = [function, *self.code.ancestors(function)] if function else []
         self.functions = [node for node in around if isinstance(node, FunctionNode)]
-        self.owner = next((node for node in around if isinstance(node, ast.ClassDef)), None)
+        self.owner_class = next((node for node in around if isinstance(node, ast.ClassDef)), None)
         self.nodes = dict.fromkeys(walk(self.functions[-1]) if function else ())  # An ordered set.
         self.globals = module_names(self.code)
         self.variables_before = cache(self._variables_before)
 
     def _variables_before(self, line: int) -> tuple[str, ...]:
         names = [name for name, bound in self.bound_at.items() if bound < line]
-        parameters = [name for name in names[:_MOST_VARIABLES] if not self.bound_at[name]]
-        if len(names) > _MOST_VARIABLES:
-            return (*parameters, *names[-_MOST_VARIABLES:])
+        parameters = [name for name in names[:_MAX_VARIABLES] if not self.bound_at[name]]
+        if len(names) > _MAX_VARIABLES:
+            return (*parameters, *names[-_MAX_VARIABLES:])
         return tuple(names)
 
     @cached_property
     def bound_at(self) -> dict[str, int]:
-        """The line on which each local variable first gets a value."""
+        """The line on which each local variable is first bound; 0 for a parameter."""
         lines: dict[str, int] = {}
         for function in self.functions:
             for name, line in bindings(function):
@@ -59,7 +59,7 @@ class VariableScope:
 
     @cached_property
     def mentions(self) -> dict[str, list[int]]:
-        """The lines on which each name or dotted name stands."""
+        """The lines on which each name or dotted name appears."""
         lines: dict[str, list[int]] = {}
         for node in self.nodes:
             if isinstance(node, ast.Name | ast.Attribute | ast.arg):
@@ -77,55 +77,61 @@ class VariableScope:
     @cached_property
     def fields(self) -> list[str]:
         """`self.x` for each attribute that the class's methods set."""
-        if self.owner is None or "self" not in self.bound_at:
+        if self.owner_class is None or "self" not in self.bound_at:
             return []
-        stores = (n for n in walk(self.owner) if isinstance(getattr(n, "ctx", None), ast.Store))
+        stores = (
+            n for n in walk(self.owner_class) if isinstance(getattr(n, "ctx", None), ast.Store)
+        )
         names = (dotted(node) for node in stores)
         return list(dict.fromkeys(n for n in names if n.startswith("self.") and n.count(".") == 1))
 
     @cached_property
     def methods(self) -> list[FunctionNode]:
-        body = self.owner.body if self.owner else []
+        body = self.owner_class.body if self.owner_class else []
         return [node for node in body if isinstance(node, FunctionNode)]
 
     @cached_property
     def types(self) -> dict[str, Types]:
-        """By variable and dotted name; `f()` gives what a function of this file returns."""
+        """The types of variables and dotted names. The key `f()` holds what `f` returns."""
         seen: dict[str, Types] = {}
         for record in self.project.evidence.observations.functions:
-            outer = record.path == self.path and self.code.source.function_at(record.first_line)
-            if not outer:
+            if record.path != self.path:
                 continue
-            mine = outer.node in self.functions
+            outer = self.code.source.function_at(record.first_line)
+            if outer is None:
+                continue
+            is_own = outer.node in self.functions
             for name, types in record.types_by_name.items():
                 if name == "return" and record.first_line == outer.first_line:
                     name = f"{outer.node.name}()"
-                elif not mine and not (name.startswith("self.") and outer.node in self.methods):
+                elif not is_own and not (name.startswith("self.") and outer.node in self.methods):
                     continue
                 seen[name] = seen.get(name, inference.UNKNOWN) | frozenset(types)
-        made = [node for m in self.methods if m.name == "__init__" for node in walk(m)]
-        fields = {k: v for k, v in inference.guess(made, {}).items() if k.startswith("self.")}
+        in_init = [node for m in self.methods if m.name == "__init__" for node in walk(m)]
+        fields = {k: v for k, v in inference.guess(in_init, {}).items() if k.startswith("self.")}
         return fields | inference.guess(list(self.nodes), seen)
 
     @cached_property
     def returns(self) -> list[ast.expr]:
-        """What this function's `return` statements give."""
+        """The values of this function's `return` statements."""
         found = (node for node in self.nodes if isinstance(node, ast.Return))
-        return [n.value for n in found if n.value and enclosing(self.code, n) is self.function]
+        return [
+            n.value for n in found if n.value and enclosing_function(self.code, n) is self.function
+        ]
 
     @cached_property
     def is_generator(self) -> bool:
         found = (node for node in self.nodes if isinstance(node, ast.Yield | ast.YieldFrom))
-        return any(enclosing(self.code, node) is self.function for node in found)
+        return any(enclosing_function(self.code, node) is self.function for node in found)
 
 
-def enclosing(code: Code, node: ast.AST) -> FunctionNode | None:
+def enclosing_function(code: Code, node: ast.AST) -> FunctionNode | None:
     return next((each for each in code.ancestors(node) if isinstance(each, FunctionNode)), None)
 
 
 @lru_cache(maxsize=512)
 def walk(top: ast.AST) -> tuple[ast.AST, ...]:
-    """The nodes under `top`, each statement before the next."""
+    """Return `top` and the nodes under it, depth first and in source order."""
     found, pending = [], [top]
     while pending:
         found.append(pending.pop())
@@ -136,7 +142,7 @@ def walk(top: ast.AST) -> tuple[ast.AST, ...]:
 
 
 def bindings(top: ast.AST) -> Iterator[tuple[str, int]]:
-    """The names that this function, class or module binds itself, with their lines."""
+    """Yield each name that this function, class or module binds directly, with its line."""
     pending = list(ast.iter_child_nodes(top))[::-1]
     while pending:
         node = pending.pop()
@@ -156,12 +162,13 @@ def bindings(top: ast.AST) -> Iterator[tuple[str, int]]:
 
 @lru_cache(maxsize=16)
 def module_names(code: Code) -> dict[str, int]:
+    """Return the line that binds each module-level name."""
     return dict(bindings(code.tree))
 
 
 @lru_cache(maxsize=16384)
 def free_names(node: ast.AST) -> tuple[str, ...]:
-    """The names that a piece of code reads and does not bind for itself."""
+    """Return the names, other than built-ins, that the code reads and does not bind itself."""
     names = [each for each in ast.walk(node) if isinstance(each, ast.Name | ast.arg)]
     bound = {n.arg if isinstance(n, ast.arg) else n.id for n in names if _binds(n)}
     if isinstance(node, ast.Assign | ast.AugAssign | ast.If):

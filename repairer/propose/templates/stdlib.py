@@ -1,6 +1,6 @@
 """Facts about Python's standard library."""
 
-# Names that are written in each other's place.
+# Groups of names that are often confused with each other.
 _RELATED = (
     "min max",
     "any all",
@@ -98,7 +98,7 @@ OPTIONAL_ARGUMENTS = {
     "groups": ('""',),
 }
 
-# What was removed from the standard library, and what took its place.
+# Names that were removed from the standard library, with their replacements.
 RENAMED_ATTRIBUTES = {
     "iteritems": "items",
     "iterkeys": "keys",
@@ -151,7 +151,7 @@ RENAMED_MODULES = {
     "imp": "importlib",
     "pipes": "shlex",
 }
-# Where the names that left a module went.
+# For each module, the modules to which some of its names have moved.
 MOVED_TO = {
     "collections": ("collections.abc",),
     "fractions": ("math",),
@@ -161,13 +161,36 @@ MOVED_TO = {
 }
 # Modules whose names are commonly imported one by one. Importing them has no side effect.
 COMMON_MODULES = (
-    *("collections", "itertools", "functools", "math", "dataclasses", "datetime", "pathlib"),
-    *("collections.abc", "typing", "copy", "heapq", "bisect", "decimal", "fractions", "enum"),
-    *("contextlib", "io", "abc", "operator", "string", "textwrap", "os.path", "urllib.parse"),
-    *("random", "time", "statistics"),
+    "collections",
+    "itertools",
+    "functools",
+    "math",
+    "dataclasses",
+    "datetime",
+    "pathlib",
+    "collections.abc",
+    "typing",
+    "copy",
+    "heapq",
+    "bisect",
+    "decimal",
+    "fractions",
+    "enum",
+    "contextlib",
+    "io",
+    "abc",
+    "operator",
+    "string",
+    "textwrap",
+    "os.path",
+    "urllib.parse",
+    "random",
+    "time",
+    "statistics",
 )
 
 
 def related(name: str) -> list[str]:
+    """Return the names that are often confused with this one."""
     groups = (group for group in map(str.split, _RELATED) if name in group)
     return list(dict.fromkeys(other for group in groups for other in group if other != name))

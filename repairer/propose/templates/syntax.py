@@ -1,4 +1,7 @@
-"""Repairs for a file that does not parse, where there is no tree for the other rules to read."""
+"""The `syntax` rule: fixes a file that does not parse, by editing its lines as text.
+
+`if a` → `if a:`, `g(a` → `g(a)`, `print x` → `print(x)`. The other rules need a syntax tree.
+"""
 
 import ast
 import keyword
@@ -15,14 +18,14 @@ SYNTAX = Rule(
     "syntax", ast.Module, prior=1, precision=0.9, warning="", generate=lambda site, node: ()
 )
 
-_MOST_ERRORS = 4  # Repaired in one patch, since a file that still does not parse runs no test.
+_MAX_ERRORS = 4  # Fixed in one patch, because a file that still does not parse runs no test.
 _LINES_BACK = 3  # The parser notices some mistakes only a few lines later.
 _TOKEN = re.compile(r"""#.*|\w*"(?:\\.|[^"\\])*"|\w*'(?:\\.|[^'\\])*'|\w+|[=!<>]=|&&|\|\||\S""")
 _BLOCK = re.compile(
     r"\s*(?:async +)?(?:def|class|if|elif|else|for|while|try|except|finally|with)\b"
 )
 _TOP_LEVEL = re.compile(r"(?:def|class|async def) |@")
-_FOREIGN = {"=": "==", "&&": "and", "||": "or", "!": "not ", ";": ":", "elseif": "elif"}
+_PYTHON_SPELLING = {"=": "==", "&&": "and", "||": "or", "!": "not ", ";": ":", "elseif": "elif"}
 _REWRITES = (
     (r"\bprint +(.+)", r"print(\1)"),
     (r"\bexcept +([\w.]+|\(.*\)) *, *(\w+) *:", r"except \1 as \2:"),
@@ -41,11 +44,11 @@ _Options = Iterator[tuple[str, float]]
 
 
 def syntax_edits(source: Source) -> Iterator[tuple[int, Edit]]:
-    """Edits after which the file compiles, each with its line, the likeliest first."""
-    repairs = _repairs(source.lines, _MOST_ERRORS, _error_line_in_any_python)
+    """Yield (line, edit) for each edit that makes the file compile, the likeliest first."""
+    repairs = _repairs(source.lines, _MAX_ERRORS, _error_line_in_any_python)
     if without_newer_syntax(source.text) != source.text:
         # The project's Python may be too old for that syntax, as for `except A, B:` before 3.14.
-        repairs = chain(repairs, _repairs(source.lines, _MOST_ERRORS, _error_line))
+        repairs = chain(repairs, _repairs(source.lines, _MAX_ERRORS, _error_line))
     for lines, weight in repairs:
         changed = [n for n, (a, b) in enumerate(zip(source.lines, lines, strict=True)) if a != b]
         starts = [sum(map(len, source.lines[:n])) for n in changed]
@@ -60,6 +63,10 @@ def syntax_edits(source: Source) -> Iterator[tuple[int, Edit]]:
 def _repairs(
     lines: list[str], errors_left: int, error_line: Callable[[list[str]], int | None]
 ) -> Iterator[tuple[list[str], float]]:
+    """Yield each fixed version of the lines, with its weight.
+
+    If no single change is enough, apply the best one that moves the error on, and recurse.
+    """
     if not errors_left or (broken := error_line(lines)) is None:
         return
     # Parsing only the definition around the error keeps a large file's many attempts quick.
@@ -68,31 +75,32 @@ def _repairs(
     last = min((n for n in tops if n > broken + 1 and lines[n - 1][0] != "@"), default=len(lines))
     if error_line(lines[first:last]) != broken - first:
         first, last = 0, len(lines)
-    further: tuple[list[str], float] | None = None
-    mended = False
-    for index, text, weight in _attempts(lines, broken):
+    partial_fix: tuple[list[str], float] | None = None
+    fixed = False
+    for index, text, weight in _candidate_lines(lines, broken):
         new = [*lines[:index], text, *lines[index + 1 :]]
         remaining = error_line(new[first:last])
         if remaining is None and error_line(new) is None:
-            mended = True
+            fixed = True
             yield new, weight
-        elif further is None and (remaining is None or remaining + first > broken + 1):
-            further = new, weight
-    if further and not mended:
+        elif partial_fix is None and (remaining is None or remaining + first > broken + 1):
+            partial_fix = new, weight
+    if partial_fix and not fixed:
         yield from (
-            (new, weight * further[1])
-            for new, weight in _repairs(further[0], errors_left - 1, error_line)
+            (new, weight * partial_fix[1])
+            for new, weight in _repairs(partial_fix[0], errors_left - 1, error_line)
         )
 
 
 def _error_line_in_any_python(lines: list[str]) -> int | None:
+    """Return `_error_line`, not counting syntax that only a newer Python accepts."""
     if _error_line(lines) is None:
         return None
     return _error_line(LINE.findall(without_newer_syntax("".join(lines))))
 
 
 def _error_line(lines: list[str]) -> int | None:
-    """Counted from 0."""
+    """Return the 0-based line of the first syntax error, or None if the lines compile."""
     try:
         compile("".join(lines), "<under repair>", "exec", dont_inherit=True)
     except SyntaxError as error:
@@ -102,7 +110,8 @@ def _error_line(lines: list[str]) -> int | None:
     return None
 
 
-def _attempts(lines: list[str], broken: int) -> list[tuple[int, str, float]]:
+def _candidate_lines(lines: list[str], broken: int) -> list[tuple[int, str, float]]:
+    """Return (index, new line, weight) for changes near the error, the likeliest first."""
     code = [n for n in range(broken + 1) if lines[n].strip() and lines[n].lstrip()[0] != "#"]
     following = range(broken + 1, min(broken + 1 + _LINES_BACK, len(lines)))
     indents = list(dict.fromkeys(_indent(lines[n]) for n in (*code[:-12:-1], *following)))
@@ -122,6 +131,7 @@ def _indent(line: str) -> str:
 
 
 def _line_edits(line: str) -> _Options:
+    """Yield variants of the line, with one token or bracket added, changed or removed."""
     tokens = [token for token in _TOKEN.finditer(line) if token[0][0] != "#"]
     if not tokens:
         return
@@ -132,15 +142,16 @@ def _line_edits(line: str) -> _Options:
         start, stop = token.span()
         last = stop == end or line[stop:end] == ":"
         for mark in (")", "]", "}", ",", '"', "'", "))"):
-            yield f"{line[:stop]}{mark}{line[stop:]}", 0.8 if last else 0.3 if mark == "," else 0.1
+            mid_line_weight = 0.3 if mark == "," else 0.1
+            yield f"{line[:stop]}{mark}{line[stop:]}", 0.8 if last else mid_line_weight
         yield from ((f"{line[:start]}{mark}{line[start:]}", 0.05) for mark in "([\"'")
         yield f"{line[:stop]}:{line[stop:]}", 0.05
         yield from ((f"{line[:start]}{new}{line[stop:]}", w) for new, w in _other_tokens(token[0]))
 
 
 def _other_tokens(token: str) -> _Options:
-    if token in _FOREIGN:
-        yield _FOREIGN[token], 0.9
+    if token in _PYTHON_SPELLING:
+        yield _PYTHON_SPELLING[token], 0.9
     if token in ")]}":
         yield from ((other, 0.7) for other in ")]}")
     if token.isalpha():

@@ -2,6 +2,7 @@
 
 
 def f(parameters, *lines):
+    """Return the source of a function `f` with these parameters and body lines."""
     return f"def f({parameters}):\n" + "".join(f"    {line}\n" for line in lines)
 
 
@@ -13,7 +14,7 @@ def lacks(name):
     return {"error": f"AttributeError: 'A' object has no attribute '{name}'"}
 
 
-AWAITS = {"error": "KeyError: 1", "test": "with raises(ValueError, match='bad'): f(1)"}
+EXPECTS_VALUE_ERROR = {"error": "KeyError: 1", "test": "with raises(ValueError, match='bad'): f(1)"}
 
 BROKEN = {"error": "SyntaxError: invalid syntax"}
 
@@ -80,7 +81,11 @@ CASES = [
     ("branch-keyword", f("a", "<<if=>while>> a: a.pop()"), {}),
     ("condition-else", f("a, b", "if a: g()", "<<else=>elif b>>: h()"), {}),
     ("early-exit", f("a", "<<=>if not a:\n        return 0\n    >># Why.", "return a[0]"), {}),
-    ("early-exit", f("a", '<<=>if a < 0:\n        raise ValueError("bad")\n    >>g(a)'), AWAITS),
+    (
+        "early-exit",
+        f("a", '<<=>if a < 0:\n        raise ValueError("bad")\n    >>g(a)'),
+        EXPECTS_VALUE_ERROR,
+    ),
     ("only-if", f("a", "<<=>if a:\n        >>a.pop()"), {}),
     ("normalise-value", f("a, i", "<<=>if i < 0:\n        i += len(a)\n    >>return g(i)"), {}),
     ("missing-else", f("a", "if a:", "    b = 1", "<<=>else:\n        b = 0\n    >>return b"), {}),
@@ -113,7 +118,7 @@ CASES = [
         f("", "try: g()", "except <<OSError=>(OSError, KeyError)>>: pass"),
         {"error": "KeyError: 1"},
     ),
-    ("raised-type", f("a", "raise <<KeyError=>ValueError>>(a)"), AWAITS),
+    ("raised-type", f("a", "raise <<KeyError=>ValueError>>(a)"), EXPECTS_VALUE_ERROR),
     (
         "convert-exception",
         f(
@@ -121,7 +126,7 @@ CASES = [
             "<<g(a)=>try:\n        g(a)\n    except KeyError as error:\n"
             '        raise ValueError("bad") from error>>',
         ),
-        AWAITS,
+        EXPECTS_VALUE_ERROR,
     ),
     (
         "catch-exception",

@@ -12,12 +12,12 @@ _CHANGE = re.compile(r"<<(.*?)=>(.*?)>>", re.DOTALL)
 
 
 def before_and_after(marked):
-    """The two texts that `<<old=>new>>` stands for."""
+    """Return the code before and after the changes marked as `<<old=>new>>`."""
     return _CHANGE.sub(r"\1", marked), _CHANGE.sub(r"\2", marked)
 
 
 def findings(code, error="", compared=None, test="pass", types=None, members=None, others=None):
-    """Every line of `m.py` is suspect, and `error`, as in `KeyError: 1`, passed through each."""
+    """Return findings in which every line of `m.py` is suspect and in `error`'s traceback."""
     data = code if isinstance(code, bytes) else code.encode()
     lines = range(1, len(data.splitlines()) + 1)
     kind, _, message = error.partition(": ")

@@ -39,7 +39,7 @@ def request(found, node=0):
     )
 
 
-def test_batches_follow_on_from_each_other_until_a_small_file_is_exhausted():
+def test_batches_continue_until_a_small_file_is_exhausted():
     proposer, asked = TemplateProposer(), request(findings(SMALL))
     batches = [proposer.propose(asked)]
     while not batches[-1].exhausted:
@@ -56,7 +56,7 @@ def test_a_proposal_says_what_it_does_and_where():
     assert (first.summary, first.location, first.warnings) == ("`<` → `<=`", "m.py:2", ())
 
 
-def test_removing_code_is_doubted_and_less_believable_than_correcting_it():
+def test_removing_code_gets_a_warning_and_is_less_plausible_than_correcting_it():
     by_rule = {p.rule: p for p in reversed(list(proposals(findings(SMALL))))}
     assert by_rule["remove-statement"].warnings
     assert 0 < by_rule["remove-statement"].prior < by_rule["comparison"].prior <= 1
@@ -69,7 +69,7 @@ def test_the_more_suspect_line_is_edited_first():
     assert {proposal.location for proposal in first} == {"m.py:3"}
 
 
-def test_a_childs_patch_holds_its_parents_edit():
+def test_a_childs_patch_includes_its_parents_edit():
     found = findings(f("a, b", "g(a)", "return a < b"))
     original = found.evidence.files.original
     parent = Patch.between(original, {"m.py": f("a, b", "g(b)", "return a < b").encode()})

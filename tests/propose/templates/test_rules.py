@@ -14,14 +14,14 @@ NAMES = {rule.name for rule in RULES} | {"syntax"}
 
 @pytest.fixture
 def results(monkeypatch):
-    """The files that one rule makes of some code."""
+    """Return a function that gives each version of the code that one rule produces."""
 
-    def of(name, code, **evidence):
+    def apply_rule(name, code, **evidence):
         monkeypatch.setattr(proposer, "RULES", [rule for rule in RULES if rule.name == name])
         found = findings(code, **evidence)
         return [patched(found, proposal) for proposal in proposer.proposals(found)]
 
-    return of
+    return apply_rule
 
 
 @pytest.mark.parametrize(("name", "marked", "evidence"), CASES, ids=[case[0] for case in CASES])
@@ -87,7 +87,7 @@ def test_types_seen_at_run_time_order_and_filter_names(results):
     assert not any(b"strip" in made for made in results("call-method", code, types=types))
 
 
-def test_one_edit_is_also_made_at_every_sibling_site(results):
+def test_an_edit_is_also_repeated_at_every_duplicate_statement(results):
     before, after = before_and_after(
         f("a", "return a <<<=><=>> 1") + f("a", "return a <<<=><=>> 1")
     )

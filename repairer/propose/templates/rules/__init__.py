@@ -1,1 +1,1 @@
-"""The rules, grouped by what they edit."""
+"""The template rules, grouped by what they edit. `rule.py` explains how to write one."""

@@ -1,14 +1,19 @@
-"""Another operator, other operands, another grouping."""
+"""Rules that change an operator, or the order or grouping of its operands."""
 
 import ast
 from itertools import combinations
 
 from repairer.propose.templates import inference
-from repairer.propose.templates.rewriting import COMPARISON, LEVEL_BY_SYMBOL, level, symbol
+from repairer.propose.templates.inference import could_be
+from repairer.propose.templates.rewriting import (
+    COMPARISON,
+    PRECEDENCE_BY_SYMBOL,
+    symbol,
+)
 from repairer.propose.templates.rule import Edits, rule
 from repairer.propose.templates.site import Site
 
-# For each operator, those that are written in its place, the likeliest first.
+# For each operator, its possible replacements, the likeliest first.
 _COMPARISONS = {
     "<": "<=,>,>=,!=,==",
     "<=": "<,>=,>,==,!=",
@@ -40,6 +45,7 @@ _ARITHMETIC = {
 
 @rule(ast.Compare, prior=0.2, precision=0.85)
 def comparison(site: Site, node: ast.Compare) -> Edits:
+    """Use another comparison operator: `a < b` → `a <= b`."""
     operands = [node.left, *node.comparators]
     for left, operator, right in zip(operands, node.ops, node.comparators, strict=False):
         old = symbol(operator)
@@ -48,12 +54,12 @@ def comparison(site: Site, node: ast.Compare) -> Edits:
             if site.text(right) == "None" and rank > 1:
                 break
             if not (literal and new.startswith("is") and not old.startswith("is")):
-                yield site.between(left, right, old, new, 0.6 / rank**1.5)
+                yield site.replace_operator(left, right, old, new, 0.6 / rank**1.5)
 
 
 @rule(ast.Compare, prior=0.03, precision=0.7)
 def boundary(site: Site, node: ast.Compare) -> Edits:
-    """Both the operator and the number, as when a base case covers too little."""
+    """Change both the operator and the number, as for a base case: `n == 0` → `n <= 1`."""
     match node:
         case ast.Compare(ops=[_], comparators=[ast.Constant(value=int(value))]):
             left = site.operand(node.left, COMPARISON + 1)
@@ -65,6 +71,7 @@ def boundary(site: Site, node: ast.Compare) -> Edits:
 
 @rule((ast.BinOp, ast.AugAssign), prior=0.08, precision=0.8)
 def arithmetic(site: Site, node: ast.BinOp | ast.AugAssign) -> Edits:
+    """Use another arithmetic or bitwise operator: `a + b` → `a - b`."""
     old = symbol(node.op)
     left = node.left if isinstance(node, ast.BinOp) else node.target
     if site.types(left) & inference.TEXT and isinstance(node, ast.BinOp):
@@ -72,48 +79,38 @@ def arithmetic(site: Site, node: ast.BinOp | ast.AugAssign) -> Edits:
     for rank, new in enumerate(_ARITHMETIC[old].split(), 1):
         weight = 0.6 / rank**1.5
         if isinstance(node, ast.AugAssign):
-            yield site.between(left, node.value, f"{old}=", f"{new}=", weight)
-        elif LEVEL_BY_SYMBOL[new] == LEVEL_BY_SYMBOL[old]:
-            yield site.between(left, node.right, old, new, weight)
+            yield site.replace_operator(left, node.value, f"{old}=", f"{new}=", weight)
+        elif PRECEDENCE_BY_SYMBOL[new] == PRECEDENCE_BY_SYMBOL[old]:
+            yield site.replace_operator(left, node.right, old, new, weight)
         else:
-            yield site.between(left, node.right, old, new, weight / 2)
-            yield site.replace(node, joined(site, left, new, node.right), weight / 2)
+            yield site.replace_operator(left, node.right, old, new, weight / 2)
+            yield site.replace(node, _binary_text(site, left, new, node.right), weight / 2)
 
 
 @rule((ast.Assign, ast.AugAssign), prior=0.03, precision=0.8)
 def accumulate(site: Site, node: ast.Assign | ast.AugAssign) -> Edits:
-    """Adding to a variable against overwriting it."""
+    """Update a variable instead of overwriting it, or the reverse: `a = b` ↔ `a += b`."""
     if isinstance(node, ast.AugAssign):
-        yield site.between(node.target, node.value, f"{symbol(node.op)}=", "=", 0.7)
+        yield site.replace_operator(node.target, node.value, f"{symbol(node.op)}=", "=", 0.7)
     elif len(node.targets) == 1 and not isinstance(target := node.targets[0], ast.Tuple | ast.List):
         if isinstance(target, ast.Name) and target.id not in site.variables():
             return
         types = site.types(target)
-        yield site.between(
-            target,
-            node.value,
-            "=",
-            "+=",
-            inference.could_be(types, inference.NUMBER | inference.SLICEABLE),
-        )
-        for new in ("-=", "*="):
-            yield site.between(
-                target, node.value, "=", new, inference.could_be(types, inference.NUMBER) / 4
-            )
-        yield site.between(
-            target,
-            node.value,
-            "=",
-            "|=",
-            inference.could_be(types, inference.SET | inference.BOOL) / 2,
-        )
+        for new, weight in (
+            ("+=", could_be(types, inference.NUMBER | inference.SLICEABLE)),
+            ("-=", could_be(types, inference.NUMBER) / 4),
+            ("*=", could_be(types, inference.NUMBER) / 4),
+            ("|=", could_be(types, inference.SET | inference.BOOL) / 2),
+        ):
+            yield site.replace_operator(target, node.value, "=", new, weight)
 
 
 @rule(ast.BoolOp, prior=0.06, precision=0.8)
 def and_or(site: Site, node: ast.BoolOp) -> Edits:
+    """Use the other boolean operator: `a and b` ↔ `a or b`."""
     old = symbol(node.op)
     for left, right in zip(node.values, node.values[1:], strict=False):
-        yield site.between(left, right, old, "or" if old == "and" else "and", 1)
+        yield site.replace_operator(left, right, old, "or" if old == "and" else "and", 1)
 
 
 @rule(
@@ -122,18 +119,17 @@ def and_or(site: Site, node: ast.BoolOp) -> Edits:
     precision=0.8,
 )
 def swap_operands(site: Site, node: ast.expr) -> Edits:
+    """Exchange two operands, items or indices: `a - b` → `b - a`, `m[i][j]` → `m[j][i]`."""
     match node:
         case ast.BinOp(op=ast.Add()):
-            yield site.swap(
-                node.left, node.right, inference.could_be(site.types(node), inference.SLICEABLE)
-            )
+            yield site.swap(node.left, node.right, could_be(site.types(node), inference.SLICEABLE))
         case ast.BinOp(
             op=ast.Sub() | ast.Div() | ast.FloorDiv() | ast.Mod() | ast.Pow() | ast.LShift()
         ):
             yield site.swap(
                 node.left,
                 node.right,
-                inference.could_be(site.types(node), inference.NUMBER | inference.SET),
+                could_be(site.types(node), inference.NUMBER | inference.SET),
             )
         case ast.Compare(ops=[ast.In() | ast.NotIn()]):
             yield site.swap(node.left, node.comparators[0], 0.1)
@@ -152,6 +148,7 @@ def swap_operands(site: Site, node: ast.expr) -> Edits:
 
 @rule((ast.BinOp, ast.UnaryOp, ast.IfExp), prior=0.05, precision=0.65)
 def drop_operand(site: Site, node: ast.BinOp | ast.UnaryOp | ast.IfExp) -> Edits:
+    """Keep only one operand: `a + 1` → `a`, `-a` → `a`."""
     if isinstance(node, ast.BinOp):
         for kept, dropped in ((node.left, node.right), (node.right, node.left)):
             weight = 0.8 if isinstance(dropped, ast.Constant) else 0.3
@@ -166,16 +163,16 @@ def drop_operand(site: Site, node: ast.BinOp | ast.UnaryOp | ast.IfExp) -> Edits
 
 @rule((ast.BinOp, ast.BoolOp), prior=0.02, precision=0.8)
 def regroup(site: Site, node: ast.BinOp | ast.BoolOp) -> Edits:
-    """`a + b * c` against `(a + b) * c`."""
+    """Move the parentheses: `a + b * c` ↔ `(a + b) * c`."""
     if (outer := _operands(node)) is None:
         return
     left, operator, right = outer
     if (inner := _operands(left)) and (inner[1], operator) != ("+", "+"):
-        tail = joined(site, inner[2], operator, right)
-        yield site.replace(node, joined(site, inner[0], inner[1], (tail, operator)), 0.5)
+        tail = _binary_text(site, inner[2], operator, right)
+        yield site.replace(node, _binary_text(site, inner[0], inner[1], (tail, operator)), 0.5)
     if inner := _operands(right):
-        head = joined(site, left, operator, inner[0])
-        yield site.replace(node, joined(site, (head, operator), inner[1], inner[2]), 0.5)
+        head = _binary_text(site, left, operator, inner[0])
+        yield site.replace(node, _binary_text(site, (head, operator), inner[1], inner[2]), 0.5)
 
 
 def _operands(node: ast.expr) -> tuple[ast.expr, str, ast.expr] | None:
@@ -185,15 +182,19 @@ def _operands(node: ast.expr) -> tuple[ast.expr, str, ast.expr] | None:
     return None
 
 
-Operand = ast.expr | tuple[str, str]
+_Operand = ast.expr | tuple[str, str]
 """A node, or new text with its outermost operator."""
 
 
-def joined(site: Site, left: Operand, operator: str, right: Operand) -> str:
-    binds = LEVEL_BY_SYMBOL[operator]
+def _binary_text(site: Site, left: _Operand, operator: str, right: _Operand) -> str:
+    """Return the text `left operator right`, with parentheses where an operand needs them."""
+    level = PRECEDENCE_BY_SYMBOL[operator]
+    left_level = level + 1 if operator == "**" else level
     sides = []
-    for side, at_least in ((left, binds + (operator == "**")), (right, binds + 1)):
-        text = side[0] if isinstance(side, tuple) else site.text(side)
-        holds = LEVEL_BY_SYMBOL[side[1]] if isinstance(side, tuple) else level(side, text)
-        sides.append(text if holds >= at_least else f"({text})")
+    for side, at_least in ((left, left_level), (right, level + 1)):
+        if isinstance(side, tuple):
+            text, outer_operator = side
+            sides.append(text if PRECEDENCE_BY_SYMBOL[outer_operator] >= at_least else f"({text})")
+        else:
+            sides.append(site.operand(side, at_least))
     return f" {operator} ".join(sides)

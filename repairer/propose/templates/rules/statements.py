@@ -1,6 +1,7 @@
-"""Statements removed, moved and turned into others."""
+"""Rules that remove or move a statement, or turn it into another kind of statement."""
 
 import ast
+from collections.abc import Iterator
 
 from repairer.propose.templates import inference
 from repairer.propose.templates.ingredients import variables
@@ -14,15 +15,16 @@ from repairer.propose.templates.rewriting import (
     last_line,
 )
 from repairer.propose.templates.rule import Edits, rule
-from repairer.propose.templates.rules.null_checks import exits
+from repairer.propose.templates.rules.edge_cases import exit_statements
 from repairer.propose.templates.site import JUMPS, LOOPS, Site
 
-_REMOVES = "The patch only removes code, which may be there for a case that no test covers."
-_FARTHEST_MOVE = 4  # Statements.
+_ONLY_REMOVES = "The patch only removes code, which may be there for a case that no test covers."
+_MAX_MOVE_DISTANCE = 4  # Statements.
 
 
-@rule(ast.stmt, prior=0.03, precision=0.3, warning=_REMOVES)
+@rule(ast.stmt, prior=0.03, precision=0.3, warning=_ONLY_REMOVES)
 def remove_statement(site: Site, node: ast.stmt) -> Edits:
+    """Remove a statement, or an `if` while keeping its body: `if a: g()` → `g()`."""
     if not site.in_body or isinstance(node, ast.Pass):
         return
     text = "" if site.code.block(node)[1:] else site.render(["pass"])
@@ -38,14 +40,17 @@ def remove_statement(site: Site, node: ast.stmt) -> Edits:
 
 @rule(ast.stmt, prior=0.03, precision=0.75)
 def move_statement(site: Site, node: ast.stmt) -> Edits:
-    """Past its neighbours, out of its block, or into the block before it."""
+    """Move a statement past its neighbours, or into or out of a block.
+
+    For example, dedent a `return` that ends a loop in its first iteration.
+    """
     lines = site.code.lines_of(node)
     if not site.in_body or not lines:
         return
     block = site.code.block(node)
     index = block.index(node)
-    places: list[tuple[ast.stmt, bool, float]] = []  # Beside which statement, and whether after.
-    for distance in range(1, _FARTHEST_MOVE + 1):
+    places: list[tuple[ast.stmt, bool, float]] = []  # (anchor, after, weight)
+    for distance in range(1, _MAX_MOVE_DISTANCE + 1):
         if index >= distance and not isinstance(node, JUMPS):
             places.append((block[index - distance], False, 0.4 / distance))
         if (
@@ -93,11 +98,11 @@ def _moved(
 
 @rule((*JUMPS, ast.Pass), prior=0.06, precision=0.65)
 def other_exit(site: Site, node: ast.stmt) -> Edits:
-    """`break`, `continue`, `return` and `raise` for each other."""
+    """Exchange `break`, `continue`, `return`, `raise` and `pass`: `break` → `continue`."""
     if not site.scope.function:
         return
     share = 0.15 if isinstance(node, ast.Raise) or getattr(node, "value", None) else 1
-    options = exits(site)[:8]
+    options = exit_statements(site)[:8]
     if any(isinstance(each, ast.ExceptHandler) for each in site.code.ancestors(node)):
         options.append(("raise", 1 if site.clues.not_raised else 0.1))
     for text, weight in options:
@@ -113,61 +118,54 @@ def other_exit(site: Site, node: ast.stmt) -> Edits:
 
 @rule((ast.Expr, ast.Assign), prior=0.08, precision=0.85)
 def keep_result(site: Site, node: ast.Expr | ast.Assign) -> Edits:
-    """A result is thrown away, or the None of a method that works in place is kept."""
+    """Use a discarded result: `s.strip()` → `s = s.strip()`, `g(x)` → `return g(x)`.
+
+    Also stop assigning the None that an in-place method returns: `xs = xs.sort()` → `xs.sort()`.
+    """
     start, stop = site.code.span(node)
     value = node.value
+    callee = inference.callee_name(value) if isinstance(value, ast.Call) else ""
     if isinstance(node, ast.Assign):
-        if isinstance(value, ast.Call) and inference.callee_name(value) in (
-            "sort",
-            "reverse",
-            "append",
-            "extend",
-            "update",
-        ):
+        if callee in ("sort", "reverse", "append", "extend", "update"):
             yield site.splice(node, start, stop, site.text(value), 1)
         return
     if isinstance(value, ast.Yield | ast.YieldFrom) or not site.scope.function:
         return
-    text = site.text(node)
-    if isinstance(value, ast.Compare) and isinstance(value.ops[0], ast.Eq) and not value.ops[1:]:
-        yield (
-            site.between(value.left, value.comparators[0], "==", "=", 2)
-            if inference.dotted(value.left) or isinstance(value.left, ast.Subscript)
-            else None
-        )
-    prefixes = (
-        [("return ", 0.6 if site.code.block(node)[-1] is node else 0.05)]
-        if not site.scope.is_generator
-        else []
-    )
-    if isinstance(value, ast.Call) and inference.callee_name(value).endswith(
-        ("Error", "Exception")
-    ):
+    match value:
+        case ast.Compare(left, [ast.Eq()], [right]):
+            if inference.dotted(left) or isinstance(left, ast.Subscript):
+                yield site.replace_operator(left, right, "==", "=", 2)
+    prefixes: list[tuple[str, float]] = []
+    if not site.scope.is_generator:
+        prefixes.append(("return ", 0.6 if site.code.block(node)[-1] is node else 0.05))
+    if callee.endswith(("Error", "Exception")):
         prefixes.append(("raise ", 2))
-    gives = 1 if site.types(value) or not isinstance(value, ast.Call) else 0.15
+    prefixes += _assignment_prefixes(site, value)
+    for prefix, weight in prefixes:
+        yield site.splice(node, start, stop, prefix + site.text(node), weight)
+
+
+def _assignment_prefixes(site: Site, value: ast.expr) -> Iterator[tuple[str, float]]:
+    """Yield `x = ` and `x += `, with weights, for the variables that could receive the value."""
+    has_result = 1 if site.types(value) or not isinstance(value, ast.Call) else 0.15
     used = {inference.dotted(each) for each in site.nodes}
-    for held in variables(site)[:8]:
-        if held.text != "self":
-            prefixes.append((f"{held.text} = ", gives * (0.6 if held.text in used else 0.1)))
-            prefixes.append(
-                (f"{held.text} += ", gives * 0.1 * inference.could_be(held.types, inference.NUMBER))
-            )
-    yield from (
-        site.splice(node, start, stop, prefix + text, weight) for prefix, weight in prefixes
-    )
+    for target in variables(site)[:8]:
+        if target.text != "self":
+            is_number = inference.could_be(target.types, inference.NUMBER)
+            yield f"{target.text} = ", has_result * (0.6 if target.text in used else 0.1)
+            yield f"{target.text} += ", has_result * 0.1 * is_number
 
 
 @rule((ast.Expr, ast.Assign, ast.AugAssign), prior=0.02, precision=0.75)
 def in_place(site: Site, node: ast.stmt) -> Edits:
-    """Changing a container against binding a new one."""
+    """Modify a container instead of rebinding it, or the reverse: `xs = ys` → `xs[:] = ys`."""
     options = []
     match node:
         case ast.Expr(
             value=ast.Call(func=ast.Attribute(value=owner, attr=method), args=[item], keywords=[])
         ):
-            if isinstance(owner, ast.Name | ast.Attribute | ast.Subscript) and not isinstance(
-                item, ast.Starred
-            ):
+            is_assignable = isinstance(owner, ast.Name | ast.Attribute | ast.Subscript)
+            if is_assignable and not isinstance(item, ast.Starred):
                 x, y = site.text(owner), site.text(item)
                 if method in ("update", "extend"):
                     options = [(f"{x} = {y}", 0.6)]
@@ -179,16 +177,12 @@ def in_place(site: Site, node: ast.stmt) -> Edits:
         case ast.Assign(targets=[ast.Name() | ast.Attribute() | ast.Subscript() as target]):
             x, y, types = site.text(target), site.operand(node.value, LAMBDA), site.types(target)
             if not isinstance(target, ast.Name) or target.id in site.variables():
-                changeable = inference.could_be(types, inference.LIST)
+                is_list = inference.could_be(types, inference.LIST)
+                is_dict_or_set = inference.could_be(types, inference.MAPPING | inference.SET)
                 options = [
-                    (f"{x}[:] = {y}", changeable * 0.3),
-                    (f"{x}.append({y})", changeable * 0.3),
-                ]
-                options += [
-                    (
-                        f"{x}.update({y})",
-                        inference.could_be(types, inference.MAPPING | inference.SET) * 0.5,
-                    )
+                    (f"{x}[:] = {y}", is_list * 0.3),
+                    (f"{x}.append({y})", is_list * 0.3),
+                    (f"{x}.update({y})", is_dict_or_set * 0.5),
                 ]
         case ast.AugAssign(op=ast.Add()) if inference.could_be(
             site.types(node.target), inference.SLICEABLE

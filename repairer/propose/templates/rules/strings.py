@@ -5,22 +5,22 @@ import re
 from collections.abc import Iterator
 
 from repairer.propose.templates import inference
-from repairer.propose.templates.ingredients import likeness
+from repairer.propose.templates.ingredients import name_similarity
 from repairer.propose.templates.rewriting import Edit, Span, expression
 from repairer.propose.templates.rule import Edits, rule
 from repairer.propose.templates.site import Site
 
-PatternEdit = tuple[int, int, str, float]
-"""Start, stop, new text and weight."""
+_RegexEdit = tuple[int, int, str, float]
+"""A change to a regular expression's text: start, stop, new text and weight."""
 
-_TOKEN = re.compile(
+_REGEX_TOKEN = re.compile(
     r"(?P<set>\[\^?\]?(?:\\.|[^\]\\])*\])"
     r"|(?P<repeat>(?:[*+?]|\{\d*,?\d*\})\??)"
     r"|(?P<open>\((?:\?(?:P<\w+>|<?[=!]|[a-zA-Z]*:?))?)"
     r"|(?P<atom>\\\\?.|.)",
     re.DOTALL,
 )
-_SIGNS = re.compile(r"\\[dswbDSW.]|\[\^?\w-\w|\(\?|[\])][*+?]|\.[*+]|^\^|\$$")
+_REGEX_SIGNS = re.compile(r"\\[dswbDSW.]|\[\^?\w-\w|\(\?|[\])][*+?]|\.[*+]|^\^|\$$")
 _REPEATS = {"*": ("+", "*?", "?"), "+": ("*", "+?", ""), "?": ("*", "", "+")}
 _ATOMS = {
     "$": (r"\Z", "", r"\s*$"),
@@ -35,34 +35,34 @@ _ATOMS = {
     r"\S": (r"\w", "."),
     r"\n": (r"\r?\n",),
 }
-_MOST_CHARACTERS = 10
+_MAX_CHARACTERS = 10
 
 _LITERAL = re.compile(
     r"""\#.*|(?P<prefix>[a-zA-Z]{0,2})(?P<quote>'''|\"\"\"|'|")(?P<body>(?:\\[\s\S]|[^\\])*?)(?P=quote)"""
 )
-_MOST_STRINGS = 25
+_MAX_STRINGS = 25
 _TEXTS = (ast.Constant, ast.JoinedStr)
 _FORMATS = (("%s", "%r"), ("%r", "%s"), ("%d", "%s"), ("{}", "{!r}"), ("!r}", "}"), ("%d", "%02d"))
 
 
-# Small edits to the text of a regular expression.
+def _looks_like_regex(text: str, raw: bool) -> bool:
+    return len(_REGEX_SIGNS.findall(text)) >= (1 if raw else 2)
 
 
-def is_pattern(text: str, raw: bool) -> bool:
-    return len(_SIGNS.findall(text)) >= (1 if raw else 2)
+def _regex_edits(pattern: str, inputs: str) -> Iterator[_RegexEdit]:
+    """Yield small changes to a regular expression.
 
-
-def pattern_edits(pattern: str, inputs: str) -> Iterator[PatternEdit]:
-    """`inputs` is text from the failing tests, which the pattern may have to match."""
-    marks = [c for c in dict.fromkeys(inputs) if not c.isalnum() and c.isprintable()]
-    tokens = list(_TOKEN.finditer(pattern))
+    `inputs` is text from the failing tests, which the pattern may have to match.
+    """
+    punctuation = [c for c in dict.fromkeys(inputs) if not c.isalnum() and c.isprintable()]
+    tokens = list(_REGEX_TOKEN.finditer(pattern))
     for token, following in zip(tokens, [*tokens[1:], None], strict=False):
         start, stop = token.span()
-        text = token[0].replace("\\\\", "\\")  # As a string that is not raw spells an escape.
+        text = token[0].replace("\\\\", "\\")  # A string that is not raw doubles its backslashes.
         if token["repeat"]:
             yield from ((start, stop, new, 0.3) for new in _other_repeats(text))
         elif token["set"]:
-            yield from _set_edits(token, marks[:_MOST_CHARACTERS])
+            yield from _set_edits(token, punctuation[:_MAX_CHARACTERS])
         elif token["atom"]:
             yield from ((start, stop, new, 0.2) for new in _ATOMS.get(text, ()))
         elif text in ("(", "(?:"):
@@ -84,7 +84,8 @@ def pattern_edits(pattern: str, inputs: str) -> Iterator[PatternEdit]:
 def _other_repeats(repeat: str) -> Iterator[str]:
     if len(repeat) > 1 and repeat.endswith("?"):
         yield repeat[:-1]
-    yield from (new + repeat[1:] * (len(new) == 1) for new in _REPEATS.get(repeat[0], ()))
+    for new in _REPEATS.get(repeat[0], ()):
+        yield new + repeat[1:] if len(new) == 1 else new  # Keep a lazy `?` where it still fits.
     for number in re.finditer(r"\d+", repeat):
         for value in (int(number[0]) + 1, int(number[0]) - 1):
             if value >= 0:
@@ -95,10 +96,13 @@ def _other_repeats(repeat: str) -> Iterator[str]:
         yield "+"
 
 
-def _set_edits(token: re.Match[str], marks: list[str]) -> Iterator[PatternEdit]:
+def _set_edits(token: re.Match[str], punctuation: list[str]) -> Iterator[_RegexEdit]:
+    """Yield edits that add a member to a character class such as `[a-z]`, or remove one."""
     text, (start, stop) = token[0], token.span()
-    end = stop - 1 - (text.endswith("-]") and not text.endswith(r"\-]"))
-    additions = [(f"\\{c}" if c in "]\\[^" else c, 0.15) for c in marks if c not in text]
+    end = stop - 1
+    if text.endswith("-]") and not text.endswith(r"\-]"):
+        end -= 1  # A literal hyphen must stay last.
+    additions = [(f"\\{c}" if c in "]\\[^" else c, 0.15) for c in punctuation if c not in text]
     additions += [
         (each, 0.05) for each in ("A-Z", "a-z", "0-9", "_", r"\s", r"\n", r"\w") if each not in text
     ]
@@ -106,41 +110,40 @@ def _set_edits(token: re.Match[str], marks: list[str]) -> Iterator[PatternEdit]:
         additions.append(("A-F", 0.3))
     yield from ((end, end, new, weight) for new, weight in additions)
     members = list(re.finditer(r"\\.|[^\\]-[^\\\]]|.", text[1:-1].removeprefix("^")))
-    offset = start + 1 + text.startswith("[^")
-    for member in members if members[1:] else ():
+    if len(members) < 2:
+        return
+    offset = start + (2 if text.startswith("[^") else 1)
+    for member in members:
         yield offset + member.start(), offset + member.end(), "", 0.05
 
 
-# Small edits to strings and to regular expressions.
-
-
 class _Piece:
-    """The text between one pair of quotes. A string may be written as several."""
+    """The text between one pair of quotes. Implicit concatenation gives a string several."""
 
     def __init__(self, site: Site, node: ast.expr, found: re.Match[str]) -> None:
-        self.site, self.node = site, node
+        self.site = site
+        self.node = node
+        self.prefix = "".join(letter for letter in "rfb" if letter in found["prefix"].lower())
         self.body = found["body"]
         self.quote = found["quote"]
-        self.raw = "r" in found["prefix"].lower()
-        self.formatted = "f" in found["prefix"].lower()
-        self.is_bytes = "b" in found["prefix"].lower()
+        self.raw = "r" in self.prefix
         self.start = site.code.span(node)[0] + found.start("body")
 
-    def written(self, text: str) -> str:
-        """The text as it is spelt between these quotes."""
+    def escape(self, text: str) -> str:
+        """Return the text as it must be written between these quotes."""
         if self.raw:
             return text
-        spelt = "".join(c if c.isprintable() and c != "\\" else repr(c)[1:-1] for c in text)
-        return spelt.replace(self.quote[0], f"\\{self.quote[0]}")
+        escaped = "".join(c if c.isprintable() and c != "\\" else repr(c)[1:-1] for c in text)
+        return escaped.replace(self.quote[0], f"\\{self.quote[0]}")
 
     def edit(self, start: int, stop: int, text: str, weight: float) -> Edit | None:
+        """Return an edit to `body[start:stop]`; None if it changes nothing or breaks the string."""
         body = f"{self.body[:start]}{text}{self.body[stop:]}"
-        prefix = "r" * self.raw + "f" * self.formatted + "b" * self.is_bytes
-        literal = expression(f"{prefix}{self.quote}{body}{self.quote}")
+        literal = expression(f"{self.prefix}{self.quote}{body}{self.quote}")
         if (
             body == self.body
             or not isinstance(literal, _TEXTS)
-            or self.site.code.f_string(self.node)
+            or self.site.code.enclosing_f_string(self.node)
         ):
             return None
         span = Span(self.start + start, self.start + stop, text)
@@ -158,66 +161,66 @@ def _pieces(site: Site, node: ast.expr) -> Iterator[_Piece]:
 
 @rule(_TEXTS, prior=0.25, precision=0.7)
 def expected_text(site: Site, node: ast.expr) -> Edits:
-    """The change that turns the text that a test got into the text that it expects."""
+    """Apply the difference between a test's actual and expected text: `"Hi {}"` → `"Hi, {}"`."""
     for piece in _pieces(site, node):
-        for before, old, new, after in site.clues.rewrites:
-            b, o, n, a = map(piece.written, (before, old, new, after))
+        for change in site.clues.text_changes:
+            before, old, new, after = map(piece.escape, change)
+            # The more of the surrounding text matches, the likelier this is the place.
             for left, right, weight in (
-                (b, a, 1),
-                (b, "", 0.4),
-                ("", a, 0.4),
-                (b[-1:], "", 0.1),
-                ("", a[:1], 0.1),
+                (before, after, 1),
+                (before, "", 0.4),
+                ("", after, 0.4),
+                (before[-1:], "", 0.1),
+                ("", after[:1], 0.1),
                 ("", "", 0.3),
             ):
-                for found in list(re.finditer(re.escape(left + o + right), piece.body))[:3]:
+                for found in list(re.finditer(re.escape(left + old + right), piece.body))[:3]:
                     if found[0]:
                         start = found.start() + len(left)
-                        yield piece.edit(start, start + len(o), n, weight)
-            if not old and len(new) <= 12:
-                yield from (piece.edit(at, at, n, 0.04) for at in (0, len(piece.body)))
+                        yield piece.edit(start, start + len(old), new, weight)
+            _, removed, added, _ = change
+            if not removed and len(added) <= 12:
+                yield from (piece.edit(at, at, new, 0.04) for at in (0, len(piece.body)))
 
 
 @rule(ast.Constant, prior=0.06, precision=0.65)
 def other_string(site: Site, node: ast.Constant) -> Edits:
-    """A key, a name or a separator that the file or the test uses."""
+    """Use another key, name or separator from the file or the test: `d["low"]` → `d["high"]`."""
     old = node.value
     if not isinstance(old, str | bytes) or len(old) > 40 or not site.is_value(node):
         return
     in_function = {n.value for n in site.scope.nodes if isinstance(n, ast.Constant)}
     weights = {}
-    for value in dict.fromkeys(
-        [*site.clues.literals, *(c.value for c in site.code.every(ast.Constant))]
-    ):
-        if (
-            type(value) is type(old)
-            and isinstance(value, str | bytes)
-            and value != old
-            and len(value) <= 40
-        ) and (value.isalnum() == old.isalnum() or value[:1].isalpha() == old[:1].isalpha()):
-            near = 0.1 if value in in_function or value in site.clues.literals else 0.02
-            weights[value] = near * (
-                1 + 8 * likeness(str(value), str(old)) if near > 0.02 or value[:2] == old[:2] else 1
-            )
+    in_file = [constant.value for constant in site.code.find_all(ast.Constant)]
+    for value in dict.fromkeys([*site.clues.literals, *in_file]):
+        if not isinstance(value, str | bytes) or type(value) is not type(old):
+            continue
+        same_form = value.isalnum() == old.isalnum() or value[:1].isalpha() == old[:1].isalpha()
+        if value == old or len(value) > 40 or not same_form:
+            continue
+        is_near = value in in_function or value in site.clues.literals
+        weights[value] = 0.1 if is_near else 0.02
+        if is_near or value[:2] == old[:2]:
+            weights[value] *= 1 + 8 * name_similarity(str(value), str(old))
     if isinstance(old, str):
         weights |= dict.fromkeys((old.lower(), old.upper(), old.strip(), ""), 0.04)
         weights |= dict.fromkeys((f"{old} ", f"{old}\n", f" {old}"), 0.02)
-    for value in sorted(weights, key=lambda value: -weights[value])[:_MOST_STRINGS]:
+    for value in sorted(weights, key=lambda value: -weights[value])[:_MAX_STRINGS]:
         if value != old:
             yield site.replace(node, site.code.literal(value), weights[value])
 
 
 @rule(_TEXTS, prior=0.04, precision=0.75)
 def string_format(site: Site, node: ast.expr) -> Edits:
-    """A missing `f` or `r` prefix, or another conversion."""
+    """Add an `f` or `r` prefix, or change a conversion: `"{a}"` → `f"{a}"`, `%s` → `%r`."""
     for piece in _pieces(site, node):
         opening = piece.start - len(piece.quote)
-        plain = not (piece.raw or piece.formatted or piece.is_bytes or site.code.f_string(node))
+        plain = not piece.prefix and not site.code.enclosing_f_string(node)
         if plain and not site.code.source.text[opening - 1].isalpha():
             fields = re.findall(r"\{(\w+)", piece.body)
             if (
                 fields
-                and all(name in site.variables(node) or site.knows(name) for name in fields)
+                and all(name in site.variables(node) or site.is_global(name) for name in fields)
                 and expression(f"f{piece.quote}{piece.body}{piece.quote}")
             ):
                 yield Edit((Span(opening, opening, "f"),), 2, "make it an f-string")
@@ -235,7 +238,7 @@ def string_format(site: Site, node: ast.expr) -> Edits:
 
 @rule(_TEXTS, prior=0.2, precision=0.6)
 def pattern(site: Site, node: ast.expr) -> Edits:
-    """A regular expression's repeats, anchors, classes and escapes."""
+    """Change a regular expression's repeats, anchors or classes: `[a-z]+` → `[a-z_]+`."""
     calls = (each for each in site.code.ancestors(node) if isinstance(each, ast.Call))
     given_to_re = any(
         inference.dotted(call.func).startswith("re.") and call.args[:1] == [node] for call in calls
@@ -243,27 +246,28 @@ def pattern(site: Site, node: ast.expr) -> Edits:
     inputs = "".join(value for value in site.clues.literals if isinstance(value, str))
     pieces = list(_pieces(site, node))
     for piece in pieces:
-        if given_to_re or is_pattern(piece.body, piece.raw):
-            for start, stop, text, weight in pattern_edits(piece.body, inputs):
-                spelt = text if piece.raw or "\\" not in text else text.replace("\\", "\\\\")
-                yield piece.edit(start, stop, spelt, weight)
+        if given_to_re or _looks_like_regex(piece.body, piece.raw):
+            for start, stop, text, weight in _regex_edits(piece.body, inputs):
+                escaped = text if piece.raw or "\\" not in text else text.replace("\\", "\\\\")
+                yield piece.edit(start, stop, escaped, weight)
 
 
 @rule(ast.Call, prior=0.03, precision=0.65)
 def character_set(site: Site, node: ast.Call) -> Edits:
-    """The characters that are stripped or split at, or another prefix that is accepted."""
+    """Change what is stripped, split at or accepted as a prefix: `s.rstrip()` → `s.rstrip("/")`."""
     name = inference.callee_name(node)
     if not name.endswith(("strip", "split", "swith")) or not isinstance(node.func, ast.Attribute):
         return
     inputs = [value for value in site.clues.literals if isinstance(value, str)]
-    marks = [c for c in dict.fromkeys(" \n" + "".join(inputs)) if not c.isalnum()][:8]
+    punctuation = [c for c in dict.fromkeys(" \n" + "".join(inputs)) if not c.isalnum()][:8]
     if not node.args and not node.keywords:
-        for characters in (*marks, " \t", "\r\n"):
+        for characters in (*punctuation, " \t", "\r\n"):
             yield site.replace(
                 node, f"{site.text(node.func)}({site.code.literal(characters)})", 0.1
             )
-    elif node.args and isinstance(old := getattr(first := node.args[0], "value", None), str):
-        for mark in (mark for mark in (*marks, "\t", "\r") if mark not in old):
+    elif node.args and isinstance(old := getattr(node.args[0], "value", None), str):
+        first = node.args[0]
+        for mark in (mark for mark in (*punctuation, "\t", "\r") if mark not in old):
             if name.endswith("strip"):
                 yield site.replace(first, site.code.literal(old + mark), 0.1)
             elif name.endswith("swith"):
