@@ -2,13 +2,11 @@
 
 import codecs
 import re
-from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from difflib import get_close_matches
-from functools import cached_property
 from typing import Protocol, runtime_checkable
 
+from repairer.patch.matching import LineIndex, nearest_start
 from repairer.patch.parse import MAX_PATCH_BYTES, DiffHunk, FileDiff, parse_diff
 from repairer.patch.patch import (
     DamagedPatch,
@@ -27,9 +25,6 @@ _DECLARED_ENCODING = re.compile(rb"\A(?:.*\n)?.*?coding[:=][ \t]*[\"']?(?!(?i:ut
 
 # A stated line picks among equal matches only if the next is this many times further from it.
 _CLEAR_MARGIN = 4
-# Enough to point at the right place, without a slow search of a huge or repetitive file.
-_HINT_LINES = 50
-_HINT_PLACES = 2_000
 
 _Edit = tuple[int, int, list[bytes]]
 
@@ -157,34 +152,12 @@ def _loosely(line: bytes) -> bytes:
     return line.removeprefix(codecs.BOM_UTF8).rstrip()
 
 
-class _Index:
-    def __init__(self, lines: Sequence[bytes], key: Callable[[bytes], bytes]) -> None:
-        self.key = key
-        self.keys = list(map(key, lines))
-
-    @cached_property
-    def places(self) -> dict[bytes, list[int]]:
-        places = defaultdict(list)
-        for place, key in enumerate(self.keys):
-            places[key].append(place)
-        return dict(places)
-
-    def matches(self, lines: list[bytes], start: int) -> bool:
-        return start >= 0 and self.keys[start : start + len(lines)] == list(map(self.key, lines))
-
-    def starts(self, lines: list[bytes]) -> list[int]:
-        keys = list(map(self.key, lines))
-        rarest = min(range(len(keys)), key=lambda i: len(self.places.get(keys[i], ())))
-        starts = (place - rarest for place in self.places.get(keys[rarest], ()))
-        return [s for s in starts if s >= 0 and self.keys[s : s + len(keys)] == keys]
-
-
 class _File:
     def __init__(self, path: str, lines: tuple[bytes, ...]) -> None:
         self.path = path
         self.lines = lines
         self.newline = _newline(lines)
-        self._exact, self._loose = _Index(lines, bytes), _Index(lines, _loosely)
+        self._exact, self._loose = LineIndex(lines, bytes), LineIndex(lines, _loosely)
 
     def find(self, hunk: DiffHunk, number: int, stated: list[int]) -> int:
         """The index of the hunk's first old line. `stated` is where it may be meant to be."""
@@ -213,7 +186,8 @@ class _File:
         if any(mark == "+" for mark, _ in hunk.marked) and (done := self._loose.starts(hunk.new)):
             return f"is already applied, at line {done[0] + 1}; undo it, or leave it out"
         remedy = "make the patch against the files as they are now"
-        start = self._nearest(hunk)
+        stated = max(0, min(hunk.line or 1, len(self.lines)) - 1)
+        start = nearest_start(self.lines, hunk.old, stated)
         for place, line in enumerate(hunk.old, start):
             if place >= len(self.lines):
                 return f"expects {_shown(line)} after the file's last line; {remedy}"
@@ -223,21 +197,6 @@ class _File:
                     f"{_shown(self.lines[place])}{_likely_cause(line, self.lines[place])}; {remedy}"
                 )
         raise AssertionError("a hunk that matches was not found")
-
-    def _nearest(self, hunk: DiffHunk) -> int:
-        index = _Index(self.lines, lambda line: b" ".join(line.split())[:200])
-        wanted = [(i, key) for i, line in enumerate(hunk.old) if (key := index.key(line))]
-        if wanted and not any(key in index.places for _, key in wanted):
-            offset, key = wanted[0]
-            similar = get_close_matches(key, list(index.places)[:_HINT_PLACES], n=1)
-            wanted = [(offset, key) for key in similar]
-        votes = Counter(
-            max(0, place - offset)
-            for offset, key in wanted[:_HINT_LINES]
-            for place in index.places.get(key, [])[:_HINT_PLACES]
-        )
-        stated = max(0, min((hunk.line or 1), len(self.lines)) - 1)
-        return max(votes, key=lambda start: (votes[start], -abs(start - stated)), default=stated)
 
 
 def _edits(hunk: DiffHunk, start: int, file: _File, exact_endings: bool) -> Iterator[_Edit]:

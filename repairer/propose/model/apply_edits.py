@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
+from repairer.patch.matching import LineIndex, nearest_start
 from repairer.patch.patch import Files, Patch, PatchedFiles, PatchError
 from repairer.patch.paths import check_path
 from repairer.propose.model.untrusted_text import readable
@@ -69,7 +70,9 @@ def replace_once(source: Source, old: str, new: str, line: int | None, literal: 
         problem = f"the text to replace occurs {len(places)} times; add lines that tell them apart"
         raise EditError(problem, "\n".join(shown), ambiguous=True)
     if not places:
-        raise EditError("the text to replace is not in the file", _nearest(lines, old_lines))
+        raise EditError(
+            "the text to replace is not in the file", _nearest_excerpt(lines, old_lines)
+        )
 
     readings = []
     if starts:
@@ -138,9 +141,7 @@ def _starts(lines: Sequence[str], old: Sequence[str]) -> list[int]:
     if not any(line.strip() for line in old):
         return []
     for trim in (str.rstrip, str.strip):
-        have, want = [trim(line) for line in lines], [trim(line) for line in old]
-        starts = [i for i, x in enumerate(have) if x == want[0] and have[i : i + len(want)] == want]
-        if starts:
+        if starts := LineIndex(lines, trim).starts(old):
             return starts
     return []
 
@@ -204,22 +205,14 @@ def _unflattened(old: Sequence[str], new: Sequence[str], found: Sequence[str]) -
     return lines
 
 
-def _nearest(lines: Sequence[str], old: Sequence[str]) -> str:
-    """Each of the edit's longest lines votes for the starts that its likenesses imply."""
-    stripped = [line.strip()[:200] for line in lines]
-    votes: dict[int, float] = {}
-    for offset, wanted in sorted(enumerate(old), key=lambda pair: -len(pair[1].strip()))[:5]:
-        matcher = SequenceMatcher(None, "", wanted.strip()[:200])
-        words = set(re.findall(r"\w+", wanted))
-        shared = [len(words.intersection(re.findall(r"\w+", line))) for line in stripped]
-        # Comparing characters is slow, so only the lines with the most words in common get it.
-        for index in sorted(range(len(lines)), key=lambda i: -shared[i])[:200]:
-            matcher.set_seq1(stripped[index])
-            start = max(0, index - offset)
-            votes[start] = votes.get(start, 0) + matcher.ratio() ** 3
-    if not votes:
+def _nearest_excerpt(lines: Sequence[str], old: Sequence[str]) -> str:
+    """Return the part of the file that most resembles `old`."""
+    if not lines or not old:
         return ""
-    start = max(votes, key=votes.__getitem__)
+    start = nearest_start(
+        [line.encode(errors="replace") for line in lines],
+        [line.encode(errors="replace") for line in old],
+    )
     return excerpt(lines, start, start + len(old))
 
 
