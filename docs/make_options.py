@@ -1,4 +1,4 @@
-"""Rewrites the tables of options in docs/settings.md from the command line's parser.
+"""Rewrite the tables of options in docs/settings.md from the command line's parser.
 
 python docs/make_options.py
 """
@@ -10,19 +10,19 @@ from pathlib import Path
 
 import click
 
-from repairer.cli import main
 from repairer.cli.main import cli
 from repairer.settings.model import describe_settings
 
 PAGE = Path(__file__).resolve().parent / "settings.md"
 MARK = "<!-- docs/make_options.py writes the rest of this page. -->\n"
 
-_COMMANDS = [*cli.commands.values(), *(c for c in main.COMMANDS if c.name not in cli.commands)]
+_COMMANDS = [cli.commands[name] for name in cli.list_commands(click.Context(cli))]
 _SETTINGS = {setting.flag: setting for setting in describe_settings()}
 _DEFAULT = re.compile(r" Default: (.*?)\.(?= Repeatable|$)")
 
 
 def reference() -> str:
+    """Return the generated part of the page."""
     return "\n".join([*_commands(), *_settings(), *_others()]) + "\n"
 
 
@@ -38,6 +38,7 @@ def _commands() -> Iterator[str]:
 
 
 def _taken_by(command: click.Command) -> str:
+    """Describe the settings that the command takes, by the shorter of two lists."""
     flags = [flag for flag in _SETTINGS if flag != "--test-args"]
     taken = [flag for flag in flags if flag in _options(command)]
     if len(taken) < len(flags) / 3:
@@ -64,7 +65,7 @@ def _settings() -> Iterator[str]:
         for setting in settings:
             option = options.get(setting.flag)
             cells = _cells(option) if option else (f"`{setting.key}`", "none", setting.help)
-            yield _row(*cells, "✓" * setting.repo)
+            yield _row(*cells, "✓" if setting.repo else "")
 
 
 def _others() -> Iterator[str]:
@@ -75,13 +76,14 @@ def _others() -> Iterator[str]:
         for flag, option in _options(command).items():
             if flag not in _SETTINGS:
                 name, *rest = _cells(option)
-                cells = (name + " †" * bool(option.envvar), *rest)
+                cells = (f"{name} †" if option.envvar else name, *rest)
                 names_by_cells.setdefault(cells, []).append(str(command.name))
     for cells, names in names_by_cells.items():
         yield _row(*cells, ", ".join(names))
 
 
 def _cells(option: click.Option) -> tuple[str, str, str]:
+    """Return the option's usage, default and meaning."""
     value = option.metavar or "|".join(getattr(option.type, "choices", ()))
     text = option.help or ""
     if stated := _DEFAULT.search(text):

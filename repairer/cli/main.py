@@ -1,4 +1,4 @@
-"""Declares the commands. Each imports its implementation only when it runs."""
+"""The commands' declarations. Each imports its code only when it runs, to keep `--help` quick."""
 
 import sys
 from collections.abc import Callable
@@ -10,52 +10,74 @@ from repairer import __version__
 from repairer.cli.options import (
     F,
     RunCommand,
+    SectionGroup,
     committed_option,
+    complete_path,
     json_option,
+    path_argument,
     publishing_options,
+    run_argument,
+    runs_argument,
     runs_dir_option,
     setting_options,
+    stacked,
+    verbose_option,
 )
-from repairer.cli.output import fail
+from repairer.cli.output import say
 from repairer.settings.model import describe_settings
 from repairer.stops import Stop
 from repairer.system import require_supported_system
 
+_COMMANDS_BY_HEADING = {
+    "Daily commands": ("fix", "apply", "verify", "show"),
+    "Earlier runs": ("runs", "resume", "watch", "publish"),
+    "Maintenance": ("doctor", "clean", "lessons"),
+    "Many repairs, and research": ("batch", "bench", "tune", "audit", "export"),
+}
+
+_SEARCH_ONLY = {
+    setting.name
+    for setting in describe_settings()
+    if setting.section in ("The search", "The model") and setting.name != "since"
+} | {"jobs", "dry_run"}
+_FIXED_AT_THE_START = (
+    "target",
+    "test_cmd",
+    "junit_xml",
+    "check",
+    "build_cmd",
+    "reproduce",
+    "dry_run",
+    "runs_dir",
+)
 _SET_BY_THE_SUITE = ("proposer", "seed", "target", "since", "issue", "reproduce", "memory")
-_SET_BY_THE_ARMS = ("strategy", "beam_width", "branching")
+_SET_BY_THE_METHOD = ("strategy", "beam_width", "branching")
 _FOR_A_RECHECK = ("sandbox", "python", "image", "jobs", "test_timeout", "max_seconds")
 
-_json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-_only_option = click.option(
-    "--only", default="", metavar="REGEX", help="Only the tasks whose ids match."
+_apply_option = click.option(
+    "--apply", is_flag=True, help="Apply the verified patch to your files."
 )
-
-_SEARCH_ONLY = (
-    *("proposer", "strategy", "seed", "jobs", "max_candidates", "max_depth", "max_seconds"),
-    *("beam_width", "branching", "votes", "min_delta", "critics", "memory"),
-    *("model", "effort", "issue", "max_cost", "price", "max_tokens", "dry_run"),
-    *("instructions", "reproduce"),
-)
-_FIXED_AT_THE_START = (
-    *("target", "test_cmd", "junit_xml", "check", "build_cmd", "reproduce"),
-    *("dry_run", "runs_dir"),
-)
-
-_apply_option = click.option("--apply", is_flag=True, help="Put the verified patch in the folder.")
 _tui_option = click.option(
     "--tui", is_flag=True, help="Watch and steer the search in the terminal UI."
 )
+_json_report_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+_suite_argument = click.argument("suite", shell_complete=complete_path)
+_only_option = click.option(
+    "--only", default="", metavar="REGEX", help="Use only the tasks whose ids match."
+)
 
 
-# The commands that work on many runs. Each imports its machinery only when it runs.
+def _count_option(flag: str, default: int, help_text: str) -> Callable[[F], F]:
+    return click.option(
+        flag,
+        type=click.IntRange(1, 1000),
+        default=default,
+        metavar="N",
+        help=f"{help_text} Default: {default}.",
+    )
 
 
-def _count_option(flag: str, default: int, about: str) -> Callable[[F], F]:
-    kind, text = click.IntRange(1, 1000), f"{about} Default: {default}."
-    return click.option(flag, type=kind, default=default, metavar="N", help=text)
-
-
-def _refused_option(flag: str, reason: str) -> Callable[[F], F]:
+def _refused_by_batch(flag: str, reason: str) -> Callable[[F], F]:
     def refuse(context: click.Context, option: click.Parameter, given: bool) -> None:
         if given:
             raise click.UsageError(f"A batch does not take {flag}, because {reason}.")
@@ -63,13 +85,13 @@ def _refused_option(flag: str, reason: str) -> Callable[[F], F]:
     return click.option(flag, is_flag=True, hidden=True, expose_value=False, callback=refuse)
 
 
-def _fleet_options(command: F) -> F:
-    options = (
+def _batch_options() -> Callable[[F], F]:
+    return stacked(
         click.option(
             "--workers",
             type=click.IntRange(1),
             metavar="N",
-            help="Tasks at once. Default: one for each core, or all that the cluster can take.",
+            help="Tasks to run at once. Default: one per core, or all that the cluster can take.",
         ),
         click.option(
             "--scheduler",
@@ -81,166 +103,130 @@ def _fleet_options(command: F) -> F:
             type=click.FloatRange(0),
             default=20,
             metavar="USD",
-            help="Never spend more than this in all, restarts included. Default: 20.",
+            help="The most to spend on all tasks, restarts included. Default: 20.",
         ),
-        click.option("--fresh", is_flag=True, help="Forget what was finished and spent before."),
+        click.option(
+            "--fresh", is_flag=True, help="Start again, ignoring earlier results and spending."
+        ),
     )
-    for option in reversed(options):
-        command = option(command)
-    return command
 
 
-@click.command(cls=RunCommand)
-@click.argument("tasks", metavar="TASKS.jsonl [-- PYTEST_ARGS]")
-@click.option("--json", "as_json", is_flag=True, help="Print one result object to a line.")
-@click.option("--apply", is_flag=True, help="Put each verified patch in its task's folder.")
-@publishing_options
-@committed_option
-@_refused_option("--tui", "that shows one run; follow a task with `repairer watch RUN`")
-@_fleet_options
-@setting_options()
-def batch(**options: Any) -> None:
-    """Repair many repositories, one task to a line. The options of `fix` are their defaults."""
-    from repairer.cli.batch import batch_command
-
-    sys.exit(batch_command(**options))
-
-
-@click.command(cls=RunCommand)
-@click.argument("suite")
-@click.option(
-    "--arms",
-    metavar="LIST",
-    help="Such as one-pass,refine,beam:4 or keyless. Default: model with a key, else keyless.",
+@click.group(
+    cls=SectionGroup,
+    sections=_COMMANDS_BY_HEADING,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-@_count_option("--seeds", 3, "Runs of each arm on each task.")
-@_only_option
-@click.option("--plot", metavar="FILE.svg", help="Also draw success against cost.")
-@_json_option
-@_fleet_options
-@setting_options(without=(*_SET_BY_THE_SUITE, *_SET_BY_THE_ARMS))
-def bench(**options: Any) -> None:
-    """Compare strategies on SUITE, under equal budgets.
-
-    All start from the same first drafts. The budgets hold for each run, and --max-candidates is
-    1000 unless you give it.
-    """
-    from repairer.cli.bench import bench_command
-
-    sys.exit(bench_command(**options))
-
-
-@click.command(cls=RunCommand)
-@click.argument("suite")
-@click.option("--out", required=True, metavar="FILE", help="Where to write the instructions.")
-@_count_option("--rounds", 3, "Rewrites to try.")
-@_count_option("--seeds", 1, "Runs on each task for one text.")
-@_only_option
-@_json_option
-@_fleet_options
-@setting_options(without=_SET_BY_THE_SUITE)
-def tune(**options: Any) -> None:
-    """Improve the repair instructions on SUITE.
-
-    The result is for `fix --instructions`. The budgets hold for each run, and --strategy is
-    one-pass unless you give it.
-    """
-    from repairer.cli.bench import tune_command
-
-    sys.exit(tune_command(**options))
-
-
-@click.command()
-@click.argument("run", required=False)
-@_json_option
-@click.option("--reference", metavar="PATCH", help="The right fix, if you know it.")
-@click.option("--recheck", is_flag=True, help="Run the dropped and untested candidates in full.")
-@runs_dir_option
-@setting_options(without=[s.name for s in describe_settings() if s.name not in _FOR_A_RECHECK])
-def audit(**options: Any) -> None:
-    """Say why a run's search went as it did. The sandbox's options are for --recheck."""
-    from repairer.cli.bench import audit_command
-
-    audit_command(**options)
-
-
-@click.command()
-@click.argument("runs", nargs=-1, metavar="[RUN]...")
-@click.option(
-    "--format",
-    "form",
-    type=click.Choice(["sft", "rewards"]),
-    default="sft",
-    help="Winning conversations (the default), or every trajectory with its scores.",
-)
-@click.option("--all", "every", is_flag=True, help="Every run, not only the newest.")
-@runs_dir_option
-def export(**options: Any) -> None:
-    """Print runs as JSON Lines for training a model."""
-    from repairer.cli.bench import export_command
-
-    export_command(**options)
-
-
-COMMANDS: tuple[click.Command, ...] = (batch, bench, tune, audit, export)
-
-
-# The commands. Each imports its machinery only when it runs, so that `--help` is quick.
-
-
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, prog_name="repairer")
 def cli() -> None:
     """Search for a patch that makes failing tests pass, and verify it in a sandbox.
 
-    In your project's folder, run `repairer fix`, read the patch, and then `repairer apply`.
-    RUN is a run's id, the end of one, or its folder; by default it is the newest.
+    In your project's directory, run `repairer fix`, read the patch, then run `repairer apply`.
+
+    Where a command takes RUN, give a run's id, the end of one, or its directory. The default is
+    the newest run.
     """
     require_supported_system()
 
 
-@cli.command(cls=RunCommand, options_metavar="[OPTIONS]")
-@click.argument("path", default=".", metavar="[PATH] [-- PYTEST_ARGS]")
-@json_option
+@cli.command(cls=RunCommand, short_help="Search for a patch that makes the failing tests pass.")
+@path_argument
 @_apply_option
-@publishing_options
-@committed_option
+@json_option
 @_tui_option
+@verbose_option
 @setting_options()
+@publishing_options()
+@committed_option
 def fix(**options: Any) -> None:
-    """Search for a patch that makes the failing tests in PATH pass."""
+    """Search for a patch that makes the failing tests in PATH pass.
+
+    PATH is the project's directory, by default the current one. The tests run on a copy, in a
+    sandbox, and your files change only with --apply.
+    """
     from repairer.cli.fix import fix_command
 
     sys.exit(fix_command(**options))
 
 
-@cli.command(cls=RunCommand)
-@click.argument("patch")
-@click.argument("path", default=".", metavar="[PATH] [-- PYTEST_ARGS]")
-@json_option
+@cli.command()
+@run_argument
+@click.option(
+    "--to",
+    metavar="PATH",
+    shell_complete=complete_path,
+    help="Another checkout to patch. Default: the run's own directory.",
+)
+@runs_dir_option
+def apply(**options: Any) -> None:
+    """Apply a run's verified patch to your files.
+
+    Either every file is changed, or none.
+    """
+    from repairer.cli.fix import apply_command
+
+    apply_command(**options)
+
+
+@cli.command(cls=RunCommand, short_help="Test a patch that you, or another tool, wrote.")
+@click.argument("patch", shell_complete=complete_path)
+@path_argument
 @_apply_option
-@publishing_options
-@committed_option
+@json_option
+@verbose_option
 @setting_options(hidden=_SEARCH_ONLY)
+@publishing_options()
+@committed_option
 def verify(**options: Any) -> None:
-    """Judge PATCH, a unified diff from anywhere. "-" reads standard input."""
+    """Verify PATCH against the tests in PATH, as `fix` verifies its own patches.
+
+    PATCH is a file that holds a unified diff, or "-" for standard input.
+    """
     from repairer.cli.fix import verify_command
 
     sys.exit(verify_command(**options))
 
 
-@cli.command(cls=RunCommand)
-@click.argument("run", required=False)
+@cli.command()
+@run_argument
 @json_option
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["text", "markdown", "json", "html"]),
+    default="text",
+    help="A report for a terminal, a pull request, a program or a browser. Default: text.",
+)
+@runs_dir_option
+def show(**options: Any) -> None:
+    """Print a run's patch, its tests, its cost and why it stopped."""
+    from repairer.cli.runs import show_command
+
+    show_command(**options)
+
+
+@cli.command()
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON array.")
+@runs_dir_option
+def runs(**options: Any) -> None:
+    """List the runs, newest first."""
+    from repairer.cli.runs import runs_command
+
+    runs_command(**options)
+
+
+@cli.command(cls=RunCommand)
+@run_argument
 @_apply_option
-@publishing_options
+@json_option
 @_tui_option
+@verbose_option
 @runs_dir_option
 @setting_options(without=_FIXED_AT_THE_START)
+@publishing_options()
 def resume(**options: Any) -> None:
-    """Go on with a run that was interrupted, killed or out of budget.
+    """Continue a run that was interrupted, killed or out of budget.
 
-    It keeps the settings that it began with, but for the flags that you give.
+    It keeps its original settings, except for the options that you give.
     """
     from repairer.cli.fix import resume_command
 
@@ -248,53 +234,7 @@ def resume(**options: Any) -> None:
 
 
 @cli.command()
-@click.argument("run", required=False)
-@click.option("--to", metavar="PATH", help="Another checkout. Default: the run's own folder.")
-@runs_dir_option
-def apply(**options: Any) -> None:
-    """Put a run's verified patch in its folder, wholly or not at all."""
-    from repairer.cli.fix import apply_command
-
-    apply_command(**options)
-
-
-@cli.command(cls=RunCommand)
-@click.argument("run", required=False)
-@json_option
-@publishing_options
-@click.option(
-    "--to", metavar="PATH", help="The project in a checkout. Default: here, or a local run's own."
-)
-@click.option("--allow-edit", metavar="GLOB", multiple=True, help="As for `fix`. Repeatable.")
-@click.option("--protect", metavar="GLOB", multiple=True, help="As for `fix`. Repeatable.")
-@runs_dir_option
-def publish(**options: Any) -> None:
-    """Publish a finished run's patch. Runs the guard again, and nothing from the repository."""
-    from repairer.cli.fix import publish_command
-
-    sys.exit(publish_command(**options))
-
-
-@cli.command()
-@click.argument("run", required=False)
-@json_option
-@click.option(
-    "--format",
-    "form",
-    type=click.Choice(["text", "markdown", "json", "html"]),
-    default="text",
-    help="The report for a terminal, a pull request, a program or a browser. Default: text.",
-)
-@runs_dir_option
-def show(**options: Any) -> None:
-    """Print a run's patch, what was run, its cost and why it stopped."""
-    from repairer.cli.runs import show_command
-
-    show_command(**options)
-
-
-@cli.command()
-@click.argument("run", required=False)
+@run_argument
 @click.option("--replay", is_flag=True, help="Play the run from its beginning.")
 @runs_dir_option
 def watch(**options: Any) -> None:
@@ -304,32 +244,35 @@ def watch(**options: Any) -> None:
     watch_command(**options)
 
 
-@cli.command()
-@click.option("--json", "as_json", is_flag=True, help="Print a JSON array.")
+@cli.command(cls=RunCommand)
+@run_argument
+@publishing_options(in_section=False)
+@json_option
+@click.option(
+    "--to",
+    metavar="PATH",
+    shell_complete=complete_path,
+    help="The project's directory in a checkout. Default: a local run's own, else the current one.",
+)
+@click.option("--allow-edit", metavar="GLOB", multiple=True, help="As for `fix`. Repeatable.")
+@click.option("--protect", metavar="GLOB", multiple=True, help="As for `fix`. Repeatable.")
 @runs_dir_option
-def runs(**options: Any) -> None:
-    """List the runs, the newest first."""
-    from repairer.cli.runs import runs_command
+def publish(**options: Any) -> None:
+    """Push a run's patch, or put it in a pull request or a comment.
 
-    runs_command(**options)
+    The guard checks the patch again. No code from the repository is run.
+    """
+    from repairer.cli.fix import publish_command
 
-
-@cli.command()
-@click.argument("path", default=".")
-@click.option("--clear", is_flag=True, help="Forget the folder's lessons.")
-@runs_dir_option
-def lessons(**options: Any) -> None:
-    """Print the lessons that `fix --memory` has kept for PATH."""
-    from repairer.cli.runs import lessons_command
-
-    lessons_command(**options)
+    sys.exit(publish_command(**options))
 
 
 @cli.command(cls=RunCommand)
-@click.argument("path", default=".", metavar="[PATH] [-- PYTEST_ARGS]")
+@path_argument
+@verbose_option
 @setting_options(hidden=_SEARCH_ONLY)
 def doctor(**options: Any) -> None:
-    """Check the sandboxes, the environment, the key and the tests."""
+    """Check the sandboxes, the environment, the API key and the tests."""
     from repairer.cli.doctor import doctor_command
 
     sys.exit(doctor_command(**options))
@@ -339,16 +282,141 @@ def doctor(**options: Any) -> None:
 @click.option("--runs", "runs_too", is_flag=True, help="Also delete every run that has ended.")
 @runs_dir_option
 def clean(**options: Any) -> None:
-    """Remove leftover containers, images and caches that repairer made."""
+    """Remove the containers, images and caches that repairer left."""
     from repairer.cli.runs import clean_command
 
     clean_command(**options)
 
 
+@cli.command()
+@click.argument("path", default=".", shell_complete=complete_path)
+@click.option("--clear", is_flag=True, help="Delete the directory's lessons.")
+@runs_dir_option
+def lessons(**options: Any) -> None:
+    """Print the lessons that `fix --memory` has stored for PATH."""
+    from repairer.cli.runs import lessons_command
+
+    lessons_command(**options)
+
+
+@cli.command(cls=RunCommand)
+@click.argument("tasks", metavar="TASKS.jsonl [-- PYTEST_ARGS]", shell_complete=complete_path)
+@click.option("--apply", is_flag=True, help="Apply each verified patch to its task's directory.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON result per line.")
+@_refused_by_batch("--tui", "that shows one run; follow a task with `repairer watch RUN`")
+@_refused_by_batch("--verbose", "that logs one run; debug a task with `repairer fix --verbose`")
+@_batch_options()
+@setting_options()
+@publishing_options()
+@committed_option
+def batch(**options: Any) -> None:
+    """Repair many repositories.
+
+    Each line of TASKS.jsonl is one task. The options of `fix` set the tasks' defaults.
+    """
+    from repairer.cli.batch import batch_command
+
+    sys.exit(batch_command(**options))
+
+
+@cli.command(cls=RunCommand)
+@_suite_argument
+@click.option(
+    "--arms",
+    metavar="LIST",
+    help="The methods to compare, such as one-pass,refine,beam:4 or keyless. "
+    "Default: model if a key is set, else keyless.",
+)
+@_count_option("--seeds", 3, "Runs of each method on each task.")
+@_only_option
+@click.option(
+    "--plot", metavar="FILE.svg", shell_complete=complete_path, help="Plot success against cost."
+)
+@_json_report_option
+@_batch_options()
+@setting_options(without=(*_SET_BY_THE_SUITE, *_SET_BY_THE_METHOD))
+def bench(**options: Any) -> None:
+    """Compare search strategies on SUITE, under equal budgets.
+
+    All start from the same first candidates. The budgets apply to each run, and --max-candidates
+    is 1000 unless you give it.
+    """
+    from repairer.cli.bench import bench_command
+
+    sys.exit(bench_command(**options))
+
+
+@cli.command(cls=RunCommand)
+@_suite_argument
+@click.option(
+    "--out",
+    required=True,
+    metavar="FILE",
+    shell_complete=complete_path,
+    help="Where to write the instructions.",
+)
+@_count_option("--rounds", 3, "Rewrites of the instructions to try.")
+@_count_option("--seeds", 1, "Runs on each task for each rewrite.")
+@_only_option
+@_json_report_option
+@_batch_options()
+@setting_options(without=_SET_BY_THE_SUITE)
+def tune(**options: Any) -> None:
+    """Improve the model's repair instructions on SUITE.
+
+    Pass the result to `fix --instructions`. The budgets apply to each run, and --strategy is
+    one-pass unless you give it.
+    """
+    from repairer.cli.bench import tune_command
+
+    sys.exit(tune_command(**options))
+
+
+@cli.command()
+@run_argument
+@_json_report_option
+@click.option(
+    "--reference",
+    metavar="PATCH",
+    shell_complete=complete_path,
+    help="The correct fix, if you know it.",
+)
+@click.option("--recheck", is_flag=True, help="Fully test the dropped and untested candidates.")
+@runs_dir_option
+@setting_options(without=[s.name for s in describe_settings() if s.name not in _FOR_A_RECHECK])
+def audit(**options: Any) -> None:
+    """Explain why a run's search succeeded or failed.
+
+    The sandbox options apply to --recheck.
+    """
+    from repairer.cli.bench import audit_command
+
+    audit_command(**options)
+
+
+@cli.command()
+@runs_argument
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["sft", "rewards"]),
+    default="sft",
+    help="Conversations that led to an accepted patch, or every trajectory with its scores. "
+    "Default: sft.",
+)
+@click.option("--all", "every", is_flag=True, help="Export every run, not only the newest.")
+@runs_dir_option
+def export(**options: Any) -> None:
+    """Print runs as JSON Lines, for training a model."""
+    from repairer.cli.bench import export_command
+
+    export_command(**options)
+
+
 def main() -> None:
-    for command in COMMANDS:
-        cli.add_command(command)
+    """Run the command line, and exit with its status."""
     try:
         cli(prog_name="repairer")
     except Stop as stop:
-        sys.exit(fail(stop))
+        say(f"{stop.reason}: {stop.message}", "bad", err=True)
+        sys.exit(stop.reason.exit_status)

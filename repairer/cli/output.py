@@ -1,4 +1,4 @@
-"""Writing to the terminal. Everything passes through here, and so stays plain text."""
+"""Writing to the terminal, with control characters escaped."""
 
 import os
 import sys
@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from repairer.report.escape import for_log, json_for_log
-from repairer.stops import Stop
 
 if TYPE_CHECKING:
     from repairer.report.summary import SummaryLine
@@ -23,6 +22,7 @@ _STYLE_BY_TONE: dict[str, dict[str, Any]] = {
 
 
 def say(text: str, tone: str = "plain", err: bool = False) -> None:
+    """Print a line in the tone's colour, on standard error if `err` is true."""
     encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
     text = for_log(text).encode(encoding, errors="backslashreplace").decode(encoding)
     style = {} if os.environ.get("NO_COLOR") else _STYLE_BY_TONE.get(tone, {})
@@ -35,17 +35,13 @@ def say_all(lines: Iterable["SummaryLine"], err: bool = False) -> None:
 
 
 def say_json(value: object) -> None:
+    """Print the value as one line of JSON."""
     import json
 
     import msgspec
 
-    # ASCII only, so no control gets through.
+    # ASCII only, so no control character gets through.
     click.echo(json_for_log(json.dumps(msgspec.to_builtins(value))))
-
-
-def fail(stop: Stop) -> int:
-    say(f"{stop.reason}: {stop.message}", "bad", err=True)
-    return stop.reason.exit_status
 
 
 def has_terminal() -> bool:

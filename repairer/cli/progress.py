@@ -1,23 +1,30 @@
-"""Progress on standard error: a live line on a terminal, plain lines elsewhere."""
+"""What a run writes to standard error: its progress and, with --verbose, a debug log."""
 
+import logging
 import os
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Self
 
 from msgspec.structs import replace
 
 from repairer.cli.output import say
+from repairer.masking import SecretMasker, without_login
 from repairer.record.events import Event, Noted, ProposerRetired, Result
 from repairer.record.log import Recorder
 from repairer.report.progress import event_line, status_line
+from repairer.run.run import secrets
 
 _LIVE_SECONDS = 0.1
-_PLAIN_SECONDS = 5.0  # Of silence, before a log is told that the run is alive.
+_PLAIN_SECONDS = 5.0  # After this long without output, a log gets a status line.
 _USUAL_COLUMNS = 80
 _ERASE_LINE = "\r\x1b[K"
+# Not the root logger: other libraries log whole requests and command lines.
+_LOGGER_NAMES = ("repairer", "repairer_sandboxes")
+_LOG_FORMAT = "%(asctime)s.%(msecs)03d %(name)s [%(threadName)s] %(message)s"
 
 
 class PrintedWarnings:
@@ -39,14 +46,19 @@ class PrintedWarnings:
         return is_new
 
     def removed_from(self, result: Result) -> Result:
+        """Return the result without the warnings that were printed already."""
         return replace(result, warnings=tuple(w for w in result.warnings if w not in self._texts))
 
 
 class ProgressDisplay:
+    """Shows a run's progress in a `with` block: live on a terminal, else as plain lines."""
+
     def __init__(self, recorder: Recorder, printed: PrintedWarnings) -> None:
         self._recorder = recorder
         self._printed = printed
-        self._live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        is_terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        # The debug log would write into the middle of a live line.
+        self._live = is_terminal and not logging.getLogger("repairer").isEnabledFor(logging.DEBUG)
         self._lock = threading.Lock()
         self._done = threading.Event()
         self._ticker = threading.Thread(target=self._tick, daemon=True)
@@ -88,8 +100,37 @@ class ProgressDisplay:
                 self._last_line_at = time.monotonic()
 
 
+@contextmanager
+def debug_log() -> Iterator[None]:
+    """Write repairer's own debug log to standard error, within the block."""
+    handler = _MaskingHandler()
+    handler.setFormatter(logging.Formatter(_LOG_FORMAT, "%H:%M:%S"))
+    loggers = [logging.getLogger(name) for name in _LOGGER_NAMES]
+    for logger in loggers:
+        logger.addHandler(handler)
+        logger.setLevel(logging.DEBUG)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.removeHandler(handler)
+            logger.setLevel(logging.NOTSET)
+
+
+class _MaskingHandler(logging.Handler):
+    """Prints each log record with keys, tokens and the logins in URLs masked."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._mask = SecretMasker(secrets())
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):  # A closed log is no reason to lose the run.
+            say(without_login(self._mask(self.format(record))), "faint", err=True)
+
+
 def _columns() -> int:
-    """Of standard error: `shutil` asks standard output, which is often a pipe."""
+    """Return the width of standard error. `shutil` asks standard output, often a pipe."""
     try:
         return os.get_terminal_size(sys.stderr.fileno()).columns or _USUAL_COLUMNS
     except OSError:

@@ -24,11 +24,8 @@ Effort = Literal["low", "medium", "high", "xhigh", "max"]
 _DAY_SECONDS = 86_400
 
 
-# Every setting, with its type, its default and its line of help.
-
-
 def _about(metavar: str, description: str, *, repo: bool = False, repeat: bool = False) -> Meta:
-    """`repo`: a repository's own files may set it. `repeat`: the flag repeats; no commas."""
+    """Return a setting's metadata. `repo` and `repeat` are as in `SettingInfo`."""
     return Meta(description=description, extra={"metavar": metavar, "repo": repo, "repeat": repeat})
 
 
@@ -36,8 +33,8 @@ _Count = Annotated[int, Meta(ge=1, le=10**9)]
 _Siblings = Annotated[int, Meta(ge=1, le=32)]  # Each is a model call, and all are made at once.
 _Seconds = Annotated[float, Meta(gt=0, le=30 * _DAY_SECONDS)]
 
-# The headings in `--help` and the manual. Each holds from the setting that it is keyed by.
-SECTION_BY_FIRST_SETTING = {
+# The headings in `--help` and the manual. Each covers the settings up to the next one.
+_SECTION_BY_FIRST_SETTING = {
     "test_args": "The tests",
     "sandbox": "The sandbox",
     "build_env": "Building an environment",
@@ -49,133 +46,191 @@ SECTION_BY_FIRST_SETTING = {
 
 
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The options that a run's record stores.
+
+    Each field becomes a flag and a REPAIRER_* variable. Add it to `api.FixOptions` too.
+    """
+
     test_args: Annotated[
         tuple[str, ...],
         _about("ARGS", "The arguments for pytest, which follow `--`.", repo=True, repeat=True),
     ] = ()
     target: Annotated[
         tuple[str, ...],
-        _about("TEST", "A failure to fix; other old failures may stay.", repo=True, repeat=True),
+        _about(
+            "TEST",
+            "A failing test to fix; other tests that fail already may keep failing.",
+            repo=True,
+            repeat=True,
+        ),
     ] = ()
     require_all: Annotated[
-        bool, _about("", "Set no old failure aside: a patch must fix all that are not flaky.")
+        bool,
+        _about(
+            "", "Require a patch to fix every failing test that is not flaky, even old failures."
+        ),
     ] = False
-    test_timeout: Annotated[_Seconds, _about("SECONDS", "The limit for one test.", repo=True)] = 30
+    test_timeout: Annotated[
+        _Seconds, _about("SECONDS", "The time limit for one test.", repo=True)
+    ] = 30
     test_cmd: Annotated[
-        str | None, _about("CMD", "Runs the tests, in place of pytest.", repo=True)
+        str | None, _about("CMD", "The command that runs the tests, instead of pytest.", repo=True)
     ] = None
     junit_xml: Annotated[
         str | None,
-        _about("FILE", "The report that --test-cmd writes; or a folder or glob.", repo=True),
+        _about(
+            "FILE", "The JUnit report that --test-cmd writes: a file, directory or glob.", repo=True
+        ),
     ] = None
     check: Annotated[
         tuple[str, ...],
-        _about("CMD", "A linter, type checker or the like that must pass.", repo=True, repeat=True),
+        _about(
+            "CMD",
+            "A command that must also pass, such as a linter or type checker.",
+            repo=True,
+            repeat=True,
+        ),
     ] = ()
     format_cmd: Annotated[
-        str | None, _about("CMD", "Formats the changed files, which it is given.", repo=True)
+        str | None,
+        _about("CMD", "A formatter, which is given the changed files as arguments.", repo=True),
     ] = None
     build_cmd: Annotated[
-        str | None, _about("CMD", "Compiles native code before the tests.", repo=True)
+        str | None,
+        _about("CMD", "A command that compiles native code before the tests.", repo=True),
     ] = None
     reset_cmd: Annotated[
-        str | None, _about("CMD", "Cleans up a service after a candidate was killed.", repo=True)
+        str | None,
+        _about("CMD", "A command that resets a service after a test run was killed.", repo=True),
     ] = None
 
     sandbox: Annotated[
         tuple[SandboxName, ...],
         Meta(min_length=1),
-        _about("LIST", "The first usable of docker, bubblewrap and process."),
+        _about("LIST", "The sandboxes to try, in order: docker, bubblewrap or process."),
     ] = ("docker", "bubblewrap")
     python: Annotated[
         str | None,
-        _about("PATH", "The tests' interpreter. Default: .venv, the active one, or one built."),
+        _about(
+            "PATH", "The tests' interpreter. Default: .venv, the active environment, or a new one."
+        ),
     ] = None
     image: Annotated[str | None, _about("NAME", "A Docker image to run the tests in.")] = None
     jobs: Annotated[
         Annotated[int, Meta(ge=1, le=256)] | None,
-        _about("N", "Parallel sandboxes. Default: one for each core, up to 8."),
+        _about("N", "Sandboxes to run in parallel. Default: one per core, up to 8."),
     ] = None
     sandbox_memory: Annotated[int, Meta(ge=128), _about("MB", "Memory for each sandbox.")] = 4096
-    sandbox_disk: Annotated[int, Meta(ge=16), _about("MB", "What tests may write.")] = 1024
+    sandbox_disk: Annotated[int, Meta(ge=16), _about("MB", "Disk space for each sandbox.")] = 1024
 
     network: Annotated[
-        str | None, _about("host|NAME", "Let the tests reach this machine's or a Docker network.")
+        str | None,
+        _about("host|NAME", "Give the tests this machine's network, or a Docker network."),
     ] = None
     env: Annotated[
         tuple[str, ...],
-        _about("NAME", "Pass this variable to the tests; its value is masked.", repeat=True),
+        _about(
+            "NAME", "Pass this environment variable to the tests; its value is masked.", repeat=True
+        ),
     ] = ()
     mount: Annotated[
         tuple[str, ...],
-        _about("PATH", "Show the tests a toolchain or dependency folder, read-only.", repeat=True),
+        _about(
+            "PATH",
+            "Mount a toolchain or dependency directory in the sandbox, read-only.",
+            repeat=True,
+        ),
     ] = ()
 
-    build_env: Annotated[bool, _about("", "Build an environment even if one is at hand.")] = False
+    build_env: Annotated[
+        bool, _about("", "Build a new environment even if a usable one exists.")
+    ] = False
     extra: Annotated[
         tuple[str, ...],
         _about(
-            "NAME", "An extra or group to install. Default: test, else dev.", repo=True, repeat=True
+            "NAME",
+            "An extra or dependency group to install. Default: test, else dev.",
+            repo=True,
+            repeat=True,
         ),
     ] = ()
     apt: Annotated[
-        tuple[str, ...], _about("PKG", "A system package for a built image.", repeat=True)
+        tuple[str, ...], _about("PKG", "A system package to install in a built image.", repeat=True)
     ] = ()
     setup_cmd: Annotated[
         tuple[str, ...],
-        _about("CMD", "A last step of building the environment, with a network.", repeat=True),
+        _about(
+            "CMD",
+            "A command to run after building the environment, with network access.",
+            repeat=True,
+        ),
     ] = ()
     base_image: Annotated[
         str | None, _about("NAME", "The image to build on. Default: python:X-slim.")
     ] = None
 
     allow_edit: Annotated[
-        tuple[str, ...], _about("GLOB", "Let patches change these paths.", repeat=True)
+        tuple[str, ...], _about("GLOB", "Let patches change these protected paths.", repeat=True)
     ] = ()
     protect: Annotated[
-        tuple[str, ...], _about("GLOB", "Refuse changes to these paths.", repo=True, repeat=True)
+        tuple[str, ...],
+        _about("GLOB", "Refuse patches that change these paths.", repo=True, repeat=True),
     ] = ()
 
     proposer: Annotated[
         tuple[ProposerName, ...],
-        _about("LIST", "Any of history, templates and model. Default: all that are available."),
+        _about(
+            "LIST", "Where candidates come from: history, templates, model. Default: all available."
+        ),
     ] = ()
     strategy: Annotated[
-        StrategyName, _about("NAME", f"One of {', '.join(get_args(StrategyName))}.", repo=True)
+        StrategyName,
+        _about("NAME", f"The search strategy: {', '.join(get_args(StrategyName))}.", repo=True),
     ] = "best-first"
-    beam_width: Annotated[_Count, _about("N", "Patches that beam keeps at a depth.", repo=True)] = 2
+    beam_width: Annotated[
+        _Count, _about("N", "Candidates that the beam strategy keeps at each depth.", repo=True)
+    ] = 2
     branching: Annotated[
         _Siblings | None,
         _about(
             "N",
-            "The model's patches for one node. Default: 3 for beam, breadth-first and "
+            "Patches to ask the model for at each node. Default: 3 for beam, breadth-first and "
             "depth-first, else 1.",
             repo=True,
         ),
     ] = None
-    votes: Annotated[_Siblings, _about("K", "Drafts that vote compares.", repo=True)] = 5
+    votes: Annotated[
+        _Siblings, _about("K", "Independent patches that the vote strategy compares.", repo=True)
+    ] = 5
     min_delta: Annotated[
         float,
         Meta(ge=0, le=100),
-        _about("POINTS", "The least gain, out of 100, that keeps self-refine going.", repo=True),
+        _about(
+            "POINTS",
+            "Stop self-refine when its score, out of 100, gains less than this.",
+            repo=True,
+        ),
     ] = 5
     since: Annotated[
         str | None,
         _about("REF", "The last good commit. Default: found by running the failing tests."),
     ] = None
-    seed: Annotated[int, _about("N", "Makes random choices repeatable.", repo=True)] = 0
+    seed: Annotated[int, _about("N", "The seed for random choices.", repo=True)] = 0
     max_seconds: Annotated[
-        _Seconds, _about("SECONDS", "Search time, from the end of the baseline.", repo=True)
+        _Seconds,
+        _about("SECONDS", "The time limit for the search, after the first test run.", repo=True),
     ] = 300
-    max_candidates: Annotated[_Count, _about("N", "Patches to test.", repo=True)] = 100_000
+    max_candidates: Annotated[_Count, _about("N", "The most candidates to test.", repo=True)] = (
+        100_000
+    )
     max_depth: Annotated[
-        int, Meta(ge=1, le=100), _about("N", "Revisions of a patch.", repo=True)
+        int, Meta(ge=1, le=100), _about("N", "The most times that a patch is revised.", repo=True)
     ] = 6
 
     model: Annotated[
         tuple[str, ...],
         Meta(min_length=1),
-        _about("ID", "The model, or several to move up through when the search stalls."),
+        _about("ID", "The model, or several to try in turn when the search stops improving."),
     ] = ("claude-opus-5-6",)
     effort: Annotated[
         Effort | None,
@@ -188,40 +243,44 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     instructions: Annotated[
         str | None,
         _about(
-            "TEXT|FILE", "Repair instructions in place of the built-in ones; see `repairer tune`."
+            "TEXT|FILE",
+            "Repair instructions to use instead of the built-in ones; see `repairer tune`.",
         ),
     ] = None
     reproduce: Annotated[
         bool, _about("", "If no test fails, have the model write one from --issue.")
     ] = False
     critics: Annotated[
-        bool, _about("", "Have model critics check passing patches for root cause and overfitting.")
+        bool, _about("", "Have the model review passing patches for root cause and overfitting.")
     ] = False
     memory: Annotated[
-        bool, _about("", "Keep the model's lessons for later runs in this folder.")
+        bool, _about("", "Store the model's lessons for later runs on this project.")
     ] = False
     max_cost: Annotated[
-        float, Meta(ge=0, le=10**6), _about("USD", "Never spend more than this.", repo=True)
+        float, Meta(ge=0, le=10**6), _about("USD", "The most to spend on the model.", repo=True)
     ] = 2.0
     price: Annotated[
         tuple[str, ...],
-        _about("MODEL=IN,OUT[,CACHED]", "Dollars for a million tokens.", repeat=True),
+        _about(
+            "MODEL=IN,OUT[,CACHED]", "A model's prices, in dollars per million tokens.", repeat=True
+        ),
     ] = ()
-    max_tokens: Annotated[_Count, _about("N", "The cap for a model without a price.")] = 500_000
+    max_tokens: Annotated[
+        _Count, _about("N", "The token limit for a model whose price is unknown.")
+    ] = 500_000
 
     dry_run: Annotated[
         bool, _about("", "Show the plan and the first prompt, and spend nothing.")
     ] = False
     runs_dir: Annotated[
-        str | None, _about("DIR", "Where runs are kept. Default: your state folder.")
+        str | None, _about("DIR", "Where runs are stored. Default: your state directory.")
     ] = None
-
-
-# What the settings' annotations say, in a form that loaders and the command line can use.
 
 
 @dataclass(frozen=True)
 class SettingInfo:
+    """One field of `Settings`, as the loaders and the command line need it."""
+
     name: str
     section: str
     metavar: str
@@ -246,18 +305,23 @@ class SettingInfo:
 
     @property
     def switch(self) -> bool:
+        """Whether the flag takes no value."""
         return isinstance(self.shape, inspect.BoolType)
 
     @property
-    def many(self) -> bool:
-        return isinstance(self.shape, inspect.VarTupleType)
+    def choices(self) -> tuple[str, ...]:
+        """The allowed words, or nothing if the values are not from a fixed list."""
+        shape = self.shape.item_type if isinstance(self.shape, inspect.VarTupleType) else self.shape
+        return tuple(map(str, shape.values)) if isinstance(shape, inspect.LiteralType) else ()
 
 
 @cache
 def describe_settings() -> tuple[SettingInfo, ...]:
-    settings, section = [], ""
+    """Return every setting, in the order of `--help-all`."""
+    settings = []
+    section = ""
     for field in structs.fields(Settings):
-        section = SECTION_BY_FIRST_SETTING.get(field.name, section)
+        section = _SECTION_BY_FIRST_SETTING.get(field.name, section)
         settings.append(_describe(field, section))
     return tuple(settings)
 
