@@ -50,15 +50,15 @@ ROUND = (
     ("open a fold", "\x1b[D", "shop/cart.py:113"),
     ("best", "b", "Fixes 1 of 2"),
     ("tab", "]", "Proposed"),
-    ("tab", "[", "Ladder"),
+    ("tab", "[", "Stages"),
     ("enlarge", "\r", "improved"),
-    ("enlarge", "\r", "Ladder"),
+    ("enlarge", "\r", "Stages"),
     ("filter", "/", "keeps the filter"),
     ("filter", "7", "match “7”"),
     ("filter", "\x7f", "any words"),
     ("filter", "\r", "enlarge"),
     ("help", "?", "Moving"),
-    ("help", "?", "Ladder"),
+    ("help", "?", "Stages"),
 )
 
 
@@ -72,7 +72,10 @@ def add_candidate(run):
 
 
 def stream(run, done, busy=False):
-    """`busy` computes for half of the time between candidates, as a proposer would."""
+    """Add candidates until `done` is set.
+
+    With `busy`, compute for half the time, like a proposer.
+    """
     gap = 1 / CANDIDATES_A_SECOND
     due = time.monotonic()
     while not done.is_set():
@@ -85,12 +88,12 @@ def stream(run, done, busy=False):
 
 
 def cpu_seconds(pid):
-    """Of the main thread, which is the UI's."""
+    """Return the CPU time of the process's main thread, which runs the UI."""
     return int(Path(f"/proc/{pid}/task/{pid}/schedstat").read_text().split()[0]) / 1e9
 
 
 def timed(ui, key, answer):
-    """Seconds on the clock and on the processor."""
+    """Press a key, and return the wall-clock and CPU seconds until the answer is drawn."""
     start, cpu = time.perf_counter(), cpu_seconds(ui.process.pid)
     ui.press(key)
     ui.wait_for(answer)
@@ -101,7 +104,7 @@ def measure_opening(title, record):
     times = []
     for _ in range(OPENINGS):
         with terminal(WATCH, record) as ui:
-            times.append(timed(ui, "", "Ladder"))
+            times.append(timed(ui, "", "Stages"))
     wall, cpu = zip(*times, strict=True)
     print(
         f"open {title}: median {statistics.median(wall):.2f} s, worst {max(wall):.2f} s, "
@@ -112,7 +115,7 @@ def measure_opening(title, record):
 def measure_keys(title, program, record):
     times_by_kind = {}
     with terminal(program, record) as ui:
-        ui.wait_for("Ladder")
+        ui.wait_for("Stages")
         timed(ui, "b", "Fixes 1 of 2")
         for _ in range(ROUNDS):
             for kind, key, answer in ROUND:

@@ -27,7 +27,7 @@ def repair_demo(runs_dir: str) -> Path:
     return Path(json.loads(done.stdout)["record"])
 
 
-async def photograph(record: Path) -> str:
+async def take_screenshot(record: Path) -> str:
     app = RepairerApp(record, Actions(apply=apply_run))
     async with app.run_test(size=SIZE) as pilot:
         await pilot.pause(0.5)
@@ -38,7 +38,7 @@ def main() -> None:
     for name in ("NO_COLOR", "COLORFGBG", "TEXTUAL_THEME"):
         os.environ.pop(name, None)
     with tempfile.TemporaryDirectory() as runs_dir:
-        picture = asyncio.run(photograph(repair_demo(runs_dir)))
+        picture = asyncio.run(take_screenshot(repair_demo(runs_dir)))
     for path in (runs_dir, DOCS.parent, Path(sys.executable).parent):
         if str(path) in picture:
             raise SystemExit(f"The picture shows {path}, which belongs to this machine.")

@@ -141,7 +141,8 @@ def stop_early(command: str, arguments: list[str], stop: Stop) -> int:
 
 
 def _execute_in_tui(run: Run, work: CommandFunction) -> Result:
-    from repairer_tui.launch import Actions, watch
+    from repairer_tui.app import watch  # Textual is slow to import.
+    from repairer_tui.commands import Actions
 
     results: list[Result] = []
     search = threading.Thread(target=lambda: results.append(run.execute(work)))

@@ -126,7 +126,7 @@ def test_a_finished_tasks_patch_is_applied_later_and_once(repairer, tmp_path):
 
 
 def test_since_is_read_as_a_ref_is_and_head_is_that_ref(tmp_path):
-    directory = make_repo(tmp_path / "folder", FILES)
+    directory = make_repo(tmp_path / "project", FILES)
 
     def commit(*options):
         git(directory, "commit", "--quiet", "--allow-empty", *options)
@@ -166,13 +166,13 @@ def test_a_pull_requests_head_is_cloned_with_the_workers_token(tmp_path, hub, mo
 
 
 def test_only_the_commit_of_a_committed_directory_is_sent(tmp_path):
-    directory = write_files(make_repo(tmp_path / "folder", FILES), {"calc.py": "", "draft.py": ""})
+    directory = write_files(make_repo(tmp_path / "project", FILES), {"calc.py": "", "draft.py": ""})
     copy = unpack(pack(BatchTask("a", str(directory), committed=True)), tmp_path / "copy")
     assert (copy / "calc.py").read_text() == BUGGY and not (copy / "draft.py").exists()
 
 
 def test_a_ref_means_what_it_does_in_the_directory(tmp_path):
-    directory = make_repo(tmp_path / "folder", FILES)
+    directory = make_repo(tmp_path / "project", FILES)
     git(directory, "update-ref", "refs/remotes/origin/main", "HEAD")
     git(write_files(directory, {"calc.py": FIXED}), "commit", "--quiet", "--all", "--message=Mine")
     clone = check_out(str(directory), "origin/main", tmp_path / "clone")
@@ -181,7 +181,7 @@ def test_a_ref_means_what_it_does_in_the_directory(tmp_path):
 
 @pytest.fixture
 def cluster(repairer, tmp_path):
-    """Starts parts of a cluster, each with a temporary folder of its own."""
+    """Start parts of a cluster, each with its own temporary directory."""
     with ExitStack() as stack:
 
         def start(name, *arguments, **variables):

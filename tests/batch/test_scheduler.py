@@ -129,8 +129,9 @@ def test_a_task_finished_by_release_a75ca63_is_not_run_again(dispatch, tmp_path)
         '{"id": "shop", "repo": "/tmp/example/shop", "proposer": "templates", '
         '"sandbox": "bubblewrap"}'
     )
-    tasks = read_tasks(tmp_path / "tasks.jsonl", {"jobs": 1})
-    assert dispatch(tasks, needing(0), cap_usd=1) == ({"shop": "accepted"}, [], 0)
+    (task,) = read_tasks(tmp_path / "tasks.jsonl", {"jobs": 1})
+    task = msgspec.structs.replace(task, repo="/tmp/example/shop")  # /tmp may be a link.
+    assert dispatch([task], needing(0), cap_usd=1) == ({"shop": "accepted"}, [], 0)
 
 
 def test_a_journal_outlives_a_kill_and_admits_one_process(tmp_path):

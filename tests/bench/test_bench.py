@@ -78,7 +78,7 @@ def test_a_dry_run_bounds_the_cost_and_runs_nothing(command, tmp_path):
         (("--arms", "refine:2"), "leave the width out"),
         (("--arms", "beam:0"), "from 1 to 32"),
         (("--arms", "vote"), "set ANTHROPIC_API_KEY"),
-        (("--plot", "/no/folder/plot.svg"), "cannot be written"),
+        (("--plot", "/no/directory/plot.svg"), "cannot be written"),
         (("--only", "other"), "No task's id matches"),
     ],
 )

@@ -59,7 +59,7 @@ def test_the_documented_suite_builds_without_history_or_held_back_tests(tmp_path
         ([TASK, TASK], None, "two tasks named area"),
         ([TASK | {"repo": "."}], None, "one of files, repo and reverts"),
         ([TASK | {"heldback": []}], None, "unknown field `heldback`"),
-        ([TASK | {"held_back": ["../x"]}], None, "leaves the folder"),
+        ([TASK | {"held_back": ["../x"]}], None, "leaves the directory"),
         ([TASK | {"edits": [EDIT | {"old": "width"}]}], None, "2 times"),
     ],
 )

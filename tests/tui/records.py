@@ -38,10 +38,10 @@ CHEAP_STAGES = tuple(
 )
 
 
-def validation(fixed=0, broken=(), critique="assert 13 == 30", confirmed=False):
+def validation(fixed=0, broken=(), critique="assert 13 == 30", verified=False):
     passed = fixed == len(TARGETS)
     checks = [*CHEAP_STAGES, StageResult(Stage.TARGETS, passed, 14, f"{fixed} of 2 pass")]
-    if confirmed:
+    if verified:
         stages = (Stage.COVERING, Stage.SUITE, Stage.REPEAT, Stage.CONTROL)
         checks += [StageResult(stage, True, 420) for stage in stages]
     return ValidationResult(
@@ -108,7 +108,7 @@ class Run(Recorder):
         self.emit(e.NodeJudged(node, validation))
         return node
 
-    def dull(self, parent, line, number, expansion=None):
+    def add_failing_candidates(self, parent, line, number, expansion=None):
         for index in range(number):
             edit = ("total = 0", f"total = {index + 1}")
             node = self.propose(parent, edit, line=line, expansion=expansion)
@@ -119,8 +119,8 @@ class Run(Recorder):
     def half_fix(self):
         """Nodes 1 to 9 lead nowhere, and node 10 fixes one test."""
         expansion = self.expand(0)
-        self.dull(0, 8, 6, expansion)
-        self.dull(0, 16, 3, expansion)
+        self.add_failing_candidates(0, 8, 6, expansion)
+        self.add_failing_candidates(0, 16, 3, expansion)
         node = self.propose(0, FIRST_EDIT, line=10, expansion=expansion)
         self.validate(node, validation(1, critique="test_free_shipping\n  assert 4.95 == 0"))
         self.emit(e.ExpansionEnded(expansion, duplicates=2))
@@ -155,7 +155,7 @@ class Run(Recorder):
     def accept(self, node=13, confidence="high", warnings=()):
         self.emit(e.NodeSelected(node, "the only patch that passes"))
         self.emit(e.PhaseStarted(e.Phase.CONFIRM))
-        self.validate(node, validation(2, confirmed=True))
+        self.validate(node, validation(2, verified=True))
         self.emit(e.NodeAccepted(node, confidence, warnings))
         patch = self.path.with_name("fix.patch")
         patch.write_bytes(render(self.state.nodes[node].patch, self.state.sources))

@@ -52,7 +52,7 @@ def test_every_state_has_its_own_glyph():
 
 def test_thousands_of_candidates_are_one_row_until_it_is_opened(run):
     event_source = EventSource(run.path)
-    run.dull(0, 8, 2000)
+    run.add_failing_candidates(0, 8, 2000)
     outline = caught_up(event_source)
     assert len(outline.rows) == 4
     outline.toggle(outline.rows[2])
