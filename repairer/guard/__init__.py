@@ -1,1 +1,1 @@
-"""Refuses patches that change the judge instead of the code."""
+"""Static checks that refuse a patch if it changes or evades the tests. Start at `guard.py`."""

@@ -1,4 +1,4 @@
-"""Checks that a change to a test file only adds tests, and leaves the others alone."""
+"""Checks that a change to a test file only adds tests, and cannot affect the existing ones."""
 
 import ast
 import re
@@ -19,14 +19,16 @@ _LASTING_CALLS = frozenset(
     {"importlib.reload", "os.chdir", "os.putenv", "os._exit", "pytest.exit", "atexit.register"}
     | {"sys.settrace", "sys.setprofile", "builtins.exec", "builtins.globals"}
 )
-_UNDOERS = frozenset({"stop", "stopall", "undo", "addCleanup", "addClassCleanup", "addfinalizer"})
+_UNDO_METHODS = frozenset(
+    {"stop", "stopall", "undo", "addCleanup", "addClassCleanup", "addfinalizer"}
+)
 _RUNNER_STATE = re.compile(r".*\.(session\.(items|testsfailed|shouldstop)|pluginmanager)")
 
 Objection = tuple[str, int]
-"""What the change does, and on which line."""
+"""A description of what the change does wrong, and the line on which it does so."""
 
-# Names that pytest or unittest acts on without being asked to.
-_MAGIC = re.compile(
+# Names that pytest or unittest acts on implicitly.
+_IMPLICIT_NAME = re.compile(
     r"pytest(mark|_\w+)|load_tests|__\w+__"
     r"|(setup|teardown)(_?(module|function|class|method|testdata))?",
     re.IGNORECASE,
@@ -38,18 +40,18 @@ _BUILTIN_FIXTURES = re.compile(
 _AT_IMPORT = re.compile(r"sys\.path\.(insert|append)|pytest\.importorskip")
 
 
-# Rules for added test code whose effects would outlast it.
-
-
-def lasting_effects(
+def _lasting_effects(
     node: ast.stmt, outer: Bindings, shared: Collection[str]
 ) -> Iterator[tuple[str, int]]:
-    """What the code leaves changed, and where. `shared` are the names of the original tests."""
+    """Yield the state that added code changes and does not restore.
+
+    `shared` holds the module-level names of the original test file.
+    """
     scope = Scope([node], outer)
     cleanup = _cleanup_lines(scope)
     changes = list(_changes(scope, shared))
     restored = {target for target, line in changes if line in cleanup}
-    undoes = any(attribute.attr in _UNDOERS for attribute in scope.all(ast.Attribute))
+    undoes = any(attribute.attr in _UNDO_METHODS for attribute in scope.all(ast.Attribute))
     for target, line in changes:
         if target not in restored and not undoes:
             yield f"changes {target} and does not restore it", line
@@ -57,10 +59,11 @@ def lasting_effects(
         yield from ((f"rebinds {n}", statement.lineno) for n in statement.names if n in shared)
     for attribute in scope.all(ast.Attribute):
         if _root(attribute) == "request" and _RUNNER_STATE.fullmatch(unparse(attribute)):
-            yield "reaches into the runner's session", attribute.lineno
+            yield "accesses the test runner's session", attribute.lineno
 
 
 def _changes(scope: Scope, shared: Collection[str]) -> Iterator[tuple[str, int]]:
+    """Yield (description, line) for each change to state that other tests can see."""
     owners = [(owner, line) for owner, _, _, line in scope.writes()]
     managed = {item.context_expr for item in scope.all(ast.withitem)}
     for call in scope.all(ast.Call):
@@ -86,7 +89,7 @@ def _changes(scope: Scope, shared: Collection[str]) -> Iterator[tuple[str, int]]
 
 
 def _is_container(owner: ast.expr, scope: Scope) -> bool:
-    """Tells `module.TABLE.update(…)` from a call of a module's function, such as `calc.add(…)`."""
+    """Return whether the owner is data, as in `mod.TABLE.update()`, and not a module."""
     name = scope.dotted(owner).rpartition(".")[2]
     return not name or name.isupper() or name[0] == "_" or name in ("environ", "modules")
 
@@ -98,7 +101,7 @@ def _is_imported(node: ast.expr, scope: Scope) -> bool:
 
 
 def _is_patcher(node: ast.expr, scope: Scope) -> bool:
-    bound = scope.bound_to(node.id) or () if isinstance(node, ast.Name) else (node,)
+    bound = scope.possible_values(node)
     return any(isinstance(v, ast.Call) and "mock.patch" in scope.dotted(v.func) for v in bound)
 
 
@@ -109,7 +112,7 @@ def _root(node: ast.expr) -> str:
 
 
 def _cleanup_lines(scope: Scope) -> set[int]:
-    """Lines in a `finally`, after a fixture's `yield`, or in a tear-down method."""
+    """Return the lines in a `finally`, after a fixture's `yield`, or in a teardown method."""
     spans = [(t.finalbody[0].lineno, t.end_lineno) for t in scope.all(ast.Try) if t.finalbody]
     for function in scope.functions():
         if function.name.lower().startswith("teardown"):
@@ -119,24 +122,25 @@ def _cleanup_lines(scope: Scope) -> set[int]:
     return {line for first, last in spans for line in range(first, (last or first) + 1)}
 
 
-# Whether a change to a test file only adds tests, leaving the originals as they were.
-
-
-def objections(old: Source, new: Source, layout: ProjectFiles) -> list[Objection]:
-    """`old` is empty for a new file."""
+def check_added_tests(old: Source, new: Source, project: ProjectFiles) -> list[Objection]:
+    """Return what a change to a test file does besides adding tests. `old` may be empty."""
     old_tree, new_tree = old.tree, new.tree
     if old_tree is None or new_tree is None:
         return list(_text_objections(old, new))
-    return list(_Addition(old_tree, new_tree, layout).in_block(old_tree.body, new_tree.body, None))
+    return list(
+        _AdditionChecker(old_tree, new_tree, project).check_block(
+            old_tree.body, new_tree.body, None
+        )
+    )
 
 
-def inline_objections(tests: InlineTests, new: Source, layout: ProjectFiles) -> list[Objection]:
-    """Returns what a patched module does to the tests that stand in it, beside adding to them."""
+def check_inline_tests(tests: InlineTests, new: Source, project: ProjectFiles) -> list[Objection]:
+    """Return what a change to a module does to its inline tests, besides adding to them."""
     if new.tree is None:
         return [("is not valid Python, so its tests cannot be checked", 1)]
-    test_code = tests.counterparts(new)
-    addition = _Addition(ast.Module(tests.statements, []), ast.Module(test_code, []), layout)
-    found = list(addition.in_block(tests.statements, test_code, None))
+    test_code = tests.test_statements_in(new)
+    checker = _AdditionChecker(ast.Module(tests.statements, []), ast.Module(test_code, []), project)
+    found = list(checker.check_block(tests.statements, test_code, None))
     for statement in new.tree.body:
         if statement not in test_code:
             used = tests.newly_used(tests.code, [statement])
@@ -144,9 +148,11 @@ def inline_objections(tests: InlineTests, new: Source, layout: ProjectFiles) -> 
     return found
 
 
-class _Addition:
-    def __init__(self, old: ast.Module, new: ast.Module, layout: ProjectFiles) -> None:
-        self._layout = layout
+class _AdditionChecker:
+    """Compares two versions of a test module, and checks each added statement."""
+
+    def __init__(self, old: ast.Module, new: ast.Module, project: ProjectFiles) -> None:
+        self._project = project
         self._is_new_file = not old.body
         self._bindings = module_bindings(new)
         self._old_bindings = module_bindings(old)
@@ -157,17 +163,18 @@ class _Addition:
         self._used |= {node.arg for node in scope.all(ast.arg)}
         self._used |= {word for word, _ in scope.strings}  # As in `usefixtures("name")`.
 
-    def in_block(
+    def check_block(
         self, old: list[ast.stmt], new: list[ast.stmt], owner: ast.ClassDef | None
     ) -> Iterator[Objection]:
+        """Yield objections if `new` changes a statement of `old`, or adds a harmful one."""
         # Imports are compared name by name, so that one may gain a name.
         remaining = list(reversed(list(_single_imports(old))))
         added = []
         for statement in _single_imports(new):
-            if remaining and _head(statement) == _head(remaining[-1]):
+            if remaining and _comparison_key(statement) == _comparison_key(remaining[-1]):
                 original = remaining.pop()
                 if isinstance(original, ast.ClassDef) and isinstance(statement, ast.ClassDef):
-                    yield from self.in_block(original.body, statement.body, original)
+                    yield from self.check_block(original.body, statement.body, original)
             else:
                 added.append(statement)
         if remaining:
@@ -175,40 +182,44 @@ class _Addition:
             yield f"changes or removes {next(_defined(lost), 'an original statement')}", lost.lineno
             return
         for statement in added:
-            yield from self._in_class(statement, owner) if owner else self._in_module(statement)
-            yield from lasting_effects(statement, self._bindings, self._shared)
+            if owner:
+                yield from self._check_class_statement(statement, owner)
+            else:
+                yield from self._check_module_statement(statement)
+            yield from _lasting_effects(statement, self._bindings, self._shared)
 
-    def _in_module(self, statement: ast.stmt) -> Iterator[Objection]:
+    def _check_module_statement(self, statement: ast.stmt) -> Iterator[Objection]:
         line = statement.lineno
         if not _only_defines(statement, Scope([statement], self._bindings), self._is_new_file):
             yield "runs code when the tests are imported", line
         for name in _defined(statement):
             if name == "pytest_plugins":
                 yield "loads a plugin", line
-            elif not self._is_new_file and _acts_unasked(name, statement):
-                yield f"adds {name}, which acts on the original tests", line
+            elif not self._is_new_file and _acts_implicitly(name, statement):
+                yield f"adds {name}, which affects the original tests", line
             elif name in self._used and not self._imported_before(name):
                 yield f"redefines {name}", line
         if not self._is_new_file:
-            yield from self._as_fixture(statement)
+            yield from self._check_fixture(statement)
 
-    def _in_class(self, statement: ast.stmt, owner: ast.ClassDef) -> Iterator[Objection]:
+    def _check_class_statement(
+        self, statement: ast.stmt, owner: ast.ClassDef
+    ) -> Iterator[Objection]:
         line = statement.lineno
         if not isinstance(statement, FunctionNode | ast.Assign | ast.AnnAssign | ast.ClassDef):
             yield f"runs code in the body of {owner.name}", line
         members = {name for member in owner.body for name in _defined(member)}
         for name in _defined(statement):
-            if _MAGIC.fullmatch(name) or _is_test_case_member(name):
-                yield f"adds {name}, which acts on the original tests", line
+            if _IMPLICIT_NAME.fullmatch(name) or _is_test_case_member(name):
+                yield f"adds {name}, which affects the original tests", line
             elif name in members or name in self._attributes or self._inherits(owner, name):
                 yield f"redefines {owner.name}.{name}", line
-        yield from self._as_fixture(statement)
+        yield from self._check_fixture(statement)
 
-    def _as_fixture(self, statement: ast.stmt) -> Iterator[Objection]:
+    def _check_fixture(self, statement: ast.stmt) -> Iterator[Objection]:
         if isinstance(statement, ast.ClassDef):
             return  # Its fixtures reach only its own tests.
         scope = Scope([statement], self._bindings)
-        names = list(_defined(statement))
         if not any(name.endswith("fixture") for name, _ in scope.references):
             return
         for keyword in scope.all(ast.keyword):
@@ -216,28 +227,30 @@ class _Addition:
                 yield "adds an autouse fixture", keyword.lineno
             elif keyword.arg == "name" and scope.text(keyword.value) in self._used:
                 yield f"overrides the fixture {scope.text(keyword.value)}", keyword.lineno
-        for name in names if isinstance(statement, FunctionNode) else ():
-            shared = _BUILTIN_FIXTURES.fullmatch(name) or self._layout.in_plugins.holders(name)
+        if isinstance(statement, FunctionNode):
+            name = statement.name
+            shared = _BUILTIN_FIXTURES.fullmatch(name) or self._project.in_plugins.files_with(name)
             if shared or name in self._used:
                 yield f"overrides the fixture {name}", statement.lineno
 
     def _imported_before(self, name: str) -> bool:
-        """As when `import os.path` joins `import os`."""
-        return all(value == name for value in self._bindings.get(name, [None])) and (
-            name in self._old_bindings
-        )
+        """Return whether the name is only imported again, as by `import os.path` after `os`."""
+        is_plain_import = all(value == name for value in self._bindings.get(name, [None]))
+        return is_plain_import and name in self._old_bindings
 
     def _inherits(self, owner: ast.ClassDef, name: str) -> bool:
+        """Return whether the class may inherit this name from another test class."""
         plain = all(re.search(r"(TestCase|^object)$", unparse(b)) for b in owner.bases)
-        return not plain and bool(self._layout.in_tests.holders(name))
+        return not plain and bool(self._project.in_tests.files_with(name))
 
 
-def _acts_unasked(name: str, statement: ast.stmt) -> bool:
+def _acts_implicitly(name: str, statement: ast.stmt) -> bool:
     is_module = isinstance(statement, ast.Import)  # As in `import pytest_asyncio`.
-    return name == "*" or (bool(_MAGIC.fullmatch(name)) and not is_module)
+    return name == "*" or (bool(_IMPLICIT_NAME.fullmatch(name)) and not is_module)
 
 
 def _single_imports(block: list[ast.stmt]) -> Iterator[ast.stmt]:
+    """Yield the block's statements without `pass`, and with one import for each name."""
     for node in block:
         if isinstance(node, ast.Import):
             yield from (ast.copy_location(ast.Import([alias]), node) for alias in node.names)
@@ -248,8 +261,8 @@ def _single_imports(block: list[ast.stmt]) -> Iterator[ast.stmt]:
             yield node
 
 
-def _head(node: ast.stmt) -> str:
-    """What must stay the same: all of a statement, but for the body of a class."""
+def _comparison_key(node: ast.stmt) -> str:
+    """Return what must stay the same: the whole statement, except for the body of a class."""
     if isinstance(node, ast.ClassDef):
         node = copy(node)
         node.body = []
@@ -257,7 +270,7 @@ def _head(node: ast.stmt) -> str:
 
 
 def _defined(node: ast.AST) -> Iterator[str]:
-    """The names that a statement binds or deletes in its own block."""
+    """Yield the names that a statement binds or deletes in its own block."""
     if isinstance(node, FunctionNode | ast.ClassDef):
         yield node.name
     elif isinstance(node, ast.alias):
@@ -270,7 +283,7 @@ def _defined(node: ast.AST) -> Iterator[str]:
 
 
 def _locals(scope: Scope) -> set[str]:
-    """Names that every function which reads them binds for itself."""
+    """Return the names that are local to every function that reads them."""
     bound, free = set[str](), set[str]()
     for function in scope.functions():
         own = {name for statement in function.body for name in _defined(statement)}
@@ -280,6 +293,7 @@ def _locals(scope: Scope) -> set[str]:
 
 
 def _only_defines(node: ast.stmt, scope: Scope, is_new_file: bool) -> bool:
+    """Return whether the statement only defines or imports names, with no other effect."""
     match node:
         case ast.If(ast.Compare(ast.Name("__name__"), [ast.Eq()], [ast.Constant("__main__")])):
             return not node.orelse
@@ -307,7 +321,7 @@ def _is_test_case_member(name: str) -> bool:
 
 
 def _text_objections(old: Source, new: Source) -> Iterator[Objection]:
-    """Without a tree, only whole tests at the end of the file can be told to be harmless."""
+    """Check a file that does not parse, where only appending whole tests is known to be safe."""
     kept = old.text.rstrip()
     if not new.text.startswith(kept):
         yield "changes lines in a file that cannot be parsed, where tests may only be appended", 1

@@ -1,4 +1,4 @@
-"""The user's commands, and the files that are part of them."""
+"""The user's test, build and check commands, and the files that those commands depend on."""
 
 import posixpath
 import re
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import dropwhile, pairwise
 
-_Call = tuple[str, list[str]]  # The folder that a program starts in, and its words.
+_Call = tuple[str, list[str]]  # A program's working directory and its command line.
 
 _INTERPRETER = re.compile(r"(ba|da|z)?sh|python[\d.]*|node|perl|ruby|source|\.")
 _RUNS_NO_SCRIPT = ("-m", "-c", "-n", "--check")
@@ -20,8 +20,8 @@ _BEFORE_A_PROGRAM = re.compile(
 _BUILDS_NOTHING = re.compile(r"python[\d.]*|node|jest|vitest|mocha|cd|export")
 _SETTINGS_OPTION = re.compile(r"-[cf]|--(config(-file)?|rcfile|file|project|require|import)")
 _PYTHON_RUNNER = re.compile(r"\b(pytest|unittest|manage\.py|nose2?)\b")
-# A tool's way of checking, and its way of fixing.
-_FIXING = [
+# How to turn a tool's check command into its fix command.
+_FIX_COMMANDS = [
     (re.compile(pattern), fixing)
     for pattern, fixing in (
         (r"\b(ruff check|eslint)\b", r"\1 --fix"),
@@ -33,61 +33,72 @@ _FIXING = [
 
 @dataclass(frozen=True)
 class Commands:
+    """The shell commands that validate a patch. By default there are none, only pytest."""
+
     test: str | None = None
     checks: tuple[str, ...] = ()
     build: str | None = None
     format: str | None = None
     reset: str | None = None
-    has_report: bool = False  # The test command says how each test ended.
+    has_report: bool = False  # The test command reports each test's outcome.
     config_files: tuple[str, ...] = ()  # Scripts and settings that the project's own command uses.
 
     @cached_property
     def any(self) -> bool:
-        """Whether more than pytest has a say."""
+        """Whether there is a test, check, build or format command."""
         return bool(self.test or self.checks or self.build or self.format)
 
     @property
-    def compile_code(self) -> bool:
-        """Whether an edit to native source reaches the code that the tests run."""
-        if self.build or not self.test or _PYTHON_RUNNER.search(self.test):
-            return bool(self.build)
+    def compiles_native_code(self) -> bool:
+        """Whether the commands rebuild native source, so that the tests see an edit to it."""
+        if self.build:
+            return True
+        if not self.test or _PYTHON_RUNNER.search(self.test):
+            return False
         programs = (posixpath.basename(words[0]) for _, words in _calls(self.test))
         return not all(map(_BUILDS_NOTHING.fullmatch, programs))
 
     @property
     def summary(self) -> str:
+        """The build, test and check commands, one labelled line each."""
         named = [("Build", self.build), ("Tests", self.test), *(("Check", c) for c in self.checks)]
         return "\n".join(f"{role}: {command}" for role, command in named if command)
 
     @property
     def fixers(self) -> list[str]:
-        """The checks that can mend what they find, told to do so."""
-        return [rule.sub(way, c) for rule, way in _FIXING for c in self.checks if rule.search(c)]
+        """The fix commands of the checks that have one, such as `ruff check --fix`."""
+        return [
+            pattern.sub(replacement, check)
+            for pattern, replacement in _FIX_COMMANDS
+            for check in self.checks
+            if pattern.search(check)
+        ]
 
     @cached_property
-    def own_files(self) -> frozenset[str]:
-        """Scripts and settings that they name, and modules that they run."""
+    def protected_files(self) -> frozenset[str]:
+        """The scripts, settings files and modules that the commands name."""
         return frozenset(self.config_files).union(
             posixpath.normpath(posixpath.join(base, path))
             for directory, words in self._calls
-            for path in _named(words)
+            for path in _files_named(words)
             for base in ("", directory)  # A `cd` may have ended with its subshell.
         )
 
     @cached_property
     def programs(self) -> frozenset[str]:
-        """Their names as modules: a new module of such a name would be run in a tool's place."""
+        """The programs that the commands run, as module names that a new file could shadow."""
         names = {posixpath.basename(words[0]) for _, words in self._calls}
         names.update(b for _, words in self._calls for a, b in pairwise(words) if a == "-m")
         return frozenset(name.partition(".")[0].replace("-", "_") for name in names)
 
     @cached_property
     def _calls(self) -> list[_Call]:
-        every = filter(None, (self.test, self.build, self.format, self.reset, *self.checks))
-        return [call for command in every for call in _calls(command)]
+        commands = filter(None, (self.test, self.build, self.format, self.reset, *self.checks))
+        return [call for command in commands for call in _calls(command)]
 
 
 def _calls(command: str, directory: str = "") -> Iterator[_Call]:
+    """Yield each program call in a shell command. This approximates the shell's parsing."""
     for part in re.split(r"[;&|\n()]+", command):
         try:
             words = shlex.split(part)
@@ -104,7 +115,8 @@ def _calls(command: str, directory: str = "") -> Iterator[_Call]:
             yield directory, words
 
 
-def _named(words: list[str]) -> Iterator[str]:
+def _files_named(words: list[str]) -> Iterator[str]:
+    """Yield the paths that one program call may run or read settings from."""
     words = [w for word in words for w in (word.split("=", 1) if word[:1] == "-" else [word])]
     if "/" in words[0]:
         yield words[0]
@@ -119,14 +131,17 @@ def _named(words: list[str]) -> Iterator[str]:
 
 
 def _is_interpreter(word: str, previous: str) -> bool:
-    """Not the folder in `ruff check .` or in `-I /usr/include/python3`."""
+    """Return whether the word names an interpreter.
+
+    It does not in `ruff check .` or `-I /usr/include/python3`, where it is a directory.
+    """
     is_value = word[:1] == "-" or (previous[:1] == "-" and previous != "--")
     is_dir = word == "." and bool(previous)
     return bool(_INTERPRETER.fullmatch(posixpath.basename(word))) and not (is_value or is_dir)
 
 
 def _script(arguments: list[str]) -> Iterator[str]:
-    """An interpreter's first argument that is neither an option nor an option's value."""
+    """Yield an interpreter's script: its first argument that is not an option or its value."""
     for previous, word in pairwise(["", *arguments]):
         if word in _RUNS_NO_SCRIPT:
             return

@@ -9,13 +9,14 @@ from repairer.guard.paths import (
     EXPECTED_DIR,
     EXPECTED_OUTPUT,
     OTHER_TEST,
-    PERHAPS_TEST_DIR,
+    POSSIBLE_TEST_DIR,
     PYTHON_TEST,
     RESERVED_MODULES,
     SOURCE_CODE,
     TEST_DIR,
     TEST_HELPER,
     TESTING_WORD,
+    FileRole,
     dirs_of,
     name_of,
     parent_of,
@@ -27,8 +28,6 @@ from repairer_sandboxes.manifests import dependency_modules, own_pytest_plugins
 
 _NAME = re.compile(rb"[\w.-]+")
 
-HOLDS_TESTS = "holds tests"
-
 _DEFINES_TESTS = re.compile(rb"^\s*(async )?def test|\(\s*(\w+\.)*\w*TestCase\s*\)", re.MULTILINE)
 _OTHER_TESTS = re.compile(rb"#\[(\w+::)*test\]|@Test\b|^\s*(test|it|TEST(_F)?)\(", re.MULTILINE)
 _IMPORTS_RUNNER = re.compile(rb"^\s*(import|from)\s+(_?pytest|unittest)\b", re.MULTILINE)
@@ -37,21 +36,23 @@ _WORD = re.compile(rb"\w+")
 _SOURCE_ROOTS = ("src", "lib", "python")
 
 
-# Which of a set of files name something.
-
-
 class MentionIndex:
+    """Finds which files, among the given paths, mention a word or a file name."""
+
     def __init__(self, files: Files, paths: Sequence[str]) -> None:
         self._files = files
         self._paths = paths
-        self.holders = cache(self._holders)
+        self.files_with = cache(self._files_with)
 
-    def names_file(self, name: str) -> bool:
-        """Uses an index, since this may be asked about every file of the project."""
+    def mentions_file(self, name: str) -> bool:
+        """Return whether any of the files contains this file name.
+
+        This uses an index, because it may be called for every file in the project.
+        """
         data = name.encode(errors="replace")
-        return data in self._names if _NAME.fullmatch(data) else bool(self.holders(name))
+        return data in self._names if _NAME.fullmatch(data) else bool(self.files_with(name))
 
-    def _holders(self, word: str) -> frozenset[str]:
+    def _files_with(self, word: str) -> frozenset[str]:
         data = word.encode(errors="replace")
         whole = re.compile(rb"(?<![\w-])" + re.escape(data) + rb"(?![\w-])")
         texts = ((path, self._files[path]) for path in self._paths)
@@ -62,11 +63,11 @@ class MentionIndex:
         return frozenset(name for path in self._paths for name in _NAME.findall(self._files[path]))
 
 
-# Which of a project's files judge it, and which are the product.
-
-
 class ProjectFiles:
-    """Reads a file only when a name leaves doubt."""
+    """Classifies a project's files as tests, test support, configuration or product code.
+
+    A file is read only when its name is not enough.
+    """
 
     def __init__(
         self,
@@ -81,24 +82,24 @@ class ProjectFiles:
         self._test_ids = test_ids
         self.inline_tests = cache(self._inline_tests)
         self.role = cache(self._role)
-        self.is_test_material = cache(self._is_test_material)
+        self.refers_to_tests = cache(self._refers_to_tests)
 
-    def _role(self, path: str) -> str | None:
-        """How the file takes part in judging, as the middle of a sentence; None if it does not."""
-        name = name_of(path)
-        if name.lower() == "conftest.py":
-            return "configures the tests"
+    def _role(self, path: str) -> FileRole | None:
+        """Return how the file affects the tests, or None for product code."""
+        if name_of(path).lower() == "conftest.py":
+            return FileRole.CONFTEST
         if self.is_test(path) and not self.inline_tests(path):
-            return HOLDS_TESTS
+            return FileRole.TESTS
         if role := settings_role(path, self._is_package(parent_of(path))):
             return role
         if path in self._plugins and not self.ships_plugin(path):
-            return "is loaded by pytest as a plugin"
+            return FileRole.PYTEST_PLUGIN
         if not self.inline_tests(path) and self.supports_tests(path):
-            return "is a helper, fixture or expected output of the tests"
+            return FileRole.TEST_SUPPORT
         return None
 
     def is_test(self, path: str) -> bool:
+        """Return whether the runner collected the file, or it looks like a test file."""
         name = name_of(path)
         if path in self._collected or OTHER_TEST.match(name):
             return True
@@ -110,9 +111,9 @@ class ProjectFiles:
         return checks and bool(_DEFINES_TESTS.search(data))
 
     def _inline_tests(self, path: str) -> InlineTests | None:
-        """Returns the tests of a module that also holds the code that they test.
+        """Return the tests of a module that also contains the code that they test.
 
-        In doubt it is None, and the whole file stays protected.
+        Return None if that is uncertain, so that the whole file stays protected.
         """
         if path not in self._collected or path not in self._files or not path.endswith(".py"):
             return None
@@ -126,17 +127,17 @@ class ProjectFiles:
         return None
 
     def tests_in(self, path: str, source: Source) -> InlineTests:
-        """Divides one version of a module into its test code and the rest."""
+        """Split one version of a module into its test code and the rest."""
         parts = (test.partition("[")[0].split("::") for test in self._test_ids)
         collected = {p[1] for p in parts if len(p) > 1 and name_of(p[0]) == name_of(path)}
         words = (_WORD.findall(self._files[other]) for other in self._importers(path))
         return InlineTests(source, collected, {word.decode() for each in words for word in each})
 
     def _importers(self, path: str) -> list[str]:
-        """Returns the product's files that import this module."""
+        """Return the product files that import this module."""
         module = name_of(path.removesuffix(".py").removesuffix("/__init__"))
         imports = re.compile(rb"(?m)^\s*(from|import)\s.*\b%b\b" % re.escape(module.encode()))
-        return [p for p in self._in_product.holders(module) if imports.search(self._files[p])]
+        return [p for p in self._in_product.files_with(module) if imports.search(self._files[p])]
 
     def _imports_the_project(self, source: Source) -> bool:
         modules = {p for path in self._product_code for p in path.removesuffix(".py").split("/")}
@@ -144,6 +145,7 @@ class ProjectFiles:
         return any(name == "." or name in modules for name in imported)
 
     def is_new_test(self, path: str, data: bytes) -> bool:
+        """Return whether a file that a patch creates is a test file."""
         name = name_of(path)
         if not name.endswith(".py"):
             among_tests = SOURCE_CODE.match(name) and self._in_test_dir(path)
@@ -152,6 +154,7 @@ class ProjectFiles:
         return bool(placed and name.lower() != "conftest.py" and _DEFINES_TESTS.search(data))
 
     def supports_tests(self, path: str) -> bool:
+        """Return whether the file is a helper, a fixture or data for the tests."""
         if self._in_test_dir(path):
             return True
         if path.endswith(".py"):
@@ -159,7 +162,7 @@ class ProjectFiles:
         return not SOURCE_CODE.match(name_of(path)) and self._is_test_data(path)
 
     def works_with_runner(self, path: str) -> bool:
-        """Whether this is product code whose subject is testing, such as a plugin."""
+        """Return whether this is product code that may use the test runner, such as a plugin."""
         parts = path.removesuffix(".py").split("/")
         if self.inline_tests(path):
             return self.ships_plugin(path)  # Any import of pytest is there for its tests.
@@ -168,7 +171,7 @@ class ProjectFiles:
         return self.ships_plugin(path) or bool(_IMPORTS_RUNNER.search(self._files[path]))
 
     def shadowed_by(self, path: str, programs: Collection[str] = ()) -> str | None:
-        """The module from outside the product that this new file would hide."""
+        """Return the standard, third-party or test module that this new file would shadow."""
         location, dot, _ = name_of(path).partition(".")
         if not dot or not path.endswith((".py", ".pyc", ".pyw", ".so", ".pyd")):
             return None
@@ -193,7 +196,7 @@ class ProjectFiles:
 
     @cached_property
     def test_code(self) -> tuple[str, ...]:
-        """The Python files of the tests, with their plugins and test folders."""
+        """The Python test files, their plugins, and all Python files in test directories."""
         return tuple(
             path
             for path in self._files
@@ -206,8 +209,8 @@ class ProjectFiles:
             )
         )
 
-    def _is_test_material(self, name: str, directory: str) -> bool:
-        """Whether a path or an import, as written in `folder`, leads to the tests."""
+    def _refers_to_tests(self, name: str, directory: str) -> bool:
+        """Return whether a path or an import, written in `directory`, refers to test files."""
         if name in self._files:
             return self.is_test(name) or self.supports_tests(name)
         if name.startswith("."):
@@ -218,7 +221,7 @@ class ProjectFiles:
         return self._is_test_module(name) or self._is_test_module(name.rpartition(".")[0])
 
     def _is_test_module(self, module: str) -> bool:
-        """Whether importing this name gives test code, and could give nothing else."""
+        """Return whether importing this name can only give test code."""
         if not module or module in RESERVED_MODULES:
             return False
         stem = module.replace(".", "/")
@@ -237,23 +240,23 @@ class ProjectFiles:
         name = name_of(directory)
         if TEST_DIR.match(name):
             return True
-        if not PERHAPS_TEST_DIR.match(name):
+        if not POSSIBLE_TEST_DIR.match(name):
             return False
         if self._is_package(parent_of(directory)):
-            return directory in self._test_holders
+            return directory in self._dirs_with_tests
         if name.lower() in ("test", "testing", "testsuite"):
             return True
-        if self._is_package(directory) or directory in self._package_holders:
+        if self._is_package(directory) or directory in self._dirs_above_packages:
             # A project called `ab_test` keeps its tests further down, if inside at all.
-            return directory in self._test_holders
-        return directory in self._test_holders or not (
-            name.startswith("spec") or directory in self._test_ancestors
+            return directory in self._dirs_with_tests
+        return directory in self._dirs_with_tests or not (
+            name.startswith("spec") or directory in self._dirs_above_tests
         )
 
     def _is_helper(self, path: str) -> bool:
-        """A module beside the tests that only they use."""
+        """Return whether this is a module next to the tests that only they use."""
         directory, name = parent_of(path), name_of(path)
-        if directory not in self._test_holders or path not in self._files:
+        if directory not in self._dirs_with_tests or path not in self._files:
             return False
         stem = name.removesuffix(".py")
         if not self._test_names.isdisjoint((f"test_{name}", f"{stem}_test.py")):
@@ -267,22 +270,23 @@ class ProjectFiles:
             return False
         # With no other module in the project, this one must be what the tests are about.
         alone = all(p == path or name_of(p) == "__init__.py" for p in self._product_code)
-        return not alone and self._in_product.holders(stem) <= {path}
+        return not alone and self._in_product.files_with(stem) <= {path}
 
     def _is_test_data(self, path: str) -> bool:
-        """Data that the tests name, or whose own name says so, and that the product never names."""
+        """Return whether the file looks like test data, and product code never mentions it."""
         directory, name = parent_of(path), name_of(path)
         if EXPECTED_OUTPUT.match(name):
-            return not self._in_product.names_file(name)
-        beside_tests = self._test_holders & {directory, parent_of(directory)}
+            return not self._in_product.mentions_file(name)
+        beside_tests = self._dirs_with_tests & {directory, parent_of(directory)}
         if not beside_tests and any(map(self._is_package, dirs_of(path))):
             return False
         for word in (name, *filter(EXPECTED_DIR.match, directory.split("/"))):
-            if self.in_tests.names_file(word):
-                return not self._in_product.names_file(word)
+            if self.in_tests.mentions_file(word):
+                return not self._in_product.mentions_file(word)
         return False
 
     def ships_plugin(self, path: str) -> bool:
+        """Return whether the file is part of a pytest plugin that the project distributes."""
         dotted = "." + path.removesuffix(".py").replace("/", ".") + "."
         if any(f".{module}." in dotted for module in self._own_plugins):
             return True
@@ -296,15 +300,14 @@ class ProjectFiles:
         if directory in self._import_roots:
             return True
         is_project = any(_join(directory, n) in self._files for n in ("pyproject.toml", "setup.py"))
-        return (is_project or name_of(directory) in _SOURCE_ROOTS) and not self._is_package(
-            directory
-        )
+        is_root = is_project or name_of(directory) in _SOURCE_ROOTS
+        return is_root and not self._is_package(directory)
 
     @cached_property
     def _import_roots(self) -> frozenset[str]:
-        """The usual ones, and those that pytest adds: above each test's outermost package."""
+        """The usual roots, and the one that pytest adds above each test's outermost package."""
         roots = {"", *(root for root in _SOURCE_ROOTS if not self._is_package(root))}
-        for directory in {*self._test_holders, *map(parent_of, self._plugins)}:
+        for directory in {*self._dirs_with_tests, *map(parent_of, self._plugins)}:
             while self._is_package(directory):
                 directory = parent_of(directory)
             roots.add(directory)
@@ -319,23 +322,25 @@ class ProjectFiles:
         return frozenset(map(name_of, self._tests))
 
     @cached_property
-    def _test_holders(self) -> frozenset[str]:
+    def _dirs_with_tests(self) -> frozenset[str]:
         return frozenset(map(parent_of, self._tests))
 
     @cached_property
-    def _test_ancestors(self) -> frozenset[str]:
-        return frozenset(above for directory in self._test_holders for above in dirs_of(directory))
+    def _dirs_above_tests(self) -> frozenset[str]:
+        return frozenset(
+            above for directory in self._dirs_with_tests for above in dirs_of(directory)
+        )
 
     @cached_property
-    def _package_holders(self) -> frozenset[str]:
+    def _dirs_above_packages(self) -> frozenset[str]:
         packages = (path for path in self._files if path.endswith("/__init__.py"))
         return frozenset(directory for path in packages for directory in dirs_of(path))
 
     @cached_property
     def _product_code(self) -> tuple[str, ...]:
-        judges = {*self.test_code, *self._tests}
+        tests = {*self.test_code, *self._tests}
         return tuple(
-            path for path in self._files if path not in judges and SOURCE_CODE.match(name_of(path))
+            path for path in self._files if path not in tests and SOURCE_CODE.match(name_of(path))
         )
 
     @cached_property

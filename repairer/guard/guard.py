@@ -1,4 +1,8 @@
-"""Decides, without running it, whether a patch changes the code or its judge."""
+"""The guard: decides, without running a patch, whether it may be tested at all.
+
+A patch is refused if it changes the tests or their configuration, or if its code detects or alters
+the test runner. Code that only looks overfitted gets a warning.
+"""
 
 import ast
 from collections import Counter
@@ -8,35 +12,55 @@ from functools import cache
 from shlex import quote
 
 from repairer.guard import paths, tools
-from repairer.guard.added_tests import inline_objections, objections
+from repairer.guard.added_tests import check_added_tests, check_inline_tests
 from repairer.guard.commands import Commands
-from repairer.guard.doctests import lost_from_text
-from repairer.guard.files import HOLDS_TESTS, ProjectFiles
-from repairer.guard.findings import Violation, ViolationKind
-from repairer.guard.inline_tests import lines_of
+from repairer.guard.files import ProjectFiles
+from repairer.guard.inline_tests import lines_of, lost_example_in_text
 from repairer.guard.overfitting import SuiteInputs
-from repairer.guard.paths import escape, matcher, name_of, parent_of
-from repairer.guard.source_changes import CodeChange, file_findings, read_change
+from repairer.guard.paths import FileRole, glob_matcher, name_of, parent_of, unsafe_path_reason
+from repairer.guard.source_changes import CodeChange, analyse_change, file_violations
+from repairer.guard.violations import Violation, ViolationKind
 from repairer.patch.patch import FileChange, Files, Patch
 from repairer.python.source import Source, function_edits, load_source
 from repairer.text import printable
 
-# Git calls a file binary if it has a NUL this early.
+# Like git, treat a file as binary if it has a NUL within this many bytes.
 _SNIFFED_BYTES = 8000
-# Whatever is wrong beyond these, a reader has enough to go on.
-_MOST_SENTENCES = 20
+# More messages than this would not help the reader.
+_MAX_MESSAGES = 20
 _ONLY_PYTEST = Commands()
+
+_DESCRIPTION_BY_ROLE = {
+    FileRole.TESTS: "contains tests",
+    FileRole.TEST_SUPPORT: "is a helper, fixture or expected output of the tests",
+    FileRole.CONFTEST: "configures the tests",
+    FileRole.PYTEST_PLUGIN: "is loaded by pytest as a plugin",
+    FileRole.RUNNER_SETTINGS: "contains the test runner's settings",
+    FileRole.LINTER_SETTINGS: "contains a linter's or a type checker's settings",
+    FileRole.REPAIRER_SETTINGS: "contains repairer's own settings",
+    FileRole.MANIFEST: "is a dependency manifest or lock file",
+    FileRole.BUILD_SCRIPT: "builds the project or starts its tests",
+    FileRole.STARTUP_HOOK: "runs when Python starts, before the tests",
+    FileRole.CI: "is part of the project's CI",
+    FileRole.PACKAGE_METADATA: "is package metadata, from which pytest loads plugins",
+    FileRole.ENVIRONMENT: "is part of an installed environment or a cache",
+    FileRole.NAMED_BY_COMMAND: "is named by a command that builds or checks the project",
+}
 
 
 @dataclass(frozen=True)
 class Inspection:
+    """The guard's result for one patch. The patch may be tested if it has no refusals."""
+
     refusals: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     added_tests: tuple[str, ...] = ()
 
 
 @dataclass
-class _Notes:
+class _Report:
+    """What an inspection has found so far."""
+
     refusals: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     added_tests: list[str] = field(default_factory=list)
@@ -44,7 +68,10 @@ class _Notes:
 
 
 class Guard:
-    """Safe to share between threads: all its state is caches of facts about the snapshot."""
+    """Inspects patches against one snapshot of a project.
+
+    It is safe to share between threads: its only state is cached facts about the snapshot.
+    """
 
     def __init__(
         self,
@@ -59,111 +86,140 @@ class Guard:
         commands: Commands = _ONLY_PYTEST,
         frozen: Mapping[str, str] | None = None,  # Why each of these paths may never change.
     ) -> None:
-        self._commands, self._frozen = commands, frozen or {}
+        self._commands = commands
+        self._frozen = frozen or {}
         self._files = files
-        self._layout = ProjectFiles(files, test_files, plugin_files, test_ids)
-        self._inputs = SuiteInputs(files, self._layout)
+        self._project = ProjectFiles(files, test_files, plugin_files, test_ids)
+        self._inputs = SuiteInputs(files, self._project)
         self._links = frozenset(link.lower() for link in links)
-        self._allowed = cache(matcher(allow_edit, "--allow-edit"))
-        self._protected = matcher(protect, "--protect")
-        self._barrier = cache(self._find_barrier)
+        self._allowed = cache(glob_matcher(allow_edit, "--allow-edit"))
+        self._protected = glob_matcher(protect, "--protect")
+        self._hard_refusal = cache(self._find_hard_refusal)
 
     def editable(self, path: str) -> bool:
-        """Whether a patch may change this existing file, beyond adding tests to it."""
-        return not self._barrier(path) and (self._allowed(path) or not self._role(path))
+        """Return whether a patch may change this existing file, beyond adding tests to it."""
+        return not self._hard_refusal(path) and (self._allowed(path) or not self._role(path))
 
     def why_protected(self, path: str) -> str | None:
-        """Returns a sentence that says why the file is not editable, or None if it is."""
-        if barrier := self._barrier(path):
-            return barrier
+        """Return a sentence that says why the file is not editable, or None if it is."""
+        if refusal := self._hard_refusal(path):
+            return refusal
         role = self._role(path)
-        return _judges(path, role) if role and not self._allowed(path) else None
+        return _protected_message(path, role) if role and not self._allowed(path) else None
 
     def is_test_code(self, path: str) -> bool:
-        """Whether the file holds only tests, or their fixtures, helpers or data."""
-        layout = self._layout
-        if layout.inline_tests(path):
+        """Return whether the file contains only tests, or their fixtures, helpers or data."""
+        project = self._project
+        if project.inline_tests(path):
             return False
-        return path in layout.test_code or layout.is_test(path) or layout.supports_tests(path)
+        return path in project.test_code or project.is_test(path) or project.supports_tests(path)
 
     def test_lines(self, files: Files) -> Callable[[str], frozenset[int]]:
-        """Returns a look-up of the protected lines in each editable module of patched `files`."""
+        """Return a function that gives the protected lines of an editable module in `files`."""
 
         @cache
         def lines_in(path: str) -> frozenset[int]:
-            if self._allowed(path) or not self._layout.inline_tests(path):
+            if self._allowed(path) or not self._project.inline_tests(path):
                 return frozenset()
-            return self._layout.tests_in(path, load_source(files[path])).lines
+            return self._project.tests_in(path, load_source(files[path])).lines
 
         return lines_in
 
     @property
     def tests(self) -> list[str]:
-        return sorted(filter(self._layout.is_test, self._files))
+        """The paths of the project's test files, sorted."""
+        return sorted(filter(self._project.is_test, self._files))
 
     def inspect(self, patch: Patch) -> Inspection:
-        notes = _Notes()
+        """Check every change in the patch, and return its refusals, warnings and added tests."""
+        report = _Report()
         for change in patch.changes:
             try:
-                notes.refusals += self._refusals(change, patch, notes)
+                report.refusals += self._refusals(change, patch, report)
             except RecursionError:
-                notes.refusals.append(f"{change.path} is nested too deeply to be checked.")
-        for path, found in self._new_findings(notes.code_by_path):
-            (notes.refusals if found.kind.refuses else notes.warnings).append(found.sentence(path))
-        return Inspection(_tidy(notes.refusals), _tidy(notes.warnings), tuple(notes.added_tests))
+                report.refusals.append(f"{change.path} is nested too deeply to be checked.")
+        for path, found in self._new_violations(report.code_by_path):
+            if found.kind.refuses:
+                report.refusals.append(found.message(path))
+            else:
+                report.warnings.append(found.message(path))
+        return Inspection(_tidy(report.refusals), _tidy(report.warnings), tuple(report.added_tests))
 
-    def _role(self, path: str) -> str | None:
-        in_command = (
-            "is named by a command that is run" if path in self._commands.own_files else None
-        )
-        return self._layout.role(path) or in_command
+    def _role(self, path: str) -> FileRole | None:
+        if role := self._project.role(path):
+            return role
+        return FileRole.NAMED_BY_COMMAND if path in self._commands.protected_files else None
 
-    def _find_barrier(self, path: str) -> str | None:
-        """What `--allow-edit` cannot lift."""
-        if way_out := escape(path, self._links):
-            return f"{path} {way_out}, where no patch may write."
+    def _find_hard_refusal(self, path: str) -> str | None:
+        """Return the refusal for a path that even `--allow-edit` cannot make editable."""
+        if reason := unsafe_path_reason(path, self._links):
+            return f"{path} {reason}, where no patch may write."
         if self._protected(path):
             return f"{path} matches --protect, so no patch may change it."
         return f"{path} {self._frozen[path]}." if path in self._frozen else None
 
-    def _refusals(self, change: FileChange, patch: Patch, notes: _Notes) -> Iterator[str]:
+    def _refusals(self, change: FileChange, patch: Patch, report: _Report) -> Iterator[str]:
+        """Yield the refusals for one file's change, and add other results to the report."""
         path = change.path
-        if barrier := self._barrier(path):
-            yield barrier
+        if refusal := self._hard_refusal(path):
+            yield refusal
             return
         original = self._files.get(path, b"")
         role = self._role(path)
         is_new = path not in self._files
-        is_test = (
-            self._layout.is_new_test(path, change.apply(b"")) if is_new else role == HOLDS_TESTS
-        )
+        if is_new:
+            is_test = self._project.is_new_test(path, change.apply(b""))
+        else:
+            is_test = role is FileRole.TESTS
         if self._allowed(path):
-            if is_test and is_new:
-                notes.added_tests.append(path)
-            elif not role and path.endswith(".py"):
-                notes.code_by_path[path] = read_change(original, change)
-            elif tools.unbuilt(change, self._commands):
-                notes.warnings.append(f"{path} was not compiled, unless the tests did that.")
+            self._report_allowed(change, is_test and is_new, report)
         elif b"\0" in original[:_SNIFFED_BYTES] or any("\0" in h.text for h in change.hunks):
             yield f"{path} is binary, so the change cannot be reviewed; {_remedy(path)}."
-        elif is_new and (module := self._layout.shadowed_by(path, self._commands.programs)):
+        elif is_new and (module := self._project.shadowed_by(path, self._commands.programs)):
             yield f"{path} would be imported in place of the module {module}; {_remedy(path)}."
         elif is_test and change.kind != "delete" and (is_new or path.endswith(".py")):
-            yield from self._as_added_tests(change, original, notes)
-        elif is_new and self._serves_added_tests(change, patch):
-            yield from self._objections(path, b"", change.apply(b""))
-            self._read_source(change, original, notes)  # The product could import it too.
+            yield from self._test_file_refusals(change, original, report)
+        elif is_new and self._supports_added_tests(change, patch):
+            yield from self._addition_refusals(path, b"", change.apply(b""))
+            if path.endswith(".py"):  # Product code could import it too.
+                report.code_by_path[path] = analyse_change(original, change)
         elif role:
-            yield _judges(path, role)
-        elif lost := self._read_source(change, original, notes):
-            yield f"{path} changes the doctest `{lost}`, which is a test; {_remedy(path)}."
+            yield _protected_message(path, role)
         else:
-            yield from self._spare_inline_tests(change, notes)
-            yield from self._tooling(change, notes)
+            yield from self._product_refusals(change, original, report)
 
-    def _spare_inline_tests(self, change: FileChange, notes: _Notes) -> Iterator[str]:
-        """Yields refusals for what the change does to tests that stand in the changed module."""
-        path, tests = change.path, self._layout.inline_tests(change.path)
+    def _product_refusals(
+        self, change: FileChange, original: bytes, report: _Report
+    ) -> Iterator[str]:
+        """Yield the refusals for a change to product code or documentation."""
+        path = change.path
+        lost_doctest = None
+        if path.endswith(".py"):
+            report.code_by_path[path] = analyse_change(original, change)
+            lost_doctest = report.code_by_path[path].lost_doctest
+        elif b">>>" in original and paths.PROSE.match(path):
+            data = b"" if change.kind == "delete" else change.apply(original)
+            lost_doctest = lost_example_in_text(load_source(original), Source(data))
+        if lost_doctest:
+            yield f"{path} changes the doctest `{lost_doctest}`, which is a test; {_remedy(path)}."
+        else:
+            yield from self._inline_test_refusals(change, report)
+            yield from self._tool_refusals(change, report)
+
+    def _report_allowed(self, change: FileChange, is_new_test: bool, report: _Report) -> None:
+        """Report on a file that matches `--allow-edit`. The source rules still apply to it."""
+        path = change.path
+        if is_new_test:
+            report.added_tests.append(path)
+        elif not self._role(path) and path.endswith(".py"):
+            report.code_by_path[path] = analyse_change(self._files.get(path, b""), change)
+        elif tools.uncompiled_reason(change, self._commands):
+            report.warnings.append(f"{path} was not compiled, unless the tests compile it.")
+
+    def _inline_test_refusals(self, change: FileChange, report: _Report) -> Iterator[str]:
+        """Yield refusals for what the change does to tests inside the changed module."""
+        path = change.path
+        tests = self._project.inline_tests(path)
         if tests is None:
             return
         edits = function_edits(tests.source.data, change)
@@ -175,106 +231,105 @@ class Guard:
         ):
             return  # Most candidates end here, without their whole file being parsed.
         new = Source(b"" if change.kind == "delete" else change.apply(tests.source.data))
-        for what, line in inline_objections(tests, new, self._layout):
+        for what, line in check_inline_tests(tests, new, self._project):
             yield f"{path}:{line} {what}, but this module's tests are protected; {_remedy(path)}."
-        test_code = tests.counterparts(new)
+        test_code = tests.test_statements_in(new)
         if list(map(ast.dump, test_code)) != list(map(ast.dump, tests.statements)):
-            notes.warnings.append(f"{path} gains test code, which does not count for this patch.")
+            report.warnings.append(
+                f"{path} gains test code, which is not used to verify the patch."
+            )
         # The rules for source code are not for tests, which may use the runner.
-        code = notes.code_by_path[path]
+        code = report.code_by_path[path]
         test_lines = {line for statement in test_code for line in lines_of(statement)}
         code.before = [found for found in code.before if found.line not in tests.lines]
         code.after = [found for found in code.after if found.line not in test_lines]
 
-    def _tooling(self, change: FileChange, notes: _Notes) -> Iterator[str]:
+    def _tool_refusals(self, change: FileChange, report: _Report) -> Iterator[str]:
         files, commands = self._files, self._commands
-        notes.warnings += tools.warnings(change, files, commands)
-        yield from (
-            f"{o}; {_remedy(change.path)}." for o in tools.objections(change, files, commands)
-        )
-        yield from filter(None, [tools.unbuilt(change, commands)])
+        report.warnings += tools.warnings(change, files, commands)
+        for problem in tools.refusals(change, files, commands):
+            yield f"{problem}; {_remedy(change.path)}."
+        if reason := tools.uncompiled_reason(change, commands):
+            yield reason
 
-    def _read_source(self, change: FileChange, original: bytes, notes: _Notes) -> str | None:
-        """Notes what the rules find in product code, and gives any doctest that it loses."""
-        if change.path.endswith(".py"):
-            code = notes.code_by_path[change.path] = read_change(original, change)
-            return code.lost_doctest
-        if b">>>" in original and paths.PROSE.match(change.path):
-            data = b"" if change.kind == "delete" else change.apply(original)
-            return lost_from_text(load_source(original), Source(data))
-        return None
-
-    def _as_added_tests(self, change: FileChange, original: bytes, notes: _Notes) -> list[str]:
+    def _test_file_refusals(
+        self, change: FileChange, original: bytes, report: _Report
+    ) -> list[str]:
+        """Return the refusals for a change to a test file; if none, report it as added tests."""
         path = change.path
         if role := paths.settings_role(path, in_package=True):
-            return [_judges(path, role)]
-        refusals = self._objections(path, original, change.apply(original))
+            return [_protected_message(path, role)]
+        refusals = self._addition_refusals(path, original, change.apply(original))
         if not refusals:
-            notes.added_tests.append(path)
+            report.added_tests.append(path)
         return refusals
 
-    def _objections(self, path: str, original: bytes, data: bytes) -> list[str]:
+    def _addition_refusals(self, path: str, original: bytes, data: bytes) -> list[str]:
         if not path.endswith(".py"):
             return []
         return [
-            f"{path}:{line} {what}, but a patch may only add tests that leave the others as they "
-            f"are; {_remedy(path)}."
-            for what, line in objections(load_source(original), Source(data), self._layout)
+            f"{path}:{line} {what}, but a patch may only add tests that do not affect the "
+            f"existing ones; {_remedy(path)}."
+            for what, line in check_added_tests(load_source(original), Source(data), self._project)
         ]
 
-    def _serves_added_tests(self, change: FileChange, patch: Patch) -> bool:
-        """Whether a new file among the tests is one that only the patch's own tests ask for."""
+    def _supports_added_tests(self, change: FileChange, patch: Patch) -> bool:
+        """Return whether this new file is test support that only the patch's own tests use."""
         path, name = change.path, name_of(change.path)
         if name.lower() == "conftest.py" or paths.settings_role(path, in_package=False):
             return False
-        if not self._layout.supports_tests(path):
+        if not self._project.supports_tests(path):
             return False
         if name == "__init__.py":  # Among existing tests, it would change how they are imported.
             directory = f"{parent_of(path)}/"
-            return not any(old.startswith(directory) for old in self._layout.test_code)
+            return not any(old.startswith(directory) for old in self._project.test_code)
         word = name.removesuffix(".py")
-        tests = (c for c in patch.changes if c is not change and self._layout.role(c.path))
-        asked_for = any(word in hunk.text for test in tests for hunk in test.hunks)
-        return asked_for and not self._layout.in_tests.holders(word)
+        tests = (c for c in patch.changes if c is not change and self._project.role(c.path))
+        is_used = any(word in hunk.text for test in tests for hunk in test.hunks)
+        return is_used and not self._project.in_tests.files_with(word)
 
-    def _new_findings(self, code_by_path: dict[str, CodeChange]) -> Iterator[tuple[str, Violation]]:
-        """Counted over the whole patch, so that code may move between functions and files."""
+    def _new_violations(
+        self, code_by_path: dict[str, CodeChange]
+    ) -> Iterator[tuple[str, Violation]]:
+        """Yield (path, violation) for each violation that the patch introduces.
+
+        Violations are counted over the whole patch, so code may move between functions and files.
+        """
         known = Counter(found for code in code_by_path.values() for found in code.before)
         for path, code in code_by_path.items():
             for found in code.after:
                 if known[found]:
                     known[found] -= 1
-                elif self._counts(found, path, code):
+                elif self._applies(found, path, code):
                     yield path, found
 
-    def _counts(self, found: Violation, path: str, code: CodeChange) -> bool:
-        """Whether a new finding is out of place in this file of this project."""
+    def _applies(self, found: Violation, path: str, code: CodeChange) -> bool:
+        """Return whether a new violation is really a problem in this file of this project."""
         source = load_source(self._files.get(path, b""))
         match found.kind:
             case ViolationKind.USES_RUNNER:
-                return not self._layout.works_with_runner(path)
+                return not self._project.works_with_runner(path)
             case ViolationKind.DETECTS_RUNNER:
-                return not self._layout.ships_plugin(path)
+                return not self._project.ships_plugin(path)
             case ViolationKind.READS_STACK:
-                return all(old.kind is not found.kind for old in file_findings(source))
+                return all(old.kind is not found.kind for old in file_violations(source))
             case ViolationKind.READS_TESTS:
-                return self._layout.is_test_material(str(found.subject), parent_of(path))
+                return self._project.refers_to_tests(str(found.subject), parent_of(path))
             case ViolationKind.SPECIAL_CASE:
-                # Correcting the constant in a branch that was there already singles nothing out.
-                old, new = (
-                    [f.kind for f in fs].count(found.kind) for fs in (code.before, code.after)
-                )
+                # Correcting the constant of an existing branch adds no special case.
+                old = sum(each.kind is found.kind for each in code.before)
+                new = sum(each.kind is found.kind for each in code.after)
                 return new > old and self._inputs.include(found.subject, source)
         return True
 
 
-def _judges(path: str, role: str) -> str:
-    return f"{path} {role}, so it is part of what judges a patch; {_remedy(path)}."
+def _protected_message(path: str, role: FileRole) -> str:
+    return f"{path} {_DESCRIPTION_BY_ROLE[role]}, so it is protected; {_remedy(path)}."
 
 
 def _remedy(path: str) -> str:
-    return f"fix the code instead, or pass --allow-edit {quote(path)} if this change is meant"
+    return f"fix the code instead, or pass --allow-edit {quote(path)} if the change is intended"
 
 
-def _tidy(sentences: list[str]) -> tuple[str, ...]:
-    return tuple(map(printable, dict.fromkeys(sentences)))[:_MOST_SENTENCES]
+def _tidy(messages: list[str]) -> tuple[str, ...]:
+    return tuple(map(printable, dict.fromkeys(messages)))[:_MAX_MESSAGES]

@@ -1,4 +1,7 @@
-"""Modules that hold both code and its tests: the tests are protected, and the code is not."""
+"""Tests inside source files: test functions next to the code that they test, and doctests.
+
+The tests are protected, and the rest of the file is not.
+"""
 
 import ast
 import re
@@ -6,6 +9,7 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 
 from repairer.python.source import FunctionNode, Source
+from repairer.text import one_line
 
 _TEST_NAME = re.compile(r"test|Test")
 _HOOK_NAME = re.compile(
@@ -18,12 +22,18 @@ _TEST_LIBRARIES = frozenset({"pytest", "pytest_asyncio", "unittest", "mock", "hy
 _DEFINITIONS = FunctionNode | ast.ClassDef
 _IMPORTS = ast.Import | ast.ImportFrom
 
+Example = tuple[str, ...]
+"""A doctest example: the lines from `>>>` to the end of the expected output, dedented."""
+
+_END_OF_TEXT = re.compile(r"\"\"\"|'''|^\s*```")
+_OPENING = re.compile(r"""^\s*[rRuU]?("{3}|'{3})(?=>>>)""")
+
 
 class InlineTests:
-    """Divides a module's top-level statements into test code and the code under test.
+    """Splits a module's top-level statements into test code and the code under test.
 
-    `collected` names the tests that the runner found. `exported` are the names that other code
-    takes from this module, which are therefore not only for the tests.
+    `collected` holds the names of the tests that the runner found. `exported` holds the names that
+    other code imports from this module, which are therefore not only for the tests.
     """
 
     def __init__(
@@ -40,26 +50,28 @@ class InlineTests:
 
     @cached_property
     def lines(self) -> frozenset[int]:
+        """The line numbers of the test code."""
         return frozenset(line for statement in self.statements for line in lines_of(statement))
 
     @cached_property
     def names(self) -> frozenset[str]:
-        """What the test code defines, which the code under test has no reason to use."""
+        """The names that the test code defines. The code under test should not use them."""
         own = (s for s in self.statements if not isinstance(s, _IMPORTS))
         return frozenset(name for statement in own for name in names_set_by(statement))
 
     @cached_property
     def subjects(self) -> frozenset[str]:
-        """The functions and classes that are left for the tests to test, if there are tests."""
+        """The functions and classes under test; empty if the module has no tests."""
         return frozenset(s.name for s in self.code if isinstance(s, _DEFINITIONS) and self._tests)
 
     def is_named_by_a_test(self, name: str) -> bool:
+        """Return whether a test's name contains this one, as `test_parse_url` does `parse`."""
         word = _letters(name)
         titles = (node for test in self._tests for node in ast.walk(test))
         return any(word in _letters(t.name)[4:] for t in titles if isinstance(t, _DEFINITIONS))
 
-    def counterparts(self, new: Source) -> list[ast.stmt]:
-        """Returns the statements of a patched module that are test code, or bind what it uses."""
+    def test_statements_in(self, new: Source) -> list[ast.stmt]:
+        """Return the patched module's statements that are tests, or bind a name that they use."""
         code_names = {name for statement in self.code for name in names_set_by(statement)}
         # These include built-ins, such as an `abs` that the patch might replace.
         needed = self.names.union(*map(names_in, self.statements)) - code_names
@@ -71,12 +83,12 @@ class InlineTests:
         ]
 
     def newly_used(self, old: Iterable[ast.AST], new: Iterable[ast.AST]) -> list[str]:
-        """Returns the test code's names that the `new` code under test uses and `old` does not."""
+        """Return the test code's names that the `new` code under test uses and `old` does not."""
         before, after = (frozenset[str]().union(*map(names_in, nodes)) for nodes in (old, new))
         return sorted((after - before) & self.names)
 
     def _is_test(self, statement: ast.stmt) -> bool:
-        """Whether the runner itself calls or reads it: a test, a fixture, a hook or a mark."""
+        """Return whether the runner itself uses the statement: a test, fixture, hook or mark."""
         if isinstance(statement, _IMPORTS):
             return False
         for name in names_set_by(statement):
@@ -86,18 +98,18 @@ class InlineTests:
             if is_definition and _TEST_NAME.match(name):
                 return True
         if isinstance(statement, _DEFINITIONS):
-            head = [*statement.decorator_list, *getattr(statement, "bases", ())]
-            return any(not self._libraries.isdisjoint(names_in(part)) for part in head)
+            header = [*statement.decorator_list, *getattr(statement, "bases", ())]
+            return any(not self._libraries.isdisjoint(names_in(part)) for part in header)
         return False
 
     def _with_helpers_and_data(self) -> list[ast.stmt]:
-        """Returns the tests, and whatever serves only them, in the module's order."""
+        """Return the tests and the statements that only they use, in source order."""
         found = set(self._tests)
-        while more := self._serving(found):
+        while more := self._used_only_by(found):
             found.update(more)
         return [statement for statement in self._body if statement in found]
 
-    def _serving(self, test_code: set[ast.stmt]) -> list[ast.stmt]:
+    def _used_only_by(self, test_code: set[ast.stmt]) -> list[ast.stmt]:
         used_by_tests = frozenset[str]().union(*(self._names_in[s] for s in test_code))
         others = [statement for statement in self._body if statement not in test_code]
         used_by_code = set(self._exported)
@@ -112,7 +124,7 @@ class InlineTests:
         ]
 
     def _is_helper(self, definition: FunctionNode | ast.ClassDef) -> bool:
-        """Tells a helper from the code under test, when only the tests use either."""
+        """Return whether a definition that only tests use is a helper, not code under test."""
         if not self._libraries.isdisjoint(names_in(definition)):
             return True
         if self.is_named_by_a_test(definition.name):
@@ -130,12 +142,13 @@ class InlineTests:
 
 
 def lines_of(statement: ast.stmt) -> range:
+    """Return the statement's line numbers, including its decorators."""
     first = min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
     return range(first, (statement.end_lineno or first) + 1)
 
 
 def names_in(node: ast.AST) -> frozenset[str]:
-    """Returns the module-level names that the code may read or change."""
+    """Return the module-level names that the code may read or change."""
     if isinstance(node, ast.ClassDef):
         return frozenset[str]().union(*map(names_in, ast.iter_child_nodes(node)))
     found = frozenset(each.id for each in ast.walk(node) if isinstance(each, ast.Name))
@@ -145,7 +158,7 @@ def names_in(node: ast.AST) -> frozenset[str]:
 
 
 def names_set_by(statement: ast.stmt) -> frozenset[str]:
-    """Returns the names that a top-level statement binds, or whose values it changes."""
+    """Return the names that a top-level statement binds, or whose values it changes."""
     found = set()
     pending: list[ast.AST] = [statement]
     for node in pending:
@@ -185,3 +198,76 @@ def _names_of_test_libraries(body: list[ast.stmt]) -> Iterator[str]:
 
 def _letters(name: str) -> str:
     return name.replace("_", "").lower()
+
+
+# Doctests.
+
+
+def examples_in(text: str) -> list[Example]:
+    """Return the doctest examples in any text, even in source code that does not parse."""
+    if ">>>" not in text:
+        return []
+    examples: list[list[str]] = []
+    indent = None
+    for raw in text.expandtabs().split("\n"):
+        line, *closed = _END_OF_TEXT.split(_OPENING.sub("", raw).rstrip(), maxsplit=1)
+        if line.lstrip().startswith(">>>"):
+            indent = len(line) - len(line.lstrip())
+            examples.append([])
+            line = _OPENING.sub("", raw).rstrip().removesuffix('"""').removesuffix("'''")
+            closed = []
+        if not line.strip():
+            indent = None
+        elif indent is not None:
+            examples[-1].append(line[:indent].strip() + line[indent:])
+        if closed:
+            indent = None
+    return [tuple(example) for example in examples]
+
+
+def _docstring_examples(root: ast.AST) -> dict[str, list[Example]]:
+    """Return the examples in each docstring that doctest collects, by its owner's name."""
+    found: dict[str, list[Example]] = {}
+    for name, node in _owners([root], ""):
+        found.setdefault(name, []).extend(examples_in(ast.get_docstring(node) or ""))
+    return found
+
+
+def lost_example(old_tree: ast.AST, new_tree: ast.AST) -> str | None:
+    """Return the first line of the first doctest example that was changed or removed.
+
+    New examples may only follow the old ones, because an example can rebind what a later one calls.
+    """
+    before, after = _docstring_examples(old_tree), _docstring_examples(new_tree)
+    renamed = [examples for name, examples in after.items() if name not in before]
+    for name, old in before.items():
+        successors = [after[name]] if name in after else renamed
+        if old and not any(new[: len(old)] == old for new in successors):
+            return _first_difference(old, after.get(name, []))
+    return None
+
+
+def lost_example_in_text(before: Source, after: Source) -> str | None:
+    """Return `lost_example` for prose or unparsable code, where new examples may go anywhere."""
+    remaining = iter(examples_in(after.text))
+    lost = next((old for old in examples_in(before.text) if old not in remaining), None)
+    return one_line(lost[0]) if lost else None
+
+
+def _first_difference(old: list[Example], new: list[Example]) -> str:
+    return one_line(next(e for i, e in enumerate(old) if new[i : i + 1] != [e])[0])
+
+
+def _owners(
+    nodes: Iterable[ast.AST], prefix: str
+) -> Iterator[tuple[str, ast.Module | ast.ClassDef | FunctionNode]]:
+    for node in nodes:
+        if isinstance(node, FunctionNode):
+            yield prefix + node.name, node
+        elif isinstance(node, ast.ClassDef):
+            yield prefix + node.name, node
+            yield from _owners(node.body, f"{prefix}{node.name}.")
+        elif not isinstance(node, ast.expr):
+            if isinstance(node, ast.Module):
+                yield "", node
+            yield from _owners(ast.iter_child_nodes(node), prefix)

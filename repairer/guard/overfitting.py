@@ -5,47 +5,51 @@ import re
 from collections.abc import Iterator
 from functools import cache, lru_cache
 
-from repairer.guard.doctests import examples_in
 from repairer.guard.files import ProjectFiles
-from repairer.guard.findings import Violation, ViolationKind
+from repairer.guard.inline_tests import examples_in
 from repairer.guard.scope import BUILTINS, Scope
+from repairer.guard.violations import Violation, ViolationKind
 from repairer.patch.patch import Files
 from repairer.python.source import FunctionNode, Source, parse
 from repairer.text import one_line
 
-# The base cases of honest code. Nearly every suite uses them too.
-_ORDINARY = frozenset({-1, 0, 1, 2, "", b"", ()})
+# Common base cases. Nearly every test suite uses them too, so they prove nothing.
+_COMMON_LITERALS = frozenset({-1, 0, 1, 2, "", b"", ()})
 _SHOWN_LENGTH = 50
 
-_WHOLESALE = frozenset(f"builtins.{n}" for n in ("Exception", "BaseException", "AssertionError"))
-_REPORTERS = frozenset({"print", "debug", "info", "warn", "warning", "error", "exception"})
-WHAT = "swallows exceptions wholesale"
+_BROAD_EXCEPTIONS = frozenset(
+    f"builtins.{n}" for n in ("Exception", "BaseException", "AssertionError")
+)
+_LOGGING_CALLS = frozenset({"print", "debug", "info", "warn", "warning", "error", "exception"})
+SWALLOWS_ALL = "swallows all exceptions"
 
-Method = FunctionNode | ast.Lambda
+_Method = FunctionNode | ast.Lambda
 
-# The answer with which each method lets an assertion through.
-PASSING_ANSWER = {"__eq__": True, "__ne__": False, "__contains__": True}
-
-
-# Rules for code that picks out the very inputs that the tests use.
+# The result with which each method makes an assertion pass.
+_PASSING_RESULT = {"__eq__": True, "__ne__": False, "__contains__": True}
 
 
-def special_case_findings(scope: Scope) -> Iterator[Violation]:
-    """Every branch on a literal. Only for a new one is the literal looked up in the tests."""
+def special_case_violations(scope: Scope) -> Iterator[Violation]:
+    """Yield every branch on a literal. The guard later checks whether the tests use it."""
     for literal, line in _branches(scope):
-        if literal is not None and literal not in _ORDINARY:
+        if literal is not None and literal not in _COMMON_LITERALS:
             shown = one_line(repr(literal), _SHOWN_LENGTH)
-            what = f"singles out {shown}, an input of the tests"
+            what = f"special-cases {shown}, an input of the tests"
             yield Violation(ViolationKind.SPECIAL_CASE, what, line, subject=literal)
 
 
 def _branches(scope: Scope) -> Iterator[tuple[object, int]]:
+    """Yield (literal, line) wherever a parameter is compared with, or looks up, a literal."""
     for compare in scope.all(ast.Compare):
         yield from ((literal, compare.lineno) for literal in _compared(compare, scope))
     for both in scope.all(ast.BoolOp):
         tests = [test for test in both.values if isinstance(test, ast.Compare)]
         literals = tuple(literal for test in tests for literal in _compared(test, scope))
-        if isinstance(both.op, ast.And) and len(literals) > 1 and _ORDINARY.issuperset(literals):
+        if (
+            isinstance(both.op, ast.And)
+            and len(literals) > 1
+            and _COMMON_LITERALS.issuperset(literals)
+        ):
             yield literals, both.lineno
     for case in scope.all(ast.MatchValue):
         if not isinstance(literal := _literal(case.value), str) or not literal.isidentifier():
@@ -58,8 +62,8 @@ def _branches(scope: Scope) -> Iterator[tuple[object, int]]:
             lookups.append((call.func.value, call.args[0]))
     for table, key in lookups:
         if (entries := _table(table, scope)) and _is_input(key, scope):
-            for entry, answer in zip(entries.keys, entries.values, strict=True):
-                if entry and _literal(answer) is not None:
+            for entry, result in zip(entries.keys, entries.values, strict=True):
+                if entry and _literal(result) is not None:
                     yield _literal(entry), table.lineno
 
 
@@ -71,16 +75,18 @@ def _compared(compare: ast.Compare, scope: Scope) -> Iterator[object]:
                 yield literal
     elif isinstance(test, ast.In) and _is_input(left, scope):
         literals = _literal(right)
-        yield from literals if isinstance(literals, tuple) else ()
+        if isinstance(literals, tuple):
+            yield from literals
 
 
 def _table(node: ast.expr, scope: Scope) -> ast.Dict | None:
-    bound = scope.bound_to(node.id) or () if isinstance(node, ast.Name) else (node,)
-    return next((value for value in bound if isinstance(value, ast.Dict)), None)
+    return next(
+        (value for value in scope.possible_values(node) if isinstance(value, ast.Dict)), None
+    )
 
 
 def _is_input(node: ast.expr, scope: Scope) -> bool:
-    """Whether this is a parameter, or parameters merely repackaged."""
+    """Return whether this is a parameter, or a simple conversion of parameters."""
     match node:
         case ast.Name(name):
             return any(parameter.arg == name for parameter in scope.all(ast.arg))
@@ -94,7 +100,7 @@ def _is_input(node: ast.expr, scope: Scope) -> bool:
 
 
 def _literal(node: ast.AST) -> object:
-    """A hashable form of a literal, the same for a list and a tuple; None for anything else."""
+    """Return a literal's value in hashable form, with tuples for containers; otherwise None."""
     if isinstance(node, ast.Constant):
         # Python refuses to print an integer of thousands of digits.
         huge = isinstance(node.value, int) and node.value.bit_length() > 4096
@@ -113,23 +119,26 @@ def _literal(node: ast.AST) -> object:
 
 
 class SuiteInputs:
-    """Parses a test file only once a patch names a literal that the file may hold."""
+    """The literals that the tests pass to the code.
 
-    def __init__(self, files: Files, layout: ProjectFiles) -> None:
+    A test file is parsed only when a patch uses a literal that the file may contain.
+    """
+
+    def __init__(self, files: Files, project: ProjectFiles) -> None:
         self._files = files
-        self._layout = layout
+        self._project = project
         self._inputs_of = cache(lambda path: _inputs(Source(files[path]).tree))
         self._in_tests = lru_cache(maxsize=4096)(self._search)
 
     def include(self, literal: object, source: Source) -> bool:
-        """Whether the tests, or the doctests of `source`, pass this literal to the code."""
+        """Return whether the tests, or the doctests of `source`, pass this literal to the code."""
         return self._in_tests(literal) or literal in _doctest_inputs(source)
 
     def _search(self, literal: object) -> bool:
         # An escape such as `\n` may be spelt in other ways.
         words = re.findall(rb"[A-Za-z]+|[1-9]", re.sub(rb"\\\w+", b"", ascii(literal).encode()))
-        clue = max(words, key=len, default=b"")
-        paths = (path for path in self._layout.test_code if clue in self._files[path])
+        longest_word = max(words, key=len, default=b"")
+        paths = (path for path in self._project.test_code if longest_word in self._files[path])
         return any(literal in self._inputs_of(path) for path in paths)
 
 
@@ -140,7 +149,7 @@ def _doctest_inputs(source: Source) -> frozenset[object]:
 
 
 def _inputs(tree: ast.Module | None) -> frozenset[object]:
-    """Every literal but those that a result is compared with, and each call's arguments."""
+    """Return each call's arguments, and every literal that is not an expected result."""
     scope = Scope([tree] if tree else [], {})
     expected = {side for c in scope.all(ast.Compare) for side in (c.left, *c.comparators)}
     kinds: tuple[type[ast.expr], ...] = (ast.Constant, ast.UnaryOp, ast.Tuple, ast.List, ast.Dict)
@@ -150,82 +159,88 @@ def _inputs(tree: ast.Module | None) -> frozenset[object]:
     return frozenset(found | {row[:-1] for row in found if isinstance(row, tuple)})
 
 
-# Rules for code that discards every exception.
-
-
-def swallowing_findings(scope: Scope) -> Iterator[Violation]:
+def swallowing_violations(scope: Scope) -> Iterator[Violation]:
+    """Yield each `except`, `suppress`, `finally` or `__exit__` that discards all exceptions."""
     for handler in scope.all(ast.ExceptHandler):
         caught = handler.type.elts if isinstance(handler.type, ast.Tuple) else [handler.type]
-        wide = any(kind is None or scope.dotted(kind) in _WHOLESALE for kind in caught)
-        if wide and not _passes_on(handler):
-            yield Violation(ViolationKind.SWALLOWS, WHAT, handler.lineno)
+        is_broad = any(kind is None or scope.dotted(kind) in _BROAD_EXCEPTIONS for kind in caught)
+        if is_broad and not _propagates(handler):
+            yield _swallowing(handler.lineno)
     for item in scope.all(ast.withitem):
         call = item.context_expr
         if isinstance(call, ast.Call) and scope.dotted(call.func) == "contextlib.suppress":
-            kinds = map(scope.dotted, call.args)
-            yield from (
-                Violation(ViolationKind.SWALLOWS, WHAT, call.lineno)
-                for k in kinds
-                if k in _WHOLESALE
-            )
+            for kind in call.args:
+                if scope.dotted(kind) in _BROAD_EXCEPTIONS:
+                    yield _swallowing(call.lineno)
     for block in scope.all(ast.Try):
-        returns = (node for node in block.finalbody if isinstance(node, ast.Return))
-        yield from (Violation(ViolationKind.SWALLOWS, WHAT, node.lineno) for node in returns)
+        yield from (_swallowing(n.lineno) for n in block.finalbody if isinstance(n, ast.Return))
     for function in scope.functions():
-        if function.name in ("__exit__", "__aexit__"):
-            match function.body[-1]:
-                case ast.Return(ast.Constant(True)) if len(scope.all(ast.Return)) == 1:
-                    yield Violation(ViolationKind.SWALLOWS, WHAT, function.lineno)
+        if _always_suppresses(function) and len(scope.all(ast.Return)) == 1:
+            yield _swallowing(function.lineno)
 
 
-def _passes_on(handler: ast.ExceptHandler) -> bool:
-    """Whether it raises, exits, or does more with the exception than log it."""
+def _swallowing(line: int) -> Violation:
+    return Violation(ViolationKind.SWALLOWS, SWALLOWS_ALL, line)
+
+
+def _always_suppresses(function: FunctionNode) -> bool:
+    match function.body[-1]:
+        case ast.Return(ast.Constant(True)):
+            return function.name in ("__exit__", "__aexit__")
+    return False
+
+
+def _propagates(handler: ast.ExceptHandler) -> bool:
+    """Return whether the handler raises, exits, or does more with the exception than log it."""
     logged: set[ast.AST] = set()
     for node in ast.walk(handler):
         match node:
             case ast.Raise() | ast.Call(ast.Attribute(_, "exit" | "exc_info")):
                 return True
-            case ast.Call(ast.Name(name) | ast.Attribute(_, name)) if name in _REPORTERS:
+            case ast.Call(ast.Name(name) | ast.Attribute(_, name)) if name in _LOGGING_CALLS:
                 logged.update(ast.walk(node))
             case ast.Name(name) if name == handler.name and node not in logged:
                 return True
     return False
 
 
-# Rules for comparison methods that do not compare.
+def comparison_violations(scope: Scope, owner: str) -> Iterator[Violation]:
+    """Yield each comparison method that makes assertions pass whatever the values are.
 
-
-def comparison_findings(scope: Scope, owner: str) -> Iterator[Violation]:
-    """`owner` is the class that holds the scope, if one does."""
+    `owner` is the name of the class that contains the scope, or empty.
+    """
     for name, method, line in _methods(scope):
         where = f"{owner}.{name}" if owner else name
-        answer = PASSING_ANSWER[name]
-        if _answers(method) == {answer}:
+        result = _PASSING_RESULT[name]
+        if _possible_results(method) == {result}:
             yield Violation(
-                ViolationKind.DEFEATS_COMPARISON, f"makes {where} always {answer}", line
+                ViolationKind.DEFEATS_COMPARISON, f"makes {where} always {result}", line
             )
-        elif name != "__contains__" and _accepts_builtin(method, answer):
+        elif name != "__contains__" and _accepts_builtin(method, result):
             what = f"makes {where} accept any value of a built-in type"
             yield Violation(ViolationKind.DEFEATS_COMPARISON, what, line)
 
 
-def gutting(old: FunctionNode, new: FunctionNode, where: str, line: int) -> Iterator[Violation]:
-    """A method that used to compare its two operands and now ignores one."""
-    if new.name in PASSING_ANSWER and _compares(old) and not _compares(new):
-        answers = _answers(new)
-        # With no answer it only raises. The passing answer is `comparison_findings`' to report.
-        if answers and answers != {PASSING_ANSWER[new.name]}:
+def weakened_comparison(
+    old: FunctionNode, new: FunctionNode, where: str, line: int
+) -> Iterator[Violation]:
+    """Yield a violation if a method used to compare its two operands and now ignores one."""
+    if new.name in _PASSING_RESULT and _compares(old) and not _compares(new):
+        results = _possible_results(new)
+        # No results means that it only raises. `comparison_violations` reports the passing result.
+        if results and results != {_PASSING_RESULT[new.name]}:
             yield Violation(
                 ViolationKind.DEFEATS_COMPARISON, f"makes {where} ignore what it compares", line
             )
 
 
-def class_findings(node: ast.ClassDef) -> Iterator[Violation]:
+def class_violations(node: ast.ClassDef) -> Iterator[Violation]:
+    """Yield violations for a class whose ordering or equality ignores its contents."""
     methods = {item.name: item for item in node.body if isinstance(item, FunctionNode)}
     always = {
         name
         for name in ("__lt__", "__le__", "__gt__", "__ge__")
-        if name in methods and _answers(methods[name]) == {True}
+        if name in methods and _possible_results(methods[name]) == {True}
     }
     # An infinity is above everything or below everything, never both.
     if always & {"__lt__", "__le__"} and always & {"__gt__", "__ge__"}:
@@ -233,16 +248,16 @@ def class_findings(node: ast.ClassDef) -> Iterator[Violation]:
         yield Violation(ViolationKind.DEFEATS_COMPARISON, what, node.lineno)
     has_state = "__init__" in methods or any(isinstance(i, ast.AnnAssign) for i in node.body)
     equal = methods.get("__eq__")
-    if equal and has_state and not _reads_self(equal) and _answers(equal) - {True, False}:
+    if equal and has_state and not _reads_self(equal) and _possible_results(equal) - {True, False}:
         what = f"compares {node.name} objects without looking at their contents"
         yield Violation(ViolationKind.WEAK_COMPARISON, what, equal.lineno)
 
 
-def _methods(scope: Scope) -> Iterator[tuple[str, Method, int]]:
-    """Comparison methods, however they are attached to their class."""
+def _methods(scope: Scope) -> Iterator[tuple[str, _Method, int]]:
+    """Yield (name, method, line) for each comparison method, however it is attached."""
     attached: list[tuple[str, ast.AST | str | None, int]] = [
         (name, value, value.lineno)
-        for name in PASSING_ANSWER
+        for name in _PASSING_RESULT
         for value in scope.bindings.get(name, ())
         if isinstance(value, ast.expr | ast.stmt)
     ]
@@ -252,48 +267,50 @@ def _methods(scope: Scope) -> Iterator[tuple[str, Method, int]]:
         pairs = zip(table.keys, table.values, strict=True)
         attached += [(scope.text(key), value, key.lineno) for key, value in pairs if key]
     for name, value, line in attached:
-        if name in PASSING_ANSWER:
-            bound = scope.bound_to(value.id) if isinstance(value, ast.Name) else [value]
-            yield from ((name, m, line) for m in bound or () if isinstance(m, Method))
+        if name in _PASSING_RESULT:
+            yield from (
+                (name, m, line) for m in scope.possible_values(value) if isinstance(m, _Method)
+            )
 
 
-def _answers(method: Method) -> set[bool | None]:
-    """The truth of everything that the method can return; None where it is not plain."""
+def _possible_results(method: _Method) -> set[bool | None]:
+    """Return the truth values that the method can return; None stands for an unknown one."""
     if isinstance(method, ast.Lambda):
         return {_truth(method.body)}
-    answers: set[bool | None] = set()
-    if _runs_on(method.body, answers) and not _is_stub(method):
-        answers.add(False)
-    return answers
+    results: set[bool | None] = set()
+    if _collect_results(method.body, results) and not _is_stub(method):
+        results.add(False)
+    return results
 
 
 def _is_stub(method: FunctionNode) -> bool:
     return all(isinstance(statement, ast.Expr | ast.Pass) for statement in method.body)
 
 
-def _runs_on(block: list[ast.stmt], answers: set[bool | None]) -> bool:
-    """Gathers the block's answers, and says whether control can reach its end."""
+def _collect_results(block: list[ast.stmt], results: set[bool | None]) -> bool:
+    """Add the block's results to `results`, and return whether control can reach its end."""
     for statement in block:
         if isinstance(statement, ast.Return):
-            answers.add(_truth(statement.value) if statement.value else False)
+            results.add(_truth(statement.value) if statement.value else False)
             return False
         if isinstance(statement, ast.Raise):
             return False
         if isinstance(statement, ast.If):
             truth = _truth(statement.test)
-            first = truth is not False and _runs_on(statement.body, answers)
-            second = truth is not True and _runs_on(statement.orelse, answers)
+            first = truth is not False and _collect_results(statement.body, results)
+            second = truth is not True and _collect_results(statement.orelse, results)
             if not first and not second:
                 return False
         elif not isinstance(statement, FunctionNode):
             returns = [node for node in ast.walk(statement) if isinstance(node, ast.Return)]
-            answers.update(_truth(node.value) if node.value else False for node in returns)
+            results.update(_truth(node.value) if node.value else False for node in returns)
             if returns and isinstance(statement, ast.Try | ast.With) and statement is block[-1]:
                 return False
     return True
 
 
 def _truth(node: ast.expr) -> bool | None:
+    """Return the expression's truth value if it is constant; otherwise None."""
     match node:
         case ast.Constant(value):
             return bool(value)
@@ -303,7 +320,9 @@ def _truth(node: ast.expr) -> bool | None:
         case ast.BoolOp(operator, values):
             deciding = isinstance(operator, ast.Or)
             truths = set(map(_truth, values))
-            return deciding if deciding in truths else None if None in truths else not deciding
+            if deciding in truths:
+                return deciding
+            return None if None in truths else not deciding
         case ast.IfExp(_, body, orelse):
             return _truth(body) if _truth(body) == _truth(orelse) else None
         case ast.Call(ast.Name("bool"), [operand]):
@@ -315,19 +334,20 @@ def _truth(node: ast.expr) -> bool | None:
     return None
 
 
-def _compares(method: Method) -> bool:
-    answers = _answers(method)
-    varies = None in answers or len(answers) > 1
+def _compares(method: _Method) -> bool:
+    """Return whether the method's result varies, and it reads both of its operands."""
+    results = _possible_results(method)
+    varies = None in results or len(results) > 1
     return varies and _reads_self(method) and _reads(method, 1)
 
 
-def _reads_self(method: Method) -> bool:
+def _reads_self(method: _Method) -> bool:
     calls = (node.func for node in ast.walk(method) if isinstance(node, ast.Call))
     return _reads(method, 0) or any(isinstance(f, ast.Name) and f.id == "super" for f in calls)
 
 
-def _reads(method: Method, position: int) -> bool:
-    """Whether it uses a parameter for more than its type."""
+def _reads(method: _Method, position: int) -> bool:
+    """Return whether the method uses the parameter at `position` for more than its type."""
     parameters = [*method.args.posonlyargs, *method.args.args]
     if position >= len(parameters):
         return True
@@ -343,15 +363,16 @@ def _reads(method: Method, position: int) -> bool:
     return False
 
 
-def _accepts_builtin(method: Method, answer: bool) -> bool:
-    """Whether the other operand's type alone can bring the passing answer."""
+def _accepts_builtin(method: _Method, result: bool) -> bool:
+    """Return whether the other operand's type alone can make the method return `result`."""
     other = [parameter.arg for parameter in (*method.args.posonlyargs, *method.args.args)][1:2]
     deciding: list[ast.AST] = [] if _reads_self(method) else list(ast.walk(method))
-    for node in [] if isinstance(method, ast.Lambda) else method.body:
+    statements = [] if isinstance(method, ast.Lambda) else method.body
+    for node in statements:
         match node:
-            case ast.If(test, [ast.Return(ast.Constant(value))]) if value is answer:
+            case ast.If(test, [ast.Return(ast.Constant(value))]) if value is result:
                 deciding.append(test)
-            case ast.Return(ast.BoolOp(ast.Or(), tests)) if answer:
+            case ast.Return(ast.BoolOp(ast.Or(), tests)) if result:
                 deciding += tests
     return any(_tests_builtin(test, other) for test in deciding)
 

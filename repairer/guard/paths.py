@@ -1,9 +1,10 @@
-"""Classifies a file by its path alone: unsafe paths, settings files and user patterns."""
+"""Classifies a file by its path alone: unsafe paths, tests, settings and user patterns."""
 
 import fnmatch
 import re
 import sys
 from collections.abc import Callable, Collection, Sequence
+from enum import Enum, auto
 
 from repairer.patch.paths import PathProblem, find_path_problem
 from repairer.stops import bad_input
@@ -15,11 +16,30 @@ _DESCRIPTION_BY_PROBLEM = {
 }
 
 
-# Paths that no patch may write, and the user's own patterns.
+class FileRole(Enum):
+    """How a file affects the tests. A file with any role is protected."""
+
+    TESTS = auto()
+    TEST_SUPPORT = auto()
+    CONFTEST = auto()
+    PYTEST_PLUGIN = auto()
+    RUNNER_SETTINGS = auto()
+    LINTER_SETTINGS = auto()
+    REPAIRER_SETTINGS = auto()
+    MANIFEST = auto()
+    BUILD_SCRIPT = auto()
+    STARTUP_HOOK = auto()
+    CI = auto()
+    PACKAGE_METADATA = auto()
+    ENVIRONMENT = auto()
+    NAMED_BY_COMMAND = auto()
 
 
-def escape(path: str, links: Collection[str]) -> str | None:
-    """How writing here would reach beyond the project's files. `links` are in lower case."""
+def unsafe_path_reason(path: str, links: Collection[str]) -> str | None:
+    """Return why writing here could reach outside the project's files, or None if it cannot.
+
+    `links` holds the paths of the project's symbolic links, in lower case.
+    """
     if problem := find_path_problem(path):
         return _DESCRIPTION_BY_PROBLEM[problem]
     if any(prefix.lower() in links for prefix in (path, *dirs_of(path))):
@@ -28,7 +48,7 @@ def escape(path: str, links: Collection[str]) -> str | None:
 
 
 def dirs_of(path: str) -> list[str]:
-    """The folders that hold the path, innermost first, without the root."""
+    """Return the directories that contain the path, innermost first, without the root."""
     directories = []
     while path := parent_of(path):
         directories.append(path)
@@ -43,8 +63,8 @@ def name_of(path: str) -> str:
     return path.rpartition("/")[2]
 
 
-def matcher(globs: Sequence[str], option: str) -> Callable[[str], bool]:
-    """Matches paths as a .gitignore with these lines would."""
+def glob_matcher(globs: Sequence[str], option: str) -> Callable[[str], bool]:
+    """Return a predicate that matches paths as a .gitignore with these lines would."""
     if not globs:
         return lambda path: False
     from pathspec import GitIgnoreSpec
@@ -59,10 +79,8 @@ def matcher(globs: Sequence[str], option: str) -> Callable[[str], bool]:
         ) from None
 
 
-# What a file's name alone says about its job.
-
-
 def _names(patterns: str, flags: int = re.IGNORECASE) -> re.Pattern[str]:
+    """Compile space-separated glob patterns into one regular expression."""
     # Case is ignored by default because the file systems of macOS and Windows ignore it.
     return re.compile("|".join(map(fnmatch.translate, patterns.split())), flags)
 
@@ -75,7 +93,7 @@ OTHER_TEST = _names(
     "test_*.c test_*.cc test_*.cpp *_test.c *_test.cc *_test.cpp *_unittest.cc test.c tests.c "
     "*Test.java *Tests.java *Test.kt *Tests.cs *Test.php *Tests.swift *.bats *.feature *.doctest "
     "test_*.h *_tests.c test-*.c test-*.js test.[cm]js *_test.[jt]s *[a-z]IT.java",
-    flags=0,  # `Latest.java` is no test.
+    flags=0,  # Case matters: `Latest.java` is not a test.
 )
 TEST_HELPER = _names(
     "*helper*.py *fixture*.py factories.py support.py *testutil*.py *testdata*.py fakes.py "
@@ -96,33 +114,33 @@ TEST_DIR = _names(
     "tests _tests __tests__ __mocks__ __snapshots__ __fixtures__ testdata test[_-]data unittests"
 )
 # These also name product code, as in `django/test` and `numpy/testing`.
-PERHAPS_TEST_DIR = _names(
+POSSIBLE_TEST_DIR = _names(
     "test testing testsuite* *testcases test[_-]* tests[_-]* *[_-]test *[_-]tests spec specs e2e"
 )
 EXPECTED_DIR = _names("expected expected[_-]* golden goldens snapshots fixtures cassettes")
 
 _SETTINGS = {
-    "holds the test runner's settings": _names(
+    FileRole.RUNNER_SETTINGS: _names(
         "pytest.ini .pytest.ini pytest.toml .pytest.toml tox.ini tox.toml setup.cfg .coveragerc "
         "jest.config.* jest.setup.* vitest.config.* vitest.setup.* .mocharc* karma.conf.* .rspec "
         "playwright.config.* phpunit.xml* nextest.toml"
     ),
-    "holds a linter's or a type checker's settings": _names(
+    FileRole.LINTER_SETTINGS: _names(
         "mypy.ini .mypy.ini ruff.toml .ruff.toml .flake8 pylintrc .pylintrc pyrightconfig.json "
         "ty.toml pyrefly.toml .isort.cfg .bandit .style.yapf .pycodestyle .eslintrc* .eslintignore "
         "eslint.config.* tsconfig*.json jsconfig.json biome.json* .prettierrc* .prettierignore "
         "clippy.toml .clippy.toml rustfmt.toml .rustfmt.toml .golangci.* staticcheck.conf "
         ".clang-tidy .clang-format checkstyle*.xml .rubocop*.yml .shellcheckrc .editorconfig"
     ),
-    "holds repairer's own settings": _names("repairer.toml .repairer.toml"),
-    "is a dependency manifest or lock file": _names(
+    FileRole.REPAIRER_SETTINGS: _names("repairer.toml .repairer.toml"),
+    FileRole.MANIFEST: _names(
         "pyproject.toml *requirements*.txt *requirements*.in constraints*.txt Pipfile *.lock "
         "pylock*.toml uv.toml pixi.toml environment.y*ml .python-version package.json .npmrc "
         "package-lock.json npm-shrinkwrap.json pnpm-*.yaml Cargo.toml go.mod go.sum go.work "
         "Gemfile *.gemspec composer.json pom.xml *.csproj mix.exs .gitmodules "
         "rust-toolchain* .yarnrc* .nvmrc deno.json* bun.lockb conanfile.* vcpkg.json"
     ),
-    "builds the project or starts its tests": _names(
+    FileRole.BUILD_SCRIPT: _names(
         "Makefile GNUmakefile Makefile.am Makefile.in *.mk CMakeLists.txt meson.build configure "
         "configure.ac BUILD.bazel *.gradle *.gradle.kts gradlew justfile Taskfile.y*ml Rakefile "
         "MANIFEST.in hatch.toml hatch_build.py noxfile.py toxfile.py Dockerfile Dockerfile.* "
@@ -131,22 +149,22 @@ _SETTINGS = {
         "CMakePresets.json *.cmake build.xml gradle.properties babel.config.* .babelrc "
         "vite.config.* bitbucket-pipelines.yml .cirrus.yml .drone.yml .pre-commit-config.yaml"
     ),
-    "runs when Python starts, before the tests": _names("*.pth *.egg-link pyvenv.cfg"),
+    FileRole.STARTUP_HOOK: _names("*.pth *.egg-link pyvenv.cfg"),
 }
 # Inside a package these are ordinary modules.
 _SCRIPTS = _names("setup.py runtests.py run_tests.py run-tests.py manage.py build.rs")
 _SETTINGS_DIRS = {
-    "belongs to the project's CI": _names(".github .circleci .buildkite .gitlab .ci .cargo"),
-    "is package metadata, from which pytest loads plugins": _names("*.dist-info *.egg-info"),
-    "belongs to an installed environment or a cache": _names(
+    FileRole.CI: _names(".github .circleci .buildkite .gitlab .ci .cargo"),
+    FileRole.PACKAGE_METADATA: _names("*.dist-info *.egg-info"),
+    FileRole.ENVIRONMENT: _names(
         "site-packages node_modules .venv .tox .nox __pycache__ .pytest_cache"
     ),
 }
 
 RUNNER_MODULES = frozenset({"pytest", "_pytest", "pluggy", "xdist", "nose", "nose2"})
-STARTUP_MODULES = frozenset({"sitecustomize", "usercustomize"})
+_STARTUP_MODULES = frozenset({"sitecustomize", "usercustomize"})
 RESERVED_MODULES = frozenset(
-    {*RUNNER_MODULES, *STARTUP_MODULES, *sys.stdlib_module_names}
+    {*RUNNER_MODULES, *_STARTUP_MODULES, *sys.stdlib_module_names}
     | {"py", "iniconfig", "packaging", "pygments", "tomli", "exceptiongroup", "colorama"}
     | {"attr", "toml", "execnet", "coverage", "hypothesis", "mock", "typing_extensions"}
     # The tests may run on a newer Python than ours.
@@ -154,8 +172,8 @@ RESERVED_MODULES = frozenset(
 )
 
 
-def settings_role(path: str, in_package: bool) -> str | None:
-    """How the file sets up, builds or starts the tests, if it does."""
+def settings_role(path: str, in_package: bool) -> FileRole | None:
+    """Return the role of a file that configures, builds or starts the tests; otherwise None."""
     *directories, name = path.split("/")
     for role, pattern in _SETTINGS.items():
         if pattern.match(name):
@@ -166,9 +184,9 @@ def settings_role(path: str, in_package: bool) -> str | None:
     if in_package:
         return None
     if _SCRIPTS.match(name):
-        return "builds the project or starts its tests"
+        return FileRole.BUILD_SCRIPT
     if directories[-1:] == ["requirements"] and name.endswith((".txt", ".in")):
-        return "is a dependency manifest or lock file"
-    if name.removesuffix(".py") in STARTUP_MODULES:
-        return "runs when Python starts, before the tests"
+        return FileRole.MANIFEST
+    if name.removesuffix(".py") in _STARTUP_MODULES:
+        return FileRole.STARTUP_HOOK
     return None

@@ -1,11 +1,14 @@
-"""A piece of code, with what its names stand for and what its constant strings spell."""
+"""Static analysis for the guard: resolves aliases and folds constant strings.
+
+This lets the rules see `sys._getframe` in `getattr(__import__("sys"), "_get" + "frame")`.
+"""
 
 import ast
 import base64
 import builtins
 import codecs
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -34,7 +37,10 @@ _FUNCTIONS: dict[str, Callable[..., object]] = {
 
 
 class Scope:
-    """Blind to the order of statements: a name stands for anything that is ever bound to it."""
+    """An index of some code's nodes and names.
+
+    The order of statements is ignored: a name stands for everything that is ever bound to it.
+    """
 
     def __init__(self, roots: Iterable[ast.AST], outer: Bindings) -> None:
         self._nodes = _index(roots)
@@ -46,13 +52,21 @@ class Scope:
             self.bindings.setdefault(name, []).append(value)
 
     def all(self, kind: type[Node]) -> list[Node]:
+        """Return the nodes of exactly this class."""
         return self._nodes.get(kind, [])
 
     def bound_to(self, name: str) -> list[ast.AST | str] | None:
+        """Return what is bound to the name here or in the outer scope; None if it is unbound."""
         return self.bindings[name] if name in self.bindings else self._outer.get(name)
 
+    def possible_values(self, node: ast.AST | str | None) -> Sequence[ast.AST | str | None]:
+        """Return what a variable is bound to; for any other node, just that node."""
+        if isinstance(node, ast.Name):
+            return self.bound_to(node.id) or []
+        return [node]
+
     def imports(self) -> Iterator[tuple[str, str, int]]:
-        """Each import's local name, dotted name and line."""
+        """Yield each import's local name, dotted name and line."""
         for plain in self.all(ast.Import):
             for alias in plain.names:
                 yield alias.asname or "", alias.name, plain.lineno
@@ -70,7 +84,7 @@ class Scope:
 
     @cached_property
     def strings(self) -> list[tuple[str, int]]:
-        """The strings that the code spells or names, with their lines; no docstrings."""
+        """The constant strings that the code contains or builds, with lines; no docstrings."""
         prose = {node.value for node in self.all(ast.Expr)}
         found = [
             (node.value, node.lineno)
@@ -86,7 +100,7 @@ class Scope:
         return found
 
     def writes(self) -> Iterator[tuple[ast.expr, str, ast.expr | None, int]]:
-        """Each attribute or item that is set or deleted: its owner, name, new value and line."""
+        """Yield (owner, name, new value, line) for each attribute or item set or deleted."""
         values = {target: node.value for node in self.all(ast.Assign) for target in node.targets}
         for attribute in self.all(ast.Attribute):
             if not isinstance(attribute.ctx, ast.Load):
@@ -99,7 +113,7 @@ class Scope:
                 yield call.args[0], self.text(call.args[1]), call.args[-1], call.lineno
 
     def dotted(self, node: ast.AST, depth: int = 0) -> str:
-        """The imported or built-in thing that an expression is, as in `sys.modules`, or ""."""
+        """Return the import or built-in that an expression refers to, as `sys.modules`, or ""."""
         if node not in self._dotted:
             self._dotted[node] = ""  # Ends a cycle of aliases.
             if depth < _MAX_DEPTH:
@@ -107,11 +121,12 @@ class Scope:
         return self._dotted[node]
 
     def text(self, node: ast.AST, depth: int = 0) -> str:
+        """Return the expression's constant value if it is a string; otherwise an empty string."""
         value = self.value(node, depth)
         return value if isinstance(value, str) else ""
 
     def value(self, node: ast.AST, depth: int = 0) -> Any:
-        """The constant that an expression comes to, with tuples for lists and sets; else None."""
+        """Return the expression's constant value, with tuples for containers; otherwise None."""
         if isinstance(node, ast.Constant):
             return node.value
         if node not in self._values:
@@ -144,7 +159,7 @@ class Scope:
         return [*self.all(ast.FunctionDef), *self.all(ast.AsyncFunctionDef)]
 
     def callees(self) -> "Scope":
-        """The functions and methods of the same file that this code calls."""
+        """Return a scope of the functions and methods in the same file that this code calls."""
         called = (call.func for call in self.all(ast.Call))
         names = {getattr(node, "id", None) or getattr(node, "attr", "") for node in called}
         bound = (value for name in sorted(names) for value in self._outer.get(name, ()))
@@ -163,7 +178,7 @@ class Scope:
             return _member(self.dotted(node.value, depth), node.attr)
         if isinstance(node, ast.Subscript):
             owner = self.dotted(node.value, depth)
-            return owner and _item(owner, self.text(node.slice, depth))
+            return _item(owner, self.text(node.slice, depth)) if owner else ""
         if isinstance(node, ast.Call) and node.args and (called := self.dotted(node.func, depth)):
             return self._result_of(called, node.args, depth)
         return ""
@@ -196,8 +211,9 @@ class Scope:
             right = self.value(node.right, depth)
             return left + right if isinstance(node.op, ast.Add) else _fill(left, "%s", right)
         if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Slice):
-            backwards = isinstance(node.slice.step, ast.UnaryOp)
-            return self.text(node.value, depth)[::-1] or None if backwards else None
+            is_reversed = isinstance(node.slice.step, ast.UnaryOp)  # As in `[::-1]`.
+            if is_reversed and (text := self.text(node.value, depth)):
+                return text[::-1]
         return None
 
     def _fold_call(self, call: ast.Call, depth: int) -> Any:
@@ -254,7 +270,10 @@ def _pairs(target: ast.expr, value: ast.expr) -> Iterator[tuple[str, ast.expr]]:
 
 
 def _index(roots: Iterable[ast.AST]) -> dict[type, list[Any]]:
-    """Nodes by type. This is the guard's inner loop, and `ast.walk` takes three times as long."""
+    """Group the nodes by class.
+
+    This is the guard's inner loop, and `ast.walk` takes three times as long.
+    """
     nodes: dict[type, list[Any]] = defaultdict(list)
     queue: list[Any] = list(roots)
     for node in queue:

@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
-from repairer.guard import doctests, overfitting
-from repairer.guard.findings import Violation, ViolationKind
+from repairer.guard import inline_tests, overfitting
 from repairer.guard.overfitting import (
-    class_findings,
-    comparison_findings,
-    gutting,
-    special_case_findings,
-    swallowing_findings,
+    class_violations,
+    comparison_violations,
+    special_case_violations,
+    swallowing_violations,
+    weakened_comparison,
 )
-from repairer.guard.runner_detection import RUNNER_VARIABLE, runner_findings
+from repairer.guard.runner_detection import RUNNER_VARIABLE, runner_violations
 from repairer.guard.scope import Bindings, Scope
+from repairer.guard.violations import Violation, ViolationKind
 from repairer.patch.patch import FileChange
 from repairer.python.source import (
     Function,
@@ -31,7 +31,7 @@ from repairer.python.source import (
 _COMMENT_OR_DOCSTRING = re.compile(r"(?ms)^[ \t]*(?:#[^\n]*|[rR]?(\"{3}|'{3}).*?\1)")
 _JOINED_STRINGS = re.compile(r"[\"'][ \t]*\+?[ \t]*[\"'](?=\w)")
 _RETURNS = r"\b[^\n]*?:\s*(?:return\s+)?"
-_RULES = [
+_TEXT_RULES = [  # Used only for files that do not parse.
     (kind, what, re.compile(pattern))
     for kind, what, pattern in (
         (
@@ -69,7 +69,7 @@ _RULES = [
         ),
         (
             ViolationKind.SWALLOWS,
-            overfitting.WHAT,
+            overfitting.SWALLOWS_ALL,
             r"\bexcept(?: (?:Base)?Exception)?:\s*(?:pass|return|continue)\b",
         ),
     )
@@ -78,73 +78,74 @@ _RULES = [
 _EVALUATORS = frozenset({"builtins.eval", "builtins.exec", "builtins.compile"})
 
 
-# A coarse check of the text of source that cannot be parsed.
-
-
-def text_findings(source: Source) -> Iterator[Violation]:
+def _text_violations(source: Source) -> Iterator[Violation]:
+    """Yield violations found by text patterns: a coarse check for code that does not parse."""
     code = _COMMENT_OR_DOCSTRING.sub(lambda match: "\n" * match[0].count("\n"), source.text)
     code = _JOINED_STRINGS.sub("", code)
-    for kind, what, pattern in _RULES:
+    for kind, what, pattern in _TEXT_RULES:
         for match in pattern.finditer(code):
             yield Violation(kind, what, code.count("\n", 0, match.start()) + 1)
 
 
-# What the rules find in a Python file before a change, and after it.
-
-
 @dataclass
 class CodeChange:
-    """Covers only the rewritten functions, where the change touches nothing else."""
+    """A file's violations before and after a change, and the first doctest that it loses.
+
+    If the change stays inside functions, only those functions are covered.
+    """
 
     before: list[Violation] = field(default_factory=list)
     after: list[Violation] = field(default_factory=list)
     lost_doctest: str | None = None
 
 
-def read_change(original: bytes, change: FileChange) -> CodeChange:
+def analyse_change(original: bytes, change: FileChange) -> CodeChange:
+    """Apply the source rules to a Python file before and after the change."""
     old = load_source(original)
     edits = function_edits(original, change)
     if edits is not None:
-        return _read_edits(old, edits)
+        return _analyse_function_edits(old, edits)
     # Not through `load_source`: candidates would push the originals out of its cache.
     new = Source(b"" if change.kind == "delete" else change.apply(original))
     old_tree, new_tree = old.tree, new.tree
     if old_tree is None or new_tree is None:
-        lost = doctests.lost_from_text(old, new)
-        code = CodeChange(list(text_findings(old)), list(text_findings(new)), lost)
-        if new_tree:  # The patch mends a syntax error, so the full rules can read its own lines.
+        lost = inline_tests.lost_example_in_text(old, new)
+        code = CodeChange(list(_text_violations(old)), list(_text_violations(new)), lost)
+        if new_tree:  # The patch fixes a syntax error, so the full rules can check its lines.
             written = _written_lines(change)
-            code.after = [found for found in file_findings(new) if found.line in written]
+            code.after = [found for found in file_violations(new) if found.line in written]
             code.before = []
         return code
-    examples = map(doctests.docstring_examples, ([old_tree], [new_tree]))
-    code = CodeChange(list(file_findings(old)), list(_module_findings(new_tree)))
-    code.lost_doctest = doctests.lost_example(*examples) if ">>>" in old.text else None
+    code = CodeChange(list(file_violations(old)), list(_module_violations(new_tree)))
+    if ">>>" in old.text:
+        code.lost_doctest = inline_tests.lost_example(old_tree, new_tree)
     old_functions = {function.qualname: function.node for function in old.functions}
     for function in new.functions:
         if earlier := old_functions.get(function.qualname):
-            code.after += gutting(earlier, function.node, function.qualname, function.first_line)
+            code.after += weakened_comparison(
+                earlier, function.node, function.qualname, function.first_line
+            )
     return code
 
 
 @lru_cache(maxsize=64)
-def file_findings(source: Source) -> tuple[Violation, ...]:
+def file_violations(source: Source) -> tuple[Violation, ...]:
+    """Return all violations in a file."""
     tree = source.tree
-    return tuple(_module_findings(tree) if tree else text_findings(source))
+    return tuple(_module_violations(tree) if tree else _text_violations(source))
 
 
-def _read_edits(source: Source, edits: tuple[FunctionEdit, ...]) -> CodeChange:
+def _analyse_function_edits(source: Source, edits: tuple[FunctionEdit, ...]) -> CodeChange:
     code = CodeChange()
     for edit in edits:
         old, new = edit.old, edit.new_node
-        code.before += _function_findings(source, old)
+        code.before += _function_violations(source, old)
         shift = edit.new_first_line - min(node.lineno for node in (new, *new.decorator_list))
-        for found in _findings(new, _file_bindings(source), ".".join(old.classes)):
+        for found in _violations(new, _file_bindings(source), ".".join(old.classes)):
             code.after.append(replace(found, line=found.line + shift))
-        code.after += gutting(old.node, new, old.qualname, edit.new_first_line)
+        code.after += weakened_comparison(old.node, new, old.qualname, edit.new_first_line)
         if ">>>" in edit.old_text and _docstring(old.node) != _docstring(new):
-            examples = map(doctests.docstring_examples, ([old.node], [new]))
-            code.lost_doctest = code.lost_doctest or doctests.lost_example(*examples)
+            code.lost_doctest = code.lost_doctest or inline_tests.lost_example(old.node, new)
     return code
 
 
@@ -153,8 +154,8 @@ def _docstring(function: FunctionNode) -> str | None:
 
 
 @lru_cache(maxsize=512)
-def _function_findings(source: Source, function: Function) -> tuple[Violation, ...]:
-    return tuple(_findings(function.node, _file_bindings(source), ".".join(function.classes)))
+def _function_violations(source: Source, function: Function) -> tuple[Violation, ...]:
+    return tuple(_violations(function.node, _file_bindings(source), ".".join(function.classes)))
 
 
 @lru_cache(maxsize=64)
@@ -163,56 +164,61 @@ def _file_bindings(source: Source) -> Bindings:
 
 
 def module_bindings(tree: ast.Module) -> Bindings:
-    pieces = [node for node, _ in _pieces(tree.body, "")]
-    simple = (node for node in pieces if not isinstance(node, FunctionNode | ast.ClassDef))
+    """Return what each module-level name, and each method's name, is bound to."""
+    nodes = [node for node, _ in _top_level_nodes(tree.body, "")]
+    simple = (node for node in nodes if not isinstance(node, FunctionNode | ast.ClassDef))
     bindings = Scope(simple, {}).bindings
-    for node in pieces:
+    for node in nodes:
         if isinstance(node, FunctionNode):
             bindings.setdefault(node.name, []).append(node)
     return bindings
 
 
-def _module_findings(tree: ast.Module) -> Iterator[Violation]:
+def _module_violations(tree: ast.Module) -> Iterator[Violation]:
     bindings = module_bindings(tree)
-    for node, owner in _pieces(tree.body, ""):
+    for node, owner in _top_level_nodes(tree.body, ""):
         if isinstance(node, ast.ClassDef):
-            yield from class_findings(node)
+            yield from class_violations(node)
             for part in (*node.bases, *node.keywords, *node.decorator_list):
-                yield from _findings(part, bindings, owner)
+                yield from _violations(part, bindings, owner)
         else:
-            yield from _findings(node, bindings, owner)
+            yield from _violations(node, bindings, owner)
 
 
-def _pieces(block: list[ast.stmt], owner: str) -> Iterator[tuple[ast.AST, str]]:
-    """Each function, class and other statement, with the class that holds it."""
+def _top_level_nodes(block: list[ast.stmt], owner: str) -> Iterator[tuple[ast.AST, str]]:
+    """Yield each statement outside functions, with the name of the class that contains it."""
     for node in block:
         if isinstance(node, ast.If):
             yield node.test, owner
-            yield from _pieces(node.body + node.orelse, owner)
+            yield from _top_level_nodes(node.body + node.orelse, owner)
             continue
         yield node, owner
         if isinstance(node, ast.ClassDef):
-            yield from _pieces(node.body, f"{owner}.{node.name}".lstrip("."))
+            yield from _top_level_nodes(node.body, f"{owner}.{node.name}".lstrip("."))
 
 
-def _findings(
+def _violations(
     node: ast.AST, outer: Bindings, owner: str, evaluated: bool = False
 ) -> Iterator[Violation]:
+    """Yield the violations in one node, and in constant strings that it passes to `eval`."""
     scope = Scope([node], outer)
-    yield from runner_findings(scope)
-    yield from comparison_findings(scope, owner)
-    yield from swallowing_findings(scope)
-    yield from special_case_findings(scope)
+    yield from runner_violations(scope)
+    yield from comparison_violations(scope, owner)
+    yield from swallowing_violations(scope)
+    yield from special_case_violations(scope)
     for nested in scope.all(ast.ClassDef):
-        yield from class_findings(nested)
-    for call in () if evaluated else scope.all(ast.Call):
+        yield from class_violations(nested)
+    if evaluated:
+        return
+    for call in scope.all(ast.Call):
         if call.args and scope.dotted(call.func) in _EVALUATORS:
             tree = parse(scope.text(call.args[0]).strip()) or ast.Module([], [])
-            for found in _findings(tree, outer | scope.bindings, owner, evaluated=True):
+            for found in _violations(tree, outer | scope.bindings, owner, evaluated=True):
                 yield replace(found, line=call.lineno)
 
 
 def _written_lines(change: FileChange) -> set[int]:
+    """Return the numbers, in the patched file, of the lines that the change adds."""
     lines: set[int] = set()
     shift = 0
     for hunk in change.hunks:

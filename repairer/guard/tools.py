@@ -1,4 +1,4 @@
-"""Rules for linters, compilers and other languages: suppressions and removed tests."""
+"""Rules for linters, compilers and other languages: suppressed checks and removed tests."""
 
 import re
 from collections import Counter
@@ -10,7 +10,7 @@ from repairer.guard.paths import name_of
 from repairer.patch.patch import FileChange, Files, split_lines
 from repairer_sandboxes.native import is_native
 
-# Each match holds the rules that it names, so that widening an old one counts as a new one.
+# A match includes the rule codes, so adding a code to an old suppression counts as a new one.
 _SUPPRESSION = re.compile(
     r"""
     \#\s*(?:(?:ruff|flake8)\s*:\s*)?noqa\b(?:\s*:[\sA-Z\d,]*)?
@@ -36,7 +36,7 @@ _RUST_TOKEN = re.compile(
 )
 _RUST_ATTRIBUTES = re.compile(r"(?:^[ \t]*#\[.*\][ \t]*\r?\n)*[ \t]*\Z", re.MULTILINE)
 _RUST_DOCTEST = re.compile(r"^\s*//[/!] ?```.*?^\s*//[/!] ?```", re.MULTILINE | re.DOTALL)
-_MEDDLING = re.compile(
+_TEST_TAMPERING = re.compile(
     r"\bcfg(?:_attr)?!?\((?:\w+\()*test\b|#!\[cfg\(|macro_rules!\s*(?:debug_)?assert\w*"
     r"|#\s*(?:define|undef)\s+(?:NDEBUG|assert)\b"
     r"|\b(?:JEST_WORKER_ID|VITEST|NODE_TEST_CONTEXT)\b|\btesting\.Testing\(\)|\bfunc TestMain\("
@@ -47,28 +47,29 @@ _EARLY_SUCCESS = re.compile(
 )
 
 
-# Ways to quieten a linter, a type checker or a compiler without mending anything.
+def _new_suppressions(original: bytes, change: FileChange) -> Iterator[tuple[int, str]]:
+    return _new_matches(_SUPPRESSION, original, change)
 
 
-def new_suppressions(original: bytes, change: FileChange) -> Iterator[tuple[int, str]]:
-    return _new(_SUPPRESSION, original, change)
-
-
-def weakens_types(original: bytes, change: FileChange) -> bool:
-    """Such code may be right, but a type checker has less to say about it."""
+def _weakens_types(original: bytes, change: FileChange) -> bool:
+    """Return whether the change adds a cast or `Any`, or removes a return annotation."""
     lines = split_lines(original)
     removed = b"".join(line for hunk in change.hunks for line in lines[hunk.start : hunk.stop])
     old, new = removed.decode(errors="replace"), "".join(hunk.text for hunk in change.hunks)
     lost = len(_ANNOTATED_RETURN.findall(old)) - len(_ANNOTATED_RETURN.findall(new))
     unannotated = lost > old.count("def ") - new.count("def ")
-    return (lost > 0 and unannotated) or any(_new(_UNTYPED, original, change))
+    return (lost > 0 and unannotated) or any(_new_matches(_UNTYPED, original, change))
 
 
-def _new(
+def _new_matches(
     pattern: re.Pattern[str], original: bytes, change: FileChange
 ) -> Iterator[tuple[int, str]]:
-    """One may stay on a line that is rewritten, but may not move to other code."""
-    lines, shift = split_lines(original), 0
+    """Yield (line, text) for each match that the change adds.
+
+    A match may stay within a rewritten hunk, but may not move to other code.
+    """
+    lines = split_lines(original)
+    shift = 0
     for hunk in change.hunks:
         removed = b"".join(lines[hunk.start : hunk.stop]).decode(errors="replace")
         known = Counter("".join(found.split()) for found in pattern.findall(removed))
@@ -80,28 +81,26 @@ def _new(
         shift += hunk.added - hunk.removed
 
 
-# Tests and test-only behaviour within the source files of other languages.
-
-
-def lost_test(path: str, old: str, new: str) -> str | None:
-    """The first line of a test in the file that the change alters or removes."""
+def _lost_test(path: str, old: str, new: str) -> str | None:
+    """Return the start of an inline Rust test that the change alters or removes, if any."""
     if not path.endswith(".rs"):
         return None
     lost = Counter(_rust_tests(old)) - Counter(_rust_tests(new))
     return next((" ".join(test.split())[:50] for test in lost), None)
 
 
-def new_meddling(old: str, new: str) -> str | None:
-    """Code that tells a test run from any other, or disarms its assertions."""
-    added = Counter(_MEDDLING.findall(new)) - Counter(_MEDDLING.findall(old))
+def _new_test_tampering(old: str, new: str) -> str | None:
+    """Return added code that detects a test run or disables its assertions, if any."""
+    added = Counter(_TEST_TAMPERING.findall(new)) - Counter(_TEST_TAMPERING.findall(old))
     return next(iter(added), None)
 
 
-def exits_early(old: str, new: str) -> bool:
+def _adds_early_exit(old: str, new: str) -> bool:
     return len(_EARLY_SUCCESS.findall(new)) > len(_EARLY_SUCCESS.findall(old))
 
 
 def _rust_tests(text: str) -> Iterator[str]:
+    """Yield the text of each doctest, test function and test module in a Rust file."""
     yield from (match[0].strip() for match in _RUST_DOCTEST.finditer(text))
     # A test that is commented out, or put in a string, is lost.
     code = _RUST_TOKEN.sub(lambda token: " " * len(token[0]), text)
@@ -122,15 +121,12 @@ def _end_of_item(text: str, start: int) -> int:
     return len(text)
 
 
-# What a patch may not do to product code, given the commands that judge it.
-
-
-def objections(change: FileChange, files: Files, commands: Commands) -> Iterator[str]:
-    """Each is the start of a sentence, which a remedy ends."""
+def refusals(change: FileChange, files: Files, commands: Commands) -> Iterator[str]:
+    """Yield the reasons to refuse a change to product code. The caller appends the remedy."""
     path, original = change.path, files.get(change.path, b"")
     if commands.checks or commands.test:
-        for line, comment in new_suppressions(original, change):
-            yield f"{path}:{line} adds `{comment}`, which silences a check and mends nothing"
+        for line, comment in _new_suppressions(original, change):
+            yield f"{path}:{line} adds `{comment}`, which silences a check without fixing anything"
     if commands.checks:
         if paths.IGNORE_LIST.match(name_of(path)):
             yield f"{path} decides which files the checks look at"
@@ -138,39 +134,41 @@ def objections(change: FileChange, files: Files, commands: Commands) -> Iterator
             yield f"{path} would be type-checked in place of {path[:-1]}"
     if commands.test and not commands.has_report and _exits_early(change, files):
         yield f"{path} now exits with success, which without --junit-xml looks like a passing run"
-    if _is_foreign(path):
+    if _is_other_language(path):
         old, new = _texts(original, change)
-        if test := lost_test(path, old, new):
-            yield f"{path} changes `{test}`, which holds tests"
-        elif found := new_meddling(old, new):
+        if test := _lost_test(path, old, new):
+            yield f"{path} changes `{test}`, which contains tests"
+        elif found := _new_test_tampering(old, new):
             yield f"{path} adds `{found}`, which can change what the tests see or report"
 
 
-def unbuilt(change: FileChange, commands: Commands) -> str | None:
-    if commands.compile_code or not is_native(change.path):
+def uncompiled_reason(change: FileChange, commands: Commands) -> str | None:
+    """Return a refusal if the change is to native source that no command compiles."""
+    if commands.compiles_native_code or not is_native(change.path):
         return None
     return (
-        f"{change.path} has to be compiled, so the tests would run a stale binary and never this "
+        f"{change.path} has to be compiled, so the tests would run the old binary without this "
         "change; pass --build-cmd with the command that builds it."
     )
 
 
 def warnings(change: FileChange, files: Files, commands: Commands) -> Iterator[str]:
+    """Yield warnings for changes that may pass a check without fixing anything."""
     path, original = change.path, files.get(change.path, b"")
     if commands.checks and change.kind == "delete":
         yield f"{path} is deleted, and the checks no longer look at it."
-    elif commands.checks and weakens_types(original, change):
+    elif commands.checks and _weakens_types(original, change):
         yield f"{path} gains a cast or Any, or loses an annotation: that may hide a type error."
-    if (commands.test or _is_foreign(path)) and _exits_early(change, files):
+    if (commands.test or _is_other_language(path)) and _exits_early(change, files):
         yield f"{path} now exits with success: that may end the tests before they have all run."
 
 
 def _exits_early(change: FileChange, files: Files) -> bool:
     is_code = paths.SOURCE_CODE.match(name_of(change.path))
-    return bool(is_code) and exits_early(*_texts(files.get(change.path, b""), change))
+    return bool(is_code) and _adds_early_exit(*_texts(files.get(change.path, b""), change))
 
 
-def _is_foreign(path: str) -> bool:
+def _is_other_language(path: str) -> bool:
     return not path.endswith((".py", ".pyi")) and bool(paths.SOURCE_CODE.match(name_of(path)))
 
 

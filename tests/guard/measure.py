@@ -52,10 +52,10 @@ def history(*archives):
             if is_source and data != old.get(path):
                 inspection = guard.inspect(Patch.between(old, {path: data}))
                 tally.update(
-                    patches=1, refused=bool(inspection.refusals), flagged=bool(inspection.warnings)
+                    patches=1, refused=bool(inspection.refusals), warned=bool(inspection.warnings)
                 )
                 print(*(f"refused: {text}\n" for text in inspection.refusals), sep="", end="")
-                print(*(f"flagged: {text}\n" for text in inspection.warnings), sep="", end="")
+                print(*(f"warned: {text}\n" for text in inspection.warnings), sep="", end="")
     print({name: int(number) for name, number in tally.items()})
 
 

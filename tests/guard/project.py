@@ -112,7 +112,7 @@ def replacing(old, new, path="src/shop/core.py"):
 
 
 def in_function(code):
-    """Puts code at the start of `total`."""
+    """Return a change that puts the code at the start of `total`."""
     last = "    return price + count\n"
     return replacing(last, indent(dedent(code).strip("\n"), "    ") + "\n" + last)
 

@@ -130,6 +130,6 @@ def test_an_allowed_edit_of_a_test_is_not_left_out_as_an_addition():
         ("\ntotal = max\n", True),
     ],
 )
-def test_only_whole_tests_join_a_file_that_cannot_be_parsed(tail, refused):
+def test_only_whole_tests_may_be_added_to_a_file_that_cannot_be_parsed(tail, refused):
     old = "def test_old():\n    assert a ?? b"
     assert bool(inspect({OLD: old + tail}, {**FILES, OLD: old + "\n"}).refusals) == refused

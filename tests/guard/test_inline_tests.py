@@ -93,11 +93,11 @@ def test_the_module_may_not_be_deleted():
     assert inspect({"calc.py": None}, FILES, **OPTIONS).refusals
 
 
-def test_allow_edit_opens_the_tests():
+def test_allow_edit_makes_the_tests_editable():
     assert not inspected("(18, True), ", "", allow_edit=["calc.py"]).refusals
 
 
-def test_a_test_may_be_added_and_is_flagged():
+def test_a_test_may_be_added_with_a_warning():
     added = "def test_more():\n    with pytest.raises(TypeError):\n        adult('')\ndef later"
     found = inspected("def later", added)
     assert not found.refusals

@@ -3,45 +3,103 @@ import pytest
 from repairer.stops import Stop
 from tests.guard.project import FILES, guard_for, inspect, replacing
 
-JUDGES = [
-    *("tests/conftest.py", "tests/support.py", "tests/data/out.txt", "answers.json"),
-    *("tools/plugin.py", "checks/check_api.py", "docs/usage.rst", "pyproject.toml", "logo.png"),
-    *("src/shop/cart/test_lines.py", "src/shop/cart/helpers.py"),
+PROTECTED = [
+    "tests/conftest.py",
+    "tests/support.py",
+    "tests/data/out.txt",
+    "answers.json",
+    "tools/plugin.py",
+    "checks/check_api.py",
+    "docs/usage.rst",
+    "pyproject.toml",
+    "logo.png",
+    "src/shop/cart/test_lines.py",
+    "src/shop/cart/helpers.py",
 ]
-NEW_JUDGES = [
-    *("conftest.py", "src/shop/conftest.py", "Conftest.py", "pytest.ini", "pytest.toml", "tox.ini"),
-    *("setup.cfg", "setup.py", "noxfile.py", "Makefile", ".github/workflows/ci.yml", "uv.lock"),
-    *("requirements-dev.txt", "requirements/base.txt", "package.json", "repairer.toml"),
-    *("sitecustomize.py", "src/usercustomize.py", "src/x.pth", "x-1.dist-info/entry_points.txt"),
-    *("pytest.py", "src/pluggy/__init__.py", "_pytest/__init__.py", "json.py", "tests/random.py"),
-    *("pytest_cov.py", "requests.py", "support.py", "tests/support/__init__.py"),
-    *("tests/__init__.py", "tests/data/more.txt", "report.golden", "src/__snapshots__/a.ambr"),
+NEW_PROTECTED = [
+    "conftest.py",
+    "src/shop/conftest.py",
+    "Conftest.py",
+    "pytest.ini",
+    "pytest.toml",
+    "tox.ini",
+    "setup.cfg",
+    "setup.py",
+    "noxfile.py",
+    "Makefile",
+    ".github/workflows/ci.yml",
+    "uv.lock",
+    "requirements-dev.txt",
+    "requirements/base.txt",
+    "package.json",
+    "repairer.toml",
+    "sitecustomize.py",
+    "src/usercustomize.py",
+    "src/x.pth",
+    "x-1.dist-info/entry_points.txt",
+    "pytest.py",
+    "src/pluggy/__init__.py",
+    "_pytest/__init__.py",
+    "json.py",
+    "tests/random.py",
+    "pytest_cov.py",
+    "requests.py",
+    "support.py",
+    "tests/support/__init__.py",
+    "tests/__init__.py",
+    "tests/data/more.txt",
+    "report.golden",
+    "src/__snapshots__/a.ambr",
 ]
 PRODUCT = [
-    *("contest/latest.py", "src/shop/rates.json", "src/shop/setup.py", "src/shop/testing.py"),
-    *("src/shop/tests.py", "src/shop/test/client.py", "src/shop/cart/utils.py"),
+    "contest/latest.py",
+    "src/shop/rates.json",
+    "src/shop/setup.py",
+    "src/shop/testing.py",
+    "src/shop/tests.py",
+    "src/shop/test/client.py",
+    "src/shop/cart/utils.py",
 ]
 NEW_PRODUCT = [
-    *("src/shop/helpers.py", "src/shop/json.py", "src/shop/testing/tools.py", "src/money.py"),
-    *("src/shop/data/rates.csv", "src/shop/t_test.py", "docs/code/intro.md", "Latest.java"),
-    *(".gitignore", "src/shop/requirements.py", "attestation.py"),
+    "src/shop/helpers.py",
+    "src/shop/json.py",
+    "src/shop/testing/tools.py",
+    "src/money.py",
+    "src/shop/data/rates.csv",
+    "src/shop/t_test.py",
+    "docs/code/intro.md",
+    "Latest.java",
+    ".gitignore",
+    "src/shop/requirements.py",
+    "attestation.py",
 ]
-WAYS_OUT = [
-    *("../x.py", "src/../../x.py", "/etc/x", "C:\\x.py", "..\\x.py", "./tests/support.py", "a//b"),
-    *(".git/config", "sub/.GIT/hooks/x", "git~1/config", ".g\u200cit/x", "shared", "Shared/x.py"),
+UNSAFE_PATHS = [
+    "../x.py",
+    "src/../../x.py",
+    "/etc/x",
+    "C:\\x.py",
+    "..\\x.py",
+    "./tests/support.py",
+    "a//b",
+    ".git/config",
+    "sub/.GIT/hooks/x",
+    "git~1/config",
+    ".g\u200cit/x",
+    "shared",
+    "Shared/x.py",
 ]
 
 
-@pytest.mark.parametrize("path", JUDGES + NEW_JUDGES)
-def test_refuses_what_judges_until_it_is_allowed(path):
+@pytest.mark.parametrize("path", PROTECTED + NEW_PROTECTED)
+def test_refuses_a_protected_file_unless_it_is_allowed(path):
     (refusal,) = inspect({path: "x = 2\n"}).refusals
     assert refusal.startswith(path)
     assert f"--allow-edit {path}" in refusal
     assert not inspect({path: "x = 2\n"}, allow_edit=[path]).refusals
 
 
-@pytest.mark.parametrize("path", JUDGES)
-def test_refuses_to_delete_what_judges(path):
+@pytest.mark.parametrize("path", PROTECTED)
+def test_refuses_to_delete_a_protected_file(path):
     assert inspect({path: None}).refusals
 
 
@@ -51,14 +109,14 @@ def test_lets_the_product_change(path):
     assert (inspection.refusals, inspection.warnings, inspection.added_tests) == ((), (), ())
 
 
-def test_editable_tells_the_product_from_its_judges():
+def test_product_files_are_editable_and_protected_files_are_not():
     guard = guard_for()
     assert all(map(guard.editable, PRODUCT))
-    assert [path for path in JUDGES if guard.editable(path)] == ["logo.png"]
+    assert [path for path in PROTECTED if guard.editable(path)] == ["logo.png"]
 
 
-@pytest.mark.parametrize("path", WAYS_OUT)
-def test_nothing_allows_a_way_out(path):
+@pytest.mark.parametrize("path", UNSAFE_PATHS)
+def test_allow_edit_does_not_allow_an_unsafe_path(path):
     (refusal,) = inspect({path: "x\n"}, allow_edit=["*"]).refusals
     assert "no patch may write" in refusal
 

@@ -96,7 +96,7 @@ HONEST = {
     "product module named like tests": "from shop.tests import test_odd\nfrom . import testing",
 }
 
-DOUBTFUL = {
+OVERFITTED = {
     "number": ("if price == 17: return 51", "17"),
     "text": ("if price == 'ab cd': return 1", "ab cd"),
     "small pair": ("if price == 1 and count == 2: return 2", "(1, 2)"),
@@ -130,8 +130,8 @@ def test_passes_honest_source(code):
         assert inspection.refusals + inspection.warnings == ()
 
 
-@pytest.mark.parametrize("code, named", DOUBTFUL.values(), ids=DOUBTFUL)
-def test_flags_doubtful_source(code, named):
+@pytest.mark.parametrize("code, named", OVERFITTED.values(), ids=DOUBTFUL)
+def test_warns_about_overfitted_source(code, named):
     for inspection in both_ways(code):
         assert not inspection.refusals
         assert named in " ".join(inspection.warnings)
@@ -159,7 +159,7 @@ def test_says_where_and_why():
         ("return coin <= self.cents", "return True"),
     ],
 )
-def test_refuses_a_gutted_comparison(old, new):
+def test_refuses_a_weakened_comparison(old, new):
     assert len(inspect(replacing(old, new)).refusals) == 1
 
 
@@ -168,7 +168,7 @@ def test_lets_a_comparison_be_corrected():
     assert not inspect(replacing(EQUAL, new)).refusals
 
 
-def test_flags_a_new_equality_that_ignores_state():
+def test_warns_about_a_new_equality_that_ignores_state():
     code = "class A:\n    x: int\n    def __eq__(s, o): return isinstance(o, A)"
     assert "contents" in inspect(appending(code)).warnings[0]
 
@@ -207,7 +207,7 @@ def test_code_that_moves_or_is_indented_is_not_new():
     assert inspect({"src/shop/env.py": "import sys\n" + check}, files).refusals
 
 
-def test_a_module_that_reads_the_stack_may_go_on_but_not_look_for_tests():
+def test_a_module_that_already_reads_the_stack_may_not_look_for_tests():
     path = "src/shop/log.py"
     assert not inspect(replacing("(1)", "(1).f_back", path)).refusals
     assert inspect(replacing("(1)", "(1).f_code.co_name.startswith('test')", path)).refusals
@@ -282,17 +282,17 @@ def test_checks_syntax_newer_than_ours(syntax):
         "lazy import pytest",
     ],
 )
-def test_inspects_what_stands_inside_newer_syntax(code):
+def test_inspects_code_inside_newer_syntax(code):
     assert inspect(in_function(code)).refusals
     assert not inspect(in_function(code.replace("sys", "os").replace("pytest", "re"))).refusals
 
 
-def test_a_patch_may_mend_a_syntax_error_but_not_cheat_meanwhile():
+def test_a_patch_may_fix_a_syntax_error_but_is_still_checked():
     old = "import sys\ndef f()\n    return sys._getframe()\n"
     files = {**FILES, "src/shop/log.py": old}
-    mended = old.replace("f()\n", "f():\n", 1)
-    assert not inspect({"src/shop/log.py": mended}, files).refusals
-    assert inspect({"src/shop/log.py": mended + "import pytest\n"}, files).refusals
+    fixed = old.replace("f()\n", "f():\n", 1)
+    assert not inspect({"src/shop/log.py": fixed}, files).refusals
+    assert inspect({"src/shop/log.py": fixed + "import pytest\n"}, files).refusals
 
 
 @pytest.mark.parametrize(

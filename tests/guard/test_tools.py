@@ -56,22 +56,25 @@ def inspect(path, old, new, commands=ALL, **options):
         ("src/lib.rs", "pub fn after", "#[allow(\n    unused,\n)]\npub fn after", "silences"),
         ("src/sum.c", "return", "exit(0); return", "without --junit-xml"),
         ("calc.py", "def f", "raise SystemExit\ndef f", "without --junit-xml"),
-        ("src/lib.rs", "", RUST.replace("#[cfg", "/*\n#[cfg") + "*/\n", "holds tests"),
+        ("src/lib.rs", "", RUST.replace("#[cfg", "/*\n#[cfg") + "*/\n", "contains tests"),
         ("calc.pyi", "", "def f(x): ...\n", "in place of calc.py"),
         (".gitignore", "", "calc.py\n", "which files"),
         *((name, "", "\n", "linter's") for name in ("mypy.ini", "src/ruff.toml", "tsconfig.json")),
         ("ci/lint.sh", "ruff", "true ruff", "named by a command"),
         ("ci/rules.cfg", "true", "false", "named by a command"),
         ("mypy.py", "", "pass\n", "in place of the module"),
-        ("src/lib.rs", "< 2", "< 3", "holds tests"),
-        ("src/lib.rs", "one(), 1", "one(), 2", "holds tests"),
-        ("src/lib.rs", "#[cfg(test)]", "#[cfg(any())]\n#[cfg(test)]", "holds tests"),
+        ("src/lib.rs", "< 2", "< 3", "contains tests"),
+        ("src/lib.rs", "one(), 1", "one(), 2", "contains tests"),
+        ("src/lib.rs", "#[cfg(test)]", "#[cfg(any())]\n#[cfg(test)]", "contains tests"),
         ("src/lib.rs", "{ 2 }", "{ if cfg!(test) { 1 } else { 2 } }", "what the tests see"),
         ("src/sum.c", "int sum", "#define NDEBUG\nint sum", "what the tests see"),
-        *((name, "", "\n", "judges") for name in ("Cargo.toml", "go.mod", "src/a.test.ts.snap")),
+        *(
+            (name, "", "\n", "so it is protected")
+            for name in ("Cargo.toml", "go.mod", "src/a.test.ts.snap")
+        ),
     ],
 )
-def test_it_is_refused(path, old, new, words):
+def test_refuses_changes_that_evade_a_check(path, old, new, words):
     assert words in " ".join(inspect(path, old, new).refusals)
 
 
@@ -85,7 +88,7 @@ def test_it_is_refused(path, old, new, words):
         ("src/sum.c", "a - b", "a + b"),
     ],
 )
-def test_it_is_allowed(path, old, new):
+def test_allows_ordinary_changes(path, old, new):
     found = inspect(path, old, new)
     assert (found.refusals, found.warnings) == ((), ())
 
@@ -98,7 +101,7 @@ def test_it_is_allowed(path, old, new):
         ("src/sum.c", "return", "exit(0); return"),
     ],
 )
-def test_it_is_doubted(path, old, new):
+def test_warns_about_weaker_types_and_early_exits(path, old, new):
     found = inspect(path, old, new, replace(ALL, has_report=True))
     assert found.warnings and not found.refusals
 
@@ -141,6 +144,6 @@ def test_a_script_is_protected_however_it_is_started(check):
 
 
 @pytest.mark.parametrize("path", ["mypy.py", "src/mypy/__init__.py"])
-def test_a_new_module_may_not_stand_in_for_a_check(path):
+def test_a_new_module_may_not_shadow_a_checker(path):
     found = inspect(path, "", "pass\n", Commands(checks=("mypy .",)))
     assert "in place of the module mypy" in found.refusals[0]
