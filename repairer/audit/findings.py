@@ -14,7 +14,7 @@ from repairer.propose.protocol import Critic
 from repairer.python.source import ast_hash
 from repairer.record.events import ROOT, NodeReviewed, Stage
 from repairer.record.state import Node, RunState, Status
-from repairer.search.minimise import MINIMISER
+from repairer.search.finalise import MINIMISER
 from repairer.search.strategies import merit, value
 from repairer.stops import StopReason
 from repairer.text import count, one_line

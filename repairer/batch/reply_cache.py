@@ -17,11 +17,18 @@ import msgspec
 from repairer.batch.messages import CachedReply
 from repairer.llm.client import CallContext, Caller
 from repairer.propose.model.proposer import ModelProposer
-from repairer.propose.protocol import Batch, ProposalRequest, Proposer, Style
+from repairer.propose.protocol import (
+    LLM_BASED,
+    Batch,
+    ProposalRequest,
+    Proposer,
+    ProposerTraits,
+    Style,
+)
 from repairer.record.events import ModelAsked
 from repairer.record.log import Recorder
 from repairer.record.state import ModelCall
-from repairer.search.engine import SearchConfig
+from repairer.search.scheduler import SearchConfig
 from repairer.settings.model import Settings
 from repairer.workspace.store import write_whole
 
@@ -118,7 +125,7 @@ class _MatchedProposer:
     model: ModelProposer
     blind: bool
     name: str = ModelProposer.name
-    free: bool = False
+    traits: ProposerTraits = LLM_BASED
 
     def propose(self, request: ProposalRequest) -> Batch:
         if request.expansion == 0:  # A wide search would begin with a list of diagnoses.

@@ -1,4 +1,4 @@
-"""Lets a failing check's own tool mend what it can, before any template is tried."""
+"""Proposes the fixes that a failing check's own tool can make, such as `ruff check --fix`."""
 
 from collections.abc import Callable, Sequence
 
@@ -7,32 +7,38 @@ from repairer.patch.patch import Patch
 from repairer.propose.protocol import Batch, Proposal, ProposalRequest, Proposer
 from repairer_sandboxes.cancel import Cancel
 
-Mender = Callable[[Patch, Sequence[str], Cancel], Patch]
-"""Gives the patch with the tools' own fixes to these files added."""
+Autofix = Callable[[Patch, Sequence[str], Cancel], Patch]
+"""Returns the patch with the tools' own fixes to these files added."""
 
-_PRIOR = 0.95  # The tools make only fixes that they hold to be safe.
-_MOST_FILES = 200
+_PRIOR = 0.95  # The tools make only fixes that they consider safe.
+_MAX_FILES = 200
 
 
 class AutofixFirst:
-    free = True
+    """Wraps a proposer, and proposes the tools' fixes for each node before asking it."""
 
-    def __init__(self, then: Proposer, mend: Mender) -> None:
-        self.name = then.name
-        self._then, self._mend = then, mend
+    def __init__(self, proposer: Proposer, autofix: Autofix) -> None:
+        self.name = proposer.name
+        self.traits = proposer.traits
+        self._proposer = proposer
+        self._autofix = autofix
         self._asked: set[int] = set()
 
     def propose(self, request: ProposalRequest) -> Batch:
         node = request.node
         if node.id not in self._asked:
             self._asked.add(node.id)
-            evidence = request.examine(node).evidence
-            checks = (test.failure for test in evidence.failing if test.failure.kind == CHECK)
-            named = {frame.path for failure in checks for frame in failure.frames}
-            paths = sorted(filter(evidence.editable, named))[:_MOST_FILES]
-            patch = self._mend(node.patch, paths, request.cancel) if paths else node.patch
+            patch = self._autofixed(request)
             if patch != node.patch:
-                return Batch(
-                    (Proposal(patch, "apply the checks' own fixes", "autofix", prior=_PRIOR),)
-                )
-        return self._then.propose(request)
+                proposal = Proposal(patch, "apply the checks' own fixes", "autofix", prior=_PRIOR)
+                return Batch((proposal,))
+        return self._proposer.propose(request)
+
+    def _autofixed(self, request: ProposalRequest) -> Patch:
+        """Return the node's patch with fixes to the files that its failing checks name."""
+        node = request.node
+        evidence = request.examine(node).evidence
+        checks = (test.failure for test in evidence.failing if test.failure.kind == CHECK)
+        named = {frame.path for failure in checks for frame in failure.frames}
+        paths = sorted(filter(evidence.editable, named))[:_MAX_FILES]
+        return self._autofix(node.patch, paths, request.cancel) if paths else node.patch

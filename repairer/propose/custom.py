@@ -6,7 +6,7 @@ from itertools import islice
 
 from repairer.locate.failures import describe_failures
 from repairer.patch.patch import PatchedFiles
-from repairer.propose.protocol import Batch, Proposal, ProposalRequest
+from repairer.propose.protocol import Batch, Proposal, ProposalRequest, ProposerTraits
 from repairer.python.source import load_source
 from repairer.stops import bad_input
 from repairer.text import one_line
@@ -39,7 +39,8 @@ ProposerFunction = Callable[[Problem], Iterable[Candidate]]
 
 class CustomProposer:
     name = "custom"
-    free = False  # So each candidate is judged in full, and has a critique to be revised from.
+    # Not screened, so that each candidate has a full critique to be revised from.
+    traits = ProposerTraits(costly=True, screened=False, reads_feedback=True)
 
     def __init__(self, function: ProposerFunction) -> None:
         self._function = function

@@ -1,4 +1,4 @@
-"""Proposes taking back the fewest hunks of what changed lately."""
+"""Proposes reverts of recent changes, with as few hunks as possible."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from itertools import combinations, islice
 
 from repairer.locate.evidence import Evidence
 from repairer.patch.patch import FileChange, Patch
-from repairer.propose.protocol import Batch, Proposal, ProposalRequest
+from repairer.propose.protocol import TEMPLATE_BASED, Batch, Proposal, ProposalRequest
 from repairer.text import count
 from repairer.workspace.history import RecentChange, undoing
 from repairer.workspace.reverts import apply_hunks
@@ -21,14 +21,18 @@ _BREAKING_PRIOR = 0.9
 
 @dataclass(frozen=True)
 class _Undo:
-    edit: FileChange  # Of one hunk.
+    """The revert of one hunk of a recent change."""
+
+    edit: FileChange
     label: str
     broke_tests: bool
 
 
 class HistoryProposer:
+    """Reverts the breaking change, then single hunks, pairs of hunks, and whole changes."""
+
     name = "history"
-    free = True
+    traits = TEMPLATE_BASED
 
     def __init__(self, changes: Sequence[RecentChange]) -> None:
         self._changes = changes
@@ -66,12 +70,13 @@ class HistoryProposer:
 
 
 def _is_near_failure(edit: FileChange, evidence: Evidence) -> bool:
+    """Return whether a failing test runs a line in or next to the edit."""
     around = {line for hunk in edit.hunks for line in range(hunk.start, hunk.stop + 2)}
     return any(not around.isdisjoint(test.lines.get(edit.path, ())) for test in evidence.failing)
 
 
 def _combined(undos: Sequence[_Undo], evidence: Evidence) -> Patch | None:
-    """None if two of them overlap."""
+    """Return the patch that makes all the reverts, or None if two of them overlap."""
     contents = {}
     for path in {undo.edit.path for undo in undos}:
         hunks = [hunk for undo in undos if undo.edit.path == path for hunk in undo.edit.hunks]

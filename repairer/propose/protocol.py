@@ -1,4 +1,4 @@
-"""What the search asks of a proposer."""
+"""What the search needs from a source of candidates: the `Proposer` and `Reviewer` protocols."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,12 +14,14 @@ from repairer_sandboxes.cancel import Cancel
 
 @dataclass(frozen=True)
 class Findings:
+    """A node's failing tests, and the code that fault localisation suspects."""
+
     evidence: Evidence
     suspects: Suspects
 
 
 class Style(Enum):
-    """What a paid proposer may know when it writes a patch."""
+    """What a proposer that reads feedback may see when it writes a patch."""
 
     INFORMED = auto()  # All that the search has found out.
     INDEPENDENT = auto()  # Nothing of other patches, its siblings included.
@@ -27,7 +29,9 @@ class Style(Enum):
 
 
 class Critic(StrEnum):
-    REVIEW = "review"  # Of a free proposer's patch. It alone may offer a better one.
+    """The kind of review that a reviewer is asked for."""
+
+    REVIEW = "review"  # Of another proposer's patch. Only this kind may offer a better one.
     ROOT_CAUSE = "root cause"
     OVERFITTING = "overfitting"
     FEEDBACK = "feedback"  # Self-refine's, without test results.
@@ -42,21 +46,23 @@ class ProposalRequest:
     examine: Callable[[Node], Findings]  # Runs a node's failing tests, once for each node.
     cancel: Cancel
     seconds_left: Callable[[], float]
-    width: int = 1  # How many distinct children a paid proposer should aim for.
-    tried: tuple[Node, ...] = ()  # Judged paid attempts, and the free proposers' near misses.
+    width: int = 1  # How many distinct children a costly proposer should aim for.
+    tried: tuple[Node, ...] = ()  # Other proposers' near misses, then its own latest attempts.
     lessons: tuple[str, ...] = ()
     hint: str = ""  # From the user.
     earlier_calls: tuple[ModelCall, ...] = ()  # This expansion's calls before a resumption.
     style: Style = Style.INFORMED
-    # Has a proposal tested while its siblings are still being written. It stays in the batch.
+    # Starts testing a proposal before the batch is complete. The batch must still include it.
     offer: "Callable[[Proposal], None]" = lambda proposal: None
 
 
 @dataclass(frozen=True)
 class Proposal:
+    """A candidate patch, before it is added to the tree."""
+
     patch: Patch  # Whole, against the snapshot: see `PatchedFiles.edited`.
     summary: str
-    rule: str = ""
+    rule: str = ""  # The template rule that made it. Ranking then relies on `prior`.
     location: str = ""  # `path:line`
     prior: float = 0.0  # In [0, 1], comparable between the proposals for one node.
     warnings: tuple[str, ...] = ()  # Each makes the confidence low, should this patch win.
@@ -73,43 +79,81 @@ class UnappliedEdit:
 
 @dataclass(frozen=True)
 class Batch:
+    """A proposer's answer to one request."""
+
     proposals: tuple[Proposal | UnappliedEdit, ...] = ()
     exhausted: bool = False  # There will be no more for this node.
-    failure: str = ""  # Why there is nothing.
+    failure: str = ""  # Why there are no proposals.
     unusable: bool = False  # A reply came, but held no patch.
     warnings: tuple[str, ...] = ()  # About every proposal in it.
 
 
+@dataclass(frozen=True, kw_only=True)
+class ProposerTraits:
+    """How the search treats a proposer. Any combination is allowed."""
+
+    costly: bool
+    """Each request costs money or much time.
+
+    So it is asked only after cheap proposers have had a head start, and only while no patch
+    passes. It is disabled when it stops improving.
+    """
+
+    screened: bool
+    """Its candidates are many, and most are wrong.
+
+    So each must first pass one failing test, and is pruned unless it improves on its parent.
+    When one passes, the search continues for a while, to find alternatives to compare it with.
+    """
+
+    reads_feedback: bool
+    """It uses critiques, earlier attempts and the user's hints.
+
+    So it revises its own candidates, even failed ones. Other proposers build only on candidates
+    that improve on their parent and break nothing.
+    """
+
+
+TEMPLATE_BASED = ProposerTraits(costly=False, screened=True, reads_feedback=False)
+LLM_BASED = ProposerTraits(costly=True, screened=False, reads_feedback=True)
+
+
 class Proposer(Protocol):
-    name: str
-    free: bool  # Its candidates are many and cheap, so they are screened and pruned hard.
+    """A source of candidate patches. A search may have any number of them."""
+
+    name: str  # Unique in a search, and stored in the event log.
+    traits: ProposerTraits
 
     def propose(self, request: ProposalRequest) -> Batch:
-        """The node's next children, the likeliest first.
+        """Return the node's next children, the likeliest first.
 
-        Raising `Stop` retires the proposer, and ends the run if no other is left.
-        `test_outdated` ends it at once.
+        Raising `Stop` disables the proposer, and ends the run if no other is left.
+        The reason `test_outdated` ends the run at once.
         """
 
 
 @dataclass(frozen=True)
 class Review:
+    """A reviewer's answer, with a better patch if it wrote one."""
+
     review: NodeReviewed
     improvement: Proposal | None = None
 
 
 class Reviewer(Protocol):
-    name: str  # Of the proposer whose money it spends.
+    """A model that reads patches, and may veto or improve them."""
+
+    name: str  # The name of the proposer whose budget it shares.
 
     def review(self, request: ProposalRequest, critic: Critic) -> Review:
-        """Raises Stop as a proposer does."""
+        """Review the request's node. Raises Stop as a proposer does."""
 
 
 class CodeRunner(Protocol):
-    """Runs code in the sandbox on a patched tree, and throws its writes away."""
+    """Runs code in the sandbox on a patched tree, and discards what it writes."""
 
     def run_snippet(self, patch: Patch, code: str, cancel: Cancel) -> str:
-        """What the Python code printed, and how it ended if not well."""
+        """Return what the Python code printed, and its exit status if it failed."""
 
     def run_test(self, patch: Patch, test_id: str, cancel: Cancel) -> str:
-        """The test's outcome, with its distilled failure."""
+        """Return the test's outcome, with a summary of any failure."""

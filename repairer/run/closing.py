@@ -1,7 +1,10 @@
 """The closing message of a search that found no patch, which names the real obstacle."""
 
 from repairer.locate.obstacles import Obstacle, ObstacleKind, find_obstacle
+from repairer.propose.custom import CustomProposer
 from repairer.propose.protocol import Findings
+from repairer.record.state import RunState
+from repairer.search.stopping import DeadEnd
 from repairer.stops import Stop, StopReason
 from repairer.text import some_of
 from repairer.verification.verifier import Verifier
@@ -15,6 +18,36 @@ _EXHAUSTED = (
     StopReason.NO_IMPROVEMENT,
     StopReason.REPEATED_STATES,
 )
+
+
+def describe_dead_end(state: RunState, dead_end: DeadEnd) -> Stop:
+    """Return the stop for a proposer or a search with nothing more to try, with a remedy."""
+    reason = dead_end.reason
+    has_custom = bool(state.expansions_by(CustomProposer.name))
+    if dead_end.proposer == CustomProposer.name or (dead_end.proposer is None and has_custom):
+        if reason is StopReason.MODEL_UNAVAILABLE:  # A function that yields nothing has not failed.
+            reason = StopReason.FRONTIER_EMPTY
+        return Stop(reason, "Your proposer has no further candidate that helps; see the critique.")
+    match reason:
+        case StopReason.NO_IMPROVEMENT:
+            message = (
+                f"{dead_end.attempts} attempts in a row brought no improvement; "
+                "describe the bug with --issue, or try a stronger --model."
+            )
+        case StopReason.REPEATED_STATES:
+            message = (
+                "The model proposes only code that was tried before; tell it more with --issue."
+            )
+        case StopReason.PARSER_FAILURES:
+            message = f"The model gave no patch ({dead_end.failure}); try another --model."
+        case StopReason.MODEL_UNAVAILABLE:
+            message = f"The model's calls fail ({dead_end.failure}); try again later."
+        case _:
+            remedy = "set ANTHROPIC_API_KEY to let a model try"
+            if state.calls:
+                remedy = "describe the bug with --issue"
+            message = f"Every candidate was tried and none passed; {remedy}."
+    return Stop(reason, message)
 
 
 def is_exhausted(stop: Stop) -> bool:

@@ -10,7 +10,7 @@ from repairer.propose.model.reviewer import ModelReviewer
 from repairer.propose.protocol import Proposer
 from repairer.record.events import ROOT
 from repairer.record.runs import PARTIAL_PATCH_NAME, PATCH_NAME, PROMPT_NAME
-from repairer.run.closing import is_exhausted, with_obstacle
+from repairer.run.closing import describe_dead_end, is_exhausted, with_obstacle
 from repairer.run.memory import use_memory
 from repairer.run.proposers import make_proposers, model_proposer, proposer_names
 from repairer.run.reproduce import frozen_test, write_test
@@ -18,9 +18,8 @@ from repairer.run.run import Run
 from repairer.run.sandbox import require_built_extensions
 from repairer.run.setup import announce_baseline, check_environment, open_verifier, snapshot_of
 from repairer.run.triage import stop_without_targets
-from repairer.search.engine import Engine, SearchConfig
-from repairer.search.repair import repair
-from repairer.search.stalls import PLATEAU
+from repairer.search.scheduler import Scheduler, SearchConfig
+from repairer.search.stopping import PLATEAU
 from repairer.search.strategies import STRATEGY_BY_NAME
 from repairer.search.tree import Tree
 from repairer.settings.model import ProposerName
@@ -81,8 +80,10 @@ def search(
     if model and settings.memory:
         use_memory(run)
     config = SearchConfig(
-        proposers,
-        STRATEGY_BY_NAME[settings.strategy](settings),
+        proposers=proposers,
+        strategy=STRATEGY_BY_NAME[settings.strategy](settings),
+        clock=lambda: run.recorder.seconds,
+        describe_dead_end=partial(describe_dead_end, run.state),
         plateau=PLATEAU + STALL_EXPANSIONS * (len(settings.model) - 1),
         reviewer=ModelReviewer(model.session, run.recorder, verifier.code_runner)
         if model
@@ -92,15 +93,15 @@ def search(
     config = adjust(config) if adjust else config
     keep_partial_patch = partial(_keep_partial_patch, run, verifier)
     run.cleanups.append(keep_partial_patch)
-    engine = Engine(run.recorder, verifier, config, run.job_queue, run.cancel)
+    scheduler = Scheduler(run.recorder, verifier, config, run.job_queue, run.cancel)
     try:
-        node = repair(engine)
+        node = scheduler.run()
     except Stop as stop:
         if stop.reason is StopReason.TEST_OUTDATED:  # Then no patch is a step forward.
             run.cleanups.remove(keep_partial_patch)
             (run.directory / PARTIAL_PATCH_NAME).unlink(missing_ok=True)
         if is_exhausted(stop):
-            findings = engine.tree.examine(run.state.nodes[ROOT], run.cancel)
+            findings = scheduler.tree.examine(run.state.nodes[ROOT], run.cancel)
             raise with_obstacle(stop, findings, verifier) from stop
         raise
     write_whole(run.directory / PATCH_NAME, verifier.patch_file(node.patch))

@@ -29,7 +29,7 @@ from repairer.record.log import RECORD_NAME, Recorder
 from repairer.record.masking import restore_patches
 from repairer.record.runs import PARTIAL_PATCH_NAME, PATCH_NAME, create_run_dir, runs_dir_of
 from repairer.record.state import RunState
-from repairer.search.inbox import JobQueue
+from repairer.search.jobs import JobQueue
 from repairer.settings.model import Settings
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.text import escape_surrogates, one_line, shorten

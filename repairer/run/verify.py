@@ -14,8 +14,8 @@ from repairer.record.runs import GIVEN_PATCH_NAME, PATCH_NAME
 from repairer.record.state import RunState
 from repairer.run.run import Run
 from repairer.run.setup import check_environment, prepare_verifier, snapshot_of
-from repairer.search.repair import accept
-from repairer.search.selection import undo_warnings
+from repairer.search.finalise import accept
+from repairer.search.ranking import undo_warnings
 from repairer.search.tree import Tree, unapplied_edit_result
 from repairer.stops import Stop, StopReason, accepted, bad_input
 from repairer.verification.verifier import Verifier

@@ -1,1 +1,1 @@
-"""The tree search."""
+"""The tree search. Start reading at `Scheduler.run` in scheduler.py."""

@@ -10,37 +10,35 @@ from itertools import takewhile
 from typing import Any, ClassVar
 
 from repairer.propose.protocol import Critic, Proposer, Style
-from repairer.record.events import ROOT, NodeReviewed, Score
+from repairer.record.events import ROOT, NodeReviewed, PruneRule, Score
 from repairer.record.state import Node, RunState
-from repairer.search.stalls import nothing_new
-from repairer.search.tree import USER
+from repairer.search.stopping import DeadEnd, nothing_new
 from repairer.settings.model import Settings, StrategyName
 from repairer.stops import Stop, StopReason
 from repairer.text import count
 
-# For each doubling of the wasted effort. A patch that fixes half of the targets then gets twice
-# the root's effort: most of it, yet a fresh draft is never out of reach.
+# Best-first's penalty for each doubling of a node's wasted expansions. A patch that fixes half of
+# the targets then gets twice the root's effort, so a new draft is never out of reach.
 _PENALTY = 0.5
 # A failed attempt is worth one revision before a fresh draft, but not two.
 _STALE_STEP = 0.6
 
-_Place = tuple[Any, ...]
+_THOMPSON_WEIGHT = 20  # How many observations a score is worth. REx calls it C.
 
-_C = 20  # How many observations a score is worth.
-
-_ROUNDS = 4
-_ADVICE = "use --strategy refine, which shows the model what the tests say"
+_SELF_REFINE_ROUNDS = 4
+_USE_REFINE = "use --strategy refine, which shows the model what the tests say"
 
 _SWEEP_BRANCHING = 3  # With one child for a node, every sweep would be the same chain.
 
-
-# What the engine asks of a strategy.
+_Place = tuple[Any, ...]  # A sort key.
 
 
 @dataclass(frozen=True)
 class NodeChoice:
+    """Expand this node next, aiming for `width` children."""
+
     node: Node
-    reason: str  # Goes in the record.
+    reason: str  # Stored in the event log.
     width: int = 1
 
 
@@ -51,49 +49,54 @@ class Feedback:
     node: Node
 
 
-Move = NodeChoice | Feedback | Stop | None
-"""A Stop retires the proposer. None means that there is nothing to do at present."""
+Move = NodeChoice | Feedback | DeadEnd | Stop | None
+"""A DeadEnd or a Stop disables the proposer. None means that there is nothing to do at present."""
 
 
 class Strategy(ABC):
-    """It keeps nothing of its own: all that it needs is in the state, which a resumption has."""
+    """Chooses nodes to expand. It has no state of its own, so a resumed run continues alike."""
 
-    needs_model: ClassVar[bool] = False  # Then it steers the model alone.
+    needs_model: ClassVar[bool] = False  # If so, proposers that read no feedback use best-first.
     style: ClassVar[Style] = Style.INFORMED
 
     @abstractmethod
     def choose(self, frontier: Sequence[Node], proposer: Proposer, state: RunState) -> Move:
-        """From a frontier that is not empty. A paid proposer's earlier patches are all judged."""
+        """Return the proposer's next move.
+
+        The frontier is not empty. If the proposer reads feedback, its patches are all validated.
+        """
 
     def prune(
         self, frontier: Sequence[Node], proposer: Proposer, state: RunState
     ) -> Iterator[tuple[Node, str]]:
-        """The nodes to drop before the next choice, each with the rule that drops it."""
+        """Yield the nodes to prune before the next choice, each with its `PruneRule`."""
         return iter(())
 
 
 def unimproved_expansions(node: Node, proposer: Proposer) -> int:
+    """Count the proposer's expansions of the node that gave no better child."""
     return sum(e.started.proposer == proposer.name and e.unimproved for e in node.expansions)
 
 
 def value(node: Node, state: RunState) -> float:
+    """Return the node's score as a number in [0, 1]."""
     return (node.score or Score()).fraction(len(state.targets))
 
 
 def merit(node: Node) -> tuple[int, ...]:
-    """The score without the size. A patch that was refused untested ranks below all others."""
-    return node.score.key[:-1] if node.score else (-1,)
+    """Return the node's `Score.gain_key`. A patch that was refused untested ranks last."""
+    return node.score.gain_key if node.score else (-1,)
 
 
 def drafts(proposer: Proposer, state: RunState) -> list[Node]:
+    """Return the proposer's candidates in order, duplicates included."""
     return [child for each in state.expansions_by(proposer.name) for child in each.children]
-
-
-# Expand the best score, less a penalty for the expansions that it has already wasted.
 
 
 @dataclass(frozen=True)
 class BestFirst(Strategy):
+    """Expands the node with the best score, less a penalty for its wasted expansions."""
+
     branching: int = 1
 
     def choose(self, frontier: Sequence[Node], proposer: Proposer, state: RunState) -> NodeChoice:
@@ -105,41 +108,43 @@ class BestFirst(Strategy):
 
         def priority(node: Node) -> tuple[float, float]:
             penalty = _PENALTY * math.log2(1 + wasted_by_gain[_gain(node)])
-            belief = node.proposed.prior if proposer.free and node.parent else 1
-            freshness = belief / (1 + wasted[node] + _STALE_STEP * _stale(node))
+            prior = node.proposed.prior if proposer.traits.screened and node.parent else 1
+            freshness = prior / (1 + wasted[node] + _STALE_STEP * _stale(node))
             return value(node, state) - penalty, freshness
 
         best = max(frontier, key=priority)
         reason = (
-            f"best of {len(frontier)}: score {value(best, state):.2f}, {wasted[best]} fruitless"
+            f"best of {len(frontier)}: score {value(best, state):.2f}, "
+            f"{wasted[best]} without improvement"
         )
         return NodeChoice(best, reason, self.branching)
 
 
 def _gain(node: Node) -> object:
+    """Return a key that is equal for nodes that achieve the same."""
     score = node.score or Score()
     fixed = node.validation.fixed if node.validation else ()
     return fixed, bool(score.progress), bool(fixed and score.regressions)
 
 
 def _stale(node: Node) -> int:
-    """How many revisions in a row led here without a gain."""
+    """Count the revisions in a row that led here without an improvement."""
     return sum(1 for _ in takewhile(lambda n: not n.improved, reversed(node.lineage()[1:])))
-
-
-# Breadth-first, depth-first and beam search: sweeps of the tree in a fixed order.
-#
-# A node is never used up, since a proposer can always be asked again. So a sweep expands each node
-# once, and when it reaches the end the next sweep starts from the root.
 
 
 @dataclass(frozen=True)
 class _Sweep(Strategy):
+    """Sweeps the tree in a fixed order.
+
+    A node is never used up, since a proposer can always be asked again. So a sweep expands each
+    node once, and when it reaches the end, the next sweep starts from the root.
+    """
+
     branching: int
 
     @abstractmethod
     def place(self, node: Node) -> _Place:
-        """Where the node comes in a sweep."""
+        """Return the node's position in a sweep."""
 
     def choose(self, frontier: Sequence[Node], proposer: Proposer, state: RunState) -> NodeChoice:
         ahead = frontier
@@ -153,24 +158,30 @@ class _Sweep(Strategy):
 
 
 class BreadthFirst(_Sweep):
+    """Expands every node at one depth before any at the next."""
+
     def place(self, node: Node) -> _Place:
         return node.depth, _among_peers(node)
 
 
 class DepthFirst(_Sweep):
+    """Follows the best child down to the depth limit, then backtracks."""
+
     def place(self, node: Node) -> _Place:
         return tuple(map(_among_peers, node.lineage()))
 
 
 @dataclass(frozen=True)
 class Beam(BreadthFirst):
+    """Breadth-first search that keeps only the best `width` nodes at each depth."""
+
     width: int
 
     def prune(
         self, frontier: Sequence[Node], proposer: Proposer, state: RunState
     ) -> Iterator[tuple[Node, str]]:
         def rank(node: Node) -> _Place:
-            # An equal from an earlier sweep has had its chance.
+            # Among equal scores, a node that was expanded in vain comes last.
             better_first, *rest = _among_peers(node)
             return better_first, unimproved_expansions(node, proposer), *rest
 
@@ -179,20 +190,19 @@ class Beam(BreadthFirst):
             nodes_by_depth[node.depth].append(node)
         for level in nodes_by_depth.values():
             for node in sorted(level, key=rank)[self.width :]:
-                yield node, f"outside the beam of {self.width}"
+                yield node, f"{PruneRule.OUTSIDE_BEAM} of {self.width}"
 
 
 def _among_peers(node: Node) -> _Place:
-    """The best score first, then the proposer's own order: ids follow which reply came first."""
+    """Sort by score, then in the proposer's own order, since ids depend on timing."""
     proposed = node.proposed
     return [-part for part in merit(node)], proposed.expansion or 0, -proposed.prior, node.id
 
 
-# REx: Thompson sampling, with each node as an arm whose prior is its score.
-
-
 @dataclass(frozen=True)
 class Thompson(Strategy):
+    """Thompson sampling as in REx: each node is a bandit's arm, with its score as the prior."""
+
     seed: int
     branching: int = 1
 
@@ -201,12 +211,14 @@ class Thompson(Strategy):
 
         def shape(node: Node) -> tuple[float, float]:
             score = value(node, state)
-            return 1 + _C * score, 1 + _C * (1 - score) + unimproved_expansions(node, proposer)
+            alpha = 1 + _THOMPSON_WEIGHT * score
+            beta = 1 + _THOMPSON_WEIGHT * (1 - score) + unimproved_expansions(node, proposer)
+            return alpha, beta
 
         def draw(node: Node) -> float:
-            # By the code, not the id: then neither timing nor a resumption changes a draw.
-            dice = random.Random(f"{self.seed} {proposer.name} {turn} {node.proposed.ast_hash}")
-            return dice.betavariate(*shape(node))
+            # Seeded by the code, not the id, so that neither timing nor resuming changes a draw.
+            rng = random.Random(f"{self.seed} {proposer.name} {turn} {node.proposed.ast_hash}")
+            return rng.betavariate(*shape(node))
 
         best = max(frontier, key=draw)
         alpha, beta = shape(best)
@@ -214,22 +226,20 @@ class Thompson(Strategy):
         return NodeChoice(best, reason, self.branching)
 
 
-# One line of revisions from the verifier's critique, which falls back to its best patch.
-
-
 class Refine(Strategy):
+    """One chain of revisions from the verifier's critique, always from its best patch."""
+
     needs_model = True
 
     def choose(
         self, frontier: Sequence[Node], proposer: Proposer, state: RunState
     ) -> NodeChoice | None:
         tip = _tip(proposer, state)
-        reason = f"the best of the line: score {value(tip, state):.2f}"
-        return (
-            NodeChoice(tip, reason if tip.parent else "the first draft")
-            if tip in frontier
-            else None
-        )
+        if tip not in frontier:
+            return None
+        if tip.parent is None:
+            return NodeChoice(tip, "the first draft")
+        return NodeChoice(tip, f"the best of the chain: score {value(tip, state):.2f}")
 
     def prune(
         self, frontier: Sequence[Node], proposer: Proposer, state: RunState
@@ -237,52 +247,53 @@ class Refine(Strategy):
         tip = _tip(proposer, state)
         for node in drafts(proposer, state):
             if node.id > tip.id and node in frontier:
-                yield node, "worse than the patch that it revised"
+                yield node, PruneRule.WORSE_REVISION
 
 
 def _tip(proposer: Proposer, state: RunState) -> Node:
-    """Of equals the latest, whose critique is the newest."""
-    line = [
+    """Return the best failing draft. Among equals it is the latest, with the newest critique."""
+    chain = [
         node
         for node in drafts(proposer, state)
-        if node.validation and not node.passing and node.pruned_by != USER
+        if node.validation and not node.passing and node.pruned_by != PruneRule.USER
     ]
-    return max(reversed(line), key=merit, default=state.nodes[ROOT])
-
-
-# Self-Refine: the model criticises and revises its own draft, and sees no test's result.
+    return max(reversed(chain), key=merit, default=state.nodes[ROOT])
 
 
 @dataclass(frozen=True)
 class SelfRefine(Strategy):
+    """Self-Refine: the model criticises and revises its own draft, and sees no test results."""
+
     min_delta: float
 
     needs_model = True
     style = Style.BLIND
 
     def choose(self, frontier: Sequence[Node], proposer: Proposer, state: RunState) -> Move:
-        line = drafts(proposer, state)
-        last = line[-1] if line else state.nodes[ROOT]
+        chain = drafts(proposer, state)
+        last = chain[-1] if chain else state.nodes[ROOT]
         if last.proposed.duplicate_of is not None:
             return nothing_new(state.expansions_by(proposer.name)[-1:])
         # Edits that did not apply left nothing to read, and the reason is feedback enough.
         unapplied_edit = last.critique is not None and last.critique.source == "patch"
-        if line and not unapplied_edit and not _feedback(last):
+        if chain and not unapplied_edit and not _feedback(last):
             return Feedback(last)
-        reason = f"round {len(line)} of {_ROUNDS}" if line else "the first draft"
-        return self._end(line) or (NodeChoice(last, reason) if last in frontier else None)
+        if stop := self._end(chain):
+            return stop
+        reason = f"round {len(chain)} of {_SELF_REFINE_ROUNDS}" if chain else "the first draft"
+        return NodeChoice(last, reason) if last in frontier else None
 
-    def _end(self, line: Sequence[Node]) -> Stop | None:
-        latest = _feedback(line[-1]) if line else None
+    def _end(self, chain: Sequence[Node]) -> Stop | None:
+        latest = _feedback(chain[-1]) if chain else None
         if latest and latest.stop:
-            message = f"The critic is content, but the verifier accepts no draft; {_ADVICE}."
+            message = f"The critic finds nothing to change, but no draft passes; {_USE_REFINE}."
             return Stop(StopReason.CRITIC_STOP, message)
-        points = [100 * f.score for f in map(_feedback, line) if f and f.score is not None]
+        points = [100 * f.score for f in map(_feedback, chain) if f and f.score is not None]
         if len(points) > 1 and (gain := round(points[-1] - points[-2], 6)) < self.min_delta:
-            message = f"The critic's score changed by {gain:+g}, under --min-delta; {_ADVICE}."
+            message = f"The critic's score changed by {gain:+g}, under --min-delta; {_USE_REFINE}."
             return Stop(StopReason.NO_IMPROVEMENT, message)
-        if len(line) > _ROUNDS:
-            message = f"No draft passed in {_ROUNDS} rounds; {_ADVICE}."
+        if len(chain) > _SELF_REFINE_ROUNDS:
+            message = f"No draft passed in {_SELF_REFINE_ROUNDS} rounds; {_USE_REFINE}."
             return Stop(StopReason.NO_IMPROVEMENT, message)
         return None
 
@@ -291,21 +302,21 @@ def _feedback(node: Node) -> NodeReviewed | None:
     return next((review for review in node.reviews if review.critic == Critic.FEEDBACK), None)
 
 
-# Independent drafts with no revision: one for `one-pass`, and several for `vote`.
-#
-# The count is not made here: under every strategy, the passing code that the model wrote most often
-# is preferred (see `Opinions.shortlist`).
-
-
 @dataclass(frozen=True)
 class Drafts(Strategy):
+    """Independent drafts with no revision: one for `one-pass`, and several for `vote`.
+
+    The votes are counted by `ReviewResults.shortlist`, as they are under every strategy.
+    """
+
     number: int
 
     needs_model = True
     style = Style.INDEPENDENT
 
     def choose(self, frontier: Sequence[Node], proposer: Proposer, state: RunState) -> Move:
-        root, wanted = state.nodes[ROOT], count(self.number, "draft")
+        root = state.nodes[ROOT]
+        wanted = count(self.number, "draft")
         if root not in frontier:
             return None
         made = state.expansions_by(proposer.name)
@@ -315,9 +326,6 @@ class Drafts(Strategy):
         reason = StopReason.FRONTIER_EMPTY if gained else StopReason.NO_IMPROVEMENT
         message = f"No patch passed in {wanted}; use --strategy best-first, which revises them."
         return nothing_new(made) or Stop(reason, message)
-
-
-# The strategies by name.
 
 
 STRATEGY_BY_NAME: dict[StrategyName, Callable[[Settings], Strategy]] = {

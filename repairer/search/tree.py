@@ -1,8 +1,9 @@
-"""Growing and pruning the tree. Each change is an event, so the record misses none."""
+"""Changes to the search tree. Each one is an event, so the log misses none."""
 
 import hashlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from repairer.locate.obstacles import unparsed_files
 from repairer.locate.rank import rank_suspects
@@ -12,71 +13,83 @@ from repairer.record import events
 from repairer.record.events import Critique, Stage, StageResult, ValidationResult
 from repairer.record.log import Recorder, show_sources
 from repairer.record.state import Node
+from repairer.search.jobs import JobQueue
 from repairer.stops import Stop
-from repairer.verification.verifier import Verifier
+from repairer.verification.protocol import Verifier
 from repairer.workspace.history import changed_lines
 from repairer_sandboxes.cancel import Cancel
-
-USER = "the user"  # As a pruning rule.
 
 _RECORDED_SUSPECTS = 60
 
 
 class Tree:
+    """Adds, prunes and examines nodes.
+
+    Worker threads may use only `ast_hash_of`, `node_with` and the function from `examiner`.
+    """
+
     def __init__(self, recorder: Recorder, verifier: Verifier) -> None:
-        self.recorder, self.state, self._verifier = recorder, recorder.state, verifier
-        self._files = verifier.snapshot
-        self._root_state = verifier.ast_hash_of(Patch())
+        self.recorder = recorder
+        self.state = recorder.state
+        self._verifier = verifier
+        self._root_hash = verifier.ast_hash_of(Patch())
         self._findings: dict[int, Findings] = {}
-        self._examining = threading.Lock()
+        self._lock_by_node: dict[int, threading.Lock] = {}
+        self._recorded_findings: set[int] = set()
 
     def ast_hash_of(self, proposal: Proposal | UnappliedEdit) -> str:
+        """Return a hash that is equal for duplicates."""
         if isinstance(proposal, UnappliedEdit):
             words = " ".join(proposal.edits.split()).encode(errors="replace")
+            # The prefix is stored, and a resumed run compares with it.
             return f"misfit:{hashlib.blake2b(words, digest_size=8).hexdigest()}"
         return self._verifier.ast_hash_of(proposal.patch)
 
-    def duplicate(self, state: str) -> Node | None:
-        """The node that already has this state."""
-        is_root = state == self._root_state
-        return self.state.nodes[events.ROOT] if is_root else self.state.node_by_ast_hash.get(state)
+    def node_with(self, ast_hash: str) -> Node | None:
+        """Return the node that already has this code, if there is one."""
+        if ast_hash == self._root_hash:
+            return self.state.nodes[events.ROOT]
+        return self.state.node_by_ast_hash.get(ast_hash)
 
     def add(
         self,
         parent: Node,
         proposer: str,
         proposal: Proposal | UnappliedEdit,
-        state: str,
+        ast_hash: str,
         expansion: int | None = None,
     ) -> Node:
-        duplicate = self.duplicate(state)
-        # Edits that do not fit leave the code as the parent has it, and can be revised from there.
-        fitted = (
-            Proposal(parent.patch, proposal.summary)
-            if isinstance(proposal, UnappliedEdit)
-            else proposal
-        )
-        show_sources(self.recorder, self._files, fitted.patch.paths)
+        """Add a child to `parent`. Unless it is a duplicate, it then waits to be validated."""
+        original = self.node_with(ast_hash)
+        if isinstance(proposal, UnappliedEdit):
+            # The code stays as the parent has it, and can be revised from there.
+            applied = Proposal(parent.patch, proposal.summary)
+        else:
+            applied = proposal
+        show_sources(self.recorder, self._verifier.snapshot, applied.patch.paths)
         proposed = events.NodeProposed(
             node=len(self.state.nodes),
             parent=parent.id,
             proposer=proposer,
-            summary=fitted.summary,
-            patch=fitted.patch,
-            ast_hash=state,
+            summary=applied.summary,
+            patch=applied.patch,
+            ast_hash=ast_hash,
             expansion=expansion,
-            rule=fitted.rule,
-            location=fitted.location,
-            prior=round(fitted.prior, 4),
+            rule=applied.rule,
+            location=applied.location,
+            prior=round(applied.prior, 4),
             signal=parent.critique.source if parent.critique else "",
-            warnings=fitted.warnings,
-            duplicate_of=duplicate.id if duplicate else None,
+            warnings=applied.warnings,
+            duplicate_of=original.id if original else None,
         )
         self.recorder.emit(proposed)
         node = self.state.nodes[proposed.node]
-        if isinstance(proposal, UnappliedEdit) and not duplicate:
+        if isinstance(proposal, UnappliedEdit) and not original:
             self.record_validation(node, unapplied_edit_result(proposal.critique))
         return node
+
+    def start_validation(self, node: Node) -> None:
+        self.recorder.emit(events.JudgingStarted(node.id))
 
     def record_validation(self, node: Node, validation: ValidationResult) -> None:
         self.recorder.emit(events.NodeJudged(node.id, validation))
@@ -86,42 +99,62 @@ class Tree:
             self.recorder.emit(events.NodePruned(node.id, rule))
 
     def disable(self, proposer: str, stop: Stop) -> None:
+        """Record that the proposer is not to be asked again, and why."""
         earlier = self.state.disabled.get(proposer)
         if earlier is None or earlier.reason is not stop.reason:
             self.recorder.emit(events.ProposerRetired(proposer, stop.reason, stop.message))
 
     def examine(self, node: Node, cancel: Cancel) -> Findings:
-        """From any thread."""
-        with self._examining:
+        """Run the node's failing tests, and rank and record the suspect lines."""
+        findings = self._localise(node, cancel)
+        self._record_findings(node, findings)
+        return findings
+
+    def examiner(self, jobs: JobQueue, cancel: Cancel) -> Callable[[Node], Findings]:
+        """Return `examine` for a worker thread. It leaves the recording to the scheduler."""
+
+        def examine(node: Node) -> Findings:
+            findings = self._localise(node, cancel)
+            jobs.post(partial(self._record_findings, node, findings))
+            return findings
+
+        return examine
+
+    def _localise(self, node: Node, cancel: Cancel) -> Findings:
+        """Return the node's findings. Threads wait for each other only on the same node."""
+        with self._lock_by_node.setdefault(node.id, threading.Lock()):
             if node.id not in self._findings:
-                self._findings[node.id] = self._locate(node, cancel)
+                assert node.validation
+                evidence = self._verifier.evidence(node.patch, node.validation, cancel)
+                changed = changed_lines(self._verifier.changes, evidence.files)
+                self._findings[node.id] = Findings(evidence, rank_suspects(evidence, changed))
             return self._findings[node.id]
 
-    def _locate(self, node: Node, cancel: Cancel) -> Findings:
-        assert node.validation
-        evidence = self._verifier.evidence(node.patch, node.validation, cancel)
-        suspects = rank_suspects(evidence, changed_lines(self._verifier.changes, evidence.files))
-        shown = tuple(
-            events.SuspectLine(s.path, s.line, round(s.score, 3))
-            for s in suspects.lines[:_RECORDED_SUSPECTS]
+    def _record_findings(self, node: Node, findings: Findings) -> None:
+        if node.id in self._recorded_findings:
+            return
+        self._recorded_findings.add(node.id)
+        suspects = tuple(
+            events.SuspectLine(suspect.path, suspect.line, round(suspect.score, 3))
+            for suspect in findings.suspects.lines[:_RECORDED_SUSPECTS]
         )
-        show_sources(self.recorder, self._files, (suspect.path for suspect in shown))
-        self.recorder.emit(events.Located(node.id, shown))
-        for path in unparsed_files(evidence, suspects):
+        show_sources(self.recorder, self._verifier.snapshot, (each.path for each in suspects))
+        self.recorder.emit(events.Located(node.id, suspects))
+        for path in unparsed_files(findings.evidence, findings.suspects):
             warning = f"{path} could not be parsed, so no template edits it."
             if all(note.text != warning for note in self.state.notes):
                 self.recorder.emit(events.Noted(warning, warning=True))
-        return Findings(evidence, suspects)
 
 
 def unapplied_edit_result(critique: str) -> ValidationResult:
+    """Return the validation result of edits that do not apply."""
     return ValidationResult(
         (StageResult(Stage.APPLIES, False),), critique=Critique("patch", critique)
     )
 
 
-def branch(node: Node) -> Iterator[Node]:
-    """The node and all below it."""
+def subtree(node: Node) -> Iterator[Node]:
+    """Yield the node and all of its descendants."""
     yield node
     for child in node.children:
-        yield from branch(child)
+        yield from subtree(child)

@@ -1,7 +1,7 @@
 """What the search needs from the tests: the `Verifier` protocol."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from repairer.locate.evidence import Evidence
 from repairer.patch.patch import Files, Patch
@@ -10,13 +10,6 @@ from repairer.verification.execution import TestMode
 from repairer.verification.overfitting import OverfittingReport
 from repairer.workspace.history import RecentChange
 from repairer_sandboxes.cancel import Cancel
-
-
-class Validated(NamedTuple):
-    """A patch's result, and what testing it showed about the test suite itself."""
-
-    result: ValidationResult
-    discoveries: object = None  # Opaque to the search, which hands it to `Verifier.learn`.
 
 
 class Verifier(Protocol):
@@ -42,16 +35,12 @@ class Verifier(Protocol):
         """Return a hash that is equal for patches that the tests cannot tell apart."""
 
     def validate(
-        self, patch: Patch, parent: ValidationResult | None, test_mode: TestMode, cancel: Cancel
-    ) -> Validated:
+        self, patch: Patch, parent: ValidationResult, test_mode: TestMode, cancel: Cancel
+    ) -> ValidationResult:
         """Test a candidate in stages, cheapest first.
 
-        Regression tests run if it improves on `parent` or fixes every target. Without a parent,
-        only the latter is of interest.
+        Regression tests run if it improves on `parent` or fixes every target.
         """
-
-    def learn(self, discoveries: object) -> None:
-        """Apply the discoveries of a validation, so that later ones benefit from them."""
 
     def evidence(self, patch: Patch, validation: ValidationResult, cancel: Cancel) -> Evidence:
         """Run the tests that fail with the patch, and return their failures and coverage."""

@@ -2,24 +2,17 @@ import os
 from contextlib import ExitStack
 
 import pytest
-from msgspec.structs import replace
 
-from repairer.patch.patch import Patch
 from repairer.run.run import Run
 from repairer.settings.model import Settings
-from repairer.verification.execution import TestMode
-from tests.search.rig import FILES, Search
+from tests.search.searches import FILES, Search
 from tests.support.messages_server import MessagesServer
-from tests.verification.rig import judging
+from tests.support.repos import write_files
 
 
-@pytest.fixture(scope="session")
-def calc(tmp_path_factory, lean_python, quickest_sandbox):
-    """One sandbox and baseline for all searches, which test each distinct patch only once."""
-    with judging(tmp_path_factory.mktemp("calc"), FILES, lean_python, quickest_sandbox) as judge:
-        for name in ("validate", "evidence", "check_overfitting", "run_final_verification"):
-            setattr(judge.verifier, name, remembering(getattr(judge.verifier, name)))
-        yield judge
+@pytest.fixture
+def directory(tmp_path):
+    return write_files(tmp_path / "project", FILES).resolve()
 
 
 @pytest.fixture
@@ -39,29 +32,16 @@ def serve(monkeypatch):
 
 
 @pytest.fixture
-def start(calc, serve, tmp_path):
-    """A search of the project in `rig`, ready to `finish`. With `resume`, that one goes on."""
+def start(directory, serve, tmp_path):
+    """Set up a search, ready to `finish`. With `resume`, it continues that earlier search."""
 
-    def start(script, free=None, resume=None, **options):
+    def start(script, *proposers, resume=None, **options):
         settings = Settings(**{"runs_dir": str(tmp_path / "runs"), **options})
         server = serve(script) if script else None
         if resume:
             run = Run.reopen(resume.run.recorder.path, settings)
         else:
-            run = Run.create("fix", calc.run.state.started.path, settings)
-            run.emit(replace(calc.run.state.baseline))
-        return Search(run, calc.verifier, server, free)
+            run = Run.create("fix", directory, settings)
+        return Search(run, server, proposers)
 
     return start
-
-
-def remembering(method):
-    results = {}
-
-    def remembered(*arguments, **named):
-        key = repr([each for each in arguments if isinstance(each, Patch | list | TestMode)])
-        if key not in results:
-            results[key] = method(*arguments, **named)
-        return results[key]
-
-    return remembered

@@ -1,9 +1,9 @@
 from repairer.record.events import Phase, PhaseStarted
-from tests.search.rig import Blind, Model, write
+from tests.search.searches import ListProposer, Model, write
 from tests.support.messages_server import hang
 
 
-def test_pruning_drops_a_branch_and_hangs_up_on_its_call(start):
+def test_pruning_drops_a_branch_and_cancels_its_call(start):
     model = Model("a1", "b2", hang().but(during=lambda: search.send("prune", "a1")), "c3")
     search = start(model)
     search.finish()
@@ -20,9 +20,9 @@ def test_pruning_the_root_ends_the_search(start):
     assert "root was pruned" in search.result.message
 
 
-def test_a_patch_that_is_pruned_while_it_is_confirmed_is_not_accepted(start):
+def test_a_patch_that_is_pruned_during_final_verification_is_not_accepted(start):
     search = start(Model("z3", "a3"))
-    once_confirming(search, lambda: search.send("prune", "z3")).finish()
+    at_final_verification(search, lambda: search.send("prune", "z3")).finish()
     assert (search.accepted, search.pruned) == ("a3", {"z3": "the user"})
 
 
@@ -36,20 +36,22 @@ def test_a_hint_is_read_next_and_once(start):
     assert hinted == [False, False, True, False]
 
 
-def test_a_hint_on_a_patch_that_is_being_confirmed_is_still_answered(start):
+def test_a_hint_on_a_patch_in_final_verification_is_still_answered(start):
     search = start(Model("z3", "a3"))
-    once_confirming(search, lambda: search.send("hint", "z3", "Mind the sign.")).finish()
+    at_final_verification(search, lambda: search.send("hint", "z3", "Mind the sign.")).finish()
     assert (search.expanded, search.accepted) == ("root z3", "a3")
 
 
 def test_without_a_model_a_hint_gets_a_note(start):
-    search = start(None, Blind("a0", before=lambda name: search.send("hint", "root", "Look.")))
+    search = start(
+        None, ListProposer("a0", before=lambda name: search.send("hint", "root", "Look."))
+    )
     search.finish()
     assert search.reason == "frontier_empty"
     assert "Only a model can read a hint" in search.state.notes[0].text
 
 
-def once_confirming(search, action):
+def at_final_verification(search, action):
     actions = [action]
 
     def on_phase(event):

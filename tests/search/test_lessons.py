@@ -1,17 +1,10 @@
-from pathlib import Path
-
 import pytest
 
 from repairer.run.memory import Memory
-from tests.search.rig import Model
+from tests.search.searches import Model
 from tests.support.messages_server import refusal
 
 LESSON = "The fault is not in negate alone."
-
-
-@pytest.fixture
-def directory(calc):
-    return Path(calc.run.state.started.path)
 
 
 def test_a_failed_branch_leaves_a_lesson_for_the_next(start, tmp_path):

@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from repairer.record.events import NodeJudged
-from tests.search.rig import Blind, Model, code, name_of, patch_in, scored, write
+from tests.search.searches import ListProposer, Model, code, name_of, patch_in, scored, write
 from tests.support.messages_server import submit
 
 TEST_RESULTS = "signal from: tests"
@@ -15,7 +15,9 @@ def test_best_first_revises_a_failure_once_and_keeps_a_fresh_draft_in_reach(star
     search = start(model).finish()
     assert search.expanded == "root a0 root c2 c2 c2 c2 c2 c2"
     assert search.accepted == "i3"
-    assert search.state.expansions[3].started.reason == "best of 4: score 0.67, 0 fruitless"
+    assert (
+        search.state.expansions[3].started.reason == "best of 4: score 0.67, 0 without improvement"
+    )
     assert search.node("i3").proposed.signal == "tests"
 
 
@@ -62,20 +64,20 @@ def test_thompson_draws_from_rexs_distribution_and_repeats_with_its_seed(start, 
 
     shapes, draw = set(), random.Random.betavariate
 
-    def spy(dice, alpha, beta):
+    def spy(rng, alpha, beta):
         shapes.add((round(alpha, 2), round(beta, 2)))
-        return draw(dice, alpha, beta)
+        return draw(rng, alpha, beta)
 
     monkeypatch.setattr(random.Random, "betavariate", spy)
     first, second = search(), search()
     assert first.expanded == second.expanded == "root a1 a1 c2 c2"
-    # No score; a third, before and after a fruitless expansion; two thirds, likewise.
+    # No score; a third, before and after an unimproved expansion; two thirds, likewise.
     assert shapes == {(1, 21), (7.67, 14.33), (7.67, 15.33), (14.33, 7.67), (14.33, 8.67)}
     reasons = [[e.started.reason for e in s.state.expansions.values()] for s in (first, second)]
     assert reasons[0] == reasons[1]
 
 
-def test_refine_follows_one_line_and_keeps_the_best_rather_than_the_last(start):
+def test_refine_follows_one_chain_and_keeps_the_best_rather_than_the_last(start):
     model = Model("a1", "b2", "c0", "d2", "e1")
     search = start(model, strategy="refine", max_candidates=5).finish()
     assert search.expanded == "root a1 b2 b2 d2"
@@ -146,24 +148,26 @@ def test_one_pass_makes_one_call(start, draft, reason):
 
 @pytest.mark.parametrize("strategy", ["beam", "breadth-first", "depth-first", "thompson"])
 def test_a_tree_strategy_needs_no_model(start, strategy):
-    search = start(None, Blind("a0", "b1", "c3"), strategy=strategy).finish()
+    search = start(None, ListProposer("a0", "b1", "c3"), strategy=strategy).finish()
     assert (search.accepted, search.pruned) == ("c3", {"a0": "no gain"})
 
 
 def test_a_patch_is_tested_while_its_sibling_is_still_being_written(start):
-    judged, overlapped = threading.Event(), []
+    validated, overlapped = threading.Event(), []
 
     class Slow(Model):
         def branch(self, name):
-            wait = (lambda: overlapped.append(judged.wait(20))) if name == "b3" else None
+            wait = (lambda: overlapped.append(validated.wait(20))) if name == "b3" else None
             return write(name).but(during=wait)
 
-    search = start(Slow("a1 b3"), branching=2).on(NodeJudged, lambda event: judged.set()).finish()
+    search = (
+        start(Slow("a1 b3"), branching=2).on(NodeJudged, lambda event: validated.set()).finish()
+    )
     assert (overlapped, search.accepted) == ([True], "b3")
     assert [name_of(child) for child in search.state.expansions[0].children] == ["a1", "b3"]
 
 
-def test_a_resumed_sweep_goes_on_where_it_stopped(start):
+def test_a_resumed_sweep_continues_where_it_stopped(start):
     options = {"strategy": "breadth-first", "branching": 2}
     first = start(Model("a0 b1", "c2 d1"), max_candidates=4, **options).finish()
     assert (first.reason, first.expanded) == ("candidate_budget", "root b1")

@@ -22,6 +22,7 @@ from repairer.propose.model.replies import Outdated, read_list
 from repairer.propose.model.tools import Toolbox
 from repairer.propose.model.untrusted_text import as_data
 from repairer.propose.protocol import (
+    LLM_BASED,
     Batch,
     CodeRunner,
     Findings,
@@ -41,7 +42,7 @@ _Ending = Conclusion | CallFailed | Stop
 
 class ModelProposer:
     name = "model"
-    free = False
+    traits = LLM_BASED
 
     def __init__(
         self,

@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 from repairer.locate.evidence import Suspects
 from repairer.locate.obstacles import SYNTAX_ERRORS
-from repairer.propose.protocol import Batch, Findings, Proposal, ProposalRequest
+from repairer.propose.protocol import TEMPLATE_BASED, Batch, Findings, Proposal, ProposalRequest
 from repairer.propose.templates.project import ProjectIndex
 from repairer.propose.templates.rewriting import Code, Edit, Statement, is_docstring
 from repairer.propose.templates.rule import Rule
@@ -350,7 +350,7 @@ class TemplateProposer:
     """Proposes candidates from the template rules, in batches."""
 
     name = "templates"
-    free = True
+    traits = TEMPLATE_BASED
 
     def __init__(self, seed: int = 0) -> None:
         self._seed = seed

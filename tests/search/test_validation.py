@@ -1,15 +1,15 @@
-"""A second look is taken when the search can afford it."""
+"""Inconclusive candidates are retested when the search can afford it."""
 
 import pytest
 from msgspec.structs import replace
 
 from repairer.patch.patch import Patch
-from repairer.propose.protocol import Batch, Proposal
+from repairer.propose.protocol import TEMPLATE_BASED, Batch, Proposal
 from repairer.record.events import Critique, NodeJudged, NodeProposed, Score, ValidationResult
 from repairer.record.state import Node
 from repairer.run.fix import search
 from repairer.run.run import Run
-from repairer.search.unsettled import RetestQueue
+from repairer.search.validation import RetestQueue
 from repairer.verification.execution import TestMode
 from tests.verification.rig import judging
 
@@ -22,23 +22,23 @@ def node(fixed=0):
 
 
 def test_a_hang_is_waited_for_only_late_or_when_nothing_else_is_left():
-    inconclusive = RetestQueue([hanging := node()], 100)
-    assert inconclusive.next(1, idle=False) is None
-    assert inconclusive.next(4, idle=False).test_mode is TestMode.RETEST
-    inconclusive.add(hanging, glanced=True)
-    assert inconclusive.next(5, idle=False) is None
-    look = inconclusive.next(5, idle=True)
-    assert (look.node, look.test_mode) == (hanging, TestMode.RETEST_LONG)
-    inconclusive.put_back(look)
-    assert inconclusive.next(30, idle=False).node is hanging
+    retests = RetestQueue([hanging := node()], 100)
+    assert retests.next(1, idle=False) is None
+    assert retests.next(4, idle=False).test_mode is TestMode.RETEST
+    retests.add(hanging, retested=True)
+    assert retests.next(5, idle=False) is None
+    retest = retests.next(5, idle=True)
+    assert (retest.node, retest.test_mode) == (hanging, TestMode.RETEST_LONG)
+    retests.put_back(retest)
+    assert retests.next(30, idle=False).node is hanging
 
 
 def test_a_gain_that_ran_out_of_time_goes_first_but_cannot_take_all_the_time():
-    inconclusive = RetestQueue([node(), promising := node(fixed=1), node(fixed=1)], 100)
-    look = inconclusive.next(0.5, idle=False)
-    assert (look.node, look.test_mode) == (promising, TestMode.RETEST_LONG)
-    inconclusive.charge(look, 5)
-    assert inconclusive.next(6, idle=False).test_mode is TestMode.RETEST
+    retests = RetestQueue([node(), promising := node(fixed=1), node(fixed=1)], 100)
+    retest = retests.next(0.5, idle=False)
+    assert (retest.node, retest.test_mode) == (promising, TestMode.RETEST_LONG)
+    retests.charge(retest, 5)
+    assert retests.next(6, idle=False).test_mode is TestMode.RETEST
 
 
 def rejected_in_reused_fork(failure):
@@ -51,14 +51,14 @@ def rejected_in_reused_fork(failure):
 
 def test_rejections_by_a_reused_fork_get_a_share_of_the_last_seconds_and_rare_ones_go_first():
     nodes = [rejected_in_reused_fork(failure) for failure in ("usual", "usual", "rare")]
-    inconclusive = RetestQueue(nodes, 100)
-    assert inconclusive.next(90, idle=True) is None
-    assert inconclusive.next_from_reused_fork(70, idle=False) is None
-    look = inconclusive.next_from_reused_fork(90, idle=False)
-    assert look.node is nodes[0]
-    inconclusive.charge(look, 10)
-    assert inconclusive.next_from_reused_fork(99, idle=False) is None
-    assert inconclusive.next_from_reused_fork(99, idle=True).node is nodes[2]
+    retests = RetestQueue(nodes, 100)
+    assert retests.next(90, idle=True) is None
+    assert retests.next_from_reused_fork(70, idle=False) is None
+    retest = retests.next_from_reused_fork(90, idle=False)
+    assert retest.node is nodes[0]
+    retests.charge(retest, 10)
+    assert retests.next_from_reused_fork(99, idle=False) is None
+    assert retests.next_from_reused_fork(99, idle=True).node is nodes[2]
 
 
 # A candidate that gives more than 100 leaves a dialect behind, where the fork cannot see it.
@@ -81,7 +81,8 @@ VALUES = (101, 102, 103, 2)
 
 
 class Values:
-    name, free = "templates", True
+    name = "templates"
+    traits = TEMPLATE_BASED
 
     def propose(self, request):
         if request.node.parent:

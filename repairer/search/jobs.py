@@ -1,10 +1,11 @@
-"""Jobs that run side by side, and the one queue through which the engine hears of anything."""
+"""Jobs on worker threads, and the one queue that brings their results to the scheduler."""
 
 import queue
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import StrEnum
 from functools import partial
 from typing import TypeVar
 
@@ -14,40 +15,56 @@ from repairer_sandboxes.cancel import Cancel, Cancelled
 T = TypeVar("T")
 
 
+class JobKind(StrEnum):
+    """What a job does."""
+
+    CHEAP_EXPANSION = "cheap expansion"
+    COSTLY_EXPANSION = "costly expansion"
+    VALIDATION = "validation"
+    RETEST = "retest"
+    REVIEW = "review"
+
+
 @dataclass(eq=False)
 class Job:
-    kind: str
+    """Work on one node, running on a thread of its own."""
+
+    kind: JobKind
     node: int
     cancel: Cancel = field(default_factory=Cancel)
 
 
 class JobQueue:
-    """Work happens on other threads; its results are handled on the engine's, one at a time."""
+    """Runs jobs on worker threads, and handles their results on the thread that calls `receive`."""
 
     def __init__(self) -> None:
         self.running: set[Job] = set()
-        self.count_by_kind: Counter[str] = Counter()
+        self._count_by_kind: Counter[JobKind] = Counter()
         self._queue: queue.SimpleQueue[CommandReceived | Callable[[], None]] = queue.SimpleQueue()
 
+    def count(self, kind: JobKind) -> int:
+        """Return how many jobs of this kind are running."""
+        return self._count_by_kind[kind]
+
     def post(self, message: CommandReceived | Callable[[], None]) -> None:
-        """From any thread: a command, or something to do on the engine's."""
+        """Send the scheduler a command, or a function to call. Any thread may do this."""
         self._queue.put(message)
 
     def start(
         self,
-        kind: str,
+        kind: JobKind,
         node: int,
         work: Callable[[Cancel], T],
         on_end: Callable[[T | Exception], None],
     ) -> None:
-        """`on_end` gets the result, or the exception that the work raised."""
+        """Run `work` on a new thread. `receive` later calls `on_end` with its result or error."""
         job = Job(kind, node)
         self.running.add(job)
-        self.count_by_kind[kind] += 1
+        self._count_by_kind[kind] += 1
 
         def end(result: T | Exception) -> None:
             self.running.remove(job)
-            self.count_by_kind[kind] -= 1
+            self._count_by_kind[kind] -= 1
             on_end(result)
 
         def run() -> None:
@@ -58,20 +75,22 @@ class JobQueue:
 
         threading.Thread(target=run, name=f"{kind} {node}", daemon=True).start()
 
-    def receive(self, seconds: float) -> Iterator[CommandReceived]:
-        """Waits for news, and takes all there is: it ends finished jobs, and yields commands."""
+    def receive(self, seconds: float, on_command: Callable[[CommandReceived], None]) -> bool:
+        """Wait for a message, handle all that have arrived, and return whether there were any."""
+        received = False
         while True:
             try:
-                message = self._queue.get(timeout=seconds)
+                message = self._queue.get(timeout=0 if received else seconds)
             except queue.Empty:
-                return
-            seconds = 0
+                return received
+            received = True
             if isinstance(message, CommandReceived):
-                yield message
+                on_command(message)
             else:
                 message()
 
     def cancel(self, which: Callable[[Job], bool] = lambda job: True) -> None:
+        """Ask jobs to end, without waiting for them. Any thread may do this."""
         for job in list(self.running):
             if which(job):
                 job.cancel.set()

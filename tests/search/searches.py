@@ -1,20 +1,22 @@
-"""Whole searches in this process: the real SDK, engine and sandbox, with a scripted model.
+"""Whole searches in this process: the real scheduler and SDK, a scripted model, fake tests.
 
-The project has three faults. A patch is named by a letter and the number that it mends, so "b2"
-mends two, and "c3" passes. Patches with different names are different code, but for those that
+The project has three faults. A patch is named by a letter and the number that it fixes, so "b2"
+fixes two, and "c3" passes. Patches with different names are different code, except those that
 pass: every "…3" is the one right repair, unless it is a key of `OTHER_REPAIRS`.
 """
 
 import json
 import re
 from collections import defaultdict
+from dataclasses import replace
 
 from repairer.propose.model import prompts
-from repairer.propose.protocol import Batch, Proposal
-from repairer.record.events import CommandReceived
+from repairer.propose.protocol import TEMPLATE_BASED, Batch, Proposal
+from repairer.record.events import BaselineMeasured, CommandReceived
 from repairer.run.fix import search
 from repairer.run.proposers import model_proposer
-from repairer.search.minimise import MINIMISER
+from repairer.search.finalise import MINIMISER
+from tests.search.fakes import FakeClock, FakeVerifier
 from tests.support.messages_server import call
 
 SOURCE = """\
@@ -33,17 +35,20 @@ def negate(n):
 def same(n):
     return n
 """
-WRONG, RIGHT = ("n + 2", "n * 2", "n + 1"), ("n * 2", "n * n", "-n")
+PAST_HEAD_START = 10  # Seconds.
+WRONG = ("n + 2", "n * 2", "n + 1")
+RIGHT = ("n * 2", "n * n", "-n")
 OTHER_REPAIRS = {"x3": "0 - n", "y3": "n * -1", "z3": "-abs(n)"}
+EXPECTED = {"double": 10, "square": 25, "negate": -5, "same": 5}
 FILES = {
     "calc.py": SOURCE.format(*WRONG),
     "test_calc.py": "from calc import double, negate, same, square\n"
     + "".join(
         f"\n\ndef test_{name}():\n    assert {name}(5) == {result}\n"
-        for name, result in (("double", 10), ("square", 25), ("negate", -5), ("same", 5))
+        for name, result in EXPECTED.items()
     ),
 }
-_PURPOSE_BY_DEMAND = {
+_PURPOSE_BY_INSTRUCTION = {
     "Do not edit yet": "diagnose",
     prompts.LESSON: "lesson",
     prompts.REVIEW: "review",
@@ -54,9 +59,9 @@ _PURPOSE_BY_DEMAND = {
 
 
 def code(name):
-    mended = int(name[1])
-    last = OTHER_REPAIRS.get(name, RIGHT[2]) if mended == 3 else f"n + {ord(name[0])}"
-    return SOURCE.format(*RIGHT[: min(mended, 2)], *WRONG[mended:2], last)
+    fixed = int(name[1])
+    last = OTHER_REPAIRS.get(name, RIGHT[2]) if fixed == 3 else f"n + {ord(name[0])}"
+    return SOURCE.format(*RIGHT[: min(fixed, 2)], *WRONG[fixed:2], last)
 
 
 def write(name, text=None):
@@ -70,7 +75,7 @@ def scored(score, **fields):
 
 
 def purpose_of(request):
-    return next((p for text, p in _PURPOSE_BY_DEMAND.items() if text in request.text), "patch")
+    return next((p for text, p in _PURPOSE_BY_INSTRUCTION.items() if text in request.text), "patch")
 
 
 def patch_in(request):
@@ -106,13 +111,17 @@ class Model:
         return write(name)
 
 
-class Blind:
-    """A free proposer with a fixed list of patches for the root, which it gives one at a time."""
+class ListProposer:
+    """Proposes a fixed list of patches for the root, one at a time."""
 
-    name, free = "templates", True
-
-    def __init__(self, *names, before=lambda name: None, warnings=()):
-        self._names, self._before, self._warnings = list(names), before, warnings
+    def __init__(
+        self, *names, before=lambda name: None, warnings=(), name="templates", traits=TEMPLATE_BASED
+    ):
+        self.name = name
+        self.traits = traits
+        self._names = list(names)
+        self._before = before
+        self._warnings = warnings
 
     def propose(self, request):
         if request.node.parent or not self._names:
@@ -128,21 +137,44 @@ class Blind:
 class Search:
     """One run, with a model if it has a server."""
 
-    def __init__(self, run, verifier, server, free):
-        self.run, self.state, self.server = run, run.state, server
-        self._verifier = verifier
-        self._proposers = [*filter(None, [free]), *([model_proposer(run, verifier)] * bool(server))]
+    def __init__(self, run, server, proposers):
+        self.run = run
+        self.state = run.state
+        self.server = server
+        self.clock = FakeClock(0)
+        self.verifier = FakeVerifier(FILES, EXPECTED, self.clock)
+        if run.state.baseline is None:
+            run.emit(BaselineMeasured(self.verifier.targets, passed=1, skipped=0, seconds=0.1))
+        self.clock.advance(run.state.baseline.at)
+        self._proposers = list(proposers)
+        if server:
+            self._proposers.append(model_proposer(run, self.verifier))
+
+    def after(self, seconds):
+        """Begin the search with this much of its time gone."""
+        self.clock.advance(seconds)
+        return self
 
     def finish(self):
-        self.result = self.run.execute(lambda run: search(run, self._verifier, self._proposers))
+        def with_clock(config):
+            return replace(config, clock=self.clock)
+
+        self.result = self.run.execute(
+            lambda run: search(run, self.verifier, self._proposers, with_clock)
+        )
         log = self.run.directory / "error.log"
         assert not log.exists(), log.read_text()
         assert not (self.server and self.server.refused)
         return self
 
     def on(self, kind, action):
-        """Calls `action` with each event of this kind."""
-        self.run.recorder.listeners.append(lambda event: isinstance(event, kind) and action(event))
+        """Call `action` with each event of this kind."""
+
+        def listener(event):
+            if isinstance(event, kind):
+                action(event)
+
+        self.run.recorder.listeners.append(listener)
         return self
 
     def send(self, command, name, text=""):

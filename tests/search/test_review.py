@@ -1,25 +1,26 @@
 import threading
+from dataclasses import replace
 
 import pytest
 
 from repairer.record.events import NodeReviewed, ProposerRetired
 from repairer.run.fix import fix
 from repairer.run.run import Run
-from repairer.search import engine, turns
 from repairer.settings.model import Settings
-from tests.search.rig import SOURCE, Blind, Model, code, patch_in, scored, write
+from tests.search.searches import (
+    PAST_HEAD_START,
+    SOURCE,
+    ListProposer,
+    Model,
+    code,
+    patch_in,
+    scored,
+    write,
+)
 from tests.support.messages_server import hang, outdated, spend_cap
 from tests.support.repos import write_files
 
 SOUND = [scored(90, reason="It is sound.")]
-
-
-@pytest.fixture(autouse=True)
-def patient(monkeypatch):
-    """However slow the machine, the free proposers go first, and a review follows at once."""
-    monkeypatch.setattr(turns, "_HEAD_START_SECONDS", 60)
-    monkeypatch.setattr(turns, "_HEAD_START_SHARE", 1)
-    monkeypatch.setattr(engine, "_RIVALS_BEFORE_REVIEW_SECONDS", 0)
 
 
 def test_a_templates_patch_costs_one_review(tmp_path, serve, lean_python, quickest_sandbox):
@@ -33,7 +34,12 @@ def test_a_templates_patch_costs_one_review(tmp_path, serve, lean_python, quicke
         python=str(lean_python), sandbox=(quickest_sandbox,), jobs=1, runs_dir=str(tmp_path / "r")
     )
     run = Run.create("fix", write_files(tmp_path / "project", files), settings)
-    result = run.execute(fix)
+
+    def with_counting_clock(config):
+        """Count candidates as time, so that the head start outlasts any machine's load."""
+        return replace(config, clock=lambda: run.state.candidates / 20)
+
+    result = run.execute(lambda run: fix(run, with_counting_clock))
     assert (result.stop_reason, result.confidence) == ("accepted", "high")
     assert [call.asked.purpose for call in run.state.calls.values()] == ["review"]
     assert "+    return width * height" in server.requests[0].text
@@ -41,22 +47,22 @@ def test_a_templates_patch_costs_one_review(tmp_path, serve, lean_python, quicke
 
 @pytest.mark.parametrize("approval", ["**APPROVE**: it is right.", write("a3")])
 def test_an_approved_patch_is_accepted_without_a_draft(start, approval):
-    search = start(Model(review=[approval]), Blind("a3")).finish()
+    search = start(Model(review=[approval]), ListProposer("a3")).finish()
     assert (search.accepted, search.purposes, search.warnings) == ("a3", ["review"], "")
     assert sum(bool(node.selected_because) for node in search.state.nodes.values()) == 1
 
 
 def test_a_veto_sends_the_model_to_work_with_its_reason(start):
     model = Model("a3", review=["VETO: negate(-1) stays negative."])
-    search = start(model, Blind("z3")).finish()
+    search = start(model, ListProposer("z3")).finish()
     assert (search.accepted, search.purposes) == ("a3", ["review", "draft"])
     assert "From model: negate(-1) stays negative." in model.asked["patch"][0].text
     assert search.result.confidence == "high"
 
 
-def test_a_vetoed_patch_that_nothing_betters_has_low_confidence(start):
+def test_a_vetoed_patch_that_nothing_improves_on_has_low_confidence(start):
     model = Model("Hmm.", review=["VETO: negate(-1) stays negative."])
-    search = start(model, Blind("z3")).finish()
+    search = start(model, ListProposer("z3")).finish()
     assert (search.accepted, search.result.confidence) == ("z3", "low")
     assert "vetoed this patch, and nothing better was found: negate(-1)" in search.warnings
 
@@ -65,7 +71,7 @@ def test_a_vetoed_patch_that_nothing_betters_has_low_confidence(start):
 def test_an_improvement_wins_and_keeps_what_the_tests_do_not_need(start, after_veto):
     better = write("better", code("a3").replace("    return n\n", "    return +n\n"))
     model = Model(better, review=["VETO: same(True)" if after_veto else better])
-    search = start(model, Blind("a3")).finish()
+    search = start(model, ListProposer("a3")).finish()
     assert search.accepted == "better"
     with open(search.result.patch_file) as patch:
         assert "+    return +n" in patch.read()
@@ -79,43 +85,44 @@ def test_an_improvement_wins_and_keeps_what_the_tests_do_not_need(start, after_v
     ],
     ids=["replaced", "kept"],
 )
-def test_a_doubtful_edit_counts_only_while_the_improvement_keeps_it(start, text, confidence):
-    free = Blind("z3", warnings=("It may only fit the tests.",))
-    search = start(Model(review=[write("better", text)]), free).finish()
+def test_an_edits_warning_counts_only_while_the_improvement_keeps_it(start, text, confidence):
+    templates = ListProposer("z3", warnings=("It may only fit the tests.",))
+    search = start(Model(review=[write("better", text)]), templates).finish()
     assert (search.accepted, search.result.confidence) == ("better", confidence)
 
 
-def test_an_improvement_that_fails_the_tests_is_only_a_doubt(start):
-    search = start(Model(review=[write("b2")]), Blind("a3")).finish()
+def test_an_improvement_that_fails_the_tests_is_only_a_warning(start):
+    search = start(Model(review=[write("b2")]), ListProposer("a3")).finish()
     assert (search.accepted, search.result.confidence) == ("a3", "low")
     assert "preferred a patch" in search.warnings
     assert search.purposes == ["review"]
 
 
 def test_a_review_may_find_the_test_outdated(start):
-    search = start(Model(review=[outdated("It undoes a change.")]), Blind("a3")).finish()
+    search = start(Model(review=[outdated("It undoes a change.")]), ListProposer("a3")).finish()
     assert (search.reason, search.result.patch_file) == ("test_outdated", None)
 
 
 @pytest.mark.parametrize("reply", [spend_cap(), "Hmm."])
-def test_without_a_usable_review_the_search_for_rivals_goes_on(start, reply):
-    search = start(Model(review=[reply]), Blind("a3", "b0", "c0", "d0")).finish()
+def test_without_a_usable_review_the_search_for_alternatives_continues(start, reply):
+    search = start(Model(review=[reply]), ListProposer("a3", "b0", "c0", "d0")).finish()
     assert search.accepted == "a3"
     assert search.node("d0").validation
+    (review,) = search.state.calls.values()
+    assert review.asked.at <= search.node("d0").proposed.at
 
 
-def test_a_model_that_has_stalled_still_reviews(start, monkeypatch):
-    monkeypatch.setattr(turns, "_HEAD_START_SECONDS", 0)
+def test_a_model_that_reached_a_plateau_still_reviews(start):
     stalled = threading.Event()
-    free = Blind("a3", before=lambda name: stalled.wait(20))
-    search = start(Model("Hmm.", review=["APPROVE"]), free)
+    templates = ListProposer("a3", before=lambda name: stalled.wait(20))
+    search = start(Model("Hmm.", review=["APPROVE"]), templates).after(PAST_HEAD_START)
     search.on(ProposerRetired, lambda event: stalled.set()).finish()
     assert (search.accepted, search.purposes) == ("a3", ["draft"] * 3 + ["review"])
 
 
 def test_near_misses_are_hints_for_the_first_draft(start):
     model = Model("d3")
-    search = start(model, Blind("a0", "b1", "c2")).finish()
+    search = start(model, ListProposer("a0", "b1", "c2")).finish()
     assert (search.expanded, search.accepted) == ("root", "d3")
     (request,) = model.asked["patch"]
     assert all(f'attempt by templates">\n{name}\n' in request.text for name in ("b1", "c2"))
@@ -125,14 +132,14 @@ def test_near_misses_are_hints_for_the_first_draft(start):
 
 def test_a_veto_outlasts_a_resumption(start):
     stopping = hang().but(during=lambda: first.send("stop", "root"))
-    first = start(Model(stopping, review=["VETO: no"]), Blind("z3"))
+    first = start(Model(stopping, review=["VETO: no"]), ListProposer("z3"))
     assert first.finish().reason == "interrupted"
     assert [bool(call.replied) for call in first.state.calls.values()] == [True, True]
-    second = start(Model("a3"), Blind("z3"), resume=first).finish()
+    second = start(Model("a3"), ListProposer("z3"), resume=first).finish()
     assert (second.accepted, second.purposes) == ("a3", ["review", "draft", "draft"])
 
 
-def test_a_critics_veto_makes_the_search_go_on(start):
+def test_a_critics_veto_makes_the_search_continue(start):
     veto = scored(5, veto=True, reason="It is wrong below zero.")
     model = Model("z3", "a3", root_cause=SOUND, overfitting=[veto, *SOUND])
     search = start(model, critics=True).finish()

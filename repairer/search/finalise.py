@@ -1,0 +1,167 @@
+"""Turns the chosen patch into the one that is delivered: minimised, formatted and verified."""
+
+import re
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from repairer.patch.patch import Hunk, Patch
+from repairer.propose.protocol import Proposal
+from repairer.record import events
+from repairer.record.events import FINAL_STAGES, Phase, PruneRule, ValidationResult
+from repairer.record.log import Recorder
+from repairer.record.state import Node
+from repairer.search.stopping import SearchBudget
+from repairer.search.tree import Tree
+from repairer.verification.execution import TestMode
+from repairer.verification.protocol import Verifier
+from repairer_sandboxes.cancel import Cancel
+
+# Stored as the proposer of the nodes that are made here.
+MINIMISER = "minimiser"
+FINISHER = "finisher"
+
+_BINDING = re.compile(
+    r"^\s*(?:(?:async\s+)?def|class)\s+(\w+)|^\s*(\w+)\s*(?::[^=\n]+)?=[^=]", re.M
+)
+_IMPORT = re.compile(r"^\s*(?:from\s+\S+\s+)?import\s+(.+)", re.M)
+
+
+class Finaliser:
+    """Runs the last steps on the scheduler's thread. Each changed form of a patch is a new node."""
+
+    def __init__(
+        self, tree: Tree, verifier: Verifier, budget: SearchBudget, cancel: Cancel
+    ) -> None:
+        self._tree = tree
+        self._verifier = verifier
+        self._budget = budget
+        self._cancel = cancel
+        self._verified: dict[Node, Node] = {}  # A patch may be chosen again after a review.
+
+    def verify(self, chosen: Node, minimise: bool) -> Node:
+        """Return the node with the patch's final form and the result of final verification."""
+        if chosen in self._verified:
+            return self._verified[chosen]
+        self._tree.recorder.emit(events.PhaseStarted(Phase.MINIMISE))
+        node = self._minimised(chosen) if minimise else chosen
+        node = self._with_related_reverts(node)
+
+        self._tree.recorder.emit(events.PhaseStarted(Phase.CONFIRM))
+        final = self._finished(node)
+        self._tree.start_validation(final)
+        assert node.validation
+        verification = self._verifier.run_final_verification(final.patch, self._cancel)
+        validation = _merge_results(node.validation, verification)
+        self._tree.record_validation(final, validation)
+        if final.passing:
+            self._verified[chosen] = final
+        elif final is not node:  # The parent's code is what has to be revised.
+            self._tree.record_validation(node, validation)
+            self._tree.prune(final, PruneRule.FAILED_VARIANT)
+        return final
+
+    def _minimised(self, node: Node) -> Node:
+        """Drop hunks from a passing patch until every one that is left is needed."""
+        while smaller := self._without_a_needless_hunk(node):
+            node = smaller
+        return node
+
+    def _without_a_needless_hunk(self, node: Node) -> Node | None:
+        for patch in _without_one_hunk(node.patch):
+            proposal = Proposal(patch, node.proposed.summary, location=node.proposed.location)
+            ast_hash = self._tree.ast_hash_of(proposal)
+            part = self._tree.node_with(ast_hash)
+            if part is node:  # The hunk changes only comments or layout, so no test is needed.
+                part = self._tree.add(node, MINIMISER, proposal, f"{ast_hash}:{patch.size}")
+                assert node.validation
+                self._tree.record_validation(part, node.validation)
+            elif part is None and self._budget.candidates_left() > 0:
+                part = self._tree.add(node, MINIMISER, proposal, ast_hash)
+                self._validate(part)
+                if not part.passing:
+                    self._tree.prune(part, PruneRule.HUNK_NEEDED)
+            if part and part.passing and not part.pruned_by and part.patch.size < node.patch.size:
+                return part
+        return None
+
+    def _with_related_reverts(self, node: Node) -> Node:
+        """Return a node that completes a partial revert, if there is one and it passes too."""
+        patch = self._verifier.completed_revert(node.patch)
+        if patch == node.patch:
+            return node
+        ast_hash = f"{node.proposed.ast_hash}:completed"
+        completed = self._tree.node_with(ast_hash)
+        if completed is None:
+            summary = f"{node.proposed.summary}, with the related hunks"
+            proposal = Proposal(patch, summary, location=node.proposed.location)
+            completed = self._tree.add(node, FINISHER, proposal, ast_hash)
+            self._validate(completed)
+        if completed.passing:
+            return completed
+        self._tree.prune(completed, PruneRule.FAILED_VARIANT)
+        return node
+
+    def _finished(self, node: Node) -> Node:
+        """Return the node with the exact patch to deliver: formatted, with any generated test."""
+        patch = self._verifier.finished(node.patch, self._cancel)
+        if patch == node.patch:
+            return node
+        proposal = Proposal(patch, node.proposed.summary, location=node.proposed.location)
+        ast_hash = f"{node.proposed.ast_hash}:finished"
+        final = self._tree.node_with(ast_hash) or self._tree.add(node, FINISHER, proposal, ast_hash)
+        assert node.validation
+        self._tree.record_validation(final, node.validation)
+        return final
+
+    def _validate(self, node: Node) -> None:
+        """Validate a variant. As its parent passes, only a full pass gets regression tests."""
+        assert node.parent and node.parent.validation
+        parent = node.parent.validation
+        self._tree.start_validation(node)
+        result = self._verifier.validate(node.patch, parent, TestMode.RETEST_LONG, self._cancel)
+        self._tree.record_validation(node, result)
+
+
+def accept(
+    recorder: Recorder, node: Node, warnings: tuple[str, ...], notes: tuple[str, ...] = ()
+) -> None:
+    """Record the node as the run's result. Any warning makes the confidence low; notes do not."""
+    shown = tuple(dict.fromkeys((*warnings, *notes)))
+    recorder.emit(events.NodeAccepted(node.id, "low" if warnings else "high", shown))
+
+
+def _merge_results(search: ValidationResult, final: ValidationResult) -> ValidationResult:
+    """Return the result of final verification, with the search's stages and warnings added."""
+    first = [check for check in search.checks if check.stage not in FINAL_STAGES]
+    last = [check for check in final.checks if check.stage in FINAL_STAGES or not check.passed]
+    warnings = tuple(dict.fromkeys((*search.warnings, *final.warnings)))
+    return replace(final, checks=(*first, *last), warnings=warnings)
+
+
+def _without_one_hunk(patch: Patch) -> Iterator[Patch]:
+    """Yield each non-empty patch that lacks one hunk, or one change that has no hunks."""
+    for index, change in enumerate(patch.changes):
+        before = patch.changes[:index]
+        after = patch.changes[index + 1 :]
+        if len(change.hunks) <= 1:
+            if before or after:
+                yield Patch(before + after)
+            continue
+        for hunk in change.hunks:
+            kept = tuple(other for other in change.hunks if other is not hunk)
+            if not _defines_name_for(hunk, kept):
+                yield Patch((*before, replace(change, hunks=kept), *after))
+
+
+def _defines_name_for(hunk: Hunk, others: tuple[Hunk, ...]) -> bool:
+    """Return whether the hunk adds a name that the others use.
+
+    Dropping it could cause a NameError on a path that the tests never take.
+    """
+    imports = _IMPORT.findall(hunk.text)
+    if hunk.removed and not imports:
+        return False  # It edits a definition that exists without it.
+    names = {name for match in _BINDING.findall(hunk.text) for name in match if name}
+    names.update(re.findall(r"\w+", " ".join(imports)))
+    return any(not names.isdisjoint(re.findall(r"\w+", other.text)) for other in others)
