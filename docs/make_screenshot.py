@@ -44,6 +44,8 @@ def main() -> None:
             raise SystemExit(f"The picture shows {path}, which belongs to this machine.")
     # A page that embeds the picture may not fetch fonts for it, so any monospace must do.
     picture = re.sub(r"\s*@font-face \{.*?\}", "", picture, flags=re.DOTALL)
+    # Without this, some viewers drop the leading spaces of each piece of text.
+    picture = picture.replace("<svg ", '<svg xml:space="preserve" ', 1)
     (DOCS / "screenshot.svg").write_text(picture, encoding="utf-8")
 
 
