@@ -1,1 +1,1 @@
-"""Where the fault probably is."""
+"""Fault localisation: ranks the lines that are most likely to cause the failures."""

@@ -15,15 +15,14 @@ Lines = Mapping[str, frozenset[int]]
 IDENTIFIER = re.compile(r"[^\W\d]\w*")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _KEYWORD = re.compile(r"[(,]\s*(\w+)=(?!=)")
-_MOST_TESTS = 20  # More failures than this repeat the same names.
-_STEM = 5  # Letters enough to match `parse` with `parsing`, and few unrelated words.
-
-
-# What is known about one node's failures. All line numbers are those of the node's code.
+_MAX_TESTS = 20  # More failures than this repeat the same names.
+_STEM_LENGTH = 5  # Words are compared by this many leading letters.
 
 
 @dataclass(frozen=True)
 class FailingTest:
+    """A failing test, with its failure and the lines that it ran."""
+
     id: str  # A test, a file that could not be collected, or STARTUP.
     failure: Failure
     lines: Lines = field(default_factory=dict)
@@ -32,6 +31,8 @@ class FailingTest:
 
 @dataclass(frozen=True)
 class Evidence:
+    """What is known about the failures at one node. Line numbers refer to its patched files."""
+
     files: PatchedFiles
     failing: tuple[FailingTest, ...]
     editable: Callable[[str], bool]  # Whether the guard lets a patch change this path.
@@ -39,20 +40,23 @@ class Evidence:
     passing_count: Callable[[str, int], int] = lambda path, line: 0  # How many of them run a line.
     imported: Lines = field(default_factory=dict)  # Lines run while the tests were collected.
     observations: Observations = field(default_factory=Observations)
-    commands: str = ""  # Those that judge a patch, where they are more than pytest.
-    updates: str = ""  # Dependencies whose versions moved lately.
-    # For an editable file that holds tests too, the lines of its test code.
+    commands: str = ""  # The commands that validate a patch, if there are any besides pytest.
+    updates: str = ""  # A description of recent dependency updates.
+    # For an editable file that also contains tests, the lines of its test code.
     test_lines: Callable[[str], Container[int]] = lambda path: ()
 
+    def is_editable_file(self, path: str) -> bool:
+        """Return whether the file exists and a patch may change it."""
+        return path in self.files and self.editable(path)
+
     def is_editable_line(self, path: str, line: int) -> bool:
-        return path in self.files and self.editable(path) and line not in self.test_lines(path)
-
-
-# Ranked places to look.
+        return self.is_editable_file(path) and line not in self.test_lines(path)
 
 
 @dataclass(frozen=True)
 class SuspectFunction:
+    """A function, with the score of its most suspect line."""
+
     path: str
     qualname: str
     first_line: int
@@ -62,34 +66,34 @@ class SuspectFunction:
 
 @dataclass(frozen=True)
 class Suspects:
-    """Both lists hold editable code only, the likeliest first."""
+    """The ranked lines and functions: editable code only, the likeliest first."""
 
     lines: tuple[SuspectLine, ...] = ()
     functions: tuple[SuspectFunction, ...] = ()
 
 
-# The names and words that the failing tests use.
-
-
 @dataclass(frozen=True)
 class MentionedNames:
+    """The names and words that the failing tests use."""
+
     names: frozenset[str]  # Identifiers in the tests' code and in their failures.
-    options: frozenset[str]  # The keywords of their calls.
+    options: frozenset[str]  # The keyword arguments in their calls.
     title_words: frozenset[str]  # Stems of the words in the tests' own names.
     file_words: frozenset[str]  # Stems of the words in their files' names.
 
 
 def words(name: str) -> frozenset[str]:
-    """The stems of the words in a snake-case or camel-case name."""
-    return frozenset(word.lower().removesuffix("s")[:_STEM] for word in _WORD.findall(name))
+    """Return the stems of the words in a snake-case or camel-case name."""
+    return frozenset(word.lower().removesuffix("s")[:_STEM_LENGTH] for word in _WORD.findall(name))
 
 
 def mentions(evidence: Evidence) -> MentionedNames:
+    """Collect the names and words that the failing tests use."""
     names: set[str] = set()
     options: set[str] = set()
     title_words: set[str] = set()
     file_words: set[str] = set()
-    for test in evidence.failing[:_MOST_TESTS]:
+    for test in evidence.failing[:_MAX_TESTS]:
         path, _, title = test.id.partition("[")[0].partition("::")
         title_words |= words(title)
         file_words |= words(path.rpartition("/")[2].removesuffix(".py"))
@@ -105,7 +109,7 @@ def mentions(evidence: Evidence) -> MentionedNames:
 
 
 def code_of_test(evidence: Evidence, test: FailingTest) -> Iterator[str]:
-    """The text of the test's function, decorators included, and of its helpers that failed."""
+    """Yield the source of the test function, and of the test helpers in its traceback."""
     path, *qualname = test.id.partition("[")[0].split("::")
     frames = [f for f in test.failure.frames if not evidence.is_editable_line(f.path, f.line)]
     for each in dict.fromkeys([path, *(frame.path for frame in frames)]):

@@ -1,4 +1,4 @@
-"""Failures cut down to what matters, in the one wording that people and models both read."""
+"""Formats test failures as short text, for both users and LLM prompts."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -12,25 +12,27 @@ from repairer_sandboxes.messages import Failure, Frame
 
 @dataclass(frozen=True)
 class _Detail:
+    """Limits on how much of one failure is shown."""
+
     message_chars: int
     frames: int
     values: int  # For each frame.
     value_chars: int
     output_chars: int
-    other_tests: int  # Named after a cause's first.
+    other_tests: int  # How many further tests with the same cause are named.
 
 
-_DETAILS = (
+_DETAILS = (  # From the most detailed to the least.
     _Detail(1200, 10, 10, 200, 500, 6),
     _Detail(500, 6, 6, 100, 200, 3),
     _Detail(240, 3, 3, 60, 0, 1),
     _Detail(140, 1, 0, 60, 0, 0),
 )
-_LONGEST_CYCLE = 4  # Frames in a mutual recursion that is still folded.
+_MAX_CYCLE_FRAMES = 4  # Frames in a mutual recursion that is still folded.
 _SUMMARY_CHARS = 60  # Kept free for the line that counts what was left out.
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
-# The kinds of failure that come from a command. Their frames are the places that it printed.
+# The kinds of failure that come from a command. Their frames are the locations in its output.
 CHECK, COMMAND, COMPILER = "Check", "Command", "Compiler"
 FROM_COMMANDS = (CHECK, COMMAND, COMPILER)
 
@@ -38,7 +40,7 @@ Cause = list[FailingTest]
 
 
 def describe_failures(failing: Sequence[FailingTest], limit_chars: int = 6000) -> str:
-    """At most `limit_chars` of text: each cause once, regressions apart and first."""
+    """Describe the failures in at most `limit_chars`: each cause once, and regressions first."""
     regressions = [test for test in failing if test.regression]
     remaining = [test for test in failing if not test.regression]
     if not (regressions and remaining):
@@ -48,7 +50,7 @@ def describe_failures(failing: Sequence[FailingTest], limit_chars: int = 6000) -
 
 
 def group_by_cause(failing: Sequence[FailingTest]) -> list[Cause]:
-    """Tests that end in the same error at the same line, the largest group first."""
+    """Group the tests that fail with the same error at the same line, the largest group first."""
     tests_by_cause: dict[tuple[object, ...], Cause] = {}
     for test in failing:
         failure = test.failure
@@ -65,38 +67,40 @@ def _section(tests: Sequence[FailingTest], limit_chars: int) -> str:
     title = "Regressions (passed before the patch)" if tests[0].regression else "Failing"
     parts = [f"{title}: {count(len(tests), 'test')}"]
     causes = group_by_cause(tests)
-    room = limit_chars - len(parts[0]) - (_SUMMARY_CHARS if len(causes) > 1 else 0)
+    chars_left = limit_chars - len(parts[0]) - (_SUMMARY_CHARS if len(causes) > 1 else 0)
     for index, cause in enumerate(causes):
-        # One failure in depth teaches more than many in brief, so each may take half of the rest.
-        share = room if index == len(causes) - 1 else room // 2
-        texts = ("\n".join(_cause(cause, detail)) for detail in _DETAILS)
+        # One detailed failure is more useful than many brief ones, so each gets half of the rest.
+        share = chars_left if index == len(causes) - 1 else chars_left // 2
+        texts = ("\n".join(_describe_cause(cause, detail)) for detail in _DETAILS)
         for text in texts:
             if len(text) + 2 <= share:
                 break
-        if index and len(text) + 2 > room:
+        if index and len(text) + 2 > chars_left:
             left_out = count(sum(map(len, causes[index:])), "more test")
             parts.append(f"Not shown: {left_out}, with {count(len(causes) - index, 'cause')}.")
             break
         parts.append(text)
-        room -= len(text) + 2
+        chars_left -= len(text) + 2
     return shorten("\n\n".join(parts), max(limit_chars, 3))
 
 
-def _cause(tests: Cause, detail: _Detail) -> Iterator[str]:
+def _describe_cause(tests: Cause, detail: _Detail) -> Iterator[str]:
     failure = tests[0].failure
     yield one_line(tests[0].id, 200)
-    printed = failure.kind in FROM_COMMANDS  # With no values to show, its words get the room.
-    yield _indent(shorten(_headline(failure), detail.message_chars * (1 + printed)), "  ")
+    from_command = failure.kind in FROM_COMMANDS
+    # A command's failure has no variable values, so its message gets more space.
+    message_chars = 2 * detail.message_chars if from_command else detail.message_chars
+    yield _indent(shorten(_headline(failure), message_chars), "  ")
     if failure.compared:
         left, operator, right = failure.compared
         if not (left in failure.message and right in failure.message):
             sides = (one_line(side, 2 * detail.value_chars) for side in (left, right))
             yield "  compared: " + f" {operator} ".join(sides)
     yield from _traceback(failure.frames, detail)
-    if printed and detail.output_chars and _adds_to_message(failure):
+    if from_command and detail.output_chars and _adds_to_message(failure):
         yield "  output:"
         yield _indent(shorten(failure.output, 4 * detail.output_chars), "    ")
-    elif not printed and detail.output_chars and failure.output.strip():
+    elif not from_command and detail.output_chars and failure.output.strip():
         yield "  output, at its end:"
         yield _indent(failure.output.strip()[-detail.output_chars :], "    ")
     for other in tests[1 : 1 + detail.other_tests]:
@@ -125,7 +129,7 @@ def _brief(failure: Failure) -> str:
 def _traceback(frames: Sequence[Frame], detail: _Detail) -> Iterator[str]:
     entries = _folded(frames)
     if len(entries) > detail.frames + 1:
-        # The test's own frame says what was asked; the innermost ones say what went wrong.
+        # Keep the test's own frame, which shows the call, and the innermost, which show the error.
         head = 1 if detail.frames > 1 else 0
         skipped = f"{count(len(entries) - detail.frames, 'frame')} left out"
         entries = [*entries[:head], skipped, *entries[head - detail.frames :]]
@@ -148,10 +152,13 @@ def _values(frame: Frame, detail: _Detail) -> Iterator[str]:
 
 
 def _folded(frames: Sequence[Frame]) -> list[Frame | str]:
-    """A recursion keeps its first and its last round, whose values show where it is heading."""
+    """Return the frames, replacing the middle of each recursion with a note.
+
+    The first and last cycles are kept, because their values show how the recursion progresses.
+    """
     places = [(frame.path, frame.line) for frame in frames]
     hidden = [False] * len(frames)
-    for period in range(1, _LONGEST_CYCLE + 1):
+    for period in range(1, _MAX_CYCLE_FRAMES + 1):
         position = period
         repeats = (places[i] == places[i - period] for i in range(period, len(frames)))
         for repeating, run in groupby(repeats):
@@ -162,7 +169,10 @@ def _folded(frames: Sequence[Frame]) -> list[Frame | str]:
     entries: list[Frame | str] = []
     for folded, pairs in groupby(zip(hidden, frames, strict=True), key=lambda pair: pair[0]):
         stretch = [frame for _, frame in pairs]
-        entries += [f"the recursion repeats: {count(len(stretch), 'frame')}"] if folded else stretch
+        if folded:
+            entries.append(f"the recursion repeats: {count(len(stretch), 'frame')}")
+        else:
+            entries += stretch
     return entries
 
 

@@ -1,4 +1,4 @@
-"""What, other than time or a model, keeps a search from finding a patch."""
+"""Explains why a search could not find a patch, when more time or an LLM would not help."""
 
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -9,8 +9,8 @@ from repairer.locate.rank import rank_suspects
 from repairer.python.source import load_source
 
 SYNTAX_ERRORS = ("SyntaxError", "IndentationError", "TabError")
-# Whatever the code under test returns, it cannot cause these in the code that called it.
-_OWN_MISTAKES = ("NameError", "UnboundLocalError", *SYNTAX_ERRORS)
+# The code under test cannot cause these errors in its caller, whatever it returns.
+_CALLER_ERRORS = ("NameError", "UnboundLocalError", *SYNTAX_ERRORS)
 
 
 class ObstacleKind(Enum):
@@ -24,7 +24,7 @@ class ObstacleKind(Enum):
 class Obstacle:
     kind: ObstacleKind
     path: str = ""  # Empty for NO_SUSPECTS.
-    reason: str = ""  # Why the file is protected, as the guard words it: a whole sentence.
+    reason: str = ""  # The guard's sentence on why the file is protected.
 
 
 class FileProtection(Protocol):
@@ -36,7 +36,7 @@ class FileProtection(Protocol):
 
 
 def find_obstacle(evidence: Evidence, suspects: Suspects, guard: FileProtection) -> Obstacle | None:
-    """Returns the most specific obstacle, or None if the search had the right code to edit."""
+    """Return the most specific obstacle, or None if the search had the right code to edit."""
 
     def may_be_at_fault(path: str) -> bool:
         return evidence.editable(path) or not guard.is_test_code(path)
@@ -45,9 +45,9 @@ def find_obstacle(evidence: Evidence, suspects: Suspects, guard: FileProtection)
     if evidence.failing and all(_arises_in_tests(unrestricted, t) for t in evidence.failing):
         path = evidence.failing[0].failure.frames[-1].path
         return Obstacle(ObstacleKind.RAISED_IN_TESTS, path, guard.why_protected(path) or "")
-    for likeliest in rank_suspects(unrestricted).lines[:1]:
-        if reason := guard.why_protected(likeliest.path):
-            return Obstacle(ObstacleKind.PROTECTED_FILE, likeliest.path, reason)
+    ranked = rank_suspects(unrestricted).lines
+    if ranked and (reason := guard.why_protected(ranked[0].path)):
+        return Obstacle(ObstacleKind.PROTECTED_FILE, ranked[0].path, reason)
     if not suspects.lines:
         return Obstacle(ObstacleKind.NO_SUSPECTS)
     if suspects.lines[0].path in unparsed_files(evidence, suspects):
@@ -56,7 +56,7 @@ def find_obstacle(evidence: Evidence, suspects: Suspects, guard: FileProtection)
 
 
 def unparsed_files(evidence: Evidence, suspects: Suspects) -> list[str]:
-    """Returns the suspect Python files that repairer cannot parse, the likeliest first.
+    """Return the suspect Python files that repairer cannot parse, the likeliest first.
 
     A file that the project's own Python rejects is left out: its syntax error is the bug.
     """
@@ -72,10 +72,11 @@ def unparsed_files(evidence: Evidence, suspects: Suspects) -> list[str]:
 
 
 def _arises_in_tests(evidence: Evidence, test: FailingTest) -> bool:
+    """Return whether the failure comes from the test code alone."""
     frames = test.failure.frames
     if not frames or any(evidence.is_editable_line(frame.path, frame.line) for frame in frames):
         return False
-    if test.failure.kind in _OWN_MISTAKES:
+    if test.failure.kind in _CALLER_ERRORS:
         return True
     # A test that runs none of the code under test may still check one of its constants.
     ran_only_tests = bool(test.lines) and not any(map(evidence.editable, test.lines))

@@ -18,30 +18,41 @@ _DEFINITION = re.compile(
     r"|^(?!\s*(?:if|for|while|switch|catch|return|else)\b)"
     r"[\w\s*&:<>,\[\]]*?\b(\w+) *\([^;]*[){,]\s*$"
 )
-_LINES_ABOVE = 6  # Of the failing line: where the test makes the value that it checks.
-_MOST_TESTS, _MOST_FILES, _LONGEST_BODY, _LONGEST_LINE = 20, 5000, 60, 300
-_MOST_NAMESAKES = 3  # A name such as `new` or `main` points nowhere.
+_LINES_ABOVE = 6  # A test usually computes the value that it checks within this many lines.
+_MAX_TESTS = 20
+_MAX_FILES = 5000
+_MAX_BODY_LINES = 60
+_MAX_LINE_CHARS = 300
+_MAX_DEFINITIONS = 3  # A name with more, such as `new` or `main`, identifies nothing.
 
 
 def with_named_code(
     failing: Sequence[FailingTest], files: Files, editable: Callable[[str], bool]
 ) -> list[FailingTest]:
-    """Gives each failure of a command, as its lines, the functions that its test names."""
-    bare = [test for test in failing if test.failure.kind == COMMAND][:_MOST_TESTS]
-    names = {test.id: set(IDENTIFIER.findall(" ".join(_words(test, files)))) for test in bare}
-    found = _definitions(set().union(*names.values()), files, editable) if bare else {}
+    """Return the tests, estimating `lines` for command failures, which have no coverage.
+
+    The estimate is the lines of the functions that the test's name, message or code mentions.
+    """
+    uncovered = [test for test in failing if test.failure.kind == COMMAND][:_MAX_TESTS]
+    names = {
+        test.id: set(IDENTIFIER.findall(" ".join(_related_text(test, files)))) for test in uncovered
+    }
+    found = _definitions(set().union(*names.values()), files, editable) if uncovered else {}
 
     def lines(wanted: set[str]) -> Lines:
         by_path: dict[str, frozenset[int]] = {}
         for places in (found.get(name, []) for name in wanted):
-            for path, span in places if len(places) <= _MOST_NAMESAKES else ():
+            if len(places) > _MAX_DEFINITIONS:
+                continue
+            for path, span in places:
                 by_path[path] = by_path.get(path, frozenset()).union(span)
         return by_path
 
     return [replace(t, lines=lines(names[t.id])) if t.id in names else t for t in failing]
 
 
-def _words(test: FailingTest, files: Files) -> Iterator[str]:
+def _related_text(test: FailingTest, files: Files) -> Iterator[str]:
+    """Yield the test's name, its failure message, and the code just above its last frames."""
     yield test.id.rpartition("::")[2].removeprefix("test_")
     yield test.failure.message.partition("\n")[2]
     for frame in test.failure.frames[-3:]:
@@ -52,11 +63,12 @@ def _words(test: FailingTest, files: Files) -> Iterator[str]:
 def _definitions(
     names: set[str], files: Files, editable: Callable[[str], bool]
 ) -> dict[str, list[tuple[str, range]]]:
+    """Return the path and lines of each function definition with one of these names."""
     found: dict[str, list[tuple[str, range]]] = {}
-    for path in [p for p in files if _SOURCE.fullmatch(p) and editable(p)][:_MOST_FILES]:
+    for path in [p for p in files if _SOURCE.fullmatch(p) and editable(p)][:_MAX_FILES]:
         lines = files[path].decode(errors="replace").split("\n")
         for index, line in enumerate(lines):
-            if len(line) < _LONGEST_LINE and not names.isdisjoint(IDENTIFIER.findall(line)):
+            if len(line) < _MAX_LINE_CHARS and not names.isdisjoint(IDENTIFIER.findall(line)):
                 match = _DEFINITION.search(line)
                 if match and (name := match[match.lastindex or 0]) in names:
                     found.setdefault(name, []).append((path, _body(lines, index)))
@@ -64,10 +76,10 @@ def _definitions(
 
 
 def _body(lines: list[str], first: int) -> range:
-    """To where the indentation comes back, which serves for any language."""
+    """Return a definition's line numbers, found by indentation so that any language works."""
     margin = len(lines[first]) - len(lines[first].lstrip())
     last = first
-    for last in range(first + 1, min(first + _LONGEST_BODY, len(lines))):
+    for last in range(first + 1, min(first + _MAX_BODY_LINES, len(lines))):
         text = lines[last].lstrip()
         if text and len(lines[last]) - len(text) <= margin and text[0] not in "{)#":
             break

@@ -1,1 +1,1 @@
-"""Python source: its bytes, its functions, and what a patch does to them."""
+"""Parsing and analysis of Python source files."""

@@ -1,4 +1,4 @@
-"""Functions that a library, such as numba, compiles to code that Python does not run."""
+"""Finds functions that a library such as numba compiles, and that tracing therefore misses."""
 
 import ast
 import re
@@ -11,7 +11,7 @@ _COMPILER = re.compile(r"jit|vectori[sz]e|cfunc|stencil|kernel|torch\.compile|tf
 
 @lru_cache(maxsize=64)
 def compiled_functions(source: Source) -> frozenset[Function]:
-    """Returns the functions that the file decorates with a compiler, or passes to one."""
+    """Return the functions that the file decorates with a compiler, or passes to one."""
     if source.tree is None or not _COMPILER.search(source.text):
         return frozenset()
     names: set[str] = set()

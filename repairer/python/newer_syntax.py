@@ -1,4 +1,15 @@
-"""Tokenises and parses syntax that is newer than the Python that runs repairer."""
+"""Tokenises and parses syntax that is newer than the Python that runs repairer.
+
+Each newer construct is overwritten with older syntax of the same width, so every node keeps its
+true position and can be edited in the original text. The overwritten expressions are parsed
+separately and put back into the tree.
+
+What the tree cannot express goes into an extra field of the statement, `NEWER_SYNTAX`, so that code
+which walks, dumps or hashes the tree misses nothing.
+
+To support another construct, write a function that yields its `_Rewrite`, and add it to
+`_CONSTRUCTS`. The function is given the index of a token that may begin the construct.
+"""
 
 import ast
 import re
@@ -19,7 +30,7 @@ _TOKEN = re.compile(
 )
 _ESCAPE = re.compile(r"\\N\{[^{}]*\}|\\[^{}]")
 _RAW_ESCAPE = re.compile(r"\\[^{}]")
-OPENING, CLOSING = ("(", "[", "{"), (")", "]", "}")
+_OPENING, _CLOSING = ("(", "[", "{"), (")", "]", "}")
 
 NEWER_SYNTAX = "newer_syntax"
 
@@ -28,38 +39,36 @@ Parser = Callable[[str], ast.Module]
 
 _LINE_END = re.compile(r"\r\n?|\n")
 _BEFORE_STATEMENT = ("\n", "\r", ";", ":")
+_BEFORE_PATTERN = ("case", *_OPENING, ",", "|", ":", "=")
 _Range = tuple[int, int]
 _Position = tuple[int, int]  # A line and a column in bytes, as `ast` counts them.
 
 
-# Splits source into tokens as the newest Python does.
-#
-# The standard `tokenize` module follows the running interpreter, so before 3.12 it cannot find the
-# end of an f-string that holds its own kind of quote.
-
-
-class Field(NamedTuple):
+class _Field(NamedTuple):
     """A replacement field. `start:stop` includes its braces."""
 
     start: int
     stop: int
     expression_stop: int
     conversion: str  # The letter after `!`, or empty.
-    nested: tuple["Field", ...]  # The fields in its format specification.
+    nested: tuple["_Field", ...]  # The fields in its format specification.
 
 
-class Token(NamedTuple):
+class _Token(NamedTuple):
     text: str
     start: int
     stop: int
     depth: int  # The brackets around it. A bracket does not count its own pair.
-    fields: tuple[Field, ...] | None = None  # Only for an f-string or a t-string.
+    fields: tuple[_Field, ...] | None = None  # Only for an f-string or a t-string.
 
 
-def tokenize(text: str, position: int = 0) -> Iterator[Token]:
-    """Yields the tokens, without comments and without line ends inside brackets.
+def _tokenize(text: str, position: int = 0) -> Iterator[_Token]:
+    """Yield the tokens, without comments and without line ends inside brackets.
 
-    Raises SyntaxError for an f-string that does not end.
+    The standard `tokenize` module follows the running interpreter, so before 3.12 it cannot find
+    the end of an f-string that contains its own kind of quote.
+
+    Raises SyntaxError for an unterminated f-string.
     """
     depth = 0
     while match := _TOKEN.match(text, position):
@@ -67,17 +76,19 @@ def tokenize(text: str, position: int = 0) -> Iterator[Token]:
         if match["template"]:
             is_raw = "r" in match["template"].lower()
             fields, position = _read_fields(text, position, match["quote"], is_raw)
-            yield Token(text[start:position], start, position, depth, fields)
+            yield _Token(text[start:position], start, position, depth, fields)
         elif not match["skipped"] and not (depth and match[0] in "\r\n"):
-            if match[0] in CLOSING:
+            if match[0] in _CLOSING:
                 depth -= 1
-            yield Token(match[0], start, position, depth)
-            if match[0] in OPENING:
+            yield _Token(match[0], start, position, depth)
+            if match[0] in _OPENING:
                 depth += 1
 
 
-def _read_fields(text: str, position: int, end: str, is_raw: bool) -> tuple[tuple[Field, ...], int]:
-    """Reads literal text up to `end`. Returns its fields, and the position after `end`."""
+def _read_fields(
+    text: str, position: int, end: str, is_raw: bool
+) -> tuple[tuple[_Field, ...], int]:
+    """Read literal text up to `end`. Return its fields, and the position after `end`."""
     fields = []
     while not text.startswith(end, position):
         if position >= len(text):
@@ -94,9 +105,9 @@ def _read_fields(text: str, position: int, end: str, is_raw: bool) -> tuple[tupl
     return tuple(fields), position + len(end)
 
 
-def _read_field(text: str, start: int, is_raw: bool) -> Field:
+def _read_field(text: str, start: int, is_raw: bool) -> _Field:
     expression_stop, conversion, previous = None, "", ""
-    for token in tokenize(text, start):
+    for token in _tokenize(text, start):
         if previous == "!":
             conversion = token.text
         previous = token.text
@@ -104,43 +115,32 @@ def _read_field(text: str, start: int, is_raw: bool) -> Field:
         if closes or (token.depth == 1 and token.text in ("=", "!", ":")):
             expression_stop = expression_stop or token.start
             if closes:
-                return Field(start, token.stop, expression_stop, conversion, ())
+                return _Field(start, token.stop, expression_stop, conversion, ())
             if token.text == ":":
                 nested, stop = _read_fields(text, token.stop, "}", is_raw)
-                return Field(start, stop, expression_stop, conversion, nested)
+                return _Field(start, stop, expression_stop, conversion, nested)
     raise SyntaxError("unterminated replacement field")
-
-
-# Parses syntax that is newer than the Python that runs repairer.
-#
-# Each newer construct is overwritten with older syntax of the same width, so every node keeps its
-# true position and can be edited in the original text. The expressions that were overwritten are
-# parsed apart and put back into the tree.
-#
-# What the tree cannot express goes into an extra field, `NEWER_SYNTAX`, of the statement. Whatever
-# walks, dumps or hashes the tree therefore misses nothing.
-#
-# To support another construct, write a function that yields its `_Rewrite`, and list it in
-# `_rewrites`.
 
 
 @dataclass(frozen=True)
 class _Rewrite:
+    """One newer construct, and the older syntax that overwrites it."""
+
     start: int
     stop: int
     older: str  # Replaces `start:stop`.
     expressions: Sequence[_Range] = ()  # Overwritten, and to be kept in the extra field.
-    fields: Sequence[Field] = ()  # Overwritten with `{0}`, to be put back in their f-string.
+    fields: Sequence[_Field] = ()  # Overwritten with `{0}`, to be put back in their f-string.
     is_handler_type: bool = False  # The range is to be put back as the type of its `except`.
 
 
 def in_older_syntax(text: str, parser: Parser) -> str:
-    """Returns the text with each newer construct overwritten. Raises SyntaxError."""
+    """Return the text with each newer construct overwritten. Raises SyntaxError."""
     return _applied(text, _rewrites(text, parser))
 
 
 def parse_newer(text: str, parser: Parser) -> ast.Module:
-    """Returns the tree of text that may use newer syntax. Raises SyntaxError or ValueError."""
+    """Return the tree of text that may use newer syntax. Raises SyntaxError or ValueError."""
     try:
         return parser(text)
     except SyntaxError:
@@ -152,8 +152,8 @@ def parse_newer(text: str, parser: Parser) -> ast.Module:
 
 
 def _rewrites(text: str, parser: Parser) -> list[_Rewrite]:
-    """Returns the rewrites in order, without any that lies inside another."""
-    tokens = list(tokenize(text))
+    """Return the rewrites in order, without any that lies inside another."""
+    tokens = list(_tokenize(text))
     found: list[_Rewrite] = []
     for index, token in enumerate(tokens):
         if found and token.start < found[-1].stop:
@@ -175,7 +175,7 @@ def _applied(text: str, rewrites: Sequence[_Rewrite]) -> str:
 
 
 def _padded(older: str, original: str) -> str:
-    """Returns `older` and then blanks, ending at the line and byte where `original` ends."""
+    """Return `older` and then blanks, ending at the line and byte where `original` ends."""
     *earlier_lines, last_line = _LINE_END.split(original)
     width = len(last_line.encode())
     if earlier_lines:
@@ -183,19 +183,16 @@ def _padded(older: str, original: str) -> str:
     return older + " " * (width - len(older.encode()))
 
 
-# The constructs. Each function is given the index of a token that may begin one.
-
-
-def _type_parameters(text: str, tokens: list[Token], index: int) -> Iterator[_Rewrite]:
-    """`def f[T: Bound = Default]`, and the same after `class`."""
+def _type_parameters(text: str, tokens: list[_Token], index: int) -> Iterator[_Rewrite]:
+    """Remove the brackets from `def f[T: Bound = Default]`, and likewise after `class`."""
     if _word(tokens, index + 2) == "[":
         inside, closing = _bracketed(tokens, index + 2)
         start, stop = tokens[index + 2].start, tokens[closing].stop
         yield _Rewrite(start, stop, _padded("", text[start:stop]), _bounds_and_defaults(inside))
 
 
-def _type_alias(text: str, tokens: list[Token], index: int) -> Iterator[_Rewrite]:
-    """`type X[T] = value` becomes the assignment `()= X = value`, which binds only X."""
+def _type_alias(text: str, tokens: list[_Token], index: int) -> Iterator[_Rewrite]:
+    """Rewrite `type X[T] = value` as the assignment `()= X = value`, which binds only X."""
     is_named = _word(tokens, index + 1).isidentifier()
     if not (_starts_statement(tokens, index) and is_named):
         return
@@ -207,9 +204,10 @@ def _type_alias(text: str, tokens: list[Token], index: int) -> Iterator[_Rewrite
         yield from _type_parameters(text, tokens, index)
 
 
-def _unparenthesized_handler(text: str, tokens: list[Token], index: int) -> Iterator[_Rewrite]:
-    """`except A, B:`"""
-    first = last = index + 2 if _word(tokens, index + 1) == "*" else index + 1
+def _unparenthesized_handler(text: str, tokens: list[_Token], index: int) -> Iterator[_Rewrite]:
+    """Rewrite `except A, B:` as `except ():`."""
+    first = index + 2 if _word(tokens, index + 1) == "*" else index + 1
+    last = first
     while last < len(tokens) and (tokens[last].depth or tokens[last].text not in _BEFORE_STATEMENT):
         last += 1
     if any(token.text == "," and not token.depth for token in tokens[first:last]):
@@ -217,25 +215,25 @@ def _unparenthesized_handler(text: str, tokens: list[Token], index: int) -> Iter
         yield _Rewrite(start, stop, _padded("()", text[start:stop]), is_handler_type=True)
 
 
-def _lazy_import(text: str, tokens: list[Token], index: int) -> Iterator[_Rewrite]:
-    """`lazy import x` and `lazy from x import y`"""
+def _lazy_import(text: str, tokens: list[_Token], index: int) -> Iterator[_Rewrite]:
+    """Remove `lazy` from `lazy import x` and `lazy from x import y`."""
     keyword = _word(tokens, index + 1)
     if _starts_statement(tokens, index) and keyword in ("import", "from"):
         start, stop = tokens[index].start, tokens[index + 1].stop
         yield _Rewrite(start, stop, _padded(keyword, text[start:stop]))
 
 
-def _unpacking_comprehension(text: str, tokens: list[Token], index: int) -> Iterator[_Rewrite]:
-    """`[*xs for xs in rows]` and `{**d for d in dicts}` lose their stars."""
+def _unpacking_comprehension(text: str, tokens: list[_Token], index: int) -> Iterator[_Rewrite]:
+    """Remove the stars from `[*xs for xs in rows]` and `{**d for d in dicts}`."""
     star = tokens[index]
-    if _word(tokens, index - 1) in OPENING:
+    if _word(tokens, index - 1) in _OPENING:
         inside, _ = _bracketed(tokens, index - 1)
         if any(token.text == "for" and token.depth == star.depth for token in inside):
             yield _Rewrite(star.start, star.stop, _padded("", star.text))
 
 
-def _positive_pattern(text: str, tokens: list[Token], index: int) -> Iterator[_Rewrite]:
-    """`case +1:` becomes `case -1:`, which has the same shape."""
+def _positive_pattern(text: str, tokens: list[_Token], index: int) -> Iterator[_Rewrite]:
+    """Rewrite `case +1:` as `case -1:`, which has the same shape."""
     if not _starts_statement(tokens, index):
         return
     signs: list[_Rewrite] = []
@@ -245,7 +243,7 @@ def _positive_pattern(text: str, tokens: list[Token], index: int) -> Iterator[_R
             yield from signs
         if not token.depth and token.text in ("if", "=", *_BEFORE_STATEMENT):
             return
-        if token.text == "+" and _word(tokens, position - 1) in ("case", *OPENING, *",|:="):
+        if token.text == "+" and _word(tokens, position - 1) in _BEFORE_PATTERN:
             signs.append(_Rewrite(token.start, token.stop, "-"))
 
 
@@ -259,8 +257,8 @@ _CONSTRUCTS = (
 )
 
 
-def _template_string(text: str, token: Token, parser: Parser) -> Iterator[_Rewrite]:
-    """An f-string or t-string that the parser rejects becomes an f-string with plain fields."""
+def _template_string(text: str, token: _Token, parser: Parser) -> Iterator[_Rewrite]:
+    """Rewrite an f-string or t-string that the parser rejects as an f-string with plain fields."""
     try:
         parser(token.text)
     except SyntaxError:
@@ -276,24 +274,24 @@ def _template_string(text: str, token: Token, parser: Parser) -> Iterator[_Rewri
         yield _Rewrite(token.start, token.stop, older, fields=token.fields or ())
 
 
-def _word(tokens: list[Token], index: int) -> str:
+def _word(tokens: list[_Token], index: int) -> str:
     return tokens[index].text if 0 <= index < len(tokens) else ""
 
 
-def _starts_statement(tokens: list[Token], index: int) -> bool:
+def _starts_statement(tokens: list[_Token], index: int) -> bool:
     return not tokens[index].depth and _word(tokens, index - 1) in ("", *_BEFORE_STATEMENT)
 
 
-def _bracketed(tokens: list[Token], opening: int) -> tuple[list[Token], int]:
-    """Returns the tokens inside a bracket, and the index of the token that closes it."""
+def _bracketed(tokens: list[_Token], opening: int) -> tuple[list[_Token], int]:
+    """Return the tokens inside a bracket, and the index of the token that closes it."""
     for index in range(opening + 1, len(tokens)):
-        if tokens[index].text in CLOSING and tokens[index].depth == tokens[opening].depth:
+        if tokens[index].text in _CLOSING and tokens[index].depth == tokens[opening].depth:
             return tokens[opening + 1 : index], index
     raise SyntaxError("unclosed bracket")
 
 
-def _bounds_and_defaults(parameters: list[Token]) -> list[_Range]:
-    parts: list[list[Token]] = []
+def _bounds_and_defaults(parameters: list[_Token]) -> list[_Range]:
+    parts: list[list[_Token]] = []
     in_expression = False
     for token in parameters:
         if token.depth == parameters[0].depth and token.text in (",", ":", "="):
@@ -308,7 +306,9 @@ class _Restorer:
     """Puts what the rewrites overwrote back into the tree."""
 
     def __init__(self, text: str, parser: Parser, tree: ast.Module) -> None:
-        self._text, self._parser, self._tree = text, parser, tree
+        self._text = text
+        self._parser = parser
+        self._tree = tree
         self._line_starts = [0, *(match.end() for match in _LINE_END.finditer(text))]
 
     def restore(self, rewrites: Sequence[_Rewrite]) -> None:
@@ -331,13 +331,13 @@ class _Restorer:
     def _placeholders(self, rewrites: Sequence[_Rewrite]) -> Iterator[ast.FormattedValue]:
         starts = [self._position(rewrite.start) for rewrite in rewrites if rewrite.fields]
         strings = (node for node in self._nodes if isinstance(node, ast.JoinedStr))
-        for string in sorted(strings, key=_start) if starts else ():
+        for string in sorted(strings, key=_start):
             if any(_start(string) <= start < _stop(string) for start in starts):
                 for part in string.values:
                     if isinstance(part, ast.FormattedValue) and _is_zero(part.value):
                         yield part
 
-    def _fill(self, node: ast.FormattedValue, field: Field) -> ast.FormattedValue:
+    def _fill(self, node: ast.FormattedValue, field: _Field) -> ast.FormattedValue:
         node.value = self._expression(field.start + 1, field.expression_stop)
         node.conversion = ord(field.conversion[0]) if field.conversion else -1
         node.format_spec = None
@@ -348,14 +348,14 @@ class _Restorer:
         return node
 
     def _expression(self, start: int, stop: int) -> ast.expr:
-        """Parses part of the text, giving its nodes their positions in the whole."""
+        """Parse part of the text, giving its nodes their positions in the whole text."""
         text = self._text[start:stop]
         line, column = self._position(start)
         match parse_newer(f"(\n{' ' * column}{text}\n)", self._parser):
             case ast.Module([ast.Expr(node)]) if text.strip():
-                takes_our_brackets = node.lineno == 1  # As a tuple does.
+                includes_added_brackets = node.lineno == 1  # As a tuple does.
                 ast.increment_lineno(node, line - 2)
-                if takes_our_brackets:
+                if includes_added_brackets:
                     node.lineno, node.col_offset = line, column
                     node.end_lineno, node.end_col_offset = self._position(stop)
                 return node
@@ -366,7 +366,7 @@ class _Restorer:
         return line, len(self._text[self._line_starts[line - 1] : offset].encode())
 
     def _statement_at(self, position: _Position) -> Any:
-        """Returns the innermost statement or `except` clause around the position."""
+        """Return the innermost statement or `except` clause around the position."""
         index = bisect_right(self._statements, position, key=_start)
         return next(s for s in reversed(self._statements[:index]) if position < _stop(s))
 
@@ -385,7 +385,7 @@ def _is_zero(node: ast.expr) -> bool:
 
 
 def _start(node: Any) -> _Position:
-    """A definition starts with its decorators."""
+    """Return the node's start position, which for a definition is that of its decorators."""
     first = min([node, *getattr(node, "decorator_list", ())], key=lambda each: each.lineno)
     return first.lineno, first.col_offset if first is node else 0
 

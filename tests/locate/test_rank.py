@@ -62,7 +62,7 @@ def test_only_editable_code_is_suspect():
     assert {line.path for line in rank(ran=[7]).lines} == {"m.py"}
 
 
-def test_the_line_that_raised_leads_and_lifts_its_function():
+def test_the_line_that_raised_ranks_first_and_raises_its_function():
     found = scores(rank(ran=[7, 8, 10, 11], frames=[11]))
     assert found[11] > found[10] > found[7]
 
@@ -76,12 +76,12 @@ def test_a_hang_without_coverage_blames_the_whole_function():
     assert {10, 11} <= scores(rank(frames=[11], kind="Timeout")).keys()
 
 
-def test_the_function_that_the_test_calls_or_is_named_after_leads():
+def test_the_function_that_the_test_calls_or_is_named_after_ranks_first():
     assert rank(ran=[7, 10], body="second(1)").functions[0].qualname == "second"
     assert rank(ran=[7, 10], test="test_second_try").functions[0].qualname == "second"
 
 
-def test_a_recently_changed_line_leads():
+def test_a_recently_changed_line_ranks_first():
     assert rank(ran=[7, 8, 10, 11], passing=[11], changed=[11]).lines[0].line == 11
 
 
