@@ -11,7 +11,7 @@ from repairer.python.source import load_source
 from repairer.stops import bad_input
 from repairer.text import one_line
 
-_MAX_CANDIDATES = 1000  # For one problem. The function may be a generator without an end.
+_MAX_CANDIDATES = 1000  # For one problem. The function may be an endless generator.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +38,8 @@ ProposerFunction = Callable[[Problem], Iterable[Candidate]]
 
 
 class CustomProposer:
+    """Adapts the caller's function to the `Proposer` protocol."""
+
     name = "custom"
     # Not screened, so that each candidate has a full critique to be revised from.
     traits = ProposerTraits(costly=True, screened=False, reads_feedback=True)
@@ -81,6 +83,6 @@ def _proposal(candidate: object, files: PatchedFiles, prior: float) -> Proposal:
 
 
 def _encoded(text: str, old: bytes | None) -> bytes:
-    """In the encoding that the file has. `bytes.decode` leaves a BOM in the text."""
+    """Encode the text as the old file is encoded. `bytes.decode` may have left a BOM in it."""
     source = load_source(old or b"")
     return source.encode(text.removeprefix("\ufeff") if source.encoding == "utf-8-sig" else text)

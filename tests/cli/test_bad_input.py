@@ -9,15 +9,15 @@ from tests.support.repos import write_files
 
 FIX = ("fix", "project")
 CASES = {
-    "no folder": (("fix", "nowhere"), "bad_input", "Cannot read the folder"),
-    "a test for a folder": (("fix", "project/test_calc.py::test_square"), "bad_input", "`--`"),
+    "no directory": (("fix", "nowhere"), "bad_input", "Cannot read the folder"),
+    "a test for a directory": (("fix", "project/test_calc.py::test_square"), "bad_input", "`--`"),
     "pytest's option": ((*FIX, "-k", "square"), "bad_input", "pytest go after `--`"),
     "pytest's argument": ((*FIX, "tests"), "bad_input", "pytest go after `--`"),
     "no tests": (("fix", "empty"), "no_tests", "found no tests"),
     "no docker": ((*FIX, "--sandbox", "docker"), "sandbox_unavailable", "start Docker"),
     "bad value": ((*FIX, "--max-seconds", "soon"), "bad_input", "--max-seconds"),
     "bad option": ((*FIX, "--max-second", "1"), "bad_input", "--help"),
-    "bad settings file": (("fix", "unsettled"), "bad_input", "repairer.toml"),
+    "bad settings file": (("fix", "bad_toml"), "bad_input", "repairer.toml"),
     "no key": ((*FIX, "--proposer", "model"), "model_unavailable", "ANTHROPIC_API_KEY"),
     "no python": ((*FIX, "--python", "/no/python"), "bad_input", "/no/python"),
     "no issue file": ((*FIX, "--issue", "bug.md"), "bad_input", "bug.md"),
@@ -36,7 +36,7 @@ STATUS = {"bad_input": 2, "no_tests": 2, "sandbox_unavailable": 3, "model_unavai
 def test_bad_input_gets_a_result(repairer, project, tmp_path, case):
     arguments, reason, words = CASES[case]
     command = partial(inline, repairer) if case in BEFORE_A_RUN else repairer
-    files = {"empty/calc.py": "", "unsettled/repairer.toml": "seed = = 1", "prose": "Hello."}
+    files = {"empty/calc.py": "", "bad_toml/repairer.toml": "seed = = 1", "prose": "Hello."}
     write_files(tmp_path, files | {"zipped": b"\x1f\x8b\x08\x00\xff"})
     no_daemon = {"DOCKER_HOST": f"unix://{tmp_path}/none"}
     done = command(*arguments, "--json", cwd=tmp_path, env=no_daemon)

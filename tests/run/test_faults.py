@@ -1,4 +1,4 @@
-"""Signals, kills, resumption, neighbours and full disks."""
+"""Signals, kills, resumption, concurrent runs and full disks."""
 
 import os
 import signal
@@ -21,7 +21,7 @@ from tests.support.repos import write_files
 
 # So long that a run which waited for it would fail the test, whatever the load.
 SLEEP = "import time\ntime.sleep(3600)\n"
-PATIENT = ("--test-timeout", 3600)
+LONG_TIMEOUT = ("--test-timeout", 3600)
 
 
 def reached(repairer, phase):
@@ -38,7 +38,7 @@ def check_interrupted(done):
 )
 def test_a_signal_ends_a_run_before_its_search(repairer, project, phase, number):
     write_files(project, {"calc.py": SLEEP})
-    process = repairer.start("fix", project, "--json", *PATIENT, start_new_session=True)
+    process = repairer.start("fix", project, "--json", *LONG_TIMEOUT, start_new_session=True)
     wait_until(reached(repairer, phase), process)
     os.killpg(process.pid, number)  # As a terminal does.
     check_interrupted(repairer.finish(process))
@@ -52,10 +52,10 @@ def test_a_signal_ends_the_wait_for_a_patch(repairer, project, tmp_path):
         check_interrupted(repairer.finish(process))
 
 
-def test_a_signal_ends_a_confirmation(repairer, project, tmp_path):
+def test_a_signal_ends_the_final_verification(repairer, project, tmp_path):
     slow = PATCH.replace("width * height", "__import__('time').sleep(3600)")
     write_files(tmp_path, {"slow.diff": slow})
-    process = repairer.start("verify", tmp_path / "slow.diff", project, "--json", *PATIENT)
+    process = repairer.start("verify", tmp_path / "slow.diff", project, "--json", *LONG_TIMEOUT)
     wait_until(reached(repairer, "confirm"), process)
     process.terminate()
     check_interrupted(repairer.finish(process))
@@ -94,7 +94,7 @@ def test_a_run_outlives_a_signal_a_kill_and_its_budget_and_repeats_no_call(repai
 
 def test_no_container_outlives_a_killed_run(repairer, project, docker_client):
     write_files(project, {"calc.py": SLEEP})
-    process = repairer.start("fix", project, "--sandbox", "docker", *PATIENT)
+    process = repairer.start("fix", project, "--sandbox", "docker", *LONG_TIMEOUT)
     wait_until(reached(repairer, "baseline"), process)
     assert containers_of(docker_client, process)
     process.kill()
@@ -115,7 +115,7 @@ def test_a_container_that_is_killed_is_replaced(repairer, project, docker_client
     assert containers_of(docker_client, process) == []
 
 
-def test_two_runs_at_once_do_not_meet(repairer, project, tmp_path):
+def test_two_runs_at_once_do_not_interfere(repairer, project, tmp_path):
     write_files(tmp_path, {"right": PATCH, "wrong": PATCH.replace("* height", "- height")})
     processes = [
         repairer.start("verify", tmp_path / name, project, "--json") for name in ("right", "wrong")

@@ -7,7 +7,7 @@ from tests.support.environments import make_venv
 from tests.support.messages_server import MessagesServer, call
 from tests.support.repos import git, make_repo, read_files, write_files
 
-BRIEFLY = ("--max-candidates", 30)  # Spares the search for rivals.
+BRIEFLY = ("--max-candidates", 30)  # Skips the search for alternative patches.
 
 
 def everything(root):
@@ -52,7 +52,7 @@ def test_odd_bytes_and_names_survive_a_repair_without_a_key(repairer, tmp_path):
     check_repair(repairer, project, expected)
 
 
-def test_a_dirty_subfolder_of_a_linked_worktree_with_a_submodule(repairer, tmp_path):
+def test_a_dirty_subdirectory_of_a_linked_worktree_with_a_submodule(repairer, tmp_path):
     library = make_repo(tmp_path / "library", {"units.py": "ONE = 1\n"})
     start = {"app/calc.py": "raise SystemExit\n", "app/.gitignore": "_version.py\n", "README": ""}
     main = make_repo(tmp_path / "top/main", start)
@@ -156,9 +156,10 @@ def test_a_module_that_does_not_compile_and_then_hangs(repairer, tmp_path):
     assert "still running" in server.requests[1].text
 
 
-def test_a_committed_bug_is_pointed_to_since(repairer, tmp_path):
+def test_a_committed_bug_is_reverted_without_since(repairer, tmp_path):
     project = make_repo(tmp_path / "project", FILES | {"calc.py": FIXED})
     write_files(project, {"calc.py": BUGGY})
     git(project, "commit", "--quiet", "--all", "--message=Break it")
     done = repairer.fix(project, "--proposer", "history")
-    assert done.reason == "frontier_empty" and "--since HEAD~1" in done.stderr
+    assert done.reason == "accepted"
+    assert done.result["broken_by"]["subject"] == "Break it"

@@ -131,7 +131,7 @@ def test_every_spelling_of_the_section_is_found(load, text):
     "text",
     ['[project\ndependencies = ["repairer"]', "# [tool.repairer]\n[broken", "tool = 1", b"\xff"],
 )
-def test_a_pyproject_without_our_section_is_not_our_concern(load, text):
+def test_a_pyproject_without_our_section_is_ignored(load, text):
     assert load(pyproject=text) == Settings()
 
 
@@ -139,7 +139,7 @@ def test_a_pasted_code_fence_is_ignored(load):
     assert load(own="```toml\nseed = 4\n```\n").seed == 4
 
 
-def test_pipes_and_links_out_of_the_folder_are_not_read(load, tmp_path):
+def test_pipes_and_links_out_of_the_project_are_not_read(load, tmp_path):
     write_files(tmp_path, {"outside.toml": "seed = 4", "p/config/inside.toml": "seed = 5"})
     os.mkfifo(tmp_path / "p" / "pyproject.toml")
     link = tmp_path / "p" / "repairer.toml"
