@@ -33,7 +33,7 @@ def snapshot(tmp_path):
     return snapshot_of(repo / "shop", tmp_path)
 
 
-def test_history_is_the_uncommitted_change_then_the_folders_commits(snapshot):
+def test_history_is_the_uncommitted_change_then_the_directorys_commits(snapshot):
     assert [change.label for change in read_history(snapshot, None)] == ["the uncommitted change"]
     uncommitted, committed = read_history(snapshot, "HEAD~2")
     assert committed.label.endswith("(Raise a)")
@@ -82,7 +82,7 @@ def test_a_patch_that_only_reverses_a_change_is_recognised(snapshot, old, new, u
     assert [undone in label for label in labels] == ([True] if undone else [])
 
 
-def test_fix_undoes_the_guilty_hunk_alone_and_says_so(repairer, tmp_path):
+def test_fix_undoes_the_faulty_hunk_alone_and_says_so(repairer, tmp_path):
     good = GOOD.replace("return 2", "return sorted({'x': 2}.values())[0]")
     repo = make_repo(
         tmp_path, {"m.py": good, "test_m.py": "import m\ndef test_b(): assert m.b() == 2"}

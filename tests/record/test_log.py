@@ -3,6 +3,7 @@
 import resource
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
@@ -52,7 +53,7 @@ def test_a_record_cut_at_any_byte_reads_and_resumes(path):
         assert notes(path) == ["resumed"]
 
 
-def test_the_clock_goes_on_from_the_last_event(path):
+def test_the_clock_continues_from_the_last_event(path):
     path.write_bytes(line(started()) + line(events.Noted("x", at=5000)))
     Recorder(path).close(stopped())
     assert 5000 <= load_state(path).seconds < 6000
@@ -65,6 +66,40 @@ def test_threads_write_whole_lines(path):
         list(pool.map(recorder.emit, map(events.Noted, texts)))
     recorder.close()
     assert sorted(notes(path)) == sorted(texts)
+
+
+def test_a_slow_listener_delays_no_other_thread_and_gets_the_events_in_order(path):
+    recorder, heard = recorder_for(path), []
+    entered, released = threading.Event(), threading.Event()
+
+    def slow(event):
+        entered.set()
+        assert released.wait(20)
+        heard.append(event.text)
+
+    recorder.listeners.append(slow)
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(recorder.emit, events.Noted("first"))
+        assert entered.wait(20)
+        recorder.emit(events.Noted("second"))
+        assert (notes(path), heard) == (["first", "second"], [])
+        released.set()
+        recorder.close(events.Noted("last"))
+        assert heard == ["first", "second", "last"]
+        first.result()
+
+
+def test_an_event_that_a_listener_emits_reaches_every_listener_after_its_cause(path):
+    recorder, heard = recorder_for(path), []
+
+    def answer(event):
+        if event.text == "cause":
+            recorder.emit(events.Noted("effect"))
+
+    recorder.listeners += [answer, lambda event: heard.append(event.text)]
+    recorder.emit(events.Noted("cause"))
+    recorder.close()
+    assert heard == notes(path) == ["cause", "effect"]
 
 
 def test_the_stop_stays_the_last_line(path):
@@ -89,7 +124,7 @@ def test_secrets_never_reach_the_file(path):
 
 
 @pytest.mark.parametrize("placeholder", ["", "x", "1", "text", "none"])
-def test_a_local_server_s_placeholder_key_does_not_spoil_the_record(path, placeholder):
+def test_a_local_server_s_placeholder_key_does_not_corrupt_the_record(path, placeholder):
     recorder_for(path, secrets=[placeholder]).close(events.Noted("x = 1"))
     assert notes(path) == ["x = 1"]
 

@@ -15,13 +15,13 @@ def begin(runs, name, when="2026-01-01T10:00:00+00:00"):
     return recorder
 
 
-def test_run_folders_are_private_and_distinct(tmp_path):
+def test_run_directories_are_private_and_distinct(tmp_path):
     first, second = (create_run_dir(tmp_path / "new" / "runs") for _ in range(2))
     assert first != second
     assert first.stat().st_mode & 0o077 == 0
 
 
-def test_a_runs_folder_that_cannot_be_made_is_named(tmp_path):
+def test_a_runs_directory_that_cannot_be_made_is_named(tmp_path):
     write_files(tmp_path, {"file": ""})
     with pytest.raises(Stop, match="--runs-dir"):
         create_run_dir(tmp_path / "file")
