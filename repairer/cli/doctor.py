@@ -1,4 +1,4 @@
-"""`repairer doctor`: checks what a run needs, by trying it."""
+"""`repairer doctor`: checking what a run needs, by trying it."""
 
 import os
 import tempfile
@@ -24,15 +24,20 @@ _TONE_BY_MARK = {"ok": "good", "note": "warning", "FAIL": "bad"}
 
 
 def doctor_command(path: str, **flags: Any) -> int:
-    """The status that `fix` would end with, had it found a fault here; else 0."""
+    """Print a line for each check. Return the status that `fix` would fail with, or 0."""
     directory = absolute(path)
     settings = with_files_read(load_settings(flags, directory, os.environ))
-    for name in ("docker",) if requires_image(settings) else settings.sandbox:
+    names: tuple[SandboxName, ...] = ("docker",) if requires_image(settings) else settings.sandbox
+    for name in names:
         _check_sandbox(name, directory, settings)
     if has_credentials(os.environ):
         _line("ok", "key", f"set, for {', '.join(settings.model)} (not tried)")
     else:
-        _line("note", "key", "ANTHROPIC_API_KEY is not set, so only the keyless proposers run")
+        _line(
+            "note",
+            "key",
+            "ANTHROPIC_API_KEY is not set, so the search uses only reverts and templates",
+        )
     with tempfile.TemporaryDirectory(prefix="repairer-") as scratch:
         run = Run.create("fix", directory, replace(settings, runs_dir=scratch))
         run.recorder.listeners.append(_show_note)
@@ -53,20 +58,20 @@ def _check_sandbox(name: SandboxName, directory: Path, settings: Settings) -> No
     except (EnvironmentBroken, Stop) as error:
         _line("note", name, str(error))
     else:
-        _line(
-            "note" if name == "process" else "ok",
-            name,
-            "isolates nothing" if name == "process" else "usable",
-        )
+        if name == "process":
+            _line("note", name, "isolates nothing")
+        else:
+            _line("ok", name, "usable")
 
 
 def _show_note(event: Event) -> None:
-    """Such as why an environment is being built, or that it disagrees with the lock file."""
+    """Print a note, such as why an environment is being built."""
     if isinstance(event, Noted):
         _line("note", "set-up", event.text)
 
 
 def _check_tests(run: Run) -> Stop:
+    """Run the tests once, and stop with their counts as the message."""
     verifier = prepare_verifier(run, snapshot_of(run))
     baseline = verifier.baseline
     check_environment(run, verifier, [baseline.reports[test] for test in baseline.targets])

@@ -1,4 +1,4 @@
-"""The commands for stored runs: `show`, `runs`, `apply`, `watch`, `lessons` and `clean`."""
+"""The commands for stored runs: `show`, `runs`, `watch`, `lessons` and `clean`."""
 
 import shutil
 import time
@@ -31,36 +31,42 @@ from repairer_sandboxes.protocol import MB, SandboxUnavailable
 _FOLLOW_SECONDS = 0.2
 
 
-# The run that a command means. All projects share one runs folder, so the newest can mislead.
-
-
 def chosen_record(run: str | None, runs_dir: Path) -> Path:
-    """Says so if the newest run is another project's, and this project has one too."""
+    """Return the record of RUN, or of the newest run.
+
+    All projects share one runs directory, so this warns if the newest run is another project's
+    and the current project has one too.
+    """
     runs = list_runs(runs_dir) if run is None else []
     return _newest_record(runs) if runs else find_record(run, runs_dir)
 
 
 def record_to_apply(run: str | None, runs_dir: Path) -> Path:
-    """Where the newest run has no patch, the error names this project's last one."""
+    """Return the record as `chosen_record` does.
+
+    If the newest run has no patch, raises Stop and names this project's last one that has.
+    """
     runs = list_runs(runs_dir) if run is None else []
-    if runs and not _has_patch(runs[0]) and (own := _first_here(list(filter(_has_patch, runs)))):
+    own = _first_here([each for each in runs if _has_patch(each)])
+    if own and not _has_patch(runs[0]):
         raise bad_input(
             f"The newest run ({runs[0].outcome}) has no verified patch; "
-            f"apply this folder's last one with `repairer apply {own.directory.name}`."
+            f"apply this directory's last one with `repairer apply {own.directory.name}`."
         )
     return _newest_record(runs) if runs else find_record(run, runs_dir)
 
 
 def _newest_record(runs: Sequence[RunSummary]) -> Path:
-    if own := _passed_over(runs):
+    if own := _overlooked_local_run(runs):
         warning = (
-            f"The newest run is of {_project(runs[0])}; this folder's is {own.directory.name}."
+            f"The newest run is of {_project(runs[0])}; this directory's is {own.directory.name}."
         )
         say(warning, "warning", err=True)
     return (runs[0].directory / RECORD_NAME).resolve()
 
 
-def _passed_over(runs: Sequence[RunSummary]) -> RunSummary | None:
+def _overlooked_local_run(runs: Sequence[RunSummary]) -> RunSummary | None:
+    """Return this project's newest run, if the newest of all is an unrelated project's."""
     project, here = _project(runs[0]), _working_dir()
     if not project or not here or here.is_relative_to(project) or project.is_relative_to(here):
         return None
@@ -68,8 +74,13 @@ def _passed_over(runs: Sequence[RunSummary]) -> RunSummary | None:
 
 
 def _first_here(runs: Sequence[RunSummary]) -> RunSummary | None:
+    """Return the first run whose project contains the working directory."""
     here = _working_dir()
-    return next((r for r in runs if here and (p := _project(r)) and here.is_relative_to(p)), None)
+    for run in runs:
+        project = _project(run)
+        if here and project and here.is_relative_to(project):
+            return run
+    return None
 
 
 def _project(run: RunSummary) -> Path | None:
@@ -77,7 +88,7 @@ def _project(run: RunSummary) -> Path | None:
 
 
 def _has_patch(run: RunSummary) -> bool:
-    return (run.directory / PATCH_NAME).exists()  # A failed publishing's result names none.
+    return (run.directory / PATCH_NAME).exists()  # If publishing failed, the result names none.
 
 
 def _working_dir() -> Path | None:
@@ -85,9 +96,6 @@ def _working_dir() -> Path | None:
         return Path.cwd()
     except OSError:  # It was deleted.
         return None
-
-
-# The commands that start from a record: `show`, `runs`, `watch` and `apply`.
 
 
 def show_command(run: str | None, as_json: bool, form: str, runs_dir: str | None) -> None:
@@ -98,19 +106,19 @@ def show_command(run: str | None, as_json: bool, form: str, runs_dir: str | None
     if form == "text" and not as_json:
         _show(state, record)
     elif state.result is None:
-        raise bad_input(_unfinished(record))
+        raise bad_input(_unfinished_message(record))
     elif form == "text":
         say_json(state.result)
     else:
-        _show_account(build_report(state, state.result), state, form)
+        _show_report(build_report(state, state.result), state, form)
 
 
-def _show_account(account: RunReport, state: RunState, form: str) -> None:
+def _show_report(report: RunReport, state: RunState, form: str) -> None:
     if form == "json":
-        fields = asdict(account)
+        fields = asdict(report)
         say_json(asdict(fields.pop("result")) | fields)
     else:
-        say(markdown(account).rstrip() if form == "markdown" else page(account, state))
+        say(markdown(report).rstrip() if form == "markdown" else page(report, state))
 
 
 def runs_command(as_json: bool, runs_dir: str | None) -> None:
@@ -120,7 +128,7 @@ def runs_command(as_json: bool, runs_dir: str | None) -> None:
     elif not found:
         say("There are no runs yet; start one with `repairer fix`.")
     else:
-        say(f"{'RUN':<24}{'COMMAND':<9}{'OUTCOME':<21}{'TIME':>8}{'COST':>8}  FOLDER", "heading")
+        say(f"{'RUN':<24}{'COMMAND':<9}{'OUTCOME':<21}{'TIME':>8}{'COST':>8}  DIRECTORY", "heading")
         for run in found:
             say(_row(run))
 
@@ -139,7 +147,10 @@ def watch_command(run: str | None, replay: bool, runs_dir: str | None) -> None:
 
 
 def _follow(record: Path) -> None:
-    reader, state, printed = RecordReader(record), RunState(), PrintedWarnings()
+    """Print a run's events as plain lines until it ends, and then its summary."""
+    reader = RecordReader(record)
+    state = RunState()
+    printed = PrintedWarnings()
     live = True
     while live:
         live = is_live(record)  # Asked first, so that the last read sees the last line.
@@ -150,23 +161,25 @@ def _follow(record: Path) -> None:
                 raise damaged(record, "lines are missing from it") from error
             if (line := event_line(event, state)) and printed.add(event):
                 say(line)
-        time.sleep(_FOLLOW_SECONDS * live)
+        if live:
+            time.sleep(_FOLLOW_SECONDS)
     say("")
-    state.result = state.result and printed.removed_from(state.result)
+    if state.result:
+        state.result = printed.removed_from(state.result)
     _show(state, record)
 
 
 def _show(state: RunState, record: Path) -> None:
     say_all(summary(state, state.result))
     if state.result is None:
-        say(_unfinished(record), "warning")
+        say(_unfinished_message(record), "warning")
 
 
-def _unfinished(record: Path) -> str:
+def _unfinished_message(record: Path) -> str:
     run_id = record.parent.name
     if is_live(record):
         return f"Run {run_id} is still going; follow it with `repairer watch {run_id}`."
-    return f"The process of run {run_id} died; go on with `repairer resume {run_id}`."
+    return f"The process of run {run_id} died; continue it with `repairer resume {run_id}`."
 
 
 def _row(run: RunSummary) -> str:
@@ -183,25 +196,20 @@ def _as_object(run: RunSummary) -> dict[str, object]:
     return {"run_id": run.directory.name, "outcome": run.outcome, **about, "result": run.result}
 
 
-# `repairer lessons`.
-
-
 def lessons_command(path: str, clear: bool, runs_dir: str | None) -> None:
     directory = absolute(path)
     memory = Memory(runs_dir_of(runs_dir), directory)
     if clear and memory.clear():
-        say(f"Forgot the lessons for {directory}.")
+        say(f"Deleted the lessons for {directory}.")
     elif lessons := memory.read():
         for lesson in lessons:
             say(f"- {lesson}")
     else:
-        say(f"There are no lessons for {directory}; `repairer fix --memory` keeps them.")
-
-
-# `repairer clean`: removes only what this tool made, and nothing that a live run uses.
+        say(f"There are no lessons for {directory}; `repairer fix --memory` stores them.")
 
 
 def clean_command(runs_too: bool, runs_dir: str | None) -> None:
+    """Remove only what repairer made, and nothing that a live run uses."""
     try:
         containers, images = remove_leftovers()
         say(f"Removed {count(containers, 'container')} and {count(images, 'image')}.")
@@ -219,7 +227,7 @@ def clean_command(runs_too: bool, runs_dir: str | None) -> None:
 
 
 def _delete_ended_runs(directory: Path) -> int:
-    # A folder counts as ours only if it holds a record that names it.
+    # A directory counts as ours only if it holds a record that names it.
     ours = [
         run
         for run in list_runs(directory)

@@ -12,7 +12,7 @@ from tests.record.samples import started, stopped
 
 @pytest.fixture
 def runs(tmp_path, monkeypatch):
-    """Records (project, has a patch) as run0, run1 and so on. The working folder is shop/src."""
+    """Records (project, has a patch) as run0, run1 and so on. The working directory is shop/src."""
     (tmp_path / "shop/src").mkdir(parents=True)
     monkeypatch.chdir(tmp_path / "shop/src")
 
@@ -33,7 +33,7 @@ def runs(tmp_path, monkeypatch):
 @pytest.mark.parametrize("choose", [chosen_record, record_to_apply])
 def test_another_projects_run_is_named(runs, capsys, choose):
     assert choose(None, runs(("shop", True), ("blog", True))).parent.name == "run1"
-    assert "blog; this folder's is run0." in capsys.readouterr().err
+    assert "blog; this directory's is run0." in capsys.readouterr().err
 
 
 def test_apply_names_the_patch_that_a_mistyped_command_hid(runs):
@@ -44,7 +44,7 @@ def test_apply_names_the_patch_that_a_mistyped_command_hid(runs):
 @pytest.mark.parametrize(
     ("older", "newest"), [("blog", "wiki"), ("shop", "shop"), ("shop", "shop/src/part")]
 )
-def test_the_newest_run_is_taken_where_there_is_no_doubt(runs, capsys, older, newest):
+def test_the_newest_run_is_taken_when_it_is_unambiguous(runs, capsys, older, newest):
     directory = runs((older, True), (newest, True))
     assert record_to_apply(None, directory) == chosen_record(None, directory)
     assert chosen_record(None, directory).parent.name == "run1"
