@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 from rich import progress
@@ -23,30 +23,34 @@ from repairer.cli.output import say, say_json
 from repairer.files import absolute
 from repairer.record.runs import runs_dir_of
 from repairer.stops import Stop, StopReason, bad_input
-from repairer.system import on_ending_signal
+from repairer.system import available_cores, on_ending_signal
 from repairer.text import count, one_line
 
 
 @dataclass(frozen=True)
-class Fleet:
+class BatchOptions:
+    """The options that say how many tasks are run, where, and at what total cost."""
+
     workers: int | None
     scheduler: str | None
     max_total_cost: float
     fresh: bool
 
     @classmethod
-    def taken_from(cls, options: dict[str, Any]) -> "Fleet":
-        fleet = cls(**{name: options.pop(name) for name in cls.__dataclass_fields__})
-        if not math.isfinite(fleet.max_total_cost):
+    def take_from(cls, options: dict[str, Any]) -> Self:
+        """Remove these options from a command's options, and return them."""
+        batch = cls(**{name: options.pop(name) for name in cls.__dataclass_fields__})
+        if not math.isfinite(batch.max_total_cost):
             raise bad_input("--max-total-cost must be a number of dollars, such as 20.")
-        return fleet
+        return batch
 
 
-def fleet_settings(flags: dict[str, Any]) -> dict[str, Any]:
-    return {"jobs": 1, **given_settings(flags, os.environ)}  # The tasks fill the cores.
+def task_defaults(flags: dict[str, Any]) -> dict[str, Any]:
+    """Return the settings that a task has unless it says otherwise."""
+    return {"jobs": 1, **given_settings(flags, os.environ)}  # The tasks already use every core.
 
 
-class Bar:
+class ProgressBar:
     """Progress on standard error: a bar on a terminal, and a line for each task elsewhere."""
 
     def __init__(self) -> None:
@@ -69,12 +73,15 @@ class Bar:
         self._bar = self.display.add_task("")
 
     def expect(self, label: str, total: int) -> None:
+        """Start counting towards a new total."""
         self.done, self.total = 0, total
         self.display.reset(self._bar, total=total, description=label)
 
     def ended(self, task_id: str, outcome: Outcome, earlier: bool) -> None:
+        """Count a task. `earlier` means that its outcome came from the journal."""
         self.done += 1
-        self.earlier += earlier
+        if earlier:
+            self.earlier += 1
         self.display.advance(self._bar)
         if not self.live and not earlier:
             self.note(f"[{self.done}/{self.total}] {task_id}: {outcome.result.stop_reason}")
@@ -87,6 +94,7 @@ class Bar:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
+        """Hide the bar within the block, so that lines can be printed."""
         shown = self.live and self.display.live.is_started
         if shown:
             self.display.stop()
@@ -98,33 +106,40 @@ class Bar:
 
 
 @contextmanager
-def dispatching(fleet: Fleet, subject: Path, runs_dir: Path, bar: Bar) -> Iterator[Dispatcher]:
-    """The journal belongs to `subject`, the file of tasks or the suite."""
+def open_dispatcher(
+    batch: BatchOptions, subject: Path, runs_dir: Path, bar: ProgressBar
+) -> Iterator[Dispatcher]:
+    """Start the workers and open the journal of `subject`, the task file or the suite."""
     name = hashlib.sha256(os.fsencode(subject)).hexdigest()[:24]
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = available_cores()
     with ExitStack() as stack:
         executor = stack.enter_context(
-            dask_executor(fleet.scheduler, fleet.workers, cores or 1)
-            if fleet.scheduler
-            else local_executor(fleet.workers or cores or 1)
+            dask_executor(batch.scheduler, batch.workers, cores)
+            if batch.scheduler
+            else local_executor(batch.workers or cores)
         )
-        journal = stack.enter_context(Journal(runs_dir / "batches" / f"{name}.jsonl", fleet.fresh))
-        dispatcher = Dispatcher(executor, journal, runs_dir, fleet.max_total_cost, bar)
+        journal = stack.enter_context(Journal(runs_dir / "batches" / f"{name}.jsonl", batch.fresh))
+        dispatcher = Dispatcher(executor, journal, runs_dir, batch.max_total_cost, bar)
         on_ending_signal(lambda: setattr(dispatcher, "interrupted", True))
         if bar.live:
             stack.enter_context(bar.display)
         try:
             yield dispatcher
         except OSError as error:
-            message = f"Cannot go on ({one_line(str(error), 200)}); mend that, and run this again."
+            message = (
+                f"Cannot continue ({one_line(str(error), 200)}); fix that, and run this again."
+            )
             raise Stop(StopReason.ENVIRONMENT_BROKEN, message) from error
 
 
-class _Printer(Bar):
+class _Printer(ProgressBar):
+    """A progress bar that also prints each task's result on standard output."""
+
     def __init__(self, as_json: bool, ids: list[str]) -> None:
         super().__init__()
         self.reasons: Counter[StopReason] = Counter()
-        self._as_json, self._width = as_json, min(max(map(len, ids)), 40)
+        self._as_json = as_json
+        self._width = min(max(map(len, ids)), 40)
 
     def ended(self, task_id: str, outcome: Outcome, earlier: bool) -> None:
         super().ended(task_id, outcome, earlier)
@@ -133,9 +148,9 @@ class _Printer(Bar):
     def print(self, task_id: str, outcome: Outcome) -> None:
         result = outcome.result
         self.reasons[result.stop_reason] += 1
-        where = result.patch_file and (result.url or result.patch_file)
-        warning = " (low confidence)" * (result.confidence == "low")
-        about = f"{result.stop_reason:<19} {where or result.message}{warning}"
+        detail = (result.url or result.patch_file) if result.patch_file else result.message
+        warning = " (low confidence)" if result.confidence == "low" else ""
+        about = f"{result.stop_reason:<19} {detail}{warning}"
         with self.paused(), suppress(BrokenPipeError):
             if self._as_json:
                 say_json({"id": task_id, **msgspec.to_builtins(result)})
@@ -144,13 +159,15 @@ class _Printer(Bar):
 
 
 def batch_command(tasks: str, as_json: bool, **options: Any) -> int:
-    fleet, file = Fleet.taken_from(options), absolute(tasks)
-    output_options = {name: options.pop(name) for name in OUTPUT_OPTIONS}
-    defaults = fleet_settings(options) | output_options
+    """Run the tasks, and return the highest of their exit statuses."""
+    batch = BatchOptions.take_from(options)
+    file = absolute(tasks)
+    delivery = {name: options.pop(name) for name in OUTPUT_OPTIONS}
+    defaults = task_defaults(options) | delivery
     runs_dir = runs_dir_of(defaults.pop("runs_dir", None))
     found = read_tasks(file, defaults)
     printer = _Printer(as_json, [task.id for task in found])
-    with dispatching(fleet, file, runs_dir, printer) as dispatcher:
+    with open_dispatcher(batch, file, runs_dir, printer) as dispatcher:
         for task in found:
             if isinstance(task, BadTask):
                 printer.print(task.id, Outcome.of(task.stop))

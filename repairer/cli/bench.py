@@ -18,11 +18,11 @@ from repairer.bench.report import (
     summarise,
     with_interval,
 )
-from repairer.bench.report import plot as draw
+from repairer.bench.report import plot as draw_plot
 from repairer.bench.run import Bench, Method, parse_methods
 from repairer.bench.suite import BenchSuite, load_suite
 from repairer.bench.tune import Tuner, Tuning, split
-from repairer.cli.batch import Bar, Fleet, dispatching, fleet_settings
+from repairer.cli.batch import BatchOptions, ProgressBar, open_dispatcher, task_defaults
 from repairer.cli.output import say, say_json
 from repairer.cli.runs import chosen_record
 from repairer.files import absolute
@@ -41,12 +41,11 @@ from repairer.system import on_ending_signal
 from repairer.text import count
 from repairer.workspace.snapshot import load_snapshot
 
-_CANDIDATES = 1000  # Few enough that keyless arms end on this count, and not on the clock.
+_DEFAULT_MAX_CANDIDATES = (
+    1000  # Few enough that template-based methods reach this before the time limit.
+)
 
 _RECHECK_SECONDS = 300
-
-
-# `repairer bench`, and what `tune` shares with it.
 
 
 def bench_command(
@@ -58,22 +57,23 @@ def bench_command(
     as_json: bool,
     **options: Any,
 ) -> int:
-    fleet, loaded, settings = read_suite(suite, only, options)
-    settings.setdefault("max_candidates", _CANDIDATES)
+    """Run each method on the suite, print the comparison and return the exit status."""
+    batch, loaded, settings = _read_suite(suite, only, options)
+    settings.setdefault("max_candidates", _DEFAULT_MAX_CANDIDATES)
     runs_dir = runs_dir_of(settings.pop("runs_dir", None))
     chosen = parse_methods(arms or ("model" if has_credentials(os.environ) else "keyless"))
     if settings.pop("dry_run", False):
-        return show_plan(_bench_plan(loaded, chosen, seeds, settings, fleet), as_json)
-    if any(arm.uses_model for arm in chosen) and fleet.scheduler in (None, "local"):
-        check_key("These arms need", "use --arms keyless")
-    plot_file = writable(plot, "--plot") if plot else None
+        return _show_plan(_bench_plan(loaded, chosen, seeds, settings, batch), as_json)
+    if any(method.uses_model for method in chosen) and batch.scheduler in (None, "local"):
+        _require_key("These methods need", "use --arms keyless")
+    plot_file = _writable_path(plot, "--plot") if plot else None
 
-    with dispatching(fleet, loaded.path, runs_dir, Bar()) as dispatcher:
+    with open_dispatcher(batch, loaded.path, runs_dir, ProgressBar()) as dispatcher:
         bench, before = Bench(dispatcher, settings), dispatcher.journal.charged_usd
         cases = bench.valid_cases(loaded.tasks)
-        trials_by_arm = {arm.name: bench.trials(arm, cases, seeds) for arm in chosen}
-    baseline = baseline_of(list(trials_by_arm))
-    trials = [trial for each in trials_by_arm.values() for trial in each]
+        trials_by_method = {method.name: bench.trials(method, cases, seeds) for method in chosen}
+    baseline = baseline_of(list(trials_by_method))
+    trials = [trial for each in trials_by_method.values() for trial in each]
     report = Report(
         suite=loaded.path.stem,
         sha256=loaded.sha256,
@@ -82,7 +82,11 @@ def bench_command(
         settings=settings,
         baseline=baseline,
         spent_usd=round(dispatcher.journal.charged_usd - before, 6),
-        arms=[summarise(each, trials_by_arm[baseline]) for each in trials_by_arm.values() if each],
+        arms=[
+            summarise(each, trials_by_method[baseline])
+            for each in trials_by_method.values()
+            if each
+        ],
         drafts=single_drafts(trials),
         invalid=bench.invalid,
         unfinished=bench.unfinished,
@@ -93,58 +97,67 @@ def bench_command(
     else:
         say("\n".join(report_lines(report)))
     if plot_file:
-        write_file(plot_file, draw(report))
+        _write_file(plot_file, draw_plot(report))
     return max((run.stop_reason.exit_status for run in bench.unfinished), default=0)
 
 
-def read_suite(
+def _read_suite(
     suite: str, only: str, options: dict[str, Any]
-) -> tuple[Fleet, BenchSuite, dict[str, Any]]:
-    fleet, loaded = Fleet.taken_from(options), load_suite(absolute(suite), only)
+) -> tuple[BatchOptions, BenchSuite, dict[str, Any]]:
+    """Return the batch options, the suite's chosen tasks and the settings for each run."""
+    batch, loaded = BatchOptions.take_from(options), load_suite(absolute(suite), only)
     if options.pop("test_args"):
         raise bad_input("Each task has its own test_args; leave out what follows `--`.")
-    settings = fleet_settings(options)
+    settings = task_defaults(options)
     check_prices(resumed_settings(settings, {}))
     if not loaded.pinned:
         say(f'To pin these tasks, add sha256 = "{loaded.sha256}" to the suite.', err=True)
-    return fleet, loaded, settings
+    return batch, loaded, settings
 
 
-def check_key(who_needs: str, otherwise: str) -> None:
+def _require_key(subject: str, alternative: str) -> None:
     if not has_credentials(os.environ):
-        message = f"{who_needs} a model; set ANTHROPIC_API_KEY, or {otherwise}."
+        message = f"{subject} a model; set ANTHROPIC_API_KEY, or {alternative}."
         raise Stop(StopReason.MODEL_UNAVAILABLE, message)
 
 
 def _bench_plan(
-    suite: BenchSuite, arms: list[Method], seeds: int, settings: dict[str, Any], fleet: Fleet
+    suite: BenchSuite,
+    methods: list[Method],
+    seeds: int,
+    settings: dict[str, Any],
+    batch: BatchOptions,
 ) -> dict[str, Any]:
-    each = len(suite.tasks) * seeds
-    runs, uses_model = (
-        {arm.run_name for arm in arms},
-        {arm.run_name for arm in arms if arm.uses_model},
+    runs_per_method = len(suite.tasks) * seeds
+    runs = {method.run_name for method in methods}
+    model_runs = {method.run_name for method in methods if method.uses_model}
+    plan = {"tasks": len(suite.tasks), "seeds": seeds, "arms": [method.name for method in methods]}
+    return plan | _plan_limits(
+        runs_per_method * len(runs), runs_per_method * len(model_runs), settings, batch
     )
-    plan = {"tasks": len(suite.tasks), "seeds": seeds, "arms": [arm.name for arm in arms]}
-    return plan | limits(each * len(runs), each * len(uses_model), settings, fleet)
 
 
-def limits(runs: int, uses_model: int, given: dict[str, Any], fleet: Fleet) -> dict[str, Any]:
+def _plan_limits(
+    runs: int, model_runs: int, given: dict[str, Any], batch: BatchOptions
+) -> dict[str, Any]:
+    """Return the most that these runs could take and cost, for --dry-run."""
     settings = resumed_settings(given, {})
     priced = [price_of(model, settings) is not None for model in settings.model]
-    uncapped = uses_model * settings.max_cost * any(priced)
+    usd_per_run = settings.max_cost if model_runs and any(priced) else 0.0
+    uncapped = model_runs * usd_per_run
     return {
         "runs": runs,
-        "model": list(settings.model) if uses_model else [],
+        "model": list(settings.model) if model_runs else [],
         "seconds_for_a_run": settings.max_seconds,
         "candidates_for_a_run": settings.max_candidates,
-        "usd_for_a_run": settings.max_cost * any(priced) * bool(uses_model),
-        "most_unpriced_tokens": uses_model * settings.max_tokens * (not all(priced)),
+        "usd_for_a_run": usd_per_run,
+        "most_unpriced_tokens": 0 if all(priced) else model_runs * settings.max_tokens,
         "most_usd_without_the_total_cap": uncapped,
-        "most_usd": min(uncapped, fleet.max_total_cost),
+        "most_usd": min(uncapped, batch.max_total_cost),
     }
 
 
-def show_plan(plan: dict[str, Any], as_json: bool) -> int:
+def _show_plan(plan: dict[str, Any], as_json: bool) -> int:
     if as_json:
         say_json({"schema": 1, **plan})
         return 0
@@ -156,40 +169,40 @@ def show_plan(plan: dict[str, Any], as_json: bool) -> int:
     return 0
 
 
-def writable(name: str, option: str) -> Path:
-    """Checked before the work, which may take hours."""
+def _writable_path(name: str, option: str) -> Path:
+    """Return an output file's path, checked now because the work may take hours."""
     file = absolute(name)
     if file.is_dir() or not file.parent.is_dir() or not os.access(file.parent, os.W_OK):
-        raise bad_input(f"{option} {name} cannot be written; name a file in a folder that exists.")
+        raise bad_input(
+            f"{option} {name} cannot be written; name a file in a directory that exists."
+        )
     return file
 
 
-def write_file(file: Path, text: str) -> None:
+def _write_file(file: Path, text: str) -> None:
     try:
         file.write_text(text, encoding="utf-8")
     except OSError as error:
         raise bad_input(f"Cannot write {file} ({error.strerror}); name another file.") from error
 
 
-# `repairer tune`.
-
-
 def tune_command(
     suite: str, out: str, rounds: int, seeds: int, only: str, as_json: bool, **options: Any
 ) -> int:
-    fleet, loaded, settings = read_suite(suite, only, options)
+    """Improve the instructions on the suite, write them to `out` and return the exit status."""
+    batch, loaded, settings = _read_suite(suite, only, options)
     settings.setdefault("strategy", "one-pass")
     runs_dir, splits = runs_dir_of(settings.pop("runs_dir", None)), split(loaded.tasks)
     if settings.pop("dry_run", False):
         training, validation, test = map(len, splits.values())
         runs = seeds * (rounds * training + (rounds + 1) * validation + 2 * test)
         plan = {"splits": {name: [task.id for task in tasks] for name, tasks in splits.items()}}
-        return show_plan(plan | limits(runs, runs + rounds, settings, fleet), as_json)
-    check_key("Tuning needs", "see the plan with --dry-run")
-    file = writable(out, "--out")
-    with dispatching(fleet, loaded.path / "tune", runs_dir, Bar()) as dispatcher:
+        return _show_plan(plan | _plan_limits(runs, runs + rounds, settings, batch), as_json)
+    _require_key("Tuning needs", "see the plan with --dry-run")
+    file = _writable_path(out, "--out")
+    with open_dispatcher(batch, loaded.path / "tune", runs_dir, ProgressBar()) as dispatcher:
         tuner = Tuner(dispatcher, settings, loaded.tasks, seeds)
-        tuning = tuner.tune(rounds, keep=lambda text: write_file(file, f"{text}\n"))
+        tuning = tuner.tune(rounds, keep=lambda text: _write_file(file, f"{text}\n"))
     if as_json:
         say_json(tuning)
     else:
@@ -215,9 +228,6 @@ def _tuning_lines(tuning: Tuning, out: str) -> Iterator[str]:
         yield f"No new text did better, so {out} holds the text that tuning began with."
 
 
-# `repairer audit` and `repairer export`.
-
-
 def audit_command(
     run: str | None,
     as_json: bool,
@@ -229,7 +239,7 @@ def audit_command(
     record = chosen_record(run, runs_dir_of(runs_dir))
     state = load_state(record)
     if state.started and state.started.command != "fix":
-        raise bad_input(f"Run {record.parent.name} made no search; name a run of `repairer fix`.")
+        raise bad_input(f"Run {record.parent.name} did not search; name a run of `repairer fix`.")
     known = _reference(reference, record.parent) if reference else None
     rechecked = None
     if recheck:
@@ -245,7 +255,7 @@ def audit_command(
 
 
 def _on_recheck(run: Run) -> None:
-    on_ending_signal(lambda: setattr(run, "interrupted", True))
+    on_ending_signal(run.interrupt)
     say(
         f"Rechecking with --sandbox {','.join(run.settings.sandbox)}, for at most "
         f"{run.settings.max_seconds:g} s.",
@@ -269,6 +279,7 @@ def export_command(runs: tuple[str, ...], form: str, every: bool, runs_dir: str 
         records = [run.directory / RECORD_NAME for run in reversed(list_runs(directory))]
     else:
         records = list(dict.fromkeys(chosen_record(run, directory) for run in runs or [None]))
+    convert = export.sft if form == "sft" else export.rewards
     lines = empty = 0
     with suppress(BrokenPipeError):
         for record in records:
@@ -280,12 +291,13 @@ def export_command(runs: tuple[str, ...], form: str, every: bool, runs_dir: str 
                 say(f"Skipped: {stop.message}", err=True)
                 continue
             before = lines
-            for line in export.sft(state) if form == "sft" else export.rewards(state):
+            for line in convert(state):
                 say_json(line)
                 lines += 1
-            empty += lines == before
-    lacking = "model's patch accepted with high confidence" if form == "sft" else "judged patch"
-    left_out = f" {empty:,} had no {lacking}." * bool(empty)
+            if lines == before:
+                empty += 1
+    lacking = "model's patch accepted with high confidence" if form == "sft" else "tested patch"
+    left_out = f" {empty:,} had no {lacking}." if empty else ""
     if form == "sft" and empty and not lines:
-        left_out += " `--format rewards` takes any search."
+        left_out += " `--format rewards` exports any search."
     say(f"Wrote {count(lines, 'line')} from {count(len(records), 'run')}.{left_out}", err=True)

@@ -10,7 +10,7 @@ from repairer.batch.executors import WorkerLost
 from repairer.batch.messages import Assignment, BatchTask, Outcome
 from repairer.batch.scheduler import Dispatcher, Journal
 from repairer.batch.tasks import read_tasks
-from repairer.cli.batch import Bar
+from repairer.cli.batch import ProgressBar
 from repairer.publish.options import Publishing
 from repairer.record.events import Result
 from repairer.stops import Stop, StopReason
@@ -58,7 +58,9 @@ def dispatch(tmp_path):
     def run(tasks, work, cap_usd, fresh=False):
         executor = ScriptedExecutor(work)
         with Journal(tmp_path / "journal", fresh) as journal:
-            outcomes = Dispatcher(executor, journal, tmp_path, cap_usd, Bar()).run("", tasks)
+            outcomes = Dispatcher(executor, journal, tmp_path, cap_usd, ProgressBar()).run(
+                "", tasks
+            )
         reasons = {name: outcome.result.stop_reason for name, outcome in outcomes.items()}
         return reasons, executor.given, journal.charged_usd
 
