@@ -228,7 +228,8 @@ class Step(Enum):
 class Session:
     """One `fix`, `verify` or `resume`: the settings, the run, then publishing and applying.
 
-    The library and the command line each subclass it, to say how a run is watched.
+    The library and the command line each subclass it, to say how a run is watched. A batch's
+    worker opens its own run, and calls `complete`.
     """
 
     # In a pull request's CI job, work on its head even if nothing is to be published.
@@ -237,6 +238,7 @@ class Session:
     def __init__(self) -> None:
         self.state = RunState()  # Empty until there is a run.
         self.step = Step.PREPARING
+        self.verified = False  # Whether the run verified a patch, even if publishing then failed.
         self._run: Run | None = None
 
     def fix(
@@ -285,16 +287,21 @@ class Session:
 
     def complete(self, run: Run, work: CommandFunction, delivery: Delivery) -> Result:
         """Execute a run that is already open, then publish and apply its patch as asked."""
-        self._run, self.state, self.step = run, run.state, Step.RUNNING
+        self._run = run
+        self.state = run.state
+        self.step = Step.RUNNING
         if self.follows_pull_requests or delivery.publishing or delivery.committed:
             work = on_right_commit(work, delivery.publishing, delivery.committed)
-        return self._deliver(self.execute(run, work), run.settings, delivery)
+        result = self.execute(run, work)
+        self.verified = bool(result.patch_file)
+        return self._deliver(result, run.settings, delivery)
 
     def interrupt(self) -> None:
         """Interrupt the current step. This is for a signal handler, on the main thread."""
         if self._run and self.step is Step.RUNNING:
             self._run.interrupt()
         elif self.step is not Step.FINISHING:  # An apply sees the signal itself, and undoes itself.
+            self.step = Step.FINISHING  # A second signal must not cut the clean-up short.
             raise KeyboardInterrupt
 
     def execute(self, run: Run, work: CommandFunction) -> Result:

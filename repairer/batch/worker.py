@@ -3,7 +3,6 @@
 The end of standard input interrupts it, so it never outlives the process that started it.
 """
 
-import gc
 import os
 import signal
 import sys
@@ -17,6 +16,7 @@ import msgspec
 from msgspec.structs import replace
 
 from repairer import __version__
+from repairer.api import Delivery, Session
 from repairer.batch.environments import environment
 from repairer.batch.messages import Assignment, Outcome
 from repairer.batch.reply_cache import CachingCaller, matched
@@ -30,7 +30,6 @@ from repairer.batch.transfer import (
 )
 from repairer.publish.finished import load_finished
 from repairer.record.events import Result
-from repairer.run.commits import on_right_commit
 from repairer.run.fix import fix
 from repairer.run.publish import publish, record_result, unpublished
 from repairer.run.run import CommandFunction, Run
@@ -38,7 +37,7 @@ from repairer.run.verify import verify
 from repairer.settings.load import load_settings
 from repairer.settings.model import Settings
 from repairer.stops import Stop, StopReason
-from repairer.system import on_ending_signal
+from repairer.system import on_ending_signal, tune_interpreter
 
 _INTERRUPTED = Stop(StopReason.INTERRUPTED, "The task was interrupted; run the batch again.")
 
@@ -68,21 +67,16 @@ def _search(assignment: Assignment, scratch: Path) -> Outcome:
 
     run = Run.create("fix" if task.patch is None else "verify", directory, settings)
     run.shares_baseline = task.shares_baseline
-    on_ending_signal(lambda: setattr(run, "interrupted", True))
+    session = Session()
+    on_ending_signal(session.interrupt)
     caller = CachingCaller(settings, run.recorder, assignment.replies)
     body: CommandFunction = fix if task.patch is None else partial(verify, data=task.patch)
     if task.matching:
         body = partial(fix, adjust=partial(matched, caller, task.matching.blind))
     # With --committed, a source archive already holds only the commit.
     committed = task.committed and not assignment.source_archive
-    result = run.execute(on_right_commit(body, task.publishing, committed))
-    verified = bool(result.patch_file)
-    if task.publishing and run.state.baseline and (verified or task.publishing.comment):
-        finished = load_finished(run.recorder.path)
-        on_ending_signal(_interrupt)
-        result = _record_published(
-            publish(finished, directory, task.publishing, settings, Run.execute)
-        )
+    result = session.complete(run, body, Delivery(committed=committed, publishing=task.publishing))
+    verified = session.verified
 
     ran_out_of_money = any(
         each.reason is StopReason.COST_BUDGET for each in run.state.disabled.values()
@@ -148,8 +142,7 @@ def _interrupt_when_input_ends() -> None:
 
 
 def main() -> None:
-    sys.setswitchinterval(0.0005)  # The same interpreter tuning as `repairer fix`.
-    gc.set_threshold(20_000, 20, 20)
+    tune_interpreter()
     assignment = msgspec.json.decode(sys.stdin.buffer.readline(), type=Assignment)
     with tempfile.TemporaryDirectory(prefix="repairer-", ignore_cleanup_errors=True) as scratch:
         try:
