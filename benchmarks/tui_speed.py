@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 from repairer.record import events
-from repairer.record.state import NO_GAIN
+from repairer.record.events import PruneRule
 from tests.tui.records import searching, validation
 from tests.tui.terminal import WATCH, terminal
 
@@ -68,7 +68,7 @@ def add_candidate(run):
     edit = ("total = 0", f"total = {number}")
     node = run.propose(0, edit, line=100 + number // PER_LOCATION, expansion=expansion)
     run.validate(node, validation(critique=CRITIQUE))
-    run.emit(events.NodePruned(node, NO_GAIN))
+    run.emit(events.NodePruned(node, PruneRule.NO_GAIN))
 
 
 def stream(run, done, busy=False):

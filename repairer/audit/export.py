@@ -111,7 +111,7 @@ def sft(state: RunState) -> Iterator[Line]:
 def rewards(state: RunState) -> Iterator[Line]:
     """Yield a trajectory for each tested candidate that was not revised, and for the winner."""
     assert state.started
-    tested = [node for node in searched(state) if state.first_of(node).validation]
+    tested = [node for node in searched(state) if state.original_of(node).validation]
     revised, winning = {node.parent for node in tested}, winner(state)
     for node in tested:
         if node not in revised or node is winning:
@@ -122,12 +122,12 @@ def rewards(state: RunState) -> Iterator[Line]:
                 "targets": state.targets,
                 "steps": steps,
                 "reward": steps[-1]["reward"],
-                "accepted": state.first_of(node) is winning,
+                "accepted": state.original_of(node) is winning,
             }
 
 
 def _step(node: Node, state: RunState) -> Line:
-    first = state.first_of(node)
+    first = state.original_of(node)
     validation, reward = first.validation, value(first, state)
     return {
         "node": node.id,

@@ -169,7 +169,7 @@ def read_trial(method: Method, case: Case, seed: int, outcome: Outcome) -> Trial
     if not method.verified and first:
         patch, seconds = first[0].patch, first[0].proposed.at
     width = state.expansions[0].started.width if method.uses_model and state.expansions else 0
-    passed = [state.first_of(node).passing for node in first]
+    passed = [state.original_of(node).passing for node in first]
     drafting = sum(_tokens(call) for call in state.calls.values() if _is_drafting(call))
     findings = classify(state, Reference.of(case.reference, case.files))
     return Trial(

@@ -259,7 +259,7 @@ class RunState:
     def seconds_since_baseline(self) -> float:
         return self.seconds - self.baseline.at if self.baseline else 0.0
 
-    def first_of(self, node: Node) -> Node:
+    def original_of(self, node: Node) -> Node:
         """Return the first node that had this node's code. Only that one is validated."""
         original = node.proposed.duplicate_of
         return node if original is None else self.nodes[original]
@@ -428,5 +428,3 @@ _HANDLER_BY_EVENT: dict[type[Event], Callable[[RunState, Any], None]] = {
     for name, handler in vars(RunState).items()
     if name.startswith("_on_")
 }
-
-NO_GAIN = PruneRule.NO_GAIN

@@ -182,7 +182,7 @@ def _count_by_proposer(state: RunState) -> dict[str, int]:
 
 def _closest_candidates(state: RunState) -> tuple[CandidateSummary, ...]:
     def closeness(node: Node) -> tuple[object, ...]:
-        return (node.improved, not node.proposed.rule, node.score.key if node.score else ())
+        return (node.improved, not node.is_template_edit, node.score.key if node.score else ())
 
     tested = [node for node in state.nodes.values() if node.parent and node.validation]
     return tuple(

@@ -85,7 +85,7 @@ def _tree(state: RunState) -> Iterator[str]:
 def _shown_nodes(state: RunState) -> set[Node]:
     """Choose the nodes to list: the best, the notable ones, and a few children of each."""
     nodes = list(state.nodes.values())
-    notable = [n for n in nodes if n.passing or n.improved or n.children or not n.proposed.rule]
+    notable = [n for n in nodes if n.passing or n.improved or n.children or not n.is_template_edit]
     others = [child for node in notable for child in node.children[:_MAX_OTHER_CHILDREN]]
     best = [state.best] if state.best else []
     chosen = (best + notable + others)[:_MAX_NODES]

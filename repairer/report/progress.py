@@ -101,10 +101,9 @@ def cost(state: RunState) -> str:
 
 def _validation_line(node: Node, state: RunState) -> str | None:
     """Return the line for a tested node. A template edit gets one only if it is the best so far."""
-    proposed = node.proposed
     if state.phase is Phase.CONFIRM:
         return None if node.passing else f"#{node.id} failed the final verification."
-    if state.phase is not Phase.SEARCH or (proposed.rule and node is not state.best):
+    if state.phase is not Phase.SEARCH or (node.is_template_edit and node is not state.best):
         return None
     return f"#{node.id} {outcome(node, state)}: {edit_of(node)}"
 

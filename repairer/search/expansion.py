@@ -129,7 +129,7 @@ class Expander:
             return True
         launched = self._launched[proposer.name]
         children = launched[-1].children if launched else []
-        return any(self._is_pending(self._state.first_of(child)) for child in children)
+        return any(self._is_pending(self._state.original_of(child)) for child in children)
 
     def _is_partway(self, proposer: Proposer) -> bool:
         """Return whether it has yet to finish a batch that it has begun, or a hint's answer."""
@@ -199,7 +199,7 @@ class Expander:
         self._hinted = [node for node in self._hinted if node.hint]
         max_depth = self._budget.limits.depth
         for hinted in self._hinted:
-            node = self._state.first_of(hinted)
+            node = self._state.original_of(hinted)
             if self._is_pending(node):
                 continue  # A revision needs its critique.
             while node.parent and (node.validation is None or node.depth >= max_depth):
@@ -326,7 +326,7 @@ def _frontier(proposer: Proposer, state: RunState, max_depth: int) -> list[Node]
     bases: Iterable[Node]
     if proposer.traits.reads_feedback:
         # Another proposer's near miss often only fits a test, so it is shown but not built on.
-        own = set(map(state.first_of, drafts(proposer, state)))
+        own = set(map(state.original_of, drafts(proposer, state)))
         bases = (node for node in state.live.values() if not node.parent or node in own)
     else:
         bases = (node for node in state.live.values() if not node.parent or _is_clean_gain(node))
@@ -351,7 +351,7 @@ def _is_exhausted(node: Node, proposer: Proposer) -> bool:
 
 def _earlier_attempts(proposer: Proposer, state: RunState) -> tuple[Node, ...]:
     """Return the best near misses and vetoed patches of others, then the proposer's own latest."""
-    distinct = dict.fromkeys(map(state.first_of, drafts(proposer, state)))
+    distinct = dict.fromkeys(map(state.original_of, drafts(proposer, state)))
     own = [node for node in distinct if node.validation and node.parent]
     others = [
         node

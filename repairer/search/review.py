@@ -145,7 +145,7 @@ class ReviewResults:
         written = [child for each in state.expansions_by(self._reviewer) for child in each.children]
         for node in state.live.values():
             written += self._improvements(node)
-        return Counter(map(state.first_of, written))
+        return Counter(map(state.original_of, written))
 
     def describe_votes(self, node: Node) -> str:
         """Return a clause to add to the reason for choosing the node, if it has several votes."""

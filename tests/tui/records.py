@@ -5,9 +5,16 @@ from pathlib import Path
 from repairer.patch.patch import Patch
 from repairer.patch.render import render
 from repairer.record import events as e
-from repairer.record.events import Critique, Result, Score, Stage, StageResult, ValidationResult
+from repairer.record.events import (
+    Critique,
+    PruneRule,
+    Result,
+    Score,
+    Stage,
+    StageResult,
+    ValidationResult,
+)
 from repairer.record.log import Recorder
-from repairer.record.state import NO_GAIN
 from repairer.stops import StopReason
 
 PATH = "shop/cart.py"
@@ -114,7 +121,7 @@ class Run(Recorder):
             node = self.propose(parent, edit, line=line, expansion=expansion)
             broken = ("tests/test_cart.py::test_empty",) if index % 3 == 2 else ()
             self.validate(node, validation(broken=broken))
-            self.emit(e.NodePruned(node, NO_GAIN))
+            self.emit(e.NodePruned(node, PruneRule.NO_GAIN))
 
     def half_fix(self):
         """Nodes 1 to 9 lead nowhere, and node 10 fixes one test."""

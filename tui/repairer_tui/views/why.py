@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from repairer.record.state import NO_GAIN, Expansion, Node, RunState
+from repairer.record.events import PruneRule
+from repairer.record.state import Expansion, Node, RunState
 from repairer.text import count
 from repairer_tui.text import Line, bullet, duration, field, heading, line, node_name
 from repairer_tui.views import View, ViewContext
@@ -24,7 +25,9 @@ def _status(node: Node, state: RunState) -> Iterator[Line]:
     if node.selected_because:
         yield field("Selected", node.selected_because)
     if node.pruned_by:
-        explanation = ": it is no better than its parent" if node.pruned_by == NO_GAIN else ""
+        explanation = (
+            ": it is no better than its parent" if node.pruned_by == PruneRule.NO_GAIN else ""
+        )
         yield field("Pruned", node.pruned_by, explanation)
     if (original := node.proposed.duplicate_of) is not None:
         yield field("Duplicate", f"gives the same code as #{original}, so it was not tested again")
