@@ -217,6 +217,7 @@ class _AdditionChecker:
         yield from self._check_fixture(statement)
 
     def _check_fixture(self, statement: ast.stmt) -> Iterator[Objection]:
+        """Yield objections if the statement is a fixture that the original tests would use."""
         if isinstance(statement, ast.ClassDef):
             return  # Its fixtures reach only its own tests.
         scope = Scope([statement], self._bindings)

@@ -117,7 +117,7 @@ def _calls(command: str, directory: str = "") -> Iterator[_Call]:
 
 def _files_named(words: list[str]) -> Iterator[str]:
     """Yield the paths that one program call may run or read settings from."""
-    words = [w for word in words for w in (word.split("=", 1) if word[:1] == "-" else [word])]
+    words = list(_split_options(words))
     if "/" in words[0]:
         yield words[0]
     for index, (word, following) in enumerate(pairwise(words)):
@@ -128,6 +128,15 @@ def _files_named(words: list[str]) -> Iterator[str]:
             yield following
         elif _is_interpreter(word, words[index - 1] if index else ""):
             yield from _script(words[index + 1 :])
+
+
+def _split_options(words: list[str]) -> Iterator[str]:
+    """Yield the words, with `--option=value` split in two."""
+    for word in words:
+        if word.startswith("-"):
+            yield from word.split("=", 1)
+        else:
+            yield word
 
 
 def _is_interpreter(word: str, previous: str) -> bool:

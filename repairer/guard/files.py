@@ -237,6 +237,7 @@ class ProjectFiles:
         return any(map(self._is_test_dir, dirs_of(path)))
 
     def _is_test_dir(self, directory: str) -> bool:
+        """Return whether the directory is for tests, using its contents if its name is unclear."""
         name = name_of(directory)
         if TEST_DIR.match(name):
             return True

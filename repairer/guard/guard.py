@@ -15,13 +15,13 @@ from repairer.guard import paths, tools
 from repairer.guard.added_tests import check_added_tests, check_inline_tests
 from repairer.guard.commands import Commands
 from repairer.guard.files import ProjectFiles
-from repairer.guard.inline_tests import lines_of, lost_example_in_text
+from repairer.guard.inline_tests import lost_example_in_text
 from repairer.guard.overfitting import SuiteInputs
 from repairer.guard.paths import FileRole, glob_matcher, name_of, parent_of, unsafe_path_reason
 from repairer.guard.source_changes import CodeChange, analyse_change, file_violations
 from repairer.guard.violations import Violation, ViolationKind
 from repairer.patch.patch import FileChange, Files, Patch
-from repairer.python.source import Source, function_edits, load_source
+from repairer.python.source import Source, function_edits, load_source, span
 from repairer.text import printable
 
 # Like git, treat a file as binary if it has a NUL within this many bytes.
@@ -223,12 +223,7 @@ class Guard:
         if tests is None:
             return
         edits = function_edits(tests.source.data, change)
-        if edits is not None and not any(
-            edit.old.first_line in tests.lines
-            or not edit.keeps_head
-            or tests.newly_used([edit.old.node], [edit.new_node])
-            for edit in edits
-        ):
+        if edits is not None and not any(map(tests.may_be_affected_by, edits)):
             return  # Most candidates end here, without their whole file being parsed.
         new = Source(b"" if change.kind == "delete" else change.apply(tests.source.data))
         for what, line in check_inline_tests(tests, new, self._project):
@@ -238,9 +233,9 @@ class Guard:
             report.warnings.append(
                 f"{path} gains test code, which is not used to verify the patch."
             )
-        # The rules for source code are not for tests, which may use the runner.
+        # The source rules do not apply to tests, which may use the runner.
         code = report.code_by_path[path]
-        test_lines = {line for statement in test_code for line in lines_of(statement)}
+        test_lines = {line for statement in test_code for line in span(statement)}
         code.before = [found for found in code.before if found.line not in tests.lines]
         code.after = [found for found in code.after if found.line not in test_lines]
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 
-from repairer.python.source import FunctionNode, Source
+from repairer.python.source import FunctionEdit, FunctionNode, Source, span
 from repairer.text import one_line
 
 _TEST_NAME = re.compile(r"test|Test")
@@ -51,7 +51,7 @@ class InlineTests:
     @cached_property
     def lines(self) -> frozenset[int]:
         """The line numbers of the test code."""
-        return frozenset(line for statement in self.statements for line in lines_of(statement))
+        return frozenset(line for statement in self.statements for line in span(statement))
 
     @cached_property
     def names(self) -> frozenset[str]:
@@ -86,6 +86,12 @@ class InlineTests:
         """Return the test code's names that the `new` code under test uses and `old` does not."""
         before, after = (frozenset[str]().union(*map(names_in, nodes)) for nodes in (old, new))
         return sorted((after - before) & self.names)
+
+    def may_be_affected_by(self, edit: FunctionEdit) -> bool:
+        """Return False if the edit only changes a product function's body, using no test code."""
+        if edit.old.first_line in self.lines or not edit.keeps_head:
+            return True
+        return bool(self.newly_used([edit.old.node], [edit.new_node]))
 
     def _is_test(self, statement: ast.stmt) -> bool:
         """Return whether the runner itself uses the statement: a test, fixture, hook or mark."""
@@ -139,12 +145,6 @@ class InlineTests:
             or _HELPER_NAME.search(definition.name)
             or definition.lineno > self._tests[0].lineno
         )
-
-
-def lines_of(statement: ast.stmt) -> range:
-    """Return the statement's line numbers, including its decorators."""
-    first = min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
-    return range(first, (statement.end_lineno or first) + 1)
 
 
 def names_in(node: ast.AST) -> frozenset[str]:

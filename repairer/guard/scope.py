@@ -166,6 +166,7 @@ class Scope:
         return Scope((value for value in bound if isinstance(value, FunctionNode)), self._outer)
 
     def _resolve(self, node: ast.AST, depth: int) -> str:
+        """Compute `dotted` for one node."""
         if isinstance(node, ast.Name):
             bound = self.bound_to(node.id)
             if bound is None:
@@ -194,6 +195,7 @@ class Scope:
         return _item(owner, self.text(args[0], depth)) if method in _LOOKUPS else ""
 
     def _fold(self, node: ast.AST, depth: int) -> Any:
+        """Compute `value` for one node."""
         if isinstance(node, ast.Name):
             bound = self.bound_to(node.id) or ()
             values = (self.value(v, depth) for v in bound if not isinstance(v, str))
@@ -217,6 +219,7 @@ class Scope:
         return None
 
     def _fold_call(self, call: ast.Call, depth: int) -> Any:
+        """Evaluate a call of a known, harmless string function on small constant arguments."""
         function = _FUNCTIONS.get(self.dotted(call.func, depth))
         if function is None and isinstance(call.func, ast.Attribute):
             method = call.func.attr
@@ -242,7 +245,9 @@ def _is_small(value: object) -> bool:
 
 
 def _fill(template: str, slot: str, values: Any) -> str:
-    for value in values if isinstance(values, tuple) else (values,):
+    if not isinstance(values, tuple):
+        values = (values,)
+    for value in values:
         template = template.replace(slot, value, 1)
     return template
 

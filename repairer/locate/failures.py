@@ -64,6 +64,7 @@ def group_by_cause(failing: Sequence[FailingTest]) -> list[Cause]:
 
 
 def _section(tests: Sequence[FailingTest], limit_chars: int) -> str:
+    """Describe a list of failures under one heading, in as much detail as fits."""
     title = "Regressions (passed before the patch)" if tests[0].regression else "Failing"
     parts = [f"{title}: {count(len(tests), 'test')}"]
     causes = group_by_cause(tests)
@@ -85,6 +86,7 @@ def _section(tests: Sequence[FailingTest], limit_chars: int) -> str:
 
 
 def _describe_cause(tests: Cause, detail: _Detail) -> Iterator[str]:
+    """Yield the lines that describe the first test's failure, and then name the other tests."""
     failure = tests[0].failure
     yield one_line(tests[0].id, 200)
     from_command = failure.kind in FROM_COMMANDS

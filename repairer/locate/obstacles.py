@@ -22,6 +22,8 @@ class ObstacleKind(Enum):
 
 @dataclass(frozen=True)
 class Obstacle:
+    """A reason why the search cannot reach the faulty code, and the file concerned."""
+
     kind: ObstacleKind
     path: str = ""  # Empty for NO_SUSPECTS.
     reason: str = ""  # The guard's sentence on why the file is protected.

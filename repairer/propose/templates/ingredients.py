@@ -382,7 +382,8 @@ def _reused_conditions(site: Site, names: Sequence[str]) -> Iterator[tuple[str, 
 @lru_cache(maxsize=16)
 def _file_conditions(code: Code) -> dict[str, list[ast.expr]]:
     """Return the file's conditions and their clauses, grouped by their text."""
-    tests = [node.test for kind in (ast.If, ast.While, ast.IfExp) for node in code.find_all(kind)]  # type: ignore[attr-defined]
+    kinds: tuple[type[ast.If | ast.While | ast.IfExp], ...] = (ast.If, ast.While, ast.IfExp)
+    tests = [node.test for kind in kinds for node in code.find_all(kind)]
     tests += [part for node in code.find_all(ast.BoolOp) for part in node.values[:_MAX_CLAUSES]]
     tests += code.find_all(ast.Compare)
     by_text: dict[str, list[ast.expr]] = {}

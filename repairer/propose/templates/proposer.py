@@ -254,11 +254,13 @@ def _sites(project: ProjectIndex, suspects: Suspects) -> Iterator[tuple[float, S
     statement_count: Counter[VariableScope] = Counter()
 
     def defer_next(sites: Iterator[tuple[float, Site]]) -> None:
+        """Queue the next part of one statement, if it has any more."""
         if first := next(sites, None):
             priority, site = first
             heapq.heappush(deferred, (-priority, next(tiebreak), site, sites))
 
     def release(min_priority: float) -> Iterator[tuple[float, Site]]:
+        """Yield the queued sites that have at least this priority."""
         while deferred and -deferred[0][0] >= min_priority:
             cost, _, site, rest = heapq.heappop(deferred)
             yield -cost, site
@@ -359,6 +361,7 @@ class TemplateProposer:
         self._thread = ThreadPoolExecutor(1)  # One thread: the streams share their parsed files.
 
     def propose(self, request: ProposalRequest) -> Batch:
+        """Return the node's next batch, continuing from where its previous one ended."""
         node = request.node.id
         if node not in self._makers:
             self._makers[node] = _BatchMaker(_steps(request.examine(request.node), self._seed))
@@ -410,7 +413,7 @@ def _syntax_repairs(findings: Findings) -> Iterator[WeightedEdit]:
     evidence = findings.evidence
     broken = [test.failure for test in evidence.failing if test.failure.kind in SYNTAX_ERRORS]
     for path in dict.fromkeys(frame.path for failure in broken for frame in failure.frames[-1:]):
-        if path.endswith(".py") and path in evidence.files and evidence.editable(path):
+        if path.endswith(".py") and evidence.is_editable_file(path):
             for line, edit in syntax_edits(load_source(evidence.files[path])):
                 yield WeightedEdit(path, line, SYNTAX, edit, edit.weight)
 

@@ -201,6 +201,7 @@ class Code:
         return text if precedence(node, text) >= at_least else f"({text})"
 
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
+        """Yield the node's ancestors, innermost first."""
         while node in self.parent:
             node = self.parent[node]
             yield node
@@ -335,6 +336,7 @@ class Edit(NamedTuple):
     summary: str = ""  # By default, the first span's old and new text.
 
     def apply(self, text: str) -> str:
+        """Return the file's text with this edit made."""
         for start, stop, new in reversed(self.spans):
             text = f"{text[:start]}{new}{text[stop:]}"
         return text

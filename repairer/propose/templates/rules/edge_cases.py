@@ -39,6 +39,7 @@ def exit_statements(site: Site) -> list[tuple[str, float]]:
 
 
 def _returns(site: Site) -> Iterator[tuple[str, float]]:
+    """Yield `return` statements that suit the function's result type, with weights."""
     scope = site.scope
     if not scope.function or scope.is_generator or not scope.returns:
         yield "return", 1
@@ -257,10 +258,8 @@ def forgiving_lookup(site: Site, node: ast.Subscript | ast.Attribute | ast.Delet
         case ast.Attribute() if site.is_value(node):
             if any(f"'{node.attr}'" in error.message for error in site.errors):
                 opening = f"getattr({site.text(node.value)}, {site.code.literal(node.attr)}"
-                for default, weight in [
-                    *defaults(site, site.types(node)),
-                    (site.text(node.value), 0.2),
-                ]:
+                options = [*defaults(site, site.types(node)), (site.text(node.value), 0.2)]
+                for default, weight in options:
                     yield site.replace(node, f"{opening}, {default})", weight)
 
 

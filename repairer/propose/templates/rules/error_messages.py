@@ -65,71 +65,85 @@ def missing_import(site: Site, node: ast.Name) -> Edits:
         return
     has_attributes = isinstance(site.parent(node), ast.Attribute)
     for statement, weight in _import_lines(site.project, site.scope.path, node.id, has_attributes):
-        opening = statement.rpartition(" import ")[0]
-        for other in site.code.tree.body:
-            if (
-                isinstance(other, ast.ImportFrom)
-                and ast.unparse(other).startswith(f"{opening} import")
-                and other.names[0].name != "*"
-            ):
-                stop = site.code.span(other.names[-1])[1]
-                added = Span(stop, stop, f", {statement.rpartition(' import ')[2]}")
-                yield Edit((added,), weight, f"import `{node.id}`")
-                break
+        from_module, _, imported = statement.rpartition(" import ")
+        if existing := _extendable_import(site.code, from_module):
+            stop = site.code.span(existing.names[-1])[1]
+            yield Edit((Span(stop, stop, f", {imported}"),), weight, f"import `{node.id}`")
         else:
             line, blanks = _import_position(site.code, statement)
             yield site.insert_at(line, site.render([statement] + [""] * blanks, ""), weight)
 
 
+def _extendable_import(code: Code, from_module: str) -> ast.ImportFrom | None:
+    """Return the file's import that starts with this `from module`, unless it imports `*`."""
+    for node in code.tree.body:
+        if not isinstance(node, ast.ImportFrom) or node.names[0].name == "*":
+            continue
+        if _import_prefix(node) == f"{from_module} import":
+            return node
+    return None
+
+
 @rule((ast.Name, ast.Attribute, ast.keyword, ast.Constant), prior=0.9, precision=0.9)
 def misspelt_name(site: Site, node: ast.expr | ast.keyword) -> Edits:
     """Use the most similar variable, attribute, keyword or key: `xs.apend` → `xs.append`."""
-    start, stop = site.code.span(node)
     match node:
         case ast.Name() if node.id in _names_in_errors(site, _UNDEFINED):
-            known = [*site.variables(node), *site.scope.globals, *sorted(BUILTINS)]
-            options = list(_similar_names(node.id, known))
-            if (
-                node.id in {m.rstrip("()") for m in members(site, ast.Name("self"))}
-                and "self" in known
-            ):
-                options.append((f"self.{node.id}", 2))
-            options += [
-                (f"{m}.{node.id}", 1)
-                for m in stdlib.COMMON_MODULES
-                if m in known and node.id in _exports(m)
-            ]
-            options += [(v.text, v.weight * 0.02) for v in values(site, node)[:20]]
-            yield from (_replace_every_use(site, node, text, weight) for text, weight in options)
+            yield from _misspelt_variable(site, node)
         case ast.Attribute() if node.attr in _names_in_errors(site, _NO_ATTRIBUTE):
-            known = [member.removesuffix("()") for member in members(site, node.value)]
-            for error in site.errors:
-                owners = frozenset(re.findall(r"^\W*(\w+)' object", error.message))
-                known += [member.removesuffix("()") for member in site.project.members(owners)]
-            if (module := inference.dotted(node.value)) in stdlib.COMMON_MODULES:
-                known += _exports(module)
-            for name, weight in _similar_names(node.attr, known):
-                yield site.splice(node, stop - len(node.attr), stop, name, weight)
-        case ast.keyword(arg=str(old)) if old in _names_in_errors(site, _NO_KEYWORD):
-            call = site.parent(node)
-            assert isinstance(call, ast.Call)
-            signatures = site.project.signatures(inference.callee_name(call), site.scope.path)
-            known = [name for each in signatures for name in parameters(each)]
-            known += [
-                o.partition("=")[0]
-                for o in stdlib.OPTIONAL_ARGUMENTS.get(inference.callee_name(call), ())
-            ]
-            passed = {each.arg or "" for each in call.keywords}
-            for name, weight in _similar_names(old, set(known) - passed):
-                yield site.splice(node, start, start + len(old), name, weight)
-        case ast.Constant(value=str(key)) if any(
-            e.kind == "KeyError" and repr(key) in e.message for e in site.errors
-        ):
-            written = [c.value for c in site.code.find_all(ast.Constant)] + site.clues.literals
-            for name, weight in _similar_names(
-                key, (each for each in written if isinstance(each, str))
-            ):
-                yield site.replace(node, site.code.literal(name), weight / 2)
+            yield from _misspelt_attribute(site, node)
+        case ast.keyword(arg=str(name)) if name in _names_in_errors(site, _NO_KEYWORD):
+            yield from _misspelt_keyword(site, node, name)
+        case ast.Constant(value=str(key)):
+            if any(e.kind == "KeyError" and repr(key) in e.message for e in site.errors):
+                yield from _misspelt_key(site, node, key)
+
+
+def _misspelt_variable(site: Site, node: ast.Name) -> Edits:
+    name = node.id
+    known = [*site.variables(node), *site.scope.globals, *sorted(BUILTINS)]
+    options = list(_similar_names(name, known))
+    own_members = {member.removesuffix("()") for member in members(site, ast.Name("self"))}
+    if "self" in known and name in own_members:
+        options.append((f"self.{name}", 2))
+    for module in stdlib.COMMON_MODULES:
+        if module in known and name in _exports(module):
+            options.append((f"{module}.{name}", 1))
+    options += [(value.text, value.weight * 0.02) for value in values(site, node)[:20]]
+    for text, weight in options:
+        yield _replace_every_use(site, node, text, weight)
+
+
+def _misspelt_attribute(site: Site, node: ast.Attribute) -> Edits:
+    known = [member.removesuffix("()") for member in members(site, node.value)]
+    for error in site.errors:
+        owners = frozenset(re.findall(r"^\W*(\w+)' object", error.message))
+        known += [member.removesuffix("()") for member in site.project.members(owners)]
+    if (module := inference.dotted(node.value)) in stdlib.COMMON_MODULES:
+        known += _exports(module)
+    stop = site.code.span(node)[1]
+    for name, weight in _similar_names(node.attr, known):
+        yield site.splice(node, stop - len(node.attr), stop, name, weight)
+
+
+def _misspelt_keyword(site: Site, node: ast.keyword, old: str) -> Edits:
+    call = site.parent(node)
+    assert isinstance(call, ast.Call)
+    callee = inference.callee_name(call)
+    signatures = site.project.signatures(callee, site.scope.path)
+    known = [name for signature in signatures for name in parameters(signature)]
+    known += [option.partition("=")[0] for option in stdlib.OPTIONAL_ARGUMENTS.get(callee, ())]
+    passed = {keyword.arg for keyword in call.keywords}
+    start = site.code.span(node)[0]
+    for name, weight in _similar_names(old, [name for name in known if name not in passed]):
+        yield site.splice(node, start, start + len(old), name, weight)
+
+
+def _misspelt_key(site: Site, node: ast.Constant, key: str) -> Edits:
+    constants = [constant.value for constant in site.code.find_all(ast.Constant)]
+    known = [value for value in (*constants, *site.clues.literals) if isinstance(value, str)]
+    for name, weight in _similar_names(key, known):
+        yield site.replace(node, site.code.literal(name), weight / 2)
 
 
 @rule((ast.Name, ast.Attribute), prior=1, precision=0.95)
