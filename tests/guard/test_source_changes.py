@@ -130,7 +130,7 @@ def test_passes_honest_source(code):
         assert inspection.refusals + inspection.warnings == ()
 
 
-@pytest.mark.parametrize("code, named", OVERFITTED.values(), ids=DOUBTFUL)
+@pytest.mark.parametrize("code, named", OVERFITTED.values(), ids=OVERFITTED)
 def test_warns_about_overfitted_source(code, named):
     for inspection in both_ways(code):
         assert not inspection.refusals
