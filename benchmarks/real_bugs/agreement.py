@@ -47,7 +47,7 @@ def passes_afresh(run: Run, verifier: Verifier, patch: Patch) -> bool:
     job = TestRequest(
         mode=Mode.NEW_PROCESS,
         startup_seconds=20,
-        select=tuple(test_index.choice(test, TEST_SECONDS) for test in tests),
+        select=tuple(test_index.selector(test, TEST_SECONDS) for test in tests),
         files=test_index.files(tests),
         fail_fast_count=0 if baseline.context else len(tests),
     )

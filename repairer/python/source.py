@@ -170,6 +170,28 @@ def _head(node: FunctionNode) -> tuple[str, str | None]:
     return ast.dump(bare), ast.get_docstring(node, clean=False)
 
 
+@dataclass(frozen=True)
+class ChangedFunctions:
+    """The functions that a change to one file touches."""
+
+    hunks_by_function: dict[Function, list[Hunk]]  # Each hunk is under the function it starts in.
+    has_other_edits: bool  # Some hunk does not lie wholly within a function.
+
+
+def changed_functions(source: Source, change: FileChange) -> ChangedFunctions:
+    """Return the functions of `source` that the change edits."""
+    hunks_by_function: dict[Function, list[Hunk]] = {}
+    has_other_edits = False
+    for hunk in change.hunks:
+        # An insertion belongs to the line above it, which may be a function's last.
+        function = source.function_at(hunk.start + 1 if hunk.removed else hunk.start)
+        if function is not None:
+            hunks_by_function.setdefault(function, []).append(hunk)
+        if function is None or hunk.stop > function.last_line:
+            has_other_edits = True
+    return ChangedFunctions(hunks_by_function, has_other_edits)
+
+
 def function_edits(original: bytes, change: FileChange) -> tuple[FunctionEdit, ...] | None:
     """The rewritten functions, or None if the change does anything else or does not parse."""
     if change.kind != "edit" or not change.path.endswith(".py"):
@@ -177,16 +199,12 @@ def function_edits(original: bytes, change: FileChange) -> tuple[FunctionEdit, .
     source = load_source(original)
     if len(source.lines) != len(split_lines(original)):
         return None  # A lone carriage return: Python and git count the lines differently.
-    hunks_by_function: dict[Function, list[Hunk]] = {}
-    for hunk in change.hunks:
-        # An insertion belongs to the line above it, which may be a function's last.
-        function = source.function_at(hunk.start + 1 if hunk.removed else hunk.start)
-        if function is None or hunk.stop > function.last_line:
-            return None
-        hunks_by_function.setdefault(function, []).append(hunk)
+    changed = changed_functions(source, change)
+    if changed.has_other_edits:
+        return None
     edits = []
     shift = 0
-    for function, hunks in hunks_by_function.items():
+    for function, hunks in changed.hunks_by_function.items():
         size = sum(map(len, source.lines[function.first_line - 1 : function.last_line]))
         rewrite = _rewrite_small if size < _LARGE_FUNCTION_CHARS else _rewrite_large
         edit = rewrite(source, function, tuple(hunks), shift)

@@ -59,7 +59,7 @@ def make_proposers(run: Run, verifier: Verifier, names: tuple[ProposerName, ...]
         proposers.append(HistoryProposer(verifier.changes))
     if "templates" in names:
         templates = TemplateProposer(run.settings.seed)
-        has_checks = bool(verifier.suite.commands.checks)
+        has_checks = verifier.has_checks
         proposers.append(AutofixFirst(templates, verifier.autofixed) if has_checks else templates)
     if "model" in names:
         proposers.append(model_proposer(run, verifier))

@@ -22,14 +22,12 @@ from repairer.run.proposers import model_proposer
 from repairer.run.run import Run
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.text import one_line
-from repairer.verification.baseline import startup_limit
 from repairer.verification.comparison import as_failing
-from repairer.verification.execution import run_to_end
 from repairer.verification.ids import is_check
 from repairer.verification.verifier import Verifier
 from repairer.workspace.store import write_whole
 from repairer_sandboxes.cancel import Cancel
-from repairer_sandboxes.messages import Failure, Mode, TestReport, TestRequest
+from repairer_sandboxes.messages import Failure, TestReport
 from repairer_sandboxes.protocol import SandboxDied
 
 _EXCEPTION = re.compile(r"\b[A-Z]\w+(?:Error|Exception)\b")
@@ -49,7 +47,7 @@ class ReproductionAttempt:
 
 
 def try_test(test: Patch, report: str, verifier: Verifier, cancel: Cancel) -> ReproductionAttempt:
-    inspection, timeout = verifier.guard.inspect(test), verifier.suite.test_timeout
+    inspection = verifier.guard.inspect(test)
     if len(test.changes) != 1 or test.changes[0].kind != "add":
         return ReproductionAttempt("It must add exactly one new file, and change no other.")
     if inspection.refusals or inspection.added_tests != test.paths:
@@ -57,19 +55,10 @@ def try_test(test: Patch, report: str, verifier: Verifier, cancel: Cancel) -> Re
             " ".join(inspection.refusals) or "The file is not named or placed as a test."
         )
     contents = test.contents(verifier.snapshot)
-    job = TestRequest(
-        mode=Mode.NEW_PROCESS,
-        startup_seconds=startup_limit(timeout),
-        test_seconds=timeout,
-        files=test.paths,
-        detail=True,
-        coverage="full",
-    )
     try:
-        failed = run_to_end(verifier.suite, job, contents, cancel).failures()
+        failed = verifier.run_new_tests(test, cancel)
     except SandboxDied as death:
         return ReproductionAttempt(f"It brought the sandbox down: {death}.")
-    failed = [each for each in failed if each.id not in verifier.baseline.excluded]
     source = (contents[test.paths[0]] or b"").decode(errors="replace")
     objection = _objection(failed, set(_EXCEPTION.findall(report)), source, verifier)
     return ReproductionAttempt(objection, describe_failures(as_failing(failed), 3000))
@@ -80,7 +69,7 @@ def _objection(
 ) -> str:
     if not failed:
         return "No test in it fails, or none was run, so it does not show the bug."
-    editable, traced = verifier.guard.editable, verifier.baseline.traced
+    editable = verifier.guard.editable
     for report in failed:
         assert report.failure
         failure = report.failure
@@ -88,7 +77,7 @@ def _objection(
             return "It must pass the project's checks, since it cannot be changed later."
         if report.collector or failure.kind == COMPILER:
             return "It must load, and fail only when it is run."
-        if not traced or report.outcome != "failed":
+        if not verifier.baseline.has_coverage or report.outcome != "failed":
             continue
         if not any(map(editable, report.lines)) and failure.kind not in named:
             return "It fails without running any of the project's code."

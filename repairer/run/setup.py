@@ -36,7 +36,6 @@ from repairer.verification.execution import Progress
 from repairer.verification.measure import measure_baseline
 from repairer.verification.suite import Suite
 from repairer.verification.verifier import Verifier
-from repairer.verification.withheld import Withheld
 from repairer.workspace.history import History, RecentChange, read_history
 from repairer.workspace.snapshot import Snapshot, load_snapshot, take_snapshot
 from repairer.workspace.store import write_whole
@@ -306,7 +305,9 @@ def check_environment(run: Run, verifier: Verifier, failures: list[TestReport]) 
     """Raise Stop if one of these failures comes from the environment, which no patch can fix."""
     snapshot, baseline = verifier.snapshot, verifier.baseline
     situation = _situation(run, baseline, verifier.changes, verifier.update)
-    needs = Withheld(snapshot, baseline, run.settings, os.environ).needs(failures)
+    variables = verifier.project.variables
+    withheld = environment_errors.Withheld(snapshot, baseline, run.settings, os.environ, variables)
+    needs = withheld.needs(failures)
     needs |= environment_errors.missing_dependencies(failures, snapshot, situation)
     for report in failures:
         if report.id in needs:
@@ -330,7 +331,7 @@ def _baseline(
 ) -> Baseline:
     store = BaselineStore(run.directory, snapshot, suite.pool.sandbox, run.settings, own_test)
     if baseline := store.load():
-        suite.compare_with(baseline)
+        suite.use_baseline(baseline)
         run.note("The files and the environment are as before, so the baseline is reused.")
     else:
         wanted = run.settings.target and (own_test.paths or run.settings.target)

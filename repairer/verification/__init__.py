@@ -1,1 +1,1 @@
-"""The baseline, the ladder and the confirmation."""
+"""Tests patches: the baseline, staged validation during the search, and final verification."""

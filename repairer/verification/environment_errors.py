@@ -1,35 +1,43 @@
-"""Tells a broken environment from broken code, before the search starts."""
+"""Tells failures that the environment causes from failures that the code causes.
+
+A test may lack a dependency, or something that the sandbox withholds: a network, a variable or a
+file. It may well pass on the user's machine, so its failure is never a reason to edit code.
+"""
 
 import difflib
+import os
 import re
+import shlex
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
+from pathlib import Path
 
 from repairer.locate.failures import CHECK, COMPILER, FROM_COMMANDS
 from repairer.patch.patch import Files
+from repairer.settings.model import Settings
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.text import one_line
-from repairer.verification.withheld import Need
+from repairer.verification.baseline import Baseline, as_lines
+from repairer.workspace import scan
+from repairer.workspace.snapshot import Snapshot, read_regular_file
 from repairer_sandboxes.manifests import mentions_package
-from repairer_sandboxes.messages import STARTUP, Failure, Response, TestReport
+from repairer_sandboxes.messages import STARTUP, Failure, Response, TestId, TestReport
+from repairer_sandboxes.protocol import guest_variables
+
+# The messages of these failures quote the test's own data, so they show nothing that is missing.
+_ASSERTION_KINDS = ("AssertionError", "Failed", "DocTestFailure", CHECK, COMPILER)
 
 _NO_MODULE = re.compile(r"No module named '(\w+)'")
 _NO_FIXTURE = re.compile(r"fixture '(\w+)' not found")
-_CHECKS = (
-    "AssertionError",
-    "Failed",
-    "DocTestFailure",
-    CHECK,
-    COMPILER,
-)  # Their messages quote the test's data.
 _NO_LIBRARY = re.compile(r"\S+\.so[.\d]*: cannot open shared object file")
 _NOT_INSTALLED = re.compile(r"No package metadata was found for (\S+)")
 _NO_ASYNC_PLUGIN = "async def functions are not natively supported"
 _NO_PLUGIN = re.compile("unrecognized arguments|Missing required plugins|Unknown config option")
-# Dropped from the standard library, so it is the code that has to move.
-_RETIRED = re.compile(
+# No package provides these any more, so it is the code that has to change.
+_REMOVED_FROM_STDLIB = re.compile(
     "imp|asyncore|asynchat|cgi|cgitb|distutils|pipes|imghdr|sndhdr|smtpd|telnetlib|crypt|uu"
     "|urllib2|urlparse|httplib|c?StringIO|cPickle|__builtin__"
 )
@@ -42,18 +50,46 @@ _NO_DOWNLOAD = re.compile(
     r".*(Could(n't| not) resolve host|EAI_AGAIN|failed to download|Could not transfer artifact"
     r"|dial tcp: lookup).*"
 )
-_USAGE_ERROR = 4
+_PYTEST_USAGE_ERROR = 4
+
+_NO_NETWORK = re.compile(
+    r"Connection refused|Connect call failed|Network is unreachable|could not connect to server"
+    r"|failure in name resolution|Name or service not known|Failed to resolve"
+    r"|connection to server .* failed|Can't connect to .*server",
+    re.IGNORECASE,
+)
+_MOCKING = re.compile(r"mock|patch|fake|stub|side_effect", re.IGNORECASE)
+_MAX_QUOTED_ERROR_CHARS = 80
+
+_VARIABLE_READ = re.compile(r"""(?:environ(?:\[|\.get\()|getenv\()\s*["'](\w+)["']""")
+_VARIABLE_CONSTANT = re.compile(rf"^(\w+)\b[^=\n]*=.*{_VARIABLE_READ.pattern}", re.MULTILINE)
+_VARIABLE_DEFINITION = re.compile(rb"^\s*(?:export\s+)?([A-Za-z_]\w*)\s*=", re.MULTILINE)
+_WORKFLOW_SECRET = re.compile(rb"^\s*(\w+):\s*[\"']?\$\{\{\s*secrets\.", re.MULTILINE)
+_MISSING_SETTING = re.compile(r"variable|environ|not (set|found|defined)|required|missing", re.I)
+_DOTENV_PATTERNS = (".env", ".env.*", "*.env")
+_PATH_IN_MESSAGE = re.compile(r"""["']([^"'\n]+)["']|([\w.@+-]*(?:/[\w.@+-]+)+)""")
+_MISSING_FILE = re.compile(r"No such file|not found|does not exist|exists|is_?(file|dir)", re.I)
+
+
+@dataclass(frozen=True)
+class Need:
+    """Something that a test lacks in the sandbox."""
+
+    what: str  # Follows "needs" in a message.
+    remedy: str
 
 
 @dataclass(frozen=True)
 class Situation:
-    environment: str
-    known: Collection[str] = ()  # Importable modules' names.
+    """What is known of the test environment, to tell a missing package from a wrong import."""
+
+    environment: str  # Its name, for messages.
+    known: Collection[str] = ()  # Modules that are installed, or that were recently deleted.
     updated: bool = False  # A recent change moved the version of an installed package.
 
 
 def check_programs(failures: Iterable[TestReport]) -> None:
-    """Raises Stop for a command that lacks its program, or wants to download something."""
+    """Raise Stop for a command that lacks its program, or wants to download something."""
     for failure in (report.failure for report in failures):
         if failure and failure.kind in FROM_COMMANDS and not failure.frames:
             headline = failure.message.partition("\n")[0]
@@ -67,34 +103,36 @@ def check_programs(failures: Iterable[TestReport]) -> None:
 
 
 def missing_modules(reports: Iterable[TestReport]) -> set[str]:
+    """Return the top-level modules that these tests failed to import."""
     return {name for report in reports if (name := _missing_module(report.failure))}
 
 
-def check_started(run: Response, environment: str) -> None:
-    """Raises Stop if pytest gave up before it had anything to say about a test."""
-    if run.reports or run.collection:
+def check_started(response: Response, environment: str) -> None:
+    """Raise Stop if pytest exited before it collected any test."""
+    if response.reports or response.collection:
         return
-    output = run.exit_info.output
+    output = response.exit_info.output
     lines = [line for line in output.splitlines() if line.strip()]
-    said = one_line(next((x for x in lines if "error:" in x.lower()), "".join(lines[-1:])), 300)
+    errors = [line for line in lines if "error:" in line.lower()]
+    cause = one_line("".join(errors[:1] or lines[-1:]), 300)
     if re.search(r"No module named '_?pytest'", output):
         raise _broken(
             f"pytest is not installed in {environment}; install it there, name another with "
             "--python, or have one made with --build-env."
         )
     if _NO_PLUGIN.search(output):
-        raise _broken(f"pytest does not start ({said}); install the plugin, or drop the option.")
-    if run.exit_info.status == _USAGE_ERROR:
-        raise bad_input(f"pytest refused its arguments or settings ({said}); correct them.")
-    raise _broken(f"pytest does not start in {environment} ({said}); try `repairer doctor`.")
+        raise _broken(f"pytest does not start ({cause}); install the plugin, or drop the option.")
+    if response.exit_info.status == _PYTEST_USAGE_ERROR:
+        raise bad_input(f"pytest refused its arguments or settings ({cause}); correct them.")
+    raise _broken(f"pytest does not start in {environment} ({cause}); try `repairer doctor`.")
 
 
 def missing_dependencies(
     failures: Iterable[TestReport], files: Files, situation: Situation
-) -> dict[str, Need]:
+) -> dict[TestId, Need]:
     """Return, by test, the module, plugin or library that the environment lacks."""
     is_dependency = cache(lambda module: _is_dependency(module, files, situation))
-    is_defined = cache(lambda fixture: _defines(fixture, files))
+    is_defined = cache(lambda fixture: _defines_fixture(fixture, files))
     install = (
         f"install it in {situation.environment}, pass --build-env or --extra, "
         "name another environment with --python"
@@ -108,7 +146,7 @@ def missing_dependencies(
             return Need(f"a pytest plugin that provides the fixture {fixture[1]!r}", install)
         if message.startswith(_NO_ASYNC_PLUGIN):
             return Need("a pytest plugin for async tests, such as pytest-asyncio", install)
-        if failure.kind in _CHECKS:
+        if failure.kind in _ASSERTION_KINDS:
             return None
         if library := _NO_LIBRARY.search(message):
             return Need(
@@ -138,12 +176,14 @@ def _broken(message: str) -> Stop:
 
 
 def _missing_module(failure: Failure | None) -> str | None:
-    match = failure and failure.kind not in _CHECKS and _NO_MODULE.search(failure.message)
+    if failure is None or failure.kind in _ASSERTION_KINDS:
+        return None
+    match = _NO_MODULE.search(failure.message)
     return match[1] if match else None
 
 
 def _is_dependency(module: str, files: Files, situation: Situation) -> bool:
-    """False for one of the project's own modules, and for a misspelling."""
+    """Return whether the module is a missing package, not the project's own or a misspelling."""
     known = situation.known
     own = {
         part.removesuffix(".py")
@@ -151,7 +191,7 @@ def _is_dependency(module: str, files: Files, situation: Situation) -> bool:
         if path.endswith(".py")
         for part in path.split("/")
     }
-    if module in own or module in known or _RETIRED.fullmatch(module):
+    if module in own or module in known or _REMOVED_FROM_STDLIB.fullmatch(module):
         return False
     if mentions_package(files, module):
         return True
@@ -161,7 +201,195 @@ def _is_dependency(module: str, files: Files, situation: Situation) -> bool:
     return not difflib.get_close_matches(module.lower(), names, 1, 0.85)
 
 
-def _defines(fixture: str, files: Files) -> bool:
+def _defines_fixture(fixture: str, files: Files) -> bool:
     name = fixture.encode()
     definition = re.compile(rb"fixture[^@]{0,400}?(def %s\b|name=.%s\b)" % (name, name))
     return any(definition.search(files[path]) for path in files if path.endswith(".py"))
+
+
+class Withheld:
+    """Recognises failures that come from what the sandbox withholds.
+
+    `environ` is the user's shell. `project_variables` are those that the project's tox or CI
+    settings give the tests.
+    """
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        baseline: Baseline,
+        settings: Settings,
+        environ: Mapping[str, str],
+        project_variables: Iterable[str],
+    ) -> None:
+        self._snapshot = snapshot
+        self._baseline = baseline
+        self._environ = environ
+        self._network = None if settings.network == "none" else settings.network
+        self._passed_variables = {"PATH", "PWD", *guest_variables("/tmp")}
+        self._passed_variables.update(settings.env, project_variables)
+        self._mounts = [Path(mount) for mount in settings.mount]
+
+    def needs(self, reports: Iterable[TestReport]) -> dict[TestId, Need]:
+        """Return, by test, the withheld network, variable or file that made it fail."""
+        found = {}
+        for report in reports:
+            failure = report.failure
+            if failure is None or failure.kind in (CHECK, COMPILER):
+                continue
+            need = (
+                self._network_need(failure)
+                or self._variable_need(report, failure)
+                or self._file_need(failure)
+            )
+            if need:
+                found[report.id] = need
+        return found
+
+    def unset_variable(self, report: TestReport) -> str | None:
+        """Return the variable whose absence failed the test, though nobody is known to set it."""
+        if report.failure is None or report.failure.kind != "KeyError":
+            return None
+        names = _variables_in_error(report.failure)
+        return next((name for name in names if not self._test_controls(name, report)), None)
+
+    def _network_need(self, failure: Failure) -> Need | None:
+        found = _NO_NETWORK.search(failure.message)
+        if not found or failure.kind in _ASSERTION_KINDS:
+            return None
+        if failure.frames and _is_simulated(found[0], self._text(failure.frames[0].path)):
+            return None
+        # HTTP clients bury the cause in a long chain of exceptions.
+        error = failure.message if len(failure.message) <= _MAX_QUOTED_ERROR_CHARS else found[0]
+        what = f"a service that it cannot reach ({one_line(error, _MAX_QUOTED_ERROR_CHARS)})"
+        if self._network:
+            return Need(
+                what, f"start it on the network {self._network}, and pass its address with --env"
+            )
+        return Need(what, "the sandbox has no network, so pass --network host")
+
+    def _variable_need(self, report: TestReport, failure: Failure) -> Need | None:
+        for name in (*_variables_in_error(failure), *self._variables_read_as_none(report, failure)):
+            if name in self._passed_variables or self._test_controls(name, report):
+                continue
+            what = f"the variable {name}"
+            if name in self._environ:
+                return Need(what, f"pass --env {name}")
+            if dotenv := self._dotenv_by_variable.get(name):
+                return Need(
+                    f"{what} from {dotenv}, which is not copied", self._mount_remedy(dotenv)
+                )
+            if name in self._expected_variables:
+                return Need(what, f"export it, and pass --env {name}")
+        return None
+
+    def _file_need(self, failure: Failure) -> Need | None:
+        if failure.kind != "FileNotFoundError" and not _MISSING_FILE.search(failure.message):
+            return None
+        for match in _PATH_IN_MESSAGE.finditer(failure.message):
+            if path := self._left_out(match[1] or match[2]):
+                return Need(
+                    f"{path}, which git ignores and which is not copied", self._mount_remedy(path)
+                )
+        return None
+
+    def _variables_read_as_none(self, report: TestReport, failure: Failure) -> Iterator[str]:
+        """Yield the variables that are read where the test fails, if it fails on a None."""
+        if "None" not in failure.message:
+            return
+        lines = {(frame.path, frame.line) for frame in failure.frames}
+        for path, numbers in as_lines(report.lines).items():
+            lines.update((path, n) for n in numbers if not self._baseline.spectrum.count(path, n))
+        for path in sorted({path for path, _ in lines}):
+            text = self._text(path)
+            code = "\n".join(
+                line for number, line in enumerate(text.split("\n"), 1) if (path, number) in lines
+            )
+            yield from _VARIABLE_READ.findall(code)
+            words = set(re.findall(r"\w+", code))
+            yield from (name for constant, name in self._constants if constant in words)
+
+    def _test_controls(self, name: str, report: TestReport) -> bool:
+        """Return whether the test's file sets or clears the variable, whatever the shell has."""
+        path = self._baseline.test_index.path_of(report.id)
+        changes = rf"(setenv|delenv|environ\.pop)\(\s*.{name}\b|patch\.dict.*(clear|{name})"
+        return bool(re.search(changes, self._text(path)))
+
+    def _left_out(self, written: str) -> str | None:
+        """Return the outermost part of a path that the project has on disk and the copy lacks."""
+        root = self._snapshot.root
+        path = Path(os.path.normpath(root / written))
+        if path == root or not path.is_relative_to(root) or not os.path.exists(path):
+            return None
+        if any(path.is_relative_to(mount) for mount in self._mounts):
+            return None
+        parts = path.relative_to(root).parts
+        if parts[0] == ".git" or any(map(scan.is_clutter_dir, parts)):
+            return None
+        prefixes = ("/".join(parts[:length]) for length in range(1, len(parts) + 1))
+        missing = next((prefix for prefix in prefixes if prefix not in self._copied), None)
+        return None if missing in self._snapshot.links else missing
+
+    def _mount_remedy(self, path: str) -> str:
+        absolute = self._snapshot.root / path
+        shown = path if self._snapshot.root == Path.cwd() else str(absolute)
+        return f"pass --mount {shlex.quote(shown)}"
+
+    @cached_property
+    def _copied(self) -> set[str]:
+        """The snapshot's files, and the directories above them."""
+        paths = {*self._snapshot, *self._snapshot.empty_folders}
+        return paths | {parent.as_posix() for path in paths for parent in Path(path).parents}
+
+    @cached_property
+    def _constants(self) -> list[tuple[str, str]]:
+        """Module-level names that are read from variables, each with its variable."""
+        texts = map(self._text, sorted(self._baseline.imported))
+        return [pair for text in texts for pair in _VARIABLE_CONSTANT.findall(text)]
+
+    @cached_property
+    def _dotenv_by_variable(self) -> dict[str, str]:
+        """The variables of the `.env` files that were left out. Their values are never kept."""
+        root = self._snapshot.root
+        found: dict[str, str] = {}
+        directories = [path for path in sorted(self._copied) if path not in self._snapshot]
+        shallow = [root / path for path in directories if path.count("/") < 2]
+        for file in (f for d in shallow for pattern in _DOTENV_PATTERNS for f in d.glob(pattern)):
+            path = file.relative_to(root).as_posix()
+            if path not in self._snapshot and file not in self._mounts:
+                with suppress(OSError):
+                    for name in _VARIABLE_DEFINITION.findall(read_regular_file(file)[0]):
+                        found.setdefault(name.decode(), path)
+        return found
+
+    @cached_property
+    def _expected_variables(self) -> set[str]:
+        """The variables that the project expects to be set: in `.env.example`, or as CI secrets."""
+        names: list[bytes] = []
+        for path in self._snapshot:
+            if Path(path).name.startswith(".env."):
+                names += _VARIABLE_DEFINITION.findall(self._snapshot[path])
+            elif path.startswith(".github/workflows/"):
+                names += _WORKFLOW_SECRET.findall(self._snapshot[path])
+        return {name.decode() for name in names}
+
+    def _text(self, path: str) -> str:
+        return self._snapshot.get(path, b"").decode(errors="replace")
+
+
+def _is_simulated(error: str, test_source: str) -> bool:
+    """Return whether the test gives the error to a mock, to see how the code handles it."""
+    return error in test_source and bool(_MOCKING.search(test_source))
+
+
+def _variables_in_error(failure: Failure) -> list[str]:
+    """Return the names that the error may be giving as those of missing variables."""
+    if failure.kind == "KeyError":
+        reads_environment = any("environ" in frame.source for frame in failure.frames[-1:])
+        return re.findall(r"^'(\w+)'$", failure.message) if reads_environment else []
+    if failure.kind not in _ASSERTION_KINDS and _MISSING_SETTING.search(failure.message):
+        # Libraries for settings name it in a sentence, and pydantic does so in lower case.
+        names = re.findall(r"\b[A-Z][A-Z0-9_]{2,}\b", failure.message)
+        fields = re.findall(r"^(\w+)\n\s+Field required", failure.message, re.MULTILINE)
+        return names + [field.upper() for field in fields]
+    return []

@@ -1,57 +1,40 @@
 """Runs failing tests and code snippets in detail, for proposers to read."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
-from repairer.locate.evidence import Evidence
+from repairer.locate.evidence import Evidence, FailingTest
 from repairer.locate.other_languages import with_named_code
 from repairer.patch.patch import Patch, PatchedFiles
 from repairer.record.events import ValidationResult
 from repairer.text import some_of
 from repairer.verification import comparison
 from repairer.verification.baseline import as_lines
-from repairer.verification.execution import PatchTester, TestMode
+from repairer.verification.execution import Outcomes, PatchTester, TestMode
 from repairer.verification.ids import is_within
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.guest.failures import describe_exit
-from repairer_sandboxes.messages import SnippetRequest
+from repairer_sandboxes.messages import SnippetRequest, TestId
 from repairer_sandboxes.protocol import SandboxDied
 
 _MAX_REGRESSIONS = 5  # They mostly share one cause.
-
-_MAX_TESTS = 50
-
-
-# Running a node's failing tests closely, for proposers to reason from.
+_MAX_REQUESTED_TESTS = 50
 
 
 def gather_evidence(
-    trials: PatchTester,
+    tester: PatchTester,
     editable: Callable[[str], bool],
     patch: Patch,
     validation: ValidationResult,
     cancel: Cancel,
 ) -> Evidence:
-    baseline = trials.baseline
+    """Return the failures and coverage of the tests that fail with the patch."""
+    baseline = tester.baseline
     imported, observations = baseline.imported, baseline.observations
     failing = comparison.as_failing(baseline.reports[test] for test in baseline.targets)
     if patch and validation.score is not None:
-        fixed = set(validation.fixed)
-        unfixed = [test for test in baseline.targets if test not in fixed]
-        broken = validation.broken[:_MAX_REGRESSIONS]
-        tests, contents = baseline.with_context([*unfixed, *broken]), patch.contents(trials.files)
-        try:
-            outcomes = trials.run(
-                tests, patch, contents, TestMode.DIAGNOSE, cancel, coverage="full", observe=True
-            )
-        except SandboxDied:
-            pass  # The baseline's evidence is the best there is.
-        else:
-            short = comparison.unmet_tests(baseline, outcomes, [*unfixed, *broken])
-            failing = [
-                test
-                for name, reports in short.items()
-                for test in comparison.as_failing(reports, regression=name in broken)
-            ]
+        with suppress(SandboxDied):  # Then the baseline's evidence is the best there is.
+            failing, outcomes = _run_failing_tests(tester, patch, validation, cancel)
             imported, observations = outcomes.first.imported, outcomes.last.observations
 
     change_by_path = {change.path: change for change in patch.changes}
@@ -60,7 +43,7 @@ def gather_evidence(
         change = change_by_path.get(path)
         return baseline.spectrum.count(path, change.original_line(line) if change else line)
 
-    files = PatchedFiles(trials.files, patch)
+    files = PatchedFiles(tester.files, patch)
     return Evidence(
         files=files,
         failing=tuple(with_named_code(failing, files, editable)),
@@ -72,37 +55,53 @@ def gather_evidence(
     )
 
 
-# Where a model may try things out.
+def _run_failing_tests(
+    tester: PatchTester, patch: Patch, validation: ValidationResult, cancel: Cancel
+) -> tuple[list[FailingTest], Outcomes]:
+    baseline, fixed = tester.baseline, set(validation.fixed)
+    unfixed = [test for test in baseline.targets if test not in fixed]
+    broken = [TestId(test) for test in validation.broken[:_MAX_REGRESSIONS]]
+    selection, contents = tester.with_context(unfixed + broken), patch.contents(tester.files)
+    outcomes = tester.run(
+        selection, patch, contents, TestMode.DIAGNOSE, cancel, coverage="full", observe=True
+    )
+    failing = []
+    for test, reports in comparison.unmet_tests(baseline, outcomes, unfixed + broken).items():
+        failing += comparison.as_failing(reports, regression=test in broken)
+    return failing, outcomes
 
 
 class SandboxCodeRunner:
-    def __init__(self, trials: PatchTester) -> None:
-        self._trials = trials
+    """Runs the snippets and tests that a model asks for, and returns text for it to read."""
+
+    def __init__(self, tester: PatchTester) -> None:
+        self._tester = tester
 
     def run_snippet(self, patch: Patch, code: str, cancel: Cancel) -> str:
-        job = SnippetRequest(code, self._trials.timeout)
+        suite, contents = self._tester.suite, patch.contents(self._tester.files)
+        request = SnippetRequest(code, suite.test_timeout)
         try:
-            ending = self._trials.suite.run_snippet(
-                job, patch.contents(self._trials.files), cancel
-            ).exit_info
-        except SandboxDied as death:
-            return f"[the sandbox died: {death}]"
-        if ending.seconds >= self._trials.timeout:
-            return f"{ending.output}\n[stopped after {self._trials.timeout:g} s]"
-        return ending.output + (f"\n[it {describe_exit(ending.status)}]" if ending.status else "")
+            exit_info = suite.run_snippet(request, contents, cancel).exit_info
+        except SandboxDied as error:
+            return f"[the sandbox died: {error}]"
+        if exit_info.seconds >= suite.test_timeout:
+            return f"{exit_info.output}\n[stopped after {suite.test_timeout:g} s]"
+        if exit_info.status:
+            return f"{exit_info.output}\n[it {describe_exit(exit_info.status)}]"
+        return exit_info.output
 
     def run_test(self, patch: Patch, test_id: str, cancel: Cancel) -> str:
-        baseline = self._trials.baseline
-        tests = [test for test in baseline.reports if is_within(test, test_id)][:_MAX_TESTS]
+        baseline = self._tester.baseline
+        tests = [t for t in baseline.reports if is_within(t, test_id)][:_MAX_REQUESTED_TESTS]
         if not tests:
             return f"There is no test {test_id}. The failing ones: {some_of(baseline.targets, 10)}."
-        selection, contents = baseline.with_context(tests), patch.contents(self._trials.files)
+        selection, contents = self._tester.with_context(tests), patch.contents(self._tester.files)
         try:
-            outcomes = self._trials.run(selection, patch, contents, TestMode.FULL, cancel)
-        except SandboxDied as death:
-            return f"[the sandbox died: {death}]"
+            outcomes = self._tester.run(selection, patch, contents, TestMode.FULL, cancel)
+        except SandboxDied as error:
+            return f"[the sandbox died: {error}]"
         if outcomes.first.not_compiling:
             return comparison.compiler_critique(outcomes.first.not_compiling).text
-        short = comparison.unmet_tests(baseline, outcomes, tests)
-        failures = [report for reports in short.values() for report in reports]
-        return comparison.critique(outcomes, failures).text if short else f"{test_id} passed."
+        if unmet := comparison.unmet_tests(baseline, outcomes, tests):
+            return comparison.critique(outcomes, comparison.all_reports(unmet)).text
+        return f"{test_id} passed."

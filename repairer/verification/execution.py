@@ -1,20 +1,26 @@
-"""Runs chosen tests on a patch, within time limits."""
+"""Runs chosen tests on a patch, within time limits, and continues after a crash."""
 
-import dataclasses
+import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec import structs
 
 from repairer.patch.patch import Files, Patch
 from repairer.python.compiled import compiled_functions
 from repairer.python.source import function_edits, load_source
-from repairer.verification.baseline import Baseline, body_mask, overlaps, startup_limit
-from repairer.verification.ids import TestIndex, collectors, function_of, is_check, merge_cases
+from repairer.verification.baseline import Baseline, TestOrder, body_mask, overlaps, startup_limit
+from repairer.verification.ids import (
+    TestIndex,
+    collectors,
+    function_of,
+    grouped_reports,
+    without_checks,
+)
 from repairer.verification.suite import Suite
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.client import Contents
@@ -24,54 +30,76 @@ from repairer_sandboxes.messages import (
     Failure,
     Mode,
     Response,
+    TestId,
     TestReport,
     TestRequest,
 )
 
 Progress = Callable[[int, int, str], None]
-"""Told how many tests are done, of how many, and which test (if any) has been running for long."""
+"""Called with the number of tests done, their total, and any test that is taking long."""
 
 NOT_RUN = "NotRun"  # The kind of failure of a test that gave no report.
 
-_MAX_RESTARTS = 25  # After so many crashes the remaining tests count as not run.
+_MAX_RESTARTS = 25  # After this many crashes the remaining tests count as not run.
+
+# In the search, a test may use this much CPU time plus a multiple of its usual time.
+_BASE_SECONDS = 0.02
+_SLOWDOWN = 5
+_MIN_RETEST_SECONDS = 0.3
+_MIN_LONG_RETEST_SECONDS = 1.0
 
 
-# Running tests to the end, even if one of them takes the process with it.
+class TestMode(Enum):
+    """How thoroughly a patch is tested."""
+
+    FAIL_FAST = "fail_fast"  # Stop at the first failure, with short time limits.
+    RETEST = "retest"  # Run every target, with longer limits.
+    RETEST_LONG = "retest_long"  # The same, with limits that allow for a slow test.
+    FULL = "full"  # Give every test its full limit, and describe failures in full.
+    DIAGNOSE = "diagnose"  # Like FULL, for tests known to fail: a hang is stopped early.
+
+    @property
+    def has_short_limits(self) -> bool:
+        """Whether a test that times out might well pass with more time."""
+        return self in (TestMode.FAIL_FAST, TestMode.RETEST)
 
 
 @dataclass
 class Outcomes:
-    first: Response
-    last: Response
-    by_id: dict[str, TestReport] = field(default_factory=dict)
-    renamed: dict[str, str] = field(default_factory=dict)  # This run's id, by the known one.
+    """The reports of one test run, which took several processes if a test crashed."""
 
-    def passed(self, test: str) -> bool:
+    first: Response  # From the first process.
+    last: Response
+    by_id: dict[TestId, TestReport] = field(default_factory=dict)
+    renamed: dict[TestId, TestId] = field(default_factory=dict)  # This run's id, by the known one.
+
+    def passed(self, test: TestId) -> bool:
         report = self.by_id.get(test)
         return report is not None and report.outcome == "passed"
 
     def failures(self) -> list[TestReport]:
         return [report for report in self.by_id.values() if report.failed]
 
-    def report(self, test: str) -> TestReport:
-        """The test's report, with a failure in it unless the test passed."""
+    def report(self, test: TestId) -> TestReport:
+        """Return the test's report, with a failure in it unless the test passed."""
         report = self.by_id.get(test)
         if report is None:
             return TestReport(test, "failed", failure=Failure(NOT_RUN, self._why_not_run))
         if report.failure or report.outcome == "passed":
             return report
         message = f"it was {report.outcome}, and it has to pass"
-        return replace(report, failure=Failure(report.outcome.capitalize(), message))
+        return structs.replace(report, failure=Failure(report.outcome.capitalize(), message))
 
-    def account_for(
-        self, collected: Sequence[str], skipped: Sequence[str], renamed: Mapping[str, str]
-    ) -> None:
-        """Record a failure for each collected test that was to be run and gave no report."""
-        ids = dict.fromkeys(renamed.get(test, test) for test in collected)
-        # By function, since ids may have changed when the process was restarted.
-        missing = Counter(map(function_of, ids))
+    def within(self, collector: TestId) -> list[TestReport]:
+        """Return the reports from a directory, file or class, including a failure to collect it."""
+        return self._by_collector.get(collector, [])
+
+    def fail_unreported(self, collected: Sequence[TestId], skipped: Sequence[TestId]) -> None:
+        """Record a failure for each collected test that should have run and gave no report."""
+        # Counted by function, since ids may have changed when the process was restarted.
+        missing = Counter(map(function_of, dict.fromkeys(collected)))
         missing.subtract(map(function_of, {*self.by_id, *skipped}))
-        for test in ids:
+        for test in collected:
             function = function_of(test)
             if test in self.by_id or test in skipped or function in skipped:
                 continue
@@ -80,12 +108,8 @@ class Outcomes:
                 message = "it gave no report" if self.last.exit_info.finished else self._why_not_run
                 self.by_id[test] = TestReport(test, "failed", failure=Failure(NOT_RUN, message))
 
-    def within(self, collector: str) -> list[TestReport]:
-        """The reports from a file, folder or class, its own failure to be collected included."""
-        return self._by_collector.get(collector, [])
-
     @cached_property
-    def _by_collector(self) -> dict[str, list[TestReport]]:
+    def _by_collector(self) -> dict[TestId, list[TestReport]]:
         found = defaultdict(list)
         for report in self.by_id.values():
             for collector in set(collectors(report.id)):
@@ -103,125 +127,175 @@ class Outcomes:
 
 def run_to_end(
     suite: Suite,
-    job: TestRequest,
+    request: TestRequest,
     contents: Contents,
     cancel: Cancel,
     known: TestIndex | None = None,
     progress: Progress | None = None,
 ) -> Outcomes:
-    """Each test's report, under its name in `known`. A failure is never overwritten."""
-    by_id: dict[str, TestReport] = {}
+    """Run the request, and restart it without the finished tests whenever one ends the process.
 
-    def on_progress(run: Response) -> None:
+    In a run of the whole suite, a test whose id has changed is reported under its id in `known`.
+    """
+    by_id: dict[TestId, TestReport] = {}
+    responses: list[Response] = []
+    is_whole_suite = request.select is None
+    skipped = [TestId(selector.id) for selector in request.skip]
+
+    def on_progress(response: Response) -> None:
         if progress:
-            total = len(job.select or (run.collection or Collection()).ids)
-            progress(len(by_id) + len(run.reports), total, run.slow_test)
+            total = len(request.select or (response.collection or Collection()).ids)
+            progress(len(by_id) + len(response.reports), total, response.slow_test)
 
-    runs: list[Response] = []
-    whole_suite, skipped_at_first = job.select is None, [choice.id for choice in job.skip]
     while True:
-        run = suite.run(job, contents, cancel, on_progress)
-        run.slow_test = ""
-        on_progress(run)
-        if run.unreadable and job.mode == Mode.NEW_PROCESS:
-            suite.on_trouble(f"A message from the tests could not be read: {run.unreadable[0]}.")
-        runs.append(run)
-        collection = run.collection or Collection()
-        renamed = known.known_names(collection.ids) if known and job.select is None else {}
-        for report in run.reports:
-            name = renamed.get(report.id, report.id)
-            if name not in by_id or not by_id[name].failed:
-                by_id[name] = report if name == report.id else replace(report, id=name)
-        done = [report.id for report in run.reports if not report.collector]
-        only_checks = all(map(is_check, done))
-        if (
-            run.exit_info.finished
-            or only_checks
-            or job.fail_fast_count
-            or len(runs) > _MAX_RESTARTS
-        ):
-            outcomes = Outcomes(runs[0], run, by_id, {old: new for new, old in renamed.items()})
-            if whole_suite:
-                outcomes.account_for(collection.ids, skipped_at_first, renamed)
-            if suite.grouped_tests:
-                outcomes.by_id = merge_cases(by_id, suite.grouped_tests)
-            return outcomes
-        this_run = TestIndex(collection)
-        job = dataclasses.replace(job, skip=job.skip + tuple(map(this_run.choice, done)))
-        if job.select is not None:
-            job = dataclasses.replace(job, select=tuple(c for c in job.select if c.id not in by_id))
+        response = suite.run(request, contents, cancel, on_progress)
+        responses.append(response)
+        response.slow_test = ""
+        on_progress(response)
+        if response.unreadable and request.mode == Mode.NEW_PROCESS:
+            suite.warn(f"A message from the tests could not be read: {response.unreadable[0]}.")
+        collection = response.collection or Collection()
+        known_by_new = known.match_renamed(collection.ids) if known and is_whole_suite else {}
+        _add_reports(by_id, response.reports, known_by_new)
+        done = [report.id for report in response.reports if not report.collector]
+        can_continue = without_checks(done) and not request.fail_fast_count
+        if response.exit_info.finished or not can_continue or len(responses) > _MAX_RESTARTS:
+            break
+        skip = request.skip + tuple(map(TestIndex(collection).selector, done))
+        request = replace(request, skip=skip)
+        if request.select is not None:
+            request = replace(request, select=tuple(s for s in request.select if s.id not in by_id))
+
+    new_by_known = {old: new for new, old in known_by_new.items()}
+    outcomes = Outcomes(responses[0], response, by_id, new_by_known)
+    if is_whole_suite:
+        outcomes.fail_unreported([known_by_new.get(t, t) for t in collection.ids], skipped)
+    if suite.grouped_tests:
+        outcomes.by_id = grouped_reports(by_id, suite.grouped_tests)
+    return outcomes
 
 
-# Running chosen tests on one patch, as quickly as its kind of change and the care allow.
+def _add_reports(
+    by_id: dict[TestId, TestReport],
+    reports: Sequence[TestReport],
+    known_by_new: Mapping[TestId, TestId],
+) -> None:
+    """Store the reports under their known ids, and never overwrite a failure."""
+    for report in reports:
+        test = known_by_new.get(report.id, report.id)
+        if test not in by_id or not by_id[test].failed:
+            by_id[test] = report if test == report.id else structs.replace(report, id=test)
 
 
-class TestMode(Enum):
-    FAIL_FAST = "screen"  # Stop at the first failure, with short deadlines.
-    RETEST = "glance"  # A second look: every target, with longer deadlines.
-    RETEST_LONG = "settle"  # As that, and patient with a test that may only be slow.
-    FULL = "thorough"  # Every test at its full limit, and failures described in full.
-    DIAGNOSE = "examine"  # As thorough, for tests known to fail: a hang is not waited out.
+def run_selected(
+    suite: Suite,
+    index: TestIndex,
+    seconds_by_test: Mapping[TestId, float],
+    contents: Contents,
+    cancel: Cancel,
+    mode: Mode,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Outcomes:
+    """Run these tests, each with its time limit. `options` are further fields of the request."""
+    options.setdefault("startup_seconds", startup_limit(suite.test_timeout))
+    options.setdefault("files", index.files(seconds_by_test))
+    select = tuple(index.selector(test, seconds) for test, seconds in seconds_by_test.items())
+    request = TestRequest(mode=mode, select=select, **options)
+    return run_to_end(suite, request, contents, cancel, progress=progress)
 
-    @property
-    def is_impatient(self) -> bool:
-        """Whether a test that runs out of time may well pass, given more."""
-        return self in (TestMode.FAIL_FAST, TestMode.RETEST)
 
-
-# A screened test may use this much processor time, plus a multiple of its usual time.
-_SHORT_SECONDS, _SLOWDOWN = 0.02, 5
-_GLANCE_SECONDS, _SETTLE_SECONDS = 0.3, 1.0
+def suite_request(suite: Suite, **options: Any) -> TestRequest:
+    """Return a request for every test, in a new process and with full limits and details."""
+    return TestRequest(
+        mode=Mode.NEW_PROCESS,
+        startup_seconds=startup_limit(suite.test_timeout),
+        test_seconds=suite.test_timeout,
+        detail=True,
+        **options,
+    )
 
 
 class PatchTester:
+    """Runs tests during the search, in the fastest way that suits the patch and the mode.
+
+    Several threads use it at once, so it keeps what it learns and never changes the baseline.
+    """
+
     def __init__(self, suite: Suite, baseline: Baseline, files: Files) -> None:
+        self.suite = suite
         self.baseline = baseline
         self.files = files
-        self.timeout = suite.test_timeout
-        self.suite = suite
-        # Unless the sandbox can share them, the first test of a job pays for these.
+        self._timeout = suite.test_timeout
+        # Unless the sandbox can share these fixtures, the first test of a run sets them up.
         self._set_up_seconds = 2 * sum(baseline.loaded_modules.costly_fixtures.values())
-        self._seconds_by_test: dict[str, float] = {}
-        self._settle_timeouts = 0
+        self._lock = threading.Lock()  # For all that it learns from candidates, below.
+        self._discovered_order: TestOrder = {}
+        self._seconds_when_fixed: dict[TestId, float] = {}
+        self._long_timeouts = 0
 
     def run(
         self,
-        tests: Sequence[str],
+        tests: Sequence[TestId],
         patch: Patch,
         contents: Contents,
         test_mode: TestMode,
         cancel: Cancel,
         **options: Any,
     ) -> Outcomes:
-        test_index = self.baseline.test_index
-        thorough = test_mode in (TestMode.FULL, TestMode.DIAGNOSE)
+        """Run the tests on the patch, which gives `contents`."""
+        index = self.baseline.test_index
         edits = code_edits(patch, self.files)
-        # Swapping leaves later functions with stale line numbers, which would spoil a critique.
-        warm = edits is not None and not thorough and all(test in test_index for test in tests)
-        warm = warm and not self.edits_untraced_code(patch)
-        quick_start = min(startup_limit(self.timeout), 2 + 3 * self.baseline.startup_seconds)
-        job = TestRequest(
-            mode=Mode.COLLECTED_FORK if warm else Mode.UNCOLLECTED_FORK,
-            startup_seconds=startup_limit(self.timeout) if thorough else quick_start,
-            select=tuple(test_index.choice(test, self._limit(test, test_mode)) for test in tests),
-            files=test_index.files(tests),
-            edits=edits if warm and edits else (),
-            compile=() if edits and not thorough else self._to_compile(contents),
-            limit_cpu_time=not thorough,
-            **{"detail": thorough, **options},
-        )
-        outcomes = run_to_end(self.suite, job, contents, cancel)
-        self._learn(outcomes, test_mode)
+        mode = Mode.UNCOLLECTED_FORK
+        if test_mode in (TestMode.FULL, TestMode.DIAGNOSE):
+            # No code swap: it leaves stale line numbers, which would spoil a critique.
+            options.update(detail=True, compile=self._files_to_compile(contents))
+        else:
+            quick_start = 2 + 3 * self.baseline.startup_seconds
+            options.update(
+                limit_cpu_time=True,
+                startup_seconds=min(startup_limit(self._timeout), quick_start),
+                compile=() if edits else self._files_to_compile(contents),
+            )
+            all_collected = all(test in index for test in tests)
+            if edits is not None and all_collected and not self.edits_untraced_code(patch):
+                mode = Mode.COLLECTED_FORK
+                options.update(edits=edits)
+        with self._lock:
+            limits = {test: self._time_limit(test, test_mode) for test in tests}
+        outcomes = run_selected(self.suite, index, limits, contents, cancel, mode, **options)
+        with self._lock:
+            self._record_times(outcomes, test_mode)
         return outcomes
 
+    @property
+    def discovered_order(self) -> TestOrder:
+        """The tests that targets turned out to need before them, once a patch got them further."""
+        with self._lock:
+            return self._discovered_order
+
+    def require_order(self, test: TestId, before: tuple[TestId, ...]) -> None:
+        with self._lock:
+            self._discovered_order = {**self._discovered_order, test: before}
+
+    def has_context(self, test: TestId) -> bool:
+        """Return whether the tests that must run before this one are known."""
+        return test in self.baseline.context or test in self.discovered_order
+
+    def with_context(self, tests: Iterable[TestId]) -> list[TestId]:
+        """Return the tests and those that must run before them, in suite order."""
+        return self.baseline.with_context(tests, self.discovered_order)
+
     def edits_untraced_code(self, patch: Patch) -> bool:
-        """Whether the patch edits a function that may run where tracing cannot see it.
+        """Return whether the patch edits a function that may run where tracing cannot see it.
 
         Compiled code keeps no link to the Python function, so swapping that would change nothing,
         and coverage cannot say which tests run it.
         """
         baseline = self.baseline
-        for change in patch.changes if baseline.traced else ():
+        if not baseline.has_coverage:
+            return False
+        for change in patch.changes:
             original = self.files.get(change.path, b"")
             for edit in function_edits(original, change) or ():
                 body = {change.path: body_mask(edit.old)}
@@ -234,43 +308,40 @@ class PatchTester:
                     return True
         return False
 
-    def _to_compile(self, contents: Contents) -> tuple[str, ...]:
-        """Not a file that was broken before: mending one of its two errors is progress."""
-        broken = {
-            failure.frames[-1].path
-            for test in self.baseline.targets
-            if (failure := self.baseline.reports[test].failure)
-            and failure.frames
-            and failure.kind in ("SyntaxError", "IndentationError", "TabError")
-        }
+    def _files_to_compile(self, contents: Contents) -> tuple[str, ...]:
+        """Leave out a file that did not compile before: fixing one of its errors is progress."""
+        broken = set()
+        for test in self.baseline.targets:
+            failure = self.baseline.reports[test].failure
+            is_syntax = failure and failure.kind in ("SyntaxError", "IndentationError", "TabError")
+            if failure and is_syntax and failure.frames:
+                broken.add(failure.frames[-1].path)
         return tuple(path for path in python_files(contents) if path not in broken)
 
-    def _limit(self, test: str, test_mode: TestMode) -> float:
+    def _time_limit(self, test: TestId, test_mode: TestMode) -> float:
         if test_mode is TestMode.FULL:
-            return self.timeout
-        if test not in self._seconds_by_test:
-            self._seconds_by_test[test] = self.baseline.usual_seconds(test)
-        limit = _SHORT_SECONDS + _SLOWDOWN * self._seconds_by_test[test]
-        limit += self._set_up_seconds
-        # Killing a test that uses a service is dear, and it may only be waiting for an answer.
-        is_quick = test_mode.is_impatient and not self.suite.pool.project.services
-        if not is_quick or test not in self.baseline.test_index:
+            return self._timeout
+        usual = self._seconds_when_fixed.get(test) or self.baseline.usual_seconds(test)
+        limit = _BASE_SECONDS + _SLOWDOWN * usual + self._set_up_seconds
+        # Killing a test that uses a service is costly, and it may only be waiting for an answer.
+        is_short = test_mode.has_short_limits and not self.suite.pool.project.services
+        if not is_short or test not in self.baseline.test_index:
             # A test that used to fail at once may be slow when it works. The first candidates
-            # get the benefit of that doubt; each that still hangs leaves less for the next.
-            patience = self.timeout / 6 / (1 + self._settle_timeouts)
-            limit = max(4 * limit, _SETTLE_SECONDS, patience)
+            # get time for that, and each one that still hangs leaves less for the next.
+            allowance = self._timeout / 6 / (1 + self._long_timeouts)
+            limit = max(4 * limit, _MIN_LONG_RETEST_SECONDS, allowance)
         elif test_mode is TestMode.RETEST:
-            limit = max(2 * limit, _GLANCE_SECONDS)
-        return min(limit, self.timeout)
+            limit = max(2 * limit, _MIN_RETEST_SECONDS)
+        return min(limit, self._timeout)
 
-    def _learn(self, outcomes: Outcomes, test_mode: TestMode) -> None:
+    def _record_times(self, outcomes: Outcomes, test_mode: TestMode) -> None:
+        baseline = self.baseline
         for test, report in outcomes.by_id.items():
-            if report.outcome == "timeout" and (
-                test_mode is TestMode.RETEST_LONG or test not in self.baseline.test_index
-            ):
-                self._settle_timeouts += 1
-            elif report.outcome == "passed" and self.baseline.reports.get(test, report).failed:
-                self._seconds_by_test[test] = max(report.seconds, self.baseline.usual_seconds(test))
+            if report.outcome == "timeout":
+                if test_mode is TestMode.RETEST_LONG or test not in baseline.test_index:
+                    self._long_timeouts += 1
+            elif report.outcome == "passed" and baseline.reports.get(test, report).failed:
+                self._seconds_when_fixed[test] = max(report.seconds, baseline.usual_seconds(test))
 
 
 def python_files(contents: Contents) -> tuple[str, ...]:
@@ -278,6 +349,7 @@ def python_files(contents: Contents) -> tuple[str, ...]:
 
 
 def code_edits(patch: Patch, files: Files) -> tuple[CodeEdit, ...] | None:
+    """Return the patch as function bodies to swap in, or None if it changes anything else."""
     found = []
     for change in patch.changes:
         edits = function_edits(files.get(change.path, b""), change)

@@ -1,5 +1,11 @@
-"""Validates a candidate in stages during the search, cheapest first."""
+"""Validates a candidate during the search, in stages with the cheapest first.
 
+The stages are: the patch applies, the guard allows it, it compiles, the targets pass, the tests
+that cover the change pass, and the checks pass. A patch that passes them all is plausible. Only
+final verification accepts it.
+"""
+
+import threading
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -7,317 +13,328 @@ from sys import intern
 from typing import Any
 
 from repairer.guard.guard import Guard
-from repairer.locate.failures import FROM_COMMANDS
 from repairer.patch.patch import Files, Patch
 from repairer.record.events import Critique, Score, Stage, StageResult, ValidationResult
-from repairer.text import count, one_line
+from repairer.text import count
 from repairer.verification import comparison
-from repairer.verification.baseline import changed_functions, overlaps
+from repairer.verification.baseline import changed_bodies, overlaps
 from repairer.verification.comparison import unmet_tests
 from repairer.verification.execution import Outcomes, PatchTester, TestMode
-from repairer.verification.ids import file_part, is_check
+from repairer.verification.flakiness import UnpatchedResults
+from repairer.verification.ids import file_part, is_check, without_checks
 from repairer_sandboxes.cancel import Cancel
-from repairer_sandboxes.messages import TestReport
+from repairer_sandboxes.messages import Failure, TestId, TestReport
 from repairer_sandboxes.protocol import SandboxDied
 
-MAX_LISTED = 50  # Of the tests that a patch breaks; the score has the count.
-_COMPILED = StageResult(Stage.COMPILES, True)
+MAX_LISTED = 50  # Of the tests that a patch breaks. The score has their full number.
 
-_FIRST_KILLERS = 10
-_MAX_FALSE_ALARMS = 8  # Then the rest is left to the whole suite, which runs in order.
+_MAX_PRIORITY_TESTS = 10  # Tests that earlier candidates broke, which are run first.
+_MAX_FALSE_ALARMS = 8  # Then the rest is left to final verification, which runs in suite order.
 _MAX_RECHECKED = 30
-
 _IN_ORDER_SECONDS = 15  # The most to spend on the tests before a target, to see if it needs them.
 
-
-# One patch on its way up the ladder: the rungs that need no test, and the log of all rungs.
+# The sandbox compiles a patch on its way to the tests, so this stage has no time of its own.
+_COMPILED = StageResult(Stage.COMPILES, True)
 
 
 class StageLog:
+    """One patch under validation, with its stages' results. Creating it runs the first two."""
+
     def __init__(self, patch: Patch, files: Files, guard: Guard) -> None:
         self.patch = patch
-        self.checks: list[StageResult] = []
-        self._mark = time.monotonic()
-        self.whole_contents = patch.contents(files)
+        self._results: list[StageResult] = []
+        self._stage_started = time.monotonic()
+        self.contents_with_tests = patch.contents(files)
         self.log(Stage.APPLIES, True)
         self.inspection = guard.inspect(patch)
         self.log(Stage.GUARD, not self.inspection.refusals)
-        # The original tests, unchanged, are the judge.
-        added = self.inspection.added_tests
-        self.code = (
-            Patch(tuple(c for c in patch.changes if c.path not in added)) if added else patch
-        )
-        self.contents = {path: self.whole_contents[path] for path in self.code.paths}
+        # The original tests run without those that the patch adds, which could do its work.
+        self.code = patch
+        if added := self.inspection.added_tests:
+            self.code = Patch(tuple(change for change in patch.changes if change.path not in added))
+        self.contents = {path: self.contents_with_tests[path] for path in self.code.paths}
 
     def log(self, stage: Stage, passed: bool, detail: str = "") -> None:
+        """Record the end of a stage."""
         now = time.monotonic()
-        self.checks.append(
-            StageResult(stage, passed, round((now - self._mark) * 1000, 1), intern(detail))
-        )
-        self._mark = now
+        milliseconds = round((now - self._stage_started) * 1000, 1)
+        self._results.append(StageResult(stage, passed, milliseconds, intern(detail)))
+        self._stage_started = now
 
     def log_compiled(self) -> None:
-        """The sandbox compiles a patch on its way to the tests, so this rung has no time."""
-        self.checks.append(_COMPILED)
+        self._results.append(_COMPILED)
 
-    def refusal(self) -> ValidationResult | None:
-        refusals = self.inspection.refusals
-        return (
-            self.validation(critique=Critique("guard", "\n".join(refusals))) if refusals else None
-        )
+    def result(self, **fields: Any) -> ValidationResult:
+        """Return the result of the stages so far, with these further fields."""
+        fields.setdefault("warnings", self.inspection.warnings)
+        return ValidationResult(tuple(self._results), **fields)
 
-    def died(self, stage: Stage, death: SandboxDied) -> ValidationResult:
+    def refused_result(self) -> ValidationResult:
+        return self.result(critique=Critique("guard", "\n".join(self.inspection.refusals)))
+
+    def not_compiling_result(self, failure: Failure) -> ValidationResult:
+        self.log(Stage.COMPILES, False)
+        return self.result(critique=comparison.compiler_critique(failure))
+
+    def sandbox_died_result(self, stage: Stage, error: SandboxDied) -> ValidationResult:
         self.log(stage, False, "the sandbox died")
-        critique = Critique("tests", f"The patched code brought its sandbox down: {death}.")
-        return self.validation(score=Score(size=self.patch.size), critique=critique)
-
-    def validation(self, **fields: Any) -> ValidationResult:
-        return ValidationResult(
-            tuple(self.checks), **{"warnings": self.inspection.warnings, **fields}
-        )
+        critique = Critique("tests", f"The patched code brought its sandbox down: {error}.")
+        return self.result(score=Score(size=self.patch.size), critique=critique)
 
 
-# Finding the passing tests that a patch breaks, without blaming it for a test's own moods.
+class StagedValidation:
+    """The validation of one candidate. It runs on a worker thread, and changes no baseline."""
 
+    def __init__(
+        self,
+        stages: StageLog,
+        tester: PatchTester,
+        regressions: "RegressionFinder",
+        test_mode: TestMode,
+        cancel: Cancel,
+    ) -> None:
+        self._stages = stages
+        self._tester = tester
+        self._baseline = tester.baseline
+        self._regressions = regressions
+        self._test_mode = test_mode
+        self._cancel = cancel
 
-class Regressions:
-    def __init__(self, trials: PatchTester) -> None:
-        self._trials = trials
-        self._kills: Counter[str] = Counter()
-        self._always: set[str] = set()
-        self._steady_alone: set[str] = set()
-        self._ordered_files: set[str] = set()  # Their tests pass only in the suite's order.
-
-    def always_run(self, tests: Iterable[str]) -> None:
-        """For tests that broke although their coverage did not show the change."""
-        self._always.update(set(tests).intersection(self._trials.baseline.passing))
-
-    def covering(self, patch: Patch) -> list[str]:
-        baseline = self._trials.baseline
-        masks = changed_functions(patch, self._trials.files)
-        if masks is None or not baseline.traced or overlaps(baseline.imported, masks):
-            tests = set(baseline.passing)  # What runs at import can affect any test.
-        elif self._trials.edits_untraced_code(patch):
-            tests = set(baseline.passing)
-        else:
-            tests = baseline.spectrum.covering(masks) | self._always
-        return baseline.test_index.in_order(
-            t for t in tests if file_part(t) not in self._ordered_files and not is_check(t)
-        )
-
-    def find(
-        self, stage_log: StageLog, tests: Sequence[str], test_mode: TestMode, cancel: Cancel
-    ) -> tuple[list[TestReport], Outcomes | None]:
-        """The broken tests and the run that shows them. Unless thorough, only the first."""
-        wanted = set(tests)
-        killers = [test for test, _ in Counter(self._kills).most_common() if test in wanted]
-        first = killers[:_FIRST_KILLERS] if test_mode is not TestMode.FULL else []
-        for batch in (first, [test for test in tests if test not in first]):
-            for _ in range(_MAX_FALSE_ALARMS):
-                batch = [test for test in batch if file_part(test) not in self._ordered_files]
-                if not batch:
-                    break
-                outcomes, suspects = self._run(stage_log, batch, test_mode, cancel)
-                if broken := self._recheck(stage_log, suspects, test_mode, cancel):
-                    self._kills.update(report.id for report in broken[:_FIRST_KILLERS])
-                    return broken, outcomes
-                batch = [test for test in batch if suspects and test not in outcomes.by_id]
-        return [], None
-
-    def _run(
-        self, stage_log: StageLog, tests: Sequence[str], test_mode: TestMode, cancel: Cancel
-    ) -> tuple[Outcomes, list[TestReport]]:
-        fail_fast_count = 0 if test_mode is TestMode.FULL else len(tests)
-        outcomes = self._trials.run(
-            tests,
-            stage_log.code,
-            stage_log.contents,
-            test_mode,
-            cancel,
-            fail_fast_count=fail_fast_count,
-        )
-        short = unmet_tests(self._trials.baseline, outcomes, tests)
-        reported = [reports[0] for test, reports in short.items() if test in outcomes.by_id]
-        # Past the gate, a test without a report is unknown, not broken.
-        return outcomes, reported if fail_fast_count and reported else [
-            r[0] for r in short.values()
-        ]
-
-    def _recheck(
-        self, stage_log: StageLog, suspects: list[TestReport], test_mode: TestMode, cancel: Cancel
-    ) -> list[TestReport]:
-        """Those that pass alone without the patch and fail alone with it."""
-        ids = [report.id for report in suspects[:_MAX_RECHECKED]]
-        if unknown := [test for test in ids if test not in self._steady_alone]:
-            control = self._trials.run(unknown, Patch(), {}, _patient(test_mode), cancel)
-            self._steady_alone.update(filter(control.passed, unknown))
-            self._ordered_files.update(file_part(t) for t in unknown if not control.passed(t))
-        hung = {report.id for report in suspects if report.outcome == "timeout"}
-        again = [test for test in ids if test in self._steady_alone and test not in hung]
-        guilty = hung & self._steady_alone
-        if again:
-            outcomes = self._trials.run(
-                again, stage_log.code, stage_log.contents, test_mode, cancel
-            )
-            guilty.update(unmet_tests(self._trials.baseline, outcomes, again))
-        unchecked = suspects[_MAX_RECHECKED:] if guilty else []
-        return [report for report in suspects if report.id in guilty] + unchecked
-
-
-def _patient(test_mode: TestMode) -> TestMode:
-    return TestMode.RETEST_LONG if test_mode.is_impatient else test_mode
-
-
-# The search's part of the ladder: applies, guard, compiles, the targets, the covering tests.
-#
-# Passing it accepts nothing. That is for `confirm` alone.
-
-
-class ValidationPipeline:
-    def __init__(self, trials: PatchTester, guard: Guard) -> None:
-        self.regressions = Regressions(trials)
-        self._trials, self._guard = trials, guard
-        self._baseline = trials.baseline
-
-    def validate(
-        self, patch: Patch, parent: ValidationResult, test_mode: TestMode, cancel: Cancel
-    ) -> ValidationResult:
-        stage_log = StageLog(patch, self._trials.files, self._guard)
+    def validate(self, parent: ValidationResult | None) -> ValidationResult:
+        """Run the stages. With no parent to improve on, only a full pass is of interest."""
+        if self._stages.inspection.refusals:
+            return self._stages.refused_result()
         try:
-            return (
-                stage_log.refusal()
-                or (
-                    self._screen(stage_log, parent, cancel)
-                    if test_mode is TestMode.FAIL_FAST
-                    else None
-                )
-                or self._score(stage_log, parent, test_mode, cancel)
-            )
-        except SandboxDied as death:
-            return stage_log.died(Stage.TARGETS, death)
+            if self._test_mode is TestMode.FAIL_FAST and (rejection := self._screen(parent)):
+                return rejection
+            return self._score(parent)
+        except SandboxDied as error:
+            return self._stages.sandbox_died_result(Stage.TARGETS, error)
 
-    def _screen(
-        self, stage_log: StageLog, parent: ValidationResult, cancel: Cancel
-    ) -> ValidationResult | None:
-        """The verdict, if one test shows that the patch gains nothing. Most patches end here."""
-        baseline = self._baseline
-        fixed = set(parent.fixed)
-        left = [test for test in baseline.targets if test not in fixed] or list(baseline.targets)
-        masks = changed_functions(stage_log.code, self._trials.files)
-        near = [t for t in left if masks and overlaps(baseline.reports[t].lines, masks)] or left
-        fail_fast_count = min(near, key=lambda test: (is_check(test), test in baseline.context))
-        outcomes = self._run(stage_log, [fail_fast_count], TestMode.FAIL_FAST, cancel, screen=True)
-        if refused := self._not_compiling(stage_log, outcomes):
-            return refused
-        short = comparison.unmet_tests(baseline, outcomes, [fail_fast_count])
-        progress = comparison.progress(baseline, outcomes, short)
-        if not short or progress > (parent.score.progress if parent.score else 0):
+    def _screen(self, parent: ValidationResult | None) -> ValidationResult | None:
+        """Run one target, and return a result if that shows no gain. Most candidates end here."""
+        baseline, stages = self._baseline, self._stages
+        affected = self._affected_targets(parent)
+        test = min(affected, key=lambda test: (is_check(test), self._tester.has_context(test)))
+        outcomes = self._run([test], screen=True)
+        if outcomes.first.not_compiling:
+            return stages.not_compiling_result(outcomes.first.not_compiling)
+        unmet = unmet_tests(baseline, outcomes, [test])
+        if not unmet:
             return None
-        report = short[fail_fast_count][0]
-        stage_log.log_compiled()
-        stage_log.log(Stage.TARGETS, False, f"screened, {outcomes.first.exit_info.mode}")
-        return stage_log.validation(
-            score=Score(size=stage_log.patch.size),
-            critique=_brief(report),
-            inconclusive=len(near) > 1 or report.outcome == "timeout",
+        progress = comparison.progress(baseline, outcomes, unmet)
+        if parent and progress > (parent.score or Score()).progress:
+            return None
+        report = unmet[test][0]
+        stages.log_compiled()
+        stages.log(Stage.TARGETS, False, f"screened, {outcomes.first.exit_info.mode}")
+        return stages.result(
+            score=Score(size=stages.patch.size),
+            critique=comparison.brief_critique(report),
+            inconclusive=len(affected) > 1 or report.outcome == "timeout",
             reused_fork=outcomes.first.reused_fork,
         )
 
-    def _score(
-        self, stage_log: StageLog, parent: ValidationResult, test_mode: TestMode, cancel: Cancel
-    ) -> ValidationResult:
-        baseline, targets = self._baseline, self._baseline.targets
-        outcomes = self._run(stage_log, targets, test_mode, cancel)
-        if refused := self._not_compiling(stage_log, outcomes):
-            return refused
-        if self._learn_order(stage_log, outcomes, test_mode, cancel):
-            outcomes = self._run(stage_log, targets, test_mode, cancel)
-        short = comparison.unmet_tests(baseline, outcomes, targets)
-        unfixed = [report for reports in short.values() for report in reports]
-        fixed = tuple(test for test in targets if test not in short)
-        progress = comparison.progress(baseline, outcomes, short)
-        stage_log.log_compiled()
-        stage_log.log(Stage.TARGETS, not short, f"{len(fixed)} of {len(targets)} pass")
+    def _affected_targets(self, parent: ValidationResult | None) -> Sequence[TestId]:
+        """Return the targets that the parent left failing, preferably those that run the change."""
+        baseline = self._baseline
+        fixed = set(parent.fixed if parent else ())
+        unfixed = [test for test in baseline.targets if test not in fixed] or baseline.targets
+        masks = changed_bodies(self._stages.code, self._tester.files) or {}
+        return [
+            test for test in unfixed if overlaps(baseline.reports[test].lines, masks)
+        ] or unfixed
 
+    def _score(self, parent: ValidationResult | None) -> ValidationResult:
+        """Run every target and, if the patch is worth it, look for regressions."""
+        baseline, stages, targets = self._baseline, self._stages, self._baseline.targets
+        outcomes = self._run(targets)
+        if outcomes.first.not_compiling:
+            return stages.not_compiling_result(outcomes.first.not_compiling)
+        if order := self._find_needed_order(outcomes):
+            self._tester.require_order(*order)
+            outcomes = self._run(targets)
+        unmet = unmet_tests(baseline, outcomes, targets)
+        fixed = tuple(test for test in targets if test not in unmet)
+        progress = comparison.progress(baseline, outcomes, unmet)
+        stages.log_compiled()
+        stages.log(Stage.TARGETS, not unmet, f"{len(fixed)} of {len(targets)} pass")
+
+        gain = Score(len(fixed), 0, progress).gain_key
+        improves = parent is not None and gain > (parent.score or Score()).gain_key
         broken: list[TestReport] = []
-        gained = Score(len(fixed), 0, progress).key[:-1] > (parent.score or Score()).key[:-1]
-        if gained or not short or test_mode is TestMode.FULL:
-            covering = self.regressions.covering(stage_log.code)
-            broken, shown_by = self.regressions.find(stage_log, covering, test_mode, cancel)
-            stage_log.log(Stage.COVERING, not broken, count(len(covering), "test"))
-            if baseline.passing_checks and not broken:
-                broken, shown_by = self._broken_checks(stage_log, test_mode, cancel)
-            outcomes = shown_by or outcomes
-        failing = unfixed + broken
-        if test_mode is TestMode.FULL:
-            critique = comparison.critique(outcomes, unfixed, broken) if failing else None
-        else:
-            critique = _brief((broken or unfixed)[0]) if failing else None
-        return stage_log.validation(
-            score=Score(len(fixed), len(broken), progress, stage_log.patch.size),
-            critique=critique,
+        if improves or not unmet or self._test_mode is TestMode.FULL:
+            broken, regression_run = self._find_broken()
+            outcomes = regression_run or outcomes
+        unfixed = comparison.all_reports(unmet)
+        timed_out = any(report.outcome == "timeout" for report in unfixed + broken)
+        return stages.result(
+            score=Score(len(fixed), len(broken), progress, stages.patch.size),
+            critique=self._critique(outcomes, unfixed, broken),
             fixed=fixed,
             broken=tuple(report.id for report in broken[:MAX_LISTED]),
-            inconclusive=test_mode.is_impatient and any(r.outcome == "timeout" for r in failing),
+            inconclusive=timed_out and self._test_mode.has_short_limits,
         )
 
-    def _broken_checks(
-        self, stage_log: StageLog, test_mode: TestMode, cancel: Cancel
-    ) -> tuple[list[TestReport], Outcomes]:
-        checks = self._baseline.passing_checks
-        outcomes = self._run(stage_log, checks, test_mode, cancel)
+    def _find_broken(self) -> tuple[list[TestReport], Outcomes | None]:
+        """Run the covering tests and then the checks. Return the broken ones, and their run."""
+        stages, checks = self._stages, self._baseline.passing_checks
+        covering = self._regressions.covering(stages.code)
+        broken, outcomes = self._regressions.find(stages, covering, self._test_mode, self._cancel)
+        stages.log(Stage.COVERING, not broken, count(len(covering), "test"))
+        if broken or not checks:
+            return broken, outcomes
+        outcomes = self._run(checks)
         broken = [outcomes.report(check) for check in checks if not outcomes.passed(check)]
-        stage_log.log(
-            Stage.CHECKS, not broken, f"{len(checks) - len(broken)} of {len(checks)} pass"
-        )
+        stages.log(Stage.CHECKS, not broken, f"{len(checks) - len(broken)} of {len(checks)} pass")
         return broken, outcomes
 
-    def _learn_order(
-        self, stage_log: StageLog, outcomes: Outcomes, test_mode: TestMode, cancel: Cancel
-    ) -> bool:
-        """Whether a target that now fails further on passes after the tests that precede it."""
-        baseline, test_index = self._baseline, self._baseline.test_index
-        for test in baseline.targets:
-            stuck = (
-                test in test_index and test not in baseline.context and not outcomes.passed(test)
-            )
-            stuck = stuck and baseline.traced and not is_check(test)
-            if not stuck or not comparison.progress(baseline, outcomes, [test]):
-                continue
-            before = test_index.before(test) if test_mode is TestMode.FULL else ()
-            if not before or sum(map(baseline.usual_seconds, before)) > _IN_ORDER_SECONDS:
-                before = test_index.before_in_file(test)
-            if before and self._run(stage_log, [*before, test], test_mode, cancel).passed(test):
-                baseline.context[test] = before
-                return True
-            break  # One try is enough: the others share its cause.
-        return False
+    def _critique(
+        self, outcomes: Outcomes, unfixed: list[TestReport], broken: list[TestReport]
+    ) -> Critique | None:
+        if not unfixed and not broken:
+            return None
+        if self._test_mode is TestMode.FULL:
+            return comparison.critique(outcomes, unfixed, broken)
+        return comparison.brief_critique((broken or unfixed)[0])
+
+    def _find_needed_order(self, outcomes: Outcomes) -> tuple[TestId, tuple[TestId, ...]] | None:
+        """Return a target that now fails at a later line, and earlier tests that make it pass."""
+        baseline, index = self._baseline, self._baseline.test_index
+        if not self._tester.suite.runner.selects_tests:
+            return None
+        advanced = (
+            test
+            for test in without_checks(baseline.targets)
+            if test in index and not self._tester.has_context(test) and not outcomes.passed(test)
+            if comparison.progress(baseline, outcomes, [test])
+        )
+        test = next(advanced, None)  # One try is enough: any others share its cause.
+        if test is None:
+            return None
+        before = index.before(test) if self._test_mode is TestMode.FULL else ()
+        if not before or sum(map(baseline.usual_seconds, before)) > _IN_ORDER_SECONDS:
+            before = index.before_in_file(test)
+        if before and self._run([*before, test]).passed(test):
+            return test, before
+        return None
+
+    def _run(self, tests: Sequence[TestId], screen: bool = False) -> Outcomes:
+        selection = self._tester.with_context(tests)
+        code, contents = self._stages.code, self._stages.contents
+        return self._tester.run(
+            selection, code, contents, self._test_mode, self._cancel, screen=screen
+        )
+
+
+class RegressionFinder:
+    """Finds the passing tests that a candidate breaks. Several threads use it at once.
+
+    A candidate is not blamed for a test that also fails alone without it. Such a test is flaky or
+    depends on the suite's order, so its file is left to final verification.
+    """
+
+    def __init__(self, tester: PatchTester) -> None:
+        self._tester = tester
+        self._lock = threading.Lock()  # For everything below.
+        self._times_broken: Counter[TestId] = Counter()
+        self._always_run: set[TestId] = set()
+        self._alone = UnpatchedResults()
+        self._unreliable_files: set[str] = set()
+
+    def always_run(self, tests: Iterable[TestId]) -> None:
+        """Run these for every candidate: they broke although their coverage missed the change."""
+        with self._lock:
+            self._always_run.update(set(tests).intersection(self._tester.baseline.passing))
+
+    def covering(self, patch: Patch) -> list[TestId]:
+        """Return the passing tests that the patch may affect, in suite order."""
+        baseline = self._tester.baseline
+        masks = changed_bodies(patch, self._tester.files)
+        if (
+            masks is None
+            or not baseline.has_coverage
+            or overlaps(baseline.imported, masks)  # What runs at import can affect any test.
+            or self._tester.edits_untraced_code(patch)
+        ):
+            tests = set(baseline.passing)
+        else:
+            tests = baseline.spectrum.covering(masks)
+            with self._lock:
+                tests |= self._always_run
+        return baseline.test_index.in_order(self._reliable(without_checks(tests)))
+
+    def find(
+        self, stages: StageLog, tests: Sequence[TestId], test_mode: TestMode, cancel: Cancel
+    ) -> tuple[list[TestReport], Outcomes | None]:
+        """Return the broken tests and the run that shows them. Only FULL looks past the first."""
+        priority = [] if test_mode is TestMode.FULL else self._most_often_broken(tests)
+        for batch in (priority, [test for test in tests if test not in priority]):
+            for _ in range(_MAX_FALSE_ALARMS):
+                batch = self._reliable(batch)
+                if not batch:
+                    break
+                outcomes, failed = self._run(stages, batch, test_mode, cancel)
+                if not failed:
+                    break
+                if broken := self._caused_by_patch(stages, failed, test_mode, cancel):
+                    with self._lock:
+                        self._times_broken.update(r.id for r in broken[:_MAX_PRIORITY_TESTS])
+                    return broken, outcomes
+                batch = [test for test in batch if test not in outcomes.by_id]
+        return [], None
+
+    def _reliable(self, tests: Iterable[TestId]) -> list[TestId]:
+        with self._lock:
+            return [test for test in tests if file_part(test) not in self._unreliable_files]
+
+    def _most_often_broken(self, tests: Sequence[TestId]) -> list[TestId]:
+        wanted = set(tests)
+        with self._lock:
+            ranked = [test for test, _ in self._times_broken.most_common() if test in wanted]
+        return ranked[:_MAX_PRIORITY_TESTS]
 
     def _run(
-        self,
-        stage_log: StageLog,
-        tests: Sequence[str],
-        test_mode: TestMode,
-        cancel: Cancel,
-        screen: bool = False,
-    ) -> Outcomes:
-        selection = self._baseline.with_context(tests)
-        return self._trials.run(
-            selection, stage_log.code, stage_log.contents, test_mode, cancel, screen=screen
+        self, stages: StageLog, tests: Sequence[TestId], test_mode: TestMode, cancel: Cancel
+    ) -> tuple[Outcomes, list[TestReport]]:
+        fail_fast_count = 0 if test_mode is TestMode.FULL else len(tests)
+        outcomes = self._tester.run(
+            tests, stages.code, stages.contents, test_mode, cancel, fail_fast_count=fail_fast_count
         )
+        unmet = unmet_tests(self._tester.baseline, outcomes, tests)
+        reported = {test: reports for test, reports in unmet.items() if test in outcomes.by_id}
+        if fail_fast_count and reported:
+            unmet = reported  # The tests after the first failure were not run, so are not broken.
+        return outcomes, comparison.first_reports(unmet)
 
-    def _not_compiling(self, stage_log: StageLog, outcomes: Outcomes) -> ValidationResult | None:
-        if outcomes.first.not_compiling is None:
-            return None
-        stage_log.log(Stage.COMPILES, False)
-        return stage_log.validation(
-            critique=comparison.compiler_critique(outcomes.first.not_compiling)
-        )
+    def _caused_by_patch(
+        self, stages: StageLog, failed: list[TestReport], test_mode: TestMode, cancel: Cancel
+    ) -> list[TestReport]:
+        """Return the failed tests that pass alone without the patch, and fail alone with it."""
+        rechecked = [report.id for report in failed[:_MAX_RECHECKED]]
+        reliable = self._passing_alone(rechecked, test_mode, cancel)
+        hung = {report.id for report in failed if report.outcome == "timeout"}
+        caused = hung.intersection(reliable)  # Waiting for a hang again would cost too much.
+        if again := [test for test in reliable if test not in hung]:
+            outcomes = self._tester.run(again, stages.code, stages.contents, test_mode, cancel)
+            caused.update(unmet_tests(self._tester.baseline, outcomes, again))
+        if not caused:
+            return []
+        return [report for report in failed if report.id in caused] + failed[_MAX_RECHECKED:]
 
-
-def _brief(report: TestReport) -> Critique:
-    failure = report.failure
-    cause = one_line(f"{failure.kind}: {failure.message}", 100) if failure else report.outcome
-    if failure and failure.kind in FROM_COMMANDS:  # Its first line only repeats the command.
-        cause = one_line(failure.message.split("\n", 1)[-1], 200)
-    return Critique("tests", intern(f"{one_line(report.id, 120)}: {cause}"))  # Thousands are alike.
+    def _passing_alone(
+        self, tests: list[TestId], test_mode: TestMode, cancel: Cancel
+    ) -> list[TestId]:
+        """Return the tests that pass outside the suite without a patch, running them if need be."""
+        with self._lock:
+            unknown = [test for test in tests if not self._alone.has_passed(test)]
+        if unknown:
+            mode = TestMode.RETEST_LONG if test_mode.has_short_limits else test_mode
+            outcomes = self._tester.run(unknown, Patch(), {}, mode, cancel)
+            with self._lock:
+                self._alone.add(unknown, outcomes)
+                self._unreliable_files.update(
+                    file_part(t) for t in unknown if not outcomes.passed(t)
+                )
+        with self._lock:
+            return [t for t in tests if self._alone.has_passed(t) and not self._alone.is_flaky(t)]

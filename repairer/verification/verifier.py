@@ -1,4 +1,4 @@
-"""All that the search asks of the tests, for one snapshot and its baseline."""
+"""The `Verifier` that runs real tests in sandboxes."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -16,23 +16,37 @@ from repairer.record.events import ValidationResult
 from repairer.verification.baseline import Baseline
 from repairer.verification.dependency_updates import Update
 from repairer.verification.evidence import SandboxCodeRunner, gather_evidence
-from repairer.verification.execution import PatchTester, Progress, TestMode
-from repairer.verification.final import FinalVerification
+from repairer.verification.execution import (
+    Outcomes,
+    PatchTester,
+    Progress,
+    TestMode,
+    run_to_end,
+    suite_request,
+)
+from repairer.verification.final import FinalReport, verify_in_new_sandbox
+from repairer.verification.flakiness import find_flaky
 from repairer.verification.overfitting import OverfittingReport, check_overfitting
-from repairer.verification.stages import StageLog, ValidationPipeline
+from repairer.verification.stages import RegressionFinder, StagedValidation, StageLog
 from repairer.verification.suite import Suite
 from repairer.workspace.history import RecentChange, reversed_by
 from repairer.workspace.reverts import completed_revert
 from repairer.workspace.snapshot import Snapshot
 from repairer_sandboxes.cancel import Cancel
-from repairer_sandboxes.messages import TestReport
+from repairer_sandboxes.client import Project
+from repairer_sandboxes.messages import TestId, TestReport
 
-_FLAKY_RECHECKS = 8
-_NO_UPDATE, _NO_TEST = Update(), Patch()
-_OWN_JUDGE = "The model wrote its own judge, {}; check that it tests what the report means."
+_NO_UPDATE = Update()
+_NO_TEST = Patch()
 
 
 class Verifier:
+    """Tests patches against one snapshot and its baseline. `Verifier` describes most methods.
+
+    `generated_test` is the file that `--reproduce` wrote. Every sandbox holds it, and it is part
+    of the delivered patch. `on_flaky` must set aside the targets that turn out to be flaky.
+    """
+
     def __init__(
         self,
         suite: Suite,
@@ -41,38 +55,60 @@ class Verifier:
         guard: Guard,
         changes: Sequence[RecentChange],
         progress: Progress,
-        on_flaky: Callable[[Sequence[str]], None],
+        on_flaky: Callable[[Sequence[TestId]], None],
         update: Update = _NO_UPDATE,
-        own_test: Patch = _NO_TEST,
+        generated_test: Patch = _NO_TEST,
     ) -> None:
-        self.snapshot, self.baseline, self.changes = snapshot, baseline, changes
-        self.suite, self.guard, self.update = suite, guard, update
+        self.snapshot = snapshot
+        self.baseline = baseline
+        self.guard = guard
+        self.changes = changes
+        self.update = update
+        self.remaining: Sequence[TestReport] = ()
         self.jobs = suite.pool.size
-        self.remaining: list[TestReport] = []  # What still failed in the last confirmation.
-        self._progress, self._own_test = progress, own_test
-        self._on_flaky = on_flaky  # Decides what becomes of targets that turn out to be flaky.
-        self._trials = PatchTester(suite, baseline, suite.pool.project.files)
-        self._ladder = ValidationPipeline(self._trials, guard)
-        self.code_runner = SandboxCodeRunner(self._trials)
+        self.suite = suite
+        self._progress = progress
+        self._on_flaky = on_flaky
+        self._generated_test = generated_test
+        self._tester = PatchTester(suite, baseline, suite.pool.project.files)
+        self._regressions = RegressionFinder(self._tester)
+        self.code_runner = SandboxCodeRunner(self._tester)
+
+    @property
+    def project(self) -> Project:
+        """The project as the sandboxes hold it."""
+        return self.suite.pool.project
+
+    @property
+    def has_checks(self) -> bool:
+        return bool(self.suite.checks.ids)
+
+    def close(self) -> None:
+        """Close the sandboxes before the run ends."""
+        self.suite.pool.close()
+
+    # During the search
 
     def ast_hash_of(self, patch: Patch) -> str:
-        """Equal for two patches that the tests cannot tell apart. A check reads comments too."""
-        if not self.suite.commands.checks:
+        if not self.has_checks:
             return ast_hash(patch, self.snapshot)
+        # A check also reads comments and layout, so only equal bytes are the same to it.
         contents = repr(patch.contents(self.snapshot)).encode()
         return hashlib.blake2b(contents, digest_size=8).hexdigest()
 
     def validate(
-        self, patch: Patch, parent: ValidationResult, test_mode: TestMode, cancel: Cancel
+        self, patch: Patch, parent: ValidationResult | None, test_mode: TestMode, cancel: Cancel
     ) -> ValidationResult:
-        return self._ladder.validate(self._code_of(patch), parent, test_mode, cancel)
+        stages = self._start_stages(patch)
+        validation = StagedValidation(stages, self._tester, self._regressions, test_mode, cancel)
+        return validation.validate(parent)
 
     def evidence(self, patch: Patch, validation: ValidationResult, cancel: Cancel) -> Evidence:
-        editable = self.guard.editable
-        found = gather_evidence(self._trials, editable, self._code_of(patch), validation, cancel)
+        code = self._without_generated_test(patch)
+        evidence = gather_evidence(self._tester, self.guard.editable, code, validation, cancel)
         return replace(
-            found,
-            test_lines=self.guard.test_lines(found.files),
+            evidence,
+            test_lines=self.guard.test_lines(evidence.files),
             commands=self.suite.commands.summary,
             updates=self.update.for_model(),
         )
@@ -80,73 +116,102 @@ class Verifier:
     def check_overfitting(
         self, patches: Sequence[Patch], cancel: Cancel
     ) -> list[OverfittingReport]:
-        return check_overfitting(self._trials, list(map(self._code_of, patches)), cancel)
-
-    def finished(self, patch: Patch, cancel: Cancel) -> Patch:
-        """As it will be confirmed and handed over: formatted, and with the model's own test."""
-        code = self._code_of(patch)
-        if self.suite.commands.format and not self.guard.inspect(code).refusals:
-            code = Patch.between(
-                self.snapshot, self.suite.formatted(code.contents(self.snapshot), cancel)
-            )
-        return self._with_own_test(code)
+        code = [self._without_generated_test(patch) for patch in patches]
+        return check_overfitting(self._tester, code, cancel)
 
     def autofixed(self, patch: Patch, paths: Sequence[str], cancel: Cancel) -> Patch:
-        contents = self.suite.autofixed(patch.contents(self.snapshot), paths, cancel)
+        """Return the patch with what the checks' own tools fix in these files."""
+        contents = self.suite.formatter.autofixed(patch.contents(self.snapshot), paths, cancel)
         return Patch.between(self.snapshot, contents)
 
-    def patch_file(self, patch: Patch) -> bytes:
-        return render(self._with_own_test(patch), self.snapshot, self.snapshot.prefix)
+    def run_new_tests(self, tests: Patch, cancel: Cancel) -> list[TestReport]:
+        """Run the test files that this patch adds, and return the failures that are not known."""
+        request = suite_request(self.suite, files=tests.paths, coverage="full")
+        outcomes = run_to_end(self.suite, request, tests.contents(self.snapshot), cancel)
+        return [report for report in outcomes.failures() if report.id not in self.baseline.excluded]
+
+    # Reverts
 
     def undone_changes(self, patch: Patch) -> list[str]:
-        return reversed_by(self._code_of(patch), self.snapshot, self.changes)
+        return reversed_by(self._without_generated_test(patch), self.snapshot, self.changes)
 
     def reverts_breaking_change(self, patch: Patch) -> bool:
         breaking = [change for change in self.changes if change.broke_tests]
-        return bool(breaking and reversed_by(self._code_of(patch), self.snapshot, breaking))
+        code = self._without_generated_test(patch)
+        return bool(breaking and reversed_by(code, self.snapshot, breaking))
 
     def completed_revert(self, patch: Patch) -> Patch:
-        """Return a revert of the breaking change with the hunks that belong with it."""
         if not self.reverts_breaking_change(patch):
             return patch
         change = next(change for change in self.changes if change.broke_tests)
-        editable = {path: data for path, data in change.after.items() if self.guard.editable(path)}
-        change = replace(change, before={p: change.before[p] for p in editable}, after=editable)
-        return completed_revert(self._code_of(patch), self.snapshot, change)
+        after = {path: data for path, data in change.after.items() if self.guard.editable(path)}
+        change = replace(change, before={path: change.before[path] for path in after}, after=after)
+        return completed_revert(self._without_generated_test(patch), self.snapshot, change)
+
+    # The delivered patch
+
+    def finished(self, patch: Patch, cancel: Cancel) -> Patch:
+        code = self._without_generated_test(patch)
+        if self.suite.commands.format and not self.guard.inspect(code).refusals:
+            contents = self.suite.formatter.formatted(code.contents(self.snapshot), cancel)
+            code = Patch.between(self.snapshot, contents)
+        return self._with_generated_test(code)
+
+    def patch_file(self, patch: Patch) -> bytes:
+        """Return the diff that the user gets."""
+        return render(self._with_generated_test(patch), self.snapshot, self.snapshot.prefix)
 
     def run_final_verification(self, patch: Patch, cancel: Cancel) -> ValidationResult:
+        report = self.final_report(patch, cancel)
+        self.remaining = report.unfixed
+        return report.result
+
+    def final_report(self, patch: Patch, cancel: Cancel) -> FinalReport:
+        """Run final verification, and again whenever it shows that some targets are flaky."""
         as_written = read_patch(self.patch_file(patch), self.snapshot, self.snapshot.prefix)
-        stage_log = StageLog(self._code_of(as_written), self._trials.files, self.guard)
-        confirmation = FinalVerification(self.suite, self.baseline, cancel, self._progress)
-        validation = confirmation.validate(stage_log)
-        self.remaining = confirmation.remaining
-        self._ladder.regressions.always_run(validation.broken)
-        if confirmation.unsteady and self._set_aside(confirmation.unsteady, cancel):
-            return self.run_final_verification(patch, cancel)
-        own = (_OWN_JUDGE.format(path) for path in self._own_test.paths)
-        return structs.replace(validation, warnings=(*validation.warnings, *own))
+        self.baseline.add_context(self._tester.discovered_order)
+        while True:
+            stages = self._start_stages(as_written)
+            report = verify_in_new_sandbox(
+                stages, self.suite, self.baseline, cancel, self._progress
+            )
+            self._regressions.always_run(map(TestId, report.result.broken))
+            flaky = self._newly_flaky(report.inconsistent, cancel)
+            if not flaky:
+                break
+            self._on_flaky(flaky)
+        warnings = list(report.result.warnings)
+        for path in self._generated_test.paths:
+            warnings.append(
+                f"The model wrote the test that verifies this patch, {path}; "
+                "check that it tests what the report means."
+            )
+        return replace(report, result=structs.replace(report.result, warnings=tuple(warnings)))
 
-    def _code_of(self, patch: Patch) -> Patch:
-        """Without the model's own test, which every sandbox holds; the guard refuses any other."""
-        own = self._own_test.changes
-        return Patch(tuple(c for c in patch.changes if c not in own)) if own else patch
+    def _newly_flaky(self, targets: Sequence[TestId], cancel: Cancel) -> list[TestId]:
+        """Return the flaky ones among targets that failed all of the baseline's re-runs."""
+        tests = sorted(test for test in targets if test not in self.baseline.flakiness)
+        if not tests:
+            return []
 
-    def _with_own_test(self, patch: Patch) -> Patch:
-        changes = (*self._code_of(patch).changes, *self._own_test.changes)
-        return Patch(tuple(sorted(changes, key=lambda c: c.path))) if self._own_test else patch
+        def run_unpatched() -> Outcomes:
+            selection = self.baseline.with_context(tests)
+            return self._tester.run(selection, Patch(), {}, TestMode.DIAGNOSE, cancel)
 
-    def _set_aside(self, suspects: Sequence[str], cancel: Cancel) -> bool:
-        """Set aside the targets that turn out to be flaky, and return whether there were any.
+        return find_flaky(tests, run_unpatched, have_failed=True)
 
-        A flaky test can fail all of the baseline's re-runs by chance.
-        """
-        baseline = self.baseline
-        suspects = [test for test in suspects if test not in baseline.flakiness]
-        flaky: set[str] = set()
-        for _ in range(_FLAKY_RECHECKS if suspects else 0):
-            tests = baseline.with_context(suspects)
-            outcomes = self._trials.run(tests, Patch(), {}, TestMode.DIAGNOSE, cancel)
-            flaky.update(filter(outcomes.passed, suspects))
-        if flaky:
-            self._on_flaky(sorted(flaky))
-        return bool(flaky)
+    def _start_stages(self, patch: Patch) -> StageLog:
+        return StageLog(self._without_generated_test(patch), self._tester.files, self.guard)
+
+    def _without_generated_test(self, patch: Patch) -> Patch:
+        """Remove that test only if it is unchanged, so that the guard refuses another version."""
+        generated = self._generated_test.changes
+        if not generated:
+            return patch
+        return Patch(tuple(change for change in patch.changes if change not in generated))
+
+    def _with_generated_test(self, patch: Patch) -> Patch:
+        if not self._generated_test:
+            return patch
+        changes = (*self._without_generated_test(patch).changes, *self._generated_test.changes)
+        return Patch(tuple(sorted(changes, key=lambda change: change.path)))

@@ -352,5 +352,7 @@ def _fail_unreadable_test(run: Response, body: bytearray, error: Exception) -> N
         test = msgspec.json.decode(body, type=_Named)
         failure = messages.Failure("Crash", f"repairer could not read the test's report: {error}")
         run.reports.append(
-            messages.TestReport(test.id, "crashed", failure=failure, collector=test.collector)
+            messages.TestReport(
+                messages.TestId(test.id), "crashed", failure=failure, collector=test.collector
+            )
         )

@@ -1,7 +1,7 @@
 """Requests to a sandbox and its responses. A response is untrusted data."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NewType
 
 from msgspec import Meta, Struct
 
@@ -37,10 +37,14 @@ __all__ = [
     "Response",
     "SeenTypes",
     "SnippetRequest",
+    "TestId",
     "TestReport",
     "TestRequest",
     "TestSelector",
 ]
+
+TestId = NewType("TestId", str)
+"""The id of a test, or of a file or directory that could not be collected."""
 
 Outcome = Literal["passed", "failed", "skipped", "xfailed", "timeout", "crashed"]
 
@@ -69,7 +73,7 @@ class Failure(Struct, frozen=True, omit_defaults=True):
 class TestReport(Struct, frozen=True, omit_defaults=True):
     """One test, or one file that could not be collected."""
 
-    id: str
+    id: TestId
     outcome: Outcome
     seconds: Annotated[float, Meta(ge=0, le=1e9)] = 0.0
     failure: Failure | None = None
@@ -109,7 +113,7 @@ class Observations(Struct, frozen=True, omit_defaults=True):
 
 
 class Collection(Struct, frozen=True):
-    ids: tuple[str, ...] = ()  # In the order in which they run.
+    ids: tuple[TestId, ...] = ()  # In the order in which they run.
     files: dict[
         str, str
     ] = {}  # From an id's file part, which pytest's rootdir shapes, to its path.

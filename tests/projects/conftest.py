@@ -16,7 +16,7 @@ from tests.support.messages_server import MessagesServer
 @pytest.fixture(autouse=True)
 def few_repeats(monkeypatch):
     """Each repeat starts a whole toolchain, and tests/verification covers flakiness."""
-    monkeypatch.setattr("repairer.verification.measure.RERUNS", 1)
+    monkeypatch.setattr("repairer.verification.flakiness.RERUNS", 1)
     monkeypatch.setattr("repairer.verification.final._REPEATS", 1)
     monkeypatch.setattr("repairer.verification.final._QUICK_REPEATS", 1)
 

@@ -81,7 +81,7 @@ def test_a_report_becomes_a_frozen_test_and_then_a_repair(fix_here, tmp_path):
     done, _ = fix_here(project, [fix], resume=stuck, **options)
     apply_run(Path(done.result["record"]))
     assert done.result["confidence"] == "low", done.result
-    assert "wrote its own judge, tests/test_empty.py" in done.result["warnings"][0]
+    assert "verifies this patch, tests/test_empty.py" in done.result["warnings"][0]
     assert b"+    assert mean([]) == 0" in done.patch
     assert "mean([]) == 0" in (project / "tests/test_empty.py").read_text()
     git(project, "apply", "--reverse", done.result["patch_file"])

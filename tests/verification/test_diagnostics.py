@@ -2,13 +2,14 @@
 
 import pytest
 
-from repairer.verification.command_reports import CommandReports
 from repairer.verification.dependency_updates import find_bumps
-from repairer.verification.diagnostics import DiagnosticReader
+from repairer.verification.runners.junit import files_that_now_load, read_reports
+from repairer.verification.runners.output import OutputParser
 from repairer.workspace.history import RecentChange
 from repairer_sandboxes.messages import CommandResult
 
 PATHS = ["src/a.c", "src/A.java", "src/a.ts", "m.go", "pkg/m_test.go", "my app/b.py", "x/a.c"]
+PARSER = OutputParser(dict.fromkeys(PATHS, b""))
 GCC = """\
 src/a.c: In function 'f':
 src/a.c:1:29: error: 'y' undeclared (first use in this function)
@@ -34,17 +35,17 @@ make: *** [Makefile:4: a.o] Error 1
     ],
 )
 def test_the_place_is_found(output, place, from_compiler):
-    (found,) = DiagnosticReader(PATHS).read(output)
+    (found,) = PARSER.diagnostics(output)
     assert ((found.path, found.line), found.is_compile_error) == (place, from_compiler)
 
 
 def test_a_file_outside_the_project_or_with_a_namesake_is_no_place():
-    assert DiagnosticReader(PATHS).read("/usr/src/a.c:1:1: error: a\na.c:2:1: error: b") == []
+    assert PARSER.diagnostics("/usr/src/a.c:1:1: error: a\na.c:2:1: error: b") == []
 
 
 def cases(*documents):
     ran = CommandResult("run", 1, "", 0.1, results=tuple(text.encode() for text in documents))
-    return {report.id: report.outcome for report in CommandReports({}).cases(ran, {})}
+    return {report.id: report.outcome for report in read_reports(ran, {}, OutputParser({}))}
 
 
 def test_junit_cases_are_read_and_a_namesake_cannot_hide_a_failure():
@@ -78,9 +79,9 @@ def test_a_bump_is_found(path, text, old, new):
     ]
 
 
-def junit(reports, cases):
+def junit(parser, cases):
     data = f"<testsuite name='s'>{cases}</testsuite>".encode()
-    return reports.cases(CommandResult("run", 1, "", 0, results=(data,)), {})
+    return read_reports(CommandResult("run", 1, "", 0, results=(data,)), {}, parser)
 
 
 @pytest.mark.parametrize(
@@ -96,13 +97,13 @@ def junit(reports, cases):
     ],
 )
 def test_a_file_that_did_not_load_passes_once_it_yields_passing_cases(unloaded, is_a_file):
-    reports, old = CommandReports({"web/a.test.js": b""}), "<testcase name='old'/>"
-    before = {case.id: case for case in junit(reports, f"<testcase {unloaded}</testcase>{old}")}
+    parser, old = OutputParser({"web/a.test.js": b""}), "<testcase name='old'/>"
+    before = {case.id: case for case in junit(parser, f"<testcase {unloaded}</testcase>{old}")}
 
-    def mended(new):
-        return bool(reports.now_loading(before, junit(reports, old + new)))
+    def now_loads(new):
+        return bool(files_that_now_load(before, junit(parser, old + new), parser))
 
-    assert mended("<testcase name='new'/>") == is_a_file
-    assert not mended("")
-    assert not mended("<testcase name='new' status='notrun'/>")
-    assert not mended("<testcase name='a'/><testcase name='b'><failure/></testcase>")
+    assert now_loads("<testcase name='new'/>") == is_a_file
+    assert not now_loads("")
+    assert not now_loads("<testcase name='new' status='notrun'/>")
+    assert not now_loads("<testcase name='a'/><testcase name='b'><failure/></testcase>")

@@ -1,0 +1,204 @@
+"""Decides which tests are flaky.
+
+There is one rule, in `UnpatchedResults`: a test is flaky if it both passes and fails on the
+unpatched code, when run in the same way. The baseline applies it to every failure. Final
+verification and the validation stages apply it to tests whose results they have reason to question.
+"""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from repairer.verification.baseline import Baseline, Flakiness
+from repairer.verification.execution import Outcomes, run_selected
+from repairer.verification.ids import function_of, grouped_ids, is_parametrized, without_checks
+from repairer.verification.suite import Suite
+from repairer_sandboxes.cancel import Cancel
+from repairer_sandboxes.messages import Mode, TestId, TestReport
+
+logger = logging.getLogger(__name__)
+
+RERUNS = 5  # Of each failure in the baseline.
+RECHECKS = 8  # Of a test that is suspected later.
+_SEED_RERUNS = 2  # The last of the baseline's re-runs, each with another hash seed.
+_RERUN_SECONDS = 10  # What all the re-runs of one test may take, beyond the first.
+_HANG_SECONDS = 3  # A test that hangs only now and then is quick when it does not.
+
+
+class UnpatchedResults:
+    """Whether each test has passed, failed or done both without a patch."""
+
+    def __init__(self, failed: Iterable[TestId] = ()) -> None:
+        self._passed: set[TestId] = set()
+        self._failed = set(failed)
+
+    def add(self, tests: Iterable[TestId], outcomes: Outcomes) -> None:
+        """Record one run of these tests. Anything but a pass counts as a failure."""
+        for test in tests:
+            if outcomes.passed(test):
+                self._passed.add(test)
+            else:
+                self._failed.add(test)
+
+    def is_flaky(self, test: TestId) -> bool:
+        return test in self._passed and test in self._failed
+
+    def has_passed(self, test: TestId) -> bool:
+        return test in self._passed
+
+
+def find_flaky(
+    tests: Sequence[TestId], run_unpatched: Callable[[], Outcomes], have_failed: bool
+) -> list[TestId]:
+    """Run the tests up to `RECHECKS` times, and return the flaky ones.
+
+    `have_failed` says that they are already known to fail in such a run.
+    """
+    results = UnpatchedResults(tests if have_failed else ())
+    for _ in range(RECHECKS):
+        if all(map(results.is_flaky, tests)):
+            break
+        results.add(tests, run_unpatched())
+    flaky = list(filter(results.is_flaky, tests))
+    logger.debug("Rechecked %s without the patch; flaky: %s", tests, flaky)
+    return flaky
+
+
+class FailureRerunner:
+    """Runs the baseline's targets again, and records in the baseline what that shows.
+
+    That is which are flaky, which need other tests to run first, which parametrized functions
+    must count as one test, and a more detailed report for each.
+    """
+
+    def __init__(self, suite: Suite, baseline: Baseline, cancel: Cancel) -> None:
+        self._suite = suite
+        self._baseline = baseline
+        self._cancel = cancel
+
+    def rerun_targets(self) -> None:
+        baseline = self._baseline
+        tests = [t for t in without_checks(baseline.targets) if not baseline.reports[t].collector]
+        if not tests:
+            return
+        detailed = self._run_in_detail(tests)
+        if functions := self._functions_with_new_ids(tests, detailed):
+            self._group(functions)
+            tests = grouped_ids(tests, functions)
+            detailed = self._run_in_detail(tests)
+        baseline.flakiness = self._find_flakiness(tests, detailed)
+        logger.debug("Re-ran %d failures; flaky: %s", len(tests), baseline.flakiness)
+        if functions := self._functions_with_shuffled_cases(tests):
+            self._group(functions)
+
+    def _functions_with_new_ids(self, tests: Sequence[TestId], again: Outcomes) -> set[TestId]:
+        collection = again.first.collection
+        if collection is None or not self._suite.runner.selects_tests:
+            return set()
+        collected = set(collection.ids)
+        return {function_of(t) for t in tests if is_parametrized(t) and t not in collected}
+
+    def _functions_with_shuffled_cases(self, tests: Sequence[TestId]) -> set[TestId]:
+        """Return the functions whose failing cases look flaky, though some case always fails."""
+        if not self._suite.runner.selects_tests:
+            return set()
+        cases = list(filter(is_parametrized, tests))
+        steady = {function_of(test) for test in cases if test not in self._baseline.flakiness}
+        functions = set(map(function_of, cases)) - steady
+        for rerun in range(RERUNS):
+            if not functions:
+                break
+            failures = self._rerun(sorted(functions), rerun).failures()
+            functions &= {function_of(report.id) for report in failures}
+        return functions
+
+    def _group(self, functions: set[TestId]) -> None:
+        logger.debug("Counting each of these as one test: %s", sorted(functions))
+        self._baseline.group_cases(functions)
+        self._suite.use_baseline(self._baseline)
+
+    def _run_in_detail(self, tests: Sequence[TestId]) -> Outcomes:
+        outcomes = self._run(tests, detail=True, coverage="full", observe=True)
+        self._baseline.observations = outcomes.last.observations
+        return outcomes
+
+    def _find_flakiness(self, tests: list[TestId], detailed: Outcomes) -> dict[TestId, Flakiness]:
+        reports = self._baseline.reports
+        same = {t for t in tests if _fail_alike(detailed.report(t), reports[t])}
+        for test in same:
+            if test in detailed.by_id and reports[test].outcome != "timeout":
+                reports[test] = detailed.by_id[test]
+        # A test that behaves differently alone may depend on the tests before it. Its failure in
+        # the suite is then no evidence about the runs in which it is alone.
+        may_need_order = []
+        if self._suite.runner.selects_tests:
+            may_need_order = [test for test in tests if test not in same]
+        results = UnpatchedResults(failed=set(tests) - set(may_need_order))
+        results.add(tests, detailed)
+        found = {test: Flakiness.RANDOM for test in tests if results.is_flaky(test)}
+        for rerun in range(1, RERUNS):
+            due = [t for t in tests if t not in found and self._is_affordable([t], rerun)]
+            if not due:
+                break
+            outcomes = self._rerun(due, rerun)
+            results.add(due, outcomes)
+            for test in filter(results.is_flaky, due):
+                fixed_by_seed = _hash_seed(rerun) and outcomes.passed(test)
+                found[test] = Flakiness.HASH_SEED if fixed_by_seed else Flakiness.RANDOM
+        if ordered := [test for test in may_need_order if test not in found]:
+            self._find_context(ordered)
+            found |= dict.fromkeys(self._flaky_in_order(ordered), Flakiness.RANDOM)
+        return found
+
+    def _find_context(self, tests: list[TestId]) -> None:
+        """Record what must run before each test: the start of its file, or of the whole suite."""
+        baseline, index = self._baseline, self._baseline.test_index
+        baseline.add_context({test: index.before_in_file(test) for test in tests})
+        in_file = self._run(baseline.with_context(tests))
+        differ = [t for t in tests if not _fail_alike(in_file.report(t), baseline.reports[t])]
+        baseline.add_context({test: index.before(test) for test in differ})
+
+    def _flaky_in_order(self, tests: list[TestId]) -> list[TestId]:
+        results = UnpatchedResults(failed=tests)
+        for rerun in range(RERUNS):
+            selection = self._baseline.with_context(t for t in tests if not results.is_flaky(t))
+            if not selection or (rerun > 0 and not self._is_affordable(selection, rerun)):
+                break
+            # Every file is collected, since importing one may be what a test depends on.
+            results.add(tests, self._run(selection, files=()))
+        return list(filter(results.is_flaky, tests))
+
+    def _is_affordable(self, tests: Sequence[TestId], rerun: int) -> bool:
+        baseline = self._baseline
+        seconds = sum(baseline.reports[test].seconds for test in tests if test in baseline.reports)
+        return not any(map(baseline.timed_out, tests)) and rerun * seconds <= _RERUN_SECONDS
+
+    def _rerun(self, tests: Sequence[TestId], rerun: int) -> Outcomes:
+        seed = _hash_seed(rerun)
+        logger.debug("Re-run %d of %d failing tests, with hash seed +%d", rerun, len(tests), seed)
+        return self._run(tests, Mode.NEW_PROCESS if seed else Mode.UNCOLLECTED_FORK, hash_seed=seed)
+
+    def _run(
+        self, tests: Sequence[TestId], mode: Mode = Mode.UNCOLLECTED_FORK, **options: Any
+    ) -> Outcomes:
+        baseline, full = self._baseline, self._suite.test_timeout
+        limits = {t: min(full, _HANG_SECONDS) if baseline.timed_out(t) else full for t in tests}
+        index = baseline.test_index
+        return run_selected(self._suite, index, limits, {}, self._cancel, mode, **options)
+
+
+def _hash_seed(rerun: int) -> int:
+    """Return 0 for the first re-runs, so that a random failure is not put down to the seed."""
+    return max(rerun - (RERUNS - _SEED_RERUNS) + 1, 0)
+
+
+def _fail_alike(one: TestReport, other: TestReport) -> bool:
+    """Return whether two runs of a test ended in the same way, and at the same line of the test."""
+    return _signature(one) == _signature(other)
+
+
+def _signature(report: TestReport) -> object:
+    if report.failure is None or report.outcome != "failed":
+        return report.outcome
+    frames = [frame for frame in report.failure.frames if frame.function != "<doctest>"]
+    return [(frame.path, frame.line) for frame in frames[:1]]
