@@ -3,13 +3,13 @@
 import dataclasses
 import hashlib
 import json
+import logging
 import os
 import re
 import shlex
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -75,26 +75,205 @@ _TOP_LEVEL = re.compile(r"^(\w+)[/.]", re.MULTILINE)
 _PROGRESS_SECONDS = 1.0
 _NO_TEST = Patch()
 
+_log = logging.getLogger(__name__)
 
-# Reading what the user named on the command line.
+
+def snapshot_of(run: Run) -> Snapshot:
+    """Return the run's snapshot, taking it if the run has none yet."""
+    if run.state.snapshot:
+        return load_snapshot(run.directory)
+    run.emit(events.PhaseStarted(Phase.SNAPSHOT))
+    snapshot = take_snapshot(run.project, run.directory)
+    record_snapshot(run, snapshot)
+    return snapshot
 
 
-def commands_of(settings: Settings) -> Commands:
+def record_snapshot(run: Run, snapshot: Snapshot) -> None:
+    """Make this the run's snapshot, and pass on its warnings."""
+    run.emit(
+        events.SnapshotTaken(snapshot.digest, len(snapshot), snapshot.size_bytes, snapshot.commit)
+    )
+    for note in snapshot.notes:
+        run.warn(note)
+
+
+def prepare_verifier(run: Run, snapshot: Snapshot) -> Verifier:
+    """Open the verifier, and record its baseline."""
+    verifier = open_verifier(run, snapshot)
+    announce_baseline(run, verifier.baseline)
+    return verifier
+
+
+def open_verifier(run: Run, snapshot: Snapshot, reproduction: Patch = _NO_TEST) -> Verifier:
+    """Start the sandboxes, measure the baseline, choose the targets and return the verifier.
+
+    `reproduction` adds a test file, which is protected like the project's own and becomes part of
+    the final patch.
+    """
+    settings = run.settings
+    commands = _commands_of(settings)
+    history = History(snapshot)
+    recent = history.changes_since(history.last_good_commit(settings.since))
+    Guard({}, allow_edit=settings.allow_edit, protect=settings.protect)  # A bad glob fails now.
+    setup = choose_setup(run, snapshot, reproduction)
+    run.emit(events.PhaseStarted(Phase.SANDBOX))
+    pool = open_pool(run, snapshot, reproduction, setup)
+    commands = dataclasses.replace(
+        commands, build=pool.project.build_command or None, config_files=setup.config_files
+    )
+    suite = Suite(pool, commands, settings.junit_xml, settings.test_timeout, run.warn)
+
+    run.emit(events.PhaseStarted(Phase.BASELINE))
+    progress = _progress_reporter(run)
+    baseline = _load_or_measure_baseline(run, snapshot, suite, reproduction, progress)
+    sandbox, pytest = pool.sandbox, baseline.loaded_modules.pytest
+    run.emit(
+        events.SandboxChosen(
+            sandbox.name,
+            sandbox.environment,
+            pool.python_version,
+            pytest,
+            pool.size,
+            command_line(setup, settings),
+        )
+    )
+    python, loaded = Path(sandbox.environment), baseline.loaded_modules.installed_modules
+    for warning in drift_warnings(snapshot, python, loaded, baseline.reports.values()):
+        run.warn(warning)
+    update = _find_update(run, snapshot, recent, pool)
+    triage = Triage(run, suite, baseline, history)
+    if run.state.baseline is None:
+        triage.decide(_situation(run, baseline, recent, update))
+    else:
+        triage.restore()
+    _log.debug("Targets: %s", ", ".join(baseline.targets))
+    changes = suspected_changes(run, history, recent)
+    frozen = dict.fromkeys(reproduction.paths, "reproduces the report, and is frozen; fix the code")
+    guard = Guard(
+        pool.project.files,
+        test_files=baseline.test_files,
+        test_ids=baseline.collection.ids,
+        plugin_files=baseline.loaded_modules.plugin_files,
+        links=[*pool.project.links, *mounted_within(snapshot.root, settings)],
+        allow_edit=settings.allow_edit,
+        protect=settings.protect,
+        commands=commands,
+        frozen=update.frozen | frozen,
+    )
+    return Verifier(
+        suite,
+        snapshot,
+        baseline,
+        guard,
+        changes,
+        progress,
+        triage.drop_flaky_targets,
+        update,
+        reproduction,
+    )
+
+
+def announce_baseline(run: Run, baseline: Baseline) -> None:
+    """Record the baseline, unless a resumed run has it already."""
+    if run.state.baseline is None:
+        run.emit(_baseline_event(baseline))
+    if baseline.ignored:
+        run.note(f"{count(len(baseline.ignored), 'failing test')} outside --target may still fail.")
+
+
+def check_environment(run: Run, verifier: Verifier, failures: list[TestReport]) -> None:
+    """Raise Stop if one of these failures comes from the environment, which no patch can fix."""
+    snapshot, baseline = verifier.snapshot, verifier.baseline
+    situation = _situation(run, baseline, verifier.changes, verifier.update)
+    variables = verifier.project.variables
+    withheld = environment_errors.Withheld(snapshot, baseline, run.settings, os.environ, variables)
+    needs = withheld.needs(failures)
+    needs |= environment_errors.missing_dependencies(failures, snapshot, situation)
+    for report in failures:
+        if report.id in needs:
+            raise environment_errors.unmet_need(report, needs[report.id])
+
+
+def _situation(
+    run: Run, baseline: Baseline, changes: Sequence[RecentChange], update: Update
+) -> environment_errors.Situation:
+    """Return the facts that help to tell a missing dependency from a bug."""
+    assert run.state.sandbox
+    deleted = {Path(path).stem for change in changes for path in change.before}
+    return environment_errors.Situation(
+        run.state.sandbox.environment,
+        known={*baseline.loaded_modules.installed_modules, *deleted},
+        updated=bool(update.installed),
+    )
+
+
+def _load_or_measure_baseline(
+    run: Run, snapshot: Snapshot, suite: Suite, reproduction: Patch, progress: Progress
+) -> Baseline:
+    cache = _BaselineCache(run.directory, snapshot, suite.pool.sandbox, run.settings, reproduction)
+    if baseline := cache.load():
+        suite.use_baseline(baseline)
+        run.note("The files and the environment are as before, so the baseline is reused.")
+    else:
+        wanted = run.settings.target and (reproduction.paths or run.settings.target)
+        expect_failure = run.command == "fix" and not run.settings.reproduce
+        baseline = measure_baseline(suite, wanted, run.cancel, progress, expect_failure)
+    cache.save(baseline, run.shares_baseline)
+    return baseline
+
+
+def _baseline_event(baseline: Baseline) -> events.BaselineMeasured:
+    failing = as_failing(baseline.reports[test] for test in baseline.targets)
+    return events.BaselineMeasured(
+        targets=baseline.targets,
+        passed=len(baseline.passing),
+        skipped=sum(r.outcome in ("skipped", "xfailed") for r in baseline.reports.values()),
+        seconds=round(baseline.seconds, 3),
+        critique=Critique("tests", describe_failures(failing)) if failing else None,
+        flaky=baseline.flaky,
+        ignored=baseline.ignored,
+    )
+
+
+def _progress_reporter(run: Run) -> Progress:
+    """Return a callback that records the tests' progress, at most once a second."""
+    reported_at = time.monotonic()
+    reported_test = ""
+
+    def report(done: int, total: int, slow_test: str) -> None:
+        nonlocal reported_at, reported_test
+        if slow_test != reported_test or (
+            total and time.monotonic() - reported_at >= _PROGRESS_SECONDS
+        ):
+            reported_at, reported_test = time.monotonic(), slow_test
+            run.emit(events.TestsProgressed(min(done, total), total, slow_test))
+
+    return report
+
+
+def _commands_of(settings: Settings) -> Commands:
+    """Return the commands that the user's settings name."""
     test = settings.test_cmd
     if settings.junit_xml and not test:
         raise bad_input("--junit-xml names the report of --test-cmd; pass both, or neither.")
     if test and settings.test_args:
         test = f"{test} {shlex.join(settings.test_args)}"
     checks = tuple(dict.fromkeys(filter(str.strip, settings.check)))
-    others = (settings.build_cmd, settings.format_cmd, settings.reset_cmd)
-    return Commands(test, checks, *others, has_report=bool(settings.junit_xml))
+    return Commands(
+        test,
+        checks,
+        settings.build_cmd,
+        settings.format_cmd,
+        settings.reset_cmd,
+        has_report=bool(settings.junit_xml),
+    )
 
 
-# Keeping baselines: with the run, for a resumption, and by their inputs, for slow suites.
+class _BaselineCache:
+    """Stored baselines: the run's own for resuming, and shared ones for slow suites.
 
-
-class BaselineStore:
-    """A cache: whatever is missing or unreadable is measured again."""
+    One that is missing or unreadable is measured again.
+    """
 
     def __init__(
         self,
@@ -102,7 +281,7 @@ class BaselineStore:
         snapshot: Snapshot,
         sandbox: Sandbox,
         settings: Settings,
-        own_test: Patch,
+        reproduction: Patch,
     ) -> None:
         inputs = (
             (__version__, snapshot.digest, str(snapshot.root), sandbox.name, sandbox.fingerprint),
@@ -110,10 +289,11 @@ class BaselineStore:
             snapshot.commit,  # The tests see a git repository.
             (settings.sandbox_memory, settings.sandbox_disk),
             (settings.network, settings.env, settings.mount),
-            (commands_of(settings), settings.junit_xml, own_test),
+            (_commands_of(settings), settings.junit_xml, reproduction),
         )
         name = f"baseline-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:24]}.json"
-        self._own, self._shared = run_dir / name, run_dir.parent / CACHE_DIR / name
+        self._own = run_dir / name
+        self._shared = run_dir.parent / CACHE_DIR / name
         # What comes from outside the sandbox may have changed since another run.
         self._shareable = not (settings.network or settings.env or settings.mount)
 
@@ -126,19 +306,17 @@ class BaselineStore:
     def save(self, baseline: Baseline, even_if_quick: bool) -> None:
         data = msgspec.json.encode(baseline)
         write_whole(self._own, data)
-        # Only with failures to fix: "already passing" is never answered from memory.
+        # Only if something fails: "already passing" must never come from a cache.
         wanted = even_if_quick or baseline.seconds >= _WORTH_SHARING_SECONDS
         if wanted and baseline.targets and self._shareable:
             self._shared.parent.mkdir(mode=0o700, exist_ok=True)
             write_whole(self._shared, data)
 
 
-# What a run makes of a dependency update: it is the code that has to follow.
-
-
-def find_update(
+def _find_update(
     run: Run, snapshot: Snapshot, changes: Sequence[RecentChange], pool: Pool
 ) -> Update:
+    """Return the recent dependency updates, and warn if the environment lacks them."""
     if not run.settings.since and snapshot.commit and any(map(is_manifest, snapshot)):
         with suppress(Stop):  # A bot's update is the last commit; a first commit has no parent.
             changes = read_history(snapshot, f"{snapshot.commit}^")
@@ -146,37 +324,30 @@ def find_update(
     if not bumps:
         return Update()
     code = _ASK_VERSIONS % json.dumps([bump.name for bump in bumps[:MOST_BUMPS]])
-    job = SnippetRequest(code, seconds=60)
-    answer, installed = pool.run(job, {}, run.cancel).exit_info.output, {}
+    request = SnippetRequest(code, seconds=60)
+    answer = pool.run(request, {}, run.cancel).exit_info.output
+    installed: dict[str, str] = {}
     with suppress(msgspec.DecodeError):
         installed = msgspec.json.decode(answer.strip().rpartition("\n")[2], type=dict[str, str])
     run.note(f"Recently updated: {some_of([f'{b.name} ({b.old} to {b.new})' for b in bumps])}.")
     for bump in bumps:
-        wanted = bump.name + "==" * bump.new[:1].isdigit() + bump.new
+        operator = "==" if bump.new[:1].isdigit() else ""  # A range has its own.
+        wanted = f"{bump.name}{operator}{bump.new}"
         if bump.name in installed and not is_met(wanted, installed):
-            run.note(
+            run.warn(
                 f"The project now asks for {bump.name} {bump.new}, but the tests run with "
-                f"{installed[bump.name]}; update the environment, or pass --build-env.",
-                warning=True,
+                f"{installed[bump.name]}; update the environment, or pass --build-env."
             )
     return Update(bumps, installed)
-
-
-# Warning of installed versions that differ from the project's lock, where that could matter.
-
-
-def warn_of_drift(run: Run, files: Files, python: Path, baseline: Baseline) -> None:
-    loaded, reports = baseline.loaded_modules.installed_modules, baseline.reports.values()
-    for warning in drift_warnings(files, python, loaded, reports):
-        run.note(warning, warning=True)
 
 
 def drift_warnings(
     files: Files, python: Path, loaded_modules: Iterable[str], reports: Iterable[TestReport]
 ) -> list[str]:
-    """Names the packages at another version that the project imports or a failure mentions.
+    """Return warnings for packages that are installed at another version than the project pins.
 
-    `loaded_modules` are the top-level modules that the test run imported from the environment.
+    Only those that the project imports or a failure mentions count. `loaded_modules` are the
+    top-level modules that the test run imported from the environment.
     """
     plan, lock = Plan(files), lock_file(files)
     paths = [lock] if lock else plan.requirements_files
@@ -198,7 +369,7 @@ def drift_warnings(
 
 
 def _packages_providing(modules: set[str], python: Path) -> set[str]:
-    """The packages that are named like one of these modules, or that list it among their files."""
+    """Return the packages that are named like one of the modules, or that contain one."""
     packages = set(map(normalised, modules))
     for record in python.parents[1].glob("lib*/python*/*-packages/*.dist-info/RECORD"):
         with suppress(OSError):
@@ -206,162 +377,3 @@ def _packages_providing(modules: set[str], python: Path) -> set[str]:
             if not modules.isdisjoint(_TOP_LEVEL.findall(listing)):
                 packages.add(normalised(record.parent.name.partition("-")[0]))
     return packages
-
-
-# The steps that `fix` and `verify` share: snapshot, sandbox, baseline.
-
-
-def snapshot_of(run: Run) -> Snapshot:
-    if run.state.snapshot:
-        return load_snapshot(run.directory)
-    assert run.state.started
-    run.emit(events.PhaseStarted(Phase.SNAPSHOT))
-    snapshot = take_snapshot(Path(run.state.started.path), run.directory)
-    run.emit(
-        events.SnapshotTaken(snapshot.digest, len(snapshot), snapshot.size_bytes, snapshot.commit)
-    )
-    for note in snapshot.notes:
-        run.note(note, warning=True)
-    return snapshot
-
-
-def prepare_verifier(run: Run, snapshot: Snapshot) -> Verifier:
-    verifier = open_verifier(run, snapshot)
-    announce_baseline(run, verifier.baseline)
-    return verifier
-
-
-def open_verifier(run: Run, snapshot: Snapshot, own_test: Patch = _NO_TEST) -> Verifier:
-    """`own_test` adds a file that judges like the project's tests, and joins the final patch."""
-    settings, commands = run.settings, commands_of(run.settings)
-    history = History(snapshot)
-    recent = history.changes_since(history.last_good_commit(settings.since))
-    Guard({}, allow_edit=settings.allow_edit, protect=settings.protect)  # A bad glob fails now.
-    setup = choose_setup(run, snapshot, own_test)
-    run.emit(events.PhaseStarted(Phase.SANDBOX))
-    pool = open_pool(run, snapshot, own_test, setup)
-    commands = dataclasses.replace(
-        commands, build=pool.project.build_command or None, config_files=setup.config_files
-    )
-    suite = Suite(
-        pool, commands, settings.junit_xml, settings.test_timeout, partial(run.note, warning=True)
-    )
-
-    run.emit(events.PhaseStarted(Phase.BASELINE))
-    progress = _progress(run)
-    baseline = _baseline(run, snapshot, suite, own_test, progress)
-    sandbox, pytest = pool.sandbox, baseline.loaded_modules.pytest
-    run.emit(
-        events.SandboxChosen(
-            sandbox.name,
-            sandbox.environment,
-            pool.python_version,
-            pytest,
-            pool.size,
-            command_line(setup, settings),
-        )
-    )
-    warn_of_drift(run, snapshot, Path(sandbox.environment), baseline)
-    update = find_update(run, snapshot, recent, pool)
-    triage = Triage(run, suite, baseline, history)
-    if run.state.baseline is None:
-        triage.decide(_situation(run, baseline, recent, update))
-    else:
-        triage.restore()
-    changes = suspected_changes(run, history, recent)
-    frozen = dict.fromkeys(own_test.paths, "reproduces the report, and is frozen; fix the code")
-    guard = Guard(
-        pool.project.files,
-        test_files=baseline.test_files,
-        test_ids=baseline.collection.ids,
-        plugin_files=baseline.loaded_modules.plugin_files,
-        links=[*pool.project.links, *mounted_within(snapshot.root, settings)],
-        allow_edit=settings.allow_edit,
-        protect=settings.protect,
-        commands=commands,
-        frozen=update.frozen | frozen,
-    )
-    return Verifier(
-        suite,
-        snapshot,
-        baseline,
-        guard,
-        changes,
-        progress,
-        triage.drop_flaky_targets,
-        update,
-        own_test,
-    )
-
-
-def announce_baseline(run: Run, baseline: Baseline) -> None:
-    if run.state.baseline is None:
-        run.emit(_measured(baseline))
-    if baseline.ignored:
-        run.note(f"{count(len(baseline.ignored), 'failing test')} outside --target may still fail.")
-
-
-def check_environment(run: Run, verifier: Verifier, failures: list[TestReport]) -> None:
-    """Raise Stop if one of these failures comes from the environment, which no patch can fix."""
-    snapshot, baseline = verifier.snapshot, verifier.baseline
-    situation = _situation(run, baseline, verifier.changes, verifier.update)
-    variables = verifier.project.variables
-    withheld = environment_errors.Withheld(snapshot, baseline, run.settings, os.environ, variables)
-    needs = withheld.needs(failures)
-    needs |= environment_errors.missing_dependencies(failures, snapshot, situation)
-    for report in failures:
-        if report.id in needs:
-            raise environment_errors.unmet_need(report, needs[report.id])
-
-
-def _situation(
-    run: Run, baseline: Baseline, changes: Sequence[RecentChange], update: Update
-) -> environment_errors.Situation:
-    assert run.state.sandbox
-    deleted = {Path(path).stem for change in changes for path in change.before}
-    return environment_errors.Situation(
-        run.state.sandbox.environment,
-        known={*baseline.loaded_modules.installed_modules, *deleted},
-        updated=bool(update.installed),
-    )
-
-
-def _baseline(
-    run: Run, snapshot: Snapshot, suite: Suite, own_test: Patch, progress: Progress
-) -> Baseline:
-    store = BaselineStore(run.directory, snapshot, suite.pool.sandbox, run.settings, own_test)
-    if baseline := store.load():
-        suite.use_baseline(baseline)
-        run.note("The files and the environment are as before, so the baseline is reused.")
-    else:
-        wanted = run.settings.target and (own_test.paths or run.settings.target)
-        repairing = bool(run.state.started and run.state.started.command == "fix")
-        expect_failure = repairing and not run.settings.reproduce
-        baseline = measure_baseline(suite, wanted, run.cancel, progress, expect_failure)
-    store.save(baseline, run.shares_baseline)
-    return baseline
-
-
-def _measured(baseline: Baseline) -> events.BaselineMeasured:
-    failing = as_failing(baseline.reports[test] for test in baseline.targets)
-    return events.BaselineMeasured(
-        targets=baseline.targets,
-        passed=len(baseline.passing),
-        skipped=sum(r.outcome in ("skipped", "xfailed") for r in baseline.reports.values()),
-        seconds=round(baseline.seconds, 3),
-        critique=Critique("tests", describe_failures(failing)) if failing else None,
-        flaky=baseline.flaky,
-        ignored=baseline.ignored,
-    )
-
-
-def _progress(run: Run) -> Progress:
-    last, named = time.monotonic(), ""
-
-    def report(done: int, total: int, slow_test: str) -> None:
-        nonlocal last, named
-        if slow_test != named or (total and time.monotonic() - last >= _PROGRESS_SECONDS):
-            last, named = time.monotonic(), slow_test
-            run.emit(events.TestsProgressed(min(done, total), total, slow_test))
-
-    return report
