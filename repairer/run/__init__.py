@@ -1,1 +1,1 @@
-"""One run from start to stop: the wiring of all other parts."""
+"""One run from start to stop. This package connects the snapshot, verifier and search."""

@@ -14,7 +14,10 @@ from repairer.workspace.snapshot import load_snapshot, read_regular_file
 
 
 def apply_run(record: Path, directory: Path | None = None) -> str:
-    """Apply the run's patch file and say so. Raises Stop, having changed nothing, if it cannot."""
+    """Apply the run's patch, and return a sentence that says so.
+
+    Raises Stop, having changed nothing, if it cannot.
+    """
     state, run_id = load_state(record), record.parent.name
     if state.accepted is None:
         outcome = f"ended in {state.result.stop_reason}" if state.result else "has not ended"
@@ -26,7 +29,7 @@ def apply_run(record: Path, directory: Path | None = None) -> str:
 
 
 def _verified_patch(file: Path, recorded: Patch, prefix: str) -> Patch:
-    """Return the file's patch. The record's, whose secrets are masked, only vouches for it."""
+    """Return the file's patch, after checking it against the record's masked copy."""
     changed = bad_input(f"{file} is not the patch that was verified; run `repairer verify` on it.")
     try:
         patch = read_rendered(read_regular_file(file)[0], prefix)
@@ -34,7 +37,7 @@ def _verified_patch(file: Path, recorded: Patch, prefix: str) -> Patch:
         raise changed from error
     except OSError as error:
         if not has_mask(recorded):
-            return recorded  # The file was moved away, and the record lost nothing of it.
+            return recorded  # The file was moved away, but the record's copy is complete.
         raise bad_input(f"Cannot read {file} ({error.strerror}); restore it.") from error
     if not matches_record(patch, recorded):
         raise changed

@@ -1,7 +1,6 @@
-"""Running on a commit, whatever the folder holds: a pull request's head, or the last commit."""
+"""Running on a commit, instead of the working tree: a pull request's head, or the last commit."""
 
 import os
-from pathlib import Path
 
 from repairer.publish.hosts import github_token
 from repairer.publish.options import Publishing
@@ -10,6 +9,7 @@ from repairer.publish.remote import Remote, git_failures
 from repairer.publish.trigger import Trigger, read_trigger
 from repairer.record import events
 from repairer.run.run import CommandFunction, Run
+from repairer.run.setup import record_snapshot
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.workspace.committed import CommittedFiles
 from repairer.workspace.git import (
@@ -20,40 +20,36 @@ from repairer.workspace.git import (
     head_commit,
     run_git,
 )
-from repairer.workspace.snapshot import FETCHED_NAME, Snapshot, take_snapshot
+from repairer.workspace.snapshot import FETCHED_NAME, take_snapshot
 
 
-def on_right_commit(body: CommandFunction, options: Publishing, committed: bool) -> CommandFunction:
+def on_right_commit(work: CommandFunction, options: Publishing, committed: bool) -> CommandFunction:
+    """Return `work`, preceded by a snapshot of a commit if the options or CI call for one."""
+
     def prepared(run: Run) -> Stop:
         if run.state.snapshot is None:
             _prepare(run, options, committed)
-        return body(run)
+        return work(run)
 
     return prepared
 
 
-def record_snapshot(run: Run, snapshot: Snapshot) -> None:
-    run.emit(
-        events.SnapshotTaken(snapshot.digest, len(snapshot), snapshot.size_bytes, snapshot.commit)
-    )
-    for note in snapshot.notes:
-        run.note(note, warning=True)
-
-
 def refuse_own_work(commit: Commit, branch: str | None) -> None:
-    """Else a repair that turns out red would start another, without end."""
+    """Raise Stop for repairer's own commit, or a failing repair would start another, forever."""
     if is_ours(commit) or (branch or "").startswith(BRANCH_PREFIX):
         raise bad_input("This is repairer's own work, which it never repairs; review it by hand.")
 
 
 def _prepare(run: Run, options: Publishing, committed: bool) -> None:
-    assert run.state.started
-    directory = Path(run.state.started.path)
+    """Take the snapshot from a commit where that is needed, and check that it may be published."""
+    directory = run.project
     trigger = read_trigger(directory, os.environ)
     if options.needs_github and not github_token(os.environ):
-        run.note("GITHUB_TOKEN is not set, so a patch will have to wait for `repairer publish`.")
-    # A patch given to `verify` was made for the files at hand, unless it is to be published.
-    follows_pull = trigger.is_pull and (run.state.started.command == "fix" or bool(options))
+        run.note(
+            "GITHUB_TOKEN is not set, so a patch must be published later, with `repairer publish`."
+        )
+    # A patch given to `verify` was made for the working tree, unless it is to be published.
+    follows_pull = trigger.is_pull and (run.command == "fix" or bool(options))
     head = head_commit(directory) if options or committed or follows_pull else None
     if head is None:
         if committed:
@@ -61,7 +57,7 @@ def _prepare(run: Run, options: Publishing, committed: bool) -> None:
         return
     with git_failures(directory):
         found = Commit.parse(run_git(directory, "cat-file", "commit", head))
-        merged = follows_pull and _is_trial_merge(head, found, trigger)
+        merged = follows_pull and _is_test_merge(head, found, trigger)
         on_head = follows_pull and head == trigger.commit
         if merged or on_head or committed:
             commit = trigger.commit if merged and trigger.commit else head
@@ -72,15 +68,16 @@ def _prepare(run: Run, options: Publishing, committed: bool) -> None:
         refuse_own_work(found, trigger.branch if trigger.commit == head else head_branch(directory))
 
 
-def _is_trial_merge(head: str, found: Commit, trigger: Trigger) -> bool:
+def _is_test_merge(head: str, found: Commit, trigger: Trigger) -> bool:
+    """Return whether HEAD is the merge commit that CI made to test a pull request."""
     return head != trigger.commit and (head == trigger.merge or trigger.commit in found.parents[1:])
 
 
 def _snapshot_commit(
     run: Run, commit: str, earlier: str | None, trigger: Trigger, remote_name: str
 ) -> Commit:
-    assert run.state.started
-    directory = Path(run.state.started.path)
+    """Record a snapshot of the commit, fetching it if necessary. `earlier` is its base."""
+    directory = run.project
     run.emit(events.PhaseStarted(events.Phase.SNAPSHOT))
     on_disk = take_snapshot(directory, run.directory)
     scratch = ScratchRepository(run.directory / FETCHED_NAME, directory)

@@ -10,7 +10,7 @@ from repairer.project.discovery import has_python_tests, read_test_setup
 from repairer.project.languages import find_toolchain
 from repairer.project.layout import is_within
 from repairer.project.model import Runner, TestSetup
-from repairer.run.run import Run
+from repairer.run.run import Command, Run
 from repairer.settings.model import Settings
 from repairer.stops import Stop, StopReason
 from repairer.text import one_line, some_of
@@ -18,12 +18,12 @@ from repairer.workspace.snapshot import Snapshot
 
 
 def choose_setup(run: Run, snapshot: Snapshot, own_test: Patch) -> TestSetup:
-    """Returns the project's test setup under the user's options, and says what was taken."""
+    """Return the project's test setup under the user's options, and say where it came from."""
     settings = run.settings
     setup = read_test_setup(snapshot)
     if not (settings.test_cmd or settings.test_args or settings.check):
-        _refuse_other_languages(run, snapshot, setup)
-    setup = _overridden(setup, settings, snapshot)
+        _refuse_other_languages(run.command, snapshot, setup)
+    setup = _with_user_options(setup, settings, snapshot)
     if description := _describe(setup):
         run.note(description)
     outside = [path for path in own_test.paths if not is_within(path, setup.paths or ".")]
@@ -31,7 +31,7 @@ def choose_setup(run: Run, snapshot: Snapshot, own_test: Patch) -> TestSetup:
 
 
 def pytest_arguments(setup: TestSetup, settings: Settings) -> tuple[str, ...]:
-    """Returns the arguments for pytest. The user's come last, so that they win."""
+    """Return the arguments for pytest. The user's come last, so that they win."""
     arguments = [*setup.options, *setup.exclusions]
     if any(option.startswith("-c") for option in setup.options):
         arguments.append("--rootdir=.")  # pytest reads testpaths only when it runs in its rootdir.
@@ -49,7 +49,7 @@ def pytest_arguments(setup: TestSetup, settings: Settings) -> tuple[str, ...]:
 
 
 def command_line(setup: TestSetup, settings: Settings) -> str:
-    """Returns what is run, for reports, or nothing if that is --test-cmd."""
+    """Return what is run, for reports, or nothing if that is --test-cmd."""
     if settings.test_cmd:
         return ""
     words = ["pytest", *setup.options, *setup.exclusions, *setup.paths, *settings.test_args]
@@ -58,7 +58,8 @@ def command_line(setup: TestSetup, settings: Settings) -> str:
     return shlex.join(words)
 
 
-def _overridden(setup: TestSetup, settings: Settings, snapshot: Snapshot) -> TestSetup:
+def _with_user_options(setup: TestSetup, settings: Settings, snapshot: Snapshot) -> TestSetup:
+    """Return the setup without the parts that the user's options replace."""
     variables = {name: text for name, text in setup.variables.items() if name not in settings.env}
     setup = replace(setup, variables=variables)
     if settings.test_cmd:
@@ -73,7 +74,7 @@ def _overridden(setup: TestSetup, settings: Settings, snapshot: Snapshot) -> Tes
 
 
 def _describe(setup: TestSetup) -> str:
-    """Returns the line that says what was taken from where, or nothing for a plain `pytest`."""
+    """Return the line that says what was taken from where, or nothing for a plain `pytest`."""
     taken = []
     arguments = (*setup.options, *setup.exclusions, *setup.paths)
     if setup.django_command:
@@ -92,17 +93,16 @@ def _describe(setup: TestSetup) -> str:
     return f"Taken from {source}: {'; '.join(taken)}." if taken else ""
 
 
-def _refuse_other_languages(run: Run, snapshot: Snapshot, setup: TestSetup) -> None:
-    """Raises Stop with the command line to use, if the project's tests are not in Python."""
+def _refuse_other_languages(command: Command, snapshot: Snapshot, setup: TestSetup) -> None:
+    """Raise Stop with the command line to use, if the project's tests are not in Python."""
     is_here = snapshot.root == Path.cwd()
     directory = "." if is_here else str(snapshot.root)
     toolchain = find_toolchain(snapshot, directory)
     if not toolchain or has_python_tests(snapshot, setup):
         return
-    assert run.state.started
-    if run.state.started.command == "fix":
-        command = "repairer fix" if is_here else shlex.join(["repairer", "fix", directory])
-        advice = f"run `{command} {toolchain.options}`"
+    if command == "fix":
+        start = "repairer fix" if is_here else shlex.join(["repairer", "fix", directory])
+        advice = f"run `{start} {toolchain.options}`"
     else:
         advice = f"add `{toolchain.options}` to the command"
     if toolchain.download_command:

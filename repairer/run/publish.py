@@ -1,11 +1,11 @@
-"""Publishes a finished run, and records the result."""
+"""Publishing a finished run, and recording the result."""
 
+import dataclasses
 import os
 import shutil
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace as changed
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -20,9 +20,10 @@ from repairer.publish.remote import Remote, git_failures
 from repairer.publish.trigger import Trigger, read_trigger
 from repairer.record.events import Result, RunStopped, Stage
 from repairer.record.log import Recorder, RecordReader
-from repairer.run.commits import record_snapshot, refuse_own_work
+from repairer.run.commits import refuse_own_work
 from repairer.run.run import CommandFunction, Run, secrets
-from repairer.run.verify import verify
+from repairer.run.setup import record_snapshot
+from repairer.run.verify import rejection_cause, verify
 from repairer.settings.model import Settings
 from repairer.stops import Stop, StopReason
 from repairer.text import one_line, some_of
@@ -40,41 +41,47 @@ def publish(
     settings: Settings,
     execute: Execute | None = None,
 ) -> Result:
-    """Runs nothing from the repository, unless it is given `execute` to confirm the patch with."""
+    """Publish the run as `options` say, and return its result with the outcome.
+
+    If the commit differs from the files that were tested, `execute` verifies the patch on the
+    commit. Without `execute`, no code from the repository is run.
+    """
     reason = run.result.stop_reason
     worth_a_comment = reason.exit_status <= 1 and reason is not StopReason.DRY_RUN
     if not run.verified and not (options.comment and worth_a_comment):
         return run.result
-    job = _Job(run, checkout, options, settings, execute)
+    publication = _Publication(run, checkout, options, settings, execute)
     problem = None
     try:
         with tempfile.TemporaryDirectory(prefix="repairer-") as directory, git_failures(checkout):
-            job.publish(ScratchRepository(Path(directory, "git"), checkout))
+            publication.publish(ScratchRepository(Path(directory, "git"), checkout))
     except Stop as stop:
         problem = stop
     except KeyboardInterrupt:
         problem = Stop(StopReason.INTERRUPTED, "Publishing was interrupted; run it again.")
     except Exception as error:  # Neither a forged record nor an odd server may lose the patch.
         problem = failure(f"Publishing failed ({one_line(repr(error), 200)}); try it again.")
-    return _result(job.run.result, job.published, problem)
+    return _result(publication.run.result, publication.published, problem)
 
 
 def unpublished(run: Finished, problem: Stop) -> Result:
-    """The result when publishing could not even begin."""
+    """Return the run's result for when publishing could not begin."""
     return _result(run.result, Published(), problem)
 
 
 def record_result(result: Result) -> None:
-    """A further stop, so that the record still ends in the result that was printed."""
+    """Append another stop event, so that the record ends in the result that was printed."""
     assert result.record
     record = Path(result.record)
-    with suppress(OSError, Stop):  # An artifact's folder may be read-only.
+    with suppress(OSError, Stop):  # An artifact's directory may be read-only.
         stop = next(e for e in reversed(RecordReader(record).read()) if isinstance(e, RunStopped))
         if stop.result != result:
             Recorder(record, secrets()).close(replace(stop, result=result))
 
 
-class _Job:
+class _Publication:
+    """One attempt to publish. After a failure, `published` still holds what was done."""
+
     def __init__(
         self,
         run: Finished,
@@ -83,9 +90,12 @@ class _Job:
         settings: Settings,
         execute: Execute | None,
     ) -> None:
-        self.run, self.published = run, Published()
-        self._checkout, self._options = checkout, options
-        self._settings, self._execute = settings, execute
+        self.run = run
+        self.published = Published()
+        self._checkout = checkout
+        self._options = options
+        self._settings = settings
+        self._execute = execute
 
     def publish(self, scratch: ScratchRepository) -> None:
         trigger, snapshot = read_trigger(self._checkout, os.environ), self.run.snapshot()
@@ -102,6 +112,7 @@ class _Job:
         publisher.publish(change)
 
     def _commit_of(self, snapshot: Snapshot, trigger: Trigger) -> str:
+        """Return the run's commit. Raises Stop if it is not the one that this job is for."""
         commit = snapshot.commit
         if not commit or not COMMIT.fullmatch(commit):
             raise failure("The run was not made on a commit; commit, push and run it again.")
@@ -110,90 +121,105 @@ class _Job:
                 f"The run is of commit {commit[:7]}, but this job is for "
                 f"{str(trigger.commit)[:7]}; check out that commit, and search there."
             )
-        # A record that chose the folder could hide from the guard where its files lie.
+        # A forged directory in the record could hide the real paths from the guard.
         if snapshot.prefix != repo_prefix(self._checkout):
             directory = one_line(snapshot.prefix) or "the top"
-            raise failure(f"The run is of another folder ({directory}); name that one with --to.")
+            raise failure(
+                f"The run is of another directory ({directory}); name that one with --to."
+            )
         return commit
 
     def _change(self, scratch: ScratchRepository, files: CommittedFiles) -> Change:
-        confirmed, differing = self.run, files.differences()
-        if differing and (again := self.run.on_commit() or self._confirm(files, differing)):
-            self.run, confirmed = _with_confirmation(self.run, again, differing), again
-            files = CommittedFiles(scratch, files.commit, again.snapshot())
-        patch = checked_patch(confirmed, files, self._settings)
+        """Return the patch to commit, checked against the commit's files."""
+        verified = self.run
+        if differing := files.differences():
+            on_commit = self.run.on_commit() or self._verify_on_commit(files, differing)
+            if on_commit:
+                verified = on_commit
+                self.run = _with_results_on_commit(self.run, on_commit, differing)
+                files = CommittedFiles(scratch, files.commit, on_commit.snapshot())
+        patch = checked_patch(verified, files, self._settings)
         _refuse_new_secrets(patch, files)
         return Change(patch, files)
 
-    def _confirm(self, files: CommittedFiles, differing: list[str]) -> Finished | None:
+    def _verify_on_commit(self, files: CommittedFiles, differing: list[str]) -> Finished | None:
+        """Verify the patch on the commit in a second run, or return None if none may be run."""
         if self._execute is None:
             return None
         patch = files.carry_over(self.run.verified_patch())
         if patch is None:
-            raise _unconfirmed(differing, "it edits lines that are not committed")
+            raise _not_verified(differing, "it edits lines that are not committed")
         data = render(patch, files, repo_prefix(self._checkout))
         root, directory = self._checkout, self.run.directory / ON_COMMIT_NAME
-        shutil.rmtree(directory, ignore_errors=True)  # An earlier attempt's.
+        shutil.rmtree(directory, ignore_errors=True)  # Left by an earlier attempt.
         directory.mkdir(mode=0o700)
         run = Run.create("verify", root, replace(self._settings, since=None), directory)
         record_snapshot(run, files.snapshot(directory))
 
-        def body(run: Run) -> Stop:
-            run.note(f"The commit differs in {some_of(differing)}; confirming there too.")
+        def work(run: Run) -> Stop:
+            run.note(f"The commit differs in {some_of(differing)}; verifying the patch there too.")
             return verify(run, data)
 
-        result = self._execute(run, body)
+        result = self._execute(run, work)
         if result.stop_reason is StopReason.INTERRUPTED:
             raise KeyboardInterrupt
+        if result.stop_reason is StopReason.REJECTED:
+            raise _not_verified(differing, f"it {rejection_cause(run.state)}")
         if result.stop_reason is not StopReason.ACCEPTED:
-            raise _unconfirmed(differing, result.message.partition(";")[0].rstrip("."))
+            raise _not_verified(differing, result.message.rstrip("."))
         return load_finished(run.recorder.path)
 
 
 def _refuse_new_secrets(patch: Patch, files: CommittedFiles) -> None:
+    """Raise Stop if the patch adds one of this job's keys or tokens to a file."""
     values = [os.fsencode(value) for value in secrets()]
     for path, data in patch.contents(files).items():
         if data and any(value in data and value not in files.get(path, b"") for value in values):
             raise failure(f"The patch puts one of this job's keys or tokens in {path}; remove it.")
 
 
-def _with_confirmation(run: Finished, again: Finished, differing: list[str]) -> Finished:
-    """The search's account, with the tests as they ran on the commit."""
-    assert run.state.accepted and again.state.accepted
-    validation = again.state.nodes[again.state.accepted.node].validation
-    if again.state.targets:
-        same_failure = not set(run.state.targets).isdisjoint(again.state.targets)
+def _with_results_on_commit(run: Finished, on_commit: Finished, differing: list[str]) -> Finished:
+    """Return the original run, with the test results and confidence from the commit."""
+    assert run.state.accepted and on_commit.state.accepted
+    validation = on_commit.state.nodes[on_commit.state.accepted.node].validation
+    if on_commit.state.targets:
+        same_failure = not set(run.state.targets).isdisjoint(on_commit.state.targets)
     else:  # A patch may bring the test that shows the bug.
         same_failure = bool(validation and any(c.stage is Stage.CONTROL for c in validation.checks))
     if run.state.targets and not same_failure:
-        raise _unconfirmed(differing, "the tests that it repairs do not fail there")
-    if again.state.targets:
-        run.state.baseline = again.state.baseline
+        raise _not_verified(differing, "the tests that it repairs do not fail there")
+    if on_commit.state.targets:
+        run.state.baseline = on_commit.state.baseline
     run.state.nodes[run.state.accepted.node].validation = validation
-    confidence = again.result.confidence if run.result.confidence == "high" else "low"
-    warnings = tuple(dict.fromkeys((*run.result.warnings, *again.result.warnings)))
-    return changed(run, result=replace(run.result, confidence=confidence, warnings=warnings))
+    confidence = on_commit.result.confidence if run.result.confidence == "high" else "low"
+    warnings = tuple(dict.fromkeys((*run.result.warnings, *on_commit.result.warnings)))
+    return dataclasses.replace(
+        run, result=replace(run.result, confidence=confidence, warnings=warnings)
+    )
 
 
-def _unconfirmed(differing: list[str], cause: str) -> Stop:
+def _not_verified(differing: list[str], cause: str) -> Stop:
     return failure(
-        f"The patch is not confirmed on the commit, without your changes to {some_of(differing)} "
+        f"The patch is not verified on the commit, without your changes to {some_of(differing)} "
         f"({cause}); commit and push those, or use --apply."
     )
 
 
 def _result(result: Result, published: Published, problem: Stop | None) -> Result:
+    """Return the run's result, with what was published or why it was not."""
     declined = list(published.declined)
-    verified = result.patch_file
-    if verified and not problem and not published.done:
+    patch_file = result.patch_file
+    if patch_file and not problem and not published.done:
         problem = failure(declined.pop(0))
     done = [f"{sentence}." for sentence in published.done]
     cause = without_tokens(problem.message, os.environ) if problem else None
-    warnings = (*result.warnings, *declined, *([cause] if cause and not verified else []))
+    warnings = [*result.warnings, *declined]
+    if cause and not patch_file:
+        warnings.append(cause)
     result = replace(
         result, url=published.url, branch=published.branch, warnings=tuple(dict.fromkeys(warnings))
     )
-    if not verified:
+    if not patch_file:
         return result
     if problem is None:
         return replace(result, message=" ".join(done))
@@ -201,7 +227,7 @@ def _result(result: Result, published: Published, problem: Stop | None) -> Resul
     return replace(
         result,
         stop_reason=problem.reason if interrupted else StopReason.PUBLISH_FAILED,
-        message=" ".join([*done, f"{cause} The verified patch is in {verified}."]),
+        message=" ".join([*done, f"{cause} The verified patch is in {patch_file}."]),
         patch_file=None,
         confidence=None,
     )

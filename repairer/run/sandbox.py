@@ -1,5 +1,9 @@
-"""Chooses the sandbox and its environment from the settings, and opens it."""
+"""Choosing where the tests run: the kind of sandbox, and the Python environment inside it.
 
+The environment is the user's image, an existing one on the host, or one that is built here.
+"""
+
+import logging
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -17,6 +21,7 @@ from repairer.run.project_setup import pytest_arguments
 from repairer.run.run import Run
 from repairer.settings.model import SandboxName, Settings
 from repairer.stops import Stop, StopReason, bad_input
+from repairer.system import available_cores
 from repairer.text import one_line, some_of
 from repairer.verification.baseline import command_limit, startup_limit
 from repairer.verification.measure import usual_roots
@@ -50,7 +55,7 @@ from repairer_sandboxes.protocol import (
     SandboxUnavailable,
 )
 
-_SANDBOXES_OWN = ("/", "/tmp", "/etc", "/proc", "/dev", "/sys")
+_RESERVED_MOUNTS = ("/", "/tmp", "/etc", "/proc", "/dev", "/sys")
 
 _BUILD_DISK_BYTES = 8192 * MB  # It also caps one file, and some wheels are huge.
 _EXTENSION_REMEDY = "install a compiler and Python's headers, or pass --build-cmd"
@@ -58,30 +63,105 @@ _EXTENSION_REMEDY = "install a compiler and Python's headers, or pass --build-cm
 _MAX_DEFAULT_JOBS = 8  # Each holds a copy of the snapshot and a collected suite in memory.
 _JOB_BYTES = 1024 * MB  # Docker Desktop's machine often has many cores and little memory.
 
+_log = logging.getLogger(__name__)
 
-# The openings that the user makes in the sandbox: a network, variables and mounts.
+
+@dataclass(frozen=True)
+class _Prepared:
+    """A sandbox with its environment ready, and what the environment's build left for it."""
+
+    sandbox: Sandbox
+    links: dict[str, str] = field(default_factory=dict)  # To files that a build put in the project.
+    build_command: str = ""  # Compiles the extensions that the project declares.
 
 
-def access_for(directory: Path, settings: Settings) -> Access:
+def open_pool(run: Run, snapshot: Snapshot, added: Patch, setup: TestSetup) -> Pool:
+    """Start a pool of the first kind of sandbox that works. `added` holds extra test files."""
+    settings = run.settings
+    needs_image = requires_image(settings)
+    if needs_image and "docker" not in settings.sandbox:
+        raise bad_input(
+            f"{_image_option(settings)} needs Docker; "
+            "add docker to --sandbox, or use --python instead."
+        )
+    names = ("docker",) if needs_image else settings.sandbox
+    problems: list[str] = []
+    remedies: list[str] = []
+    for name in names:
+        _log.debug("Trying the %s sandbox", name)
+        try:
+            pool = _start(run, name, snapshot, added, setup)
+        except SandboxUnavailable as error:
+            _log.debug("The %s sandbox is unavailable: %s", name, error)
+            problems.append(one_line(str(error), 300))
+            if error.remedy:
+                remedies.append(error.remedy)
+            continue
+        if problems:
+            run.note(f"Using the {name} sandbox, because {'; '.join(problems)}.")
+        if name == "process":
+            run.warn("The process sandbox isolates nothing: tests and patches run as you.")
+        return pool
+    if not needs_image:
+        remedies.append("pass `--sandbox process` to run the tests without isolation")
+    advice = ", or ".join(remedies) or "check that `docker run` works"
+    message = f"No sandbox is usable ({'; '.join(problems)}); {advice}."
+    raise Stop(StopReason.SANDBOX_UNAVAILABLE, message)
+
+
+def _start(run: Run, name: SandboxName, snapshot: Snapshot, added: Patch, setup: TestSetup) -> Pool:
+    settings = run.settings
+    machine = docker.machine() if name == "docker" else None
+    project = replace(
+        _project(snapshot, settings, name, setup), repository=_repository(snapshot, run.warn)
+    )
+    if machine and project.services and not docker.has_network(str(settings.network)):
+        raise bad_input(f"Docker has no network {settings.network}; see `docker network ls`.")
+    prepared = _prepare_sandbox(run, name, snapshot.root, project, machine)
+    project = replace(project, build_command=settings.build_cmd or prepared.build_command)
+    built_links = {
+        path: target
+        for path, target in prepared.links.items()
+        if path not in snapshot and not (settings.build_cmd and path.endswith(".so"))
+    }
+    files = PatchedFiles(snapshot, added) if added else snapshot
+    project = replace(project, files=files, links={**built_links, **project.links})
+    if project.services:
+        jobs = _jobs_with_services(settings, run.note)
+    else:
+        jobs = settings.jobs or default_jobs(machine)
+    _log.debug("Starting up to %d sandboxes; pytest's arguments: %s", jobs, project.test_args)
+    pool = Pool(prepared.sandbox, project, jobs)
+    run.cleanups += [pool.reset_on_close, pool.close]
+    pool.start()
+    return pool
+
+
+def _access_for(directory: Path, settings: Settings) -> Access:
+    """Return what the user lets the tests reach: a network, variables and mounts."""
     if unset := [name for name in settings.env if name not in os.environ]:
         raise bad_input(f"--env {unset[0]} names no variable that is set; export it first.")
     network = None if settings.network == "none" else settings.network
     variables = {name: os.environ[name] for name in settings.env}
-    return Access(network, variables, tuple(_checked(Path(m), directory) for m in settings.mount))
+    mounts = tuple(_checked_mount(Path(mount), directory) for mount in settings.mount)
+    return Access(network, variables, mounts)
 
 
 def mounted_within(directory: Path, settings: Settings) -> list[str]:
-    """The mounts that lie in the project, by their paths there."""
+    """Return the mounts that lie inside the project, as paths relative to it."""
     paths = (Path(mount).resolve() for mount in settings.mount)
     return [path.relative_to(directory).as_posix() for path in paths if directory in path.parents]
 
 
-def _checked(path: Path, directory: Path) -> Path:
+def _checked_mount(path: Path, directory: Path) -> Path:
+    """Return the real path of a --mount. Raises Stop if it is missing or unsafe."""
     real, top = path.resolve(), repository_top(directory)
     if not real.exists():
         raise bad_input(f"--mount {path} does not exist; check its path.")
-    if real == directory or str(real) in _SANDBOXES_OWN:
-        raise bad_input(f"--mount {path} would hide the sandbox's own; name a folder within it.")
+    if real == directory or str(real) in _RESERVED_MOUNTS:
+        raise bad_input(
+            f"--mount {path} would hide the sandbox's own files; name a directory within it."
+        )
     # The repository decides where its links lead, and must not choose what of the host is shown.
     inside = any(above.resolve().is_relative_to(top) for above in path.parents)
     if inside and not real.is_relative_to(top):
@@ -89,24 +169,18 @@ def _checked(path: Path, directory: Path) -> Path:
     return real
 
 
-# Where the tests run: the user's image, an environment at hand, or one that is built.
-
-
-@dataclass(frozen=True)
-class Prepared:
-    sandbox: Sandbox
-    links: dict[str, str] = field(default_factory=dict)  # To what a build left in the project.
-    build_command: str = ""  # Compiles the extensions that the project declares.
-
-
-def prepare_sandbox(
+def _prepare_sandbox(
     run: Run, name: SandboxName, directory: Path, project: Project, machine: docker.Machine | None
-) -> Prepared:
-    """`machine` is Docker's, if that is the sandbox."""
+) -> _Prepared:
+    """Find or build the environment for this kind of sandbox.
+
+    `machine` describes Docker's host, if the sandbox is Docker.
+    """
     settings = run.settings
     plan = make_plan(project.files, settings)
     limits = replace(_limits(settings), disk_bytes=_BUILD_DISK_BYTES)
-    access, root = access_for(directory, settings), sandbox_root(directory)
+    access = _access_for(directory, settings)
+    root = sandbox_root(directory)
     recipe = Recipe(project, root, plan, settings.setup_cmd, settings.apt, access, limits)
     recipe = replace(recipe, builds_extensions=plan.has_extensions and not settings.build_cmd)
     if machine and settings.mount and not machine.sees_our_files:
@@ -116,17 +190,18 @@ def prepare_sandbox(
     if requires_image(settings) or (machine and not machine.is_here):
         return _in_image(run, recipe, plan, directory)
 
-    host = host_environment(directory, settings)
+    host = _host_environment(directory, settings)
     reason = why_build(plan, host, directory, settings)
+    _log.debug(
+        "Found the interpreter %s; a new environment is needed: %s", host.python, bool(reason)
+    )
     if reason is None and recipe.builds_extensions:
         return _with_extensions(run, name, replace(recipe, plan=None), host, directory)
     if reason is None:
-        return Prepared(on_host(name, root, _limits(settings), host, access))
-    python = (
-        host.python
-        if settings.python
-        else interpreters.find_interpreter(plan, directory, os.environ)
-    )
+        return _Prepared(_on_host(name, root, _limits(settings), host, access))
+    python: Path | None = host.python
+    if not settings.python:
+        python = interpreters.find_interpreter(plan, directory, os.environ)
     if python is None and machine:
         return _in_image(run, recipe, plan, directory)
     if python is None:
@@ -137,11 +212,13 @@ def prepare_sandbox(
         )
     require_workspace_root(directory)
     base = environment.find_environment(directory, str(python), os.environ)
-    return _built_on_host(run, name, recipe, base, f"an environment with uv{reason}")
+    return _built_on_host(
+        run, name, recipe, base, f"an environment for the tests, because {reason}"
+    )
 
 
 def make_plan(files: Files, settings: Settings) -> Plan:
-    """What to install, from the project's manifests and from how tox or CI runs its tests."""
+    """Return what to install, from the project's manifests and its tox or CI configuration."""
     used = read_test_setup(files).dependencies
     tested_with = AutomatedSetup(
         used.requirements,
@@ -157,54 +234,55 @@ def make_plan(files: Files, settings: Settings) -> Plan:
 
 def _built_on_host(
     run: Run, name: SandboxName, recipe: Recipe, base: HostEnvironment, what: str
-) -> Prepared:
-    make_sandbox = partial(on_host, name, recipe.root, recipe.limits)
+) -> _Prepared:
+    """Build the recipe on `base`, or reuse a cached build. `what` names it to the user."""
+    make_sandbox = partial(_on_host, name, recipe.root, recipe.limits)
     with _build_progress(run, what) as on_build:
-        host, built, kept = build_on_host(recipe, base, make_sandbox, run.cancel, on_build)
-    access = _with_home(recipe.access, built, kept)
-    sandbox = on_host(name, recipe.root, _limits(run.settings), host, access)
-    return _prepared(run, sandbox, recipe, built, kept)
+        host, built, build_dir = build_on_host(recipe, base, make_sandbox, run.cancel, on_build)
+    access = _with_home(recipe.access, built, build_dir)
+    sandbox = _on_host(name, recipe.root, _limits(run.settings), host, access)
+    return _prepared(run, sandbox, recipe, built, build_dir)
 
 
 def _with_extensions(
     run: Run, name: SandboxName, recipe: Recipe, host: HostEnvironment, directory: Path
-) -> Prepared:
-    """Adds the project's extensions to the user's own environment, which still serves without."""
+) -> _Prepared:
+    """Build the project's extensions for the user's environment. A failure is only a warning."""
     recipe = replace(recipe, current_binaries=_current_binaries(directory, recipe.project.files))
     try:
-        return _built_on_host(run, name, recipe, host, "the project's extensions")
+        return _built_on_host(run, name, recipe, host, "the project's native code")
     except EnvironmentBroken as error:
         last_line = one_line(str(error).splitlines()[-1].strip(), 200)
-        run.note(
-            f"The extensions could not be built ({last_line}); {_EXTENSION_REMEDY}.", warning=True
-        )
-        return Prepared(on_host(name, recipe.root, _limits(run.settings), host, recipe.access))
+        run.warn(f"The extensions could not be built ({last_line}); {_EXTENSION_REMEDY}.")
+        return _Prepared(_on_host(name, recipe.root, _limits(run.settings), host, recipe.access))
 
 
 def _current_binaries(directory: Path, files: Files) -> tuple[str, ...]:
-    """The compiled extensions in the user's folder, unless some native source is newer."""
+    """Return the compiled extensions in the directory, unless a native source file is newer."""
     binaries = tuple(filter(is_extension_module, files))
-    with suppress(OSError, ValueError):  # There may be none, or only in the snapshot.
+    with suppress(OSError, ValueError):  # There may be none, or none on disk.
         built_at = min((directory / path).stat().st_mtime for path in binaries)
         if all((directory / path).stat().st_mtime <= built_at for path in filter(is_native, files)):
             return binaries
     return ()
 
 
-def _prepared(run: Run, sandbox: Sandbox, recipe: Recipe, built: Built, directory: str) -> Prepared:
+def _prepared(
+    run: Run, sandbox: Sandbox, recipe: Recipe, built: Built, directory: str
+) -> _Prepared:
+    """Return the prepared sandbox, after warning of any part of the build that failed."""
     if built.failed_command:
-        run.note(
+        run.warn(
             f"`{one_line(built.failed_command, 160)}` failed, so the environment has only the "
-            "project and the packages that its tests import; add others with --setup-cmd.",
-            warning=True,
+            "project and the packages that its tests import; add others with --setup-cmd."
         )
     if recipe.builds_extensions and not built.has_binaries:
-        run.note(f"The project's build compiled no extension; {_EXTENSION_REMEDY}.", warning=True)
-    return Prepared(sandbox, built.links(directory, "made"), built.build_command(directory))
+        run.warn(f"The project's build compiled no extension; {_EXTENSION_REMEDY}.")
+    return _Prepared(sandbox, built.links(directory, "made"), built.build_command(directory))
 
 
 def require_built_extensions(project: Project, reports: Iterable[TestReport]) -> None:
-    """Stops a run in which nothing fails, if tests may have been skipped for want of a build."""
+    """Raise Stop if tests may have been skipped because the extensions are not built."""
     skipped = [report.id for report in reports if report.outcome == "skipped"]
     is_built = project.build_command or any(map(is_extension_module, project.files))
     if skipped and not is_built and Plan(project.files).has_extensions:
@@ -217,11 +295,11 @@ def require_built_extensions(project: Project, reports: Iterable[TestReport]) ->
 
 @contextmanager
 def _build_progress(run: Run, what: str) -> Iterator[Callable[[], None]]:
-    """Gives the function to call when a build starts. Progress shows it until the block ends."""
+    """Yield the function to call when a build starts. Its phase lasts until the block ends."""
 
     def on_build() -> None:
         run.emit(PhaseStarted(Phase.ENVIRONMENT))
-        run.note(f"Building {what}; later runs will reuse the result.")
+        run.note(f"Building {what}. Later runs will reuse it.")
 
     try:
         yield on_build
@@ -231,12 +309,23 @@ def _build_progress(run: Run, what: str) -> Iterator[Callable[[], None]]:
 
 
 def requires_image(settings: Settings) -> bool:
-    return bool(settings.image or settings.apt or settings.base_image)
+    """Return whether the settings rule out every sandbox but Docker."""
+    return _image_option(settings) is not None
 
 
-def on_host(
+def _image_option(settings: Settings) -> str | None:
+    """Return an option that was given and works only with a Docker image."""
+    if settings.image:
+        return "--image"
+    if settings.apt:
+        return "--apt"
+    return "--base-image" if settings.base_image else None
+
+
+def _on_host(
     name: SandboxName, root: str, limits: Limits, host: HostEnvironment, access: Access
 ) -> Sandbox:
+    """Return the named kind of sandbox, using an environment on this machine."""
     if name == "docker":
         return DockerSandbox.from_host(host, root, limits, access)
     if name == "bubblewrap":
@@ -244,7 +333,8 @@ def on_host(
     return ProcessSandbox(host, limits, access)
 
 
-def host_environment(directory: Path, settings: Settings) -> HostEnvironment:
+def _host_environment(directory: Path, settings: Settings) -> HostEnvironment:
+    """Return the environment that --python names, or else the best one that exists."""
     try:
         return environment.find_environment(directory, settings.python, os.environ)
     except FileNotFoundError as error:
@@ -252,7 +342,8 @@ def host_environment(directory: Path, settings: Settings) -> HostEnvironment:
         raise bad_input(message) from error
 
 
-def require_image(name: str, option: str) -> str:
+def _require_image(name: str, option: str) -> str:
+    """Pull the image if necessary, and return its id. `option` is the flag that names it."""
     try:
         with docker.session() as client:
             return docker.require_image(client, name)
@@ -269,46 +360,50 @@ def _limits(settings: Settings) -> Limits:
 
 
 def why_build(plan: Plan, host: HostEnvironment, directory: Path, settings: Settings) -> str | None:
-    """As the end of a clause; None if this environment will do."""
-    if settings.build_env or settings.setup_cmd:
-        return ""
+    """Return why a new environment is needed, as a clause, or None if `host` is enough."""
+    if settings.build_env:
+        return "--build-env was given"
+    if settings.setup_cmd:
+        return "--setup-cmd was given"
     if settings.python or environment.projects_own(directory):
         return None
     if lacking := plan.lacking(installed_versions(host.python, os.environ)):
-        return f", as {host.python} lacks {some_of(lacking)}"
+        return f"the project has none of its own and {host.python} lacks {some_of(lacking)}"
     if not interpreters.is_allowed(plan, host.python):
-        return f", as the project needs Python {plan.declared.python}"
-    if host.python.parents[1] == Path(sys.prefix):  # Ours has pytest only by chance.
+        return f"the project needs Python {plan.declared.python}"
+    if host.python.parents[1] == Path(sys.prefix):  # repairer's own, which happens to have pytest.
         if lock := lock_file(plan.files):
-            return f", as the project has {lock}"
+            return f"the project has {lock}"
         if plan.has_build_step:
-            return ", as the project has a build step"
+            return "the project has a build step"
     return None
 
 
-def _in_image(run: Run, recipe: Recipe, plan: Plan, directory: Path) -> Prepared:
+def _in_image(run: Run, recipe: Recipe, plan: Plan, directory: Path) -> _Prepared:
+    """Prepare a Docker sandbox from an image, adding the project's dependencies if necessary."""
     settings = run.settings
     python = settings.python if settings.image else None
-    minor = next(iter(interpreters.wanted_minors(plan)), "")
-    name = settings.image or settings.base_image or f"python:3.{minor}-slim".replace(".-", "-")
+    minors = interpreters.wanted_minors(plan)
+    default_image = f"python:3.{minors[0]}-slim" if minors else "python:3-slim"
+    name = settings.image or settings.base_image or default_image
     try:
-        base = require_image(name, "--image" if settings.image else "--base-image")
+        base = _require_image(name, "--image" if settings.image else "--base-image")
     except Stop as stop:
         if requires_image(settings):
             raise
-        raise SandboxUnavailable(stop.message.rstrip(".")) from stop  # The next may need no image.
-    as_it_is = bool(settings.image) and not settings.build_env
-    if as_it_is:
+        raise SandboxUnavailable(stop.message.rstrip(".")) from stop  # Try the next sandbox.
+    use_unchanged = bool(settings.image) and not settings.build_env
+    if use_unchanged:
         recipe = replace(recipe, plan=None, builds_extensions=False)
     else:
         require_workspace_root(directory)
     if recipe.builds_extensions and not (settings.image or settings.base_image):
         recipe = replace(recipe, apt=(*recipe.apt, "build-essential"))  # A slim image has none.
     built = Built()
-    if not as_it_is or settings.apt or settings.setup_cmd:
-        with _build_progress(run, f"an image on {name}") as on_build:
+    if not use_unchanged or settings.apt or settings.setup_cmd:
+        with _build_progress(run, f"an image for the tests, based on {name}") as on_build:
             name, built = in_image.build_in_image(recipe, base, python, run.cancel, on_build)
-        python = python if as_it_is else f"{in_image.DIRECTORY}/venv/bin/python"
+        python = python if use_unchanged else f"{in_image.DIRECTORY}/venv/bin/python"
     access = _with_home(recipe.access, built, in_image.DIRECTORY)
     sandbox = DockerSandbox.from_image(name, python, recipe.root, _limits(settings), access)
     return _prepared(run, sandbox, recipe, built, in_image.DIRECTORY)
@@ -318,97 +413,38 @@ def _with_home(access: Access, built: Built, directory: str) -> Access:
     return replace(access, home_links=built.links(directory, "home"))
 
 
-# Choosing the sandbox from the settings, and starting it.
-
-
-def open_pool(run: Run, snapshot: Snapshot, added: Patch, setup: TestSetup) -> Pool:
-    """In the first sandbox that starts."""
-    settings = run.settings
-    needs_image = requires_image(settings)
-    if needs_image and "docker" not in settings.sandbox:
-        option = "--image" if settings.image else "--apt" if settings.apt else "--base-image"
-        raise bad_input(f"{option} needs Docker; add docker to --sandbox, or use --python instead.")
-    names = ("docker",) if needs_image else settings.sandbox
-    problems: list[str] = []
-    remedies: list[str] = []
-    for name in names:
-        try:
-            pool = _start(run, name, snapshot, added, setup)
-        except SandboxUnavailable as error:
-            problems.append(one_line(str(error), 300))
-            if error.remedy:
-                remedies.append(error.remedy)
-            continue
-        if problems:
-            run.note(f"Using {name}, since {'; '.join(problems)}.")
-        if name == "process":
-            warning = "The process sandbox isolates nothing: tests and patches run as you."
-            run.note(warning, warning=True)
-        return pool
-    if not needs_image:
-        remedies.append("pass `--sandbox process` to run the tests without isolation")
-    advice = ", or ".join(remedies) or "check that `docker run` works"
-    message = f"No sandbox is usable ({'; '.join(problems)}); {advice}."
-    raise Stop(StopReason.SANDBOX_UNAVAILABLE, message)
-
-
 def make_sandbox(name: SandboxName, directory: Path, settings: Settings) -> None:
-    """Raises if this kind of sandbox cannot be had. It builds nothing, and runs no test."""
+    """Raise an exception if this kind of sandbox is unusable. Builds nothing and runs no test."""
     if name == "docker" and settings.image:
-        require_image(settings.image, "--image")
+        _require_image(settings.image, "--image")
     elif name != "docker" or docker.machine().is_here:
-        host, access = (
-            host_environment(directory, settings),
-            access_for(directory, settings),
-        )
-        on_host(name, sandbox_root(directory), Limits(), host, access)
+        host = _host_environment(directory, settings)
+        access = _access_for(directory, settings)
+        _on_host(name, sandbox_root(directory), Limits(), host, access)
 
 
 def default_jobs(machine: docker.Machine | None) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    """Return how many sandboxes to run in parallel when --jobs is not given."""
+    cores = available_cores()
     if machine and not machine.is_here:
         cores = min(machine.cores, machine.memory_bytes // _JOB_BYTES)
-    return min(cores or 1, _MAX_DEFAULT_JOBS)
+    return min(max(cores, 1), _MAX_DEFAULT_JOBS)
 
 
-def _start(run: Run, name: SandboxName, snapshot: Snapshot, added: Patch, setup: TestSetup) -> Pool:
-    settings = run.settings
-    machine = docker.machine() if name == "docker" else None
-    project = replace(
-        _project(snapshot, settings, name, setup), repository=_repository(run, snapshot)
-    )
-    if machine and project.services and not docker.has_network(str(settings.network)):
-        raise bad_input(f"Docker has no network {settings.network}; see `docker network ls`.")
-    prepared = prepare_sandbox(run, name, snapshot.root, project, machine)
-    project = replace(project, build_command=settings.build_cmd or prepared.build_command)
-    made = {
-        path: target
-        for path, target in prepared.links.items()
-        if path not in snapshot and not (settings.build_cmd and path.endswith(".so"))
-    }
-    files = PatchedFiles(snapshot, added) if added else snapshot
-    project = replace(project, files=files, links={**made, **project.links})
-    jobs = _jobs_with_services(run) if project.services else settings.jobs or default_jobs(machine)
-    pool = Pool(prepared.sandbox, project, jobs)
-    run.cleanups += [pool.reset_on_close, pool.close]
-    pool.start()
-    return pool
-
-
-def _repository(run: Run, snapshot: Snapshot) -> GitRepository | None:
+def _repository(snapshot: Snapshot, warn: Callable[[str], None]) -> GitRepository | None:
     try:
         return copy_repository(snapshot)
     except GitFailed as error:
         problem = one_line(str(error), 160)
-        run.note(f"The tests get no git repository, as git failed ({problem}).", warning=True)
+        warn(f"The tests get no git repository, because git failed ({problem}).")
         return None
 
 
-def _jobs_with_services(run: Run) -> int:
-    """Two jobs that share a database would fail each other's tests."""
-    jobs = run.settings.jobs or 1
-    if jobs > 1 and not any(JOB_NUMBER in os.environ[name] for name in run.settings.env):
-        run.note(
+def _jobs_with_services(settings: Settings, note: Callable[[str], None]) -> int:
+    """Return the number of jobs. Two that shared a database would fail each other's tests."""
+    jobs = settings.jobs or 1
+    if jobs > 1 and not any(JOB_NUMBER in os.environ[name] for name in settings.env):
+        note(
             "The jobs would share the services on the network, so one runs at a time; "
             f"to give each its own, put {JOB_NUMBER} in a variable that --env passes."
         )
@@ -419,6 +455,7 @@ def _jobs_with_services(run: Run) -> int:
 def _project(
     snapshot: Snapshot, settings: Settings, name: SandboxName, setup: TestSetup
 ) -> Project:
+    """Return the description of the project that each sandbox is started with."""
     mounted = mounted_within(snapshot.root, settings)
     links = dict(snapshot.links)
     extra_roots = [root for root in setup.import_roots if root != "."]

@@ -26,7 +26,7 @@ def test_a_patch_is_confirmed_again_on_the_commit_and_its_commit_is_never_repair
 
     done = repairer.verify(PATCH, clone / "lib", "--push")
     branch = done.result["branch"]
-    assert done.status == 0 and "confirming there" in done.stderr
+    assert done.status == 0 and "verifying the patch there" in done.stderr
     assert git(hub.bare, "diff", "--name-only", "main", branch) == "lib/calc.py\n"
     assert git(hub.bare, "show", f"{branch}:lib/calc.py") == FIXED
     assert git(clone, "status", "--porcelain", "--branch") == status

@@ -15,9 +15,9 @@ from tests.sandboxes.helpers import encoded
     ("files", "reason"),
     [
         ({"setup.py": "setup(name='shop')"}, None),
-        ({"poetry.lock": ""}, ", as the project has poetry.lock"),
-        ({"setup.py": "setup(ext_modules=modules)"}, ", as the project has a build step"),
-        ({"setup.py": "setup(python_requires='<3.9')"}, ", as the project needs Python <3.9"),
+        ({"poetry.lock": ""}, "the project has poetry.lock"),
+        ({"setup.py": "setup(ext_modules=modules)"}, "the project has a build step"),
+        ({"setup.py": "setup(python_requires='<3.9')"}, "the project needs Python <3.9"),
     ],
 )
 def test_our_own_environment_serves_only_a_plain_project(tmp_path, files, reason):
