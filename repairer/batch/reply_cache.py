@@ -1,4 +1,4 @@
-"""Caches model replies, so that benchmark runs can be compared."""
+"""Caches model replies, so that the methods in a benchmark start from the same drafts."""
 
 import hashlib
 import os
@@ -8,23 +8,16 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from repairer.batch.messages import CachedReply
-from repairer.llm.client import CallContext, Caller
+from repairer.llm.client import CallContext, ModelClient
+from repairer.llm.protocol import FinishReason, ModelReply, ModelRequest
 from repairer.propose.model.proposer import ModelProposer
-from repairer.propose.protocol import (
-    LLM_BASED,
-    Batch,
-    ProposalRequest,
-    Proposer,
-    ProposerTraits,
-    Style,
-)
+from repairer.propose.protocol import LLM_BASED, Batch, ProposalRequest, Style
 from repairer.record.events import ModelAsked
 from repairer.record.log import Recorder
 from repairer.record.state import ModelCall
@@ -35,11 +28,8 @@ from repairer.workspace.store import write_whole
 _KEY = re.compile(r"[0-9a-f]+-[0-9]+")
 
 
-# The cache of a model's replies, on the caller's disk: a folder for a task, a file for a reply.
-
-
 def load_replies(directory: Path) -> dict[str, CachedReply]:
-    """Whatever is unreadable is asked for again."""
+    """Return the saved replies by key. An unreadable one is skipped, and so requested again."""
     replies = {}
     for file in directory.glob("*.json"):
         with suppress(OSError, msgspec.DecodeError):
@@ -48,98 +38,114 @@ def load_replies(directory: Path) -> dict[str, CachedReply]:
 
 
 def save_replies(directory: Path, replies: Mapping[str, CachedReply]) -> None:
+    """Write one file for each reply. The keys come from a worker, so their form is checked."""
     for key in filter(_KEY.fullmatch, replies):
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_whole(directory / f"{key}.json", msgspec.json.encode(replies[key]))
 
 
-# Making runs comparable: they share the model's replies, and so their first drafts.
+class CachingClient(ModelClient):
+    """A client that answers the nth identical request of a run with the nth cached reply.
 
-
-class CachingCaller(Caller):
-    """Keeps replies by request and draw: the nth time that a run asks, it gets the nth reply.
-
-    A reply from the cache is recorded at its price, so that it uses up the arm's budget too.
+    A cached reply is recorded at its full price, so it counts towards the method's budget. The
+    cache wraps the client and not the `Model`, so that neither a retry nor a `max_tokens` lowered
+    by the budget changes which reply a request gets.
     """
 
     def __init__(
         self, settings: Settings, recorder: Recorder, known: Mapping[str, CachedReply]
     ) -> None:
         super().__init__(settings, recorder)
-        self.new: dict[str, CachedReply] = {}
-        self._seconds_by_replayed_call: dict[int, float] = {}
+        self.new: dict[str, CachedReply] = {}  # Replies that were not in `known`.
         self._known = known
-        self._draws: Counter[bytes] = Counter()
-        self._drawing = threading.Lock()
+        self._seconds_by_replayed_call: dict[int, float] = {}
+        self._count_by_request: Counter[bytes] = Counter()
+        self._count_lock = threading.Lock()
 
-    def call(self, job: CallContext, wanted: ModelAsked, parameters: dict[str, Any]) -> ModelCall:
-        key = self._key(wanted, parameters)
+    def call(self, context: CallContext, request: ModelRequest, event: ModelAsked) -> ModelCall:
+        key = self._next_key(request)
         if key in self._known:
-            return self._replay(job, wanted, self._known[key])
-        began = time.monotonic()
-        call = super().call(job, wanted, parameters)
-        assert call.replied
-        reply, seconds = call.replied, round(time.monotonic() - began, 3)
-        # What this run's budget cut short is no answer for a run that can afford more.
-        if reply.stop_reason != "max_tokens" or call.asked.max_tokens == wanted.max_tokens:
+            return self._replay(context, event, self._known[key])
+        started = time.monotonic()
+        call = super().call(context, request, event)
+        seconds = round(time.monotonic() - started, 3)
+        reply = call.replied
+        assert reply
+        # A reply that this run's budget cut short would be wrong for a run that can afford more.
+        limited_by_budget = call.asked.max_tokens < request.max_tokens
+        if not (limited_by_budget and reply.stop_reason == FinishReason.MAX_TOKENS):
             self.new[key] = CachedReply(reply.content, reply.stop_reason, reply.usage, seconds)
         return call
 
     def spent_usd(self) -> float:
-        """A call without an answer counts at its worst case."""
-        return sum(
-            (call.replied.cost_usd if call.replied else call.asked.reserved_usd) or 0.0
-            for number, call in list(self.recorder.state.calls.items())
-            if number not in self._seconds_by_replayed_call
-        )
+        """Return the cost of the uncached calls, counting an unanswered one at its worst case."""
+        total = 0.0
+        for number, call in list(self.recorder.state.calls.items()):
+            if number not in self._seconds_by_replayed_call:
+                cost = call.replied.cost_usd if call.replied else call.asked.reserved_usd
+                total += cost or 0.0
+        return total
 
     def replayed_seconds(self) -> float:
-        """Branches of one expansion run side by side, after its branch 0."""
-        seconds: defaultdict[int | None, defaultdict[int, float]]
-        seconds = defaultdict(lambda: defaultdict(float))
-        for number, taken in self._seconds_by_replayed_call.items():
+        """Return the time that the cached replies would have taken.
+
+        Within an expansion, branch 0 runs first and the other branches then run in parallel.
+        """
+        expansions: defaultdict[int | None, dict[int, float]] = defaultdict(dict)
+        for number, seconds in self._seconds_by_replayed_call.items():
             asked = self.recorder.state.calls[number].asked
-            seconds[asked.expansion][asked.branch] += taken
-        return sum(each.pop(0, 0) + max(each.values(), default=0) for each in seconds.values())
+            seconds_by_branch = expansions[asked.expansion]
+            seconds_by_branch[asked.branch] = seconds_by_branch.get(asked.branch, 0) + seconds
+        total = 0.0
+        for seconds_by_branch in expansions.values():
+            total += seconds_by_branch.pop(0, 0)
+            total += max(seconds_by_branch.values(), default=0)
+        return total
 
-    def _key(self, wanted: ModelAsked, parameters: dict[str, Any]) -> str:
-        endpoint = os.environ.get("ANTHROPIC_BASE_URL", "")  # Local servers take any model's name.
-        request = (endpoint, wanted.model, wanted.max_tokens, self.settings.seed, parameters)
-        digest = hashlib.sha256(msgspec.json.encode(request, order="sorted")).digest()
-        with self._drawing:
-            self._draws[digest] += 1
-            return f"{digest.hex()[:32]}-{self._draws[digest]}"
+    def _next_key(self, request: ModelRequest) -> str:
+        """Count the request, and return its hash followed by that count."""
+        # Local servers accept any model name, so the name alone does not identify the model.
+        endpoint = os.environ.get(self.model.endpoint_variable, "")
+        prompt = self.model.encode(request)
+        identity = (endpoint, request.model, request.max_tokens, self.settings.seed, prompt)
+        digest = hashlib.sha256(msgspec.json.encode(identity, order="sorted")).digest()
+        with self._count_lock:
+            self._count_by_request[digest] += 1
+            return f"{digest.hex()[:32]}-{self._count_by_request[digest]}"
 
-    def _replay(self, job: CallContext, wanted: ModelAsked, reply: CachedReply) -> ModelCall:
-        asked = self._cost_tracker.reserve(wanted, job.check)
-        if reply.usage.output > asked.max_tokens:
-            usage = msgspec.structs.replace(reply.usage, output=asked.max_tokens)
-            reply = CachedReply([], "max_tokens", usage, reply.seconds)
-        self._seconds_by_replayed_call[asked.call] = reply.seconds
-        replied = self._cost_tracker.settle(asked, reply.content, reply.stop_reason, reply.usage)
-        return ModelCall(asked, replied)
+    def _replay(self, context: CallContext, event: ModelAsked, cached: CachedReply) -> ModelCall:
+        asked = self.cost_tracker.reserve(event, context.check)
+        if cached.usage.output > asked.max_tokens:  # This run's budget would have cut it short.
+            usage = msgspec.structs.replace(cached.usage, output=asked.max_tokens)
+            reply = ModelReply([], FinishReason.MAX_TOKENS.value, usage)
+        else:
+            reply = ModelReply(cached.content, cached.stop_reason, cached.usage)
+        self._seconds_by_replayed_call[asked.call] = cached.seconds
+        return ModelCall(asked, self.cost_tracker.settle(asked, reply))
 
 
-@dataclass
 class _MatchedProposer:
-    model: ModelProposer
-    blind: bool
-    name: str = ModelProposer.name
-    traits: ProposerTraits = LLM_BASED
+    """The LLM proposer, with a first request that is the same under every strategy."""
+
+    name = ModelProposer.name
+    traits = LLM_BASED
+
+    def __init__(self, proposer: ModelProposer, blind: bool) -> None:
+        self._proposer = proposer
+        self._blind = blind
 
     def propose(self, request: ProposalRequest) -> Batch:
-        if request.expansion == 0:  # A wide search would begin with a list of diagnoses.
+        if request.expansion == 0:  # A wide search would otherwise start by listing diagnoses.
             request = replace(request, style=Style.INDEPENDENT)
-        elif self.blind:
+        elif self._blind:
             request = replace(request, style=Style.BLIND, tried=(), lessons=())
-        return self.model.propose(request)
+        return self._proposer.propose(request)
 
 
-def matched(caller: CachingCaller, blind: bool, config: SearchConfig) -> SearchConfig:
-    def match(proposer: Proposer) -> Proposer:
-        if not isinstance(proposer, ModelProposer):
-            return proposer
-        proposer.session.caller = caller
-        return _MatchedProposer(proposer, blind)
-
-    return replace(config, proposers=list(map(match, config.proposers)))
+def match_first_drafts(config: SearchConfig, blind: bool) -> SearchConfig:
+    """Return a config whose first drafts other methods share. `blind` hides later test results."""
+    proposers = [
+        _MatchedProposer(proposer, blind) if isinstance(proposer, ModelProposer) else proposer
+        for proposer in config.proposers
+    ]
+    return replace(config, proposers=proposers)

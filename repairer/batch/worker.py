@@ -19,7 +19,7 @@ from repairer import __version__
 from repairer.api import Delivery, Session
 from repairer.batch.environments import environment
 from repairer.batch.messages import Assignment, Outcome
-from repairer.batch.reply_cache import CachingCaller, matched
+from repairer.batch.reply_cache import CachingClient, match_first_drafts
 from repairer.batch.transfer import (
     check_out,
     is_cloned,
@@ -69,10 +69,11 @@ def _search(assignment: Assignment, scratch: Path) -> Outcome:
     run.shares_baseline = task.shares_baseline
     session = Session()
     on_ending_signal(session.interrupt)
-    caller = CachingCaller(settings, run.recorder, assignment.replies)
+    client = CachingClient(settings, run.recorder, assignment.replies)
     body: CommandFunction = fix if task.patch is None else partial(verify, data=task.patch)
     if task.matching:
-        body = partial(fix, adjust=partial(matched, caller, task.matching.blind))
+        adjust = partial(match_first_drafts, blind=task.matching.blind)
+        body = partial(fix, adjust=adjust, client=client)
     # With --committed, a source archive already holds only the commit.
     committed = task.committed and not assignment.source_archive
     result = session.complete(run, body, Delivery(committed=committed, publishing=task.publishing))
@@ -83,10 +84,10 @@ def _search(assignment: Assignment, scratch: Path) -> Outcome:
     )
     return Outcome(
         result,
-        spent_usd=caller.spent_usd(),
+        spent_usd=client.spent_usd(),
         hit_total_cap=ran_out_of_money and settings.max_cost < requested.max_cost and not verified,
-        replayed_seconds=caller.replayed_seconds(),
-        replies=dict(caller.new),
+        replayed_seconds=client.replayed_seconds(),
+        replies=dict(client.new),
         undelivered=verified and not result.patch_file,
     )
 

@@ -11,14 +11,15 @@ from msgspec.structs import replace
 
 from repairer.batch.environments import cache_dir
 from repairer.batch.messages import BatchTask, Outcome
-from repairer.batch.reply_cache import CachingCaller, load_replies, save_replies
+from repairer.batch.reply_cache import CachingClient, load_replies, save_replies
 from repairer.batch.scheduler import Dispatcher
 from repairer.bench import report
 from repairer.bench.report import Estimate, mean_by_task
 from repairer.bench.run import Bench, Method, Trial
 from repairer.bench.suite import BenchTask, Case, digest
 from repairer.llm.client import CallContext, CallFailed
-from repairer.propose.model.agent import CachedPrefix, Conversation, text_block
+from repairer.llm.protocol import text_block
+from repairer.propose.model.agent import CachedPrefix, Conversation
 from repairer.propose.model.prompts import GUIDANCE
 from repairer.propose.model.untrusted_text import Redactor, as_data, public_diff
 from repairer.record.events import ROOT
@@ -89,10 +90,10 @@ def rewrite(
     context = CallContext(Cancel(), lambda: 0 if dispatcher.interrupted else _SECONDS)
     with tempfile.TemporaryDirectory(prefix="repairer-tune-") as scratch:
         recorder = Recorder(Path(scratch, RECORD_NAME))
-        caller = CachingCaller(replace(settings, max_cost=allowance), recorder, load_replies(cache))
+        client = CachingClient(replace(settings, max_cost=allowance), recorder, load_replies(cache))
         dispatcher.journal.begin(journal_task, allowance)
         try:
-            conversation = Conversation(caller, context, cached_prefix, "tune")
+            conversation = Conversation(client, context, cached_prefix, "tune")
             conversation.send([text_block(_FEEDBACK)])
             found = _NEW_TEXT.findall(conversation.send([text_block(_REFINE)]).text)
         except CallFailed:
@@ -104,8 +105,8 @@ def rewrite(
             raise
         finally:
             recorder.close()
-            save_replies(cache, caller.new)
-            spent = Outcome.of(Stop(StopReason.FRONTIER_EMPTY, ""), caller.spent_usd())
+            save_replies(cache, client.new)
+            spent = Outcome.of(Stop(StopReason.FRONTIER_EMPTY, ""), client.spent_usd())
             dispatcher.journal.end(journal_task, allowance, spent)
     new = found[-1].strip() if found else ""
     return new if 0 < len(new) <= _MAX_INSTRUCTION_CHARS else None

@@ -26,7 +26,7 @@ from repairer.cli.batch import BatchOptions, ProgressBar, open_dispatcher, task_
 from repairer.cli.output import say, say_json
 from repairer.cli.runs import chosen_record
 from repairer.files import absolute
-from repairer.llm.anthropic import has_credentials
+from repairer.llm import has_credentials
 from repairer.llm.budget import check_prices, price_of
 from repairer.patch.apply import read_patch
 from repairer.patch.patch import PatchError

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from repairer.cli.output import say
 from repairer.files import absolute
-from repairer.llm.anthropic import has_credentials
+from repairer.llm import has_credentials
 from repairer.record.events import Event, Noted
 from repairer.run.run import Run
 from repairer.run.sandbox import make_sandbox, requires_image

@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 from repairer.cli.output import has_terminal, say, say_all, say_json
 from repairer.cli.progress import PrintedWarnings
 from repairer.files import absolute
+from repairer.propose.model.memory import Memory
 from repairer.record.log import RECORD_NAME, RecordReader, damaged, is_live, load_state
 from repairer.record.runs import PATCH_NAME, RunSummary, find_record, list_runs, runs_dir_of
 from repairer.record.state import RunState
@@ -19,7 +20,6 @@ from repairer.report.page import page
 from repairer.report.progress import event_line
 from repairer.report.summary import summary
 from repairer.run.apply import apply_run
-from repairer.run.memory import Memory
 from repairer.run.setup import CACHE_DIR
 from repairer.stops import bad_input
 from repairer.text import count

@@ -1,4 +1,4 @@
-"""The Anthropic API: credentials, errors and one streamed request."""
+"""The `Model` for Anthropic's Messages API: credentials, prices, requests and errors."""
 
 import base64
 import re
@@ -7,63 +7,89 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from enum import Enum, auto
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
-from repairer.llm.budget import most_tokens
-from repairer.record.events import ModelAsked, Usage
+from repairer.llm.protocol import (
+    ApiError,
+    ApiErrorKind,
+    Block,
+    ModelReply,
+    ModelRequest,
+    PendingReply,
+    Price,
+    token_ceiling,
+)
+from repairer.masking import SHORTEST_SECRET
+from repairer.record.events import Usage
 from repairer.text import one_line
 
 if TYPE_CHECKING:
     from anthropic import Anthropic, APIStatusError
     from anthropic.types import Message
 
-_TOKENS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_IDENTITY_TOKEN")
-_USER_INFO = re.compile(r"//([^/@:]*)(?::([^/]*))?@")
-
-# Local servers take any key, so people set "none" or "ollama". Masking those would mangle prose.
-SHORTEST_SECRET = 8
+KEY_VARIABLE = "ANTHROPIC_API_KEY"
+_ENDPOINT_VARIABLE = "ANTHROPIC_BASE_URL"
+_SECRET_VARIABLES = (KEY_VARIABLE, "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_IDENTITY_TOKEN")
+_URL_LOGIN = re.compile(r"//([^/@:]*)(?::([^/]*))?@")
 
 DEFAULT_MODEL = "claude-opus-5-6"
-STAND_IN_MODEL = "claude-opus-5-5"  # The same price, without the need for data retention.
+_FALLBACK_MODEL = "claude-opus-5-5"  # It has the same price and does not require data retention.
 
-# There is no error code for a full context. These cover Anthropic, llama.cpp, vLLM and proxies.
+_CACHE_CONTROL = {"type": "ephemeral"}
+_CACHE_WRITE_FACTOR = 1.25  # For the five-minute cache, the only one that we use.
+
+# There is no error code for a full context. This covers Anthropic, llama.cpp, vLLM and proxies.
 _OVERFLOW = re.compile(r"too long|context[ _](size|length|window|limit)|maximum context", re.I)
 _BILLING = re.compile(r"credit balance|usage limit|spend(ing)? limit", re.I)
 
-# Thinking is billed but may not be streamed, so a broken stream's output is bounded by its
-# duration, at several times the pace of a large model.
-_MOST_TOKENS_PER_SECOND = 300
+# Thinking is billed but may not be streamed, so the output of a broken stream is estimated from
+# its duration, at several times the speed of a large model.
+_MAX_TOKENS_PER_SECOND = 300
 
-_FIELDS_BY_BLOCK = {"text": ("type", "text"), "tool_use": ("type", "id", "name", "input")}
+# The API rejects other fields when these blocks are sent back.
+_FIELDS_BY_BLOCK_TYPE = {"text": ("type", "text"), "tool_use": ("type", "id", "name", "input")}
 
 
-# What the environment says about access to a model, read without importing the SDK.
+def _price(input_rate: float, output_rate: float, cache_read_rate: float) -> Price:
+    return Price(input_rate, output_rate, cache_read_rate, input_rate * _CACHE_WRITE_FACTOR)
+
+
+# List prices of December 2026. genai-prices does not know the 5.6 models, our default among them.
+_PRICE_BY_MODEL = {
+    "claude-opus-5-6": _price(4, 20, 0.20),
+    "claude-opus-5-5": _price(4, 20, 0.20),
+    "claude-sonnet-5-6": _price(2, 10, 0.10),
+    "claude-sonnet-5-5": _price(2, 10, 0.10),
+    "claude-haiku-5-5": replace(
+        _price(0.10, 0.50, 0.01), long_prompt_tokens=100_000, long_prompt_factor=5
+    ),
+    "claude-fable-5-2": _price(8, 40, 0.20),
+}
 
 
 def has_credentials(environ: Mapping[str, str]) -> bool:
-    """Whether the user has chosen a credential in this environment.
+    """Return whether the user has chosen a credential in this environment.
 
     A profile on disk counts only if ANTHROPIC_PROFILE names it, and an endpoint only with a key:
-    another tool's login or proxy is no consent to send code and spend money.
+    another tool's login or proxy is not consent to send code and spend money.
     """
 
-    def is_set(*names: str) -> bool:
+    def any_set(*names: str) -> bool:
         return any(environ.get(f"ANTHROPIC_{name}", "").strip() for name in names)
 
-    return is_set("API_KEY", "AUTH_TOKEN", "PROFILE") or (
-        is_set("FEDERATION_RULE_ID")
-        and is_set("ORGANIZATION_ID")
-        and is_set("IDENTITY_TOKEN", "IDENTITY_TOKEN_FILE")
+    return any_set("API_KEY", "AUTH_TOKEN", "PROFILE") or (
+        any_set("FEDERATION_RULE_ID")
+        and any_set("ORGANIZATION_ID")
+        and any_set("IDENTITY_TOKEN", "IDENTITY_TOKEN_FILE")
     )
 
 
 def secret_values(environ: Mapping[str, str]) -> list[str]:
-    """What the record must never hold, the longest first because one may contain another."""
-    values = [environ.get(name, "").strip() for name in _TOKENS]
-    if login := _USER_INFO.search(environ.get("ANTHROPIC_BASE_URL", "")):
+    """Return the credentials to mask, longest first because one may contain another."""
+    values = [environ.get(name, "").strip() for name in _SECRET_VARIABLES]
+    if login := _URL_LOGIN.search(environ.get(_ENDPOINT_VARIABLE, "")):
         user, password = login[1], login[2] or ""
         basic = base64.b64encode(unquote(f"{user}:{password}").encode(errors="replace")).decode()
         values += [password or user, unquote(password or user), login[0][2:], basic]
@@ -74,196 +100,222 @@ def secret_values(environ: Mapping[str, str]) -> list[str]:
     return sorted(long_enough, key=lambda value: (-len(value), value))
 
 
-# What each error from the SDK means for the search.
+class AnthropicModel:
+    """The Messages API, through the `anthropic` SDK."""
 
-
-class ApiErrorKind(Enum):
-    TRANSIENT = auto()  # Worth another attempt.
-    UNREACHABLE = auto()  # Likewise, but if it lasts the model is lost.
-    OVERFLOW = auto()  # A smaller prompt may do.
-    REJECTED = auto()  # This request will never do.
-    FATAL = auto()  # No request will.
-
-
-@dataclass(frozen=True)
-class ApiError:
-    kind: ApiErrorKind
-    message: str  # For REJECTED and FATAL, a whole sentence with the remedy.
-    retry_after: float | None = None
-    maybe_billed: bool = False  # Even though no reply had started.
-
-
-def classify(error: Exception, model: str) -> ApiError:
-    import anthropic
-    import httpx2
-
-    if isinstance(error, anthropic.APIStatusError):
-        return _from_status(error, model)
-    if isinstance(error, anthropic.APIConnectionError):
-        cause = error.__cause__
-        # The SDK refuses a key with a line break itself. httpx2's message would quote the header.
-        if isinstance(cause, httpx2.LocalProtocolError) or "control character" in str(error):
-            return _bad_setup("a header holds a character that HTTP forbids")
-        reason = one_line(str(cause or error)).rstrip(".")
-        unsent = httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.UnsupportedProtocol
-        if isinstance(cause, unsent | httpx2.ProxyError):
-            return ApiError(ApiErrorKind.UNREACHABLE, reason)
-        return ApiError(
-            ApiErrorKind.TRANSIENT, f"the connection broke: {reason}", maybe_billed=True
-        )
-    if isinstance(error, anthropic.AnthropicError | httpx2.InvalidURL | UnicodeError | TypeError):
-        return _bad_setup(one_line(str(error), 200).rstrip("."))
-    return ApiError(
-        ApiErrorKind.TRANSIENT, f"the reply was malformed: {one_line(repr(error))}", None, True
-    )
-
-
-def _bad_setup(reason: str) -> ApiError:
-    remedy = "check ANTHROPIC_API_KEY and ANTHROPIC_BASE_URL"
-    return ApiError(
-        ApiErrorKind.FATAL, f"The model's client could not be set up ({reason}); {remedy}."
-    )
-
-
-def _from_status(error: "APIStatusError", model: str) -> ApiError:
-    status = error.status_code
-    said = one_line(str(error.api_message or error.message), 200).rstrip(".")
-    capped = "spend_limit" in (error.error_code or "") or error.type == "billing_error"
-    if capped or status == 402 or (status == 400 and _BILLING.search(said)):
-        remedy = "raise the limit or add credit in the account's console"
-        return ApiError(
-            ApiErrorKind.FATAL, f"The account has reached its spend limit ({said}); {remedy}."
-        )
-    if status == 401:
-        remedy = "set ANTHROPIC_API_KEY to a valid one"
-        return ApiError(
-            ApiErrorKind.FATAL, f"The model's endpoint refused the key ({said}); {remedy}."
-        )
-    if status == 413 or (status != 429 and _OVERFLOW.search(said)):
-        return ApiError(ApiErrorKind.OVERFLOW, said)
-    if status in (403, 404) or "retention" in said.lower():
-        stand_in = model == DEFAULT_MODEL or "retention" in said.lower()
-        remedy = f"use --model {STAND_IN_MODEL}" if stand_in else "name another with --model"
-        if status == 404:
-            remedy += ", or check ANTHROPIC_BASE_URL"
-        return ApiError(
-            ApiErrorKind.FATAL, f"{model} is not open to this account ({said}); {remedy}."
-        )
-    if status in (200, 408, 409, 429) or status >= 500:  # 200 is an error in mid-stream.
-        where = "in mid-stream" if status == 200 else f"status {status}"
-        return ApiError(ApiErrorKind.TRANSIENT, f"{said}, {where}", _retry_after(error))
-    remedy = "check --model, --effort and ANTHROPIC_BASE_URL"
-    return ApiError(ApiErrorKind.REJECTED, f"{model} refused the request ({said}); {remedy}.")
-
-
-def _retry_after(error: "APIStatusError") -> float | None:
-    for header, seconds in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        value = error.response.headers.get(header, "")
-        if re.fullmatch(r"\d+(\.\d*)?", value):
-            return float(value) * seconds
-    return None
-
-
-# One streamed attempt through the SDK, on a thread of its own so that it can be abandoned.
-
-
-class Endpoint:
-    """The SDK's client, made at the first call: its import takes two seconds."""
+    endpoint_variable = _ENDPOINT_VARIABLE
+    cache_write_factor = _CACHE_WRITE_FACTOR
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._client: Anthropic | None = None
 
-    def client(self) -> "Anthropic":
+    def price(self, model: str) -> Price | None:
+        without_date = re.sub(r"-\d{8}$", "", model)
+        return _PRICE_BY_MODEL.get(without_date)
+
+    def encode(self, request: ModelRequest) -> dict[str, Any]:
+        first_message, *later_messages = request.messages
+        shared_block, *other_blocks = first_message["content"]
+        content = [{**shared_block, "cache_control": _CACHE_CONTROL}, *other_blocks]
+        parameters: dict[str, Any] = {
+            "system": request.system,
+            "messages": [{**first_message, "content": content}, *later_messages],
+        }
+        if request.tools:
+            parameters["tools"] = [{**tool, "strict": True} for tool in request.tools]
+        if later_messages:
+            # A cache write costs extra, so a conversation is cached only from its second turn.
+            parameters["cache_control"] = _CACHE_CONTROL
+        if request.effort:
+            parameters["output_config"] = {"effort": request.effort}
+        return parameters
+
+    def send(self, request: ModelRequest, on_start: Callable[[], None]) -> PendingReply:
+        return _Stream(self._get_client, request, self.encode(request), on_start)
+
+    def _get_client(self) -> "Anthropic":
+        """Return the SDK's client, created on first use because the import takes two seconds."""
         with self._lock:
             if self._client is None:
                 import anthropic
 
-                # The SDK's own retries would be unrecorded, unbudgeted and deaf to a cancel.
+                # The SDK's own retries would not be recorded, budgeted or cancellable.
                 self._client = anthropic.Anthropic(max_retries=0)
             return self._client
 
 
-class ApiRequest:
+class _Stream:
+    """One streamed request. It runs on its own thread so that it can be abandoned."""
+
     def __init__(
-        self, endpoint: Endpoint, parameters: dict[str, Any], on_start: Callable[[], None]
+        self,
+        get_client: Callable[[], "Anthropic"],
+        request: ModelRequest,
+        parameters: dict[str, Any],
+        on_start: Callable[[], None],
     ) -> None:
         self.done = threading.Event()
-        self.fault: ApiError | None = None
+        self._get_client = get_client
+        self._request = request
+        self._parameters = parameters
+        self._on_start = on_start
         self._message: Message | None = None
+        self._error: ApiError | None = None
         self._sent_at: float | None = None
         self._socket: socket.socket | None = None
-        self._abandoned = False
-        arguments = (endpoint, parameters, on_start)
-        threading.Thread(target=self._run, args=arguments, name="model call", daemon=True).start()
+        self._closed = False
+        threading.Thread(target=self._run, name="model call", daemon=True).start()
 
-    def abandon(self) -> None:
-        """Hangs up, which stops the billing. Closing alone would not wake the blocked reader."""
-        self._abandoned = True
+    def close(self) -> ModelReply:
+        self._closed = True
+        # Disconnecting stops the billing. Unlike closing, a shutdown wakes the blocked reader.
         if connection := self._socket:
             with suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
+        return ModelReply(self._content(), self._stop_reason(), self._usage(), self._error)
 
-    @property
-    def stop_reason(self) -> str | None:
-        return self._message.stop_reason if self._message else None
-
-    @property
-    def content(self) -> list[dict[str, Any]]:
-        """The blocks so far, in the form in which the API takes them back."""
-        blocks = []
-        for block in list(self._message.content or ()) if self._message else ():
-            fields = block.to_dict(warnings=False)
-            kept = _FIELDS_BY_BLOCK.get(block.type, fields)
-            blocks.append({name: fields[name] for name in kept if name in fields})
-        return blocks
-
-    def usage(self, asked: ModelAsked) -> Usage:
-        """What was billed; for an attempt that did not finish, the most that may have been."""
-        unbilled = self.fault is not None and not self.fault.maybe_billed
-        if self._sent_at is None or (self._message is None and unbilled):
-            return Usage()
-        told = self._message.usage if self._message else None
-        if told and told.output_tokens and self.stop_reason:
-            output = told.output_tokens
-        else:
-            unseen = round((time.monotonic() - self._sent_at) * _MOST_TOKENS_PER_SECOND)
-            output = min(asked.max_tokens, most_tokens(self.content) + unseen)
-        if told is None:
-            return Usage(cache_write=asked.prompt_tokens, output=output)
-        read, written = told.cache_read_input_tokens, told.cache_creation_input_tokens
-        return Usage(told.input_tokens or 0, output, read or 0, written or 0)
-
-    def _run(
-        self, endpoint: Endpoint, parameters: dict[str, Any], on_start: Callable[[], None]
-    ) -> None:
+    def _run(self) -> None:
         try:
-            self._stream(endpoint.client(), parameters, on_start)
-            if self.stop_reason is None:
-                self.fault = ApiError(
-                    ApiErrorKind.TRANSIENT, "the stream ended early", maybe_billed=True
-                )
+            self._read(self._get_client())
+            if self._stop_reason() is None:
+                self._error = _broken_reply("the stream ended early")
         except Exception as error:
-            if self.stop_reason is None:
-                self.fault = classify(error, parameters["model"])
+            if self._stop_reason() is None:
+                self._error = _classify(error, self._request.model)
         finally:
             self.done.set()
 
-    def _stream(
-        self, client: "Anthropic", parameters: dict[str, Any], on_start: Callable[[], None]
-    ) -> None:
-        if self._abandoned:
+    def _read(self, client: "Anthropic") -> None:
+        if self._closed:
             return
         self._sent_at = time.monotonic()
-        with client.messages.stream(**parameters) as stream:
+        with client.messages.stream(
+            model=self._request.model, max_tokens=self._request.max_tokens, **self._parameters
+        ) as stream:
             if network := stream.response.extensions.get("network_stream"):
                 self._socket = network.get_extra_info("socket")
             try:
-                while not self._abandoned and (event := next(stream, None)):
+                while not self._closed and (event := next(stream, None)):
                     if event.type == "message_start":
                         self._message = stream.current_message_snapshot
-                        on_start()
+                        self._on_start()
                     elif event.type == "message_stop":
-                        self._socket = None  # It goes back to the pool, for another call.
+                        self._socket = (
+                            None  # It returns to the pool, where another call may use it.
+                        )
             finally:
                 self._socket = None
+
+    def _stop_reason(self) -> str | None:
+        return self._message.stop_reason if self._message else None
+
+    def _content(self) -> list[Block]:
+        """Return the blocks received so far, in the form in which the API accepts them back."""
+        if self._message is None:
+            return []
+        blocks = []
+        for block in list(self._message.content or ()):  # The reading thread may still append.
+            fields = block.to_dict(warnings=False)
+            kept = _FIELDS_BY_BLOCK_TYPE.get(block.type, fields)
+            blocks.append({name: fields[name] for name in kept if name in fields})
+        return blocks
+
+    def _usage(self) -> Usage:
+        """Return what was billed or, if the reply did not end, the most that may have been."""
+        unbilled = self._error is not None and not self._error.maybe_billed
+        if self._sent_at is None or (self._message is None and unbilled):
+            return Usage()
+        reported = self._message.usage if self._message else None
+        if reported and reported.output_tokens and self._stop_reason():
+            output = reported.output_tokens
+        else:
+            unseen = round((time.monotonic() - self._sent_at) * _MAX_TOKENS_PER_SECOND)
+            output = min(self._request.max_tokens, token_ceiling(self._content()) + unseen)
+        if reported is None:
+            return Usage(cache_write=self._request.prompt_tokens, output=output)
+        return Usage(
+            input=reported.input_tokens or 0,
+            output=output,
+            cache_read=reported.cache_read_input_tokens or 0,
+            cache_write=reported.cache_creation_input_tokens or 0,
+        )
+
+
+def _classify(error: Exception, model: str) -> ApiError:
+    """Convert an exception from the SDK to an `ApiError`."""
+    import anthropic
+    import httpx2
+
+    if isinstance(error, anthropic.APIStatusError):
+        return _classify_status(error, model)
+    if isinstance(error, anthropic.APIConnectionError):
+        cause = error.__cause__
+        # The SDK itself rejects a key with a line break. httpx2's message would quote the header.
+        if isinstance(cause, httpx2.LocalProtocolError) or "control character" in str(error):
+            return _bad_setup("a header contains a character that HTTP forbids")
+        reason = one_line(str(cause or error)).rstrip(".")
+        never_sent = httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.UnsupportedProtocol
+        if isinstance(cause, never_sent | httpx2.ProxyError):
+            return ApiError(ApiErrorKind.UNREACHABLE, reason)
+        return _broken_reply(f"the connection broke: {reason}")
+    if isinstance(error, anthropic.AnthropicError | httpx2.InvalidURL | UnicodeError | TypeError):
+        return _bad_setup(one_line(str(error), 200).rstrip("."))
+    return _broken_reply(f"the reply was malformed: {one_line(repr(error))}")
+
+
+def _classify_status(error: "APIStatusError", model: str) -> ApiError:
+    status = error.status_code
+    reason = one_line(str(error.api_message or error.message), 200).rstrip(".")
+    capped = "spend_limit" in (error.error_code or "") or error.type == "billing_error"
+    if capped or status == 402 or (status == 400 and _BILLING.search(reason)):
+        return _fatal(
+            f"The account has reached its spend limit ({reason}); "
+            "raise the limit or add credit in the account's console."
+        )
+    if status == 401:
+        return _fatal(
+            f"The model's endpoint refused the key ({reason}); set {KEY_VARIABLE} to a valid one."
+        )
+    if status == 413 or (status != 429 and _OVERFLOW.search(reason)):
+        return ApiError(ApiErrorKind.OVERFLOW, reason)
+    needs_retention = "retention" in reason.lower()
+    if status in (403, 404) or needs_retention:
+        if model == DEFAULT_MODEL or needs_retention:
+            remedy = f"use --model {_FALLBACK_MODEL}"
+        else:
+            remedy = "name another with --model"
+        if status == 404:
+            remedy += f", or check {_ENDPOINT_VARIABLE}"
+        return _fatal(f"{model} is not available to this account ({reason}); {remedy}.")
+    if status in (200, 408, 409, 429) or status >= 500:  # An error in mid-stream has status 200.
+        where = "in mid-stream" if status == 200 else f"status {status}"
+        return ApiError(ApiErrorKind.TRANSIENT, f"{reason}, {where}", _retry_after(error))
+    return ApiError(
+        ApiErrorKind.REJECTED,
+        f"{model} refused the request ({reason}); "
+        f"check --model, --effort and {_ENDPOINT_VARIABLE}.",
+    )
+
+
+def _retry_after(error: "APIStatusError") -> float | None:
+    for header, seconds_per_unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        value = error.response.headers.get(header, "")
+        if re.fullmatch(r"\d+(\.\d*)?", value):
+            return float(value) * seconds_per_unit
+    return None
+
+
+def _bad_setup(reason: str) -> ApiError:
+    return _fatal(
+        f"The model's client could not be set up ({reason}); "
+        f"check {KEY_VARIABLE} and {_ENDPOINT_VARIABLE}."
+    )
+
+
+def _fatal(message: str) -> ApiError:
+    return ApiError(ApiErrorKind.FATAL, message)
+
+
+def _broken_reply(reason: str) -> ApiError:
+    return ApiError(ApiErrorKind.TRANSIENT, reason, maybe_billed=True)

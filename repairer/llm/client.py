@@ -1,15 +1,15 @@
-"""Calls a model within the budget, with retries and escalation to a stronger model."""
+"""Calls a model within the budget, with retries, and escalates to a stronger model."""
 
 import random
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
-from msgspec.structs import replace
+import msgspec
 
-from repairer.llm.anthropic import ApiError, ApiErrorKind, ApiRequest, Endpoint
+from repairer.llm import get_model
 from repairer.llm.budget import POLL_SECONDS, CostTracker
+from repairer.llm.protocol import ApiError, ApiErrorKind, Model, ModelRequest
 from repairer.record.events import ModelAsked
 from repairer.record.log import Recorder
 from repairer.record.state import Expansion, ModelCall, advances
@@ -17,63 +17,41 @@ from repairer.settings.model import Settings
 from repairer.stops import Stop, StopReason
 from repairer_sandboxes.cancel import Cancel
 
-# A draft and one revision: a model that gains nothing from its own failure seldom does later.
+# A draft and one revision. A model that does not improve on its own failure seldom does so later.
 STALL_EXPANSIONS = 2
 
 ATTEMPTS = 5
 FIRST_BACKOFF_SECONDS = 0.5  # It doubles, so five attempts span about eight seconds.
-_FAILED_CALLS_IN_A_ROW = 2  # One may be a bad moment; a second is an outage.
-
-
-# Which of `--model A,B` is at work. It follows from the record, so a resumed run agrees.
-
-
-def current_model(models: Sequence[str], expansions: Iterable[Expansion]) -> str:
-    stage = unimproved = 0
-    for expansion, advanced in advances(each for each in expansions if each.calls):
-        used = {call.asked.model for call in expansion.calls}
-        highest = max((i for i, model in enumerate(models) if model in used), default=-1)
-        if highest > stage:
-            stage, unimproved = highest, 0  # A late verdict never moves it back down.
-        if highest == stage and expansion.settled:
-            unimproved = 0 if advanced else unimproved + 1
-        if unimproved >= STALL_EXPANSIONS and stage + 1 < len(models):
-            stage, unimproved = stage + 1, 0
-    return models[stage]
-
-
-# Calling the model: within the budget, on the record, with retries, and cancellably.
+_MAX_CONSECUTIVE_FAILURES = 2  # One failed call may be bad luck; a second is an outage.
 
 
 class CallFailed(Exception):
-    """This conversation cannot go on, though another may do better."""
+    """This conversation cannot continue, although another may succeed."""
 
     def __init__(self, message: str, *, unusable: bool = False) -> None:
         super().__init__(message)
-        self.unusable = unusable  # A reply came, but was of no use.
+        self.unusable = unusable  # Whether the model replied, but with nothing usable.
 
 
 class ContextFull(CallFailed):
-    pass
+    """The conversation does not fit in the model's context window."""
 
 
 @dataclass(frozen=True)
 class CallContext:
-    """On whose behalf calls are made, and what ends them."""
+    """The part of the search that model calls belong to, with its cancellation and deadline."""
 
     cancel: Cancel
     seconds_left: Callable[[], float]
     node: int | None = None
     expansion: int | None = None
-    earlier_calls: tuple[ModelCall, ...] = ()  # Made before a resumption; they are not repeated.
-
-    def afresh(self) -> "CallContext":
-        return CallContext(self.cancel, self.seconds_left, self.node, self.expansion)
+    earlier_calls: tuple[ModelCall, ...] = ()  # Made before the run was resumed; not repeated.
 
     def check(self) -> None:
+        """Raise Cancelled if the work was cancelled, or Stop if the time has run out."""
         self.cancel.check()
         if self.seconds_left() <= 0:
-            message = "The time ran out while the model was at work; raise --max-seconds."
+            message = "The time ran out while waiting for the model; raise --max-seconds."
             raise Stop(StopReason.TIME_BUDGET, message)
 
     def wait_for(self, event: threading.Event) -> None:
@@ -81,102 +59,128 @@ class CallContext:
             self.check()
 
 
-class Caller:
-    """One for each run, shared by all threads: it holds the run's reservations."""
+class ModelClient:
+    """Adds recording, the cost limit, retries and cancellation to a `Model`.
 
-    def __init__(self, settings: Settings, recorder: Recorder) -> None:
+    All of a run's threads share one client, because it holds the run's reservations.
+    """
+
+    def __init__(self, settings: Settings, recorder: Recorder, model: Model | None = None) -> None:
         self.settings = settings
         self.recorder = recorder
-        self._cost_tracker = CostTracker(settings, recorder)
-        self._endpoint = Endpoint()
-        self._warm_by_prefix: dict[tuple[str, str], threading.Event] = {}
-        self._failed_in_a_row = 0
+        self.model = model or get_model()
+        self.cost_tracker = CostTracker(settings, recorder, self.model)
+        self._cached_by_prefix: dict[tuple[str, str], threading.Event] = {}
+        self._consecutive_failures = 0
 
-    def call(self, job: CallContext, wanted: ModelAsked, parameters: dict[str, Any]) -> ModelCall:
-        """A call that ran to a stop reason. Raises CallFailed, Stop or Cancelled."""
-        for number in range(1, ATTEMPTS + 1):
-            call, fault = self._after_warming(job, wanted, parameters)
-            if fault is None:
-                self._failed_in_a_row = 0
+    def call(self, context: CallContext, request: ModelRequest, event: ModelAsked) -> ModelCall:
+        """Send the request until a reply ends, and record each attempt as a copy of `event`.
+
+        Raise CallFailed, Stop or Cancelled if no reply ends.
+        """
+        for attempt in range(1, ATTEMPTS + 1):
+            call, error = self._send_when_cached(context, request, event)
+            if error is None:
+                self._consecutive_failures = 0
                 return call
-            _raise_if_lasting(fault, cached_prefix=len(parameters["messages"]) == 1)
-            if number < ATTEMPTS:
-                _back_off(job, fault, number)
-            wanted = replace(wanted, messages=[], system="")  # They are on the record already.
-        assert fault is not None
-        raise self._given_up(fault, wanted.model)
+            _raise_if_permanent(error, request)
+            if attempt < ATTEMPTS:
+                _back_off(context, error, attempt)
+            # The first attempt has recorded the prompt.
+            event = msgspec.structs.replace(event, messages=[], system="")
+        assert error is not None
+        raise self._give_up(error, request.model)
 
-    def _after_warming(
-        self, job: CallContext, wanted: ModelAsked, parameters: dict[str, Any]
+    def _send_when_cached(
+        self, context: CallContext, request: ModelRequest, event: ModelAsked
     ) -> tuple[ModelCall, ApiError | None]:
-        """A prefix can be read from the cache once its first reply starts, so others wait."""
-        mine = threading.Event()
-        prefix = (wanted.model, parameters["messages"][0]["content"][0]["text"])
-        warm = self._warm_by_prefix.setdefault(prefix, mine)
-        try:
-            if warm is not mine:
-                job.wait_for(warm)
-            return self._attempt(job, wanted, parameters, mine.set)
-        finally:
-            mine.set()
+        """Send the request, after any first request with the same prefix has started its reply.
 
-    def _attempt(
+        From that moment the prefix can be read from the cache, so it is paid for only once.
+        """
+        started = threading.Event()
+        cached = self._cached_by_prefix.setdefault((request.model, request.shared_text), started)
+        try:
+            if cached is not started:
+                context.wait_for(cached)
+            return self._send(context, request, event, started.set)
+        finally:
+            started.set()
+
+    def _send(
         self,
-        job: CallContext,
-        wanted: ModelAsked,
-        parameters: dict[str, Any],
+        context: CallContext,
+        request: ModelRequest,
+        event: ModelAsked,
         on_start: Callable[[], None],
     ) -> tuple[ModelCall, ApiError | None]:
-        asked = self._cost_tracker.reserve(wanted, job.check)
-        limits = {"model": asked.model, "max_tokens": asked.max_tokens}
-        attempt = ApiRequest(self._endpoint, {**parameters, **limits}, on_start)
-        error = "cancelled"
+        asked = self.cost_tracker.reserve(event, context.check)
+        pending = self.model.send(replace(request, max_tokens=asked.max_tokens), on_start)
         try:
-            job.wait_for(attempt.done)
-            error = attempt.fault.message if attempt.fault else ""
-        finally:
-            attempt.abandon()
-            usage = attempt.usage(asked)
-            replied = self._cost_tracker.settle(
-                asked, attempt.content, attempt.stop_reason, usage, error
-            )
-        return ModelCall(asked, replied), attempt.fault
+            context.wait_for(pending.done)
+        except BaseException:
+            self.cost_tracker.settle(asked, pending.close(), "cancelled")
+            raise
+        reply = pending.close()
+        replied = self.cost_tracker.settle(asked, reply, reply.error.message if reply.error else "")
+        return ModelCall(asked, replied), reply.error
 
-    def _given_up(self, fault: ApiError, model: str) -> Exception:
-        if fault.kind is ApiErrorKind.UNREACHABLE:
+    def _give_up(self, error: ApiError, name: str) -> Exception:
+        """Count a call whose attempts all failed, and return the exception to raise for it."""
+        if error.kind is ApiErrorKind.UNREACHABLE:
             return _unavailable(
-                f"The model's endpoint cannot be reached ({fault.message}); "
-                "check the network and ANTHROPIC_BASE_URL."
+                f"The model's endpoint cannot be reached ({error.message}); "
+                f"check the network and {self.model.endpoint_variable}."
             )
-        self._failed_in_a_row += 1
-        if self._failed_in_a_row >= _FAILED_CALLS_IN_A_ROW:
+        self._consecutive_failures += 1
+        if self._consecutive_failures >= _MAX_CONSECUTIVE_FAILURES:
             return _unavailable(
-                f"Calls to {model} keep failing ({fault.message}); "
+                f"Calls to {name} keep failing ({error.message}); "
                 "resume the run later, or name another --model."
             )
-        return CallFailed(f"{ATTEMPTS} attempts failed ({fault.message})")
+        return CallFailed(f"{ATTEMPTS} attempts failed ({error.message})")
 
 
-def _raise_if_lasting(fault: ApiError, cached_prefix: bool) -> None:
-    if fault.kind is ApiErrorKind.OVERFLOW:
-        raise ContextFull(fault.message)
-    if fault.kind is ApiErrorKind.FATAL or (fault.kind is ApiErrorKind.REJECTED and cached_prefix):
-        raise _unavailable(fault.message)
-    if fault.kind is ApiErrorKind.REJECTED:
-        raise CallFailed(fault.message)
+def _raise_if_permanent(error: ApiError, request: ModelRequest) -> None:
+    if error.kind is ApiErrorKind.OVERFLOW:
+        raise ContextFull(error.message)
+    if error.kind is ApiErrorKind.FATAL:
+        raise _unavailable(error.message)
+    if error.kind is ApiErrorKind.REJECTED:
+        if request.is_first_turn:  # Every other conversation would start the same way.
+            raise _unavailable(error.message)
+        raise CallFailed(error.message)
 
 
-def _back_off(job: CallContext, fault: ApiError, number: int) -> None:
-    # The jitter keeps parallel calls from all coming back at once.
-    backoff = FIRST_BACKOFF_SECONDS * 2 ** (number - 1) * random.uniform(0.8, 1.2)
-    seconds = fault.retry_after or backoff
-    if seconds >= job.seconds_left():
+def _back_off(context: CallContext, error: ApiError, attempt: int) -> None:
+    # The jitter keeps parallel calls from all retrying at once.
+    backoff = FIRST_BACKOFF_SECONDS * 2 ** (attempt - 1) * random.uniform(0.8, 1.2)
+    seconds = error.retry_after or backoff
+    if seconds >= context.seconds_left():
         raise _unavailable(
-            f"The model needs a wait of {seconds:,.1f} s ({fault.message}), which is more than "
+            f"The model needs a wait of {seconds:,.1f} s ({error.message}), which is more than "
             "the time left; resume the run later, or raise --max-seconds."
         )
-    job.cancel.sleep(seconds)
+    context.cancel.sleep(seconds)
 
 
 def _unavailable(message: str) -> Stop:
     return Stop(StopReason.MODEL_UNAVAILABLE, message)
+
+
+def current_model(names: Sequence[str], expansions: Iterable[Expansion]) -> str:
+    """Return which of the `--model A,B` names to use, moving on when one stops improving.
+
+    The answer depends only on the event log, so a resumed run makes the same choice.
+    """
+    level = unimproved = 0
+    for expansion, advanced in advances(each for each in expansions if each.calls):
+        used = {call.asked.model for call in expansion.calls}
+        highest = max((index for index, name in enumerate(names) if name in used), default=-1)
+        if highest > level:  # A test result that arrives late never moves the level back down.
+            level, unimproved = highest, 0
+        if highest == level and expansion.settled:
+            unimproved = 0 if advanced else unimproved + 1
+        if unimproved >= STALL_EXPANSIONS and level + 1 < len(names):
+            level, unimproved = level + 1, 0
+    return names[level]

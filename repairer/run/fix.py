@@ -3,15 +3,15 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from repairer.llm.client import STALL_EXPANSIONS
+from repairer.llm.client import STALL_EXPANSIONS, ModelClient
 from repairer.propose.custom import CustomProposer
+from repairer.propose.model.memory import use_memory
 from repairer.propose.model.proposer import ModelProposer
 from repairer.propose.model.reviewer import ModelReviewer
 from repairer.propose.protocol import Proposer
 from repairer.record.events import ROOT
 from repairer.record.runs import PARTIAL_PATCH_NAME, PATCH_NAME, PROMPT_NAME
 from repairer.run.closing import describe_dead_end, is_exhausted, with_obstacle
-from repairer.run.memory import use_memory
 from repairer.run.proposers import make_proposers, model_proposer, proposer_names
 from repairer.run.reproduce import frozen_test, write_test
 from repairer.run.run import Run
@@ -33,8 +33,16 @@ from repairer.workspace.store import write_whole
 Adjust = Callable[[SearchConfig], SearchConfig]
 
 
-def fix(run: Run, adjust: Adjust | None = None, custom: Sequence[Proposer] = ()) -> Stop:
-    """Measure the baseline and search for a patch. `custom` holds a caller's own proposers."""
+def fix(
+    run: Run,
+    adjust: Adjust | None = None,
+    custom: Sequence[Proposer] = (),
+    client: ModelClient | None = None,
+) -> Stop:
+    """Measure the baseline and search for a patch.
+
+    `custom` holds a caller's own proposers. `client` replaces the search's default model client.
+    """
     settings = run.settings
     snapshot = snapshot_of(run)
     # A resumed run lacks its custom proposer, and must not call the model in its place.
@@ -53,7 +61,8 @@ def fix(run: Run, adjust: Adjust | None = None, custom: Sequence[Proposer] = ())
     if settings.dry_run:
         return _plan(run, verifier, names)
 
-    return search(run, verifier, [*make_proposers(run, verifier, names), *custom], adjust)
+    proposers = [*make_proposers(run, verifier, names, client), *custom]
+    return search(run, verifier, proposers, adjust)
 
 
 def _prepare(run: Run, snapshot: Snapshot) -> Verifier:
@@ -78,16 +87,14 @@ def search(
     settings = run.settings
     model = next((each for each in proposers if isinstance(each, ModelProposer)), None)
     if model and settings.memory:
-        use_memory(run)
+        use_memory(run.recorder, run.directory.parent)
     config = SearchConfig(
         proposers=proposers,
         strategy=STRATEGY_BY_NAME[settings.strategy](settings),
         clock=lambda: run.recorder.seconds,
         describe_dead_end=partial(describe_dead_end, run.state),
         plateau=PLATEAU + STALL_EXPANSIONS * (len(settings.model) - 1),
-        reviewer=ModelReviewer(model.session, run.recorder, verifier.code_runner)
-        if model
-        else None,
+        reviewer=ModelReviewer(model.session, verifier.code_runner) if model else None,
         critics=settings.critics,
     )
     config = adjust(config) if adjust else config

@@ -2,8 +2,9 @@
 
 import os
 
-from repairer.llm.anthropic import has_credentials
+from repairer.llm import has_credentials
 from repairer.llm.budget import check_prices
+from repairer.llm.client import ModelClient
 from repairer.propose.autofix import AutofixFirst
 from repairer.propose.history import HistoryProposer
 from repairer.propose.model.proposer import ModelProposer
@@ -52,7 +53,9 @@ def proposer_names(settings: Settings, only_named: bool = False) -> tuple[Propos
     return ("history", "templates", "model") if has_key else ("history", "templates")
 
 
-def make_proposers(run: Run, verifier: Verifier, names: tuple[ProposerName, ...]) -> list[Proposer]:
+def make_proposers(
+    run: Run, verifier: Verifier, names: tuple[ProposerName, ...], client: ModelClient | None = None
+) -> list[Proposer]:
     """Return the named proposers, the cheapest first."""
     proposers: list[Proposer] = []
     if "history" in names and verifier.changes:
@@ -62,9 +65,12 @@ def make_proposers(run: Run, verifier: Verifier, names: tuple[ProposerName, ...]
         has_checks = verifier.has_checks
         proposers.append(AutofixFirst(templates, verifier.autofixed) if has_checks else templates)
     if "model" in names:
-        proposers.append(model_proposer(run, verifier))
+        proposers.append(model_proposer(run, verifier, client))
     return proposers
 
 
-def model_proposer(run: Run, verifier: Verifier) -> ModelProposer:
-    return ModelProposer(run.settings, run.recorder, verifier.code_runner, verifier.changes)
+def model_proposer(
+    run: Run, verifier: Verifier, client: ModelClient | None = None
+) -> ModelProposer:
+    client = client or ModelClient(run.settings, run.recorder)
+    return ModelProposer(client, verifier.code_runner, verifier.changes)

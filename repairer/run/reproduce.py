@@ -110,7 +110,7 @@ def write_test(run: Run, verifier: Verifier) -> Patch:
     report, model = run.settings.issue or "", model_proposer(run, verifier)
     root = _findings(run, verifier, report)
     tests = verifier.baseline.test_files or verifier.guard.tests
-    writer = Reproducer(model.session, run.emit, verifier.code_runner, root, tests)
+    writer = Reproducer(model.session, verifier.code_runner, root, tests)
     if run.settings.dry_run:
         prompt = model.first_prompt(root, writer.instruction)
         write_whole(run.directory / PROMPT_NAME, prompt.encode(errors="replace"))
@@ -125,12 +125,12 @@ def write_test(run: Run, verifier: Verifier) -> Patch:
         else:
             test = verifier.finished(written, run.cancel)
             attempt = try_test(test, report, verifier, run.cancel)
-        objection = attempt.objection or writer.warning(test, attempt.failures, job)
+        objection = attempt.objection or writer.review(test, attempt.failures, job)
         if not objection:
             write_whole(run.directory / _NAME, msgspec.json.encode(test))
             run.note(f"{test.paths[0]} fails as reported, and is now frozen.")
             return test
-        writer.refused(test, objection, attempt.failures)
+        writer.reject(test, objection, attempt.failures)
     raise Stop(
         StopReason.NO_IMPROVEMENT,
         f"The model wrote no test that shows the bug (the last: {one_line(objection, 200)}); "

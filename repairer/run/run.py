@@ -20,7 +20,7 @@ import msgspec
 from msgspec.structs import replace
 
 from repairer import __version__
-from repairer.llm.anthropic import secret_values
+from repairer.llm import secret_values
 from repairer.project.subprojects import subdirectory_warning
 from repairer.publish.hosts import token_values
 from repairer.record import events

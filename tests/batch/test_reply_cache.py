@@ -1,6 +1,7 @@
-from repairer.batch.reply_cache import CachingCaller, load_replies, save_replies
+from repairer.batch.reply_cache import CachingClient, load_replies, save_replies
 from repairer.llm.client import CallContext
-from repairer.propose.model.agent import CachedPrefix, Conversation, text_block
+from repairer.llm.protocol import text_block
+from repairer.propose.model.agent import CachedPrefix, Conversation
 from repairer.record.log import Recorder
 from repairer.settings.model import Settings
 from repairer_sandboxes.cancel import Cancel
@@ -10,17 +11,17 @@ from tests.support.messages_server import MessagesServer
 def test_replies_are_kept_by_request_draw_and_seed(tmp_path, monkeypatch):
     def ask(record, questions, seed=0):
         recorder = Recorder(tmp_path / record)
-        caller = CachingCaller(Settings(seed=seed), recorder, load_replies(tmp_path / "replies"))
+        client = CachingClient(Settings(seed=seed), recorder, load_replies(tmp_path / "replies"))
         cached_prefix = CachedPrefix("claude-opus-5-6", "system", [], "task", 2000)
         texts = [
-            Conversation(caller, CallContext(Cancel(), lambda: 60), cached_prefix, "draft")
+            Conversation(client, CallContext(Cancel(), lambda: 60), cached_prefix, "draft")
             .send([text_block(question)])
             .text
             for question in questions
         ]
         recorder.close()
-        save_replies(tmp_path / "replies", caller.new)
-        return texts, caller.spent_usd(), recorder.state.cost_usd
+        save_replies(tmp_path / "replies", client.new)
+        return texts, client.spent_usd(), recorder.state.cost_usd
 
     with MessagesServer(list("123456")) as server:
         for name, value in server.environ.items():

@@ -2,21 +2,20 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from repairer.llm.anthropic import has_credentials, secret_values
 from repairer.llm.budget import check_prices, price_of
 from repairer.record.events import Usage
 from repairer.settings.model import Settings
 from repairer.stops import Stop
-from tests.propose.model.rig import FIX
+from tests.propose.model.fake_run import FIX
 from tests.support.messages_server import MessagesServer, call
 
-LAVISH = FIX.but(output_tokens=10**6)  # Uses all that max_tokens allows.
+LONGEST_REPLY = FIX.but(output_tokens=10**6)  # Uses all that max_tokens allows.
 
 
-def spend_all(rig):
+def spend_all(run):
     with pytest.raises(Stop) as stop:
         for _ in range(100):
-            rig.propose()
+            run.propose()
     assert stop.value.reason == "cost_budget"
     return stop.value.message
 
@@ -28,50 +27,52 @@ def billed(server):
 
 
 def test_the_cost_counts_cache_reads_and_writes(start):
-    rig = start([call("search", text="area"), FIX])
-    rig.propose()
-    assert rig.calls[0].replied.usage.cache_write and rig.calls[1].replied.usage.cache_read
-    assert rig.state.cost_usd == pytest.approx(billed(rig.server))
-    for each in rig.calls:
+    run = start([call("search", text="area"), FIX])
+    run.propose()
+    assert run.calls[0].replied.usage.cache_write and run.calls[1].replied.usage.cache_read
+    assert run.state.cost_usd == pytest.approx(billed(run.server))
+    for each in run.calls:
         assert each.asked.prompt_tokens >= each.replied.usage.total - each.replied.usage.output
 
 
 def test_max_tokens_shrinks_to_what_is_left_and_the_limit_holds(start):
-    rig = start([LAVISH], max_cost=0.5)
-    assert "raise --max-cost" in spend_all(rig)
-    first, second = (request.body["max_tokens"] for request in rig.server.requests)
+    run = start([LONGEST_REPLY], max_cost=0.5)
+    assert "raise --max-cost" in spend_all(run)
+    first, second = (request.body["max_tokens"] for request in run.server.requests)
     assert first == 16_000 > second
-    assert 0.45 < billed(rig.server) <= 0.5
+    assert 0.45 < billed(run.server) <= 0.5
 
 
 def test_nothing_is_sent_that_cannot_be_paid_for(start):
-    rig = start([FIX], max_cost=0.01)
-    spend_all(rig)
-    assert not rig.server.requests
+    run = start([FIX], max_cost=0.01)
+    spend_all(run)
+    assert not run.server.requests
 
 
-@pytest.mark.parametrize(("reply", "served"), [(FIX, 6), (LAVISH, 2)])
+@pytest.mark.parametrize(("reply", "served"), [(FIX, 6), (LONGEST_REPLY, 2)])
 def test_parallel_calls_wait_for_each_others_reservations(start, reply, served):
-    rig = start([reply], max_cost=0.45)
+    run = start([reply], max_cost=0.45)
     committed = []
 
     def watch(_):
-        costs = [c.replied.cost_usd if c.replied else c.asked.reserved_usd for c in rig.calls]
+        costs = [c.replied.cost_usd if c.replied else c.asked.reserved_usd for c in run.calls]
         committed.append(sum(costs))
 
-    rig.recorder.listeners.append(watch)
-    requests = [rig.request() for _ in range(6)]
+    run.recorder.listeners.append(watch)
+    requests = [run.request() for _ in range(6)]
     with ThreadPoolExecutor(6) as pool:
-        results = [pool.submit(rig.proposer.propose, request) for request in requests]
+        results = [pool.submit(run.proposer.propose, request) for request in requests]
     assert sum(result.exception() is None for result in results) == served
-    assert billed(rig.server) <= max(committed) <= 0.45
+    assert billed(run.server) <= max(committed) <= 0.45
 
 
 def test_an_unknown_price_means_a_token_cap_and_no_cost(start):
-    rig = start(MessagesServer([LAVISH], models=["local"]), model=("local",), max_tokens=30_000)
-    assert "raise --max-tokens" in spend_all(rig)
-    assert rig.state.cost_usd is None
-    assert 20_000 < rig.state.tokens <= 30_000
+    run = start(
+        MessagesServer([LONGEST_REPLY], models=["local"]), model=("local",), max_tokens=30_000
+    )
+    assert "raise --max-tokens" in spend_all(run)
+    assert run.state.cost_usd is None
+    assert 20_000 < run.state.tokens <= 30_000
 
 
 def test_the_user_can_set_prices():
@@ -95,32 +96,3 @@ def test_a_malformed_price_is_bad_input(entry):
     with pytest.raises(Stop, match="MODEL=IN,OUT") as stop:
         check_prices(Settings(price=(entry,)))
     assert stop.value.reason == "bad_input"
-
-
-@pytest.mark.parametrize(
-    ("names", "expected"),
-    [
-        ("API_KEY", True),
-        ("AUTH_TOKEN", True),
-        ("PROFILE", True),
-        ("FEDERATION_RULE_ID ORGANIZATION_ID IDENTITY_TOKEN_FILE", True),
-        ("FEDERATION_RULE_ID ORGANIZATION_ID", False),
-        ("BASE_URL CONFIG_DIR", False),
-    ],
-)
-def test_only_a_chosen_credential_counts(names, expected):
-    assert has_credentials({f"ANTHROPIC_{name}": "x" for name in names.split()}) == expected
-    assert not has_credentials({f"ANTHROPIC_{name}": " " for name in names.split()})
-
-
-def test_secrets_are_found_wherever_the_sdk_takes_them():
-    secrets = secret_values(
-        {
-            "ANTHROPIC_API_KEY": "none",
-            "ANTHROPIC_AUTH_TOKEN": "token-12345",
-            "ANTHROPIC_BASE_URL": "https://me:pass%40word1@gateway.example/v1",
-            "ANTHROPIC_CUSTOM_HEADERS": "X-Team: qa\nX-Auth: Bearer header-12345",
-        }
-    )
-    assert {"token-12345", "pass%40word1", "pass@word1", "header-12345"} <= set(secrets)
-    assert not {"none", "qa", "me"} & set(secrets)

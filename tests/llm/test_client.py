@@ -7,16 +7,16 @@ import pytest
 from repairer.llm.client import ATTEMPTS
 from repairer.stops import Stop
 from repairer_sandboxes.cancel import Cancelled
-from tests.propose.model.rig import FILES, FIX, FIXED, text_after
+from tests.propose.model.fake_run import FILES, FIX, FIXED, text_after
 from tests.support import messages_server as api
 from tests.support.messages_server import Error, MessagesServer, call, say, submit
 
 HALF = submit("shapes.py", "width + height", "width *")
 
 
-def unavailable(rig, **request):
+def unavailable(run, **request):
     with pytest.raises(Stop) as stop:
-        rig.propose(**request)
+        run.propose(**request)
     assert stop.value.reason == "model_unavailable"
     return stop.value.message
 
@@ -32,44 +32,44 @@ def unavailable(rig, **request):
         (HALF.but(fault="drop"), True),
     ],
 )
-def test_a_passing_fault_is_recorded_and_retried(start, fault, billed):
-    rig = start([fault, FIX])
-    assert text_after(rig.propose().proposals[0]) == FIXED
-    failed, succeeded = rig.calls
+def test_a_transient_error_is_recorded_and_retried(start, fault, billed):
+    run = start([fault, FIX])
+    assert text_after(run.propose().proposals[0]) == FIXED
+    failed, succeeded = run.calls
     assert failed.replied.error and not succeeded.replied.error
     assert (failed.replied.cost_usd > 0) == billed
     assert not failed.tools
-    assert rig.server.requests[0].body == rig.server.requests[1].body
+    assert run.server.requests[0].body == run.server.requests[1].body
 
 
-def test_a_lasting_fault_fails_one_expansion_and_then_loses_the_model(start):
-    rig = start([api.overloaded()])
-    batch = rig.propose()
+def test_a_lasting_error_fails_one_expansion_and_then_disables_the_model(start):
+    run = start([api.overloaded()])
+    batch = run.propose()
     assert "Overloaded" in batch.failure
     assert not batch.unusable
-    assert len(rig.calls) == ATTEMPTS
-    assert "keep failing" in unavailable(rig)
+    assert len(run.calls) == ATTEMPTS
+    assert "keep failing" in unavailable(run)
 
 
 @pytest.mark.parametrize("reason", ["max_tokens", "schema_enforcement_failed", "pause_turn"])
 @pytest.mark.parametrize("reply", [HALF, say("```python\ndef area(width, height): pass\n```")])
 def test_an_unfinished_reply_is_never_applied(start, reply, reason):
-    rig = start([reply.but(stop_reason=reason)])
-    batch = rig.propose()
+    run = start([reply.but(stop_reason=reason)])
+    batch = run.propose()
     assert (batch.proposals, batch.unusable) == ((), True)
     assert reason in batch.failure
 
 
-def test_a_truncated_reply_is_asked_for_again_with_more_room(start):
-    rig = start([HALF.but(stop_reason="max_tokens"), FIX])
-    assert text_after(rig.propose().proposals[0]) == FIXED
-    assert [request.body["max_tokens"] for request in rig.server.requests] == [16_000, 32_000]
+def test_a_truncated_reply_is_asked_for_again_with_more_tokens(start):
+    run = start([HALF.but(stop_reason="max_tokens"), FIX])
+    assert text_after(run.propose().proposals[0]) == FIXED
+    assert [request.body["max_tokens"] for request in run.server.requests] == [16_000, 32_000]
 
 
 def test_a_refusal_fails_the_expansion(start):
-    rig = start([api.refusal()])
-    assert "declined" in rig.propose().failure
-    assert len(rig.calls) == 1
+    run = start([api.refusal()])
+    assert "declined" in run.propose().failure
+    assert len(run.calls) == 1
 
 
 @pytest.mark.parametrize(
@@ -83,18 +83,18 @@ def test_a_refusal_fails_the_expansion(start):
 )
 def test_a_full_context_is_retried_with_less(start, full):
     files = {**FILES, "other.py": b"x = 1\n" * 4000}
-    rig = start([full, FIX], files=files)
-    assert text_after(rig.propose().proposals[0], files=files) == FIXED
-    first, second = rig.server.requests
+    run = start([full, FIX], files=files)
+    assert text_after(run.propose().proposals[0], files=files) == FIXED
+    first, second = run.server.requests
     assert len(second.text) < len(first.text) / 2
     assert "def area" in second.text
 
 
 def test_a_tiny_context_gets_no_tools_and_is_remembered(start):
     server = MessagesServer([f"```python\n{FIXED}```"], context_tokens=700)
-    rig = start(server)
+    run = start(server)
     for _ in range(2):
-        assert text_after(rig.propose().proposals[0]) == FIXED
+        assert text_after(run.propose().proposals[0]) == FIXED
     assert "tools" not in server.requests[0].body
     assert len(server.refused) == 2
 
@@ -114,78 +114,78 @@ def test_a_context_that_nothing_fits_says_so(start):
         (api.rate_limited(seconds=3600), "more than the time left"),
     ],
 )
-def test_a_hopeless_fault_loses_the_model_at_once(start, error, remedy):
-    rig = start([error])
-    assert remedy in unavailable(rig)
-    assert len(rig.calls) == 1
-    assert rig.state.cost_usd == 0
+def test_a_permanent_error_disables_the_model_at_once(start, error, remedy):
+    run = start([error])
+    assert remedy in unavailable(run)
+    assert len(run.calls) == 1
+    assert run.state.cost_usd == 0
 
 
 def test_an_unknown_model_is_named(start):
-    assert "claude-nope is not open" in unavailable(start([FIX], model=("claude-nope",)))
+    assert "claude-nope is not available" in unavailable(start([FIX], model=("claude-nope",)))
 
 
 @pytest.mark.parametrize("key", ["sk-wrong-key-1", "sk-wrong\nkey-1", "sk-wrong-kéy-1"])
 def test_a_bad_key_is_named_and_not_shown(start, monkeypatch, key):
-    rig = start([FIX])
+    run = start([FIX])
     monkeypatch.setenv("ANTHROPIC_API_KEY", key)
-    assert "ANTHROPIC_API_KEY" in unavailable(rig)
-    assert len(rig.calls) == 1
-    assert "sk-wrong" not in rig.recorder.path.read_text()
+    assert "ANTHROPIC_API_KEY" in unavailable(run)
+    assert len(run.calls) == 1
+    assert "sk-wrong" not in run.recorder.path.read_text()
 
 
-def test_an_unreachable_endpoint_loses_the_model_after_retries(start, monkeypatch):
-    rig = start([FIX])
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        monkeypatch.setenv("ANTHROPIC_BASE_URL", f"http://127.0.0.1:{deaf.getsockname()[1]}")
-        assert "cannot be reached" in unavailable(rig)
-    assert (len(rig.calls), rig.state.cost_usd) == (ATTEMPTS, 0)
+def test_an_unreachable_endpoint_disables_the_model_after_retries(start, monkeypatch):
+    run = start([FIX])
+    with socket.socket() as unlistening:
+        unlistening.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", f"http://127.0.0.1:{unlistening.getsockname()[1]}")
+        assert "cannot be reached" in unavailable(run)
+    assert (len(run.calls), run.state.cost_usd) == (ATTEMPTS, 0)
 
 
 def test_a_request_refused_in_mid_conversation_fails_only_that_expansion(start):
-    rig = start([call("read_file", path="shapes.py"), Error(400, "invalid_request_error", "Odd")])
-    assert "Odd" in rig.propose().failure
+    run = start([call("read_file", path="shapes.py"), Error(400, "invalid_request_error", "Odd")])
+    assert "Odd" in run.propose().failure
 
 
-def cancelled_once(rig, ready):
-    request = rig.request()
+def cancelled_once(run, ready):
+    request = run.request()
     with ThreadPoolExecutor(1) as pool:
-        result = pool.submit(rig.proposer.propose, request)
+        result = pool.submit(run.proposer.propose, request)
         assert ready.wait(30)
         request.cancel.set()
         assert isinstance(result.exception(10), Cancelled)
 
 
-def test_cancelling_hangs_up_and_records_what_it_may_have_cost(start):
+def test_cancelling_disconnects_and_records_what_it_may_have_cost(start):
     streaming = threading.Event()
-    rig = start([api.hang().but(during=streaming.set)])
-    cancelled_once(rig, streaming)
-    (only,) = rig.calls
+    run = start([api.hang().but(during=streaming.set)])
+    cancelled_once(run, streaming)
+    (only,) = run.calls
     assert only.replied.error == "cancelled"
     assert 0 < only.replied.cost_usd <= only.asked.reserved_usd
-    assert rig.server.requests[0].left.wait(10)
+    assert run.server.requests[0].left.wait(10)
 
 
 def test_cancelling_ends_a_wait_for_the_first_byte(start):
     arrived, release = threading.Event(), threading.Event()
-    rig = start([FIX.but(before=lambda: (arrived.set(), release.wait(60)))])
-    cancelled_once(rig, arrived)
+    run = start([FIX.but(before=lambda: (arrived.set(), release.wait(60)))])
+    cancelled_once(run, arrived)
     release.set()
-    assert rig.calls[0].replied.cost_usd > 0
+    assert run.calls[0].replied.cost_usd > 0
 
 
 def test_cancelling_ends_a_wait_to_retry(start):
     refused = threading.Event()
-    rig = start([api.rate_limited(seconds=200)])
-    rig.recorder.listeners.append(lambda event: getattr(event, "error", "") and refused.set())
-    cancelled_once(rig, refused)
+    run = start([api.rate_limited(seconds=200)])
+    run.recorder.listeners.append(lambda event: getattr(event, "error", "") and refused.set())
+    cancelled_once(run, refused)
 
 
-def test_a_call_ends_with_the_time(start):
+def test_a_call_ends_at_the_deadline(start):
     streaming = threading.Event()
-    rig = start([api.hang().but(during=streaming.set)])
+    run = start([api.hang().but(during=streaming.set)])
     with pytest.raises(Stop) as stop:
-        rig.propose(seconds=lambda: 0 if streaming.is_set() else 100)
+        run.propose(seconds=lambda: 0 if streaming.is_set() else 100)
     assert stop.value.reason == "time_budget"
-    assert rig.calls[0].replied.error
+    assert run.calls[0].replied.error

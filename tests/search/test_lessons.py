@@ -1,6 +1,6 @@
 import pytest
 
-from repairer.run.memory import Memory
+from repairer.propose.model.memory import Memory
 from tests.search.searches import Model
 from tests.support.messages_server import refusal
 

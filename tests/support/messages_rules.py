@@ -4,12 +4,26 @@ import hashlib
 import json
 
 MODELS = (
-    *("claude-opus-5-6", "claude-sonnet-5-6", "claude-haiku-5-5", "claude-fable-5-2"),
-    *("claude-opus-5-5", "claude-sonnet-5-5"),
+    "claude-opus-5-6",
+    "claude-sonnet-5-6",
+    "claude-haiku-5-5",
+    "claude-fable-5-2",
+    "claude-opus-5-5",
+    "claude-sonnet-5-5",
 )
 FIELDS = {
-    *("model", "max_tokens", "messages", "system", "tools", "tool_choice", "stream", "thinking"),
-    *("output_config", "cache_control", "metadata", "stop_sequences"),
+    "model",
+    "max_tokens",
+    "messages",
+    "system",
+    "tools",
+    "tool_choice",
+    "stream",
+    "thinking",
+    "output_config",
+    "cache_control",
+    "metadata",
+    "stop_sequences",
 }
 EFFORTS = ("low", "medium", "high", "xhigh", "max")
 CHARS_PER_TOKEN = 3
@@ -22,7 +36,7 @@ def blocks_of(content):
 
 
 def prompt_parts(body):
-    """The prompt in the order in which it is cached, as (role, block)."""
+    """Return the prompt in the order in which it is cached, as (role, block)."""
     parts = [("tool", tool) for tool in body.get("tools", ())]
     parts += [("system", block) for block in blocks_of(body.get("system", []))]
     for message in body["messages"]:
@@ -36,7 +50,7 @@ def digest(parts):
 
 
 def signature(parts, thinking):
-    """Binds a thinking block to its text and to all that came before it."""
+    """Return a hash that binds a thinking block to its text and to all that came before it."""
     return digest([*parts, ("assistant", {"thinking": thinking})])
 
 
@@ -57,7 +71,7 @@ def breakpoints(body):
 
 
 def prompt_usage(body, cache):
-    """The input side of `usage`, and the entries that this request writes to the cache."""
+    """Return the input side of `usage`, and the entries that this request writes to the cache."""
     parts = prompt_parts(body)
 
     def size(end):
@@ -81,7 +95,7 @@ def prompt_usage(body, cache):
 
 
 def objection(body):
-    """Why the request gets a 400, or None."""
+    """Return why the request gets a 400, or None."""
     checks = (_parameters, _turns, _tool_pairs, _blocks, _schemas)
     return next((problem for check in checks for problem in check(body)), None)
 
@@ -158,6 +172,8 @@ def _strict(schema):
     if schema.get("$ref") == "#":
         yield "schema: recursion is not supported"
     children = [*schema.get("properties", {}).values(), *schema.get("$defs", {}).values()]
-    children += [*schema.get("anyOf", ()), *([schema["items"]] if "items" in schema else ())]
+    children += schema.get("anyOf", ())
+    if "items" in schema:
+        children.append(schema["items"])
     for child in children:
         yield from _strict(child)

@@ -68,7 +68,7 @@ def refusal():
 
 
 def hang():
-    """Starts to stream, and then sends nothing until the client leaves."""
+    """Return a reply that starts, and then sends nothing until the client disconnects."""
     return Reply(fault="hang")
 
 

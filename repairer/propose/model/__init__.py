@@ -1,1 +1,1 @@
-"""The proposer that asks a language model, through the Messages API."""
+"""The proposer, reviewer and test writer that ask a language model."""

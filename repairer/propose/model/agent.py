@@ -1,74 +1,80 @@
-"""A conversation with the model and its tool loop."""
+"""Conversations with the model: their history, the tool loop, and what a run's calls share."""
 
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
-from repairer.llm.anthropic import secret_values
-from repairer.llm.budget import most_tokens
-from repairer.llm.client import CallContext, Caller, CallFailed, ContextFull, current_model
+from repairer.llm import secret_values
+from repairer.llm.client import CallContext, CallFailed, ContextFull, ModelClient, current_model
+from repairer.llm.protocol import (
+    COMPLETE,
+    Block,
+    FinishReason,
+    Message,
+    ModelRequest,
+    Tool,
+    text_block,
+    token_ceiling,
+    tool_result,
+)
 from repairer.propose.model import prompts
 from repairer.propose.model.prompts import TaskPrompt, report_limit, write_task
-from repairer.propose.model.replies import Outdated, read_reply
-from repairer.propose.model.tools import CONCLUDING, Answer, Toolbox, tool_definitions
+from repairer.propose.model.replies import OutdatedTest, read_reply
+from repairer.propose.model.tools import FINAL_TOOLS, Toolbox, ToolOutput, tool_definitions
 from repairer.propose.model.untrusted_text import Redactor
-from repairer.propose.protocol import Findings, Proposal, ProposalRequest, UnappliedEdit
+from repairer.propose.protocol import (
+    CodeRunner,
+    Findings,
+    Proposal,
+    ProposalRequest,
+    UnappliedEdit,
+)
 from repairer.record.events import ModelAsked, Noted, ToolUsed
-from repairer.record.log import Emit, Recorder
 from repairer.record.state import ModelCall
-from repairer.settings.model import Settings
 from repairer.text import count
 from repairer.workspace.history import RecentChange
 
-Block = dict[str, Any]
-Message = dict[str, Any]
-
-_CACHED = {"type": "ephemeral"}
-_HIDDEN_PROMPT_TOKENS = 800  # The API's own words about tools, and the marks between turns.
-_MOST_OUTPUT_TOKENS = 64_000  # Older models refuse more.
-_FINISHED = ("end_turn", "tool_use", "stop_sequence")
-
-MOST_TURNS = 12  # Past this, a fresh draft is a better use of the money.
-MOST_SLIPS = 3  # Turns with an invalid call or a misfit.
-_MOST_CALLS_IN_A_TURN = 10
+MAX_TURNS = 12  # After this many, a new draft is a better use of the money.
+MAX_INVALID_TURNS = 3  # Turns with an invalid tool call, or with edits that do not apply.
+_MAX_TOOL_CALLS_PER_TURN = 10
 _LAST_TURN_SECONDS = 30  # With less time than this, another look-up would leave none to submit.
 
-T = TypeVar("T")
+# Character budgets for the task, tried in order when the context overflows. With the instructions
+# and tools, the first comes to 12,000 tokens at three characters each. The others suit contexts
+# of about 8,000, 4,000 and 2,000 tokens.
+PROMPT_BUDGETS = (31_500, 14_000, 6_000, 2_400)
+_MIN_BUDGET_FOR_TOOLS = 14_000  # In a smaller context, the tools' output would not fit.
 
-# Characters for the task. With the instructions and tools, the first comes to 12,000 tokens at
-# three characters each. The others suit contexts of about 8,000, 4,000 and 2,000 tokens.
-ROOMS = (31_500, 14_000, 6_000, 2_400)
-_LEAST_ROOM_WITH_TOOLS = 14_000  # In a smaller context, their answers would not fit either.
-
-# Thinking counts against these. They are reserved, not spent.
+# Limits on a reply, including its thinking. They are reserved, and only what is used is spent.
+_DEFAULT_MAX_TOKENS = 16_000
 _MAX_TOKENS_BY_EFFORT = {"high": 32_000, "xhigh": 48_000, "max": 64_000}
-_MAX_TOKENS = 16_000
+_LARGEST_MAX_TOKENS = 64_000  # Older models reject more.
+_PROMPT_OVERHEAD_TOKENS = 800  # The API's own text about tools, and the markers between turns.
 
-
-# An append-only conversation, which after a resumption first plays back its recorded turns.
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class CachedPrefix:
-    """What every conversation of a run with one model starts with, and so shares in the cache."""
+    """The start of all of a run's conversations with one model, which the provider caches."""
 
     model: str
     system: str
-    tools: Sequence[Block]
+    tools: Sequence[Tool]
     task: str
     max_tokens: int
 
 
 @dataclass(frozen=True)
 class Reply:
-    """A reply that the model finished."""
+    """A complete reply from the model."""
 
     call: int
     content: list[Block]
-    tools_used: Sequence[ToolUsed]  # Answers recorded before a resumption.
+    tools_used: Sequence[ToolUsed]  # Tool calls that were answered before the run was resumed.
 
     @property
     def text(self) -> str:
@@ -78,100 +84,103 @@ class Reply:
     def tool_calls(self) -> list[Block]:
         return [block for block in self.content if block["type"] == "tool_use"]
 
-    def used(self, call: Block, output: str, valid: bool) -> ToolUsed:
-        """The record of the answer to one of its tool calls."""
-        given = call.get("input")
-        arguments = given if isinstance(given, dict) else {"input": given}
-        return ToolUsed(self.call, str(call.get("name")), arguments, output, valid)
-
-
-def text_block(text: str) -> Block:
-    return {"type": "text", "text": text}
-
-
-def tool_result(call: Block, text: str, is_error: bool) -> Block:
-    block = {"type": "tool_result", "tool_use_id": call.get("id", ""), "content": text}
-    return {**block, "is_error": True} if is_error else block
-
 
 class Conversation:
+    """An append-only conversation. In a resumed run, it first replays its recorded turns."""
+
     def __init__(
         self,
-        caller: Caller,
-        job: CallContext,
-        cached_prefix: CachedPrefix,
+        client: ModelClient,
+        context: CallContext,
+        prefix: CachedPrefix,
         purpose: str,
         branch: int = 0,
     ) -> None:
-        self._caller = caller
-        self._job = job
-        self._cached_prefix = cached_prefix
+        self.context = context
+        self._client = client
         self._purpose = purpose
         self._branch = branch
-        self._model, self._system = cached_prefix.model, cached_prefix.system
         self._history: list[Message] = []
-        self._history_tokens = _HIDDEN_PROMPT_TOKENS + most_tokens(
-            [cached_prefix.system, cached_prefix.tools]
+        self._history_tokens = _PROMPT_OVERHEAD_TOKENS + token_ceiling(
+            [prefix.system, prefix.tools]
         )
-        self._recorded = _recorded_turns(job.earlier_calls, purpose, branch)
+        self._recorded = _recorded_turns(context.earlier_calls, purpose, branch)
         if self._recorded:
-            first = self._recorded[0][0]
-            self._model, self._system = first.model, first.system
+            first_asked, _ = self._recorded[0]
+            prefix = replace(prefix, model=first_asked.model, system=first_asked.system)
+        self._prefix = prefix
 
     def send(self, blocks: list[Block]) -> Reply:
-        """Raises CallFailed rather than return a reply that was cut off or refused."""
+        """Send one user message and return the reply.
+
+        An incomplete reply is requested once more, with a higher limit if it reached the limit.
+        Raise CallFailed if the model declines, or the reply is still incomplete.
+        """
         if not self._history:
-            blocks = [{**text_block(self._cached_prefix.task), "cache_control": _CACHED}, *blocks]
-        new = [{"role": "user", "content": blocks}]
-        max_tokens = self._cached_prefix.max_tokens
-        for again in (False, True):
+            blocks = [text_block(self._prefix.task), *blocks]
+        messages = [{"role": "user", "content": blocks}]
+        max_tokens = self._prefix.max_tokens
+        for is_retry in (False, True):
             if self._recorded:
                 asked, call = self._recorded.popleft()
-                new = asked.messages  # A thinking block is bound to exactly what was sent.
+                messages = asked.messages  # A thinking block is valid only after the same messages.
             else:
-                call = self._ask(new, max_tokens, again)
+                call = self._call(messages, max_tokens, is_retry)
             assert call.replied is not None
-            stop_reason = call.replied.stop_reason
-            if stop_reason in _FINISHED:
-                return self._append(new, call)
-            if stop_reason == "model_context_window_exceeded":
+            reason = call.replied.stop_reason
+            if reason in COMPLETE:
+                return self._append(messages, call)
+            if reason == FinishReason.CONTEXT_FULL:
                 raise ContextFull("the reply filled the context")
-            if stop_reason == "refusal":
+            if reason == FinishReason.REFUSAL:
                 raise CallFailed("the model declined to answer", unusable=True)
             if call.asked.max_tokens < max_tokens:
-                break  # The budget allowed no more.
-            if stop_reason == "max_tokens":
-                max_tokens = min(2 * max_tokens, _MOST_OUTPUT_TOKENS)
-        raise CallFailed(f"the reply was cut off ({stop_reason}), and not used", unusable=True)
+                break  # The cost limit allowed no more.
+            if reason == FinishReason.MAX_TOKENS:
+                max_tokens = min(2 * max_tokens, _LARGEST_MAX_TOKENS)
+        raise CallFailed(f"the reply was cut off ({reason}), and not used", unusable=True)
 
-    def _ask(self, new: list[Message], max_tokens: int, again: bool) -> ModelCall:
-        wanted = ModelAsked(
+    def record_tool_use(self, reply: Reply, tool_call: Block, output: ToolOutput) -> None:
+        """Record the answer to one of a reply's tool calls."""
+        given = tool_call.get("input")
+        arguments = given if isinstance(given, dict) else {"input": given}
+        name = str(tool_call.get("name"))
+        self._client.recorder.emit(ToolUsed(reply.call, name, arguments, output.text, output.valid))
+
+    def _call(self, messages: list[Message], max_tokens: int, is_retry: bool) -> ModelCall:
+        request = ModelRequest(
+            model=self._prefix.model,
+            system=self._prefix.system,
+            messages=[*self._history, *messages],
+            max_tokens=max_tokens,
+            prompt_tokens=self._history_tokens + token_ceiling(messages),
+            tools=self._prefix.tools,
+            effort=self._client.settings.effort,
+        )
+        # The event holds only the parts of the prompt that are not in the log yet.
+        event = ModelAsked(
             call=0,
             purpose=self._purpose,
-            model=self._model,
+            model=request.model,
             max_tokens=max_tokens,
-            messages=[] if again else new,
-            system="" if again or self._history else self._system,
-            expansion=self._job.expansion,
-            node=self._job.node,
+            messages=[] if is_retry else messages,
+            system="" if is_retry or self._history else request.system,
+            expansion=self.context.expansion,
+            node=self.context.node,
             branch=self._branch,
-            prompt_tokens=self._history_tokens + most_tokens(new),
+            prompt_tokens=request.prompt_tokens,
         )
-        parameters: dict[str, Any] = {"system": self._system, "messages": [*self._history, *new]}
-        if self._cached_prefix.tools:
-            parameters["tools"] = self._cached_prefix.tools
-        if self._history:
-            # A write costs extra, so a conversation's own turns are cached only once it goes on.
-            parameters["cache_control"] = _CACHED
-        if effort := self._caller.settings.effort:
-            parameters["output_config"] = {"effort": effort}
-        return self._caller.call(self._job, wanted, parameters)
+        return self._client.call(self.context, request, event)
 
-    def _append(self, new: list[Message], call: ModelCall) -> Reply:
+    def _append(self, messages: list[Message], call: ModelCall) -> Reply:
         assert call.replied is not None
-        # Models do write blank text blocks, and the API refuses to take them back.
-        content = [b for b in call.replied.content if b["type"] != "text" or b["text"].strip()]
-        self._history += [*new, {"role": "assistant", "content": content}]
+        # Models sometimes write blank text blocks, which the API rejects when they are sent back.
+        content = [
+            block
+            for block in call.replied.content
+            if block["type"] != "text" or block["text"].strip()
+        ]
+        self._history += [*messages, {"role": "assistant", "content": content}]
         self._history_tokens = call.replied.usage.total
         return Reply(call.asked.call, content, tuple(call.tools))
 
@@ -179,14 +188,14 @@ class Conversation:
 def _recorded_turns(
     calls: Sequence[ModelCall], purpose: str, branch: int
 ) -> deque[tuple[ModelAsked, ModelCall]]:
-    """Each completed call, with the attempt that recorded its messages."""
+    """Return a conversation's successful calls, each with the attempt that holds its messages."""
     turns: deque[tuple[ModelAsked, ModelCall]] = deque()
     first_attempt = None
     for call in calls:
         if (call.asked.purpose, call.asked.branch) != (purpose, branch):
             continue
         if call.asked.system:
-            turns.clear()  # It started afresh, with a smaller prompt.
+            turns.clear()  # The conversation restarted with a smaller prompt.
         if call.asked.messages:
             first_attempt = call.asked
         if first_attempt and call.replied and not call.replied.error:
@@ -194,173 +203,190 @@ def _recorded_turns(
     return turns
 
 
-# The bounded exchange of tool calls and answers that ends in a patch.
-
-
 @dataclass(frozen=True)
 class Prose:
-    """A finished reply with no patch in it."""
+    """A complete reply that contains no patch."""
 
     text: str
 
 
-Conclusion = Proposal | UnappliedEdit | Outdated | Prose
+Conclusion = Proposal | UnappliedEdit | OutdatedTest | Prose
 
 
-def converse(
+def run_tool_loop(
     conversation: Conversation,
     message: str,
     toolbox: Toolbox,
-    job: CallContext,
-    emit: Emit,
-    *,
-    is_answer: Callable[[str], object] = lambda text: False,
+    is_answer: Callable[[str], bool] | None = None,
 ) -> Conclusion:
-    """`is_answer` knows the text that the message asks for. Code that it quotes is no patch."""
+    """Send the message, and answer the model's tool calls until it reaches a conclusion.
+
+    If the message asks for text, `is_answer` recognises that text, so that code quoted in it is
+    not taken for a patch. Raise CallFailed if the turns run out.
+    """
     blocks = [text_block(message)]
-    unapplied_edit: UnappliedEdit | None = None
-    slips = 0
-    for turn in range(1, MOST_TURNS + 1):
+    unapplied: UnappliedEdit | None = None
+    invalid_turns = 0
+    for turn in range(1, MAX_TURNS + 1):
         reply = conversation.send(blocks)
         if not reply.tool_calls:
-            if is_answer(reply.text):
+            if is_answer and is_answer(reply.text):
                 return Prose(reply.text)
-            return read_reply(reply.text, toolbox.findings) or unapplied_edit or Prose(reply.text)
-        answers = list(_answers(reply, toolbox, job, emit))
-        conclusion = next((answer.conclusion for answer in answers if answer.conclusion), None)
-        if isinstance(conclusion, Proposal | Outdated) or (
-            conclusion and conclusion == unapplied_edit
-        ):
+            return read_reply(reply.text, toolbox.findings) or unapplied or Prose(reply.text)
+
+        outputs = _run_tools(conversation, reply, toolbox)
+        conclusion = next((output.conclusion for output in outputs if output.conclusion), None)
+        if isinstance(conclusion, Proposal | OutdatedTest):
             return conclusion
-        unapplied_edit = conclusion or unapplied_edit
-        slips += conclusion is not None or not all(answer.valid for answer in answers)
-        if slips == MOST_SLIPS:
-            break
+        if conclusion is not None:
+            if conclusion == unapplied:  # The model is repeating itself.
+                return conclusion
+            unapplied = conclusion
+        if any(output.is_error for output in outputs):
+            invalid_turns += 1
+            if invalid_turns == MAX_INVALID_TURNS:
+                break
+
         blocks = [
-            tool_result(call, answer.text, not answer.valid or answer.conclusion is not None)
-            for call, answer in zip(reply.tool_calls, answers, strict=True)
+            tool_result(tool_call, output.text, output.is_error)
+            for tool_call, output in zip(reply.tool_calls, outputs, strict=True)
         ]
-        if turn == MOST_TURNS - 1 or job.seconds_left() < _LAST_TURN_SECONDS:
+        if turn == MAX_TURNS - 1 or conversation.context.seconds_left() < _LAST_TURN_SECONDS:
             blocks.append(text_block(prompts.LAST_TURN))
-    if unapplied_edit:
-        return unapplied_edit
-    what = "invalid tool calls" if slips == MOST_SLIPS else "look-ups"
+    if unapplied:
+        return unapplied
+    what = "invalid tool calls" if invalid_turns == MAX_INVALID_TURNS else "look-ups"
     raise CallFailed(f"no patch after {count(turn, 'turn')} of {what}", unusable=True)
 
 
-def _answers(reply: Reply, toolbox: Toolbox, job: CallContext, emit: Emit) -> Iterator[Answer]:
-    several = sum(call.get("name") in CONCLUDING for call in reply.tool_calls) > 1
-    for index, call in enumerate(reply.tool_calls):
-        name, arguments = str(call.get("name")), call.get("input")
+def _run_tools(conversation: Conversation, reply: Reply, toolbox: Toolbox) -> list[ToolOutput]:
+    """Run and record a reply's tool calls. Look-ups that are already recorded are not repeated."""
+    final_calls = sum(tool_call.get("name") in FINAL_TOOLS for tool_call in reply.tool_calls)
+    outputs = []
+    for index, tool_call in enumerate(reply.tool_calls):
+        conversation.context.cancel.check()
+        name = str(tool_call.get("name"))
+        is_final = name in FINAL_TOOLS
         recorded = reply.tools_used[index] if index < len(reply.tools_used) else None
-        job.cancel.check()
-        if recorded and name not in CONCLUDING:
-            answer = Answer(recorded.output, recorded.valid)
-        elif several and name in CONCLUDING:
+        if recorded and not is_final:
+            output = ToolOutput(recorded.output, recorded.valid)
+        elif is_final and final_calls > 1:
             # They may be halves of one repair, or alternatives; choosing would be a guess.
-            answer = Answer("Conclude once: put all the edits in one call.", valid=False)
-        elif index >= _MOST_CALLS_IN_A_TURN and name not in CONCLUDING:
-            answer = Answer(f"Not run: at most {_MOST_CALLS_IN_A_TURN} calls a turn.", valid=False)
+            output = ToolOutput("Conclude once: put all the edits in one call.", valid=False)
+        elif index >= _MAX_TOOL_CALLS_PER_TURN and not is_final:
+            text = f"Not run: at most {_MAX_TOOL_CALLS_PER_TURN} calls a turn."
+            output = ToolOutput(text, valid=False)
         else:
-            answer = toolbox.use(name, arguments)
+            output = toolbox.use(name, tool_call.get("input"))
         if recorded is None:
-            emit(reply.used(call, answer.text, answer.valid))
-        yield answer
-
-
-# What all of a run's model calls share: the budget, the model at work and the cached task.
+            conversation.record_tool_use(reply, tool_call, output)
+        outputs.append(output)
+    return outputs
 
 
 @dataclass(frozen=True)
 class PromptContext:
-    """The opening for one model, and the room that the rest of a prompt is measured against."""
+    """The cached prefix for one model, and what is needed to write the rest of a prompt."""
 
     cached_prefix: CachedPrefix
     task: TaskPrompt
-    room: int
+    budget: int  # In characters. Each other part of a prompt gets a fraction of it.
     redact: Redactor
+
+    def toolbox(
+        self, findings: Findings, code_runner: CodeRunner | None, context: CallContext
+    ) -> Toolbox:
+        """Return the tools for the code in `findings`, with output that suits this budget."""
+        return Toolbox(findings, code_runner, self.redact, context.cancel, self.budget // 3)
 
 
 class ModelSession:
-    def __init__(
-        self, settings: Settings, recorder: Recorder, changes: Sequence[RecentChange]
-    ) -> None:
-        self._settings = settings
-        self._recorder = recorder
+    """What all of a run's conversations share: the client, the current model and the task."""
+
+    def __init__(self, client: ModelClient, changes: Sequence[RecentChange]) -> None:
+        self._client = client
+        self._settings = client.settings
+        self._recorder = client.recorder
         self._changes = changes
-        self.caller = Caller(settings, recorder)  # The benchmark swaps in one that caches replies.
         self._lock = threading.Lock()
-        self._model = settings.model[0]
-        self._room_by_model: dict[str, int] = {}
-        self._briefing_by_size: dict[tuple[str, int], PromptContext] = {}
+        self._model = self._settings.model[0]
+        self._budget_by_model: dict[str, int] = {}
+        self._prompt_by_model_and_budget: dict[tuple[str, int], PromptContext] = {}
 
-    def ask(
+    def converse(
         self,
-        job: CallContext,
-        root: Findings,
-        purpose: str,
-        question: Callable[[PromptContext], str],
-    ) -> str:
-        """One question about the task, answered in text. Raises CallFailed, Stop or Cancelled.
-
-        The tools are still declared: leaving them out, or forbidding them, would miss the cache.
-        """
-
-        def exchange(conversation: Conversation, prompt_context: PromptContext) -> str:
-            text = f"{question(prompt_context)}\n\n{prompts.TEXT_ONLY}"
-            reply = conversation.send([text_block(text)])
-            if calls := reply.tool_calls:
-                for call in calls[len(reply.tools_used) :]:
-                    self._recorder.emit(reply.used(call, prompts.TEXT_ONLY, valid=False))
-                refusals = [tool_result(call, prompts.TEXT_ONLY, True) for call in calls]
-                reply = conversation.send(refusals)
-            if not reply.text.strip():
-                raise CallFailed("the reply held no text", unusable=True)
-            return reply.text
-
-        return self.hold(job, root, purpose, exchange)
-
-    def hold(
-        self,
-        job: CallContext,
+        context: CallContext,
         root: Findings,
         purpose: str,
         exchange: Callable[[Conversation, PromptContext], T],
         branch: int = 0,
     ) -> T:
-        """Runs `exchange` in a new conversation, and again with less if the context overflows."""
+        """Run `exchange` in a new conversation. On overflow, restart it with a smaller prompt."""
         model = self._choose_model()
         while True:
-            prompt_context = self.prompt_context(root, model)
+            prompt = self.prompt_context(root, model)
             conversation = Conversation(
-                self.caller, job, prompt_context.cached_prefix, purpose, branch
+                self._client, context, prompt.cached_prefix, purpose, branch
             )
             try:
-                return exchange(conversation, prompt_context)
-            except ContextFull as full:
-                self._shrink(model, prompt_context.room, full)
-                job = job.afresh()
+                return exchange(conversation, prompt)
+            except ContextFull as overflow:
+                self._shrink_budget(model, prompt.budget, overflow)
+                context = replace(context, earlier_calls=())
+
+    def ask(
+        self,
+        context: CallContext,
+        root: Findings,
+        purpose: str,
+        question: Callable[[PromptContext], str],
+    ) -> str:
+        """Ask one question about the task, and return the text of the answer.
+
+        The tools are still declared, because omitting or forbidding them would miss the cache.
+        Raise CallFailed, Stop or Cancelled if there is no answer.
+        """
+
+        def exchange(conversation: Conversation, prompt: PromptContext) -> str:
+            reply = conversation.send([text_block(f"{question(prompt)}\n\n{prompts.TEXT_ONLY}")])
+            if tool_calls := reply.tool_calls:
+                refusal = ToolOutput(prompts.TEXT_ONLY, valid=False)
+                for tool_call in tool_calls[len(reply.tools_used) :]:
+                    conversation.record_tool_use(reply, tool_call, refusal)
+                reply = conversation.send(
+                    [
+                        tool_result(tool_call, refusal.text, is_error=True)
+                        for tool_call in tool_calls
+                    ]
+                )
+            if not reply.text.strip():
+                raise CallFailed("the reply contained no text", unusable=True)
+            return reply.text
+
+        return self.converse(context, root, purpose, exchange)
 
     def prompt_context(self, root: Findings, model: str) -> PromptContext:
+        """Return the task for this model. It is written once, so that it stays in the cache."""
         with self._lock:
-            key = model, self._room_by_model.get(model, ROOMS[0])
-            if key not in self._briefing_by_size:
-                self._briefing_by_size[key] = self._write_briefing(root, *key)
-            return self._briefing_by_size[key]
+            budget = self._budget_by_model.get(model, PROMPT_BUDGETS[0])
+            key = (model, budget)
+            if key not in self._prompt_by_model_and_budget:
+                self._prompt_by_model_and_budget[key] = self._write_prompt(root, model, budget)
+            return self._prompt_by_model_and_budget[key]
 
-    def _write_briefing(self, root: Findings, model: str, room: int) -> PromptContext:
+    def _write_prompt(self, root: Findings, model: str, budget: int) -> PromptContext:
         redact = Redactor(root.evidence.files, secret_values(os.environ))
         issue = (self._settings.issue or "").strip()
-        self._warn_of_lost_text(issue, report_limit(room))
-        task = write_task(root, self._changes, issue, redact, room)
-        max_tokens = _MAX_TOKENS_BY_EFFORT.get(self._settings.effort or "", _MAX_TOKENS)
-        if room < ROOMS[0]:
-            max_tokens = max(room // 6, 512)  # Some servers count it against the context.
-        tools = tool_definitions() if room >= _LEAST_ROOM_WITH_TOOLS else []
-        system = prompts.system(self._settings.instructions, bool(tools))
-        return PromptContext(
-            CachedPrefix(model, system, tools, task.text, max_tokens), task, room, redact
-        )
+        self._warn_of_lost_text(issue, report_limit(budget))
+        task = write_task(root, self._changes, issue, redact, budget)
+        if budget < PROMPT_BUDGETS[0]:
+            max_tokens = max(budget // 6, 512)  # Some servers count it against the context.
+        else:
+            max_tokens = _MAX_TOKENS_BY_EFFORT.get(self._settings.effort or "", _DEFAULT_MAX_TOKENS)
+        tools = tool_definitions() if budget >= _MIN_BUDGET_FOR_TOOLS else []
+        system = prompts.system(self._settings.instructions, with_tools=bool(tools))
+        prefix = CachedPrefix(model, system, tools, task.text, max_tokens)
+        return PromptContext(prefix, task, budget, redact)
 
     def _warn_of_lost_text(self, issue: str, limit: int) -> None:
         warnings = []
@@ -385,17 +411,26 @@ class ModelSession:
                 self._model = model
             return model
 
-    def _shrink(self, model: str, room: int, full: ContextFull) -> None:
-        if room == ROOMS[-1]:
-            message = f"even the shortest prompt overflows {model} ({full}); enlarge its context"
-            raise CallFailed(message, unusable=True) from full
+    def _shrink_budget(self, model: str, budget: int, overflow: ContextFull) -> None:
+        """Move the model to the budget after `budget`. Raise CallFailed if there is none."""
+        if budget == PROMPT_BUDGETS[-1]:
+            raise CallFailed(
+                f"even the shortest prompt overflows {model} ({overflow}); enlarge its context",
+                unusable=True,
+            ) from overflow
         with self._lock:
-            if self._room_by_model.get(model, ROOMS[0]) == room:
-                self._room_by_model[model] = ROOMS[ROOMS.index(room) + 1]
+            # A parallel conversation may have done so already.
+            if self._budget_by_model.get(model, PROMPT_BUDGETS[0]) == budget:
+                self._budget_by_model[model] = PROMPT_BUDGETS[PROMPT_BUDGETS.index(budget) + 1]
                 self._recorder.emit(Noted(f"The context of {model} is full; showing it less."))
 
 
 def call_context(request: ProposalRequest) -> CallContext:
-    """Returns the context for the model calls that serve a request."""
-    node, earlier = request.node.id, request.earlier_calls
-    return CallContext(request.cancel, request.seconds_left, node, request.expansion, earlier)
+    """Return the context for the model calls that serve a request."""
+    return CallContext(
+        cancel=request.cancel,
+        seconds_left=request.seconds_left,
+        node=request.node.id,
+        expansion=request.expansion,
+        earlier_calls=request.earlier_calls,
+    )

@@ -1,11 +1,11 @@
-"""The model as a proposer: one expansion is a conversation, or several that branch."""
+"""The LLM proposer. An expansion is one conversation, or several parallel ones."""
 
 import json
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from repairer.llm.client import CallFailed
+from repairer.llm.client import CallFailed, ModelClient
 from repairer.propose.model import prompts
 from repairer.propose.model.agent import (
     Conclusion,
@@ -14,12 +14,11 @@ from repairer.propose.model.agent import (
     PromptContext,
     Prose,
     call_context,
-    converse,
+    run_tool_loop,
 )
-from repairer.propose.model.lessons import reflect
-from repairer.propose.model.prompts import untested, write_progress
-from repairer.propose.model.replies import Outdated, read_list
-from repairer.propose.model.tools import Toolbox
+from repairer.propose.model.memory import add_lesson
+from repairer.propose.model.prompts import untested_findings, write_progress
+from repairer.propose.model.replies import OutdatedTest, read_list
 from repairer.propose.model.untrusted_text import as_data
 from repairer.propose.protocol import (
     LLM_BASED,
@@ -31,72 +30,73 @@ from repairer.propose.protocol import (
     Style,
     UnappliedEdit,
 )
-from repairer.record.log import Recorder
-from repairer.settings.model import Settings
 from repairer.stops import Stop
 from repairer.workspace.history import RecentChange
 
 _DIAGNOSE = "diagnose"
-_Ending = Conclusion | CallFailed | Stop
+_Outcome = Conclusion | CallFailed | Stop  # How one conversation ended.
 
 
 class ModelProposer:
+    """Asks a language model to draft a patch, or to revise one that failed."""
+
     name = "model"
     traits = LLM_BASED
 
     def __init__(
-        self,
-        settings: Settings,
-        recorder: Recorder,
-        code_runner: CodeRunner,
-        changes: Sequence[RecentChange],
+        self, client: ModelClient, code_runner: CodeRunner, changes: Sequence[RecentChange]
     ) -> None:
-        self.session = ModelSession(settings, recorder, changes)  # Other calls share its budget.
-        self._settings = settings
-        self._recorder = recorder
+        self.session = ModelSession(client, changes)  # The reviewer and reproducer share it.
+        self._settings = client.settings
+        self._recorder = client.recorder
         self._code_runner = code_runner
 
     def first_prompt(self, findings: Findings, instruction: str = prompts.DRAFT) -> str:
-        """All that the first request would hold: the tools, the instructions and the task."""
-        cached_prefix = self.session.prompt_context(findings, self._settings.model[0]).cached_prefix
-        tools = "\n".join(json.dumps(tool, separators=(",", ":")) for tool in cached_prefix.tools)
-        return "\n\n".join([tools, cached_prefix.system, cached_prefix.task, instruction])
+        """Return what the first request would contain: the tools, instructions and task."""
+        prefix = self.session.prompt_context(findings, self._settings.model[0]).cached_prefix
+        tools = "\n".join(json.dumps(tool, separators=(",", ":")) for tool in prefix.tools)
+        return "\n\n".join([tools, prefix.system, prefix.task, instruction])
 
     def propose(self, request: ProposalRequest) -> Batch:
         root = request.examine(request.node.lineage()[0])
-        findings = _findings(request, root)
+        findings = _node_findings(request, root)
         if request.style is Style.INFORMED:
-            request = reflect(request, root, self.session, self._recorder)
-        revising = request.node.parent is not None
-        purpose = "revise" if revising else "draft"
-        instruction = prompts.REVISE if revising else prompts.DRAFT
+            request = add_lesson(request, root, self.session, self._recorder)
+        if request.node.parent is None:
+            purpose, instruction = "draft", prompts.DRAFT
+        else:
+            purpose, instruction = "revise", prompts.REVISE
         if self._last_reply_was_unusable():
             instruction += f"\n{prompts.NO_PATCH_LAST_TIME}"
 
-        def attempt(purpose: str, instruction: str, branch: int = 0) -> _Ending:
+        def attempt(purpose: str, instruction: str, branch: int = 0) -> _Outcome:
             try:
-                ending = self._converse(request, root, findings, purpose, instruction, branch)
+                outcome = self._converse(request, root, findings, purpose, instruction, branch)
             except (CallFailed, Stop) as error:
-                return error  # A sibling's patch is paid for, and must not be lost with this.
-            if isinstance(ending, Proposal):
-                ending = replace(ending, prior=1 / max(branch, 1))
+                return error  # Raising would lose the patches of the other branches.
+            if isinstance(outcome, Proposal):
+                outcome = replace(outcome, prior=1 / max(branch, 1))
                 if branch:
-                    request.offer(ending)
-            return ending
+                    request.offer(outcome)
+            return outcome
 
         if request.width <= 1:
-            return _batch([attempt(purpose, instruction)])
+            return _as_batch([attempt(purpose, instruction)])
         if request.style is Style.INDEPENDENT:
-            demands = [(instruction, number + 1) for number in range(request.width)]
+            instruction_by_branch = dict.fromkeys(range(1, request.width + 1), instruction)
         else:
             # This call also writes the task to the cache, for the branches to read.
-            listed = attempt(_DIAGNOSE, prompts.diagnose(request.width))
-            if not isinstance(listed, Prose):
-                return _batch([listed])
-            demands = _branches(instruction, read_list(listed.text)[: request.width])
-        with ThreadPoolExecutor(len(demands), "model branch") as pool:
-            endings = [pool.submit(attempt, purpose, *pair) for pair in demands]
-            return _batch([ending.result() for ending in endings])
+            answer = attempt(_DIAGNOSE, prompts.diagnose(request.width))
+            if not isinstance(answer, Prose):
+                return _as_batch([answer])
+            diagnoses = read_list(answer.text)[: request.width]
+            instruction_by_branch = _branch_instructions(instruction, diagnoses)
+        with ThreadPoolExecutor(len(instruction_by_branch), "model branch") as pool:
+            futures = [
+                pool.submit(attempt, purpose, text, branch)
+                for branch, text in instruction_by_branch.items()
+            ]
+            return _as_batch([future.result() for future in futures])
 
     def _converse(
         self,
@@ -107,21 +107,17 @@ class ModelProposer:
         instruction: str,
         branch: int,
     ) -> Conclusion:
-        job = call_context(request)
+        context = call_context(request)
         code_runner = None if request.style is Style.BLIND else self._code_runner
+        is_answer = _is_list if purpose == _DIAGNOSE else None
 
-        def is_list(text: str) -> bool:
-            return purpose == _DIAGNOSE and len(read_list(text)) > 1
-
-        def exchange(conversation: Conversation, prompt_context: PromptContext) -> Conclusion:
-            room, redact = prompt_context.room, prompt_context.redact
-            progress = write_progress(request, findings, prompt_context.task, redact, room)
-            toolbox = Toolbox(findings, code_runner, redact, request.cancel, room // 3)
+        def exchange(conversation: Conversation, prompt: PromptContext) -> Conclusion:
+            progress = write_progress(request, findings, prompt.task, prompt.redact, prompt.budget)
             message = f"{progress}\n\n{instruction}".strip()
-            emit = self._recorder.emit
-            return converse(conversation, message, toolbox, job, emit, is_answer=is_list)
+            toolbox = prompt.toolbox(findings, code_runner, context)
+            return run_tool_loop(conversation, message, toolbox, is_answer)
 
-        return self.session.hold(job, root, purpose, exchange, branch)
+        return self.session.converse(context, root, purpose, exchange, branch)
 
     def _last_reply_was_unusable(self) -> bool:
         expansions = list(self._recorder.state.expansions.values())
@@ -129,41 +125,48 @@ class ModelProposer:
         return bool(ends) and ends[-1].unusable
 
 
-def _findings(request: ProposalRequest, root: Findings) -> Findings:
+def _node_findings(request: ProposalRequest, root: Findings) -> Findings:
+    """Return the node's code and failures, running its tests only if the model may see them."""
     node = request.node
     if not node.patch:
-        return root  # A patch that changed nothing leaves the root's code.
+        return root
     if node.passing or request.style is Style.BLIND:
-        return untested(root, node)
+        return untested_findings(root, node)
     return request.examine(node)
 
 
-def _branches(instruction: str, diagnoses: Sequence[str]) -> list[tuple[str, int]]:
-    """Each branch's demand and number. Without a list there is one, which is free to choose."""
-    branches = []
-    for number, diagnosis in enumerate(diagnoses, 1):
-        others = "\n".join(other for other in diagnoses if other != diagnosis)
+def _is_list(text: str) -> bool:
+    return len(read_list(text)) > 1
+
+
+def _branch_instructions(instruction: str, diagnoses: Sequence[str]) -> dict[int, str]:
+    """Return an instruction for each diagnosis, by branch number, or else one for branch 0."""
+    instruction_by_branch = {}
+    for branch, diagnosis in enumerate(diagnoses, 1):
         parts = [instruction, prompts.BRANCH, as_data("your diagnosis", diagnosis)]
-        parts += [as_data("the other diagnoses", others)] if others else []
-        branches.append(("\n".join(parts), number))
-    return branches or [(instruction, 0)]
+        others = "\n".join(other for other in diagnoses if other != diagnosis)
+        if others:
+            parts.append(as_data("the other diagnoses", others))
+        instruction_by_branch[branch] = "\n".join(parts)
+    return instruction_by_branch or {0: instruction}
 
 
-def _batch(endings: Sequence[_Ending]) -> Batch:
-    outdated = [ending for ending in endings if isinstance(ending, Outdated)]
-    warnings = tuple(
-        f"Another draft held the test to be out of date: {o.why}" for o in outdated[:1]
-    )
-    proposals = [ending for ending in endings if isinstance(ending, Proposal)]
+def _as_batch(outcomes: Sequence[_Outcome]) -> Batch:
+    """Combine the branches' outcomes. Raise Stop if one calls for it and none has a patch."""
+    proposals = [each for each in outcomes if isinstance(each, Proposal)]
+    unapplied = [each for each in outcomes if isinstance(each, UnappliedEdit)]
+    outdated = [each for each in outcomes if isinstance(each, OutdatedTest)]
+    stops = [each for each in outcomes if isinstance(each, Stop)]
+    failures = [each for each in outcomes if isinstance(each, CallFailed)]
     if outdated and not proposals:
-        raise outdated[0].stop()
-    stops = [ending for ending in endings if isinstance(ending, Stop)]
+        raise outdated[0].as_stop()
     if stops and not proposals:
         raise stops[0]
-    unapplied_edits = [ending for ending in endings if isinstance(ending, UnappliedEdit)]
-    if proposals or unapplied_edits:
-        return Batch((*proposals, *unapplied_edits), warnings=warnings)
-    failures = [ending for ending in endings if isinstance(ending, CallFailed)]
-    if len(failures) < len(endings):
-        return Batch(failure="the reply held no patch", unusable=True)
+    if outdated:
+        warning = f"Another draft concluded that the test is out of date: {outdated[0].summary}"
+        return Batch((*proposals, *unapplied), warnings=(warning,))
+    if proposals or unapplied:
+        return Batch((*proposals, *unapplied))
+    if len(failures) < len(outcomes):
+        return Batch(failure="the reply contained no patch", unusable=True)
     return Batch(failure=str(failures[0]), unusable=any(each.unusable for each in failures))

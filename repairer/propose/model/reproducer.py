@@ -1,8 +1,7 @@
-"""The model as the writer of a test, for a bug that only a report shows."""
+"""Asks the model to write a failing test from a bug report."""
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 
 from repairer.llm.client import CallContext, CallFailed
 from repairer.patch.patch import Patch
@@ -12,76 +11,79 @@ from repairer.propose.model.agent import (
     Conversation,
     ModelSession,
     PromptContext,
-    converse,
+    run_tool_loop,
 )
-from repairer.propose.model.replies import spoken
-from repairer.propose.model.tools import Toolbox
-from repairer.propose.model.untrusted_text import as_data, public_diff, readable
+from repairer.propose.model.replies import without_thinking
+from repairer.propose.model.untrusted_text import as_data, public_diff, public_source
 from repairer.propose.protocol import CodeRunner, Findings, Proposal, UnappliedEdit
-from repairer.record.log import Emit
 from repairer.text import one_line, shorten, some_of
 
 _EXAMPLE_LINES = 40
-_DENIAL = re.compile(r"^[ *`#]*UNRELATED\b[*`:.\s-]*(.*)", re.M | re.DOTALL)
+_UNRELATED = re.compile(r"^[ *`#]*UNRELATED\b[*`:.\s-]*(.*)", re.M | re.DOTALL)
 
 
 class Reproducer:
+    """Writes tests for one bug report. Each attempt is told why the earlier ones were rejected."""
+
     def __init__(
         self,
         session: ModelSession,
-        emit: Emit,
         code_runner: CodeRunner,
         root: Findings,
-        tests: Sequence[str],
+        test_files: Sequence[str],
     ) -> None:
-        self._session, self._emit, self._code_runner = session, emit, code_runner
-        self._root, self._tests = root, tests
-        self._refused: list[str] = []
+        self._session = session
+        self._code_runner = code_runner
+        self._root = root
+        self._test_files = test_files
+        self._rejections: list[str] = []
 
     @property
     def instruction(self) -> str:
+        """The request for a test, with an example from the project and the rejected attempts."""
         parts = [prompts.REPRODUCE]
-        if self._tests and (example := readable(self._root.evidence.files, self._tests[0])):
-            parts.append(as_data("the test files", some_of(self._tests, 30)))
-            parts.append(as_data(self._tests[0], "".join(example.lines[:_EXAMPLE_LINES])[:2000]))
-        return "\n".join([*parts, *self._refused])
+        paths = self._test_files
+        if paths and (example := public_source(self._root.evidence.files, paths[0])):
+            parts.append(as_data("the test files", some_of(paths, 30)))
+            parts.append(as_data(paths[0], "".join(example.lines[:_EXAMPLE_LINES])[:2000]))
+        return "\n".join([*parts, *self._rejections])
 
-    def write(self, job: CallContext) -> Patch | str:
-        """The test, or why there is none."""
+    def write(self, context: CallContext) -> Patch | str:
+        """Return a patch that adds the test, or the reason why there is none."""
 
-        def exchange(conversation: Conversation, prompt_context: PromptContext) -> Conclusion:
-            room = prompt_context.room // 3
-            toolbox = Toolbox(
-                self._root, self._code_runner, prompt_context.redact, job.cancel, room
-            )
-            return converse(
-                conversation, prompt_context.redact(self.instruction), toolbox, job, self._emit
-            )
+        def exchange(conversation: Conversation, prompt: PromptContext) -> Conclusion:
+            toolbox = prompt.toolbox(self._root, self._code_runner, context)
+            return run_tool_loop(conversation, prompt.redact(self.instruction), toolbox)
 
         try:
-            written = self._session.hold(job, self._root, "reproduce", exchange)
+            conclusion = self._session.converse(context, self._root, "reproduce", exchange)
         except CallFailed as failure:
-            return f"No test came of it: {failure}."
-        if isinstance(written, Proposal):
-            return written.patch
-        return written.critique if isinstance(written, UnappliedEdit) else "The reply held no test."
+            return f"No test was written: {failure}."
+        if isinstance(conclusion, Proposal):
+            return conclusion.patch
+        if isinstance(conclusion, UnappliedEdit):
+            return conclusion.critique
+        return "The reply contained no test."
 
-    def warning(self, test: Patch, failures: str, job: CallContext) -> str:
-        """A second reading, in a conversation of its own. It can only refuse the test."""
+    def review(self, test: Patch, failures: str, context: CallContext) -> str:
+        """Ask in a new conversation whether the test shows the bug. Return any objection."""
 
-        def question(prompt_context: PromptContext) -> str:
-            return f"{prompt_context.redact(self._shown(test, failures))}\n{prompts.SAME_BUG}"
+        def question(prompt: PromptContext) -> str:
+            return f"{prompt.redact(self._describe(test, failures))}\n{prompts.SAME_BUG}"
 
-        with suppress(CallFailed):
-            answer = self._session.ask(job, self._root, "check the test", question)
-            if denial := _DENIAL.search(spoken(answer)):
-                return f"It does not show the reported bug: {one_line(denial[1], 400)}"
+        try:
+            answer = self._session.ask(context, self._root, "check the test", question)
+        except CallFailed:
+            return ""
+        if unrelated := _UNRELATED.search(without_thinking(answer)):
+            return f"It does not show the reported bug: {one_line(unrelated[1], 400)}"
         return ""
 
-    def refused(self, test: Patch, objection: str, failures: str) -> None:
-        why = as_data("why it was refused", objection)
-        self._refused.append(f"An earlier attempt:\n{self._shown(test, failures)}\n{why}")
+    def reject(self, test: Patch, objection: str, failures: str) -> None:
+        """Add a rejected test to the instruction for later attempts."""
+        reason = as_data("why it was refused", objection)
+        self._rejections.append(f"An earlier attempt:\n{self._describe(test, failures)}\n{reason}")
 
-    def _shown(self, test: Patch, failures: str) -> str:
+    def _describe(self, test: Patch, failures: str) -> str:
         diff = shorten(public_diff(test, self._root.evidence.files), 4000)
         return f"{as_data('the test', diff)}\n{as_data('its failures', failures)}"

@@ -1,9 +1,8 @@
-"""The model as a critic. Its opinions order and veto patches, and never accept one."""
+"""The model as a reviewer. A review can rank or veto a patch, but never accept one."""
 
 import json
 import re
 from contextlib import suppress
-from functools import partial
 from typing import Annotated, TypeVar
 
 import msgspec
@@ -18,27 +17,18 @@ from repairer.propose.model.agent import (
     PromptContext,
     Prose,
     call_context,
-    converse,
+    run_tool_loop,
 )
-from repairer.propose.model.prompts import untested, write_patch
+from repairer.propose.model.prompts import untested_findings, write_patch
 from repairer.propose.model.proposer import ModelProposer
-from repairer.propose.model.replies import Outdated, spoken
-from repairer.propose.model.tools import Toolbox
-from repairer.propose.protocol import (
-    CodeRunner,
-    Critic,
-    Findings,
-    Proposal,
-    ProposalRequest,
-    Review,
-)
+from repairer.propose.model.replies import OutdatedTest, without_thinking
+from repairer.propose.protocol import CodeRunner, Critic, Proposal, ProposalRequest, Review
 from repairer.record.events import NodeReviewed
-from repairer.record.log import Recorder
 from repairer.text import escape_surrogates, one_line, shorten
 
-_TEXT_CHARS = 2000
-_RULING = re.compile(r"^[ *`#]*(APPROVE|VETO)(?:E?D)?\b[*`:.\s-]*(.*)", re.M | re.DOTALL)
-_DEMAND_BY_CRITIC = {
+_MAX_REVIEW_CHARS = 2000
+_DECISION = re.compile(r"^[ *`#]*(APPROVE|VETO)(?:E?D)?\b[*`:.\s-]*(.*)", re.M | re.DOTALL)
+_INSTRUCTION_BY_CRITIC = {
     Critic.REVIEW: prompts.REVIEW,
     Critic.ROOT_CAUSE: prompts.ROOT_CAUSE,
     Critic.OVERFITTING: prompts.OVERFITTING,
@@ -46,90 +36,98 @@ _DEMAND_BY_CRITIC = {
 }
 
 T = TypeVar("T")
-_Points = Annotated[float, Meta(ge=0, le=100)]
+_Percent = Annotated[float, Meta(ge=0, le=100)]
 
 
-class _Verdict(Struct):
-    score: _Points
+class _Rating(Struct):
+    """The reply of the root-cause and overfitting critics."""
+
+    score: _Percent
     reason: str = ""
     veto: bool = False
 
 
 class _Feedback(Struct):
-    score: _Points
+    """The reply of self-refine's critic."""
+
+    score: _Percent
     issues: list[str] | str = ""
     plan: list[str] | str = ""
     stop: bool = False
 
 
 class ModelReviewer:
+    """Asks the model to review a node's patch."""
+
     name = ModelProposer.name
 
-    def __init__(self, session: ModelSession, recorder: Recorder, code_runner: CodeRunner) -> None:
-        self._session, self._recorder, self._code_runner = session, recorder, code_runner
+    def __init__(self, session: ModelSession, code_runner: CodeRunner) -> None:
+        self._session = session
+        self._code_runner = code_runner
 
     def review(self, request: ProposalRequest, critic: Critic) -> Review:
         node = request.node
         root = request.examine(node.lineage()[0])
-        findings = untested(root, node)
+        findings = untested_findings(root, node)
+        context = call_context(request)
 
-        def question(prompt_context: PromptContext) -> str:
-            patch = write_patch(node, findings, prompt_context.task, prompt_context.room)
-            return f"{patch}\n\n{_DEMAND_BY_CRITIC[critic]}"
+        def question(prompt: PromptContext) -> str:
+            patch = write_patch(node, findings, prompt.task, prompt.budget)
+            return f"{patch}\n\n{_INSTRUCTION_BY_CRITIC[critic]}"
 
-        def exchange(conversation: Conversation, prompt_context: PromptContext) -> Conclusion:
-            toolbox = self._toolbox(request, findings, prompt_context)
-            message, emit = question(prompt_context), self._recorder.emit
-            return converse(conversation, message, toolbox, job, emit, is_answer=_ruling)
+        def exchange(conversation: Conversation, prompt: PromptContext) -> Conclusion:
+            toolbox = prompt.toolbox(findings, self._code_runner, context)
+            return run_tool_loop(conversation, question(prompt), toolbox, _has_decision)
 
-        job = call_context(request)
         try:
             if critic is Critic.REVIEW:
-                return _reviewed(node.id, self._session.hold(job, root, critic, exchange))
-            return Review(_scored(node.id, critic, self._session.ask(job, root, critic, question)))
+                conclusion = self._session.converse(context, root, critic, exchange)
+                return _read_conclusion(node.id, conclusion)
+            answer = self._session.ask(context, root, critic, question)
         except CallFailed as failure:
             return Review(_ignored(node.id, critic, str(failure)))
-
-    def _toolbox(
-        self, request: ProposalRequest, findings: Findings, prompt_context: PromptContext
-    ) -> Toolbox:
-        room = prompt_context.room // 3
-        return Toolbox(findings, self._code_runner, prompt_context.redact, request.cancel, room)
+        return Review(_read_score(node.id, critic, answer))
 
 
-def _ruling(text: str) -> re.Match[str] | None:
-    return _RULING.search(spoken(text))
+def _has_decision(text: str) -> bool:
+    return _DECISION.search(without_thinking(text)) is not None
 
 
-def _reviewed(node: int, conclusion: Conclusion) -> Review:
-    review = partial(NodeReviewed, node, Critic.REVIEW.value)
-    if isinstance(conclusion, Outdated):
-        raise conclusion.stop()
+def _read_conclusion(node: int, conclusion: Conclusion) -> Review:
+    """Convert the end of a review with tools to an approval, a veto or another patch."""
+    critic = Critic.REVIEW
+    if isinstance(conclusion, OutdatedTest):
+        raise conclusion.as_stop()
     if isinstance(conclusion, Proposal):
-        return Review(review(f"It offers another patch: {conclusion.summary}"), conclusion)
+        text = f"It offers another patch: {conclusion.summary}"
+        return Review(NodeReviewed(node, critic.value, text), conclusion)
     if not isinstance(conclusion, Prose):
-        return Review(_ignored(node, Critic.REVIEW, "its edits do not apply"))
-    if ruling := _ruling(conclusion.text):
-        veto = ruling[1] == "VETO"
-        reason = _text(ruling[2]) or ("It gave no reason." if veto else "It approves.")
-        return Review(review(reason, veto=veto))
-    return Review(_ignored(node, Critic.REVIEW, "it neither approves nor vetoes"))
+        return Review(_ignored(node, critic, "its edits do not apply"))
+    decision = _DECISION.search(without_thinking(conclusion.text))
+    if decision is None:
+        return Review(_ignored(node, critic, "it neither approves nor vetoes"))
+    veto = decision[1] == "VETO"
+    default_reason = "It gave no reason." if veto else "It approves."
+    return Review(
+        NodeReviewed(node, critic.value, _clean(decision[2]) or default_reason, veto=veto)
+    )
 
 
-def _scored(node: int, critic: Critic, reply: str) -> NodeReviewed:
-    review = partial(NodeReviewed, node, critic.value)
-    if critic is not Critic.FEEDBACK:
-        if validation := _object_in(reply, _Verdict):
-            return review(_text(validation.reason), validation.score / 100, validation.veto)
-    elif feedback := _object_in(reply, _Feedback):
-        text = _text(f"Issues:\n{_listed(feedback.issues)}\nPlan:\n{_listed(feedback.plan)}")
-        return review(text, feedback.score / 100, stop=feedback.stop)
+def _read_score(node: int, critic: Critic, reply: str) -> NodeReviewed:
+    """Convert a critic's JSON reply to a review."""
+    if critic is Critic.FEEDBACK:
+        if feedback := _last_json_object(reply, _Feedback):
+            text = _clean(f"Issues:\n{_bullets(feedback.issues)}\nPlan:\n{_bullets(feedback.plan)}")
+            return NodeReviewed(node, critic.value, text, feedback.score / 100, stop=feedback.stop)
+    elif rating := _last_json_object(reply, _Rating):
+        text = _clean(rating.reason)
+        return NodeReviewed(node, critic.value, text, rating.score / 100, rating.veto)
     return _ignored(node, critic, f"it is not the object asked for: {one_line(reply, 200)}")
 
 
-def _object_in(reply: str, kind: type[T]) -> T | None:
-    """The last JSON object of this kind, whatever prose or fences surround it."""
-    text = spoken(reply)
+def _last_json_object(reply: str, kind: type[T]) -> T | None:
+    """Return the last JSON object of this type, whatever prose or fences surround it."""
+    text = without_thinking(reply)
     for brace in reversed(list(re.finditer(r'\{\s*"', text))):
         with suppress(ValueError, RecursionError, msgspec.ValidationError):
             found, _ = json.JSONDecoder(strict=False).raw_decode(text, brace.start())
@@ -137,13 +135,15 @@ def _object_in(reply: str, kind: type[T]) -> T | None:
     return None
 
 
-def _ignored(node: int, critic: Critic, why: str) -> NodeReviewed:
-    return NodeReviewed(node, critic.value, _text(f"Ignored, because {why}"), malformed=True)
+def _ignored(node: int, critic: Critic, reason: str) -> NodeReviewed:
+    return NodeReviewed(node, critic.value, _clean(f"Ignored, because {reason}"), malformed=True)
 
 
-def _listed(items: list[str] | str) -> str:
-    return "\n".join(f"- {item}" for item in ([items] if isinstance(items, str) else items))
+def _bullets(items: list[str] | str) -> str:
+    if isinstance(items, str):
+        items = [items]
+    return "\n".join(f"- {item}" for item in items)
 
 
-def _text(text: str) -> str:
-    return escape_surrogates(shorten(text.strip(), _TEXT_CHARS))
+def _clean(text: str) -> str:
+    return escape_surrogates(shorten(text.strip(), _MAX_REVIEW_CHARS))

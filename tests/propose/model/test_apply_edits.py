@@ -3,10 +3,10 @@ import codecs
 import pytest
 
 from repairer.patch.patch import Patch, PatchedFiles
-from repairer.propose.model.apply_edits import Replace, fit
+from repairer.propose.model.apply_edits import Replace, apply_edits
 from repairer.propose.model.replies import read_reply
 from repairer.propose.protocol import UnappliedEdit
-from tests.propose.model.rig import FILES, FIXED, SHAPES, findings_for, text_after
+from tests.propose.model.fake_run import FILES, FIXED, SHAPES, findings_for, text_after
 
 STACK = """\
 import sys
@@ -87,7 +87,7 @@ def test_a_reply_without_edits_gives_nothing(reply):
         block("shapes.py", "SIDES = 4", "SIDES = 5") + "<<<<<<< SEARCH\nx\n=======\ny",
     ],
 )
-def test_an_unclosed_edit_spoils_the_reply(reply):
+def test_an_unclosed_edit_invalidates_the_reply(reply):
     assert isinstance(read_reply(reply, findings_for()), UnappliedEdit)
 
 
@@ -141,7 +141,7 @@ def test_a_function_brings_the_helpers_and_imports_that_it_uses():
     assert "    def top(self):\n        return last(1)\n" in text
 
 
-def test_a_new_helper_does_not_replace_a_stranger_of_the_same_name():
+def test_a_new_helper_does_not_replace_an_unrelated_function_of_the_same_name():
     files = {**FILES, "other.py": b"def times(clock):\n    pass\n"}
     code = "def times(a, b):\n    return a * b\ndef area(width, height):\n    return times(2, 3)"
     assert read_reply(f"```\n{code}\n```", findings_for(files)).patch.paths == ("shapes.py",)
@@ -153,7 +153,7 @@ def test_a_suspect_that_is_named_like_a_test_can_be_rewritten():
     assert "width * height" in text_after(result, files=files)
 
 
-def test_a_function_that_does_not_parse_goes_back():
+def test_a_function_that_does_not_parse_is_reported():
     unapplied_edit = read_reply(
         "```python\ndef area(width, height)\n    return 6\n```", findings_for()
     )
@@ -165,7 +165,7 @@ def test_a_function_copied_with_a_gap_in_it_is_not_applied():
     assert isinstance(read_reply(reply, findings_for()), UnappliedEdit)
 
 
-def test_a_function_with_namesakes_is_not_guessed():
+def test_a_function_with_an_ambiguous_name_is_not_guessed():
     files = {"a.py": AREA.encode(), "b.py": AREA.encode()}
     reply = "```python\ndef area(width, height):\n    return 0\n```"
     assert "2 functions" in read_reply(reply, findings_for(files)).critique
@@ -197,7 +197,7 @@ def test_an_edit_that_matches_nowhere_shows_the_nearest_lines():
 
 
 @pytest.mark.parametrize(
-    "dress",
+    "encode",
     [
         lambda text: text.replace("\n", "\r\n").encode(),
         lambda text: text.replace("\n", "\r\n", 3).encode(),
@@ -215,15 +215,15 @@ def test_an_edit_that_matches_nowhere_shows_the_nearest_lines():
         block("shapes.py", SHAPES.partition("4\n")[2].strip(), FIXED.partition("4\n")[2].strip()),
     ],
 )
-def test_the_files_own_bytes_are_kept(dress, reply):
-    files = {"shapes.py": dress(SHAPES)}
+def test_the_files_own_bytes_are_kept(encode, reply):
+    files = {"shapes.py": encode(SHAPES)}
     patch = read_reply(reply, findings_for(files)).patch
-    assert PatchedFiles(files, patch)["shapes.py"] == dress(FIXED)
+    assert PatchedFiles(files, patch)["shapes.py"] == encode(FIXED)
 
 
-def test_a_character_that_the_encoding_lacks_is_a_misfit():
+def test_a_character_that_the_encoding_lacks_is_not_applied():
     findings = findings_for({"a.py": b"# coding: ascii\nx = 1\n"})
-    assert "encoding" in fit([Replace("a.py", "1", "'€'")], "", findings).critique
+    assert "encoding" in apply_edits([Replace("a.py", "1", "'€'")], "", findings).critique
 
 
 @pytest.mark.parametrize(
@@ -241,15 +241,17 @@ def test_a_character_that_the_encoding_lacks_is_a_misfit():
     ],
 )
 def test_the_tool_replaces_text_as_given(old, new, expected):
-    result = fit([Replace("pkg/stack.py", old, new, literal=True)], "", findings_for(STACKS))
+    result = apply_edits(
+        [Replace("pkg/stack.py", old, new, literal=True)], "", findings_for(STACKS)
+    )
     assert text_after(result, "pkg/stack.py", STACKS) == expected
 
 
 def test_edits_span_files_and_apply_wholly_or_not_at_all():
     edits = [Replace("shapes.py", "SIDES = 4", "SIDES = 5"), Replace("new/a.py", "", "x = 1")]
-    assert fit(edits, "", findings_for()).patch.paths == ("new/a.py", "shapes.py")
+    assert apply_edits(edits, "", findings_for()).patch.paths == ("new/a.py", "shapes.py")
     assert isinstance(
-        fit([*edits, Replace("shapes.py", "?", "")], "", findings_for()), UnappliedEdit
+        apply_edits([*edits, Replace("shapes.py", "?", "")], "", findings_for()), UnappliedEdit
     )
 
 
@@ -257,7 +259,7 @@ def test_edits_span_files_and_apply_wholly_or_not_at_all():
     "path", ["../a.py", "/tmp/a.py", ".git/config", "shapes.py", "shapes.py/a", "tests", ".env", ""]
 )
 def test_a_file_cannot_be_created_just_anywhere(path):
-    assert isinstance(fit([Replace(path, "", "x = 1")], "", findings_for()), UnappliedEdit)
+    assert isinstance(apply_edits([Replace(path, "", "x = 1")], "", findings_for()), UnappliedEdit)
 
 
 def parent_with(text):
@@ -267,14 +269,14 @@ def parent_with(text):
 def test_edits_go_on_the_parent_and_failing_that_on_the_snapshot():
     edit = [Replace("shapes.py", "width + height", "width * height")]
     elsewhere = parent_with(SHAPES.replace("4", "5"))
-    assert text_after(fit(edit, "", elsewhere)) == FIXED.replace("4", "5")
-    assert text_after(fit(edit, "", elsewhere, start_over=True)) == FIXED
-    assert text_after(fit(edit, "", parent_with(SHAPES.replace("+", "-")))) == FIXED
+    assert text_after(apply_edits(edit, "", elsewhere)) == FIXED.replace("4", "5")
+    assert text_after(apply_edits(edit, "", elsewhere, start_over=True)) == FIXED
+    assert text_after(apply_edits(edit, "", parent_with(SHAPES.replace("+", "-")))) == FIXED
 
 
 def test_the_parents_own_insertion_is_a_repetition_and_not_made_twice():
     parent = parent_with(SHAPES.replace("SIDES = 4", "SIDES = 4\nMORE = 1"))
-    again = fit([Replace("shapes.py", "SIDES = 4", "SIDES = 4\nMORE = 1")], "", parent)
+    again = apply_edits([Replace("shapes.py", "SIDES = 4", "SIDES = 4\nMORE = 1")], "", parent)
     assert again.patch == parent.evidence.files.patch
 
 

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from repairer.llm.anthropic import DEFAULT_MODEL
-from tests.propose.model.rig import Rig, text_after
+from tests.propose.model.fake_run import FakeRun, text_after
 
 
 @pytest.mark.skipif(
@@ -14,9 +14,9 @@ from tests.propose.model.rig import Rig, text_after
 )
 def test_a_real_model_repairs_a_small_bug(tmp_path):
     model = os.environ.get("REPAIRER_LIVE_MODEL", DEFAULT_MODEL)
-    rig = Rig(tmp_path / "events.jsonl", None, model=(model,), max_cost=0.25)
-    with closing(rig.recorder):
-        (proposal,) = rig.propose().proposals
+    run = FakeRun(tmp_path / "events.jsonl", None, model=(model,), max_cost=0.25)
+    with closing(run.recorder):
+        (proposal,) = run.propose().proposals
     # Read, not run: a model's code runs only in a sandbox.
     assert "width * height" in text_after(proposal).replace("height * width", "width * height")
-    assert rig.state.tokens > 0
+    assert run.state.tokens > 0

@@ -2,19 +2,19 @@ import re
 from dataclasses import replace
 
 from repairer.locate.evidence import FailingTest
-from repairer.propose.model.agent import ROOMS
+from repairer.propose.model.agent import PROMPT_BUDGETS
 from repairer.propose.model.prompts import write_task
 from repairer.propose.model.untrusted_text import Redactor, as_data
 from repairer.workspace.history import RecentChange
 from repairer_sandboxes.messages import Failure, Frame
-from tests.propose.model.rig import FAILING, FILES, FIX, FIXED, SHAPES, findings_for
+from tests.propose.model.fake_run import FAILING, FILES, FIX, FIXED, SHAPES, findings_for
 
 FILLER = "".join(f"def filler_{n}(x):\n    return x + {n}\n\n\n" for n in range(1000))
 LARGE = {**FILES, "filler.py": FILLER.encode()}
 
 
-def task(findings, changes=(), issue="", room=ROOMS[0]):
-    return write_task(findings, changes, issue, Redactor(findings.evidence.files), room).text
+def task(findings, changes=(), issue="", budget=PROMPT_BUDGETS[0]):
+    return write_task(findings, changes, issue, Redactor(findings.evidence.files), budget).text
 
 
 def test_the_task_holds_the_test_its_failure_the_change_and_the_report():
@@ -66,7 +66,7 @@ def test_a_test_comes_with_its_fixtures():
     assert "return 99" in task(findings_for(files))
 
 
-def test_a_giant_function_is_shown_round_its_suspect_lines():
+def test_a_giant_function_is_shown_around_its_suspect_lines():
     giant = "def giant():\n" + "".join(f"    step_{n} = {n}\n" for n in range(2, 3000))
     files = {**FILES, "giant.py": giant.encode()}
     text = task(findings_for(files, lines=[("giant.py", 1500), ("giant.py", 2800)]))
@@ -82,16 +82,16 @@ def test_suspect_lines_outside_functions_and_in_broken_files_are_shown():
     assert "@@ line 3 @@\nSIDES = 4" in text
 
 
-def test_the_task_keeps_to_its_room_whatever_it_is_given():
+def test_the_task_keeps_to_its_budget_whatever_it_is_given():
     lines = [("filler.py", 2 + 4 * n) for n in range(1000)]
     failing = tuple(
         FailingTest(f"t.py::t{n}", Failure("E", "x" * 9999, (Frame(*lines[n], "f"),)))
         for n in range(400)
     )
     change = RecentChange("c", {"filler.py": b"old\n"}, {"filler.py": FILLER.encode()})
-    for room in ROOMS:
-        text = task(findings_for(LARGE, None, lines, failing), [change], "long " * 9999, room)
-        assert room * 0.3 < len(text) < room * 1.1
+    for budget in PROMPT_BUDGETS:
+        text = task(findings_for(LARGE, None, lines, failing), [change], "long " * 9999, budget)
+        assert budget * 0.3 < len(text) < budget * 1.1
         assert "def filler_0(x)" in text
 
 
@@ -113,7 +113,7 @@ def test_secrets_reach_no_request(start):
     change = RecentChange("c", {".env": b"URL=hunter2-old\n"}, {".env": files[".env"]})
     frame = Frame("shapes.py", 7, "area", "", {"password": "'hunter2-new'"})
     failing = (replace(FAILING, failure=Failure("E", "bad \udc80 byte", (frame,))),)
-    rig = start([FIX], files=files, changes=[change], failing=failing)
-    rig.propose(rig.validate(rig.propose().proposals[0], "printed hunter2-new"))
-    assert "password = '[secret]'" in rig.server.requests[0].text
-    assert not any("hunter" in request.text for request in rig.server.requests)
+    run = start([FIX], files=files, changes=[change], failing=failing)
+    run.propose(run.validate(run.propose().proposals[0], "printed hunter2-new"))
+    assert "password = '[secret]'" in run.server.requests[0].text
+    assert not any("hunter" in request.text for request in run.server.requests)

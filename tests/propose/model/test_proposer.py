@@ -6,66 +6,66 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from repairer.llm.client import CallContext
-from repairer.propose.model.agent import MOST_SLIPS, MOST_TURNS
+from repairer.propose.model.agent import MAX_INVALID_TURNS, MAX_TURNS
 from repairer.propose.protocol import UnappliedEdit
 from repairer.stops import Stop
 from repairer_sandboxes.cancel import Cancel
-from tests.propose.model.rig import FIX, FIXED, SHAPES, text_after
+from tests.propose.model.fake_run import FIX, FIXED, SHAPES, text_after
 from tests.support.messages_server import KEY, call, outdated, say, submit
 
 WRONG = submit("shapes.py", "width + height", "width - height", "It should subtract.")
 READ = call("read_file", path="shapes.py")
 
 
-def test_importing_the_proposer_leaves_the_sdk_alone():
+def test_importing_the_proposer_does_not_import_the_sdk():
     code = "import sys, repairer.propose.model.proposer; sys.exit('anthropic' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_an_easy_bug_costs_one_recorded_call(start):
-    rig = start([FIX])
-    (proposal,) = rig.propose().proposals
+    run = start([FIX])
+    (proposal,) = run.propose().proposals
     assert text_after(proposal) == FIXED
     assert (proposal.summary, proposal.location) == ("It adds.", "shapes.py:7")
-    (only,) = rig.calls
+    (only,) = run.calls
     assert (only.asked.purpose, only.asked.expansion, only.asked.node) == ("draft", 1, 0)
-    assert only.asked.system == rig.server.requests[0].body["system"]
-    assert only.replied.usage.total == sum(rig.server.requests[0].usage.values())
+    assert only.asked.system == run.server.requests[0].body["system"]
+    assert only.replied.usage.total == sum(run.server.requests[0].usage.values())
     assert [tool.name for tool in only.tools] == ["submit_edits"]
-    assert KEY not in rig.recorder.path.read_text()
+    assert KEY not in run.recorder.path.read_text()
 
 
 def test_the_first_prompt_is_what_is_sent(start):
-    rig = start([FIX])
-    prompt = rig.proposer.first_prompt(rig.examine(rig.root))
-    assert not rig.server.requests
-    rig.propose()
-    body = rig.server.requests[0].body
+    run = start([FIX])
+    prompt = run.proposer.first_prompt(run.examine(run.root))
+    assert not run.server.requests
+    run.propose()
+    body = run.server.requests[0].body
     assert body["system"] in prompt
     assert all(block["text"] in prompt for block in body["messages"][0]["content"])
 
 
 def test_history_only_grows_and_is_read_from_the_cache(start):
-    rig = start([say("") + READ + call("search", text="SIDES"), READ, FIX], effort="high")
-    assert text_after(rig.propose().proposals[0]) == FIXED
-    first, second, third = rig.server.requests
+    run = start([say("") + READ + call("search", text="SIDES"), READ, FIX], effort="high")
+    assert text_after(run.propose().proposals[0]) == FIXED
+    first, second, third = run.server.requests
     assert third.body["messages"][:3] == second.body["messages"]
     assert second.body["messages"][1]["content"][0]["type"] == "thinking"
     assert "shapes.py:3: SIDES = 4" in second.last
     reads = [request.usage["cache_read_input_tokens"] for request in (first, second, third)]
     assert 0 == reads[0] < reads[1] < reads[2]
     assert third.body["output_config"] == {"effort": "high"}
-    assert [len(each.asked.messages) for each in rig.calls] == [1, 1, 1]
+    assert [len(each.asked.messages) for each in run.calls] == [1, 1, 1]
 
 
-def test_a_revision_gets_the_task_the_patch_the_signal_and_the_history(start):
+def test_a_revision_gets_the_task_the_patch_the_critique_and_the_history(start):
     other = submit("shapes.py", "width + height", "width**height", "A power.")
-    rig = start([other, WRONG, submit("shapes.py", "width - height", "width * height")])
-    earlier = rig.validate(rig.propose().proposals[0], "assert 8 == 6", fixed=1)
-    parent = rig.validate(rig.propose().proposals[0], "line 7 is odd", "compiler")
-    batch = rig.propose(parent, tried=(earlier, parent), lessons=("Not a sum.",), hint="Multiply!")
+    run = start([other, WRONG, submit("shapes.py", "width - height", "width * height")])
+    earlier = run.validate(run.propose().proposals[0], "assert 8 == 6", fixed=1)
+    parent = run.validate(run.propose().proposals[0], "line 7 is odd", "compiler")
+    batch = run.propose(parent, tried=(earlier, parent), lessons=("Not a sum.",), hint="Multiply!")
     assert text_after(batch.proposals[0]) == FIXED
-    first, _, revision = rig.server.requests
+    first, _, revision = run.server.requests
     task, rest = revision.body["messages"][0]["content"]
     assert task == first.body["messages"][0]["content"][0]
     assert revision.usage["cache_read_input_tokens"] == first.usage["cache_creation_input_tokens"]
@@ -73,21 +73,21 @@ def test_a_revision_gets_the_task_the_patch_the_signal_and_the_history(start):
         assert rest["text"].count(part) == 1
     for part in ("+    return width**height", "assert 8 == 6", "Not a sum.", "Multiply!"):
         assert part in rest["text"]
-    assert rig.calls[-1].asked.purpose == "revise"
+    assert run.calls[-1].asked.purpose == "revise"
 
 
-def test_a_misfit_is_corrected_within_the_conversation(start):
-    rig = start([submit("shapes.py", "return widht + height", "return 6"), FIX])
-    assert text_after(rig.propose().proposals[0]) == FIXED
-    assert "is not in the file" in rig.server.requests[1].last
-    assert "    return width + height" in rig.server.requests[1].last
+def test_an_unapplied_edit_is_corrected_within_the_conversation(start):
+    run = start([submit("shapes.py", "return widht + height", "return 6"), FIX])
+    assert text_after(run.propose().proposals[0]) == FIXED
+    assert "is not in the file" in run.server.requests[1].last
+    assert "    return width + height" in run.server.requests[1].last
 
 
-def test_the_same_misfit_twice_ends_the_conversation(start):
-    rig = start([submit("shapes.py", "nowhere", "x")])
-    (unapplied_edit,) = rig.propose().proposals
+def test_the_same_unapplied_edit_twice_ends_the_conversation(start):
+    run = start([submit("shapes.py", "nowhere", "x")])
+    (unapplied_edit,) = run.propose().proposals
     assert isinstance(unapplied_edit, UnappliedEdit)
-    assert len(rig.calls) == 2
+    assert len(run.calls) == 2
 
 
 @pytest.mark.parametrize(
@@ -102,30 +102,30 @@ def test_the_same_misfit_twice_ends_the_conversation(start):
     ],
 )
 def test_an_invalid_call_is_answered_and_recorded(start, invalid):
-    rig = start([invalid, FIX])
-    assert text_after(rig.propose().proposals[0]) == FIXED
-    assert rig.server.requests[1].body["messages"][-1]["content"][0]["is_error"]
-    assert [{tool.valid for tool in each.tools} for each in rig.calls] == [{False}, {True}]
+    run = start([invalid, FIX])
+    assert text_after(run.propose().proposals[0]) == FIXED
+    assert run.server.requests[1].body["messages"][-1]["content"][0]["is_error"]
+    assert [{tool.valid for tool in each.tools} for each in run.calls] == [{False}, {True}]
 
 
 def test_invalid_calls_run_out(start):
-    rig = start([call("nonsense")])
-    assert rig.propose().unusable
-    assert len(rig.calls) == MOST_SLIPS
+    run = start([call("nonsense")])
+    assert run.propose().unusable
+    assert len(run.calls) == MAX_INVALID_TURNS
 
 
 def test_look_ups_run_out_after_a_warning(start):
-    rig = start([READ])
-    assert rig.propose().unusable
-    warned = ["last turn" in request.last for request in rig.server.requests]
-    assert warned == [False] * (MOST_TURNS - 1) + [True]
+    run = start([READ])
+    assert run.propose().unusable
+    warned = ["last turn" in request.last for request in run.server.requests]
+    assert warned == [False] * (MAX_TURNS - 1) + [True]
 
 
 def test_a_reply_without_a_patch_is_unusable_and_changes_the_next_prompt(start):
-    rig = start(["I am not sure.", "```python\ndef area(width, height):\n  return 6\n```"])
-    assert rig.propose().unusable
-    assert "return 6" in text_after(rig.propose().proposals[0])
-    assert ["no usable edit" in request.text for request in rig.server.requests] == [False, True]
+    run = start(["I am not sure.", "```python\ndef area(width, height):\n  return 6\n```"])
+    assert run.propose().unusable
+    assert "return 6" in text_after(run.propose().proposals[0])
+    assert ["no usable edit" in request.text for request in run.server.requests] == [False, True]
 
 
 @pytest.mark.parametrize("reply", [outdated("Sums are meant."), "TEST_OUTDATED: Sums are meant."])
@@ -147,51 +147,55 @@ def diagnoses_then(first, second):
 
 def test_siblings_branch_on_distinct_diagnoses_in_parallel_on_a_warm_cache(start):
     both = threading.Barrier(2, timeout=20)
-    rig = start(diagnoses_then(FIX.but(during=both.wait), WRONG.but(during=both.wait)))
-    first, second = rig.propose(width=3).proposals
+    run = start(diagnoses_then(FIX.but(during=both.wait), WRONG.but(during=both.wait)))
+    first, second = run.propose(width=3).proposals
     assert text_after(first) == FIXED
     assert "width - height" in text_after(second)
     assert first.prior > second.prior
-    assert [each.asked.purpose for each in rig.calls] == ["diagnose", "draft", "draft"]
-    assert all(request.usage["cache_read_input_tokens"] for request in rig.server.requests[1:])
+    assert [each.asked.purpose for each in run.calls] == ["diagnose", "draft", "draft"]
+    assert all(request.usage["cache_read_input_tokens"] for request in run.server.requests[1:])
 
 
 def test_a_patch_in_place_of_diagnoses_is_taken(start):
-    rig = start([FIX])
-    assert text_after(rig.propose(width=3).proposals[0]) == FIXED
-    assert len(rig.calls) == 1
+    run = start([FIX])
+    assert text_after(run.propose(width=3).proposals[0]) == FIXED
+    assert len(run.calls) == 1
 
 
-def test_one_branch_that_blames_the_test_only_casts_doubt(start):
+def test_one_branch_that_blames_the_test_only_adds_a_warning(start):
     batch = start(diagnoses_then(FIX, outdated("Sums."))).propose(width=2)
     assert len(batch.proposals) == 1
     assert "out of date" in batch.warnings[0]
 
 
 def test_parallel_expansions_write_the_cache_once(start):
-    rig = start([FIX.but(before=lambda: threading.Event().wait(0.1))])
+    run = start([FIX.but(before=lambda: threading.Event().wait(0.1))])
     with ThreadPoolExecutor(3) as pool:
-        list(pool.map(rig.proposer.propose, [rig.request() for _ in range(3)]))
-    writes = [request.usage["cache_creation_input_tokens"] > 0 for request in rig.server.requests]
+        list(pool.map(run.proposer.propose, [run.request() for _ in range(3)]))
+    writes = [request.usage["cache_creation_input_tokens"] > 0 for request in run.server.requests]
     assert writes == [True, False, False]
 
 
-def test_a_stall_moves_up_to_the_next_model_and_a_gain_does_not(start):
-    cheap, dear = "claude-haiku-5-5", "claude-opus-5-6"
-    rig = start([WRONG], model=(cheap, dear))
+def test_a_stall_moves_up_to_the_next_model_and_an_improvement_does_not(start):
+    cheap, expensive = "claude-haiku-5-5", "claude-opus-5-6"
+    run = start([WRONG], model=(cheap, expensive))
     for fixed in (0, 1, 0, 0, 1, 0):
-        rig.validate(rig.propose().proposals[0], fixed=fixed)
-    drafts = [call.asked for call in rig.calls if call.asked.purpose == "draft"]
-    assert [draft.model for draft in drafts] == [cheap] * 4 + [dear] * 2
-    assert [note.text for note in rig.state.notes] == [f"{cheap} has stalled; moving up to {dear}."]
+        run.validate(run.propose().proposals[0], fixed=fixed)
+    drafts = [call.asked for call in run.calls if call.asked.purpose == "draft"]
+    assert [draft.model for draft in drafts] == [cheap] * 4 + [expensive] * 2
+    assert [note.text for note in run.state.notes] == [
+        f"{cheap} has stalled; moving up to {expensive}."
+    ]
 
 
 def test_a_question_shares_the_cache_and_the_budget_and_gets_text(start):
-    rig = start([FIX, READ, "It looks right."])
-    rig.propose()
-    job, root = CallContext(Cancel(), lambda: 60, node=0), rig.examine(rig.root)
-    answer = rig.proposer.session.ask(job, root, "review", lambda prompt_context: "Is it right?")
+    run = start([FIX, READ, "It looks right."])
+    run.propose()
+    context, root = CallContext(Cancel(), lambda: 60, node=0), run.examine(run.root)
+    answer = run.proposer.session.ask(
+        context, root, "review", lambda prompt_context: "Is it right?"
+    )
     assert answer == "It looks right."
-    assert rig.server.requests[1].usage["cache_read_input_tokens"]
-    assert [each.asked.purpose for each in rig.calls] == ["draft", "review", "review"]
-    assert not rig.calls[1].tools[0].valid
+    assert run.server.requests[1].usage["cache_read_input_tokens"]
+    assert [each.asked.purpose for each in run.calls] == ["draft", "review", "review"]
+    assert not run.calls[1].tools[0].valid

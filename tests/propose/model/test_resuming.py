@@ -1,6 +1,6 @@
 import pytest
 
-from tests.propose.model.rig import FIX, FIXED, text_after
+from tests.propose.model.fake_run import FIX, FIXED, text_after
 from tests.support.messages_server import call, overloaded, too_long
 
 LOOK = call("run_snippet", code="print(1)") + call("run_test", test_id="t")
@@ -23,8 +23,8 @@ def resumed_after_each_event(start, tmp_path, whole, script):
         yield start([script], record=f"{kept}.jsonl")
 
 
-def completed(rig):
-    return sum(bool(each.replied and not each.replied.error) for each in rig.calls)
+def completed(run):
+    return sum(bool(each.replied and not each.replied.error) for each in run.calls)
 
 
 @pytest.mark.parametrize(
@@ -36,13 +36,13 @@ def test_a_run_killed_at_any_point_repeats_no_completed_call(
 ):
     whole = start([*faults, script])
     whole.propose(width=width)
-    for rig in resumed_after_each_event(start, tmp_path, whole, script):
-        ran = sum(tool.name.startswith("run") for each in rig.calls for tool in each.tools)
-        batch = rig.propose(expansion=1, width=width)
+    for run in resumed_after_each_event(start, tmp_path, whole, script):
+        ran = sum(tool.name.startswith("run") for each in run.calls for tool in each.tools)
+        batch = run.propose(expansion=1, width=width)
         assert [text_after(proposal) for proposal in batch.proposals] == [FIXED] * width
-        assert completed(rig) == completed(whole)
-        assert ran + len(rig.code_runner.runs) == len(whole.code_runner.runs)
-        assert not rig.server.refused
+        assert completed(run) == completed(whole)
+        assert ran + len(run.code_runner.runs) == len(whole.code_runner.runs)
+        assert not run.server.refused
 
 
 def test_a_call_lost_with_its_process_counts_at_its_reservation(start, tmp_path):
@@ -50,5 +50,5 @@ def test_a_call_lost_with_its_process_counts_at_its_reservation(start, tmp_path)
     whole.propose()
     asked = whole.recorder.path.read_bytes().splitlines(keepends=True)[:4]
     (tmp_path / "killed.jsonl").write_bytes(b"".join(asked))
-    rig = start([FIX], record="killed.jsonl")
-    assert rig.state.cost_usd == whole.calls[0].asked.reserved_usd > 0.3
+    run = start([FIX], record="killed.jsonl")
+    assert run.state.cost_usd == whole.calls[0].asked.reserved_usd > 0.3

@@ -7,7 +7,7 @@ from repairer.patch.patch import Patch
 from repairer.propose.model.tools import Toolbox
 from repairer.propose.model.untrusted_text import Redactor
 from repairer_sandboxes.cancel import Cancel
-from tests.propose.model.rig import FILES, FIXED, FakeWorkbench, findings_for
+from tests.propose.model.fake_run import FILES, FIXED, FakeCodeRunner, findings_for
 
 PROJECT = {
     **FILES,
@@ -20,14 +20,14 @@ PROJECT = {
 PATCH = Patch.between(PROJECT, {"shapes.py": FIXED.encode()})
 
 
-class LocalPython(FakeWorkbench):
+class LocalPython(FakeCodeRunner):
     def run_snippet(self, patch, code, cancel):
         return subprocess.check_output([sys.executable, "-I", "-c", code], text=True)
 
 
 def use(tool, code_runner=None, **arguments):
     findings = findings_for(PROJECT, PATCH)
-    box = Toolbox(findings, code_runner or FakeWorkbench(), Redactor(PROJECT), Cancel(), 9000)
+    box = Toolbox(findings, code_runner or FakeCodeRunner(), Redactor(PROJECT), Cancel(), 9000)
     answer = box.use(tool, arguments)
     assert answer.valid
     return answer.text.splitlines()[1:-1]
@@ -46,7 +46,7 @@ def test_a_long_file_comes_in_parts():
     assert use("read_file", path="long.txt", first_line=9999) == ["The file has 5,000 lines."]
 
 
-def test_a_folder_is_listed_without_its_secrets():
+def test_a_directory_is_listed_without_its_secrets():
     assert use("read_file", path=".") == ["logo.png", "long.txt", "pkg/", "shapes.py", "tests/"]
 
 
@@ -56,7 +56,7 @@ def test_what_may_not_be_read_is_not(path):
     assert line.startswith("Cannot be read")
 
 
-def test_search_is_literal_bounded_and_blind_to_secrets():
+def test_search_is_literal_bounded_and_skips_secrets():
     assert use("search", text="area(self", path="pkg") == ["pkg/box.py:4: def area(self):"]
     assert use("search", text="a line")[-1].startswith("(4,988 more")
     assert use("search", text="hunter") == ["No line holds that text."]
@@ -65,8 +65,11 @@ def test_search_is_literal_bounded_and_blind_to_secrets():
 def test_a_symbol_is_found_in_the_repository():
     assert {"shapes.py", "pkg/box.py"} <= set(use("find_symbol", name="area"))
     assert use("find_symbol", name="Box.area") == [
-        *("pkg/box.py", "@@ line 3 @@"),
-        *("class Box:", "    def area(self):", "        return 1"),
+        "pkg/box.py",
+        "@@ line 3 @@",
+        "class Box:",
+        "    def area(self):",
+        "        return 1",
     ]
 
 
@@ -85,7 +88,7 @@ def test_a_symbol_is_found_among_the_dependencies(name, expected):
 
 
 def test_a_snippet_runs_on_the_nodes_tree_without_the_secret_files():
-    code_runner = FakeWorkbench()
+    code_runner = FakeCodeRunner()
     assert use("run_snippet", code_runner, code="print(1)") == [code_runner.output]
     ((patch, code),) = code_runner.runs
     assert patch.contents(PROJECT) == {".env": None, "shapes.py": FIXED.encode()}
@@ -93,12 +96,12 @@ def test_a_snippet_runs_on_the_nodes_tree_without_the_secret_files():
 
 
 def test_a_secret_that_a_test_prints_is_masked():
-    code_runner = FakeWorkbench()
+    code_runner = FakeCodeRunner()
     code_runner.output = "token='hunter2-hunter2'"
     assert use("run_test", code_runner, test_id="t::a") == ["token='[secret]'"]
     assert code_runner.runs == [(PATCH, "t::a")]
 
 
-def test_a_misfit_does_not_quote_a_secret_file():
+def test_an_unapplied_edit_does_not_quote_a_secret_file():
     edits = [{"path": ".env", "old": "TOKEN=?", "new": ""}]
     assert "hunter" not in "".join(use("submit_edits", diagnosis="", edits=edits))

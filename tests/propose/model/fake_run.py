@@ -1,5 +1,6 @@
-"""A small project, a real record and a fake sandbox round the model proposer."""
+"""A small project, a real event log and a fake sandbox, for testing the LLM proposer."""
 
+from repairer.llm.client import ModelClient
 from repairer.locate.evidence import Evidence, FailingTest, SuspectFunction, Suspects
 from repairer.patch.patch import Patch, PatchedFiles
 from repairer.propose.model.proposer import ModelProposer
@@ -60,7 +61,7 @@ def text_after(proposal, path="shapes.py", files=FILES):
     return PatchedFiles(files, proposal.patch)[path].decode()
 
 
-class FakeWorkbench:
+class FakeCodeRunner:
     def __init__(self):
         self.runs = []
         self.output = "what the sandbox printed"
@@ -72,11 +73,15 @@ class FakeWorkbench:
     run_test = run_snippet
 
 
-class Rig:
-    """Stands in for the engine. On an existing record, it is a resumed run."""
+class FakeRun:
+    """Stands in for the search. Given an existing event log, it acts as a resumed run."""
 
-    def __init__(self, path, server, files=FILES, changes=(), failing=(FAILING,), **settings):
-        self.server, self.files, self.failing = server, files, failing
+    def __init__(
+        self, path, server, files=FILES, changes=(), failing=(FAILING,), provider=None, **settings
+    ):
+        self.server = server
+        self.files = files
+        self.failing = failing
         self.recorder = Recorder(path)
         self.state = self.recorder.state
         if not self.state.nodes:
@@ -86,10 +91,9 @@ class Rig:
             )
             self.recorder.emit(events.BaselineMeasured((FAILING.id,), 3, 0, 0.1))
         self.root = self.state.nodes[events.ROOT]
-        self.code_runner = FakeWorkbench()
-        self.proposer = ModelProposer(
-            Settings(**settings), self.recorder, self.code_runner, changes
-        )
+        self.code_runner = FakeCodeRunner()
+        client = ModelClient(Settings(**settings), self.recorder, provider)
+        self.proposer = ModelProposer(client, self.code_runner, changes)
 
     @property
     def calls(self):
@@ -116,7 +120,7 @@ class Rig:
         return batch
 
     def validate(self, proposal, critique="still wrong", source="tests", fixed=0):
-        """Makes the proposal a rejected child of the root, from the latest expansion."""
+        """Make the proposal a rejected child of the root, from the latest expansion."""
         node, expansion = len(self.state.nodes), len(self.state.expansions) or None
         self.recorder.emit(
             events.NodeProposed(
