@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from repairer.audit.findings import searched, winner
+from repairer.llm.protocol import COMPLETE
 from repairer.propose.model.tools import tool_definitions
 from repairer.propose.model.untrusted_text import public_diff
 from repairer.propose.protocol import Critic
@@ -15,7 +16,6 @@ from repairer.search.strategies import value
 
 Message = dict[str, Any]
 
-_COMPLETE_STOP_REASONS = ("end_turn", "tool_use", "stop_sequence")
 
 Line = dict[str, Any]
 
@@ -31,11 +31,7 @@ def chat_of(node: Node, state: RunState) -> list[Message]:
             messages = [{"role": "system", "content": call.asked.system}]
         for message in call.asked.messages:
             messages += _user_messages(message["content"])
-        if (
-            call.replied
-            and not call.replied.error
-            and call.replied.stop_reason in _COMPLETE_STOP_REASONS
-        ):
+        if call.replied and not call.replied.error and call.replied.stop_reason in COMPLETE:
             messages.append(_assistant_message(call.replied.content))
     return messages if messages and messages[-1]["role"] == "assistant" else []
 

@@ -15,6 +15,7 @@ from pathlib import Path
 import msgspec
 
 from repairer.cli.output import say
+from repairer.llm import KEY_VARIABLE
 from repairer.publish.finished import PORTABLE_FILES, load_finished
 from repairer.record.events import Result
 from repairer.report.escape import code_span, prose
@@ -28,7 +29,7 @@ from repairer.workspace.snapshot import ON_COMMIT_NAME
 
 _SWITCHES = ("push", "pr", "comment", "push-to-head")
 _VALUES = ("python", "model", "max-cost", "max-seconds", "since")
-_VARIABLE_BY_INPUT = {"token": "GH_TOKEN", "anthropic-api-key": "ANTHROPIC_API_KEY"}
+_VARIABLE_BY_INPUT = {"token": "GH_TOKEN", "anthropic-api-key": KEY_VARIABLE}
 
 
 def main() -> int:

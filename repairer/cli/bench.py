@@ -26,7 +26,7 @@ from repairer.cli.batch import BatchOptions, ProgressBar, open_dispatcher, task_
 from repairer.cli.output import say, say_json
 from repairer.cli.runs import chosen_record
 from repairer.files import absolute
-from repairer.llm import has_credentials
+from repairer.llm import KEY_VARIABLE, has_credentials
 from repairer.llm.budget import check_prices, price_of
 from repairer.patch.apply import read_patch
 from repairer.patch.patch import PatchError
@@ -117,7 +117,7 @@ def _read_suite(
 
 def _require_key(subject: str, alternative: str) -> None:
     if not has_credentials(os.environ):
-        message = f"{subject} a model; set ANTHROPIC_API_KEY, or {alternative}."
+        message = f"{subject} a model; set {KEY_VARIABLE}, or {alternative}."
         raise Stop(StopReason.MODEL_UNAVAILABLE, message)
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from repairer.cli.output import say
 from repairer.files import absolute
-from repairer.llm import has_credentials
+from repairer.llm import KEY_VARIABLE, has_credentials
 from repairer.record.events import Event, Noted
 from repairer.run.run import Run
 from repairer.run.sandbox import make_sandbox, requires_image
@@ -36,7 +36,7 @@ def doctor_command(path: str, **flags: Any) -> int:
         _line(
             "note",
             "key",
-            "ANTHROPIC_API_KEY is not set, so the search uses only reverts and templates",
+            f"{KEY_VARIABLE} is not set, so the search uses only reverts and templates",
         )
     with tempfile.TemporaryDirectory(prefix="repairer-") as scratch:
         run = Run.create("fix", directory, replace(settings, runs_dir=scratch))

@@ -1,5 +1,6 @@
 """The closing message of a search that found no patch, which names the real obstacle."""
 
+from repairer.llm import KEY_VARIABLE
 from repairer.locate.obstacles import Obstacle, ObstacleKind, find_obstacle
 from repairer.propose.custom import CustomProposer
 from repairer.propose.protocol import Findings
@@ -43,7 +44,7 @@ def describe_dead_end(state: RunState, dead_end: DeadEnd) -> Stop:
         case StopReason.MODEL_UNAVAILABLE:
             message = f"The model's calls fail ({dead_end.failure}); try again later."
         case _:
-            remedy = "set ANTHROPIC_API_KEY to let a model try"
+            remedy = f"set {KEY_VARIABLE} to let a model try"
             if state.calls:
                 remedy = "describe the bug with --issue"
             message = f"Every candidate was tried and none passed; {remedy}."
@@ -96,7 +97,7 @@ def _describe(obstacle: Obstacle | None) -> str | None:
         case ObstacleKind.UNPARSED_FILE:
             return (
                 f"The fault is likeliest in {obstacle.path}, which cannot be parsed; run repairer "
-                "on the project's version of Python, or set ANTHROPIC_API_KEY to let a model try."
+                f"on the project's version of Python, or set {KEY_VARIABLE} to let a model try."
             )
         case ObstacleKind.NO_SUSPECTS:
             return (

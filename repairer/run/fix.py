@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from repairer.llm import KEY_VARIABLE
 from repairer.llm.client import STALL_EXPANSIONS, ModelClient
 from repairer.propose.custom import CustomProposer
 from repairer.propose.model.memory import use_memory
@@ -56,7 +57,7 @@ def fix(
     if not (settings.proposer or only_named or "model" in names):
         run.note(
             "Searching with reverts and repair templates. "
-            "No ANTHROPIC_API_KEY is set, so no model is asked."
+            f"No {KEY_VARIABLE} is set, so no model is asked."
         )
     if settings.dry_run:
         return _plan(run, verifier, names)

@@ -2,7 +2,7 @@
 
 import os
 
-from repairer.llm import has_credentials
+from repairer.llm import KEY_VARIABLE, has_credentials
 from repairer.llm.budget import check_prices
 from repairer.llm.client import ModelClient
 from repairer.propose.autofix import AutofixFirst
@@ -31,7 +31,7 @@ def proposer_names(settings: Settings, only_named: bool = False) -> tuple[Propos
         if not uses_default and "model" not in settings.proposer:
             raise bad_input(f"{option} needs the model; add model to --proposer, or leave it out.")
         if not has_key and not settings.dry_run:
-            message = f"{option} needs a model; set ANTHROPIC_API_KEY, or leave it out."
+            message = f"{option} needs a model; set {KEY_VARIABLE}, or leave it out."
             raise Stop(StopReason.MODEL_UNAVAILABLE, message)
 
     if settings.reproduce:
@@ -44,9 +44,7 @@ def proposer_names(settings: Settings, only_named: bool = False) -> tuple[Propos
     if settings.critics:
         require_model("--critics")
     if "model" in settings.proposer and not has_key and not settings.dry_run:
-        message = (
-            "--proposer model needs a key; set ANTHROPIC_API_KEY, or use --proposer templates."
-        )
+        message = f"--proposer model needs a key; set {KEY_VARIABLE}, or use --proposer templates."
         raise Stop(StopReason.MODEL_UNAVAILABLE, message)
     if not uses_default:
         return settings.proposer
