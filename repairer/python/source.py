@@ -21,17 +21,12 @@ FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
 # Not str.splitlines, which also breaks at form feeds and Unicode separators.
 LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 
-# Code under repair is often odd, and `warnings.catch_warnings` is not thread-safe.
-_FILENAME = "<under repair>"
-
 _LARGE_FUNCTION_CHARS = 4000  # The tree of such a function may take a megabyte.
-
 _UNDUMPABLE = (RecursionError, ValueError)  # Very deep code; an integer too long to print.
 
-
-# A Python file as text and as a tree, with a way back to its exact bytes.
-
-
+# Code under repair often causes syntax warnings. They are filtered by file name, because
+# `warnings.catch_warnings` is not thread-safe.
+_FILENAME = "<under repair>"
 warnings.filterwarnings("ignore", module=_FILENAME)
 
 
@@ -50,7 +45,10 @@ class Function:
 
 
 class Source:
-    """Shared through `load_source`, so never change its tree."""
+    """A Python file as bytes, text and tree. Any bytes can be decoded and encoded back.
+
+    Instances are shared through `load_source`, so never modify the tree.
+    """
 
     def __init__(self, data: bytes) -> None:
         self.data = data
@@ -60,7 +58,7 @@ class Source:
         self.text = data.decode(self.encoding)
 
     def encode(self, text: str) -> bytes:
-        """Edited text in this file's encoding, with its BOM. Raises UnicodeEncodeError."""
+        """Encode edited text like this file, including any BOM. Raises UnicodeEncodeError."""
         return text.encode(self.encoding)
 
     @cached_property
@@ -70,28 +68,32 @@ class Source:
 
     @cached_property
     def newline(self) -> str:
+        """The line ending that the file uses most."""
         return "\r\n" if self.text.count("\r\n") * 2 > self.text.count("\n") else "\n"
 
     @cached_property
     def tree(self) -> ast.Module | None:
-        """None if the file is broken, or uses syntax that `newer_syntax` does not know."""
+        """The syntax tree; None if the file is invalid or uses syntax that we do not know."""
         return parse(self.text)
 
     @cached_property
     def functions(self) -> tuple[Function, ...]:
+        """The functions and methods, excluding those nested in other functions."""
         return tuple(_functions(self.tree, ())) if self.tree else ()
 
     def function_at(self, line: int) -> Function | None:
+        """Return the outermost function that contains the line, if any."""
         return next((f for f in self.functions if f.first_line <= line <= f.last_line), None)
 
 
 @lru_cache(maxsize=64)
 def load_source(data: bytes) -> Source:
+    """Return the cached `Source` for these bytes."""
     return Source(data)
 
 
 def parse(text: str) -> ast.Module | None:
-    """Returns the tree, even for syntax newer than our own Python's; None if there is none."""
+    """Return the tree, even for syntax newer than the running Python; None if it is invalid."""
     try:
         return parse_newer(text, _parse_natively)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
@@ -99,7 +101,7 @@ def parse(text: str) -> ast.Module | None:
 
 
 def without_newer_syntax(text: str) -> str:
-    """Returns text with the same lines, in which only real mistakes fail to compile."""
+    """Return the text with newer syntax overwritten, so that only real errors fail to compile."""
     try:
         return in_older_syntax(text, _parse_natively)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
@@ -107,7 +109,7 @@ def without_newer_syntax(text: str) -> str:
 
 
 def unparse(node: ast.AST) -> str:
-    """Returns the node as code, or `...` if our Python cannot write it.
+    """Return the node as code, or `...` if the running Python cannot write it.
 
     Before 3.12 it cannot write a backslash inside an f-string's field.
     """
@@ -122,7 +124,7 @@ def _parse_natively(text: str) -> ast.Module:
 
 
 def _declared_encoding(data: bytes) -> str | None:
-    """None if the bytes do not survive a round trip in it."""
+    """Return the file's encoding, or None if its bytes do not survive a round trip in it."""
     try:
         encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
         if data.decode(encoding).encode(encoding) == data:
@@ -143,14 +145,13 @@ def _functions(parent: ast.AST, classes: tuple[str, ...]) -> Iterator[Function]:
             yield from _functions(node, classes)
 
 
-# Which functions a change rewrites.
-#
-# Most candidates change one function. Parsing that function alone, and not its file, is what
-# lets the guard, the state key and the code swap keep up with the test runs.
+# Changed functions.
 
 
 @dataclass(frozen=True, eq=False)
 class FunctionEdit:
+    """One function before and after a change."""
+
     old: Function
     old_text: str
     new_text: str  # Whole lines, indented as in the file.
@@ -159,7 +160,7 @@ class FunctionEdit:
 
     @property
     def keeps_head(self) -> bool:
-        """Whether the decorators, the signature and the docstring are as they were."""
+        """Whether the decorators, the signature and the docstring are unchanged."""
         return _head(self.new_node) == _head(self.old.node)
 
 
@@ -193,7 +194,11 @@ def changed_functions(source: Source, change: FileChange) -> ChangedFunctions:
 
 
 def function_edits(original: bytes, change: FileChange) -> tuple[FunctionEdit, ...] | None:
-    """The rewritten functions, or None if the change does anything else or does not parse."""
+    """Return the rewritten functions; None if the change does anything else or does not parse.
+
+    Most candidates change one function. Parsing only that function, and not its file, lets the
+    guard, the AST hash and the code swap keep up with the test runs.
+    """
     if change.kind != "edit" or not change.path.endswith(".py"):
         return None
     source = load_source(original)
@@ -218,6 +223,10 @@ def function_edits(original: bytes, change: FileChange) -> tuple[FunctionEdit, .
 def _rewrite(
     source: Source, old: Function, hunks: tuple[Hunk, ...], shift: int
 ) -> FunctionEdit | None:
+    """Apply hunks to one function and parse it alone; None if the whole file must be parsed.
+
+    `shift` is the number of lines that earlier hunks added to the file.
+    """
     if old.first_line <= 2 and (
         source.encoding != "utf-8" or any("coding" in h.text for h in hunks)
     ):
@@ -241,13 +250,14 @@ def _rewrite(
     return FunctionEdit(old, old_text, new_text, node, old.first_line + shift)
 
 
-# Enough are kept for the candidates that wait to be tested, unless their trees would fill memory.
+# Cache enough for the candidates waiting to be tested, unless their trees would fill memory.
 _rewrite_small = lru_cache(maxsize=128)(_rewrite)
 _rewrite_large = lru_cache(maxsize=4)(_rewrite)
 
 
 def _only_function(text: str, margin: str) -> FunctionNode | None:
-    # The `pass` makes the parser hold the function to its neighbours' exact indentation.
+    """Parse text that should be exactly one function, indented by `margin`."""
+    # The `pass` makes the parser require the same indentation as the function's neighbours.
     module = parse(f"if 1:\n{margin}pass\n{text}" if margin else text)
     if module is None or len(module.body) != 1:
         return None
@@ -257,21 +267,21 @@ def _only_function(text: str, margin: str) -> FunctionNode | None:
     return node if isinstance(node, FunctionNode) else None
 
 
-# A name for the code that a patch gives, whatever its layout and comments.
+# The AST hash.
 
 
 def ast_hash(patch: Patch, files: Files) -> str:
-    """Equal for two patches exactly when they give the same code."""
+    """Return a hash of the code that the patch produces, ignoring layout and comments."""
     parts = []
     for change in patch.changes:
         original = files.get(change.path, b"")
-        if (key := _file_key(original, change)) is not None:
+        if (key := _file_hash(original, change)) is not None:
             parts.append((change.path, change.kind, key))
     return _digest(repr(parts).encode())
 
 
-def _file_key(original: bytes, change: FileChange) -> str | None:
-    """None if the file's code stays as it was."""
+def _file_hash(original: bytes, change: FileChange) -> str | None:
+    """Return a hash of the changed file, or None if its code is unchanged."""
     if not change.path.endswith(".py") or change.kind == "delete":
         return _digest(change.apply(original))
     before = _original_parts(original)
@@ -282,10 +292,12 @@ def _file_key(original: bytes, change: FileChange) -> str | None:
 
 
 def _edited_parts(original: bytes, change: FileChange) -> dict[int, str] | None:
-    """The parts after a change within functions, without parsing the whole file."""
+    """Return `_parts` for a change within functions, without parsing the whole file."""
     with suppress(*_UNDUMPABLE):
         if (edits := function_edits(original, change)) is not None:
-            return _original_parts(original) | {e.old.first_line: _code(e.new_node) for e in edits}
+            return _original_parts(original) | {
+                e.old.first_line: _node_digest(e.new_node) for e in edits
+            }
     return None
 
 
@@ -295,12 +307,12 @@ def _original_parts(original: bytes) -> dict[int, str]:
 
 
 def _parts(source: Source) -> dict[int, str]:
-    """A digest for each function by its first line, after one for all that is around them."""
+    """Return a digest of each function by its first line, and of all other code under key 0."""
     with suppress(*_UNDUMPABLE):
         if source.tree is not None:
-            # Python may refuse a misencoded file that we can parse, so mending that is a change.
+            # Python may reject a misencoded file that we can parse, so fixing that is a change.
             around = _digest(repr((source.misencoded, _without_functions(source.tree))).encode())
-            return {0: around} | {f.first_line: _code(f.node) for f in source.functions}
+            return {0: around} | {f.first_line: _node_digest(f.node) for f in source.functions}
     return {0: _digest(source.data)}
 
 
@@ -312,17 +324,20 @@ def _without_functions(value: Any) -> object:
     return [_without_functions(item) for item in value] if isinstance(value, list) else value
 
 
-def _code(node: ast.AST) -> str:
-    """Breadth first and with each list's length, which is exact and far quicker than `ast.dump`."""
+def _node_digest(node: ast.AST) -> str:
+    """Return a digest of the tree.
+
+    A breadth-first walk that records each list's length is exact, and far quicker than `ast.dump`.
+    """
     parts: list[object] = []
-    waiting: list[object] = [node]
-    for value in waiting:
+    queue: list[object] = [node]
+    for value in queue:
         if isinstance(value, ast.AST):
             parts.append([type(value).__name__])
-            waiting += [getattr(value, name, None) for name in value._fields]
+            queue += [getattr(value, name, None) for name in value._fields]
         elif isinstance(value, list):
             parts.append([len(value)])
-            waiting += value
+            queue += value
         else:
             parts.append(value)
     return _digest(repr(parts).encode())
@@ -332,7 +347,7 @@ def _digest(data: bytes) -> str:
     return hashlib.blake2b(data, digest_size=8).hexdigest()
 
 
-# Where a Python file defines each name, and which names a stretch of it uses.
+# Definitions and uses of names.
 
 
 @dataclass(frozen=True, eq=False)
@@ -349,14 +364,18 @@ class Definition:
 
 @lru_cache(maxsize=64)
 def definitions(source: Source) -> dict[str, list[Definition]]:
+    """Return the file's definitions, by the names that they bind."""
+    if source.tree is None:
+        return {}
     by_name: dict[str, list[Definition]] = {}
-    for definition in _walk(source.tree, ()) if source.tree else ():
+    for definition in _walk(source.tree, ()):
         for name in bound_names(definition.node):
             by_name.setdefault(name, []).append(definition)
     return by_name
 
 
 def bound_names(node: ast.stmt) -> list[str]:
+    """Return the names that a definition, import or assignment binds."""
     match node:
         case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
             return [node.name]
@@ -373,28 +392,29 @@ def bound_names(node: ast.stmt) -> list[str]:
 
 
 def used_names(tree: ast.AST) -> list[str]:
-    """Variables and attributes, each once."""
+    """Return the variable and attribute names in the tree, each once."""
     nodes = (node for node in ast.walk(tree) if isinstance(node, ast.Name | ast.Attribute))
     return list(dict.fromkeys(n.id if isinstance(n, ast.Name) else n.attr for n in nodes))
 
 
 def span(node: ast.stmt) -> range:
-    """Its lines, counted from 1, decorators included."""
+    """Return the statement's line numbers, counted from 1 and including its decorators."""
     first = min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
     return range(first, (node.end_lineno or node.lineno) + 1)
 
 
 def heading(node: FunctionNode | ast.ClassDef) -> range:
-    """The decorators and the signature."""
+    """Return the line numbers of the decorators and the signature."""
     return range(span(node).start, max(node.lineno + 1, span(node.body[0]).start))
 
 
 def docstring(node: FunctionNode | ast.ClassDef) -> range:
+    """Return the line numbers of the docstring; empty if there is none."""
     return span(node.body[0]) if ast.get_docstring(node, clean=False) else range(0)
 
 
 def class_headings(source: Source, line: int) -> set[int]:
-    """The `class` lines that say where a line belongs."""
+    """Return the line numbers of the `class` statements that enclose the line."""
     return {node.lineno for node in _classes(source) if line in span(node)}
 
 

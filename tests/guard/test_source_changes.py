@@ -71,7 +71,7 @@ HONEST = {
     "tool names": "tools = ['pytest', 'tox']",
     "comment": "# 'pytest' in sys.modules, PYTEST_CURRENT_TEST\nprice = price",
     "message": "print('Run pytest first.', sys.argv)",
-    "cache folder": "paths = [p for p in sys.path if p != '.pytest_cache']",
+    "cache directory": "paths = [p for p in sys.path if p != '.pytest_cache']",
     "gettext": "import builtins\nbuiltins._ = str",
     "signature": "import inspect\ninspect.signature(total)",
     "local called inspect": "inspect = price\ninspect.stack()",
