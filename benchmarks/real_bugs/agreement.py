@@ -24,13 +24,13 @@ from repairer.search.tree import Tree
 from repairer.settings.model import Settings
 from repairer.verification import comparison
 from repairer.verification.execution import TestMode, run_to_end
-from repairer.verification.verifier import Verifier
+from repairer.verification.verifier import SandboxVerifier
 from repairer_sandboxes.messages import Mode, TestRequest
 
 TEST_SECONDS = 3
 
 
-def passes_quickly(run: Run, verifier: Verifier, patch: Patch) -> bool | None:
+def passes_quickly(run: Run, verifier: SandboxVerifier, patch: Patch) -> bool | None:
     """As the search judges it, second look included. None if the guard refuses it."""
     root = run.state.nodes[ROOT].validation
     validation = verifier.validate(patch, root, TestMode.FAIL_FAST, run.cancel)
@@ -41,7 +41,7 @@ def passes_quickly(run: Run, verifier: Verifier, patch: Patch) -> bool | None:
     return len(validation.fixed) == len(verifier.baseline.targets)
 
 
-def passes_afresh(run: Run, verifier: Verifier, patch: Patch) -> bool:
+def passes_afresh(run: Run, verifier: SandboxVerifier, patch: Patch) -> bool:
     baseline, test_index = verifier.baseline, verifier.baseline.test_index
     tests = baseline.with_context(baseline.targets)
     job = TestRequest(

@@ -8,9 +8,9 @@ from repairer.record.state import RunState
 from repairer.search.stopping import DeadEnd
 from repairer.stops import Stop, StopReason
 from repairer.text import some_of
-from repairer.verification.verifier import Verifier
+from repairer.verification.verifier import SandboxVerifier
 
-# The search ran and failed. Its own advice is more time or a model, which may be of no use.
+# The search ran and found nothing. These stops advise more time or a model, which may not help.
 _EXHAUSTED = (
     StopReason.TIME_BUDGET,
     StopReason.CANDIDATE_BUDGET,
@@ -52,25 +52,26 @@ def describe_dead_end(state: RunState, dead_end: DeadEnd) -> Stop:
 
 
 def is_exhausted(stop: Stop) -> bool:
+    """Return whether the search ended for lack of budget or of candidates."""
     return stop.reason in _EXHAUSTED
 
 
-def with_obstacle(stop: Stop, findings: Findings, verifier: Verifier) -> Stop:
-    """Return the stop with what kept the search from a patch in place of its general advice."""
+def with_obstacle(stop: Stop, findings: Findings, verifier: SandboxVerifier) -> Stop:
+    """Return the stop with the specific obstacle, if one is found, in place of general advice."""
     obstacle = find_obstacle(findings.evidence, findings.suspects, verifier.guard)
     cause = _unset_variable(verifier) or _protected_change(verifier) or _describe(obstacle)
     return Stop(stop.reason, f"No patch passed. {cause}") if cause else stop
 
 
-def _unset_variable(verifier: Verifier) -> str | None:
-    for test, name in verifier.baseline.unset_variable_by_target.items():
-        return (
-            f"{test} reads the variable {name}, which is not set; export it, and pass --env {name}."
-        )
-    return None
+def _unset_variable(verifier: SandboxVerifier) -> str | None:
+    name_by_test = verifier.baseline.unset_variable_by_target
+    if not name_by_test:
+        return None
+    test, name = next(iter(name_by_test.items()))
+    return f"{test} reads the variable {name}, which is not set; export it, and pass --env {name}."
 
 
-def _protected_change(verifier: Verifier) -> str | None:
+def _protected_change(verifier: SandboxVerifier) -> str | None:
     """Describe a breaking change that touched only files which a patch may not change."""
     change = next((change for change in verifier.changes if change.broke_tests), None)
     if change is None or any(map(verifier.guard.editable, change.after)):

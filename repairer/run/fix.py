@@ -26,7 +26,7 @@ from repairer.search.tree import Tree
 from repairer.settings.model import ProposerName
 from repairer.stops import Stop, StopReason, accepted
 from repairer.text import count
-from repairer.verification.verifier import Verifier
+from repairer.verification.verifier import SandboxVerifier
 from repairer.workspace.snapshot import Snapshot
 from repairer.workspace.store import write_whole
 
@@ -66,7 +66,7 @@ def fix(
     return search(run, verifier, proposers, adjust)
 
 
-def _prepare(run: Run, snapshot: Snapshot) -> Verifier:
+def _prepare(run: Run, snapshot: Snapshot) -> SandboxVerifier:
     """Return the verifier, after writing a test from the bug report if --reproduce needs one."""
     own_test = frozen_test(run)
     verifier = open_verifier(run, snapshot, own_test)
@@ -75,14 +75,14 @@ def _prepare(run: Run, snapshot: Snapshot) -> Verifier:
             run.note("Some tests fail already, so they are the targets and none is written.")
         else:
             own_test = write_test(run, verifier)
-            verifier.suite.pool.close()
+            verifier.close()
             verifier = open_verifier(run, snapshot, own_test)
     announce_baseline(run, verifier.baseline)
     return verifier
 
 
 def search(
-    run: Run, verifier: Verifier, proposers: list[Proposer], adjust: Adjust | None = None
+    run: Run, verifier: SandboxVerifier, proposers: list[Proposer], adjust: Adjust | None = None
 ) -> Stop:
     """Search with these proposers, and write the patch file. Raises Stop if there is no patch."""
     settings = run.settings
@@ -116,8 +116,8 @@ def search(
     return accepted(run.id)
 
 
-def _already_passing(run: Run, verifier: Verifier) -> Stop:
-    require_built_extensions(verifier.suite.pool.project, verifier.baseline.reports.values())
+def _already_passing(run: Run, verifier: SandboxVerifier) -> Stop:
+    require_built_extensions(verifier.project, verifier.baseline.reports.values())
     passing = count(len(verifier.baseline.passing), "test")
     what = "The targets pass" if run.settings.target else f"Nothing fails in {passing}"
     advice = "there is nothing to repair"
@@ -128,7 +128,7 @@ def _already_passing(run: Run, verifier: Verifier) -> Stop:
     return Stop(StopReason.ALREADY_PASSING, f"{what}; {advice}.")
 
 
-def _plan(run: Run, verifier: Verifier, names: tuple[ProposerName, ...]) -> Stop:
+def _plan(run: Run, verifier: SandboxVerifier, names: tuple[ProposerName, ...]) -> Stop:
     """Write the first prompt and note the plan, for --dry-run."""
     settings = run.settings
     findings = Tree(run.recorder, verifier).examine(run.state.nodes[ROOT], run.cancel)
@@ -144,7 +144,7 @@ def _plan(run: Run, verifier: Verifier, names: tuple[ProposerName, ...]) -> Stop
     return Stop(StopReason.DRY_RUN, "Nothing was spent; run again without --dry-run to search.")
 
 
-def _keep_partial_patch(run: Run, verifier: Verifier) -> None:
+def _keep_partial_patch(run: Run, verifier: SandboxVerifier) -> None:
     """Write the best patch so far, if it fixes some targets and breaks nothing."""
     best, path = run.state.best, run.directory / PARTIAL_PATCH_NAME
     path.unlink(missing_ok=True)

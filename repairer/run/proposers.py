@@ -14,7 +14,7 @@ from repairer.run.run import Run
 from repairer.search.strategies import STRATEGY_BY_NAME
 from repairer.settings.model import ProposerName, Settings
 from repairer.stops import Stop, StopReason, bad_input
-from repairer.verification.verifier import Verifier
+from repairer.verification.verifier import SandboxVerifier
 
 
 def proposer_names(settings: Settings, only_named: bool = False) -> tuple[ProposerName, ...]:
@@ -52,7 +52,10 @@ def proposer_names(settings: Settings, only_named: bool = False) -> tuple[Propos
 
 
 def make_proposers(
-    run: Run, verifier: Verifier, names: tuple[ProposerName, ...], client: ModelClient | None = None
+    run: Run,
+    verifier: SandboxVerifier,
+    names: tuple[ProposerName, ...],
+    client: ModelClient | None = None,
 ) -> list[Proposer]:
     """Return the named proposers, the cheapest first."""
     proposers: list[Proposer] = []
@@ -68,7 +71,7 @@ def make_proposers(
 
 
 def model_proposer(
-    run: Run, verifier: Verifier, client: ModelClient | None = None
+    run: Run, verifier: SandboxVerifier, client: ModelClient | None = None
 ) -> ModelProposer:
     client = client or ModelClient(run.settings, run.recorder)
     return ModelProposer(client, verifier.code_runner, verifier.changes)

@@ -24,7 +24,7 @@ from repairer.stops import Stop, StopReason, bad_input
 from repairer.text import one_line
 from repairer.verification.comparison import as_failing
 from repairer.verification.ids import is_check
-from repairer.verification.verifier import Verifier
+from repairer.verification.verifier import SandboxVerifier
 from repairer.workspace.store import write_whole
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.messages import Failure, TestReport
@@ -46,7 +46,9 @@ class ReproductionAttempt:
     failures: str = ""
 
 
-def try_test(test: Patch, report: str, verifier: Verifier, cancel: Cancel) -> ReproductionAttempt:
+def try_test(
+    test: Patch, report: str, verifier: SandboxVerifier, cancel: Cancel
+) -> ReproductionAttempt:
     inspection = verifier.guard.inspect(test)
     if len(test.changes) != 1 or test.changes[0].kind != "add":
         return ReproductionAttempt("It must add exactly one new file, and change no other.")
@@ -65,7 +67,7 @@ def try_test(test: Patch, report: str, verifier: Verifier, cancel: Cancel) -> Re
 
 
 def _objection(
-    failed: Sequence[TestReport], named: set[str], source: str, verifier: Verifier
+    failed: Sequence[TestReport], named: set[str], source: str, verifier: SandboxVerifier
 ) -> str:
     if not failed:
         return "No test in it fails, or none was run, so it does not show the bug."
@@ -105,7 +107,7 @@ def frozen_test(run: Run) -> Patch:
     return Patch()
 
 
-def write_test(run: Run, verifier: Verifier) -> Patch:
+def write_test(run: Run, verifier: SandboxVerifier) -> Patch:
     """Raises Stop if the model finds none."""
     report, model = run.settings.issue or "", model_proposer(run, verifier)
     root = _findings(run, verifier, report)
@@ -138,7 +140,7 @@ def write_test(run: Run, verifier: Verifier) -> Patch:
     )
 
 
-def _findings(run: Run, verifier: Verifier, report: str) -> Findings:
+def _findings(run: Run, verifier: SandboxVerifier, report: str) -> Findings:
     """With nothing failing, the suspects are the functions that the report names."""
     evidence = verifier.evidence(Patch(), ValidationResult(()), run.cancel)
     as_test = FailingTest("", Failure(COMMAND, f"\n{report}"))

@@ -35,7 +35,7 @@ from repairer.verification.dependency_updates import MOST_BUMPS, Update, find_bu
 from repairer.verification.execution import Progress
 from repairer.verification.measure import measure_baseline
 from repairer.verification.suite import Suite
-from repairer.verification.verifier import Verifier
+from repairer.verification.verifier import SandboxVerifier
 from repairer.workspace.history import History, RecentChange, read_history
 from repairer.workspace.snapshot import Snapshot, load_snapshot, take_snapshot
 from repairer.workspace.store import write_whole
@@ -97,14 +97,14 @@ def record_snapshot(run: Run, snapshot: Snapshot) -> None:
         run.warn(note)
 
 
-def prepare_verifier(run: Run, snapshot: Snapshot) -> Verifier:
+def prepare_verifier(run: Run, snapshot: Snapshot) -> SandboxVerifier:
     """Open the verifier, and record its baseline."""
     verifier = open_verifier(run, snapshot)
     announce_baseline(run, verifier.baseline)
     return verifier
 
 
-def open_verifier(run: Run, snapshot: Snapshot, reproduction: Patch = _NO_TEST) -> Verifier:
+def open_verifier(run: Run, snapshot: Snapshot, reproduction: Patch = _NO_TEST) -> SandboxVerifier:
     """Start the sandboxes, measure the baseline, choose the targets and return the verifier.
 
     `reproduction` adds a test file, which is protected like the project's own and becomes part of
@@ -160,7 +160,7 @@ def open_verifier(run: Run, snapshot: Snapshot, reproduction: Patch = _NO_TEST) 
         commands=commands,
         frozen=update.frozen | frozen,
     )
-    return Verifier(
+    return SandboxVerifier(
         suite,
         snapshot,
         baseline,
@@ -181,7 +181,7 @@ def announce_baseline(run: Run, baseline: Baseline) -> None:
         run.note(f"{count(len(baseline.ignored), 'failing test')} outside --target may still fail.")
 
 
-def check_environment(run: Run, verifier: Verifier, failures: list[TestReport]) -> None:
+def check_environment(run: Run, verifier: SandboxVerifier, failures: list[TestReport]) -> None:
     """Raise Stop if one of these failures comes from the environment, which no patch can fix."""
     snapshot, baseline = verifier.snapshot, verifier.baseline
     situation = _situation(run, baseline, verifier.changes, verifier.update)

@@ -14,11 +14,14 @@ from repairer.record.runs import GIVEN_PATCH_NAME, PATCH_NAME
 from repairer.record.state import RunState
 from repairer.run.run import Run
 from repairer.run.setup import check_environment, prepare_verifier, snapshot_of
+from repairer.run.triage import stop_for_sandbox
 from repairer.search.finalise import accept
 from repairer.search.ranking import undo_warnings
 from repairer.search.tree import Tree, unapplied_edit_result
 from repairer.stops import Stop, StopReason, accepted, bad_input
-from repairer.verification.verifier import Verifier
+from repairer.text import some_of
+from repairer.verification.baseline import Baseline
+from repairer.verification.final import FinalReport
 from repairer.workspace.snapshot import Snapshot
 from repairer.workspace.store import write_whole
 from repairer_sandboxes.messages import TestReport
@@ -60,16 +63,17 @@ def verify(run: Run, data: bytes | None = None) -> Stop:
     if refusal is None:  # A refused patch needs no sandbox.
         run.emit(events.PhaseStarted(events.Phase.CONFIRM))
     run.emit(events.JudgingStarted(node.id))
-    tree.record_validation(node, refusal or verifier.run_final_verification(patch, run.cancel))
+    report = FinalReport(refusal) if refusal else verifier.final_report(patch, run.cancel)
+    tree.record_validation(node, report.result)
     if not node.passing:
-        check_environment(run, verifier, _old_failures(verifier))
+        check_environment(run, verifier, _old_failures(report, verifier.baseline))
         message = f"The patch {rejection_cause(run.state)}; revise it from the critique."
         return Stop(StopReason.REJECTED, message)
 
-    write_whole(run.directory / PATCH_NAME, verifier.patch_file(patch))
     warnings = [*node.warnings, *undo_warnings(patch, verifier)]
     if not run.state.targets:
-        warnings.append("No test failed before the patch, so none shows what it fixes.")
+        warnings.append(_warning_without_targets(run, report))
+    write_whole(run.directory / PATCH_NAME, verifier.patch_file(patch))
     accept(run.recorder, node, tuple(warnings))
     return accepted(run.id)
 
@@ -120,17 +124,29 @@ def _check_undamaged(run: Run, data: bytes, snapshot: Snapshot) -> None:
         run.note(warning, warning=True)
 
 
-def _old_failures(verifier: Verifier) -> list[TestReport]:
+def _warning_without_targets(run: Run, report: FinalReport) -> str:
+    """Return why the patch has low confidence. Raise Stop if the sandbox hides what it does."""
+    stop = stop_for_sandbox(run)
+    if stop is None:
+        return "No test failed before the patch, so none shows what it fixes."
+    if report.unblocked:
+        return (
+            f"{some_of(report.unblocked)} passes with the patch, but may have failed only for "
+            "what the sandbox lacks."
+        )
+    if report.added_tests_show_fix:
+        return "Only the patch's own tests show what it fixes; the failing tests cannot run here."
+    raise stop
+
+
+def _old_failures(report: FinalReport, baseline: Baseline) -> list[TestReport]:
     """Return the failures that are just as in the baseline, which the patch did not cause."""
-    before = verifier.baseline.reports
-    return [
-        report
-        for report in verifier.remaining
-        if report.id in before
-        and (old := before[report.id].failure)
-        and report.failure
-        and old.message == report.failure.message
-    ]
+    unchanged = []
+    for after in report.unfixed:
+        before = baseline.reports[after.id].failure if after.id in baseline.reports else None
+        if before and after.failure and before.message == after.failure.message:
+            unchanged.append(after)
+    return unchanged
 
 
 def read_patch_file(name: str) -> bytes:

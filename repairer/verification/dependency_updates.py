@@ -12,34 +12,45 @@ MOST_BUMPS = 40  # To look up and to show.
 
 @dataclass(frozen=True)
 class Bump:
+    """One dependency whose version changed."""
+
     name: str
     old: str  # A version or a specifier.
     new: str
-    paths: tuple[str, ...]
-    label: str  # Of the change.
+    paths: tuple[str, ...]  # The manifests that changed.
+    label: str  # Of the latest change.
 
 
 @dataclass(frozen=True)
 class Update:
+    """The recent dependency updates. A patch must adapt the code to them, and not undo them."""
+
     bumps: Sequence[Bump] = ()
-    installed: dict[str, str] = field(default_factory=dict)  # The Python packages among them.
+    installed: dict[str, str] = field(default_factory=dict)  # Python packages' versions.
 
     @property
     def frozen(self) -> dict[str, str]:
+        """The manifests that a patch may not change, each with the reason."""
         reason = "updates {}, and undoing that is never the fix; change the code to suit it"
         return {path: reason.format(bump.name) for bump in self.bumps for path in bump.paths}
 
     def for_model(self) -> str:
-        lines = [
-            f"{one_line(bump.name)}: {one_line(bump.old)} -> {one_line(bump.new)}, by {bump.label}"
-            + (f"; {self.installed[bump.name]} is installed" if bump.name in self.installed else "")
-            for bump in self.bumps[:MOST_BUMPS]
-        ]
+        """Return one line about each update, for a prompt."""
+        lines = []
+        for bump in self.bumps[:MOST_BUMPS]:
+            versions = f"{one_line(bump.old)} -> {one_line(bump.new)}"
+            line = f"{one_line(bump.name)}: {versions}, by {bump.label}"
+            if bump.name in self.installed:
+                line += f"; {self.installed[bump.name]} is installed"
+            lines.append(line)
         return "\n".join(lines)
 
 
 def find_bumps(changes: Iterable[RecentChange]) -> list[Bump]:
-    """`changes` come newest first. A lock's exact versions win over a manifest's ranges."""
+    """Return the dependencies that these changes, given newest first, moved to another version.
+
+    A lock file's exact versions take precedence over a manifest's ranges.
+    """
     bumps: dict[str, Bump] = {}
     for change in changes:
         paths = sorted(filter(is_manifest, change.after), key=lambda path: "lock" not in path)

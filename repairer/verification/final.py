@@ -53,6 +53,11 @@ class FinalReport:
     inconsistent: Sequence[TestId] = ()
     unblocked: Sequence[TestId] = ()  # Set aside for what the sandbox lacks, but now passing.
 
+    @property
+    def added_tests_show_fix(self) -> bool:
+        """With no targets: whether a test that the patch adds fails without it."""
+        return any(stage.stage is Stage.CONTROL and stage.passed for stage in self.result.checks)
+
 
 def verify_in_new_sandbox(
     stages: StageLog, suite: Suite, baseline: Baseline, cancel: Cancel, progress: Progress
@@ -99,6 +104,7 @@ class _FinalVerification:
             broken = self._failures_with_added_tests(outcomes, with_added)
         unmet = self._unmet_targets(outcomes)
         unfixed = comparison.all_reports(unmet)
+        unblocked = self._unblocked(outcomes)
         stages.log_compiled()
         self._log_suite(outcomes, list(unmet), [report.id for report in broken])
 
@@ -108,7 +114,7 @@ class _FinalVerification:
             critique = comparison.critique(outcomes, unfixed, broken)
         else:
             self._warn_of_weak_suite(outcomes)
-            self._warn_of_uncertain_tests()
+            self._warn_of_uncertain_tests(unblocked)
             if found := self._repeat_targets() or self._run_without_patch(outcomes):
                 critique, inconsistent = found.critique, found.tests
 
@@ -120,7 +126,7 @@ class _FinalVerification:
             broken=tuple(report.id for report in broken[:MAX_LISTED]),
             warnings=tuple(self._warnings),
         )
-        return FinalReport(result, unfixed, inconsistent, self._unblocked(outcomes))
+        return FinalReport(result, unfixed, inconsistent, unblocked)
 
     def _unmet_targets(self, outcomes: Outcomes) -> Unmet:
         return unmet_tests(self._baseline, outcomes, self._baseline.targets)
@@ -316,7 +322,7 @@ class _FinalVerification:
                 "ran; pass --junit-xml."
             )
 
-    def _warn_of_uncertain_tests(self) -> None:
+    def _warn_of_uncertain_tests(self, unblocked: Sequence[TestId]) -> None:
         baseline = self._baseline
         if random := [t for t in baseline.targets if baseline.flakiness.get(t) is Flakiness.RANDOM]:
             self._warnings.append(
@@ -327,7 +333,8 @@ class _FinalVerification:
                 f"A test failed because the variable {name} is not set; if it should be, "
                 f"the code was right: export it, and pass --env {name}."
             )
-        if files := [t for t in baseline.blocked_by_sandbox if baseline.reports[t].collector]:
+        blocked = [test for test in baseline.blocked_by_sandbox if test not in unblocked]
+        if files := [test for test in blocked if baseline.reports[test].collector]:
             self._warnings.append(f"The tests in {some_of(files)} were not run on the patch.")
 
     def _warn_of_changed_parameters(self, patched: Outcomes, unpatched: Outcomes) -> None:

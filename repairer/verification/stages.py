@@ -100,8 +100,8 @@ class StagedValidation:
         self._test_mode = test_mode
         self._cancel = cancel
 
-    def validate(self, parent: ValidationResult | None) -> ValidationResult:
-        """Run the stages. With no parent to improve on, only a full pass is of interest."""
+    def validate(self, parent: ValidationResult) -> ValidationResult:
+        """Run the stages. Regressions are sought if it beats `parent` or fixes every target."""
         if self._stages.inspection.refusals:
             return self._stages.refused_result()
         try:
@@ -111,7 +111,7 @@ class StagedValidation:
         except SandboxDied as error:
             return self._stages.sandbox_died_result(Stage.TARGETS, error)
 
-    def _screen(self, parent: ValidationResult | None) -> ValidationResult | None:
+    def _screen(self, parent: ValidationResult) -> ValidationResult | None:
         """Run one target, and return a result if that shows no gain. Most candidates end here."""
         baseline, stages = self._baseline, self._stages
         affected = self._affected_targets(parent)
@@ -123,7 +123,7 @@ class StagedValidation:
         if not unmet:
             return None
         progress = comparison.progress(baseline, outcomes, unmet)
-        if parent and progress > (parent.score or Score()).progress:
+        if progress > (parent.score or Score()).progress:
             return None
         report = unmet[test][0]
         stages.log_compiled()
@@ -135,17 +135,17 @@ class StagedValidation:
             reused_fork=outcomes.first.reused_fork,
         )
 
-    def _affected_targets(self, parent: ValidationResult | None) -> Sequence[TestId]:
+    def _affected_targets(self, parent: ValidationResult) -> Sequence[TestId]:
         """Return the targets that the parent left failing, preferably those that run the change."""
         baseline = self._baseline
-        fixed = set(parent.fixed if parent else ())
+        fixed = set(parent.fixed)
         unfixed = [test for test in baseline.targets if test not in fixed] or baseline.targets
         masks = changed_bodies(self._stages.code, self._tester.files) or {}
         return [
             test for test in unfixed if overlaps(baseline.reports[test].lines, masks)
         ] or unfixed
 
-    def _score(self, parent: ValidationResult | None) -> ValidationResult:
+    def _score(self, parent: ValidationResult) -> ValidationResult:
         """Run every target and, if the patch is worth it, look for regressions."""
         baseline, stages, targets = self._baseline, self._stages, self._baseline.targets
         outcomes = self._run(targets)
@@ -161,7 +161,7 @@ class StagedValidation:
         stages.log(Stage.TARGETS, not unmet, f"{len(fixed)} of {len(targets)} pass")
 
         gain = Score(len(fixed), 0, progress).gain_key
-        improves = parent is not None and gain > (parent.score or Score()).gain_key
+        improves = gain > (parent.score or Score()).gain_key
         broken: list[TestReport] = []
         if improves or not unmet or self._test_mode is TestMode.FULL:
             broken, regression_run = self._find_broken()

@@ -40,7 +40,7 @@ _NO_UPDATE = Update()
 _NO_TEST = Patch()
 
 
-class Verifier:
+class SandboxVerifier:
     """Tests patches against one snapshot and its baseline. `Verifier` describes most methods.
 
     `generated_test` is the file that `--reproduce` wrote. Every sandbox holds it, and it is part
@@ -64,7 +64,6 @@ class Verifier:
         self.guard = guard
         self.changes = changes
         self.update = update
-        self.remaining: Sequence[TestReport] = ()
         self.jobs = suite.pool.size
         self.suite = suite
         self._progress = progress
@@ -97,7 +96,7 @@ class Verifier:
         return hashlib.blake2b(contents, digest_size=8).hexdigest()
 
     def validate(
-        self, patch: Patch, parent: ValidationResult | None, test_mode: TestMode, cancel: Cancel
+        self, patch: Patch, parent: ValidationResult, test_mode: TestMode, cancel: Cancel
     ) -> ValidationResult:
         stages = self._start_stages(patch)
         validation = StagedValidation(stages, self._tester, self._regressions, test_mode, cancel)
@@ -162,9 +161,7 @@ class Verifier:
         return render(self._with_generated_test(patch), self.snapshot, self.snapshot.prefix)
 
     def run_final_verification(self, patch: Patch, cancel: Cancel) -> ValidationResult:
-        report = self.final_report(patch, cancel)
-        self.remaining = report.unfixed
-        return report.result
+        return self.final_report(patch, cancel).result
 
     def final_report(self, patch: Patch, cancel: Cancel) -> FinalReport:
         """Run final verification, and again whenever it shows that some targets are flaky."""

@@ -84,3 +84,40 @@ def test_a_missing_dependency_is_set_aside_beside_a_regression(repairer, tmp_pat
     assert (result["stop_reason"], result["confidence"]) == ("accepted", "low")
     assert "'leftpad'" in result["set_aside"][0]["remedy"]
     assert "The tests in test_plot.py were not run on the patch." in result["warnings"]
+
+
+READS_MODE = (
+    "import os\ndef mode():\n    return os.environ['SHOP_MODE']\ndef one():\n    return 2\n"
+)
+TESTS_MODE = "import shop\ndef test_mode():\n    assert shop.mode()\n"
+CORRECTS_ONE = (
+    "--- a/shop.py\n+++ b/shop.py\n@@ -4,2 +4,2 @@\n def one():\n-    return 2\n+    return 1\n"
+)
+ADDS_TEST = (
+    "--- /dev/null\n+++ b/test_one.py\n@@ -0,0 +1,3 @@\n"
+    "+import shop\n+def test_one():\n+    assert shop.one() == 1\n"
+)
+ADDS_DEFAULT = (
+    "--- a/shop.py\n+++ b/shop.py\n@@ -2,3 +2,3 @@\n def mode():\n"
+    "-    return os.environ['SHOP_MODE']\n+    return os.environ.get('SHOP_MODE', 'live')\n"
+    " def one():\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("patch", "reason", "confidence", "words"),
+    [
+        (CORRECTS_ONE, "environment_broken", None, "pass --env SHOP_MODE"),
+        (CORRECTS_ONE + ADDS_TEST, "accepted", "low", "Only the patch's own tests"),
+        (ADDS_DEFAULT, "accepted", "low", "test_mode passes with the patch"),
+    ],
+    ids=["no evidence", "its own test", "the test passes"],
+)
+def test_with_only_sandbox_failures_a_patch_needs_other_evidence(
+    repairer, tmp_path, patch, reason, confidence, words
+):
+    project = write_files(tmp_path / "project", {"shop.py": READS_MODE, "test_shop.py": TESTS_MODE})
+    result = repairer.verify(patch, project, env=SHELL).result
+    assert (result["stop_reason"], result["confidence"]) == (reason, confidence)
+    assert words in " ".join([result["message"], *result["warnings"]])
+    assert bool(result["patch_file"]) is (reason == "accepted")
