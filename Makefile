@@ -1,18 +1,25 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# Hundreds of tests start the program, and some machines switch Python's bytecode cache off.
+PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest --numprocesses auto --dist worksteal
 OLD_PYTESTS := .venv/pytest-6 .venv/pytest-7
 
-.PHONY: demo test lint format
+.PHONY: demo test quick coverage lint format
 
 demo: .venv/.runtime
 	$(BIN)/repairer fix tasks/demo --python $(BIN)/python --proposer templates \
 		--sandbox docker,bubblewrap,process
 
-# Hundreds of tests start the program, and some machines switch Python's bytecode cache off.
 test: lint $(OLD_PYTESTS)
-	$(BIN)/python -m compileall -q repairer sandboxes tui
-	$(BIN)/pytest --numprocesses auto --dist worksteal $(ARGS)
+	$(PYTEST) $(ARGS)
+
+# The tests that start no sandbox, container or database.
+quick: .venv/.dev
+	$(PYTEST) --quiet -m 'not sandbox' $(ARGS)
+
+coverage: .venv/.dev $(OLD_PYTESTS)
+	$(PYTEST) --quiet --cov --cov-report=term:skip-covered --cov-report=html $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -11,6 +11,17 @@ from tests.support.command import Repairer
 from tests.support.environments import make_venv
 
 
+SANDBOX_FIXTURES = {"lean_python", "docker_client", "bubblewrap_problem"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark the tests whose fixtures lead to a sandbox, before `-m` selects among them."""
+    for item in items:
+        if SANDBOX_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.sandbox)
+
+
 def skip_unless_in_ci(reason):
     """CI has everything, so a skip there would only hide a test."""
     if os.environ.get("CI") == "true":
