@@ -33,7 +33,7 @@ def test_lessons_last_across_runs_until_they_are_cleared(start, directory, repai
     assert LESSON not in first_prompt()
     assert repairer("lessons", directory).stdout == f"- {LESSON} \\x1b[2J\n"
     assert Memory(repairer.runs_dir, directory.parent).read() == []
-    assert "Forgot" in repairer("lessons", directory, "--clear").stdout
+    assert "Deleted the lessons" in repairer("lessons", directory, "--clear").stdout
     assert LESSON not in first_prompt(memory=True)
 
 
