@@ -1,1 +1,1 @@
-"""Turning a verified patch into a branch, a pull request or a comment."""
+"""Publishes a verified patch as a branch, a pull request or a comment."""

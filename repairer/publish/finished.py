@@ -1,4 +1,4 @@
-"""A finished run's folder, read as a claim. It may be the work of a fork's job."""
+"""Reads a finished run's directory without trusting it, since a fork's job may have written it."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -39,6 +39,8 @@ _NOT_VERIFIED = f"{PATCH_NAME} is not the patch that was verified; verify it aga
 
 @dataclass(frozen=True)
 class Finished:
+    """A run that has ended."""
+
     directory: Path
     state: RunState
     result: Result  # As the search left it, with paths that are true on this machine.
@@ -56,7 +58,7 @@ class Finished:
         return read_regular_file(self.directory / PATCH_NAME)[0]
 
     def verified_patch(self) -> Patch:
-        """Return the patch file's patch. The record's, with secrets masked, only vouches for it."""
+        """Return the patch file's patch, after checking it against the record's masked copy."""
         node = verified_node(self.state, self.result)
         assert node
         with suppress(PatchError):
@@ -66,14 +68,16 @@ class Finished:
         raise failure(_NOT_VERIFIED)
 
     def on_commit(self) -> "Finished | None":
-        """The run that confirmed this one's patch on its commit."""
+        """Return the run that verified this run's patch on its commit, if there is one."""
         record = self.directory / ON_COMMIT_NAME / RECORD_NAME
         if not record.is_file() or load_state(record).result is None:
             return None
-        return run if (run := load_finished(record)).verified else None
+        run = load_finished(record)
+        return run if run.verified else None
 
 
 def load_finished(record: Path) -> Finished:
+    """Load a finished run from its record. Raises Stop."""
     _check_file(record, _MAX_RECORD_BYTES)
     state, directory = load_state(record), record.parent
     if state.result is None:
@@ -101,12 +105,12 @@ def load_finished(record: Path) -> Finished:
 
 
 def checked_patch(run: Finished, files: CommittedFiles, settings: Settings) -> Patch:
-    """The run's patch, if it was verified on these files and our own guard lets it through."""
+    """Return the run's patch if it was verified on `files` and passes the guard. Raises Stop."""
     if differing := files.differences():
         raise failure(
             f"The patch was verified on files that differ from commit {files.commit[:7]} "
             f"({some_of(differing)}); search with --committed, or let `repairer resume --push` "
-            "confirm it there."
+            "verify it there."
         )
     verified, snapshot = run.verified_patch(), run.snapshot()
     if outside := [path for path in verified.paths if files.outside(path)]:
@@ -118,18 +122,18 @@ def checked_patch(run: Finished, files: CommittedFiles, settings: Settings) -> P
     if not patch or patch.contents(files) != verified.contents(files):
         raise failure(_NOT_VERIFIED)
     # The record may tighten the guard, and only the publisher may loosen it.
-    protect = (*settings.protect, *_texts(run.state.settings.get("protect")))
-    for globs in (settings.protect, protect):  # Apart too, since `!path` undoes an earlier line.
+    protect = (*settings.protect, *_strings(run.state.settings.get("protect")))
+    for globs in (settings.protect, protect):  # Also alone: `!path` undoes an earlier line.
         guard = Guard(files, links=files.links, allow_edit=settings.allow_edit, protect=globs)
         if refusals := guard.inspect(patch).refusals:
             raise failure(f"The guard refuses the patch. {refusals[0]}")
     return patch
 
 
-def _texts(value: object) -> Sequence[str]:
+def _strings(value: object) -> Sequence[str]:
     return [str(item) for item in value] if isinstance(value, list) else ()
 
 
-def _check_file(path: Path, most_bytes: int) -> None:
-    if path.is_symlink() or not path.is_file() or path.stat().st_size > most_bytes:
-        raise bad_input(f"{path} is missing, a link or too large; name a whole run's folder.")
+def _check_file(path: Path, max_bytes: int) -> None:
+    if path.is_symlink() or not path.is_file() or path.stat().st_size > max_bytes:
+        raise bad_input(f"{path} is missing, a link or too large; name a whole run's directory.")

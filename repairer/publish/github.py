@@ -6,10 +6,8 @@ from http import HTTPStatus
 from time import sleep, time
 from typing import Any, Self
 
-import gidgethub
 import httpx2
 import msgspec
-from gidgethub import sansio
 
 from repairer import __version__
 from repairer.publish.hosts import Address, github_token, locate
@@ -18,10 +16,10 @@ from repairer.stops import Stop, StopReason
 from repairer.text import one_line
 
 _ATTEMPTS = 3
-_LONGEST_WAIT_SECONDS = 120
-_UNSTATED_WAIT_SECONDS = 60  # What GitHub asks for when a limit names no time.
+_MAX_WAIT_SECONDS = 120
+_DEFAULT_WAIT_SECONDS = 60  # What GitHub asks for when a limit names no time.
 _TIMEOUT_SECONDS = 30
-_MOST_PAGES = 100
+_MAX_PAGES = 100
 _REMEDY_BY_STATUS = {
     401: "set GITHUB_TOKEN to a token that is valid there",
     403: "give the token `pull-requests: write`",
@@ -33,16 +31,18 @@ _TO_DRAFT = (
     "mutation($id: ID!) { convertPullRequestToDraft(input: {pullRequestId: $id}) "
     "{ clientMutationId } }"
 )
-_NOT_A_DRAFT = "[low confidence] "
-
-
-# Requests to GitHub's REST API: paging, rate limits and what its refusals mean.
+_LOW_CONFIDENCE_PREFIX = "[low confidence] "  # For a title, where drafts are not available.
 
 
 class ApiFailed(Stop):
-    def __init__(self, cause: str, remedy: str, status: int = 0) -> None:
+    """A request that GitHub refused or did not answer."""
+
+    def __init__(
+        self, cause: str, remedy: str, status: int = 0, retry_seconds: float | None = None
+    ) -> None:
         super().__init__(StopReason.PUBLISH_FAILED, f"{cause}; {remedy}.")
         self.status = status  # 0 if there was no answer.
+        self.retry_seconds = retry_seconds  # How long a rate limit asks the client to wait.
 
     @property
     def may_have_worked(self) -> bool:
@@ -50,83 +50,122 @@ class ApiFailed(Stop):
 
 
 class Api:
+    """A REST client with paging and retries. Its methods raise ApiFailed."""
+
     def __init__(self, url: str, token: str) -> None:
         self.url = url
-        self._headers = sansio.create_headers(f"repairer/{__version__}", oauth_token=token)
+        self._headers = {
+            "user-agent": f"repairer/{__version__}",
+            "accept": "application/vnd.github.v3+json",
+            "authorization": f"token {token}",
+        }
 
     def call(self, method: str, path: str, **body: object) -> Any:
-        return self._request(method, sansio.format_url(path, {}, base_url=self.url), body)[0]
+        """Send a request to a path below the API's URL, or to a full URL, and return its JSON."""
+        url = self.url + path if path.startswith("/") else path
+        return self._request(method, url, body)[0]
 
     def items(self, path: str, **query: str) -> Iterator[Any]:
+        """Yield the items on every page of a list."""
         first = httpx2.URL(self.url + path, params={**query, "per_page": "100"})
         url: str | None = str(first)
-        for _ in range(_MOST_PAGES):
-            if url is None or httpx2.URL(url).netloc != first.netloc:  # The token stays here.
+        for _ in range(_MAX_PAGES):
+            # The token must not follow a link to another host.
+            if url is None or httpx2.URL(url).netloc != first.netloc:
                 return
             page, url = self._request("GET", url, {})
             yield from page
 
     def _request(self, method: str, url: str, body: dict[str, object]) -> tuple[Any, str | None]:
-        attempt = 1
-        while True:
+        """Call `_send`, and retry after a rate limit or a failure that may be temporary."""
+        for attempt in range(1, _ATTEMPTS):
             try:
                 return self._send(method, url, body)
-            except gidgethub.HTTPException as error:
-                wait, problem = _limit_seconds(error), _refusal(error)
-            except (httpx2.HTTPError, ValueError) as error:
-                cause = f"{self.url} gave no usable answer ({type(error).__name__})"
-                wait, problem = None, ApiFailed(cause, "check GITHUB_API_URL, or try again")
-            # A second POST could make a second copy, so its caller looks first.
-            if wait is None and problem.may_have_worked and method != "POST":
-                wait = attempt / 2
-            if wait is None or wait > _LONGEST_WAIT_SECONDS or attempt == _ATTEMPTS:
-                raise problem
-            sleep(wait)
-            attempt += 1
+            except ApiFailed as error:
+                wait = error.retry_seconds
+                # A second POST could make a duplicate, so its caller checks first.
+                if wait is None and error.may_have_worked and method != "POST":
+                    wait = attempt / 2
+                if wait is None or wait > _MAX_WAIT_SECONDS:
+                    raise
+                sleep(wait)
+        return self._send(method, url, body)
 
     def _send(self, method: str, url: str, body: dict[str, object]) -> tuple[Any, str | None]:
-        response = httpx2.request(
-            method,
-            url,
-            headers=self._headers,
-            json=body or None,
-            timeout=_TIMEOUT_SECONDS,
-            follow_redirects=True,  # A renamed repository. The token is not sent to another host.
-        )
-        status, headers = response.status_code, response.headers
-        data, _, following = sansio.decipher_response(status, headers, response.content)
-        if not isinstance(data, dict | list):  # Such as a proxy's sign-in page.
-            raise ValueError(data)
-        return data, following
+        """Return the response's JSON, and the URL of the next page if there is one."""
+        try:
+            response = httpx2.request(
+                method,
+                url,
+                headers=self._headers,
+                json=body or None,
+                timeout=_TIMEOUT_SECONDS,
+                follow_redirects=True,  # For a renamed repository. No other host gets the token.
+            )
+            if not response.is_success:
+                raise _refusal(response)
+            # This fails on anything else, such as a proxy's sign-in page.
+            data = msgspec.json.decode(response.content, type=dict[str, Any] | list[Any])
+        except (httpx2.HTTPError, msgspec.DecodeError, ValueError) as error:
+            cause = f"{self.url} gave no usable answer ({type(error).__name__})"
+            raise ApiFailed(cause, "check GITHUB_API_URL, or try again") from None
+        return data, response.links.get("next", {}).get("url")
 
 
-def _limit_seconds(error: gidgethub.HTTPException) -> float | None:
-    """How long a rate limit asks us to wait, or None if this is not one."""
-    if error.status_code not in (HTTPStatus.FORBIDDEN, HTTPStatus.TOO_MANY_REQUESTS):
-        return None
-    after, reset = (error.headers.get(name, "") for name in ("retry-after", "x-ratelimit-reset"))
-    if after.isdigit():
-        return int(after)
-    if error.headers.get("x-ratelimit-remaining") == "0" and reset.isdigit():
-        return max(0, int(reset) - time()) + 1
-    limited = error.status_code == HTTPStatus.TOO_MANY_REQUESTS or "rate limit" in str(error)
-    return _UNSTATED_WAIT_SECONDS if limited else None
+class _ErrorDetail(msgspec.Struct):
+    message: str = ""
+    field: str = ""
+    code: str = ""
 
 
-def _refusal(error: gidgethub.HTTPException) -> ApiFailed:
-    status, said = int(error.status_code), one_line(str(error), 200)
-    if (wait := _limit_seconds(error)) is not None:
-        return ApiFailed("GitHub's rate limit is used up", f"try again in {wait:,.0f} s", status)
+class _ErrorBody(msgspec.Struct):
+    message: str
+    errors: list[_ErrorDetail | str] | str = []
+
+
+def _refusal(response: httpx2.Response) -> ApiFailed:
+    status, message = response.status_code, _error_message(response)
+    wait = _rate_limit_seconds(response, message)
+    if wait is not None:
+        remedy = f"try again in {wait:,.0f} s"
+        return ApiFailed("GitHub's rate limit is used up", remedy, status, wait)
     remedy = _REMEDY_BY_STATUS.get(status, "try again" if status >= 500 else "correct that")
-    if "not permitted to create" in said:
+    if "not permitted to create" in message:
         remedy = f"{_ACTIONS_SETTING} in the repository's settings"
-    return ApiFailed(f"GitHub answered {status} ({said})", remedy, status)
+    return ApiFailed(f"GitHub answered {status} ({one_line(message, 200)})", remedy, status)
 
 
-# One pull request and one comment for a failure, however often it is published.
+def _error_message(response: httpx2.Response) -> str:
+    try:
+        body = msgspec.json.decode(response.content, type=_ErrorBody)
+    except (msgspec.DecodeError, ValueError):
+        return response.reason_phrase
+    errors = [body.errors] if isinstance(body.errors, str) else body.errors
+    details = [
+        error if isinstance(error, str) else error.message or f"{error.field} {error.code}"
+        for error in errors
+    ]
+    return f"{body.message}: {', '.join(details)}" if details else body.message
+
+
+def _rate_limit_seconds(response: httpx2.Response, message: str) -> float | None:
+    """Return how long a rate limit asks the client to wait, or None for any other error."""
+    if response.status_code not in (HTTPStatus.FORBIDDEN, HTTPStatus.TOO_MANY_REQUESTS):
+        return None
+    retry_after = response.headers.get("retry-after", "")
+    if retry_after.isdigit():
+        return int(retry_after)
+    reset = response.headers.get("x-ratelimit-reset", "")
+    if response.headers.get("x-ratelimit-remaining") == "0" and reset.isdigit():
+        return max(0, int(reset) - time()) + 1
+    if response.status_code == HTTPStatus.TOO_MANY_REQUESTS or "rate limit" in message:
+        return _DEFAULT_WAIT_SECONDS
+    return None
 
 
 class Pull(msgspec.Struct):
+    """A pull request."""
+
     number: int
     html_url: str
     state: str = "open"
@@ -147,13 +186,17 @@ class _Comment(msgspec.Struct):
 
 
 class GitHub:
+    """One repository's pull requests and comments. Publishing again updates the earlier ones."""
+
     def __init__(self, api: Api, project: str) -> None:
         self.project = project
-        self._api, self._repo = api, f"/repos/{project}"
+        self._api = api
+        self._repo = f"/repos/{project}"
         self._owner = project.partition("/")[0]
 
     @classmethod
     def of(cls, remote: Address, environ: Mapping[str, str], own: bool) -> Self:
+        """Return the client for a remote. `own` is as in `locate`. Raises Stop."""
         if not (found := locate(remote, environ, own)):
             raise failure(
                 f"{remote.web} is not known to be on GitHub; set GH_HOST to an enterprise host, "
@@ -166,19 +209,22 @@ class GitHub:
         return cls(Api(url, token), project)
 
     def pull_from(self, branch: str, owner: str | None = None) -> Pull | None:
-        """The open one, or else the latest that was closed."""
+        """Return the branch's open pull request, or else the latest that was closed."""
         head = f"{owner or self._owner}:{branch}"
         found = self._api.items(f"{self._repo}/pulls", head=head, state="all")
         pulls = msgspec.convert(list(found), list[Pull])
         return min(pulls, key=lambda pull: (pull.state != "open", -pull.number), default=None)
 
     def open_pull(self, branch: str, base: str, title: str, body: str, draft: bool) -> Pull:
+        """Open a pull request, or return the one that a concurrent job opened."""
         fields = {"head": branch, "base": base, "title": title, "body": body, "draft": draft}
         try:
             return msgspec.convert(self._api.call("POST", f"{self._repo}/pulls", **fields), Pull)
         except ApiFailed as error:
             if draft and "Draft pull requests are not supported" in error.message:
-                return self.open_pull(branch, base, _NOT_A_DRAFT + title, body, draft=False)
+                return self.open_pull(
+                    branch, base, _LOW_CONFIDENCE_PREFIX + title, body, draft=False
+                )
             raced = "already exists" in error.message
             if (raced or error.may_have_worked) and (pull := self.pull_from(branch)):
                 return pull
@@ -187,11 +233,14 @@ class GitHub:
     def update_pull(self, pull: Pull, title: str, body: str, to_draft: bool) -> None:
         fields = {"body": body}  # The title is left alone, as people edit it.
         if to_draft and not pull.draft and not self._make_draft(pull):
-            fields["title"] = _NOT_A_DRAFT + title
+            fields["title"] = _LOW_CONFIDENCE_PREFIX + title
         self._api.call("PATCH", f"{self._repo}/pulls/{pull.number}", **fields)
 
     def keep_comment(self, number: int, topic: str, body: str, create: bool) -> str | None:
-        """The comment's address. Each topic, a folder of the repository, has its own."""
+        """Update our comment, or post it if `create` is set, and return its URL.
+
+        Each topic, which is a directory of the repository, has a comment of its own.
+        """
         digest = hashlib.sha256(topic.encode(errors="backslashreplace")).hexdigest()[:12]
         marker = f"<!-- repairer {digest} -->\n"
         if comment := self._own_comment(number, marker):
@@ -201,27 +250,30 @@ class GitHub:
         if not create:
             return None
         try:
-            made = self._api.call("POST", self._comments(number), body=marker + body)
+            created = self._api.call("POST", self._comments(number), body=marker + body)
         except ApiFailed as error:
             if error.may_have_worked and (comment := self._own_comment(number, marker)):
                 return comment.html_url
             raise
-        return msgspec.convert(made, _Comment).html_url
+        return msgspec.convert(created, _Comment).html_url
 
     def _own_comment(self, number: int, marker: str) -> _Comment | None:
-        """Anyone can write the marker, so the author has to be us too."""
+        """Return our comment with this marker. Anyone can write it, so check the author too."""
         comments = msgspec.convert(list(self._api.items(self._comments(number))), list[_Comment])
-        marked = [c for c in comments if c.body.startswith(marker.strip())]
-        login = self._login() if marked else None
+        marked = [comment for comment in comments if comment.body.startswith(marker.strip())]
+        if not marked:
+            return None
+        login = self._login()
         for comment in marked:
-            if comment.user and (
-                comment.user.login == login if login else comment.user.type == "Bot"
-            ):
+            if comment.user is None:
+                continue
+            is_ours = comment.user.login == login if login else comment.user.type == "Bot"
+            if is_ours:
                 return comment
         return None
 
     def _login(self) -> str | None:
-        """None for an app's token, such as a job's own, which may not ask who it is."""
+        """Return the token's user, or None for an app's token, such as a CI job's."""
         try:
             return msgspec.convert(self._api.call("GET", "/user"), _User).login
         except ApiFailed as error:

@@ -11,22 +11,22 @@ from repairer_sandboxes.masking import URL_LOGIN
 
 _SCP_STYLE = re.compile(r"(?:[^/@]+@)?([^/:]+):(?!//)(.*)")
 
-_GITHUB = ("GH_TOKEN", "GITHUB_TOKEN")
-_OTHERS = ("GH_ENTERPRISE_TOKEN", "GITLAB_TOKEN", "CI_JOB_TOKEN")
+_GITHUB_TOKENS = ("GH_TOKEN", "GITHUB_TOKEN")
+_OTHER_TOKENS = ("GH_ENTERPRISE_TOKEN", "GITLAB_TOKEN", "CI_JOB_TOKEN")
 # GitHub also takes a token in the place of the user's name.
 _TOKEN_AS_USER = re.compile(r"(gh[a-z]_|github_pat_)\w{16,}|[0-9a-f]{40}")
 
 
-# Where a remote lives, and whether that is a GitHub to which the token may go.
-
-
 class Address(NamedTuple):
-    host: str  # Empty for a folder.
+    """Where a remote repository is."""
+
+    host: str  # Empty for a local directory.
     project: str  # Such as `owner/name`.
     web: str
 
 
 def address_of(url: str) -> Address:
+    """Parse a remote's URL or path."""
     if short := _SCP_STYLE.fullmatch(url):
         url = f"ssh://{short[1]}/{short[2]}"
     parts = urlsplit(url)
@@ -42,15 +42,21 @@ def address_of(url: str) -> Address:
 
 
 def api_url(host: str, environ: Mapping[str, str]) -> str | None:
-    """By the user's variables alone, since a checkout's config may name any host."""
-    named, other = _named_api(environ), environ.get("GH_HOST", "").lower()
-    api = urlsplit(named).hostname or ""
-    server = urlsplit(environ.get("GITHUB_SERVER_URL", "")).hostname
+    """Return a GitHub host's API URL, or None if the user's variables do not name that host.
+
+    Only the variables count, since a checkout's config may name any host.
+    """
     if not host:
         return None
-    if named and host in (api, api.removeprefix("api."), server or other):
-        return named
-    if host != other and (host != "github.com" or named or other):
+    named_api = _named_api(environ)
+    named_host = environ.get("GH_HOST", "").lower()
+    if named_api:
+        api_host = urlsplit(named_api).hostname or ""
+        server_host = urlsplit(environ.get("GITHUB_SERVER_URL", "")).hostname
+        if host in (api_host, api_host.removeprefix("api."), server_host or named_host):
+            return named_api
+    is_default_host = host == "github.com" and not named_api and not named_host
+    if host != named_host and not is_default_host:
         return None
     in_cloud = host == "github.com" or host.endswith(".ghe.com")
     return f"https://api.{host}" if in_cloud else f"https://{host}/api/v3"
@@ -61,22 +67,25 @@ def _named_api(environ: Mapping[str, str]) -> str:
 
 
 def locate(remote: Address, environ: Mapping[str, str], own: bool) -> tuple[str, str] | None:
-    """The API and the repository that a remote is. `own`: the checkout is the CI job's own."""
+    """Return a remote's API URL and `owner/name`, or None if it is not known to be on GitHub.
+
+    `own` says whether the checkout is the CI job's own.
+    """
     if url := api_url(remote.host, environ):
         return (url, remote.project) if remote.project.count("/") == 1 else None
     # Actions sets these for every remote alike, so they count only for one that names no host,
     # or where someone has set them by hand for this very repository.
     url, project = _named_api(environ), environ.get("GITHUB_REPOSITORY", "")
-    by_hand = not (environ.get("GITHUB_SERVER_URL") or environ.get("GITHUB_ACTIONS"))
-    meant = by_hand and remote.project.lower() == project.lower() if remote.host else own
-    return (url, project) if url and project and meant else None
-
-
-# The tokens that publishing may use, and keeping them out of what it writes.
+    if remote.host:
+        set_by_hand = not (environ.get("GITHUB_SERVER_URL") or environ.get("GITHUB_ACTIONS"))
+        applies = set_by_hand and remote.project.lower() == project.lower()
+    else:
+        applies = own
+    return (url, project) if url and project and applies else None
 
 
 def github_token(environ: Mapping[str, str]) -> str:
-    return next(filter(None, (environ.get(name, "").strip() for name in _GITHUB)), "")
+    return next(filter(None, (environ.get(name, "").strip() for name in _GITHUB_TOKENS)), "")
 
 
 def basic_login(token: str) -> str:
@@ -84,7 +93,8 @@ def basic_login(token: str) -> str:
 
 
 def token_values(environ: Mapping[str, str]) -> list[str]:
-    tokens = [environ.get(name, "").strip() for name in (*_GITHUB, *_OTHERS)]
+    """Return every form in which a publishing token could appear in text."""
+    tokens = [environ.get(name, "").strip() for name in (*_GITHUB_TOKENS, *_OTHER_TOKENS)]
     if login := URL_LOGIN.search(environ.get("REPAIRER_REMOTE", "")):
         user, _, password = login[0][:-1].partition(":")
         token = user if _TOKEN_AS_USER.fullmatch(user) else password

@@ -1,4 +1,4 @@
-"""What to publish. This comes from flags and variables, never from a repository or a record."""
+"""The publishing options. They come from flags and variables, never a repository or a record."""
 
 from dataclasses import dataclass, fields
 from typing import Any, Self
@@ -8,6 +8,8 @@ from repairer.stops import Stop, StopReason
 
 @dataclass(frozen=True)
 class Publishing:
+    """What to publish, and where. It is false if nothing is to be published."""
+
     push: bool = False
     pr: bool = False
     comment: bool = False
@@ -17,7 +19,7 @@ class Publishing:
 
     @classmethod
     def take_from(cls, flags: dict[str, Any]) -> Self:
-        """Removes its own from a command's flags."""
+        """Build the options from a command's flags, and remove them from `flags`."""
         taken = {field.name: flags.pop(field.name, None) for field in fields(cls)}
         return cls(**{name: value for name, value in taken.items() if value})
 
@@ -30,4 +32,5 @@ class Publishing:
 
 
 def failure(message: str) -> Stop:
+    """Return the stop for a failure to publish."""
     return Stop(StopReason.PUBLISH_FAILED, message)

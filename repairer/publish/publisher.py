@@ -33,16 +33,19 @@ BRANCH_PREFIX = "repairer/"
 
 # It names the commit's own tree, so it stops being true as soon as anyone amends the content.
 _TRAILER = "Repairer-Verified-Tree"
-_IDENTITY = {"NAME": "repairer", "EMAIL": "repairer@noreply.invalid"}
-_MOST_TESTS = 10
+_DEFAULT_IDENTITY = {
+    "GIT_AUTHOR_NAME": "repairer",
+    "GIT_AUTHOR_EMAIL": "repairer@noreply.invalid",
+    "GIT_COMMITTER_NAME": "repairer",
+    "GIT_COMMITTER_EMAIL": "repairer@noreply.invalid",
+}
+_MAX_LISTED_TESTS = 10
 
 _FROM_A_FORK = "The tests ran in the fork's own job, so only the guard's check is independent."
 
 
-# Making the one commit, naming its branch, and knowing such a commit again.
-
-
 def branch_name(commit: str, prefix: str, failure: Sequence[str]) -> str:
+    """Return a name that is the same for every repair of this failure on this commit."""
     words = [commit, prefix, *sorted(failure)]
     digest = hashlib.sha256("\0".join(words).encode(errors="backslashreplace")).hexdigest()
     return f"{BRANCH_PREFIX}{commit[:7]}-{digest[:8]}"
@@ -50,16 +53,17 @@ def branch_name(commit: str, prefix: str, failure: Sequence[str]) -> str:
 
 def commit_title(targets: Sequence[str], patch: Patch) -> str:
     if not targets:
-        return f"Repair {_tame(patch.paths[0])}"
+        return f"Repair {_sanitise(patch.paths[0])}"
     first = targets[0].partition("[")[0].rpartition("::")[2]
-    more = f" and {count(len(targets) - 1, 'more test')}" * (len(targets) > 1)
-    return f"Repair {_tame(first)}{more}"
+    if len(targets) == 1:
+        return f"Repair {_sanitise(first)}"
+    return f"Repair {_sanitise(first)} and {count(len(targets) - 1, 'more test')}"
 
 
 def commit_message(targets: Sequence[str], patch: Patch, onto: str) -> str:
     paragraphs = [commit_title(targets, patch)]
     if targets:
-        listed = "\n".join(f"- {_tame(test, 200)}" for test in targets[:_MOST_TESTS])
+        listed = "\n".join(f"- {_sanitise(test, 200)}" for test in targets[:_MAX_LISTED_TESTS])
         paragraphs.append(f"Failing before this change, and passing with it:\n{listed}")
     paragraphs.append("Verified by repairer in a fresh sandbox.")
     if onto.startswith("dependabot/"):  # Else Dependabot stops keeping its branch up to date.
@@ -68,12 +72,14 @@ def commit_message(targets: Sequence[str], patch: Patch, onto: str) -> str:
 
 
 def is_ours(commit: Commit) -> bool:
+    """Return whether repairer made the commit, and nobody has amended its contents."""
     return f"{_TRAILER}: {commit.tree}" in commit.message.splitlines()
 
 
 def make_commit(
     scratch: ScratchRepository, files: CommittedFiles, prefix: str, patch: Patch, text: str
 ) -> str:
+    """Commit the patch on top of `files.commit`, and return the new commit's id."""
     scratch.git("read-tree", files.commit)
     lines = []
     for path, data in patch.contents(files).items():
@@ -82,31 +88,29 @@ def make_commit(
         else:
             mode = files.entries[path].mode if path in files else REGULAR_MODE
             stored = files.as_stored(path, data)
-            blob = _id(scratch.git("hash-object", "-w", "--no-filters", "--stdin", stdin=stored))
+            blob = _object_id(
+                scratch.git("hash-object", "-w", "--no-filters", "--stdin", stdin=stored)
+            )
         lines.append(os.fsencode(f"{mode} {blob}\t{prefix}{path}\0"))
     scratch.git("update-index", "-z", "--index-info", stdin=b"".join(lines))
-    tree = _id(scratch.git("write-tree", "--missing-ok"))  # A partial clone lacks other folders.
-    identity = {
-        name: os.environ.get(name) or value
-        for role in ("AUTHOR", "COMMITTER")
-        for part, value in _IDENTITY.items()
-        for name in [f"GIT_{role}_{part}"]
-    }
-    signed = f"{text}\n\n{_TRAILER}: {tree}\n".encode()
-    return _id(scratch.git("commit-tree", "-p", files.commit, tree, stdin=signed, env=identity))
+    tree = _object_id(
+        scratch.git("write-tree", "--missing-ok")
+    )  # A partial clone lacks some blobs.
+    identity = {name: os.environ.get(name) or value for name, value in _DEFAULT_IDENTITY.items()}
+    message = f"{text}\n\n{_TRAILER}: {tree}\n".encode()
+    return _object_id(
+        scratch.git("commit-tree", "-p", files.commit, tree, stdin=message, env=identity)
+    )
 
 
-def _id(output: bytes) -> str:
+def _object_id(output: bytes) -> str:
     return output.decode().strip()
 
 
-def _tame(text: str, limit: int = 60) -> str:
-    """A title has no code spans, so no mention, reference or `[skip ci]` may be left in it."""
+def _sanitise(text: str, limit: int = 60) -> str:
+    """Make text safe for a title, where a mention, a reference or `[skip ci]` would take effect."""
     text = re.sub(r"[^\w./:-]+|://", "_", text.replace("[", "-").replace("]", ""))
     return shorten(re.sub(r"(?i)\b(gh|www|skip)[-.]", r"\1_", text), limit)
-
-
-# The report that goes with what is published.
 
 
 def describe(
@@ -115,18 +119,22 @@ def describe(
     warnings: Sequence[str],
     diff: str | None,
     pushed: str | None,
-    censor: Callable[[str], str],
+    mask: Callable[[str], str],
 ) -> str:
-    """`snapshot` and `diff` have been checked, whereas the record's copies prove nothing."""
+    """Return the Markdown report for a pull request or a comment.
+
+    It shows `snapshot` and `diff`, which have been checked, and not the record's copies.
+    """
     result = replace(run.result, warnings=(*warnings, *run.result.warnings))
-    account = replace(build_report(run.state, result), diff=diff, commit=snapshot.commit)
+    report = replace(build_report(run.state, result), diff=diff, commit=snapshot.commit)
     if diff is not None:
-        command = _check_command(run, account.commit or "", pushed, snapshot.prefix)
-        account = replace(account, check_command=command)
-    return markdown(account, censor)
+        command = _check_command(run, report.commit or "", pushed, snapshot.prefix)
+        report = replace(report, check_command=command)
+    return markdown(report, mask)
 
 
 def _check_command(run: Finished, base: str, pushed: str | None, prefix: str) -> str:
+    """Return the shell commands with which a reviewer can verify the patch."""
     base = shlex.quote(base)
     fetch = f"git fetch origin {pushed or base} && git switch --detach {base} &&\n"
     directory = f"./{prefix}" if prefix else ""
@@ -136,26 +144,27 @@ def _check_command(run: Finished, base: str, pushed: str | None, prefix: str) ->
     return f"# With the diff above saved as fix.patch:\n{fetch}{verify}"
 
 
-# Doing what the publishing options ask for one finished run.
-
-
 @dataclass
 class Published:
-    """Grows as the steps succeed, so that a later failure can say what was done."""
+    """What has been published so far, so that a later failure can say what was done."""
 
     url: str | None = None
     branch: str | None = None
     done: list[str] = field(default_factory=list)
-    declined: list[str] = field(default_factory=list)  # What was asked for, but is not right here.
+    declined: list[str] = field(default_factory=list)  # Why a requested step was skipped.
 
 
 @dataclass(frozen=True)
 class Change:
+    """A checked patch, and the commit's files that it applies to."""
+
     patch: Patch
     files: CommittedFiles
 
 
 class Publisher:
+    """Carries out the publishing options for one finished run."""
+
     def __init__(
         self,
         run: Finished,
@@ -165,8 +174,11 @@ class Publisher:
         environ: Mapping[str, str],
     ) -> None:
         self.published = Published()
-        self._run, self._remote, self._trigger = run, remote, trigger
-        self._options, self._environ = options, environ
+        self._run = run
+        self._remote = remote
+        self._trigger = trigger
+        self._options = options
+        self._environ = environ
         self._snapshot = run.snapshot()
         self._commit = str(self._snapshot.commit)
         self._diff: str | None = None
@@ -174,6 +186,7 @@ class Publisher:
         self._on_head = False
 
     def publish(self, change: Change | None) -> None:
+        """Push the change, if there is one, and comment. Raises Stop or GitFailed."""
         if change:
             self._diff = render_text(change.patch, change.files)
             if any(token in self._diff for token in token_values(self._environ)):
@@ -201,11 +214,11 @@ class Publisher:
             self._decline("--push-to-head needs a pull request's job; use --pr or --push here.")
         elif self._run.result.confidence != "high":
             self._decline("--push-to-head takes only high confidence; add --pr or --comment.")
-        elif (tip := self._remote.branches.get(branch)) != self._commit and not self._is_ours(tip):
+        elif self._has_moved_on(branch):
             self._decline(f"{branch} has moved on since {self._commit[:7]}; repair its new head.")
         else:
             # Even our own commit stays, since the branch's author may have pulled it.
-            self._put(change, branch, may_replace=False)
+            self._commit_and_push(change, branch, may_replace=False)
 
     def _push_branch(self, change: Change) -> None:
         targets = self._run.state.targets
@@ -216,24 +229,22 @@ class Publisher:
             self.published.url = pull.html_url
             self.published.done.append(f"Left {pull.html_url} closed, as someone closed it")
             return
-        changed = self._put(change, branch, may_replace=True)
+        changed = self._commit_and_push(change, branch, may_replace=True)
         if not self._options.pr:
             return
-        title, doubtful = (
-            commit_title(targets, change.patch),
-            self._run.result.confidence != "high",
-        )
+        title = commit_title(targets, change.patch)
+        as_draft = self._run.result.confidence != "high"
         if pull:
-            self._github.update_pull(pull, title, self._body(), to_draft=doubtful and changed)
+            self._github.update_pull(pull, title, self._body(), to_draft=as_draft and changed)
             verb = "Updated"
         else:
-            pull = self._github.open_pull(branch, base, title, self._body(), draft=doubtful)
+            pull = self._github.open_pull(branch, base, title, self._body(), draft=as_draft)
             verb = "Opened a draft," if pull.draft else "Opened"
         self.published.url = pull.html_url
         self.published.done.append(f"{verb} {pull.html_url}")
 
-    def _put(self, change: Change, branch: str, may_replace: bool) -> bool:
-        """Whether the branch changed."""
+    def _commit_and_push(self, change: Change, branch: str, may_replace: bool) -> bool:
+        """Put the patch on a branch, and return whether that changed the branch."""
         scratch, prefix = self._remote.scratch, self._snapshot.prefix
         text = commit_message(self._run.state.targets, change.patch, branch)
         commit = make_commit(scratch, change.files, prefix, change.patch, text)
@@ -247,15 +258,21 @@ class Publisher:
             raise failure(f"{branch} has someone else's commits; merge or delete it first.")
         if not same:
             self._remote.push(commit, branch, expected=tip)
-        self._pushed, self._on_head = tip if same else commit, not may_replace
-        self.published.branch, self.published.url = branch, self._remote.branch_url(branch)
+        self._pushed = tip if same else commit
+        self._on_head = not may_replace
+        self.published.branch = branch
+        self.published.url = self._remote.branch_url(branch)
         self.published.done.append(
             f"{branch} has the patch already" if same else f"Pushed {branch}"
         )
         return not same
 
+    def _has_moved_on(self, branch: str) -> bool:
+        tip = self._remote.branches.get(branch)
+        return tip != self._commit and not self._is_ours(tip)
+
     def _is_ours(self, tip: str | None) -> bool:
-        """Whether it is a repair of this run's commit, and nothing more."""
+        """Return whether the commit is a repair of this run's commit, and nothing more."""
         if tip is None:
             return False
         self._remote.obtain(tip)
@@ -263,7 +280,7 @@ class Publisher:
         return found.parents == (self._commit,) and is_ours(found)
 
     def _base(self) -> str:
-        """The branch to build on. It must hold the commit, or more than the patch would go out."""
+        """Return the base branch. It must contain the commit, so that only the patch is pushed."""
         base = self._options.base or self._own_branch() or self._remote.default_branch()
         tips = self._remote.branches
         if base and not self._options.pr and self._commit in tips.values():
@@ -294,16 +311,16 @@ class Publisher:
         if head not in (None, self._commit, self._pushed):  # A late job must not undo a newer one.
             self._decline(f"Pull request {number} has moved on; repair its new head.")
             return
-        news = self._run.result.stop_reason is not StopReason.ALREADY_PASSING
+        is_news = self._run.result.stop_reason is not StopReason.ALREADY_PASSING
         body = self._body(self.published.url)
-        if url := self._github.keep_comment(number, self._snapshot.prefix, body, create=news):
+        if url := self._github.keep_comment(number, self._snapshot.prefix, body, create=is_news):
             self.published.url = self.published.url or url
             self.published.done.append(f"Commented at {url}")
 
     def _body(self, link: str | None = None) -> str:
-        warnings = [_FROM_A_FORK] * bool(self._trigger.fork_owner and self._diff)
-        censor = partial(without_tokens, environ=self._environ)
-        body = describe(self._run, self._snapshot, warnings, self._diff, self._pushed, censor)
+        warnings = [_FROM_A_FORK] if self._trigger.fork_owner and self._diff else []
+        mask = partial(without_tokens, environ=self._environ)
+        body = describe(self._run, self._snapshot, warnings, self._diff, self._pushed, mask)
         if self._on_head:
             body += f"\nThe patch was pushed to this branch as {self._pushed}.\n"
         elif link and link.startswith("http"):

@@ -1,4 +1,4 @@
-"""What started this CI job. The runner says so, and nothing in a repository or a record can."""
+"""Reads the event that started this CI job from the runner, never from a repository or a record."""
 
 import json
 import os
@@ -13,6 +13,8 @@ from repairer.workspace.git import COMMIT
 
 @dataclass(frozen=True)
 class Trigger:
+    """The push or pull request that a CI job runs for. It is empty outside CI."""
+
     commit: str | None = None  # For a pull request, its head.
     branch: str | None = None
     earlier: str | None = None  # The base of a pull request, or the commit before a push.
@@ -20,11 +22,11 @@ class Trigger:
     is_pull: bool = False
     number: int | None = None  # `workflow_run` gives none for a fork.
     fork_owner: str | None = None
-    exact: bool = False  # Whether a run on any other commit is out of place.
+    exact: bool = False  # Whether a run on any other commit is a mistake.
 
 
 def is_jobs_own(directory: Path, environ: Mapping[str, str]) -> bool:
-    """Whether what the job's variables say of a repository is about this folder's."""
+    """Return whether the CI job's variables describe this directory's repository."""
     workspace = environ.get("GITHUB_WORKSPACE") or environ.get("CI_PROJECT_DIR")
     return not workspace or directory.is_relative_to(os.path.realpath(workspace))
 
@@ -45,13 +47,13 @@ def read_trigger(directory: Path, environ: Mapping[str, str]) -> Trigger:
 
 def _from_github(event: dict[str, Any], environ: Mapping[str, str]) -> Trigger:
     here, ref = environ.get("GITHUB_REPOSITORY", ""), environ.get("GITHUB_REF", "")
-    checked_out = _commit(environ.get("GITHUB_SHA"))
+    checkout = _commit(environ.get("GITHUB_SHA"))
     if pull := event.get("pull_request"):
         return Trigger(
             commit=_commit(pull["head"]["sha"]),
             branch=pull["head"]["ref"],
             earlier=_commit(pull["base"].get("sha")),
-            merge=checked_out if ref.startswith("refs/pull/") else None,
+            merge=checkout if ref.startswith("refs/pull/") else None,
             is_pull=True,
             number=int(pull.get("number") or event["number"]),
             fork_owner=_fork_owner(pull["head"].get("repo"), here),
@@ -66,24 +68,24 @@ def _from_github(event: dict[str, Any], environ: Mapping[str, str]) -> Trigger:
             exact=True,
         )
     branch = ref.removeprefix("refs/heads/") if ref.startswith("refs/heads/") else None
-    return Trigger(checked_out, branch, earlier=_commit(event.get("before")))
+    return Trigger(checkout, branch, earlier=_commit(event.get("before")))
 
 
 def _from_gitlab(environ: Mapping[str, str]) -> Trigger:
     def merge_request(name: str) -> str | None:
         return environ.get(f"CI_MERGE_REQUEST_{name}") or None
 
-    checked_out = _commit(environ.get("CI_COMMIT_SHA"))
+    checkout = _commit(environ.get("CI_COMMIT_SHA"))
     if not (branch := merge_request("SOURCE_BRANCH_NAME")):
         earlier = _commit(environ.get("CI_COMMIT_BEFORE_SHA"))
-        return Trigger(checked_out, environ.get("CI_COMMIT_BRANCH") or None, earlier)
+        return Trigger(checkout, environ.get("CI_COMMIT_BRANCH") or None, earlier)
     head = _commit(merge_request("SOURCE_BRANCH_SHA"))  # Set only beside a trial merge.
     source = merge_request("SOURCE_PROJECT_PATH")
     return Trigger(
-        commit=head or checked_out,
+        commit=head or checkout,
         branch=branch,
         earlier=_commit(merge_request("DIFF_BASE_SHA")),
-        merge=checked_out if head else None,
+        merge=checkout if head else None,
         is_pull=True,
         fork_owner=source if source != environ.get("CI_PROJECT_PATH") else None,
         exact=True,
@@ -91,10 +93,11 @@ def _from_gitlab(environ: Mapping[str, str]) -> Trigger:
 
 
 def _fork_owner(repository: dict[str, Any] | None, here: str) -> str | None:
+    """Return the owner of a pull request's source repository, if that is a fork."""
     name = repository["full_name"] if repository else "ghost/"  # A fork that was deleted.
     return None if name.lower() == here.lower() else str(name.partition("/")[0])
 
 
 def _commit(text: str | None) -> str | None:
-    """All zeros stand for a branch that is new."""
+    """Return the commit id, or None if it is invalid or all zeros, as for a new branch."""
     return text if text and COMMIT.fullmatch(text) and text.strip("0") else None
