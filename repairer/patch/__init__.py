@@ -1,1 +1,1 @@
-"""Patches as values, and as the bytes of a unified diff."""
+"""Patches, and reading and writing them as unified diffs."""

@@ -1,4 +1,4 @@
-"""Extracts well-formed diffs from a mail, pasted text or a model's reply."""
+"""Extracts well-formed diffs from a mail, pasted text or a model's reply, for `parse`."""
 
 import email
 import re
@@ -36,9 +36,6 @@ _SUBMODULE = re.compile(rb"Submodule .* [0-9a-f]{7,}\.\.")
 _SPACED_TIMESTAMP = re.compile(rb" +(\d{4}-\d\d-\d\d \d\d:\d\d\S*( [-+]\d{4})?)$")
 
 
-# Taking the diffs out of a mail or a mailbox, such as `git format-patch` writes.
-
-
 def mail_bodies(data: bytes) -> Iterator[bytes]:
     """Yield each mail's decoded parts, without the commit message, which may quote a diff.
 
@@ -67,9 +64,6 @@ def _without_commit_message(body: bytes, from_git: bool) -> bytes:
     return body[end.end() :] if end else body
 
 
-# Undoing what editors, terminals and chat windows do to the lines of a diff.
-
-
 def undo_pasting(data: bytes) -> tuple[bytes, bool]:
     """Return the diff as its tool wrote it, and whether its line endings had been converted.
 
@@ -89,7 +83,8 @@ def undo_pasting(data: bytes) -> tuple[bytes, bool]:
         data = _COLOUR.sub(b"", data)
     lines = data.split(b"\n")
     if header["returns"]:
-        lines, converted = [line.rstrip(b"\r") for line in lines], True
+        lines = [line.rstrip(b"\r") for line in lines]
+        converted = True
     if header[0].rstrip(b"\r").endswith(b" "):  # Copied from a terminal that pads lines.
         lines = [line.rstrip(b" ") for line in lines]
     if margin := header["margin"]:  # An indented block, or a quotation in a mail.
@@ -97,14 +92,10 @@ def undo_pasting(data: bytes) -> tuple[bytes, bool]:
     return b"\n".join(lines), converted
 
 
-# Repairing a hunk's line counts, which models and people often get wrong, for a strict parser.
-#
-# Counts that fit are believed, since only they can tell a removed `-- x` from a file header.
-# Otherwise the hunk runs to its last change before the next header, so that no change is dropped.
-
-
 @dataclass(frozen=True)
 class RecountedHunk:
+    """A hunk with correct line counts, which models and people often get wrong."""
+
     lines: list[bytes]  # A well-formed hunk, from its `@@` line on. Empty if it has no lines.
     end: int  # The index of the first line after it in the original text.
     has_position: bool  # False for a bare `@@`.
@@ -112,16 +103,20 @@ class RecountedHunk:
     missing: tuple[int, int]  # How many more old and new lines the original's header states.
 
 
-def recount(lines: Sequence[bytes], at: int) -> RecountedHunk:
-    """Find the end of the hunk whose `@@` line is `lines[at]`, and give it a correct header."""
-    if lines[at].startswith(b"@@@"):
+def _recount(lines: Sequence[bytes], index: int) -> RecountedHunk:
+    """Find the end of the hunk whose `@@` line is `lines[index]`, and give it a correct header.
+
+    Counts that fit are trusted, since only they can tell a removed `-- x` from a file header.
+    Otherwise the hunk runs to its last change before the next header, so that none is dropped.
+    """
+    if lines[index].startswith(b"@@@"):
         raise PatchError("The patch is a merge's combined diff; make one against a single commit.")
-    header = _HEADER.match(lines[at])
+    header = _HEADER.match(lines[index])
     stated = (int(header[2] or 1), int(header[3] or 1)) if header else None
-    end = _counted_end(lines, at + 1, *stated) if stated else None
-    if end is None or _goes_on(lines, end):
-        end = _last_line(lines, end or at + 1)
-    body = [_with_mark(line) for line in lines[at + 1 : end]]
+    end = _counted_end(lines, index + 1, *stated) if stated else None
+    if end is None or _has_more_changes(lines, end):
+        end = _uncounted_end(lines, end or index + 1)
+    body = [_with_marker(line) for line in lines[index + 1 : end]]
     old = sum(line[:1] in b" -" for line in body)
     new = sum(line[:1] in b" +" for line in body)
     start = int(header[1]) if header else 0
@@ -134,70 +129,82 @@ def recount(lines: Sequence[bytes], at: int) -> RecountedHunk:
     )
 
 
-def is_file_header(lines: Sequence[bytes], at: int) -> bool:
-    return lines[at].startswith(b"--- ") and at + 1 < len(lines) and lines[at + 1][:4] == b"+++ "
+def _is_file_header(lines: Sequence[bytes], index: int) -> bool:
+    return (
+        lines[index].startswith(b"--- ")
+        and index + 1 < len(lines)
+        and lines[index + 1][:4] == b"+++ "
+    )
 
 
-def _counted_end(lines: Sequence[bytes], at: int, old: int, new: int) -> int | None:
-    while at < len(lines) and (old or new or lines[at].startswith(b"\\")):
-        mark = b" " if lines[at] in _BLANK else lines[at][:1]
-        old -= mark in b" -"
-        new -= mark in b" +"
+def _counted_end(lines: Sequence[bytes], index: int, old: int, new: int) -> int | None:
+    """Return where a hunk with these line counts ends, or None if they do not fit."""
+    while index < len(lines) and (old or new or lines[index].startswith(b"\\")):
+        mark = b" " if lines[index] in _BLANK else lines[index][:1]
+        if mark in b" -":
+            old -= 1
+        if mark in b" +":
+            new -= 1
         if mark not in b" -+\\" or old < 0 or new < 0:
             return None
-        at += 1
+        index += 1
     if old or new:
         return None
     # Counts that are each one too high swallow the next file's header exactly.
-    swallowed = at < len(lines) and is_file_header(lines, at - 2) and lines[at][:2] == b"@@"
-    return None if swallowed and _names_one_file(lines[at - 2], lines[at - 1]) else at
+    swallowed = (
+        index < len(lines) and _is_file_header(lines, index - 2) and lines[index][:2] == b"@@"
+    )
+    return None if swallowed and _names_one_file(lines[index - 2], lines[index - 1]) else index
 
 
 def _names_one_file(old: bytes, new: bytes) -> bool:
     return b"/dev/null\n" in (old[4:], new[4:]) or (old[4:6], new[4:6]) == (b"a/", b"b/")
 
 
-def _goes_on(lines: Sequence[bytes], at: int) -> bool:
-    while at < len(lines) and (lines[at] in _BLANK or lines[at].startswith(b" ")):
-        at += 1
-    return at < len(lines) and lines[at][:1] in b"+-" and not _is_boundary(lines, at)
+def _has_more_changes(lines: Sequence[bytes], index: int) -> bool:
+    while index < len(lines) and (lines[index] in _BLANK or lines[index].startswith(b" ")):
+        index += 1
+    return index < len(lines) and lines[index][:1] in b"+-" and not _is_boundary(lines, index)
 
 
-def _is_boundary(lines: Sequence[bytes], at: int) -> bool:
-    if lines[at].rstrip() == b"--":  # The signature of a mail, with git's version below it.
-        return at + 1 < len(lines) and lines[at + 1][:1] not in b" +-\\@\r\n"
-    return bool(_BOUNDARY.match(lines[at])) or is_file_header(lines, at)
+def _is_boundary(lines: Sequence[bytes], index: int) -> bool:
+    if lines[index].rstrip() == b"--":  # The signature of a mail, with git's version below it.
+        return index + 1 < len(lines) and lines[index + 1][:1] not in b" +-\\@\r\n"
+    return bool(_BOUNDARY.match(lines[index])) or _is_file_header(lines, index)
 
 
-def _last_line(lines: Sequence[bytes], at: int) -> int:
-    """The index after the last change and its context; prose and its lists may follow."""
-    end = at
+def _uncounted_end(lines: Sequence[bytes], index: int) -> int:
+    """Return the index after the last change and its context. Prose and lists may follow."""
+    end = index
     in_prose = False
-    unbroken = True
-    while at < len(lines) and not _is_boundary(lines, at):
-        line = lines[at]
-        at += 1
+    unbroken = True  # Whether only context and blank lines have followed the last change.
+    while index < len(lines) and not _is_boundary(lines, index):
+        line = lines[index]
+        index += 1
         if line[:1] in b"+-" and not (in_prose and _BULLET.match(line)):
-            end, in_prose, unbroken = at, False, True
+            end = index
+            in_prose = False
+            unbroken = True
         elif line[:1] in b" \\" and unbroken:
-            end, in_prose = at, False
+            end = index
+            in_prose = False
         else:
-            in_prose, unbroken = True, unbroken and line in _BLANK
+            in_prose = True
+            unbroken = unbroken and line in _BLANK
     return end
 
 
-def _with_mark(line: bytes) -> bytes:
+def _with_marker(line: bytes) -> bytes:
     if line.startswith(b"\\ "):
-        return b"\\ No newline at end of file\n"  # diff translates it.
-    # Context that lost its space must still match the file, so nothing wrong gets through.
+        return b"\\ No newline index end of file\n"  # diff may write it in another language.
+    # Context that lost its space must still match the file, so this is safe.
     return line if line[:1] in b" +-" else b" " + line.removeprefix(_NO_BREAK_SPACE)
-
-
-# Finding each file's section of a diff among other text, and making it well-formed.
 
 
 @dataclass
 class Section:
+    """One file's header and hunks, as lines."""
+
     git_names: bytes = b""  # What follows `diff --git`.
     git_fields: dict[bytes, bytes] = field(default_factory=dict)  # Such as `rename from`.
     name_lines: list[bytes] = field(default_factory=list)  # The `---` and `+++` lines, if any.
@@ -208,11 +215,11 @@ class Section:
 def find_sections(lines: Sequence[bytes]) -> list[Section]:
     """Return the sections in order. Raises PatchError if a change would be skipped as prose."""
     sections: list[Section] = []
-    at = 0
-    while at < len(lines):
-        line = lines[at]
-        if line.startswith(b"diff --git ") or is_file_header(lines, at):
-            section, at = _read_header(lines, at)
+    index = 0
+    while index < len(lines):
+        line = lines[index]
+        if line.startswith(b"diff --git ") or _is_file_header(lines, index):
+            section, index = _read_header(lines, index)
             sections.append(section)
         elif line.startswith(b"@@"):
             if not sections:
@@ -220,29 +227,29 @@ def find_sections(lines: Sequence[bytes]) -> list[Section]:
                     f"The hunk {_quoted(line)} names no file; "
                     "put `--- a/PATH` and `+++ b/PATH` lines above it."
                 )
-            hunk = recount(lines, at)
+            hunk = _recount(lines, index)
             sections[-1].hunks.append(hunk)
-            at = hunk.end
+            index = hunk.end
         else:
             _check_prose(line)
-            at += 1
+            index += 1
     if sections and sections[-1].hunks:
         sections[-1].ends_text = not any(map(bytes.strip, lines[sections[-1].hunks[-1].end :]))
     return sections
 
 
-def _read_header(lines: Sequence[bytes], at: int) -> tuple[Section, int]:
+def _read_header(lines: Sequence[bytes], index: int) -> tuple[Section, int]:
     section = Section()
-    if lines[at].startswith(b"diff --git "):
-        section.git_names = lines[at].removeprefix(b"diff --git ").rstrip()
-        at += 1
-        while at < len(lines) and (match := _GIT_FIELD.match(lines[at])):
+    if lines[index].startswith(b"diff --git "):
+        section.git_names = lines[index].removeprefix(b"diff --git ").rstrip()
+        index += 1
+        while index < len(lines) and (match := _GIT_FIELD.match(lines[index])):
             section.git_fields[match[1]] = match[2].rstrip()
-            at += 1
-    if at < len(lines) and is_file_header(lines, at):
-        section.name_lines = [_name_line(lines[at]), _name_line(lines[at + 1])]
-        at += 2
-    return section, at
+            index += 1
+    if index < len(lines) and _is_file_header(lines, index):
+        section.name_lines = [_name_line(lines[index]), _name_line(lines[index + 1])]
+        index += 2
+    return section, index
 
 
 def _name_line(line: bytes) -> bytes:

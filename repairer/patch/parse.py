@@ -1,4 +1,4 @@
-"""Parsing a unified diff into files and hunks, before any is compared with real code.
+"""Parses a unified diff into files and hunks, before any is compared with real code.
 
 The text is decoded, taken out of its mail, cleaned of what pasting did to it and recounted.
 Then unidiff parses each file's names and hunks strictly. git's extended header is read here,
@@ -25,13 +25,13 @@ Kind = Literal["edit", "add", "delete", "rename", "copy"]
 
 _BYTES_AS_TEXT = "latin-1"  # unidiff parses text, and this encoding keeps every byte.
 _EPOCH = re.compile(r"(1970-01-01|1969-12-31) \d\d:\d\d:00(\.0+)?( |$)")  # `diff -N`: no file.
-_SIDE = re.compile(r"[abciow12]/")  # git's usual, mnemonic and --no-index prefixes.
+_SIDE_PREFIX = re.compile(r"[abciow12]/")  # git's usual, mnemonic and --no-index prefixes.
 _EMPTY_BLOBS = (b"e69d", b"473a")  # How git's SHA-1 and SHA-256 ids of an empty file begin.
 
 
 @dataclass(frozen=True)
 class DiffHunk:
-    """Lines keep their endings; one that the diff says has none, has none."""
+    """A hunk as the diff states it. Its lines keep their endings."""
 
     line: int | None  # Where `old` is said to begin, counted from 1. None for a bare `@@`.
     marked: tuple[tuple[str, bytes], ...]  # Each line after its mark: " ", "-" or "+".
@@ -56,14 +56,14 @@ class TextEnd:
 
 @dataclass
 class FileDiff:
-    """Paths are as written, less git's `a/` and `b/`, and are not yet checked."""
+    """One file's part of a diff. Paths lack git's `a/` and `b/`, and are not yet checked."""
 
     old_path: str  # The same as `path` for a new file.
     path: str  # The same as `old_path` for a deleted one.
     kind: Kind = "edit"
     hunks: list[DiffHunk] = field(default_factory=list)
     compared: tuple[str, str] | None = None  # Both sides' names, even if `diff -N` found no file.
-    exact_endings: bool = True  # False if the patch's line endings were converted on the way.
+    exact_endings: bool = True  # False if the patch's line endings were converted in transit.
     recounted: bool = False  # Whether a hunk's line counts had to be repaired.
     from_tool: bool = False  # Whether its header has blob ids or timestamps.
     text_end: TextEnd | None = None
@@ -113,7 +113,7 @@ def _file_diff(section: Section) -> FileDiff:
         raise PatchError(
             f"The patch is malformed ({str(error).strip()}); make it again."
         ) from error
-    diff = _moved(section.git_fields) or _named(section, parsed)
+    diff = _rename_or_copy(section.git_fields) or _edit_add_or_delete(section, parsed)
     diff.hunks = [_hunk(each, hunk.has_position) for each, hunk in zip(parsed, hunks, strict=True)]
     diff.recounted = any(hunk.repaired for hunk in hunks)
     diff.from_tool = b"index" in section.git_fields or bool(parsed.target_timestamp)
@@ -133,14 +133,14 @@ def _hunk(parsed: Hunk, has_position: bool) -> DiffHunk:
     return DiffHunk(first if has_position else None, tuple(marked))
 
 
-def _named(section: Section, parsed: PatchedFile) -> FileDiff:
+def _edit_add_or_delete(section: Section, parsed: PatchedFile) -> FileDiff:
     """Return an edit, addition or deletion, with the paths that the section's header gives."""
     old = unquote(parsed.source_file.encode(_BYTES_AS_TEXT))
     new = unquote(parsed.target_file.encode(_BYTES_AS_TEXT))
     had_old = old != os.devnull and not _EPOCH.match(parsed.source_timestamp or "")
     has_new = new != os.devnull and not _EPOCH.match(parsed.target_timestamp or "")
     if section.name_lines:
-        names = _without_sides(old if had_old else None, new if has_new else None)
+        names = _without_prefixes(old if had_old else None, new if has_new else None)
     else:
         names = _git_names(section.git_names)
     if names is None:
@@ -151,11 +151,11 @@ def _named(section: Section, parsed: PatchedFile) -> FileDiff:
     elif b"new file mode" in section.git_fields or not had_old:
         diff.kind = "add"
     if os.devnull not in (old, new):
-        diff.compared = _without_sides(old, new)
+        diff.compared = _without_prefixes(old, new)
     return diff
 
 
-def _moved(fields: dict[bytes, bytes]) -> FileDiff | None:
+def _rename_or_copy(fields: dict[bytes, bytes]) -> FileDiff | None:
     kinds: tuple[Kind, ...] = ("rename", "copy")
     for kind in kinds:
         old, new = (fields.get(b"%s %s" % (kind.encode(), side)) for side in (b"from", b"to"))
@@ -165,26 +165,28 @@ def _moved(fields: dict[bytes, bytes]) -> FileDiff | None:
 
 
 def _git_names(text: bytes) -> tuple[str, str] | None:
+    """Return the two paths on a `diff --git` line."""
     if match := re.fullmatch(rb"(%s) (%s)" % (QUOTED, QUOTED), text):
-        return _without_sides(unquote(match[1]), unquote(match[2]))
+        return _without_prefixes(unquote(match[1]), unquote(match[2]))
     # Names may hold spaces, but they are equally long unless the file is renamed.
     middle = len(text) // 2
     if text[middle : middle + 1] != b" ":
         return None
-    return _without_sides(unquote(text[:middle]), unquote(text[middle + 1 :]))
+    return _without_prefixes(unquote(text[:middle]), unquote(text[middle + 1 :]))
 
 
-def _without_sides(old: str | None, new: str | None) -> tuple[str, str] | None:
+def _without_prefixes(old: str | None, new: str | None) -> tuple[str, str] | None:
     names = [name for name in (old, new) if name]
     if not names:
         return None
-    # Two names with the same prefix are in a real folder called `a`.
-    if all(map(_SIDE.match, names)) and len({name[0] for name in names}) == len(names):
+    # Two names with the same prefix are in a real directory called `a`.
+    if all(map(_SIDE_PREFIX.match, names)) and len({name[0] for name in names}) == len(names):
         names = [name[2:] for name in names]
     return names[0], names[-1]
 
 
 def _check_modes(fields: dict[bytes, bytes], path: str) -> None:
+    """Raise UnsafePatch for a symlink, a submodule or a change of mode."""
     modes = {value for name, value in fields.items() if name.endswith(b"mode")}
     modes.update(fields.get(b"index", b"").split()[1:])
     if b"120000" in modes:

@@ -14,7 +14,7 @@ from typing import Literal, Self
 from msgspec import Struct
 
 # difflib is quadratic in scattered edits: it took 42 s for 2,500 of them in 50,000 lines.
-_MOST_LINES_FOR_DIFFLIB = 1_000
+_MAX_DIFFLIB_LINES = 1_000
 
 _Lines = Sequence[bytes]
 
@@ -24,11 +24,8 @@ Files = Mapping[str, bytes]
 _TOKEN = re.compile(rb"\w+|\S")
 
 
-# Why a diff cannot be used.
-
-
 class PatchError(Exception):
-    """The message is one sentence that names the cause."""
+    """A diff that cannot be used. The message is one sentence that names the cause."""
 
 
 class UnsafePatch(PatchError):
@@ -46,26 +43,23 @@ def cut_short(path: str) -> DamagedPatch:
     )
 
 
-# Finding the runs of lines in which two files differ.
-
-
 def differences(old: _Lines, new: _Lines) -> Iterator[tuple[int, int, _Lines]]:
-    """Each `start, stop, lines` such that `lines` replace `old[start:stop]`, in order."""
+    """Yield each `start, stop, lines` such that `lines` replace `old[start:stop]`, in order."""
     head, old, new = _trimmed(old, new)
-    anchors = _anchors(old, new) if len(old) > _MOST_LINES_FOR_DIFFLIB else []
-    old_at = new_at = 0
+    anchors = _anchors(old, new) if len(old) > _MAX_DIFFLIB_LINES else []
+    old_start = new_start = 0
     for old_end, new_end in (*anchors, (len(old), len(new))):
-        same, before, after = _trimmed(old[old_at:old_end], new[new_at:new_end])
+        same, before, after = _trimmed(old[old_start:old_end], new[new_start:new_end])
         if before or after:
-            offset = head + old_at + same
+            offset = head + old_start + same
             for tag, start, stop, first, last in SequenceMatcher(None, before, after).get_opcodes():
                 if tag != "equal":
                     yield offset + start, offset + stop, after[first:last]
-        old_at, new_at = old_end + 1, new_end + 1
+        old_start, new_start = old_end + 1, new_end + 1
 
 
 def _trimmed(old: _Lines, new: _Lines) -> tuple[int, _Lines, _Lines]:
-    """Without their common ends, which leaves a line or two of most candidates."""
+    """Return the length of the common prefix, and both sides without their common ends."""
     shorter = min(len(old), len(new))
     head = _first_difference(old, new, shorter)
     tail = _first_difference(reversed(old), reversed(new), shorter - head)
@@ -77,39 +71,36 @@ def _first_difference(old: Iterable[bytes], new: Iterable[bytes], limit: int) ->
 
 
 def _anchors(old: _Lines, new: _Lines) -> list[tuple[int, int]]:
-    """The longest chain of lines that each side has once, in one order: patience diff."""
+    """Return the longest common sequence of lines that are unique on each side (patience diff)."""
     old_counts, new_counts = Counter(old), Counter(new)
-    old_place = {line: place for place, line in enumerate(old) if old_counts[line] == 1}
+    old_index = {line: index for index, line in enumerate(old) if old_counts[line] == 1}
     new_by_old = {
-        old_place[line]: place
-        for place, line in enumerate(new)
-        if new_counts[line] == 1 and line in old_place
+        old_index[line]: index
+        for index, line in enumerate(new)
+        if new_counts[line] == 1 and line in old_index
     }
-    ends: list[int] = []  # The lowest old place that ends a chain of each length.
+    ends: list[int] = []  # The lowest old index that ends a chain of each length.
     previous: dict[int, int] = {}
-    for place in new_by_old:
-        length = bisect_left(ends, place)
-        previous[place] = ends[length - 1] if length else -1
-        ends[length : length + 1] = [place]
+    for index in new_by_old:
+        length = bisect_left(ends, index)
+        previous[index] = ends[length - 1] if length else -1
+        ends[length : length + 1] = [index]
     chain = []
-    place = ends[-1] if ends else -1
-    while place >= 0:
-        chain.append((place, new_by_old[place]))
-        place = previous[place]
+    index = ends[-1] if ends else -1
+    while index >= 0:
+        chain.append((index, new_by_old[index]))
+        index = previous[index]
     return chain[::-1]
-
-
-# A patch: whole lines replaced in the files of a snapshot.
 
 
 @lru_cache(maxsize=64)
 def split_lines(data: bytes) -> tuple[bytes, ...]:
-    """Lines as git sees them: only a line feed ends one, and it stays attached."""
+    """Split as git does: only a line feed ends a line, and it stays attached."""
     return tuple(BytesIO(data))
 
 
 class Hunk(Struct, frozen=True, array_like=True, gc=False):
-    """Replaces the original's lines `start:stop`, counted from 0."""
+    """A replacement for the original's lines `start:stop`, counted from 0."""
 
     start: int
     stop: int
@@ -130,7 +121,8 @@ class Hunk(Struct, frozen=True, array_like=True, gc=False):
 
     @property
     def added(self) -> int:
-        return self.text.count("\n") + (self.text[-1:] not in ("", "\n"))
+        newlines = self.text.count("\n")
+        return newlines if not self.text or self.text.endswith("\n") else newlines + 1
 
     @property
     def removed(self) -> int:
@@ -138,6 +130,8 @@ class Hunk(Struct, frozen=True, array_like=True, gc=False):
 
 
 class FileChange(Struct, frozen=True, omit_defaults=True, gc=False):
+    """The hunks for one file, in order."""
+
     path: str
     hunks: tuple[Hunk, ...]
     kind: Literal["edit", "add", "delete"] = "edit"
@@ -154,7 +148,7 @@ class FileChange(Struct, frozen=True, omit_defaults=True, gc=False):
         return b"".join(parts)
 
     def original_line(self, line: int) -> int:
-        """Where a line of the patched file, counted from 1, was in the original.
+        """Return where a line of the patched file, counted from 1, was in the original.
 
         A new line maps to the first line that its hunk replaces.
         """
@@ -169,13 +163,13 @@ class FileChange(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Patch(Struct, frozen=True, omit_defaults=True, gc=False):
-    """Always against the snapshot, never against another patch. The empty one is the root."""
+    """Changes to a snapshot, never to another patch. The search's root has the empty patch."""
 
     changes: tuple[FileChange, ...] = ()
 
     @classmethod
     def between(cls, files: Files, changed: Mapping[str, bytes | None]) -> Self:
-        """The patch that gives `files` the `changed` contents; None deletes a file."""
+        """Return the patch that gives `files` the `changed` contents. None deletes a file."""
         changes = (_change(path, files.get(path), changed[path]) for path in sorted(changed))
         return cls(tuple(change for change in changes if change))
 
@@ -188,17 +182,18 @@ class Patch(Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def size(self) -> int:
-        """Lines touched; a replaced line counts once."""
+        """The number of lines touched. A replaced line counts once."""
         return sum(max(h.added, h.removed) for change in self.changes for h in change.hunks)
 
     def contents(self, files: Files) -> dict[str, bytes | None]:
-        """What each changed file holds afterwards; None if it is deleted."""
-        return {
-            change.path: None
-            if change.kind == "delete"
-            else change.apply(files.get(change.path, b""))
-            for change in self.changes
-        }
+        """Return each changed file's new contents, or None if it is deleted."""
+        contents: dict[str, bytes | None] = {}
+        for change in self.changes:
+            if change.kind == "delete":
+                contents[change.path] = None
+            else:
+                contents[change.path] = change.apply(files.get(change.path, b""))
+        return contents
 
 
 class PatchedFiles(Files):
@@ -210,7 +205,7 @@ class PatchedFiles(Files):
         self._changed = patch.contents(original)
 
     def edited(self, changed: Mapping[str, bytes | None]) -> Patch:
-        """This view's patch and further changes, as one patch against the snapshot."""
+        """Return this view's patch plus further changes, as one patch against the snapshot."""
         return Patch.between(self.original, {**self._changed, **changed})
 
     def __getitem__(self, path: str) -> bytes:
@@ -238,14 +233,13 @@ def _change(path: str, old: bytes | None, new: bytes | None) -> FileChange | Non
     # Not through `split_lines`: candidates would push the originals out of its cache.
     runs = differences(split_lines(old or b""), BytesIO(new or b"").readlines())
     hunks = tuple(Hunk.of(start, stop, b"".join(lines)) for start, stop, lines in runs)
-    return FileChange(path, hunks, "add" if old is None else "delete" if new is None else "edit")
-
-
-# A patch's size, in finer units than lines.
+    if old is None:
+        return FileChange(path, hunks, "add")
+    return FileChange(path, hunks, "delete" if new is None else "edit")
 
 
 def changed_tokens(patch: Patch, files: Files) -> int:
-    """How many words and signs it removes, or how many it adds if that is more."""
+    """Return the number of tokens that the patch removes or adds, whichever is greater."""
     old, new = Counter[bytes](), Counter[bytes]()
     for change in patch.changes:
         lines = split_lines(files.get(change.path, b""))

@@ -10,38 +10,35 @@ from repairer.patch.paths import quote
 CONTEXT_LINES = 3
 
 
-# Writing a patch as a unified diff that `git apply` takes.
-
-
 def render(patch: Patch, files: Files, prefix: str = "") -> bytes:
-    """The diff's bytes. `prefix` is the folder's path in its git repository, such as `lib/`.
+    """Return the patch as a diff. `prefix` is the project's path in its repository, like `lib/`.
 
-    Headers are plain `---`/`+++` with paths from the folder, which apply in any copy of it.
-    Where those cannot say what is meant, they are `diff --git` with paths from the repository's
-    root: in a subfolder, git silently skips any other path under such a header.
+    Headers are plain `---`/`+++` lines with paths from the project, which apply in any copy of it.
+    Where those would be ambiguous, they are `diff --git` with paths from the repository's root:
+    in a subdirectory, git silently skips any other path under such a header.
     """
-    plain = all(_plain_header_serves(change, prefix) for change in patch.changes)
+    plain = all(_allows_plain_header(change, prefix) for change in patch.changes)
     parts: list[bytes] = []
     for change in patch.changes:
         path = change.path if plain else prefix + change.path
         if not plain:
             parts.append(_git_header(change, path))
         if change.hunks:
-            parts.append(_name(b"---", None if change.kind == "add" else f"a/{path}"))
-            parts.append(_name(b"+++", None if change.kind == "delete" else f"b/{path}"))
+            parts.append(_name_line(b"---", None if change.kind == "add" else f"a/{path}"))
+            parts.append(_name_line(b"+++", None if change.kind == "delete" else f"b/{path}"))
             parts += _hunks(change, files.get(change.path, b""))
     return b"".join(parts)
 
 
 def render_text(patch: Patch, files: Files) -> str:
-    """The diff for reading, not for applying."""
+    """Return the diff as text to read. It may not apply, if a file is not UTF-8."""
     return render(patch, files).decode(errors="replace")
 
 
-def _plain_header_serves(change: FileChange, prefix: str) -> bool:
-    # In the folder `lib/`, git takes a plain `a/lib/x.py` to be from the root, so for `x.py`.
+def _allows_plain_header(change: FileChange, prefix: str) -> bool:
+    # In the directory `lib/`, git takes a plain `a/lib/x.py` to be from the root, so for `x.py`.
     misread = prefix and any(f"{side}{change.path}".startswith(prefix) for side in ("", "a/", "b/"))
-    return bool(change.hunks) and not misread  # An empty file comes and goes without a hunk.
+    return bool(change.hunks) and not misread  # Adding or deleting an empty file has no hunk.
 
 
 def _git_header(change: FileChange, path: str) -> bytes:
@@ -49,7 +46,7 @@ def _git_header(change: FileChange, path: str) -> bytes:
     return b"diff --git %s %s\n%s" % (quote(f"a/{path}"), quote(f"b/{path}"), mode[change.kind])
 
 
-def _name(mark: bytes, path: str | None) -> bytes:
+def _name_line(mark: bytes, path: str | None) -> bytes:
     name = b"/dev/null" if path is None else quote(path)
     # The tab tells the end of a name with spaces from the start of a timestamp.
     return b"%s %s%s\n" % (mark, name, b"\t" if b" " in name else b"")
@@ -74,6 +71,7 @@ def _hunks(change: FileChange, original: bytes) -> Iterator[bytes]:
 
 
 def _groups(hunks: Iterable[Hunk]) -> list[list[Hunk]]:
+    """Group the hunks whose context lines would touch or overlap."""
     groups: list[list[Hunk]] = []
     for hunk in hunks:
         if groups and hunk.start - groups[-1][-1].stop <= 2 * CONTEXT_LINES:
@@ -90,9 +88,6 @@ def _range(start: int, length: int) -> bytes:
 def _marked(mark: bytes, lines: Iterable[bytes]) -> Iterator[bytes]:
     for line in lines:
         yield mark + line + (b"" if line.endswith(b"\n") else b"\n\\ No newline at end of file\n")
-
-
-# Reading back a patch file that `render` wrote.
 
 
 def read_rendered(data: bytes, prefix: str = "") -> Patch:

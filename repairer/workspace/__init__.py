@@ -1,1 +1,1 @@
-"""The user's folder: its snapshot, its history, and the one way to write to it."""
+"""The user's directory: its snapshot, its git history, and applying a patch to it."""

@@ -1,4 +1,4 @@
-"""Putting a patch into the user's folder, wholly or not at all."""
+"""Applies a patch to the user's directory, completely or not at all."""
 
 import os
 import shutil
@@ -27,16 +27,20 @@ def apply_patch(patch: Patch, snapshot: Snapshot, directory: Path | None = None)
     """
     root = Path(os.path.realpath(directory or snapshot.root))
     if not root.is_dir():
-        raise bad_input(f"The folder {root} is gone; apply the patch file with `git apply`.")
+        raise bad_input(f"The directory {root} is gone; apply the patch file with `git apply`.")
     if not patch:
         return
-    # Named after the patch, so that a later apply knows the staging folders of a killed one.
-    stage_prefix = f".repairer-{content_hash(repr(patch).encode())[:12]}-"
-    abandoned = list(root.glob(f"{stage_prefix}*"))
+    # Named after the patch, so that a later apply knows the staging directories of a killed one.
+    staging_prefix = f".repairer-{content_hash(repr(patch).encode())[:12]}-"
+    abandoned = list(root.glob(f"{staging_prefix}*"))
     after = _remaining_changes(patch, snapshot, root, abandoned)
     try:
-        with _signals_held(), _staging(root, stage_prefix) as stage, ExitStack() as undo:
-            _write(root, after, stage, undo)
+        with (
+            _signals_blocked(),
+            _staging_directory(root, staging_prefix) as staging,
+            ExitStack() as undo,
+        ):
+            _write(root, after, staging, undo)
             if signal.sigpending() & ENDING_SIGNALS:
                 message = "The apply was interrupted and undone; run `repairer apply` again."
                 raise Stop(StopReason.INTERRUPTED, message)
@@ -47,8 +51,8 @@ def apply_patch(patch: Patch, snapshot: Snapshot, directory: Path | None = None)
             f"Cannot write in {root} ({error.strerror}), so nothing was applied; "
             "check its permissions and free space, then run `repairer apply`.",
         ) from error
-    for stage in abandoned:
-        shutil.rmtree(stage, ignore_errors=True)
+    for staging in abandoned:
+        shutil.rmtree(staging, ignore_errors=True)
 
 
 def _remaining_changes(
@@ -63,11 +67,11 @@ def _remaining_changes(
             after[change.path] = change.apply(current or b"")
         elif _is_applied(change, current, snapshot):
             applied.append(change.path)
-        elif (whole := _unfinished_write(change, current, snapshot, abandoned)) is not None:
-            after[change.path] = whole
+        elif (patched := _unfinished_write(change, current, snapshot, abandoned)) is not None:
+            after[change.path] = patched
         else:
             stale.append(change.path)
-        if change.kind == "delete":  # Even if it is gone: its emptied folder may remain.
+        if change.kind == "delete":  # Even if it is gone: its emptied directory may remain.
             after[change.path] = None
     if stale:
         raise bad_input(
@@ -83,16 +87,17 @@ def _unfinished_write(
     change: FileChange, current: bytes | None, snapshot: Snapshot, abandoned: list[Path]
 ) -> bytes | None:
     """Return the file's patched contents, if a killed apply had written only their start."""
-    for backup in (path for stage in abandoned for path in stage.glob("old-*")):
+    for backup in (path for staging in abandoned for path in staging.glob("old-*")):
         with suppress(OSError):
             original, _ = read_regular_file(backup)
             if current is not None and snapshot.holds(change.path, original):
-                whole = change.apply(original)
-                return whole if whole.startswith(current) else None
+                patched = change.apply(original)
+                return patched if patched.startswith(current) else None
     return None
 
 
 def _read(root: Path, path: str) -> bytes | None:
+    """Return a file's current contents, or None if it is absent. Raises Stop if it is unsafe."""
     try:
         check_path(path)  # A record is only a file, which anyone may have edited.
         if os.path.realpath(root / path) != str(root / path):
@@ -109,6 +114,7 @@ def _read(root: Path, path: str) -> bytes | None:
 
 
 def _is_applied(change: FileChange, data: bytes | None, snapshot: Snapshot) -> bool:
+    """Return whether a file with these contents already has the change."""
     if data is None or change.kind == "delete":
         return data is None and change.kind == "delete"
     with suppress(Stop):
@@ -123,8 +129,8 @@ def _is_applied(change: FileChange, data: bytes | None, snapshot: Snapshot) -> b
 
 
 @contextmanager
-def _signals_held() -> Iterator[None]:
-    """No signal ends the process between two files, or in the middle of undoing them."""
+def _signals_blocked() -> Iterator[None]:
+    """Block signals, so that none ends the process between two files or during a rollback."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, ENDING_SIGNALS)
     try:
         yield
@@ -133,34 +139,34 @@ def _signals_held() -> Iterator[None]:
 
 
 @contextmanager
-def _staging(root: Path, prefix: str) -> Iterator[Path]:
-    """A folder for new and old files, on their own file system so that renaming is atomic."""
-    stage = Path(tempfile.mkdtemp(dir=root, prefix=prefix))
+def _staging_directory(root: Path, prefix: str) -> Iterator[Path]:
+    """Yield a directory for new and old files, on their file system so that renames are atomic."""
+    staging = Path(tempfile.mkdtemp(dir=root, prefix=prefix))
     try:
-        yield stage
+        yield staging
     except BaseException as error:
-        if kept := sorted(path.name for path in stage.glob("old-*")):
+        if kept := sorted(path.name for path in staging.glob("old-*")):
             raise Stop(
                 StopReason.ENVIRONMENT_BROKEN,
                 "The patch is only partly applied and could not be undone; "
-                f"restore the originals from {some_of(kept)} in {stage}.",
+                f"restore the originals from {some_of(kept)} in {staging}.",
             ) from error
-        shutil.rmtree(stage, ignore_errors=True)
+        shutil.rmtree(staging, ignore_errors=True)
         raise
-    shutil.rmtree(stage, ignore_errors=True)
+    shutil.rmtree(staging, ignore_errors=True)
 
 
-def _write(root: Path, after: _Contents, stage: Path, undo: ExitStack) -> None:
-    """Each undo step is noted before its action, as an interrupt may come between the two."""
-    # Deletions go first, as one may make room for a folder of the same name.
+def _write(root: Path, after: _Contents, staging: Path, undo: ExitStack) -> None:
+    """Write the files. Register each undo step before its action, in case of an interrupt."""
+    # Deletions go first, as one may make room for a directory of the same name.
     paths = sorted(after, key=lambda path: after[path] is not None)
     # All that needs disk space happens before the first change.
     for number, path in enumerate(paths):
         if (data := after[path]) is not None:
-            (stage / f"new-{number}").write_bytes(data)
+            (staging / f"new-{number}").write_bytes(data)
     for number, path in enumerate(paths):
         target = root / path
-        new, old = stage / f"new-{number}", stage / f"old-{number}-{target.name[-50:]}"
+        new, old = staging / f"new-{number}", staging / f"old-{number}-{target.name[-50:]}"
         if after[path] is None:
             if target.is_file():
                 undo.callback(_move_back, old, target)
@@ -173,7 +179,7 @@ def _write(root: Path, after: _Contents, stage: Path, undo: ExitStack) -> None:
 
 
 def _replace(target: Path, new: Path, old: Path, undo: ExitStack) -> None:
-    if not _give_owner(new, target.stat()):
+    if not _copy_owner(new, target.stat()):
         # Only writing in place keeps the owner of a file that is someone else's.
         os.close(os.open(target, os.O_WRONLY))
         old.write_bytes(target.read_bytes())
@@ -188,7 +194,7 @@ def _replace(target: Path, new: Path, old: Path, undo: ExitStack) -> None:
     except OSError:  # No hard links here. Moving the file away would let a kill leave it absent.
         copy = old.with_name("copy")
         shutil.copy2(target, copy)
-        _give_owner(copy, target.stat())
+        _copy_owner(copy, target.stat())
         copy.rename(old)
     new.replace(target)
 
@@ -197,14 +203,14 @@ def _create(target: Path, new: Path, undo: ExitStack) -> None:
     for directory in reversed([parent for parent in target.parents if not parent.exists()]):
         undo.callback(_remove_dir, directory)
         directory.mkdir()
-        _give_owner(directory, directory.parent.stat())
-    _give_owner(new, target.parent.stat())  # Root must not leave its files in a user's folder.
-    undo.callback(_take_back, new, target)
+        _copy_owner(directory, directory.parent.stat())
+    _copy_owner(new, target.parent.stat())  # Root must not leave its files in a user's directory.
+    undo.callback(_remove_created, new, target)
     new.rename(target)
 
 
 def _remove_empty_dirs(directory: Path, root: Path, undo: ExitStack) -> None:
-    """As git does: an empty folder would still import, as a namespace package."""
+    """Remove emptied directories, as git does: one would still import as a namespace package."""
     while directory != root:
         if directory.is_dir():
             if any(directory.iterdir()):
@@ -214,11 +220,12 @@ def _remove_empty_dirs(directory: Path, root: Path, undo: ExitStack) -> None:
         directory = directory.parent
 
 
-def _give_owner(path: Path, like: os.stat_result) -> bool:
+def _copy_owner(path: Path, source: os.stat_result) -> bool:
+    """Give a file the owner in `source`, and return whether that was permitted."""
     status = path.stat()
-    if (status.st_uid, status.st_gid) != (like.st_uid, like.st_gid):
+    if (status.st_uid, status.st_gid) != (source.st_uid, source.st_gid):
         try:
-            os.chown(path, like.st_uid, like.st_gid)
+            os.chown(path, source.st_uid, source.st_gid)
         except OSError:
             return False
     return True
@@ -230,7 +237,7 @@ def _move_back(old: Path, target: Path) -> None:
         old.unlink(missing_ok=True)  # Renaming one link of a file onto another does nothing.
 
 
-def _take_back(new: Path, target: Path) -> None:
+def _remove_created(new: Path, target: Path) -> None:
     if not new.exists():
         target.unlink()
 
@@ -249,4 +256,4 @@ def _restore_dir(directory: Path, status: os.stat_result) -> None:
     if not directory.exists():
         directory.mkdir()
         directory.chmod(status.st_mode)
-        _give_owner(directory, status)
+        _copy_owner(directory, status)

@@ -1,4 +1,4 @@
-"""Choosing how much of a breaking change to revert.
+"""Chooses how much of a breaking change to revert.
 
 The fewest hunks that satisfy the tests can leave a class half reverted: without the same check in
 a sibling method, or the docstring that describes it. The whole change may hold unrelated work.
@@ -36,7 +36,7 @@ class _Revert:
         )
 
     def belongs_with(self, other: "_Revert") -> bool:
-        """Whether it is a twin of the other, or restores more of the same definition."""
+        """Return whether it is the same edit as the other, or restores more of its definition."""
         if (self.removed, self.restored) == (other.removed, other.restored):
             return True
         same_block = self.block is not None and (self.path, self.block) == (other.path, other.block)
@@ -72,19 +72,22 @@ def apply_hunks(path: str, hunks: Sequence[Hunk], files: Files) -> bytes | None:
 
 
 def _revert_of(edit: FileChange, files: Files) -> _Revert:
-    lines, [hunk] = split_lines(files[edit.path]), edit.hunks
+    lines = split_lines(files[edit.path])
+    [hunk] = edit.hunks
     old = b"".join(lines[hunk.start : hunk.stop])
     is_top_level = _TOP_LEVEL.match(hunk.data.lstrip(b"\r\n") or old.lstrip(b"\r\n"))
-    above = (number for number in range(hunk.start - 1, -1, -1) if _TOP_LEVEL.match(lines[number]))
-    block = None if is_top_level else next(above, None)
-    headers = filter(None, map(_FUNCTION.match, reversed(lines[block or 0 : hunk.start])))
-    function = None if is_top_level else next((header[1] for header in headers), None)
+    block = function = None
+    if not is_top_level:
+        above = range(hunk.start - 1, -1, -1)
+        block = next((number for number in above if _TOP_LEVEL.match(lines[number])), None)
+        headers = map(_FUNCTION.match, reversed(lines[block or 0 : hunk.start]))
+        function = next((header[1] for header in headers if header), None)
     removed, restored = tuple(_TOKEN.findall(old)), tuple(_TOKEN.findall(hunk.data))
     return _Revert(edit.path, hunk, removed, restored, block, function)
 
 
 def _is_alike(one: _Revert, other: _Revert) -> bool:
-    """Whether they share a name, and `one` would delete nothing that the commit introduced."""
+    """Return whether they share a name, and `one` deletes nothing new from the commit."""
     shared = _names(one.hunk.data) & _names(other.hunk.data)
     return bool(shared) and set(one.removed) <= {*one.restored, *other.removed}
 

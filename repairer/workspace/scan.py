@@ -1,4 +1,8 @@
-"""Chooses the files that are copied into a snapshot."""
+"""Chooses the files that are copied into a snapshot, without reading any.
+
+This walks the directory itself, and asks git only which paths are tracked or ignored. So it also
+works without git, and no index entry can lead it through a symlink or out of the project.
+"""
 
 import fnmatch
 import os
@@ -13,21 +17,63 @@ from repairer.stops import Stop, bad_input
 from repairer.workspace.git import GitListing, list_with_git
 from repairer.workspace.store import DIR_NAME
 
-_PATTERNS = (
-    *(".env", ".env.*", "*.env", ".envrc", ".netrc", ".npmrc", ".pypirc", ".pgpass", ".htpasswd"),
-    *(".git-credentials", "credentials", "credentials.json", "service-account*.json"),
-    *("secrets.json", "secrets.toml", "secrets.y*ml", ".secrets*", "*.tfstate", "*.tfvars"),
-    *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*"),
-    *("*.pem", "*.key", "*.p12", "*.pfx", "*.jks", "*.keystore", "*.kdbx"),
+_SECRET_FILE_PATTERNS = (
+    ".env",
+    ".env.*",
+    "*.env",
+    ".envrc",
+    ".netrc",
+    ".npmrc",
+    ".pypirc",
+    ".pgpass",
+    ".htpasswd",
+    ".git-credentials",
+    "credentials",
+    "credentials.json",
+    "service-account*.json",
+    "secrets.json",
+    "secrets.toml",
+    "secrets.y*ml",
+    ".secrets*",
+    "*.tfstate",
+    "*.tfvars",
+    "id_rsa*",
+    "id_dsa*",
+    "id_ecdsa*",
+    "id_ed25519*",
+    "*.pem",
+    "*.key",
+    "*.p12",
+    "*.pfx",
+    "*.jks",
+    "*.keystore",
+    "*.kdbx",
 )
-_NAME = re.compile("|".join(map(fnmatch.translate, _PATTERNS)), re.IGNORECASE)
-_DIRECTORIES = frozenset({".aws", ".gnupg", ".kube", ".ssh"})
+_SECRET_FILE = re.compile("|".join(map(fnmatch.translate, _SECRET_FILE_PATTERNS)), re.IGNORECASE)
+_SECRET_DIRS = frozenset({".aws", ".gnupg", ".kube", ".ssh"})
 
 _CLUTTER_DIRS = frozenset(
     {
-        *("__pycache__", "__pypackages__", "node_modules", "htmlcov", ".hg", ".svn", ".jj"),
-        *(".tox", ".nox", ".eggs", ".pixi", ".direnv", ".cache", ".hypothesis", ".terraform"),
-        *(".pytest_cache", ".mypy_cache", ".ruff_cache", ".ipynb_checkpoints", ".idea"),
+        "__pycache__",
+        "__pypackages__",
+        "node_modules",
+        "htmlcov",
+        ".hg",
+        ".svn",
+        ".jj",
+        ".tox",
+        ".nox",
+        ".eggs",
+        ".pixi",
+        ".direnv",
+        ".cache",
+        ".hypothesis",
+        ".terraform",
+        ".pytest_cache",
+        ".mypy_cache",
+        ".ruff_cache",
+        ".ipynb_checkpoints",
+        ".idea",
     }
 )
 _CLUTTER_FILE = re.compile(r".*(\.py[co]|\.sw[op]|~)|\.DS_Store|\.coverage(\..*)?", re.DOTALL)
@@ -36,7 +82,7 @@ _GENERATED_DIR = re.compile(r"_*gen(erated)?_*|.*\.(egg|dist)-info")
 _CODE = re.compile(r".*\.(py|pyi|pyd|dylib|dll|so(\.\d+)*|(egg|dist)-info/.*)", re.DOTALL)
 _TEST_DIRS = frozenset({"test", "tests", "testing", "testdata", "test_data", "fixtures"})
 
-ENVIRONMENT_PARTS = frozenset({"bin", "conda-meta", "include", "lib", "lib64", "pyvenv.cfg"})
+_ENVIRONMENT_PARTS = frozenset({"bin", "conda-meta", "include", "lib", "lib64", "pyvenv.cfg"})
 
 # Each sandbox holds a copy in memory, so more than this would not run anyway.
 MAX_FILES = 200_000
@@ -44,22 +90,17 @@ MAX_FILE_BYTES = 512 << 20
 MAX_TOTAL_BYTES = 2 << 30
 
 # Ignored files that are not code may be a package's built assets, or may be a data set.
-SPARE_FILES = 5_000
-SPARE_BYTES = 64 << 20
-
-
-# Telling from its name that a file may hold a credential.
+MAX_IGNORED_FILES = 5_000
+MAX_IGNORED_BYTES = 64 << 20
 
 
 def looks_secret(path: str) -> bool:
+    """Return whether a file's path suggests that it holds a credential."""
     *directories, name = path.split("/")
-    return bool(_NAME.match(name)) or not _DIRECTORIES.isdisjoint(directories)
+    return bool(_SECRET_FILE.match(name)) or not _SECRET_DIRS.isdisjoint(directories)
 
 
-# Telling, of what git does not track, what the code may need from what only lies around.
-
-
-def is_environment(children: Collection[str]) -> bool:
+def _is_environment(children: Collection[str]) -> bool:
     return "pyvenv.cfg" in children or "conda-meta" in children
 
 
@@ -67,107 +108,108 @@ def is_clutter_dir(name: str) -> bool:
     return name in _CLUTTER_DIRS
 
 
-def is_clutter_file(name: str, *, ignored: bool) -> bool:
+def _is_clutter_file(name: str, *, ignored: bool) -> bool:
     return bool(_CLUTTER_FILE.fullmatch(name)) or (ignored and name.endswith(".log"))
 
 
-def is_setuptools_output(name: str, children: Collection[str]) -> bool:
-    """A second copy of the source, which no ignore file marks where there is no git."""
+def _is_setuptools_output(name: str, children: Collection[str]) -> bool:
+    """Return whether this is setuptools' copy of the source, which needs no ignore rule."""
     return name == "build" and all(c.startswith(("lib", "bdist.", "temp.")) for c in children)
 
 
-def is_code(path: str) -> bool:
+def _is_code(path: str) -> bool:
     return bool(_CODE.fullmatch(path))
 
 
-def holds_generated_code(name: str, children: Collection[str]) -> bool:
-    """Whether an ignored folder outside any package is one that code may import from."""
+def _holds_generated_code(name: str, children: Collection[str]) -> bool:
+    """Return whether an ignored directory outside any package may be imported from."""
     if "__init__.py" in children or _GENERATED_DIR.fullmatch(name):
         return True
-    return name not in _BUILD_DIRS and not name.startswith(".") and any(map(is_code, children))
+    return name not in _BUILD_DIRS and not name.startswith(".") and any(map(_is_code, children))
 
 
-def is_private(path: str, *, ignored: bool) -> bool:
-    """A key among the tests is a fixture, unless someone took care to keep it out of git."""
+def _is_secret(path: str, *, ignored: bool) -> bool:
+    """Return whether to omit a file as secret. One in the tests is a fixture, unless ignored."""
     return looks_secret(path) and (ignored or _TEST_DIRS.isdisjoint(path.split("/")[:-1]))
-
-
-# Choosing the files of a snapshot, without reading any.
-#
-# We walk the folder ourselves and ask git only for its opinion of each path. So the same walk
-# serves with no git, and nothing in an index can lead it through a symlink or out of the folder.
 
 
 @dataclass
 class Scan:
+    """The paths to copy, and those that were left out and need a warning."""
+
     size_by_path: dict[str, int] = field(default_factory=dict)
     links: dict[str, str] = field(default_factory=dict)
-    empty_folders: list[str] = field(default_factory=list)
-    ignored: set[str] = field(default_factory=set)  # Those of the above that git ignores.
+    empty_directories: list[str] = field(default_factory=list)
+    ignored: set[str] = field(default_factory=set)  # The paths above that git ignores.
     unreadable: list[str] = field(default_factory=list)
-    private: list[str] = field(default_factory=list)  # Left out by name, though not ignored.
-    bulky: list[str] = field(default_factory=list)  # Ignored data beyond the spare room.
+    secret: list[str] = field(default_factory=list)  # Left out by name, though not ignored.
+    too_large: list[str] = field(default_factory=list)  # Ignored data over the limits.
 
 
 @dataclass(frozen=True)
-class _Place:
-    base: str  # The folder's relative path with a trailing slash, or "".
+class _Directory:
+    """A directory to scan, with what it inherits from its parents."""
+
+    base: str  # The directory's relative path with a trailing slash, or "".
     listing: GitListing
     ignored: bool = False
     in_package: bool = False
     tracked_only: bool = False
-    group: str | None = None  # The outermost ignored folder, whose data is kept or left as one.
+    # The outermost ignored directory, whose data is kept or left out as a whole.
+    group: str | None = None
 
 
 def scan(root: Path, listing: GitListing | None, run_dir: Path) -> Scan:
-    return _Scanner(root, run_dir).run(_Place("", listing or GitListing()))
+    """Walk the project at `root`. Raises Stop if it is too large for a snapshot."""
+    return _Scanner(root, run_dir).run(_Directory("", listing or GitListing()))
 
 
 class _Scanner:
     def __init__(self, root: Path, run_dir: Path) -> None:
         self._root = root
         self._runs_dir = str(run_dir.parent)
-        self._ours = {str(run_dir), str(run_dir.parent / DIR_NAME)}
+        self._own_paths = {str(run_dir), str(run_dir.parent / DIR_NAME)}
         self._found = Scan()
         self._total_bytes = 0
-        self._spare_by_group: dict[str, dict[str, int]] = {}
+        self._ignored_data_by_group: dict[str, dict[str, int]] = {}
 
-    def run(self, top: _Place) -> Scan:
-        pending = [top]  # Not recursion: folders may nest deeper than Python's stack.
+    def run(self, top: _Directory) -> Scan:
+        pending = [top]  # Not recursion: directories may nest deeper than Python's stack.
         while pending:
             pending += self._visit(pending.pop())
-        self._add_spare_files()
+        self._add_ignored_data()
         return self._found
 
-    def _visit(self, place: _Place) -> list[_Place]:
-        """Takes a folder's files and returns its subfolders."""
+    def _visit(self, directory: _Directory) -> list[_Directory]:
+        """Scan a directory's files, and return the subdirectories to scan."""
         try:
-            with os.scandir(self._root / place.base) as iterator:
+            with os.scandir(self._root / directory.base) as iterator:
                 entries = {entry.name: entry for entry in iterator}
         except OSError:
-            self._found.unreadable.append(place.base or ".")
+            self._found.unreadable.append(directory.base or ".")
             return []
-        entered = self._enter(place, entries) if place.base else place
+        entered = self._enter(directory, entries) if directory.base else directory
         if entered is None:
             return []
-        if place.base and not entries and not entered.tracked_only:
-            self._found.empty_folders.append(place.base[:-1])
-            self._found.ignored.update([place.base[:-1]] * entered.ignored)
-        place = replace(entered, in_package=entered.in_package or "__init__.py" in entries)
-        environment_here = not place.base and is_environment(entries)  # `venv .`
-        below = []
+        if directory.base and not entries and not entered.tracked_only:
+            self._found.empty_directories.append(directory.base[:-1])
+            if entered.ignored:
+                self._found.ignored.add(directory.base[:-1])
+        directory = replace(entered, in_package=entered.in_package or "__init__.py" in entries)
+        environment_here = not directory.base and _is_environment(entries)  # `venv .`
+        children = []
         for name, entry in entries.items():
-            path = place.base + name
-            unwanted = place.tracked_only or (environment_here and name in ENVIRONMENT_PARTS)
-            if name.lower() == ".git" or (unwanted and path not in place.listing.tracked):
+            path = directory.base + name
+            unwanted = directory.tracked_only or (environment_here and name in _ENVIRONMENT_PARTS)
+            if name.lower() == ".git" or (unwanted and path not in directory.listing.tracked):
                 continue
             if not entry.is_dir(follow_symlinks=False):
-                self._take(entry, path, place)
-            elif child := self._child(entry, path, place):
-                below.append(child)
-        return below
+                self._scan_file(entry, path, directory)
+            elif child := self._child(entry, path, directory):
+                children.append(child)
+        return children
 
-    def _child(self, entry: os.DirEntry[str], path: str, parent: _Place) -> _Place | None:
+    def _child(self, entry: os.DirEntry[str], path: str, parent: _Directory) -> _Directory | None:
         tracked = path in parent.listing.tracked
         clutter = is_clutter_dir(entry.name) or entry.path == self._runs_dir
         if (clutter and not tracked) or entry.name == "__pycache__" or self._is_a_run(entry):
@@ -183,47 +225,53 @@ class _Scanner:
 
     def _is_a_run(self, entry: os.DirEntry[str]) -> bool:
         return os.path.dirname(entry.path) == self._runs_dir and (
-            entry.path in self._ours or os.path.exists(os.path.join(entry.path, RECORD_NAME))
+            entry.path in self._own_paths or os.path.exists(os.path.join(entry.path, RECORD_NAME))
         )
 
-    def _enter(self, place: _Place, entries: dict[str, os.DirEntry[str]]) -> _Place | None:
-        """Judges a subfolder by what it holds; None leaves it out."""
-        path = place.base[:-1]
+    def _enter(
+        self, directory: _Directory, entries: dict[str, os.DirEntry[str]]
+    ) -> _Directory | None:
+        """Decide from a subdirectory's entries how to scan it. Return None to leave it out."""
+        path = directory.base[:-1]
         name = path.rpartition("/")[2]
-        tracked = path in place.listing.tracked
+        tracked = path in directory.listing.tracked
         # A tracked marker with no programs beside it is a test's fixture.
-        if is_environment(entries) and (not tracked or {"bin", "Scripts"} & set(entries)):
+        if _is_environment(entries) and (not tracked or {"bin", "Scripts"} & set(entries)):
             return None
         if not tracked and entries:
-            if "CACHEDIR.TAG" in entries or is_setuptools_output(name, entries):
+            if "CACHEDIR.TAG" in entries or _is_setuptools_output(name, entries):
                 return None
-            outermost_ignored = place.group == place.base and not place.in_package
-            if outermost_ignored and not holds_generated_code(name, entries):
+            outermost_ignored = directory.group == directory.base and not directory.in_package
+            if outermost_ignored and not _holds_generated_code(name, entries):
                 return None
-        if ".git" in entries and not place.ignored:  # A submodule, or a nested repository.
+        if ".git" in entries and not directory.ignored:  # A submodule, or a nested repository.
             return replace(
-                place, listing=list_with_git(self._root / path, place.base) or GitListing()
+                directory, listing=list_with_git(self._root / path, directory.base) or GitListing()
             )
-        return place
+        return directory
 
-    def _take(self, entry: os.DirEntry[str], path: str, place: _Place) -> None:
-        tracked = path in place.listing.tracked
-        ignored = not tracked and (place.ignored or path in place.listing.ignored)
-        if not tracked and is_clutter_file(entry.name, ignored=ignored):
+    def _scan_file(self, entry: os.DirEntry[str], path: str, directory: _Directory) -> None:
+        tracked = path in directory.listing.tracked
+        ignored = not tracked and (directory.ignored or path in directory.listing.ignored)
+        if not tracked and _is_clutter_file(entry.name, ignored=ignored):
             return
-        if not tracked and is_private(path, ignored=ignored):
-            self._found.private += [] if ignored else [path]
+        if not tracked and _is_secret(path, ignored=ignored):
+            if not ignored:
+                self._found.secret.append(path)
             return
-        self._found.ignored.update([path] * ignored)
+        if ignored:
+            self._found.ignored.add(path)
         try:
             if entry.is_symlink():
                 if tracked or not _links_to_clutter(entry):
                     self._found.links[path] = os.readlink(entry)
             elif entry.is_file():  # Not a pipe, a socket or a device.
                 size = entry.stat().st_size
-                if ignored and not is_code(path):
-                    group = place.group or (path if size > SPARE_BYTES else f"{place.base}*")
-                    self._spare_by_group.setdefault(group, {})[path] = size
+                if ignored and not _is_code(path):
+                    group = directory.group or (
+                        path if size > MAX_IGNORED_BYTES else f"{directory.base}*"
+                    )
+                    self._ignored_data_by_group.setdefault(group, {})[path] = size
                 else:
                     self._add(path, size)
         except FileNotFoundError:
@@ -238,18 +286,19 @@ class _Scanner:
         if size > MAX_FILE_BYTES:
             raise _too_big(f"{path} has {size >> 20:,} MB, over the {MAX_FILE_BYTES >> 20:,} MB")
         if len(sizes) > MAX_FILES:
-            most = _heaviest(dict.fromkeys(sizes, 1))
-            raise _too_big(f"{most} takes {self._root} over the {MAX_FILES:,} files")
+            largest = _heaviest(dict.fromkeys(sizes, 1))
+            raise _too_big(f"{largest} takes {self._root} over the {MAX_FILES:,} files")
         if self._total_bytes > MAX_TOTAL_BYTES:
-            most = _heaviest(sizes)
-            raise _too_big(f"{most} takes {self._root} over the {MAX_TOTAL_BYTES >> 20:,} MB")
+            largest = _heaviest(sizes)
+            raise _too_big(f"{largest} takes {self._root} over the {MAX_TOTAL_BYTES >> 20:,} MB")
 
-    def _add_spare_files(self) -> None:
+    def _add_ignored_data(self) -> None:
+        """Add whole groups of ignored data files, smallest first, up to the limits."""
         files, size = 0, 0
-        groups = [(sum(s.values()), group, s) for group, s in self._spare_by_group.items()]
+        groups = [(sum(s.values()), group, s) for group, s in self._ignored_data_by_group.items()]
         for group_bytes, group, sizes in sorted(groups):
-            if files + len(sizes) > SPARE_FILES or size + group_bytes > SPARE_BYTES:
-                self._found.bulky.append(group)
+            if files + len(sizes) > MAX_IGNORED_FILES or size + group_bytes > MAX_IGNORED_BYTES:
+                self._found.too_large.append(group)
             else:
                 files, size = files + len(sizes), size + group_bytes
                 self._found.size_by_path |= sizes
@@ -262,6 +311,7 @@ def _links_to_clutter(link: os.DirEntry[str]) -> bool:
 
 
 def _heaviest(weight_by_path: dict[str, int]) -> str:
+    """Return the top-level file or directory with the greatest total weight."""
     weights: Counter[str] = Counter()
     for path, weight in weight_by_path.items():
         weights["".join(path.partition("/")[:2])] += weight
@@ -270,5 +320,5 @@ def _heaviest(weight_by_path: dict[str, int]) -> str:
 
 def _too_big(cause: str) -> Stop:
     return bad_input(
-        f"{cause} that a snapshot allows; have git ignore it, move it, or name a smaller folder."
+        f"{cause} that a snapshot allows; have git ignore it, move it, or name a smaller directory."
     )

@@ -1,4 +1,4 @@
-"""The folder's files as they were when a run began."""
+"""A snapshot: the project's files as they were when a run began."""
 
 import json
 import os
@@ -18,9 +18,9 @@ from repairer.workspace.store import HASH, ObjectStore, content_hash, write_whol
 
 MANIFEST_NAME = "snapshot.json"
 FORMAT = 1
-# In a run's folder: a second run, which confirms the patch on the commit and shares the store.
+# In a run's directory: a second run, which verifies the patch on the commit.
 ON_COMMIT_NAME = "on-commit"
-# In a run's folder: a scratch repository with the commits that a shallow checkout lacks.
+# In a run's directory: a scratch repository with the commits that a shallow checkout lacks.
 FETCHED_NAME = "git"
 
 # A search reads the same few source files for every candidate.
@@ -29,6 +29,8 @@ _CACHED_FILE_BYTES = 2 << 20
 
 
 class Manifest(msgspec.Struct, kw_only=True):
+    """The contents of `snapshot.json`. Its field names are a stored format."""
+
     format: int
     root: str
     commit: str | None
@@ -47,10 +49,11 @@ class Snapshot(Mapping[str, bytes]):
     """Regular files by relative POSIX path. Names that are not UTF-8 are as in `os.fsdecode`."""
 
     def __init__(self, manifest: Manifest, run_dir: Path) -> None:
-        self.manifest, self.run_dir = manifest, run_dir
+        self.manifest = manifest
+        self.run_dir = run_dir
         self.root = Path(manifest.root)
         self.commit = manifest.commit
-        self.prefix = manifest.prefix  # The folder's path in its repository: `lib/`, or "".
+        self.prefix = manifest.prefix  # The directory's path in its repository: `lib/`, or "".
         self.links: Mapping[str, str] = manifest.links
         self.executables = frozenset(manifest.executables)
         self.empty_folders = tuple(manifest.empty_folders)
@@ -59,7 +62,7 @@ class Snapshot(Mapping[str, bytes]):
         contents = [manifest.files, manifest.links, manifest.executables, manifest.empty_folders]
         self.digest = content_hash(json.dumps(contents, sort_keys=True).encode())
         self._files = manifest.files
-        self._store = store_of(run_dir)
+        self._store = _store_of(run_dir)
         self._read_cached = lru_cache(_CACHED_FILES)(self._read)
 
     def __getitem__(self, path: str) -> bytes:
@@ -76,7 +79,7 @@ class Snapshot(Mapping[str, bytes]):
         return len(self._files)
 
     def holds(self, path: str, data: bytes | None) -> bool:
-        """Whether the file had these bytes, or for None did not exist. Needs no stored object."""
+        """Return whether the file had these bytes (None: was absent), by its hash alone."""
         if data is None or path not in self._files:
             return data is None and path not in self._files
         return self._files[path][0] == content_hash(data)
@@ -92,23 +95,25 @@ class Snapshot(Mapping[str, bytes]):
 
 
 def take_snapshot(root: Path, run_dir: Path) -> Snapshot:
-    root, run_dir = _readable_dir(root), run_dir.resolve()
+    """Store the files of the project at `root` for the run in `run_dir`. Raises Stop."""
+    root = _readable_dir(root)
+    run_dir = run_dir.resolve()
     listing = list_with_git(root)
     found = scan(root, listing, run_dir)
-    commit, prefix = head_commit(root) if listing else None, repo_prefix(root)
+    commit = head_commit(root) if listing else None
     with storing(run_dir) as store:
         files, executables = _store_files(root, found, store)
         manifest = Manifest(
             format=FORMAT,
             root=str(root),
             commit=commit,
-            prefix=prefix,
+            prefix=repo_prefix(root),
             files=files,
             links=dict(sorted(found.links.items())),
             executables=executables,
-            empty_folders=sorted(found.empty_folders),
-            notes=list(_notes(found)),
-            ignored=sorted(found.ignored & {*files, *found.links, *found.empty_folders}),
+            empty_folders=sorted(found.empty_directories),
+            notes=list(_warnings(found)),
+            ignored=sorted(found.ignored & {*files, *found.links, *found.empty_directories}),
             branch=head_branch(root) if commit else None,
         )
         return save_snapshot(manifest, run_dir)
@@ -120,14 +125,16 @@ def save_snapshot(manifest: Manifest, run_dir: Path) -> Snapshot:
     return Snapshot(manifest, run_dir)
 
 
-def store_of(run_dir: Path) -> ObjectStore:
-    return ObjectStore(run_dir.parents[run_dir.name == ON_COMMIT_NAME])
+def _store_of(run_dir: Path) -> ObjectStore:
+    if run_dir.name == ON_COMMIT_NAME:
+        run_dir = run_dir.parent
+    return ObjectStore(run_dir.parent)
 
 
 @contextmanager
 def storing(run_dir: Path) -> Iterator[ObjectStore]:
-    """Save the manifest inside, before a sweep can take its objects."""
-    store = store_of(run_dir)
+    """Yield the locked store. Save the manifest inside, or a sweep may remove its objects."""
+    store = _store_of(run_dir)
     try:
         run_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         with store.locked(exclusive=False):
@@ -141,6 +148,7 @@ def storing(run_dir: Path) -> Iterator[ObjectStore]:
 
 
 def load_snapshot(run_dir: Path) -> Snapshot:
+    """Load the snapshot that a run stored. Raises Stop."""
     path = run_dir.resolve() / MANIFEST_NAME
     try:
         stored = json.loads(path.read_bytes())
@@ -155,7 +163,7 @@ def load_snapshot(run_dir: Path) -> Snapshot:
 
 
 def remove_unused_objects(runs_dir: Path) -> int:
-    """Removes the contents that no run's snapshot names, and returns the bytes freed."""
+    """Remove the contents that no run's snapshot names, and returns the bytes freed."""
     store = ObjectStore(runs_dir)
     if not store.directory.is_dir():
         return 0
@@ -174,15 +182,16 @@ def remove_unused_objects(runs_dir: Path) -> int:
 
 
 def _readable_dir(root: Path) -> Path:
-    if os.path.isfile(file := str(root).partition("::")[0]) and not os.path.isdir(root):
+    file = str(root).partition("::")[0]  # The user may have given a test id.
+    if os.path.isfile(file) and not os.path.isdir(root):
         raise bad_input(
-            f"{file} is a file; name the project's folder, and any tests to run after `--`."
+            f"{file} is a file; name the project's directory, and any tests to run after `--`."
         )
     try:
         os.scandir(root).close()
     except OSError as error:
         raise bad_input(
-            f"Cannot read the folder {root} ({error.strerror}); name the project's folder."
+            f"Cannot read the directory {root} ({error.strerror}); name the project's directory."
         ) from error
     return root.resolve()
 
@@ -190,6 +199,7 @@ def _readable_dir(root: Path) -> Path:
 def _store_files(
     root: Path, found: Scan, store: ObjectStore
 ) -> tuple[dict[str, tuple[str, int]], list[str]]:
+    """Store the scanned files. Return each one's hash and size, and the executable paths."""
     files, executables = {}, []
     for path in sorted(found.size_by_path):
         try:
@@ -206,7 +216,7 @@ def _store_files(
 
 
 def read_regular_file(path: Path) -> tuple[bytes, os.stat_result]:
-    """Raises OSError for a symlink or a pipe, even one that has only just taken a file's place."""
+    """Read a file. Raise OSError for a symlink or a pipe, even one that has just replaced it."""
     flags = os.O_NOFOLLOW | os.O_NONBLOCK
     with open(path, "rb", opener=lambda name, mode: os.open(name, mode | flags)) as file:
         status = os.fstat(file.fileno())
@@ -215,13 +225,13 @@ def read_regular_file(path: Path) -> tuple[bytes, os.stat_result]:
         return file.read(), status
 
 
-def _notes(found: Scan) -> Iterator[str]:
+def _warnings(found: Scan) -> Iterator[str]:
     if found.unreadable:
         yield f"The snapshot leaves out what cannot be read: {some_of(sorted(found.unreadable))}."
-    if found.private:
+    if found.secret:
         yield (
-            f"The snapshot leaves out what may be secret: {some_of(sorted(found.private))}; "
+            f"The snapshot leaves out what may be secret: {some_of(sorted(found.secret))}; "
             "`git add` any that the tests need."
         )
-    if found.bulky:
-        yield f"The snapshot leaves out large ignored data: {some_of(sorted(found.bulky))}."
+    if found.too_large:
+        yield f"The snapshot leaves out large ignored data: {some_of(sorted(found.too_large))}."

@@ -1,4 +1,4 @@
-"""File contents, stored by hash and shared by the runs in one folder."""
+"""File contents, stored by hash and shared by the runs in one directory."""
 
 import fcntl
 import hashlib
@@ -20,7 +20,7 @@ def content_hash(data: bytes) -> str:
 
 
 def write_whole(path: Path, data: bytes) -> None:
-    """Writes a file that only its owner may read, and that nobody sees half-written."""
+    """Write a file atomically, readable only by its owner."""
     descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=_PARTIAL)
     try:
         with open(descriptor, "wb") as file:
@@ -32,24 +32,27 @@ def write_whole(path: Path, data: bytes) -> None:
 
 
 class ObjectStore:
+    """A directory of files that are named by the SHA-256 of their contents."""
+
     def __init__(self, runs_dir: Path) -> None:
         self.directory = runs_dir / DIR_NAME
 
     def add(self, data: bytes) -> str:
+        """Store the data, and return its hash."""
         name = content_hash(data)
-        # Comparing costs less than writing, and mends an object that a power cut spoilt.
-        if self._bytes(name) != data:
+        # Comparing costs less than writing, and repairs an object that a crash damaged.
+        if self._read_unchecked(name) != data:
             write_whole(self.directory / name, data)
         return name
 
     def read(self, name: str) -> bytes | None:
-        """None if the object is missing or damaged."""
-        data = self._bytes(name) if HASH.fullmatch(name) else None
+        """Return an object's contents, or None if it is missing or damaged."""
+        data = self._read_unchecked(name) if HASH.fullmatch(name) else None
         return data if data is not None and content_hash(data) == name else None
 
     @contextmanager
     def locked(self, *, exclusive: bool) -> Iterator[None]:
-        """Writers share the lock until a manifest names their objects; a sweep takes it alone."""
+        """Lock the store: shared until a manifest names the new objects, exclusive for a sweep."""
         self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         descriptor = os.open(self.directory, os.O_RDONLY)
         try:
@@ -60,16 +63,16 @@ class ObjectStore:
             os.close(descriptor)
 
     def sweep(self, keep: set[str]) -> int:
-        """Removes the other objects, and nothing that is not ours. Returns the bytes freed."""
+        """Remove the objects that are not in `keep`, and return the bytes freed."""
         freed_bytes = 0
         for path in list(self.directory.iterdir()):
-            ours = HASH.fullmatch(path.name) or path.name.startswith(_PARTIAL)
-            if ours and path.name not in keep:
+            is_ours = HASH.fullmatch(path.name) or path.name.startswith(_PARTIAL)
+            if is_ours and path.name not in keep:
                 freed_bytes += path.lstat().st_size
                 path.unlink()
         return freed_bytes
 
-    def _bytes(self, name: str) -> bytes | None:
+    def _read_unchecked(self, name: str) -> bytes | None:
         try:
             return (self.directory / name).read_bytes()
         except OSError:

@@ -82,7 +82,7 @@ def test_environments_stay_out_when_committed_linked_or_made_in_the_folder(root,
 
 
 def test_bulky_ignored_data_is_left_out_with_a_note(root, snap, monkeypatch):
-    monkeypatch.setattr(scan, "SPARE_BYTES", 10)
+    monkeypatch.setattr(scan, "MAX_IGNORED_BYTES", 10)
     ignored = {"pkg/weights/a.bin": "x" * 11, "pkg/small.bin": "x", "pkg/big.so": "x" * 11}
     snapshot = snap(make_repo(root, CODE | ignored | {".gitignore": "*.bin\n*.so\n"}))
     assert set(ignored) - set(snapshot) == {"pkg/weights/a.bin"}
