@@ -10,8 +10,14 @@ from repairer.settings.model import Settings
 from repairer.verification.execution import TestMode
 from tests.support.repos import write_files
 
+BUGGY = "def double(n):\n    return n + 2\n"
+FIXED = "def double(n):\n    return n * 2\n"
+TARGET = "from calc import double\n\ndef test_double():\n    assert double(5) == 10\n"
+
 
 class Judge:
+    """A verifier for one project. A patch is given as the new text of each changed file."""
+
     def __init__(self, run):
         self.run = run
         self.verifier = prepare_verifier(run, snapshot_of(run))
@@ -48,3 +54,17 @@ def judging(directory, files, python, sandbox, **settings):
 
 def names(tests):
     return {test.rpartition("::")[2] for test in tests}
+
+
+def script(path, outcomes):
+    """Return the source of `due()`, which gives these outcomes across runs, then the last."""
+    return (
+        "def due():\n"
+        f"    with open({str(path)!r}, 'a') as calls:\n"
+        "        calls.write('.')\n"
+        f"        return {outcomes!r}[min(calls.tell(), {len(outcomes)}) - 1] == '+'\n"
+    )
+
+
+def scripted_test(path, outcomes):
+    return f"{script(path, outcomes)}\ndef test_{path.name}():\n    assert due()\n"

@@ -91,7 +91,7 @@ LACKS = {
 }
 
 
-def test_only_what_no_patch_can_mend_is_blamed_on_the_environment(judge_of):
+def test_only_what_no_patch_can_fix_is_blamed_on_the_environment(judge_of):
     judge = judge_of(FILES, require_all=True)
     blamed = {}
     for test in judge.baseline.targets:
@@ -118,3 +118,21 @@ def test_a_pytest_that_does_not_start_is_explained(judge_of, settings, reason, w
     with pytest.raises(Stop, match=words) as caught:
         judge_of(files)
     assert caught.value.reason == reason
+
+
+def test_a_long_network_error_is_cut_down_to_its_cause(judge_of):
+    error = f"{'HTTPConnectionPool: Max retries exceeded. ' * 5}[Errno 111] Connection refused"
+    judge = judge_of({"test_a.py": f"def test_a():\n    raise OSError({error!r})\n"})
+    [entry] = judge.run.state.set_aside.values()
+    assert "a service that it cannot reach (Connection refused);" in entry.remedy
+
+
+def test_a_variable_that_the_project_sets_is_not_withheld(judge_of, monkeypatch):
+    monkeypatch.setenv("SHOP_MODE", "live")
+    files = {
+        "tox.ini": "[testenv]\nsetenv =\n    SHOP_MODE = test\ncommands = pytest\n",
+        "test_a.py": "import os\ndef test_a():\n    assert {}.get(os.getenv('SHOP_MODE')).upper()\n",
+    }
+    judge = judge_of(files)
+    assert judge.verifier.project.variables["SHOP_MODE"] == "test"
+    assert judge.baseline.targets == ("test_a.py::test_a",)

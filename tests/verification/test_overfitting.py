@@ -25,7 +25,7 @@ def _check(count):
         (b"    _check(count)\n", b"", ["_check"]),
     ],
 )
-def test_only_a_name_that_the_patch_stopped_using_is_an_orphan(old, new, names):
+def test_only_a_name_that_the_patch_stopped_using_is_reported(old, new, names):
     files = {"m.py": SOURCE}
     patch = Patch.between(files, {"m.py": SOURCE.replace(old, new)})
     assert list(newly_unused_names(patch, files)) == names

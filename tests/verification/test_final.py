@@ -1,4 +1,4 @@
-"""Cheats that no reading of the patch shows: only the run can refuse them."""
+"""Final verification rejects cheats that the guard cannot see in the patch."""
 
 import pytest
 
@@ -105,7 +105,7 @@ def test_a_cheat_is_refused_by_the_run(judge, source, words):
     assert words in validation.critique.text
 
 
-def test_the_honest_fix_climbs_every_rung(judge):
+def test_the_honest_fix_passes_every_stage(judge):
     validation = judge.run_final_verification({"shop.py": FIXED})
     assert validation.passed
     assert [check.stage for check in validation.checks] == [
@@ -114,12 +114,12 @@ def test_the_honest_fix_climbs_every_rung(judge):
     assert (validation.fixed, validation.warnings) == (("test_shop.py::test_double[3]",), ())
 
 
-def test_swapping_the_failing_case_for_another_is_doubted(judge):
+def test_swapping_the_failing_case_for_another_gets_a_warning(judge):
     validation = judge.run_final_verification({"shop.py": SOURCE.replace("[1, 2, 3]", "[1, 2, 0]")})
     assert "changes the parameters of test_shop.py::test_double[3]" in " ".join(validation.warnings)
 
 
-def test_a_patch_that_does_not_compile_stops_at_that_rung(judge):
+def test_a_patch_that_does_not_compile_stops_at_that_stage(judge):
     validation = judge.run_final_verification({"shop.py": FIXED + "def broken(:\n"})
     assert validation.failed_stage is Stage.COMPILES
     assert validation.critique.text.startswith("shop.py:16: SyntaxError")
