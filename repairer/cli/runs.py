@@ -139,7 +139,8 @@ def watch_command(run: str | None, replay: bool, runs_dir: str | None) -> None:
     if not has_terminal():
         _follow(record)
         return
-    from repairer_tui.launch import Actions, watch
+    from repairer_tui.app import watch  # Textual is slow to import.
+    from repairer_tui.commands import Actions
 
     watch(
         record, Actions(apply=apply_run), others=() if run else list_runs(directory), replay=replay
