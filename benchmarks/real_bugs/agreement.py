@@ -7,6 +7,7 @@ pass; the other half is drawn from the next thousand.
 """
 
 import argparse
+import math
 import random
 import sys
 import tempfile
@@ -30,8 +31,8 @@ from repairer_sandboxes.messages import Mode, TestRequest
 TEST_SECONDS = 3
 
 
-def passes_quickly(run: Run, verifier: SandboxVerifier, patch: Patch) -> bool | None:
-    """As the search judges it, second look included. None if the guard refuses it."""
+def passes_in_search(run: Run, verifier: SandboxVerifier, patch: Patch) -> bool | None:
+    """Test the patch as the search does, with a retest. Return None if the guard refuses it."""
     root = run.state.nodes[ROOT].validation
     validation = verifier.validate(patch, root, TestMode.FAIL_FAST, run.cancel)
     if validation.inconclusive:
@@ -41,21 +42,22 @@ def passes_quickly(run: Run, verifier: SandboxVerifier, patch: Patch) -> bool | 
     return len(validation.fixed) == len(verifier.baseline.targets)
 
 
-def passes_afresh(run: Run, verifier: SandboxVerifier, patch: Patch) -> bool:
+def passes_in_new_process(run: Run, verifier: SandboxVerifier, patch: Patch) -> bool:
     baseline, test_index = verifier.baseline, verifier.baseline.test_index
     tests = baseline.with_context(baseline.targets)
-    job = TestRequest(
+    request = TestRequest(
         mode=Mode.NEW_PROCESS,
         startup_seconds=20,
         select=tuple(test_index.selector(test, TEST_SECONDS) for test in tests),
         files=test_index.files(tests),
         fail_fast_count=0 if baseline.context else len(tests),
     )
-    outcomes = run_to_end(verifier.suite, job, patch.contents(verifier.snapshot), run.cancel)
+    outcomes = run_to_end(verifier.suite, request, patch.contents(verifier.snapshot), run.cancel)
     return not comparison.unmet_tests(baseline, outcomes, baseline.targets)
 
 
 def compare(case: Case, share: int, sandbox: str, runs_dir: str) -> Counter[str]:
+    """Test `share` of the case's candidates both ways, and count the agreements."""
     task = case.task
     settings = Settings(
         python=str(python_of(case)), test_args=task.test_args, sandbox=(sandbox,), runs_dir=runs_dir
@@ -68,11 +70,12 @@ def compare(case: Case, share: int, sandbox: str, runs_dir: str) -> Counter[str]
         stream = proposals(findings)
         first, rest = list(islice(stream, share // 2)), list(islice(stream, 1000))
         for each in first + random.Random(0).sample(rest, min(share - len(first), len(rest))):
-            if (quick := passes_quickly(run, verifier, each.patch)) is None:
+            if (quick := passes_in_search(run, verifier, each.patch)) is None:
                 continue
-            fresh = passes_afresh(run, verifier, each.patch)
-            tally["both pass" if fresh else "both fail"] += quick == fresh
-            if quick != fresh:
+            fresh = passes_in_new_process(run, verifier, each.patch)
+            if quick == fresh:
+                tally["both pass" if fresh else "both fail"] += 1
+            else:
                 tally["dropped" if fresh else "let through"] += 1
                 print(f"  fresh {fresh}, quick {quick}: {each.location} {each.summary}")
     finally:
@@ -91,7 +94,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as runs_dir:
         for case in cases:
             tally = compare(
-                case, -(-arguments.candidates // len(cases)), arguments.sandbox, runs_dir
+                case, math.ceil(arguments.candidates / len(cases)), arguments.sandbox, runs_dir
             )
             print(f"{case.task.id:<62} {dict(tally)}", flush=True)
             total += tally

@@ -114,9 +114,8 @@ def _commit(clone: Path, ref: str) -> str:
         with suppress(GitFailed):
             return resolve(name)
     origin = _git(clone, "config", "remote.origin.url")
-    _git_with_login(
-        origin, clone, "fetch", "--end-of-options", "origin", ref
-    )  # Such as refs/pull/1/head.
+    # A clone lacks some refs, such as refs/pull/1/head.
+    _git_with_login(origin, clone, "fetch", "--end-of-options", "origin", ref)
     return resolve("FETCH_HEAD")
 
 
