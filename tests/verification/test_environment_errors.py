@@ -131,8 +131,8 @@ def test_a_variable_that_the_project_sets_is_not_withheld(judge_of, monkeypatch)
     monkeypatch.setenv("SHOP_MODE", "live")
     files = {
         "tox.ini": "[testenv]\nsetenv =\n    SHOP_MODE = test\ncommands = pytest\n",
-        "test_a.py": "import os\ndef test_a():\n    assert {}.get(os.getenv('SHOP_MODE')).upper()\n",
+        "test_a.py": "import os\ndef test():\n    assert {}.get(os.getenv('SHOP_MODE')).upper()\n",
     }
     judge = judge_of(files)
     assert judge.verifier.project.variables["SHOP_MODE"] == "test"
-    assert judge.baseline.targets == ("test_a.py::test_a",)
+    assert judge.baseline.targets == ("test_a.py::test",)

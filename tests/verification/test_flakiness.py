@@ -3,9 +3,7 @@
 import pytest
 
 from repairer.record.events import Stage
-from repairer.stops import Stop
-from tests.verification.rig import names
-from tests.verification.rig import BUGGY, FIXED, TARGET, script, scripted_test
+from tests.verification.rig import BUGGY, FIXED, TARGET, names, script, scripted_test
 
 
 def test_flaky_tests_are_set_aside_and_do_not_block_a_good_patch(judge_of, tmp_path):
@@ -44,6 +42,33 @@ import pytest
 from calc import double
 
 seen = []
+
+
+def test_first():
+    seen.append(5)
+
+
+def test_passes_only_after_the_first():
+    assert double(2) == 4 and seen
+
+
+def test_needs_the_first_and_the_fix():
+    assert double(seen[0]) == 10
+
+
+def test_needs_the_first_once_it_gets_further():
+    assert double(5) == 10
+    assert seen
+
+
+def test_fails_only_after_the_first():
+    assert not seen or double(3) == 6
+
+
+@pytest.mark.parametrize("n", [2, 7], ids=lambda n: os.urandom(4).hex())
+def test_new_name_each_time(n):
+    assert double(n) == n + n
+"""
 
 
 def test_suite_order_and_changing_ids_do_not_block_a_good_patch(judge_of):

@@ -2,37 +2,8 @@
 
 import pytest
 
-from repairer.record.events import Stage
 from repairer.stops import Stop
-from tests.verification.rig import names
-from tests.verification.rig import BUGGY, FIXED, TARGET, script, scripted_test
-
-
-def test_first():
-    seen.append(5)
-
-
-def test_passes_only_after_the_first():
-    assert double(2) == 4 and seen
-
-
-def test_needs_the_first_and_the_fix():
-    assert double(seen[0]) == 10
-
-
-def test_needs_the_first_once_it_gets_further():
-    assert double(5) == 10
-    assert seen
-
-
-def test_fails_only_after_the_first():
-    assert not seen or double(3) == 6
-
-
-@pytest.mark.parametrize("n", [2, 7], ids=lambda n: os.urandom(4).hex())
-def test_new_name_each_time(n):
-    assert double(n) == n + n
-"""
+from tests.verification.rig import BUGGY, FIXED, TARGET, names
 
 
 def test_only_the_named_targets_have_to_be_fixed(judge_of):
