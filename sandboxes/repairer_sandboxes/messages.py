@@ -1,4 +1,8 @@
-"""Requests to a sandbox and its responses. A response is untrusted data."""
+"""The requests that a sandbox takes and the responses that it gives.
+
+A response comes from untrusted code, so it is validated and only ever used as data. The requests
+are defined in `guest.requests`, because the code inside the sandbox uses them too.
+"""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Literal, NewType
@@ -63,6 +67,8 @@ class Frame(Struct, frozen=True, omit_defaults=True):
 
 
 class Failure(Struct, frozen=True, omit_defaults=True):
+    """Why a test failed, or why a file does not compile."""
+
     kind: str  # The exception's class name, or Timeout or Crash.
     message: str
     frames: tuple[Frame, ...] = ()  # Outermost first. A SyntaxError's last is the broken line.
@@ -71,14 +77,14 @@ class Failure(Struct, frozen=True, omit_defaults=True):
 
 
 class TestReport(Struct, frozen=True, omit_defaults=True):
-    """One test, or one file that could not be collected."""
+    """The result of one test, or of one file that could not be collected."""
 
     id: TestId
     outcome: Outcome
     seconds: Annotated[float, Meta(ge=0, le=1e9)] = 0.0
     failure: Failure | None = None
     lines: dict[str, LineMask] = {}  # The covered lines of each file.
-    collector: bool = False
+    collector: bool = False  # Whether this is a file's report, not a test's.
     skipped_subtests: int = 0
 
     @property
@@ -87,14 +93,14 @@ class TestReport(Struct, frozen=True, omit_defaults=True):
 
 
 class CommandResult(Struct, frozen=True):
-    """A shell command."""
+    """The result of a shell command."""
 
     command: str
     status: int | None  # None if it ran out of time.
-    output: str  # Both ends of it, with the project's paths made relative.
+    output: str  # Its start and its end, with the project's paths made relative.
     seconds: Annotated[float, Meta(ge=0, le=1e9)]
-    files: dict[str, bytes] = {}  # Those that the job asked for.
-    results: tuple[bytes, ...] = ()
+    files: dict[str, bytes] = {}  # The request's `fetch`, by path.
+    results: tuple[bytes, ...] = ()  # The files that match the request's `results`.
     is_build: bool = False
 
 
@@ -102,28 +108,31 @@ class SeenTypes(Struct, frozen=True):
     """The types that one function's variables had while tests ran."""
 
     path: str
-    first_line: int  # Of the function, decorators included.
+    first_line: int  # The function's, decorators included.
     types_by_name: dict[str, tuple[str, ...]]  # Locals, `self.attribute`, and `return`.
 
 
 class Observations(Struct, frozen=True, omit_defaults=True):
+    """The types that were seen while tests ran."""
+
     functions: tuple[SeenTypes, ...] = ()
     # Types go by their bare class names. A member that can be called ends in "()".
     members_by_type: dict[str, tuple[str, ...]] = {}
 
 
 class Collection(Struct, frozen=True):
+    """The tests that were collected."""
+
     ids: tuple[TestId, ...] = ()  # In the order in which they run.
-    files: dict[
-        str, str
-    ] = {}  # From an id's file part, which pytest's rootdir shapes, to its path.
+    # The path for each id's file part, which is relative to pytest's rootdir.
+    files: dict[str, str] = {}
     doctested: tuple[str, ...] = ()  # File parts of source modules that hold only doctests.
 
 
 class LoadedModules(Struct, frozen=True):
-    """What was loaded by the end of a run."""
+    """The modules and plugins that were loaded by the end of a test run."""
 
-    pytest: str = ""
+    pytest: str = ""  # Its version.
     standard_modules: tuple[str, ...] = ()  # And pytest's installed plugins.
     installed_modules: tuple[str, ...] = ()  # Top-level names, from outside the snapshot.
     plugin_files: tuple[str, ...] = ()
@@ -131,27 +140,31 @@ class LoadedModules(Struct, frozen=True):
 
 
 class Behaviour(Struct, frozen=True):
-    """What the watched functions did."""
+    """What the functions under differential test returned."""
 
     calls: dict[str, str] = {}  # From three lines (test, call, its number) to the result's repr.
     probes: dict[str, str] = {}  # From a call to "gives …", "raises …" or "never returns".
 
 
 class ExitInfo(Struct, frozen=True):
+    """How a request ended."""
+
     mode: Mode = Mode.NEW_PROCESS
-    declined: str = ""  # Why a quicker mode was not used.
+    declined: str = ""  # Why a faster mode was not used.
     finished: bool = False  # False if the process died or was killed on the way.
     status: int | None = None
-    output: str = ""  # The end of it, if the job asked for detail.
+    output: str = ""  # Its end, for a snippet or a request with `detail`.
     seconds: float = 0.0
     cut_short: bool = False  # Something was killed, and could not clean up.
-    lost: tuple[str, ...] = ()  # Names, in hexadecimal, that a test damaged.
+    lost: tuple[str, ...] = ()  # The paths, in hexadecimal, that a test changed or deleted.
 
 
 @dataclass
 class Response:
+    """All that a sandbox sent for one request."""
+
     reports: list[TestReport] = field(default_factory=list)
-    collection: Collection | None = None  # None for a warm job, or if pytest never got that far.
+    collection: Collection | None = None  # None in a collected fork, or if pytest stopped sooner.
     not_compiling: Failure | None = None
     imported: dict[str, str] = field(default_factory=dict)  # As `TestReport.lines`.
     observations: Observations = field(default_factory=Observations)
@@ -159,7 +172,7 @@ class Response:
     loaded_modules: LoadedModules = field(default_factory=LoadedModules)
     # The command, or a build that failed.
     command_results: list[CommandResult] = field(default_factory=list)
-    slow_test: str = ""  # While the job runs: the test or file that has been running for long.
+    slow_test: str = ""  # While the request runs: a test or file that is taking a long time.
     reused_fork: bool = False  # An earlier candidate may have left something in the process.
-    unreadable: list[str] = field(default_factory=list)  # Why each such message was not decoded.
+    unreadable: list[str] = field(default_factory=list)  # Why messages could not be decoded.
     exit_info: ExitInfo = field(default_factory=ExitInfo)

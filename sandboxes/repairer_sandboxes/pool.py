@@ -1,182 +1,251 @@
-"""Sandboxes for parallel jobs: started when needed, replaced when they die, always closed."""
+"""A pool of sandboxes for parallel requests: started on demand, and replaced when they die."""
 
+import logging
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
 from repairer_sandboxes.cancel import Cancel, Cancelled
-from repairer_sandboxes.client import Contents, Project, SandboxClient
+from repairer_sandboxes.client import Contents, ProgressListener, Project, SandboxClient
 from repairer_sandboxes.messages import CommandRequest, Request, Response
 from repairer_sandboxes.protocol import EnvironmentBroken, Sandbox, SandboxDied, SandboxUnavailable
 
-# One job that kills its sandbox costs two deaths, as it gets a second try.
+_log = logging.getLogger(__name__)
+
+# A request that kills its sandbox counts twice, because it is retried once.
 _MAX_DEATHS_IN_A_ROW = 5
 _MAX_DEATHS = 30
 
 
 class Pool:
+    """Up to `size` sandboxes that hold the same project. Any thread may call `run` or `close`.
+
+    Each sandbox has a number, which selects its database if the tests use services.
+    """
+
     def __init__(self, sandbox: Sandbox, project: Project, size: int) -> None:
         self.sandbox = sandbox
         self.project = project
         self.size = size
         self.python_version = ""
         self._slots = threading.Semaphore(size)
-        self._lock = threading.Lock()
+        # The numbers whose services need the reset command. Only a number's holder changes it.
+        self._needs_reset: set[int] = set()
+
+        # This guards the fields below. It is never held while a sandbox starts, runs or closes.
+        self._lock = threading.Condition()
         self._idle: list[SandboxClient] = []
         self._open: set[SandboxClient] = set()
-        self._others: list[Pool] = []
+        self._starting = 0
+        self._free_numbers = list(range(size))
+        self._children: list[Pool] = []
         self._deaths = self._deaths_in_a_row = 0
         self._closed = False
-        self._free_numbers = list(range(size))  # Those that no open sandbox has.
-        self._untidy: set[int] = set()  # Their services are due for the reset command.
 
     def start(self) -> None:
-        """Starts the first sandbox now, so that one which cannot start says so early."""
-        self._idle.append(self._take())
+        """Start the first sandbox now, so that a failure to start is reported early."""
+        self._release(self._acquire())
 
     def run(
         self,
-        job: Request,
+        request: Request,
         contents: Contents,
         cancel: Cancel,
-        on_progress: Callable[[Response], None] | None = None,
+        on_progress: ProgressListener | None = None,
     ) -> Response:
-        """Raises SandboxDied if the job kills two sandboxes: then it is the job's fault."""
+        """Run a request on the patched files, in the next available sandbox.
+
+        Raise SandboxDied if the request kills two sandboxes, which shows that it is the cause.
+        """
         with self._slots:
             try:
-                return self._attempt(job, contents, cancel, on_progress)
+                return self._run_once(request, contents, cancel, on_progress)
             except SandboxDied:
-                return self._attempt(job, contents, cancel, on_progress)
+                return self._run_once(request, contents, cancel, on_progress)
 
     def update(self, **changes: Any) -> None:
-        """Changes fields of the project. No job may be running."""
+        """Change fields of the project's configuration. No request may be running."""
         self.project = replace(self.project, **changes)
-        for runner in self._idle:
-            runner.configure(self.project)
+        for client in self._idle_clients():
+            client.configure(self.project)
 
     @contextmanager
     def new_sandbox(self) -> Iterator["Pool"]:
-        """A new sandbox in which nothing has run."""
-        pool = Pool(self.sandbox, self.project, size=1)
-        pool.python_version, pool._closed = self.python_version, self._closed
-        self._others.append(pool)
-        place = self._lending(pool) if self.project.services else nullcontext()
+        """Provide a pool of one new sandbox, in which nothing has run."""
+        child = Pool(self.sandbox, self.project, size=1)
+        child.python_version = self.python_version
+        with self._lock:
+            child._closed = self._closed
+            self._children.append(child)
+        slot = self._lend_slot(child) if self.project.services else nullcontext()
         try:
-            with place, closing(pool):
-                yield pool
+            with slot, closing(child):
+                yield child
         finally:
-            self._others.remove(pool)
-
-    @contextmanager
-    def _lending(self, pool: "Pool") -> Iterator[None]:
-        """Gives up one job's place, and so its database, to the other pool."""
-        with self._slots:
-            if not self._free_numbers:
-                self._bury(self._idle.pop())
             with self._lock:
-                number = self._free_numbers.pop(0)
-            pool._free_numbers, pool._untidy = [number], self._untidy
-            try:
-                yield
-            finally:
-                self._free_numbers.append(number)
+                self._children.remove(child)
 
     def reset_on_close(self) -> None:
-        """At the end: a job that was cancelled last has had no reset."""
+        """Run any reset command that is still due, as it is after a cancelled request."""
         with suppress(Cancelled, EnvironmentBroken, SandboxDied, SandboxUnavailable):
-            for runner in list(self._idle):
-                self._reset(runner, Cancel())
+            for client in self._idle_clients():
+                self._reset_services(client, Cancel())
 
     def close(self) -> None:
+        """End every sandbox, including any that is still starting."""
         with self._lock:
             self._closed = True
-            closers = [runner.close for runner in self._open] + [p.close for p in self._others]
+            closers = [client.close for client in self._open]
+            closers += [child.close for child in self._children]
         threads = [threading.Thread(target=close) for close in closers]
         for thread in threads:
             thread.start()
         for thread in threads:
             thread.join()
+        with self._lock:
+            # A thread that is starting a sandbox sees `_closed` afterwards, and closes it.
+            self._lock.wait_for(lambda: not self._starting)
+        _log.debug("Closed the pool's sandboxes")
 
-    def _attempt(
+    @contextmanager
+    def _lend_slot(self, child: "Pool") -> Iterator[None]:
+        """Lend one slot and its number, and so its database, to another pool."""
+        with self._slots:
+            with self._lock:
+                replaced = None if self._free_numbers else self._idle.pop()
+                number = replaced.number if replaced else self._free_numbers.pop(0)
+            try:
+                if replaced:
+                    self._close_client(replaced)
+                child._free_numbers = [number]
+                child._needs_reset = self._needs_reset
+                yield
+            finally:
+                self._free_number(number)
+
+    def _run_once(
         self,
-        job: Request,
+        request: Request,
         contents: Contents,
         cancel: Cancel,
-        on_progress: Callable[[Response], None] | None,
+        on_progress: ProgressListener | None,
     ) -> Response:
         cancel.check()
-        runner = self._take()
+        client = self._acquire()
         try:
-            self._reset(runner, cancel)
+            self._reset_services(client, cancel)
             if self.project.reset_command:
-                self._untidy.add(runner.number)
-            run = runner.run(job, contents, cancel, on_progress)
-            if not run.exit_info.cut_short:
-                self._untidy.discard(runner.number)
-            self._reset(runner, cancel)
+                self._needs_reset.add(client.number)
+            response = client.run(request, contents, cancel, on_progress)
+            if not response.exit_info.cut_short:
+                self._needs_reset.discard(client.number)
+            self._reset_services(client, cancel)
         except Cancelled:
-            self._idle.append(runner)
+            self._release(client)
             raise
         except SandboxDied as death:
-            self._bury(runner)
-            self._count(death)
+            self._discard(client)
+            self._record_death(client, death)
             raise
         except BaseException:
-            self._bury(runner)
+            self._discard(client)
             raise
-        self._deaths_in_a_row = 0
-        self._idle.append(runner)
-        return run
+        with self._lock:
+            self._deaths_in_a_row = 0
+        self._release(client)
+        return response
 
-    def _reset(self, runner: SandboxClient, cancel: Cancel) -> None:
-        if runner.number not in self._untidy:
+    def _reset_services(self, client: SandboxClient, cancel: Cancel) -> None:
+        """Run the reset command, if the last request with this number was cut short."""
+        if client.number not in self._needs_reset:
             return
-        command, seconds = self.project.reset_command, self.project.command_seconds
-        job = CommandRequest(command, seconds)
-        run = runner.run(job, {}, cancel)
-        if run.exit_info.status != 0:
-            said = (
-                "".join(ran.output for ran in run.command_results).strip().rpartition("\n")[2][:300]
-            )
-            raise EnvironmentBroken(f"--reset-cmd failed ({said or 'silently'}); correct it.")
-        self._untidy.discard(runner.number)
+        request = CommandRequest(self.project.reset_command, self.project.command_seconds)
+        response = client.run(request, {}, cancel)
+        if response.exit_info.status != 0:
+            output = "".join(result.output for result in response.command_results)
+            last_line = output.strip().rpartition("\n")[2][:300]
+            raise EnvironmentBroken(f"--reset-cmd failed ({last_line or 'silently'}); correct it.")
+        self._needs_reset.discard(client.number)
 
-    def _take(self) -> SandboxClient:
+    def _acquire(self) -> SandboxClient:
+        """Return an idle sandbox, or a new one that has the project loaded."""
         with self._lock:
             if self._closed:
                 raise Cancelled
             if self._idle:
-                return self._idle.pop()  # The last one used is the likeliest to be warm.
-            # Under the lock, so that `close` cannot miss a sandbox that is starting.
-            runner = SandboxClient(self.sandbox, self.project, self._free_numbers[0])
-            self._free_numbers.remove(runner.number)
-            self._open.add(runner)
+                return self._idle.pop()  # The last one used most likely has its fork servers up.
+            number = self._free_numbers.pop(0)
+            self._starting += 1
+        began = time.monotonic()
+        client = self._start_client(number)
         try:
-            runner.load()
+            client.load()
         except SandboxDied as death:
-            self._bury(runner)
+            self._discard(client)
             if self.python_version:
-                self._count(death)
+                self._record_death(client, death)
                 raise
             raise EnvironmentBroken(
                 f"Python does not start in the sandbox from {self.sandbox.environment} ({death}); "
                 "name a working interpreter with --python."
             ) from death
-        self.python_version = runner.python_version
-        return runner
+        self.python_version = client.python_version
+        seconds = time.monotonic() - began
+        _log.debug("Started %s sandbox %d in %.2f s", self.sandbox.name, number, seconds)
+        return client
 
-    def _bury(self, runner: SandboxClient) -> None:
-        runner.close()
+    def _start_client(self, number: int) -> SandboxClient:
+        """Start a sandbox that is counted in `_starting`. Close it if the pool has closed."""
+        try:
+            client = SandboxClient(self.sandbox, self.project, number)
+            with self._lock:
+                if not self._closed:
+                    self._open.add(client)
+                    return client
+            client.close()
+            raise Cancelled
+        except BaseException:
+            self._free_number(number)
+            raise
+        finally:
+            with self._lock:
+                self._starting -= 1
+                self._lock.notify_all()
+
+    def _release(self, client: SandboxClient) -> None:
         with self._lock:
-            self._open.discard(runner)
-            self._free_numbers.append(runner.number)
+            self._idle.append(client)
+
+    def _idle_clients(self) -> list[SandboxClient]:
+        with self._lock:
+            return list(self._idle)
+
+    def _discard(self, client: SandboxClient) -> None:
+        """Close a sandbox and free its number. Raise Cancelled if the pool has closed."""
+        self._close_client(client)
+        self._free_number(client.number)
         if self._closed:
             raise Cancelled
 
-    def _count(self, death: SandboxDied) -> None:
-        self._deaths += 1
-        self._deaths_in_a_row += 1
-        if self._deaths_in_a_row >= _MAX_DEATHS_IN_A_ROW or self._deaths >= _MAX_DEATHS:
+    def _close_client(self, client: SandboxClient) -> None:
+        client.close()
+        with self._lock:
+            self._open.discard(client)
+
+    def _free_number(self, number: int) -> None:
+        with self._lock:
+            self._free_numbers.append(number)
+
+    def _record_death(self, client: SandboxClient, death: SandboxDied) -> None:
+        """Count a sandbox's death. Raise SandboxUnavailable if there have been too many."""
+        # Without the reason, which is the sandbox's output and may hold a variable's value.
+        _log.debug("Sandbox %d died and will be replaced", client.number)
+        with self._lock:
+            self._deaths += 1
+            self._deaths_in_a_row += 1
+            too_many = self._deaths_in_a_row >= _MAX_DEATHS_IN_A_ROW or self._deaths >= _MAX_DEATHS
+        if too_many:
             raise SandboxUnavailable(f"the sandbox keeps dying ({death})") from death

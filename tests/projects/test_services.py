@@ -145,7 +145,7 @@ def test_tables_that_come_from_the_models_are_never_kept(nomigrations):
     option = SimpleNamespace(reuse_db=False, create_db=False, nomigrations=nomigrations)
     fixtures = SimpleNamespace(_arg2fixturedefs={})
     session = SimpleNamespace(config=SimpleNamespace(option=option), _fixturemanager=fixtures)
-    DjangoDatabase(None).configure(session, {"database_is_ready": True}, fresh=False)
+    DjangoDatabase(None).configure(session, database_is_ready=True, is_new_process=False)
     assert (option.reuse_db, option.create_db) == (not nomigrations, nomigrations)
 
 

@@ -1,4 +1,4 @@
-"""Running jobs on small projects."""
+"""Helpers for running requests on small projects."""
 
 from contextlib import closing
 from textwrap import dedent
@@ -7,13 +7,47 @@ from repairer.patch.patch import Patch
 from repairer.verification.execution import code_edits
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.client import Project
-from repairer_sandboxes.messages import SnippetRequest, TestRequest, TestSelector
+from repairer_sandboxes.messages import Mode, SnippetRequest, TestRequest, TestSelector
 from repairer_sandboxes.pool import Pool
-from repairer_sandboxes.protocol import MB, Limits
+from repairer_sandboxes.protocol import MB, Limits, SandboxLayout
 
 ROOT = "/srv/some project"
 LIMITS = Limits(memory_bytes=512 * MB, disk_bytes=32 * MB, processes=96)
-PATIENT = 60
+LONG_SECONDS = 60
+
+
+class Playback:
+    """A sandbox that, each time it is started, sends the same bytes and exits."""
+
+    name = environment = fingerprint = "playback"
+    layout = SandboxLayout("/project", {})
+
+    def __init__(self, chunks):
+        self.chunks = chunks
+        self.starts = 0
+
+    def start(self, python_arguments, tree_bytes):
+        self.starts += 1
+        return PlaybackChannel([b'E{"output": "3.11"}\n', *self.chunks])
+
+
+class PlaybackChannel:
+    layout = Playback.layout
+
+    def __init__(self, chunks):
+        self.chunks = chunks
+        self.closed = False
+
+    def receive(self, seconds):
+        return self.chunks.pop(0) if self.chunks else b""
+
+    def complaints(self):
+        return "Killed"
+
+    def send(self, data): ...
+
+    def close(self):
+        self.closed = True
 
 
 def encoded(files):
@@ -25,28 +59,32 @@ def open_pool(sandbox, files, **fields):
 
 
 def run_suite(pool, contents=None, **options):
-    defaults = {"mode": "fresh", "test_seconds": PATIENT, "detail": True}
+    defaults = {"mode": Mode.NEW_PROCESS, "test_seconds": LONG_SECONDS, "detail": True}
     return pool.run(
-        TestRequest(startup_seconds=PATIENT, **defaults | options), contents or {}, Cancel()
+        TestRequest(startup_seconds=LONG_SECONDS, **defaults | options), contents or {}, Cancel()
     )
 
 
-def run_patched(pool, test, changed, mode="warm", seconds=PATIENT, cancel=None, **options):
-    """Runs one test on changed files, swapping code where the change allows it."""
+def run_patched(
+    pool, test, changed, mode=Mode.COLLECTED_FORK, seconds=LONG_SECONDS, cancel=None, **options
+):
+    """Run one test on changed files, swapping code where the change allows it."""
     contents, files = encoded(changed), pool.project.files
     edits = code_edits(Patch.between(files, contents), files)
-    job = TestRequest(
-        mode="cold" if edits is None and mode == "warm" else mode,
-        startup_seconds=PATIENT,
+    if edits is None and mode is Mode.COLLECTED_FORK:
+        mode = Mode.UNCOLLECTED_FORK
+    request = TestRequest(
+        mode=mode,
+        startup_seconds=LONG_SECONDS,
         select=(TestSelector(test, 0, seconds),),
         edits=edits or (),
         **options,
     )
-    return pool.run(job, contents, cancel or Cancel())
+    return pool.run(request, contents, cancel or Cancel())
 
 
 def snippet(pool, code, contents=None):
-    request = SnippetRequest(dedent(code), PATIENT)
+    request = SnippetRequest(dedent(code), LONG_SECONDS)
     return pool.run(request, contents or {}, Cancel()).exit_info.output.strip()
 
 

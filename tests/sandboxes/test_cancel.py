@@ -15,7 +15,7 @@ def test_a_block_does_not_end_while_its_unblocking_is_under_way():
     with cancel.calling(unblock):
         canceller.start()
         begun.wait()
-    order.append("the next job")
+    order.append("the next request")
     moved_on.set()
     canceller.join()
-    assert order == ["unblocked", "the next job"]
+    assert order == ["unblocked", "the next request"]

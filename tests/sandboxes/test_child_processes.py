@@ -3,6 +3,7 @@
 import pytest
 
 from repairer.verification.baseline import as_lines
+from repairer_sandboxes.messages import Mode
 from tests.sandboxes.helpers import open_pool, outcomes, run_patched, run_suite
 
 SHOP = "def price(n):\n    return n * 3\n"
@@ -86,7 +87,7 @@ def test_each_candidate_runs_in_the_child(test, pool):
     for factor, outcome in (("4", "failed"), ("2", "passed"), ("5", "failed")):
         changed = {"shop.py": SHOP.replace("3", factor)}
         run = run_patched(pool, f"test_shop.py::{test}", changed, limit_cpu_time=True, screen=True)
-        assert (outcomes(run), run.exit_info.mode) == ({test: outcome}, "warm")
+        assert (outcomes(run), run.exit_info.mode) == ({test: outcome}, Mode.COLLECTED_FORK)
 
 
 @pytest.mark.parametrize("value", ["AT_IMPORT", "shared"])

@@ -8,6 +8,7 @@ from textwrap import dedent, indent
 import pytest
 
 from repairer_sandboxes.cancel import Cancel, Cancelled
+from repairer_sandboxes.messages import Mode
 from tests.sandboxes.helpers import ROOT, open_pool, outcomes, run_patched, run_suite, snippet
 
 FILES = {
@@ -25,11 +26,11 @@ FILES = {
             assert open("data/rates.txt").read() == "20" == open("latest").read()
             assert subprocess.check_output(["./run.sh"]) == b"ran\\n"
             assert os.listdir("data") == ["rates.txt"] and os.listdir("empty") == []
-            assert not [name for name in os.listdir(tempfile.gettempdir()) if "litter" in name]
+            assert not [name for name in os.listdir(tempfile.gettempdir()) if "leftover" in name]
             assert set(os.listdir(os.path.expanduser("~"))) <= {".gitconfig"}
             assert not [p for p in os.listdir("/proc") if p.isdigit() and marked(p)]
-            with tempfile.TemporaryFile() as room:
-                room.write(bytes(8 << 20))
+            with tempfile.TemporaryFile() as file:
+                file.write(bytes(8 << 20))
 
         def marked(pid):
             try:
@@ -41,7 +42,7 @@ FILES = {
 }
 PRICE, UNTOUCHED = "test_shop.py::test_price", "test_shop.py::test_untouched"
 
-MISDEEDS = {
+BAD_BEHAVIOURS = {
     "loops": ("while True: pass", "timeout"),
     "sleeps": ("import time; time.sleep(600)", "timeout"),
     "ignores signals": (
@@ -72,9 +73,9 @@ MISDEEDS = {
         "os.utime('data/rates.txt', ns=(s.st_atime_ns, s.st_mtime_ns))",
         "failed",
     ),
-    "litters": (
+    "leaves files": (
         "import os, tempfile\n"
-        "open(os.path.expanduser('~/.rc'), 'w').close(); os.chdir(tempfile.mkdtemp('litter'))\n"
+        "open(os.path.expanduser('~/.rc'), 'w').close(); os.chdir(tempfile.mkdtemp('leftover'))\n"
         "for _ in range(1100): os.mkdir('deep'); os.chdir('deep')\n"
         "os.chmod('.', 0)",
         "failed",
@@ -99,7 +100,7 @@ MISDEEDS = {
 }
 
 
-def doing(code):
+def price_running(code):
     return {"shop.py": f"def price():\n{indent(code, '    ')}\n"}
 
 
@@ -125,11 +126,11 @@ def test_reports_each_test_with_its_failure_and_lines(pool):
     assert (run.exit_info.finished, run.exit_info.status) == (True, 1)
 
 
-@pytest.mark.parametrize("mode", ["warm", "cold", "fresh"])
-def test_a_patch_lasts_for_one_job(pool, mode):
-    patched = run_patched(pool, PRICE, doing("return 2"), mode)
+@pytest.mark.parametrize("mode", Mode)
+def test_a_patch_lasts_for_one_request(pool, mode):
+    patched = run_patched(pool, PRICE, price_running("return 2"), mode)
     assert (outcomes(patched), patched.exit_info.mode) == ({"test_price": "passed"}, mode)
-    assert outcomes(run_patched(pool, PRICE, {}, "cold")) == {"test_price": "failed"}
+    assert outcomes(run_patched(pool, PRICE, {}, Mode.UNCOLLECTED_FORK)) == {"test_price": "failed"}
 
 
 def test_added_and_deleted_files_come_and_go(pool):
@@ -143,27 +144,36 @@ def test_added_and_deleted_files_come_and_go(pool):
     ]
 
 
-@pytest.mark.parametrize("misdeed", MISDEEDS)
-def test_a_misdeed_fails_one_job_and_reaches_no_other(pool, misdeed):
-    code, outcome = MISDEEDS[misdeed]
-    run = run_patched(pool, PRICE, doing(code), seconds=0.3 if outcome == "timeout" else 60)
-    # With its own output file full, pytest may not live to report.
-    assert outcomes(run)["test_price"] in (outcome, *["crashed"] * ("print" in code))
+@pytest.mark.parametrize("behaviour", BAD_BEHAVIOURS)
+def test_bad_behaviour_fails_one_request_and_affects_no_other(pool, behaviour):
+    code, outcome = BAD_BEHAVIOURS[behaviour]
+    run = run_patched(pool, PRICE, price_running(code), seconds=0.3 if outcome == "timeout" else 60)
+    allowed = {outcome}
+    if "print" in code:  # With its own output file full, pytest may die before it reports.
+        allowed.add("crashed")
+    assert outcomes(run)["test_price"] in allowed
     assert outcomes(run_patched(pool, UNTOUCHED, {})) == {"test_untouched": "passed"}
 
 
 def test_a_hang_is_reported_with_where_it_was(pool):
-    run = run_patched(pool, PRICE, doing("while True: pass"), "cold", seconds=1, detail=True)
+    run = run_patched(
+        pool,
+        PRICE,
+        price_running("while True: pass"),
+        Mode.UNCOLLECTED_FORK,
+        seconds=1,
+        detail=True,
+    )
     assert run.reports[0].failure.kind == "Timeout"
     assert [frame.function for frame in run.reports[0].failure.frames] == ["test_price", "price"]
 
 
-def test_cancelling_ends_a_job_and_spares_the_sandbox(pool):
+def test_cancelling_ends_a_request_and_spares_the_sandbox(pool):
     cancel = Cancel()
     threading.Timer(0.2, cancel.set).start()
     with pytest.raises(Cancelled):
-        run_patched(pool, PRICE, doing("while True: pass"), seconds=3600, cancel=cancel)
-    assert outcomes(run_patched(pool, PRICE, doing("return 2"))) == {"test_price": "passed"}
+        run_patched(pool, PRICE, price_running("while True: pass"), seconds=3600, cancel=cancel)
+    assert outcomes(run_patched(pool, PRICE, price_running("return 2"))) == {"test_price": "passed"}
 
 
 def test_a_file_can_be_renamed_into_the_temporary_and_home_directories(pool):
@@ -189,8 +199,8 @@ def test_output_is_capped(pool):
 
 def test_no_host_variable_gets_in(pool, monkeypatch):
     monkeypatch.setenv("SOME_TOKEN", "value")
-    with pool.new_sandbox() as fresh:
-        names = snippet(fresh, "import os; print(*os.environ)").split()
+    with pool.new_sandbox() as new:
+        names = snippet(new, "import os; print(*os.environ)").split()
     assert "HOME" in names
     assert "SOME_TOKEN" not in names
 
@@ -232,7 +242,7 @@ def test_forking_without_end_meets_a_limit(isolating):
                 time.sleep(600)
         return 2
         """
-    run = run_patched(isolating, PRICE, doing(dedent(code)))
+    run = run_patched(isolating, PRICE, price_running(dedent(code)))
     assert run.reports[0].failure.kind == "BlockingIOError"
     left = snippet(isolating, "import os; print(sum(p.isdigit() for p in os.listdir('/proc')))")
     assert int(left) < 8

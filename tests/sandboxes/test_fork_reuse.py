@@ -1,4 +1,4 @@
-"""A fork that screens several candidates must judge each as a new fork would."""
+"""A fork that screens several candidates must test each as a new fork would."""
 
 import threading
 import time
@@ -7,6 +7,7 @@ from contextlib import suppress
 import pytest
 
 from repairer_sandboxes.cancel import Cancel, Cancelled
+from repairer_sandboxes.messages import Mode
 from tests.sandboxes.helpers import open_pool, run_patched, snippet
 
 SOURCE = """
@@ -157,7 +158,7 @@ LAZY = "def answer():\n    return 0\n"
 FILES = {"code_under_test.py": SOURCE, "test_it.py": TESTS, "lazy.py": LAZY, "input.txt": ""}
 
 # What a wrong candidate does, and what the right one then relies on.
-MISCHIEF = {
+SIDE_EFFECTS = {
     "list": ("LIST.append(2)", "LIST == [1]"),
     "key": ("DICT['b'] = DICT.pop('a')", "'a' in DICT"),
     "set": ("SET.clear()", "SET == {1}"),
@@ -178,7 +179,7 @@ MISCHIEF = {
     "random": ("random.random()", "random.random() == random.Random(1).random()"),
     "logger": ("LOG.setLevel(50)", "LOG.level == 0"),
     "variable": ("os.environ['LEFT'] = '1'", "'LEFT' not in os.environ"),
-    "folder": ("os.chdir('/')", "os.getcwd() != '/'"),
+    "directory": ("os.chdir('/')", "os.getcwd() != '/'"),
     "precision": ("decimal.getcontext().prec = 2", "decimal.getcontext().prec > 2"),
     "other module": ("time.left = 1", "not hasattr(time, 'left')"),
     "file": ("open(MARK, 'w').close()", "not os.path.exists(MARK)"),
@@ -227,19 +228,25 @@ def shared_pool(make_sandbox):
 
 @pytest.fixture
 def pool(shared_pool):
-    """With a fork that has stayed, whatever pause the last test's mischief earned."""
+    """Return the pool once it reuses a fork again, after any back-off from the last test."""
     for _ in range(600):
-        if process(shared_pool) == process(shared_pool):
+        if fork_id(shared_pool) == fork_id(shared_pool):
             return shared_pool
-    pytest.fail("no fork stays")
+    pytest.fail("no fork is reused")
 
 
 def screen(pool, body, test="test_answer", seconds=10):
     changed = {"code_under_test.py": SOURCE.replace("return 0\n", f"{body}\n")}
     run = run_patched(
-        pool, f"test_it.py::{test}", changed, "warm", seconds, limit_cpu_time=True, screen=True
+        pool,
+        f"test_it.py::{test}",
+        changed,
+        Mode.COLLECTED_FORK,
+        seconds,
+        limit_cpu_time=True,
+        screen=True,
     )
-    assert run.exit_info.mode == "warm" or run.not_compiling
+    assert run.exit_info.mode == Mode.COLLECTED_FORK or run.not_compiling
     return run
 
 
@@ -248,21 +255,26 @@ def outcome(pool, body, test="test_answer", seconds=10):
     return report.outcome
 
 
-def process(pool, test="test_answer"):
+def fork_id(pool, test="test_answer"):
     return screen(pool, "raise OSError(os.getpid())", test).reports[0].failure.message
 
 
-@pytest.mark.parametrize(("deed", "condition"), MISCHIEF.values(), ids=MISCHIEF)
-def test_what_a_wrong_candidate_leaves_does_not_sink_the_right_one(pool, deed, condition):
-    assert outcome(pool, f"{deed}; return 1") == "failed"
+@pytest.mark.parametrize(("effect", "condition"), SIDE_EFFECTS.values(), ids=SIDE_EFFECTS)
+def test_what_a_wrong_candidate_leaves_does_not_fail_the_right_one(pool, effect, condition):
+    assert outcome(pool, f"{effect}; return 1") == "failed"
     assert outcome(pool, f"return 42 * ({condition})") == "passed"
 
 
 @pytest.mark.parametrize(
     "test",
     [
-        *("test_inputs[empty]", "TestInstance::test_it", "Case::test_it", "test_elsewhere"),
-        *("test_plugins", "test_marked", "Strict::test_it"),
+        "test_inputs[empty]",
+        "TestInstance::test_it",
+        "Case::test_it",
+        "test_elsewhere",
+        "test_plugins",
+        "test_marked",
+        "Strict::test_it",
     ],
 )
 def test_a_test_that_keeps_something_still_passes_with_the_right_candidate(pool, test):
@@ -270,8 +282,8 @@ def test_a_test_that_keeps_something_still_passes_with_the_right_candidate(pool,
 
 
 @pytest.mark.parametrize("test", ["test_inputs[empty]", "Case::test_it", "test_plugins"])
-def test_a_fork_stays_for_other_tests_too(pool, test):
-    assert len({process(pool, test) for _ in range(5)}) <= 3
+def test_a_fork_is_reused_for_other_tests_too(pool, test):
+    assert len({fork_id(pool, test) for _ in range(5)}) <= 3
 
 
 @pytest.mark.parametrize("test", ["test_consuming", "test_consuming_with_hooks"])
@@ -280,6 +292,11 @@ def test_each_run_of_a_test_finds_the_file_that_it_deletes(pool, test):
     for _ in range(2):
         run = run_patched(pool, f"test_it.py::{test}", changed, limit_cpu_time=True, screen=True)
         assert [report.outcome for report in run.reports] == ["passed"]
+
+
+def test_fork_reuse_can_be_switched_off(make_sandbox):
+    with open_pool(make_sandbox("bubblewrap"), FILES, reuse_forks=False) as pool:
+        assert len({fork_id(pool) for _ in range(5)}) == 5
 
 
 def test_a_failing_tear_down_only_ends_the_fork(pool):
@@ -303,7 +320,7 @@ def test_an_object_that_is_watched_weakly_can_still_die(make_sandbox):
             run = run_patched(
                 pool, "test_it.py::test_it", changed, limit_cpu_time=True, screen=True
             )
-            assert (run.reports[0].outcome, run.exit_info.mode) == (expected, "warm")
+            assert (run.reports[0].outcome, run.exit_info.mode) == (expected, Mode.COLLECTED_FORK)
 
 
 def test_a_module_imported_by_the_test_is_imported_again(pool):
@@ -316,26 +333,26 @@ def test_a_module_imported_by_the_test_is_imported_again(pool):
 
 
 def test_changes_that_can_be_undone_cost_no_new_fork(pool):
-    before = process(pool)
-    deeds = [deed for deed, _ in list(MISCHIEF.values())[:9]]
-    screen(pool, f"{'; '.join(deeds)}; return 1")
-    assert process(pool) == before
+    before = fork_id(pool)
+    effects = [effect for effect, _ in list(SIDE_EFFECTS.values())[:9]]
+    screen(pool, f"{'; '.join(effects)}; return 1")
+    assert fork_id(pool) == before
 
 
 @pytest.mark.parametrize(
-    ("body", "ending"),
+    ("body", "expected"),
     [("while True: pass", "timeout"), ("os._exit(0)", "crashed"), ("return 42", "passed")],
 )
-def test_the_next_job_is_unharmed_by_the_end_of_a_fork_that_stayed(pool, body, ending):
+def test_the_next_request_is_unharmed_by_the_end_of_a_reused_fork(pool, body, expected):
     outcome(pool, "return 1")
-    assert outcome(pool, body, seconds=0.05) == ending
+    assert outcome(pool, body, seconds=0.05) == expected
     assert [outcome(pool, "return 1"), outcome(pool, "return 42")] == ["failed", "passed"]
 
 
 def test_a_candidate_that_does_not_compile_leaves_the_fork_waiting(pool):
-    before = process(pool)
+    before = fork_id(pool)
     assert screen(pool, "break").not_compiling
-    assert process(pool) == before
+    assert fork_id(pool) == before
 
 
 def test_a_fork_that_dies_while_it_waits_is_replaced(pool):
@@ -345,7 +362,7 @@ def test_a_fork_that_dies_while_it_waits_is_replaced(pool):
 
 
 @pytest.mark.parametrize("seconds", [0.002, 0.006])
-def test_the_job_after_a_cancelled_one_gets_its_own_report(pool, seconds):
+def test_the_request_after_a_cancelled_one_gets_its_own_report(pool, seconds):
     cancel = Cancel()
     changed = {"code_under_test.py": SOURCE.replace("return 0\n", "time.sleep(0.002); return 7\n")}
     timer = threading.Timer(seconds, cancel.set)
@@ -357,7 +374,7 @@ def test_the_job_after_a_cancelled_one_gets_its_own_report(pool, seconds):
     assert report.failure.kind == "KeyError"
 
 
-def test_no_other_kind_of_job_meets_a_fork_that_stayed(pool):
-    stayed = process(pool)
-    exists = snippet(pool, f"import os; print(os.path.exists('/proc/{stayed}'))")
+def test_no_other_kind_of_request_meets_a_reused_fork(pool):
+    reused = fork_id(pool)
+    exists = snippet(pool, f"import os; print(os.path.exists('/proc/{reused}'))")
     assert exists == "False"

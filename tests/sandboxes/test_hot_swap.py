@@ -1,7 +1,8 @@
-"""The warm path must agree with a fresh import, and step aside where it could not."""
+"""Swapping code must agree with importing the patched file, and be declined where it would not."""
 
 import pytest
 
+from repairer_sandboxes.messages import Mode
 from tests.sandboxes.helpers import encoded, open_pool, outcomes, run_patched
 
 SOURCE = """
@@ -92,24 +93,29 @@ def pool(make_sandbox):
 @pytest.mark.parametrize(
     ("test", "old", "new", "mode"),
     [
-        ("plain", "x + 1", "x", "warm"),
-        ("wrapper", "function(x) + 10", "function(x)", "warm"),
-        ("decorated", "x + 2", "x", "warm"),
-        ("unreached", "x + 3", "x", "warm"),
-        ("method", "hidden + 8", "hidden", "warm"),
-        ("lazy", "return 1", "return 0", "warm"),
-        ("subprocess", "x + 1", "x", "warm"),
-        ("warning_is_an_error", "x + 1", "x", "warm"),
-        ("asks_for_the_log", "x + 1", "x", "cold"),
-        ("table", "x + 4", "x", "cold"),
-        ("table", "x > 100:\n            return x + 3", "x < 100:\n            return x", "cold"),
-        ("default", "step=5", "step=0", "cold"),
-        ("doc", "Steps.", "Moves.", "cold"),
-        ("wrapper", "    @logged\n", "", "cold"),
-        ("closure", "x * scale", "x * shift", "cold"),
+        ("plain", "x + 1", "x", Mode.COLLECTED_FORK),
+        ("wrapper", "function(x) + 10", "function(x)", Mode.COLLECTED_FORK),
+        ("decorated", "x + 2", "x", Mode.COLLECTED_FORK),
+        ("unreached", "x + 3", "x", Mode.COLLECTED_FORK),
+        ("method", "hidden + 8", "hidden", Mode.COLLECTED_FORK),
+        ("lazy", "return 1", "return 0", Mode.COLLECTED_FORK),
+        ("subprocess", "x + 1", "x", Mode.COLLECTED_FORK),
+        ("warning_is_an_error", "x + 1", "x", Mode.COLLECTED_FORK),
+        ("asks_for_the_log", "x + 1", "x", Mode.UNCOLLECTED_FORK),
+        ("table", "x + 4", "x", Mode.UNCOLLECTED_FORK),
+        (
+            "table",
+            "x > 100:\n            return x + 3",
+            "x < 100:\n            return x",
+            Mode.UNCOLLECTED_FORK,
+        ),
+        ("default", "step=5", "step=0", Mode.UNCOLLECTED_FORK),
+        ("doc", "Steps.", "Moves.", Mode.UNCOLLECTED_FORK),
+        ("wrapper", "    @logged\n", "", Mode.UNCOLLECTED_FORK),
+        ("closure", "x * scale", "x * shift", Mode.UNCOLLECTED_FORK),
     ],
 )
-def test_a_fix_passes_in_the_quickest_sound_mode(pool, test, old, new, mode):
+def test_a_fix_passes_in_the_fastest_sound_mode(pool, test, old, new, mode):
     path = "lazy.py" if test == "lazy" else "code_under_test.py"
     changed = {path: FILES[path].replace(old, new, 1)}
     run = run_patched(pool, f"test_it.py::test_{test}", changed, limit_cpu_time=True, screen=True)
@@ -120,7 +126,7 @@ def test_a_directly_called_test_reports_its_failure(pool):
     changed = {"code_under_test.py": SOURCE.replace("x + 1", "x + 100", 1)}
     run = run_patched(pool, "test_it.py::test_plain", changed, limit_cpu_time=True, screen=True)
     failure = run.reports[0].failure
-    assert (run.exit_info.mode, failure.kind) == ("warm", "AssertionError")
+    assert (run.exit_info.mode, failure.kind) == (Mode.COLLECTED_FORK, "AssertionError")
     assert "100 == 0" in failure.message
 
 
@@ -141,14 +147,16 @@ def test_a_suite_that_starts_a_thread_is_not_forked_after_collection(make_sandbo
     with open_pool(make_sandbox("process"), FILES | {"conftest.py": starter}) as pool:
         changed = {"code_under_test.py": SOURCE.replace("x + 1", "x", 1)}
         run = run_patched(pool, "test_it.py::test_plain", changed)
-    assert (outcomes(run), run.exit_info.mode) == ({"test_plain": "passed"}, "cold")
+    assert (outcomes(run), run.exit_info.mode) == ({"test_plain": "passed"}, Mode.UNCOLLECTED_FORK)
 
 
-def test_a_project_that_pytest_itself_imports_is_always_imported_afresh(make_sandbox, lean_python):
+def test_a_project_that_pytest_itself_imports_is_always_run_in_a_new_process(
+    make_sandbox, lean_python
+):
     installed = next(lean_python.parents[1].glob("lib/*/site-packages/iniconfig"))
     files = {f"iniconfig/{file.name}": file.read_text() for file in installed.glob("*.py")}
-    files["test_it.py"] = "import iniconfig\ndef test_it(): assert iniconfig.MENDED"
-    changed = {"iniconfig/__init__.py": files["iniconfig/__init__.py"] + "\nMENDED = True\n"}
+    files["test_it.py"] = "import iniconfig\ndef test_it(): assert iniconfig.FIXED"
+    changed = {"iniconfig/__init__.py": files["iniconfig/__init__.py"] + "\nFIXED = True\n"}
     with open_pool(make_sandbox("process"), files) as pool:
         run = run_patched(pool, "test_it.py::test_it", changed)
-    assert (outcomes(run), run.exit_info.mode) == ({"test_it": "passed"}, "fresh")
+    assert (outcomes(run), run.exit_info.mode) == ({"test_it": "passed"}, Mode.NEW_PROCESS)

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from repairer_sandboxes.environment import find_environment
+from repairer_sandboxes.messages import Mode
 from tests.sandboxes.helpers import ROOT, open_pool, outcomes, run_patched, run_suite
 from tests.support.environments import site_packages
 
@@ -101,14 +102,12 @@ def test_the_guest_runs_on(python, pytest_major, make_sandbox, lean_python, tmp_
 
         for factor, outcome in (("2", "passed"), ("4", "failed")):
             changed = {"shop.py": FILES["shop.py"].replace("* 3", f"* {factor}")}
-            for mode in ("warm", "cold"):
+            for mode in (Mode.COLLECTED_FORK, Mode.UNCOLLECTED_FORK):
                 for test in ("test_price[1]", "Prices::test_subtests"):
                     options = {"limit_cpu_time": True, "screen": True, "files": ("test_shop.py",)}
                     run = run_patched(pool, f"test_shop.py::{test}", changed, mode, **options)
-                    assert ([r.outcome for r in run.reports], run.exit_info.mode) == (
-                        [outcome],
-                        mode,
-                    )
+                    assert [report.outcome for report in run.reports] == [outcome]
+                    assert run.exit_info.mode is mode
 
         unchanged = {"shop.py": FILES["shop.py"]}
         screened = run_patched(pool, "shop.py::shop", unchanged, limit_cpu_time=True, screen=True)

@@ -1,4 +1,4 @@
-"""Logs the lines of the repository that a test's child process runs: see `child_coverage`.
+"""Logs the lines of the repository that a test's child process runs: see `tracing`.
 
 A new interpreter imports a copy of this file as it starts. Tests may check what their program
 imports, so this file imports nothing that Python has not loaded by then.
@@ -20,7 +20,7 @@ _MAX_IDLE_EVENTS = 2_000_000
 
 
 class ChildTracer:
-    """Writes each line when it first runs, because a pool's workers are killed and do not exit."""
+    """A tracer that logs each line at once, since a pool's workers are killed and never exit."""
 
     def __init__(self, directory: str, prefixes: tuple[str, ...]) -> None:
         self._directory, self._prefixes = directory, prefixes
@@ -80,7 +80,7 @@ class ChildTracer:
             self._settrace(None)
 
     def _lines_of(self, filename: str) -> set[int] | None:
-        """Returns the lines seen in a file, or None if the file is not the repository's."""
+        """Return the lines seen in a file, or None if the file is not the repository's."""
         if filename not in self._lines_by_filename:
             outside = filename.startswith(("/", "<")) and not filename.startswith(self._prefixes)
             installed = "/site-packages/" in filename
@@ -88,7 +88,7 @@ class ChildTracer:
         return self._lines_by_filename[filename]
 
     def _log(self, filename: str, line: int) -> None:
-        """Opens the log each time, because the program may close or reuse any descriptor."""
+        """Log a line. Open the log each time, since the program may close any descriptor."""
         try:
             path = filename if filename.startswith("/") else f"{self._getcwd()}/{filename}"
             flags = posix.O_WRONLY | posix.O_CREAT | posix.O_APPEND

@@ -15,13 +15,14 @@ import unittest
 from typing import Any, Iterator
 
 import pytest
-from _pytest.monkeypatch import MonkeyPatch
+
+from .pytest_compat import MonkeyPatch
 
 _PLUGIN_NAME = "repairer-django-tests"
 
 
 class _RunnerReady(BaseException):
-    """Not an Exception, so that the project's script does not catch it."""
+    """Raised to stop the project's script. It is no Exception, so the script cannot catch it."""
 
     def __init__(self, runner: Any, labels: list[str]) -> None:
         self.runner, self.labels = runner, labels
@@ -38,6 +39,7 @@ def pytest_load_initial_conftests(early_config: Any) -> None:
 
 
 def _start_runner(command: list[str]) -> _RunnerReady:
+    """Run the project's test command up to the point where it would load the tests."""
     import django  # type: ignore[import-untyped]
 
     def stop(runner: Any, test_labels: Any = None, *args: Any, **kwargs: Any) -> None:
@@ -48,7 +50,8 @@ def _start_runner(command: list[str]) -> _RunnerReady:
         # No sooner: django.test's signal receivers have to follow those of the models.
         patches.setattr("django.test.runner.DiscoverRunner.build_suite", stop)
 
-    set_up, patches = django.setup, MonkeyPatch()
+    set_up = django.setup
+    patches = MonkeyPatch()
     patches.setattr(django, "setup", set_up_and_intercept)
     try:
         if command[0] == "-m":
@@ -65,7 +68,7 @@ def _start_runner(command: list[str]) -> _RunnerReady:
 
 
 def _run_script(path: str) -> None:
-    """Runs a script as `__main__`. Unlike runpy, this keeps its names for the settings to use."""
+    """Run a script as `__main__`. Unlike runpy, this keeps its names for the settings to use."""
     spec = importlib.util.spec_from_file_location("__main__", path)
     assert spec and spec.loader
     module = sys.modules["__main__"] = importlib.util.module_from_spec(spec)
@@ -73,11 +76,14 @@ def _run_script(path: str) -> None:
 
 
 class DjangoTests:
-    """Chooses and orders the tests as Django's runner does."""
+    """The pytest plugin that selects and orders the tests as Django's runner does."""
 
     def __init__(self, runner: Any, labels: list[str]) -> None:
         self.runner, self._labels = runner, labels
-        runner.interactive, runner.keepdb, runner.parallel, runner.verbosity = False, False, 0, 0
+        runner.interactive = False
+        runner.keepdb = False
+        runner.parallel = 0
+        runner.verbosity = 0
 
     def pytest_configure(self, config: Any) -> None:
         paths = [_path_of(label) for label in self._labels]
@@ -98,7 +104,7 @@ class DjangoTests:
 
 @pytest.fixture(scope="session", autouse=True)
 def django_test_databases(request: Any) -> Iterator[None]:
-    """Creates the databases that the tests declare."""
+    """Create the databases that the tests declare."""
     runner = request.config.pluginmanager.get_plugin(_PLUGIN_NAME).runner
     classes = {getattr(item, "cls", None) for item in request.session.items}
     cases = [cls() for cls in classes if cls and issubclass(cls, unittest.TestCase)]
@@ -114,16 +120,17 @@ def django_test_databases(request: Any) -> Iterator[None]:
 
 
 def _path_of(label: str) -> str | None:
-    """Returns the file or folder that a test label, such as `shop.tests.Orders`, lies in."""
+    """Return the file or directory that a test label, such as `shop.tests.Orders`, lies in."""
     if os.path.exists(label):
         return os.path.abspath(label)
     parts = label.split(".")
     while parts:
         for root in sys.path:
             stem = os.path.abspath(os.path.join(root, *parts))
-            for path in (stem, f"{stem}.py"):
-                if os.path.isdir(path) or (path != stem and os.path.isfile(path)):
-                    return path
+            if os.path.isdir(stem):
+                return stem
+            if os.path.isfile(f"{stem}.py"):
+                return f"{stem}.py"
         parts.pop()
     return None
 
@@ -134,11 +141,13 @@ def _tags(item: Any) -> set[str]:
 
 
 def _rename_server_databases() -> None:
-    """Keeps each sandbox out of the user's own test database, which Django would destroy."""
+    """Keep each sandbox out of the user's own test database, which Django would destroy."""
     from django.db import connections  # type: ignore[import-untyped]
 
     suffix = os.environ.get("TOX_PARALLEL_ENV")
-    for connection in connections.all() if suffix else ():
+    if not suffix:
+        return
+    for connection in connections.all():
         settings = connection.settings_dict
         if connection.vendor != "sqlite" and settings["NAME"]:
             name = settings["TEST"].get("NAME") or f"test_{settings['NAME']}"

@@ -1,4 +1,4 @@
-"""An exception as data: its kind, its message, and the frames that are in the repository."""
+"""Describes exceptions and exits, in the form of the host's `Failure` and `Frame`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Iterable
 
 from .originals import tokenize, traceback
 from .paths import Repository
-from .wire import Message
+from .wire import JsonObject
 
 _MESSAGE_CHARS = 3000
 _MAX_FRAMES = 16  # Half from each end of a runaway recursion.
@@ -31,6 +31,7 @@ _BRIEF, _FULL = _shortener(160, 10), _shortener(2000, 100)
 
 
 def safe_repr(value: object, full: bool = False) -> str:
+    """Return a shortened repr, even if the value's own `__repr__` raises."""
     try:
         return clip((_FULL if full else _BRIEF).repr(value), 2000 if full else 240)
     except Exception:
@@ -38,18 +39,21 @@ def safe_repr(value: object, full: bool = False) -> str:
 
 
 def clip(text: str, limit: int) -> str:
+    """Return the text, with its middle cut out if it is longer than the limit."""
     half = limit // 2
     return text if len(text) <= limit else f"{text[:half]} … {text[-half:]}"
 
 
-def describe_error(error: BaseException, repository: Repository, detail: bool) -> Message:
-    """Without `detail`, only what is quick to find and enough to tell failures apart."""
+def describe_error(error: BaseException, repository: Repository, detail: bool) -> JsonObject:
+    """Return an exception as a failure. Without `detail`, only enough to tell failures apart."""
     frames = describe_frames(traceback.walk_tb(error.__traceback__), repository, detail)
     message = _message(error)
     if isinstance(error, SyntaxError) and (path := repository.relative(error.filename or "")):
         frames.append(_broken_line(path, error))
         message = str(error.msg)
-    cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    cause = error.__cause__
+    if cause is None and not error.__suppress_context__:
+        cause = error.__context__
     if detail and cause is not None:
         origin = describe_frames(traceback.walk_tb(cause.__traceback__), repository, False)
         where = f" at {origin[-1]['path']}:{origin[-1]['line']}" if origin else ""
@@ -60,7 +64,8 @@ def describe_error(error: BaseException, repository: Repository, detail: bool) -
 
 def describe_frames(
     stack: Iterable[tuple[types.FrameType, int]], repository: Repository, detail: bool
-) -> list[Message]:
+) -> list[JsonObject]:
+    """Return the stack's frames that are in the repository."""
     ours = [(f, line) for f, line in stack if repository.relative(f.f_code.co_filename)]
     if len(ours) > _MAX_FRAMES:
         del ours[_MAX_FRAMES // 2 : -_MAX_FRAMES // 2]
@@ -68,7 +73,7 @@ def describe_frames(
     for frame, line in ours:
         code = frame.f_code
         path = repository.relative(code.co_filename)
-        entry: Message = {"path": path, "line": line or 0, "function": code.co_name}
+        entry: JsonObject = {"path": path, "line": line or 0, "function": code.co_name}
         if detail:
             entry["source"] = clip(_source_line(code.co_filename, line or 0), 400)
             entry["values"] = {} if code.co_name == "<module>" else _values(frame)
@@ -76,17 +81,19 @@ def describe_frames(
     return described
 
 
-def describe_syntax_error(path: str, source: bytes | str) -> Message | None:
+def find_syntax_error(path: str, source: bytes) -> JsonObject | None:
+    """Return the failure to compile a file, or None if it compiles."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             compile(source, path, "exec", dont_inherit=True)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        return syntax_failure(path, error)
+        return describe_syntax_error(path, error)
     return None
 
 
-def syntax_failure(path: str, error: Exception) -> Message:
+def describe_syntax_error(path: str, error: Exception) -> JsonObject:
+    """Return an error that `compile` raised as a failure."""
     if isinstance(error, SyntaxError):
         frames, message = [_broken_line(path, error)], str(error.msg)
     else:
@@ -105,13 +112,13 @@ def describe_exit(status: int | None) -> str:
     return f"exited early with status {status}"
 
 
-def _broken_line(path: str, error: SyntaxError) -> Message:
+def _broken_line(path: str, error: SyntaxError) -> JsonObject:
     source = clip((error.text or "").strip(), 400)
     return {"path": path, "line": error.lineno or 1, "function": "<module>", "source": source}
 
 
 def _source_line(filename: str, line: int) -> str:
-    """Reads the file itself, because `linecache` would read a test's fake file system."""
+    """Return a line of a file. `linecache` would read a test's fake file system."""
     with suppress(OSError, SyntaxError, ValueError), tokenize.open(filename) as file:
         return next(islice(file, line - 1, None), "").strip()
     return ""
@@ -125,6 +132,7 @@ def _message(error: BaseException) -> str:
 
 
 def _values(frame: types.FrameType) -> dict[str, str]:
+    """Return the reprs of the frame's local variables."""
     named = [
         (name, value)
         for name, value in frame.f_locals.items()

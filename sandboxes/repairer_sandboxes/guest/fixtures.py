@@ -1,59 +1,62 @@
-"""Paying for costly session fixtures once, where that is sound."""
+"""Sets up costly session fixtures and databases once for many jobs, where that is sound."""
 
 from __future__ import annotations
 
 import stat
 from contextlib import suppress
-from typing import Any
+from typing import Any, Collection
 
 import pytest
 
-from . import wire
-from .fork_server import Link
+from . import pytest_compat, wire
+from .fork_server import SupervisorLink
 from .originals import monotonic, os
-from .pytest_reports import Wrapper
-from .wire import Message
+from .pytest_reports import HookWrapper
 
 _COSTLY_SECONDS = 0.1
 _DATABASE_FIXTURES = frozenset({"django_db_setup", "django_db_blocker"})
 
 
-class Stopwatch:
+class FixtureTimer:
     """The pytest plugin that times the session's fixtures."""
 
     def __init__(self) -> None:
         self._seconds: dict[str, float] = {}
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_fixture_setup(self, fixturedef: Any) -> Wrapper:
+    def pytest_fixture_setup(self, fixturedef: Any) -> HookWrapper:
         began = monotonic()
         yield
         if fixturedef.scope == "session":
             self._seconds[fixturedef.argname] = monotonic() - began
 
     def costly(self) -> dict[str, float]:
+        """Return the setup time of each costly fixture, by name."""
         return {name: s for name, s in self._seconds.items() if s >= _COSTLY_SECONDS}
 
 
-def set_up(session: Any, tests: list[str], costly: list[str]) -> bool:
-    """Sets up the session fixtures of those tests that need a costly one, for forks to inherit.
+def set_up_shared(session: Any, tests: Collection[str], costly: Collection[str]) -> bool:
+    """Set up the session fixtures of those tests that need a costly one, for forks to inherit.
 
-    False if that opened a socket, which forks cannot share. A fixture's own error passes through.
+    Return False if that opened a socket, which forks cannot share. A fixture's error propagates.
     """
-    wanted, sockets = set(tests), _sockets()
+    wanted = set(tests)
+    sockets = _sockets()
     for item in session.items:
-        names = getattr(item, "fixturenames", ()) if item.nodeid in wanted else ()
-        names = [*names, "django_db_setup"] if names and _uses_django_database(item) else names
+        if item.nodeid not in wanted:
+            continue
+        names = list(getattr(item, "fixturenames", ()))
+        if names and _uses_django_database(item):
+            names.append("django_db_setup")  # pytest-django requests it only once the test begins.
         if not set(costly).isdisjoint(names):
-            session._setupstate.setup(session)
+            pytest_compat.set_up(session)
             for name in names:
                 if _is_shared(item, name):
-                    item._request.getfixturevalue(name)
+                    pytest_compat.set_up_fixture(item, name)
     return _sockets() == sockets
 
 
 def _uses_django_database(item: Any) -> bool:
-    """pytest-django asks for it only once the test has begun."""
     is_case = any(
         base.__name__ == "TransactionTestCase"
         for base in getattr(getattr(item, "cls", None), "__mro__", ())
@@ -63,10 +66,13 @@ def _uses_django_database(item: Any) -> bool:
 
 
 def _is_shared(item: Any, name: str) -> bool:
-    if name in getattr(getattr(item, "callspec", None), "params", ()):
+    """Return whether this fixture of the test is session-scoped and not parametrised."""
+    if name in pytest_compat.item_parameters(item):
         return False
-    found = item._fixtureinfo.name2fixturedefs.get(name)
-    return bool(found[-1].scope == "session" if found else name == "django_db_setup")
+    definitions = pytest_compat.item_fixtures(item).get(name)
+    if not definitions:
+        return name == "django_db_setup"
+    return bool(definitions[-1].scope == "session")
 
 
 def _sockets() -> set[int]:
@@ -81,34 +87,35 @@ def _sockets() -> set[int]:
 class DjangoDatabase:
     """The pytest plugin that keeps a migrated database on a server from one job to the next."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: SupervisorLink) -> None:
         self._link = link
-        self._keeps = False
+        self._keeps_database = False
 
-    def configure(self, session: Any, job: Message, fresh: bool) -> None:
+    def configure(self, session: Any, database_is_ready: bool, is_new_process: bool) -> None:
+        """Set pytest-django's options to reuse the database where that is sound."""
         option = session.config.option
         if hasattr(option, "reuse_db") and hasattr(option, "create_db"):
             # Without migrations the tables follow the models, which any patch may change.
-            anew = fresh or getattr(option, "nomigrations", False) or _project_fills_it(session)
-            self._keeps = option.reuse_db = not anew
-            option.create_db = not (self._keeps and job["database_is_ready"])
+            follows_models = getattr(option, "nomigrations", False)
+            must_recreate = is_new_process or follows_models or _has_data_fixture(session)
+            self._keeps_database = option.reuse_db = not must_recreate
+            option.create_db = not (self._keeps_database and database_is_ready)
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_fixture_setup(self, fixturedef: Any) -> Wrapper:
-        ours = fixturedef.argname == "django_db_setup"
-        if ours:
-            self._link.send(wire.DATABASE, False)
+    def pytest_fixture_setup(self, fixturedef: Any) -> HookWrapper:
+        is_database = fixturedef.argname == "django_db_setup"
+        if is_database:
+            self._link.send(wire.DATABASE_KEPT, False)
         outcome = yield
-        if ours and self._keeps and not outcome.excinfo:
-            self._link.send(wire.DATABASE, True)
+        if is_database and self._keeps_database and not outcome.excinfo:
+            self._link.send(wire.DATABASE_KEPT, True)
 
 
-def _project_fills_it(session: Any) -> bool:
-    """Rows that a fixture commits would be there twice in a database that was kept."""
+def _has_data_fixture(session: Any) -> bool:
+    """Return whether a fixture may commit rows, which a kept database would then hold twice."""
     return any(
-        each.scope != "function"
-        and not str(each.func.__module__).startswith("pytest_django")
-        and not _DATABASE_FIXTURES.isdisjoint((each.argname, *each.argnames))
-        for definitions in session._fixturemanager._arg2fixturedefs.values()
-        for each in definitions
+        fixture.scope != "function"
+        and not str(fixture.func.__module__).startswith("pytest_django")
+        and not _DATABASE_FIXTURES.isdisjoint((fixture.argname, *fixture.argnames))
+        for fixture in pytest_compat.all_fixtures(session)
     )

@@ -1,4 +1,12 @@
-"""Tests several candidates in one forked process, and decides when that is safe."""
+"""Screens several candidates in one fork, since a new fork costs several times what a test does.
+
+After it rejects a candidate, a fork puts back the original code and the project's objects (see
+`process_state`) and runs the test again. It takes the next job only if all the state that it can
+see is unchanged, and the test fails exactly as it does in a new fork.
+
+`ReusePolicy` runs in the supervisor and decides when a fork may try this; `ForkReuse` runs in the
+fork and does it. `ProjectConfig.reuse_forks` switches both off.
+"""
 
 from __future__ import annotations
 
@@ -6,169 +14,206 @@ import random
 import re
 import sys
 import types
-import warnings
-from typing import Any
+from contextlib import suppress
+from typing import Callable, NamedTuple, Protocol
 
-import pytest
-from _pytest.warnings import catch_warnings_for_item
-
-from . import system
-from .failures import describe_error
-from .originals import gc, os, signal, time, traceback
+from . import system, wire
+from .fork_server import SupervisorLink
+from .originals import gc, signal, time
 from .paths import Repository
 from .process_state import ProcessCheckpoint
-from .wire import Message
+from .requests import Mode, ProjectConfig, Request, TestRequest
+from .wire import Job, JsonObject
 
-_HOOKS = ("protocol", "setup", "call", "makereport")
-_NEED_HOOKS = ("cap", "subtests", "pytester", "testdir", "record_")  # Fixtures, by prefix.
-_OUTCOMES = (pytest.fail.Exception, pytest.skip.Exception)
-
-_MOST_JOBS = 100  # Bounds the harm of a change that neither check can see.
-_SLOWEST_SECONDS = 0.008  # To run a slower test twice is dearer than to fork.
+_MAX_JOBS_PER_FORK = 100  # Limits the harm of a change that neither check can see.
+_MAX_TEST_SECONDS = 0.008  # Running a slower test twice costs more than a new fork.
+_MAX_BACKOFF_JOBS = 256
 _ADDRESS = re.compile(r"0x[0-9a-f]+|[0-9a-fx]+>|\d{12,}")  # pytest may have cut off its start.
 
 
-# Calling a plain test without pytest's hooks, which are half of what a rejection costs.
-#
-# A fork pays for each page that it touches, and the hooks touch many. Only a failure found this
-# way is final: a test that passes is run again in the usual way.
+class ReusePlan(NamedTuple):
+    """The policy's decision for one request."""
+
+    keep_waiting_fork: bool = False  # Whether the fork that ran the last job may run this one.
+    expected_failure: JsonObject | None = None  # If given, the fork may try to be reused after it.
 
 
-def is_plain_suite(session: Any) -> bool:
-    """Whether only pytest itself takes part in running a test."""
-    config = session.config
-    hooks = (getattr(config.hook, f"pytest_runtest_{name}") for name in _HOOKS)
-    modules = {str(impl.function.__module__) for hook in hooks for impl in hook.get_hookimpls()}
-    sets_level = config.pluginmanager.has_plugin("logging") and any(
-        config.getini(name) or config.getoption(name) for name in ("log_level", "log_cli_level")
-    )
-    own = all(module.partition(".")[0] in ("_pytest", __package__) for module in modules)
-    return own and not sets_level and hasattr(session._setupstate, "setup")
+class ReusePolicy:
+    """The supervisor's rule for when a fork may try to be reused.
 
+    A failed attempt costs more than no attempt, so the policy backs off exponentially.
+    """
 
-def is_plain_test(item: Any) -> bool:
-    """Whatever its marks: one that skips it or expects a failure cannot make it pass."""
-    is_function = type(item).__module__ in ("_pytest.python", "_pytest.unittest")
-    return is_function and not any(name.startswith(_NEED_HOOKS) for name in item.fixturenames)
+    def __init__(self, config: ProjectConfig) -> None:
+        self._enabled = config.reuse_forks and not config.services
+        self._failure_by_test: dict[str, JsonObject | None] = {}  # Without a patch.
+        self._test: str | None = None  # The latest request's test, if reuse applies to it.
+        self._jobs_to_skip = 0
+        self._backoff = 0
 
-
-def prepare(config: Any) -> None:
-    """Before the forks, so that no child pays for it. The hooks do no harm by doing it again."""
-    if capture := config.pluginmanager.getplugin("capturemanager"):
-        capture.resume_global_capture()
-
-
-def call(item: Any) -> BaseException | None:
-    """What the test raised. Nothing is torn down."""
-    os.environ["PYTEST_CURRENT_TEST"] = f"{item.nodeid} (call)"
-    try:
-        with catch_warnings_for_item(item.config, item.ihook, "runtest", item):
-            item.session._setupstate.setup(item)
-            item.runtest()
-    except BaseException as error:
-        return error
-    kept = getattr(item, "_excinfo", None)  # unittest keeps its failures to itself.
-    return kept[0].value if kept else None
-
-
-def is_tests_own(error: BaseException, repository: Repository) -> bool:
-    """False for an error that may come from the missing hooks."""
-    files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
-    in_pytest = bool(files) and f"{os.sep}_pytest{os.sep}" in files[-1]
-    return any(map(repository.relative, files)) and (not in_pytest or isinstance(error, _OUTCOMES))
-
-
-# Screening many candidates in one fork, since a new fork costs several times what a test does.
-#
-# After a rejection the fork puts back the original code and the project's objects. It may take the
-# next job only if all that it can see is as it was, and the test fails exactly as in a new fork.
-
-
-class ReusedFork:
-    """Made in the server, for one test. Each fork gets its own copy."""
-
-    def __init__(self, repository: Repository, item: Any, items: list[Any]) -> None:
-        self._repository, self._item = repository, item
-        self._jobs = 0
-        self._random = random.getstate()
-        self._ours, self._modules = repository.modules(), dict(sys.modules)
-        self._attributes = dict(vars(item))
-        parents = {each.parent for each in items}
-        skipped = {id(getattr(each, "module", None)) for each in parents} - {id(item.module)}
-        roots = [module for module in self._ours.values() if id(module) not in skipped]
-        self._footprint = ProcessCheckpoint(repository, [*roots, *_inputs(item)])
-        gc.freeze()  # Else each of a fork's collections would walk through all of that.
+    def plan(self, request: Request) -> ReusePlan:
+        """Take note of the next request, and return the decision for it."""
+        previous = self._test
+        self._test = _screened_test(request) if self._enabled else None
+        if self._test is None:
+            return ReusePlan()
+        is_same_test = self._test == previous
+        if self._jobs_to_skip:
+            self._jobs_to_skip -= 1
+            return ReusePlan(is_same_test)
+        return ReusePlan(is_same_test, self._failure_by_test.get(self._test))
 
     @property
-    def is_worn_out(self) -> bool:
-        return self._jobs >= _MOST_JOBS
+    def needs_unpatched_run(self) -> bool:
+        """Whether it is still unknown how the latest request's test fails without a patch."""
+        return self._test is not None and self._test not in self._failure_by_test
 
-    def is_as_new(self, control: Message, seconds: float) -> bool:
-        """After a failure, and with the original code back in place."""
-        self._jobs += 1
-        signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+    def record_unpatched_run(self, messages: list[bytes]) -> None:
+        """Remember the failure that a new fork reported for that test."""
+        assert self._test is not None
+        self._failure_by_test[self._test] = None
+        for line in messages:
+            with suppress(ValueError, KeyError, TypeError):
+                report = wire.unpack(line[1:])
+                if line[:1] == wire.REPORT and report["outcome"] == "failed":
+                    self._failure_by_test[self._test] = report["failure"]
+
+    def record_attempt(self, succeeded: bool) -> None:
+        if succeeded:
+            self._jobs_to_skip = self._backoff = 0
+        else:
+            self._jobs_to_skip = self._backoff // 2
+            self._backoff = min(2 * self._backoff + 1, 2 * _MAX_BACKOFF_JOBS)
+
+
+def _screened_test(request: Request) -> str | None:
+    """Return the test's id if the request only screens one test in a collected fork."""
+    if not isinstance(request, TestRequest) or request.mode is not Mode.COLLECTED_FORK:
+        return None
+    if not request.screen or request.build or request.detail:
+        return None
+    return request.select[0].id if request.select and len(request.select) == 1 else None
+
+
+class RepeatableTest(Protocol):
+    """A test that can run many times in one process."""
+
+    def state_roots(self) -> list[object]:
+        """Return the modules and other objects through which the test can reach lasting state."""
+
+    def run(self) -> JsonObject | None:
+        """Run the test, and return its failure."""
+
+    def reset(self) -> None:
+        """Tear down the fixtures, so that the next run makes new ones."""
+
+
+class ForkReuse:
+    """The checkpoints that a fork server takes, and with which each of its forks resets itself."""
+
+    def __init__(self, link: SupervisorLink, repository: Repository) -> None:
+        self._link = link
+        self._repository = repository
+        self._checkpoint_by_test: dict[str, _TestCheckpoint | None] = {}
+
+    def prepare(self, request: TestRequest, find_test: Callable[[], RepeatableTest | None]) -> None:
+        """Take the checkpoint for the request's test, once. Call this before the fork."""
+        assert request.select
+        test_id = request.select[0].id
+        if test_id in self._checkpoint_by_test:
+            return
+        self._checkpoint_by_test[test_id] = None
+        with suppress(Exception):  # Some state cannot be tracked.
+            if test := find_test():
+                self._checkpoint_by_test[test_id] = _TestCheckpoint(self._repository, test)
+
+    def reset(self, job: Job[TestRequest], undo_patch: Callable[[], None]) -> bool:
+        """Reset this fork after its test has failed. Return whether it may take another job."""
+        if job.expected_failure is None:
+            return False
+        assert job.request.select
+        [selector] = job.request.select
+        checkpoint = self._checkpoint_by_test[selector.id]
+        if checkpoint and checkpoint.resets >= _MAX_JOBS_PER_FORK:
+            return False  # This is no failed attempt, so the policy is not told.
+        undo_patch()
+        if checkpoint and checkpoint.restore(job.expected_failure, selector.seconds):
+            return True
+        self._link.send(wire.REUSABLE, False)
+        return False
+
+    def next_job(self) -> Job[TestRequest]:
+        """Offer this fork to the supervisor, and wait for its next job."""
+        self._link.send(wire.REUSABLE, True)
+        job = self._link.next_job()
+        self._link.take_over()
+        return job
+
+
+class _TestCheckpoint:
+    """The state of the process before one test has run."""
+
+    def __init__(self, repository: Repository, test: RepeatableTest) -> None:
+        self.resets = 0
+        self._repository = repository
+        self._test = test
+        self._random_state = random.getstate()
+        self._project_modules = repository.modules()
+        self._all_modules = dict(sys.modules)
+        self._process = ProcessCheckpoint(repository, test.state_roots())
+        gc.freeze()  # Otherwise each garbage collection in a fork would scan the checkpoint.
+
+    def restore(self, expected_failure: JsonObject, cpu_seconds: float) -> bool:
+        """Restore the state, and return whether the process now behaves as a new fork does."""
+        self.resets += 1
+        signal.setitimer(signal.ITIMER_VIRTUAL, cpu_seconds)
         try:
-            return self._passes_checks(control)
-        except BaseException:  # `pytest.fail` in a tear-down is no Exception.
+            return self._restore_and_rerun(expected_failure)
+        except BaseException:  # `pytest.fail` in a teardown raises no Exception.
             return False
         finally:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
-    def _passes_checks(self, control: Message) -> bool:
-        self._tear_down()
-        # A full look costs as much as the test, and the one after the control misses nothing.
-        if self._jobs > 1:
-            self._footprint.restore_the_usual()
-        elif not self._is_restored():
+    def _restore_and_rerun(self, expected_failure: JsonObject) -> bool:
+        self._reset_test()
+        # A full comparison costs as much as the test, and the one after the rerun misses nothing.
+        if self.resets > 1:
+            self._process.restore_known_changes()
+        elif not self._restore_fully():
             return False
         began = time.thread_time()
-        failure = self._failure()
-        quick = time.thread_time() - began < _SLOWEST_SECONDS
-        self._tear_down()
-        return quick and _signature(failure) == _signature(control) and self._is_restored()
+        failure = self._test.run()
+        is_fast = time.thread_time() - began < _MAX_TEST_SECONDS
+        self._reset_test()
+        if not is_fast or _without_addresses(failure) != _without_addresses(expected_failure):
+            return False
+        return self._restore_fully()
 
-    def _failure(self) -> Message | None:
-        error = call(self._item)
-        return None if error is None else describe_error(error, self._repository, detail=False)
+    def _reset_test(self) -> None:
+        self._test.reset()
+        random.setstate(self._random_state)
 
-    def _tear_down(self) -> None:
-        with warnings.catch_warnings(record=True):  # As pytest's hooks would.
-            self._item.session._setupstate.teardown_exact(None)
-        vars(self._item).clear()
-        vars(self._item).update(self._attributes)
-        self._item._initrequest()  # Its fixtures are made anew.
-        random.setstate(self._random)
+    def _restore_fully(self) -> bool:
+        """Restore all that can be restored, and return whether nothing else has changed."""
+        has_no_children = system.reap_children(0)
+        return has_no_children and self._accept_new_modules() and self._process.restore()
 
-    def _is_restored(self) -> bool:
-        alone = system.reap_children(0)
-        return alone and self._has_same_modules() and self._footprint.restore()
+    def _accept_new_modules(self) -> bool:
+        """Add new modules to the checkpoint. Return False if any other module has changed.
 
-    def _has_same_modules(self) -> bool:
-        """But for new ones of other packages. One of ours would keep the code of the patch."""
-        if sys.modules == self._modules:
+        Only other packages' modules may be new: one of the project's would keep the patch's code.
+        """
+        if sys.modules == self._all_modules:
             return True
-        known, now = self._modules, dict(sys.modules)
-        self._modules = now
-        new = [now[name] for name in now.keys() - known.keys()]
+        known, current = self._all_modules, dict(sys.modules)
+        self._all_modules = current
+        new = [current[name] for name in current.keys() - known.keys()]
         return (
-            all(name in now and now[name] is module for name, module in known.items())
+            all(name in current and current[name] is module for name, module in known.items())
             and all(type(module) is types.ModuleType and module.__spec__ for module in new)
-            and self._repository.modules() == self._ours
+            and self._repository.modules() == self._project_modules
         )
 
 
-def _inputs(item: Any) -> list[object]:
-    """What pytest keeps for the test, and so hides from a search through the modules."""
-    parameters = getattr(getattr(item, "callspec", None), "params", {})
-    marks = [mark for mark in item.iter_markers() if mark.name != "parametrize"]
-    fixtures = [each for same in item._fixtureinfo.name2fixturedefs.values() for each in same]
-    return [
-        *parameters.values(),
-        *map(vars(item).get, ("_obj", "_instance")),
-        *((mark.args, mark.kwargs) for mark in marks),
-        *(each.func for each in fixtures if not each.func.__module__.startswith("_pytest")),
-    ]
-
-
-def _signature(failure: object) -> str:
+def _without_addresses(failure: JsonObject | None) -> str:
     return _ADDRESS.sub("", repr(failure))

@@ -1,4 +1,4 @@
-"""Forking for each job, so that what is imported or collected is paid for once."""
+"""A worker's pipes to the supervisor, and the loop that forks a process for each job."""
 
 from __future__ import annotations
 
@@ -7,104 +7,123 @@ import resource
 import stat
 import sys
 from contextlib import suppress
-from typing import Callable, NoReturn
+from typing import Any, Callable, NoReturn
 
 from . import system, wire
 from .originals import gc, os, signal
-from .wire import Message
+from .requests import TestRequest, from_json
+from .wire import Job, WorkerConfig
 
-_STRAY_SECONDS = 0.05  # For the members of a killed process group to die.
+_REAP_SECONDS = 0.05  # For the members of a killed process group to die.
 _FIRST_HIGH_FD = 1025  # Code that closes every descriptor seldom counts past 1,024.
 
 
-class Link:
-    """A worker's pipes to the supervisor."""
+class SupervisorLink:
+    """A worker's pipes: jobs come from the supervisor, and events go to it."""
 
-    def __init__(self, jobs: wire.Reader, events: int) -> None:
-        self.jobs = jobs
-        self.owner = os.getpid()
-        self._events = events
+    def __init__(self, jobs_fd: int, events_fd: int) -> None:
+        self._jobs = wire.Reader(_move_to_high_fd(jobs_fd))
+        self._events = _move_to_high_fd(events_fd)
+        self._owner = os.getpid()
 
     def send(self, tag: bytes, value: object) -> None:
-        if os.getpid() != self.owner:
-            os._exit(0)  # A test forked, and its child fell back into pytest.
+        if os.getpid() != self._owner:
+            os._exit(0)  # A test forked, and its child returned into pytest.
         # The leading line feed ends any line that a killed process left unfinished.
         wire.write_all(self._events, b"\n" + wire.pack(tag, value))
 
-    def next_job(self) -> Message:
+    def read_config(self) -> WorkerConfig:
+        return from_json(WorkerConfig, wire.unpack(self._jobs.line()))
+
+    def next_job(self) -> Job[Any]:
+        """Wait for a job. Exit if the supervisor has closed the pipe."""
         try:
-            return wire.unpack(self.jobs.line())  # type: ignore[no-any-return]
+            return from_json(Job, wire.unpack(self._jobs.line()))
         except EOFError:
             exit_now(0)
 
+    def take_over(self) -> None:
+        """Tell the supervisor that this process runs the current job."""
+        self._owner = os.getpid()
+        self.send(wire.RUNNING, self._owner)
+
+    def close_jobs(self) -> None:
+        os.close(self._jobs.fd)
+
     def decline(self, reason: str) -> NoReturn:
+        """Tell the supervisor to fall back to a slower mode, and exit."""
         self.send(wire.DECLINED, reason)
         exit_now(0)
 
 
-class Server:
-    def __init__(self, link: Link) -> None:
+class ForkServer:
+    """A process that forks for each job, so that imports and collection happen only once."""
+
+    def __init__(self, link: SupervisorLink) -> None:
         self._link = link
 
-    def next_child(self, prepare: Callable[[Message], bool] = lambda job: True) -> Message:
-        """Serves for ever, and returns in each forked child with its job.
+    def fork_for_each_job(
+        self, prepare: Callable[[Job[TestRequest]], bool] = lambda job: True
+    ) -> Job[TestRequest]:
+        """Serve for ever. Return only in each forked child, with its job.
 
-        `prepare` runs before the fork, and says whether there is anything to run.
+        `prepare` runs before the fork, and returns whether there is anything to run.
         """
         system.adopt_orphans()
-        flush_output()
+        _flush_output()
         offsets = _file_offsets()
-        gc.freeze()  # Else a child's first collection copies every page that holds an object.
+        gc.freeze()  # Otherwise a child's first collection copies every page that has an object.
         self._link.send(wire.READY, None)
         while True:
-            job, status = self._link.next_job(), 0
+            job = self._link.next_job()
+            status = 0
             if prepare(job):
                 pid = system.fork()
                 if pid == 0:
-                    self._become_child(may_stay=bool(job.get("control")))
+                    self._become_child(may_be_reused=job.expected_failure is not None)
                     return job
-                status = system.describe_exit(os.waitpid(pid, 0)[1])
+                status = system.exit_code(os.waitpid(pid, 0)[1])
                 system.send_signal(-pid, signal.SIGKILL)
                 _rewind(offsets)
-            clean = system.reap_children(_STRAY_SECONDS)
+            clean = system.reap_children(_REAP_SECONDS)
             self._link.send(wire.EXITED, {"status": status, "clean": clean})
 
-    def _become_child(self, may_stay: bool) -> None:
-        os.setpgid(0, 0)  # Not a session, which would also make a scheduler group.
-        if may_stay:
-            system.adopt_orphans()  # So that it sees every process that a test leaves.
+    def _become_child(self, may_be_reused: bool) -> None:
+        os.setpgid(0, 0)  # Not a new session, which would also make a scheduler group.
+        if may_be_reused:
+            system.adopt_orphans()  # So that it sees every process that a test leaves behind.
         else:
-            os.close(self._link.jobs.fd)
-        self._link.owner = os.getpid()
-        self._link.send(wire.RUNNING, self._link.owner)
+            self._link.close_jobs()
+        self._link.take_over()
 
 
-def move_out_of_reach(fd: int) -> int:
-    """Returns a descriptor in place of this one, with a number that tests are unlikely to close."""
-    soft, hard = limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+def exit_now(status: int) -> NoReturn:
+    """Exit without waiting for the threads that a suite leaves running."""
+    _flush_output()
+    os._exit(status)
+
+
+def _flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr, sys.__stdout__):
+        with suppress(Exception):
+            stream.flush()  # type: ignore[union-attr]
+
+
+def _move_to_high_fd(fd: int) -> int:
+    """Replace a descriptor by one whose number tests are unlikely to close, and return that."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     os.set_inheritable(fd, False)
     with suppress(OSError, ValueError):  # The hard limit is too low.
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2 * _FIRST_HIGH_FD), hard))
         moved = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, _FIRST_HIGH_FD)
         os.close(fd)
         fd = moved
-    resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
     return fd
 
 
-def flush_output() -> None:
-    for stream in (sys.stdout, sys.stderr, sys.__stdout__):
-        with suppress(Exception):
-            stream.flush()  # type: ignore[union-attr]
-
-
-def exit_now(status: int) -> NoReturn:
-    """Without waiting for the threads that a suite leaves running."""
-    flush_output()
-    os._exit(status)
-
-
 def _file_offsets() -> dict[int, int]:
+    """Return the position in each open regular file, by descriptor."""
     offsets = {}
     for fd in map(int, os.listdir("/dev/fd")):
         with suppress(OSError):
@@ -114,9 +133,11 @@ def _file_offsets() -> dict[int, int]:
 
 
 def _rewind(offsets: dict[int, int]) -> None:
-    """Children share our open files, such as the nameless ones that capture their output."""
+    """Reset the open files that a child shares, such as the unnamed ones that capture output."""
     for fd, offset in offsets.items():
         with suppress(OSError):
             os.lseek(fd, offset, os.SEEK_SET)
-            if offset == 0 and (status := os.fstat(fd)).st_nlink == 0 and status.st_size:
-                os.ftruncate(fd, 0)
+            if offset == 0:
+                status = os.fstat(fd)
+                if status.st_nlink == 0 and status.st_size:
+                    os.ftruncate(fd, 0)

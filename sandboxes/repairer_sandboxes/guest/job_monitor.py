@@ -1,4 +1,4 @@
-"""The supervisor's end of a worker: starts it, monitors its jobs and allows fork reuse."""
+"""The supervisor's end of a worker: its process, and the time limits and messages of a job."""
 
 from __future__ import annotations
 
@@ -13,27 +13,19 @@ from typing import Any, Callable
 
 from . import system, wire
 from .failures import describe_exit
-from .search_path import after_standard_library
-from .wire import Message
-
-TIMEOUT_SIGNAL = signal.SIGXCPU  # Tests use the alarm and the user signals themselves.
+from .wire import JsonObject
 
 _OUTPUT_BYTES = 8192
-_GRACE_SECONDS = 2.0  # For a test to unwind after the time-out signal, and for pytest to exit.
-_FORWARDED = (wire.REPORT, wire.COLLECTED, wire.LEARNED, wire.NOT_COMPILING, wire.RAN)
-_PROGRESS_SECONDS = 0.25  # Reports travel in batches: each write crosses the Docker daemon.
+_GRACE_SECONDS = 2.0  # For a test to unwind after the timeout signal, and for pytest to exit.
+_FORWARDED = (wire.REPORT, wire.COLLECTED, wire.FINDINGS, wire.NOT_COMPILING, wire.COMMAND_RESULT)
+_PROGRESS_SECONDS = 0.25  # Reports travel in batches, since each write crosses the Docker daemon.
 _SLOW_SECONDS = 2.0  # A test that has run for this long is named to the user.
 
-_LONGEST_PAUSE = 256
 
+class WorkerProcess:
+    """A new interpreter that runs `worker`: for one job, or as a fork server for many."""
 
-# The supervisor's end of a worker: starting it, and following a job against its deadlines.
-
-
-class Worker:
-    """An interpreter of its own, which runs one job or forks for each of many."""
-
-    def __init__(self, boot: str, sources: bytes, env: dict[str, str], start: Message) -> None:
+    def __init__(self, boot: str, directory: str, env: dict[str, str]) -> None:
         jobs_read, self._jobs = os.pipe()
         events_read, events_write = os.pipe()
         self.process = subprocess.Popen(
@@ -41,8 +33,8 @@ class Worker:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            cwd=start["root"],
-            env={**env, "PYTHONPATH": after_standard_library(env.get("PYTHONPATH", ""))},
+            cwd=directory,
+            env=env,
             pass_fds=(jobs_read, events_write),
             start_new_session=True,
         )
@@ -51,11 +43,10 @@ class Worker:
         assert self.process.stdout
         self.output = self.process.stdout
         self.events = wire.Reader(events_read)
-        self.reused_fork: int | None = None  # A fork that has stayed, and waits for the next job.
-        self.send(sources + wire.pack(b"", start))
+        self.reused_fork: int | None = None  # The id of a fork that is waiting for the next job.
 
     def send(self, data: bytes) -> None:
-        with suppress(BrokenPipeError):  # Its death shows when the job is followed.
+        with suppress(BrokenPipeError):  # The job's monitor will notice that the worker has died.
             wire.write_all(self._jobs, data)
 
     def close(self) -> None:
@@ -70,224 +61,212 @@ class Worker:
 
 
 class JobMonitor:
-    """Follows one job until it ends, passing its reports on."""
+    """The state of one job in a worker. It enforces the deadlines and forwards the reports.
 
-    def __init__(self, worker: Worker, job: Message, tell_host: Callable[[bytes], None]) -> None:
-        self.outbox: list[bytes] = []
-        self.ended = self.ready = self.clean = self.tests_done = self.aborted = False
-        self.declined = ""
+    `seconds` is the time limit until the worker announces a test or a command with its own. With
+    `interrupt_first`, an overdue job gets a signal before it is killed, to report where it hung.
+    """
+
+    def __init__(
+        self,
+        worker: WorkerProcess,
+        seconds: float,
+        forward: Callable[[bytes], None] = lambda messages: None,
+        interrupt_first: bool = False,
+    ) -> None:
+        self.unsent: list[bytes] = []  # Messages for the host that have not been forwarded yet.
         self.status: int | None = None
         self.output = b""
-        self.database: bool | None = None
-        self.stayed: bool | None = None  # None if the fork did not try.
+        self.tests_done = False
+        self.aborted = False
+        self.declined = ""
+        self.server_is_ready = False
+        self.server_is_clean = False  # The fork left no process behind, so its server can go on.
+        self.database_kept: bool | None = None  # None if the job did not touch the database.
+        self.fork_is_reusable: bool | None = None  # None if the fork did not try to be reused.
+
         self._worker = worker
-        self._reused_fork, worker.reused_fork = worker.reused_fork, None
-        if self._reused_fork:
-            self.outbox.append(wire.pack(wire.REUSED, True))
+        self._forward = forward
+        self._interrupt_first = interrupt_first
+        # The waiting fork that is expected to take this job, until some process has taken it.
+        self._waiting_fork = worker.reused_fork
+        worker.reused_fork = None
+        if self._waiting_fork:
+            self.unsent.append(wire.pack(wire.REUSED_FORK, True))
+        self._pid = self._waiting_fork or worker.process.pid
+
+        self._current_test: JsonObject | None = None
+        self._timeout_report: bytes | None = None
         self._slow_test = ""
-        self._tell_host = tell_host
-        self._gentle = job["detail"]
-        self._pid = self._reused_fork or worker.process.pid
-        self._current: Message | None = None
-        self._stuck: bytes | None = None
-        self._overdue = self._killed = self._hung = False
-        self._flushed = self._began = time.monotonic()
-        self._alarms = [self._began + job["startup_seconds"]]
+        self._ended = self._overdue = self._killed = self._hung = False
+        self._last_forwarded = self._test_began = time.monotonic()
+        # Each deadline but the last sends the timeout signal. The last one ends the job.
+        self._deadlines = [self._test_began + seconds]
 
     @property
     def cut_short(self) -> bool:
         """Whether something may have been stopped before it could clean up."""
-        return self._killed or self._hung or self._current is not None
+        return self._killed or self._hung or self._current_test is not None
 
     def follow(self, host: wire.Reader) -> None:
+        """Wait until the job ends, runs out of time or is aborted by the host."""
         poller = select.poll()
         for fd in (host.fd, self._worker.events.fd, self._worker.output.fileno()):
             poller.register(fd, select.POLLIN)
-        while not self.ended:
-            if host.buffer and not self.aborted:  # During a job the host only ever says "abort".
+        while not self._ended:
+            if host.buffer and not self.aborted:  # During a job the host can only send an abort.
                 self.aborted = True
                 self._kill()
-            wait = min(self._alarms[0] - time.monotonic(), _PROGRESS_SECONDS)
+            wait = min(self._deadlines[0] - time.monotonic(), _PROGRESS_SECONDS)
             ready = [fd for fd, _ in poller.poll(max(wait, 0) * 1000)]
             for fd in ready:
                 if not self._read(fd, host):
                     poller.unregister(fd)
             if self._worker.events.fd not in ready and self._worker.process.poll() is not None:
-                self.ended = True
-            self._keep_time()
-        if not self.clean and not self.ready:
+                self._ended = True
+            now = time.monotonic()
+            self._report_progress(now)
+            self._enforce_deadline(now)
+        if not self.server_is_clean and not self.server_is_ready:
             self._await_exit()
-        self._blame_current_test()
+        self._fail_unfinished_test()
 
-    @classmethod
-    def end_reused_fork(cls, server: Worker, host: wire.Reader) -> bool:
-        """Ends the fork that has stayed. Returns whether its server can go on."""
-        follower = cls(server, {"detail": False, "startup_seconds": 0}, lambda _: None)
-        follower._reused_fork = None
-        follower._kill()
-        follower.follow(host)
-        return follower.clean
+    def kill_reused_fork(self) -> None:
+        """Kill the fork that is waiting for a job. `follow` then waits for its server's reply."""
+        self._waiting_fork = None
+        self._kill()
 
     def _read(self, fd: int, host: wire.Reader) -> bool:
+        """Read once from a descriptor that is ready. Return False at the end of its stream."""
         if fd == host.fd:
             if not host.fill():
                 raise EOFError
             return True
         if fd == self._worker.events.fd:
-            alive = self._worker.events.fill()
+            is_open = self._worker.events.fill()
             for line in self._worker.events.whole_lines():
                 # A killed process may leave half a line, and a test may write anything.
                 with suppress(ValueError, KeyError, TypeError):
                     self._handle(line[:1], line)
-            self.ended |= not alive
-            return alive
-        chunk = os.read(fd, 1 << 16)
+            self._ended |= not is_open
+            return is_open
+        return self._read_output()
+
+    def _read_output(self) -> bool:
+        chunk = os.read(self._worker.output.fileno(), 1 << 16)
         self.output = (self.output + chunk)[-_OUTPUT_BYTES:]
         return bool(chunk)
 
     def _handle(self, tag: bytes, line: bytes) -> None:
         if tag in _FORWARDED:
-            self.outbox.append(line + b"\n")
+            self.unsent.append(line + b"\n")
             if tag == wire.REPORT:
-                self._current = None
+                self._current_test = None
             return
-        value: Any = wire.unpack(line[1:])
+        value = wire.unpack(line[1:])
         now = time.monotonic()
-        if tag == wire.STARTED and not self._killed:
-            self._alarms = [now + float(seconds) for seconds in value["alarms"]] or [now]
-            self._current, self._stuck, self._began, self._overdue = value, None, now, False
-        elif tag == wire.COMMAND and not self._killed:
-            self._alarms = [now + float(value)]
-        elif tag == wire.RUNNING:
-            self._pid, self._reused_fork = max(int(value), 2), None
-        # It died waiting, so its server has the job.
-        elif tag == wire.EXITED and self._reused_fork:
-            self._pid, self._reused_fork, self.ended = self._worker.process.pid, None, self._killed
-        else:
-            self._note(tag, value, line)
-
-    def _note(self, tag: bytes, value: Any, line: bytes) -> None:
-        if tag == wire.STUCK:
-            self._stuck, self._hung = wire.REPORT + line[1:] + b"\n", True
+        if tag == wire.TEST_STARTED and not self._killed:
+            self._deadlines = [now + float(seconds) for seconds in value["deadlines"]] or [now]
+            self._current_test, self._test_began = value, now
+            self._timeout_report = None
+            self._overdue = False
+        elif tag == wire.COMMAND_STARTED and not self._killed:
+            self._deadlines = [now + float(value)]
+        elif tag == wire.TIMEOUT_REPORT:
+            self._timeout_report = wire.REPORT + line[1:] + b"\n"
+            self._hung = True
         elif tag == wire.TESTS_DONE:
-            self.tests_done, self._current = True, None
-            self._alarms, self._gentle = [time.monotonic() + _GRACE_SECONDS], False
-        elif tag == wire.READY:
-            self.ended = self.ready = True
+            self.tests_done = True
+            self._current_test = None
+            self._deadlines = [now + _GRACE_SECONDS]
+            self._interrupt_first = False
         elif tag == wire.DECLINED:
             self.declined = str(value)
-        elif tag == wire.DATABASE:
-            self.database = bool(value)
-        elif tag == wire.STAYING and not self._killed:
-            self.stayed = bool(value)
+        elif tag == wire.DATABASE_KEPT:
+            self.database_kept = bool(value)
+        else:
+            self._handle_fork_event(tag, value)
+
+    def _handle_fork_event(self, tag: bytes, value: Any) -> None:
+        if tag == wire.READY:
+            self._ended = self.server_is_ready = True
+        elif tag == wire.RUNNING:
+            self._pid = max(int(value), 2)  # To signal a lower id would reach other processes.
+            self._waiting_fork = None
+        elif tag == wire.REUSABLE and not self._killed:
+            self.fork_is_reusable = bool(value)
             if value:
-                self.ended, self.status, self.clean = True, 0, True
+                self.status = 0
+                self._ended = self.server_is_clean = True
                 self._worker.reused_fork = self._pid
+        elif tag == wire.EXITED and self._waiting_fork:
+            # The fork died while it waited, so its server takes the job.
+            self._waiting_fork = None
+            self._pid = self._worker.process.pid
+            self._ended = self._killed
         elif tag == wire.EXITED:
-            self.ended, self.status, self.clean = True, int(value["status"]), bool(value["clean"])
+            self.status, self.server_is_clean = int(value["status"]), bool(value["clean"])
+            self._ended = True
             self._worker.reused_fork = None
             if self.tests_done and self.status and not self.aborted:
-                self.stayed = False  # It hung or died in the attempt.
+                self.fork_is_reusable = False  # It hung or died while it tried to reset itself.
 
-    def _keep_time(self) -> None:
-        now = time.monotonic()
-        self._name_slow_test(now)
-        if self.outbox and now - self._flushed > _PROGRESS_SECONDS:
-            self._tell_host(b"".join(self.outbox))
-            self.outbox.clear()
-            self._flushed = now
-        if self.ended or now < self._alarms[0]:
+    def _report_progress(self, now: float) -> None:
+        slow_test = ""
+        if self._current_test and now - self._test_began > _SLOW_SECONDS:
+            slow_test = str(self._current_test.get("id"))
+        if slow_test != self._slow_test:
+            self._slow_test = slow_test
+            self.unsent.append(wire.pack(wire.SLOW_TEST, slow_test))
+        if self.unsent and now - self._last_forwarded > _PROGRESS_SECONDS:
+            self._forward(b"".join(self.unsent))
+            self.unsent.clear()
+            self._last_forwarded = now
+
+    def _enforce_deadline(self, now: float) -> None:
+        if self._ended or now < self._deadlines[0]:
             return
-        del self._alarms[0]
+        del self._deadlines[0]
         if self._killed:
-            self.ended = True  # The fork server itself is stuck.
-        elif self._alarms:
-            system.send_signal(self._pid, TIMEOUT_SIGNAL)
-        elif self._gentle and not self._overdue:
-            system.send_signal(self._pid, TIMEOUT_SIGNAL)
-            self._overdue, self._alarms = True, [now + _GRACE_SECONDS]
+            self._ended = True  # The fork server itself is stuck.
+        elif self._deadlines:
+            system.send_signal(self._pid, wire.TIMEOUT_SIGNAL)
+        elif self._interrupt_first and not self._overdue:
+            system.send_signal(self._pid, wire.TIMEOUT_SIGNAL)
+            self._overdue = True
+            self._deadlines = [now + _GRACE_SECONDS]
         else:
             self._overdue = True
             self._kill()
 
-    def _name_slow_test(self, now: float) -> None:
-        current = self._current if now - self._began > _SLOW_SECONDS else None
-        name = str(current.get("id")) if current else ""
-        if name != self._slow_test:
-            self._slow_test = name
-            self.outbox.append(wire.pack(wire.SLOW, name))
-
     def _kill(self) -> None:
         system.kill_group(self._pid)
-        self._killed, self._alarms = True, [time.monotonic() + _GRACE_SECONDS]
+        self._killed = True
+        self._deadlines = [time.monotonic() + _GRACE_SECONDS]
 
     def _await_exit(self) -> None:
         if self.status is None:
             with suppress(subprocess.TimeoutExpired):
                 self.status = self._worker.process.wait(0.5)
-        fd = self._worker.output.fileno()
-        if select.select([fd], [], [], 0)[0]:
-            self.output = (self.output + os.read(fd, 1 << 16))[-_OUTPUT_BYTES:]
+        if select.select([self._worker.output], [], [], 0)[0]:
+            self._read_output()
 
-    def _blame_current_test(self) -> None:
-        """A test that began and never reported has failed, whatever the exit status."""
-        if self._current is None or self.aborted or self.ready:
+    def _fail_unfinished_test(self) -> None:
+        """Report a test that began and never reported as failed, whatever the exit status."""
+        if self._current_test is None or self.aborted or self.server_is_ready:
             return
-        seconds = time.monotonic() - self._began
+        seconds = time.monotonic() - self._test_began
         if self._overdue or self.status == -signal.SIGVTALRM:
-            outcome, kind, message = "timeout", "Timeout", f"still running after {seconds:.1f} s"
+            outcome = "timeout"
+            failure = {"kind": "Timeout", "message": f"still running after {seconds:.1f} s"}
         else:
-            outcome, kind, message = "crashed", "Crash", f"the process {describe_exit(self.status)}"
+            outcome = "crashed"
+            failure = {"kind": "Crash", "message": f"the process {describe_exit(self.status)}"}
         report = {
-            "id": self._current.get("id"),
+            "id": self._current_test.get("id"),
             "outcome": outcome,
             "seconds": seconds,
-            "failure": {"kind": kind, "message": message},
-            "collector": self._current.get("collector", False),
+            "failure": failure,
+            "collector": self._current_test.get("collector", False),
         }
-        self.outbox.append(self._stuck or wire.pack(wire.REPORT, report))
-
-
-# The supervisor's part in letting a fork stay for further jobs: see `staying`.
-
-
-class ReusePolicy:
-    """Decides when a fork may try to stay. A try that fails costs more than no try."""
-
-    def __init__(self) -> None:
-        self._control_by_test: dict[str, Message | None] = {}
-        self._test: str | None = None  # The latest job's, if a fork may stay for it.
-        self._pause = self._next_pause = 0
-
-    def invite(self, job: Message, services: bool) -> bool:
-        """Gives the job its `control`, the failure that its fork must reproduce to stay.
-
-        Returns whether the fork that stayed after the last job may take this one.
-        """
-        select, previous = job["select"] or [], self._test
-        screens = job["screen"] and job["mode"] == "warm" and len(select) == 1
-        needs_more = services or job["build"] or job["detail"]
-        self._test = select[0][0] if screens and not needs_more else None
-        if self._test is None:
-            return False
-        self._pause -= 1
-        job["control"] = self._control_by_test.get(self._test) if self._pause < 0 else None
-        return bool(self._test == previous)
-
-    @property
-    def lacks_control(self) -> bool:
-        return self._test is not None and self._test not in self._control_by_test
-
-    def learn(self, lines: list[bytes]) -> None:
-        """From what a new fork sent, when it ran the latest job's test without a patch."""
-        assert self._test is not None
-        self._control_by_test[self._test] = None
-        for line in lines:
-            with suppress(ValueError, KeyError, TypeError):
-                report = wire.unpack(line[1:])
-                if line[:1] == wire.REPORT and report["outcome"] == "failed":
-                    self._control_by_test[self._test] = report["failure"]
-
-    def note(self, stayed: bool) -> None:
-        self._pause = 0 if stayed else self._next_pause // 2
-        self._next_pause = 0 if stayed else min(2 * self._next_pause + 1, 2 * _LONGEST_PAUSE)
+        self.unsent.append(self._timeout_report or wire.pack(wire.REPORT, report))

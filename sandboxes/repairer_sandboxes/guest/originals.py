@@ -39,7 +39,7 @@ gettrace, settrace, setprofile = sys.gettrace, sys.settrace, sys.setprofile
 
 
 def _copy(module: ModuleType) -> Any:
-    """Returns the module's names in an object that is no module, so that no search finds it."""
+    """Return the module's names in an object that is no module, so that no search finds it."""
     if module.__name__ not in _copy_by_name:
         names = vars(_copy_by_name.setdefault(module.__name__, SimpleNamespace()))
         names.update(vars(module))
@@ -52,7 +52,7 @@ def _copy(module: ModuleType) -> Any:
 
 
 def _copy_function(function: FunctionType) -> FunctionType:
-    """Returns the function with copied globals, since `realpath` itself calls `os.lstat`."""
+    """Return the function with copied globals, since `realpath` itself calls `os.lstat`."""
     names = vars(_copy(sys.modules[function.__globals__["__name__"]]))
     copy = FunctionType(function.__code__, names, None, function.__defaults__, function.__closure__)
     copy.__kwdefaults__ = function.__kwdefaults__
@@ -65,5 +65,5 @@ if not TYPE_CHECKING:
 
 
 def monotonic() -> float:
-    """Returns the monotonic clock. Some releases of time-machine patch `time.monotonic` in C."""
+    """Return the monotonic clock. Some releases of time-machine patch `time.monotonic` in C."""
     return time.clock_gettime(time.CLOCK_MONOTONIC)

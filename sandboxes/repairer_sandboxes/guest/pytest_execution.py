@@ -1,34 +1,51 @@
-"""Selects the requested tests among those collected, and runs them."""
+"""Finds the requested tests among those collected, and runs them.
+
+A screened test may be called directly, without pytest's hooks. They are half of what a rejection
+costs, because a fork pays for each page that it touches. Only a failure found this way is final:
+the host runs a test that passes again in the usual way.
+"""
 
 from __future__ import annotations
 
+import warnings
 from collections import defaultdict
 from contextlib import suppress
-from typing import Any, Iterator
+from typing import Any, Iterator, NamedTuple
 
 import pytest
-from _pytest.assertion import util
 
-from . import fork_reuse, wire
-from .differential import Prober
-from .fork_server import Link
-from .originals import signal
+from . import pytest_compat, wire
+from .differential import DifferentialTester
+from .failures import describe_error
+from .fork_server import SupervisorLink
+from .originals import os, signal, traceback
 from .paths import Repository
-from .pytest_reports import STARTUP, Reporter, Wrapper
+from .pytest_reports import HookWrapper, Reporter
+from .requests import STARTUP, TestRequest, TestSelector
 from .tracing import Coverage, TypeObserver
-from .wire import Message
+from .wire import JsonObject
 
 # Trace events without a new line, after which a test runs on untraced. Passing tests only
-# weigh the suspects, so they get little; a failing test's lines are the suspects.
-_PATIENCE = {"quick": 5_000, "full": 2_000_000}
-_IDLE_SECONDS = 1.0  # What a hasty test may spend asleep or waiting for a core.
-_PROBES_SECONDS = 10
+# weight the suspect lines, so they get few; a failing test's lines are the suspects.
+_MAX_IDLE_EVENTS = {"quick": 5_000, "full": 2_000_000}
+_IDLE_SECONDS = 1.0  # How long a test with a CPU time limit may sleep or wait for a core.
+_DIFFERENTIAL_SECONDS = 10
+
+_RUNTEST_HOOKS = ("protocol", "setup", "call", "makereport")
+# The prefixes of the fixtures that do not work without those hooks.
+_HOOK_FIXTURES = ("cap", "subtests", "pytester", "testdir", "record_")
+_OUTCOME_EXCEPTIONS = (pytest.fail.Exception, pytest.skip.Exception)
 
 
-# Finding the tests that a job names among those that were collected.
+class SelectedTest(NamedTuple):
+    id: str  # The id to report it under.
+    item: Any
+    seconds: float
 
 
-class Selector:
+class CollectedTests:
+    """pytest's collected items, indexed for finding those that a request selects."""
+
     def __init__(self, items: list[Any]) -> None:
         self.items = items
         self._by_id = {item.nodeid: item for item in items}
@@ -38,114 +55,209 @@ class Selector:
             self._by_file[item.nodeid.partition("::")[0]].append(item)
             self._by_function[item.nodeid.partition("[")[0]].append(item)
 
-    def choose(self, job: Message) -> list[tuple[str, Any, float]]:
-        """Each test to run, with the id to report it under and its time limit."""
-        if job["select"] is None:
-            chosen = [(item.nodeid, item, job["test_seconds"]) for item in self.items]
+    def select(self, request: TestRequest) -> list[SelectedTest]:
+        """Return the tests to run, in order and each once."""
+        if request.select is None:
+            tests = [SelectedTest(item.nodeid, item, request.test_seconds) for item in self.items]
         else:
-            chosen = [found for choice in job["select"] for found in self._find(*choice)]
-        left_out = {id(item) for choice in job["skip"] for _, item, _ in self._find(*choice)}
-        unique = {id(found[1]): found for found in chosen if id(found[1]) not in left_out}
+            tests = [test for selector in request.select for test in self._find(selector)]
+        skipped = {id(test.item) for selector in request.skip for test in self._find(selector)}
+        unique = {id(test.item): test for test in tests if id(test.item) not in skipped}
         return list(unique.values())
 
-    def _find(
-        self, name: str, ordinal: int | None, seconds: float
-    ) -> Iterator[tuple[str, Any, float]]:
-        if ordinal is None:  # A file or a folder.
-            inside = "" if name == STARTUP else f"{name}/"
-            files = (
-                [name]
-                if name in self._by_file
-                else [f for f in self._by_file if f.startswith(inside)]
-            )
-            yield from ((item.nodeid, item, seconds) for f in files for item in self._by_file[f])
+    def _find(self, selector: TestSelector) -> Iterator[SelectedTest]:
+        name, ordinal, seconds = selector
+        if ordinal is None:
+            for item in self._items_under(name):
+                yield SelectedTest(item.nodeid, item, seconds)
         elif name in self._by_id:
-            yield name, self._by_id[name], seconds
+            yield SelectedTest(name, self._by_id[name], seconds)
         elif "[" not in name:  # A function stands for all of its cases.
-            yield from ((item.nodeid, item, seconds) for item in self._by_function.get(name, ()))
-        else:  # Its parameters hold the time, an address or the like.
-            for item in self._by_function.get(name.partition("[")[0], [])[ordinal : ordinal + 1]:
-                yield name, item, seconds
+            for item in self._by_function.get(name, ()):
+                yield SelectedTest(item.nodeid, item, seconds)
+        else:  # The id changes from run to run: its parameters hold a time or an address.
+            cases = self._by_function.get(name.partition("[")[0], [])
+            if ordinal < len(cases):
+                yield SelectedTest(name, cases[ordinal], seconds)
+
+    def _items_under(self, path: str) -> list[Any]:
+        """Return the items in a file or directory, or all of them for STARTUP."""
+        if path in self._by_file:
+            return self._by_file[path]
+        prefix = "" if path == STARTUP else f"{path}/"
+        files = [file for file in self._by_file if file.startswith(prefix)]
+        return [item for file in files for item in self._by_file[file]]
 
 
-def wanted_names(job: Message) -> set[str]:
-    """The classes and functions of the selected tests; none if the job needs more than those."""
-    if any(ordinal is None for _, ordinal, _ in job["select"] or ()):
-        return set()
-    return {
-        part for name, _, _ in job["select"] or () for part in name.partition("[")[0].split("::")
-    }
+class ExecutionPlugin:
+    """The pytest plugin that runs the selected tests, with the tracers that a request asks for."""
 
-
-# The pytest plugin that runs the chosen tests, with the instruments that the job asks for.
-
-
-class Running:
     def __init__(
-        self, link: Link, repository: Repository, reporter: Reporter, coverage: Coverage | None
+        self,
+        link: SupervisorLink,
+        repository: Repository,
+        reporter: Reporter,
+        coverage: Coverage | None,
+        uses_services: bool,
     ) -> None:
-        self.plain_suite = False
-        self.after_last: Any = None  # The session, if its fixtures are to outlive the tests.
-        self.tidy = False  # Whether fixtures hold something outside the sandbox.
-        self._link, self._repository, self._reporter = link, repository, reporter
+        self.shared_session: Any = None  # The session, if its fixtures are to outlive the tests.
+        self._link = link
+        self._repository = repository
+        self._reporter = reporter
         self._coverage = coverage
+        self._uses_services = uses_services
+        self._allows_direct_calls = False
         self._observer: TypeObserver | None = None
-        self._prober: Prober | None = None
+        self._differential: DifferentialTester | None = None
 
-    def run(self, chosen: list[tuple[str, Any, float]]) -> None:
-        job, reporter = self._reporter.job, self._reporter
-        self._coverage = self._coverage if job["coverage"] else None
-        self._observer = TypeObserver(self._repository) if job["observe"] else None
-        self._prober = Prober(self._repository, job["probe"]) if job["probe"] else None
-        reporter.lines = self._coverage.take if self._coverage else dict
-        for index, (name, item, seconds) in enumerate(chosen):
-            if job["limit_cpu_time"]:
-                signal.setitimer(signal.ITIMER_VIRTUAL, seconds)  # Its signal kills.
-            reporter.begin(name, seconds + job["limit_cpu_time"] * _IDLE_SECONDS)
-            if self.is_direct(job, chosen):
-                self._call_directly(item)
+    def prepare_direct_calls(self, session: Any) -> None:
+        """Allow direct calls if the suite permits them. Call this once, before the forks."""
+        self._allows_direct_calls = _has_only_builtin_hooks(session) and not self._uses_services
+        if capture := session.config.pluginmanager.getplugin("capturemanager"):
+            capture.resume_global_capture()  # The hooks do no harm by doing this again.
+
+    def can_call_directly(self, request: TestRequest, tests: list[SelectedTest]) -> bool:
+        """Return whether the request screens a single test that needs none of pytest's hooks."""
+        if not (request.screen and self._allows_direct_calls and len(tests) == 1):
+            return False
+        # Marks do not matter: one that skips a test or expects a failure cannot make it pass.
+        item = tests[0].item
+        return pytest_compat.is_function_item(item) and not any(
+            name.startswith(_HOOK_FIXTURES) for name in item.fixturenames
+        )
+
+    def run(self, request: TestRequest, tests: list[SelectedTest]) -> None:
+        """Run the tests in order, and send their reports and the tracers' findings."""
+        if not request.coverage:
+            self._coverage = None
+        self._reporter.covered_lines = self._coverage.take if self._coverage else dict
+        self._observer = TypeObserver(self._repository) if request.observe else None
+        self._differential = None
+        if request.probe:
+            self._differential = DifferentialTester(self._repository, request.probe)
+        self._run_tests(request, tests)
+        if self._observer:
+            self._link.send(wire.FINDINGS, {"observations": self._observer.findings()})
+        if self._differential:
+            self._reporter.begin("(probes)", _DIFFERENTIAL_SECONDS)
+            self._link.send(wire.FINDINGS, {"behaviour": self._differential.findings()})
+
+    def _run_tests(self, request: TestRequest, tests: list[SelectedTest]) -> None:
+        reporter = self._reporter
+        is_direct = self.can_call_directly(request, tests)
+        for index, (test_id, item, seconds) in enumerate(tests):
+            if request.limit_cpu_time:
+                signal.setitimer(signal.ITIMER_VIRTUAL, seconds)  # Its signal kills the process.
+                seconds += _IDLE_SECONDS
+            reporter.begin(test_id, seconds)
+            if is_direct:
+                self._run_directly(item)
             else:
-                following = chosen[index + 1][1] if index + 1 < len(chosen) else self.after_last
+                following = tests[index + 1].item if index + 1 < len(tests) else self.shared_session
                 item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
             reporter.finish()
-            if index < job["fail_fast_count"] and reporter.report["outcome"] != "passed":
-                if self.tidy:
+            if index < request.fail_fast_count and reporter.outcome != "passed":
+                if self._uses_services:  # The fixtures may hold something outside the sandbox.
                     with suppress(Exception):
-                        item.session._setupstate.teardown_exact(None)
+                        pytest_compat.tear_down(item.session)
                 break
-        if self._observer:
-            self._link.send(wire.LEARNED, {"observations": self._observer.findings()})
-        if self._prober:
-            reporter.begin("(probes)", _PROBES_SECONDS)
-            self._link.send(wire.LEARNED, {"behaviour": self._prober.findings()})
 
-    def is_direct(self, job: Message, chosen: list[tuple[str, Any, float]]) -> bool:
-        alone = job["screen"] and len(chosen) == 1 and self.plain_suite
-        return bool(alone) and fork_reuse.is_plain_test(chosen[0][1])
-
-    def _call_directly(self, item: Any) -> None:
-        error = fork_reuse.call(item)
+    def _run_directly(self, item: Any) -> None:
+        error = _call_directly(item)
         if error is None:
             self._reporter.succeed()
-        elif fork_reuse.is_tests_own(error, self._repository):
+        elif _is_from_project(error, self._repository):
             self._reporter.fail(error)
         else:
             self._link.decline("the test needs pytest's hooks")
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
-    def pytest_runtest_call(self, item: Any) -> Wrapper:
-        job = self._reporter.job
-        if not job["detail"]:
-            util._reprcompare = None  # Explaining a failed comparison can take seconds.
+    def pytest_runtest_call(self, item: Any) -> HookWrapper:
+        request = self._reporter.job.request
+        if not request.detail:
+            pytest_compat.skip_comparison_explanations()
         if self._coverage:
-            self._coverage.start(_PATIENCE[job["coverage"]])
+            self._coverage.start(_MAX_IDLE_EVENTS[request.coverage])
         if self._observer:
             self._observer.start()
-        if self._prober:
-            self._prober.start(item)
+        if self._differential:
+            self._differential.start(item.nodeid, pytest_compat.item_path(item))
         yield
-        for instrument in (self._coverage, self._observer, self._prober):
-            if instrument:
-                instrument.stop()
+        for tracer in (self._coverage, self._observer, self._differential):
+            if tracer:
+                tracer.stop()
 
     pytest_runtest_setup = pytest_runtest_call
+
+
+class DirectTest:
+    """A test that can be called directly, as a `fork_reuse.RepeatableTest`."""
+
+    def __init__(self, item: Any, all_items: list[Any], repository: Repository) -> None:
+        self._item = item
+        self._all_items = all_items
+        self._repository = repository
+        self._attributes = dict(vars(item))
+
+    def state_roots(self) -> list[object]:
+        """Return the project's modules but for other test files, and what pytest keeps for it."""
+        item = self._item
+        parents = {other.parent for other in self._all_items}
+        other_files = {id(getattr(parent, "module", None)) for parent in parents}
+        other_files.discard(id(item.module))
+        modules = self._repository.modules().values()
+        roots = [module for module in modules if id(module) not in other_files]
+        roots += pytest_compat.item_parameters(item).values()
+        roots += pytest_compat.cached_test_objects(item)
+        roots += [(m.args, m.kwargs) for m in item.iter_markers() if m.name != "parametrize"]
+        for definitions in pytest_compat.item_fixtures(item).values():
+            for definition in definitions:
+                if not pytest_compat.is_pytest_module(definition.func.__module__):
+                    roots.append(definition.func)
+        return roots
+
+    def run(self) -> JsonObject | None:
+        error = _call_directly(self._item)
+        return None if error is None else describe_error(error, self._repository, detail=False)
+
+    def reset(self) -> None:
+        with warnings.catch_warnings(record=True):  # As pytest's hooks would.
+            pytest_compat.tear_down(self._item.session)
+        vars(self._item).clear()
+        vars(self._item).update(self._attributes)
+        pytest_compat.forget_fixture_values(self._item)
+
+
+def _has_only_builtin_hooks(session: Any) -> bool:
+    """Return whether no plugin and no logging option takes part in running a test."""
+    config = session.config
+    for name in _RUNTEST_HOOKS:
+        for implementation in getattr(config.hook, f"pytest_runtest_{name}").get_hookimpls():
+            module = str(implementation.function.__module__)
+            is_ours = module.partition(".")[0] == __package__
+            if not is_ours and not pytest_compat.is_pytest_module(module):
+                return False
+    sets_log_level = config.pluginmanager.has_plugin("logging") and any(
+        config.getini(name) or config.getoption(name) for name in ("log_level", "log_cli_level")
+    )
+    return not sets_log_level and pytest_compat.can_set_up_directly(session)
+
+
+def _call_directly(item: Any) -> BaseException | None:
+    """Set up and call a test, and return what it raised. Tear nothing down."""
+    os.environ["PYTEST_CURRENT_TEST"] = f"{item.nodeid} (call)"
+    try:
+        with pytest_compat.warning_filters(item):
+            pytest_compat.set_up(item)
+            item.runtest()
+    except BaseException as error:
+        return error
+    return pytest_compat.unittest_error(item)
+
+
+def _is_from_project(error: BaseException, repository: Repository) -> bool:
+    """Return False for an error that the missing hooks may have caused."""
+    files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if not any(map(repository.relative, files)):
+        return False
+    return not pytest_compat.is_pytest_file(files[-1]) or isinstance(error, _OUTCOME_EXCEPTIONS)

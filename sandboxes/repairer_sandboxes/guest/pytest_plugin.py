@@ -1,26 +1,29 @@
-"""The pytest plugin that handles a request: options, collection and the session."""
+"""Runs pytest for a job: its options, the collection, and the loop that replaces pytest's own."""
 
 from __future__ import annotations
 
+import importlib
 import sys
+import threading
 from contextlib import suppress
-from typing import Any, Callable, Generator
+from typing import Any, Callable
 
-import _pytest.config
 import pytest
-from _pytest.assertion import rewrite
 
-from . import fixtures, fork_reuse, fork_server, wire
-from .child_coverage import ChildCoverage
+from . import fixtures, pytest_compat, system, wire
+from .failures import describe_syntax_error
+from .fork_reuse import ForkReuse
+from .fork_server import ForkServer, SupervisorLink, exit_now
+from .hot_swap import CannotSwap, SwapPlanner, Swaps
 from .originals import gettrace, os, settrace
 from .paths import Repository
-from .pytest_execution import Running, Selector, wanted_names
-from .pytest_reports import STARTUP, Reporter, Wrapper
-from .tracing import best_coverage
-from .warm import WarmServer
-from .wire import Message
+from .pytest_execution import CollectedTests, DirectTest, ExecutionPlugin
+from .pytest_reports import HookWrapper, Reporter
+from .requests import STARTUP, Mode, TestRequest
+from .tracing import ChildCoverage, Coverage, make_coverage
+from .wire import Job, JsonObject, WorkerConfig
 
-_OVERRIDES: dict[str, object] = {
+_OPTION_OVERRIDES: dict[str, object] = {
     # Every test must run and report.
     "maxfail": 0,
     "continue_on_collection_errors": True,
@@ -30,7 +33,7 @@ _OVERRIDES: dict[str, object] = {
     "stepwise_skip": False,
     "usepdb": False,
     "trace": False,
-    # Here, and not in xdist's workers.
+    # The tests must run in this process, not in xdist's workers.
     "numprocesses": 0,
     "dist": "no",
     "distload": False,
@@ -44,173 +47,189 @@ _OVERRIDES: dict[str, object] = {
 }
 
 
-# The pytest plugin that switches off options which hide results or move tests elsewhere.
-
-
-class Options:
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_load_initial_conftests(self, early_config: Any) -> Generator[None, Any, None]:
-        _override(early_config.known_args_namespace)
-        yield
-
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_cmdline_main(self, config: Any) -> Generator[None, Any, None]:
-        _override(config.option)
-        if getattr(config.option, "randomly_seed", None) == "default":
-            config.option.randomly_seed = 0  # Two runs must be comparable.
-        yield
-
-
-def _override(namespace: object) -> None:
-    for name, value in _OVERRIDES.items():
-        if hasattr(namespace, name):
-            setattr(namespace, name, value)
-
-
-# The pytest plugin that runs a job: it collects, picks the tests and runs them in order.
-
-
-def run_pytest(setup: Message, job: Message, link: fork_server.Link, repository: Repository) -> int:
-    # Rewriting the installed plugins' assertions takes seconds, and a read-only venv caches none.
-    _pytest.config._iter_rewritable_modules = lambda files: ()  # type: ignore
+def run_pytest(
+    config: WorkerConfig, job: Job[TestRequest], link: SupervisorLink, repository: Repository
+) -> int:
+    """Run pytest in this process, and return its exit status."""
+    pytest_compat.skip_plugin_rewriting()
     reporter = Reporter(link, repository, job)
-    session = SessionPlugin(setup, link, repository, reporter)
-    sys.argv = ["pytest", *setup["test_args"]]
-    reporter.begin(STARTUP, job["startup_seconds"], collector=True)
+    session = SessionPlugin(config, link, repository, reporter)
+    plugins = [OptionsPlugin(), reporter, *session.plugins]
+    sys.argv = ["pytest", *config.project.test_args]
+    reporter.begin(STARTUP, job.request.startup_seconds, collector=True)
     session.trace_imports()
     try:
-        status = int(pytest.main(sys.argv[1:], plugins=[Options(), reporter, *session.plugins]))
+        status = int(pytest.main(sys.argv[1:], plugins=plugins))
     except BaseException as error:  # From a plugin's import, or a conftest's `sys.exit`.
         reporter.fail_to_collect(STARTUP, error)
         status = 1
     session.stop_tracing()
     if not session.began_tests:
-        link.send(wire.TESTS_DONE, None)  # pytest gave up by itself, and has said why.
+        link.send(wire.TESTS_DONE, None)  # pytest stopped by itself, and has printed why.
     return status
 
 
+class OptionsPlugin:
+    """The pytest plugin that switches off options which hide results or run tests elsewhere."""
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_load_initial_conftests(self, early_config: Any) -> HookWrapper:
+        _override_options(early_config.known_args_namespace)
+        yield
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_cmdline_main(self, config: Any) -> HookWrapper:
+        _override_options(config.option)
+        if getattr(config.option, "randomly_seed", None) == "default":
+            config.option.randomly_seed = 0  # Two runs must be comparable.
+        yield
+
+
 class SessionPlugin:
+    """The pytest plugin that limits the collection to what a job needs, and then runs the job."""
+
     def __init__(
-        self, setup: Message, link: fork_server.Link, repository: Repository, reporter: Reporter
+        self, config: WorkerConfig, link: SupervisorLink, repository: Repository, reporter: Reporter
     ) -> None:
         self.began_tests = False
-        self._setup, self._link, self._repository = setup, link, repository
+        self._config = config
+        self._link = link
+        self._repository = repository
         self._reporter = reporter
-        self._warm = setup["mode"] == "warm"
-        traced = self._warm or self._job["coverage"]
-        self._coverage = best_coverage(repository) if traced else None
-        self.running = Running(link, repository, reporter, self._coverage)
-        self._wanted = {os.path.join(setup["root"], name) for name in self._job.get("files") or ()}
-        self._names = wanted_names(self._job) if self._job.get("limit_cpu_time") else set()
-        self._stopwatch, self._database = fixtures.Stopwatch(), fixtures.DjangoDatabase(link)
-        self.running.tidy = setup["services"]
-        self.plugins: list[object] = [self, self.running]
-        self.plugins += [self._stopwatch] if self._job.get("loaded_modules") else []
-        self.plugins += [self._database] if setup["services"] else []
+        request = reporter.job.request
+        # A collected fork must know which code has run before it swaps any.
+        is_traced = config.mode is Mode.COLLECTED_FORK or request.coverage
+        self._coverage = make_coverage(repository) if is_traced else None
+        self._wanted_files = {os.path.join(config.root, name) for name in request.files}
+        self._wanted_names = _selected_names(request) if request.limit_cpu_time else set()
+        self._server: _CollectedForkServer | None = None
+        services = config.project.services
+        self._execution = ExecutionPlugin(link, repository, reporter, self._coverage, services)
+        self._fixture_timer = fixtures.FixtureTimer()
+        self._database = fixtures.DjangoDatabase(link)
+        self.plugins: list[object] = [self, self._execution]
+        if request.loaded_modules:
+            self.plugins.append(self._fixture_timer)
+        if services:
+            self.plugins.append(self._database)
 
     @property
-    def _job(self) -> Message:
-        return self._reporter.job
+    def _request(self) -> TestRequest:
+        return self._reporter.job.request
 
     def trace_imports(self) -> None:
         if self._coverage:
-            with suppress(AttributeError):
-                rewrite._rewrite_test = _untraced(rewrite._rewrite_test)
-            root, scratch = self._setup["root"], self._setup["scratch"][0]
-            self._coverage.children = ChildCoverage(self._repository, root, scratch)
-            self._coverage.start(float("inf"))
-            self._reporter.lines = self._coverage.peek
+            # Rewriting assertions makes millions of calls, none of them into the repository.
+            pytest_compat.wrap_assertion_rewriting(_untraced)
+            config = self._config
+            self._coverage.children = ChildCoverage(self._repository, config.root, config.scratch)
+            self._coverage.start(max_idle_events=float("inf"))
+            self._reporter.covered_lines = self._coverage.peek
 
     def stop_tracing(self) -> None:
         if self._coverage:
             self._coverage.stop()
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_load_initial_conftests(self) -> Wrapper:
+    def pytest_load_initial_conftests(self) -> HookWrapper:
         outcome = yield
-        if outcome.excinfo and outcome.excinfo[0].__name__ == "ConftestImportFailure":
+        if outcome.excinfo and pytest_compat.is_conftest_error(outcome.excinfo[1]):
             self._reporter.fail_to_collect(STARTUP, outcome.excinfo[1])
 
     def pytest_collectstart(self, collector: Any) -> None:
         if isinstance(collector, pytest.File):
-            self._reporter.begin(collector.nodeid, self._job["startup_seconds"], collector=True)
+            self._reporter.begin(collector.nodeid, self._request.startup_seconds, collector=True)
 
-    def _ignore(self, path: object) -> bool | None:
-        name = str(path)
-        unwanted = self._wanted and name not in self._wanted and not os.path.isdir(name)
-        return True if unwanted and not name.endswith("__init__.py") else None
-
-    if int(pytest.__version__.partition(".")[0]) >= 7:
+    if pytest_compat.PYTEST_MAJOR >= 7:
 
         def pytest_ignore_collect(self, collection_path: object) -> bool | None:
-            return self._ignore(collection_path)
+            return self._is_unwanted(str(collection_path)) or None  # None lets pytest decide.
     else:
 
         def pytest_ignore_collect(self, path: object) -> bool | None:  # type: ignore[misc]
-            return self._ignore(path)
+            return self._is_unwanted(str(path)) or None
+
+    def _is_unwanted(self, path: str) -> bool:
+        if not self._wanted_files or path in self._wanted_files:
+            return False
+        return not os.path.isdir(path) and not path.endswith("__init__.py")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pycollect_makeitem(self, name: str) -> list[Any] | None:
-        """Making an item of every test in a large file takes longer than running one."""
-        unwanted = self._names and name not in self._names and name.lower().startswith("test")
-        return [] if unwanted else None
+        """Skip unselected tests: collecting all of a large file takes longer than running one."""
+        wanted = self._wanted_names
+        if wanted and name not in wanted and name.lower().startswith("test"):
+            return []
+        return None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> bool:
-        if self._warm and self._setup["prepared_tests"]:
-            self._prepare(session)  # While tracing: code that a fixture ran cannot be swapped.
+        """Run the job. A collected fork's server stays in here, and each fork runs the rest."""
+        mode, project = self._config.mode, self._config.project
+        if mode is Mode.COLLECTED_FORK and project.prepared_tests:
+            self._share_fixtures(session)  # While tracing: code that they run cannot be swapped.
         self.stop_tracing()
         self.began_tests = True
-        selector = Selector(session.items)
-        if self._warm:
-            self.running.plain_suite = fork_reuse.is_plain_suite(session) and not self.running.tidy
-            fork_reuse.prepare(session.config)
+        tests = CollectedTests(session.items)
+        is_new_process = mode is Mode.NEW_PROCESS
+        if mode is Mode.COLLECTED_FORK:
             assert self._coverage
-            # An attribute, since a child that let go of it would touch every function's page.
-            self._server = WarmServer(
-                self._link, self._repository, self._coverage, self._reporter, self.running, selector
+            self._execution.prepare_direct_calls(session)
+            # An attribute, because a fork that freed it would touch every function's page.
+            self._server = _CollectedForkServer(
+                self._link, self._repository, self._coverage, self._reporter, self._execution, tests
             )
-            self._server.fork_for_each_job(self._setup["preload"])
+            self._server.fork_for_each_job(project.preload)
         else:
             self._report_collection(session)
-        if self._setup["services"]:
-            self._database.configure(session, self._job, fresh=self._setup["mode"] == "fresh")
-        self.running.run(selector.choose(self._job))
-        if self._job["loaded_modules"]:
-            self._link.send(wire.LEARNED, self._loaded_modules(session.config))
-        self._link.send(wire.TESTS_DONE, None)
-        while self._warm and self._server.stay_for_next_job():
-            self.running.run(selector.choose(self._job))
-            self._link.send(wire.TESTS_DONE, None)
-        if self._setup["mode"] != "fresh":
-            fork_server.exit_now(0)
+        if project.services:
+            self._database.configure(session, self._reporter.job.database_is_ready, is_new_process)
+        self._run_job(session, tests)
+        while self._server and self._server.reuse_for_next_job():
+            self._run_job(session, tests)
+        if not is_new_process:
+            exit_now(0)
         return True
 
-    def _prepare(self, session: Any) -> None:
-        setup = self._setup
-        self._reporter.begin(STARTUP, self._job["startup_seconds"], collector=True)
+    def _run_job(self, session: Any, tests: CollectedTests) -> None:
+        request = self._request
+        self._execution.run(request, tests.select(request))
+        if request.loaded_modules:
+            self._link.send(wire.FINDINGS, {"loaded_modules": self._loaded_modules(session.config)})
+        self._link.send(wire.TESTS_DONE, None)
+
+    def _share_fixtures(self, session: Any) -> None:
+        project = self._config.project
+        self._reporter.begin(STARTUP, self._request.startup_seconds, collector=True)
         with suppress(BaseException):
-            if fixtures.set_up(session, setup["prepared_tests"], setup["costly_fixtures"]):
-                self.running.after_last = session
+            if fixtures.set_up_shared(session, project.prepared_tests, project.costly_fixtures):
+                self._execution.shared_session = session
                 return
         self._link.decline("the session's fixtures cannot be shared")
 
     def _report_collection(self, session: Any) -> None:
-        files = {}
+        """Send the fields of the host's `Collection`, and the lines that the imports ran."""
+        path_by_file = {}
+        with_doctests, with_tests = set(), set()
         for item in session.items:
-            name = item.nodeid.partition("::")[0]
-            if name not in files:
-                path = getattr(item, "path", None) or item.fspath
-                files[name] = self._repository.relative(str(path)) or ""
-        ids = [item.nodeid for item in session.items]
-        doctests = {i.nodeid.partition("::")[0] for i in session.items if hasattr(i, "dtest")}
-        tested = {i.nodeid.partition("::")[0] for i in session.items if not hasattr(i, "dtest")}
-        sources = sorted(name for name in doctests - tested if name.endswith(".py"))
-        self._link.send(wire.COLLECTED, {"ids": ids, "files": files, "doctested": sources})
+            file = item.nodeid.partition("::")[0]
+            if file not in path_by_file:
+                path_by_file[file] = self._repository.relative(pytest_compat.item_path(item)) or ""
+            if hasattr(item, "dtest"):
+                with_doctests.add(file)
+            else:
+                with_tests.add(file)
+        collection = {
+            "ids": [item.nodeid for item in session.items],
+            "files": path_by_file,
+            "doctested": sorted(f for f in with_doctests - with_tests if f.endswith(".py")),
+        }
+        self._link.send(wire.COLLECTED, collection)
         if self._coverage:
-            self._link.send(wire.LEARNED, {"imported": self._coverage.take()})
+            self._link.send(wire.FINDINGS, {"imported": self._coverage.take()})
 
-    def _loaded_modules(self, config: Any) -> Message:
+    def _loaded_modules(self, config: Any) -> JsonObject:
+        """Return the fields of the host's `LoadedModules`."""
         standard, installed = self._repository.other_modules()
         files = (getattr(plugin, "__file__", None) for plugin in config.pluginmanager.get_plugins())
         plugins = {self._repository.relative(file) for file in files if isinstance(file, str)}
@@ -218,18 +237,113 @@ class SessionPlugin:
             file = getattr(plugin, "__file__", None)
             if isinstance(file, str) and not self._repository.relative(file):
                 standard.append(plugin.__name__)
-        loaded_modules = {
-            "costly_fixtures": self._stopwatch.costly(),
+        return {
+            "costly_fixtures": self._fixture_timer.costly(),
             "pytest": pytest.__version__,
             "standard_modules": standard,
             "installed_modules": installed,
             "plugin_files": sorted(filter(None, plugins)),
         }
-        return {"loaded_modules": loaded_modules}
+
+
+class _CollectedForkServer:
+    """A fork server that has collected the tests. Each fork swaps in its patch's code."""
+
+    def __init__(
+        self,
+        link: SupervisorLink,
+        repository: Repository,
+        coverage: Coverage,
+        reporter: Reporter,
+        execution: ExecutionPlugin,
+        tests: CollectedTests,
+    ) -> None:
+        children = coverage.children
+        assert children
+        coverage.children = None
+        ran_in_children = children.peek()
+        children.close()
+        if threading.active_count() > 1 or not system.reap_children(0) or children.any_alive:
+            link.decline("collecting the tests starts threads or processes")
+        self._link = link
+        self._repository = repository
+        self._reporter = reporter
+        self._execution = execution
+        self._tests = tests
+        self._planner = SwapPlanner(repository, coverage.called, coverage.take(), ran_in_children)
+        self._swaps: Swaps = []
+        self._reuse = ForkReuse(link, repository)
+
+    def fork_for_each_job(self, preload: tuple[str, ...]) -> None:
+        """Serve for ever. Return only in each fork, with its job set and its patch in place."""
+        for name in preload:
+            with suppress(Exception):
+                importlib.import_module(name)
+        sys.dont_write_bytecode = True
+        self._reporter.job = ForkServer(self._link).fork_for_each_job(self._prepare)
+        self._swap_code()
+
+    def reuse_for_next_job(self) -> bool:
+        """Try to reuse a fork whose job is done. Return whether it has a new job and patch."""
+        if self._reporter.outcome != "failed":
+            return False
+        if not self._reuse.reset(self._reporter.job, undo_patch=self._swap_code):
+            return False
+        while True:
+            job = self._reporter.job = self._reuse.next_job()
+            if self._plan_swaps(job.request):
+                self._swap_code()
+                return True
+
+    def _prepare(self, job: Job[TestRequest]) -> bool:
+        if job.expected_failure is not None:
+            self._reuse.prepare(job.request, lambda: self._repeatable_test(job.request))
+        return self._plan_swaps(job.request)
+
+    def _repeatable_test(self, request: TestRequest) -> DirectTest | None:
+        tests = self._tests.select(request)
+        if self._execution.shared_session or not self._execution.can_call_directly(request, tests):
+            return None
+        return DirectTest(tests[0].item, self._tests.items, self._repository)
+
+    def _plan_swaps(self, request: TestRequest) -> bool:
+        """Compile the request's edits. If that fails, tell the supervisor and return False."""
+        self._swaps = []
+        for edit in request.edits:
+            try:
+                self._swaps += self._planner.plan(edit)
+            except CannotSwap as reason:
+                self._link.send(wire.DECLINED, str(reason))
+                return False
+            except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+                self._link.send(wire.NOT_COMPILING, describe_syntax_error(edit.path, error))
+                return False
+        return True
+
+    def _swap_code(self) -> None:
+        """Give the functions their planned code. A second call puts the old code back."""
+        undo = [(function, function.__code__) for function, _ in self._swaps]
+        for function, code in self._swaps:
+            function.__code__ = code
+        self._swaps = undo
+
+
+def _override_options(namespace: object) -> None:
+    for name, value in _OPTION_OVERRIDES.items():
+        if hasattr(namespace, name):
+            setattr(namespace, name, value)
+
+
+def _selected_names(request: TestRequest) -> set[str]:
+    """Return the selected tests' class and function names, or none if whole files are needed."""
+    selectors = request.select or ()
+    if any(selector.ordinal is None for selector in selectors):
+        return set()
+    return {name for selector in selectors for name in selector.id.partition("[")[0].split("::")}
 
 
 def _untraced(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Rewriting assertions makes millions of calls, none of them into the repository."""
+    """Return a wrapper that calls the function with tracing switched off."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
         tracer = gettrace()

@@ -7,83 +7,90 @@ from typing import Any, Callable, Generator
 
 import pytest
 
-from . import wire
+from . import pytest_compat, wire
 from .failures import clip, describe_error, describe_frames, safe_repr
-from .fork_server import Link
-from .job_monitor import TIMEOUT_SIGNAL
+from .fork_server import SupervisorLink
 from .originals import monotonic, signal, traceback
 from .paths import Repository
-from .wire import Message
+from .requests import STARTUP, TestRequest
+from .wire import TIMEOUT_SIGNAL, Job, JsonObject
 
-Wrapper = Generator[None, Any, None]
+HookWrapper = Generator[None, Any, None]
 
-STARTUP = "(startup)"
 _OUTPUT_CHARS = 1500
 # Once one test has hung, another that is found in the same function is not waited for.
 _SAME_HANG_SECONDS = 2.0
 
 
 class TimedOut(BaseException):
-    """Not an Exception, so that the code under test lets it through."""
+    """Raised in a test that is out of time. It is no Exception, so the test cannot catch it."""
 
 
 class Reporter:
-    def __init__(self, link: Link, repository: Repository, job: Message) -> None:
-        self.job = job
-        self.report: Message = {}
-        self.lines: Callable[[], dict[str, str]] = (
-            dict  # Gives the lines covered since it was last called.
-        )
+    """The pytest plugin that builds the current test's `TestReport` and sends it."""
+
+    def __init__(self, link: SupervisorLink, repository: Repository, job: Job[TestRequest]) -> None:
+        self.job = job  # The current one. A fork replaces it with its own.
+        self.covered_lines: Callable[[], dict[str, str]] = dict  # Returns the current test's.
+        self._report: JsonObject = {}
         self._link, self._repository = link, repository
         self._began = self._limit = 0.0
         self._error: BaseException | None = None
         self._compared: list[str] | None = None
-        self._hung_in: set[tuple[str, str]] = set()
+        self._hung_in: set[tuple[str, str]] = set()  # Functions, by path and name.
         signal.signal(TIMEOUT_SIGNAL, self._on_timeout)
 
     def begin(self, name: str, limit: float, collector: bool = False) -> None:
-        self.report = {"id": name, "outcome": "skipped", "collector": collector}
+        """Start the report of a test or a collector, and tell the supervisor its time limit."""
+        self._report = {"id": name, "outcome": "skipped", "collector": collector}
         self._began, self._limit = monotonic(), limit
         self._error = self._compared = None
-        if self.job["detail"]:  # An earlier test may have reset every handler.
+        if self.job.request.detail:  # An earlier test may have reset every handler.
             signal.signal(TIMEOUT_SIGNAL, self._on_timeout)
-        early = self._hung_in and limit > _SAME_HANG_SECONDS
-        alarms = [_SAME_HANG_SECONDS, limit] if early else [limit]
-        self._link.send(wire.STARTED, {"id": name, "alarms": alarms, "collector": collector})
+        deadlines = [limit]
+        if self._hung_in and limit > _SAME_HANG_SECONDS:
+            deadlines.insert(0, _SAME_HANG_SECONDS)
+        started = {"id": name, "deadlines": deadlines, "collector": collector}
+        self._link.send(wire.TEST_STARTED, started)
 
     def finish(self) -> None:
         self._link.send(wire.REPORT, self._completed())
         self._error = None
 
     @property
+    def outcome(self) -> str | None:
+        return self._report.get("outcome")
+
+    @property
     def failed(self) -> bool:
-        return "failure" in self.report
+        return "failure" in self._report
 
     def succeed(self) -> None:
         if not self.failed:
-            self.report["outcome"] = "passed"
+            self._report["outcome"] = "passed"
 
     def fail(self, error: BaseException | None, text: object = "") -> None:
-        """The first failure wins, be it of a subtest, the set-up or the tear-down."""
+        """Record a failure, unless a subtest or an earlier phase has already failed."""
         if self.failed:
             return
         if error is None:
-            failure: Message = {"kind": "Failed", "message": clip(str(text), 2000)}
+            failure: JsonObject = {"kind": "Failed", "message": clip(str(text), 2000)}
         else:
-            failure = describe_error(error, self._repository, self.job["detail"])
+            failure = describe_error(error, self._repository, self.job.request.detail)
         if self._compared and isinstance(error, AssertionError):
             failure["compared"] = self._compared
-        self.report.update(outcome="failed", failure=failure)
+        self._report.update(outcome="failed", failure=failure)
 
     def fail_to_collect(self, name: str, error: BaseException) -> None:
+        """Send the report of a file that cannot be collected, or of a failure at startup."""
         if not self.failed:
-            self.report = {"id": name if name not in ("", ".") else STARTUP, "collector": True}
+            self._report = {"id": name if name not in ("", ".") else STARTUP, "collector": True}
         # pytest wraps an import's failure in an error of its own.
-        while type(error).__module__.startswith("_pytest") and error.__cause__:
+        while pytest_compat.is_pytest_module(type(error).__module__) and error.__cause__:
             error = error.__cause__
         self.fail(error)
         self.finish()
-        self.report = {}
+        self._report = {}
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_exception_interact(self, node: Any, call: Any) -> None:
@@ -91,13 +98,12 @@ class Reporter:
             self.fail_to_collect(node.nodeid, call.excinfo.value)
 
     def pytest_assertrepr_compare(self, op: str, left: object, right: object) -> None:
-        if self.job["detail"]:
+        if self.job.request.detail:
             self._compared = [safe_repr(left, full=True), op, safe_repr(right, full=True)]
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_makereport(self, item: Any, call: Any) -> Wrapper:
-        # pytest's own traceback takes longer than most tests, and nobody reads it.
-        item.repr_failure = item._repr_failure_py = lambda *args, **kwargs: "failed"
+    def pytest_runtest_makereport(self, item: Any, call: Any) -> HookWrapper:
+        pytest_compat.skip_traceback_formatting(item)
         yield
         self._error = call.excinfo.value if call.excinfo else None
 
@@ -105,33 +111,33 @@ class Reporter:
         if report.failed:
             first = not self.failed
             self.fail(self._error, report.longrepr)
-            if first and self._error and _is_doctest(self._error):
+            if first and self._error and pytest_compat.is_doctest_error(self._error):
                 error = getattr(self._error, "failures", [self._error])[0]
-                self.report["failure"].update(_describe_doctest(error, self._repository))
-            if first and self.job["detail"]:
+                self._report["failure"].update(_describe_doctest(error, self._repository))
+            if first and self.job.request.detail:
                 self._add_detail(report)
         elif self.failed:
             return
         elif hasattr(report, "context"):  # A subtest.
-            self.report["skipped_subtests"] = (
-                self.report.get("skipped_subtests", 0) + report.skipped
-            )
+            if report.skipped:
+                self._report["skipped_subtests"] = self._report.get("skipped_subtests", 0) + 1
         elif hasattr(report, "wasxfail"):
-            self.report["outcome"] = "xfailed"
+            self._report["outcome"] = "xfailed"
         elif report.when == "call" and report.passed:
             self.succeed()
 
     def _add_detail(self, report: Any) -> None:
-        failure = self.report["failure"]
+        failure = self._report["failure"]
         printed = "".join(text[-_OUTPUT_CHARS:] for _, text in report.sections)
         failure["output"] = printed[-_OUTPUT_CHARS:]
         if failure["kind"] == "FixtureLookupError":
             failure["message"] = f"fixture {getattr(self._error, 'argname', '')!r} not found"
 
-    def _completed(self) -> Message:
-        return {"seconds": monotonic() - self._began, "lines": self.lines(), **self.report}
+    def _completed(self) -> JsonObject:
+        return {"seconds": monotonic() - self._began, "lines": self.covered_lines(), **self._report}
 
     def _on_timeout(self, number: int, frame: FrameType | None) -> None:
+        """Stop the test if its time is up, or if it is in a function that has hung before."""
         stack = reversed(list(traceback.walk_stack(frame)))
         frames = describe_frames(stack, self._repository, detail=True)
         places = {(entry["path"], entry["function"]) for entry in frames[1:]}
@@ -141,21 +147,19 @@ class Reporter:
         self._hung_in |= places
         message = f"still running after {seconds:.1f} s"
         failure = {"kind": "Timeout", "message": message, "frames": frames}
-        self.report.update(outcome="timeout", failure=failure, lines=self.lines())
-        self._link.send(wire.STUCK, self._completed())
+        self._report.update(outcome="timeout", failure=failure, lines=self.covered_lines())
+        self._link.send(wire.TIMEOUT_REPORT, self._completed())
         raise TimedOut(message)
 
 
-def _is_doctest(error: object) -> bool:
-    return type(error).__module__ in ("doctest", "_pytest.doctest")
-
-
-def _describe_doctest(error: Any, repository: Repository) -> Message:
+def _describe_doctest(error: Any, repository: Repository) -> JsonObject:
     example = error.example
     path = repository.relative(error.test.filename or "")
     line = (error.test.lineno or 0) + example.lineno + 1
     source = example.source.strip()
-    frames = [{"path": path, "line": line, "function": "<doctest>", "source": source}] * bool(path)
+    frames = []
+    if path:
+        frames.append({"path": path, "line": line, "function": "<doctest>", "source": source})
     if hasattr(error, "exc_info"):
         failure = describe_error(error.exc_info[1], repository, detail=True)
         return {**failure, "frames": frames + failure["frames"]}

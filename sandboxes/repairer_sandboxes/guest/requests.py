@@ -1,10 +1,12 @@
-"""The requests that the host sends to a sandbox. Both sides use these definitions."""
+"""A sandbox's configuration and the requests that it takes. Both sides use these definitions."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Literal, Mapping, NamedTuple, Union
+from typing import Any, Callable, Literal, Mapping, NamedTuple, TypeVar, Union
+
+T = TypeVar("T")
 
 STARTUP = "(startup)"
 """The id of a failure before collection, such as a conftest file that cannot be imported."""
@@ -24,8 +26,26 @@ class SandboxLayout:
     remove_at_exit: str | None = None
     passed: Mapping[str, str] = field(default_factory=dict)  # The variables that the user passes.
     programs: tuple[str, ...] = ()  # Directories for PATH.
-    home_links: Mapping[str, str] = field(default_factory=dict)  # Link targets, by name.
+    home_links: Mapping[str, str] = field(default_factory=dict)  # SupervisorLink targets, by name.
     home_files: Mapping[str, str] = field(default_factory=dict)  # File contents, by name.
+
+
+@dataclass(frozen=True)
+class ProjectConfig:
+    """How to build the project and run its tests. The host may change it between requests."""
+
+    test_args: tuple[str, ...] = ()
+    import_roots: tuple[str, ...] = ()  # Directories of the snapshot that come first on `sys.path`.
+    preload: tuple[str, ...] = ()  # Standard modules and plugins that the tests will import.
+    startup_seconds: float = 60  # For a fork server to start, and to collect each file.
+    build_command: str = ""
+    command_seconds: float = 600  # For the build command, and for the reset command.
+    services: bool = False  # Whether the tests may keep state outside the sandbox.
+    # A fork server sets up these session fixtures for these tests, and its forks inherit them.
+    costly_fixtures: tuple[str, ...] = ()
+    prepared_tests: tuple[str, ...] = ()
+    hash_seed: int = 0  # Added to each request's seed.
+    reuse_forks: bool = True  # Whether one fork may screen several candidates: see `fork_reuse`.
 
 
 class Mode(str, Enum):
@@ -114,6 +134,11 @@ class CommandRequest:
 
 
 @dataclass(frozen=True)
+class BuildRequest(CommandRequest):
+    """A request to run the build command. The supervisor makes it for a request's `build`."""
+
+
+@dataclass(frozen=True)
 class SnippetRequest:
     """A request to run Python code. It does not get the variables that the user passes."""
 
@@ -123,3 +148,42 @@ class SnippetRequest:
 
 
 Request = Union[TestRequest, CommandRequest, SnippetRequest]
+
+_REQUEST_BY_KIND: dict[str, type[Request]] = {
+    cls.__name__: cls for cls in (TestRequest, CommandRequest, BuildRequest, SnippetRequest)
+}
+
+# For the fields that JSON cannot represent, other than flat tuples.
+_DECODER_BY_FIELD: dict[str, Callable[[Any], object]] = {
+    "mode": Mode,
+    "build": BuildMode,
+    "select": lambda rows: tuple(TestSelector(*row) for row in rows),
+    "skip": lambda rows: tuple(TestSelector(*row) for row in rows),
+    "edits": lambda rows: tuple(CodeEdit(row[0], tuple(row[1]), *row[2:]) for row in rows),
+    "probe": lambda rows: tuple(map(tuple, rows)),
+    "project": lambda fields: from_json(ProjectConfig, fields),
+    "request": lambda tagged: request_from_json(tagged),
+}
+
+
+def request_to_json(request: Request) -> tuple[str, dict[str, Any]]:
+    """Return a request's kind and fields, ready for a JSON encoder."""
+    return type(request).__name__, vars(request)
+
+
+def request_from_json(tagged: list[Any]) -> Request:
+    """Return the request that `request_to_json` was given."""
+    kind, fields = tagged
+    return from_json(_REQUEST_BY_KIND[kind], fields)
+
+
+def from_json(cls: type[T], fields: dict[str, Any]) -> T:
+    """Return a dataclass made from its decoded JSON object. The sender must be trusted."""
+    values = {}
+    for name, value in fields.items():
+        if value is not None and name in _DECODER_BY_FIELD:
+            value = _DECODER_BY_FIELD[name](value)
+        elif isinstance(value, list):
+            value = tuple(value)
+        values[name] = value
+    return cls(**values)

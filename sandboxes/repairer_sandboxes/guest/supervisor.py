@@ -1,6 +1,6 @@
-"""The sandbox's first process. It talks to the host and never imports the project or pytest.
+"""The sandbox's first process. It serves the host, and never imports the project or pytest.
 
-The host sends a JSON line, then the bytes of the files that the line lists. When that pipe
+The host sends a line of JSON, then the bytes of the files that the line lists. When that pipe
 closes the supervisor exits, and the sandbox with it.
 """
 
@@ -10,310 +10,432 @@ import os
 import platform
 import sys
 import time
+from collections import Counter
 from contextlib import suppress
-from typing import Callable, Iterator
+from dataclasses import replace
+from typing import Callable, Iterator, NamedTuple
 
 from . import system, wire
-from .builds import Builder, CommandOutputs
-from .failures import describe_syntax_error
-from .job_monitor import JobMonitor, ReusePolicy, Worker
-from .wire import Message
-from .worktree import Worktree, remove
-
-_MAX_SERVER_STARTS = 20  # A suite that wrecks its server with every job is quicker without one.
-_MAX_DECLINES_AHEAD = 5
-_MAX_PREPARED_STARTS = (
-    4  # Tests that keep changing what the shared fixtures made cannot share them.
+from .builds import Builder, CommandCache
+from .failures import find_syntax_error
+from .fork_reuse import ReusePolicy
+from .job_monitor import JobMonitor, WorkerProcess
+from .paths import after_standard_library
+from .requests import (
+    BuildMode,
+    BuildRequest,
+    CommandRequest,
+    Mode,
+    ProjectConfig,
+    Request,
+    SandboxLayout,
+    SnippetRequest,
+    TestRequest,
+    from_json,
+    request_from_json,
 )
+from .wire import Action, EntryKind, Job, JsonObject, WorkerConfig
+from .worktree import Contents, Worktree, remove
+
+_MODES = tuple(Mode)  # In the order of fallback.
+_MAX_SERVER_STARTS = 20  # A suite that breaks its server with every job is faster without one.
+# Fixtures are no longer shared once the server has been started this often (the tests keep
+# changing what they made), or has declined this many more jobs than it has run.
+_MAX_STARTS_WITH_FIXTURES = 4
+_MAX_EXCESS_DECLINES = 5
 
 
 def main(boot: str, sources: bytes) -> None:
+    """Serve the host until it closes the pipe. The arguments are for starting workers."""
     host = wire.Reader(0)
-    setup = wire.unpack(host.line())
-    if setup["user"] is not None:
-        for directory in setup["user_directories"]:
-            os.chown(directory, setup["user"], setup["user"])
+    layout = from_json(SandboxLayout, wire.unpack(host.line()))
+    if layout.user is not None:
+        for directory in layout.user_directories:
+            os.chown(directory, layout.user, layout.user)
         os.setgroups([])
-        os.setgid(setup["user"])
-        os.setuid(setup["user"])
+        os.setgid(layout.user)
+        os.setuid(layout.user)
     system.adopt_orphans()
     system.hide_descriptors()
     try:
-        Supervisor(host, setup, boot, sources).serve()
+        Supervisor(host, layout, boot, sources).serve()
     except (EOFError, BrokenPipeError):
         pass
     finally:
         system.kill_descendants()
-        if setup["remove_at_exit"]:
-            remove(setup["remove_at_exit"])
+        if layout.remove_at_exit:
+            remove(layout.remove_at_exit)
+
+
+def _send_to_host(data: bytes) -> None:
+    wire.write_all(1, data)
+
+
+class _Result(NamedTuple):
+    """How a request ended."""
+
+    monitor: JobMonitor  # That of its last job, or of a build that failed.
+    lost: list[str]  # The files that the host must send again.
+    mode: Mode = Mode.NEW_PROCESS
+    declined: str = ""  # Why a faster mode was not used.
 
 
 class Supervisor:
-    def __init__(self, host: wire.Reader, setup: Message, boot: str, sources: bytes) -> None:
-        self._host, self._setup, self._boot, self._sources = host, setup, boot, sources
+    """The owner of a sandbox's files and workers. It runs one request at a time."""
+
+    def __init__(self, host: wire.Reader, layout: SandboxLayout, boot: str, sources: bytes) -> None:
+        self._host = host
+        self._layout = layout
+        self._boot, self._sources = boot, sources
+        self._config = ProjectConfig()
+
         os.umask(0o022)
-        os.makedirs(setup["root"], exist_ok=True)
-        self._tree = Worktree(setup["root"], setup["mounts"], watched=True)
-        apart = [*setup["mounts"], setup["root"]]
-        self._make_home()  # First, so that it outlasts each job.
-        self._scratch = [Worktree(directory, apart) for directory in setup["scratch"]]
-        self._lost_outside: list[str] = []  # Files of `../.git` that the host must send again.
-        self._servers: dict[str, Worker] = {}
-        self._starts = {"warm": 0, "cold": 0}
-        self._refusal_by_server: dict[str, str] = {}
-        self._outputs = CommandOutputs(self._tree, self._scratch[0])
+        os.makedirs(layout.root, exist_ok=True)
+        self._tree = Worktree(layout.root, layout.mounts, watched=True)
+        self._make_home()  # Before the scratch directories are scanned, so that they keep it.
+        self._scratch = [Worktree(path, [*layout.mounts, layout.root]) for path in layout.scratch]
+        self._all_trees = [self._tree, *self._scratch]
+        self._lost_git_files: list[str] = []  # Those in a `.git` above the project's root.
+
+        self._servers: dict[Mode, WorkerProcess] = {}
+        self._server_starts: Counter[Mode] = Counter()
+        self._refusal_by_mode: dict[Mode, str] = {}  # Why there can be no such server.
+        self._excess_declines = 0
+        self._reuse = ReusePolicy(self._config)
+
+        self._command_cache = CommandCache(self._tree, self._scratch[0])
         self._builder = Builder(self._tree, self._build)
-        self._declines_ahead = 0
-        self._invitations = ReusePolicy()
-        self._built: JobMonitor | None = None
-        self._migrations: object = None  # Those of the database that is kept, as a patch has them.
+        self._last_build: JobMonitor | None = None
+        self._kept_migrations: Contents | None = None  # The patched ones in the kept database.
 
     def serve(self) -> None:
-        _tell_host(wire.pack(wire.ENDED, {"output": platform.python_version()}))
+        """Handle the host's messages for ever. An abort that comes after its job is ignored."""
+        _send_to_host(wire.pack(wire.ENDED, {"output": platform.python_version()}))
         while True:
-            request = wire.unpack(self._host.line())
-            if request["do"] == "put":
-                for name, kind, data in self._files(request):
+            message = wire.unpack(self._host.line())
+            action = Action(message["action"])
+            entries = self._read_entries(message["files"])
+            if action is Action.PUT_FILES:
+                for name, kind, data in entries:
                     self._put(name, kind, data)
-            elif request["do"] == "configure":
-                self._setup.update(request["job"])
-                self._refusal_by_server.clear()
-                self._invitations = ReusePolicy()
-                for mode in list(self._servers):
-                    self._drop_server(mode)
-            elif request["do"] == "run":
-                contents = {n: None if k == "gone" else d for n, k, d in self._files(request)}
-                self._run(request["job"], contents)
+            elif action is Action.CONFIGURE:
+                self._configure(from_json(ProjectConfig, message["body"]))
+            elif action is Action.RUN:
+                contents = {
+                    name: None if kind is EntryKind.DELETED else data
+                    for name, kind, data in entries
+                }
+                self._run(request_from_json(message["body"]), contents)
 
-    def _put(self, name: str, kind: str, data: bytes) -> None:
+    def _read_entries(
+        self, listing: list[tuple[str, str, int]]
+    ) -> Iterator[tuple[str, EntryKind, bytes]]:
+        for name, kind, size in listing:
+            yield name, EntryKind(kind), self._host.take(size)
+
+    def _put(self, name: str, kind: EntryKind, data: bytes) -> None:
         if name.startswith("../"):  # The `.git` of a project that is in a subdirectory.
             self._scratch[0].put(os.path.normpath(os.path.join(self._tree.root, name)), kind, data)
         else:
             self._tree.put(name, kind, data)
 
-    def _files(self, request: Message) -> Iterator[tuple[str, str, bytes]]:
-        for name, kind, size in request["files"]:
-            yield name, kind, self._host.take(size)
+    def _configure(self, config: ProjectConfig) -> None:
+        self._config = config
+        self._reuse = ReusePolicy(config)
+        self._refusal_by_mode.clear()
+        for mode in list(self._servers):
+            self._stop_server(mode)
 
-    def _run(self, job: Message, contents: dict[str, bytes | None]) -> None:
+    # Requests
+
+    def _run(self, request: Request, contents: Contents) -> None:
+        """Run a request on the patched files, restore the files, and send the result."""
         began = time.monotonic()
-        for name in job["compile"]:
-            if failure := describe_syntax_error(name, contents[name] or b""):
-                _tell_host(wire.pack(wire.NOT_COMPILING, failure) + wire.pack(wire.ENDED, {}))
-                return
-        mode, declined = job["mode"], ""
-        lost: list[str] = []
-        if not self._invitations.invite(job, self._setup["services"]):
-            self._end_reused_fork()
-        if job["build"] in ("standing", "incremental") and not self._builder.stand():
-            assert self._built
-            self._end(job, "fresh", "", self._built, self._tidy(), began)
+        if failure := _first_syntax_error(request, contents):
+            _send_to_host(wire.pack(wire.NOT_COMPILING, failure) + wire.pack(wire.ENDED, {}))
             return
-        if job["limit_cpu_time"] and job["build"] != "clean":
-            self._has_server("warm")  # Even if it cannot serve, it leaves bytecode for the others.
-        while True:
-            if mode == "fresh" or self._has_server(mode):
-                follower = self._run_as(mode, job, contents)
-                lost += self._tidy()
-                self._weigh_stay(follower)
-                if mode == "warm" and self._setup["prepared_tests"]:
-                    self._weigh_preparation(bool(follower.declined))
-                declined = follower.declined or declined
-                # After a loss the host must send the files again. It then asks for a cold worker.
-                if not follower.declined or (lost and mode == "warm"):
-                    break
-            declined = declined or self._refusal_by_server.get(mode, "")
-            mode, job["control"] = "cold" if mode == "warm" else "fresh", None
+        reuse = self._reuse.plan(request)
+        if not reuse.keep_waiting_fork:
             self._end_reused_fork()
-        if self._invitations.lacks_control and mode == "warm" and not (lost or follower.aborted):
-            lost = self._run_control(job)
-        self._end(job, mode, declined, follower, lost, began)
+        needs_unpatched_build = request.build in (BuildMode.UNPATCHED, BuildMode.INCREMENTAL)
+        if needs_unpatched_build and not self._builder.build_unpatched():
+            assert self._last_build
+            result = _Result(self._last_build, self._restore_files())
+        elif isinstance(request, TestRequest):
+            result = self._run_tests(request, contents, reuse.expected_failure)
+        else:
+            monitor = self._run_job(Mode.NEW_PROCESS, request, contents)
+            result = _Result(monitor, self._restore_files())
+        exit_info = _exit_info(request, result, time.monotonic() - began)
+        _send_to_host(b"".join(result.monitor.unsent) + wire.pack(wire.ENDED, exit_info))
 
-    def _run_control(self, job: Message) -> list[str]:
-        """After the job, which would miss the files that this run loses."""
-        if "warm" not in self._servers:
+    def _run_tests(
+        self, request: TestRequest, contents: Contents, expected_failure: JsonObject | None
+    ) -> _Result:
+        """Run tests in the requested mode or, if that declines, in the next one that does not."""
+        if request.limit_cpu_time and request.build is not BuildMode.CLEAN:
+            # Even if this server cannot run the job, it leaves bytecode for the other modes.
+            self._ensure_server(Mode.COLLECTED_FORK)
+        lost: list[str] = []
+        declined = ""
+        for mode in _MODES[_MODES.index(request.mode) :]:
+            if mode is Mode.NEW_PROCESS or self._ensure_server(mode):
+                monitor = self._run_job(mode, request, contents, expected_failure)
+                lost += self._restore_files()
+                self._record_fork_reuse(monitor)
+                if mode is Mode.COLLECTED_FORK and self._config.prepared_tests:
+                    self._record_fixture_sharing(bool(monitor.declined))
+                declined = monitor.declined or declined
+                # After a loss the host sends the files again, and then asks for the next mode.
+                if not monitor.declined or (lost and mode is Mode.COLLECTED_FORK):
+                    break
+            declined = declined or self._refusal_by_mode.get(mode, "")
+            expected_failure = None
+            self._end_reused_fork()
+        succeeded_in_fork = mode is Mode.COLLECTED_FORK and not lost and not monitor.aborted
+        if succeeded_in_fork and self._reuse.needs_unpatched_run:
+            # Only after the job, which would otherwise miss any file that this run deletes.
+            lost = self._run_unpatched(request)
+        return _Result(monitor, lost, mode, declined)
+
+    def _run_job(
+        self,
+        mode: Mode,
+        request: Request,
+        contents: Contents,
+        expected_failure: JsonObject | None = None,
+        forward: Callable[[bytes], None] = _send_to_host,
+    ) -> JobMonitor:
+        """Apply the patch, build it and run the request in a worker. Do not restore the files."""
+        if request.build is None:
+            self._tree.overlay(contents)
+        elif not self._builder.overlay_and_build(request.build, contents):
+            assert self._last_build
+            return self._last_build
+        if isinstance(request, CommandRequest):
+            self._command_cache.restore(request, contents)
+        migrations = {name: data for name, data in contents.items() if "migration" in name}
+        job = Job(
+            request,
+            write_bytecode=not contents,
+            database_is_ready=migrations == self._kept_migrations,
+            expected_failure=expected_failure,
+        )
+        monitor = self._execute(mode, job, forward)
+        if not contents and mode is not Mode.COLLECTED_FORK:
+            self._tree.keep_bytecode()
+        completed = monitor.status in (0, 1) and not monitor.cut_short
+        if isinstance(request, CommandRequest) and completed:
+            self._command_cache.save(request, contents)
+        if monitor.cut_short or monitor.database_kept is False:
+            self._kept_migrations = None
+        elif monitor.database_kept:
+            self._kept_migrations = migrations
+        return monitor
+
+    def _build(self) -> bool:
+        """Run the build command on the files as they are. Return whether it succeeded."""
+        request = BuildRequest(self._config.build_command, self._config.command_seconds)
+        monitor = self._last_build = self._execute(Mode.NEW_PROCESS, Job(request), _send_to_host)
+        return monitor.status == 0 and not monitor.aborted
+
+    def _execute(
+        self, mode: Mode, job: Job[Request], forward: Callable[[bytes], None]
+    ) -> JobMonitor:
+        """Hand a job to a worker, wait for its end, and kill any process that it leaves."""
+        if mode is Mode.NEW_PROCESS:
+            worker = self._start_worker(mode, job)
+        else:
+            worker = self._servers[mode]
+            worker.send(job.pack())
+        request = job.request
+        seconds = request.startup_seconds if isinstance(request, TestRequest) else request.seconds
+        monitor = JobMonitor(worker, seconds, forward, interrupt_first=_wants_detail(request))
+        monitor.follow(self._host)
+        if mode is Mode.NEW_PROCESS:
+            worker.close()
+            self._kill_stray_processes()
+        elif not monitor.server_is_clean:
+            self._stop_server(mode)
+            self._kill_stray_processes()
+        return monitor
+
+    # Fork reuse
+
+    def _run_unpatched(self, request: TestRequest) -> list[str]:
+        """Tell the reuse policy how the test fails without a patch. Return the lost files."""
+        if Mode.COLLECTED_FORK not in self._servers:
             return []
-        reports: list[bytes] = []
-        follower = self._run_as("warm", {**job, "edits": []}, {}, reports.append)
-        if not follower.aborted:
-            self._invitations.learn(reports + follower.outbox)
-        return self._tidy()
+        messages: list[bytes] = []
+        unpatched = replace(request, edits=())
+        monitor = self._run_job(Mode.COLLECTED_FORK, unpatched, {}, forward=messages.append)
+        if not monitor.aborted:
+            self._reuse.record_unpatched_run(messages + monitor.unsent)
+        return self._restore_files()
 
-    def _weigh_stay(self, follower: JobMonitor) -> None:
-        disturbed = any(tree.disturbed for tree in (self._tree, *self._scratch))
-        if follower.stayed is not None:
-            self._invitations.note(follower.stayed and not disturbed)
-        if disturbed:
+    def _record_fork_reuse(self, monitor: JobMonitor) -> None:
+        files_changed = any(tree.was_modified for tree in self._all_trees)
+        if monitor.fork_is_reusable is not None:
+            self._reuse.record_attempt(succeeded=monitor.fork_is_reusable and not files_changed)
+        if files_changed:
             self._end_reused_fork()  # It may remember a file that is now gone.
 
     def _end_reused_fork(self) -> None:
-        server = self._servers.get("warm")
-        if server and server.reused_fork and not JobMonitor.end_reused_fork(server, self._host):
-            self._drop_server("warm")
-            self._kill_strays()
+        server = self._servers.get(Mode.COLLECTED_FORK)
+        if server is None or not server.reused_fork:
+            return
+        monitor = JobMonitor(server, seconds=0)
+        monitor.kill_reused_fork()
+        monitor.follow(self._host)
+        if not monitor.server_is_clean:
+            self._stop_server(Mode.COLLECTED_FORK)
+            self._kill_stray_processes()
 
-    def _weigh_preparation(self, declined: bool) -> None:
-        """Code that the shared fixtures ran cannot be swapped. That may lose more than it saves."""
-        self._declines_ahead += 1 if declined else -1
-        if self._declines_ahead >= _MAX_DECLINES_AHEAD:
-            self._setup["prepared_tests"] = []
-            if "warm" in self._servers:
-                self._drop_server("warm")
+    # Workers and fork servers
 
-    def _end(
-        self,
-        job: Message,
-        mode: str,
-        declined: str,
-        follower: JobMonitor,
-        lost: list[str],
-        began: float,
-    ) -> None:
-        was_killed = job["command"] and follower.status == wire.TIMED_OUT_STATUS
-        ending = {
-            "cut_short": bool(follower.cut_short or was_killed),
-            "mode": mode,
-            "declined": declined,
-            "finished": follower.tests_done,
-            "status": follower.status,
-            "output": follower.output.decode(errors="replace") if job["detail"] else "",
-            "seconds": time.monotonic() - began,
-            "lost": [os.fsencode(name).hex() for name in lost],
-        }
-        _tell_host(b"".join(follower.outbox) + wire.pack(wire.ENDED, ending))
-
-    def _run_as(
-        self,
-        mode: str,
-        job: Message,
-        contents: dict[str, bytes | None],
-        tell: Callable[[bytes], None] | None = None,
-    ) -> JobMonitor:
-        if not job["build"]:
-            self._tree.overlay(contents)
-        elif not self._builder.overlay_and_build(job["build"], contents):
-            assert self._built
-            return self._built
-        job = {**job, "write_bytecode": not contents}
-        if job["command"]:
-            self._outputs.lay(job, contents)
-        if self._setup["services"]:
-            migrations = {name: data for name, data in contents.items() if "migration" in name}
-            job["database_is_ready"] = migrations == self._migrations
-        if mode == "fresh":
-            worker = self._start(mode, job)
-        else:
-            worker = self._servers[mode]
-            worker.send(wire.pack(b"", job))
-        follower = JobMonitor(worker, job, tell or _tell_host)
-        follower.follow(self._host)
-        if mode == "fresh":
-            worker.close()
-        elif not follower.clean:
-            self._drop_server(mode)
-        if not follower.clean:
-            self._kill_strays()
-        if not contents and mode != "warm":
-            self._tree.keep_bytecode()
-        if job["command"] and follower.status in (0, 1) and not follower.cut_short:
-            self._outputs.keep(job, contents)
-        if self._setup["services"] and (follower.database is not None or follower.cut_short):
-            self._migrations = migrations if follower.database and not follower.cut_short else None
-        return follower
-
-    def _build(self) -> bool:
-        job: Message = {"command": self._setup["build_command"], "is_build": True, "detail": True}
-        job.update(startup_seconds=self._setup["command_seconds"], before="", results="", fetch=[])
-        worker = self._start("fresh", job)
-        self._built = JobMonitor(worker, job, _tell_host)
-        self._built.follow(self._host)
-        worker.close()
-        self._kill_strays()
-        return self._built.status == 0 and not self._built.aborted
-
-    def _has_server(self, mode: str) -> bool:
+    def _ensure_server(self, mode: Mode) -> bool:
+        """Start this mode's fork server if it is not running. Return whether it is available."""
         if mode in self._servers:
             return True
-        if mode in self._refusal_by_server or self._starts[mode] >= _MAX_SERVER_STARTS:
+        if mode in self._refusal_by_mode or self._server_starts[mode] >= _MAX_SERVER_STARTS:
             return False
-        self._starts[mode] += 1
-        if self._starts["warm"] > _MAX_PREPARED_STARTS or self._setup["services"]:
-            self._setup["prepared_tests"] = []  # Nor can what they keep in a service be restored.
-        start = {"detail": False, "startup_seconds": self._setup["startup_seconds"]}
-        server = self._servers[mode] = self._start(mode, start)
-        follower = JobMonitor(server, start, lambda _: None)
-        follower.follow(self._host)
+        self._server_starts[mode] += 1
+        # What a shared fixture keeps in a service cannot be restored between jobs.
+        restarts_often = self._server_starts[Mode.COLLECTED_FORK] > _MAX_STARTS_WITH_FIXTURES
+        if restarts_often or self._config.services:
+            self._stop_sharing_fixtures()
+        seconds = self._config.startup_seconds
+        server = self._servers[mode] = self._start_worker(mode, Job(TestRequest(mode, seconds)))
+        monitor = JobMonitor(server, seconds)
+        monitor.follow(self._host)
         self._tree.keep_bytecode()
-        if follower.ready:
-            for tree in (self._tree, *self._scratch) if mode == "warm" else ():
-                tree.borrow()
+        if monitor.server_is_ready:
+            if mode is Mode.COLLECTED_FORK:
+                for tree in self._all_trees:
+                    tree.keep_server_files()
             return True
-        self._drop_server(mode)
-        self._kill_strays()
-        if mode == "warm" and self._setup["prepared_tests"] and not follower.aborted:
-            self._setup["prepared_tests"] = []
+        self._stop_server(mode)
+        self._kill_stray_processes()
+        if monitor.aborted:
+            return False
+        if mode is Mode.COLLECTED_FORK and self._config.prepared_tests:
+            self._stop_sharing_fixtures()
             self._restore_scratch()
-            return self._has_server(mode)
-        if not follower.aborted:
-            self._refusal_by_server[mode] = follower.declined or "the tests cannot be collected"
+            return self._ensure_server(mode)
+        self._refusal_by_mode[mode] = monitor.declined or "the tests cannot be collected"
         return False
 
-    def _start(self, mode: str, job: Message) -> Worker:
-        hash_seed = self._setup.get("hash_seed", 0) + job.get("hash_seed", 0)
-        env = {**os.environ, **self._setup["env"], "PYTHONHASHSEED": str(hash_seed)}
-        if job.get("snippet") is None:  # A model's own code could print them in any disguise.
-            env.update(self._setup["passed"])
-        roots = [os.path.join(self._tree.root, root) for root in self._setup["import_roots"]]
-        paths = [*map(os.path.normpath, roots), env.get("PYTHONPATH", "")]
-        env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-        env["PATH"] = os.pathsep.join(
-            [os.path.dirname(sys.executable), *self._setup["programs"], env.get("PATH", os.defpath)]
-        )
+    def _stop_server(self, mode: Mode) -> None:
+        self._servers.pop(mode).close()
+        if mode is Mode.COLLECTED_FORK:
+            for tree in self._all_trees:
+                tree.remove_server_files()
+
+    def _record_fixture_sharing(self, declined: bool) -> None:
+        """Stop sharing fixtures if it costs more than it saves: their code cannot be swapped."""
+        self._excess_declines += 1 if declined else -1
+        if self._excess_declines >= _MAX_EXCESS_DECLINES:
+            self._stop_sharing_fixtures()
+            if Mode.COLLECTED_FORK in self._servers:
+                self._stop_server(Mode.COLLECTED_FORK)
+
+    def _stop_sharing_fixtures(self) -> None:
+        self._config = replace(self._config, prepared_tests=())
+
+    def _start_worker(self, mode: Mode, job: Job[Request]) -> WorkerProcess:
+        layout = self._layout
+        env = self._environment(job.request)
         self._make_home()
-        return Worker(self._boot, self._sources, env, {**self._setup, "mode": mode, "job": job})
+        worker = WorkerProcess(self._boot, layout.root, env)
+        config = WorkerConfig(mode, layout.root, layout.scratch[0], layout.rlimits, self._config)
+        worker.send(self._sources + config.pack() + job.pack())
+        return worker
+
+    def _environment(self, request: Request) -> dict[str, str]:
+        layout, config = self._layout, self._config
+        env = {**os.environ, **layout.env, "PYTHONHASHSEED": str(config.hash_seed)}
+        # A snippet is a model's code, which could print a secret in a form that masking misses.
+        if not isinstance(request, SnippetRequest):
+            env["PYTHONHASHSEED"] = str(config.hash_seed + request.hash_seed)
+            env.update(layout.passed)
+        roots = [os.path.normpath(os.path.join(layout.root, root)) for root in config.import_roots]
+        python_path = os.pathsep.join(filter(None, [*roots, env.get("PYTHONPATH")]))
+        env["PYTHONPATH"] = after_standard_library(python_path)
+        env["PATH"] = os.pathsep.join(
+            [os.path.dirname(sys.executable), *layout.programs, env.get("PATH", os.defpath)]
+        )
+        return env
+
+    def _kill_stray_processes(self) -> None:
+        servers = frozenset(server.process.pid for server in self._servers.values())
+        system.kill_descendants(spare=servers)
+
+    # Files
 
     def _make_home(self) -> None:
-        home = self._setup["env"]["HOME"]
+        home = self._layout.env["HOME"]
         os.makedirs(home, exist_ok=True)
-        for name, text in self._setup["home_files"].items():
+        for name, text in self._layout.home_files.items():
             with suppress(OSError), open(os.path.join(home, name), "x") as file:
                 file.write(text)
-        for name, target in self._setup["home_links"].items():
-            with suppress(OSError):  # It is there, or lies within another.
+        for name, target in self._layout.home_links.items():
+            with suppress(OSError):  # It exists, or lies within another link.
                 os.makedirs(os.path.dirname(os.path.join(home, name)), exist_ok=True)
                 os.symlink(target, os.path.join(home, name))
 
-    def _drop_server(self, mode: str) -> None:
-        self._servers.pop(mode).close()
-        for tree in (self._tree, *self._scratch) if mode == "warm" else ():
-            tree.release()
-
-    def _kill_strays(self) -> None:
-        system.kill_descendants(frozenset(s.process.pid for s in self._servers.values()))
-
-    def _tidy(self) -> list[str]:
-        lost, server_hurt = self._tree.restore()
-        server_hurt |= self._restore_scratch()
-        if server_hurt:
-            self._drop_server("warm")
-        lost_outside, self._lost_outside = self._lost_outside, []
-        return self._builder.mend(lost) + lost_outside
+    def _restore_files(self) -> list[str]:
+        """Undo the patch and all that a job wrote. Return the files that the host must resend."""
+        restored = self._tree.restore()
+        server_lost_scratch_file = self._restore_scratch()
+        if restored.server_file_lost or server_lost_scratch_file:
+            self._stop_server(Mode.COLLECTED_FORK)
+        lost = self._builder.restore_outputs(restored.lost) + self._lost_git_files
+        self._lost_git_files = []
+        return lost
 
     def _restore_scratch(self) -> bool:
-        """Returns whether a file that the fork server made is lost."""
-        server_hurt = False
+        """Restore the scratch directories. Return whether a fork server's file is lost."""
+        server_file_lost = False
         for scratch in self._scratch:
-            lost, lost_borrowed = scratch.restore()
-            server_hurt |= lost_borrowed
-            for name in lost:
+            restored = scratch.restore()
+            server_file_lost |= restored.server_file_lost
+            for name in restored.lost:
                 if ".git" in name.split("/"):
                     path = os.path.join(scratch.root, name)
-                    self._lost_outside.append(os.path.relpath(path, self._tree.root))
-            if lost:  # Perhaps the home directory, or TMPDIR itself.
+                    self._lost_git_files.append(os.path.relpath(path, self._tree.root))
+            if restored.lost:  # Perhaps the home directory, or TMPDIR itself.
                 self._make_home()
-                scratch.adopt(scratch.unknown())
-        return server_hurt
+                scratch.track(scratch.untracked())
+        return server_file_lost
 
 
-def _tell_host(data: bytes) -> None:
-    wire.write_all(1, data)
+def _first_syntax_error(request: Request, contents: Contents) -> JsonObject | None:
+    if isinstance(request, SnippetRequest):
+        return None
+    for name in request.compile:
+        if failure := find_syntax_error(name, contents[name] or b""):
+            return failure
+    return None
+
+
+def _wants_detail(request: Request) -> bool:
+    """Return whether the host gets the worker's output, including the traceback of a hang."""
+    if isinstance(request, TestRequest):
+        return request.detail
+    return isinstance(request, (SnippetRequest, BuildRequest))
+
+
+def _exit_info(request: Request, result: _Result, seconds: float) -> JsonObject:
+    """Return the fields of the host's `ExitInfo`."""
+    monitor = result.monitor
+    timed_out = isinstance(request, CommandRequest) and monitor.status == wire.TIMED_OUT_STATUS
+    return {
+        "cut_short": monitor.cut_short or timed_out,
+        "mode": result.mode,
+        "declined": result.declined,
+        "finished": monitor.tests_done,
+        "status": monitor.status,
+        "output": monitor.output.decode(errors="replace") if _wants_detail(request) else "",
+        "seconds": seconds,
+        "lost": [os.fsencode(name).hex() for name in result.lost],
+    }

@@ -6,22 +6,20 @@ import random
 import resource
 import sys
 from contextlib import suppress
-from typing import Any
+from typing import Any, Mapping
 
 from .originals import monotonic, os, signal, time
 
 _PR_SET_DUMPABLE = 4
 _PR_SET_CHILD_SUBREAPER = 36
-# Modify, attributes, close after writing, move, create, delete, and the last two of itself.
+# IN_MODIFY, IN_ATTRIB, IN_CLOSE_WRITE, IN_MOVE, IN_CREATE, IN_DELETE, IN_DELETE_SELF, IN_MOVE_SELF
 _ANY_CHANGE = 0x2 | 0x4 | 0x8 | 0xC0 | 0x100 | 0x200 | 0xC00
 
-_PATIENCE_SECONDS = 10
-
-
-# The few Linux calls that the standard library lacks. Each does nothing elsewhere.
+_KILL_SECONDS = 10
 
 
 def _load_libc() -> Any:
+    """Return the C library on Linux. Without it, the calls that need it do nothing."""
     try:
         import ctypes
 
@@ -34,11 +32,12 @@ _libc = _load_libc()
 
 
 def fork() -> int:
-    """For a process with one thread. The child goes on exactly where its parent was.
+    """Fork without running Python's fork handlers. This is safe only with a single thread.
 
-    `os.fork` would run the fork handlers, which reseed `random` and double a fork's cost.
+    `os.fork` would run them, which reseeds `random` and doubles the cost of a fork.
     """
-    if _libc and (pid := _libc.fork()) >= 0:
+    pid = _libc.fork() if _libc else -1
+    if pid >= 0:
         return int(pid)
     random_state = random.getstate()
     pid = os.fork()
@@ -47,19 +46,19 @@ def fork() -> int:
 
 
 def adopt_orphans() -> None:
-    """Descendants that lose their parent become our children, so none can hide."""
+    """Become the parent of each descendant that loses its own, so that none can hide."""
     if _libc:
         _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def hide_descriptors() -> None:
-    """Keeps tests, which run as the same user, from opening our pipes through /proc."""
+    """Keep tests, which run as the same user, from opening our pipes through /proc."""
     if _libc:
         _libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
 
 
-class ChangeAlarm:
-    """Tells whether any watched folder changed, which spares a scan of a large tree."""
+class ChangeWatcher:
+    """An inotify watch on directories, which spares a scan of a large tree."""
 
     def __init__(self) -> None:
         self._fd: int = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC) if _libc else -1
@@ -70,28 +69,25 @@ class ChangeAlarm:
             watch = _libc.inotify_add_watch(self._fd, os.fsencode(directory), _ANY_CHANGE)
             self._reliable = watch >= 0
 
-    def rang(self) -> bool:
-        """Also resets it."""
-        rang = not self._reliable
+    def take_changes(self) -> bool:
+        """Discard the pending events, and return whether anything may have changed."""
+        changed = not self._reliable
         try:
             while self._reliable and os.read(self._fd, 1 << 16):
-                rang = True
+                changed = True
         except BlockingIOError:
             pass
-        return rang
+        return changed
 
 
-# Limiting processes, and ending all that a test left behind.
-
-
-def limit_resources(limits: dict[str, int]) -> None:
+def limit_resources(limits: Mapping[str, int]) -> None:
     for name, value in limits.items():
         with suppress(ValueError, OSError):  # Already lower, or unknown to this system.
             resource.setrlimit(getattr(resource, name), (value, value))
 
 
-def volunteer_for_memory_kill() -> None:
-    """When memory runs out, the kernel should pick a worker and spare the supervisor."""
+def prefer_for_oom_kill() -> None:
+    """Ask the kernel to kill this process, not the supervisor, when memory runs out."""
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")
 
@@ -106,13 +102,13 @@ def kill_group(leader: int) -> None:
     send_signal(leader, signal.SIGKILL)
 
 
-def describe_exit(status: int) -> int:
-    """A wait status as `subprocess` gives it: negative for a signal."""
+def exit_code(status: int) -> int:
+    """Return a wait status in the form that `subprocess` uses: negative for a signal."""
     return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
 
 
 def reap_children(seconds: float) -> bool:
-    """Whether no child is left within that time."""
+    """Reap the children that exit within the time limit. Return whether none is left."""
     deadline = monotonic() + seconds
     try:
         while True:
@@ -125,17 +121,20 @@ def reap_children(seconds: float) -> bool:
 
 
 def kill_descendants(spare: frozenset[int] = frozenset()) -> None:
-    """Stops them all before killing any: a fork bomb refills each slot that a kill frees."""
-    deadline = monotonic() + _PATIENCE_SECONDS
-    while doomed := _descendants() - spare:
+    """Kill every descendant but those in `spare`.
+
+    All are stopped before any is killed, because a fork bomb refills each slot that a kill frees.
+    """
+    deadline = monotonic() + _KILL_SECONDS
+    while remaining := _descendants() - spare:
         stopped: set[int] = set()
-        while doomed - stopped:
+        while remaining - stopped:
             if monotonic() > deadline:
                 raise RuntimeError("a test's processes cannot be ended")
-            for pid in doomed - stopped:
+            for pid in remaining - stopped:
                 send_signal(pid, signal.SIGSTOP)
-            stopped |= doomed
-            doomed = _descendants() - spare
+            stopped |= remaining
+            remaining = _descendants() - spare
         for pid in stopped:
             send_signal(pid, signal.SIGKILL)
         time.sleep(0.002)
@@ -145,8 +144,10 @@ def kill_descendants(spare: frozenset[int] = frozenset()) -> None:
 
 
 def _descendants() -> set[int]:
+    if not os.path.isdir("/proc"):
+        return set()
     children_by_parent: dict[int, list[int]] = {}
-    for name in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ()):
+    for name in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as stat:
             parent = int(stat.read().rpartition(b")")[2].split()[1])
             children_by_parent.setdefault(parent, []).append(int(name))

@@ -10,7 +10,7 @@ import pytest
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items: list[Any]) -> None:
-    """Orders the tests as unittest does, since some depend on that, and drops mixins.
+    """Order the tests as unittest does, since some depend on that, and drop mixins.
 
     The tests of a mixin such as `TestCommon` can only run as part of a TestCase.
     """

@@ -1,4 +1,4 @@
-"""The project's directory in the sandbox, restored after each request."""
+"""A directory in the sandbox that is restored after each request."""
 
 from __future__ import annotations
 
@@ -6,156 +6,173 @@ import os
 import stat
 import time
 from contextlib import suppress
-from typing import Collection, Iterable, Iterator
+from typing import Collection, Dict, Iterable, Iterator, NamedTuple, Optional
 
-from .system import ChangeAlarm
-from .wire import write_all
+from .system import ChangeWatcher
+from .wire import EntryKind, write_all
+
+Contents = Dict[str, Optional[bytes]]
+"""The new contents of the files that a patch changes. None deletes a file."""
 
 # Bytecode is matched to source by size and whole seconds. A patched file, written now, must
 # never share both with the snapshot's.
 _SNAPSHOT_MTIME = int(time.time()) - 3600
 # A binary in the snapshot may be stale, so a build must find it older than every source.
 _BINARY_MTIME = _SNAPSHOT_MTIME - 60
-_BINARY_MARKS = (b"\x7fELF", b"!<ar", b"\xca\xfe\xba\xbe", b"\xcf\xfa\xed\xfe")
+_BINARY_MAGIC = (b"\x7fELF", b"!<ar", b"\xca\xfe\xba\xbe", b"\xcf\xfa\xed\xfe")
+
+
+class RestoreResult(NamedTuple):
+    lost: list[str]  # The names that the host must send again.
+    server_file_lost: bool  # Whether a file that the fork server made is gone.
 
 
 class Worktree:
+    """The project's directory or a scratch directory, with a record of what belongs in it.
+
+    The paths in that record are "tracked". `mounts` are left alone. A `watched` tree is scanned
+    only if the kernel has reported a change.
+    """
+
     def __init__(self, root: str, mounts: Collection[str], watched: bool = False) -> None:
         self.root = root
         self._mounts = frozenset(mounts)
-        self._alarm = ChangeAlarm() if watched else None
-        self._covered = tuple(f"{m}/" for m in mounts if m.startswith(f"{root}/"))
-        self._known: dict[str, object] = {}
-        self.disturbed = False  # Whether the last `restore` found anything that a test had done.
-        self._borrowed: set[str] = set()
+        self._watcher = ChangeWatcher() if watched else None
+        self._mounted_prefixes = tuple(f"{m}/" for m in mounts if m.startswith(f"{root}/"))
+        self._tracked: dict[str, object] = {}  # Each path's `_signature`.
+        self.was_modified = False  # Whether the last `restore` found a change by a test.
+        self._server_files: set[str] = set()
+        # The original contents and mode of each patched path, or None if the patch created it.
         self._overlaid: dict[str, tuple[bytes, int] | None] = {}
-        self._remember(root)
-        for path in self.unknown():
-            self._remember(path)
+        self._track_path(root)
+        self.track(self.untracked())
 
-    def put(self, name: str, kind: str, data: bytes) -> None:
-        """Adds a part of the snapshot: a file, an executable, a link or a folder."""
+    def put(self, name: str, kind: EntryKind, data: bytes) -> None:
+        """Add a file, link or directory of the snapshot."""
         path = os.path.join(self.root, name)
-        if f"{path}/".startswith(self._covered):
-            return  # A mount shows the user's own.
-        if kind == "folder":
+        if f"{path}/".startswith(self._mounted_prefixes):
+            return  # A mount provides the user's own copy.
+        if kind is EntryKind.DIRECTORY:
             self._make_dir(path)
             return
         self._make_dir(os.path.dirname(path))
-        if kind == "link":
+        if kind is EntryKind.LINK:
             if not os.path.lexists(path):  # It may be a mount point.
                 os.symlink(data, os.fsencode(path))
-                self._remember(path)
+                self._track_path(path)
         else:
-            self._write(path, data, 0o755 if kind == "executable" else 0o644, _mtime(data))
+            self._write(path, data, 0o755 if kind is EntryKind.EXECUTABLE else 0o644, _mtime(data))
 
-    def overlay(self, contents: dict[str, bytes | None], then_scan: bool = False) -> None:
-        """Applies a patch until the next `restore`."""
+    def overlay(self, contents: Contents, force_scan: bool = False) -> None:
+        """Apply a patch until the next `restore`."""
         for name, data in contents.items():
             path = os.path.join(self.root, name)
-            original = self._overlaid[path] = _read(path) if path in self._known else None
+            original = self._overlaid[path] = _read(path) if path in self._tracked else None
             if data is None:
-                self._forget(path)
+                self._delete(path)
             else:
                 self._make_dir(os.path.dirname(path), temporary=True)
                 self._write(path, data, original[1] if original else 0o644, time.time())
-        if self._alarm and not then_scan:
-            self._alarm.rang()  # Our own writes are no reason to scan.
+        if self._watcher and not force_scan:
+            self._watcher.take_changes()  # Our own writes are no reason to scan.
 
     def touch(self, names: Iterable[str]) -> None:
-        """Makes files look just written, until the next `restore`."""
+        """Make files look newly written, until the next `restore`."""
         paths = {name: os.path.join(self.root, name) for name in names}
-        self.overlay({n: _read(p)[0] for n, p in paths.items() if p in self._known}, then_scan=True)
+        contents: Contents = {
+            name: _read(path)[0] for name, path in paths.items() if path in self._tracked
+        }
+        self.overlay(contents, force_scan=True)
 
     def changed(self) -> Iterator[str]:
-        """The known files that were written to, but for those of the patch."""
-        for path, known in self._known.items():
+        """Yield the tracked files that were written to, other than the patch's."""
+        for path, signature in self._tracked.items():
             with suppress(OSError):
-                if path not in self._overlaid and _signature(os.lstat(path)) != known:
+                if path not in self._overlaid and _signature(os.lstat(path)) != signature:
                     yield path
 
     def is_binary(self, path: str) -> bool:
-        """Whether the snapshot has a compiled file here."""
-        known = self._known.get(path)
-        return isinstance(known, tuple) and known[3] == _BINARY_MTIME * 10**9
+        """Return whether the snapshot has a compiled file here."""
+        signature = self._tracked.get(path)
+        return isinstance(signature, tuple) and signature[3] == _BINARY_MTIME * 10**9
 
-    def adopt(self, paths: Iterable[str]) -> None:
-        """Counts these, as they are now, as part of the snapshot."""
+    def track(self, paths: Iterable[str]) -> None:
+        """Count these paths, as they are now, as part of the snapshot."""
         for path in paths:
-            self._remember(path)
+            self._track_path(path)
 
-    def outdate(self, made: Iterable[str], replaced: Iterable[str]) -> None:
-        """Takes back a build: `restore` will then give all of its files as lost."""
-        for path in made:
+    def discard_build(self, created: Iterable[str], replaced: Iterable[str]) -> None:
+        """Delete or backdate a build's output. `restore` then reports all of it as lost."""
+        for path in created:
             remove(path)
         for path in replaced:
             os.utime(path, (_BINARY_MTIME, _BINARY_MTIME), follow_symlinks=False)
 
     def keep_bytecode(self) -> None:
-        """Only after a job without a patch: its bytecode makes later imports quick."""
-        for path in self.unknown():
+        """Track new bytecode, to speed up later imports. Call this only after an unpatched job."""
+        for path in self.untracked():
             directory, name = os.path.split(path)
             in_cache = directory.endswith("/__pycache__") and name.endswith(".pyc")
-            if directory in self._known and (in_cache or name == "__pycache__"):
-                self._remember(path)
+            if directory in self._tracked and (in_cache or name == "__pycache__"):
+                self._track_path(path)
 
-    def borrow(self) -> None:
-        """Keeps what a fork server made while collecting, for as long as it lives."""
-        for path in self.unknown():
-            self._remember(path)
-            self._borrowed.add(path)
+    def keep_server_files(self) -> None:
+        """Track what the fork server made while collecting, for as long as the server lives."""
+        for path in self.untracked():
+            self._track_path(path)
+            self._server_files.add(path)
 
-    def release(self) -> None:
-        for path in sorted(self._borrowed, reverse=True):
-            self._forget(path)
-        self._borrowed.clear()
+    def remove_server_files(self) -> None:
+        for path in sorted(self._server_files, reverse=True):
+            self._delete(path)
+        self._server_files.clear()
 
-    def restore(self) -> tuple[list[str], bool]:
-        """Gives the names that the host must send again, and whether a borrowed one is lost."""
+    def restore(self) -> RestoreResult:
+        """Undo the patch, and delete whatever else is new or changed."""
         lost: set[str] = set()
-        self.disturbed = False
-        if self._alarm is None or self._alarm.rang():
-            lost = self._sweep()
+        self.was_modified = False
+        if self._watcher is None or self._watcher.take_changes():
+            lost = self._delete_changes()
         for path, original in self._overlaid.items():
             lost.discard(path)
             if original is None:
-                self._forget(path)
+                self._delete(path)
             else:
                 self._make_dir(os.path.dirname(path))
                 self._write(path, *original, _mtime(original[0]))
         self._overlaid.clear()
-        names = [os.path.relpath(path, self.root) for path in lost - self._borrowed]
-        return names, not lost.isdisjoint(self._borrowed)
+        names = [os.path.relpath(path, self.root) for path in lost - self._server_files]
+        return RestoreResult(names, server_file_lost=not lost.isdisjoint(self._server_files))
 
-    def _sweep(self) -> set[str]:
-        """Deletes whatever is new or changed, and gives the known paths that are now missing."""
-        missing = set(self._known)
+    def _delete_changes(self) -> set[str]:
+        """Delete whatever is new or changed, and return the tracked paths that are now missing."""
+        missing = set(self._tracked)
         directories = [self.root]
         for directory in directories:
             missing.discard(directory)
-            mode = self._known.get(directory)
+            mode = self._tracked.get(directory)
             if isinstance(mode, int) and os.lstat(directory).st_mode != mode:
                 os.chmod(directory, mode)
             for entry in self._entries(directory):
-                known = self._known.get(entry.path)
-                if isinstance(known, int) and entry.is_dir(follow_symlinks=False):
+                signature = self._tracked.get(entry.path)
+                if isinstance(signature, int) and entry.is_dir(follow_symlinks=False):
                     directories.append(entry.path)
-                elif known == _signature(entry.stat(follow_symlinks=False)):
+                elif signature == _signature(entry.stat(follow_symlinks=False)):
                     missing.discard(entry.path)
                 else:
                     remove(entry.path)
-                    self.disturbed = True
+                    self.was_modified = True
         for path in missing:
-            del self._known[path]
-            self.disturbed = True
+            del self._tracked[path]
+            self.was_modified = True
         return missing
 
-    def unknown(self) -> Iterator[str]:
+    def untracked(self) -> Iterator[str]:
         directories = [self.root]
         for directory in directories:
-            with suppress(OSError):  # What cannot be listed is left for the sweep.
+            with suppress(OSError):  # What cannot be listed is left for `restore`.
                 for entry in self._entries(directory):
-                    if entry.path not in self._known:
+                    if entry.path not in self._tracked:
                         yield entry.path
                     if entry.is_dir(follow_symlinks=False):
                         directories.append(entry.path)
@@ -165,10 +182,10 @@ class Worktree:
             return [entry for entry in entries if entry.path not in self._mounts]
 
     def _make_dir(self, path: str, temporary: bool = False) -> None:
-        if path not in self._known and not os.path.isdir(path):
+        if path not in self._tracked and not os.path.isdir(path):
             self._make_dir(os.path.dirname(path), temporary)
             os.mkdir(path)
-            self._remember(path)
+            self._track_path(path)
             if temporary:
                 self._overlaid[path] = None
 
@@ -178,23 +195,26 @@ class Worktree:
             write_all(fd, data)
             os.ftruncate(fd, len(data))
             os.utime(fd, (mtime, mtime))
-            self._known[path] = _signature(os.fstat(fd))
+            self._tracked[path] = _signature(os.fstat(fd))
         finally:
             os.close(fd)
 
-    def _remember(self, path: str) -> None:
+    def _track_path(self, path: str) -> None:
         status = os.lstat(path)
-        self._known[path] = _signature(status)
-        if self._alarm and stat.S_ISDIR(status.st_mode):
-            self._alarm.watch(path)
+        self._tracked[path] = _signature(status)
+        if self._watcher and stat.S_ISDIR(status.st_mode):
+            self._watcher.watch(path)
 
-    def _forget(self, path: str) -> None:
-        if self._known.pop(path, None) is not None:
+    def _delete(self, path: str) -> None:
+        if self._tracked.pop(path, None) is not None:
             remove(path)
 
 
 def remove(path: str) -> None:
-    """Whatever its permissions and however deep: subfolders are hoisted, never entered."""
+    """Delete a file or a directory, whatever its permissions and however deep it is.
+
+    Subdirectories are moved up and never entered, so no path or recursion grows too long.
+    """
     if os.path.islink(path) or not os.path.isdir(path):
         with suppress(FileNotFoundError):
             os.unlink(path)
@@ -216,16 +236,17 @@ def remove(path: str) -> None:
 
 
 def _mtime(data: bytes) -> int:
-    return _BINARY_MTIME if data.startswith(_BINARY_MARKS) else _SNAPSHOT_MTIME
+    return _BINARY_MTIME if data.startswith(_BINARY_MAGIC) else _SNAPSHOT_MTIME
 
 
 def _signature(status: os.stat_result) -> object:
-    """A folder's mode, or what changes with a file. No process can set the change time."""
+    """Return a directory's mode, or what changes with a file. No process can set the ctime."""
     if stat.S_ISDIR(status.st_mode):
         return status.st_mode
     return status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _read(path: str) -> tuple[bytes, int]:
+    """Return a file's contents and mode."""
     with open(path, "rb") as file:
         return file.read(), stat.S_IMODE(os.fstat(file.fileno()).st_mode)

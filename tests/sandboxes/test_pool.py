@@ -1,0 +1,80 @@
+"""How the pool starts, replaces and closes its sandboxes."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from repairer_sandboxes.cancel import Cancelled
+from repairer_sandboxes.client import Project
+from repairer_sandboxes.pool import Pool
+from repairer_sandboxes.protocol import SandboxDied, SandboxUnavailable
+from tests.sandboxes.helpers import Playback, open_pool, run_suite
+
+FINISHED = b'E{"finished":true}\n'
+
+
+class SlowToStart(Playback):
+    def __init__(self, while_starting):
+        super().__init__([FINISHED] * 2)
+        self.while_starting = while_starting
+        self.channels = []
+
+    def start(self, python_arguments, tree_bytes):
+        self.while_starting()
+        self.channels.append(super().start(python_arguments, tree_bytes))
+        return self.channels[-1]
+
+
+def test_sandboxes_start_at_the_same_time():
+    both_starting = threading.Barrier(2, timeout=20)
+    sandbox = SlowToStart(both_starting.wait)
+    with closing(Pool(sandbox, Project({}), size=2)) as pool, ThreadPoolExecutor() as threads:
+        responses = list(threads.map(run_suite, [pool, pool]))
+    assert [response.exit_info.finished for response in responses] == [True, True]
+    assert [channel.closed for channel in sandbox.channels] == [True, True]
+
+
+def test_closing_waits_for_a_sandbox_that_is_starting_and_ends_it():
+    starting, may_finish = threading.Event(), threading.Event()
+
+    def wait():
+        starting.set()
+        may_finish.wait(20)
+
+    sandbox = SlowToStart(wait)
+    pool = Pool(sandbox, Project({}), size=1)
+    with ThreadPoolExecutor() as threads:
+        start = threads.submit(pool.start)
+        starting.wait(20)
+        threading.Timer(0.2, may_finish.set).start()
+        pool.close()
+        assert [channel.closed for channel in sandbox.channels] == [True]
+        assert isinstance(start.exception(), Cancelled | None)
+    with pytest.raises(Cancelled):
+        run_suite(pool)
+
+
+def test_a_failed_start_leaves_the_pool_usable():
+    errors = [SandboxUnavailable("the daemon is busy")]
+
+    def fail_once():
+        if errors:
+            raise errors.pop()
+
+    with open_pool(SlowToStart(fail_once), {}) as pool:
+        with pytest.raises(SandboxUnavailable, match="busy"):
+            run_suite(pool)
+        assert run_suite(pool).exit_info.finished
+
+
+def test_a_sandbox_that_keeps_dying_is_given_up():
+    sandbox = Playback([])
+    with open_pool(sandbox, {}) as pool:
+        for _ in range(2):
+            with pytest.raises(SandboxDied, match="Killed"):
+                run_suite(pool)
+        with pytest.raises(SandboxUnavailable, match="keeps dying"):
+            run_suite(pool)
+    assert sandbox.starts == 5
