@@ -1,4 +1,4 @@
-"""`--reproduce`: turns a bug report into a failing test."""
+"""`--reproduce`: turning a bug report into a failing test."""
 
 import re
 import time
@@ -31,44 +31,98 @@ from repairer_sandboxes.messages import Failure, TestReport
 from repairer_sandboxes.protocol import SandboxDied
 
 _EXCEPTION = re.compile(r"\b[A-Z]\w+(?:Error|Exception)\b")
-_OF_ASSERTIONS = ("AssertionError", "Failed")
+_ASSERTION_ERRORS = ("AssertionError", "Failed")
 
-_NAME = "reproduction.json"
+_TEST_FILE_NAME = "reproduction.json"
 _ATTEMPTS = 3
 
 
-# Whether a test that was written from a bug report fails, and for the reported reason.
-
-
 @dataclass(frozen=True)
-class ReproductionAttempt:
-    objection: str  # Empty if the test will do.
+class _Attempt:
+    objection: str  # Empty if the test is acceptable.
     failures: str = ""
 
 
-def try_test(
-    test: Patch, report: str, verifier: SandboxVerifier, cancel: Cancel
-) -> ReproductionAttempt:
+def frozen_test(run: Run) -> Patch:
+    """Return the test that this run wrote before it was resumed, or else the empty patch."""
+    try:
+        with suppress(FileNotFoundError):
+            return msgspec.json.decode((run.directory / _TEST_FILE_NAME).read_bytes(), type=Patch)
+    except (OSError, msgspec.DecodeError) as error:
+        raise bad_input(
+            f"{run.directory / _TEST_FILE_NAME} is damaged; start a new run."
+        ) from error
+    return Patch()
+
+
+def write_test(run: Run, verifier: SandboxVerifier) -> Patch:
+    """Have the model write a test that fails as the bug report says. Raises Stop if it cannot."""
+    report = run.settings.issue or ""
+    model = model_proposer(run, verifier)
+    root = _findings(run, verifier, report)
+    tests = verifier.baseline.test_files or verifier.guard.tests
+    writer = Reproducer(model.session, verifier.code_runner, root, tests)
+    if run.settings.dry_run:
+        prompt = model.first_prompt(root, writer.instruction)
+        write_whole(run.directory / PROMPT_NAME, prompt.encode(errors="replace"))
+        raise Stop(StopReason.DRY_RUN, "Nothing was spent; run again without --dry-run.")
+    run.note("No test fails, so the model writes one from the report.")
+    deadline = time.monotonic() + run.settings.max_seconds
+    context = CallContext(run.cancel, lambda: deadline - time.monotonic())
+    for _ in range(_ATTEMPTS):
+        written = writer.write(context)
+        if isinstance(written, str):
+            test, attempt = Patch(), _Attempt(written)
+        else:
+            test = verifier.finished(written, run.cancel)
+            attempt = _try_test(test, report, verifier, run.cancel)
+        objection = attempt.objection or writer.review(test, attempt.failures, context)
+        if not objection:
+            write_whole(run.directory / _TEST_FILE_NAME, msgspec.json.encode(test))
+            run.note(f"{test.paths[0]} fails as reported, and is now frozen.")
+            return test
+        writer.reject(test, objection, attempt.failures)
+    raise Stop(
+        StopReason.NO_IMPROVEMENT,
+        f"The model wrote no test that shows the bug (the last: {one_line(objection, 200)}); "
+        "put an input and its expected result in --issue.",
+    )
+
+
+def _findings(run: Run, verifier: SandboxVerifier, report: str) -> Findings:
+    """Return as suspects the functions that the report names, since no test fails yet."""
+    evidence = verifier.evidence(Patch(), ValidationResult(()), run.cancel)
+    as_test = FailingTest("", Failure(COMMAND, f"\n{report}"))
+    mentioned = with_named_code([as_test], evidence.files, evidence.editable)
+    return Findings(evidence, rank_suspects(replace(evidence, failing=tuple(mentioned))))
+
+
+def _try_test(test: Patch, report: str, verifier: SandboxVerifier, cancel: Cancel) -> _Attempt:
+    """Run a proposed test, and check that it fails for the reported reason."""
     inspection = verifier.guard.inspect(test)
     if len(test.changes) != 1 or test.changes[0].kind != "add":
-        return ReproductionAttempt("It must add exactly one new file, and change no other.")
+        return _Attempt("It must add exactly one new file, and change no other.")
     if inspection.refusals or inspection.added_tests != test.paths:
-        return ReproductionAttempt(
-            " ".join(inspection.refusals) or "The file is not named or placed as a test."
+        return _Attempt(
+            " ".join(inspection.refusals) or "The file is not mentioned or placed as a test."
         )
     contents = test.contents(verifier.snapshot)
     try:
         failed = verifier.run_new_tests(test, cancel)
-    except SandboxDied as death:
-        return ReproductionAttempt(f"It brought the sandbox down: {death}.")
+    except SandboxDied as error:
+        return _Attempt(f"It crashed the sandbox: {error}.")
     source = (contents[test.paths[0]] or b"").decode(errors="replace")
     objection = _objection(failed, set(_EXCEPTION.findall(report)), source, verifier)
-    return ReproductionAttempt(objection, describe_failures(as_failing(failed), 3000))
+    return _Attempt(objection, describe_failures(as_failing(failed), 3000))
 
 
 def _objection(
-    failed: Sequence[TestReport], named: set[str], source: str, verifier: SandboxVerifier
+    failed: Sequence[TestReport], mentioned: set[str], source: str, verifier: SandboxVerifier
 ) -> str:
+    """Return why these failures do not show the reported bug, or nothing if they do.
+
+    `mentioned` holds the names of the exceptions in the report.
+    """
     if not failed:
         return "No test in it fails, or none was run, so it does not show the bug."
     editable = verifier.guard.editable
@@ -81,68 +135,14 @@ def _objection(
             return "It must load, and fail only when it is run."
         if not verifier.baseline.has_coverage or report.outcome != "failed":
             continue
-        if not any(map(editable, report.lines)) and failure.kind not in named:
+        if not any(map(editable, report.lines)) and failure.kind not in mentioned:
             return "It fails without running any of the project's code."
         in_project = bool(failure.frames) and any(editable(f.path) for f in failure.frames)
-        if not in_project and failure.kind not in (*_OF_ASSERTIONS, *named):
+        if not in_project and failure.kind not in (*_ASSERTION_ERRORS, *mentioned):
             return f"It fails with a {failure.kind} of its own, which the report does not mention."
     shown = source + "".join(
         f"{r.failure.kind} {r.failure.message} {r.failure.output}" for r in failed if r.failure
     )
-    if named and not any(name in shown for name in named):
-        return f"The report speaks of {' and '.join(sorted(named))}, but it fails otherwise."
+    if mentioned and not any(name in shown for name in mentioned):
+        return f"The report mentions {' and '.join(sorted(mentioned))}, but it fails otherwise."
     return ""
-
-
-# `--reproduce`: from a bug report and a green suite to a frozen, failing test.
-
-
-def frozen_test(run: Run) -> Patch:
-    """The one that this run wrote before it was resumed; else the empty patch."""
-    try:
-        with suppress(FileNotFoundError):
-            return msgspec.json.decode((run.directory / _NAME).read_bytes(), type=Patch)
-    except (OSError, msgspec.DecodeError) as error:
-        raise bad_input(f"{run.directory / _NAME} is damaged; start a new run.") from error
-    return Patch()
-
-
-def write_test(run: Run, verifier: SandboxVerifier) -> Patch:
-    """Raises Stop if the model finds none."""
-    report, model = run.settings.issue or "", model_proposer(run, verifier)
-    root = _findings(run, verifier, report)
-    tests = verifier.baseline.test_files or verifier.guard.tests
-    writer = Reproducer(model.session, verifier.code_runner, root, tests)
-    if run.settings.dry_run:
-        prompt = model.first_prompt(root, writer.instruction)
-        write_whole(run.directory / PROMPT_NAME, prompt.encode(errors="replace"))
-        raise Stop(StopReason.DRY_RUN, "Nothing was spent; run again without --dry-run.")
-    run.note("No test fails, so the model writes one from the report.")
-    deadline = time.monotonic() + run.settings.max_seconds
-    job = CallContext(run.cancel, lambda: deadline - time.monotonic())
-    for _ in range(_ATTEMPTS):
-        written = writer.write(job)
-        if isinstance(written, str):
-            test, attempt = Patch(), ReproductionAttempt(written)
-        else:
-            test = verifier.finished(written, run.cancel)
-            attempt = try_test(test, report, verifier, run.cancel)
-        objection = attempt.objection or writer.review(test, attempt.failures, job)
-        if not objection:
-            write_whole(run.directory / _NAME, msgspec.json.encode(test))
-            run.note(f"{test.paths[0]} fails as reported, and is now frozen.")
-            return test
-        writer.reject(test, objection, attempt.failures)
-    raise Stop(
-        StopReason.NO_IMPROVEMENT,
-        f"The model wrote no test that shows the bug (the last: {one_line(objection, 200)}); "
-        "put an input and its expected result in --issue.",
-    )
-
-
-def _findings(run: Run, verifier: SandboxVerifier, report: str) -> Findings:
-    """With nothing failing, the suspects are the functions that the report names."""
-    evidence = verifier.evidence(Patch(), ValidationResult(()), run.cancel)
-    as_test = FailingTest("", Failure(COMMAND, f"\n{report}"))
-    named = with_named_code([as_test], evidence.files, evidence.editable)
-    return Findings(evidence, rank_suspects(replace(evidence, failing=tuple(named))))
