@@ -19,7 +19,7 @@ from repairer.record.runs import PARTIAL_PATCH_NAME, PATCH_NAME
 from repairer.record.state import RunState
 from repairer.report.model import verified_node
 from repairer.settings.model import Settings
-from repairer.stops import StopReason, bad_input
+from repairer.stops import StopReason, accepted, bad_input
 from repairer.text import some_of
 from repairer.workspace.committed import CommittedFiles
 from repairer.workspace.snapshot import (
@@ -95,7 +95,7 @@ def load_finished(record: Path) -> Finished:
         result = replace(
             result,
             stop_reason=StopReason.ACCEPTED,
-            message=f"The patch is verified; apply it with `repairer apply {directory.name}`.",
+            message=accepted(directory.name).message,
             patch_file=str(directory / PATCH_NAME),
             confidence=state.accepted.confidence,
         )
