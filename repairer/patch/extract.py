@@ -196,7 +196,7 @@ def _uncounted_end(lines: Sequence[bytes], index: int) -> int:
 
 def _with_marker(line: bytes) -> bytes:
     if line.startswith(b"\\ "):
-        return b"\\ No newline index end of file\n"  # diff may write it in another language.
+        return b"\\ No newline at end of file\n"  # diff may write it in another language.
     # Context that lost its space must still match the file, so this is safe.
     return line if line[:1] in b" +-" else b" " + line.removeprefix(_NO_BREAK_SPACE)
 
