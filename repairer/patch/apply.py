@@ -38,7 +38,7 @@ __all__ = [
     "read_patch",
 ]
 
-_CAUSE_BY_SIGN = {
+_CAUSE_BY_PATTERN = {
     rb"\A\s*\Z": "is empty",
     rb"\A(\x1f\x8b|PK\x03\x04|BZh|\xfd7zXZ)": "is compressed",
     rb"(?i)\A\s*<(!doctype|html)": "is a web page",
@@ -46,14 +46,10 @@ _CAUSE_BY_SIGN = {
     rb"(?m)^\d+(,\d+)?[acd]\d+(,\d+)?\r?$": "is in diff's default format",
     rb"(?m)^<{7} SEARCH": "holds search-and-replace blocks",
     rb"\\n\+\+\+ ": "has `\\n` for its line breaks, as in a JSON string",
-    rb"": "holds no `---` and `+++` lines",
 }
 
 
-# Noticing a patch file that was cut short, or saved in the wrong encoding.
-
-
-def check_complete(diff: FileDiff, original: bytes) -> None:
+def _check_complete(diff: FileDiff, original: bytes) -> None:
     """Raise DamagedPatch if the text ends inside this file's last hunk.
 
     A hunk that is shorter than its header states may instead be miscounted, as hand-written
@@ -121,19 +117,18 @@ def _first_line_not_utf8(data: bytes) -> int | None:
     return None
 
 
-# Finding each hunk of a diff in a file by its content, and making its change.
-
-
-def patched(original: bytes, diff: FileDiff) -> bytes:
+def _apply_hunks(original: bytes, diff: FileDiff) -> bytes:
+    """Return the file's contents with each hunk applied where its old lines are found."""
     file = _File(diff.old_path, split_lines(original))
     edits: list[_Edit] = []
-    drift = 0
+    offset = 0
     for number, hunk in enumerate(diff.hunks, 1):
         if all(mark == " " for mark, _ in hunk.marked):
             continue
         stated = None if hunk.line is None else hunk.line - 1
-        start = file.find(hunk, number, [] if stated is None else [stated + drift, stated])
-        drift = drift if stated is None else start - stated
+        start = file.find(hunk, number, [] if stated is None else [stated + offset, stated])
+        if stated is not None:
+            offset = start - stated
         edits += _edits(hunk, start, file, diff.exact_endings)
     result: list[bytes] = []
     position = 0
@@ -147,20 +142,22 @@ def patched(original: bytes, diff: FileDiff) -> bytes:
     return b"".join(ended + result[-1:])
 
 
-def _loosely(line: bytes) -> bytes:
-    """Without what saving and pasting lose: trailing blanks, line endings and a BOM."""
+def _loose_key(line: bytes) -> bytes:
+    """Drop what saving and pasting can lose: trailing blanks, line endings and a BOM."""
     return line.removeprefix(codecs.BOM_UTF8).rstrip()
 
 
 class _File:
+    """A file in which hunks are located by their contents."""
+
     def __init__(self, path: str, lines: tuple[bytes, ...]) -> None:
         self.path = path
         self.lines = lines
         self.newline = _newline(lines)
-        self._exact, self._loose = LineIndex(lines, bytes), LineIndex(lines, _loosely)
+        self._exact, self._loose = LineIndex(lines, bytes), LineIndex(lines, _loose_key)
 
     def find(self, hunk: DiffHunk, number: int, stated: list[int]) -> int:
-        """The index of the hunk's first old line. `stated` is where it may be meant to be."""
+        """Return the index of the hunk's first old line, preferring the `stated` positions."""
         old, name = hunk.old, f"Hunk {number} of {self.path}"
         if not old:
             if not self.lines or (stated and 0 <= stated[0] <= len(self.lines)):
@@ -172,7 +169,7 @@ class _File:
                     return start
         starts = self._exact.starts(old) or self._loose.starts(old)
         if not starts:
-            raise PatchError(f"{name} {self._why_not(hunk)}.")
+            raise PatchError(f"{name} {self._explain_mismatch(hunk)}.")
         if len(starts) == 1:
             return starts[0]
         if stated:
@@ -182,7 +179,7 @@ class _File:
         places = some_of([str(start + 1) for start in starts])
         raise PatchError(f"{name} fits equally at lines {places}; add lines of context.")
 
-    def _why_not(self, hunk: DiffHunk) -> str:
+    def _explain_mismatch(self, hunk: DiffHunk) -> str:
         if any(mark == "+" for mark, _ in hunk.marked) and (done := self._loose.starts(hunk.new)):
             return f"is already applied, at line {done[0] + 1}; undo it, or leave it out"
         remedy = "make the patch against the files as they are now"
@@ -190,23 +187,24 @@ class _File:
         start = nearest_start(self.lines, hunk.old, stated)
         for place, line in enumerate(hunk.old, start):
             if place >= len(self.lines):
-                return f"expects {_shown(line)} after the file's last line; {remedy}"
-            if _loosely(line) != _loosely(self.lines[place]):
+                return f"expects {_quoted(line)} after the file's last line; {remedy}"
+            if _loose_key(line) != _loose_key(self.lines[place]):
+                found = self.lines[place]
                 return (
-                    f"matches nowhere: it expects {_shown(line)} where line {place + 1} has "
-                    f"{_shown(self.lines[place])}{_likely_cause(line, self.lines[place])}; {remedy}"
+                    f"matches nowhere: it expects {_quoted(line)} where line {place + 1} has "
+                    f"{_quoted(found)}{_likely_cause(line, found)}; {remedy}"
                 )
         raise AssertionError("a hunk that matches was not found")
 
 
 def _edits(hunk: DiffHunk, start: int, file: _File, exact_endings: bool) -> Iterator[_Edit]:
-    """Each run of changed lines. Context stays as the file has it."""
+    """Yield an edit for each run of changed lines. Context stays as the file has it."""
     old = hunk.old
     real = file.lines[start : start + len(old)]
     # Where the patch's line endings are not the file's, those of its new lines mean nothing.
     convert = not exact_endings or any(
-        theirs[-1:] == ours[-1:] == b"\n" and _newline([theirs]) != _newline([ours])
-        for theirs, ours in zip(old, real, strict=True)
+        in_patch[-1:] == in_file[-1:] == b"\n" and _newline([in_patch]) != _newline([in_file])
+        for in_patch, in_file in zip(old, real, strict=True)
     )
     newline = _newline(real or file.lines)
     first, place = start, start
@@ -219,15 +217,17 @@ def _edits(hunk: DiffHunk, start: int, file: _File, exact_endings: bool) -> Iter
             place += 1
         else:
             if added and place > first:
-                _keep_unseen_ends(added, old[first - start : place - start], file, first)
+                _keep_bom_and_final_newline(added, old[first - start : place - start], file, first)
             if added or place > first:
                 yield first, place, added
             first = place = place + 1
             added = []
 
 
-def _keep_unseen_ends(added: list[bytes], removed: list[bytes], file: _File, first: int) -> None:
-    """A BOM or a missing final newline that the patch knows nothing of stays as it is."""
+def _keep_bom_and_final_newline(
+    added: list[bytes], removed: list[bytes], file: _File, first: int
+) -> None:
+    """Keep the file's BOM, or its lack of a final newline, if the patch does not mention it."""
     bom = codecs.BOM_UTF8
     if file.lines[first].startswith(bom) and not removed[0].startswith(bom):
         added[0] = bom + added[0].removeprefix(bom)
@@ -236,11 +236,12 @@ def _keep_unseen_ends(added: list[bytes], removed: list[bytes], file: _File, fir
 
 
 def _newline(lines: Sequence[bytes]) -> bytes:
+    """Return the line ending that most of the lines have."""
     with_return = sum(line.endswith(b"\r\n") for line in lines)
     return b"\r\n" if with_return * 2 > sum(line.endswith(b"\n") for line in lines) else b"\n"
 
 
-def _shown(line: bytes) -> str:
+def _quoted(line: bytes) -> str:
     text = line.rstrip().decode(errors="backslashreplace")
     return repr(text) if len(text) <= 100 else repr(one_line(text))
 
@@ -252,11 +253,8 @@ def _likely_cause(expected: bytes, found: bytes) -> str:
     return " (was the patch saved in another encoding?)" if len(skeletons) == 1 else ""
 
 
-# Reading a unified diff from any person or agent.
-
-
 @runtime_checkable
-class _Folder(Protocol):
+class _HasFileModes(Protocol):
     """What a snapshot knows besides its files' contents."""
 
     links: Mapping[str, str]
@@ -264,30 +262,37 @@ class _Folder(Protocol):
 
 
 def read_patch(data: bytes, files: Files, prefix: str = "") -> Patch:
-    """The diff as a patch against `files`. Raises PatchError.
+    """Return the diff as a patch against `files`. Raises PatchError.
 
-    `prefix` is the folder's path in its git repository, from whose root the diff may be made.
+    `prefix` is the project's path in its git repository, from whose root the diff may be made.
     """
     diffs = parse_diff(data)
     if not diffs:
-        cause = next(cause for sign, cause in _CAUSE_BY_SIGN.items() if re.search(sign, data))
-        raise PatchError(f"The patch {cause}; give a unified diff, as `git diff` writes.")
+        raise PatchError(
+            f"The patch {_why_no_diff(data)}; give a unified diff, as `git diff` writes."
+        )
     changed: dict[str, bytes | None] = {}
     for diff in _relative_to_dir(diffs, files, prefix):
         _apply(diff, files, changed)
-    _check_room(files, changed)
+    _check_no_clash(files, changed)
     return Patch.between(files, changed)
 
 
+def _why_no_diff(data: bytes) -> str:
+    causes = (cause for pattern, cause in _CAUSE_BY_PATTERN.items() if re.search(pattern, data))
+    return next(causes, "holds no `---` and `+++` lines")
+
+
 def _relative_to_dir(diffs: list[FileDiff], files: Files, prefix: str) -> list[FileDiff]:
-    diffs = [_with_paths(diff, _tidy) for diff in diffs]
+    """Return the diffs with their paths made relative to the project's directory."""
+    diffs = [_with_paths(diff, _normalised) for diff in diffs]
     if roots := _compared_directories(diffs, files, prefix):
-        diffs = [_with_paths(diff, lambda path: _below(roots, path)) for diff in diffs]
+        diffs = [_with_paths(diff, lambda path: _without_root(roots, path)) for diff in diffs]
     if prefix and _starts_at_repo_root(diffs, files, prefix):
         for path in (path for diff in diffs for path in (diff.old_path, diff.path)):
             if not path.startswith(prefix):
                 raise UnsafePatch(
-                    f"The path {path} leaves the folder {prefix}; name a folder that holds it."
+                    f"The path {path} leaves the directory {prefix}; name one that holds it."
                 )
         diffs = [_with_paths(diff, lambda path: path.removeprefix(prefix)) for diff in diffs]
     return diffs
@@ -297,7 +302,7 @@ def _with_paths(diff: FileDiff, change: Callable[[str], str]) -> FileDiff:
     return replace(diff, old_path=change(diff.old_path), path=change(diff.path))
 
 
-def _tidy(path: str) -> str:
+def _normalised(path: str) -> str:
     return re.sub(r"(?<![^/])(\./+)+|(?<=/)/+", "", path)
 
 
@@ -308,7 +313,7 @@ def _compared_directories(diffs: list[FileDiff], files: Files, prefix: str) -> s
     for diff in sorted(diffs, key=lambda diff: diff.kind == "add"):
         if diff.compared is None:
             continue
-        old, new = map(_tidy, diff.compared)
+        old, new = map(_normalised, diff.compared)
         if old == new or old in files or new in files or new.startswith(tuple(roots)):
             continue
         top = new.partition("/")[0] + "/"
@@ -323,12 +328,12 @@ def _compared_directories(diffs: list[FileDiff], files: Files, prefix: str) -> s
     return roots
 
 
-def _below(roots: set[str], path: str) -> str:
+def _without_root(roots: set[str], path: str) -> str:
     return min((path.removeprefix(root) for root in roots), key=len)
 
 
 def _starts_at_repo_root(diffs: list[FileDiff], files: Files, prefix: str) -> bool:
-    """One answer for the whole patch, since a new file's path alone cannot tell."""
+    """Decide this for the whole patch, since a new file's path alone cannot show it."""
     sources = [diff.old_path for diff in diffs if diff.kind != "add"]
     from_root = sum(s.startswith(prefix) and s.removeprefix(prefix) in files for s in sources)
     if from_root < sum(source in files for source in sources):
@@ -337,7 +342,7 @@ def _starts_at_repo_root(diffs: list[FileDiff], files: Files, prefix: str) -> bo
 
 
 def _apply(diff: FileDiff, files: Files, changed: dict[str, bytes | None]) -> None:
-    """Builds on earlier changes, as a series of commits may touch one file several times."""
+    """Apply one diff on top of `changed`: a series of commits may touch a file several times."""
 
     def current(path: str) -> bytes | None:
         return changed[path] if path in changed else files.get(path)
@@ -346,7 +351,7 @@ def _apply(diff: FileDiff, files: Files, changed: dict[str, bytes | None]) -> No
         diff = _with_one_name(diff, lambda path: current(path) is not None)
     check_path(diff.old_path)
     check_path(diff.path)
-    if isinstance(files, _Folder):
+    if isinstance(files, _HasFileModes):
         _check_links_and_modes(diff, files)
     if diff.kind == "edit" and not any(m != " " for hunk in diff.hunks for m, _ in hunk.marked):
         raise PatchError(f"The patch names {diff.path} but holds no change to it; is it cut short?")
@@ -358,9 +363,9 @@ def _apply(diff: FileDiff, files: Files, changed: dict[str, bytes | None]) -> No
             "make the patch against the files as they are now."
         )
     if original is None and diff.kind != "add":
-        raise PatchError(_missing(diff.old_path, files))
-    check_complete(diff, original or b"")
-    result = patched(original or b"", diff)
+        raise PatchError(_missing_file_message(diff.old_path, files))
+    _check_complete(diff, original or b"")
+    result = _apply_hunks(original or b"", diff)
     if diff.kind == "delete" and result and diff.hunks:
         raise PatchError(f"The patch deletes {diff.path}, which has more lines than it shows.")
     if diff.kind in ("delete", "rename"):
@@ -369,7 +374,7 @@ def _apply(diff: FileDiff, files: Files, changed: dict[str, bytes | None]) -> No
         changed[diff.path] = result
 
 
-def _check_links_and_modes(diff: FileDiff, directory: _Folder) -> None:
+def _check_links_and_modes(diff: FileDiff, directory: _HasFileModes) -> None:
     for path in (diff.old_path, diff.path):
         if not directory.links.keys().isdisjoint([*_dirs_above(path), path]):
             raise UnsafePatch(f"{path} is a symlink or lies behind one; change the real file.")
@@ -385,8 +390,8 @@ def _dirs_above(path: str) -> list[str]:
 
 
 def _with_one_name(diff: FileDiff, exists: Callable[[str], bool]) -> FileDiff:
-    """Settles which file an edit means: `diff -u x.py.orig x.py` names two."""
-    path = next(filter(exists, _spellings(diff)), None)
+    """Decide which file an edit means, since `diff -u x.py.orig x.py` names two."""
+    path = next(filter(exists, _candidate_paths(diff)), None)
     if path is not None:
         return replace(diff, old_path=path, path=path)
     only_adds = diff.hunks and not any(hunk.old for hunk in diff.hunks)
@@ -395,7 +400,7 @@ def _with_one_name(diff: FileDiff, exists: Callable[[str], bool]) -> FileDiff:
     return diff
 
 
-def _spellings(diff: FileDiff) -> Iterator[str]:
+def _candidate_paths(diff: FileDiff) -> Iterator[str]:
     # As in git and patch, the shorter name wins where the other is that plus a suffix.
     names = (diff.old_path, diff.path)
     names = names if diff.path.startswith(diff.old_path) else names[::-1]
@@ -404,19 +409,19 @@ def _spellings(diff: FileDiff) -> Iterator[str]:
         yield re.sub(r"^[ab]/", "", name.replace("\\", "/"))
 
 
-def _missing(path: str, files: Files) -> str:
+def _missing_file_message(path: str, files: Files) -> str:
     name = path.rpartition("/")[2]
     alike = [other for other in files if other.rpartition("/")[2] == name]
-    remedy = f"did it mean {alike[0]}?" if len(alike) == 1 else "check its paths and the folder."
-    return f"The patch changes {path}, which is not a file in the folder; {remedy}"
+    remedy = f"did it mean {alike[0]}?" if len(alike) == 1 else "check its paths and the directory."
+    return f"The patch changes {path}, which is not a file in the directory; {remedy}"
 
 
-def _check_room(files: Files, changed: dict[str, bytes | None]) -> None:
-    """Refuses a new file where a folder is, or below another file."""
+def _check_no_clash(files: Files, changed: dict[str, bytes | None]) -> None:
+    """Raise PatchError for a new file that replaces a directory or lies below another file."""
     added = [path for path, data in changed.items() if data is not None and path not in files]
     if not added:
         return
     after = {*added, *(path for path in files if changed.get(path, b"") is not None)}
     directories = {directory for path in after for directory in _dirs_above(path)}
     if clashes := after & directories:
-        raise PatchError(f"The patch makes {min(clashes)} both a file and a folder; rename one.")
+        raise PatchError(f"The patch makes {min(clashes)} both a file and a directory; rename one.")

@@ -1,13 +1,17 @@
-"""Recognising the calls that run tests, and keeping those of their arguments that are safe."""
+"""Recognises the commands that run tests or install packages, and keeps their safe arguments."""
 
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from packaging.requirements import InvalidRequirement, Requirement
+
+from repairer.patch.patch import Files
 from repairer.project.layout import Layout, read_text
-from repairer.project.model import UNKNOWN, Call, ProjectJob, Runner, TestCommand
+from repairer.project.model import UNKNOWN, Call, Dependencies, ProjectJob, Runner, TestCommand
 from repairer.project.shell import join_path
+from repairer_sandboxes.client import PROJECT_ROOT
 
 _PYTEST_FLAG = re.compile(
     r"-[vqsxl]+|-r\w+|--(verbose|quiet|exitfirst|showlocals|strict(-\w+)?|pyargs|doctest-modules"
@@ -27,6 +31,15 @@ _STARTS_DJANGO = re.compile(
 )
 _DOTTED_NAME = re.compile(r"\w+(\.\w+)*")
 
+_INSTALL = re.compile(r"(uv )?pip[\d.]* install|uv sync|poetry install|pdm (install|sync)")
+_INSTALL_VALUE_OPTION = re.compile(
+    r"-[rcifpEG]|--(requirements?|constraints?|(extra-)?index(-url)?|find-links|extras?|group"
+    r"|only-group|no-group|with|without|with-requirements|python|(no|only)-binary|upgrade-strategy"
+    r"|resolution|target|prefix|timeout|retries|progress-bar|config-settings|package)"
+)
+# They run or report on the tests from outside, or install packages.
+_NOT_FOR_TESTS = re.compile(r"pip|uv|wheel|tox(-.*)?|nox|poetry|pdm|hatch|coveralls|codecov|twine")
+
 
 def find_test_commands(job: ProjectJob, layout: Layout) -> Iterator[TestCommand]:
     for call in job.calls:
@@ -39,6 +52,7 @@ def is_django_script(layout: Layout, path: str) -> bool:
 
 
 def _recognise(job: ProjectJob, call: Call, layout: Layout) -> TestCommand | None:
+    """Return the test command that a call is, or None if it runs no tests of this project."""
     program, *arguments = call.words
     name = posixpath.basename(program)
     if name in ("pytest", "py.test"):
@@ -55,15 +69,16 @@ def _recognise(job: ProjectJob, call: Call, layout: Layout) -> TestCommand | Non
         if arguments[:1] == ["test"]:
             return _django(django, [script])
         if "test" in name:  # A script of the project's own, with options that only it knows.
-            known = [word for word in arguments if re.fullmatch(r"[\w.=-]+", word)]
-            return replace(django, django_command=(script, *(known if known == arguments else ())))
+            if not all(re.fullmatch(r"[\w.=-]+", word) for word in arguments):
+                arguments = []
+            return replace(django, django_command=(script, *arguments))
     if "test" in name and script in layout.unittest_files(posixpath.basename(script)):
         return TestCommand(Runner.UNITTEST, job, call, paths=(script,))
     return None
 
 
 def _parse(words: Sequence[str], flags: re.Pattern[str]) -> Iterator[tuple[str, str]]:
-    """Yields each option with its value, and each other word as the value of no option.
+    """Yield each option with its value, and each other word as the value of no option.
 
     An option that is not a known flag is taken to have a value. It ends in `=` if that is certain.
     """
@@ -118,7 +133,7 @@ def _pytest_paths(call: Call, word: str, layout: Layout) -> list[str]:
 def _with_pytest_option(
     command: TestCommand, option: str, value: str, layout: Layout
 ) -> TestCommand:
-    """Keeps only options that pytest itself has, since a plugin may not be installed."""
+    """Keep only options that pytest itself has, since a plugin may not be installed."""
     path = join_path(command.call.directory, value)
     kept: str = ""
     excluded: str = ""
@@ -151,24 +166,29 @@ def _unittest(command: TestCommand, layout: Layout) -> TestCommand | None:
     names: list[str] = []
     for written, value in _parse(command.call.words[1:], _UNITTEST_FLAG):
         option = written.removesuffix("=")
-        if option in ("-p", "--pattern") or (
-            not option and names and "discover" in command.call.words
-        ):
+        # `discover` takes the pattern as its second positional argument too.
+        is_positional_pattern = not option and names and "discover" in command.call.words
+        if option in ("-p", "--pattern") or is_positional_pattern:
             pattern = value if re.fullmatch(r"[\w*?.]+\.py", value) else pattern
         elif option in ("", "-s", "--start-directory") and value != "discover":
             names.append(value)
     paths = [] if names or directory in (".", UNKNOWN) else [directory]
-    for name in (name for name in names if UNKNOWN not in name):
+    for name in names:
+        if UNKNOWN in name:
+            continue
         module = layout.find_module(directory, name)
         module = module or layout.find_module(directory, name.rpartition(".")[0] or name)
-        if not (found := layout.find(directory, name) or ([module] if module else [])):
+        if found := layout.find(directory, name):
+            paths += found
+        elif module:
+            paths.append(module)
+        else:
             return None
-        paths += found
     return replace(command, paths=tuple(paths), pattern=pattern)
 
 
 def _django(command: TestCommand, start: list[str]) -> TestCommand:
-    """Keeps the test labels and the options that choose the settings and the tests."""
+    """Keep the test labels and the options that choose the settings and the tests."""
     arguments = [*start, "test"]
     for written, value in _parse(command.call.words[2:], _DJANGO_FLAG):
         option = written.removesuffix("=")
@@ -183,3 +203,63 @@ def _django(command: TestCommand, start: list[str]) -> TestCommand:
         if option == "--settings":
             command = replace(command, django_settings=value)
     return replace(command, django_command=tuple(arguments))
+
+
+def read_dependencies(job: ProjectJob, files: Files) -> Dependencies:
+    """Return what the job installs before it runs the tests."""
+    requirements, requirement_files, extras, groups = [], [], [], []
+    for call in job.calls:
+        is_poetry = call.words[0] == "poetry"
+        group_options = ("--with",) if is_poetry else ("-G", "--group", "--only-group")
+        for option, value in _install_arguments(call):
+            names = re.findall(r"[\w.-]+", value)
+            own_extras = re.fullmatch(r"\./?\[(.+)\]", value.replace(PROJECT_ROOT, "."))
+            if option in ("-r", "--requirement", "--requirements", "--with-requirements"):
+                requirement_files.append(join_path(call.directory, value))
+            elif option in ("-E", "--extra", "--extras"):
+                extras += names
+            elif option in group_options:
+                groups += names
+            elif own_extras and call.directory == ".":
+                extras += re.findall(r"[\w.-]+", own_extras[1])
+            elif option in ("", "--with") and _is_test_requirement(value):
+                requirements.append(value)
+    return Dependencies(
+        requirements=tuple(dict.fromkeys(requirements)),
+        requirement_files=tuple(path for path in dict.fromkeys(requirement_files) if path in files),
+        extras=tuple(dict.fromkeys(extras)),
+        groups=tuple(dict.fromkeys(groups)),
+        python_versions=tuple(sorted(job.python_versions, key=lambda v: (len(v), v))),
+    )
+
+
+def _install_arguments(call: Call) -> Iterator[tuple[str, str]]:
+    line = " ".join([posixpath.basename(call.words[0]), *call.words[1:3]])
+    if install := _INSTALL.match(line):
+        yield from _parse_install_arguments(call.words[len(install[0].split()) :])
+    elif call.wrapper_words[:2] == ("uv", "run"):
+        yield from (pair for pair in _parse_install_arguments(call.wrapper_words) if pair[0])
+
+
+def _parse_install_arguments(words: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Yield each option with its value, and each other word as the value of no option."""
+    remaining = iter(words)
+    for word in remaining:
+        if _INSTALL_VALUE_OPTION.fullmatch(word):
+            yield word, next(remaining, "")
+        elif word.startswith("--"):
+            option, _, value = word.partition("=")
+            yield option, value
+        elif word.startswith("-"):
+            yield word[:2], word[2:]
+        else:
+            yield "", word
+
+
+def _is_test_requirement(text: str) -> bool:
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement:
+        return False
+    is_file = requirement.name.endswith((".whl", ".gz", ".zip", ".txt"))
+    return not (requirement.url or is_file or _NOT_FOR_TESTS.fullmatch(requirement.name.lower()))

@@ -1,23 +1,40 @@
-"""Deciding how to run a project's tests, from pytest's settings, tox, CI and Django's scripts."""
+"""Decides how to run a project's tests, from pytest's settings, tox, CI and Django's scripts."""
 
 import posixpath
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from repairer.patch.patch import Files
 from repairer.project import django
-from repairer.project.commands import find_test_commands
-from repairer.project.installs import read_dependencies
+from repairer.project.commands import find_test_commands, read_dependencies
 from repairer.project.layout import Layout, has_name, is_within, pytest_settings
 from repairer.project.model import UNKNOWN, Runner, TestCommand, TestSetup
+from repairer.project.shell import join_path
 from repairer.project.tox import read_tox
-from repairer.project.variables import import_roots, usable_variables
 from repairer.project.workflows import read_workflows
+from repairer_sandboxes.client import PROJECT_ROOT
+
+_IGNORED_VARIABLE = re.compile(
+    # The sandbox, the shell and the interpreter depend on these.
+    r"PATH|HOME|TMPDIR|TE?MP|USER|LOGNAME|SHELL|ENV|IFS|LANG|VIRTUAL_ENV|GCONV_PATH|DISPLAY"
+    r"|(LD|DYLD|LC|BASH|GIT|XDG|SSH|DOCKER|REPAIRER)_.*|PYTHON(?!UTF8$|IOENCODING$).*|.*_PROXY"
+    # These are for installers, test runners and reports.
+    r"|_?(PIP|UV|POETRY|PDM|HATCH|TOX|VIRTUALENV|PYTEST|COV|COVERAGE|COVERALLS|CODECOV|GITHUB)_.*"
+    r"|TOXENV|.*COLORS?"
+    # The sandbox has no servers, and tests often skip or use SQLite if none is named.
+    r"|(.*_|PG)?(HOST|PORT)",
+    re.IGNORECASE,
+)
+_SERVER = re.compile(
+    r"\b(postgres|postgis|mysql|mariadb|redis|mongodb|amqp|localhost|127\.0\.0\.1)", re.IGNORECASE
+)
+_OUTSIDE_PATH = re.compile(r"(^|[\s=,;])[/~]|:/(?!/)|:~|////|file://|(^|/)\.\.(/|$)")
 
 
 def read_test_setup(files: Files) -> TestSetup:
-    """Returns the setup from the first source that runs most of the project's tests.
+    """Return the setup from the first source that runs most of the project's tests.
 
     The sources are tox, the CI workflows, Django's scripts, and the test files themselves.
     """
@@ -37,7 +54,7 @@ def has_python_tests(files: Files, setup: TestSetup) -> bool:
 
 
 def _suite_commands(layout: Layout) -> list[TestCommand]:
-    """Returns the commands that together run the suite, the one that runs the most tests first."""
+    """Return the commands that together run the suite, the one that runs the most tests first."""
     for read_jobs in (read_tox, read_workflows):
         with suppress(RecursionError):
             found = [c for job in read_jobs(layout.files) for c in find_test_commands(job, layout)]
@@ -50,7 +67,7 @@ def _suite_commands(layout: Layout) -> list[TestCommand]:
 
 
 def _tests_of(command: TestCommand, layout: Layout) -> set[str]:
-    """Returns the test files that a command runs."""
+    """Return the test files that a command runs."""
     known = layout.default_tests
     if command.runner is not Runner.PYTEST:
         known = [*known, *layout.unittest_files(command.pattern)]
@@ -59,12 +76,13 @@ def _tests_of(command: TestCommand, layout: Layout) -> set[str]:
 
 
 def _is_whole_suite(commands: Sequence[TestCommand], layout: Layout) -> bool:
-    """Returns False for jobs that run a small part of what a plain `pytest` would."""
+    """Return False for jobs that run a small part of what a plain `pytest` would."""
     covered = {path for command in commands for path in _tests_of(command, layout)}
     return 2 * len(covered.intersection(layout.default_tests)) >= len(layout.default_tests)
 
 
 def _from_commands(commands: Sequence[TestCommand], layout: Layout) -> TestSetup:
+    """Return the setup for these commands, of which the first is the main one."""
     main = commands[0]
     paths = _paths(commands, layout)
     options = main.options
@@ -82,7 +100,7 @@ def _from_commands(commands: Sequence[TestCommand], layout: Layout) -> TestSetup
         # What one job leaves out, another may run.
         exclusions=tuple(e for e in main.exclusions if all(e in c.exclusions for c in commands)),
         variables=_variables(commands, layout),
-        import_roots=tuple(import_roots(python_path, main.call.directory, layout)),
+        import_roots=tuple(_import_roots(python_path, main.call.directory, layout)),
         dependencies=read_dependencies(main.job, layout.files),
         config_files=tuple(config),
     )
@@ -93,7 +111,7 @@ def _from_commands(commands: Sequence[TestCommand], layout: Layout) -> TestSetup
 
 
 def _paths(commands: Sequence[TestCommand], layout: Layout) -> tuple[str, ...]:
-    """Returns all that the commands name, or nothing if pytest's own choice is to stand."""
+    """Return the paths that the commands name, or nothing to leave the choice to pytest."""
     if not all(command.paths for command in commands):
         return ()
     named = dict.fromkeys(path for command in commands for path in command.paths)
@@ -104,7 +122,7 @@ def _paths(commands: Sequence[TestCommand], layout: Layout) -> tuple[str, ...]:
 
 
 def _nested_settings(paths: Sequence[str], layout: Layout) -> str:
-    """Returns the settings file below the root that pytest would use for these paths."""
+    """Return the settings file below the root that pytest would use for these paths."""
     directory = posixpath.commonpath(paths)
     while directory not in ("", "."):
         if path := pytest_settings(layout.files, directory)[0]:
@@ -114,7 +132,7 @@ def _nested_settings(paths: Sequence[str], layout: Layout) -> str:
 
 
 def _variables(commands: Sequence[TestCommand], layout: Layout) -> dict[str, str]:
-    """Returns the variables that every run of the whole suite sets, with the first run's values."""
+    """Return the variables that every run of the whole suite sets, with the first run's values."""
     main = commands[0]
     peers = [c for c in commands if c.paths == main.paths]
     variables = {
@@ -128,11 +146,11 @@ def _variables(commands: Sequence[TestCommand], layout: Layout) -> dict[str, str
         variables[django.SETTINGS_VARIABLE] = main.django_settings
     if django.SETTINGS_VARIABLE.lower() in map(str.lower, layout.settings):
         variables.pop(django.SETTINGS_VARIABLE, None)
-    return usable_variables(variables)
+    return _usable_variables(variables)
 
 
 def _patterns_for(tests: Sequence[str], pattern: str, layout: Layout) -> tuple[str, ...]:
-    """Returns patterns for those of the test files that pytest would not collect."""
+    """Return patterns for those of the test files that pytest would not collect."""
     names = {posixpath.basename(path) for path in tests if not has_name(path, layout.patterns)}
     if not names:
         return ()
@@ -153,6 +171,7 @@ def _from_django_script(layout: Layout) -> TestSetup | None:
 
 
 def _with_django(setup: TestSetup, command: TestCommand, layout: Layout) -> TestSetup:
+    """Return the setup with the script, settings and import roots of a Django command."""
     if django.pytest_configures_django(layout):
         return replace(setup, runner=Runner.PYTEST)
     directory = "." if command.call.directory == UNKNOWN else command.call.directory
@@ -176,12 +195,13 @@ def _with_django(setup: TestSetup, command: TestCommand, layout: Layout) -> Test
 
 
 def _from_test_files(layout: Layout) -> TestSetup:
-    """Finds the unittest files that `python -m unittest` would run and pytest would miss."""
+    """Find the unittest files that `python -m unittest` would run and pytest would miss."""
     tests = layout.unittest_files("test*.py")
     if layout.default_tests:  # Then only its neighbours: others may be examples or vendored code.
         top_dirs = {path.partition("/")[0] for path in layout.default_tests}
         tests = [p for p in tests if "/" not in p or is_within(p, top_dirs)]
-        tests = [] if layout.settings_file else tests
+        if layout.settings_file:
+            tests = []
     patterns = _patterns_for(tests, "test*.py", layout)
     if not patterns and not layout.default_tests:
         tests = layout.unittest_files("*test*.py") or _imported_tests(layout)
@@ -190,10 +210,31 @@ def _from_test_files(layout: Layout) -> TestSetup:
 
 
 def _imported_tests(layout: Layout) -> list[str]:
-    """Returns the test files, of any name, that the `__init__.py` beside them imports."""
+    """Return the test files, of any name, that the `__init__.py` beside them imports."""
     tests = []
     for path in layout.unittest_files("*.py"):
         directory, name = posixpath.split(path.removesuffix(".py"))
         if f".{name} import".encode() in layout.files.get(f"{directory}/__init__.py", b""):
             tests.append(path)
     return tests
+
+
+def _usable_variables(variables: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables whose values are literal, and name nothing outside the project."""
+    return {
+        name: value
+        for name, value in variables.items()
+        if name.isidentifier()
+        and not _IGNORED_VARIABLE.fullmatch(name)
+        and UNKNOWN not in value
+        and value.isprintable()
+        and len(value) <= 1000
+        and not _SERVER.search(value)
+        and not _OUTSIDE_PATH.search(value.replace(PROJECT_ROOT, "."))
+    }
+
+
+def _import_roots(python_path: str, directory: str, layout: Layout) -> list[str]:
+    """Return the directories of the project that a value of PYTHONPATH names."""
+    paths = (join_path(directory, entry) for entry in python_path.split(":") if entry)
+    return [path for path in paths if path in layout.directories]

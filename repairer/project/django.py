@@ -1,4 +1,4 @@
-"""Finding how a Django project starts its tests."""
+"""Finds how a Django project starts its tests."""
 
 import posixpath
 import re
@@ -17,7 +17,7 @@ _MANIFESTS = (*PACKAGE_MANIFESTS, "tox.ini", "Pipfile", "*requirements*.txt")
 
 
 def default_django_command(layout: Layout) -> TestCommand | None:
-    """Returns the usual command for a project whose tox and CI settings give none."""
+    """Return the usual command for a project whose tox and CI settings give none."""
     tests = {*layout.default_tests, *layout.unittest_files("test*.py")}
     scripts = [path for path in layout.modules if has_name(path, _SCRIPTS) and path.count("/") <= 2]
     scripts.sort(key=lambda path: (path.count("/"), _SCRIPTS.index(posixpath.basename(path))))
@@ -37,7 +37,7 @@ def default_django_command(layout: Layout) -> TestCommand | None:
 
 
 def settings_module(command: TestCommand, layout: Layout) -> str:
-    """Returns the settings that the command uses, if it names them without running code."""
+    """Return the settings that the command uses, if it names them without running code."""
     script = read_text(layout.files, command.django_command[0]) if command.django_command else ""
     in_script = _NAMED_SETTINGS.search(script)
     named = command.django_settings or command.call.variables.get(SETTINGS_VARIABLE, "")
@@ -45,12 +45,12 @@ def settings_module(command: TestCommand, layout: Layout) -> str:
 
 
 def is_test_settings(path: str) -> bool:
-    """Tells settings that exist for the tests from the site's own, which a patch may fix."""
+    """Return whether settings are only for the tests. A patch may fix the site's own."""
     return bool(_TEST_SETTINGS.fullmatch(path))
 
 
 def pytest_configures_django(layout: Layout) -> bool:
-    """Returns whether pytest's settings or a conftest.py already set Django up."""
+    """Return whether pytest's settings or a conftest.py already set Django up."""
     in_settings = SETTINGS_VARIABLE.lower() in repr(layout.settings).lower()
     configures = re.compile(rf"settings\.configure|django\.setup|{SETTINGS_VARIABLE}")
     conftests = (path for path in layout.modules if has_name(path, ["conftest.py"]))
@@ -62,12 +62,11 @@ def pytest_configures_django(layout: Layout) -> bool:
 
 
 def uses_pytest_django(layout: Layout) -> bool:
-    manifests = (
-        p for p in layout.files if has_name(p, _MANIFESTS) or p.startswith("requirements/")
-    )
-    return any(re.search("pytest[-_]django", read_text(layout.files, p)) for p in manifests) or any(
-        b"mark.django_db" in layout.files[path] for path in layout.default_tests
-    )
+    for path in layout.files:
+        is_manifest = has_name(path, _MANIFESTS) or path.startswith("requirements/")
+        if is_manifest and re.search("pytest[-_]django", read_text(layout.files, path)):
+            return True
+    return any(b"mark.django_db" in layout.files[path] for path in layout.default_tests)
 
 
 def _command(

@@ -15,6 +15,8 @@ _NODE_REPORT = "--test-reporter=junit --test-reporter-destination=junit.xml"
 
 @dataclass(frozen=True)
 class Toolchain:
+    """How to run the tests of a project that is not in Python."""
+
     name: str
     test_command: str
     download_command: str  # Fetches the dependencies, since the sandbox has no network.
@@ -33,7 +35,7 @@ class Toolchain:
 
 
 def find_toolchain(files: Files, directory: str) -> Toolchain | None:
-    """Returns the toolchain for the project's manifest. `folder` is how the user names it."""
+    """Return the toolchain for the project's manifest. `directory` is as the user gave it."""
     if "Cargo.toml" in files:
         homes = [f"~/{name}" for name in (".cargo", ".rustup") if (Path.home() / name).is_dir()]
         mounts = tuple(homes) or _installation("cargo")
@@ -58,10 +60,7 @@ def _node(files: Files, directory: str) -> Toolchain:
     package = json_of(files, "package.json")
     download, mounts = "", _installation("node")
     if package.get("dependencies") or package.get("devDependencies"):
-        installer = (
-            "pnpm" if "pnpm-lock.yaml" in files else "yarn" if "yarn.lock" in files else "npm"
-        )
-        download = f"{installer} install"
+        download = f"{_node_installer(files)} install"
         mounts += (shlex.quote(str(Path(directory, "node_modules"))),)
     script = str(table(package, "scripts").get("test", "node --test"))
     if built_in := re.fullmatch(r"node --test((?: [\w./*][\w./*-]*)*)", script):
@@ -70,8 +69,14 @@ def _node(files: Files, directory: str) -> Toolchain:
     return Toolchain("Node", "npm test", download, mounts)
 
 
+def _node_installer(files: Files) -> str:
+    if "pnpm-lock.yaml" in files:
+        return "pnpm"
+    return "yarn" if "yarn.lock" in files else "npm"
+
+
 def _installation(program: str) -> tuple[str, ...]:
-    """Returns the folder that holds a program's `bin`, unless the sandbox shows it already."""
+    """Return the directory that holds a program's `bin`, unless the sandbox shows it already."""
     found = shutil.which(program)
     if not found:
         return ()

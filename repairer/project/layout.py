@@ -20,6 +20,7 @@ _TEST_METHOD = re.compile(rb"^[ \t]+(async )?def test", re.MULTILINE)
 
 
 def read_text(files: Files, path: str) -> str:
+    """Return a file's text with `\\n` line endings, or "" if it is missing or too large."""
     too_large = len(files.get(path, b"")) > _MAX_BYTES
     return "" if too_large else text_of(files, path).replace("\r\n", "\n")
 
@@ -33,7 +34,7 @@ def read_toml(files: Files, path: str) -> dict[str, Any]:
 
 
 def pytest_settings(files: Files, directory: str = ".") -> tuple[str, dict[str, Any]]:
-    """Returns the file in this folder that pytest takes its settings from, and the settings."""
+    """Return the file in this directory that pytest takes its settings from, and the settings."""
     for name in ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"):
         if (path := join_path(directory, name)) in files:
             if name.endswith(".toml"):
@@ -54,6 +55,7 @@ def is_within(path: str, places: Iterable[str]) -> bool:
 
 
 def has_name(path: str, patterns: Iterable[str]) -> bool:
+    """Return whether the path matches a pattern, as with pytest's `python_files`."""
     name = posixpath.basename(path)
     return any(
         fnmatchcase(name, each) or (fnmatchcase(path, f"*{each}") and "/" in each)
@@ -62,6 +64,8 @@ def has_name(path: str, patterns: Iterable[str]) -> bool:
 
 
 class Layout:
+    """A project's files, with pytest's settings and the test files that those select."""
+
     def __init__(self, files: Files) -> None:
         self.files = files
         self.unittest_files = cache(self._unittest_files)
@@ -70,7 +74,7 @@ class Layout:
         self.modules = [p for p in files if p.endswith(".py") and not _SKIPPED_DIR.search(p)]
 
     def setting(self, name: str) -> tuple[str, ...]:
-        """Returns the words of one of pytest's settings."""
+        """Return the words of one of pytest's settings."""
         value = self.settings.get(name, ())
         return tuple(
             map(str, value) if isinstance(value, list | tuple) else split_words(str(value))
@@ -93,7 +97,7 @@ class Layout:
         ]
 
     def _unittest_files(self, pattern: str) -> list[str]:
-        """Returns the files of such a name that define a test case class."""
+        """Return the files of such a name that define a test case class."""
         return [
             path
             for path in self.modules
@@ -103,7 +107,7 @@ class Layout:
         ]
 
     def find(self, directory: str, word: str) -> list[str]:
-        """Returns the files and folders of the project that a path or a glob names."""
+        """Return the files and directories of the project that a path or a glob names."""
         path = join_path(directory, word)
         if path in self.files or path in self.directories:
             return [path]
@@ -116,7 +120,7 @@ class Layout:
         )
 
     def find_module(self, directory: str, dotted: str) -> str | None:
-        """Returns the file or the package that a module's name stands for."""
+        """Return the file or the package that a module's name stands for."""
         stem = dotted.replace(".", "/")
         for root in (directory, ".", "src"):
             if (path := join_path(root, f"{stem}.py")) in self.files:

@@ -1,4 +1,4 @@
-"""Finding the programs that a shell script starts, without running it."""
+"""Finds the programs that a shell script starts, without running it."""
 
 import posixpath
 import re
@@ -22,7 +22,7 @@ _WRAPPER_VALUE_OPTION = re.compile(
 
 
 def read_script(script: str, directory: str, variables: Mapping[str, str]) -> Iterator[Call]:
-    """Yields each call, with the folder and the variables that the lines before it leave."""
+    """Yield each call, with the directory and the variables that the lines before it leave."""
     exported = dict(variables)
     for raw_words in _simple_commands(script):
         words = [expand_variables(word, exported) for word in raw_words]
@@ -35,7 +35,7 @@ def read_script(script: str, directory: str, variables: Mapping[str, str]) -> It
 
 
 def read_call(words: list[str], directory: str, variables: Mapping[str, str]) -> Call | None:
-    """Returns the call that these words make, once wrappers and assignments are removed."""
+    """Return the call that these words make, once wrappers and assignments are removed."""
     rest = words
     while rest:
         program = posixpath.basename(rest[0])
@@ -54,7 +54,7 @@ def read_call(words: list[str], directory: str, variables: Mapping[str, str]) ->
 
 
 def expand_variables(text: str, variables: Mapping[str, str]) -> str:
-    """Replaces `$NAME` by the value that the project gives it, and never by the host's."""
+    """Replace `$NAME` by the value that the project gives it, and never by the host's."""
     known = {"GITHUB_WORKSPACE": PROJECT_ROOT, "CI_PROJECT_DIR": PROJECT_ROOT, "PWD": PROJECT_ROOT}
     known |= variables
     if len(text) > _MAX_WORD_CHARS:
@@ -64,7 +64,7 @@ def expand_variables(text: str, variables: Mapping[str, str]) -> str:
 
 
 def join_path(directory: str, path: str) -> str:
-    """Returns a path relative to the project, or UNKNOWN for one that may lie outside it."""
+    """Return a path relative to the project, or UNKNOWN for one that may lie outside it."""
     if path.startswith(PROJECT_ROOT):
         directory, path = ".", "." + path.removeprefix(PROJECT_ROOT)
     joined = posixpath.join(directory, path)
@@ -75,7 +75,7 @@ def join_path(directory: str, path: str) -> str:
 
 
 def split_words(line: str) -> list[str]:
-    """Returns the words of one command, or none if its quotes do not match."""
+    """Return the words of one command, or none if its quotes do not match."""
     try:
         return shlex.split(line)
     except ValueError:
@@ -108,7 +108,7 @@ def _assignments(words: list[str]) -> dict[str, str]:
 
 
 def _after_options(words: list[str], program: str) -> list[str]:
-    """Skips a wrapper's own options. `-m` is one of them, so a module becomes the program."""
+    """Skip a wrapper's own options. `-m` is one of them, so a module becomes the program."""
     index = 0
     while index < len(words) and words[index].startswith(("-", UNKNOWN)):
         option = words[index]

@@ -1,4 +1,4 @@
-"""Noticing that a run covers only part of a project: a subdirectory or a workspace member."""
+"""Detects a run that covers only part of a project: a subdirectory or a workspace member."""
 
 import os
 import shlex
@@ -16,12 +16,13 @@ from repairer_sandboxes.manifests import (
     toml_of,
 )
 
-# A part may well be meant, so only a run that lacked the tests or the code is told.
+# The user may have chosen a part on purpose, so warn only if tests or code seemed to be missing.
 _SYMPTOMS = (StopReason.NO_TESTS, StopReason.ENVIRONMENT_BROKEN, StopReason.FRONTIER_EMPTY)
 _NO_PATCH_STATUS = StopReason.FRONTIER_EMPTY.exit_status
 
 
 def subdirectory_warning(directory: Path, reason: StopReason) -> str | None:
+    """Return advice to run from the project's root, if that may be why the run failed."""
     root = _workspace_root(directory)
     if root and reason.exit_status == _NO_PATCH_STATUS and (siblings := _siblings(directory, root)):
         return (
@@ -43,7 +44,7 @@ def subdirectory_warning(directory: Path, reason: StopReason) -> str | None:
 
 
 def require_workspace_root(directory: Path) -> None:
-    """Stops before building a workspace member that needs files from outside its own folder."""
+    """Raise Stop for a workspace member that cannot be built without the other members."""
     root = _workspace_root(directory)
     if root and (needed := _siblings(directory, root)):
         raise Stop(
@@ -54,7 +55,7 @@ def require_workspace_root(directory: Path) -> None:
 
 
 def _siblings(member: Path, root: Path) -> list[str]:
-    """The other members that this one requires. Either manifest may name their source."""
+    """Return the other members that this one requires. Either manifest may name their source."""
     declared = read_declared(_pyproject(member))
     supplied = {*declared.siblings, *read_declared(_pyproject(root)).siblings}
     required = set(map(name_in, declared.requirements))
@@ -67,7 +68,7 @@ def _run_from(root: Path, member: Path) -> str:
 
 
 def _workspace_root(directory: Path) -> Path | None:
-    """The root of the uv workspace that has this folder as a member."""
+    """Return the root of the uv workspace that has this directory as a member."""
     top = repository_top(directory)
     for parent in (parent for parent in directory.parents if parent.is_relative_to(top)):
         if is_member(

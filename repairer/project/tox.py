@@ -1,4 +1,4 @@
-"""Reading tox's environments from tox.ini, setup.cfg, pyproject.toml or tox.toml."""
+"""Reads tox's environments from tox.ini, setup.cfg, pyproject.toml or tox.toml."""
 
 import re
 import shlex
@@ -38,7 +38,7 @@ _Sections = Mapping[str, Mapping[str, str]]
 
 
 def read_tox(files: Files) -> list[ProjectJob]:
-    """Returns the environments that tox runs by default, the most ordinary first."""
+    """Return the environments that tox runs by default, the most ordinary first."""
     source, sections = _configuration(files)
     if not sections:
         return []
@@ -65,7 +65,7 @@ class _Environment:
     substitutions_left: int = _MAX_SUBSTITUTIONS
 
     def calls(self) -> tuple[Call, ...]:
-        """Returns its commands, after a `pip install` call for each of its dependencies."""
+        """Return its commands, after a `pip install` call for each of its dependencies."""
         directory = join_path(".", "".join(self._values("change_dir")))
         variables = {}
         for line in self._values("set_env"):
@@ -103,7 +103,7 @@ class _Environment:
         return self._applicable(own.get(key, self.sections.get("testenv", {}).get(key, "")))
 
     def _applicable(self, text: str) -> list[str]:
-        """Returns the lines that have no factor condition, or one that this environment meets."""
+        """Return the lines that have no factor condition, or one that this environment meets."""
         lines = []
         for raw in text.replace("\\\n", " ").splitlines():
             line = re.sub(r"(^|\s)#.*", "", raw).strip()
@@ -149,7 +149,7 @@ class _Environment:
 
 
 def _expand_names(text: str) -> list[str]:
-    """Expands a list such as `py{311,312}-django{42,50}, docs`."""
+    """Expand a list such as `py{311,312}-django{42,50}, docs`."""
     items = re.findall(r"(?:[^\s,{}]|\{[^{}]*\})+", text[:10_000])
     names = (name for item in items for name in _expand_braces(item))
     return list(islice(names, _MAX_ENVIRONMENTS))
@@ -168,7 +168,7 @@ def _expand_braces(name: str) -> Iterator[str]:
 
 
 def _configuration(files: Files) -> tuple[str, _Sections]:
-    """Returns the first configuration in tox's own order, in the form of tox.ini."""
+    """Return the first configuration in tox's own order, in the form of tox.ini."""
     in_pyproject = table(read_toml(files, "pyproject.toml"), "tool", "tox")
     legacy = parse_ini(str(in_pyproject.get("legacy_tox_ini", "")))
     candidates = {

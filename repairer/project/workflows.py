@@ -1,4 +1,4 @@
-"""Reading the jobs of GitHub Actions workflows and of GitLab CI."""
+"""Reads the jobs of GitHub Actions workflows and of GitLab CI."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -20,7 +20,7 @@ _MAX_ITEMS = 100  # Of any list or table, since YAML's aliases can make a small 
 
 
 def read_workflows(files: Files) -> list[ProjectJob]:
-    """Returns the Linux jobs that run on every change, those without services first."""
+    """Return the Linux jobs that run on every change, those without services first."""
     jobs: list[ProjectJob] = []
     for path in sorted(filter(_WORKFLOW.fullmatch, files))[:_MAX_ITEMS]:
         jobs += _github_jobs(path, _load(files, path))
@@ -87,7 +87,7 @@ def _with_variables(outer: Mapping[str, str], written: object) -> dict[str, str]
 
 
 def _evaluate(text: str, variables: Mapping[str, str]) -> str:
-    """Replaces `${{ … }}`. A matrix value or a secret is unknown."""
+    """Replace `${{ … }}`. A matrix value or a secret is unknown."""
     known = {f"env.{name}": value for name, value in variables.items()}
     known["github.workspace"] = PROJECT_ROOT
     return _EXPRESSION.sub(lambda match: known.get(match[1], UNKNOWN)[:1000], text)

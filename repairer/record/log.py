@@ -11,11 +11,13 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from repairer.masking import MASK, SecretMasker
 from repairer.patch.patch import Files
 from repairer.record.events import FORMAT, AnyEvent, Event, NodeProposed, RunStarted, SourceShown
-from repairer.record.masking import MASK, save_unmasked
+from repairer.record.masking import save_unmasked
 from repairer.record.state import RunState
 from repairer.stops import Stop, bad_input
+from repairer.text import escape_surrogates
 
 RECORD_NAME = "events.jsonl"
 
@@ -24,8 +26,6 @@ _decoder: msgspec.json.Decoder[Event] = msgspec.json.Decoder(AnyEvent)
 T = TypeVar("T")
 Emit = Callable[[Event], None]
 
-# A local server takes any key, and masking one such as "x" or "1" would corrupt the JSON.
-_SHORTEST_SECRET = 8
 
 _encode = msgspec.json.Encoder().encode
 
@@ -122,9 +122,8 @@ class Recorder:
     def __init__(self, path: Path, secrets: Iterable[str] = ()) -> None:
         self.path = path
         self.listeners: list[Emit] = []
-        self._secrets = [
-            _encode(secret)[1:-1] for secret in secrets if len(secret) >= _SHORTEST_SECRET
-        ]
+        # The record is masked as JSON, so each secret is looked for in its escaped form.
+        self._mask = SecretMasker(_encode(secret)[1:-1].decode() for secret in secrets)
         self._lock = threading.RLock()  # Guards the file and the state.
         self._undelivered: deque[Event] = deque()
         self._delivery_lock = threading.Lock()
@@ -204,8 +203,8 @@ class Recorder:
             line = _encode(event)
         except UnicodeEncodeError:
             line = _encode(_without_surrogates(msgspec.to_builtins(event)))
-        for secret in self._secrets:
-            line = line.replace(secret, MASK.encode())
+        if self._mask:
+            line = self._mask(line.decode()).encode()
         return line + b"\n"
 
     def _append(self, line: bytes) -> None:
@@ -221,7 +220,7 @@ class Recorder:
 
 def _without_surrogates(value: Any) -> Any:
     if isinstance(value, str):
-        return value.encode(errors="backslashreplace").decode()
+        return escape_surrogates(value)
     if isinstance(value, dict):
         return {_without_surrogates(k): _without_surrogates(v) for k, v in value.items()}
     if isinstance(value, list | tuple):

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import msgspec
 
+from repairer.masking import MASK
 from repairer.patch.patch import FileChange, Patch
 from repairer.record.state import RunState
 from repairer.stops import bad_input
 
-MASK = "[secret]"
 # Beside the record, and like the snapshot never part of a CI artifact.
 UNMASKED_NAME = "unmasked-patches.jsonl"
 

@@ -285,9 +285,9 @@ def test_equal_matches_are_never_guessed(header):
         (DIFF.encode("latin-1"), "another encoding"),
         (DIFF + " more\n-and more\n", "after the file's last line"),
         (DIFF + DIFF, "already applied"),
-        (DIFF.replace("m.py", "src/m.py"), "not a file in the folder; did it mean m.py"),
+        (DIFF.replace("m.py", "src/m.py"), "not a file in the directory; did it mean m.py"),
         ("--- /dev/null\n+++ b/m.py\n@@\n+x\n", "creates m.py, which exists"),
-        ("--- /dev/null\n+++ b/m.py/x\n@@\n+x\n", "both a file and a folder"),
+        ("--- /dev/null\n+++ b/m.py/x\n@@\n+x\n", "both a file and a directory"),
         ("--- a/m.py\n+++ /dev/null\n@@\n-import os\n", "more lines than it shows"),
         ("Only in new: extra.py\n" + DIFF, "diff -ruN"),
         (lambda: b"x" * (MAX_PATCH_BYTES + 1), "limit of 8 MB"),
@@ -338,7 +338,7 @@ def test_what_contents_cannot_carry_is_refused(fields, cause):
 
 def test_a_patch_from_the_root_may_not_reach_past_the_subfolder():
     diff = DIFF.replace("m.py", "lib/m.py") + DIFF
-    with pytest.raises(UnsafePatch, match=r"m\.py leaves the folder lib/"):
+    with pytest.raises(UnsafePatch, match=r"m\.py leaves the directory lib/"):
         after(diff, {"m.py": OLD}, "lib/")
 
 
