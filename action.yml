@@ -9,14 +9,14 @@ inputs:
     description: fix, verify or publish.
     default: fix
   path:
-    description: The project's folder.
+    description: The project's directory.
     default: .
   test-args:
     description: The arguments for pytest, quoted as in a shell.
   patch:
     description: For verify, the file that holds the diff.
   run:
-    description: For publish, the folder that holds a downloaded run.
+    description: For publish, the directory that holds a downloaded run.
   push:
     description: Push the verified patch to a repairer/ branch.
     default: "false"
@@ -33,13 +33,13 @@ inputs:
     description: The GitHub token for fetching and publishing. A push with the default starts no CI.
     default: ${{ github.token }}
   anthropic-api-key:
-    description: Adds Claude to the search. Without it, only the keyless proposers run.
+    description: Adds Claude to the search. Without it, the search uses only reverts and templates.
   model:
     description: The model's id.
   max-cost:
     description: The most to spend, in US dollars.
   max-seconds:
-    description: The longest search.
+    description: The time limit for the search, in seconds.
   since:
     description: The last good commit. By default, the merge base or the commit before the push.
   python:
@@ -67,7 +67,7 @@ outputs:
     description: high or low, or empty without a patch.
     value: ${{ steps.run.outputs.confidence }}
   folder:
-    description: The folder that holds the record, the patch and report.html.
+    description: The directory that holds the record, the patch and report.html.
     value: ${{ steps.run.outputs.folder }}
 
 runs:

@@ -1,18 +1,9 @@
-"""Reading and decoding the files that a user names or saves."""
+"""Finding and reading the files that a user names."""
 
 import os
-from json import detect_encoding
 from pathlib import Path
 
 from repairer.stops import bad_input
-
-
-def decode_text(data: bytes, errors: str = "strict") -> str:
-    """Decode UTF-8, UTF-16 or UTF-32, and drop leading byte order marks.
-
-    `errors` is as in `bytes.decode`. Raises UnicodeDecodeError.
-    """
-    return data.decode(detect_encoding(data), errors).lstrip("\ufeff")
 
 
 def absolute(path: str | os.PathLike[str]) -> Path:

@@ -13,11 +13,12 @@ import msgspec
 
 from repairer.batch.messages import BatchTask
 from repairer.batch.transfer import is_url
-from repairer.files import absolute, decode_text, read_limited
+from repairer.files import absolute, read_limited
 from repairer.publish.options import Publishing
-from repairer.settings.load import describe_settings, load_settings, split_words, with_files_read
+from repairer.settings.load import load_settings, split_words, with_files_read
+from repairer.settings.model import describe_settings
 from repairer.stops import Stop, bad_input
-from repairer.text import one_line
+from repairer.text import decode_text, one_line
 
 _SWITCHES = ("apply", "committed", "push", "pr", "comment", "push_to_head")
 OUTPUT_OPTIONS = (*_SWITCHES, "remote", "base")  # The options of `fix` that are not settings.

@@ -33,29 +33,31 @@ _VARIABLE_BY_INPUT = {"token": "GH_TOKEN", "anthropic-api-key": KEY_VARIABLE}
 
 
 def main() -> int:
+    """Run the command, write the job's summary and outputs, and return the step's status."""
     work = Path(tempfile.mkdtemp(prefix="repairer-", dir=os.environ.get("RUNNER_TEMP")))
     try:
-        result = _run(_arguments(work / "runs"))
+        result = _run_repairer(_arguments(work / "runs"))
     except Stop as stop:
         result = Result(stop_reason=stop.reason, message=stop.message)
         say(stop.message, err=True)
-    summary, kept = _keep(result, work / "artifact")
-    _append("GITHUB_STEP_SUMMARY", summary)
+    summary, artifact = _write_artifact(result, work / "artifact")
+    _append_to_file("GITHUB_STEP_SUMMARY", summary)
     outputs = {
         "stop-reason": result.stop_reason,
         "patch": result.patch_file,
         "url": result.url,
         "branch": result.branch,
         "confidence": result.confidence,
-        "folder": kept,
+        "folder": artifact,
     }
-    _append("GITHUB_OUTPUT", _as_outputs(outputs))
+    _append_to_file("GITHUB_OUTPUT", _as_outputs(outputs))
     status = result.stop_reason.exit_status
-    # Finding no patch is an answer, and the build is red already. A gate has to fail.
+    # If `fix` finds no patch, the build has failed already. A rejected patch must fail the job.
     return 0 if status == 1 and _input("command") != "verify" else status
 
 
 def _arguments(runs_dir: Path) -> list[str]:
+    """Return repairer's command-line arguments for the Action's inputs."""
     command, path = _input("command") or "fix", os.path.abspath(_input("path") or ".")
     words = [command, "--json", f"--runs-dir={runs_dir}", *_words("args")]
     words += [f"--{name}" for name in _SWITCHES if _switch(name)]
@@ -65,16 +67,17 @@ def _arguments(runs_dir: Path) -> list[str]:
         raise bad_input(f"The command input is {command!r}; use fix, verify or publish.")
     words += [f"--{name}={value}" for name in _VALUES if (value := _input(name))]
     # What earlier steps left in the checkout must not count, and a later job cannot test again.
-    words += ["--committed"] * bool(head_commit(Path(path)))
+    if head_commit(Path(path)):
+        words.append("--committed")
     if command == "verify":
         words.append(_required("patch"))
     return [*words, path, "--", *_words("test-args")]
 
 
-def _run(arguments: list[str]) -> Result:
+def _run_repairer(arguments: list[str]) -> Result:
     env = {name: value for name, value in os.environ.items() if not name.startswith("INPUT_")}
     env |= {variable: _input(name) for name, variable in _VARIABLE_BY_INPUT.items() if _input(name)}
-    # -I keeps the checkout, which is the working folder, off the import path.
+    # -I keeps the checkout, which is the working directory, off the import path.
     command = [sys.executable, "-I", "-m", "repairer", *arguments]
     with subprocess.Popen(
         command, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
@@ -88,12 +91,15 @@ def _run(arguments: list[str]) -> Result:
         raise bad_input(message) from error
 
 
-def _keep(result: Result, directory: Path) -> tuple[str, Path | None]:
-    """The job's summary, and a folder that `repairer publish` can take in another job."""
+def _write_artifact(result: Result, directory: Path) -> tuple[str, Path | None]:
+    """Copy what `repairer publish` needs in another job to the directory.
+
+    Returns the job's summary, and the directory if anything was copied.
+    """
     outcome = f"**Outcome:** {code_span(result.stop_reason)}. {prose(result.message)}\n"
     if result.url and result.url.startswith("https://"):
         outcome += f"\n<{result.url}>\n"
-    # A downloaded run is a claim, and one that `publish` refused must not be shown as verified.
+    # A downloaded run is untrusted, so one that `publish` refused must not be shown as verified.
     refused = _input("command") == "publish" and result.stop_reason is StopReason.PUBLISH_FAILED
     if result.record is None or refused:
         return outcome, None
@@ -105,18 +111,23 @@ def _keep(result: Result, directory: Path) -> tuple[str, Path | None]:
                 shutil.copyfile(source, directory / part / name)
     with suppress(Stop):  # On a full disk, the record may have no end.
         state = load_finished(record).state
-        account = build_report(state, result)
-        (directory / "report.html").write_text(page(account, state), encoding="ascii")
-        return markdown(account) + f"\n{outcome}" * bool(account.diff or result.url), directory
+        report = build_report(state, result)
+        (directory / "report.html").write_text(page(report, state), encoding="ascii")
+        summary = markdown(report)
+        if report.diff or result.url:
+            summary += f"\n{outcome}"
+        return summary, directory
     return outcome, directory
 
 
 def _as_outputs(values: Mapping[str, object]) -> str:
+    """Return the values in the format of the GITHUB_OUTPUT file."""
     end = secrets.token_hex(16)  # No value can guess it, and so add an output of its own.
     return "".join(f"{name}<<{end}\n{value or ''}\n{end}\n" for name, value in values.items())
 
 
-def _append(variable: str, text: str) -> None:
+def _append_to_file(variable: str, text: str) -> None:
+    """Append to the file that the variable names, if it is set."""
     if path := os.environ.get(variable):
         with open(path, "a", encoding="utf-8", errors="backslashreplace") as file:
             file.write(text)

@@ -14,10 +14,10 @@ from typing import Literal
 from unidiff.errors import UnidiffParseError
 from unidiff.patch import Hunk, PatchedFile, PatchSet
 
-from repairer.files import decode_text
 from repairer.patch.extract import Section, find_sections, mail_bodies, undo_pasting
 from repairer.patch.patch import PatchError, UnsafePatch, cut_short
 from repairer.patch.paths import QUOTED, unquote
+from repairer.text import decode_text
 
 MAX_PATCH_BYTES = 8 << 20  # Some 200,000 lines: far more than anyone reviews.
 

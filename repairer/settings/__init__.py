@@ -1,1 +1,1 @@
-"""What the user asked for, from flags, variables and the repository."""
+"""A run's settings, from flags, environment variables and the repository's files."""

@@ -1,4 +1,4 @@
-"""Loads settings from flags, REPAIRER_* variables and the repository's files."""
+"""Loading settings from flags, REPAIRER_* variables and the repository's files."""
 
 import math
 import os
@@ -14,10 +14,10 @@ import msgspec
 from msgspec import inspect
 from msgspec.structs import replace
 
-from repairer.files import decode_text, read_limited
+from repairer.files import read_limited
 from repairer.settings.model import SettingInfo, Settings, describe_settings
 from repairer.stops import bad_input
-from repairer.text import shorten
+from repairer.text import decode_text, shorten
 
 _TRUTH_BY_WORD = {
     **dict.fromkeys(("1", "true", "yes", "on"), True),
@@ -33,6 +33,7 @@ _OUR_SECTION = re.compile(
     r"""|tool\.repairer\b|repairer *= *\{)""",
     re.IGNORECASE | re.MULTILINE,
 )
+# Settings that were pasted with their Markdown code fence.
 _FENCED = re.compile(r"\s*```\w*(\n.*\n)```\s*", re.DOTALL)
 _NAME_BY_LOOKALIKE = {
     "[\u2018\u2019\u201c\u201d]": "typographic quotes",
@@ -47,26 +48,71 @@ _FILE_NAME = re.compile(
     re.IGNORECASE,
 )
 
-__all__ = ["SettingInfo", "describe_settings", "load_settings", "resumed_settings"]
 
 _Values = dict[str, Any]
 
 
-# Turning what someone typed into a setting's value, or saying what is allowed.
+def load_settings(
+    flags: Mapping[str, object], directory: Path, environ: Mapping[str, str]
+) -> Settings:
+    """Return the settings from the flags, else the variables, else the repository's files.
+
+    `flags` is keyed by field name, and a value of None means that the flag was not given.
+    Raises Stop if any source holds a bad value.
+    """
+    user = _merged(_from_variables(environ), _from_flags(flags))
+    values: _Values = {}
+    for path, table in _repo_tables(directory):
+        repo = _from_table(table, path)
+        if "max_cost" not in user:
+            _check_cost(repo, path)
+        values = _merged(values, repo)
+    return Settings(**_merged(values, user))
 
 
-def parse_value(setting: SettingInfo, raw: object, source: str) -> object:
-    """`source` names where `raw` was written, such as `--jobs` or `REPAIRER_JOBS`."""
+def resumed_settings(stored: Mapping[str, object], flags: Mapping[str, object]) -> Settings:
+    """Return a record's settings under new flags. Variables and files are not read again."""
+    values: _Values = {
+        setting.name: _parse_value(setting, stored[setting.name], f"The record's {setting.key}")
+        for setting in describe_settings()
+        if stored.get(setting.name) is not None
+    }
+    return Settings(**_merged(values, _from_flags(flags)))
+
+
+def with_files_read(settings: Settings) -> Settings:
+    """Return the settings with paths made absolute, and --issue and --instructions read.
+
+    They then mean the same in any directory and at any later time, as resuming requires.
+    """
+    python = settings.python
+    if python and not settings.image and (os.sep in python or os.path.isdir(python)):
+        python = os.path.abspath(os.path.expanduser(python))
+    _check_variables(settings.env)
+    mounts = tuple(os.path.abspath(os.path.expanduser(path)) for path in settings.mount)
+    return replace(
+        settings,
+        python=python,
+        issue=_text_or_file(settings.issue, "--issue"),
+        instructions=_text_or_file(settings.instructions, "--instructions"),
+        mount=mounts,
+    )
+
+
+def _parse_value(setting: SettingInfo, raw: object, source: str) -> object:
+    """Return the setting's value. `source`, such as `--jobs`, is named in the error."""
     try:
-        return msgspec.convert(_typed(raw, setting.shape, setting.repeat), setting.annotation)
+        return msgspec.convert(_converted(raw, setting.shape, setting.repeat), setting.annotation)
     except (ValueError, OverflowError, msgspec.ValidationError) as error:
         typed = raw[0] if isinstance(raw, tuple) and len(raw) == 1 else raw
         shown = shorten(repr(typed) if isinstance(typed, str) else str(typed), 80)
-        raise bad_input(f"{source} is {shown}, but must be {_allowed(setting.shape)}.") from error
+        raise bad_input(
+            f"{source} is {shown}, but must be {_describe_allowed(setting.shape)}."
+        ) from error
 
 
 def split_words(text: str, source: str) -> list[str]:
-    """Several values of a repeatable setting in one string, quoted as in a shell."""
+    """Split a string into values as a shell would. `source` is named in the error."""
     try:
         return shlex.split(text)
     except ValueError as error:
@@ -76,16 +122,18 @@ def split_words(text: str, source: str) -> list[str]:
         ) from error
 
 
-def suggestion(word: str, known: Iterable[str]) -> str | None:
+def _suggestion(word: str, known: Iterable[str]) -> str | None:
+    """Return the known word that `word` may be a misspelling of."""
     return next(iter(get_close_matches(word, list(known), n=1, cutoff=0.75)), None)
 
 
-def _typed(raw: object, shape: inspect.Type, repeat: bool = False) -> object:
+def _converted(raw: object, shape: inspect.Type, repeat: bool = False) -> object:
+    """Convert text and whole floats to the setting's type, leaving validation to msgspec."""
     if isinstance(shape, inspect.VarTupleType):
         items = list(raw) if isinstance(raw, list | tuple) else [raw]
         if not repeat:
             items = [part for item in items for part in _comma_separated(item)]
-        return [_typed(item, shape.item_type) for item in items]
+        return [_converted(item, shape.item_type) for item in items]
     if isinstance(raw, str):
         raw = _from_text(raw, shape)
     if isinstance(raw, float):
@@ -104,7 +152,7 @@ def _comma_separated(item: object) -> list[object]:
 
 def _from_text(text: str, shape: inspect.Type) -> object:
     if "\0" in text:
-        raise ValueError  # No program could be given it.
+        raise ValueError  # A NUL cannot be passed to any program.
     word = text.strip().lower()
     match shape:
         case inspect.BoolType():
@@ -116,7 +164,7 @@ def _from_text(text: str, shape: inspect.Type) -> object:
     return text
 
 
-def _allowed(shape: inspect.Type) -> str:
+def _describe_allowed(shape: inspect.Type) -> str:
     match shape:
         case inspect.BoolType():
             return "true or false"
@@ -128,7 +176,7 @@ def _allowed(shape: inspect.Type) -> str:
             return f"one of {', '.join(map(str, shape.values))}"
         case inspect.VarTupleType():
             size = "one or more values" if shape.min_length else "a list of values"
-            return f"{size}, each {_allowed(shape.item_type)}"
+            return f"{size}, each {_describe_allowed(shape.item_type)}"
     return "text"
 
 
@@ -138,17 +186,15 @@ def _bounds(shape: inspect.IntType | inspect.FloatType) -> str:
     return f", {' and '.join(stated)}" if stated else ""
 
 
-# Reading the settings tables of a repository that may be hostile.
-
-
-def repo_tables(directory: Path) -> Iterator[tuple[Path, dict[str, object]]]:
-    """Each file's settings, the weaker file first."""
-    pyproject, own = directory / "pyproject.toml", directory / "repairer.toml"
+def _repo_tables(directory: Path) -> Iterator[tuple[Path, dict[str, object]]]:
+    """Yield each settings file's path and table, the one of lower precedence first."""
+    pyproject = directory / "pyproject.toml"
+    own = directory / "repairer.toml"
     # Other faults in a pyproject.toml are for the tests' own tools to report.
-    if _OUR_SECTION.search(text := _text(pyproject, directory)):
-        yield pyproject, _section(_parse(text, pyproject), pyproject)
-    if text := _text(own, directory):
-        document = _parse(text, own)
+    if _OUR_SECTION.search(text := _read_settings_file(pyproject, directory)):
+        yield pyproject, _tool_section(_parse_toml(text, pyproject), pyproject)
+    if text := _read_settings_file(own, directory):
+        document = _parse_toml(text, own)
         # People paste the section from a pyproject.toml, header and all.
         for header in ("tool", "repairer"):
             if isinstance(table := document.get(header), dict):
@@ -157,7 +203,8 @@ def repo_tables(directory: Path) -> Iterator[tuple[Path, dict[str, object]]]:
         yield own, document
 
 
-def _text(path: Path, directory: Path) -> str:
+def _read_settings_file(path: Path, directory: Path) -> str:
+    """Return the file's text, or nothing if it is missing or links out of the project."""
     real = Path(os.path.realpath(path))
     if not real.is_relative_to(os.path.realpath(directory)) or not os.path.isfile(real):
         return ""
@@ -179,18 +226,18 @@ def _text(path: Path, directory: Path) -> str:
     return fenced[1] if (fenced := _FENCED.fullmatch(text)) else text
 
 
-def _parse(text: str, path: Path) -> dict[str, object]:
+def _parse_toml(text: str, path: Path) -> dict[str, object]:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         number = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(number[1]) - 1] if number else text.rpartition("\n")[2]
-        odd = [name for signs, name in _NAME_BY_LOOKALIKE.items() if re.search(signs, line)]
-        remedy = f"that line has {odd[0]}, so retype it" if odd else "correct it"
+        found = [name for pattern, name in _NAME_BY_LOOKALIKE.items() if re.search(pattern, line)]
+        remedy = f"that line has {found[0]}, so retype it" if found else "correct it"
         raise bad_input(f"{path} is not valid TOML: {error}; {remedy}.") from error
 
 
-def _section(document: dict[str, object], path: Path) -> dict[str, object]:
+def _tool_section(document: dict[str, object], path: Path) -> dict[str, object]:
     tool, misspelt = document.get("tool"), document.get("tools")
     if "repairer" in document or (isinstance(misspelt, dict) and "repairer" in misspelt):
         raise bad_input(f"{path} has settings under the wrong header; use [tool.repairer].")
@@ -200,35 +247,8 @@ def _section(document: dict[str, object], path: Path) -> dict[str, object]:
     return section
 
 
-# Settings from flags, then REPAIRER_* variables, then the repository's own files.
-
-
-def load_settings(
-    flags: Mapping[str, object], directory: Path, environ: Mapping[str, str]
-) -> Settings:
-    """`flags` holds only those that were given, by field name."""
-    user = _overlaid(_from_variables(environ), _from_flags(flags))
-    values: _Values = {}
-    for path, table in repo_tables(directory):
-        repo = _from_table(table, path)
-        if "max_cost" not in user:
-            _check_cost(repo, path)
-        values = _overlaid(values, repo)
-    return Settings(**_overlaid(values, user))
-
-
-def resumed_settings(stored: Mapping[str, object], flags: Mapping[str, object]) -> Settings:
-    """A record's settings under new flags. Variables and files had their say at the start."""
-    values: _Values = {
-        setting.name: parse_value(setting, stored[setting.name], f"The record's {setting.key}")
-        for setting in describe_settings()
-        if stored.get(setting.name) is not None
-    }
-    return Settings(**_overlaid(values, _from_flags(flags)))
-
-
-def _overlaid(weaker: _Values, stronger: _Values) -> _Values:
-    """Protection adds up, so that no source loosens the guard by naming a path of its own."""
+def _merged(weaker: _Values, stronger: _Values) -> _Values:
+    """Merge two sources. `protect` adds up, so that no source can loosen the guard."""
     protect = (*stronger.get("protect", ()), *weaker.get("protect", ()))
     return weaker | stronger | {"protect": tuple(dict.fromkeys(protect))}
 
@@ -236,9 +256,9 @@ def _overlaid(weaker: _Values, stronger: _Values) -> _Values:
 def _from_flags(flags: Mapping[str, object]) -> _Values:
     values = {}
     for name, raw in flags.items():
-        setting = _setting(name, "")
+        setting = _find_setting(name, "")
         if raw is not None:
-            values[setting.name] = parse_value(setting, raw, setting.flag)
+            values[setting.name] = _parse_value(setting, raw, setting.flag)
     return values
 
 
@@ -252,19 +272,22 @@ def _from_variables(environ: Mapping[str, str]) -> _Values:
         if setting := setting_by_variable.get(variable):
             values[setting.name] = _parse_written(setting, text.strip(), variable)
         # Scripts use the prefix for their own variables too, so only a near miss is an error.
-        elif meant := suggestion(_stem(variable), map(_stem, setting_by_variable)):
+        elif meant := _suggestion(
+            _without_prefix(variable), map(_without_prefix, setting_by_variable)
+        ):
             raise bad_input(f"{variable} is not a setting; did you mean REPAIRER_{meant}?")
     return values
 
 
-def _stem(variable: str) -> str:
+def _without_prefix(variable: str) -> str:
     return variable.removeprefix("REPAIRER_").upper()
 
 
 def _from_table(table: Mapping[str, object], path: Path) -> _Values:
+    """Return a repository's settings. It may be hostile, so it may set only some."""
     values = {}
     for key, raw in table.items():
-        setting = _setting(key, f" in {path}")
+        setting = _find_setting(key, f" in {path}")
         if not setting.repo:
             raise bad_input(
                 f"A repository may not set {key}; remove it from {path}, "
@@ -279,23 +302,28 @@ def _from_table(table: Mapping[str, object], path: Path) -> _Values:
 
 
 def _parse_written(setting: SettingInfo, raw: object, source: str) -> object:
-    """Outside flags, one string may hold several values. A command's spaces are its own."""
+    """Parse a value from a variable or a file, where one string may hold several values.
+
+    Commands are separated by lines, and other values as in a shell.
+    """
     if setting.repeat and isinstance(raw, str):
         raw = raw.splitlines() if setting.metavar == "CMD" else split_words(raw, source)
-    return parse_value(setting, raw, source)
+    return _parse_value(setting, raw, source)
 
 
-def _setting(key: str, where: str) -> SettingInfo:
+def _find_setting(key: str, where: str) -> SettingInfo:
+    """Return the setting with this key. Raises Stop, with a suggestion, if there is none."""
     setting_by_key = {setting.key: setting for setting in describe_settings()}
-    spelt = key.strip().lower().replace("_", "-")
-    if spelt in setting_by_key:
-        return setting_by_key[spelt]
-    meant = suggestion(spelt, setting_by_key)
-    remedy = f"did you mean {meant}?" if meant else "see `repairer fix --help` for the list."
+    normalised = key.strip().lower().replace("_", "-")
+    if normalised in setting_by_key:
+        return setting_by_key[normalised]
+    meant = _suggestion(normalised, setting_by_key)
+    remedy = f"did you mean {meant}?" if meant else "see `repairer fix --help-all` for the list."
     raise bad_input(f"{shorten(key, 60)!r}{where} is not a setting; {remedy}")
 
 
 def _check_cost(repo: _Values, path: Path) -> None:
+    """Raise Stop if a repository tries to raise the cost limit."""
     cap = Settings().max_cost
     if repo.get("max_cost", cap) > cap:
         raise bad_input(
@@ -304,23 +332,8 @@ def _check_cost(repo: _Values, path: Path) -> None:
         )
 
 
-def with_files_read(settings: Settings) -> Settings:
-    """Settings that mean the same from any folder and at any later time, as a resumption needs."""
-    python = settings.python
-    if python and not settings.image and (os.sep in python or os.path.isdir(python)):
-        python = os.path.abspath(os.path.expanduser(python))
-    _check_variables(settings.env)
-    mounts = tuple(os.path.abspath(os.path.expanduser(path)) for path in settings.mount)
-    return replace(
-        settings,
-        python=python,
-        issue=_text_or_file(settings.issue, "--issue"),
-        instructions=_text_or_file(settings.instructions, "--instructions"),
-        mount=mounts,
-    )
-
-
 def _text_or_file(given: str | None, option: str) -> str | None:
+    """Return the contents of the file that `given` names, or else `given` itself."""
     if not given:
         return given
     path = os.path.expanduser(given) if given.startswith("~/") else given
@@ -333,7 +346,7 @@ def _text_or_file(given: str | None, option: str) -> str | None:
 
 
 def _check_variables(names: tuple[str, ...]) -> None:
-    """Before the settings are recorded, as a value written here would be too."""
+    """Raise Stop for `--env NAME=value`, before the value can reach the record."""
     for name in names:
         if "=" in name or not name.isidentifier():
             raise bad_input(

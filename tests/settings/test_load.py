@@ -4,8 +4,8 @@ import re
 import msgspec
 import pytest
 
-from repairer.settings.load import describe_settings, load_settings, resumed_settings
-from repairer.settings.model import Settings
+from repairer.settings.load import load_settings, resumed_settings
+from repairer.settings.model import Settings, describe_settings
 from repairer.stops import Stop, StopReason
 from tests.support.repos import write_files
 
