@@ -42,7 +42,7 @@ def test_the_documented_examples_repair_the_project_and_leave_it_alone(project, 
     assert read_files(project) == {name: text.encode() for name, text in FILES.items()}
 
 
-def test_an_own_proposer_meets_the_guard_and_hears_the_critique(project):
+def test_a_custom_proposer_is_guarded_and_given_the_critique(project):
     problems = []
 
     def cheat(problem):
@@ -95,6 +95,13 @@ def test_a_function_alone_runs_no_built_in_proposer(project):
     result = library.fix(project, proposer=lambda problem: [], on_event=events.append)
     assert result.stop_reason == "frontier_empty"  # The history proposer would have repaired it.
     assert {e["proposer"] for e in events if e["event"] == "expansion_started"} == {"custom"}
+
+
+def test_resuming_does_not_replace_a_function_with_the_built_in_proposers(project, repairer):
+    library.fix(project, proposer=lambda problem: [])
+    resumed = repairer("resume", "--json")
+    assert resumed.reason == "frontier_empty"
+    assert {event["proposer"] for event in resumed.events("expansion_started")} == {"custom"}
 
 
 def test_a_patch_is_verified_and_applied_and_each_event_is_as_recorded(project, capsys):

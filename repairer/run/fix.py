@@ -68,15 +68,15 @@ def fix(
 
 def _prepare(run: Run, snapshot: Snapshot) -> SandboxVerifier:
     """Return the verifier, after writing a test from the bug report if --reproduce needs one."""
-    own_test = frozen_test(run)
-    verifier = open_verifier(run, snapshot, own_test)
-    if run.settings.reproduce and not own_test and run.state.baseline is None:
+    reproduction = frozen_test(run)
+    verifier = open_verifier(run, snapshot, reproduction)
+    if run.settings.reproduce and not reproduction and run.state.baseline is None:
         if verifier.baseline.targets:
             run.note("Some tests fail already, so they are the targets and none is written.")
         else:
-            own_test = write_test(run, verifier)
+            reproduction = write_test(run, verifier)
             verifier.close()
-            verifier = open_verifier(run, snapshot, own_test)
+            verifier = open_verifier(run, snapshot, reproduction)
     announce_baseline(run, verifier.baseline)
     return verifier
 

@@ -17,7 +17,7 @@ from repairer.text import one_line, some_of
 from repairer.workspace.snapshot import Snapshot
 
 
-def choose_setup(run: Run, snapshot: Snapshot, own_test: Patch) -> TestSetup:
+def choose_setup(run: Run, snapshot: Snapshot, reproduction: Patch) -> TestSetup:
     """Return the project's test setup under the user's options, and say where it came from."""
     settings = run.settings
     setup = read_test_setup(snapshot)
@@ -26,7 +26,7 @@ def choose_setup(run: Run, snapshot: Snapshot, own_test: Patch) -> TestSetup:
     setup = _with_user_options(setup, settings, snapshot)
     if description := _describe(setup):
         run.note(description)
-    outside = [path for path in own_test.paths if not is_within(path, setup.paths or ".")]
+    outside = [path for path in reproduction.paths if not is_within(path, setup.paths or ".")]
     return replace(setup, paths=(*setup.paths, *outside))
 
 

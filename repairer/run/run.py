@@ -200,7 +200,8 @@ class Run:
         if not isinstance(event, _UNLOGGED_EVENTS):
             # Masked before it is shortened, which could cut a secret in two.
             fields = msgspec.to_builtins(self.recorder.redact(event))
-            fields.pop("at", None)
+            for name in ("at", "patch"):  # The log has its own time, and a patch has a summary.
+                fields.pop(name, None)
             kind = fields.pop("event")
             text = msgspec.json.encode(fields).decode()
             _log.debug("%s %s", kind, shorten(text, _LOGGED_EVENT_CHARS))

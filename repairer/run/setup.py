@@ -1,4 +1,4 @@
-"""The setup that `fix` and `verify` share: inputs, snapshot, baseline and verifier."""
+"""The setup that `fix` and `verify` share: snapshot, sandboxes, baseline and verifier."""
 
 import dataclasses
 import hashlib
