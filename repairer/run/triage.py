@@ -42,7 +42,12 @@ class Triage:
         """Find the breaking change, and set aside the sandbox, old and flaky failures."""
         baseline = self._baseline
         self._set_aside_needs(self._withheld.needs(baseline.reports[t] for t in self._optional()))
-        if breakage := self._find_breakage():
+        breakage = self._find_breakage()
+        # A test that passed in the sandbox before the breaking change lacks nothing there.
+        regressions = breakage.regressions if breakage else frozenset()
+        never_passed = [baseline.reports[t] for t in self._optional() if t not in regressions]
+        self._set_aside_needs(self._withheld.likely_needs(never_passed), verb="probably needs")
+        if breakage and baseline.targets:
             self._record(breakage)
             # A missing dependency ends the run, unless the history shows a bug beside it.
             if breakage.regressions:
@@ -132,10 +137,10 @@ class Triage:
             )
         )
 
-    def _set_aside_needs(self, need_by_test: Mapping[TestId, Need]) -> None:
+    def _set_aside_needs(self, need_by_test: Mapping[TestId, Need], verb: str = "needs") -> None:
         self._set_aside(
             [
-                SetAside(test, SetAsideReason.SANDBOX, f"it needs {need.what}; {need.remedy}")
+                SetAside(test, SetAsideReason.SANDBOX, f"it {verb} {need.what}; {need.remedy}")
                 for test, need in need_by_test.items()
             ]
         )

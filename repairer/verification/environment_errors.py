@@ -9,7 +9,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -66,6 +66,17 @@ _VARIABLE_CONSTANT = re.compile(rf"^(\w+)\b[^=\n]*=.*{_VARIABLE_READ.pattern}", 
 _VARIABLE_DEFINITION = re.compile(rb"^\s*(?:export\s+)?([A-Za-z_]\w*)\s*=", re.MULTILINE)
 _WORKFLOW_SECRET = re.compile(rb"^\s*(\w+):\s*[\"']?\$\{\{\s*secrets\.", re.MULTILINE)
 _MISSING_SETTING = re.compile(r"variable|environ|not (set|found|defined)|required|missing", re.I)
+_SETTINGS_PREFIX = re.compile(r"""env_prefix\s*=\s*["'](\w+)["']""")
+_QUOTED_NAME_ARGUMENT = re.compile(r"""\(\s*["']([A-Z][A-Z0-9_]+)["']""")
+# Nearly every shell has these, so a test that reads one does not rely on the user's value.
+_COMMON_VARIABLE = re.compile(
+    r"(COLOR)?TERM\w*|COLUMNS|LINES|(NO|FORCE)_COLOR|USER(NAME)?|LOGNAME|HOSTNAME|SHELL|LANG\w*|TZ"
+    r"|EDITOR|VISUAL|PAGER|DISPLAY|CI|VIRTUAL_ENV|(LC|XDG|CONDA)_\w+|PYTHON\w+"
+)
+# A path, up to its first wildcard, in a call that gives no error for a missing file.
+_PATH_LOOKUP = re.compile(
+    r"""\b(?:i?glob|walk|exists|isfile|isdir|read|connect|Path)\(\s*["']([^"'*?\[\n]+)"""
+)
 _DOTENV_PATTERNS = (".env", ".env.*", "*.env")
 _PATH_IN_MESSAGE = re.compile(r"""["']([^"'\n]+)["']|([\w.@+-]*(?:/[\w.@+-]+)+)""")
 _MISSING_FILE = re.compile(r"No such file|not found|does not exist|exists|is_?(file|dir)", re.I)
@@ -246,6 +257,29 @@ class Withheld:
                 found[report.id] = need
         return found
 
+    def likely_needs(self, reports: Iterable[TestReport]) -> dict[TestId, Need]:
+        """Return, by test, a withheld variable or file that its error does not name.
+
+        Code often falls back on a default, and the test then fails on a wrong value. So this looks
+        at what the failing code reads, which is weaker evidence than that of `needs`.
+        """
+        found = {}
+        for report in reports:
+            if report.failure is None or report.failure.kind in (CHECK, COMPILER):
+                continue
+            code = self._failing_code(report, report.failure)
+            names = [n for n in self._variables_read(code) if not _COMMON_VARIABLE.fullmatch(n)]
+            # Settings libraries read a variable through calls such as `config("NAME")`.
+            names += [
+                name
+                for name in _QUOTED_NAME_ARGUMENT.findall(code)
+                if name in self._dotenv_by_variable
+            ]
+            paths = _PATH_LOOKUP.findall(code)
+            if need := self._first_variable_need(names, report) or self._first_file_need(paths):
+                found[report.id] = need
+        return found
+
     def unset_variable(self, report: TestReport) -> str | None:
         """Return the variable whose absence failed the test, though nobody is known to set it."""
         if report.failure is None or report.failure.kind != "KeyError":
@@ -269,7 +303,16 @@ class Withheld:
         return Need(what, "the sandbox has no network, so pass --network host")
 
     def _variable_need(self, report: TestReport, failure: Failure) -> Need | None:
-        for name in (*_variables_in_error(failure), *self._variables_read_as_none(report, failure)):
+        names = _variables_in_error(failure)
+        # pydantic names the field, in lower case and without the prefix of its variable.
+        for field in re.findall(r"^(\w+)\n\s+Field required", failure.message, re.MULTILINE):
+            names += [f"{prefix}{field}".upper() for prefix in (*self._settings_prefixes, "")]
+        if "None" in failure.message:
+            names += self._variables_read(self._failing_code(report, failure))
+        return self._first_variable_need(names, report)
+
+    def _first_variable_need(self, names: Iterable[str], report: TestReport) -> Need | None:
+        for name in names:
             if name in self._passed_variables or self._test_controls(name, report):
                 continue
             what = f"the variable {name}"
@@ -286,34 +329,44 @@ class Withheld:
     def _file_need(self, failure: Failure) -> Need | None:
         if failure.kind != "FileNotFoundError" and not _MISSING_FILE.search(failure.message):
             return None
-        for match in _PATH_IN_MESSAGE.finditer(failure.message):
-            if path := self._left_out(match[1] or match[2]):
+        matches = _PATH_IN_MESSAGE.finditer(failure.message)
+        return self._first_file_need(match[1] or match[2] for match in matches)
+
+    def _first_file_need(self, paths: Iterable[str]) -> Need | None:
+        for written in paths:
+            if path := self._left_out(written):
                 return Need(
                     f"{path}, which git ignores and which is not copied", self._mount_remedy(path)
                 )
         return None
 
-    def _variables_read_as_none(self, report: TestReport, failure: Failure) -> Iterator[str]:
-        """Yield the variables that are read where the test fails, if it fails on a None."""
-        if "None" not in failure.message:
-            return
+    def _failing_code(self, report: TestReport, failure: Failure) -> str:
+        """Return the lines of the traceback, and those that the test runs and no passing one."""
         lines = {(frame.path, frame.line) for frame in failure.frames}
         for path, numbers in as_lines(report.lines).items():
             lines.update((path, n) for n in numbers if not self._baseline.spectrum.count(path, n))
-        for path in sorted({path for path, _ in lines}):
-            text = self._text(path)
-            code = "\n".join(
-                line for number, line in enumerate(text.split("\n"), 1) if (path, number) in lines
-            )
-            yield from _VARIABLE_READ.findall(code)
-            words = set(re.findall(r"\w+", code))
-            yield from (name for constant, name in self._constants if constant in words)
+        return "\n".join(
+            line
+            for path in sorted({path for path, _ in lines})
+            for number, line in enumerate(self._text(path).split("\n"), 1)
+            if (path, number) in lines
+        )
+
+    def _variables_read(self, code: str) -> list[str]:
+        """Return the variables that the code reads, directly or through a module's constant."""
+        words = set(re.findall(r"\w+", code))
+        through_constants = [name for constant, name in self._constants if constant in words]
+        return _VARIABLE_READ.findall(code) + through_constants
 
     def _test_controls(self, name: str, report: TestReport) -> bool:
-        """Return whether the test's file sets or clears the variable, whatever the shell has."""
-        path = self._baseline.test_index.path_of(report.id)
-        changes = rf"(setenv|delenv|environ\.pop)\(\s*.{name}\b|patch\.dict.*(clear|{name})"
-        return bool(re.search(changes, self._text(path)))
+        """Return whether the test's file or a conftest.py sets or clears the variable."""
+        path = Path(self._baseline.test_index.path_of(report.id))
+        files = [path, *(directory / "conftest.py" for directory in path.parents)]
+        changes = re.compile(
+            rf"(setenv|delenv|environ\.pop)\(\s*.{name}\b|environ\[.{name}.\]\s*=(?!=)"
+            rf"|patch\.dict.*(clear|{name})"
+        )
+        return any(changes.search(self._text(file.as_posix())) for file in files)
 
     def _left_out(self, written: str) -> str | None:
         """Return the outermost part of a path that the project has on disk and the copy lacks."""
@@ -346,6 +399,12 @@ class Withheld:
         """Module-level names that are read from variables, each with its variable."""
         texts = map(self._text, sorted(self._baseline.imported))
         return [pair for text in texts for pair in _VARIABLE_CONSTANT.findall(text)]
+
+    @cached_property
+    def _settings_prefixes(self) -> list[str]:
+        """The prefixes that pydantic's settings classes put before their variables' names."""
+        texts = map(self._text, sorted(self._baseline.imported))
+        return [prefix for text in texts for prefix in _SETTINGS_PREFIX.findall(text)]
 
     @cached_property
     def _dotenv_by_variable(self) -> dict[str, str]:
@@ -388,8 +447,6 @@ def _variables_in_error(failure: Failure) -> list[str]:
         reads_environment = any("environ" in frame.source for frame in failure.frames[-1:])
         return re.findall(r"^'(\w+)'$", failure.message) if reads_environment else []
     if failure.kind not in _ASSERTION_KINDS and _MISSING_SETTING.search(failure.message):
-        # Libraries for settings name it in a sentence, and pydantic does so in lower case.
-        names = re.findall(r"\b[A-Z][A-Z0-9_]{2,}\b", failure.message)
-        fields = re.findall(r"^(\w+)\n\s+Field required", failure.message, re.MULTILINE)
-        return names + [field.upper() for field in fields]
+        # Libraries for settings name it in a sentence.
+        return re.findall(r"\b[A-Z][A-Z0-9_]{2,}\b", failure.message)
     return []

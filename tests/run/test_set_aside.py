@@ -16,6 +16,15 @@ def test():
     assert os.environ["SHOP_REGION"]
 """,
     "test_data.py": "def test():\n    assert open('data/prices.csv').read()\n",
+    "test_default.py": "import os\ndef test():\n    assert os.getenv('SHOP_MODE', '')\n",
+    "test_glob.py": "import glob\ndef test():\n    assert glob.glob('data/*.csv')\n",
+    "test_prefix.py": """\
+import os
+env_prefix = "shop_"
+def test():
+    if not any(name.startswith("SHOP_M") for name in os.environ):
+        raise ValueError("1 validation error for Settings\\nmode\\n  Field required")
+""",
     "test_network.py": "def test():\n    raise OSError(101, 'Network is unreachable')\n",
 }
 IGNORED = {".gitignore": ".env\ndata/\n", ".env": "SHOP_REGION=north\n", "data/prices.csv": "1\n"}
@@ -33,6 +42,9 @@ def test_each_is_set_aside_with_the_flag_that_supplies_it(repairer, tmp_path):
         "test_none.py::test": "--env SHOP_MODE",
         "test_dotenv.py::test": "--mount .env",
         "test_data.py::test": "--mount data",
+        "test_default.py::test": "--env SHOP_MODE",
+        "test_glob.py::test": "--mount data",
+        "test_prefix.py::test": "--env SHOP_MODE",
         "test_network.py::test": "--network host",
     }
     assert all(test in " ".join(done.result["warnings"]) for test in warnings)
@@ -50,6 +62,15 @@ def test_with_no_other_failure_the_environment_is_broken(repairer, tmp_path):
     assert (done.status, done.reason, done.result["candidates"]) == (3, "environment_broken", 0)
     assert f"--mount {tmp_path}/repo/.env" in done.result["message"]
     assert "north" not in done.stdout + done.stderr
+
+
+def test_a_regression_in_code_that_reads_a_withheld_variable_is_a_target(repairer, tmp_path):
+    source = "import os\ndef mode():\n    return os.getenv('SHOP_MODE', 'live')\n"
+    test = "import shop\ndef test():\n    assert shop.mode() == 'live'\n"
+    repo = make_repo(tmp_path / "repo", {"shop.py": source, "test_shop.py": test})
+    commit(repo, {"shop.py": source.replace("live", "dead")})
+    result = repairer("fix", "--json", "--dry-run", env=SHELL, cwd=repo).result
+    assert (result["stop_reason"], result["set_aside"]) == ("dry_run", [])
 
 
 READS_VARIABLE = "import os\ndef is_debug():\n    return os.environ['SHOP_DEBUG'] == '1'\n"
