@@ -29,8 +29,8 @@ from repairer.workspace.git import GitFailed
 from repairer.workspace.git_copy import copy_repository
 from repairer.workspace.snapshot import Snapshot
 from repairer_sandboxes import docker, environment
-from repairer_sandboxes.building import in_image, interpreters
-from repairer_sandboxes.building.on_host import build_on_host
+from repairer_sandboxes.building import interpreters
+from repairer_sandboxes.building.build import IMAGE_DIRECTORY, build_in_image, build_on_host
 from repairer_sandboxes.building.plan import AutomatedSetup, Plan, UnknownExtra
 from repairer_sandboxes.building.recipe import Built, Recipe
 from repairer_sandboxes.client import JOB_NUMBER, GitRepository, Project
@@ -365,7 +365,7 @@ def why_build(plan: Plan, host: HostEnvironment, directory: Path, settings: Sett
         return "--build-env was given"
     if settings.setup_cmd:
         return "--setup-cmd was given"
-    if settings.python or environment.projects_own(directory):
+    if settings.python or environment.project_interpreter(directory):
         return None
     if lacking := plan.lacking(installed_versions(host.python, os.environ)):
         return f"the project has none of its own and {host.python} lacks {some_of(lacking)}"
@@ -402,11 +402,11 @@ def _in_image(run: Run, recipe: Recipe, plan: Plan, directory: Path) -> _Prepare
     built = Built()
     if not use_unchanged or settings.apt or settings.setup_cmd:
         with _build_progress(run, f"an image for the tests, based on {name}") as on_build:
-            name, built = in_image.build_in_image(recipe, base, python, run.cancel, on_build)
-        python = python if use_unchanged else f"{in_image.DIRECTORY}/venv/bin/python"
-    access = _with_home(recipe.access, built, in_image.DIRECTORY)
+            name, built = build_in_image(recipe, base, python, run.cancel, on_build)
+        python = python if use_unchanged else f"{IMAGE_DIRECTORY}/venv/bin/python"
+    access = _with_home(recipe.access, built, IMAGE_DIRECTORY)
     sandbox = DockerSandbox.from_image(name, python, recipe.root, _limits(settings), access)
-    return _prepared(run, sandbox, recipe, built, in_image.DIRECTORY)
+    return _prepared(run, sandbox, recipe, built, IMAGE_DIRECTORY)
 
 
 def _with_home(access: Access, built: Built, directory: str) -> Access:

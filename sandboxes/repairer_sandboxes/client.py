@@ -253,7 +253,7 @@ class SandboxClient:
         return chunk
 
     def _died(self, default_reason: str) -> SandboxDied:
-        last_error_line = self._channel.complaints().strip().rpartition("\n")[2]
+        last_error_line = self._channel.error_output().strip().rpartition("\n")[2]
         return SandboxDied(last_error_line or default_reason)
 
 

@@ -53,15 +53,13 @@ _STDERR = 2
 _SEND_SECONDS = 120
 
 
-# Reaching the Docker daemon, and finding what this tool made in it.
-
-
 def owner() -> str:
+    """Return this process's value for the label on its containers."""
     return f"{socket.gethostname()}:{os.getpid()}"
 
 
 def connect() -> "DockerClient":
-    """A new client each time: one is not safe to share between threads."""
+    """Return a new client, since one is not safe to share between threads."""
     import docker
 
     try:
@@ -76,7 +74,7 @@ def connect() -> "DockerClient":
 
 @contextmanager
 def session() -> Iterator["DockerClient"]:
-    """A client for a few calls, whose failures all mean that Docker cannot serve."""
+    """Yield a client for a few calls, and turn their failures into SandboxUnavailable."""
     import docker
 
     with closing(connect()) as client:
@@ -88,7 +86,7 @@ def session() -> Iterator["DockerClient"]:
 
 @dataclass(frozen=True)
 class Machine:
-    """Where the daemon runs containers."""
+    """The machine on which the daemon runs containers."""
 
     is_here: bool  # It is this very system, so its interpreters can be mounted.
     sees_our_files: bool  # True of Docker Desktop's virtual machine too.
@@ -98,16 +96,17 @@ class Machine:
 
 def machine() -> Machine:
     with session() as client:
-        about, local = client.info(), client.api.base_url.startswith("http+docker://local")
-        if sys.platform != "linux" or "Docker Desktop" in about.get("OperatingSystem", ""):
+        info = client.info()
+        local = client.api.base_url.startswith("http+docker://local")
+        if sys.platform != "linux" or "Docker Desktop" in info.get("OperatingSystem", ""):
             is_here, sees_our_files = False, local
         else:
-            is_here = sees_our_files = local and _shares_our_files(client, about.get("Name"))
-    return Machine(is_here, sees_our_files, about.get("NCPU") or 1, about.get("MemTotal") or 0)
+            is_here = sees_our_files = local and _shares_our_files(client, info.get("Name"))
+    return Machine(is_here, sees_our_files, info.get("NCPU") or 1, info.get("MemTotal") or 0)
 
 
 def _shares_our_files(client: "DockerClient", daemon_hostname: str | None) -> bool:
-    """A local socket does not prove it: a dev container or a CI job may be given its host's."""
+    """Return whether the daemon has our file system. A dev container may use its host's socket."""
     in_container = any(map(os.path.exists, _CONTAINER_MARKERS))
     if daemon_hostname == socket.gethostname() and not in_container:
         return True  # The usual case, which then costs no container.
@@ -115,7 +114,7 @@ def _shares_our_files(client: "DockerClient", daemon_hostname: str | None) -> bo
 
 
 def sees_same_files(client: "DockerClient", paths: Sequence[Path]) -> bool:
-    """Returns whether the daemon has files of the same size and age at these paths."""
+    """Return whether the daemon has files of the same size and age at these paths."""
     import docker
 
     image = f"{EMPTY_IMAGE}:probe"
@@ -131,11 +130,11 @@ def sees_same_files(client: "DockerClient", paths: Sequence[Path]) -> bool:
     try:
         with unstarted_container(client, image, mounts) as container:
             for number, path in enumerate(paths):
-                chunks, theirs = client.api.get_archive(container, f"/{number}")
+                chunks, in_container = client.api.get_archive(container, f"/{number}")
                 b"".join(chunks)  # Reading it all releases the container.
-                modified = datetime.fromisoformat(theirs["mtime"]).timestamp()
-                ours = path.stat()
-                if theirs["size"] != ours.st_size or abs(modified - ours.st_mtime) >= 1:
+                modified = datetime.fromisoformat(in_container["mtime"]).timestamp()
+                on_host = path.stat()
+                if in_container["size"] != on_host.st_size or abs(modified - on_host.st_mtime) >= 1:
                     return False
     except docker.errors.APIError:  # It has no such path.
         return False
@@ -146,7 +145,7 @@ def sees_same_files(client: "DockerClient", paths: Sequence[Path]) -> bool:
 def unstarted_container(
     client: "DockerClient", image: str, mounts: Sequence["Mount"] = ()
 ) -> Iterator[str]:
-    """Yields the id of a container that runs nothing, to read its files from."""
+    """Yield the id of a container that runs nothing, to read its files from."""
     container = client.api.create_container(
         image,
         entrypoint=["never-started"],
@@ -174,7 +173,7 @@ def explain(error: Exception) -> str:
 
 
 def remove_leftovers() -> tuple[int, int]:
-    """Removes our containers whose owner is dead, and our unused images; gives both counts."""
+    """Remove our orphaned containers and unused images, and return both counts."""
     import docker
 
     containers = images = 0
@@ -207,15 +206,12 @@ def _is_dead(container_owner: str) -> bool:
     return False
 
 
-# The image that a container starts from.
-
-
 class UnknownImage(Exception):
-    """It is neither here nor to be pulled."""
+    """The image is not on this machine and cannot be pulled."""
 
 
 def require_image(client: "DockerClient", name: str) -> str:
-    """Its id."""
+    """Return an image's id, pulling it if need be. Raises UnknownImage."""
     import docker
 
     try:
@@ -228,7 +224,7 @@ def require_image(client: "DockerClient", name: str) -> str:
 
 
 def image_has_files(client: "DockerClient", image: str, project: Path, directory: Path) -> bool:
-    """Returns whether the image has anything in a directory, apart from the path to the project."""
+    """Return whether the image has anything in a directory, apart from the path to the project."""
     import docker
 
     sample = b""
@@ -250,7 +246,7 @@ def image_has_files(client: "DockerClient", image: str, project: Path, directory
 
 
 def empty_image(client: "DockerClient", links: Mapping[Path, Path], home: str = "/tmp") -> str:
-    """An image of only a few links and accounts, for the host's files to be mounted into."""
+    """Return an image with only a few links and accounts, to mount the host's files into."""
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:
         for path, text in etc_files(*unprivileged_ids(), home).items():
@@ -268,13 +264,13 @@ def empty_image(client: "DockerClient", links: Mapping[Path, Path], home: str = 
     return f"{EMPTY_IMAGE}:{tag}"
 
 
-# A container's attached streams.
-
-
 class ContainerChannel:
+    """A channel over a container's attached streams."""
+
     def __init__(self, client: "DockerClient", container: str, layout: SandboxLayout) -> None:
         self.layout = layout
-        self._client, self.container = client, container
+        self._client = client
+        self.container = container
         self._lock = threading.Lock()
         self._closed = False
         self._buffer = bytearray()
@@ -294,7 +290,7 @@ class ContainerChannel:
         self._socket.sendall(data)
 
     def receive(self, seconds: float) -> bytes:
-        while not (output := self._unframe()):
+        while not (output := self._take_stdout()):
             try:
                 self._socket.settimeout(seconds)
                 chunk = self._socket.recv(1 << 18)
@@ -307,7 +303,7 @@ class ContainerChannel:
             self._buffer += chunk
         return output
 
-    def complaints(self) -> str:
+    def error_output(self) -> str:
         return self._stderr.decode(errors="replace")
 
     def close(self) -> None:
@@ -332,7 +328,8 @@ class ContainerChannel:
                         part.close()  # type: ignore[union-attr]
             self._client.close()
 
-    def _unframe(self) -> bytes:
+    def _take_stdout(self) -> bytes:
+        """Consume the complete frames in the buffer, and return their standard output."""
         output = bytearray()
         while len(self._buffer) >= _HEADER.size:
             stream, size = _HEADER.unpack_from(self._buffer)
@@ -347,11 +344,10 @@ class ContainerChannel:
         return bytes(output)
 
 
-# A container with no network, no root, no capabilities and nothing of the host's to write to.
-
-
 @dataclass(frozen=True)
 class DockerSandbox:
+    """Run tests in a container with no root, no capabilities and, by default, no network."""
+
     environment: str
     fingerprint: str
     _image: str
@@ -368,6 +364,7 @@ class DockerSandbox:
     def from_image(
         cls, name: str, python: str | None, root: str, limits: Limits, access: Access = NO_ACCESS
     ) -> Self:
+        """Return a sandbox that uses an image's own Python."""
         with session() as client:
             image = require_image(client, name)
             has_files = partial(image_has_files, client, image, Path(root))
@@ -383,6 +380,7 @@ class DockerSandbox:
     def from_host(
         cls, host: HostEnvironment, root: str, limits: Limits, access: Access = NO_ACCESS
     ) -> Self:
+        """Return a sandbox that mounts the host's Python environment."""
         storage = Storage.on_host(root, _mounts(host, access), host.links)
         with session() as client:
             check_readable((*host.mounts, *access.mounts))
@@ -409,7 +407,7 @@ class DockerSandbox:
                     environment=dict(self._host.loader_variables if self._host else {}),
                     hostname="repairer",
                     working_dir="/",
-                    stdin_open=True,  # Closed when we go, even by SIGKILL, which ends the guest.
+                    stdin_open=True,  # Closes when we exit, even by SIGKILL, ending the runner.
                     labels={LABEL: owner()},
                     healthcheck={"Test": ["NONE"]},
                     use_config_proxy=False,
@@ -426,7 +424,7 @@ class DockerSandbox:
         return channel
 
     def _root_owned_directories(self) -> list[Path]:
-        """Returns those that the engine creates for root, though the tests must write in them."""
+        """Return the directories that the engine creates for root but the tests must write in."""
         directories = self._storage.shared_directories()
         if self._is_podman:
             # Its tmpfs has no owner option, and takes the mode of the image's directory there.
@@ -484,12 +482,12 @@ class DockerSandbox:
 
 
 def _mounts(host: HostEnvironment | None, access: Access) -> list[Path]:
-    of_host = host.mounts if host else ()
-    return sorted({*of_host, *access.mounts, *filter(None, [access.writable])})
+    host_mounts = host.mounts if host else ()
+    return sorted({*host_mounts, *access.mounts, *filter(None, [access.writable])})
 
 
 def _make_writable(client: "DockerClient", container: str, directories: Sequence[Path]) -> None:
-    """Runs `chmod` as their owner, root, which has no capabilities in the container either."""
+    """Run `chmod` as their owner, root, which has no capabilities in the container either."""
     import docker
 
     if directories:

@@ -1,7 +1,7 @@
-"""Finding the user's Python environment, and what of the host a sandbox needs to run it.
+"""Finds the user's Python environment, and what of the host a sandbox needs to run it.
 
-A repository's `.venv` may be hostile. So it is only read, never run, and a folder that it
-points to is mounted only if that folder is a Python installation.
+A repository's `.venv` may be hostile. So it is only read, never run, and a directory that it
+points to is mounted only if that directory is a Python installation.
 """
 
 import hashlib
@@ -33,6 +33,8 @@ _MAX_LINK_HOPS = 20
 
 @dataclass(frozen=True)
 class HostEnvironment:
+    """A Python environment on this machine, and what a sandbox must mount to run it."""
+
     python: Path
     mounts: tuple[Path, ...]  # Each is mounted read-only at its own path.
     links: Mapping[Path, Path]  # Symbolic links to make, outside those mounts.
@@ -44,23 +46,23 @@ class HostEnvironment:
 def find_environment(
     project: Path, python: str | None, environ: Mapping[str, str]
 ) -> HostEnvironment:
-    """The named interpreter, else the project's, else the first at hand that has pytest."""
+    """Return the named interpreter's environment, or the project's, or the first with pytest."""
     if python is not None:
-        chosen = _named(python, project, environ)
+        chosen = _named_interpreter(python, project, environ)
     else:
-        chosen = projects_own(project) or _at_hand(project, environ)
+        chosen = project_interpreter(project) or _first_with_pytest(project, environ)
     return _describe(chosen, project, environ)
 
 
 def sandbox_root(project: Path) -> str:
-    """The project's own path, so that an editable install resolves to the copy."""
+    """Return the project's path in a sandbox: its own, so editable installs find the copy."""
     path = str(project)
     unusable = os.pathsep in path or len(project.parts) < 3 or not path.isprintable()
     reserved = project.parts[1:2] in (("proc",), ("sys",), ("dev",))
     return "/workspace/project" if unusable or reserved else path
 
 
-def _named(python: str, project: Path, environ: Mapping[str, str]) -> Path:
+def _named_interpreter(python: str, project: Path, environ: Mapping[str, str]) -> Path:
     path = Path(os.path.abspath(os.path.expanduser(python)))
     if path.is_dir():
         path /= "bin/python"
@@ -68,15 +70,14 @@ def _named(python: str, project: Path, environ: Mapping[str, str]) -> Path:
         path = Path(os.path.abspath(found))
     if not path.is_file():
         raise FileNotFoundError(python)
-    return _behind_shim(path, project)
+    return _resolve_shim(path, project)
 
 
-def projects_own(project: Path) -> Path | None:
+def project_interpreter(project: Path) -> Path | None:
+    """Return the interpreter of the project's own virtual environment, if it has one."""
     top = repository_top(project)
-    for directory in (
-        project,
-        *(parent for parent in project.parents if parent.is_relative_to(top)),
-    ):
+    parents = [parent for parent in project.parents if parent.is_relative_to(top)]
+    for directory in (project, *parents):
         for venv in (directory / name for name in _VENV_NAMES):
             if (venv / "pyvenv.cfg").is_file() and _runs_here(venv / "bin/python"):
                 return venv / "bin/python"
@@ -84,52 +85,56 @@ def projects_own(project: Path) -> Path | None:
 
 
 def _runs_here(python: Path) -> bool:
-    """One that was made for another platform is missing, or is another kind of program."""
+    """Return False for an interpreter that is missing or was made for another platform."""
     if not python.is_file():
         return False
     with suppress(OSError), python.open("rb") as theirs, open(sys.executable, "rb") as ours:
         head, own = theirs.read(20), ours.read(20)
-        # The format's mark, and in an ELF file the processor.
+        # The magic number, and in an ELF file the machine type.
         same = (head[:4], head[18:]) == (own[:4], own[18:])
         return same or head.startswith(b"#!") or not own.startswith(b"\x7fELF")
     return False
 
 
 def installed_versions(python: Path, environ: Mapping[str, str]) -> dict[str, str]:
-    """By normalised name, from the names of the metadata folders alone."""
+    """Return each package's version by normalised name, from the metadata directories' names."""
     versions = {}
     for site in _site_dirs(python, environ):
         for info in site.glob("*-info"):
-            name, version, *_ = *info.stem.split("-"), ""
+            name, _, rest = info.stem.partition("-")
+            version = rest.partition("-")[0]
             versions[re.sub(r"[_.]+", "-", name).lower()] = version
     return versions
 
 
-def _at_hand(project: Path, environ: Mapping[str, str]) -> Path:
+def _first_with_pytest(project: Path, environ: Mapping[str, str]) -> Path:
     active = [
         Path(environ[n], "bin/python") for n in ("VIRTUAL_ENV", "CONDA_PREFIX") if n in environ
     ]
     on_path = [shutil.which(name, path=environ.get("PATH")) for name in ("python", "python3")]
     for candidate in (*active, *(Path(os.path.abspath(found)) for found in on_path if found)):
         if candidate.is_file():
-            python = _behind_shim(candidate, project)
+            python = _resolve_shim(candidate, project)
             if any((site / "pytest").is_dir() for site in _site_dirs(python, environ)):
                 return python
     return Path(sys.executable)  # Our own has pytest, which is enough for some projects.
 
 
-def _behind_shim(python: Path, project: Path) -> Path:
-    """pyenv and its kind put a script on PATH, and only running it tells what it stands for."""
-    theirs = any(path.is_relative_to(repository_top(project)) for path in _hops(python))
+def _resolve_shim(python: Path, project: Path) -> Path:
+    """Return the interpreter behind a script such as pyenv's. Never run one in the repository."""
+    is_in_repository = any(
+        path.is_relative_to(repository_top(project)) for path in _symlink_chain(python)
+    )
     with suppress(OSError, subprocess.SubprocessError), python.open("rb") as file:
-        if not theirs and file.read(2) == b"#!":
-            question = [str(python), "-I", "-c", "import sys; print(sys.executable)"]
-            answer = subprocess.run(question, cwd="/", capture_output=True, timeout=20, check=True)
+        if not is_in_repository and file.read(2) == b"#!":
+            command = [str(python), "-I", "-c", "import sys; print(sys.executable)"]
+            answer = subprocess.run(command, cwd="/", capture_output=True, timeout=20, check=True)
             return Path(os.fsdecode(answer.stdout.strip()))
     return python
 
 
 def _describe(python: Path, project: Path, environ: Mapping[str, str]) -> HostEnvironment:
+    """Work out the mounts, links and variables that an interpreter needs."""
     system = [path for pattern in _SYSTEM_PATTERNS for path in Path("/").glob(pattern)]
     links = {path: path.readlink() for path in system if path.is_symlink()}
     mounts = [path for path in system if path not in links]
@@ -151,12 +156,12 @@ def _describe(python: Path, project: Path, environ: Mapping[str, str]) -> HostEn
     for path in sorted(set(mounts)):
         if not any(path.is_relative_to(outer) for outer in (*outermost, *links)):
             outermost.append(path)
-    for hop in _hops(python):
-        if hop.is_symlink() and not any(hop.is_relative_to(p) for p in (*outermost, *links)):
-            if hop.is_relative_to("/tmp"):  # The sandbox's own /tmp would hide a link.
-                outermost.append(hop)
+    for step in _symlink_chain(python):
+        if step.is_symlink() and not any(step.is_relative_to(p) for p in (*outermost, *links)):
+            if step.is_relative_to("/tmp"):  # The sandbox's own /tmp would hide a link.
+                outermost.append(step)
             else:
-                links[hop] = hop.resolve()
+                links[step] = step.resolve()
     sites = sorted((str(s), s.stat().st_mtime_ns) for s in _site_dirs(python, environ))
     fingerprint = repr((python, sites, [_dir_digest(directory) for directory in editables]))
     loader = _loader_variables([*outermost, *links], environ)
@@ -164,7 +169,7 @@ def _describe(python: Path, project: Path, environ: Mapping[str, str]) -> HostEn
 
 
 def _loader_variables(visible: list[Path], environ: Mapping[str, str]) -> dict[str, str]:
-    """Returns the part of LD_LIBRARY_PATH that the sandbox has. Some Pythons need it to start."""
+    """Return the part of LD_LIBRARY_PATH that the sandbox has. Some Pythons need it to start."""
     directories = [
         directory
         for directory in environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
@@ -174,11 +179,11 @@ def _loader_variables(visible: list[Path], environ: Mapping[str, str]) -> dict[s
 
 
 def _dir_digest(root: Path) -> str:
-    """Hashes the names, sizes and change times of a package's files, without reading them."""
+    """Hash the names, sizes and change times of a package's files, without reading them."""
     digest = hashlib.sha256()
-    for directory, subfolders, names in os.walk(root):
-        subfolders[:] = sorted(
-            name for name in subfolders if _may_hold_source(Path(directory, name))
+    for directory, subdirectories, names in os.walk(root):
+        subdirectories[:] = sorted(
+            name for name in subdirectories if _may_hold_source(Path(directory, name))
         )
         for path in sorted(Path(directory, name) for name in names):
             with suppress(OSError):
@@ -192,11 +197,11 @@ def _may_hold_source(directory: Path) -> bool:
     return not is_cache and not os.path.exists(directory / "pyvenv.cfg")
 
 
-def _hops(python: Path) -> list[Path]:
-    hops = [python]
-    while hops[-1].is_symlink() and len(hops) < _MAX_LINK_HOPS:
-        hops.append(Path(os.path.normpath(hops[-1].parent / hops[-1].readlink())))
-    return [*hops, python.resolve()]
+def _symlink_chain(python: Path) -> list[Path]:
+    chain = [python]
+    while chain[-1].is_symlink() and len(chain) < _MAX_LINK_HOPS:
+        chain.append(Path(os.path.normpath(chain[-1].parent / chain[-1].readlink())))
+    return [*chain, python.resolve()]
 
 
 def _is_venv(python: Path) -> bool:
@@ -214,7 +219,10 @@ def _venv_setting(python: Path, name: str) -> str:
 
 def _installations(python: Path) -> Iterator[Path]:
     home = _venv_setting(python, "home")  # A venv of copies has no link to follow.
-    for directory in (*(hop.parent for hop in _hops(python)), Path(os.path.abspath(home or "/"))):
+    for directory in (
+        *(step.parent for step in _symlink_chain(python)),
+        Path(os.path.abspath(home or "/")),
+    ):
         prefix = directory.parent
         private = Path.home().resolve().is_relative_to(prefix.resolve())
         if not private and any(prefix.glob("lib*/p*3*/os.py")):
@@ -236,11 +244,12 @@ def _site_dirs(python: Path, environ: Mapping[str, str]) -> Iterator[Path]:
     for prefix in {python.parent.parent, *system}:
         yield from prefix.glob("lib*/p*3*/*-packages")
         yield from prefix.glob("local/lib/python3*/dist-packages")
-    yield from filter(None, [_user_site(python, environ)])
+    if user_site := _user_site(python, environ):
+        yield user_site
 
 
 def _editables(python: Path, project: Path, environ: Mapping[str, str]) -> Iterator[Path]:
-    """Other projects that are installed in editable mode, such as a monorepo's siblings."""
+    """Yield the other projects that are installed in editable mode, as in a monorepo."""
     top = repository_top(project)
     for site in _site_dirs(python, environ):
         for origin in site.glob("*.dist-info/direct_url.json"):
@@ -257,4 +266,5 @@ def _editables(python: Path, project: Path, environ: Mapping[str, str]) -> Itera
 
 
 def repository_top(project: Path) -> Path:
+    """Return the root of the project's git repository, or the project if it has none."""
     return next((f for f in (project, *project.parents) if (f / ".git").exists()), project)

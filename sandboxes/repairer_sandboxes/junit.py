@@ -1,4 +1,4 @@
-"""Parsing the XML of a JUnit report, which untrusted tests wrote."""
+"""Parses the XML of a JUnit report, which untrusted tests wrote."""
 
 from xml.etree.ElementTree import Element, TreeBuilder, XMLParser, fromstring
 

@@ -41,10 +41,9 @@ _SPARE_USERS = range(61184, 65520)
 _APPARMOR_RESTRICTION = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 
 
-# A channel to a child process, for the sandboxes that are one.
-
-
 class PipeChannel:
+    """A channel over a child process's pipes."""
+
     def __init__(
         self,
         command: Sequence[str],
@@ -87,7 +86,7 @@ class PipeChannel:
         except ValueError:
             return b""
 
-    def complaints(self) -> str:
+    def error_output(self) -> str:
         with self._lock:
             if self._stderr.closed:
                 return ""
@@ -98,7 +97,7 @@ class PipeChannel:
 
     def close(self) -> None:
         with self._lock:
-            self._stdin.close()  # The guest's cue to clean up and leave.
+            self._stdin.close()  # This tells the runner to clean up and exit.
             try:
                 self._process.wait(_EXIT_SECONDS)
             except subprocess.TimeoutExpired:
@@ -109,14 +108,15 @@ class PipeChannel:
             self._stderr.close()
 
 
-# Tests as plain processes, in a temporary copy. This isolates nothing.
-
-
 class ProcessSandbox:
+    """Run tests as plain processes, in a temporary copy. This isolates nothing."""
+
     name = "process"
 
     def __init__(self, host: HostEnvironment, limits: Limits, access: Access = NO_ACCESS) -> None:
-        self._host, self._limits, self._access = host, limits, access
+        self._host = host
+        self._limits = limits
+        self._access = access
 
     @property
     def environment(self) -> str:
@@ -139,30 +139,31 @@ class ProcessSandbox:
         command = [str(self._host.python), *python_arguments]
         env = {"PATH": os.environ.get("PATH", os.defpath), **self._host.loader_variables}
         try:
-            return _Channel(command, layout, env)
+            return _TemporaryDirectoryChannel(command, layout, env)
         except OSError:
             shutil.rmtree(directory)
             raise
 
 
-class _Channel(PipeChannel):
+class _TemporaryDirectoryChannel(PipeChannel):
     def close(self) -> None:
         super().close()
-        shutil.rmtree(
-            str(self.layout.remove_at_exit), ignore_errors=True
-        )  # If the guest could not.
-
-
-# Tests in Linux namespaces, through bubblewrap: no daemon, and a quicker start than Docker.
+        # In case the runner was killed before it could do so.
+        shutil.rmtree(str(self.layout.remove_at_exit), ignore_errors=True)
 
 
 class BubblewrapSandbox:
+    """Run tests in Linux namespaces. It needs no daemon, and starts faster than Docker."""
+
     name = "bubblewrap"
 
     def __init__(
         self, host: HostEnvironment, root: str, limits: Limits, access: Access = NO_ACCESS
     ) -> None:
-        self._host, self._root, self._limits, self._access = host, root, limits, access
+        self._host = host
+        self._root = root
+        self._limits = limits
+        self._access = access
         self._mounts = (*host.mounts, *access.mounts, *filter(None, [access.writable]))
         self._storage = Storage.on_host(root, self._mounts, host.links)
         if access.network not in (None, "host"):
@@ -172,11 +173,11 @@ class BubblewrapSandbox:
             remedy = "install bubblewrap" if sys.platform == "linux" else None
             raise SandboxUnavailable("bubblewrap is not installed", remedy)
         self._program = program
-        trial = self._ask(*_isolation(), "--ro-bind", "/", "/", "--proc", "/proc", "true")
-        if trial.returncode:
-            raise _start_failure(program, trial.stderr.strip())
+        test_run = self._run_bwrap(*_isolation(), "--ro-bind", "/", "/", "--proc", "/proc", "true")
+        if test_run.returncode:
+            raise _start_failure(program, test_run.stderr.strip())
         check_readable((*host.mounts, *access.mounts))
-        self._can_size = "--size" in self._ask("--help").stdout
+        self._can_size = "--size" in self._run_bwrap("--help").stdout
 
     @property
     def environment(self) -> str:
@@ -221,6 +222,7 @@ class BubblewrapSandbox:
             return PipeChannel(command, layout, {"PATH": SYSTEM_PATH}, fds)
 
     def _file_system(self, tree_bytes: int) -> Iterator[str]:
+        """Yield the bubblewrap arguments that lay out the file system."""
         yield from ("--proc", "/proc", "--dev", "/dev")
         sizes = self._storage.tmpfs_sizes(self._limits, tree_bytes)
         sizes[Path("/dev/shm")] = self._limits.disk_bytes
@@ -231,7 +233,8 @@ class BubblewrapSandbox:
                 yield from ("--dir", str(path.parent))  # Else it is made for its owner alone.
             placed.append(path)
             if path in sizes:
-                yield from ("--size", str(sizes[path])) if self._can_size else ()
+                if self._can_size:
+                    yield from ("--size", str(sizes[path]))
                 yield from ("--perms", "1777", "--tmpfs", str(path))
             elif path in self._host.links:
                 yield from ("--symlink", str(self._host.links[path]), str(path))
@@ -239,7 +242,7 @@ class BubblewrapSandbox:
                 bind = "--bind" if path == self._access.writable else "--ro-bind"
                 yield from (bind, str(path), str(path))
 
-    def _ask(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+    def _run_bwrap(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         command = [self._program, *arguments]
         return subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
 
@@ -264,7 +267,7 @@ def _isolation() -> list[str]:
     flags += ["--unshare-cgroup-try", "--hostname", "repairer", "--cap-drop", "ALL"]
     if os.getuid():
         return [*flags, "--unshare-user"]
-    # A user namespace would leave root's tests root in the kernel's eyes. Instead the guest
+    # A user namespace would leave root's tests root in the kernel's eyes. Instead the runner
     # gives up root, and these three with it, before it reads the snapshot.
     return [*flags, "--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID", "--cap-add", "CAP_CHOWN"]
 
@@ -278,5 +281,5 @@ def _resolver_files(own_hosts: str) -> dict[str, str]:
 
 
 def _counts_processes_by_namespace() -> bool:
-    """Before Linux 5.14 the user's other programs would count against the sandbox's limit."""
+    """Return False before Linux 5.14, where all the user's processes count against the limit."""
     return [int(part) for part in re.findall(r"\d+", platform.release())[:2]] >= [5, 14]

@@ -14,9 +14,6 @@ NOBODY = 65534
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 
-# What every kind of sandbox provides: a process, some limits, and a pipe.
-
-
 class SandboxUnavailable(Exception):
     """This kind of sandbox cannot be used here. The message says why."""
 
@@ -26,15 +23,17 @@ class SandboxUnavailable(Exception):
 
 
 class EnvironmentBroken(Exception):
-    """The interpreter or the image is of no use. The message says why, and what to do."""
+    """The interpreter or the image is unusable. The message says why, and what to do."""
 
 
 class SandboxDied(Exception):
-    """The guest went away, fell silent or talked nonsense."""
+    """The in-sandbox runner exited, stopped answering or sent an invalid message."""
 
 
 @dataclass(frozen=True)
 class Limits:
+    """The resource limits of one sandbox."""
+
     memory_bytes: int = 4096 * MB
     disk_bytes: int = 1024 * MB  # For the tree beyond the snapshot, and again for TMPDIR.
     processes: int = 512  # Threads count.
@@ -42,20 +41,23 @@ class Limits:
 
 @dataclass(frozen=True)
 class Access:
-    """The openings in a sandbox's walls. By default there are none."""
+    """What a sandbox may reach outside itself. By default, nothing."""
 
     network: str | None = None  # "host", or a Docker network's name.
     variables: Mapping[str, str] = field(default_factory=dict)
     mounts: tuple[Path, ...] = ()  # Read-only, each at its own path.
-    home_links: Mapping[str, str] = field(default_factory=dict)  # From the sandbox's home folder.
+    home_links: Mapping[str, str] = field(
+        default_factory=dict
+    )  # From the sandbox's home directory.
     # Only for building an environment.
     writable: Path | None = None
     keeps_changes: bool = False
 
     def layout_fields(self) -> dict[str, Any]:
+        """Return the fields of `SandboxLayout` that follow from this access."""
         programs = [str(mount / "bin") for mount in self.mounts if (mount / "bin").is_dir()]
         home = Path.home()
-        # Tools look for `~/.cargo` and the like in the home folder, and the sandbox has its own.
+        # Tools look for `~/.cargo` and the like in the home directory, and the sandbox has its own.
         links = {str(m.relative_to(home)): str(m) for m in self.mounts if home in m.parents}
         return {
             "passed": self.variables,
@@ -73,36 +75,38 @@ class Channel(Protocol):
     layout: SandboxLayout
 
     def send(self, data: bytes) -> None:
-        """Raises OSError once the other end is gone."""
+        """Write the data. Raises OSError once the other end is gone."""
 
     def receive(self, seconds: float) -> bytes:
-        """Some bytes, or none at the end of the stream. Raises TimeoutError."""
+        """Return some bytes, or none at the end of the stream. Raises TimeoutError."""
 
-    def complaints(self) -> str:
-        """The end of its standard error."""
+    def error_output(self) -> str:
+        """Return the end of the process's standard error."""
 
     def close(self) -> None:
-        """Ends the sandbox and all that runs in it. Safe to repeat, from any thread."""
+        """End the sandbox and all that runs in it. Safe to repeat, from any thread."""
 
 
 class Sandbox(Protocol):
+    """A back end that starts isolated Python processes."""
+
     @property
     def name(self) -> str: ...
 
     @property
     def environment(self) -> str:
-        """The interpreter or the image, for people."""
+        """The interpreter or the image, as shown to the user."""
 
     @property
     def fingerprint(self) -> str:
-        """Changes when the environment does."""
+        """A value that changes when the environment does."""
 
     def start(self, python_arguments: Sequence[str], tree_bytes: int) -> Channel:
-        """Starts the environment's Python in a new sandbox with room for the snapshot."""
+        """Start the environment's Python in a new sandbox with room for the snapshot."""
 
 
 def guest_variables(temporary: str) -> dict[str, str]:
-    """The tests get these, and none of the host's but those that the user passes."""
+    """Return the tests' variables. Of the host's, they get only those that the user passes."""
     return {
         "HOME": home_in(temporary),
         "TMPDIR": temporary,
@@ -125,17 +129,16 @@ def soft_limits(limits: Limits) -> dict[str, int]:
     }
 
 
-# The user that tests run as, and the files in /etc that name it.
-
-
 def unprivileged_ids() -> tuple[int, int]:
-    """The user's own, which can read the user's environment; never root's."""
+    """Return the user's own ids, which can read their environment, or nobody's for root."""
     return (os.getuid(), os.getgid() or NOBODY) if os.getuid() else (NOBODY, NOBODY)
 
 
 def check_readable(mounts: Iterable[Path]) -> None:
-    """Root's tests run as another user, who may be shut out of root's environment."""
-    for path in mounts if os.getuid() == 0 else ():
+    """Raise EnvironmentBroken if only root can read a mount, since tests never run as root."""
+    if os.getuid() != 0:
+        return
+    for path in mounts:
         if path.is_dir() and path.stat().st_mode & 0o005 != 0o005:
             raise EnvironmentBroken(
                 f"Tests do not run as root, and only root can read {path}; "
@@ -144,6 +147,7 @@ def check_readable(mounts: Iterable[Path]) -> None:
 
 
 def etc_files(uid: int, gid: int, home: str) -> dict[str, str]:
+    """Return the files in /etc that name the tests' user and host."""
     return {
         "/etc/passwd": f"root:x:0:0::/root:/bin/sh\nrepairer:x:{uid}:{gid}::{home}:/bin/sh\n",
         "/etc/group": f"root:x:0:\nrepairer:x:{gid}:\n",

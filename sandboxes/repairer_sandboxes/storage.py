@@ -26,7 +26,7 @@ class Storage:
 
     @classmethod
     def plan(cls, root: str, mounts: Collection[Path], has_files: Callable[[Path], bool]) -> Self:
-        """`has_files` says whether the sandbox's root file system has any in a directory."""
+        """Choose the mount point. `has_files` says if the sandbox's root has any in a directory."""
         project = Path(root)
         for above in reversed(project.parents[:-1]):
             is_mounted = any(above.is_relative_to(mount) for mount in mounts)
@@ -36,7 +36,7 @@ class Storage:
 
     @classmethod
     def on_host(cls, root: str, mounts: Collection[Path], links: Collection[Path]) -> Self:
-        """For a sandbox that has only the host's mounts, some links and a few files in /etc."""
+        """Plan for a sandbox that has only the host's mounts, some links and a few /etc files."""
         files = [*links, Path("/etc/passwd")]
         return cls.plan(root, mounts, lambda above: any(f.is_relative_to(above) for f in files))
 
@@ -53,11 +53,11 @@ class Storage:
         return tuple(map(str, dict.fromkeys(places)))
 
     def tmpfs_sizes(self, limits: Limits, tree_bytes: int) -> dict[Path, int]:
-        """Returns the size in bytes of each tmpfs but /dev/shm, by mount point."""
+        """Return the size in bytes of each tmpfs but /dev/shm, by mount point."""
         return {_TMP: limits.disk_bytes, self.volume: 2 * limits.disk_bytes + tree_bytes}
 
     def shared_directories(self) -> list[Path]:
-        """Returns those that lead to a mount point, and in which the project must be written too.
+        """Return the directories that lead both to a mount point and to the project's files.
 
         The engine creates them for root alone, so they have to be made writable. The deepest is
         first.

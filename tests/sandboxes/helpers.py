@@ -41,7 +41,7 @@ class PlaybackChannel:
     def receive(self, seconds):
         return self.chunks.pop(0) if self.chunks else b""
 
-    def complaints(self):
+    def error_output(self):
         return "Killed"
 
     def send(self, data): ...

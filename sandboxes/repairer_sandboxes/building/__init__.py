@@ -1,1 +1,1 @@
-"""Building a test environment from what a project declares, in a sandbox."""
+"""Builds a test environment from what a project declares, in a sandbox."""

@@ -1,4 +1,4 @@
-"""The environments that were built, by the hash of what went into them."""
+"""The cache of built environments, keyed by a hash of their inputs."""
 
 import fcntl
 import os
@@ -22,35 +22,39 @@ def cache_dir() -> Path:
 
 
 class CacheEntry:
+    """One environment's directory in the cache."""
+
     def __init__(self, key: str) -> None:
         self._home = cache_dir() / key
-        # The build may write only here, and the record that it ended well lies outside.
+        # The build may write only here, and the record of its success lies outside.
         self.directory = self._home / "env"
         self._record = self._home / "built.json"
 
     @contextmanager
     def held(self, cancel: Cancel) -> Iterator[None]:
-        """Waits for any other run that is building the same."""
+        """Lock the entry, waiting for any other run that is building it."""
         self._home.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         if self._home not in _in_use:
             _in_use[self._home] = self._home.with_suffix(".used").open("wb")
             fcntl.flock(_in_use[self._home], fcntl.LOCK_SH)
         self._home.mkdir(mode=0o700, exist_ok=True)
         with (self._home / "lock").open("wb") as lock:
-            while not _locks(lock):
+            while not _try_lock(lock):
                 cancel.sleep(0.1)
             yield
 
     def built(self) -> Built | None:
+        """Return the result of an earlier build, or None if none has finished."""
         with suppress(OSError, msgspec.DecodeError):
             return msgspec.json.decode(self._record.read_bytes(), type=Built)
         return None
 
     def empty(self) -> None:
+        """Discard any earlier build, and create the directory for a new one."""
         self._record.unlink(missing_ok=True)
         remove(str(self.directory))
         self.directory.mkdir()
-        # The sandbox may be another user; the folder above is ours.
+        # The sandbox may be another user; the directory above is ours.
         os.chmod(self.directory, 0o777)
 
     def finish(self, built: Built) -> None:
@@ -58,17 +62,17 @@ class CacheEntry:
 
 
 def remove_environments() -> int:
-    """Removes those that no run is using, and gives their number."""
+    """Remove the environments that no run is using, and return their number."""
     removed = 0
     for marker in cache_dir().glob("*.used"):
         with suppress(OSError), marker.open("wb") as lock:
-            if marker.with_suffix("").is_dir() and _locks(lock):
+            if marker.with_suffix("").is_dir() and _try_lock(lock):
                 remove(str(marker.with_suffix("")))
                 removed += 1
     return removed
 
 
-def _locks(file: BinaryIO) -> bool:
+def _try_lock(file: BinaryIO) -> bool:
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -1,6 +1,6 @@
 """Puts a project's compiled extension modules beside its source. Runs in a sandbox, on Python 3.8+.
 
-The installer copies this script into the environment's folder, next to `extensions.json` and the
+The installer copies this script into the environment's directory, next to `extensions.json` and the
 binaries of the unpatched snapshot. While the native source is unchanged those binaries are copied
 into place. Otherwise the project's build backend runs again, without a network.
 """
@@ -24,7 +24,7 @@ _SOURCE_ROOTS = ("src", "python", "lib", "source", ".")
 
 
 def main(action: str = "build") -> None:
-    """The tests use `build`. The installer, which has a network, `requirements` and `compile`."""
+    """Run an action: `build` for the tests, `requirements` or `compile` for the installer."""
     settings = json.loads((_HERE / "extensions.json").read_bytes())
     os.environ.update(settings["variables"])
     os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
@@ -53,7 +53,7 @@ def _copy_files(directory: Path) -> None:
 
 
 def _remove_copies(directory: Path) -> None:
-    """Undoes `_copy_files`, so that a backend sees only the source and no old binary is tested."""
+    """Undo `_copy_files`, so that a backend sees only the source and no old binary is tested."""
     for source in sorted(directory.rglob("*"), reverse=True):
         copy = source.relative_to(directory)
         if source.is_file():
@@ -92,7 +92,7 @@ def _backend(settings: dict[str, Any]) -> Any:
 
 
 def _unpack(wheel: Path) -> None:
-    """Writes the wheel's binaries, and whatever else the source tree lacks, into its packages."""
+    """Write the wheel's binaries, and whatever else the source tree lacks, into its packages."""
     with zipfile.ZipFile(wheel) as archive:
         for name in archive.namelist():
             top = name.partition("/")[0]
@@ -104,7 +104,7 @@ def _unpack(wheel: Path) -> None:
 
 
 def _remove_compiled_python() -> None:
-    """A binary that mypyc or Cython made of a `.py` file would hide every edit to that file."""
+    """Remove binaries that mypyc or Cython made of `.py` files, which would hide every edit."""
     for binary in list(Path().rglob("*.cpython-*.so")):
         source = binary.with_name(binary.name.partition(".")[0] + ".py")
         if source.exists() and os.access(binary.parent, os.W_OK):

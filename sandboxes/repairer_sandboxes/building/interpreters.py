@@ -1,4 +1,4 @@
-"""Choosing the Python to build on. None is run to ask its version."""
+"""Chooses the Python to build on, without running any to ask its version."""
 
 import os
 import re
@@ -11,15 +11,20 @@ from repairer_sandboxes.building.plan import Plan
 from repairer_sandboxes.environment import repository_top
 from repairer_sandboxes.manifests import text_of
 
-_OLDEST, _NEWEST = 8, 15  # Minor versions of Python 3.
+_OLDEST_MINOR = 8
+_NEWEST_MINOR = 15
 
 
 def wanted_minors(plan: Plan) -> list[int]:
-    """Those that the project allows: its pin, then those it tests on, nearest to ours first."""
+    """Return the minor versions of Python 3 that the project allows, the best first.
+
+    That is its pinned version, then those that it tests on, then those nearest to ours.
+    """
     from packaging.specifiers import SpecifierSet
 
     ours = sys.version_info.minor
-    minors = sorted(range(_OLDEST, max(_NEWEST, ours) + 1), key=lambda m: (abs(m - ours), -m))
+    supported = range(_OLDEST_MINOR, max(_NEWEST_MINOR, ours) + 1)
+    minors = sorted(supported, key=lambda minor: (abs(minor - ours), -minor))
     with suppress(ValueError):
         allowed = SpecifierSet(plan.declared.python)
         minors = [m for m in minors if any(allowed.filter(f"3.{m}.{n}" for n in range(30)))]
@@ -29,6 +34,7 @@ def wanted_minors(plan: Plan) -> list[int]:
 
 
 def find_interpreter(plan: Plan, project: Path, environ: Mapping[str, str]) -> Path | None:
+    """Return the best interpreter for the project that is installed outside its repository."""
     top = repository_top(project)
     prefixes = [prefix for prefix in _prefixes(environ) if not prefix.is_relative_to(top)]
     found = [
@@ -44,7 +50,7 @@ def find_interpreter(plan: Plan, project: Path, environ: Mapping[str, str]) -> P
 
 
 def is_allowed(plan: Plan, python: Path) -> bool:
-    """Whether the project supports this interpreter's version, as far as its name tells that."""
+    """Return whether the project supports the version that this interpreter's name gives."""
     named = re.fullmatch(r"python3\.(\d+)", python.resolve().name)
     return not named or int(named[1]) in wanted_minors(plan)
 
@@ -54,6 +60,7 @@ def _has_headers(python: Path) -> bool:
 
 
 def _prefixes(environ: Mapping[str, str]) -> Iterator[Path]:
+    """Yield the directories that may hold a Python installation."""
     yield Path(sys.base_prefix)
     for directory in environ.get("PATH", "").split(os.pathsep):
         if os.path.isabs(directory):

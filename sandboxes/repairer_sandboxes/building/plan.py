@@ -1,4 +1,4 @@
-"""From what a project declares to the commands that install it."""
+"""Turns what a project declares into the commands that install it."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import PurePosixPath
 
-from repairer_sandboxes.building.imports import Imports, provides
-from repairer_sandboxes.building.plugins import (
+from repairer_sandboxes.building.inference import (
+    Imports,
     is_test_plugin,
+    provides,
     required_plugins,
     unused_lint_plugins,
 )
@@ -31,20 +32,20 @@ from repairer_sandboxes.native import is_native
 CONSTRAINTS = "{constraints}"  # The installer puts a file's path here.
 
 _INSTALL = ("pip", "install", "--constraints", CONSTRAINTS)
-_FOR_TESTS = ("test", "tests", "testing")
-_FOR_DEVELOPERS = ("dev", "develop", "development")
+_TEST_SETS = ("test", "tests", "testing")
+_DEV_SETS = ("dev", "develop", "development")
 _VERSION_FILE = re.compile(r"""(?:version[-_]file|write_to)["']?\s*[=:]\s*["']([^"']+\.py)["']""")
 _ASKS_FOR_METADATA = (
     rb"""(?:version|metadata|distribution)\(\s*(?:__name__|__package__|["'](?i:%s)["'])"""
 )
-_MANIFEST = re.compile(
+_INSTALL_INPUT = re.compile(
     r"(.*/)?(pyproject\.toml|setup\.(py|cfg)|(uv|hatch)\.toml|Pipfile|pylock\.toml|[^/]*\.lock"
     r"|package(-lock)?\.json|pnpm-lock\.yaml|Cargo\.toml|go\.(mod|sum)|pom\.xml|Gemfile)"
 )
 
 
 class UnknownExtra(Exception):
-    """The message names it, and those that there are."""
+    """An extra that the project lacks. The message names those that it has."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,8 @@ class AutomatedSetup:
 
 @dataclass(frozen=True)
 class Plan:
+    """What to install for a project's tests."""
+
     files: Files
     extras: Sequence[str] = ()  # Empty for those that are named for tests or developers.
     checks_too: bool = False  # Linters and type checkers will run.
@@ -76,16 +79,17 @@ class Plan:
 
     @cached_property
     def chosen(self) -> tuple[str, ...]:
+        """The names of the extras, groups and other requirement sets to install."""
         if self.extras:
             return tuple(map(normalised, self.extras))
         if self.is_minimal:
             return ()
         sets = self.declared.sets
-        chosen = [name for name in _FOR_TESTS if name in sets]
+        chosen = [name for name in _TEST_SETS if name in sets]
         has_test_set = bool(chosen or self.tested_with.requirement_files)
         chosen += [name for name in map(normalised, self.tested_with.sets) if name in sets]
         if not has_test_set or self.checks_too:
-            chosen += [name for name in _FOR_DEVELOPERS if name in sets]
+            chosen += [name for name in _DEV_SETS if name in sets]
         if self.checks_too:
             chosen += [name for name in sorted(sets) if re.match("lint|typ|mypy", name)]
         return tuple(dict.fromkeys(chosen))
@@ -130,7 +134,7 @@ class Plan:
     def sources(self) -> list[str]:
         """The files whose contents decide what is installed."""
         included = (p for path in self.requirements_files for p in with_included(self.files, path))
-        return sorted({*filter(_MANIFEST.fullmatch, self.files), *included})
+        return sorted({*filter(_INSTALL_INPUT.fullmatch, self.files), *included})
 
     @cached_property
     def has_extensions(self) -> bool:
@@ -148,7 +152,7 @@ class Plan:
         return declared.is_package and (declared.compiles or writes_files)
 
     def commands(self) -> Iterator[list[str]]:
-        """Each is a list of arguments for uv."""
+        """Yield the install commands, each as a list of arguments for uv."""
         declared, lock = self.declared, lock_file(self.files)
         if lock == "uv.lock" and (declared.has_project_table or declared.members):
             yield from self._sync_commands()
@@ -157,7 +161,11 @@ class Plan:
                 yield ["pip", "install", "--requirements", lock]
             # Apart, since a file with hashes allows nothing beside it that has none.
             if self.requirements_files:
-                yield ["pip", "install", *_each("--requirements", self.requirements_files)]
+                yield [
+                    "pip",
+                    "install",
+                    *_repeated_option("--requirements", self.requirements_files),
+                ]
             packages = self._packages.items()
             if wanted := [word for pair in packages for word in self._install_arguments(*pair)]:
                 yield [*_INSTALL, *wanted]
@@ -166,7 +174,7 @@ class Plan:
 
     @property
     def _packages(self) -> dict[str, Declared]:
-        """The project and the members of its workspace, by folder."""
+        """The project and the members of its workspace, by directory."""
         members = {f"./{directory}": member for directory, member in self.declared.members.items()}
         return {".": self.declared, **members}
 
@@ -182,7 +190,7 @@ class Plan:
         if "dev" in self.chosen and any("dev" in package.tool_sets for package in packages):
             groups.append("dev")
         command = ["sync", "--frozen", "--no-default-groups"]
-        command += [*_each("--extra", extras), *_each("--group", groups)]
+        command += [*_repeated_option("--extra", extras), *_repeated_option("--group", groups)]
         if self.declared.members:
             command.append("--all-packages")
         if self._is_editable:
@@ -195,7 +203,7 @@ class Plan:
         manifest = "pyproject.toml" if directory == "." else f"{directory}/pyproject.toml"
         extras = [name for name in self.chosen if name in declared.extras]
         groups = [name for name in self.chosen if name in declared.groups]
-        arguments = _each(
+        arguments = _repeated_option(
             "--group", groups if directory == "." else [f"{manifest}:{g}" for g in groups]
         )
         tool_sets = (
@@ -207,16 +215,17 @@ class Plan:
                 arguments.append("--editable")
             arguments.append(f"{directory}[{','.join(extras)}]" if extras else directory)
         elif declared.has_project_table:
-            arguments += ["--requirements", manifest, *_each("--extra", extras)]
+            arguments += ["--requirements", manifest, *_repeated_option("--extra", extras)]
         return arguments
 
     def constraints(self) -> str:
+        """Return a constraints file that pins the lock file's versions."""
         lock = lock_file(self.files)
         locked = pinned_versions(self.files, lock) if lock else {}
         return "".join(f"{name}=={min(v)}\n" for name, v in locked.items() if len(v) == 1)
 
     def lacking(self, installed: Mapping[str, str]) -> list[str]:
-        """What the tests surely need, of what an environment does not have."""
+        """Return the requirements that the tests surely need and an environment lacks."""
         declared, own = self.declared, normalised(self.declared.name)
         lines = self._chosen_lines(strict=True)
         lines += filter(self._tests_use, self.further_requirements)
@@ -240,7 +249,7 @@ class Plan:
         return "\n".join(text_of(self.files, path) for path in PACKAGE_MANIFESTS)
 
     def _works_only_installed(self) -> bool:
-        """Its source alone lacks its metadata, its pytest plugin or a file that a build writes."""
+        """Return whether the code needs its metadata, its pytest plugin or a generated file."""
         if not self.declared.is_package:
             return False
         if "pytest11" in self._manifests:
@@ -254,11 +263,13 @@ class Plan:
                 return True
         name = re.escape(normalised(self.declared.name)).replace(r"\-", "[-_.]")
         asks = re.compile(_ASKS_FOR_METADATA % name.encode())
-        guarded = (b"PackageNotFoundError", b"DistributionNotFound")
-        return any(asks.search(s) and not any(word in s for word in guarded) for s in sources)
+        handled_errors = (b"PackageNotFoundError", b"DistributionNotFound")
+        return any(
+            asks.search(s) and not any(word in s for word in handled_errors) for s in sources
+        )
 
     def _chosen_lines(self, strict: bool) -> list[str]:
-        """The requirements in the chosen sets. `strict` leaves out tools that no test uses."""
+        """Return the requirements in the chosen sets. `strict` omits tools that no test uses."""
         declared = self.declared
         lines = list(declared.main)
         for kind in (MAIN, *self.chosen):
@@ -267,13 +278,13 @@ class Plan:
                 *declared.tool_sets.get(kind, ()),
                 *(line for path in declared.files.get(kind, ()) for line in self._lines(path)),
             ]
-            optional = strict and kind in _FOR_DEVELOPERS and not (self.checks_too or self.extras)
+            optional = strict and kind in _DEV_SETS and not (self.checks_too or self.extras)
             lines += [line for line in found if not optional or self._tests_use(line)]
         found = [line for path in self.tested_with.requirement_files for line in self._lines(path)]
         return lines + [line for line in found if not strict or self._tests_use(line)]
 
     def _tests_use(self, requirement: str) -> bool:
-        """Whether some test would fail or be skipped without it."""
+        """Return whether some test would fail or be skipped without the requirement."""
         is_plugin = is_test_plugin(name_in(requirement) or "")
         return is_plugin or provides(requirement, self.imports.used_by_tests)
 
@@ -287,16 +298,17 @@ class Plan:
                 yield from text_of(self.files, each).splitlines()
 
 
-def _each(option: str, values: Sequence[str]) -> list[str]:
+def _repeated_option(option: str, values: Sequence[str]) -> list[str]:
     return [f"{option}={value}" for value in dict.fromkeys(values)]
 
 
 def _without_options(line: str) -> str:
-    """A line of a requirements file, without its comment and its hashes."""
+    """Return a line of a requirements file without its comment and its hashes."""
     return re.split(r"\s#|\s--|\\", line)[0].strip()
 
 
 def is_met(line: str, installed: Mapping[str, str]) -> bool:
+    """Return whether an installed version satisfies the requirement."""
     version = installed.get(name_in(line) or "")
     if version is None:
         return False

@@ -1,4 +1,4 @@
-"""All that goes into one environment, and running its installer in a sandbox."""
+"""The inputs of one environment, and running its installer in a sandbox."""
 
 import hashlib
 import json
@@ -28,7 +28,7 @@ _NO_RUST = re.compile(r"Rust not found|can't find Rust compiler|Cargo.* is not i
 
 
 class Built(msgspec.Struct, frozen=True):
-    """What a build left beside its packages. Its code wrote this, so it is only ever data."""
+    """What a build left beside its packages. The project's code wrote this, so it is untrusted."""
 
     made: tuple[str, ...] = ()  # In the project, such as `_version.py` or `node_modules`.
     home: tuple[str, ...] = ()
@@ -36,13 +36,14 @@ class Built(msgspec.Struct, frozen=True):
     failed_command: str = ""  # It failed, so the plan's fallback was installed instead.
 
     def build_command(self, directory: str) -> str:
-        """The command that puts the project's extensions in place, if they were compiled."""
+        """Return the command that puts the compiled extensions in place, if there are any."""
         if not self.has_binaries:
             return ""
         home = f"{directory}/extensions"
         return shlex.join([f"{home}/tools/bin/python", "-I", f"{home}/extension_builder.py"])
 
     def links(self, directory: str, place: str) -> dict[str, str]:
+        """Return a link target for each path in `made` or in `home`, as `place` chooses."""
         paths = self.made if place == "made" else self.home
         plain = (path for path in paths if {"", ".", ".."}.isdisjoint(path.split("/")))
         return {path: f"{directory}/{place}/{path}" for path in plain}
@@ -50,6 +51,8 @@ class Built(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Recipe:
+    """Everything that goes into one environment."""
+
     project: Project
     root: str
     plan: Plan | None  # None leaves the packages of the user's environment or image as they are.
@@ -65,15 +68,15 @@ class Recipe:
         return hashlib.sha256(repr(sorted(self.apt)).encode()).hexdigest()[:12]
 
     def key(self, base: str) -> str:
-        """Changes with whatever decides the result. `base` stands for the interpreter or image."""
+        """Return a hash of all that decides the result. `base` names the interpreter or image."""
         contents, plan = self.project.files, self.plan or Plan(self.project.files)
         words = (word for command in self.setup for word in re.findall(r"[\w./-]+", command))
         paths = {*plan.sources, *self.current_binaries, *(w.removeprefix("./") for w in words)}
         if plan.declared.is_package or self.setup:
             paths.update(filter(is_native, contents))  # Its binaries are kept.
         steps = (self._attempts(), self.setup, sorted(self.apt), self.builds_extensions)
-        about = (_FORMAT, base, self.root, steps)
-        digest = hashlib.sha256(repr(about).encode())
+        inputs = (_FORMAT, base, self.root, steps)
+        digest = hashlib.sha256(repr(inputs).encode())
         for path in sorted(paths.intersection(contents)):
             digest.update(repr((path, len(contents[path]))).encode() + contents[path])
         return digest.hexdigest()[:24]
@@ -81,8 +84,9 @@ class Recipe:
     def install(
         self, pool: Pool, directory: str, uv: str, index: IndexSettings, cancel: Cancel
     ) -> Built:
-        order = {
-            "folder": directory,
+        """Run the installer in the pool's sandbox. Raises EnvironmentBroken."""
+        spec = {
+            "directory": directory,
             "uv": uv,
             "attempts": self._attempts(),
             "constraints": self.plan.constraints() if self.plan else "",
@@ -94,18 +98,18 @@ class Recipe:
             "extensions": self._extensions() if self.builds_extensions else None,
             "native_suffixes": NATIVE_SUFFIXES,
         }
-        code = f"{_script('installer.py')}\ninstall(json.loads({json.dumps(order)!r}))"
+        code = f"{_script('installer.py')}\ninstall(json.loads({json.dumps(spec)!r}))"
         job = SnippetRequest(code, BUILD_SECONDS)
-        ending = pool.run(job, {}, cancel).exit_info
+        exit_info = pool.run(job, {}, cancel).exit_info
         try:
-            if ending.status == 0:
-                return msgspec.json.decode(ending.output.strip().rpartition("\n")[2], type=Built)
+            if exit_info.status == 0:
+                return msgspec.json.decode(exit_info.output.strip().rpartition("\n")[2], type=Built)
         except msgspec.DecodeError:
             pass
-        raise self.failure(ending.output, index.variables)
+        raise self.failure(exit_info.output, index.variables)
 
     def _attempts(self) -> list[dict[str, object]]:
-        """The ways to install the packages. The installer uses the first that works."""
+        """Return the ways to install the packages. The installer uses the first that works."""
         plans = filter(None, [self.plan, self.plan and self.plan.fallback])
         return [
             {
@@ -117,7 +121,7 @@ class Recipe:
         ]
 
     def _extensions(self) -> dict[str, object]:
-        """What the installer needs to compile the extensions, and to let the tests do so again."""
+        """Return what the installer, and later the tests, need to compile the extensions."""
         plan = self.plan or Plan(self.project.files)
         sources = [*filter(is_native, plan.files), *plan.sources]
         return {
@@ -130,6 +134,7 @@ class Recipe:
         }
 
     def failure(self, output: str, variables: Mapping[str, str]) -> EnvironmentBroken:
+        """Return the error for a failed build, with the end of its output and no secrets."""
         passwords = {name: value for name, value in variables.items() if "PASSWORD" in name}
         text = VariableMasker({**passwords, **self.access.variables})(
             URL_LOGIN.sub("****@", output)

@@ -1,11 +1,12 @@
-"""Building an image: system packages as root, then the project's as an ordinary user."""
+"""Builds a test environment, on one of this machine's interpreters or in a Docker image."""
 
 import os
 import secrets
 import shlex
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from repairer_sandboxes import docker
 from repairer_sandboxes.building.cache import CacheEntry
@@ -13,16 +14,54 @@ from repairer_sandboxes.building.index import IndexSettings, read_index_settings
 from repairer_sandboxes.building.recipe import BUILD_SECONDS, Built, Recipe
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.docker import ContainerChannel, DockerSandbox
+from repairer_sandboxes.environment import HostEnvironment
 from repairer_sandboxes.pool import Pool
-from repairer_sandboxes.protocol import Access, Channel, SandboxLayout
+from repairer_sandboxes.protocol import Access, Channel, Sandbox, SandboxLayout
 
-DIRECTORY = "/opt/repairer"
+IMAGE_DIRECTORY = "/opt/repairer"
 
 _OUTPUT_BYTES = 8192
 
 
+def build_on_host(
+    recipe: Recipe,
+    base: HostEnvironment,
+    make_sandbox: Callable[[HostEnvironment, Access], Sandbox],
+    cancel: Cancel,
+    on_build: Callable[[], None],
+) -> tuple[HostEnvironment, Built, str]:
+    """Return a virtual environment on `base`, what the build left, and their directory."""
+    from uv import find_uv_bin
+
+    real = base.python.resolve()
+    key = recipe.key(f"{real} {real.stat().st_mtime_ns}")
+    entry = CacheEntry(key)
+    with entry.held(cancel):
+        built = entry.built()
+        if built is None:
+            uv = Path(find_uv_bin())
+            index = read_index_settings(os.environ, local=True)
+            mounts = (*recipe.access.mounts, uv, *index.directories)
+            sandbox = make_sandbox(base, Access("host", mounts=mounts, writable=entry.directory))
+            on_build()
+            entry.empty()
+            with closing(Pool(sandbox, recipe.project, size=1)) as pool:
+                built = recipe.install(pool, str(entry.directory), str(uv), index, cancel)
+            entry.finish(built)
+    # The project's code wrote that directory, so nothing in it may decide what is mounted.
+    python = entry.directory / "venv/bin/python"
+    mounts = (*base.mounts, entry.directory)
+    if recipe.plan:
+        host = replace(base, python=python, mounts=mounts, variables={}, fingerprint=key)
+    else:
+        host = replace(base, mounts=mounts, fingerprint=f"{base.fingerprint} {key}")
+    return host, built, str(entry.directory)
+
+
 @dataclass(frozen=True)
-class _Committable(DockerSandbox):
+class _CommittableSandbox(DockerSandbox):
+    """A Docker sandbox that remembers its containers, so that one can become an image."""
+
     containers: list[str] = field(default_factory=list)
 
     def start(self, python_arguments: Sequence[str], tree_bytes: int) -> Channel:
@@ -35,30 +74,36 @@ class _Committable(DockerSandbox):
 def build_in_image(
     recipe: Recipe, base: str, python: str | None, cancel: Cancel, on_build: Callable[[], None]
 ) -> tuple[str, Built]:
-    """The new image's name, and what else the build left in it. `base` is an image's id."""
+    """Return the name of the built image, and what the build left in it. `base` is an image id.
+
+    System packages are installed as root, and then the project's as an ordinary user.
+    """
     key = recipe.key(f"{base} {python}")
-    entry, name = CacheEntry(key), f"{docker.BUILT_IMAGE}:{key}"
+    entry = CacheEntry(key)
+    name = f"{docker.BUILT_IMAGE}:{key}"
     with entry.held(cancel):
         built = entry.built()
-        if built is None or not _exists(name):
+        if built is None or not _image_exists(name):
             on_build()
             index = read_index_settings(os.environ, local=False)
             system = _with_system_packages(recipe, base, index, cancel)
             access = Access("host", mounts=recipe.access.mounts, keeps_changes=True)
-            sandbox = _Committable.from_image(system, python, recipe.root, recipe.limits, access)
+            sandbox = _CommittableSandbox.from_image(
+                system, python, recipe.root, recipe.limits, access
+            )
             with closing(Pool(sandbox, recipe.project, size=1)) as pool:
-                built = recipe.install(pool, DIRECTORY, "", index, cancel)
+                built = recipe.install(pool, IMAGE_DIRECTORY, "", index, cancel)
                 _commit(sandbox.containers[-1], name)
             entry.finish(built)
     return name, built
 
 
 def _with_system_packages(recipe: Recipe, base: str, index: IndexSettings, cancel: Cancel) -> str:
-    """Nothing of the repository is in this container, so projects can share its image."""
+    """Return an image with the apt packages. It holds nothing of the project, so it is shared."""
     name = f"{docker.BUILT_IMAGE}:{base[-12:]}-{recipe.apt_key}"
-    if _exists(name):
+    if _image_exists(name):
         return name
-    done = secrets.token_hex(8)
+    success_marker = secrets.token_hex(8)
     with docker.session() as client:
         container = client.api.create_container(
             base,
@@ -77,20 +122,24 @@ def _with_system_packages(recipe: Recipe, base: str, index: IndexSettings, cance
         )["Id"]
     with closing(ContainerChannel(docker.connect(), container, SandboxLayout("/", {}))) as channel:
         channel.open()
-        channel.send(f"{_script(recipe.apt, index)} && echo {done} || exit\n".encode())
+        channel.send(
+            f"{_apt_script(recipe.apt, index)} && echo {success_marker} || exit\n".encode()
+        )
         output = b""
         with cancel.calling(channel.close), suppress(TimeoutError):
-            while done.encode() not in output and (chunk := channel.receive(BUILD_SECONDS)):
+            while success_marker.encode() not in output and (
+                chunk := channel.receive(BUILD_SECONDS)
+            ):
                 output = (output + chunk)[-_OUTPUT_BYTES:]
         cancel.check()
-        if done.encode() not in output:
+        if success_marker.encode() not in output:
             raise recipe.failure(output.decode(errors="replace"), index.variables)
         _commit(container, name)
     return name
 
 
-def _script(packages: Sequence[str], index: IndexSettings) -> str:
-    steps = [f"mkdir -p -m 777 {DIRECTORY}"]
+def _apt_script(packages: Sequence[str], index: IndexSettings) -> str:
+    steps = [f"mkdir -p -m 777 {IMAGE_DIRECTORY}"]
     if packages:
         proxies = [(n.lower(), v) for n, v in index.variables.items() if "proxy" in n.lower()]
         apt = "apt-get -qq"
@@ -104,7 +153,7 @@ def _script(packages: Sequence[str], index: IndexSettings) -> str:
     return f"({' && '.join(steps)}) </dev/null 2>&1"
 
 
-def _exists(name: str) -> bool:
+def _image_exists(name: str) -> bool:
     with docker.session() as client:
         return bool(client.api.images(name))
 
