@@ -8,8 +8,8 @@ from repairer.locate.evidence import Evidence
 from repairer.patch.patch import FileChange, Patch
 from repairer.propose.protocol import TEMPLATE_BASED, Batch, Proposal, ProposalRequest
 from repairer.text import count
-from repairer.workspace.history import RecentChange, undoing
-from repairer.workspace.reverts import apply_hunks
+from repairer.workspace.history import RecentChange
+from repairer.workspace.reverts import apply_hunks, undoing
 
 _BATCH = 24
 _MAX_SINGLES = 200

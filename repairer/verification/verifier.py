@@ -29,8 +29,8 @@ from repairer.verification.flakiness import find_flaky
 from repairer.verification.overfitting import OverfittingReport, check_overfitting
 from repairer.verification.stages import RegressionFinder, StagedValidation, StageLog
 from repairer.verification.suite import Suite
-from repairer.workspace.history import RecentChange, reversed_by
-from repairer.workspace.reverts import completed_revert
+from repairer.workspace.history import RecentChange
+from repairer.workspace.reverts import completed_revert, reversed_by
 from repairer.workspace.snapshot import Snapshot
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.client import Project

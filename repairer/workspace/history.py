@@ -1,14 +1,11 @@
-"""Reads recent changes from git, and reverts them in the current files."""
+"""Reads the project's recent changes and earlier states from git."""
 
 import hashlib
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from difflib import Match, SequenceMatcher
 from functools import cached_property
 
-from repairer.patch.patch import FileChange, Files, Hunk, Patch, split_lines
 from repairer.stops import bad_input
 from repairer.text import one_line
 from repairer.workspace.git import (
@@ -265,79 +262,3 @@ def _matches_blob(data: bytes, blob: str) -> bool:
         hashlib.new(algorithm, b"blob %d\0%s" % (len(form), form)).hexdigest() == blob
         for form in {data, data.replace(b"\r\n", b"\n")}
     )
-
-
-def undoing(change: RecentChange, files: Files) -> Iterator[FileChange]:
-    """Yield one edit of `files` for each of the change's hunks that can still be reverted."""
-    after = {path: data for path, data in change.after.items() if data is not None}
-    for revert in Patch.between(after, change.before).changes:
-        if revert.kind == "add" and revert.path not in files:
-            yield revert
-        elif revert.kind == "edit" and revert.path in files:
-            for hunk in _moved_hunks(revert.hunks, after[revert.path], files[revert.path]):
-                yield FileChange(revert.path, (hunk,))
-
-
-def _moved_hunks(hunks: Iterable[Hunk], old: bytes, new: bytes) -> Iterator[Hunk]:
-    """Yield the hunks of `old` whose lines are unchanged in `new`, at their positions there."""
-    old_lines, new_lines = split_lines(old), split_lines(new)
-    if old == new:
-        blocks = [Match(0, 0, len(new_lines))]
-    else:
-        blocks = SequenceMatcher(None, old_lines, new_lines).get_matching_blocks()
-    for hunk in hunks:
-        for old_start, new_start, size in blocks:
-            if size and old_start <= hunk.start and hunk.stop <= old_start + size:
-                shift = new_start - old_start
-                yield Hunk.of(hunk.start + shift, hunk.stop + shift, hunk.data)
-                break
-
-
-def changed_lines(changes: Iterable[RecentChange], files: Files) -> dict[str, frozenset[int]]:
-    """Return, by path, the lines that the changes wrote and the lines next to their deletions."""
-    lines: dict[str, set[int]] = defaultdict(set)
-    for change in changes:
-        for revert in undoing(change, files):
-            if revert.kind != "edit":
-                continue
-            for hunk in revert.hunks:
-                written = range(hunk.start + 1, hunk.stop + 1)
-                lines[revert.path].update(written or (max(hunk.start, 1), hunk.start + 1))
-    return {path: frozenset(numbers) for path, numbers in lines.items()}
-
-
-def reversed_by(patch: Patch, files: Files, changes: Sequence[RecentChange]) -> list[str]:
-    """Return the labels of the changes that the patch reverts, or [] if it does anything else."""
-    labels: list[str] = []
-    for edit in patch.changes:
-        lines = split_lines(files.get(edit.path, b""))
-        for hunk in edit.hunks:
-            old = _normalised(lines[hunk.start : hunk.stop])
-            new = _normalised(split_lines(hunk.data))
-            reverted = [c for c in changes if _made_edit(c, edit.path, old - new, new - old)]
-            if not reverted:
-                return []
-            labels.append(reverted[0].label)
-    return list(dict.fromkeys(labels))
-
-
-def _made_edit(change: RecentChange, path: str, added: set[bytes], removed: set[bytes]) -> bool:
-    """Return whether the change added and removed at least these lines of the file."""
-    if path not in change.after:
-        return False
-    before, after = change.before[path] or b"", change.after[path] or b""
-    old_lines = split_lines(before)
-    edits = Patch.between({path: before}, {path: after}).changes
-    hunks = [hunk for edit in edits for hunk in edit.hunks]
-    all_removed = _normalised(line for hunk in hunks for line in old_lines[hunk.start : hunk.stop])
-    all_added = _normalised(line for hunk in hunks for line in split_lines(hunk.data))
-    return added <= all_added and removed <= all_removed
-
-
-def _normalised(lines: Iterable[bytes]) -> set[bytes]:
-    """Return the non-blank lines without their spacing, apart from indentation."""
-    return {
-        line[: len(line) - len(line.lstrip())] + b"".join(line.split())
-        for line in lines
-        if line.strip()
-    }

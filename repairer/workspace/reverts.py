@@ -1,22 +1,96 @@
-"""Chooses how much of a breaking change to revert.
-
-The fewest hunks that satisfy the tests can leave a class half reverted: without the same check in
-a sibling method, or the docstring that describes it. The whole change may hold unrelated work.
-"""
+"""Reverts recent changes in the current files, and chooses how much of one to revert."""
 
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from difflib import Match, SequenceMatcher
 from itertools import pairwise
 
 from repairer.patch.patch import FileChange, Files, Hunk, Patch, split_lines
-from repairer.workspace.history import RecentChange, undoing
+from repairer.workspace.history import RecentChange
 
 _TOKEN = re.compile(rb"\w+|\S")
 _NAME = re.compile(rb"[A-Za-z_]\w*")
 _COMMENT = re.compile(rb"(#|//).*")
 _FUNCTION = re.compile(rb"\s*(?:async\s+)?def\s+(\w+)")
 _TOP_LEVEL = re.compile(rb"[A-Za-z_]")
+
+
+def undoing(change: RecentChange, files: Files) -> Iterator[FileChange]:
+    """Yield one edit of `files` for each of the change's hunks that can still be reverted."""
+    after = {path: data for path, data in change.after.items() if data is not None}
+    for revert in Patch.between(after, change.before).changes:
+        if revert.kind == "add" and revert.path not in files:
+            yield revert
+        elif revert.kind == "edit" and revert.path in files:
+            for hunk in _moved_hunks(revert.hunks, after[revert.path], files[revert.path]):
+                yield FileChange(revert.path, (hunk,))
+
+
+def _moved_hunks(hunks: Iterable[Hunk], old: bytes, new: bytes) -> Iterator[Hunk]:
+    """Yield the hunks of `old` whose lines are unchanged in `new`, at their positions there."""
+    old_lines, new_lines = split_lines(old), split_lines(new)
+    if old == new:
+        blocks = [Match(0, 0, len(new_lines))]
+    else:
+        blocks = SequenceMatcher(None, old_lines, new_lines).get_matching_blocks()
+    for hunk in hunks:
+        for old_start, new_start, size in blocks:
+            if size and old_start <= hunk.start and hunk.stop <= old_start + size:
+                shift = new_start - old_start
+                yield Hunk.of(hunk.start + shift, hunk.stop + shift, hunk.data)
+                break
+
+
+def changed_lines(changes: Iterable[RecentChange], files: Files) -> dict[str, frozenset[int]]:
+    """Return, by path, the lines that the changes wrote and the lines next to their deletions."""
+    lines: dict[str, set[int]] = defaultdict(set)
+    for change in changes:
+        for revert in undoing(change, files):
+            if revert.kind != "edit":
+                continue
+            for hunk in revert.hunks:
+                written = range(hunk.start + 1, hunk.stop + 1)
+                lines[revert.path].update(written or (max(hunk.start, 1), hunk.start + 1))
+    return {path: frozenset(numbers) for path, numbers in lines.items()}
+
+
+def reversed_by(patch: Patch, files: Files, changes: Sequence[RecentChange]) -> list[str]:
+    """Return the labels of the changes that the patch reverts, or [] if it does anything else."""
+    labels: list[str] = []
+    for edit in patch.changes:
+        lines = split_lines(files.get(edit.path, b""))
+        for hunk in edit.hunks:
+            old = _normalised(lines[hunk.start : hunk.stop])
+            new = _normalised(split_lines(hunk.data))
+            reverted = [c for c in changes if _made_edit(c, edit.path, old - new, new - old)]
+            if not reverted:
+                return []
+            labels.append(reverted[0].label)
+    return list(dict.fromkeys(labels))
+
+
+def _made_edit(change: RecentChange, path: str, added: set[bytes], removed: set[bytes]) -> bool:
+    """Return whether the change added and removed at least these lines of the file."""
+    if path not in change.after:
+        return False
+    before, after = change.before[path] or b"", change.after[path] or b""
+    old_lines = split_lines(before)
+    edits = Patch.between({path: before}, {path: after}).changes
+    hunks = [hunk for edit in edits for hunk in edit.hunks]
+    all_removed = _normalised(line for hunk in hunks for line in old_lines[hunk.start : hunk.stop])
+    all_added = _normalised(line for hunk in hunks for line in split_lines(hunk.data))
+    return added <= all_added and removed <= all_removed
+
+
+def _normalised(lines: Iterable[bytes]) -> set[bytes]:
+    """Return the non-blank lines without their spacing, apart from indentation."""
+    return {
+        line[: len(line) - len(line.lstrip())] + b"".join(line.split())
+        for line in lines
+        if line.strip()
+    }
 
 
 @dataclass(frozen=True)
@@ -48,7 +122,12 @@ class _Revert:
 
 
 def completed_revert(patch: Patch, files: Files, change: RecentChange) -> Patch:
-    """Return a partial revert of `change` together with the hunks that belong with it."""
+    """Return a partial revert of `change` together with the hunks that belong with it.
+
+    The fewest hunks that satisfy the tests can leave a class half reverted: without the same
+    check in a sibling method, or the docstring that describes it. The whole change may hold
+    unrelated work.
+    """
     edits = [edit for edit in undoing(change, files) if edit.kind == "edit"]
     reverts = [_revert_of(edit, files) for edit in edits]
     needed = [revert for revert in reverts if any(map(revert.overlaps, patch.changes))]

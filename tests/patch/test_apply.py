@@ -125,7 +125,7 @@ def changed(changes):
         "log -p --reverse HEAD~2..",
     ],
 )
-def test_what_git_writes_in_a_subfolder(tmp_path, command):
+def test_what_git_writes_in_a_subdirectory(tmp_path, command):
     directory = write_files(tmp_path / "lib", BEFORE)
     make_repo(tmp_path, {})
     second = {"m.py": NEW + "print(1)\n", "empty": None, "pkg/__init__.py": "", "b/new.sql": "1\n"}
@@ -336,7 +336,7 @@ def test_what_contents_cannot_carry_is_refused(fields, cause):
         after(f"{DIFF}diff --git a/m.py b/m.py\n{fields}", {"m.py": OLD})
 
 
-def test_a_patch_from_the_root_may_not_reach_past_the_subfolder():
+def test_a_patch_from_the_root_may_not_reach_past_the_subdirectory():
     diff = DIFF.replace("m.py", "lib/m.py") + DIFF
     with pytest.raises(UnsafePatch, match=r"m\.py leaves the directory lib/"):
         after(diff, {"m.py": OLD}, "lib/")

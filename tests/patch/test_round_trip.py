@@ -102,7 +102,7 @@ def test_every_awkward_name_in_every_place(tmp_path, place, old, new):
         assert read_rendered(render(patch, files, prefix), prefix) == patch
 
 
-def test_a_package_named_like_its_folder_in_the_repository(tmp_path):
+def test_a_package_named_like_its_directory_in_the_repository(tmp_path):
     files = {"core.py": b"x = 1\n", "shop/core.py": b"x = 1\n"}
     directory = write_files(make_repo(tmp_path, {}) / "shop", files)
     patch = Patch.between(files, {"shop/core.py": b"x = 2\n"})

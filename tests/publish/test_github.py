@@ -32,7 +32,7 @@ def test_one_pull_request_is_opened_updated_and_left_closed(job):
     assert job.hub.pulls == [pull] and list(job.branches()) == ["main"]
 
 
-def test_a_refused_pull_request_keeps_the_branch_and_a_doubtful_one_is_a_draft(job):
+def test_a_refused_pull_request_keeps_the_branch_and_a_low_confidence_one_is_a_draft(job):
     job.warning()
     job.hub.faults = [("POST", refusal(403, "Resource not accessible by integration"))]
     refused = job.publish("--pr")

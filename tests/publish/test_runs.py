@@ -17,7 +17,7 @@ def clone(tmp_path, hub):
     return root
 
 
-def test_a_patch_is_confirmed_again_on_the_commit_and_its_commit_is_never_repaired(
+def test_a_patch_is_verified_again_on_the_commit_and_its_commit_is_never_repaired(
     repairer, hub, clone
 ):
     write_files(clone, {"lib/calc.py": f"# Staged work.\n{BUGGY}", "lib/draft.py": ""})

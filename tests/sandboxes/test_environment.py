@@ -38,7 +38,7 @@ def test_an_active_environment_without_pytest_gives_way_to_ours(tmp_path):
     assert find_environment(tmp_path / "project", None, environ).python == Path(sys.executable)
 
 
-def test_a_monorepos_venv_serves_its_folders(tmp_path):
+def test_a_monorepos_venv_serves_its_directories(tmp_path):
     write_files(tmp_path, {".git/HEAD": "", "services/shop/a.py": ""})
     python = bare_venv(tmp_path / ".venv")
     assert find_environment(tmp_path / "services/shop", None, {}).python == python

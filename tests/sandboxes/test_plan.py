@@ -97,7 +97,7 @@ def test_a_lock_constrains_the_versions():
     assert Plan(encoded({"poetry.lock": poetry})).constraints() == "six==1.16.0\n"
 
 
-def test_an_environment_at_hand_must_have_what_the_tests_need():
+def test_an_available_environment_must_have_what_the_tests_need():
     plan = Plan(encoded({"pyproject.toml": APP}))
     assert plan.lacking({"six": "1.15.0"}) == ["six>=1.16", "first"]
     assert plan.lacking({"six": "1.17.0", "first": "2"}) == []

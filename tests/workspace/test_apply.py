@@ -67,7 +67,7 @@ def test_edits_adds_and_deletes(root, snapshot):
     assert sorted(os.listdir(root)) == ["a.py", "becomes_file", "becomes_folder", "pkg"]
 
 
-def test_applies_to_another_copy_of_the_folder(root, snapshot, tmp_path):
+def test_applies_to_another_copy_of_the_directory(root, snapshot, tmp_path):
     copy = write_files(tmp_path / "copy", BEFORE)
     apply_patch(PATCH, snapshot, copy)
     assert (read_files(copy), read_files(root)) == (AFTER, BEFORE)
@@ -133,7 +133,7 @@ class TestOwnership:
 
 
 @pytest.mark.parametrize("path", ["../evil", "pkg/../../evil", ".git/hooks/x", "p/.GIT/config", ""])
-def test_a_tampered_patch_stays_in_the_folder(snapshot, path):
+def test_a_tampered_patch_stays_in_the_directory(snapshot, path):
     assert "The path" in refusal(adding(path), snapshot)
 
 
@@ -149,20 +149,20 @@ def test_never_writes_through_a_symlink(root, snapshot, tmp_path, path):
     assert "nothing was applied" in refusal(adding(path), snapshot)
 
 
-def test_a_folder_swapped_for_a_link_to_the_same_files_is_refused(root, snapshot, tmp_path):
+def test_a_directory_swapped_for_a_link_to_the_same_files_is_refused(root, snapshot, tmp_path):
     (root / "pkg").rename(tmp_path / "outside")
     (root / "pkg").symlink_to(tmp_path / "outside")
     assert "symlink" in refusal(PATCH, snapshot)
 
 
-def test_a_missing_folder_is_named(root, snapshot):
+def test_a_missing_directory_is_named(root, snapshot):
     shutil.rmtree(root)
     assert "is gone" in refusal(PATCH, snapshot)
 
 
 @pytest.mark.parametrize("after_the_call", [False, True])
 @pytest.mark.parametrize("fault", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left")])
-def test_a_fault_at_any_step_leaves_the_folder_as_it_was(root, snapshot, fault, after_the_call):
+def test_a_fault_at_any_step_leaves_the_directory_as_it_was(root, snapshot, fault, after_the_call):
     before = everything(root)
     for step in itertools.count():
         calls = itertools.count()

@@ -73,7 +73,7 @@ def test_tracked_files_stay_whatever_they_look_like(root, snap):
     assert set(snap(root)) == set(names)
 
 
-def test_environments_stay_out_when_committed_linked_or_made_in_the_folder(root, snap, tmp_path):
+def test_environments_stay_out_when_committed_linked_or_made_in_the_directory(root, snap, tmp_path):
     make_repo(root, CODE | {"venv/pyvenv.cfg": "", "venv/bin/python": ""})
     (root / ".venv").symlink_to(write_files(tmp_path / "elsewhere", {"pyvenv.cfg": ""}))
     write_files(root, {"pyvenv.cfg": "", "lib/python3/x.py": "", "bin/python": ""})
@@ -81,7 +81,7 @@ def test_environments_stay_out_when_committed_linked_or_made_in_the_folder(root,
     assert (dict(snapshot), snapshot.links) == (CODE, {})
 
 
-def test_bulky_ignored_data_is_left_out_with_a_note(root, snap, monkeypatch):
+def test_large_ignored_data_is_left_out_with_a_warning(root, snap, monkeypatch):
     monkeypatch.setattr(scan, "MAX_IGNORED_BYTES", 10)
     ignored = {"pkg/weights/a.bin": "x" * 11, "pkg/small.bin": "x", "pkg/big.so": "x" * 11}
     snapshot = snap(make_repo(root, CODE | ignored | {".gitignore": "*.bin\n*.so\n"}))
@@ -90,7 +90,7 @@ def test_bulky_ignored_data_is_left_out_with_a_note(root, snap, monkeypatch):
 
 
 @pytest.mark.parametrize("runs", ["state/runs", ".", "pkg"])
-def test_never_takes_the_runs_folder(root, runs):
+def test_never_takes_the_runs_directory(root, runs):
     make_repo(root, CODE)
     take_snapshot(root, root / runs / "1")
     write_files(root / runs, {"1/events.jsonl": ""})
@@ -123,7 +123,7 @@ def test_without_a_git_program(root, snap, monkeypatch):
     assert (dict(snapshot), snapshot.commit) == (CODE, None)
 
 
-def test_a_subfolder_of_a_monorepo(root, snap):
+def test_a_subdirectory_of_a_monorepo(root, snap):
     files = {f"libs/é/{path}": data for path, data in CODE.items()}
     make_repo(root, files | {"other.py": "", ".gitignore": "data/\n", "libs/é/data/a.csv": ""})
     snapshot = snap(root / "libs" / "é")
@@ -132,7 +132,7 @@ def test_a_subfolder_of_a_monorepo(root, snap):
 
 
 @pytest.mark.parametrize("rule", ["*", "work/", "work/inner/", "work/*"])
-def test_a_folder_that_an_outer_repository_ignores(root, snap, rule):
+def test_a_directory_that_an_outer_repository_ignores(root, snap, rule):
     make_repo(root, {".gitignore": rule})
     files = CODE | {"tests/data/a.csv": b"", "tests/cert.pem": b""}
     snapshot = snap(write_files(root / "work" / "inner", files))
@@ -187,7 +187,7 @@ def test_links_are_recorded_and_never_followed(root, snap, tmp_path):
     assert (dict(snapshot), snapshot.links) == (CODE, links)
 
 
-def test_pipes_modes_empty_folders_and_odd_names(root, snap):
+def test_pipes_modes_empty_directories_and_odd_names(root, snap):
     files = {"run.sh": b"", os.fsdecode(b"caf\xe9.txt"): b"1", 'a\n"b".txt': b"2"}
     make_repo(root, files)
     os.mkfifo(root / "pipe")
@@ -198,7 +198,7 @@ def test_pipes_modes_empty_folders_and_odd_names(root, snap):
     assert (snapshot.executables, snapshot.empty_folders) == ({"run.sh"}, ("logs/new",))
 
 
-def test_what_cannot_be_read_is_left_out_with_a_note(root, snap, monkeypatch):
+def test_what_cannot_be_read_is_left_out_with_a_warning(root, snap, monkeypatch):
     write_files(root, CODE | {"locked.txt": "", "locked/a.txt": ""})
 
     def denying(real):  # Modes would not stop root.
@@ -228,7 +228,7 @@ def test_a_limit_is_refused_before_anything_is_stored(root, snap, monkeypatch, l
     assert read_files(root.parent / "runs") == {}
 
 
-def test_a_missing_folder_is_bad_input(root, snap):
+def test_a_missing_directory_is_bad_input(root, snap):
     with pytest.raises(Stop, match="No such file") as caught:
         snap(root)
     assert caught.value.reason is StopReason.BAD_INPUT

@@ -27,7 +27,7 @@ def runs(tmp_path):
     return tmp_path / "runs"
 
 
-def test_a_snapshot_outlives_its_folder(root, runs):
+def test_a_snapshot_outlives_its_directory(root, runs):
     (root / "link").symlink_to("a.py")
     taken = take_snapshot(root, runs / "1")
     shutil.rmtree(root)
@@ -56,7 +56,7 @@ def test_runs_at_once_share_private_objects(root, runs):
 
 
 @pytest.mark.parametrize("spoil", [os.remove, lambda path: path.write_bytes(b"bad\n")])
-def test_a_spoilt_object_stops_its_reader_until_a_snapshot_mends_it(root, runs, spoil):
+def test_a_damaged_object_stops_its_reader_until_a_snapshot_repairs_it(root, runs, spoil):
     snapshot = take_snapshot(root, runs / "1")
     for path in list((runs / "objects").iterdir()):
         spoil(path)
