@@ -74,7 +74,7 @@ def test_a_proposers_exception_reaches_the_caller(project):
         ({"max_second": 1}, "did you mean max-seconds"),
         ({"proposer": 3}, "each one of history"),
         ({"proposer": ["model", print]}, "takes the model's place"),
-        ({"path": "nowhere"}, "Cannot read the folder"),
+        ({"path": "nowhere"}, "Cannot read the directory"),
     ],
 )
 def test_bad_input_is_a_result(project, arguments, said):

@@ -9,7 +9,7 @@ from tests.support.repos import write_files
 
 FIX = ("fix", "project")
 CASES = {
-    "no directory": (("fix", "nowhere"), "bad_input", "Cannot read the folder"),
+    "no directory": (("fix", "nowhere"), "bad_input", "Cannot read the directory"),
     "a test for a directory": (("fix", "project/test_calc.py::test_square"), "bad_input", "`--`"),
     "pytest's option": ((*FIX, "-k", "square"), "bad_input", "pytest go after `--`"),
     "pytest's argument": ((*FIX, "tests"), "bad_input", "pytest go after `--`"),
