@@ -97,9 +97,10 @@ class ForkServer:
         self._link.take_over()
 
 
-def exit_now(status: int) -> NoReturn:
+def exit_now(status: int, flush: bool = True) -> NoReturn:
     """Exit without waiting for the threads that a suite leaves running."""
-    _flush_output()
+    if flush:
+        _flush_output()
     os._exit(status)
 
 

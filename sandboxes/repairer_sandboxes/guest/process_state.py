@@ -92,9 +92,8 @@ _IGNORED_PACKAGES = ("_pytest", "pluggy")  # Their caches change, and do no harm
 
 _get_handler = sys.modules["_signal"].getsignal  # The public one is slowed by making enums.
 
-_FUNCTION_METADATA = attrgetter(
-    "__name__", "__doc__", "__defaults__"
-)  # What decorators set on a function.
+# What decorators set on a function.
+_FUNCTION_METADATA = attrgetter("__name__", "__doc__", "__defaults__")
 
 
 class _SavedObject:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import warnings
 from collections import defaultdict
 from contextlib import suppress
-from typing import Any, Iterator, NamedTuple
+from typing import Any, Iterator, Tuple
 
 import pytest
 
@@ -37,10 +37,8 @@ _HOOK_FIXTURES = ("cap", "subtests", "pytester", "testdir", "record_")
 _OUTCOME_EXCEPTIONS = (pytest.fail.Exception, pytest.skip.Exception)
 
 
-class SelectedTest(NamedTuple):
-    id: str  # The id to report it under.
-    item: Any
-    seconds: float
+SelectedTest = Tuple[str, Any, float]
+"""The id to report a test under, its pytest item, and its time limit in seconds."""
 
 
 class CollectedTests:
@@ -57,28 +55,33 @@ class CollectedTests:
 
     def select(self, request: TestRequest) -> list[SelectedTest]:
         """Return the tests to run, in order and each once."""
+        if request.select and len(request.select) == 1 and not request.skip:
+            # The usual request of a fork, which pays for each page that the general case touches.
+            test_id, ordinal, seconds = request.select[0]
+            if ordinal is not None and test_id in self._by_id:
+                return [(test_id, self._by_id[test_id], seconds)]
         if request.select is None:
-            tests = [SelectedTest(item.nodeid, item, request.test_seconds) for item in self.items]
+            tests = [(item.nodeid, item, request.test_seconds) for item in self.items]
         else:
             tests = [test for selector in request.select for test in self._find(selector)]
-        skipped = {id(test.item) for selector in request.skip for test in self._find(selector)}
-        unique = {id(test.item): test for test in tests if id(test.item) not in skipped}
+        skipped = {id(item) for selector in request.skip for _, item, _ in self._find(selector)}
+        unique = {id(test[1]): test for test in tests if id(test[1]) not in skipped}
         return list(unique.values())
 
     def _find(self, selector: TestSelector) -> Iterator[SelectedTest]:
         name, ordinal, seconds = selector
         if ordinal is None:
             for item in self._items_under(name):
-                yield SelectedTest(item.nodeid, item, seconds)
+                yield (item.nodeid, item, seconds)
         elif name in self._by_id:
-            yield SelectedTest(name, self._by_id[name], seconds)
+            yield (name, self._by_id[name], seconds)
         elif "[" not in name:  # A function stands for all of its cases.
             for item in self._by_function.get(name, ()):
-                yield SelectedTest(item.nodeid, item, seconds)
+                yield (item.nodeid, item, seconds)
         else:  # The id changes from run to run: its parameters hold a time or an address.
             cases = self._by_function.get(name.partition("[")[0], [])
             if ordinal < len(cases):
-                yield SelectedTest(name, cases[ordinal], seconds)
+                yield (name, cases[ordinal], seconds)
 
     def _items_under(self, path: str) -> list[Any]:
         """Return the items in a file or directory, or all of them for STARTUP."""
@@ -121,7 +124,7 @@ class ExecutionPlugin:
         if not (request.screen and self._allows_direct_calls and len(tests) == 1):
             return False
         # Marks do not matter: one that skips a test or expects a failure cannot make it pass.
-        item = tests[0].item
+        [(_, item, _)] = tests
         return pytest_compat.is_function_item(item) and not any(
             name.startswith(_HOOK_FIXTURES) for name in item.fixturenames
         )
@@ -153,7 +156,7 @@ class ExecutionPlugin:
             if is_direct:
                 self._run_directly(item)
             else:
-                following = tests[index + 1].item if index + 1 < len(tests) else self.shared_session
+                following = tests[index + 1][1] if index + 1 < len(tests) else self.shared_session
                 item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
             reporter.finish()
             if index < request.fail_fast_count and reporter.outcome != "passed":

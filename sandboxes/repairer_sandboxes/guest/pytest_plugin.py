@@ -188,7 +188,7 @@ class SessionPlugin:
         while self._server and self._server.reuse_for_next_job():
             self._run_job(session, tests)
         if not is_new_process:
-            exit_now(0)
+            exit_now(0, flush=self._request.detail)  # Otherwise nobody reads the output.
         return True
 
     def _run_job(self, session: Any, tests: CollectedTests) -> None:
@@ -304,7 +304,8 @@ class _CollectedForkServer:
         tests = self._tests.select(request)
         if self._execution.shared_session or not self._execution.can_call_directly(request, tests):
             return None
-        return DirectTest(tests[0].item, self._tests.items, self._repository)
+        [(_, item, _)] = tests
+        return DirectTest(item, self._tests.items, self._repository)
 
     def _plan_swaps(self, request: TestRequest) -> bool:
         """Compile the request's edits. If that fails, tell the supervisor and return False."""

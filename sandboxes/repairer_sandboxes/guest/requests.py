@@ -155,14 +155,14 @@ _REQUEST_BY_KIND: dict[str, type[Request]] = {
 
 # For the fields that JSON cannot represent, other than flat tuples.
 _DECODER_BY_FIELD: dict[str, Callable[[Any], object]] = {
-    "mode": Mode,
+    "mode": {mode.value: mode for mode in Mode}.__getitem__,
     "build": BuildMode,
     "select": lambda rows: tuple(TestSelector(*row) for row in rows),
     "skip": lambda rows: tuple(TestSelector(*row) for row in rows),
     "edits": lambda rows: tuple(CodeEdit(row[0], tuple(row[1]), *row[2:]) for row in rows),
     "probe": lambda rows: tuple(map(tuple, rows)),
     "project": lambda fields: from_json(ProjectConfig, fields),
-    "request": lambda tagged: request_from_json(tagged),
+    "request": lambda tagged: from_json(_REQUEST_BY_KIND[tagged[0]], tagged[1]),
 }
 
 
@@ -178,12 +178,17 @@ def request_from_json(tagged: list[Any]) -> Request:
 
 
 def from_json(cls: type[T], fields: dict[str, Any]) -> T:
-    """Return a dataclass made from its decoded JSON object. The sender must be trusted."""
-    values = {}
+    """Return a dataclass made from a trusted JSON object that has all of its fields.
+
+    This bypasses `__init__`, as unpickling does. A fork server decodes each job, and after a fork
+    it pays for every page that it touches: `__init__` would touch about one for each field.
+    """
+    instance = object.__new__(cls)
+    values = instance.__dict__
     for name, value in fields.items():
-        if value is not None and name in _DECODER_BY_FIELD:
+        if value and name in _DECODER_BY_FIELD:
             value = _DECODER_BY_FIELD[name](value)
-        elif isinstance(value, list):
+        elif type(value) is list:
             value = tuple(value)
         values[name] = value
-    return cls(**values)
+    return instance
