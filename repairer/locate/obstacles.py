@@ -82,4 +82,6 @@ def _arises_in_tests(evidence: Evidence, test: FailingTest) -> bool:
         return True
     # A test that runs none of the code under test may still check one of its constants.
     ran_only_tests = bool(test.lines) and not any(map(evidence.editable, test.lines))
-    return ran_only_tests and not rank_suspects(replace(evidence, failing=(test,))).lines
+    # Only the functions in the traceback count: after a fixture fails, the test's body never runs.
+    traceback_only = replace(test, id=test.id.partition("::")[0])
+    return ran_only_tests and not rank_suspects(replace(evidence, failing=(traceback_only,))).lines

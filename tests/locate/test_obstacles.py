@@ -40,6 +40,17 @@ def test_names_the_test_file_in_which_every_failure_arises():
         assert f"--allow-edit {TEST}" in found.reason
 
 
+def test_a_failing_fixture_is_named_though_the_test_would_call_the_project():
+    source = "def cart():\n    return {}['key']\ndef test_it(cart):\n    assert total(cart)\n"
+    files = {"shop.py": SHOP.encode(), TEST: source.encode()}
+    guard = Guard(files, test_files=[TEST])
+    failure = Failure("KeyError", "'key'", (Frame(TEST, 2, "cart"),))
+    failing = (FailingTest(f"{TEST}::test_it", failure, {TEST: frozenset({2})}),)
+    evidence = Evidence(PatchedFiles(files, Patch()), failing, guard.editable)
+    found = find_obstacle(evidence, rank_suspects(evidence), guard)
+    assert found.kind is ObstacleKind.RAISED_IN_TESTS
+
+
 def test_a_test_file_that_may_be_edited_is_no_obstacle():
     assert obstacle("assert 1 == 2", allow_edit=[TEST]) is None
 
