@@ -101,17 +101,20 @@ def _execute(
     for setting in (*_SAFE_SETTINGS, *settings):
         command += ["-c", setting]
     try:
-        # The process is terminated when this object is dropped, as on a timeout or an interrupt.
+        # The process is terminated when this object is dropped, as after an interrupt.
         running = git.Git(os.sep).execute(
             [*command, *arguments], as_process=True, istream=subprocess.PIPE, env=variables
-        )  # type: ignore[call-overload]
-        output, errors = running.proc.communicate(stdin, _TIMEOUT_SECONDS)
+        )
     except (git.CommandError, OSError) as error:
         raise GitFailed(f"git cannot be run: {error}") from error
+    process = running.proc
+    assert process is not None
+    try:
+        output, errors = process.communicate(stdin, _TIMEOUT_SECONDS)
     except subprocess.TimeoutExpired:
-        running.proc.kill()
+        process.kill()
         raise GitFailed(f"git took over {_TIMEOUT_SECONDS} s") from None
-    if running.proc.returncode:
+    if process.returncode:
         raise GitFailed(errors.decode(errors="replace").strip())
     return bytes(output)
 

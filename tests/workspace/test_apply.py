@@ -255,7 +255,7 @@ def test_a_file_that_a_kill_left_half_written_is_finished(root, snapshot):
             write_bytes(path, data)
 
         Path.write_bytes = write_half
-        apply._give_owner = lambda *_: False  # As for a file that is someone else's.
+        apply._copy_owner = lambda *_: False  # As for a file that is someone else's.
 
     assert apply_until_killed(snapshot, None, write_in_place_and_die)
     apply_patch(PATCH, snapshot)
