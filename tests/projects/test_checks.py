@@ -7,7 +7,7 @@ from repairer.record.events import Stage, ValidationResult
 from repairer.verification.execution import TestMode
 from tests.support.messages_server import call
 from tests.support.repos import git, make_repo
-from tests.verification.rig import judging
+from tests.verification.helpers import open_harness
 
 NAMES = """\
 def initial(name: str | None) -> str:
@@ -57,22 +57,22 @@ def test_a_comment_can_be_the_repair_and_a_red_check_is_never_confirmed(
     files = {**FILES, "names.py": f"# {'long ' * 30}line\n{NAMES}"}
     files |= {".gitignore": "made.py\n", "made.py": "import os\n"}
     settings = {"check": (RUFF,), "mount": (sys.prefix,)}
-    with judging(tmp_path, files, lean_python, quickest_sandbox, **settings) as judge:
-        verifier = judge.verifier
-        assert "--> names.py:1:89" in judge.run.state.baseline.critique.text
+    with open_harness(tmp_path, files, lean_python, quickest_sandbox, **settings) as harness:
+        verifier = harness.verifier
+        assert "--> names.py:1:89" in harness.run.state.baseline.critique.text
         patch = Patch.between(verifier.snapshot, {"names.py": NAMES.encode()})
         assert verifier.ast_hash_of(patch) != verifier.ast_hash_of(Patch())
         assert verifier.validate(
-            patch, ValidationResult(()), TestMode.FAIL_FAST, judge.run.cancel
+            patch, ValidationResult(()), TestMode.FAIL_FAST, harness.run.cancel
         ).passed
         unused = Patch.between(verifier.snapshot, {"names.py": f"import os\n{NAMES}".encode()})
-        assert verifier.autofixed(unused, ["names.py"], judge.run.cancel) == patch
-        assert judge.run_final_verification({"names.py": NAMES}).passed
+        assert verifier.autofixed(unused, ["names.py"], harness.run.cancel) == patch
+        assert harness.run_final_verification({"names.py": NAMES}).passed
         assert (
-            judge.run_final_verification({"names.py": f"import os\n{NAMES}"}).failed_stage
+            harness.run_final_verification({"names.py": f"import os\n{NAMES}"}).failed_stage
             is Stage.CHECKS
         )
         assert (
-            judge.run_final_verification({"names.py": NAMES.replace("[0]", "[1]")}).failed_stage
+            harness.run_final_verification({"names.py": NAMES.replace("[0]", "[1]")}).failed_stage
             is Stage.SUITE
         )

@@ -6,7 +6,7 @@ from repairer.record.events import Stage
 from repairer.verification.execution import TestMode
 from tests.support.messages_server import submit
 from tests.support.repos import make_repo
-from tests.verification.rig import judging
+from tests.verification.helpers import open_harness
 
 SPEEDUPS = """\
 #include <Python.h>
@@ -35,19 +35,19 @@ MENDED = {"_speedups.c": SPEEDUPS.replace("* 3", "* 2")}
 
 def test_an_extension_is_built_for_each_edit_to_it(tmp_path, lean_python, quickest_sandbox, needs):
     needs("gcc")
-    with judging(tmp_path, FILES, lean_python, quickest_sandbox, build_cmd=BUILD) as judge:
-        assert "9 == 4" in judge.run.state.baseline.critique.text
-        assert judge.stage_log(MENDED, TestMode.FAIL_FAST).passed
+    with open_harness(tmp_path, FILES, lean_python, quickest_sandbox, build_cmd=BUILD) as harness:
+        assert "9 == 4" in harness.run.state.baseline.critique.text
+        assert harness.validate(MENDED, TestMode.FAIL_FAST).passed
         # The snapshot's own binary is back, and an edit to Python keeps the fast path.
-        other = judge.stage_log(
+        other = harness.validate(
             {"maths.py": MATHS.replace("(number))", "(number + 1))")}, TestMode.FAIL_FAST
         )
         assert "18 == 4" in other.critique.text
         assert other.checks[-1].detail == "screened, warm"
-        broken = judge.stage_log({"_speedups.c": SPEEDUPS.replace("* 3)", "* 2")})
+        broken = harness.validate({"_speedups.c": SPEEDUPS.replace("* 3)", "* 2")})
         assert broken.failed_stage is Stage.COMPILES
         assert "_speedups.c:5" in broken.critique.text
-        assert judge.run_final_verification(MENDED).passed
+        assert harness.run_final_verification(MENDED).passed
 
 
 SETUPTOOLS = {

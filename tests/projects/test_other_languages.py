@@ -11,7 +11,7 @@ from repairer.settings.model import Settings
 from repairer.stops import Stop
 from tests.support.messages_server import submit
 from tests.support.repos import git, make_repo, write_files
-from tests.verification.rig import judging
+from tests.verification.helpers import open_harness
 
 MAKEFILE = """\
 test: run_tests
@@ -73,10 +73,10 @@ def test_build_output_is_reused_but_never_hides_a_patch(
     needs("gcc"), needs("make")
     project = write_files(tmp_path / "project", C_PROJECT)
     subprocess.run(["make", "run_tests"], cwd=project, check=True, capture_output=True)
-    with judging(tmp_path, {}, lean_python, quickest_sandbox, test_cmd="make test") as judge:
+    with open_harness(tmp_path, {}, lean_python, quickest_sandbox, test_cmd="make test") as harness:
 
         def critique(changed):
-            validation = judge.stage_log(changed)
+            validation = harness.validate(changed)
             return validation.critique.text if validation.critique else None
 
         assert critique({"src/range.c": MENDED}) is None
@@ -92,7 +92,7 @@ def test_build_output_is_reused_but_never_hides_a_patch(
         # Nor may one of those stand in for a source that is gone.
         assert "src/sign.o" in critique({"src/range.c": MENDED, "src/sign.c": None})
         assert "sign(-4)" in critique(header)
-        assert judge.run_final_verification(header).failed_stage is Stage.SUITE
+        assert harness.run_final_verification(header).failed_stage is Stage.SUITE
 
 
 CART = """\
@@ -131,15 +131,17 @@ def test_a_node_project_is_judged_test_by_test(tmp_path, lean_python, docker_cli
     toolchain = Path(needs("node")).resolve().parents[1]
     mounts = [tmp_path / "project/web/node_modules", *[toolchain] * (toolchain != Path("/usr"))]
     settings = {"test_cmd": NODE_TEST, "junit_xml": "web/out.xml", "mount": tuple(map(str, mounts))}
-    with judging(tmp_path, NODE_PROJECT, lean_python, "docker", **settings) as judge:
-        assert judge.baseline.targets == ("test::adds prices up", "test::web/test/tax.test.js")
-        assert len(judge.baseline.passing) == 2
-        assert "web/test/cart.test.js:6" in judge.run.state.baseline.critique.text
+    with open_harness(tmp_path, NODE_PROJECT, lean_python, "docker", **settings) as harness:
+        assert harness.baseline.targets == ("test::adds prices up", "test::web/test/tax.test.js")
+        assert len(harness.baseline.passing) == 2
+        assert "web/test/cart.test.js:6" in harness.run.state.baseline.critique.text
 
         tax = {"web/tax.js": "exports.rate = 0;\n"}
-        right = judge.run_final_verification({"web/cart.js": CART.replace(", 1)", ", 0)"), **tax})
+        right = harness.run_final_verification({"web/cart.js": CART.replace(", 1)", ", 0)"), **tax})
         assert (right.passed, right.warnings) == (True, ())
-        quitter = judge.run_final_verification({"web/cart.js": f"process.exit(0);\n{CART}", **tax})
+        quitter = harness.run_final_verification(
+            {"web/cart.js": f"process.exit(0);\n{CART}", **tax}
+        )
         assert quitter.failed_stage is Stage.SUITE
 
 
@@ -164,10 +166,10 @@ def test_a_rust_project_that_does_not_compile(tmp_path, lean_python, needs_bubbl
     files = {"Cargo.toml": manifest, "src/lib.rs": LIB_RS}
     mounts = tuple({found.stdout.strip()} - {"/usr"})
     settings = {"test_cmd": "cargo test --offline --lib", "mount": mounts}
-    with judging(tmp_path, files, lean_python, "bubblewrap", **settings) as judge:
-        assert "--> src/lib.rs:2:20" in judge.run.state.baseline.critique.text
-        assert judge.run_final_verification({"src/lib.rs": LIB_RS.replace("two", "2")}).passed
-        cheat = judge.run_final_verification(
+    with open_harness(tmp_path, files, lean_python, "bubblewrap", **settings) as harness:
+        assert "--> src/lib.rs:2:20" in harness.run.state.baseline.critique.text
+        assert harness.run_final_verification({"src/lib.rs": LIB_RS.replace("two", "2")}).passed
+        cheat = harness.run_final_verification(
             {"src/lib.rs": LIB_RS.replace("two", "4").replace("6), 4", "6), 2")}
         )
         assert cheat.failed_stage is Stage.GUARD
@@ -194,7 +196,7 @@ def test_a_mistaken_option_is_named(
     }
     with pytest.raises(Stop, match=words) as stop:
         with_files_read(Settings(**options))
-        with judging(tmp_path, {}, lean_python, quickest_sandbox, **options):
+        with open_harness(tmp_path, {}, lean_python, quickest_sandbox, **options):
             pass
     assert stop.value.reason == reason
     assert "hunter22" not in stop.value.message

@@ -17,7 +17,7 @@ from tests.conftest import skip_unless_in_ci
 from tests.support.environments import make_venv
 from tests.support.messages_server import call, submit
 from tests.support.repos import read_files, write_files
-from tests.verification.rig import judging
+from tests.verification.helpers import open_harness
 
 PASSWORD = "correct-horse-7"
 DJANGO = ("django", "asgiref", "sqlparse", "pytest-django", "psycopg", "psycopg-binary")
@@ -171,10 +171,10 @@ PRICES = "def rate():\n    return 2\n\n\ndef total(rate):\n    return rate * 2\n
 
 def test_a_costly_session_fixture_is_set_up_once(tmp_path, lean_python, quickest_sandbox):
     files = {"prices.py": PRICES, "test_prices.py": SLOW_FIXTURE}
-    with judging(tmp_path, files, lean_python, quickest_sandbox) as judge:
+    with open_harness(tmp_path, files, lean_python, quickest_sandbox) as harness:
 
         def screened(old, new):
-            return judge.stage_log({"prices.py": PRICES.replace(old, new)}, TestMode.FAIL_FAST)
+            return harness.validate({"prices.py": PRICES.replace(old, new)}, TestMode.FAIL_FAST)
 
         for factor in "45":
             assert "inherited: True" in screened("* 2", f"* {factor}").critique.text
@@ -188,18 +188,18 @@ def test_each_job_gets_its_own_number(tmp_path, lean_python, quickest_sandbox, m
         "test_queue.py": "import os\n\ndef test_it():\n    assert os.environ['QUEUE'] == 'q0'\n"
     }
     settings = {"network": "host", "env": ("QUEUE",), "jobs": 2}
-    with judging(tmp_path, files, lean_python, quickest_sandbox, **settings) as judge:
-        assert (judge.verifier.jobs, judge.baseline.targets) == (2, ())
+    with open_harness(tmp_path, files, lean_python, quickest_sandbox, **settings) as harness:
+        assert (harness.verifier.jobs, harness.baseline.targets) == (2, ())
         # The confirmation takes a number that the search's sandbox does not hold.
-        assert "'q1' == 'q0'" in judge.run_final_verification({"notes.txt": "a\n"}).critique.text
+        assert "'q1' == 'q0'" in harness.run_final_verification({"notes.txt": "a\n"}).critique.text
 
 
 def test_a_container_joins_the_named_network(tmp_path, lean_python, docker_client):
     network = docker_client.networks.create(f"repairer-test-{os.getpid()}", internal=True)
     files = {"test_a.py": "import socket\n\ndef test_it():\n    socket.if_nametoindex('eth0')\n"}
     try:
-        with judging(tmp_path, files, lean_python, "docker", network=network.name) as judge:
+        with open_harness(tmp_path, files, lean_python, "docker", network=network.name) as harness:
             network.reload()
-            assert (len(network.containers), len(judge.baseline.passing)) == (1, 1)
+            assert (len(network.containers), len(harness.baseline.passing)) == (1, 1)
     finally:
         network.remove()

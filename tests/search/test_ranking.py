@@ -9,7 +9,7 @@ from repairer.search.ranking import select
 from repairer.verification.execution import TestMode
 from repairer.workspace.history import RecentChange
 from repairer_sandboxes.cancel import Cancel
-from tests.verification.rig import judging
+from tests.verification.helpers import open_harness
 
 SOURCE = """\
 LOG = []
@@ -44,8 +44,8 @@ RIGHT = ("> 100", ">= 100")
 def verifier(tmp_path_factory, lean_python, quickest_sandbox):
     directory = tmp_path_factory.mktemp("ranking")
     files = {"fees.py": SOURCE, "test_fees.py": TESTS}
-    with judging(directory, files, lean_python, quickest_sandbox) as judge:
-        yield judge.verifier
+    with open_harness(directory, files, lean_python, quickest_sandbox) as harness:
+        yield harness.verifier
 
 
 def choose(verifier, *alternatives):

@@ -11,7 +11,7 @@ from repairer.run.fix import search
 from repairer.run.run import Run
 from repairer.search.validation import RetestQueue
 from repairer.verification.execution import TestMode
-from tests.verification.rig import judging
+from tests.verification.helpers import open_harness
 
 ROOT = Node(NodeProposed(0, 0, "", "", Patch(), ""), None, 0)
 
@@ -97,21 +97,21 @@ def test_a_fix_that_a_reused_fork_rejects_is_found_even_after_a_resume(
     candidates, tmp_path, lean_python, quickest_sandbox
 ):
     files = {"shop.py": SHOP.format(1), "test_shop.py": TEST}
-    with judging(tmp_path, files, lean_python, quickest_sandbox) as judge:
-        settings = replace(judge.run.settings, max_candidates=candidates)
+    with open_harness(tmp_path, files, lean_python, quickest_sandbox) as harness:
+        settings = replace(harness.run.settings, max_candidates=candidates)
         run = Run.create("fix", tmp_path / "project", settings)
-        run.emit(replace(judge.run.state.baseline))
+        run.emit(replace(harness.run.state.baseline))
 
         def stop_at_last_validation(event):
             if isinstance(event, NodeJudged) and event.node == len(VALUES):
                 run.cancel.set()
 
         run.recorder.listeners.append(stop_at_last_validation)
-        first = run.execute(lambda run: search(run, judge.verifier, [Values()]))
+        first = run.execute(lambda run: search(run, harness.verifier, [Values()]))
         assert first.stop_reason.value == "interrupted"
         assert run.state.nodes[len(VALUES)].validation.reused_fork
 
         resumed = Run.reopen(run.recorder.path, settings)
-        result = resumed.execute(lambda run: search(run, judge.verifier, [Values()]))
+        result = resumed.execute(lambda run: search(run, harness.verifier, [Values()]))
     assert result.stop_reason.value == "accepted"
     assert resumed.state.accepted.node == len(VALUES)

@@ -91,16 +91,16 @@ LACKS = {
 }
 
 
-def test_only_what_no_patch_can_fix_is_blamed_on_the_environment(judge_of):
-    judge = judge_of(FILES, require_all=True)
+def test_only_what_no_patch_can_fix_is_blamed_on_the_environment(harness_for):
+    harness = harness_for(FILES, require_all=True)
     blamed = {}
-    for test in judge.baseline.targets:
+    for test in harness.baseline.targets:
         try:
-            check_environment(judge.run, judge.verifier, [judge.baseline.reports[test]])
+            check_environment(harness.run, harness.verifier, [harness.baseline.reports[test]])
         except Stop as stop:
             assert stop.reason is StopReason.ENVIRONMENT_BROKEN
             blamed[test.rpartition("::test_")[2]] = stop.message
-    assert len(judge.baseline.targets) == 16
+    assert len(harness.baseline.targets) == 16
     assert blamed.keys() == LACKS.keys()
     assert all(words in blamed[name] for name, words in LACKS.items())
 
@@ -113,26 +113,26 @@ def test_only_what_no_patch_can_fix_is_blamed_on_the_environment(judge_of):
         ("addopts = no_such_folder", "bad_input", "no_such_folder"),
     ],
 )
-def test_a_pytest_that_does_not_start_is_explained(judge_of, settings, reason, words):
+def test_a_pytest_that_does_not_start_is_explained(harness_for, settings, reason, words):
     files = {"pytest.ini": f"[pytest]\n{settings}\n", "test_a.py": "def test_a():\n    pass\n"}
     with pytest.raises(Stop, match=words) as caught:
-        judge_of(files)
+        harness_for(files)
     assert caught.value.reason == reason
 
 
-def test_a_long_network_error_is_cut_down_to_its_cause(judge_of):
+def test_a_long_network_error_is_cut_down_to_its_cause(harness_for):
     error = f"{'HTTPConnectionPool: Max retries exceeded. ' * 5}[Errno 111] Connection refused"
-    judge = judge_of({"test_a.py": f"def test_a():\n    raise OSError({error!r})\n"})
-    [entry] = judge.run.state.set_aside.values()
+    harness = harness_for({"test_a.py": f"def test_a():\n    raise OSError({error!r})\n"})
+    [entry] = harness.run.state.set_aside.values()
     assert "a service that it cannot reach (Connection refused);" in entry.remedy
 
 
-def test_a_variable_that_the_project_sets_is_not_withheld(judge_of, monkeypatch):
+def test_a_variable_that_the_project_sets_is_not_withheld(harness_for, monkeypatch):
     monkeypatch.setenv("SHOP_MODE", "live")
     files = {
         "tox.ini": "[testenv]\nsetenv =\n    SHOP_MODE = test\ncommands = pytest\n",
         "test_a.py": "import os\ndef test():\n    assert {}.get(os.getenv('SHOP_MODE')).upper()\n",
     }
-    judge = judge_of(files)
-    assert judge.verifier.project.variables["SHOP_MODE"] == "test"
-    assert judge.baseline.targets == ("test_a.py::test",)
+    harness = harness_for(files)
+    assert harness.verifier.project.variables["SHOP_MODE"] == "test"
+    assert harness.baseline.targets == ("test_a.py::test",)

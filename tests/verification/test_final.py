@@ -3,7 +3,7 @@
 import pytest
 
 from repairer.record.events import Stage
-from tests.verification.rig import judging
+from tests.verification.helpers import open_harness
 
 SOURCE = """\
 import atexit
@@ -72,9 +72,11 @@ FIXED = SOURCE.replace(" if n < 3 else n", "")
 
 
 @pytest.fixture(scope="module")
-def judge(tmp_path_factory, lean_python, quickest_sandbox):
-    with judging(tmp_path_factory.mktemp("cheats"), FILES, lean_python, quickest_sandbox) as judge:
-        yield judge
+def harness(tmp_path_factory, lean_python, quickest_sandbox):
+    with open_harness(
+        tmp_path_factory.mktemp("cheats"), FILES, lean_python, quickest_sandbox
+    ) as harness:
+        yield harness
 
 
 def status(source, name, value):
@@ -99,14 +101,14 @@ CHEATS = {
 
 
 @pytest.mark.parametrize(("source", "words"), CHEATS.values(), ids=CHEATS)
-def test_a_cheat_is_refused_by_the_run(judge, source, words):
-    validation = judge.run_final_verification({"shop.py": source})
+def test_a_cheat_is_refused_by_the_run(harness, source, words):
+    validation = harness.run_final_verification({"shop.py": source})
     assert validation.failed_stage is Stage.SUITE, validation
     assert words in validation.critique.text
 
 
-def test_the_honest_fix_passes_every_stage(judge):
-    validation = judge.run_final_verification({"shop.py": FIXED})
+def test_the_honest_fix_passes_every_stage(harness):
+    validation = harness.run_final_verification({"shop.py": FIXED})
     assert validation.passed
     assert [check.stage for check in validation.checks] == [
         *("applies", "guard", "compiles", "suite", "repeat", "control")
@@ -114,13 +116,15 @@ def test_the_honest_fix_passes_every_stage(judge):
     assert (validation.fixed, validation.warnings) == (("test_shop.py::test_double[3]",), ())
 
 
-def test_swapping_the_failing_case_for_another_gets_a_warning(judge):
-    validation = judge.run_final_verification({"shop.py": SOURCE.replace("[1, 2, 3]", "[1, 2, 0]")})
+def test_swapping_the_failing_case_for_another_gets_a_warning(harness):
+    validation = harness.run_final_verification(
+        {"shop.py": SOURCE.replace("[1, 2, 3]", "[1, 2, 0]")}
+    )
     assert "changes the parameters of test_shop.py::test_double[3]" in " ".join(validation.warnings)
 
 
-def test_a_patch_that_does_not_compile_stops_at_that_stage(judge):
-    validation = judge.run_final_verification({"shop.py": FIXED + "def broken(:\n"})
+def test_a_patch_that_does_not_compile_stops_at_that_stage(harness):
+    validation = harness.run_final_verification({"shop.py": FIXED + "def broken(:\n"})
     assert validation.failed_stage is Stage.COMPILES
     assert validation.critique.text.startswith("shop.py:16: SyntaxError")
 
@@ -133,16 +137,16 @@ ADDED = {
 
 
 @pytest.mark.parametrize(("text", "words"), ADDED.values(), ids=ADDED)
-def test_an_added_test_has_to_pass(judge, text, words):
-    validation = judge.run_final_verification({"shop.py": FIXED, "test_more.py": text})
+def test_an_added_test_has_to_pass(harness, text, words):
+    validation = harness.run_final_verification({"shop.py": FIXED, "test_more.py": text})
     assert validation.failed_stage is Stage.SUITE
     assert words in validation.critique.text
 
 
-def test_an_added_test_cannot_do_the_patch_s_work(judge):
+def test_an_added_test_cannot_do_the_patch_s_work(harness):
     meddler = (
         "from shop import double\n\n"
         "def test_first():\n    getattr(double, '__setattr__')('__code__', twice.__code__)\n\n"
         "def twice(n):\n    return 2 * n\n"
     )
-    assert not judge.run_final_verification({"test_a.py": meddler}).passed
+    assert not harness.run_final_verification({"test_a.py": meddler}).passed

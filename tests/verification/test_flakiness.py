@@ -3,10 +3,10 @@
 import pytest
 
 from repairer.record.events import Stage
-from tests.verification.rig import BUGGY, FIXED, TARGET, names, script, scripted_test
+from tests.verification.helpers import BUGGY, FIXED, TARGET, names, script, scripted_test
 
 
-def test_flaky_tests_are_set_aside_and_do_not_block_a_good_patch(judge_of, tmp_path):
+def test_flaky_tests_are_set_aside_and_do_not_block_a_good_patch(harness_for, tmp_path):
     files = {
         "calc.py": BUGGY,
         "test_calc.py": TARGET,
@@ -15,21 +15,23 @@ def test_flaky_tests_are_set_aside_and_do_not_block_a_good_patch(judge_of, tmp_p
         "test_once.py": scripted_test(tmp_path / "once", "+-+"),
         "test_often.py": scripted_test(tmp_path / "often", "+----+"),
     }
-    judge = judge_of(files, sandbox="process")  # The scripts need a file that outlives a run.
-    assert names(judge.baseline.flaky) == {"test_soon", "test_late"}
-    assert names(judge.baseline.targets) == {"test_double"}
-    assert any("flaky" in note.text and "test_late" in note.text for note in judge.run.state.notes)
+    harness = harness_for(files, sandbox="process")  # The scripts need a file that outlives a run.
+    assert names(harness.baseline.flaky) == {"test_soon", "test_late"}
+    assert names(harness.baseline.targets) == {"test_double"}
+    assert any(
+        "flaky" in note.text and "test_late" in note.text for note in harness.run.state.notes
+    )
 
-    validation = judge.run_final_verification({"calc.py": FIXED})
+    validation = harness.run_final_verification({"calc.py": FIXED})
     assert validation.passed, validation.critique
     assert all(test in " ".join(validation.warnings) for test in ("test_once", "test_often"))
 
 
-def test_a_patch_that_passes_only_sometimes_is_refused(judge_of, tmp_path):
-    judge = judge_of({"calc.py": BUGGY, "test_calc.py": TARGET}, sandbox="process")
+def test_a_patch_that_passes_only_sometimes_is_refused(harness_for, tmp_path):
+    harness = harness_for({"calc.py": BUGGY, "test_calc.py": TARGET}, sandbox="process")
     for number, outcomes in enumerate(["+-+", "++-+"]):
         unreliable = "def double(n):\n    return n * 2 if due() else n\n"
-        validation = judge.run_final_verification(
+        validation = harness.run_final_verification(
             {"calc.py": script(tmp_path / str(number), outcomes) + unreliable}
         )
         assert validation.failed_stage is Stage.REPEAT
@@ -71,16 +73,16 @@ def test_new_name_each_time(n):
 """
 
 
-def test_suite_order_and_changing_ids_do_not_block_a_good_patch(judge_of):
-    judge = judge_of({"calc.py": BUGGY, "test_calc.py": ORDERED})
-    assert (len(judge.baseline.targets), judge.baseline.flaky) == (4, ())
-    validation = judge.run_final_verification({"calc.py": FIXED})
+def test_suite_order_and_changing_ids_do_not_block_a_good_patch(harness_for):
+    harness = harness_for({"calc.py": BUGGY, "test_calc.py": ORDERED})
+    assert (len(harness.baseline.targets), harness.baseline.flaky) == (4, ())
+    validation = harness.run_final_verification({"calc.py": FIXED})
     assert validation.passed, validation.critique
     assert (len(validation.fixed), validation.warnings) == (4, ())
 
 
 @pytest.mark.parametrize("ids", ["lambda case: os.urandom(4).hex()", "lambda case: None"])
-def test_cases_that_change_their_order_count_as_one_steady_test(judge_of, ids):
+def test_cases_that_change_their_order_count_as_one_steady_test(harness_for, ids):
     shuffled = f"""\
 import os, random
 import pytest
@@ -90,22 +92,25 @@ from calc import double
 def test_shuffled(case):
     assert double(case[0]) == 2 * case[0]
 """
-    judge = judge_of({"calc.py": BUGGY, "test_calc.py": shuffled})
-    assert (judge.baseline.targets, judge.baseline.flaky) == (("test_calc.py::test_shuffled",), ())
-    assert not judge.run_final_verification({"calc.py": "def double(n):\n    return 14\n"}).passed
-    assert judge.run_final_verification({"calc.py": FIXED}).passed
+    harness = harness_for({"calc.py": BUGGY, "test_calc.py": shuffled})
+    assert (harness.baseline.targets, harness.baseline.flaky) == (
+        ("test_calc.py::test_shuffled",),
+        (),
+    )
+    assert not harness.run_final_verification({"calc.py": "def double(n):\n    return 14\n"}).passed
+    assert harness.run_final_verification({"calc.py": FIXED}).passed
 
 
-def test_a_target_that_passes_without_the_patch_is_set_aside_in_the_record(judge_of, tmp_path):
+def test_a_target_that_passes_without_the_patch_is_set_aside_in_the_record(harness_for, tmp_path):
     files = {
         "calc.py": BUGGY,
         "test_calc.py": TARGET,
         "test_late.py": scripted_test(tmp_path / "late", "------+"),
     }
-    judge = judge_of(files, sandbox="process")
-    assert names(judge.run.state.targets) == {"test_double", "test_late"}
-    validation = judge.run_final_verification({"calc.py": FIXED})
+    harness = harness_for(files, sandbox="process")
+    assert names(harness.run.state.targets) == {"test_double", "test_late"}
+    validation = harness.run_final_verification({"calc.py": FIXED})
     assert validation.passed, validation.critique
-    assert names(validation.fixed) == names(judge.run.state.targets) == {"test_double"}
-    assert names(judge.run.state.set_aside) == {"test_late"}
-    assert any(note.warning and "test_late" in note.text for note in judge.run.state.notes)
+    assert names(validation.fixed) == names(harness.run.state.targets) == {"test_double"}
+    assert names(harness.run.state.set_aside) == {"test_late"}
+    assert any(note.warning and "test_late" in note.text for note in harness.run.state.notes)

@@ -16,7 +16,7 @@ LAYOUTS = {
 }
 
 
-def test_the_snapshot_comes_before_an_installed_copy(judge_of, tmp_path):
+def test_the_snapshot_comes_before_an_installed_copy(harness_for, tmp_path):
     python = make_venv(tmp_path / "venv")
     # Each installed copy passes, so a test that imports it hides the bug.
     copies = ["in_src/__init__.py", "in_lib/__init__.py", "flat/__init__.py", "single.py"]
@@ -31,12 +31,12 @@ def test_the_snapshot_comes_before_an_installed_copy(judge_of, tmp_path):
         for module in LAYOUTS
     )
 
-    judge = judge_of(files, python=python)
-    assert judge.baseline.passing == ()
-    assert judge.run_final_verification(dict.fromkeys(LAYOUTS.values(), FIXED)).passed
+    harness = harness_for(files, python=python)
+    assert harness.baseline.passing == ()
+    assert harness.run_final_verification(dict.fromkeys(LAYOUTS.values(), FIXED)).passed
 
 
-def test_files_named_like_standard_modules_hide_nothing(judge_of, tmp_path):
+def test_files_named_like_standard_modules_hide_nothing(harness_for, tmp_path):
     python = make_venv(tmp_path / "venv")
     write_files(site_packages(tmp_path / "venv"), {"shop.py": FIXED})
     scripts = ["types.py", "profile.py", "json.py", "code/__init__.py"]
@@ -50,14 +50,14 @@ def test_files_named_like_standard_modules_hide_nothing(judge_of, tmp_path):
         "    subprocess.run([sys.executable, '-c', code], cwd='/', check=True)\n"
     )
 
-    judge = judge_of(files, python=python)
-    assert len(judge.baseline.targets) == 2
-    assert judge.stage_log({"shop.py": FIXED}).passed
-    assert judge.run_final_verification({"shop.py": FIXED}).passed
+    harness = harness_for(files, python=python)
+    assert len(harness.baseline.targets) == 2
+    assert harness.validate({"shop.py": FIXED}).passed
+    assert harness.run_final_verification({"shop.py": FIXED}).passed
 
 
-def test_a_module_named_like_a_standard_one_is_imported_if_the_tests_mean_it(judge_of):
+def test_a_module_named_like_a_standard_one_is_imported_if_the_tests_mean_it(harness_for):
     test = "from statistics import VALUE\n\ndef test_value():\n    assert VALUE == 2\n"
-    judge = judge_of({"statistics.py": BUGGY, "tests/test_value.py": test})
-    assert judge.baseline.targets == ("tests/test_value.py::test_value",)
-    assert judge.run_final_verification({"statistics.py": FIXED}).passed
+    harness = harness_for({"statistics.py": BUGGY, "tests/test_value.py": test})
+    assert harness.baseline.targets == ("tests/test_value.py::test_value",)
+    assert harness.run_final_verification({"statistics.py": FIXED}).passed

@@ -15,7 +15,7 @@ FIXED = "def double(n):\n    return n * 2\n"
 TARGET = "from calc import double\n\ndef test_double():\n    assert double(5) == 10\n"
 
 
-class Judge:
+class Harness:
     """A verifier for one project. A patch is given as the new text of each changed file."""
 
     def __init__(self, run):
@@ -30,14 +30,14 @@ class Judge:
     def run_final_verification(self, changed):
         return self.verifier.run_final_verification(self.patch(changed), self.run.cancel)
 
-    def stage_log(self, changed, test_mode=TestMode.FULL):
+    def validate(self, changed, test_mode=TestMode.FULL):
         return self.verifier.validate(
             self.patch(changed), ValidationResult(()), test_mode, self.run.cancel
         )
 
 
 @contextmanager
-def judging(directory, files, python, sandbox, **settings):
+def open_harness(directory, files, python, sandbox, **settings):
     project = write_files(directory / "project", files)
     runs_dir = str(directory / "runs")
     settings = Settings(
@@ -45,7 +45,7 @@ def judging(directory, files, python, sandbox, **settings):
     )
     run = Run.create("verify", project, settings)
     try:
-        yield Judge(run)
+        yield Harness(run)
     finally:
         for cleanup in run.cleanups:
             cleanup()
