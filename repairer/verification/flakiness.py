@@ -9,6 +9,7 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from repairer.text import some_of
 from repairer.verification.baseline import Baseline, Flakiness
 from repairer.verification.execution import Outcomes, run_selected
 from repairer.verification.ids import function_of, grouped_ids, is_parametrized, without_checks
@@ -175,7 +176,7 @@ class FailureRerunner:
 
     def _rerun(self, tests: Sequence[TestId], rerun: int) -> Outcomes:
         seed = _hash_seed(rerun)
-        logger.debug("Re-run %d of %d failing tests, with hash seed +%d", rerun, len(tests), seed)
+        logger.debug("Re-run %d, with hash seed +%d: %s", rerun, seed, some_of(tests))
         return self._run(tests, Mode.NEW_PROCESS if seed else Mode.UNCOLLECTED_FORK, hash_seed=seed)
 
     def _run(
