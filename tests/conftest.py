@@ -10,7 +10,6 @@ from repairer_sandboxes.protocol import Limits, SandboxUnavailable
 from tests.support.command import Repairer
 from tests.support.environments import make_venv
 
-
 SANDBOX_FIXTURES = {"lean_python", "docker_client", "bubblewrap_problem"}
 
 

@@ -26,6 +26,7 @@ from repairer_sandboxes.protocol import SandboxDied
 logger = logging.getLogger(__name__)
 
 _MAX_COMMITS = 128  # Further back, today's environment seldom suits the code.
+_MAX_SCANNED = 16  # Commits that are tried one by one, where some states cannot be tested.
 _EXPECTED_STATES = 8  # The tests of one state may take this fraction of the time limit.
 _HANG_SECONDS = 3  # The time limit for a test that hangs today, and the least for any other.
 _SLOWDOWN = 10
@@ -71,6 +72,11 @@ class _Results:
 
     def not_failing(self, tests: Collection[TestId]) -> set[TestId]:
         return (self.passed | self.absent).intersection(tests)
+
+    def unknown(self, tests: Sequence[TestId]) -> list[TestId]:
+        """Return those of the tests that could not be run."""
+        known = self.passed | self.failed | self.absent | self.timed_out
+        return [test for test in tests if test not in known]
 
     def add(self, other: "_Results") -> None:
         self.passed |= other.passed
@@ -150,7 +156,12 @@ class Bisection:
         base = last_good or self._history.merge_base()
         if base and base != head and self._results(base).not_failing(self._sample):
             return self._locate_in_branch(head, base)
-        return None if last_good else self._locate_backwards(base or head)
+        if last_good:
+            return None
+        located = self._locate_backwards(base or head)
+        with suppress(_OutOfTime):
+            return self._locate_by_scan(base or head) or located
+        return located
 
     def _locate_in_branch(self, head: str, base: str) -> _Located | None:
         """Find the first commit after `base` that fails. All that fails since `base` is new."""
@@ -191,6 +202,28 @@ class Bisection:
                     break
                 commits = commits[commits.index(oldest) + 1 :]
         return self._locate_before_tests(*addition, None) if addition else None
+
+    def _locate_by_scan(self, newest: str) -> _Located | None:
+        """Try each recent commit that changed code which the failing tests run.
+
+        Where a state's own tests could not be run, a large step may have passed over the few
+        commits in which they passed.
+        """
+        reports = self._baseline.reports
+        tests = [test for test in self._sample if not reports[test].collector]
+        if not any(results.unknown(tests) for results in self._results_by_state.values()):
+            return None
+        paths = {path for test in tests for path in reports[test].lines}
+        paths -= set(self._baseline.test_files)
+
+        def is_good(state: str) -> bool:
+            return bool(self._results(state).passed)
+
+        for commit in self._history.commits(newest, limit=_MAX_SCANNED, paths=sorted(paths)):
+            if commit.parents and is_good(commit.parents[0]):
+                suspects = self._bisect(self._commits(newest, commit.parents[0]), is_good)
+                return _Located(suspects, suspects[-1].parents[0])
+        return None
 
     def _locate_before_tests(
         self, tests: set[TestId], state: str, added_by: LogEntry | None, last_good: str | None
@@ -309,8 +342,7 @@ class Bisection:
         Its old version may have needed a package that the project has dropped since.
         """
         results = self._run(tests, contents)
-        known = results.passed | results.failed | results.absent | results.timed_out
-        unknown = [t for t in tests if t not in known and not self._baseline.reports[t].collector]
+        unknown = [t for t in results.unknown(tests) if not self._baseline.reports[t].collector]
         files = set(map(self._baseline.test_index.path_of, unknown))
         with_todays_tests = {
             path: data

@@ -107,11 +107,13 @@ class History:
                 return base if base != self.head else None
         return None
 
-    def commits(self, newest: str, after: str | None = None, limit: int = -1) -> list[LogEntry]:
-        """Return the first-parent commits that change the project, from `newest` backwards."""
+    def commits(
+        self, newest: str, after: str | None = None, limit: int = -1, paths: Iterable[str] = (".",)
+    ) -> list[LogEntry]:
+        """Return the first-parent commits that change these paths, from `newest` backwards."""
         span = f"{after}..{newest}" if after else newest
         options = ("--first-parent", f"--max-count={limit}", "--format=%P%x00%B%x00")
-        fields = self._git("rev-list", *options, span, "--", ".").decode(errors="replace")
+        fields = self._git("rev-list", *options, span, "--", *paths).decode(errors="replace")
         parts = fields.split("\0")
         commits = []
         for header, message in zip(parts[::2], parts[1::2], strict=False):

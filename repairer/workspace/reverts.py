@@ -104,10 +104,17 @@ class _Revert:
     block: int | None  # The first line of the top-level definition that holds it.
     function: bytes | None  # The name of the nearest function above it.
 
-    def overlaps(self, change: FileChange) -> bool:
-        return change.path == self.path and any(
-            hunk.start <= self.hunk.stop and self.hunk.start <= hunk.stop for hunk in change.hunks
-        )
+    def is_made_by(self, change: FileChange) -> bool:
+        """Return whether the change edits these lines, or restores the same text."""
+        if change.path != self.path:
+            return False
+        for hunk in change.hunks:
+            overlaps = hunk.start <= self.hunk.stop and self.hunk.start <= hunk.stop
+            # Two diffs can place one insertion on either side of a blank or repeated line.
+            same_text = sorted(_TOKEN.findall(hunk.data)) == sorted(self.restored)
+            if overlaps or (self.restored and same_text):
+                return True
+        return False
 
     def belongs_with(self, other: "_Revert") -> bool:
         """Return whether it is the same edit as the other, or restores more of its definition."""
@@ -130,7 +137,7 @@ def completed_revert(patch: Patch, files: Files, change: RecentChange) -> Patch:
     """
     edits = [edit for edit in undoing(change, files) if edit.kind == "edit"]
     reverts = [_revert_of(edit, files) for edit in edits]
-    needed = [revert for revert in reverts if any(map(revert.overlaps, patch.changes))]
+    needed = [revert for revert in reverts if any(map(revert.is_made_by, patch.changes))]
     chosen = [r for r in reverts if r in needed or any(map(r.belongs_with, needed))]
     while definitions := _definitions_for(chosen, reverts, files):
         chosen += definitions

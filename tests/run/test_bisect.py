@@ -198,7 +198,9 @@ def test_a_revert_also_restores_the_untested_twin(repairer, tmp_path):
 
 
 def test_old_tests_that_need_a_dropped_package_give_way_to_todays(repairer, repo):
-    commit(repo, {"test_report.py": f"import leftpad\n{TEST}"}, "Use leftpad")
+    commit(repo, {"report.py": BAD, "test_report.py": f"import leftpad\n{TEST}"}, "Use leftpad")
+    commit(repo, {"report.py": GOOD}, "Fix the summary")  # The steps of 2 and 4 pass over this.
     breaking = commit(repo, {"report.py": BAD}, "Tidy the summary")
+    add_notes(repo, "a")
     commit(repo, {"test_report.py": TEST}, "Drop leftpad")
     assert_reverted(repairer.fix(repo, *HISTORY_ONLY), repo, breaking)

@@ -1,4 +1,4 @@
-from repairer.patch.patch import Patch
+from repairer.patch.patch import FileChange, Hunk, Patch
 from repairer.workspace.history import RecentChange
 from repairer.workspace.reverts import completed_revert
 
@@ -62,3 +62,13 @@ def test_an_override_that_changed_in_a_like_way_is_reverted_too():
     change = RecentChange("commit", {"conf.py": before.encode()}, files)
     patch = completed_revert(Patch.between(files, {"conf.py": partial.encode()}), files, change)
     assert patch.contents(files)["conf.py"].decode() == before
+
+
+def test_an_insertion_is_recognised_on_either_side_of_a_blank_line():
+    before = "class A:\n    def f():\n        a()\n        b()\n\n        c()\n\n        d()\n"
+    after = before.replace("        a()\n", "").replace("        c()\n\n", "")
+    files = {"a.py": after.encode()}
+    change = RecentChange("commit", {"a.py": before.encode()}, files)
+    for line, text in ((3, b"\n        c()\n"), (4, b"        c()\n\n")):
+        patch = Patch((FileChange("a.py", (Hunk.of(line, line, text),)),))
+        assert completed_revert(patch, files, change).contents(files)["a.py"].decode() == before
