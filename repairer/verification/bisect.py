@@ -290,7 +290,8 @@ class Bisection:
         with suppress(_OutOfTime):
             results.add(self._results(located.last_good))
             if rest := [test for test in failing if test not in self._sample]:
-                results.add(self._run(rest, contents))
+                # Even past the deadline, or an old failure among these would block every patch.
+                results.add(self._run_now(rest, contents))
             for test in sorted(results.timed_out):
                 results.add(self._run([test], contents, full_limit=True))
         regressions = results.passed - self._seed_dependent(results.passed, contents)
