@@ -46,7 +46,9 @@ class Triage:
         # A test that passed in the sandbox before the breaking change lacks nothing there.
         regressions = breakage.regressions if breakage else frozenset()
         never_passed = [baseline.reports[t] for t in self._optional() if t not in regressions]
-        self._set_aside_needs(self._withheld.likely_needs(never_passed), verb="probably needs")
+        is_isolated = self._suite.pool.sandbox.name != "process"
+        likely_needs = self._withheld.likely_needs(never_passed, is_isolated)
+        self._set_aside_needs(likely_needs, verb="probably needs")
         if breakage and baseline.targets:
             self._record(breakage)
             # A missing dependency ends the run, unless the history shows a bug beside it.

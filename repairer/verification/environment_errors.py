@@ -59,6 +59,11 @@ _NO_NETWORK = re.compile(
     re.IGNORECASE,
 )
 _MOCKING = re.compile(r"mock|patch|fake|stub|side_effect", re.IGNORECASE)
+# A test with such a name makes a connection fail on purpose.
+_EXPECTS_FAILURE = re.compile(
+    r"refus|unreach|unavail|offline|error|fail|raise|time_?out|retr(y|ies)|invalid|fall_?back", re.I
+)
+_NETWORK_REMEDY = "the sandbox has no network, so pass --network host"
 _MAX_QUOTED_ERROR_CHARS = 80
 
 _VARIABLE_READ = re.compile(r"""(?:environ(?:\[|\.get\()|getenv\()\s*["'](\w+)["']""")
@@ -257,11 +262,12 @@ class Withheld:
                 found[report.id] = need
         return found
 
-    def likely_needs(self, reports: Iterable[TestReport]) -> dict[TestId, Need]:
-        """Return, by test, a withheld variable or file that its error does not name.
+    def likely_needs(self, reports: Iterable[TestReport], is_isolated: bool) -> dict[TestId, Need]:
+        """Return, by test, something withheld that its error does not name.
 
         Code often falls back on a default, and the test then fails on a wrong value. So this looks
-        at what the failing code reads, which is weaker evidence than that of `needs`.
+        at what the failing code reads or connects to, which is weaker evidence than in `needs`.
+        `is_isolated` is False where the tests run as plain processes, on the host's network.
         """
         found = {}
         for report in reports:
@@ -276,7 +282,10 @@ class Withheld:
                 if name in self._dotenv_by_variable
             ]
             paths = _PATH_LOOKUP.findall(code)
-            if need := self._first_variable_need(names, report) or self._first_file_need(paths):
+            need = self._first_variable_need(names, report) or self._first_file_need(paths)
+            if not need and is_isolated and not self._network:
+                need = _connection_need(report.id, report.failure)
+            if need:
                 found[report.id] = need
         return found
 
@@ -300,7 +309,7 @@ class Withheld:
             return Need(
                 what, f"start it on the network {self._network}, and pass its address with --env"
             )
-        return Need(what, "the sandbox has no network, so pass --network host")
+        return Need(what, _NETWORK_REMEDY)
 
     def _variable_need(self, report: TestReport, failure: Failure) -> Need | None:
         names = _variables_in_error(failure)
@@ -434,6 +443,13 @@ class Withheld:
 
     def _text(self, path: str) -> str:
         return self._snapshot.get(path, b"").decode(errors="replace")
+
+
+def _connection_need(test: TestId, failure: Failure) -> Need | None:
+    """Return the need for a network if the test tried to connect, and did not mean to fail."""
+    if failure.connection_failed and not _EXPECTS_FAILURE.search(test.rpartition("::")[2]):
+        return Need("a service that it tried to reach", _NETWORK_REMEDY)
+    return None
 
 
 def _is_simulated(error: str, test_source: str) -> bool:

@@ -74,6 +74,9 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     frames: tuple[Frame, ...] = ()  # Outermost first. A SyntaxError's last is the broken line.
     compared: tuple[str, str, str] | None = None  # A failed assertion: repr, operator, repr.
     output: str = ""  # The end of what the test printed.
+    # A connection failed during the test, and none succeeded. On the host's network, this
+    # counts those of other programs too.
+    connection_failed: bool = False
 
 
 class TestReport(Struct, frozen=True, omit_defaults=True):

@@ -64,6 +64,34 @@ def test_with_no_other_failure_the_environment_is_broken(repairer, tmp_path):
     assert "north" not in done.stdout + done.stderr
 
 
+HIDES_CONNECTION_ERROR = """\
+import socket
+def is_up(port):
+    with socket.socket() as connection:
+        return connection.connect_ex(("127.0.0.1", port)) == 0
+"""
+CONNECTING_TESTS = """\
+import socket, shop
+def test_service():
+    assert shop.is_up(18765)
+def test_refused():
+    assert shop.is_up(18765) is None
+def test_own_server():
+    assert not shop.is_up(18766)
+    with socket.create_server(("127.0.0.1", 18766)) as server:
+        is_up = shop.is_up(18766)
+        server.accept()
+    assert is_up == "yes"
+"""
+
+
+def test_a_failed_connection_counts_though_the_code_hides_it(repairer, tmp_path, needs_bubblewrap):
+    files = {"shop.py": HIDES_CONNECTION_ERROR, "test_shop.py": CONNECTING_TESTS}
+    [entry] = repairer.fix(write_files(tmp_path / "shop", files), "--dry-run").result["set_aside"]
+    assert entry["test"] == "test_shop.py::test_service"
+    assert "--network host" in entry["remedy"]
+
+
 def test_a_regression_in_code_that_reads_a_withheld_variable_is_a_target(repairer, tmp_path):
     source = "import os\ndef mode():\n    return os.getenv('SHOP_MODE', 'live')\n"
     test = "import shop\ndef test():\n    assert shop.mode() == 'live'\n"

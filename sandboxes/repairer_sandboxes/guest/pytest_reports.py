@@ -13,6 +13,7 @@ from .fork_server import SupervisorLink
 from .originals import monotonic, signal, traceback
 from .paths import Repository
 from .requests import STARTUP, TestRequest
+from .system import ConnectionCounts, count_connections
 from .wire import TIMEOUT_SIGNAL, Job, JsonObject
 
 HookWrapper = Generator[None, Any, None]
@@ -37,6 +38,7 @@ class Reporter:
         self._began = self._limit = 0.0
         self._error: BaseException | None = None
         self._compared: list[str] | None = None
+        self._connections = ConnectionCounts()  # When the current test began.
         self._hung_in: set[tuple[str, str]] = set()  # Functions, by path and name.
         signal.signal(TIMEOUT_SIGNAL, self._on_timeout)
 
@@ -45,7 +47,9 @@ class Reporter:
         self._report = {"id": name, "outcome": "skipped", "collector": collector}
         self._began, self._limit = monotonic(), limit
         self._error = self._compared = None
-        if self.job.request.detail:  # An earlier test may have reset every handler.
+        if self.job.request.detail:
+            self._connections = count_connections()
+            # An earlier test may have reset every handler.
             signal.signal(TIMEOUT_SIGNAL, self._on_timeout)
         deadlines = [limit]
         if self._hung_in and limit > _SAME_HANG_SECONDS:
@@ -130,6 +134,10 @@ class Reporter:
         failure = self._report["failure"]
         printed = "".join(text[-_OUTPUT_CHARS:] for _, text in report.sections)
         failure["output"] = printed[-_OUTPUT_CHARS:]
+        before, now = self._connections, count_connections()
+        # A test that reached its own server may have been refused while that was starting.
+        if now.failed > before.failed and now.accepted == before.accepted:
+            failure["connection_failed"] = True
         if failure["kind"] == "FixtureLookupError":
             failure["message"] = f"fixture {getattr(self._error, 'argname', '')!r} not found"
 

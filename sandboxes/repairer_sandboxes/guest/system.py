@@ -6,7 +6,7 @@ import random
 import resource
 import sys
 from contextlib import suppress
-from typing import Any, Mapping
+from typing import Any, Mapping, NamedTuple
 
 from .originals import monotonic, os, signal, time
 
@@ -78,6 +78,29 @@ class ChangeWatcher:
         except BlockingIOError:
             pass
         return changed
+
+
+class ConnectionCounts(NamedTuple):
+    """The kernel's totals for this network namespace, which child processes add to as well."""
+
+    accepted: int = 0
+    failed: int = 0  # Refused, without a route, or a name lookup that no server answered.
+
+
+def count_connections() -> ConnectionCounts:
+    """Return the totals for IPv4, or zeros where the kernel does not give them."""
+    with suppress(OSError, KeyError, ValueError):
+        descriptor = os.open("/proc/net/snmp", os.O_RDONLY)
+        try:
+            rows = [line.split() for line in os.read(descriptor, 1 << 16).decode().splitlines()]
+        finally:
+            os.close(descriptor)
+        # Each protocol has a row of names and then a row of values.
+        table = {names[0]: dict(zip(names, values)) for names, values in zip(rows[::2], rows[1::2])}
+        ip, tcp, udp = table["Ip:"], table["Tcp:"], table["Udp:"]
+        failed = int(ip["OutNoRoutes"]) + int(tcp["AttemptFails"]) + int(udp["NoPorts"])
+        return ConnectionCounts(int(tcp["PassiveOpens"]), failed)
+    return ConnectionCounts()
 
 
 def limit_resources(limits: Mapping[str, int]) -> None:
