@@ -113,7 +113,7 @@ def test_git_uses_the_given_token_or_else_the_checkouts_and_shows_neither(job, t
 ALTERED_RUNS = {
     "patch swapped": ("width * height", "15", ["fix.patch"], "not the patch that was verified"),
     "refused code": ("width * height", "__import__('pytest') and 1", None, "The guard refuses"),
-    "other folder": ('"prefix": ""', '"prefix": ".github/"', None, "another folder"),
+    "other directory": ('"prefix": ""', '"prefix": ".github/"', None, "another directory"),
     "no commit": ('"commit": "', '"commit": "--', ["snapshot.json"], "not made on a commit"),
     "other files": ('"test_calc.py": ["', '"test_calc.py": ["0', None, "differ from commit"),
     "a token": ("width * height", f"width * height  # {TOKEN}", None, "tokens"),
