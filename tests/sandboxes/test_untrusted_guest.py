@@ -1,6 +1,5 @@
 """Whatever a sandbox sends, the host returns a valid response or raises SandboxDied."""
 
-
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
