@@ -1,6 +1,7 @@
 """Reads the project's recent changes and earlier states from git."""
 
 import hashlib
+import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -203,9 +204,18 @@ class History:
         old, new = self._tree(commit.parents[0]), self._tree(commit.id)
         changed = [path for path in {*old, *new} if old.get(path) != new.get(path)]
         paths = _small_files({path: new.get(path) or old[path] for path in changed})
-        before = self._read({path: old.get(path) for path in paths})
-        after = self._read({path: new.get(path) for path in paths})
+        is_gone = any(path in new and path not in self._head_tree for path in paths)
+        renamed = self._renames_since(commit.id) if is_gone else {}
+        before = self._read({renamed.get(path, path): old.get(path) for path in paths})
+        after = self._read({renamed.get(path, path): new.get(path) for path in paths})
         return _text_change(commit.label, before, after, commit.message)
+
+    def _renames_since(self, commit: str) -> dict[str, str]:
+        """Return the path at HEAD of each file that was renamed after this commit."""
+        options = ("-r", "-z", "--relative", "--find-renames", "--diff-filter=R", "--name-status")
+        output = self._git("diff-tree", *options, commit, str(self.head))
+        fields = os.fsdecode(output).split("\0")  # A status, an old path and a new path for each.
+        return dict(zip(fields[1::3], fields[2::3], strict=True))
 
     def _tree(self, commit: str) -> dict[str, _Blob]:
         return _regular_files(self._entries(commit))

@@ -42,6 +42,17 @@ def test_history_is_the_uncommitted_change_then_the_directorys_commits(snapshot)
     assert changed_lines([uncommitted, committed], snapshot) == {"m.py": {1, 3, 11}}
 
 
+def test_a_change_follows_its_file_through_a_later_rename(tmp_path):
+    repo = make_repo(tmp_path / "repo", {"shop/m.py": GOOD})
+    raised = GOOD.replace("1", "10")
+    commit(repo, {"shop/m.py": raised}, "Raise a")
+    commit(repo, {"shop/m.py": None, "shop/src/n.py": raised}, "Move")
+    snapshot = snapshot_of(repo / "shop", tmp_path)
+    _, change = read_history(snapshot, "HEAD~2")
+    assert change.before == {"src/n.py": GOOD.encode()}
+    assert changed_lines([change], snapshot) == {"src/n.py": {2}}
+
+
 def test_an_unknown_commit_is_named(snapshot):
     with pytest.raises(Stop, match="--since nowhere is no commit"):
         read_history(snapshot, "nowhere")
