@@ -48,13 +48,13 @@ def _taken_by(command: click.Command) -> str:
         members = list(group)
         missing = [flag for flag in members if flag not in taken]
         if len(missing) == len(members):
-            left_out.append(f"those of {section.lower()}")
+            left_out.append(f"the group “{section}”")
         elif len(missing) > len(members) * 3 / 4:
             kept = _list([flag for flag in members if flag in taken])
-            left_out.append(f"those of {section.lower()} other than {kept}")
+            left_out.append(f"the group “{section}” (it does take {kept})")
         elif missing:
             left_out.append(_list(missing))
-    return f"All but {'; '.join(left_out)}" if left_out else "All"
+    return f"All except these: {', '.join(left_out)}" if left_out else "All"
 
 
 def _settings() -> Iterator[str]:
