@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from repairer.verification.baseline import Baseline, Flakiness
@@ -294,6 +295,7 @@ class Bisection:
                 results.add(self._run_now(rest, contents))
             for test in sorted(results.timed_out):
                 results.add(self._run([test], contents, full_limit=True))
+            results.failed |= self._failed_before_move(results.absent, located.last_good, contents)
         regressions = results.passed - self._seed_dependent(results.passed, contents)
         return Breakage(
             tuple(located.suspects),
@@ -301,6 +303,26 @@ class Bisection:
             frozenset(regressions),
             frozenset(results.failed),
         )
+
+    def _failed_before_move(
+        self, absent: set[TestId], state: str, contents: Contents
+    ) -> set[TestId]:
+        """Return the tests that failed on this state, in a file that has been renamed since."""
+        if not absent:
+            return set()
+        path_of = self._baseline.test_index.path_of
+        renamed = self._history.renames_since(state)
+        old_by_new = {new: old for old, new in renamed.items()}
+        tests = sorted(test for test in absent if path_of(test) in old_by_new)
+        if not tests:
+            return set()
+        # They run under today's ids, so move them, with the helpers and data that moved too.
+        directories = {PurePosixPath(old_by_new[path_of(test)]).parent for test in tests}
+        moved = dict(contents)
+        for old, new in renamed.items():
+            if not directories.isdisjoint(PurePosixPath(old).parents):
+                moved[old], moved[new] = None, contents.get(old)
+        return self._run(tests, moved).failed
 
     def _seed_dependent(self, passed: set[TestId], contents: Contents) -> set[TestId]:
         """Return the tests that depend on the hash seed today and did so on that state too."""

@@ -205,12 +205,12 @@ class History:
         changed = [path for path in {*old, *new} if old.get(path) != new.get(path)]
         paths = _small_files({path: new.get(path) or old[path] for path in changed})
         is_gone = any(path in new and path not in self._head_tree for path in paths)
-        renamed = self._renames_since(commit.id) if is_gone else {}
+        renamed = self.renames_since(commit.id) if is_gone else {}
         before = self._read({renamed.get(path, path): old.get(path) for path in paths})
         after = self._read({renamed.get(path, path): new.get(path) for path in paths})
         return _text_change(commit.label, before, after, commit.message)
 
-    def _renames_since(self, commit: str) -> dict[str, str]:
+    def renames_since(self, commit: str) -> dict[str, str]:
         """Return the path at HEAD of each file that was renamed after this commit."""
         options = ("-r", "-z", "--relative", "--find-renames", "--diff-filter=R", "--name-status")
         output = self._git("diff-tree", *options, commit, str(self.head))

@@ -136,6 +136,14 @@ def test_an_old_failure_that_a_broken_import_hides_does_not_block_a_patch(repair
     assert [entry["test"] for entry in done.result["set_aside"]] == ["test_report.py::test_legacy"]
 
 
+def test_an_old_failure_stays_old_when_its_file_is_moved(repairer, repo):
+    commit(repo, {"test_legacy.py": OLD_FAILURE}, "Add a test")
+    commit(repo, {"report.py": BAD}, "Tidy the summary")
+    commit(repo, {"test_legacy.py": None, "unit/test_legacy.py": OLD_FAILURE}, "Move a test")
+    [entry] = repairer.fix(repo, "--dry-run").result["set_aside"]
+    assert (entry["test"], entry["reason"]) == ("unit/test_legacy.py::test_legacy", "old")
+
+
 def test_with_no_new_failure_the_old_ones_are_the_targets(repairer, tmp_path):
     repo = make_repo(tmp_path / "repo", {"report.py": BAD, "test_report.py": TEST})
     add_notes(repo, "ab")
