@@ -10,9 +10,9 @@ from repairer.audit.findings import searched, winner
 from repairer.llm.protocol import COMPLETE
 from repairer.propose.model.tools import tool_definitions
 from repairer.propose.model.untrusted_text import public_diff
-from repairer.propose.protocol import Critic
+from repairer.propose.protocol import ReviewKind
 from repairer.record.state import ModelCall, Node, RunState
-from repairer.search.strategies import value
+from repairer.search.strategies import score_fraction
 
 Message = dict[str, Any]
 
@@ -42,7 +42,7 @@ def _calls(node: Node, state: RunState) -> list[ModelCall]:
     if proposed.proposer != "model":
         return []
     if proposed.expansion is None:
-        wanted = (Critic.REVIEW.value, proposed.parent)
+        wanted = (ReviewKind.REVIEW.value, proposed.parent)
         return [c for c in state.calls.values() if (c.asked.purpose, c.asked.node) == wanted]
     calls = state.expansions[proposed.expansion].calls
     writing = [call for call in calls if call.asked.purpose in ("draft", "revise")]
@@ -124,7 +124,7 @@ def rewards(state: RunState) -> Iterator[Line]:
 
 def _step(node: Node, state: RunState) -> Line:
     first = state.original_of(node)
-    validation, reward = first.validation, value(first, state)
+    validation, reward = first.validation, score_fraction(first, state)
     return {
         "node": node.id,
         "proposer": node.proposed.proposer,

@@ -10,12 +10,12 @@ from typing import Self
 from msgspec import Struct
 
 from repairer.patch.patch import Files, Patch
-from repairer.propose.protocol import Critic
+from repairer.propose.protocol import ReviewKind
 from repairer.python.source import ast_hash
 from repairer.record.events import ROOT, NodeReviewed, Stage
 from repairer.record.state import Node, RunState, Status
 from repairer.search.finalise import MINIMISER
-from repairer.search.strategies import merit, value
+from repairer.search.strategies import score_fraction, score_key
 from repairer.stops import StopReason
 from repairer.text import count, one_line
 
@@ -87,9 +87,11 @@ def ancestors(state: RunState) -> list[Ancestor]:
     found = []
     for node in winning.lineage()[1:-1]:
         peers = [peer for peer in searched(state) if peer.depth == node.depth and peer.validation]
-        rank = 1 + sum(merit(peer) > merit(node) for peer in peers)
+        rank = 1 + sum(score_key(peer) > score_key(node) for peer in peers)
         low = rank > 1 or not node.improved
-        found.append(Ancestor(node.id, node.depth, value(node, state), rank, len(peers), low))
+        found.append(
+            Ancestor(node.id, node.depth, score_fraction(node, state), rank, len(peers), low)
+        )
     return found
 
 
@@ -142,7 +144,7 @@ def classify(state: RunState, reference: Reference | None = None) -> list[Findin
     """Return what went wrong in the run's search."""
     if not state.expansions:
         return []
-    reference_node = state.node_by_ast_hash.get(reference.ast_hash) if reference else None
+    reference_node = state.node_by_dedup_key.get(reference.ast_hash) if reference else None
     findings = list(_false_acceptances(state, reference_node))
     if not state.accepted:
         findings += _why_unrepaired(state, reference, reference_node)
@@ -277,7 +279,7 @@ def _false_critiques(state: RunState, reference_node: Node | None) -> Iterator[F
 
 
 def _approves(review: NodeReviewed) -> bool:
-    return review.critic == Critic.FEEDBACK and (review.score or 0) >= _CONFIDENT_SCORE
+    return review.critic == ReviewKind.FEEDBACK and (review.score or 0) >= _CONFIDENT_SCORE
 
 
 def _objects(review: NodeReviewed) -> bool:

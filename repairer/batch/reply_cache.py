@@ -17,13 +17,13 @@ from repairer.batch.messages import CachedReply
 from repairer.llm.client import CallContext, ModelClient
 from repairer.llm.protocol import FinishReason, ModelReply, ModelRequest
 from repairer.propose.model.proposer import ModelProposer
-from repairer.propose.protocol import LLM_BASED, Batch, ProposalRequest, Style
+from repairer.propose.protocol import LLM_BASED, Batch, FeedbackLevel, ProposalRequest
 from repairer.record.events import ModelAsked
 from repairer.record.log import Recorder
 from repairer.record.state import ModelCall
 from repairer.search.scheduler import SearchConfig
 from repairer.settings.model import Settings
-from repairer.workspace.store import write_whole
+from repairer.workspace.store import write_atomically
 
 _KEY = re.compile(r"[0-9a-f]+-[0-9]+")
 
@@ -41,7 +41,7 @@ def save_replies(directory: Path, replies: Mapping[str, CachedReply]) -> None:
     """Write one file for each reply. The keys come from a worker, so their form is checked."""
     for key in filter(_KEY.fullmatch, replies):
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_whole(directory / f"{key}.json", msgspec.json.encode(replies[key]))
+        write_atomically(directory / f"{key}.json", msgspec.json.encode(replies[key]))
 
 
 class CachingClient(ModelClient):
@@ -136,9 +136,9 @@ class _MatchedProposer:
 
     def propose(self, request: ProposalRequest) -> Batch:
         if request.expansion == 0:  # A wide search would otherwise start by listing diagnoses.
-            request = replace(request, style=Style.INDEPENDENT)
+            request = replace(request, feedback_level=FeedbackLevel.INDEPENDENT)
         elif self._blind:
-            request = replace(request, style=Style.BLIND, tried=(), lessons=())
+            request = replace(request, feedback_level=FeedbackLevel.BLIND, tried=(), lessons=())
         return self._proposer.propose(request)
 
 

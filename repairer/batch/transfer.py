@@ -29,7 +29,7 @@ from repairer.workspace.git import (
     run_git_with_login,
 )
 from repairer.workspace.snapshot import MANIFEST_NAME, Snapshot, load_snapshot, take_snapshot
-from repairer.workspace.store import ObjectStore, write_whole
+from repairer.workspace.store import ObjectStore, write_atomically
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://|[\w.-]+@[\w.-]+:", re.IGNORECASE)
 _FROM_HEAD = re.compile(r"(HEAD|@)([~^].*)?")
@@ -257,7 +257,7 @@ def keep_run(
         for data in outcome.objects:
             store.add(data)
         for name, data in (*files.items(), (RECORD_NAME, record)):  # The record makes it a run.
-            write_whole(directory / name, data)
+            write_atomically(directory / name, data)
     return _relocate_result(result, directory)
 
 

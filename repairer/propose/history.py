@@ -6,10 +6,10 @@ from itertools import combinations, islice
 
 from repairer.locate.evidence import Evidence
 from repairer.patch.patch import FileChange, Patch
-from repairer.propose.protocol import TEMPLATE_BASED, Batch, Proposal, ProposalRequest
+from repairer.propose.protocol import RULE_BASED, Batch, Proposal, ProposalRequest
 from repairer.text import count
 from repairer.workspace.history import RecentChange
-from repairer.workspace.reverts import apply_hunks, undoing
+from repairer.workspace.reverts import apply_hunks, hunk_reverts
 
 _BATCH = 24
 _MAX_SINGLES = 200
@@ -32,7 +32,7 @@ class HistoryProposer:
     """Reverts the breaking change, then single hunks, pairs of hunks, and whole changes."""
 
     name = "history"
-    traits = TEMPLATE_BASED
+    traits = RULE_BASED
 
     def __init__(self, changes: Sequence[RecentChange]) -> None:
         self._changes = changes
@@ -50,7 +50,7 @@ class HistoryProposer:
         undos = [
             _Undo(edit, change.label, change.broke_tests)
             for change in self._changes
-            for edit in undoing(change, evidence.files)
+            for edit in hunk_reverts(change, evidence.files)
             if evidence.editable(edit.path)
         ]
         undos.sort(key=lambda u: (not u.broke_tests, not _is_near_failure(u.edit, evidence)))

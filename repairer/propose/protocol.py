@@ -20,7 +20,7 @@ class Findings:
     suspects: Suspects
 
 
-class Style(Enum):
+class FeedbackLevel(Enum):
     """What a proposer that reads feedback may see when it writes a patch."""
 
     INFORMED = auto()  # All that the search has found out.
@@ -28,7 +28,7 @@ class Style(Enum):
     BLIND = auto()  # Its parent and what models said of it, but no test's result.
 
 
-class Critic(StrEnum):
+class ReviewKind(StrEnum):
     """The kind of review that a reviewer is asked for."""
 
     REVIEW = "review"  # Of another proposer's patch. Only this kind may offer a better one.
@@ -51,7 +51,7 @@ class ProposalRequest:
     lessons: tuple[str, ...] = ()
     hint: str = ""  # From the user.
     earlier_calls: tuple[ModelCall, ...] = ()  # This expansion's calls before a resumption.
-    style: Style = Style.INFORMED
+    feedback_level: FeedbackLevel = FeedbackLevel.INFORMED
     # Starts testing a proposal before the batch is complete. The batch must still include it.
     offer: "Callable[[Proposal], None]" = lambda proposal: None
 
@@ -114,7 +114,7 @@ class ProposerTraits:
     """
 
 
-TEMPLATE_BASED = ProposerTraits(costly=False, screened=True, reads_feedback=False)
+RULE_BASED = ProposerTraits(costly=False, screened=True, reads_feedback=False)
 LLM_BASED = ProposerTraits(costly=True, screened=False, reads_feedback=True)
 
 
@@ -145,7 +145,7 @@ class Reviewer(Protocol):
 
     name: str  # The name of the proposer whose budget it shares.
 
-    def review(self, request: ProposalRequest, critic: Critic) -> Review:
+    def review(self, request: ProposalRequest, critic: ReviewKind) -> Review:
         """Review the request's node. Raises Stop as a proposer does."""
 
 

@@ -117,7 +117,7 @@ class Score(Struct, frozen=True, omit_defaults=True, gc=False):
     def gain_key(self) -> tuple[bool, int, int, int]:
         """The sort key for what a patch achieves, whatever its size. Larger is better.
 
-        A clean gain comes first, because a patch that breaks nothing is worth keeping even if
+        A gain without regressions comes first, because such a patch is worth keeping even if
         the search ends there. Then targets fixed: a large suite's pass rate is near 1 for any
         patch, so only they tell patches apart. Progress orders patches that fix half of one
         test.
@@ -146,7 +146,7 @@ class Critique(Struct, frozen=True, array_like=True, gc=False):
 class ValidationResult(Struct, frozen=True, omit_defaults=True, gc=False):
     """The outcome of testing one patch."""
 
-    checks: tuple[StageResult, ...]  # The stages that ran, in order.
+    stages: tuple[StageResult, ...] = msgspec.field(name="checks")  # Those that ran, in order.
     score: Score | None = None  # None if no test ran.
     critique: Critique | None = None
     fixed: tuple[str, ...] = ()
@@ -159,11 +159,11 @@ class ValidationResult(Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def passed(self) -> bool:
-        return all(check.passed for check in self.checks)
+        return all(result.passed for result in self.stages)
 
     @property
     def failed_stage(self) -> Stage | None:
-        return next((check.stage for check in self.checks if not check.passed), None)
+        return next((result.stage for result in self.stages if not result.passed), None)
 
 
 # The events.
@@ -189,7 +189,7 @@ class Phase(StrEnum):
     BISECT = "bisect"
     SEARCH = "search"
     MINIMISE = "minimise"
-    CONFIRM = "confirm"  # Final verification.
+    CONFIRM = "confirm"  # Final verification. The name is kept for the stored format.
 
 
 class Budget(Struct, frozen=True):
@@ -340,7 +340,7 @@ class ExpansionEnded(Event):
 
 
 class ProposerRetired(Event):
-    """A proposer is disabled until the run is resumed."""
+    """A proposer is disabled until the run is resumed. The name is kept for the stored format."""
 
     proposer: str
     reason: StopReason
@@ -405,7 +405,7 @@ class NodeProposed(Event):
     proposer: str
     summary: str
     patch: Patch
-    ast_hash: str = msgspec.field(name="state")  # Equal for patches that give the same code.
+    dedup_key: str = msgspec.field(name="state")  # Equal for patches that give the same code.
     expansion: int | None = None
     rule: str = ""  # The name of the template rule that made it, if one did.
     location: str = ""  # `path:line` of the edit.
@@ -416,13 +416,16 @@ class NodeProposed(Event):
 
 
 class JudgingStarted(Event):
-    """Validation of a candidate has started."""
+    """Validation of a candidate has started. The name is kept for the stored format."""
 
     node: int
 
 
 class NodeJudged(Event):
-    """A candidate was validated. A later result for the same node replaces the earlier one."""
+    """A candidate was validated. A later result for the same node replaces the earlier one.
+
+    The name is kept for the stored format.
+    """
 
     node: int
     validation: ValidationResult = msgspec.field(name="verdict")
@@ -441,7 +444,7 @@ class NodeReviewed(Event):
 
 
 class PruneRule(StrEnum):
-    """Why a node was pruned. The values are stored, and shown to the user."""
+    """Why a node was pruned. The values are stored; `describe_prune_rule` words them for users."""
 
     NO_GAIN = "no gain"  # A screened candidate that is no better than its parent.
     DEPTH_LIMIT = "depth limit"
@@ -450,6 +453,20 @@ class PruneRule(StrEnum):
     WORSE_REVISION = "worse than the patch that it revised"
     HUNK_NEEDED = "the hunk is needed"  # Minimisation removed too much.
     FAILED_VARIANT = "its parent stands for it"  # A formatted or completed form failed.
+
+
+_TEXT_BY_PRUNE_RULE: dict[str, str] = {
+    PruneRule.NO_GAIN: "no gain over its parent",
+    PruneRule.DEPTH_LIMIT: "it is at the depth limit",
+    PruneRule.USER: "at the user's request",
+    PruneRule.HUNK_NEEDED: "it fails without the hunk that minimisation removed",
+    PruneRule.FAILED_VARIANT: "this formatted or completed form of its parent failed",
+}
+
+
+def describe_prune_rule(rule: str) -> str:
+    """Return the text to show for a stored prune rule. Any other rule is shown as it is stored."""
+    return _TEXT_BY_PRUNE_RULE.get(rule, rule)
 
 
 class NodePruned(Event):

@@ -77,7 +77,7 @@ class Node:
         return self.validation is not None and self.validation.passed
 
     @property
-    def is_template_edit(self) -> bool:
+    def is_rule_based(self) -> bool:
         """Whether a mechanical rule made it, with no reasoning about the code."""
         return bool(self.proposed.rule)
 
@@ -132,7 +132,7 @@ class Node:
         if self.parent is None:
             return []
         earlier = self.parent.steps()
-        if earlier and not self.is_template_edit:  # A template only adds to what it builds on.
+        if earlier and not self.is_rule_based:  # A template only adds to what it builds on.
             gone = _added_lines(self.parent.patch) - _added_lines(self.patch)
             earlier = [step for step in earlier if not step._wrote_only(gone)]
         return [*earlier, self]
@@ -215,7 +215,7 @@ class RunState:
         self.suspects: dict[int, tuple[events.SuspectLine, ...]] = {}
 
         self.nodes: dict[int, Node] = {}
-        self.node_by_ast_hash: dict[str, Node] = {}
+        self.node_by_dedup_key: dict[str, Node] = {}
         self.waiting: dict[int, Node] = {}
         self.live: dict[int, Node] = {}  # Validated and not pruned.
         self.best: Node | None = None
@@ -300,7 +300,7 @@ class RunState:
     def _on_baseline(self, event: events.BaselineMeasured) -> None:
         self.baseline = event
         self.targets = event.targets
-        proposed = events.NodeProposed(ROOT, ROOT, "", "the code as it is", Patch(), ast_hash="")
+        proposed = events.NodeProposed(ROOT, ROOT, "", "the code as it is", Patch(), dedup_key="")
         root = self.best = self.nodes[ROOT] = self.live[ROOT] = Node(proposed, None, depth=0)
         failing = StageResult(Stage.TARGETS, False, round(event.seconds * 1000))
         root.validation = ValidationResult((failing,), Score(), event.critique)
@@ -354,7 +354,7 @@ class RunState:
         if event.expansion is not None:
             self.expansions[event.expansion].children.append(node)
         if event.duplicate_of is None:
-            self.node_by_ast_hash[event.ast_hash] = self.waiting[event.node] = node
+            self.node_by_dedup_key[event.dedup_key] = self.waiting[event.node] = node
 
     def _on_validation_started(self, event: events.JudgingStarted) -> None:
         self.nodes[event.node].testing = True

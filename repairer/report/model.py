@@ -121,7 +121,7 @@ def facts(state: RunState, node: Node | None) -> dict[str, str]:
     versions = f"Python {sandbox.python}"
     if sandbox.pytest:
         versions += f", pytest {sandbox.pytest}"
-    stages = node.validation.checks if node and node.validation else ()
+    stages = node.validation.stages if node and node.validation else ()
     searched = state.started and state.started.command == "fix" and state.candidates
     search = f"{count(state.candidates, 'candidate')}, {state.seconds:.1f} s in all"
     rows = {
@@ -182,7 +182,7 @@ def _count_by_proposer(state: RunState) -> dict[str, int]:
 
 def _closest_candidates(state: RunState) -> tuple[CandidateSummary, ...]:
     def closeness(node: Node) -> tuple[object, ...]:
-        return (node.improved, not node.is_template_edit, node.score.key if node.score else ())
+        return (node.improved, not node.is_rule_based, node.score.key if node.score else ())
 
     tested = [node for node in state.nodes.values() if node.parent and node.validation]
     return tuple(

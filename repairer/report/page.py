@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from importlib.resources import files
 
 from repairer.patch.render import render_text
-from repairer.record.events import ROOT
+from repairer.record.events import ROOT, describe_prune_rule
 from repairer.record.state import Node, RunState
 from repairer.report.escape import for_html
 from repairer.report.model import RunReport
@@ -85,7 +85,7 @@ def _tree(state: RunState) -> Iterator[str]:
 def _shown_nodes(state: RunState) -> set[Node]:
     """Choose the nodes to list: the best, the notable ones, and a few children of each."""
     nodes = list(state.nodes.values())
-    notable = [n for n in nodes if n.passing or n.improved or n.children or not n.is_template_edit]
+    notable = [n for n in nodes if n.passing or n.improved or n.children or not n.is_rule_based]
     others = [child for node in notable for child in node.children[:_MAX_OTHER_CHILDREN]]
     best = [state.best] if state.best else []
     chosen = (best + notable + others)[:_MAX_NODES]
@@ -122,10 +122,10 @@ def _node(node: Node, state: RunState) -> Iterator[str]:
     if node.patch:
         yield _diff(shorten(render_text(node.patch, state.sources), _NODE_CHARS))
     if validation:
-        stages = (_tag("span", c.stage, f"badge {_tone(not c.passed)}") for c in validation.checks)
+        stages = (_tag("span", c.stage, f"badge {_tone(not c.passed)}") for c in validation.stages)
         yield f"<p>{' '.join(stages)}</p>"
     if node.pruned_by:
-        yield _tag("p", f"Pruned: {node.pruned_by}", "faint")
+        yield _tag("p", f"Pruned: {describe_prune_rule(node.pruned_by)}", "faint")
     if node.critique:
         yield _tag("pre", shorten(node.critique.text, _NODE_CHARS))
     yield "</details>"

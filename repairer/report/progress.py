@@ -103,7 +103,7 @@ def _validation_line(node: Node, state: RunState) -> str | None:
     """Return the line for a tested node. A template edit gets one only if it is the best so far."""
     if state.phase is Phase.CONFIRM:
         return None if node.passing else f"#{node.id} failed the final verification."
-    if state.phase is not Phase.SEARCH or (node.is_template_edit and node is not state.best):
+    if state.phase is not Phase.SEARCH or (node.is_rule_based and node is not state.best):
         return None
     return f"#{node.id} {outcome(node, state)}: {edit_of(node)}"
 

@@ -28,7 +28,7 @@ from repairer.stops import Stop, StopReason, accepted
 from repairer.text import count
 from repairer.verification.verifier import SandboxVerifier
 from repairer.workspace.snapshot import Snapshot
-from repairer.workspace.store import write_whole
+from repairer.workspace.store import write_atomically
 
 # Lets the benchmark change the search's configuration for each method that it compares.
 Adjust = Callable[[SearchConfig], SearchConfig]
@@ -112,7 +112,7 @@ def search(
             findings = scheduler.tree.examine(run.state.nodes[ROOT], run.cancel)
             raise with_obstacle(stop, findings, verifier) from stop
         raise
-    write_whole(run.directory / PATCH_NAME, verifier.patch_file(node.patch))
+    write_atomically(run.directory / PATCH_NAME, verifier.patch_file(node.patch))
     return accepted(run.id)
 
 
@@ -133,7 +133,7 @@ def _plan(run: Run, verifier: SandboxVerifier, names: tuple[ProposerName, ...]) 
     settings = run.settings
     findings = Tree(run.recorder, verifier).examine(run.state.nodes[ROOT], run.cancel)
     prompt = model_proposer(run, verifier).first_prompt(findings)
-    write_whole(run.directory / PROMPT_NAME, prompt.encode(errors="replace"))
+    write_atomically(run.directory / PROMPT_NAME, prompt.encode(errors="replace"))
     spending = ""
     if "model" in names:
         spending = f", ${settings.max_cost:g} on {' then '.join(settings.model)}"
@@ -153,4 +153,4 @@ def _keep_partial_patch(run: Run, verifier: SandboxVerifier) -> None:
     if best.score.fixed and not best.score.regressions:
         fixed = f"{best.score.fixed} of {count(len(run.state.targets), 'failing test')}"
         header = f"NOT VERIFIED: this patch fixes {fixed}, and has not passed the whole suite.\n\n"
-        write_whole(path, header.encode() + verifier.patch_file(best.patch))
+        write_atomically(path, header.encode() + verifier.patch_file(best.patch))

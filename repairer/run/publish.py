@@ -185,7 +185,7 @@ def _with_results_on_commit(run: Finished, on_commit: Finished, differing: list[
     if on_commit.state.targets:
         same_failure = not set(run.state.targets).isdisjoint(on_commit.state.targets)
     else:  # A patch may bring the test that shows the bug.
-        same_failure = bool(validation and any(c.stage is Stage.CONTROL for c in validation.checks))
+        same_failure = bool(validation and any(c.stage is Stage.CONTROL for c in validation.stages))
     if run.state.targets and not same_failure:
         raise _not_verified(differing, "the tests that it repairs do not fail there")
     if on_commit.state.targets:

@@ -25,7 +25,7 @@ from repairer.text import one_line
 from repairer.verification.comparison import as_failing
 from repairer.verification.ids import is_check
 from repairer.verification.verifier import SandboxVerifier
-from repairer.workspace.store import write_whole
+from repairer.workspace.store import write_atomically
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.messages import Failure, TestReport
 from repairer_sandboxes.protocol import SandboxDied
@@ -64,7 +64,7 @@ def write_test(run: Run, verifier: SandboxVerifier) -> Patch:
     writer = Reproducer(model.session, verifier.code_runner, root, tests)
     if run.settings.dry_run:
         prompt = model.first_prompt(root, writer.instruction)
-        write_whole(run.directory / PROMPT_NAME, prompt.encode(errors="replace"))
+        write_atomically(run.directory / PROMPT_NAME, prompt.encode(errors="replace"))
         raise Stop(StopReason.DRY_RUN, "Nothing was spent; run again without --dry-run.")
     run.note("No test fails, so the model writes one from the report.")
     deadline = time.monotonic() + run.settings.max_seconds
@@ -74,11 +74,11 @@ def write_test(run: Run, verifier: SandboxVerifier) -> Patch:
         if isinstance(written, str):
             test, attempt = Patch(), _Attempt(written)
         else:
-            test = verifier.finished(written, run.cancel)
+            test = verifier.prepare_for_delivery(written, run.cancel)
             attempt = _try_test(test, report, verifier, run.cancel)
         objection = attempt.objection or writer.review(test, attempt.failures, context)
         if not objection:
-            write_whole(run.directory / _TEST_FILE_NAME, msgspec.json.encode(test))
+            write_atomically(run.directory / _TEST_FILE_NAME, msgspec.json.encode(test))
             run.note(f"{test.paths[0]} fails as reported, and is now frozen.")
             return test
         writer.reject(test, objection, attempt.failures)

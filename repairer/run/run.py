@@ -320,7 +320,7 @@ def _critique(state: RunState) -> str | None:
     described = [
         node
         for node in state.nodes.values()
-        if node.critique and (node.parent is None or not node.is_template_edit)
+        if node.critique and (node.parent is None or not node.is_rule_based)
     ]
     node = state.best
     if described and not (node.parent and node.critique):

@@ -38,7 +38,7 @@ from repairer.verification.suite import Suite
 from repairer.verification.verifier import SandboxVerifier
 from repairer.workspace.history import History, RecentChange, read_history
 from repairer.workspace.snapshot import Snapshot, load_snapshot, take_snapshot
-from repairer.workspace.store import write_whole
+from repairer.workspace.store import write_atomically
 from repairer_sandboxes.building.plan import Plan, is_met
 from repairer_sandboxes.environment import installed_versions
 from repairer_sandboxes.manifests import (
@@ -143,7 +143,7 @@ def open_verifier(run: Run, snapshot: Snapshot, reproduction: Patch = _NO_TEST) 
     update = _find_update(run, snapshot, recent, pool)
     triage = Triage(run, suite, baseline, history)
     if run.state.baseline is None:
-        triage.decide(_situation(run, baseline, recent, update))
+        triage.decide(_environment_facts(run, baseline, recent, update))
     else:
         triage.restore()
     _log.debug("Targets: %s", ", ".join(baseline.targets))
@@ -184,23 +184,25 @@ def announce_baseline(run: Run, baseline: Baseline) -> None:
 def check_environment(run: Run, verifier: SandboxVerifier, failures: list[TestReport]) -> None:
     """Raise Stop if one of these failures comes from the environment, which no patch can fix."""
     snapshot, baseline = verifier.snapshot, verifier.baseline
-    situation = _situation(run, baseline, verifier.changes, verifier.update)
+    facts = _environment_facts(run, baseline, verifier.changes, verifier.update)
     variables = verifier.project.variables
-    withheld = environment_errors.Withheld(snapshot, baseline, run.settings, os.environ, variables)
-    needs = withheld.needs(failures)
-    needs |= environment_errors.missing_dependencies(failures, snapshot, situation)
+    classifier = environment_errors.SandboxFailureClassifier(
+        snapshot, baseline, run.settings, os.environ, variables
+    )
+    needs = classifier.needs(failures)
+    needs |= environment_errors.missing_dependencies(failures, snapshot, facts)
     for report in failures:
         if report.id in needs:
             raise environment_errors.unmet_need(report, needs[report.id])
 
 
-def _situation(
+def _environment_facts(
     run: Run, baseline: Baseline, changes: Sequence[RecentChange], update: Update
-) -> environment_errors.Situation:
+) -> environment_errors.EnvironmentFacts:
     """Return the facts that help to tell a missing dependency from a bug."""
     assert run.state.sandbox
     deleted = {Path(path).stem for change in changes for path in change.before}
-    return environment_errors.Situation(
+    return environment_errors.EnvironmentFacts(
         run.state.sandbox.environment,
         known={*baseline.loaded_modules.installed_modules, *deleted},
         updated=bool(update.installed),
@@ -305,12 +307,12 @@ class _BaselineCache:
 
     def save(self, baseline: Baseline, even_if_quick: bool) -> None:
         data = msgspec.json.encode(baseline)
-        write_whole(self._own, data)
+        write_atomically(self._own, data)
         # Only if something fails: "already passing" must never come from a cache.
         wanted = even_if_quick or baseline.seconds >= _WORTH_SHARING_SECONDS
         if wanted and baseline.targets and self._shareable:
             self._shared.parent.mkdir(mode=0o700, exist_ok=True)
-            write_whole(self._shared, data)
+            write_atomically(self._shared, data)
 
 
 def _find_update(

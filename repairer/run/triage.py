@@ -12,7 +12,12 @@ from repairer.stops import Stop, StopReason
 from repairer.text import count, some_of
 from repairer.verification.baseline import Baseline, Flakiness
 from repairer.verification.bisect import Bisection, Breakage
-from repairer.verification.environment_errors import Need, Situation, Withheld, missing_dependencies
+from repairer.verification.environment_errors import (
+    EnvironmentFacts,
+    Need,
+    SandboxFailureClassifier,
+    missing_dependencies,
+)
 from repairer.verification.ids import without_checks
 from repairer.verification.measure import rerun_cut_short
 from repairer.verification.suite import Suite
@@ -34,20 +39,20 @@ class Triage:
         self._suite = suite
         self._baseline = baseline
         self._history = history
-        self._withheld = Withheld(
+        self._classifier = SandboxFailureClassifier(
             history.snapshot, baseline, run.settings, os.environ, suite.pool.project.variables
         )
 
-    def decide(self, situation: Situation) -> None:
+    def decide(self, facts: EnvironmentFacts) -> None:
         """Find the breaking change, and set aside the sandbox, old and flaky failures."""
         baseline = self._baseline
-        self._set_aside_needs(self._withheld.needs(baseline.reports[t] for t in self._optional()))
+        self._set_aside_needs(self._classifier.needs(baseline.reports[t] for t in self._optional()))
         breakage = self._find_breakage()
         # A test that passed in the sandbox before the breaking change lacks nothing there.
         regressions = breakage.regressions if breakage else frozenset()
         never_passed = [baseline.reports[t] for t in self._optional() if t not in regressions]
         is_isolated = self._suite.pool.sandbox.name != "process"
-        likely_needs = self._withheld.likely_needs(never_passed, is_isolated)
+        likely_needs = self._classifier.likely_needs(never_passed, is_isolated)
         self._set_aside_needs(likely_needs, verb="probably needs")
         if breakage and baseline.targets:
             self._record(breakage)
@@ -55,9 +60,7 @@ class Triage:
             if breakage.regressions:
                 others = [t for t in self._optional() if t not in breakage.regressions]
                 reports = [baseline.reports[test] for test in others]
-                self._set_aside_needs(
-                    missing_dependencies(reports, self._history.snapshot, situation)
-                )
+                self._set_aside_needs(missing_dependencies(reports, self._history.snapshot, facts))
             self._set_aside_old(breakage)
         self._set_aside_flaky(baseline.flaky)
         self._complete_baseline()
@@ -81,7 +84,7 @@ class Triage:
         # If one of these was only slow, it has to go on passing.
         rerun_cut_short(self._suite, baseline, baseline.excluded, self._run.cancel)
         for test in baseline.targets:
-            if name := self._withheld.unset_variable(baseline.reports[test]):
+            if name := self._classifier.unset_variable(baseline.reports[test]):
                 baseline.unset_variable_by_target[test] = name
 
     def _optional(self) -> list[TestId]:

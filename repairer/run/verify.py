@@ -23,7 +23,7 @@ from repairer.text import some_of
 from repairer.verification.baseline import Baseline
 from repairer.verification.final import FinalReport
 from repairer.workspace.snapshot import Snapshot
-from repairer.workspace.store import write_whole
+from repairer.workspace.store import write_atomically
 from repairer_sandboxes.messages import TestReport
 
 _GIVEN_NODE = 1
@@ -43,7 +43,7 @@ def verify(run: Run, data: bytes | None = None) -> Stop:
         raise bad_input("`verify` spends nothing and has no --dry-run; leave it out.")
     given = run.directory / GIVEN_PATCH_NAME
     if data is not None:
-        write_whole(given, data)
+        write_atomically(given, data)
     data = given.read_bytes()
     _check_readable(data)
     snapshot = snapshot_of(run)
@@ -52,7 +52,7 @@ def verify(run: Run, data: bytes | None = None) -> Stop:
     tree = Tree(run.recorder, verifier)
     patch, refusal = _read_against(snapshot, data)
     if refusal is None:
-        formatted = verifier.finished(patch, run.cancel)
+        formatted = verifier.prepare_for_delivery(patch, run.cancel)
         if formatted and formatted.contents(snapshot) != patch.contents(snapshot):
             patch = formatted
             run.note("--format-cmd changed the patch, so its formatted form is verified.")
@@ -73,7 +73,7 @@ def verify(run: Run, data: bytes | None = None) -> Stop:
     warnings = [*node.warnings, *undo_warnings(patch, verifier)]
     if not run.state.targets:
         warnings.append(_warning_without_targets(run, report))
-    write_whole(run.directory / PATCH_NAME, verifier.patch_file(patch))
+    write_atomically(run.directory / PATCH_NAME, verifier.patch_file(patch))
     accept(run.recorder, node, tuple(warnings))
     return accepted(run.id)
 

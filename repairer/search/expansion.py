@@ -5,7 +5,14 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from repairer.propose.protocol import Batch, Critic, Proposal, ProposalRequest, Proposer, Style
+from repairer.propose.protocol import (
+    Batch,
+    FeedbackLevel,
+    Proposal,
+    ProposalRequest,
+    Proposer,
+    ReviewKind,
+)
 from repairer.record import events
 from repairer.record.events import PruneRule
 from repairer.record.state import Expansion, Node, RunState
@@ -18,7 +25,14 @@ from repairer.search.stopping import (
     SearchBudget,
     find_plateau,
 )
-from repairer.search.strategies import BestFirst, Feedback, Move, NodeChoice, Strategy, drafts
+from repairer.search.strategies import (
+    BestFirst,
+    Move,
+    NodeChoice,
+    RequestFeedback,
+    Strategy,
+    drafts,
+)
 from repairer.search.tree import Tree, subtree
 from repairer.search.validation import ValidationQueue
 from repairer.stops import Stop, StopReason
@@ -35,7 +49,7 @@ _SHOWN_NEAR_MISSES = 3
 
 class _HashedBatch(NamedTuple):
     batch: Batch
-    ast_hashes: list[str]  # One for each proposal, computed on the worker thread.
+    dedup_keys: list[str]  # One for each proposal, computed on the worker thread.
 
 
 class Expander:
@@ -153,8 +167,8 @@ class Expander:
         match self._next_move(proposer):
             case NodeChoice() as choice:
                 self._start(proposer, choice)
-            case Feedback(node):
-                self._reviews.start(node, Critic.FEEDBACK)
+            case RequestFeedback(node):
+                self._reviews.start(node, ReviewKind.FEEDBACK)
             case DeadEnd() as dead_end:
                 self._tree.disable(proposer.name, self._describe_dead_end(dead_end))
             case Stop() as stop:
@@ -229,20 +243,23 @@ class Expander:
             self._launched[proposer.name].append(expansion)
 
         # The state is read here, because the worker would see it change.
-        informed = proposer.traits.reads_feedback and self._strategy.style is Style.INFORMED
+        informed = (
+            proposer.traits.reads_feedback
+            and self._strategy.feedback_level is FeedbackLevel.INFORMED
+        )
         tried = _earlier_attempts(proposer, self._state) if informed else ()
         lessons = tuple(self._state.lessons)
         earlier_calls = tuple(expansion.calls)
         offered: Counter[str] = Counter()
 
         def offer(proposal: Proposal) -> None:
-            self._jobs.post(partial(add_offered, proposal, self._tree.ast_hash_of(proposal)))
+            self._jobs.post(partial(add_offered, proposal, self._tree.dedup_key_of(proposal)))
 
-        def add_offered(proposal: Proposal, ast_hash: str) -> None:
-            offered[ast_hash] += 1
+        def add_offered(proposal: Proposal, dedup_key: str) -> None:
+            offered[dedup_key] += 1
             # A resumed expansion offers again what it added before.
-            if not expansion.ended and offered[ast_hash] > _child_hashes(expansion)[ast_hash]:
-                self._tree.add(node, proposer.name, proposal, ast_hash, started.expansion)
+            if not expansion.ended and offered[dedup_key] > _child_keys(expansion)[dedup_key]:
+                self._tree.add(node, proposer.name, proposal, dedup_key, started.expansion)
 
         def work(cancel: Cancel) -> _HashedBatch:
             request = ProposalRequest(
@@ -256,7 +273,7 @@ class Expander:
                 lessons=lessons,
                 hint=started.hint,
                 earlier_calls=earlier_calls,
-                style=self._strategy.style,
+                feedback_level=self._strategy.feedback_level,
                 offer=offer,
             )
             return self._next_batch(proposer, request)
@@ -272,11 +289,11 @@ class Expander:
         """
         while True:
             batch = proposer.propose(request)
-            hashes = [self._tree.ast_hash_of(proposal) for proposal in batch.proposals]
-            all_known = bool(hashes) and all(map(self._tree.node_with, hashes))
+            keys = [self._tree.dedup_key_of(proposal) for proposal in batch.proposals]
+            all_known = bool(keys) and all(map(self._tree.node_with, keys))
             skip = all_known and not proposer.traits.costly
             if not skip or batch.exhausted or request.cancel.is_set():
-                return _HashedBatch(batch, hashes)
+                return _HashedBatch(batch, keys)
 
     def _on_result(
         self, proposer: Proposer, expansion: Expansion, result: _HashedBatch | Exception
@@ -308,15 +325,15 @@ class Expander:
         """Add the proposals that were not offered early, and return the number of duplicates."""
         started = expansion.started
         parent = self._state.nodes[started.node]
-        already_added = _child_hashes(expansion)
+        already_added = _child_keys(expansion)
         dropped = 0
-        for proposal, ast_hash in zip(result.batch.proposals, result.ast_hashes, strict=True):
-            if already_added[ast_hash]:
-                already_added[ast_hash] -= 1
-            elif not proposer.traits.costly and self._tree.node_with(ast_hash):
+        for proposal, dedup_key in zip(result.batch.proposals, result.dedup_keys, strict=True):
+            if already_added[dedup_key]:
+                already_added[dedup_key] -= 1
+            elif not proposer.traits.costly and self._tree.node_with(dedup_key):
                 dropped += 1  # A costly duplicate is kept, as a vote and as a sign of a plateau.
             else:
-                self._tree.add(parent, proposer.name, proposal, ast_hash, started.expansion)
+                self._tree.add(parent, proposer.name, proposal, dedup_key, started.expansion)
         kept = sum(child.proposed.duplicate_of is not None for child in expansion.children)
         return dropped + kept
 
@@ -329,7 +346,11 @@ def _frontier(proposer: Proposer, state: RunState, max_depth: int) -> list[Node]
         own = set(map(state.original_of, drafts(proposer, state)))
         bases = (node for node in state.live.values() if not node.parent or node in own)
     else:
-        bases = (node for node in state.live.values() if not node.parent or _is_clean_gain(node))
+        bases = (
+            node
+            for node in state.live.values()
+            if not node.parent or _improves_without_regressions(node)
+        )
     return [
         node
         for node in bases
@@ -337,7 +358,7 @@ def _frontier(proposer: Proposer, state: RunState, max_depth: int) -> list[Node]
     ]
 
 
-def _is_clean_gain(node: Node) -> bool:
+def _improves_without_regressions(node: Node) -> bool:
     return node.improved and node.score is not None and not node.score.regressions
 
 
@@ -362,5 +383,5 @@ def _earlier_attempts(proposer: Proposer, state: RunState) -> tuple[Node, ...]:
     return (*others[:_SHOWN_NEAR_MISSES], *own[-_SHOWN_ATTEMPTS:])
 
 
-def _child_hashes(expansion: Expansion) -> Counter[str]:
-    return Counter(child.proposed.ast_hash for child in expansion.children)
+def _child_keys(expansion: Expansion) -> Counter[str]:
+    return Counter(child.proposed.dedup_key for child in expansion.children)

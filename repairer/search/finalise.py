@@ -39,7 +39,7 @@ class Finaliser:
         self._cancel = cancel
         self._verified: dict[Node, Node] = {}  # A patch may be chosen again after a review.
 
-    def verify(self, chosen: Node, minimise: bool) -> Node:
+    def minimise_and_verify(self, chosen: Node, minimise: bool) -> Node:
         """Return the node with the patch's final form and the result of final verification."""
         if chosen in self._verified:
             return self._verified[chosen]
@@ -48,7 +48,7 @@ class Finaliser:
         node = self._with_related_reverts(node)
 
         self._tree.recorder.emit(events.PhaseStarted(Phase.CONFIRM))
-        final = self._finished(node)
+        final = self._prepared_for_delivery(node)
         self._tree.start_validation(final)
         assert node.validation
         verification = self._verifier.run_final_verification(final.patch, self._cancel)
@@ -70,14 +70,18 @@ class Finaliser:
     def _without_a_needless_hunk(self, node: Node) -> Node | None:
         for patch in _without_one_hunk(node.patch):
             proposal = Proposal(patch, node.proposed.summary, location=node.proposed.location)
-            ast_hash = self._tree.ast_hash_of(proposal)
-            part = self._tree.node_with(ast_hash)
+            dedup_key = self._tree.dedup_key_of(proposal)
+            part = self._tree.node_with(dedup_key)
             if part is node:  # The hunk changes only comments or layout, so no test is needed.
-                part = self._tree.add(node, MINIMISER, proposal, f"{ast_hash}:{patch.size}")
+                dedup_key = f"{dedup_key}:{patch.size}"
+                earlier = self._tree.node_with(dedup_key)
+                if earlier and not earlier.passing:  # It has failed final verification already.
+                    continue
+                part = self._tree.add(node, MINIMISER, proposal, dedup_key)
                 assert node.validation
                 self._tree.record_validation(part, node.validation)
             elif part is None and self._budget.candidates_left() > 0:
-                part = self._tree.add(node, MINIMISER, proposal, ast_hash)
+                part = self._tree.add(node, MINIMISER, proposal, dedup_key)
                 self._validate(part)
                 if not part.passing:
                     self._tree.prune(part, PruneRule.HUNK_NEEDED)
@@ -90,32 +94,37 @@ class Finaliser:
         patch = self._verifier.completed_revert(node.patch)
         if patch == node.patch:
             return node
-        ast_hash = f"{node.proposed.ast_hash}:completed"
-        completed = self._tree.node_with(ast_hash)
+        dedup_key = f"{node.proposed.dedup_key}:completed"
+        completed = self._tree.node_with(dedup_key)
         if completed is None:
             summary = f"{node.proposed.summary}, with the related hunks"
             proposal = Proposal(patch, summary, location=node.proposed.location)
-            completed = self._tree.add(node, FINISHER, proposal, ast_hash)
+            completed = self._tree.add(node, FINISHER, proposal, dedup_key)
             self._validate(completed)
         if completed.passing:
             return completed
         self._tree.prune(completed, PruneRule.FAILED_VARIANT)
         return node
 
-    def _finished(self, node: Node) -> Node:
+    def _prepared_for_delivery(self, node: Node) -> Node:
         """Return the node with the exact patch to deliver: formatted, with any generated test."""
-        patch = self._verifier.finished(node.patch, self._cancel)
+        patch = self._verifier.prepare_for_delivery(node.patch, self._cancel)
         if patch == node.patch:
             return node
         proposal = Proposal(patch, node.proposed.summary, location=node.proposed.location)
-        ast_hash = f"{node.proposed.ast_hash}:finished"
-        final = self._tree.node_with(ast_hash) or self._tree.add(node, FINISHER, proposal, ast_hash)
+        dedup_key = f"{node.proposed.dedup_key}:finished"
+        final = self._tree.node_with(dedup_key) or self._tree.add(
+            node, FINISHER, proposal, dedup_key
+        )
         assert node.validation
         self._tree.record_validation(final, node.validation)
         return final
 
     def _validate(self, node: Node) -> None:
-        """Validate a variant. As its parent passes, only a full pass gets regression tests."""
+        """Validate a changed form of a passing patch.
+
+        The regression tests run only if it fixes every target, as it is of no use otherwise.
+        """
         assert node.parent and node.parent.validation
         parent = node.parent.validation
         self._tree.start_validation(node)
@@ -133,10 +142,10 @@ def accept(
 
 def _merge_results(search: ValidationResult, final: ValidationResult) -> ValidationResult:
     """Return the result of final verification, with the search's stages and warnings added."""
-    first = [check for check in search.checks if check.stage not in FINAL_STAGES]
-    last = [check for check in final.checks if check.stage in FINAL_STAGES or not check.passed]
+    first = [result for result in search.stages if result.stage not in FINAL_STAGES]
+    last = [result for result in final.stages if result.stage in FINAL_STAGES or not result.passed]
     warnings = tuple(dict.fromkeys((*search.warnings, *final.warnings)))
-    return replace(final, checks=(*first, *last), warnings=warnings)
+    return replace(final, stages=(*first, *last), warnings=warnings)
 
 
 def _without_one_hunk(patch: Patch) -> Iterator[Patch]:

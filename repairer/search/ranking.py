@@ -24,8 +24,9 @@ _ALL_INPUTS_CHANGED = 0.2  # The share that is lost if every differential test d
 _EXTRA_LINE = 0.97
 _REVERT_PLAUSIBILITY = 0.95  # The whole score of a revert of the breaking change.
 
-# Below these priors, edits more often just fit the tests than repair the code. Where patches
-# that behave differently all pass, the tests say less, and the prior has to say more.
+# A rule-based edit gets a warning if its prior is below the threshold, as it then more often fits
+# the tests than fixes the bug. The threshold is higher when a patch that behaves differently passes
+# too, because that shows that the tests are too weak to identify the fix.
 _LIKELY_AMONG_ALTERNATIVES = 0.6
 _LIKELY_ALONE = 0.47
 _CLOSE_SHARE = 0.8  # An alternative with this share of the best score could as well be right.
@@ -43,7 +44,7 @@ class Selection:
     reason: str
     warnings: tuple[str, ...]  # Each makes the confidence low.
     notes: tuple[str, ...] = ()  # These are shown too, but leave the confidence high.
-    weak: bool = False  # A longer search may well find a better one.
+    worth_searching_longer: bool = False  # A longer search may well find a better one.
 
 
 @dataclass(frozen=True)
@@ -54,12 +55,12 @@ class _Assessment:
     overfitting: OverfittingReport
     undo_warnings: tuple[str, ...]
     is_tiny: bool  # A revert this small corrects a typo, and discards no work.
-    restores: bool  # It only reverts the breaking change, so its behaviour is known to have worked.
+    is_revert: bool  # It only reverts the breaking change, so it is known to have worked.
 
     @property
     def plausibility(self) -> float:
         """A score in [0, 1] for how likely the patch is to be right."""
-        if self.restores:
+        if self.is_revert:
             return _REVERT_PLAUSIBILITY
         evidence = (
             (self.overfitting.dead_lines, _DEAD_CODE),
@@ -69,7 +70,7 @@ class _Assessment:
             (self.undo_warnings and not self.is_tiny, _UNDO),
         )
         plausibility = _initial_plausibility(self.node) * (
-            1 - _ALL_INPUTS_CHANGED * self.overfitting.breadth
+            1 - _ALL_INPUTS_CHANGED * self.overfitting.changed_probe_share
         )
         for found, factor in evidence:
             if found:
@@ -82,8 +83,9 @@ def select(plausible: Sequence[Node], verifier: Verifier, cancel: Cancel) -> Sel
     best, *alternatives = _ranked(_assess(plausible, verifier, cancel))
     warnings = list(_warnings(best))
     notes: list[str] = []
-    # Later edits have lower priors still, so they can beat only one with evidence against it.
-    weak = bool(warnings or best.node.warnings) and not best.undo_warnings
+    # Edits are tried in order of their prior, so a later one is likely to win only if this one has
+    # warnings. A low prior alone, or being a revert, is no reason to search longer.
+    worth_searching_longer = bool(warnings or best.node.warnings) and not best.undo_warnings
 
     differing = _first_to_differ(best, alternatives)
     likely = _LIKELY_AMONG_ALTERNATIVES if differing else _LIKELY_ALONE
@@ -101,7 +103,7 @@ def select(plausible: Sequence[Node], verifier: Verifier, cancel: Cancel) -> Sel
         warnings.append(f"A patch at another place passes too ({place}).")
 
     reason = f"plausibility {best.plausibility:.2f}, the highest of {len(plausible)} that passed"
-    return Selection(best.node, reason, tuple(warnings), tuple(notes), weak)
+    return Selection(best.node, reason, tuple(warnings), tuple(notes), worth_searching_longer)
 
 
 def _assess(plausible: Sequence[Node], verifier: Verifier, cancel: Cancel) -> list[_Assessment]:
@@ -119,7 +121,7 @@ def _assess(plausible: Sequence[Node], verifier: Verifier, cancel: Cancel) -> li
             report,
             undo_warnings(node.patch, verifier),
             _is_tiny(node, verifier),
-            restores=node in reverts,
+            is_revert=node in reverts,
         )
         for node, report in zip(nodes, reports, strict=True)
     ]
@@ -129,7 +131,7 @@ def _ranked(assessments: list[_Assessment]) -> list[_Assessment]:
     """Order by plausibility, except that an edit which does a revert's job beats the revert."""
     ranked = sorted(assessments, key=lambda assessment: assessment.plausibility, reverse=True)
     revert = ranked[0]
-    if revert.restores and not revert.is_tiny:
+    if revert.is_revert and not revert.is_tiny:
         for other in ranked[1:]:
             if _keeps_the_change(other, revert):
                 return [other, *(assessment for assessment in ranked if assessment is not other)]
@@ -154,7 +156,7 @@ def _keeps_the_change(other: _Assessment, revert: _Assessment) -> bool:
 
 def _weakest_prior(node: Node) -> float:
     """Return the lowest prior among the patch's template edits, or 1 if it has none."""
-    return min((step.proposed.prior for step in node.steps() if step.is_template_edit), default=1)
+    return min((step.proposed.prior for step in node.steps() if step.is_rule_based), default=1)
 
 
 def undo_warnings(patch: Patch, verifier: Verifier) -> tuple[str, ...]:
@@ -206,16 +208,16 @@ def _missing_test(other: Node, difference: Difference) -> str:
     return (
         f"Another patch passes too (#{other.id}, {one_line(other.proposed.summary, 60)}). "
         f"A test of {one_line(difference.call, 160)} would tell them apart: with this patch it "
-        f"{one_line(difference.before)}, with that one it {one_line(difference.after)}."
+        f"{one_line(difference.first)}, with that one it {one_line(difference.second)}."
     )
 
 
 def _initial_plausibility(node: Node) -> float:
     """Return the score before the overfitting checks. Each template edit in it must be right."""
     plausibility = _HAS_WARNINGS if node.warnings else 1.0
-    if node.is_template_edit:
+    if node.is_rule_based:
         for step in node.steps():
-            if step.is_template_edit:
+            if step.is_rule_based:
                 plausibility *= step.proposed.prior
     return plausibility * _EXTRA_LINE ** max(node.patch.size - 1, 0)
 
@@ -235,9 +237,9 @@ def _warnings(assessment: _Assessment) -> Iterator[str]:
         found = overfitting.changed_results[0]
         yield (
             f"It changes a result that a passing test does not check: {one_line(found.call, 160)} "
-            f"gave {one_line(found.before)} and now gives {one_line(found.after)}."
+            f"gave {one_line(found.first)} and now gives {one_line(found.second)}."
         )
     # A model reasons about which inputs are valid; a template does not.
-    if overfitting.new_exceptions and node.is_template_edit:
+    if overfitting.new_exceptions and node.is_rule_based:
         found = overfitting.new_exceptions[0]
-        yield f"With it {one_line(found.call, 160)} {found.after}, where it had a result before."
+        yield f"With it {one_line(found.call, 160)} {found.second}, where it had a result before."

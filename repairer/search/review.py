@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from statistics import fmean
 
-from repairer.propose.protocol import Critic, ProposalRequest, Review, Reviewer
+from repairer.propose.protocol import ProposalRequest, Review, Reviewer, ReviewKind
 from repairer.record.events import Noted
 from repairer.record.state import Node, RunState
 from repairer.search.jobs import JobKind, JobQueue
@@ -15,7 +15,7 @@ from repairer.stops import Stop, StopReason
 from repairer.text import one_line
 from repairer_sandboxes.cancel import Cancel, Cancelled
 
-_SPECIALISED_CRITICS = (Critic.ROOT_CAUSE, Critic.OVERFITTING)
+_SPECIALISED_CRITICS = (ReviewKind.ROOT_CAUSE, ReviewKind.OVERFITTING)
 _MAX_COMPARED = 3  # Plausible patches that the specialised critics read in one round.
 _MAX_REVIEWS = 3  # There is more than one only if a reviewed patch is not accepted.
 _MAX_VETOES = 3  # A critic that refuses so many will refuse the next as well.
@@ -45,7 +45,7 @@ class ReviewQueue:
         self._budget = budget
         self._reviewer = reviewer
         self._critics = critics
-        self._asked: set[tuple[Node, Critic]] = set()
+        self._asked: set[tuple[Node, ReviewKind]] = set()
         self._has_failed = False  # A review came too late, or could not be read.
 
     @property
@@ -57,16 +57,16 @@ class ReviewQueue:
         """Start the reviews that are needed before `chosen` can be accepted."""
         if not self._is_available():
             return
-        reviews = sum(critic is Critic.REVIEW for _, critic in self._asked)
+        reviews = sum(critic is ReviewKind.REVIEW for _, critic in self._asked)
         vetoed = self.results.vetoed()
         if not self.results.votes()[chosen] and reviews < _MAX_REVIEWS and not vetoed:
-            self.start(chosen, Critic.REVIEW)
+            self.start(chosen, ReviewKind.REVIEW)
         if self._critics and len(vetoed) < _MAX_VETOES:
             for node in list(dict.fromkeys([chosen, *shortlist]))[:_MAX_COMPARED]:
                 for critic in _SPECIALISED_CRITICS:
                     self.start(node, critic)
 
-    def start(self, node: Node, critic: Critic) -> None:
+    def start(self, node: Node, critic: ReviewKind) -> None:
         """Start a review, unless this critic has been asked about this node before."""
         reviewer = self._reviewer
         if reviewer is None or (node, critic) in self._asked:
@@ -97,33 +97,35 @@ class ReviewQueue:
         disabled = self._state.disabled.get(self._reviewer.name)
         return disabled is None or disabled.reason not in _UNAVAILABLE
 
-    def _time_limit(self, critic: Critic) -> Callable[[], float]:
+    def _time_limit(self, critic: ReviewKind) -> Callable[[], float]:
         """Return a function that gives the seconds left for a review that starts now."""
         budget = self._budget
-        if critic is Critic.FEEDBACK:  # The search cannot continue without it.
+        if critic is ReviewKind.FEEDBACK:  # The search cannot continue without it.
             return budget.seconds_left
         deadline = min(budget.limits.seconds, budget.seconds_spent() + _REVIEW_SECONDS)
         return lambda: deadline - budget.seconds_spent()
 
     def _on_result(
-        self, reviewer: Reviewer, node: Node, critic: Critic, result: Review | Exception
+        self, reviewer: Reviewer, node: Node, critic: ReviewKind, result: Review | Exception
     ) -> None:
         if isinstance(result, Cancelled):
             self._asked.discard((node, critic))
             return
-        if critic is Critic.REVIEW and (isinstance(result, Exception) or result.review.malformed):
+        if critic is ReviewKind.REVIEW and (
+            isinstance(result, Exception) or result.review.malformed
+        ):
             self._has_failed = True
         if isinstance(result, Review):
             if result.improvement and not node.pruned_by:
-                ast_hash = self._tree.ast_hash_of(result.improvement)
-                self._tree.add(node, reviewer.name, result.improvement, ast_hash)
+                dedup_key = self._tree.dedup_key_of(result.improvement)
+                self._tree.add(node, reviewer.name, result.improvement, dedup_key)
             self._emit(result.review)
             if result.review.malformed:
                 self._emit(Noted(f"The {critic} of #{node.id}: {result.review.text}"))
         elif isinstance(result, Stop) and result.reason in _UNAVAILABLE:
             self._tree.disable(reviewer.name, result)
         elif isinstance(result, Stop) and result.reason is StopReason.TIME_BUDGET:
-            if critic is not Critic.FEEDBACK:
+            if critic is not ReviewKind.FEEDBACK:
                 late = f"The model's {critic} of #{node.id} did not come in time."
                 self._emit(Noted(late, warning=True))
         else:
@@ -190,7 +192,10 @@ class ReviewResults:
         return [node for node in plausible if rank(node) == best]
 
     def goes_beyond_tests(self, node: Node) -> bool:
-        """Return whether it improves on a passing patch, which minimising would undo."""
+        """Return whether the patch was written to improve on one that already passed the tests.
+
+        Such a patch is not minimised: the tests do not need the improvement, so it would be lost.
+        """
         answers_veto = bool(self.vetoed() and self.votes()[node])
         return answers_veto or any(ancestor.passing for ancestor in node.lineage()[:-1])
 
@@ -198,7 +203,7 @@ class ReviewResults:
         """Yield all that the model has said against a patch that is accepted nevertheless."""
         for veto in node.vetoes:
             reason = one_line(veto.text, _REASON_CHARS)
-            critic = veto.critic if veto.critic == Critic.REVIEW else f"{veto.critic} critic"
+            critic = veto.critic if veto.critic == ReviewKind.REVIEW else f"{veto.critic} critic"
             yield f"The model's {critic} vetoed this patch, and nothing better was found: {reason}"
         vetoed = self.vetoed()
         if vetoed and not node.vetoes and not self.votes()[node]:
@@ -212,7 +217,7 @@ class ReviewResults:
             yield from ended.warnings
 
     def _is_approved(self, node: Node) -> bool:
-        reviewed = any(r.critic == Critic.REVIEW and not r.malformed for r in node.reviews)
+        reviewed = any(r.critic == ReviewKind.REVIEW and not r.malformed for r in node.reviews)
         return reviewed and not node.vetoes and not self._improvements(node)
 
     def _improvements(self, node: Node) -> list[Node]:

@@ -11,7 +11,7 @@ from enum import Enum, auto
 
 from repairer.propose.protocol import Proposer, Reviewer
 from repairer.record import events
-from repairer.record.events import ROOT, Phase
+from repairer.record.events import ROOT, Phase, PruneRule
 from repairer.record.log import Recorder
 from repairer.record.state import Node
 from repairer.search.expansion import Expander
@@ -132,7 +132,11 @@ class Scheduler:
             self._end_jobs()
 
     def _decide(self) -> Decision | Stop:
-        """Return whether the search continues. Nothing else decides that; this changes no state."""
+        """Return whether the search continues, without changing any state.
+
+        Three things end a search by raising instead: a proposer's report that the test is
+        outdated, setting aside the last target as flaky, and cancellation.
+        """
         patches = self._window.patches
         may_choose = patches and not self._expander.has_work_in_progress()
         if may_choose and (self._window.is_closed() or self._review_results.endorses_any(patches)):
@@ -175,7 +179,11 @@ class Scheduler:
         if self._budget.seconds_left() <= 0:
             self._late_verifications += 1
         selection = select(shortlist, self._verifier, self._cancel)
-        if selection.weak and decision is Decision.ENOUGH and not self._reviews.is_dependable:
+        if (
+            selection.worth_searching_longer
+            and decision is Decision.ENOUGH
+            and not self._reviews.is_dependable
+        ):
             self._window.widen()
             if self._decide() is Decision.CONTINUE:
                 _log.debug("#%d has warnings, so the search continues", selection.node.id)
@@ -188,10 +196,11 @@ class Scheduler:
         """Minimise and verify the chosen patch, and accept it if it is still the best."""
         chosen = selection.node
         results = self._review_results
-        final = self._finaliser.verify(chosen, minimise=not results.goes_beyond_tests(chosen))
+        minimise = not results.goes_beyond_tests(chosen)
+        final = self._finaliser.minimise_and_verify(chosen, minimise)
         self._wait_for_reviews()
-        if final.pruned_by:
-            self.tree.prune(chosen, final.pruned_by)  # The user refused its minimised form.
+        if final.pruned_by == PruneRule.USER:
+            self.tree.prune(chosen, PruneRule.USER)  # The user refused its minimised form.
         if not final.passing:
             # The tests that it broke are now run on every candidate, and may catch others too.
             for node in self._plausible():

@@ -145,9 +145,11 @@ def find_plateau(expansions: Sequence[Expansion], plateau: int) -> DeadEnd | Non
             recent.clear()
         else:
             recent.append(expansion)
-    # A proposer with a longer plateau has fallbacks, which get their turn whatever the failure.
+    # The plateau is longer than the default when there are fallback models. They are tried even
+    # if the first model gives no patches at all, so that limit grows by as much.
+    fallback_expansions = plateau - PLATEAU
     dead_end = nothing_new(recent[-_MAX_EMPTY_EXPANSIONS:])
-    if dead_end and len(recent) >= _MAX_EMPTY_EXPANSIONS + plateau - PLATEAU:
+    if dead_end and len(recent) >= _MAX_EMPTY_EXPANSIONS + fallback_expansions:
         return dead_end
     if len(recent) >= plateau:
         return DeadEnd(StopReason.NO_IMPROVEMENT, recent[-1].started.proposer, len(recent))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, ClassVar
 
-from repairer.propose.protocol import Critic, Proposer, Style
+from repairer.propose.protocol import FeedbackLevel, Proposer, ReviewKind
 from repairer.record.events import ROOT, NodeReviewed, PruneRule, Score
 from repairer.record.state import Node, RunState
 from repairer.search.stopping import DeadEnd, nothing_new
@@ -21,7 +21,7 @@ from repairer.text import count
 # the targets then gets twice the root's effort, so a new draft is never out of reach.
 _PENALTY = 0.5
 # A failed attempt is worth one revision before a fresh draft, but not two.
-_STALE_STEP = 0.6
+_FAILED_REVISION_WEIGHT = 0.6
 
 _THOMPSON_WEIGHT = 20  # How many observations a score is worth. REx calls it C.
 
@@ -43,13 +43,13 @@ class NodeChoice:
 
 
 @dataclass(frozen=True)
-class Feedback:
+class RequestFeedback:
     """Have a critic read this node before the next choice."""
 
     node: Node
 
 
-Move = NodeChoice | Feedback | DeadEnd | Stop | None
+Move = NodeChoice | RequestFeedback | DeadEnd | Stop | None
 """A DeadEnd or a Stop disables the proposer. None means that there is nothing to do at present."""
 
 
@@ -57,7 +57,7 @@ class Strategy(ABC):
     """Chooses nodes to expand. It has no state of its own, so a resumed run continues alike."""
 
     needs_model: ClassVar[bool] = False  # If so, proposers that read no feedback use best-first.
-    style: ClassVar[Style] = Style.INFORMED
+    feedback_level: ClassVar[FeedbackLevel] = FeedbackLevel.INFORMED
 
     @abstractmethod
     def choose(self, frontier: Sequence[Node], proposer: Proposer, state: RunState) -> Move:
@@ -78,12 +78,12 @@ def unimproved_expansions(node: Node, proposer: Proposer) -> int:
     return sum(e.started.proposer == proposer.name and e.unimproved for e in node.expansions)
 
 
-def value(node: Node, state: RunState) -> float:
+def score_fraction(node: Node, state: RunState) -> float:
     """Return the node's score as a number in [0, 1]."""
     return (node.score or Score()).fraction(len(state.targets))
 
 
-def merit(node: Node) -> tuple[int, ...]:
+def score_key(node: Node) -> tuple[int, ...]:
     """Return the node's `Score.gain_key`. A patch that was refused untested ranks last."""
     return node.score.gain_key if node.score else (-1,)
 
@@ -101,33 +101,36 @@ class BestFirst(Strategy):
 
     def choose(self, frontier: Sequence[Node], proposer: Proposer, state: RunState) -> NodeChoice:
         wasted = {node: unimproved_expansions(node, proposer) for node in frontier}
-        # Nodes with the same gain share their waste, or a crowd of them would starve the rest.
-        wasted_by_gain: Counter[object] = Counter()
+        # Nodes with the same outcome are penalised together. Otherwise each of many equivalent
+        # nodes would be expanded in turn before any node with a lower score.
+        wasted_by_outcome: Counter[object] = Counter()
         for node in frontier:
-            wasted_by_gain[_gain(node)] += wasted[node]
+            wasted_by_outcome[_outcome_key(node)] += wasted[node]
 
         def priority(node: Node) -> tuple[float, float]:
-            penalty = _PENALTY * math.log2(1 + wasted_by_gain[_gain(node)])
+            penalty = _PENALTY * math.log2(1 + wasted_by_outcome[_outcome_key(node)])
             prior = node.proposed.prior if proposer.traits.screened and node.parent else 1
-            freshness = prior / (1 + wasted[node] + _STALE_STEP * _stale(node))
-            return value(node, state) - penalty, freshness
+            freshness = prior / (
+                1 + wasted[node] + _FAILED_REVISION_WEIGHT * _revisions_without_gain(node)
+            )
+            return score_fraction(node, state) - penalty, freshness
 
         best = max(frontier, key=priority)
         reason = (
-            f"best of {len(frontier)}: score {value(best, state):.2f}, "
+            f"best of {len(frontier)}: score {score_fraction(best, state):.2f}, "
             f"{wasted[best]} without improvement"
         )
         return NodeChoice(best, reason, self.branching)
 
 
-def _gain(node: Node) -> object:
+def _outcome_key(node: Node) -> object:
     """Return a key that is equal for nodes that achieve the same."""
     score = node.score or Score()
     fixed = node.validation.fixed if node.validation else ()
     return fixed, bool(score.progress), bool(fixed and score.regressions)
 
 
-def _stale(node: Node) -> int:
+def _revisions_without_gain(node: Node) -> int:
     """Count the revisions in a row that led here without an improvement."""
     return sum(1 for _ in takewhile(lambda n: not n.improved, reversed(node.lineage()[1:])))
 
@@ -153,7 +156,7 @@ class _Sweep(Strategy):
             ahead = [node for node in frontier if self.place(node) > reached]
         node = min(ahead or frontier, key=self.place)
         turn = "next in the sweep" if ahead else "a new sweep"
-        reason = f"{turn}: depth {node.depth}, score {value(node, state):.2f}"
+        reason = f"{turn}: depth {node.depth}, score {score_fraction(node, state):.2f}"
         return NodeChoice(node, reason, self.branching)
 
 
@@ -196,7 +199,7 @@ class Beam(BreadthFirst):
 def _among_peers(node: Node) -> _Place:
     """Sort by score, then in the proposer's own order, since ids depend on timing."""
     proposed = node.proposed
-    return [-part for part in merit(node)], proposed.expansion or 0, -proposed.prior, node.id
+    return [-part for part in score_key(node)], proposed.expansion or 0, -proposed.prior, node.id
 
 
 @dataclass(frozen=True)
@@ -210,14 +213,14 @@ class Thompson(Strategy):
         turn = len(state.expansions_by(proposer.name))
 
         def shape(node: Node) -> tuple[float, float]:
-            score = value(node, state)
+            score = score_fraction(node, state)
             alpha = 1 + _THOMPSON_WEIGHT * score
             beta = 1 + _THOMPSON_WEIGHT * (1 - score) + unimproved_expansions(node, proposer)
             return alpha, beta
 
         def draw(node: Node) -> float:
             # Seeded by the code, not the id, so that neither timing nor resuming changes a draw.
-            rng = random.Random(f"{self.seed} {proposer.name} {turn} {node.proposed.ast_hash}")
+            rng = random.Random(f"{self.seed} {proposer.name} {turn} {node.proposed.dedup_key}")
             return rng.betavariate(*shape(node))
 
         best = max(frontier, key=draw)
@@ -239,7 +242,7 @@ class Refine(Strategy):
             return None
         if tip.parent is None:
             return NodeChoice(tip, "the first draft")
-        return NodeChoice(tip, f"the best of the chain: score {value(tip, state):.2f}")
+        return NodeChoice(tip, f"the best of the chain: score {score_fraction(tip, state):.2f}")
 
     def prune(
         self, frontier: Sequence[Node], proposer: Proposer, state: RunState
@@ -257,7 +260,7 @@ def _tip(proposer: Proposer, state: RunState) -> Node:
         for node in drafts(proposer, state)
         if node.validation and not node.passing and node.pruned_by != PruneRule.USER
     ]
-    return max(reversed(chain), key=merit, default=state.nodes[ROOT])
+    return max(reversed(chain), key=score_key, default=state.nodes[ROOT])
 
 
 @dataclass(frozen=True)
@@ -267,7 +270,7 @@ class SelfRefine(Strategy):
     min_delta: float
 
     needs_model = True
-    style = Style.BLIND
+    feedback_level = FeedbackLevel.BLIND
 
     def choose(self, frontier: Sequence[Node], proposer: Proposer, state: RunState) -> Move:
         chain = drafts(proposer, state)
@@ -277,7 +280,7 @@ class SelfRefine(Strategy):
         # Edits that did not apply left nothing to read, and the reason is feedback enough.
         unapplied_edit = last.critique is not None and last.critique.source == "patch"
         if chain and not unapplied_edit and not _feedback(last):
-            return Feedback(last)
+            return RequestFeedback(last)
         if stop := self._end(chain):
             return stop
         reason = f"round {len(chain)} of {_SELF_REFINE_ROUNDS}" if chain else "the first draft"
@@ -299,7 +302,7 @@ class SelfRefine(Strategy):
 
 
 def _feedback(node: Node) -> NodeReviewed | None:
-    return next((review for review in node.reviews if review.critic == Critic.FEEDBACK), None)
+    return next((review for review in node.reviews if review.critic == ReviewKind.FEEDBACK), None)
 
 
 @dataclass(frozen=True)
@@ -312,7 +315,7 @@ class Drafts(Strategy):
     number: int
 
     needs_model = True
-    style = Style.INDEPENDENT
+    feedback_level = FeedbackLevel.INDEPENDENT
 
     def choose(self, frontier: Sequence[Node], proposer: Proposer, state: RunState) -> Move:
         root = state.nodes[ROOT]

@@ -25,42 +25,42 @@ _RECORDED_SUSPECTS = 60
 class Tree:
     """Adds, prunes and examines nodes.
 
-    Worker threads may use only `ast_hash_of`, `node_with` and the function from `examiner`.
+    Worker threads may use only `dedup_key_of`, `node_with` and the function from `examiner`.
     """
 
     def __init__(self, recorder: Recorder, verifier: Verifier) -> None:
         self.recorder = recorder
         self.state = recorder.state
         self._verifier = verifier
-        self._root_hash = verifier.ast_hash_of(Patch())
+        self._root_key = verifier.dedup_key_of(Patch())
         self._findings: dict[int, Findings] = {}
         self._lock_by_node: dict[int, threading.Lock] = {}
         self._recorded_findings: set[int] = set()
 
-    def ast_hash_of(self, proposal: Proposal | UnappliedEdit) -> str:
+    def dedup_key_of(self, proposal: Proposal | UnappliedEdit) -> str:
         """Return a hash that is equal for duplicates."""
         if isinstance(proposal, UnappliedEdit):
             words = " ".join(proposal.edits.split()).encode(errors="replace")
             # The prefix is stored, and a resumed run compares with it.
             return f"misfit:{hashlib.blake2b(words, digest_size=8).hexdigest()}"
-        return self._verifier.ast_hash_of(proposal.patch)
+        return self._verifier.dedup_key_of(proposal.patch)
 
-    def node_with(self, ast_hash: str) -> Node | None:
+    def node_with(self, dedup_key: str) -> Node | None:
         """Return the node that already has this code, if there is one."""
-        if ast_hash == self._root_hash:
+        if dedup_key == self._root_key:
             return self.state.nodes[events.ROOT]
-        return self.state.node_by_ast_hash.get(ast_hash)
+        return self.state.node_by_dedup_key.get(dedup_key)
 
     def add(
         self,
         parent: Node,
         proposer: str,
         proposal: Proposal | UnappliedEdit,
-        ast_hash: str,
+        dedup_key: str,
         expansion: int | None = None,
     ) -> Node:
         """Add a child to `parent`. Unless it is a duplicate, it then waits to be validated."""
-        original = self.node_with(ast_hash)
+        original = self.node_with(dedup_key)
         if isinstance(proposal, UnappliedEdit):
             # The code stays as the parent has it, and can be revised from there.
             applied = Proposal(parent.patch, proposal.summary)
@@ -73,7 +73,7 @@ class Tree:
             proposer=proposer,
             summary=applied.summary,
             patch=applied.patch,
-            ast_hash=ast_hash,
+            dedup_key=dedup_key,
             expansion=expansion,
             rule=applied.rule,
             location=applied.location,

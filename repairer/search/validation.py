@@ -61,16 +61,18 @@ class ValidationQueue:
         """Return whether a costly proposer's candidate is waiting or being validated."""
         validations = (job for job in self._jobs.running if job.kind is JobKind.VALIDATION)
         running = (self._state.nodes[job.node] for job in validations)
-        return not all(map(self._is_cheap, chain(running, self._state.waiting.values())))
+        pending = chain(running, self._state.waiting.values())
+        return any(not self._is_cheap(node) for node in pending)
 
     def start_waiting(self) -> None:
         """Start as many validations as the sandboxes and the budget allow, costly ones first."""
-        # One more than the sandboxes, so that a sandbox never waits for the guard.
+        # The guard runs on the host, so one extra job keeps every sandbox busy meanwhile.
         limit = min(self._budget.candidates_left(), self._verifier.jobs + 1)
         capacity = limit - self._jobs.count(JobKind.VALIDATION)
         if capacity <= 0:
             return
-        for node in sorted(self._state.waiting.values(), key=self._is_cheap)[:capacity]:
+        costly_first = sorted(self._state.waiting.values(), key=self._is_cheap)
+        for node in costly_first[:capacity]:
             self._tree.start_validation(node)
             test_mode = TestMode.FAIL_FAST if self._is_screened(node) else TestMode.FULL
             work = self._validation_of(node, test_mode)
@@ -94,7 +96,7 @@ class ValidationQueue:
     def revalidate(self, node: Node, cancel: Cancel) -> None:
         """Validate a plausible patch again, now, unless the whole suite has been run on it."""
         assert node.validation
-        if any(check.stage is Stage.SUITE for check in node.validation.checks):
+        if any(result.stage is Stage.SUITE for result in node.validation.stages):
             return
         test_mode = TestMode.RETEST_LONG if self._is_screened(node) else TestMode.FULL
         self._on_result(node, self._validation_of(node, test_mode)(cancel))
@@ -170,16 +172,17 @@ class _Entry(NamedTuple):
 
 @dataclass
 class _Tier:
-    """One kind of retest. While there is other work, it gets `share` of the time after `start`."""
+    """One kind of retest, and how much time it may take while there is other work."""
 
     test_mode: TestMode
-    start: float
-    share: float
+    start_seconds: float  # How long the search runs before the first such retest.
+    time_share: float  # The share of the time after that which these retests may take.
     spent: float = 0.0
     entries: list[_Entry] = field(default_factory=list)
 
     def next(self, seconds_searched: float, idle: bool) -> "Retest | None":
-        affordable = idle or self.spent < self.share * (seconds_searched - self.start)
+        allowed_seconds = self.time_share * (seconds_searched - self.start_seconds)
+        affordable = idle or self.spent < allowed_seconds
         while affordable and self.entries:
             entry = heapq.heappop(self.entries)
             if entry.is_current:
@@ -207,12 +210,14 @@ class RetestQueue:
 
     def __init__(self, nodes: Iterable[Node], budget_seconds: float) -> None:
         # One that improves on its parent and then times out may be a correct but slow fix.
-        self._promising = _Tier(TestMode.RETEST_LONG, start=0, share=0.25)
+        self._promising = _Tier(TestMode.RETEST_LONG, start_seconds=0, time_share=0.25)
         # The others are seldom right, and most repairs are found in the first seconds.
-        self._screened = _Tier(TestMode.RETEST, start=3, share=0.1)
-        self._hanging = _Tier(TestMode.RETEST_LONG, start=20, share=0.2)
+        self._screened = _Tier(TestMode.RETEST, start_seconds=3, time_share=0.1)
+        self._hanging = _Tier(TestMode.RETEST_LONG, start_seconds=20, time_share=0.2)
         # Each of these retests ends a reused fork, so they wait for the budget's last fifth.
-        self._from_reused_fork = _Tier(TestMode.RETEST, start=0.8 * budget_seconds, share=0.5)
+        self._from_reused_fork = _Tier(
+            TestMode.RETEST, start_seconds=0.8 * budget_seconds, time_share=0.5
+        )
         self._count_by_failure: Counter[Critique | None] = Counter()
         self._arrivals = count()
         for node in nodes:

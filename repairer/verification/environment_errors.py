@@ -96,7 +96,7 @@ class Need:
 
 
 @dataclass(frozen=True)
-class Situation:
+class EnvironmentFacts:
     """What is known of the test environment, to tell a missing package from a wrong import."""
 
     environment: str  # Its name, for messages.
@@ -144,13 +144,13 @@ def check_started(response: Response, environment: str) -> None:
 
 
 def missing_dependencies(
-    failures: Iterable[TestReport], files: Files, situation: Situation
+    failures: Iterable[TestReport], files: Files, facts: EnvironmentFacts
 ) -> dict[TestId, Need]:
     """Return, by test, the module, plugin or library that the environment lacks."""
-    is_dependency = cache(lambda module: _is_dependency(module, files, situation))
+    is_dependency = cache(lambda module: _is_dependency(module, files, facts))
     is_defined = cache(lambda fixture: _defines_fixture(fixture, files))
     install = (
-        f"install it in {situation.environment}, pass --build-env or --extra, "
+        f"install it in {facts.environment}, pass --build-env or --extra, "
         "name another environment with --python"
     )
 
@@ -198,9 +198,9 @@ def _missing_module(failure: Failure | None) -> str | None:
     return match[1] if match else None
 
 
-def _is_dependency(module: str, files: Files, situation: Situation) -> bool:
+def _is_dependency(module: str, files: Files, facts: EnvironmentFacts) -> bool:
     """Return whether the module is a missing package, not the project's own or a misspelling."""
-    known = situation.known
+    known = facts.known
     own = {
         part.removesuffix(".py")
         for path in files
@@ -211,7 +211,7 @@ def _is_dependency(module: str, files: Files, situation: Situation) -> bool:
         return False
     if mentions_package(files, module):
         return True
-    if situation.updated:
+    if facts.updated:
         return False  # The new release dropped it, or no longer brings it along.
     names = {name.lower() for name in (*own, *known, *sys.stdlib_module_names)}
     return not difflib.get_close_matches(module.lower(), names, 1, 0.85)
@@ -223,7 +223,7 @@ def _defines_fixture(fixture: str, files: Files) -> bool:
     return any(definition.search(files[path]) for path in files if path.endswith(".py"))
 
 
-class Withheld:
+class SandboxFailureClassifier:
     """Recognises failures that come from what the sandbox withholds.
 
     `environ` is the user's shell. `project_variables` are those that the project's tox or CI

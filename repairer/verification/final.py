@@ -1,8 +1,9 @@
 """Final verification, the only step that accepts a patch.
 
-It uses a new sandbox and new interpreters, the bytes of the patch file, and none of the search's
-shortcuts. It runs the whole suite, in which every required test has to be reported as passed. Then
-it repeats the targets, and last it runs them without the patch to see that they still fail.
+It applies the bytes of the patch file in a new sandbox. In a new interpreter it runs the whole
+suite, in which every required test has to be reported as passed. Then it repeats the targets, and
+last it runs them without the patch to see that they still fail. Only the extra repeats and the
+flakiness checks run in forks, and those collect the tests anew.
 """
 
 import time
@@ -25,7 +26,7 @@ from repairer.verification.execution import (
 )
 from repairer.verification.flakiness import RECHECKS, find_flaky
 from repairer.verification.ids import collectors, function_of, is_check, without_checks
-from repairer.verification.stages import MAX_LISTED, StageLog
+from repairer.verification.stages import MAX_LISTED, PatchUnderTest
 from repairer.verification.suite import Suite
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.client import Contents
@@ -56,11 +57,11 @@ class FinalReport:
     @property
     def added_tests_show_fix(self) -> bool:
         """With no targets: whether a test that the patch adds fails without it."""
-        return any(stage.stage is Stage.CONTROL and stage.passed for stage in self.result.checks)
+        return any(stage.stage is Stage.CONTROL and stage.passed for stage in self.result.stages)
 
 
 def verify_in_new_sandbox(
-    stages: StageLog, suite: Suite, baseline: Baseline, cancel: Cancel, progress: Progress
+    stages: PatchUnderTest, suite: Suite, baseline: Baseline, cancel: Cancel, progress: Progress
 ) -> FinalReport:
     """Run the final verification of the patch in `stages`."""
     if stages.inspection.refusals:
@@ -82,7 +83,12 @@ class _Inconsistency:
 
 class _FinalVerification:
     def __init__(
-        self, stages: StageLog, suite: Suite, baseline: Baseline, cancel: Cancel, progress: Progress
+        self,
+        stages: PatchUnderTest,
+        suite: Suite,
+        baseline: Baseline,
+        cancel: Cancel,
+        progress: Progress,
     ) -> None:
         self._stages = stages
         self._suite = suite

@@ -60,8 +60,8 @@ class Difference:
     """A call with two outcomes, each described for a reader."""
 
     call: str
-    before: str
-    after: str
+    first: str
+    second: str
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class OverfittingReport:
 
     dead_lines: tuple[str, ...] = ()  # `path:line`: the tests ran it before, and no longer do.
     unused_names: tuple[str, ...] = ()
-    breadth: float = 0.0  # The share of the probes whose outcome the patch changes.
+    changed_probe_share: float = 0.0  # The share of probes whose outcome the patch changes.
     changed_results: tuple[Difference, ...] = ()  # Of calls that passing tests make.
     new_exceptions: tuple[Difference, ...] = ()  # And new hangs, of probes.
     behaviour: Behaviour = Behaviour()  # noqa: RUF009 - frozen
@@ -128,7 +128,7 @@ def disagreement(one: Behaviour, other: Behaviour) -> Difference | None:
 
     def complexity(difference: Difference) -> tuple[bool, bool, int]:
         has_opaque_argument = "<" in difference.call
-        ends = {_ProbeOutcome.parse(each).end for each in (difference.before, difference.after)}
+        ends = {_ProbeOutcome.parse(each).end for each in (difference.first, difference.second)}
         return has_opaque_argument, ends != {_ProbeEnd.RETURNED}, len(difference.call)
 
     return min(_differences(one.probes, other.probes), key=complexity, default=None)
@@ -157,7 +157,8 @@ def _report(
     return OverfittingReport(
         dead_lines=tuple(dead_lines),
         unused_names=tuple(newly_unused_names(patch, tester.files)),
-        breadth=len(changed_probes) / max(len(before.probes.keys() & after.probes.keys()), 1),
+        changed_probe_share=len(changed_probes)
+        / max(len(before.probes.keys() & after.probes.keys()), 1),
         changed_results=tuple(_changed_results(reference, after)),
         new_exceptions=tuple(d for d in changed_probes if _is_new_bug(d, expected)),
         behaviour=after,
@@ -168,7 +169,7 @@ def _changed_results(reference: _Reference, patched: Behaviour) -> Iterator[Diff
     for difference in _differences(reference.behaviour.calls, patched.calls):
         lines = difference.call.split("\n")  # The test, the call and its number.
         if len(lines) >= 3 and lines[0] in reference.passing:
-            yield Difference(lines[1], difference.before, difference.after)
+            yield Difference(lines[1], difference.first, difference.second)
 
 
 def _expected_exceptions(tester: PatchTester) -> str:
@@ -178,7 +179,7 @@ def _expected_exceptions(tester: PatchTester) -> str:
 
 
 def _is_new_bug(difference: Difference, expected_exceptions: str) -> bool:
-    before, after = _ProbeOutcome.parse(difference.before), _ProbeOutcome.parse(difference.after)
+    before, after = _ProbeOutcome.parse(difference.first), _ProbeOutcome.parse(difference.second)
     if before.end is not _ProbeEnd.RETURNED:
         return False
     if after.end is _ProbeEnd.RAISED:

@@ -15,7 +15,7 @@ from repairer_sandboxes.cancel import Cancel
 class Verifier(Protocol):
     """Tests patches against one snapshot and its baseline.
 
-    `ast_hash_of`, `validate` and `evidence` are called from worker threads, and must not change
+    `dedup_key_of`, `validate` and `evidence` are called from worker threads, and must not change
     the baseline. The other methods are called only from the scheduler's thread.
     """
 
@@ -31,7 +31,7 @@ class Verifier(Protocol):
     def jobs(self) -> int:
         """How many patches can be tested at once."""
 
-    def ast_hash_of(self, patch: Patch) -> str:
+    def dedup_key_of(self, patch: Patch) -> str:
         """Return a hash that is equal for patches that the tests cannot tell apart."""
 
     def validate(
@@ -59,7 +59,7 @@ class Verifier(Protocol):
     def completed_revert(self, patch: Patch) -> Patch:
         """Return a partial revert with the hunks that belong with it, or else the same patch."""
 
-    def finished(self, patch: Patch, cancel: Cancel) -> Patch:
+    def prepare_for_delivery(self, patch: Patch, cancel: Cancel) -> Patch:
         """Return the patch as it will be delivered: formatted, and with any generated test."""
 
     def run_final_verification(self, patch: Patch, cancel: Cancel) -> ValidationResult:

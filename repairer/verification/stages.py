@@ -37,8 +37,8 @@ _IN_ORDER_SECONDS = 15  # The most to spend on the tests before a target, to see
 _COMPILED = StageResult(Stage.COMPILES, True)
 
 
-class StageLog:
-    """One patch under validation, with its stages' results. Creating it runs the first two."""
+class PatchUnderTest:
+    """A patch with its stages' results. Creating it applies the patch and runs the guard."""
 
     def __init__(self, patch: Patch, files: Files, guard: Guard) -> None:
         self.patch = patch
@@ -87,7 +87,7 @@ class StagedValidation:
 
     def __init__(
         self,
-        stages: StageLog,
+        stages: PatchUnderTest,
         tester: PatchTester,
         regressions: "RegressionFinder",
         test_mode: TestMode,
@@ -107,7 +107,7 @@ class StagedValidation:
         try:
             if self._test_mode is TestMode.FAIL_FAST and (rejection := self._screen(parent)):
                 return rejection
-            return self._score(parent)
+            return self._run_all_stages(parent)
         except SandboxDied as error:
             return self._stages.sandbox_died_result(Stage.TARGETS, error)
 
@@ -145,7 +145,7 @@ class StagedValidation:
             test for test in unfixed if overlaps(baseline.reports[test].lines, masks)
         ] or unfixed
 
-    def _score(self, parent: ValidationResult) -> ValidationResult:
+    def _run_all_stages(self, parent: ValidationResult) -> ValidationResult:
         """Run every target and, if the patch is worth it, look for regressions."""
         baseline, stages, targets = self._baseline, self._stages, self._baseline.targets
         outcomes = self._run(targets)
@@ -265,7 +265,7 @@ class RegressionFinder:
         return baseline.test_index.in_order(self._reliable(without_checks(tests)))
 
     def find(
-        self, stages: StageLog, tests: Sequence[TestId], test_mode: TestMode, cancel: Cancel
+        self, stages: PatchUnderTest, tests: Sequence[TestId], test_mode: TestMode, cancel: Cancel
     ) -> tuple[list[TestReport], Outcomes | None]:
         """Return the broken tests and the run that shows them. Only FULL looks past the first."""
         priority = [] if test_mode is TestMode.FULL else self._most_often_broken(tests)
@@ -295,7 +295,7 @@ class RegressionFinder:
         return ranked[:_MAX_PRIORITY_TESTS]
 
     def _run(
-        self, stages: StageLog, tests: Sequence[TestId], test_mode: TestMode, cancel: Cancel
+        self, stages: PatchUnderTest, tests: Sequence[TestId], test_mode: TestMode, cancel: Cancel
     ) -> tuple[Outcomes, list[TestReport]]:
         fail_fast_count = 0 if test_mode is TestMode.FULL else len(tests)
         outcomes = self._tester.run(
@@ -308,7 +308,7 @@ class RegressionFinder:
         return outcomes, comparison.first_reports(unmet)
 
     def _caused_by_patch(
-        self, stages: StageLog, failed: list[TestReport], test_mode: TestMode, cancel: Cancel
+        self, stages: PatchUnderTest, failed: list[TestReport], test_mode: TestMode, cancel: Cancel
     ) -> list[TestReport]:
         """Return the failed tests that pass alone without the patch, and fail alone with it."""
         rechecked = [report.id for report in failed[:_MAX_RECHECKED]]

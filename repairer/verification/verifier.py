@@ -27,7 +27,7 @@ from repairer.verification.execution import (
 from repairer.verification.final import FinalReport, verify_in_new_sandbox
 from repairer.verification.flakiness import find_flaky
 from repairer.verification.overfitting import OverfittingReport, check_overfitting
-from repairer.verification.stages import RegressionFinder, StagedValidation, StageLog
+from repairer.verification.stages import PatchUnderTest, RegressionFinder, StagedValidation
 from repairer.verification.suite import Suite
 from repairer.workspace.history import RecentChange
 from repairer.workspace.reverts import completed_revert, reversed_by
@@ -88,7 +88,7 @@ class SandboxVerifier:
 
     # During the search
 
-    def ast_hash_of(self, patch: Patch) -> str:
+    def dedup_key_of(self, patch: Patch) -> str:
         if not self.has_checks:
             return ast_hash(patch, self.snapshot)
         # A check also reads comments and layout, so only equal bytes are the same to it.
@@ -149,7 +149,7 @@ class SandboxVerifier:
 
     # The delivered patch
 
-    def finished(self, patch: Patch, cancel: Cancel) -> Patch:
+    def prepare_for_delivery(self, patch: Patch, cancel: Cancel) -> Patch:
         code = self._without_generated_test(patch)
         if self.suite.commands.format and not self.guard.inspect(code).refusals:
             contents = self.suite.formatter.formatted(code.contents(self.snapshot), cancel)
@@ -197,8 +197,8 @@ class SandboxVerifier:
 
         return find_flaky(tests, run_unpatched, have_failed=True)
 
-    def _start_stages(self, patch: Patch) -> StageLog:
-        return StageLog(self._without_generated_test(patch), self._tester.files, self.guard)
+    def _start_stages(self, patch: Patch) -> PatchUnderTest:
+        return PatchUnderTest(self._without_generated_test(patch), self._tester.files, self.guard)
 
     def _without_generated_test(self, patch: Patch) -> Patch:
         """Remove that test only if it is unchanged, so that the guard refuses another version."""

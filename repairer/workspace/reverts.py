@@ -17,7 +17,7 @@ _FUNCTION = re.compile(rb"\s*(?:async\s+)?def\s+(\w+)")
 _TOP_LEVEL = re.compile(rb"[A-Za-z_]")
 
 
-def undoing(change: RecentChange, files: Files) -> Iterator[FileChange]:
+def hunk_reverts(change: RecentChange, files: Files) -> Iterator[FileChange]:
     """Yield one edit of `files` for each of the change's hunks that can still be reverted."""
     after = {path: data for path, data in change.after.items() if data is not None}
     for revert in Patch.between(after, change.before).changes:
@@ -47,7 +47,7 @@ def changed_lines(changes: Iterable[RecentChange], files: Files) -> dict[str, fr
     """Return, by path, the lines that the changes wrote and the lines next to their deletions."""
     lines: dict[str, set[int]] = defaultdict(set)
     for change in changes:
-        for revert in undoing(change, files):
+        for revert in hunk_reverts(change, files):
             if revert.kind != "edit":
                 continue
             for hunk in revert.hunks:
@@ -135,7 +135,7 @@ def completed_revert(patch: Patch, files: Files, change: RecentChange) -> Patch:
     check in a sibling method, or the docstring that describes it. The whole change may hold
     unrelated work.
     """
-    edits = [edit for edit in undoing(change, files) if edit.kind == "edit"]
+    edits = [edit for edit in hunk_reverts(change, files) if edit.kind == "edit"]
     reverts = [_revert_of(edit, files) for edit in edits]
     needed = [revert for revert in reverts if any(map(revert.is_made_by, patch.changes))]
     chosen = [r for r in reverts if r in needed or any(map(r.belongs_with, needed))]

@@ -14,7 +14,7 @@ from repairer.stops import Stop, StopReason, bad_input
 from repairer.text import some_of
 from repairer.workspace.git import head_branch, head_commit, list_with_git, repo_prefix
 from repairer.workspace.scan import Scan, scan
-from repairer.workspace.store import HASH, ObjectStore, content_hash, write_whole
+from repairer.workspace.store import HASH, ObjectStore, content_hash, write_atomically
 
 MANIFEST_NAME = "snapshot.json"
 FORMAT = 1
@@ -121,7 +121,7 @@ def take_snapshot(root: Path, run_dir: Path) -> Snapshot:
 
 def save_snapshot(manifest: Manifest, run_dir: Path) -> Snapshot:
     # The standard library's JSON, unlike msgspec's, carries names that are not UTF-8.
-    write_whole(run_dir / MANIFEST_NAME, json.dumps(msgspec.structs.asdict(manifest)).encode())
+    write_atomically(run_dir / MANIFEST_NAME, json.dumps(msgspec.structs.asdict(manifest)).encode())
     return Snapshot(manifest, run_dir)
 
 

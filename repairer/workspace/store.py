@@ -19,7 +19,7 @@ def content_hash(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def write_whole(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes) -> None:
     """Write a file atomically, readable only by its owner."""
     descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=_PARTIAL)
     try:
@@ -42,7 +42,7 @@ class ObjectStore:
         name = content_hash(data)
         # Comparing costs less than writing, and repairs an object that a crash damaged.
         if self._read_unchecked(name) != data:
-            write_whole(self.directory / name, data)
+            write_atomically(self.directory / name, data)
         return name
 
     def read(self, name: str) -> bytes | None:

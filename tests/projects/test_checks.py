@@ -61,7 +61,7 @@ def test_a_comment_can_be_the_repair_and_a_red_check_is_never_confirmed(
         verifier = harness.verifier
         assert "--> names.py:1:89" in harness.run.state.baseline.critique.text
         patch = Patch.between(verifier.snapshot, {"names.py": NAMES.encode()})
-        assert verifier.ast_hash_of(patch) != verifier.ast_hash_of(Patch())
+        assert verifier.dedup_key_of(patch) != verifier.dedup_key_of(Patch())
         assert verifier.validate(
             patch, ValidationResult(()), TestMode.FAIL_FAST, harness.run.cancel
         ).passed

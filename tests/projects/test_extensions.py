@@ -43,7 +43,7 @@ def test_an_extension_is_built_for_each_edit_to_it(tmp_path, lean_python, quicke
             {"maths.py": MATHS.replace("(number))", "(number + 1))")}, TestMode.FAIL_FAST
         )
         assert "18 == 4" in other.critique.text
-        assert other.checks[-1].detail == "screened, warm"
+        assert other.stages[-1].detail == "screened, warm"
         broken = harness.validate({"_speedups.c": SPEEDUPS.replace("* 3)", "* 2")})
         assert broken.failed_stage is Stage.COMPILES
         assert "_speedups.c:5" in broken.critique.text

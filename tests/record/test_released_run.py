@@ -54,7 +54,7 @@ def test_the_state_is_replayed():
     assert (draft.status, revision.status) == (Status.UNCHANGED, Status.ACCEPTED)
     assert (revision.parent, state.best) == (draft, revision)
     assert "assert -1 == 12" in draft.critique.text
-    assert revision.validation.checks[-1].stage is Stage.CONTROL
+    assert revision.validation.stages[-1].stage is Stage.CONTROL
     assert FIX.encode() in revision.patch.contents(state.sources)["prices.py"]
     calls = [(call.asked.purpose, call.tools[0].name) for call in state.calls.values()]
     assert calls == [("draft", "read_file"), ("draft", "submit_edits"), ("revise", "submit_edits")]

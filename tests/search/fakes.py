@@ -45,7 +45,7 @@ class FakeVerifier:
         self._clock = clock
         self.targets = tuple(self._failures(self.snapshot))
 
-    def ast_hash_of(self, patch):
+    def dedup_key_of(self, patch):
         return ast_hash(patch, self.snapshot)
 
     def validate(self, patch, parent, test_mode, cancel):
@@ -72,7 +72,7 @@ class FakeVerifier:
     def completed_revert(self, patch):
         return patch
 
-    def finished(self, patch, cancel):
+    def prepare_for_delivery(self, patch, cancel):
         return patch
 
     def patch_file(self, patch):

@@ -11,7 +11,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from repairer.propose.model import prompts
-from repairer.propose.protocol import TEMPLATE_BASED, Batch, Proposal
+from repairer.propose.protocol import RULE_BASED, Batch, Proposal
 from repairer.record.events import BaselineMeasured, CommandReceived
 from repairer.run.fix import search
 from repairer.run.proposers import model_proposer
@@ -115,7 +115,7 @@ class ListProposer:
     """Proposes a fixed list of patches for the root, one at a time."""
 
     def __init__(
-        self, *names, before=lambda name: None, warnings=(), name="templates", traits=TEMPLATE_BASED
+        self, *names, before=lambda name: None, warnings=(), name="templates", traits=RULE_BASED
     ):
         self.name = name
         self.traits = traits

@@ -5,14 +5,15 @@ from itertools import product
 
 import pytest
 
+from repairer.patch.patch import Patch
 from repairer.propose.protocol import LLM_BASED, ProposerTraits
 from repairer.record import events
-from repairer.record.events import ROOT
+from repairer.record.events import ROOT, PruneRule
 from repairer.search.jobs import JobQueue
 from repairer.search.tree import Tree
 from repairer_sandboxes.cancel import Cancel
 from tests.search.fakes import VALIDATION_SECONDS
-from tests.search.searches import ListProposer, Model
+from tests.search.searches import ListProposer, Model, code
 
 FAILING = [f"{letter}0" for letter in "bcdefghijklmnopqrstuvw"]
 TREE_EVENTS = (
@@ -119,3 +120,15 @@ def test_every_combination_of_traits_finds_the_fix(start, costly, screened, read
     search = start(None, ListProposer("a0", "b3", traits=traits)).finish()
     assert search.accepted == "b3"
     assert search.pruned == ({"a0": "no gain"} if screened else {})
+
+
+def test_a_patch_whose_formatted_form_fails_final_verification_is_revised(start):
+    search = start(Model("x3", "c3"))
+    verifier = search.verifier
+    broken = Patch.between(verifier.snapshot, {"calc.py": code("b2").encode()})
+    first_only = iter([broken])
+    verifier.prepare_for_delivery = lambda patch, cancel: next(first_only, patch)
+    assert search.finish().accepted == "c3"
+    assert search.expanded == "root x3"
+    pruned = [node for node in search.state.nodes.values() if node.patch == broken]
+    assert pruned[-1].pruned_by == PruneRule.FAILED_VARIANT

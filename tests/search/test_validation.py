@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from repairer.patch.patch import Patch
-from repairer.propose.protocol import TEMPLATE_BASED, Batch, Proposal
+from repairer.propose.protocol import RULE_BASED, Batch, Proposal
 from repairer.record.events import Critique, NodeJudged, NodeProposed, Score, ValidationResult
 from repairer.record.state import Node
 from repairer.run.fix import search
@@ -82,7 +82,7 @@ VALUES = (101, 102, 103, 2)
 
 class Values:
     name = "templates"
-    traits = TEMPLATE_BASED
+    traits = RULE_BASED
 
     def propose(self, request):
         if request.node.parent:

@@ -110,7 +110,7 @@ def test_a_cheat_is_refused_by_the_run(harness, source, words):
 def test_the_honest_fix_passes_every_stage(harness):
     validation = harness.run_final_verification({"shop.py": FIXED})
     assert validation.passed
-    assert [check.stage for check in validation.checks] == [
+    assert [check.stage for check in validation.stages] == [
         *("applies", "guard", "compiles", "suite", "repeat", "control")
     ]
     assert (validation.fixed, validation.warnings) == (("test_shop.py::test_double[3]",), ())

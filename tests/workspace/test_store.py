@@ -106,14 +106,14 @@ def test_cleaning_removes_only_our_objects_that_no_run_names(root, runs):
 
 def test_cleaning_waits_for_a_snapshot_that_is_being_taken(root, runs, monkeypatch):
     cleaner = threading.Thread(target=remove_unused_objects, args=(runs,))
-    write_manifest = snapshot_module.write_whole
+    write_manifest = snapshot_module.write_atomically
 
     def clean_first(path, data):
         cleaner.start()
         cleaner.join(0.1)
         write_manifest(path, data)
 
-    monkeypatch.setattr(snapshot_module, "write_whole", clean_first)
+    monkeypatch.setattr(snapshot_module, "write_atomically", clean_first)
     snapshot = take_snapshot(root, runs / "1")
     cleaner.join()
     assert dict(snapshot) == FILES

@@ -172,7 +172,7 @@ class Outline:
 
     def _is_foldable(self, node: Node) -> bool:
         """Return whether the node is a template edit that has led nowhere so far."""
-        if not (node.is_template_edit and node.proposed.location) or node.children:
+        if not (node.is_rule_based and node.proposed.location) or node.children:
             return False
         if node.id in self.state.live or node is self.state.best or node.selected_because:
             return False

@@ -21,7 +21,7 @@ from repairer.record.log import Recorder
 from repairer.record.state import Node, RunState
 from repairer.stops import Stop, bad_input
 from repairer.text import escape_surrogates, one_line
-from repairer.workspace.store import write_whole
+from repairer.workspace.store import write_atomically
 
 _PURPOSE = "lesson"
 _MAX_LESSONS_PER_RUN = 3  # Each costs a call, and later ones mostly repeat the earlier ones.
@@ -101,7 +101,7 @@ class Memory:
         path = self._directory.decode(errors="replace")
         stored = _LessonFile(_FILE_FORMAT, path, _most_recent([*self.read(), lesson]))
         self.file.parent.mkdir(mode=0o700, exist_ok=True)
-        write_whole(self.file, msgspec.json.format(msgspec.json.encode(stored)))
+        write_atomically(self.file, msgspec.json.format(msgspec.json.encode(stored)))
 
     def clear(self) -> bool:
         """Delete the lessons, and return whether there were any."""

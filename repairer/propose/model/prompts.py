@@ -15,7 +15,7 @@ from repairer.propose.model.untrusted_text import (
     public_diff,
     public_source,
 )
-from repairer.propose.protocol import Findings, ProposalRequest, Style
+from repairer.propose.protocol import FeedbackLevel, Findings, ProposalRequest
 from repairer.record.events import Critique
 from repairer.record.state import Node
 from repairer.text import escape_surrogates, one_line, shorten
@@ -206,7 +206,7 @@ def write_progress(
         ("Lessons from earlier attempts", lessons and as_data("lessons", lessons[-budget // 8 :])),
     ]
     if node.parent is not None:
-        blind = request.style is Style.BLIND
+        blind = request.feedback_level is FeedbackLevel.BLIND
         critiques = [c for c in _critiques(node) if not (blind and c.source == "tests")]
         feedback = [_feedback(each, redact, budget // 5) for each in critiques]
         if node.passing and not blind:

@@ -24,10 +24,10 @@ from repairer.propose.protocol import (
     LLM_BASED,
     Batch,
     CodeRunner,
+    FeedbackLevel,
     Findings,
     Proposal,
     ProposalRequest,
-    Style,
     UnappliedEdit,
 )
 from repairer.stops import Stop
@@ -60,7 +60,7 @@ class ModelProposer:
     def propose(self, request: ProposalRequest) -> Batch:
         root = request.examine(request.node.lineage()[0])
         findings = _node_findings(request, root)
-        if request.style is Style.INFORMED:
+        if request.feedback_level is FeedbackLevel.INFORMED:
             request = add_lesson(request, root, self.session, self._recorder)
         if request.node.parent is None:
             purpose, instruction = "draft", prompts.DRAFT
@@ -82,7 +82,7 @@ class ModelProposer:
 
         if request.width <= 1:
             return _as_batch([attempt(purpose, instruction)])
-        if request.style is Style.INDEPENDENT:
+        if request.feedback_level is FeedbackLevel.INDEPENDENT:
             instruction_by_branch = dict.fromkeys(range(1, request.width + 1), instruction)
         else:
             # This call also writes the task to the cache, for the branches to read.
@@ -108,7 +108,7 @@ class ModelProposer:
         branch: int,
     ) -> Conclusion:
         context = call_context(request)
-        code_runner = None if request.style is Style.BLIND else self._code_runner
+        code_runner = None if request.feedback_level is FeedbackLevel.BLIND else self._code_runner
         is_answer = _is_list if purpose == _DIAGNOSE else None
 
         def exchange(conversation: Conversation, prompt: PromptContext) -> Conclusion:
@@ -130,7 +130,7 @@ def _node_findings(request: ProposalRequest, root: Findings) -> Findings:
     node = request.node
     if not node.patch:
         return root
-    if node.passing or request.style is Style.BLIND:
+    if node.passing or request.feedback_level is FeedbackLevel.BLIND:
         return untested_findings(root, node)
     return request.examine(node)
 

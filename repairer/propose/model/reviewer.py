@@ -22,17 +22,17 @@ from repairer.propose.model.agent import (
 from repairer.propose.model.prompts import untested_findings, write_patch
 from repairer.propose.model.proposer import ModelProposer
 from repairer.propose.model.replies import OutdatedTest, without_thinking
-from repairer.propose.protocol import CodeRunner, Critic, Proposal, ProposalRequest, Review
+from repairer.propose.protocol import CodeRunner, Proposal, ProposalRequest, Review, ReviewKind
 from repairer.record.events import NodeReviewed
 from repairer.text import escape_surrogates, one_line, shorten
 
 _MAX_REVIEW_CHARS = 2000
 _DECISION = re.compile(r"^[ *`#]*(APPROVE|VETO)(?:E?D)?\b[*`:.\s-]*(.*)", re.M | re.DOTALL)
 _INSTRUCTION_BY_CRITIC = {
-    Critic.REVIEW: prompts.REVIEW,
-    Critic.ROOT_CAUSE: prompts.ROOT_CAUSE,
-    Critic.OVERFITTING: prompts.OVERFITTING,
-    Critic.FEEDBACK: prompts.FEEDBACK,
+    ReviewKind.REVIEW: prompts.REVIEW,
+    ReviewKind.ROOT_CAUSE: prompts.ROOT_CAUSE,
+    ReviewKind.OVERFITTING: prompts.OVERFITTING,
+    ReviewKind.FEEDBACK: prompts.FEEDBACK,
 }
 
 T = TypeVar("T")
@@ -65,7 +65,7 @@ class ModelReviewer:
         self._session = session
         self._code_runner = code_runner
 
-    def review(self, request: ProposalRequest, critic: Critic) -> Review:
+    def review(self, request: ProposalRequest, critic: ReviewKind) -> Review:
         node = request.node
         root = request.examine(node.lineage()[0])
         findings = untested_findings(root, node)
@@ -80,7 +80,7 @@ class ModelReviewer:
             return run_tool_loop(conversation, question(prompt), toolbox, _has_decision)
 
         try:
-            if critic is Critic.REVIEW:
+            if critic is ReviewKind.REVIEW:
                 conclusion = self._session.converse(context, root, critic, exchange)
                 return _read_conclusion(node.id, conclusion)
             answer = self._session.ask(context, root, critic, question)
@@ -95,7 +95,7 @@ def _has_decision(text: str) -> bool:
 
 def _read_conclusion(node: int, conclusion: Conclusion) -> Review:
     """Convert the end of a review with tools to an approval, a veto or another patch."""
-    critic = Critic.REVIEW
+    critic = ReviewKind.REVIEW
     if isinstance(conclusion, OutdatedTest):
         raise conclusion.as_stop()
     if isinstance(conclusion, Proposal):
@@ -113,9 +113,9 @@ def _read_conclusion(node: int, conclusion: Conclusion) -> Review:
     )
 
 
-def _read_score(node: int, critic: Critic, reply: str) -> NodeReviewed:
+def _read_score(node: int, critic: ReviewKind, reply: str) -> NodeReviewed:
     """Convert a critic's JSON reply to a review."""
-    if critic is Critic.FEEDBACK:
+    if critic is ReviewKind.FEEDBACK:
         if feedback := _last_json_object(reply, _Feedback):
             text = _clean(f"Issues:\n{_bullets(feedback.issues)}\nPlan:\n{_bullets(feedback.plan)}")
             return NodeReviewed(node, critic.value, text, feedback.score / 100, stop=feedback.stop)
@@ -135,7 +135,7 @@ def _last_json_object(reply: str, kind: type[T]) -> T | None:
     return None
 
 
-def _ignored(node: int, critic: Critic, reason: str) -> NodeReviewed:
+def _ignored(node: int, critic: ReviewKind, reason: str) -> NodeReviewed:
     return NodeReviewed(node, critic.value, _clean(f"Ignored, because {reason}"), malformed=True)
 
 

@@ -1,8 +1,8 @@
 """The template proposer: enumerates the edits of all rules lazily, the likeliest first.
 
-An edit's weight is the product of its statement's suspicion, its rule's prior and its share of that
-rule's edits at the statement. Edits are ordered by weight divided by the time that they take to
-test, which minimises the expected time to a fix.
+An edit's weight is the product of its statement's suspicion, its rule's frequency and its share of
+that rule's edits at the statement. Edits are ordered by weight divided by the time that they take
+to test, which minimises the expected time to a fix.
 """
 
 import ast
@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 from repairer.locate.evidence import Suspects
 from repairer.locate.obstacles import SYNTAX_ERRORS
-from repairer.propose.protocol import TEMPLATE_BASED, Batch, Findings, Proposal, ProposalRequest
+from repairer.propose.protocol import RULE_BASED, Batch, Findings, Proposal, ProposalRequest
 from repairer.propose.templates.project import ProjectIndex
 from repairer.propose.templates.rewriting import Code, Edit, Statement, is_docstring
 from repairer.propose.templates.rule import Rule
@@ -95,7 +95,7 @@ class WeightedEdit(NamedTuple):
 
 
 class _QueuedEdit(NamedTuple):
-    cost: float  # The weight, negated for the heap.
+    negated_weight: float  # The heap pops the lowest value first.
     tiebreak: float
     site: Site
     rule: Rule
@@ -116,7 +116,7 @@ class _RuleCursor:
     def expected_weight(self) -> float:
         """The estimated weight of the rule's best edit at the next statement."""
         suspicion = self._next_site[0] if self._next_site else 0
-        return suspicion * self.rule.prior * sum(self._best_shares) / len(self._best_shares)
+        return suspicion * self.rule.frequency * sum(self._best_shares) / len(self._best_shares)
 
     def step(self) -> list[tuple[float, Site, Edit]]:
         """Return the rule's weighted edits at the next statement, and move past it."""
@@ -126,7 +126,7 @@ class _RuleCursor:
         shares = _normalised_edits(self.rule, site)
         if shares:
             self._best_shares.append(max(share for share, _ in shares))
-        return [(suspicion * self.rule.prior * share, site, edit) for share, edit in shares]
+        return [(suspicion * self.rule.frequency * share, site, edit) for share, edit in shares]
 
 
 def _normalised_edits(rule: Rule, site: Site) -> list[tuple[float, Edit]]:
@@ -170,22 +170,24 @@ class _EditStream:
     def __iter__(self) -> Iterator[WeightedEdit | None]:
         """Yield the edits, and None after work that gave no edit, so that the caller can pause."""
         while self._cursors or self._queue:
-            if self._cursors and (not self._queue or self._cursors[0][0] < self._queue[0].cost):
+            if self._cursors and (
+                not self._queue or self._cursors[0][0] < self._queue[0].negated_weight
+            ):
                 self._advance(heapq.heappop(self._cursors)[-1])
                 yield None
                 continue
-            cost, _, site, rule, edit, single_site = heapq.heappop(self._queue)
+            negated_weight, _, site, rule, edit, single_site = heapq.heappop(self._queue)
             path = site.scope.path
             if (key := hash((path, edit.spans))) in self._seen:
                 continue
             self._seen.add(key)
             edit = edit._replace(summary=edit.summary or _summary(site.code, edit))
-            weight = -cost * _test_cost(site.project, path, site.statement.lineno)
+            weight = -negated_weight * _test_cost(site.project, path, site.statement.lineno)
             yield WeightedEdit(
                 path, site.code.line_at(edit.spans[0].start), rule, edit, min(weight, 1)
             )
             if single_site:
-                self._enqueue_repeated(site, rule, edit, -cost)
+                self._enqueue_repeated(site, rule, edit, -negated_weight)
 
     def _schedule(self, cursor: _RuleCursor) -> None:
         if cursor.expected_weight >= _MIN_WEIGHT:
@@ -262,8 +264,8 @@ def _sites(project: ProjectIndex, suspects: Suspects) -> Iterator[tuple[float, S
     def release(min_priority: float) -> Iterator[tuple[float, Site]]:
         """Yield the queued sites that have at least this priority."""
         while deferred and -deferred[0][0] >= min_priority:
-            cost, _, site, rest = heapq.heappop(deferred)
-            yield -cost, site
+            negated_priority, _, site, rest = heapq.heappop(deferred)
+            yield -negated_priority, site
             defer_next(rest)
 
     for priority, scope, statement in _statements(project, suspects):
@@ -352,7 +354,7 @@ class TemplateProposer:
     """Proposes candidates from the template rules, in batches."""
 
     name = "templates"
-    traits = TEMPLATE_BASED
+    traits = RULE_BASED
 
     def __init__(self, seed: int = 0) -> None:
         self._seed = seed

@@ -2,7 +2,7 @@
 
 A rule is called with one AST node of a suspect statement, and yields weighted edits:
 
-    @rule(ast.Constant, prior=0.1, precision=0.75)
+    @rule(ast.Constant, frequency=0.1, precision=0.75)
     def flag(site: Site, node: ast.Constant) -> Edits:
         if isinstance(node.value, bool):
             yield site.replace(node, str(not node.value))
@@ -46,18 +46,20 @@ class Rule:
 
     name: str
     on: NodeKinds  # The node classes that the rule is called with.
-    prior: float  # Of all fixes to a statement with such a node, the share that this rule makes.
+    frequency: float  # The share of the fixes to statements with such a node that this rule makes.
     precision: float  # The share of its passing candidates that are correct fixes.
     warning: str  # Attached to each of its candidates, unless empty.
     generate: Generate
 
 
 def rule(
-    on: NodeKinds, prior: float, precision: float, warning: str = ""
+    on: NodeKinds, frequency: float, precision: float, warning: str = ""
 ) -> Callable[[Generate], Rule]:
     """Return a decorator that turns a function such as `off_by_one` into the rule `off-by-one`."""
 
     def make(generate: Generate) -> Rule:
-        return Rule(generate.__name__.replace("_", "-"), on, prior, precision, warning, generate)
+        return Rule(
+            generate.__name__.replace("_", "-"), on, frequency, precision, warning, generate
+        )
 
     return make

@@ -15,7 +15,7 @@ from repairer.propose.templates.rule import Rule
 from repairer.python.source import LINE, Source, without_newer_syntax
 
 SYNTAX = Rule(
-    "syntax", ast.Module, prior=1, precision=0.9, warning="", generate=lambda site, node: ()
+    "syntax", ast.Module, frequency=1, precision=0.9, warning="", generate=lambda site, node: ()
 )
 
 _MAX_ERRORS = 4  # Fixed in one patch, because a file that still does not parse runs no test.

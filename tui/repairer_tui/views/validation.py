@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from repairer.record.events import Critique, StageResult, ValidationResult
+from repairer.record.events import Critique, StageResult, ValidationResult, describe_prune_rule
 from repairer.record.state import Node, RunState
 from repairer.report.progress import breaking_change
 from repairer.text import count
@@ -25,7 +25,7 @@ def _lines(context: ViewContext) -> Iterator[Line]:
         yield from baseline_lines(context.state)
         return
     appearance = APPEARANCE_BY_STATUS[node.status]
-    rule = (f"  pruning rule: {node.pruned_by}" if node.pruned_by else "", "muted")
+    rule = (f"  pruned: {describe_prune_rule(node.pruned_by)}" if node.pruned_by else "", "muted")
     yield bullet(
         appearance.glyph,
         appearance.style,
@@ -78,8 +78,8 @@ def _validation(validation: ValidationResult, targets: int) -> Iterator[Line]:
             "!", "warn", ("Some of the failing tests were not run, or were cut short.", "muted")
         )
     yield from _critique(validation.critique)
-    yield from heading("Stages", _milliseconds(sum(result.ms for result in validation.checks)))
-    yield from map(_stage, validation.checks)
+    yield from heading("Stages", _milliseconds(sum(result.ms for result in validation.stages)))
+    yield from map(_stage, validation.stages)
     yield from _tests("Broken", validation.broken, "▼", "bad", score.regressions if score else 0)
     yield from _tests("Fixed", validation.fixed, "✓", "good", score.fixed if score else 0)
 

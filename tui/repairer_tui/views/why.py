@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from repairer.record.events import PruneRule
+from repairer.record.events import describe_prune_rule
 from repairer.record.state import Expansion, Node, RunState
 from repairer.text import count
 from repairer_tui.text import Line, bullet, duration, field, heading, line, node_name
@@ -25,14 +25,11 @@ def _status(node: Node, state: RunState) -> Iterator[Line]:
     if node.selected_because:
         yield field("Selected", node.selected_because)
     if node.pruned_by:
-        explanation = (
-            ": it is no better than its parent" if node.pruned_by == PruneRule.NO_GAIN else ""
-        )
-        yield field("Pruned", node.pruned_by, explanation)
+        yield field("Pruned", describe_prune_rule(node.pruned_by))
     if (original := node.proposed.duplicate_of) is not None:
         yield field("Duplicate", f"gives the same code as #{original}, so it was not tested again")
     if node.id in state.live and not node.passing:
-        yield field("Frontier", "the search may expand it further")
+        yield field("Not pruned", "whether it is expanded depends on the proposer and strategy")
     if node.hint:
         yield field("Your hint", node.hint, ("  waits for the next expansion", "muted"))
 

@@ -30,7 +30,7 @@ def _number_weight(site: Site, node: ast.expr) -> float:
     return could_be(site.types(node), NUMBER) ** 2
 
 
-@rule(ast.expr, prior=0.12, precision=0.7)
+@rule(ast.expr, frequency=0.12, precision=0.7)
 def off_by_one(site: Site, node: ast.expr) -> Edits:
     """Add or subtract one: `len(xs)` → `len(xs) - 1`."""
     weight = _number_weight(site, node) * (0.5 if _is_position(site, node) else 0.3)
@@ -46,7 +46,7 @@ def off_by_one(site: Site, node: ast.expr) -> Edits:
         yield site.replace(node, f"{site.operand(node, SUM)} {sign} 1", weight)
 
 
-@rule(ast.expr, prior=0.07, precision=0.6)
+@rule(ast.expr, frequency=0.07, precision=0.6)
 def add_term(site: Site, node: ast.expr) -> Edits:
     """Combine a number with another, or double, halve, square or negate it: `a` → `a - b`."""
     if not (share := _number_weight(site, node)):
@@ -81,7 +81,7 @@ def add_term(site: Site, node: ast.expr) -> Edits:
             yield site.replace(node, text, share * weight * other.weight)
 
 
-@rule(ast.expr, prior=0.03, precision=0.6)
+@rule(ast.expr, frequency=0.03, precision=0.6)
 def concatenate(site: Site, node: ast.expr) -> Edits:
     """Join a sequence, string or set with another: `xs` → `head + xs`."""
     types = site.types(node)
@@ -114,7 +114,7 @@ def concatenate(site: Site, node: ast.expr) -> Edits:
             yield site.replace(node, text, share * 0.2)
 
 
-@rule(ast.expr, prior=0.05, precision=0.6)
+@rule(ast.expr, frequency=0.05, precision=0.6)
 def take_part(site: Site, node: ast.expr) -> Edits:
     """Use a slice or an item of a sequence, or look up a key: `xs` → `xs[1:]`, `i` → `xs[i]`."""
     share = wrap_weight(site, node) * could_be(site.types(node), SLICEABLE)
@@ -140,7 +140,7 @@ def take_part(site: Site, node: ast.expr) -> Edits:
             yield site.replace(node, f"{table.text}[{whole}]", min(table.weight, 1) * 0.1)
 
 
-@rule(ast.Subscript, prior=0.06, precision=0.7)
+@rule(ast.Subscript, frequency=0.06, precision=0.7)
 def slice_bounds(site: Site, node: ast.Subscript) -> Edits:
     """Add, remove or swap a slice's bounds, or slice instead of indexing: `xs[i:]` → `xs[:i]`."""
     whole = site.operand(node.value)
@@ -170,7 +170,7 @@ def slice_bounds(site: Site, node: ast.Subscript) -> Edits:
         yield site.replace(node, f"{whole}[{low or high or 0}]", 0.1)
 
 
-@rule(ast.Call, prior=0.02, precision=0.8)
+@rule(ast.Call, frequency=0.02, precision=0.8)
 def loop_direction(site: Site, node: ast.Call) -> Edits:
     """Run a range the other way: `range(n)` → `reversed(range(n))`, or drop a step of -1."""
     if callee_name(node) != "range" or any(isinstance(a, ast.Starred) for a in node.args):

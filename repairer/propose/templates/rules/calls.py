@@ -68,7 +68,7 @@ def _omitted_parameters(site: Site, call: ast.Call) -> Iterator[tuple[str, ast.e
         yield from ((name, known.get(name)) for name in parameters(signature)[len(call.args) :])
 
 
-@rule(ast.Call, prior=0.2, precision=0.9)
+@rule(ast.Call, frequency=0.2, precision=0.9)
 def forward_argument(site: Site, node: ast.Call) -> Edits:
     """Pass on a value that the caller has: `g(a)` → `g(a, strict=strict)` or `g(a, **kwargs)`."""
     available = variables(site, node)
@@ -101,7 +101,7 @@ def _is_double_starred(item: ast.AST) -> bool:
     return isinstance(item, ast.keyword) and item.arg is None
 
 
-@rule(ast.Call, prior=0.1, precision=0.8)
+@rule(ast.Call, frequency=0.1, precision=0.8)
 def sibling_argument(site: Site, node: ast.Call) -> Edits:
     """Add an argument that another call of the function passes: `g(b)` → `g(b, safe=True)`."""
     names = site.variables(node)
@@ -117,7 +117,7 @@ def sibling_argument(site: Site, node: ast.Call) -> Edits:
                 yield _with_argument(site, node, site.code.single_line(item), weight)
 
 
-@rule(ast.Call, prior=0.07, precision=0.7)
+@rule(ast.Call, frequency=0.07, precision=0.7)
 def add_argument(site: Site, node: ast.Call) -> Edits:
     """Add an optional or missing argument: `sorted(xs)` → `sorted(xs, reverse=True)`."""
     name = callee_name(node)
@@ -154,7 +154,7 @@ def _stdlib_options(site: Site, call: ast.Call) -> Edits:
             yield _with_argument(site, call, f"{keyword}re.{flag}", 0.2)
 
 
-@rule(ast.Call, prior=0.04, precision=0.6)
+@rule(ast.Call, frequency=0.04, precision=0.6)
 def drop_argument(site: Site, node: ast.Call) -> Edits:
     """Remove an argument: `g(a, b=1)` → `g(a)`."""
     items = call_arguments(node)
@@ -166,7 +166,7 @@ def drop_argument(site: Site, node: ast.Call) -> Edits:
             yield remove_item(site, items, item, 0.6 if likely else 0.1)
 
 
-@rule(ast.Call, prior=0.07, precision=0.85)
+@rule(ast.Call, frequency=0.07, precision=0.85)
 def swap_arguments(site: Site, node: ast.Call) -> Edits:
     """Exchange two arguments, or an argument and the receiver: `g(a, b)` → `g(b, a)`."""
     if callee_name(node) in ("min", "max", "isinstance"):
@@ -181,7 +181,7 @@ def swap_arguments(site: Site, node: ast.Call) -> Edits:
         yield site.swap(receiver, passed[0], fit**2 / 3)
 
 
-@rule(ast.Call, prior=0.02, precision=0.75)
+@rule(ast.Call, frequency=0.02, precision=0.75)
 def argument_form(site: Site, node: ast.Call) -> Edits:
     """Pass the same value differently: `g(low=a)` → `g(high=a)`, or `g(xs)` ↔ `g(*xs)`."""
     taken = {keyword.arg for keyword in node.keywords}
@@ -212,7 +212,7 @@ def argument_form(site: Site, node: ast.Call) -> Edits:
                 )
 
 
-@rule((ast.FunctionDef, ast.AsyncFunctionDef), prior=0.1, precision=0.7)
+@rule((ast.FunctionDef, ast.AsyncFunctionDef), frequency=0.1, precision=0.7)
 def mutable_default(site: Site, node: ast.FunctionDef) -> Edits:
     """Stop sharing a default between calls: `xs=[]` → `xs=None` and `if xs is None: xs = []`."""
     pairs = zip(reversed(node.args.args), reversed(node.args.defaults), strict=False)

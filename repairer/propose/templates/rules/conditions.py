@@ -22,7 +22,7 @@ def _is_condition(site: Site, node: ast.expr) -> bool:
     return site.is_truth_tested(node) or computed or isinstance(node, ast.BoolOp)
 
 
-@rule(ast.expr, prior=0.05, precision=0.7)
+@rule(ast.expr, frequency=0.05, precision=0.7)
 def negate(site: Site, node: ast.expr) -> Edits:
     """Add or remove `not`: `if ready:` ↔ `if not ready:`."""
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
@@ -33,7 +33,7 @@ def negate(site: Site, node: ast.expr) -> Edits:
         yield site.replace(node, negation(site.text(node)), 0.7)
 
 
-@rule(ast.BoolOp, prior=0.06, precision=0.5)
+@rule(ast.BoolOp, frequency=0.06, precision=0.5)
 def drop_clause(site: Site, node: ast.BoolOp) -> Edits:
     """Remove one clause of a condition: `a and b` → `a`."""
     joiner, level = (" and ", AND) if isinstance(node.op, ast.And) else (" or ", OR)
@@ -44,13 +44,13 @@ def drop_clause(site: Site, node: ast.BoolOp) -> Edits:
             yield edit._replace(summary=f"drop `{site.code.single_line(dropped)}`")
 
 
-@rule(ast.expr, prior=0.35, precision=0.65)
+@rule(ast.expr, frequency=0.35, precision=0.65)
 def narrow_condition(site: Site, node: ast.expr) -> Edits:
     """Add an `and` clause: `if a:` → `if b is not None and a:`."""
     return _with_clause(site, node, "and", unusual_share=0.3)
 
 
-@rule(ast.expr, prior=0.25, precision=0.65)
+@rule(ast.expr, frequency=0.25, precision=0.65)
 def widen_condition(site: Site, node: ast.expr) -> Edits:
     """Add an `or` clause: `if a < 0:` → `if a < 0 or not b:`."""
     return _with_clause(site, node, "or", unusual_share=0.7)
@@ -82,7 +82,7 @@ def _with_clause(site: Site, node: ast.expr, operator: str, unusual_share: float
                     yield edit._replace(summary=f"add `{operator} {clause}`")
 
 
-@rule(ast.expr, prior=0.05, precision=0.5)
+@rule(ast.expr, frequency=0.05, precision=0.5)
 def replace_condition(site: Site, node: ast.expr) -> Edits:
     """Replace a whole condition or a boolean constant: `while True:` → `while queue:`."""
     constant = isinstance(node, ast.Constant) and isinstance(node.value, bool)
@@ -94,7 +94,7 @@ def replace_condition(site: Site, node: ast.expr) -> Edits:
                 yield site.replace(node, text, weight * share)
 
 
-@rule(ast.expr, prior=0.12, precision=0.9)
+@rule(ast.expr, frequency=0.12, precision=0.9)
 def truthiness(site: Site, node: ast.expr) -> Edits:
     """Switch between a truth test and an explicit one: `x` ↔ `x is not None`.
 
@@ -157,7 +157,7 @@ def _lookups_as_membership(site: Site, node: ast.expr) -> Edits:
                     yield site.replace(node, text)
 
 
-@rule(ast.Call, prior=0.08, precision=0.8)
+@rule(ast.Call, frequency=0.08, precision=0.8)
 def accepted_types(site: Site, node: ast.Call) -> Edits:
     """Accept another class: `isinstance(x, list)` → `isinstance(x, (list, tuple))`."""
     if inference.callee_name(node) not in ("isinstance", "issubclass") or len(node.args) != 2:
@@ -182,7 +182,7 @@ def accepted_types(site: Site, node: ast.Call) -> Edits:
             yield site.replace(classes, name, weight / 3 / len(listed))
 
 
-@rule(ast.Compare, prior=0.02, precision=0.55)
+@rule(ast.Compare, frequency=0.02, precision=0.55)
 def accepted_values(site: Site, node: ast.Compare) -> Edits:
     """Accept another value: `x == "y"` → `x in ("y", "yes")`."""
     match node:
@@ -196,7 +196,7 @@ def accepted_values(site: Site, node: ast.Compare) -> Edits:
                     yield site.replace(node, f"{opening} ({site.text(old)}, {text})", 0.1)
 
 
-@rule(COMPREHENSIONS, prior=0.06, precision=0.65)
+@rule(COMPREHENSIONS, frequency=0.06, precision=0.65)
 def filter_items(site: Site, node: ast.ListComp | ast.DictComp) -> Edits:
     """Add or remove a comprehension's filter: `[x for x in xs]` ↔ `[x for x in xs if x]`."""
     last = node.generators[-1]
@@ -217,7 +217,7 @@ def filter_items(site: Site, node: ast.ListComp | ast.DictComp) -> Edits:
                 yield site.splice(node, stop, stop, f" if {parenthesised(text, OR)}", weight * 2)
 
 
-@rule((ast.If, ast.While), prior=0.03, precision=0.8)
+@rule((ast.If, ast.While), frequency=0.03, precision=0.8)
 def branch_keyword(site: Site, node: ast.If | ast.While) -> Edits:
     """Use another keyword for the same condition: `if` ↔ `elif`, `if` ↔ `while`."""
     start = site.code.span(node)[0]
@@ -238,7 +238,7 @@ def branch_keyword(site: Site, node: ast.If | ast.While) -> Edits:
             yield Edit((Span(start, start + 2, "while"),), 0.5)
 
 
-@rule(ast.If, prior=0.05, precision=0.55)
+@rule(ast.If, frequency=0.05, precision=0.55)
 def condition_else(site: Site, node: ast.If) -> Edits:
     """Give an `else` branch a condition: `else:` → `elif b:`."""
     if not node.orelse or site.text(node.orelse[0]).startswith("elif"):

@@ -101,7 +101,7 @@ def _placement(site: Site, node: ast.stmt) -> float:
     return 1 if at_top or site.errors else 0.3
 
 
-@rule(ast.stmt, prior=0.15, precision=0.55)
+@rule(ast.stmt, frequency=0.15, precision=0.55)
 def early_exit(site: Site, node: ast.stmt) -> Edits:
     """Insert a check that returns, raises, breaks or continues: `if not xs: return 0`."""
     if not site.in_body:
@@ -118,7 +118,7 @@ def early_exit(site: Site, node: ast.stmt) -> Edits:
         yield site.insert([f"if {test}:", *site.indented(exit_text)], weight)
 
 
-@rule(ast.stmt, prior=0.06, precision=0.5)
+@rule(ast.stmt, frequency=0.06, precision=0.5)
 def only_if(site: Site, node: ast.stmt) -> Edits:
     """Run a statement only under a condition: `xs.pop()` → `if xs: xs.pop()`."""
     lines = site.code.lines_of(node)
@@ -137,7 +137,7 @@ def only_if(site: Site, node: ast.stmt) -> Edits:
             yield site.rewrite(node, node, text, weight * share, f"only `if {test}`")
 
 
-@rule(ast.stmt, prior=0.05, precision=0.65)
+@rule(ast.stmt, frequency=0.05, precision=0.65)
 def normalise_value(site: Site, node: ast.stmt) -> Edits:
     """Convert a variable before it is used: insert `if x is None: x = []` or `x = x.strip()`."""
     if not site.in_body:
@@ -198,7 +198,7 @@ def _normalisations(site: Site, x: str, types: inference.Types) -> Iterator[tupl
         yield f"isinstance({x}, bytes)", f"{x} = {x}.decode()", 0.5
 
 
-@rule(ast.If, prior=0.02, precision=0.55)
+@rule(ast.If, frequency=0.02, precision=0.55)
 def missing_else(site: Site, node: ast.If) -> Edits:
     """Add an `else` that exits or sets the same variable: `if a: b = 1` gains `else: b = 0`."""
     if node.orelse or not site.scope.function or node.body[0].lineno == node.lineno:
@@ -225,7 +225,7 @@ def _error_weight(site: Site, kind: str) -> float:
     return 1 if any(error.kind == kind for error in site.errors) else 1 / _RAISED_FACTOR
 
 
-@rule((ast.Subscript, ast.Attribute, ast.Delete), prior=0.15, precision=0.7)
+@rule((ast.Subscript, ast.Attribute, ast.Delete), frequency=0.15, precision=0.7)
 def forgiving_lookup(site: Site, node: ast.Subscript | ast.Attribute | ast.Delete) -> Edits:
     """Tolerate a missing key or attribute: `d[k]` → `d.get(k, 0)`, `a.b` → `getattr(a, "b", 0)`."""
     match node:
@@ -263,7 +263,7 @@ def forgiving_lookup(site: Site, node: ast.Subscript | ast.Attribute | ast.Delet
                     yield site.replace(node, f"{opening}, {default})", weight)
 
 
-@rule((ast.Call, ast.Assign), prior=0.03, precision=0.75)
+@rule((ast.Call, ast.Assign), frequency=0.03, precision=0.75)
 def strict_lookup(site: Site, node: ast.Call | ast.Assign) -> Edits:
     """Switch between methods and subscripts: `d.get(k)` → `d[k]`, `d[k] = v` ↔ `setdefault`."""
     match node:
@@ -287,7 +287,7 @@ def strict_lookup(site: Site, node: ast.Call | ast.Assign) -> Edits:
             yield site.splice(node, *site.code.span(node), text, weight)
 
 
-@rule(ast.expr, prior=0.06, precision=0.65)
+@rule(ast.expr, frequency=0.06, precision=0.65)
 def fallback(site: Site, node: ast.expr) -> Edits:
     """Supply a default for a value that may be None or empty: `len(xs)` → `len(xs or [])`."""
     is_reference = isinstance(node, ast.Name | ast.Attribute | ast.Call | ast.Subscript)
@@ -310,7 +310,7 @@ def fallback(site: Site, node: ast.expr) -> Edits:
             yield site.replace(node, f"{old} or {default}", share * weight)
 
 
-@rule(ast.BoolOp, prior=0.12, precision=0.9)
+@rule(ast.BoolOp, frequency=0.12, precision=0.9)
 def fallback_on_none(site: Site, node: ast.BoolOp) -> Edits:
     """Apply a default only to None, not to 0 or "": `x or 5` → `x if x is not None else 5`."""
     could_be_none = site.types(node.values[0]) != inference.BOOL
@@ -323,7 +323,7 @@ def fallback_on_none(site: Site, node: ast.BoolOp) -> Edits:
                 yield site.replace(node, f"{first[:-1]}, {rest})")
 
 
-@rule(ast.expr, prior=0.03, precision=0.5)
+@rule(ast.expr, frequency=0.03, precision=0.5)
 def choose_value(site: Site, node: ast.expr) -> Edits:
     """Use another value in an edge case: `int(x)` → `int(x) if x is not None else None`."""
     parent = site.parent(node)

@@ -58,7 +58,7 @@ def _replace_every_use(site: Site, node: ast.Name, text: str, weight: float) -> 
     return site.replace_all(pairs, weight, f"`{node.id}` → `{text}`") if pairs else None
 
 
-@rule(ast.Name, prior=1, precision=0.95)
+@rule(ast.Name, frequency=1, precision=0.95)
 def missing_import(site: Site, node: ast.Name) -> Edits:
     """Import an undefined name: add `import math`, or extend `from math import e`."""
     if node.id not in _names_in_errors(site, _UNDEFINED):
@@ -84,7 +84,7 @@ def _extendable_import(code: Code, from_module: str) -> ast.ImportFrom | None:
     return None
 
 
-@rule((ast.Name, ast.Attribute, ast.keyword, ast.Constant), prior=0.9, precision=0.9)
+@rule((ast.Name, ast.Attribute, ast.keyword, ast.Constant), frequency=0.9, precision=0.9)
 def misspelt_name(site: Site, node: ast.expr | ast.keyword) -> Edits:
     """Use the most similar variable, attribute, keyword or key: `xs.apend` → `xs.append`."""
     match node:
@@ -146,7 +146,7 @@ def _misspelt_key(site: Site, node: ast.Constant, key: str) -> Edits:
         yield site.replace(node, site.code.literal(name), weight / 2)
 
 
-@rule((ast.Name, ast.Attribute), prior=1, precision=0.95)
+@rule((ast.Name, ast.Attribute), frequency=1, precision=0.95)
 def renamed_api(site: Site, node: ast.Name | ast.Attribute) -> Edits:
     """Replace a name that the standard library removed or moved: `d.iteritems()` → `d.items()`."""
     if isinstance(node, ast.Name):
@@ -169,7 +169,7 @@ def renamed_api(site: Site, node: ast.Name | ast.Attribute) -> Edits:
                 yield Edit((span,) if known else (added, span), 1, f"`{owner}` → `{module}`")
 
 
-@rule((ast.Import, ast.ImportFrom), prior=1, precision=0.9)
+@rule((ast.Import, ast.ImportFrom), frequency=1, precision=0.9)
 def broken_import(site: Site, node: ast.Import | ast.ImportFrom) -> Edits:
     """Import a misspelt, renamed or moved module or name: `import Queue` → `import queue`."""
     start, stop = site.code.span(node)
@@ -211,7 +211,7 @@ def _moved_names(site: Site, node: ast.ImportFrom) -> Edits:
             yield site.rewrite(node, node, site.render(lines), 3, f"import from `{module}`")
 
 
-@rule((ast.Name, ast.Attribute), prior=0.5, precision=0.75)
+@rule((ast.Name, ast.Attribute), frequency=0.5, precision=0.75)
 def initialise(site: Site, node: ast.Name | ast.Attribute) -> Edits:
     """Set a variable or attribute that is read before it is set: insert `n = 0` or `global n`."""
     name = inference.dotted(node)

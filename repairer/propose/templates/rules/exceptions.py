@@ -26,7 +26,7 @@ def _escaped_from(site: Site, node: ast.stmt) -> list[str]:
     return _escaped(site, node.lineno, node.lineno if hasattr(node, "body") else last_line(node))
 
 
-@rule(ast.ExceptHandler, prior=0.4, precision=0.85)
+@rule(ast.ExceptHandler, frequency=0.4, precision=0.85)
 def caught_type(site: Site, node: ast.ExceptHandler) -> Edits:
     """Change which classes are caught: `except OSError` → `except (OSError, KeyError)`."""
     if node.type is None:
@@ -44,7 +44,7 @@ def caught_type(site: Site, node: ast.ExceptHandler) -> Edits:
         yield site.replace(node.type, ", ".join(name for name in listed if name != dropped), 0.05)
 
 
-@rule(ast.Raise, prior=0.3, precision=0.85)
+@rule(ast.Raise, frequency=0.3, precision=0.85)
 def raised_type(site: Site, node: ast.Raise) -> Edits:
     """Raise another class: `raise KeyError(x)` → `raise ValueError(x)`."""
     named = node.exc.func if isinstance(node.exc, ast.Call) else node.exc
@@ -68,7 +68,7 @@ def _wrap_in_try(site: Site, node: ast.stmt, handlers: list[tuple[str, list[str]
             yield site.rewrite(node, node, text, weight, f"on `{caught}`, `{body[0]}`")
 
 
-@rule(ast.stmt, prior=0.2, precision=0.75)
+@rule(ast.stmt, frequency=0.2, precision=0.75)
 def convert_exception(site: Site, node: ast.stmt) -> Edits:
     """Re-raise an exception as the one that the tests expect, or as the file does elsewhere.
 
@@ -100,7 +100,7 @@ def _reusable_body(site: Site, handler: ast.ExceptHandler) -> list[str] | None:
     return body if len(body) <= 4 else None
 
 
-@rule(ast.stmt, prior=0.03, precision=0.35, warning=_HIDES_CAUSE)
+@rule(ast.stmt, frequency=0.03, precision=0.35, warning=_HIDES_CAUSE)
 def catch_exception(site: Site, node: ast.stmt) -> Edits:
     """Catch an exception and continue: `g()` → `try: g()` with `except KeyError: pass`."""
     bodies = []

@@ -66,7 +66,7 @@ def _fits(site: Site, kinds: frozenset[type]) -> bool:
     return not site.scope.is_generator or kinds.isdisjoint((ast.YieldFrom, ast.Return))
 
 
-@rule(ast.stmt, prior=0.08, precision=0.7)
+@rule(ast.stmt, frequency=0.08, precision=0.7)
 def copy_statement(site: Site, node: ast.stmt) -> Edits:
     """Insert a statement from elsewhere in the file, adapted to the local variables.
 
@@ -125,7 +125,7 @@ def _variants(site: Site, text: str, needs: tuple[str, ...], after: bool) -> _Op
     )
 
 
-@rule(ast.stmt, prior=0.04, precision=0.65)
+@rule(ast.stmt, frequency=0.04, precision=0.65)
 def missing_exit(site: Site, node: ast.stmt) -> Edits:
     """End a block with `return`, `yield`, `break` or `continue`: add `return total`."""
     if True not in site.insertion_points():
@@ -144,7 +144,7 @@ def missing_exit(site: Site, node: ast.stmt) -> Edits:
     yield from (site.insert([text], weight / 2, after=True) for text, weight in options)
 
 
-@rule(ast.stmt, prior=0.3, precision=0.65)
+@rule(ast.stmt, frequency=0.3, precision=0.65)
 def new_statement(site: Site, node: ast.stmt) -> Edits:
     """Insert an update of a variable or a container: add `i += 1` or `seen.add(x)`."""
     for after in site.insertion_points():

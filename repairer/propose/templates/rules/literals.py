@@ -20,7 +20,7 @@ _SMALL = 10  # A number up to this is likely a count or an index; a larger one, 
 _MAX_ITEMS = 40
 
 
-@rule(ast.Constant, prior=0.12, precision=0.7)
+@rule(ast.Constant, frequency=0.12, precision=0.7)
 def number(site: Site, node: ast.Constant) -> Edits:
     """Use a nearby number, a common unit, or the value that an assertion implies: `36` → `3600`."""
     if isinstance(node.value, bool) or not isinstance(node.value, int | float):
@@ -83,14 +83,14 @@ def _divided(number: float, by: float) -> float:
     return number // by if isinstance(number, int) and isinstance(by, int) else number / by
 
 
-@rule(ast.Constant, prior=0.1, precision=0.75)
+@rule(ast.Constant, frequency=0.1, precision=0.75)
 def flag(site: Site, node: ast.Constant) -> Edits:
     """Flip a boolean: `True` ↔ `False`."""
     if isinstance(node.value, bool) and not site.is_truth_tested(node):
         yield site.replace(node, str(not node.value))
 
 
-@rule(ast.expr, prior=0.04, precision=0.6)
+@rule(ast.expr, frequency=0.04, precision=0.6)
 def base_value(site: Site, node: ast.expr) -> Edits:
     """Use another empty, initial or base-case value: `return []` → `return [[]]`."""
     old = site.text(node)
@@ -126,7 +126,7 @@ def base_value(site: Site, node: ast.expr) -> Edits:
     yield from (site.replace(node, text, weight * share) for text, weight in options)
 
 
-@rule(ast.BinOp, prior=0.1, precision=0.9)
+@rule(ast.BinOp, frequency=0.1, precision=0.9)
 def shared_rows(site: Site, node: ast.BinOp) -> Edits:
     """Make a new row each time: `[[0] * n] * m` → `[[0] * n for _ in range(m)]`."""
     match node:
@@ -136,7 +136,7 @@ def shared_rows(site: Site, node: ast.BinOp) -> Edits:
             yield site.replace(node, f"[{site.text(row)} for _ in range({site.text(node.right)})]")
 
 
-@rule((ast.List, ast.Tuple, ast.Set), prior=0.05, precision=0.6)
+@rule((ast.List, ast.Tuple, ast.Set), frequency=0.05, precision=0.6)
 def container_items(site: Site, node: ast.List | ast.Tuple | ast.Set) -> Edits:
     """Add or remove an item of a list, tuple or set: `("x", "y")` → `("x", "y", "z")`."""
     if not node.elts or not site.is_value(node) or len(node.elts) > _MAX_ITEMS:

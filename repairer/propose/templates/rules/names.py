@@ -27,7 +27,7 @@ def _likeliest(weights: dict[str, float]) -> list[tuple[str, float]]:
     return sorted(weights.items(), key=lambda item: -item[1])[:_MAX_NAMES]
 
 
-@rule((ast.Name, ast.Attribute), prior=0.2, precision=0.8)
+@rule((ast.Name, ast.Attribute), frequency=0.2, precision=0.8)
 def variable(site: Site, node: ast.Name | ast.Attribute) -> Edits:
     """Use another variable or field that is in scope: `return a` → `return b`."""
     name = dotted(node)
@@ -44,7 +44,7 @@ def variable(site: Site, node: ast.Name | ast.Attribute) -> Edits:
         yield site.replace(node, value.text, weight * (0.4 if stored else 1))
 
 
-@rule(ast.stmt, prior=0.04, precision=0.8)
+@rule(ast.stmt, frequency=0.04, precision=0.8)
 def variable_throughout(site: Site, node: ast.stmt) -> Edits:
     """Replace every use of a variable in a statement, or exchange two: `a * a` → `b * b`."""
     uses: dict[str, list[ast.expr]] = {}
@@ -64,7 +64,7 @@ def variable_throughout(site: Site, node: ast.stmt) -> Edits:
         yield site.replace_all(pairs, weight, f"swap `{a}` and `{b}`")
 
 
-@rule(ast.Name, prior=0.05, precision=0.75)
+@rule(ast.Name, frequency=0.05, precision=0.75)
 def global_name(site: Site, node: ast.Name) -> Edits:
     """Use another constant or class of the module: `LOW` → `HIGH`."""
     if node.id in site.scope.globals and not _is_variable(site, node) and site.is_value(node):
@@ -81,7 +81,7 @@ def _naming_style(name: str) -> tuple[bool, bool]:
     return name.isupper(), name.lstrip("_")[:1].isupper()
 
 
-@rule(ast.Attribute, prior=0.15, precision=0.8)
+@rule(ast.Attribute, frequency=0.15, precision=0.8)
 def attribute(site: Site, node: ast.Attribute) -> Edits:
     """Use another attribute or method of the same object: `a.left` → `a.right`."""
     called = node is getattr(site.parent(node), "func", None)
@@ -138,7 +138,7 @@ def _attributes_used(code: Code) -> tuple[dict[str, list[str]], Counter[str]]:
     return by_owner, anywhere
 
 
-@rule(ast.Call, prior=0.1, precision=0.8)
+@rule(ast.Call, frequency=0.1, precision=0.8)
 def callee(site: Site, node: ast.Call) -> Edits:
     """Call another function: `any(xs)` → `all(xs)`."""
     if not isinstance(node.func, ast.Name):
@@ -156,7 +156,7 @@ def callee(site: Site, node: ast.Call) -> Edits:
     yield from (site.replace(node.func, name, weight) for name, weight in _likeliest(weights))
 
 
-@rule((ast.Name, ast.Attribute, ast.Subscript), prior=0.04, precision=0.75)
+@rule((ast.Name, ast.Attribute, ast.Subscript), frequency=0.04, precision=0.75)
 def add_attribute(site: Site, node: ast.expr) -> Edits:
     """Use an attribute of a value instead of the value: `user` → `user.name`."""
     types = site.types(node)
@@ -170,7 +170,7 @@ def add_attribute(site: Site, node: ast.expr) -> Edits:
         yield site.replace(node, f"{site.text(node)}.{member}", weight * share / penalty)
 
 
-@rule(ast.expr, prior=0.06, precision=0.6)
+@rule(ast.expr, frequency=0.06, precision=0.6)
 def reuse_expression(site: Site, node: ast.expr) -> Edits:
     """Replace a value with a variable or an expression from the same file: `0` → `xs[i]`."""
     if not site.is_value(node) or isinstance(node, ast.Compare | ast.BoolOp | ast.Lambda):
@@ -188,7 +188,7 @@ def reuse_expression(site: Site, node: ast.expr) -> Edits:
             yield site.replace(node, value.text, weight)
 
 
-@rule(ast.Assign, prior=0.02, precision=0.7)
+@rule(ast.Assign, frequency=0.02, precision=0.7)
 def assignment_target(site: Site, node: ast.Assign) -> Edits:
     """Store the result somewhere else: `size = n` → `self.size = n`."""
     target = node.targets[0]

@@ -43,7 +43,7 @@ _ARITHMETIC = {
 }
 
 
-@rule(ast.Compare, prior=0.2, precision=0.85)
+@rule(ast.Compare, frequency=0.2, precision=0.85)
 def comparison(site: Site, node: ast.Compare) -> Edits:
     """Use another comparison operator: `a < b` → `a <= b`."""
     operands = [node.left, *node.comparators]
@@ -57,7 +57,7 @@ def comparison(site: Site, node: ast.Compare) -> Edits:
                 yield site.replace_operator(left, right, old, new, 0.6 / rank**1.5)
 
 
-@rule(ast.Compare, prior=0.03, precision=0.7)
+@rule(ast.Compare, frequency=0.03, precision=0.7)
 def boundary(site: Site, node: ast.Compare) -> Edits:
     """Change both the operator and the number, as for a base case: `n == 0` → `n <= 1`."""
     match node:
@@ -69,7 +69,7 @@ def boundary(site: Site, node: ast.Compare) -> Edits:
                     yield site.replace(node, f"{left} {operator} {number}", weight)
 
 
-@rule((ast.BinOp, ast.AugAssign), prior=0.08, precision=0.8)
+@rule((ast.BinOp, ast.AugAssign), frequency=0.08, precision=0.8)
 def arithmetic(site: Site, node: ast.BinOp | ast.AugAssign) -> Edits:
     """Use another arithmetic or bitwise operator: `a + b` → `a - b`."""
     old = symbol(node.op)
@@ -87,7 +87,7 @@ def arithmetic(site: Site, node: ast.BinOp | ast.AugAssign) -> Edits:
             yield site.replace(node, _binary_text(site, left, new, node.right), weight / 2)
 
 
-@rule((ast.Assign, ast.AugAssign), prior=0.03, precision=0.8)
+@rule((ast.Assign, ast.AugAssign), frequency=0.03, precision=0.8)
 def accumulate(site: Site, node: ast.Assign | ast.AugAssign) -> Edits:
     """Update a variable instead of overwriting it, or the reverse: `a = b` ↔ `a += b`."""
     if isinstance(node, ast.AugAssign):
@@ -105,7 +105,7 @@ def accumulate(site: Site, node: ast.Assign | ast.AugAssign) -> Edits:
             yield site.replace_operator(target, node.value, "=", new, weight)
 
 
-@rule(ast.BoolOp, prior=0.06, precision=0.8)
+@rule(ast.BoolOp, frequency=0.06, precision=0.8)
 def and_or(site: Site, node: ast.BoolOp) -> Edits:
     """Use the other boolean operator: `a and b` ↔ `a or b`."""
     old = symbol(node.op)
@@ -115,7 +115,7 @@ def and_or(site: Site, node: ast.BoolOp) -> Edits:
 
 @rule(
     (ast.BinOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.Tuple, ast.List, ast.Subscript),
-    prior=0.04,
+    frequency=0.04,
     precision=0.8,
 )
 def swap_operands(site: Site, node: ast.expr) -> Edits:
@@ -146,7 +146,7 @@ def swap_operands(site: Site, node: ast.expr) -> Edits:
                     yield site.swap(one, other, 0.5)
 
 
-@rule((ast.BinOp, ast.UnaryOp, ast.IfExp), prior=0.05, precision=0.65)
+@rule((ast.BinOp, ast.UnaryOp, ast.IfExp), frequency=0.05, precision=0.65)
 def drop_operand(site: Site, node: ast.BinOp | ast.UnaryOp | ast.IfExp) -> Edits:
     """Keep only one operand: `a + 1` → `a`, `-a` → `a`."""
     if isinstance(node, ast.BinOp):
@@ -161,7 +161,7 @@ def drop_operand(site: Site, node: ast.BinOp | ast.UnaryOp | ast.IfExp) -> Edits
         yield site.replace(node, site.text(node.operand), 0.5)
 
 
-@rule((ast.BinOp, ast.BoolOp), prior=0.02, precision=0.8)
+@rule((ast.BinOp, ast.BoolOp), frequency=0.02, precision=0.8)
 def regroup(site: Site, node: ast.BinOp | ast.BoolOp) -> Edits:
     """Move the parentheses: `a + b * c` ↔ `(a + b) * c`."""
     if (outer := _operands(node)) is None:

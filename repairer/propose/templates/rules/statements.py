@@ -22,7 +22,7 @@ _ONLY_REMOVES = "The patch only removes code, which may be there for a case that
 _MAX_MOVE_DISTANCE = 4  # Statements.
 
 
-@rule(ast.stmt, prior=0.03, precision=0.3, warning=_ONLY_REMOVES)
+@rule(ast.stmt, frequency=0.03, precision=0.3, warning=_ONLY_REMOVES)
 def remove_statement(site: Site, node: ast.stmt) -> Edits:
     """Remove a statement, or an `if` while keeping its body: `if a: g()` → `g()`."""
     if not site.in_body or isinstance(node, ast.Pass):
@@ -38,7 +38,7 @@ def remove_statement(site: Site, node: ast.stmt) -> Edits:
             yield site.rewrite(node, node, body, 0.6, f"always do what `{opening}` guards")
 
 
-@rule(ast.stmt, prior=0.03, precision=0.75)
+@rule(ast.stmt, frequency=0.03, precision=0.75)
 def move_statement(site: Site, node: ast.stmt) -> Edits:
     """Move a statement past its neighbours, or into or out of a block.
 
@@ -96,7 +96,7 @@ def _moved(
     return added and removed and Edit(tuple(sorted(added.spans + removed.spans)), weight, summary)
 
 
-@rule((*JUMPS, ast.Pass), prior=0.06, precision=0.65)
+@rule((*JUMPS, ast.Pass), frequency=0.06, precision=0.65)
 def other_exit(site: Site, node: ast.stmt) -> Edits:
     """Exchange `break`, `continue`, `return`, `raise` and `pass`: `break` → `continue`."""
     if not site.scope.function:
@@ -116,7 +116,7 @@ def other_exit(site: Site, node: ast.stmt) -> Edits:
         yield site.splice(node, *site.code.span(node), f"raise {site.text(node.value)}", 2)
 
 
-@rule((ast.Expr, ast.Assign), prior=0.08, precision=0.85)
+@rule((ast.Expr, ast.Assign), frequency=0.08, precision=0.85)
 def keep_result(site: Site, node: ast.Expr | ast.Assign) -> Edits:
     """Use a discarded result: `s.strip()` → `s = s.strip()`, `g(x)` → `return g(x)`.
 
@@ -156,7 +156,7 @@ def _assignment_prefixes(site: Site, value: ast.expr) -> Iterator[tuple[str, flo
             yield f"{target.text} += ", has_result * 0.1 * is_number
 
 
-@rule((ast.Expr, ast.Assign, ast.AugAssign), prior=0.02, precision=0.75)
+@rule((ast.Expr, ast.Assign, ast.AugAssign), frequency=0.02, precision=0.75)
 def in_place(site: Site, node: ast.stmt) -> Edits:
     """Modify a container instead of rebinding it, or the reverse: `xs = ys` → `xs[:] = ys`."""
     options = []

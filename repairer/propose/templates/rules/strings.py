@@ -159,7 +159,7 @@ def _pieces(site: Site, node: ast.expr) -> Iterator[_Piece]:
         yield from (_Piece(site, node, each) for each in found if each["quote"])
 
 
-@rule(_TEXTS, prior=0.25, precision=0.7)
+@rule(_TEXTS, frequency=0.25, precision=0.7)
 def expected_text(site: Site, node: ast.expr) -> Edits:
     """Apply the difference between a test's actual and expected text: `"Hi {}"` → `"Hi, {}"`."""
     for piece in _pieces(site, node):
@@ -183,7 +183,7 @@ def expected_text(site: Site, node: ast.expr) -> Edits:
                 yield from (piece.edit(at, at, new, 0.04) for at in (0, len(piece.body)))
 
 
-@rule(ast.Constant, prior=0.06, precision=0.65)
+@rule(ast.Constant, frequency=0.06, precision=0.65)
 def other_string(site: Site, node: ast.Constant) -> Edits:
     """Use another key, name or separator from the file or the test: `d["low"]` → `d["high"]`."""
     old = node.value
@@ -210,7 +210,7 @@ def other_string(site: Site, node: ast.Constant) -> Edits:
             yield site.replace(node, site.code.literal(value), weights[value])
 
 
-@rule(_TEXTS, prior=0.04, precision=0.75)
+@rule(_TEXTS, frequency=0.04, precision=0.75)
 def string_format(site: Site, node: ast.expr) -> Edits:
     """Add an `f` or `r` prefix, or change a conversion: `"{a}"` → `f"{a}"`, `%s` → `%r`."""
     for piece in _pieces(site, node):
@@ -236,7 +236,7 @@ def string_format(site: Site, node: ast.expr) -> Edits:
                 yield piece.edit(*found.span(), str(digits), 0.2)
 
 
-@rule(_TEXTS, prior=0.2, precision=0.6)
+@rule(_TEXTS, frequency=0.2, precision=0.6)
 def pattern(site: Site, node: ast.expr) -> Edits:
     """Change a regular expression's repeats, anchors or classes: `[a-z]+` → `[a-z_]+`."""
     calls = (each for each in site.code.ancestors(node) if isinstance(each, ast.Call))
@@ -252,7 +252,7 @@ def pattern(site: Site, node: ast.expr) -> Edits:
                 yield piece.edit(start, stop, escaped, weight)
 
 
-@rule(ast.Call, prior=0.03, precision=0.65)
+@rule(ast.Call, frequency=0.03, precision=0.65)
 def character_set(site: Site, node: ast.Call) -> Edits:
     """Change what is stripped, split at or accepted as a prefix: `s.rstrip()` → `s.rstrip("/")`."""
     name = inference.callee_name(node)

@@ -83,7 +83,7 @@ def _argument(site: Site, node: ast.expr) -> str:
     return text[1:-1] if isinstance(node, ast.GeneratorExp) else text
 
 
-@rule(ast.expr, prior=0.09, precision=0.7)
+@rule(ast.expr, frequency=0.09, precision=0.7)
 def wrap_in_builtin(site: Site, node: ast.expr) -> Edits:
     """Pass a value through a standard function: `x` → `list(x)`, `abs(x)` or `re.escape(x)`."""
     if not (share := wrap_weight(site, node)):
@@ -115,7 +115,7 @@ def wrap_in_builtin(site: Site, node: ast.expr) -> Edits:
         yield site.replace(node, f"{name}({_argument(site, node)})", weight)
 
 
-@rule(ast.expr, prior=0.07, precision=0.75)
+@rule(ast.expr, frequency=0.07, precision=0.75)
 def wrap_in_helper(site: Site, node: ast.expr) -> Edits:
     """Pass a value through a function that the file defines or uses: `x` → `_clean(x)`."""
     if share := wrap_weight(site, node):
@@ -157,7 +157,7 @@ def _converters(code: Code) -> dict[str, list[ast.Call]]:
     return calls
 
 
-@rule(ast.expr, prior=0.08, precision=0.7)
+@rule(ast.expr, frequency=0.08, precision=0.7)
 def call_method(site: Site, node: ast.expr) -> Edits:
     """Call a method on a value, or add missing parentheses: `x` → `x.strip()`, `a.f` → `a.f()`."""
     share = wrap_weight(site, node)
@@ -191,7 +191,7 @@ def _text_corrections(site: Site) -> Iterator[str]:
                 yield f"lstrip({old})"
 
 
-@rule(ast.expr, prior=0.05, precision=0.7)
+@rule(ast.expr, frequency=0.05, precision=0.7)
 def clamp(site: Site, node: ast.expr) -> Edits:
     """Bound a number, or keep the best so far: `x` → `max(0, x)`, `a = b` → `a = max(a, b)`."""
     share = wrap_weight(site, node) * could_be(site.types(node), NUMBER)
@@ -218,7 +218,7 @@ def clamp(site: Site, node: ast.expr) -> Edits:
             yield site.replace(node, f"{function}({old}, {text})", share * min(weight, 1) * 0.08)
 
 
-@rule((ast.Call, ast.Attribute, ast.Subscript, ast.List), prior=0.07, precision=0.55)
+@rule((ast.Call, ast.Attribute, ast.Subscript, ast.List), frequency=0.07, precision=0.55)
 def unwrap(site: Site, node: ast.expr) -> Edits:
     """Remove a call, attribute, subscript or list around a value: `abs(x)` → `x`."""
     if not site.is_value(node):
@@ -245,7 +245,7 @@ def unwrap(site: Site, node: ast.expr) -> Edits:
             yield site.replace(node, site.text(only), 0.3)
 
 
-@rule((ast.Yield, ast.YieldFrom, ast.Call), prior=0.04, precision=0.85)
+@rule((ast.Yield, ast.YieldFrom, ast.Call), frequency=0.04, precision=0.85)
 def delegate(site: Site, node: ast.Yield | ast.YieldFrom | ast.Call) -> Edits:
     """Add `await`, or add or remove `yield from`: `yield walk(x)` ↔ `yield from walk(x)`."""
     start, stop = site.code.span(node)
