@@ -44,13 +44,13 @@ def passes_in_search(run: Run, verifier: SandboxVerifier, patch: Patch) -> bool 
 
 def passes_in_new_process(run: Run, verifier: SandboxVerifier, patch: Patch) -> bool:
     baseline, test_index = verifier.baseline, verifier.baseline.test_index
-    tests = baseline.with_context(baseline.targets)
+    tests = baseline.with_prerequisites(baseline.targets)
     request = TestRequest(
         mode=Mode.NEW_PROCESS,
         startup_seconds=20,
         select=tuple(test_index.selector(test, TEST_SECONDS) for test in tests),
         files=test_index.files(tests),
-        fail_fast_count=0 if baseline.context else len(tests),
+        fail_fast_count=0 if baseline.prerequisites else len(tests),
     )
     outcomes = run_to_end(verifier.suite, request, patch.contents(verifier.snapshot), run.cancel)
     return not comparison.unmet_tests(baseline, outcomes, baseline.targets)

@@ -50,7 +50,8 @@ class Baseline(Struct, kw_only=True, dict=True):
     # Targets that read a variable which nobody is known to set. That may or may not be a bug.
     unset_variable_by_target: dict[TestId, str] = {}
     hash_seed: int = 0  # The seed under which the failures were seen.
-    context: dict[TestId, tuple[TestId, ...]] = {}  # A `TestOrder`.
+    # A `TestOrder`: the tests that have to run before each test.
+    prerequisites: dict[TestId, tuple[TestId, ...]] = msgspec.field(name="context", default={})
     imported: dict[str, str] = {}  # The lines that ran at import, as in `TestReport.lines`.
     observations: Observations = Observations()
     loaded_modules: LoadedModules = msgspec.field(name="survey", default=LoadedModules())
@@ -108,10 +109,14 @@ class Baseline(Struct, kw_only=True, dict=True):
     def timed_out(self, test: TestId) -> bool:
         return test in self.reports and self.reports[test].outcome == "timeout"
 
-    def with_context(self, tests: Iterable[TestId], more: TestOrder | None = None) -> list[TestId]:
+    def with_prerequisites(
+        self, tests: Iterable[TestId], more: TestOrder | None = None
+    ) -> list[TestId]:
         """Return the tests and those that must run before them, in suite order."""
-        context = {**self.context, **more} if more else self.context
-        return self.test_index.in_order(t for test in tests for t in (*context.get(test, ()), test))
+        prerequisites = {**self.prerequisites, **more} if more else self.prerequisites
+        return self.test_index.in_order(
+            t for test in tests for t in (*prerequisites.get(test, ()), test)
+        )
 
     def usual_seconds(self, test: TestId) -> float:
         """Return the test's running time, or the median of its file if it has none."""
@@ -120,8 +125,8 @@ class Baseline(Struct, kw_only=True, dict=True):
             return report.seconds
         return self._median_seconds_by_file.get(file_part(test), 0.0)
 
-    def add_context(self, order: TestOrder) -> None:
-        self.context = {**self.context, **order}
+    def add_prerequisites(self, order: TestOrder) -> None:
+        self.prerequisites = {**self.prerequisites, **order}
 
     def set_aside(self, entries: Iterable[SetAside]) -> None:
         """Stop requiring a patch to fix these tests."""
@@ -151,7 +156,9 @@ class Baseline(Struct, kw_only=True, dict=True):
         self.collection = structs.replace(self.collection, ids=ids)
         self.targets = tuple(grouped_ids(self.targets, functions))
         self.flakiness = {t: kind for t, kind in self.flakiness.items() if t in self.reports}
-        self.context = {t: before for t, before in self.context.items() if t in self.reports}
+        self.prerequisites = {
+            t: before for t, before in self.prerequisites.items() if t in self.reports
+        }
         self.cut_short &= self.reports.keys()
         self._clear_cached_properties()
 

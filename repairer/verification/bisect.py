@@ -399,7 +399,7 @@ class Bisection:
             return results
         limits = {
             test: suite.test_timeout if full_limit else self._short_limit(test)
-            for test in self._baseline.with_context(present)
+            for test in self._baseline.with_prerequisites(present)
         }
         mode = Mode.NEW_PROCESS if hash_seed else Mode.UNCOLLECTED_FORK
         suite.clear_cache()  # A state is run repeatedly to see whether a test was flaky there.

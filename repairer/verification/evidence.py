@@ -61,7 +61,7 @@ def _run_failing_tests(
     baseline, fixed = tester.baseline, set(validation.fixed)
     unfixed = [test for test in baseline.targets if test not in fixed]
     broken = [TestId(test) for test in validation.broken[:_MAX_REGRESSIONS]]
-    selection, contents = tester.with_context(unfixed + broken), patch.contents(tester.files)
+    selection, contents = tester.with_prerequisites(unfixed + broken), patch.contents(tester.files)
     outcomes = tester.run(
         selection, patch, contents, TestMode.DIAGNOSE, cancel, coverage="full", observe=True
     )
@@ -95,7 +95,10 @@ class SandboxCodeRunner:
         tests = [t for t in baseline.reports if is_within(t, test_id)][:_MAX_REQUESTED_TESTS]
         if not tests:
             return f"There is no test {test_id}. The failing ones: {some_of(baseline.targets, 10)}."
-        selection, contents = self._tester.with_context(tests), patch.contents(self._tester.files)
+        selection, contents = (
+            self._tester.with_prerequisites(tests),
+            patch.contents(self._tester.files),
+        )
         try:
             outcomes = self._tester.run(selection, patch, contents, TestMode.FULL, cancel)
         except SandboxDied as error:

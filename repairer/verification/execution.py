@@ -278,13 +278,13 @@ class PatchTester:
         with self._lock:
             self._discovered_order = {**self._discovered_order, test: before}
 
-    def has_context(self, test: TestId) -> bool:
+    def has_prerequisites(self, test: TestId) -> bool:
         """Return whether the tests that must run before this one are known."""
-        return test in self.baseline.context or test in self.discovered_order
+        return test in self.baseline.prerequisites or test in self.discovered_order
 
-    def with_context(self, tests: Iterable[TestId]) -> list[TestId]:
+    def with_prerequisites(self, tests: Iterable[TestId]) -> list[TestId]:
         """Return the tests and those that must run before them, in suite order."""
-        return self.baseline.with_context(tests, self.discovered_order)
+        return self.baseline.with_prerequisites(tests, self.discovered_order)
 
     def edits_untraced_code(self, patch: Patch) -> bool:
         """Return whether the patch edits a function that may run where tracing cannot see it.

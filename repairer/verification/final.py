@@ -236,7 +236,7 @@ class _FinalVerification:
         baseline, contents = self._baseline, self._stages.contents
         if not without_checks(baseline.targets):  # Checks are taken to be deterministic.
             return None
-        seconds = sum(map(baseline.usual_seconds, baseline.with_context(baseline.targets)))
+        seconds = sum(map(baseline.usual_seconds, baseline.with_prerequisites(baseline.targets)))
         repeats = 1 if seconds > _SLOW_SECONDS else _REPEATS
         if any(test in baseline.flakiness for test in baseline.targets):
             repeats = _FLAKY_TARGET_RUNS
@@ -370,7 +370,7 @@ class _FinalVerification:
         return run_to_end(self._suite, request, contents, self._cancel, index, self._progress)
 
     def _run_targets(self, contents: Contents, **options: Any) -> Outcomes:
-        tests = self._baseline.with_context(self._baseline.targets)
+        tests = self._baseline.with_prerequisites(self._baseline.targets)
         return self._run_tests(tests, contents, **options)
 
     def _run_tests(

@@ -154,15 +154,17 @@ class FailureRerunner:
     def _find_context(self, tests: list[TestId]) -> None:
         """Record what must run before each test: the start of its file, or of the whole suite."""
         baseline, index = self._baseline, self._baseline.test_index
-        baseline.add_context({test: index.before_in_file(test) for test in tests})
-        in_file = self._run(baseline.with_context(tests))
+        baseline.add_prerequisites({test: index.before_in_file(test) for test in tests})
+        in_file = self._run(baseline.with_prerequisites(tests))
         differ = [t for t in tests if not _fail_alike(in_file.report(t), baseline.reports[t])]
-        baseline.add_context({test: index.before(test) for test in differ})
+        baseline.add_prerequisites({test: index.before(test) for test in differ})
 
     def _flaky_in_order(self, tests: list[TestId]) -> list[TestId]:
         results = UnpatchedResults(failed=tests)
         for rerun in range(RERUNS):
-            selection = self._baseline.with_context(t for t in tests if not results.is_flaky(t))
+            selection = self._baseline.with_prerequisites(
+                t for t in tests if not results.is_flaky(t)
+            )
             if not selection or (rerun > 0 and not self._is_affordable(selection, rerun)):
                 break
             # Every file is collected, since importing one may be what a test depends on.

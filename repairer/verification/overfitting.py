@@ -87,7 +87,7 @@ def check_overfitting(
     baseline = tester.baseline
     passing = _sample_passing_tests(tester, patches)
     # Targets first, so that the probes start from the inputs that show the bug.
-    tests = [*tester.with_context(baseline.targets[:_SAMPLE_TESTS]), *passing]
+    tests = [*tester.with_prerequisites(baseline.targets[:_SAMPLE_TESTS]), *passing]
     fatal = {test for test in baseline.targets if baseline.reports[test].outcome != "failed"}
 
     def observe(patch: Patch) -> Outcomes | None:

@@ -115,7 +115,9 @@ class StagedValidation:
         """Run one target, and return a result if that shows no gain. Most candidates end here."""
         baseline, stages = self._baseline, self._stages
         affected = self._affected_targets(parent)
-        test = min(affected, key=lambda test: (is_check(test), self._tester.has_context(test)))
+        test = min(
+            affected, key=lambda test: (is_check(test), self._tester.has_prerequisites(test))
+        )
         outcomes = self._run([test], screen=True)
         if outcomes.first.not_compiling:
             return stages.not_compiling_result(outcomes.first.not_compiling)
@@ -206,7 +208,9 @@ class StagedValidation:
         advanced = (
             test
             for test in without_checks(baseline.targets)
-            if test in index and not self._tester.has_context(test) and not outcomes.passed(test)
+            if test in index
+            and not self._tester.has_prerequisites(test)
+            and not outcomes.passed(test)
             if comparison.progress(baseline, outcomes, [test])
         )
         test = next(advanced, None)  # One try is enough: any others share its cause.
@@ -220,7 +224,7 @@ class StagedValidation:
         return None
 
     def _run(self, tests: Sequence[TestId], screen: bool = False) -> Outcomes:
-        selection = self._tester.with_context(tests)
+        selection = self._tester.with_prerequisites(tests)
         code, contents = self._stages.code, self._stages.contents
         return self._tester.run(
             selection, code, contents, self._test_mode, self._cancel, screen=screen

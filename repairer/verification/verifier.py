@@ -166,7 +166,7 @@ class SandboxVerifier:
     def final_report(self, patch: Patch, cancel: Cancel) -> FinalReport:
         """Run final verification, and again whenever it shows that some targets are flaky."""
         as_written = read_patch(self.patch_file(patch), self.snapshot, self.snapshot.prefix)
-        self.baseline.add_context(self._tester.discovered_order)
+        self.baseline.add_prerequisites(self._tester.discovered_order)
         while True:
             stages = self._start_stages(as_written)
             report = verify_in_new_sandbox(
@@ -192,7 +192,7 @@ class SandboxVerifier:
             return []
 
         def run_unpatched() -> Outcomes:
-            selection = self.baseline.with_context(tests)
+            selection = self.baseline.with_prerequisites(tests)
             return self._tester.run(selection, Patch(), {}, TestMode.DIAGNOSE, cancel)
 
         return find_flaky(tests, run_unpatched, have_failed=True)
