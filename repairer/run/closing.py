@@ -60,7 +60,13 @@ def with_obstacle(stop: Stop, findings: Findings, verifier: SandboxVerifier) -> 
     """Return the stop with the specific obstacle, if one is found, in place of general advice."""
     obstacle = find_obstacle(findings.evidence, findings.suspects, verifier.guard)
     cause = _unset_variable(verifier) or _protected_change(verifier) or _describe(obstacle)
-    return Stop(stop.reason, f"No patch passed. {cause}") if cause else stop
+    message = f"No patch passed. {cause}" if cause else stop.message
+    if not verifier.suite.runner.reports_each_test:
+        message += (
+            " The test command gives only an exit status, so one unrelated failure rejects every "
+            "patch; pass --junit-xml."
+        )
+    return Stop(stop.reason, message)
 
 
 def _unset_variable(verifier: SandboxVerifier) -> str | None:

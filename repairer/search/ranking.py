@@ -87,6 +87,8 @@ def select(plausible: Sequence[Node], verifier: Verifier, cancel: Cancel) -> Sel
     # warnings. A low prior alone, or being a revert, is no reason to search longer.
     worth_searching_longer = bool(warnings or best.node.warnings) and not best.undo_warnings
 
+    if not best.undo_warnings:
+        warnings += _partial_undo_warnings(best.node, verifier)
     differing = _first_to_differ(best, alternatives)
     likely = _LIKELY_AMONG_ALTERNATIVES if differing else _LIKELY_ALONE
     if _weakest_prior(best.node) < likely and not best.node.warnings:
@@ -164,6 +166,15 @@ def undo_warnings(patch: Patch, verifier: Verifier) -> tuple[str, ...]:
     undone = " and ".join(verifier.undone_changes(patch))
     warning = f"It only reverses {undone}; if that change was meant, the test is out of date."
     return (warning,) if undone else ()
+
+
+def _partial_undo_warnings(node: Node, verifier: Verifier) -> list[str]:
+    """Return a warning if the patch is a revert of the breaking change with further edits."""
+    first = node.steps()[0]
+    if first is node or not verifier.reverts_breaking_change(first.patch):
+        return []
+    undone = " and ".join(verifier.undone_changes(first.patch))
+    return [f"Part of it reverses {undone}; check whether that change was meant."]
 
 
 def _is_tiny(node: Node, verifier: Verifier) -> bool:

@@ -74,7 +74,7 @@ def test_a_report_becomes_a_frozen_test_and_then_a_repair(fix_here, tmp_path):
     ]
     options = {"issue": REPORT, "reproduce": True, "allow_edit": ("tests/",)}
     stuck, requests = fix_here(project, script, max_depth=1, **options)
-    assert "speaks of ZeroDivisionError" in requests[1].last
+    assert "mentions ZeroDivisionError" in requests[1].last
     assert "is frozen" in stuck.result["critique"]
 
     fix = submit("stats.py", "len(values)", "max(len(values), 1)")

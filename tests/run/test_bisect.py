@@ -212,3 +212,12 @@ def test_old_tests_that_need_a_dropped_package_give_way_to_todays(repairer, repo
     add_notes(repo, "a")
     commit(repo, {"test_report.py": TEST}, "Drop leftpad")
     assert_reverted(repairer.fix(repo, *HISTORY_ONLY), repo, breaking)
+
+
+def test_a_revert_with_a_further_edit_still_says_that_it_reverts(repairer, repo):
+    test = "from age import adult\ndef test_adult(): assert adult(18) and not adult(17)\n"
+    commit(repo, {"age.py": "def adult(age):\n    return age > 18\n", "test_age.py": test})
+    commit(repo, {"report.py": BAD}, "Tidy the summary")
+    result = repairer.fix(repo, "--require-all").result
+    assert (result["stop_reason"], result["confidence"]) == ("accepted", "low")
+    assert any("reverses commit" in warning for warning in result["warnings"])

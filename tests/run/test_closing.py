@@ -33,3 +33,8 @@ def test_a_breaking_change_to_a_protected_file_is_named(repairer, tmp_path):
     repo = make_repo(tmp_path / "repo", {"pytest.ini": "[pytest]\n", "test_a.py": test})
     commit(repo, {"pytest.ini": "[pytest]\nfilterwarnings = error\n"}, "Be strict")
     assert "(Be strict), which changed pytest.ini" in repairer.fix(repo).result["message"]
+
+
+def test_a_command_without_a_report_is_told_to_write_one(repairer, tmp_path):
+    done = repairer.fix(write_files(tmp_path / "project", FILES), "--test-cmd", "false")
+    assert done.result["message"].endswith("pass --junit-xml.")
