@@ -124,7 +124,7 @@ def test_a_patch_may_not_edit_djangos_test_settings(repairer, tmp_path, django_p
     assert (
         "shop/tests.py::OrderTests::test_limit" in refused.events("baseline_measured")[0]["targets"]
     )
-    assert "testsettings.py is named by a command that is run" in refused.stdout
+    assert "testsettings.py is named by a command that builds" in refused.stdout
 
 
 def test_unittest_classes_run_in_unittests_order(repairer, tmp_path):
