@@ -6,6 +6,7 @@ from repairer.propose.custom import CustomProposer
 from repairer.propose.protocol import Findings
 from repairer.record.state import RunState
 from repairer.search.stopping import DeadEnd
+from repairer.settings.model import Settings
 from repairer.stops import Stop, StopReason
 from repairer.text import some_of
 from repairer.verification.verifier import SandboxVerifier
@@ -56,12 +57,14 @@ def is_exhausted(stop: Stop) -> bool:
     return stop.reason in _EXHAUSTED
 
 
-def with_obstacle(stop: Stop, findings: Findings, verifier: SandboxVerifier) -> Stop:
+def with_obstacle(
+    stop: Stop, findings: Findings, verifier: SandboxVerifier, settings: Settings
+) -> Stop:
     """Return the stop with the specific obstacle, if one is found, in place of general advice."""
     obstacle = find_obstacle(findings.evidence, findings.suspects, verifier.guard)
     cause = _unset_variable(verifier) or _protected_change(verifier) or _describe(obstacle)
     message = f"No patch passed. {cause}" if cause else stop.message
-    if not verifier.suite.runner.reports_each_test:
+    if settings.test_cmd and not settings.junit_xml:
         message += (
             " The test command gives only an exit status, so one unrelated failure rejects every "
             "patch; pass --junit-xml."

@@ -110,7 +110,7 @@ def search(
             (run.directory / PARTIAL_PATCH_NAME).unlink(missing_ok=True)
         if is_exhausted(stop):
             findings = scheduler.tree.examine(run.state.nodes[ROOT], run.cancel)
-            raise with_obstacle(stop, findings, verifier) from stop
+            raise with_obstacle(stop, findings, verifier, run.settings) from stop
         raise
     write_atomically(run.directory / PATCH_NAME, verifier.patch_file(node.patch))
     return accepted(run.id)
