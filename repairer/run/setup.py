@@ -36,7 +36,7 @@ from repairer.verification.execution import Progress
 from repairer.verification.measure import measure_baseline
 from repairer.verification.suite import Suite
 from repairer.verification.verifier import SandboxVerifier
-from repairer.workspace.history import History, RecentChange, read_history
+from repairer.workspace.history import History, RecentChange
 from repairer.workspace.snapshot import Snapshot, load_snapshot, take_snapshot
 from repairer.workspace.store import write_atomically
 from repairer_sandboxes.building.plan import Plan, is_met
@@ -113,7 +113,7 @@ def open_verifier(run: Run, snapshot: Snapshot, reproduction: Patch = _NO_TEST) 
     settings = run.settings
     commands = _commands_of(settings)
     history = History(snapshot)
-    recent = history.changes_since(history.last_good_commit(settings.since))
+    recent = history.changes_since(settings.since)
     Guard({}, allow_edit=settings.allow_edit, protect=settings.protect)  # A bad glob fails now.
     setup = choose_setup(run, snapshot, reproduction)
     run.emit(events.PhaseStarted(Phase.SANDBOX))
@@ -140,7 +140,7 @@ def open_verifier(run: Run, snapshot: Snapshot, reproduction: Patch = _NO_TEST) 
     python, loaded = Path(sandbox.environment), baseline.loaded_modules.installed_modules
     for warning in drift_warnings(snapshot, python, loaded, baseline.reports.values()):
         run.warn(warning)
-    update = _find_update(run, snapshot, recent, pool)
+    update = _find_update(run, history, recent, pool)
     triage = Triage(run, suite, baseline, history)
     if run.state.baseline is None:
         triage.decide(_environment_facts(run, baseline, recent, update))
@@ -315,13 +315,11 @@ class _BaselineCache:
             write_atomically(self._shared, data)
 
 
-def _find_update(
-    run: Run, snapshot: Snapshot, changes: Sequence[RecentChange], pool: Pool
-) -> Update:
+def _find_update(run: Run, history: History, changes: Sequence[RecentChange], pool: Pool) -> Update:
     """Return the recent dependency updates, and warn if the environment lacks them."""
-    if not run.settings.since and snapshot.commit and any(map(is_manifest, snapshot)):
+    if not run.settings.since and history.head and any(map(is_manifest, history.snapshot)):
         with suppress(Stop):  # A bot's update is the last commit; a first commit has no parent.
-            changes = read_history(snapshot, f"{snapshot.commit}^")
+            changes = history.changes_since(f"{history.head}^")
     bumps = find_bumps(changes)
     if not bumps:
         return Update()

@@ -69,12 +69,6 @@ class _Blob:
     size: int
 
 
-def read_history(snapshot: Snapshot, since: str | None) -> list[RecentChange]:
-    """Return the uncommitted change and then the commits after `since`, the newest first."""
-    history = History(snapshot)
-    return history.changes_since(history.last_good_commit(since))
-
-
 class History:
     """The commits behind a snapshot. Methods raise GitFailed where git lacks an object."""
 
@@ -122,8 +116,9 @@ class History:
             commits.append(LogEntry(commit, tuple(parents), message.strip()))
         return commits
 
-    def changes_since(self, start: str | None) -> list[RecentChange]:
-        """Return the uncommitted change and the commits after `start`, the newest first."""
+    def changes_since(self, since: str | None) -> list[RecentChange]:
+        """Return the uncommitted change and those after the last good commit, the newest first."""
+        start = self.last_good_commit(since)
         if self.head is None:
             return []
         try:

@@ -6,7 +6,7 @@ from repairer.locate.evidence import Evidence
 from repairer.patch.patch import Patch, PatchedFiles
 from repairer.propose.history import HistoryProposer
 from repairer.stops import Stop
-from repairer.workspace.history import read_history
+from repairer.workspace.history import History
 from repairer.workspace.reverts import changed_lines, reversed_by
 from repairer.workspace.snapshot import take_snapshot
 from tests.support.repos import git, make_repo, write_files
@@ -35,8 +35,10 @@ def snapshot(tmp_path):
 
 
 def test_history_is_the_uncommitted_change_then_the_directorys_commits(snapshot):
-    assert [change.label for change in read_history(snapshot, None)] == ["the uncommitted change"]
-    uncommitted, committed = read_history(snapshot, "HEAD~2")
+    assert [change.label for change in History(snapshot).changes_since(None)] == [
+        "the uncommitted change"
+    ]
+    uncommitted, committed = History(snapshot).changes_since("HEAD~2")
     assert committed.label.endswith("(Raise a)")
     assert committed.before == {"m.py": GOOD.encode()}
     assert changed_lines([uncommitted, committed], snapshot) == {"m.py": {1, 3, 11}}
@@ -48,20 +50,20 @@ def test_a_change_follows_its_file_through_a_later_rename(tmp_path):
     commit(repo, {"shop/m.py": raised}, "Raise a")
     commit(repo, {"shop/m.py": None, "shop/src/n.py": raised}, "Move")
     snapshot = snapshot_of(repo / "shop", tmp_path)
-    _, change = read_history(snapshot, "HEAD~2")
+    _, change = History(snapshot).changes_since("HEAD~2")
     assert change.before == {"src/n.py": GOOD.encode()}
     assert changed_lines([change], snapshot) == {"src/n.py": {2}}
 
 
 def test_an_unknown_commit_is_named(snapshot):
     with pytest.raises(Stop, match="--since nowhere is no commit"):
-        read_history(snapshot, "nowhere")
+        History(snapshot).changes_since("nowhere")
 
 
 def test_a_crlf_checkout_is_no_change(tmp_path):
     repo = make_repo(tmp_path / "repo", {"m.py": GOOD})
     write_files(repo, {"m.py": GOOD.replace("\n", "\r\n")})
-    assert read_history(snapshot_of(repo, tmp_path), None) == []
+    assert History(snapshot_of(repo, tmp_path)).changes_since(None) == []
 
 
 def test_single_hunks_are_undone_before_larger_sets(snapshot):
@@ -69,7 +71,7 @@ def test_single_hunks_are_undone_before_larger_sets(snapshot):
         evidence=Evidence(PatchedFiles(snapshot, Patch()), (), lambda path: True)
     )
     request = SimpleNamespace(node=SimpleNamespace(patch=Patch()), examine=lambda node: findings)
-    batch = HistoryProposer(read_history(snapshot, "HEAD~2")).propose(request)
+    batch = HistoryProposer(History(snapshot).changes_since("HEAD~2")).propose(request)
     assert batch.exhausted
     assert [proposal.patch.size for proposal in batch.proposals[:6]] == [1, 1, 1, 2, 2, 2]
     assert "(Raise a)" in batch.proposals[2].summary
@@ -90,7 +92,7 @@ def test_single_hunks_are_undone_before_larger_sets(snapshot):
 )
 def test_a_patch_that_only_reverses_a_change_is_recognised(snapshot, old, new, undone):
     patch = Patch.between(snapshot, {"m.py": snapshot["m.py"].replace(old, new)})
-    labels = reversed_by(patch, snapshot, read_history(snapshot, "HEAD~2"))
+    labels = reversed_by(patch, snapshot, History(snapshot).changes_since("HEAD~2"))
     assert [undone in label for label in labels] == ([True] if undone else [])
 
 
