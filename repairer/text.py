@@ -1,21 +1,12 @@
-"""Decodes text, and makes it safe and short enough to show."""
+"""Makes text safe and short enough to show."""
 
 import re
 from collections.abc import Sequence
-from json import detect_encoding
 
 # Terminal controls, the bidirectional overrides that reorder code on screen, and lone surrogates.
 _CONTROL_CHARACTER = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 )
-
-
-def decode_text(data: bytes, errors: str = "strict") -> str:
-    """Decode a file that a person saved: UTF-8, UTF-16 or UTF-32, without byte order marks.
-
-    `errors` is as in `bytes.decode`. Raises UnicodeDecodeError.
-    """
-    return data.decode(detect_encoding(data), errors).lstrip("\ufeff")
 
 
 def escape_surrogates(text: str) -> str:

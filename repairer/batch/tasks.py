@@ -18,7 +18,8 @@ from repairer.publish.options import Publishing
 from repairer.settings.load import load_settings, split_words, with_files_read
 from repairer.settings.model import describe_settings
 from repairer.stops import Stop, bad_input
-from repairer.text import decode_text, one_line
+from repairer.text import one_line
+from repairer_sandboxes.decoding import decode_text
 
 _SWITCHES = ("apply", "committed", "push", "pr", "comment", "push_to_head")
 OUTPUT_OPTIONS = (*_SWITCHES, "remote", "base")  # The options of `fix` that are not settings.

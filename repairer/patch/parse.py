@@ -17,7 +17,7 @@ from unidiff.patch import Hunk, PatchedFile, PatchSet
 from repairer.patch.extract import Section, find_sections, mail_bodies, undo_pasting
 from repairer.patch.patch import PatchError, UnsafePatch, cut_short
 from repairer.patch.paths import QUOTED, unquote
-from repairer.text import decode_text
+from repairer_sandboxes.decoding import decode_text
 
 MAX_PATCH_BYTES = 8 << 20  # Some 200,000 lines: far more than anyone reviews.
 

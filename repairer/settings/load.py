@@ -17,7 +17,8 @@ from msgspec.structs import replace
 from repairer.files import read_limited
 from repairer.settings.model import SettingInfo, Settings, describe_settings
 from repairer.stops import bad_input
-from repairer.text import decode_text, shorten
+from repairer.text import shorten
+from repairer_sandboxes.decoding import decode_text
 
 _TRUTH_BY_WORD = {
     **dict.fromkeys(("1", "true", "yes", "on"), True),

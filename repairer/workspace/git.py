@@ -157,6 +157,25 @@ def parse_tree(output: bytes) -> dict[str, TreeEntry]:
     return entries
 
 
+def parse_raw_diff(output: bytes) -> tuple[dict[str, str], dict[str, str]]:
+    """Return each regular file's blob before and after, from `diff-tree -r -z --no-renames`."""
+    before, after = {}, {}
+    fields = os.fsdecode(output).split("\0")
+    for header, path in zip(fields[::2], fields[1::2], strict=False):
+        old_mode, new_mode, old_blob, new_blob, _ = header.removeprefix(":").split()
+        if old_mode in (REGULAR_MODE, EXECUTABLE_MODE):
+            before[path] = old_blob
+        if new_mode in (REGULAR_MODE, EXECUTABLE_MODE):
+            after[path] = new_blob
+    return before, after
+
+
+def parse_sizes(output: bytes) -> dict[str, int]:
+    """Return each object's size from `cat-file --batch-check`, and 0 for one that is missing."""
+    rows = (line.split() for line in output.decode().splitlines())
+    return {row[0]: int(row[-1]) if row[-1].isdigit() else 0 for row in rows}
+
+
 def parse_records(output: bytes) -> Iterator[tuple[list[bytes], bytes]]:
     """Yield the fields and the path of each record from `ls-files -z` or `ls-tree -z`."""
     for record in filter(None, output.split(b"\0")):

@@ -15,6 +15,8 @@ from repairer.workspace.git import (
     GitFailed,
     TreeEntry,
     parse_blobs,
+    parse_raw_diff,
+    parse_sizes,
     parse_tree,
     run_git,
 )
@@ -156,7 +158,7 @@ class History:
 
     def contents_at(self, commit: str) -> dict[str, bytes | None]:
         """Return the file contents that turn the snapshot into a commit. None deletes a file."""
-        then, head = self._tree(commit), self._head_tree
+        then, head = _regular_files(self._entries(commit)), self._head_tree
         paths = {path for path in {*then, *head} if then.get(path) != head.get(path)}
         paths |= self._modified_paths | self._untracked_paths
         contents = self._read({path: then.get(path) for path in paths})
@@ -196,7 +198,7 @@ class History:
     def _committed(self, commit: LogEntry) -> RecentChange:
         if not commit.parents:
             return RecentChange(commit.label, {}, {})
-        old, new = self._tree(commit.parents[0]), self._tree(commit.id)
+        old, new = self._differing_files(commit.parents[0], commit.id)
         changed = [path for path in {*old, *new} if old.get(path) != new.get(path)]
         paths = _small_files({path: new.get(path) or old[path] for path in changed})
         is_gone = any(path in new and path not in self._head_tree for path in paths)
@@ -212,8 +214,16 @@ class History:
         fields = os.fsdecode(output).split("\0")  # A status, an old path and a new path for each.
         return dict(zip(fields[1::3], fields[2::3], strict=True))
 
-    def _tree(self, commit: str) -> dict[str, _Blob]:
-        return _regular_files(self._entries(commit))
+    def _differing_files(self, old: str, new: str) -> tuple[dict[str, _Blob], dict[str, _Blob]]:
+        """Return the files that differ between two commits, as they are in each."""
+        output = self._git("diff-tree", "-r", "-z", "--relative", "--no-renames", old, new)
+        before, after = parse_raw_diff(output)
+        names = "".join(f"{blob}\n" for blob in {*before.values(), *after.values()})
+        sizes = parse_sizes(self._git("cat-file", "--batch-check", stdin=names.encode()))
+        return (
+            {path: _Blob(blob, sizes[blob]) for path, blob in before.items()},
+            {path: _Blob(blob, sizes[blob]) for path, blob in after.items()},
+        )
 
     def _entries(self, commit: str) -> dict[str, TreeEntry]:
         return parse_tree(self._git("ls-tree", "-r", "-z", "--long", commit))

@@ -15,6 +15,8 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
 
+from repairer_sandboxes.decoding import decode_text
+
 Files = Mapping[str, bytes]
 
 PACKAGE_MANIFESTS = ("pyproject.toml", "setup.cfg", "setup.py")
@@ -255,9 +257,7 @@ def dependency_versions(path: str, data: bytes) -> dict[str, str]:
 
 def text_of(files: Files, path: str) -> str:
     """Return a file's text, or "" if there is no such file."""
-    data = files.get(path, b"")
-    # PowerShell writes the output of `pip freeze` as UTF-16.
-    return data.decode(json.detect_encoding(data), errors="replace").lstrip("\ufeff")
+    return decode_text(files.get(path, b""), "replace")
 
 
 def toml_of(files: Files, path: str) -> dict[str, Any]:

@@ -55,6 +55,16 @@ def test_a_change_follows_its_file_through_a_later_rename(tmp_path):
     assert changed_lines([change], snapshot) == {"src/n.py": {2}}
 
 
+def test_a_change_holds_added_and_deleted_files_but_no_link_or_change_of_mode(tmp_path):
+    repo = make_repo(tmp_path / "repo", {"shop/m.py": GOOD, "shop/old.py": "x = 1\n"})
+    (repo / "shop/m.py").chmod(0o755)
+    (repo / "shop/link.py").symlink_to("m.py")
+    commit(repo, {"shop/old.py": None, "shop/né w.py": "y = 2\n", "other.py": ""}, "Tidy")
+    (change,) = History(snapshot_of(repo / "shop", tmp_path)).changes_since("HEAD~1")
+    assert change.before == {"né w.py": None, "old.py": b"x = 1\n"}
+    assert change.after == {"né w.py": b"y = 2\n", "old.py": None}
+
+
 def test_an_unknown_commit_is_named(snapshot):
     with pytest.raises(Stop, match="--since nowhere is no commit"):
         History(snapshot).changes_since("nowhere")
