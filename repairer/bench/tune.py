@@ -17,6 +17,7 @@ from repairer.bench import report
 from repairer.bench.report import Estimate, mean_by_task
 from repairer.bench.run import Bench, Method, Trial
 from repairer.bench.suite import BenchTask, Case, digest
+from repairer.llm import model_names
 from repairer.llm.client import CallContext, CallFailed
 from repairer.llm.protocol import text_block
 from repairer.propose.model.agent import CachedPrefix, Conversation
@@ -83,7 +84,7 @@ def rewrite(
     """
     shown = (_failure(*failure, dispatcher.runs_dir) for failure in failures[:_MAX_FAILURES])
     task = "\n\n".join([as_data("the instructions", text), *shown])
-    cached_prefix = CachedPrefix(settings.model[-1], _SYSTEM, [], task, _MAX_TOKENS)
+    cached_prefix = CachedPrefix(model_names(settings)[-1], _SYSTEM, [], task, _MAX_TOKENS)
     allowance = min(settings.max_cost, dispatcher.left_usd)
     cache = cache_dir() / "replies" / "tune"
     journal_task = BatchTask("rewrite", "")  # Only for charging the calls to the total cap.

@@ -26,7 +26,7 @@ from repairer.cli.batch import BatchOptions, ProgressBar, open_dispatcher, task_
 from repairer.cli.output import say, say_json
 from repairer.cli.runs import chosen_record
 from repairer.files import absolute
-from repairer.llm import KEY_VARIABLE, has_credentials
+from repairer.llm import KEY_VARIABLE, has_credentials, model_names
 from repairer.llm.budget import check_prices, price_of
 from repairer.patch.apply import read_patch
 from repairer.patch.patch import PatchError
@@ -142,12 +142,12 @@ def _plan_limits(
 ) -> dict[str, Any]:
     """Return the most that these runs could take and cost, for --dry-run."""
     settings = resumed_settings(given, {})
-    priced = [price_of(model, settings) is not None for model in settings.model]
+    priced = [price_of(model, settings) is not None for model in model_names(settings)]
     usd_per_run = settings.max_cost if model_runs and any(priced) else 0.0
     uncapped = model_runs * usd_per_run
     return {
         "runs": runs,
-        "model": list(settings.model) if model_runs else [],
+        "model": list(model_names(settings)) if model_runs else [],
         "seconds_for_a_run": settings.max_seconds,
         "candidates_for_a_run": settings.max_candidates,
         "usd_for_a_run": usd_per_run,

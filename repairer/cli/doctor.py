@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from repairer.cli.output import say
 from repairer.files import absolute
-from repairer.llm import KEY_VARIABLE, has_credentials
+from repairer.llm import KEY_VARIABLE, has_credentials, model_names
 from repairer.record.events import Event, Noted
 from repairer.run.run import Run
 from repairer.run.sandbox import make_sandbox, requires_image
@@ -31,7 +31,7 @@ def doctor_command(path: str, **flags: Any) -> int:
     for name in names:
         _check_sandbox(name, directory, settings)
     if has_credentials(os.environ):
-        _line("ok", "key", f"set, for {', '.join(settings.model)} (not tried)")
+        _line("ok", "key", f"set, for {', '.join(model_names(settings))} (not tried)")
     else:
         _line(
             "note",

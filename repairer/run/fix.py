@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from repairer.llm import KEY_VARIABLE
+from repairer.llm import KEY_VARIABLE, model_names
 from repairer.llm.client import STALL_EXPANSIONS, ModelClient
 from repairer.propose.custom import CustomProposer
 from repairer.propose.model.memory import use_memory
@@ -94,7 +94,7 @@ def search(
         strategy=STRATEGY_BY_NAME[settings.strategy](settings),
         clock=lambda: run.recorder.seconds,
         describe_dead_end=partial(describe_dead_end, run.state),
-        plateau=PLATEAU + STALL_EXPANSIONS * (len(settings.model) - 1),
+        plateau=PLATEAU + STALL_EXPANSIONS * (len(model_names(settings)) - 1),
         reviewer=ModelReviewer(model.session, verifier.code_runner) if model else None,
         critics=settings.critics,
     )
@@ -136,7 +136,7 @@ def _plan(run: Run, verifier: SandboxVerifier, names: tuple[ProposerName, ...]) 
     write_atomically(run.directory / PROMPT_NAME, prompt.encode(errors="replace"))
     spending = ""
     if "model" in names:
-        spending = f", ${settings.max_cost:g} on {' then '.join(settings.model)}"
+        spending = f", ${settings.max_cost:g} on {' then '.join(model_names(settings))}"
     run.note(
         f"Plan: {settings.strategy} search with {', '.join(names) or 'your proposer'}, for at most "
         f"{settings.max_seconds:g} s, {count(settings.max_candidates, 'candidate')}{spending}."

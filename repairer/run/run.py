@@ -14,13 +14,13 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
-from typing import Literal, Protocol, Self
+from typing import Any, Literal, Protocol, Self
 
 import msgspec
 from msgspec.structs import replace
 
 from repairer import __version__
-from repairer.llm import secret_values
+from repairer.llm import model_names, secret_values
 from repairer.project.subprojects import subdirectory_warning
 from repairer.publish.hosts import token_values
 from repairer.record import events
@@ -94,7 +94,7 @@ class Run:
                 started=datetime.now(UTC).isoformat(timespec="microseconds"),
                 path=str(path),
                 budget=_budget(settings),
-                settings=msgspec.to_builtins(settings),
+                settings=_stored_settings(settings),
                 versions=_versions(),
             )
             run.emit(started)
@@ -108,7 +108,7 @@ class Run:
         try:
             run = cls(Recorder(record, secrets()), settings)
             run._restore_patches()
-            run.emit(events.RunResumed(_budget(settings), msgspec.to_builtins(settings)))
+            run.emit(events.RunResumed(_budget(settings), _stored_settings(settings)))
         except OSError as error:
             raise _cannot_write(record.parent, error) from error
         return run
@@ -138,11 +138,11 @@ class Run:
             raise
 
     def send(self, command: events.CommandReceived) -> None:
-        """Record a command from the user and pass it to the search. Any thread may call this."""
-        if command.command == "stop" or command.node in self.state.nodes:
+        """Stop the run, or pass a command to the scheduler. Any thread may call this."""
+        if command.command == "stop":
             self.emit(command)
-            if command.command == "stop":
-                self.interrupt()
+            self.interrupt()
+        elif command.node in self.state.nodes:
             self.job_queue.post(command)
 
     def interrupt(self) -> None:
@@ -264,6 +264,12 @@ def _cannot_write(directory: Path, error: OSError) -> Stop:
     return bad_input(
         f"Cannot keep runs in {directory} ({error.strerror}); name another --runs-dir."
     )
+
+
+def _stored_settings(settings: Settings) -> dict[str, Any]:
+    """Return the settings for the record. The model is named, since the default may change."""
+    stored: dict[str, Any] = msgspec.to_builtins(replace(settings, model=model_names(settings)))
+    return stored
 
 
 def _budget(settings: Settings) -> events.Budget:

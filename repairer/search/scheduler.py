@@ -248,7 +248,8 @@ class Scheduler:
             self._cancel.check()  # Last, or a job that a stop has just ended would be restarted.
 
     def _on_command(self, command: events.CommandReceived) -> None:
-        """Handle a prune or a hint. A stop needs nothing here, as it cancels the whole run."""
+        """Record and handle a prune or a hint. A stop never comes here: it cancels the run."""
+        self._recorder.emit(command)
         if command.command == "prune":
             self._expander.prune_branch(self._state.nodes[command.node])
         elif command.command == "hint":

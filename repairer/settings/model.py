@@ -228,10 +228,13 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     ] = 6
 
     model: Annotated[
-        tuple[str, ...],
-        Meta(min_length=1),
-        _about("ID", "The model, or several to try in turn when the search stops improving."),
-    ] = ("claude-opus-5-6",)
+        Annotated[tuple[str, ...], Meta(min_length=1)] | None,
+        _about(
+            "ID",
+            "The model, or several to try in turn when the search stops improving. "
+            "Default: the provider's.",
+        ),
+    ] = None
     effort: Annotated[
         Effort | None,
         _about(

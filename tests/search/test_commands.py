@@ -42,6 +42,18 @@ def test_a_hint_on_a_patch_in_final_verification_is_still_answered(start):
     assert (search.expanded, search.accepted) == ("root z3", "a3")
 
 
+def test_a_hint_reaches_the_tree_only_through_the_scheduler(start):
+    seen = []
+
+    def send_hint():  # The scheduler is waiting for the final verification.
+        search.send("hint", "z3", "Mind the sign.")
+        seen.append(search.node("z3").hint)
+
+    search = start(Model("z3", "a3"))
+    at_final_verification(search, send_hint).finish()
+    assert (seen, search.expanded) == ([""], "root z3")
+
+
 def test_without_a_model_a_hint_gets_a_note(start):
     search = start(
         None, ListProposer("a0", before=lambda name: search.send("hint", "root", "Look."))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from repairer.llm import secret_values
+from repairer.llm import model_names, secret_values
 from repairer.llm.client import CallContext, CallFailed, ContextFull, ModelClient, current_model
 from repairer.llm.protocol import (
     COMPLETE,
@@ -309,7 +309,7 @@ class ModelSession:
         self._recorder = client.recorder
         self._changes = changes
         self._lock = threading.Lock()
-        self._model = self._settings.model[0]
+        self._model = model_names(self._settings)[0]
         self._budget_by_model: dict[str, int] = {}
         self._prompt_by_model_and_budget: dict[tuple[str, int], PromptContext] = {}
 
@@ -405,7 +405,7 @@ class ModelSession:
     def _choose_model(self) -> str:
         with self._lock:
             expansions = list(self._recorder.state.expansions.values())
-            model = current_model(self._settings.model, expansions)
+            model = current_model(model_names(self._settings), expansions)
             if model != self._model:
                 self._recorder.emit(Noted(f"{self._model} has stalled; moving up to {model}."))
                 self._model = model

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from repairer.llm import model_names
 from repairer.llm.client import CallFailed, ModelClient
 from repairer.propose.model import prompts
 from repairer.propose.model.agent import (
@@ -53,7 +54,7 @@ class ModelProposer:
 
     def first_prompt(self, findings: Findings, instruction: str = prompts.DRAFT) -> str:
         """Return what the first request would contain: the tools, instructions and task."""
-        prefix = self.session.prompt_context(findings, self._settings.model[0]).cached_prefix
+        prefix = self.session.prompt_context(findings, model_names(self._settings)[0]).cached_prefix
         tools = "\n".join(json.dumps(tool, separators=(",", ":")) for tool in prefix.tools)
         return "\n\n".join([tools, prefix.system, prefix.task, instruction])
 
