@@ -122,7 +122,7 @@ def _validate_all(
     """Test the nodes in order until time runs out, and put the results in `validations`."""
     for file in directory.glob("reproduction.json"):  # The test that --reproduce wrote.
         shutil.copy(file, run.directory)
-    verifier, cancel = open_verifier(run, snapshot, frozen_test(run)), Cancel()
+    verifier, cancel = open_verifier(run, snapshot, frozen_test(run.directory)), Cancel()
     if not verifier.baseline.targets:
         message = "The run's failing tests now pass without a patch; restore its environment."
         return Stop(StopReason.ENVIRONMENT_BROKEN, message)

@@ -74,7 +74,9 @@ def _check_tests(run: Run) -> Stop:
     """Run the tests once, and stop with their counts as the message."""
     verifier = prepare_verifier(run, snapshot_of(run))
     baseline = verifier.baseline
-    check_environment(run, verifier, [baseline.reports[test] for test in baseline.targets])
+    check_environment(
+        run.settings, run.state, verifier, [baseline.reports[test] for test in baseline.targets]
+    )
     found = f"{count(len(baseline.passing), 'test')} passed, {len(baseline.targets)} failed"
     return Stop(
         StopReason.DRY_RUN, f"{found} and {len(baseline.flaky)} flaky, in {baseline.seconds:.1f} s"

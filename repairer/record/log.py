@@ -13,7 +13,15 @@ import msgspec
 
 from repairer.masking import MASK, SecretMasker
 from repairer.patch.patch import Files
-from repairer.record.events import FORMAT, AnyEvent, Event, NodeProposed, RunStarted, SourceShown
+from repairer.record.events import (
+    FORMAT,
+    AnyEvent,
+    Event,
+    NodeProposed,
+    Noted,
+    RunStarted,
+    SourceShown,
+)
 from repairer.record.masking import save_unmasked
 from repairer.record.state import RunState
 from repairer.stops import Stop, bad_input
@@ -153,6 +161,15 @@ class Recorder:
                 self._deliver()
             finally:
                 self._delivery_lock.release()
+
+    def warn(self, text: str) -> None:
+        """Tell the user something that also belongs in the result's warnings."""
+        self.note(text, warning=True)
+
+    def note(self, text: str, warning: bool = False) -> None:
+        """Tell the user something, unless this run has said it already."""
+        if all(note.text != text for note in self.state.notes):
+            self.emit(Noted(text, warning))
 
     def close(self, last: Event | None = None) -> None:
         """Write a last event, close the log, and wait until the listeners have every event."""

@@ -93,7 +93,9 @@ def _snapshot_commit(
         except Stop as stop:
             message = f"The pull request's head is not in this checkout. {stop.message}"
             raise Stop(StopReason.ENVIRONMENT_BROKEN, message) from stop
-    record_snapshot(run, CommittedFiles(scratch, commit, on_disk).snapshot(run.directory, since))
+    record_snapshot(
+        run.recorder, CommittedFiles(scratch, commit, on_disk).snapshot(run.directory, since)
+    )
     what = "the pull request's head," if trigger.is_pull and commit == trigger.commit else "commit"
     start = f", with the changes since {since[:7]}" if since and not run.settings.since else ""
     run.note(f"Working on {what} {commit[:7]}{start}.")

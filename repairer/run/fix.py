@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 
 from repairer.llm import KEY_VARIABLE, model_names
 from repairer.llm.client import STALL_EXPANSIONS, ModelClient
@@ -12,6 +13,7 @@ from repairer.propose.model.reviewer import ModelReviewer
 from repairer.propose.protocol import Proposer
 from repairer.record.events import ROOT
 from repairer.record.runs import PARTIAL_PATCH_NAME, PATCH_NAME, PROMPT_NAME
+from repairer.record.state import RunState
 from repairer.run.closing import describe_dead_end, is_exhausted, with_obstacle
 from repairer.run.proposers import make_proposers, model_proposer, proposer_names
 from repairer.run.reproduce import frozen_test, write_test
@@ -23,7 +25,7 @@ from repairer.search.scheduler import Scheduler, SearchConfig
 from repairer.search.stopping import PLATEAU
 from repairer.search.strategies import STRATEGY_BY_NAME
 from repairer.search.tree import Tree
-from repairer.settings.model import ProposerName
+from repairer.settings.model import ProposerName, Settings
 from repairer.stops import Stop, StopReason, accepted
 from repairer.text import count
 from repairer.verification.verifier import SandboxVerifier
@@ -52,8 +54,10 @@ def fix(
     verifier = _prepare(run, snapshot)
     baseline = verifier.baseline
     if not baseline.targets:
-        return stop_without_targets(run) or _already_passing(run, verifier)
-    check_environment(run, verifier, [baseline.reports[test] for test in baseline.targets])
+        return stop_without_targets(run.state) or _already_passing(settings, verifier)
+    check_environment(
+        settings, run.state, verifier, [baseline.reports[test] for test in baseline.targets]
+    )
     if not (settings.proposer or only_named or "model" in names):
         run.note(
             "Searching with reverts and repair templates. "
@@ -62,13 +66,13 @@ def fix(
     if settings.dry_run:
         return _plan(run, verifier, names)
 
-    proposers = [*make_proposers(run, verifier, names, client), *custom]
+    proposers = [*make_proposers(settings, run.recorder, verifier, names, client), *custom]
     return search(run, verifier, proposers, adjust)
 
 
 def _prepare(run: Run, snapshot: Snapshot) -> SandboxVerifier:
     """Return the verifier, after writing a test from the bug report if --reproduce needs one."""
-    reproduction = frozen_test(run)
+    reproduction = frozen_test(run.directory)
     verifier = open_verifier(run, snapshot, reproduction)
     if run.settings.reproduce and not reproduction and run.state.baseline is None:
         if verifier.baseline.targets:
@@ -77,7 +81,7 @@ def _prepare(run: Run, snapshot: Snapshot) -> SandboxVerifier:
             reproduction = write_test(run, verifier)
             verifier.close()
             verifier = open_verifier(run, snapshot, reproduction)
-    announce_baseline(run, verifier.baseline)
+    announce_baseline(run.recorder, verifier.baseline)
     return verifier
 
 
@@ -99,7 +103,7 @@ def search(
         critics=settings.critics,
     )
     config = adjust(config) if adjust else config
-    keep_partial_patch = partial(_keep_partial_patch, run, verifier)
+    keep_partial_patch = partial(_keep_partial_patch, run.state, run.directory, verifier)
     run.cleanups.append(keep_partial_patch)
     scheduler = Scheduler(run.recorder, verifier, config, run.job_queue, run.cancel)
     try:
@@ -116,12 +120,12 @@ def search(
     return accepted(run.id)
 
 
-def _already_passing(run: Run, verifier: SandboxVerifier) -> Stop:
+def _already_passing(settings: Settings, verifier: SandboxVerifier) -> Stop:
     require_built_extensions(verifier.project, verifier.baseline.reports.values())
     passing = count(len(verifier.baseline.passing), "test")
-    what = "The targets pass" if run.settings.target else f"Nothing fails in {passing}"
+    what = "The targets pass" if settings.target else f"Nothing fails in {passing}"
     advice = "there is nothing to repair"
-    if run.settings.issue:
+    if settings.issue:
         advice = (
             "no test shows the reported bug, so add one, or pass --reproduce to have one written"
         )
@@ -132,7 +136,7 @@ def _plan(run: Run, verifier: SandboxVerifier, names: tuple[ProposerName, ...]) 
     """Write the first prompt and note the plan, for --dry-run."""
     settings = run.settings
     findings = Tree(run.recorder, verifier).examine(run.state.nodes[ROOT], run.cancel)
-    prompt = model_proposer(run, verifier).first_prompt(findings)
+    prompt = model_proposer(settings, run.recorder, verifier).first_prompt(findings)
     write_atomically(run.directory / PROMPT_NAME, prompt.encode(errors="replace"))
     spending = ""
     if "model" in names:
@@ -144,13 +148,13 @@ def _plan(run: Run, verifier: SandboxVerifier, names: tuple[ProposerName, ...]) 
     return Stop(StopReason.DRY_RUN, "Nothing was spent; run again without --dry-run to search.")
 
 
-def _keep_partial_patch(run: Run, verifier: SandboxVerifier) -> None:
+def _keep_partial_patch(state: RunState, directory: Path, verifier: SandboxVerifier) -> None:
     """Write the best patch so far, if it fixes some targets and breaks nothing."""
-    best, path = run.state.best, run.directory / PARTIAL_PATCH_NAME
+    best, path = state.best, directory / PARTIAL_PATCH_NAME
     path.unlink(missing_ok=True)
     if best is None or best.score is None or best.accepted:
         return
     if best.score.fixed and not best.score.regressions:
-        fixed = f"{best.score.fixed} of {count(len(run.state.targets), 'failing test')}"
+        fixed = f"{best.score.fixed} of {count(len(state.targets), 'failing test')}"
         header = f"NOT VERIFIED: this patch fixes {fixed}, and has not passed the whole suite.\n\n"
         write_atomically(path, header.encode() + verifier.patch_file(best.patch))

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,22 +11,27 @@ from repairer.project.discovery import has_python_tests, read_test_setup
 from repairer.project.languages import find_toolchain
 from repairer.project.layout import is_within
 from repairer.project.model import Runner, TestSetup
-from repairer.run.run import Command, Run
+from repairer.run.run import Command
 from repairer.settings.model import Settings
 from repairer.stops import Stop, StopReason
 from repairer.text import one_line, some_of
 from repairer.workspace.snapshot import Snapshot
 
 
-def choose_setup(run: Run, snapshot: Snapshot, reproduction: Patch) -> TestSetup:
+def choose_setup(
+    command: Command,
+    settings: Settings,
+    snapshot: Snapshot,
+    reproduction: Patch,
+    note: Callable[[str], None],
+) -> TestSetup:
     """Return the project's test setup under the user's options, and say where it came from."""
-    settings = run.settings
     setup = read_test_setup(snapshot)
     if not (settings.test_cmd or settings.test_args or settings.check):
-        _refuse_other_languages(run.command, snapshot, setup)
+        _refuse_other_languages(command, snapshot, setup)
     setup = _with_user_options(setup, settings, snapshot)
     if description := _describe(setup):
-        run.note(description)
+        note(description)
     outside = [path for path in reproduction.paths if not is_within(path, setup.paths or ".")]
     return replace(setup, paths=(*setup.paths, *outside))
 

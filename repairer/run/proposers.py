@@ -10,7 +10,7 @@ from repairer.propose.history import HistoryProposer
 from repairer.propose.model.proposer import ModelProposer
 from repairer.propose.protocol import Proposer
 from repairer.propose.templates.proposer import TemplateProposer
-from repairer.run.run import Run
+from repairer.record.log import Recorder
 from repairer.search.strategies import STRATEGY_BY_NAME
 from repairer.settings.model import ProposerName, Settings
 from repairer.stops import Stop, StopReason, bad_input
@@ -52,7 +52,8 @@ def proposer_names(settings: Settings, only_named: bool = False) -> tuple[Propos
 
 
 def make_proposers(
-    run: Run,
+    settings: Settings,
+    recorder: Recorder,
     verifier: SandboxVerifier,
     names: tuple[ProposerName, ...],
     client: ModelClient | None = None,
@@ -62,16 +63,20 @@ def make_proposers(
     if "history" in names and verifier.changes:
         proposers.append(HistoryProposer(verifier.changes))
     if "templates" in names:
-        templates = TemplateProposer(run.settings.seed)
+        templates = TemplateProposer(settings.seed)
         has_checks = verifier.has_checks
         proposers.append(AutofixFirst(templates, verifier.autofixed) if has_checks else templates)
     if "model" in names:
-        proposers.append(model_proposer(run, verifier, client))
+        proposers.append(model_proposer(settings, recorder, verifier, client))
     return proposers
 
 
 def model_proposer(
-    run: Run, verifier: SandboxVerifier, client: ModelClient | None = None
+    settings: Settings,
+    recorder: Recorder,
+    verifier: SandboxVerifier,
+    client: ModelClient | None = None,
 ) -> ModelProposer:
-    client = client or ModelClient(run.settings, run.recorder)
+    """Return the model's proposer, with a new client unless one is given."""
+    client = client or ModelClient(settings, recorder)
     return ModelProposer(client, verifier.code_runner, verifier.changes)

@@ -154,7 +154,7 @@ class _Publication:
         shutil.rmtree(directory, ignore_errors=True)  # Left by an earlier attempt.
         directory.mkdir(mode=0o700)
         run = Run.create("verify", root, replace(self._settings, since=None), directory)
-        record_snapshot(run, files.snapshot(directory))
+        record_snapshot(run.recorder, files.snapshot(directory))
 
         def work(run: Run) -> Stop:
             run.note(f"The commit differs in {some_of(differing)}; verifying the patch there too.")

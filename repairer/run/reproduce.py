@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import msgspec
 
@@ -43,23 +44,21 @@ class _Attempt:
     failures: str = ""
 
 
-def frozen_test(run: Run) -> Patch:
-    """Return the test that this run wrote before it was resumed, or else the empty patch."""
+def frozen_test(run_dir: Path) -> Patch:
+    """Return the test that the run wrote before it was resumed, or else the empty patch."""
     try:
         with suppress(FileNotFoundError):
-            return msgspec.json.decode((run.directory / _TEST_FILE_NAME).read_bytes(), type=Patch)
+            return msgspec.json.decode((run_dir / _TEST_FILE_NAME).read_bytes(), type=Patch)
     except (OSError, msgspec.DecodeError) as error:
-        raise bad_input(
-            f"{run.directory / _TEST_FILE_NAME} is damaged; start a new run."
-        ) from error
+        raise bad_input(f"{run_dir / _TEST_FILE_NAME} is damaged; start a new run.") from error
     return Patch()
 
 
 def write_test(run: Run, verifier: SandboxVerifier) -> Patch:
     """Have the model write a test that fails as the bug report says. Raises Stop if it cannot."""
     report = run.settings.issue or ""
-    model = model_proposer(run, verifier)
-    root = _findings(run, verifier, report)
+    model = model_proposer(run.settings, run.recorder, verifier)
+    root = _findings(verifier, report, run.cancel)
     tests = verifier.baseline.test_files or verifier.guard.tests
     writer = Reproducer(model.session, verifier.code_runner, root, tests)
     if run.settings.dry_run:
@@ -89,9 +88,9 @@ def write_test(run: Run, verifier: SandboxVerifier) -> Patch:
     )
 
 
-def _findings(run: Run, verifier: SandboxVerifier, report: str) -> Findings:
+def _findings(verifier: SandboxVerifier, report: str, cancel: Cancel) -> Findings:
     """Return as suspects the functions that the report names, since no test fails yet."""
-    evidence = verifier.evidence(Patch(), ValidationResult(()), run.cancel)
+    evidence = verifier.evidence(Patch(), ValidationResult(()), cancel)
     as_test = FailingTest("", Failure(COMMAND, f"\n{report}"))
     mentioned = with_named_code([as_test], evidence.files, evidence.editable)
     return Findings(evidence, rank_suspects(replace(evidence, failing=tuple(mentioned))))

@@ -65,6 +65,8 @@ class Run:
         self.settings = settings
         self.state = recorder.state
         self.emit = recorder.emit
+        self.note = recorder.note
+        self.warn = recorder.warn
         self.directory = recorder.path.parent
         self.cancel = Cancel()
         self.job_queue = JobQueue()
@@ -148,15 +150,6 @@ class Run:
     def interrupt(self) -> None:
         """Ask the run to end. Any thread or signal handler may call this."""
         self.interrupted = True
-
-    def warn(self, text: str) -> None:
-        """Tell the user something that also belongs in the result's warnings."""
-        self.note(text, warning=True)
-
-    def note(self, text: str, warning: bool = False) -> None:
-        """Tell the user something, unless this run has said it already."""
-        if all(note.text != text for note in self.state.notes):
-            self.emit(events.Noted(text, warning))
 
     def execute(self, work: CommandFunction, cancel: CancelSignal | None = None) -> Result:
         """Do the work, clean up, close the record and return the result.

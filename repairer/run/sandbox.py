@@ -17,6 +17,7 @@ from repairer.project.discovery import read_test_setup
 from repairer.project.model import TestSetup
 from repairer.project.subprojects import require_workspace_root
 from repairer.record.events import Phase, PhaseStarted
+from repairer.record.log import Recorder
 from repairer.run.project_setup import pytest_arguments
 from repairer.run.run import Run
 from repairer.settings.model import SandboxName, Settings
@@ -33,6 +34,7 @@ from repairer_sandboxes.building import interpreters
 from repairer_sandboxes.building.build import IMAGE_DIRECTORY, build_in_image, build_on_host
 from repairer_sandboxes.building.plan import AutomatedSetup, Plan, UnknownExtra
 from repairer_sandboxes.building.recipe import Built, Recipe
+from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.client import JOB_NUMBER, GitRepository, Project
 from repairer_sandboxes.docker import DockerSandbox
 from repairer_sandboxes.environment import (
@@ -117,7 +119,8 @@ def _start(run: Run, name: SandboxName, snapshot: Snapshot, added: Patch, setup:
     )
     if machine and project.services and not docker.has_network(str(settings.network)):
         raise bad_input(f"Docker has no network {settings.network}; see `docker network ls`.")
-    prepared = _prepare_sandbox(run, name, snapshot.root, project, machine)
+    preparer = _EnvironmentPreparer(name, settings, run.recorder, run.cancel)
+    prepared = preparer.prepare(snapshot.root, project, machine)
     project = replace(project, build_command=settings.build_cmd or prepared.build_command)
     built_links = {
         path: target
@@ -169,52 +172,146 @@ def _checked_mount(path: Path, directory: Path) -> Path:
     return real
 
 
-def _prepare_sandbox(
-    run: Run, name: SandboxName, directory: Path, project: Project, machine: docker.Machine | None
-) -> _Prepared:
-    """Find or build the environment for this kind of sandbox.
+class _EnvironmentPreparer:
+    """Finds or builds the test environment for one kind of sandbox, and reports on the build."""
 
-    `machine` describes Docker's host, if the sandbox is Docker.
-    """
-    settings = run.settings
-    plan = make_plan(project.files, settings)
-    limits = replace(_limits(settings), disk_bytes=_BUILD_DISK_BYTES)
-    access = _access_for(directory, settings)
-    root = sandbox_root(directory)
-    recipe = Recipe(project, root, plan, settings.setup_cmd, settings.apt, access, limits)
-    recipe = replace(recipe, builds_extensions=plan.has_extensions and not settings.build_cmd)
-    if machine and settings.mount and not machine.sees_our_files:
-        raise SandboxUnavailable("Docker runs on another machine, which lacks what --mount names")
-    if machine and not machine.is_here and settings.python and not settings.image:
-        raise SandboxUnavailable("Docker runs on another system, where --python does not")
-    if requires_image(settings) or (machine and not machine.is_here):
-        return _in_image(run, recipe, plan, directory)
+    def __init__(
+        self, name: SandboxName, settings: Settings, recorder: Recorder, cancel: Cancel
+    ) -> None:
+        self._name = name
+        self._settings = settings
+        self._recorder = recorder
+        self._cancel = cancel
 
-    host = _host_environment(directory, settings)
-    reason = why_build(plan, host, directory, settings)
-    _log.debug(
-        "Found the interpreter %s; a new environment is needed: %s", host.python, bool(reason)
-    )
-    if reason is None and recipe.builds_extensions:
-        return _with_extensions(run, name, replace(recipe, plan=None), host, directory)
-    if reason is None:
-        return _Prepared(_on_host(name, root, _limits(settings), host, access))
-    python: Path | None = host.python
-    if not settings.python:
-        python = interpreters.find_interpreter(plan, directory, os.environ)
-    if python is None and machine:
-        return _in_image(run, recipe, plan, directory)
-    if python is None:
-        raise Stop(
-            StopReason.ENVIRONMENT_BROKEN,
-            f"The project needs Python {plan.declared.python}, and none is installed; "
-            "install one, or use Docker.",
+    def prepare(
+        self, directory: Path, project: Project, machine: docker.Machine | None
+    ) -> _Prepared:
+        """Find or build the environment for the sandbox.
+
+        `machine` describes Docker's host, if the sandbox is Docker.
+        """
+        settings = self._settings
+        plan = make_plan(project.files, settings)
+        limits = replace(_limits(settings), disk_bytes=_BUILD_DISK_BYTES)
+        access = _access_for(directory, settings)
+        root = sandbox_root(directory)
+        recipe = Recipe(project, root, plan, settings.setup_cmd, settings.apt, access, limits)
+        recipe = replace(recipe, builds_extensions=plan.has_extensions and not settings.build_cmd)
+        if machine and settings.mount and not machine.sees_our_files:
+            raise SandboxUnavailable(
+                "Docker runs on another machine, which lacks what --mount names"
+            )
+        if machine and not machine.is_here and settings.python and not settings.image:
+            raise SandboxUnavailable("Docker runs on another system, where --python does not")
+        if requires_image(settings) or (machine and not machine.is_here):
+            return self._in_image(recipe, plan, directory)
+
+        host = _host_environment(directory, settings)
+        reason = why_build(plan, host, directory, settings)
+        _log.debug(
+            "Found the interpreter %s; a new environment is needed: %s", host.python, bool(reason)
         )
-    require_workspace_root(directory)
-    base = environment.find_environment(directory, str(python), os.environ)
-    return _built_on_host(
-        run, name, recipe, base, f"an environment for the tests, because {reason}"
-    )
+        if reason is None and recipe.builds_extensions:
+            return self._with_extensions(replace(recipe, plan=None), host, directory)
+        if reason is None:
+            return _Prepared(_on_host(self._name, root, _limits(settings), host, access))
+        python: Path | None = host.python
+        if not settings.python:
+            python = interpreters.find_interpreter(plan, directory, os.environ)
+        if python is None and machine:
+            return self._in_image(recipe, plan, directory)
+        if python is None:
+            raise Stop(
+                StopReason.ENVIRONMENT_BROKEN,
+                f"The project needs Python {plan.declared.python}, and none is installed; "
+                "install one, or use Docker.",
+            )
+        require_workspace_root(directory)
+        base = environment.find_environment(directory, str(python), os.environ)
+        return self._built_on_host(recipe, base, f"an environment for the tests, because {reason}")
+
+    def _built_on_host(self, recipe: Recipe, base: HostEnvironment, what: str) -> _Prepared:
+        """Build the recipe on `base`, or reuse a cached build. `what` names it to the user."""
+        make_sandbox = partial(_on_host, self._name, recipe.root, recipe.limits)
+        with self._build_progress(what) as on_build:
+            host, built, build_dir = build_on_host(
+                recipe, base, make_sandbox, self._cancel, on_build
+            )
+        access = _with_home(recipe.access, built, build_dir)
+        sandbox = _on_host(self._name, recipe.root, _limits(self._settings), host, access)
+        return self._prepared(sandbox, recipe, built, build_dir)
+
+    def _with_extensions(self, recipe: Recipe, host: HostEnvironment, directory: Path) -> _Prepared:
+        """Build the project's extensions for the user's environment, or warn if that fails."""
+        recipe = replace(
+            recipe, current_binaries=_current_binaries(directory, recipe.project.files)
+        )
+        try:
+            return self._built_on_host(recipe, host, "the project's native code")
+        except EnvironmentBroken as error:
+            last_line = one_line(str(error).splitlines()[-1].strip(), 200)
+            self._recorder.warn(
+                f"The extensions could not be built ({last_line}); {_EXTENSION_REMEDY}."
+            )
+            return _Prepared(
+                _on_host(self._name, recipe.root, _limits(self._settings), host, recipe.access)
+            )
+
+    def _in_image(self, recipe: Recipe, plan: Plan, directory: Path) -> _Prepared:
+        """Prepare a Docker sandbox from an image, adding any dependencies that it needs."""
+        settings = self._settings
+        python = settings.python if settings.image else None
+        minors = interpreters.wanted_minors(plan)
+        default_image = f"python:3.{minors[0]}-slim" if minors else "python:3-slim"
+        name = settings.image or settings.base_image or default_image
+        try:
+            base = _require_image(name, "--image" if settings.image else "--base-image")
+        except Stop as stop:
+            if requires_image(settings):
+                raise
+            raise SandboxUnavailable(stop.message.rstrip(".")) from stop  # Try the next sandbox.
+        use_unchanged = bool(settings.image) and not settings.build_env
+        if use_unchanged:
+            recipe = replace(recipe, plan=None, builds_extensions=False)
+        else:
+            require_workspace_root(directory)
+        if recipe.builds_extensions and not (settings.image or settings.base_image):
+            recipe = replace(recipe, apt=(*recipe.apt, "build-essential"))  # A slim image has none.
+        built = Built()
+        if not use_unchanged or settings.apt or settings.setup_cmd:
+            with self._build_progress(f"an image for the tests, based on {name}") as on_build:
+                name, built = build_in_image(recipe, base, python, self._cancel, on_build)
+            python = python if use_unchanged else f"{IMAGE_DIRECTORY}/venv/bin/python"
+        access = _with_home(recipe.access, built, IMAGE_DIRECTORY)
+        sandbox = DockerSandbox.from_image(name, python, recipe.root, _limits(settings), access)
+        return self._prepared(sandbox, recipe, built, IMAGE_DIRECTORY)
+
+    def _prepared(
+        self, sandbox: Sandbox, recipe: Recipe, built: Built, directory: str
+    ) -> _Prepared:
+        """Return the prepared sandbox, after warning of any part of the build that failed."""
+        if built.failed_command:
+            self._recorder.warn(
+                f"`{one_line(built.failed_command, 160)}` failed, so the environment has only the "
+                "project and the packages that its tests import; add others with --setup-cmd."
+            )
+        if recipe.builds_extensions and not built.has_binaries:
+            self._recorder.warn(f"The project's build compiled no extension; {_EXTENSION_REMEDY}.")
+        return _Prepared(sandbox, built.links(directory, "made"), built.build_command(directory))
+
+    @contextmanager
+    def _build_progress(self, what: str) -> Iterator[Callable[[], None]]:
+        """Yield the function to call when a build starts. Its phase lasts until the block ends."""
+
+        def on_build() -> None:
+            self._recorder.emit(PhaseStarted(Phase.ENVIRONMENT))
+            self._recorder.note(f"Building {what}. Later runs will reuse it.")
+
+        try:
+            yield on_build
+        finally:
+            if self._recorder.state.phase is Phase.ENVIRONMENT and not self._cancel.is_set():
+                self._recorder.emit(PhaseStarted(Phase.SANDBOX))
 
 
 def make_plan(files: Files, settings: Settings) -> Plan:
@@ -232,31 +329,6 @@ def make_plan(files: Files, settings: Settings) -> Plan:
         raise bad_input(f"--extra {error}.") from error
 
 
-def _built_on_host(
-    run: Run, name: SandboxName, recipe: Recipe, base: HostEnvironment, what: str
-) -> _Prepared:
-    """Build the recipe on `base`, or reuse a cached build. `what` names it to the user."""
-    make_sandbox = partial(_on_host, name, recipe.root, recipe.limits)
-    with _build_progress(run, what) as on_build:
-        host, built, build_dir = build_on_host(recipe, base, make_sandbox, run.cancel, on_build)
-    access = _with_home(recipe.access, built, build_dir)
-    sandbox = _on_host(name, recipe.root, _limits(run.settings), host, access)
-    return _prepared(run, sandbox, recipe, built, build_dir)
-
-
-def _with_extensions(
-    run: Run, name: SandboxName, recipe: Recipe, host: HostEnvironment, directory: Path
-) -> _Prepared:
-    """Build the project's extensions for the user's environment. A failure is only a warning."""
-    recipe = replace(recipe, current_binaries=_current_binaries(directory, recipe.project.files))
-    try:
-        return _built_on_host(run, name, recipe, host, "the project's native code")
-    except EnvironmentBroken as error:
-        last_line = one_line(str(error).splitlines()[-1].strip(), 200)
-        run.warn(f"The extensions could not be built ({last_line}); {_EXTENSION_REMEDY}.")
-        return _Prepared(_on_host(name, recipe.root, _limits(run.settings), host, recipe.access))
-
-
 def _current_binaries(directory: Path, files: Files) -> tuple[str, ...]:
     """Return the compiled extensions in the directory, unless a native source file is newer."""
     binaries = tuple(filter(is_extension_module, files))
@@ -265,20 +337,6 @@ def _current_binaries(directory: Path, files: Files) -> tuple[str, ...]:
         if all((directory / path).stat().st_mtime <= built_at for path in filter(is_native, files)):
             return binaries
     return ()
-
-
-def _prepared(
-    run: Run, sandbox: Sandbox, recipe: Recipe, built: Built, directory: str
-) -> _Prepared:
-    """Return the prepared sandbox, after warning of any part of the build that failed."""
-    if built.failed_command:
-        run.warn(
-            f"`{one_line(built.failed_command, 160)}` failed, so the environment has only the "
-            "project and the packages that its tests import; add others with --setup-cmd."
-        )
-    if recipe.builds_extensions and not built.has_binaries:
-        run.warn(f"The project's build compiled no extension; {_EXTENSION_REMEDY}.")
-    return _Prepared(sandbox, built.links(directory, "made"), built.build_command(directory))
 
 
 def require_built_extensions(project: Project, reports: Iterable[TestReport]) -> None:
@@ -291,21 +349,6 @@ def require_built_extensions(project: Project, reports: Iterable[TestReport]) ->
             "No test fails, but the project's extensions are not built and some tests were "
             f"skipped ({some_of(skipped)}); {_EXTENSION_REMEDY}.",
         )
-
-
-@contextmanager
-def _build_progress(run: Run, what: str) -> Iterator[Callable[[], None]]:
-    """Yield the function to call when a build starts. Its phase lasts until the block ends."""
-
-    def on_build() -> None:
-        run.emit(PhaseStarted(Phase.ENVIRONMENT))
-        run.note(f"Building {what}. Later runs will reuse it.")
-
-    try:
-        yield on_build
-    finally:
-        if run.state.phase is Phase.ENVIRONMENT and not run.cancel.is_set():
-            run.emit(PhaseStarted(Phase.SANDBOX))
 
 
 def requires_image(settings: Settings) -> bool:
@@ -377,36 +420,6 @@ def why_build(plan: Plan, host: HostEnvironment, directory: Path, settings: Sett
         if plan.has_build_step:
             return "the project has a build step"
     return None
-
-
-def _in_image(run: Run, recipe: Recipe, plan: Plan, directory: Path) -> _Prepared:
-    """Prepare a Docker sandbox from an image, adding the project's dependencies if necessary."""
-    settings = run.settings
-    python = settings.python if settings.image else None
-    minors = interpreters.wanted_minors(plan)
-    default_image = f"python:3.{minors[0]}-slim" if minors else "python:3-slim"
-    name = settings.image or settings.base_image or default_image
-    try:
-        base = _require_image(name, "--image" if settings.image else "--base-image")
-    except Stop as stop:
-        if requires_image(settings):
-            raise
-        raise SandboxUnavailable(stop.message.rstrip(".")) from stop  # Try the next sandbox.
-    use_unchanged = bool(settings.image) and not settings.build_env
-    if use_unchanged:
-        recipe = replace(recipe, plan=None, builds_extensions=False)
-    else:
-        require_workspace_root(directory)
-    if recipe.builds_extensions and not (settings.image or settings.base_image):
-        recipe = replace(recipe, apt=(*recipe.apt, "build-essential"))  # A slim image has none.
-    built = Built()
-    if not use_unchanged or settings.apt or settings.setup_cmd:
-        with _build_progress(run, f"an image for the tests, based on {name}") as on_build:
-            name, built = build_in_image(recipe, base, python, run.cancel, on_build)
-        python = python if use_unchanged else f"{IMAGE_DIRECTORY}/venv/bin/python"
-    access = _with_home(recipe.access, built, IMAGE_DIRECTORY)
-    sandbox = DockerSandbox.from_image(name, python, recipe.root, _limits(settings), access)
-    return _prepared(run, sandbox, recipe, built, IMAGE_DIRECTORY)
 
 
 def _with_home(access: Access, built: Built, directory: str) -> Access:

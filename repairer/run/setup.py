@@ -21,6 +21,8 @@ from repairer.locate.failures import describe_failures
 from repairer.patch.patch import Patch
 from repairer.record import events
 from repairer.record.events import Critique, Phase
+from repairer.record.log import Emit, Recorder
+from repairer.record.state import RunState
 from repairer.run.project_setup import choose_setup, command_line
 from repairer.run.run import Run
 from repairer.run.sandbox import mounted_within, open_pool
@@ -40,6 +42,7 @@ from repairer.workspace.history import History, RecentChange
 from repairer.workspace.snapshot import Snapshot, load_snapshot, take_snapshot
 from repairer.workspace.store import write_atomically
 from repairer_sandboxes.building.plan import Plan, is_met
+from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.environment import installed_versions
 from repairer_sandboxes.manifests import (
     Files,
@@ -84,23 +87,23 @@ def snapshot_of(run: Run) -> Snapshot:
         return load_snapshot(run.directory)
     run.emit(events.PhaseStarted(Phase.SNAPSHOT))
     snapshot = take_snapshot(run.project, run.directory)
-    record_snapshot(run, snapshot)
+    record_snapshot(run.recorder, snapshot)
     return snapshot
 
 
-def record_snapshot(run: Run, snapshot: Snapshot) -> None:
+def record_snapshot(recorder: Recorder, snapshot: Snapshot) -> None:
     """Make this the run's snapshot, and pass on its warnings."""
-    run.emit(
+    recorder.emit(
         events.SnapshotTaken(snapshot.digest, len(snapshot), snapshot.size_bytes, snapshot.commit)
     )
     for note in snapshot.notes:
-        run.warn(note)
+        recorder.warn(note)
 
 
 def prepare_verifier(run: Run, snapshot: Snapshot) -> SandboxVerifier:
     """Open the verifier, and record its baseline."""
     verifier = open_verifier(run, snapshot)
-    announce_baseline(run, verifier.baseline)
+    announce_baseline(run.recorder, verifier.baseline)
     return verifier
 
 
@@ -115,7 +118,7 @@ def open_verifier(run: Run, snapshot: Snapshot, reproduction: Patch = _NO_TEST) 
     history = History(snapshot)
     recent = history.changes_since(settings.since)
     Guard({}, allow_edit=settings.allow_edit, protect=settings.protect)  # A bad glob fails now.
-    setup = choose_setup(run, snapshot, reproduction)
+    setup = choose_setup(run.command, settings, snapshot, reproduction, run.note)
     run.emit(events.PhaseStarted(Phase.SANDBOX))
     pool = open_pool(run, snapshot, reproduction, setup)
     commands = dataclasses.replace(
@@ -124,7 +127,7 @@ def open_verifier(run: Run, snapshot: Snapshot, reproduction: Patch = _NO_TEST) 
     suite = Suite(pool, commands, settings.junit_xml, settings.test_timeout, run.warn)
 
     run.emit(events.PhaseStarted(Phase.BASELINE))
-    progress = _progress_reporter(run)
+    progress = _progress_reporter(run.emit)
     baseline = _load_or_measure_baseline(run, snapshot, suite, reproduction, progress)
     sandbox, pytest = pool.sandbox, baseline.loaded_modules.pytest
     run.emit(
@@ -140,14 +143,14 @@ def open_verifier(run: Run, snapshot: Snapshot, reproduction: Patch = _NO_TEST) 
     python, loaded = Path(sandbox.environment), baseline.loaded_modules.installed_modules
     for warning in drift_warnings(snapshot, python, loaded, baseline.reports.values()):
         run.warn(warning)
-    update = _find_update(run, history, recent, pool)
-    triage = Triage(run, suite, baseline, history)
+    update = _find_update(history, recent, settings.since, pool, run.recorder, run.cancel)
+    triage = Triage(settings, run.recorder, suite, baseline, history, run.cancel)
     if run.state.baseline is None:
-        triage.decide(_environment_facts(run, baseline, recent, update))
+        triage.decide(_environment_facts(run.state, baseline, recent, update))
     else:
         triage.restore()
     _log.debug("Targets: %s", ", ".join(baseline.targets))
-    changes = suspected_changes(run, history, recent)
+    changes = suspected_changes(run.state.breakage, history, recent, settings.since)
     frozen = dict.fromkeys(reproduction.paths, "reproduces the report, and is frozen; fix the code")
     guard = Guard(
         pool.project.files,
@@ -173,21 +176,25 @@ def open_verifier(run: Run, snapshot: Snapshot, reproduction: Patch = _NO_TEST) 
     )
 
 
-def announce_baseline(run: Run, baseline: Baseline) -> None:
+def announce_baseline(recorder: Recorder, baseline: Baseline) -> None:
     """Record the baseline, unless a resumed run has it already."""
-    if run.state.baseline is None:
-        run.emit(_baseline_event(baseline))
+    if recorder.state.baseline is None:
+        recorder.emit(_baseline_event(baseline))
     if baseline.ignored:
-        run.note(f"{count(len(baseline.ignored), 'failing test')} outside --target may still fail.")
+        recorder.note(
+            f"{count(len(baseline.ignored), 'failing test')} outside --target may still fail."
+        )
 
 
-def check_environment(run: Run, verifier: SandboxVerifier, failures: list[TestReport]) -> None:
+def check_environment(
+    settings: Settings, state: RunState, verifier: SandboxVerifier, failures: list[TestReport]
+) -> None:
     """Raise Stop if one of these failures comes from the environment, which no patch can fix."""
     snapshot, baseline = verifier.snapshot, verifier.baseline
-    facts = _environment_facts(run, baseline, verifier.changes, verifier.update)
+    facts = _environment_facts(state, baseline, verifier.changes, verifier.update)
     variables = verifier.project.variables
     classifier = environment_errors.SandboxFailureClassifier(
-        snapshot, baseline, run.settings, os.environ, variables
+        snapshot, baseline, settings, os.environ, variables
     )
     needs = classifier.needs(failures)
     needs |= environment_errors.missing_dependencies(failures, snapshot, facts)
@@ -197,13 +204,13 @@ def check_environment(run: Run, verifier: SandboxVerifier, failures: list[TestRe
 
 
 def _environment_facts(
-    run: Run, baseline: Baseline, changes: Sequence[RecentChange], update: Update
+    state: RunState, baseline: Baseline, changes: Sequence[RecentChange], update: Update
 ) -> environment_errors.EnvironmentFacts:
     """Return the facts that help to tell a missing dependency from a bug."""
-    assert run.state.sandbox
+    assert state.sandbox
     deleted = {Path(path).stem for change in changes for path in change.before}
     return environment_errors.EnvironmentFacts(
-        run.state.sandbox.environment,
+        state.sandbox.environment,
         known={*baseline.loaded_modules.installed_modules, *deleted},
         updated=bool(update.installed),
     )
@@ -237,7 +244,7 @@ def _baseline_event(baseline: Baseline) -> events.BaselineMeasured:
     )
 
 
-def _progress_reporter(run: Run) -> Progress:
+def _progress_reporter(emit: Emit) -> Progress:
     """Return a callback that records the tests' progress, at most once a second."""
     reported_at = time.monotonic()
     reported_test = ""
@@ -248,7 +255,7 @@ def _progress_reporter(run: Run) -> Progress:
             total and time.monotonic() - reported_at >= _PROGRESS_SECONDS
         ):
             reported_at, reported_test = time.monotonic(), slow_test
-            run.emit(events.TestsProgressed(min(done, total), total, slow_test))
+            emit(events.TestsProgressed(min(done, total), total, slow_test))
 
     return report
 
@@ -315,9 +322,16 @@ class _BaselineCache:
             write_atomically(self._shared, data)
 
 
-def _find_update(run: Run, history: History, changes: Sequence[RecentChange], pool: Pool) -> Update:
+def _find_update(
+    history: History,
+    changes: Sequence[RecentChange],
+    since: str | None,
+    pool: Pool,
+    recorder: Recorder,
+    cancel: Cancel,
+) -> Update:
     """Return the recent dependency updates, and warn if the environment lacks them."""
-    if not run.settings.since and history.head and any(map(is_manifest, history.snapshot)):
+    if not since and history.head and any(map(is_manifest, history.snapshot)):
         with suppress(Stop):  # A bot's update is the last commit; a first commit has no parent.
             changes = history.changes_since(f"{history.head}^")
     bumps = find_bumps(changes)
@@ -325,16 +339,18 @@ def _find_update(run: Run, history: History, changes: Sequence[RecentChange], po
         return Update()
     code = _ASK_VERSIONS % json.dumps([bump.name for bump in bumps[:MOST_BUMPS]])
     request = SnippetRequest(code, seconds=60)
-    answer = pool.run(request, {}, run.cancel).exit_info.output
+    answer = pool.run(request, {}, cancel).exit_info.output
     installed: dict[str, str] = {}
     with suppress(msgspec.DecodeError):
         installed = msgspec.json.decode(answer.strip().rpartition("\n")[2], type=dict[str, str])
-    run.note(f"Recently updated: {some_of([f'{b.name} ({b.old} to {b.new})' for b in bumps])}.")
+    recorder.note(
+        f"Recently updated: {some_of([f'{b.name} ({b.old} to {b.new})' for b in bumps])}."
+    )
     for bump in bumps:
         operator = "==" if bump.new[:1].isdigit() else ""  # A range has its own.
         wanted = f"{bump.name}{operator}{bump.new}"
         if bump.name in installed and not is_met(wanted, installed):
-            run.warn(
+            recorder.warn(
                 f"The project now asks for {bump.name} {bump.new}, but the tests run with "
                 f"{installed[bump.name]}; update the environment, or pass --build-env."
             )

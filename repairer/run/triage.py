@@ -7,7 +7,9 @@ from dataclasses import replace
 
 from repairer.record import events
 from repairer.record.events import SetAside, SetAsideReason
-from repairer.run.run import Run
+from repairer.record.log import Recorder
+from repairer.record.state import RunState
+from repairer.settings.model import Settings
 from repairer.stops import Stop, StopReason
 from repairer.text import count, some_of
 from repairer.verification.baseline import Baseline, Flakiness
@@ -23,6 +25,7 @@ from repairer.verification.measure import rerun_cut_short
 from repairer.verification.suite import Suite
 from repairer.workspace.git import GitFailed
 from repairer.workspace.history import History, LogEntry, RecentChange
+from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.messages import STARTUP, TestId
 
 _HISTORY_SHARE = 0.25  # Of --max-seconds, and in addition to it.
@@ -34,13 +37,23 @@ _FLAKY_REMEDY = "name it with --target to have it fixed"
 class Triage:
     """Decides the baseline's targets, and records each decision as an event."""
 
-    def __init__(self, run: Run, suite: Suite, baseline: Baseline, history: History) -> None:
-        self._run = run
+    def __init__(
+        self,
+        settings: Settings,
+        recorder: Recorder,
+        suite: Suite,
+        baseline: Baseline,
+        history: History,
+        cancel: Cancel,
+    ) -> None:
+        self._settings = settings
+        self._recorder = recorder
+        self._cancel = cancel
         self._suite = suite
         self._baseline = baseline
         self._history = history
         self._classifier = SandboxFailureClassifier(
-            history.snapshot, baseline, run.settings, os.environ, suite.pool.project.variables
+            history.snapshot, baseline, settings, os.environ, suite.pool.project.variables
         )
 
     def decide(self, facts: EnvironmentFacts) -> None:
@@ -52,8 +65,7 @@ class Triage:
         regressions = breakage.regressions if breakage else frozenset()
         never_passed = [baseline.reports[t] for t in self._optional() if t not in regressions]
         is_isolated = self._suite.pool.sandbox.name != "process"
-        likely_needs = self._classifier.likely_needs(never_passed, is_isolated)
-        self._set_aside_needs(likely_needs, verb="probably needs")
+        self._set_aside_needs(self._classifier.likely_needs(never_passed, is_isolated))
         if breakage and baseline.targets:
             self._record(breakage)
             # A missing dependency ends the run, unless the history shows a bug beside it.
@@ -67,7 +79,7 @@ class Triage:
 
     def restore(self) -> None:
         """Take over the decisions of the run that is being resumed."""
-        baseline, state = self._baseline, self._run.state
+        baseline, state = self._baseline, self._recorder.state
         baseline.make_targets([test for test in baseline.flaky if test in state.targets])
         baseline.set_aside(state.set_aside.values())
         self._complete_baseline()
@@ -76,33 +88,33 @@ class Triage:
         """Set aside targets that have passed without a patch. Raise Stop if none is left."""
         self._baseline.flaky += tuple(tests)
         self._set_aside_flaky(tests)
-        if not self._baseline.targets and (stop := stop_without_targets(self._run)):
+        if not self._baseline.targets and (stop := stop_without_targets(self._recorder.state)):
             raise stop
 
     def _complete_baseline(self) -> None:
         baseline = self._baseline
         # If one of these was only slow, it has to go on passing.
-        rerun_cut_short(self._suite, baseline, baseline.excluded, self._run.cancel)
+        rerun_cut_short(self._suite, baseline, baseline.excluded, self._cancel)
         for test in baseline.targets:
             if name := self._classifier.unset_variable(baseline.reports[test]):
                 baseline.unset_variable_by_target[test] = name
 
     def _optional(self) -> list[TestId]:
         """Return the targets that may be set aside: not a check, and not asked for by name."""
-        if self._run.settings.require_all or self._run.settings.target:
+        if self._settings.require_all or self._settings.target:
             return []
         return without_checks(self._baseline.targets)
 
     def _find_breakage(self) -> Breakage | None:
-        baseline, run = self._baseline, self._run
+        baseline = self._baseline
         if not self._history.has_earlier_state or not (baseline.targets or baseline.flaky):
             return None
-        run.emit(events.PhaseStarted(events.Phase.BISECT))
-        seconds = max(_HISTORY_SHARE * run.settings.max_seconds, _MIN_HISTORY_SECONDS)
-        bisection = Bisection(self._suite, baseline, self._history, seconds, run.cancel)
+        self._recorder.emit(events.PhaseStarted(events.Phase.BISECT))
+        seconds = max(_HISTORY_SHARE * self._settings.max_seconds, _MIN_HISTORY_SECONDS)
+        bisection = Bisection(self._suite, baseline, self._history, seconds, self._cancel)
         breakage = self._search_history(bisection)
         if bisection.ran_out_of_time and not (breakage and breakage.is_exact):
-            run.note(
+            self._recorder.note(
                 f"The commit that broke the tests was not found within {seconds:g} s; "
                 "name the last good one with --since, or raise --max-seconds."
             )
@@ -111,7 +123,7 @@ class Triage:
     def _search_history(self, bisection: Bisection) -> Breakage | None:
         """Return a change that broke a target. A flaky test that it broke becomes a target."""
         baseline = self._baseline
-        last_good = self._history.last_good_commit(self._run.settings.since)
+        last_good = self._history.last_good_commit(self._settings.since)
         random = [t for t, kind in baseline.flakiness.items() if kind is Flakiness.RANDOM]
         targets = [test for test in baseline.targets if test not in random]
         seed_dependent = [test for test in baseline.flaky if test not in random]
@@ -134,7 +146,7 @@ class Triage:
 
     def _record(self, breakage: Breakage) -> None:
         first = breakage.suspects[0]
-        self._run.emit(
+        self._recorder.emit(
             events.BreakageFound(
                 suspects=tuple(map(_id_of, breakage.suspects)),
                 subject=first.subject if first and breakage.is_exact else "",
@@ -142,13 +154,13 @@ class Triage:
             )
         )
 
-    def _set_aside_needs(self, need_by_test: Mapping[TestId, Need], verb: str = "needs") -> None:
-        self._set_aside(
-            [
-                SetAside(test, SetAsideReason.SANDBOX, f"it {verb} {need.what}; {need.remedy}")
-                for test, need in need_by_test.items()
-            ]
-        )
+    def _set_aside_needs(self, need_by_test: Mapping[TestId, Need]) -> None:
+        entries = []
+        for test, need in need_by_test.items():
+            verb = "needs" if need.is_certain else "probably needs"
+            remedy = f"it {verb} {need.what}; {need.remedy}"
+            entries.append(SetAside(test, SetAsideReason.SANDBOX, remedy))
+        self._set_aside(entries)
 
     def _set_aside_old(self, breakage: Breakage) -> None:
         """Set aside the failures from before the breaking change, if a new one can be fixed."""
@@ -177,19 +189,23 @@ class Triage:
         if not entries:
             return
         self._baseline.set_aside(entries)
-        self._run.emit(events.TestsSetAside(tuple(entries)))
+        self._recorder.emit(events.TestsSetAside(tuple(entries)))
         tests_by_cause: dict[tuple[SetAsideReason, str], list[str]] = defaultdict(list)
         for entry in entries:
             tests_by_cause[entry.reason, entry.remedy].append(entry.test)
         for (reason, remedy), tests in tests_by_cause.items():
             heading = f"{count(len(tests), 'test')} set aside as {reason.description}"
             each = " for each," if len(tests) > 1 else ""
-            self._run.note(f"{heading}: {', '.join(tests)};{each} {remedy}.", warning=True)
+            self._recorder.warn(f"{heading}: {', '.join(tests)};{each} {remedy}.")
 
 
-def suspected_changes(run: Run, history: History, recent: list[RecentChange]) -> list[RecentChange]:
+def suspected_changes(
+    found: events.BreakageFound | None,
+    history: History,
+    recent: list[RecentChange],
+    since: str | None,
+) -> list[RecentChange]:
     """Return the changes to suspect, with the one that broke the tests first."""
-    found = run.state.breakage
     if found is None:
         return recent
     try:
@@ -198,7 +214,7 @@ def suspected_changes(run: Run, history: History, recent: list[RecentChange]) ->
     except GitFailed:
         return recent
     suspects = [replace(change, broke_tests=found.is_exact) for change in suspects]
-    if run.settings.since:  # The user asked for all of these to be suspected.
+    if since:  # The user asked for all of these to be suspected.
         others += recent
     change_by_label: dict[str, RecentChange] = {}
     for change in (*suspects, *others):
@@ -206,11 +222,11 @@ def suspected_changes(run: Run, history: History, recent: list[RecentChange]) ->
     return list(change_by_label.values())
 
 
-def stop_without_targets(run: Run) -> Stop | None:
+def stop_without_targets(state: RunState) -> Stop | None:
     """Return the reason to stop if tests fail, but every one of them was set aside."""
-    if stop := stop_for_sandbox(run):
+    if stop := stop_for_sandbox(state):
         return stop
-    entries = run.state.set_aside.values()
+    entries = state.set_aside.values()
     if flaky := [entry.test for entry in entries if entry.reason is SetAsideReason.FLAKY]:
         message = (
             f"Only flaky tests fail ({some_of(flaky)}); "
@@ -220,9 +236,9 @@ def stop_without_targets(run: Run) -> Stop | None:
     return None
 
 
-def stop_for_sandbox(run: Run) -> Stop | None:
+def stop_for_sandbox(state: RunState) -> Stop | None:
     """Return a stop that names the first test which was set aside for what the sandbox lacks."""
-    blocked = [e for e in run.state.set_aside.values() if e.reason is SetAsideReason.SANDBOX]
+    blocked = [e for e in state.set_aside.values() if e.reason is SetAsideReason.SANDBOX]
     if not blocked:
         return None
     subject = "The suite" if blocked[0].test == STARTUP else blocked[0].test

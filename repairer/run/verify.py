@@ -1,6 +1,7 @@
 """The work of `repairer verify`: the final verification, for a patch from anywhere."""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from repairer.files import read_start
@@ -47,7 +48,7 @@ def verify(run: Run, data: bytes | None = None) -> Stop:
     data = given.read_bytes()
     _check_readable(data)
     snapshot = snapshot_of(run)
-    _check_undamaged(run, data, snapshot)
+    _check_undamaged(data, snapshot, run.warn)
     verifier = prepare_verifier(run, snapshot)
     tree = Tree(run.recorder, verifier)
     patch, refusal = _read_against(snapshot, data)
@@ -66,13 +67,15 @@ def verify(run: Run, data: bytes | None = None) -> Stop:
     report = FinalReport(refusal) if refusal else verifier.final_report(patch, run.cancel)
     tree.record_validation(node, report.result)
     if not node.passing:
-        check_environment(run, verifier, _old_failures(report, verifier.baseline))
+        check_environment(
+            run.settings, run.state, verifier, _old_failures(report, verifier.baseline)
+        )
         message = f"The patch {rejection_cause(run.state)}; revise it from the critique."
         return Stop(StopReason.REJECTED, message)
 
     warnings = [*node.warnings, *undo_warnings(patch, verifier)]
     if not run.state.targets:
-        warnings.append(_warning_without_targets(run, report))
+        warnings.append(_warning_without_targets(run.state, report))
     write_atomically(run.directory / PATCH_NAME, verifier.patch_file(patch))
     accept(run.recorder, node, tuple(warnings))
     return accepted(run.id)
@@ -112,7 +115,7 @@ def _check_readable(data: bytes) -> None:
         raise bad_input(str(error)) from error
 
 
-def _check_undamaged(run: Run, data: bytes, snapshot: Snapshot) -> None:
+def _check_undamaged(data: bytes, snapshot: Snapshot, warn: Callable[[str], None]) -> None:
     """Stop before any test runs if the patch file is damaged, and warn of what was repaired."""
     try:
         check_encodings(read_patch(data, snapshot, snapshot.prefix), snapshot)
@@ -121,12 +124,12 @@ def _check_undamaged(run: Run, data: bytes, snapshot: Snapshot) -> None:
     except PatchError:
         return  # The patch itself is at fault, so it is rejected with a critique.
     for warning in repair_warnings(parse_diff(data)):
-        run.note(warning, warning=True)
+        warn(warning)
 
 
-def _warning_without_targets(run: Run, report: FinalReport) -> str:
+def _warning_without_targets(state: RunState, report: FinalReport) -> str:
     """Return why the patch has low confidence. Raise Stop if the sandbox hides what it does."""
-    stop = stop_for_sandbox(run)
+    stop = stop_for_sandbox(state)
     if stop is None:
         return "No test failed before the patch, so none shows what it fixes."
     if report.unblocked:

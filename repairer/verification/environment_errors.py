@@ -11,7 +11,7 @@ import shlex
 import sys
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -93,6 +93,7 @@ class Need:
 
     what: str  # Follows "needs" in a message.
     remedy: str
+    is_certain: bool = True  # False if it is inferred from the code, not named by the error.
 
 
 @dataclass(frozen=True)
@@ -286,7 +287,7 @@ class SandboxFailureClassifier:
             if not need and is_isolated and not self._network:
                 need = _connection_need(report.id, report.failure)
             if need:
-                found[report.id] = need
+                found[report.id] = replace(need, is_certain=False)
         return found
 
     def unset_variable(self, report: TestReport) -> str | None:

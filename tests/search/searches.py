@@ -148,7 +148,7 @@ class Search:
         self.clock.advance(run.state.baseline.at)
         self._proposers = list(proposers)
         if server:
-            self._proposers.append(model_proposer(run, self.verifier))
+            self._proposers.append(model_proposer(run.settings, run.recorder, self.verifier))
 
     def after(self, seconds):
         """Begin the search with this much of its time gone."""

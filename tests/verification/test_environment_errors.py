@@ -96,7 +96,12 @@ def test_only_what_no_patch_can_fix_is_blamed_on_the_environment(harness_for):
     blamed = {}
     for test in harness.baseline.targets:
         try:
-            check_environment(harness.run, harness.verifier, [harness.baseline.reports[test]])
+            check_environment(
+                harness.run.settings,
+                harness.run.state,
+                harness.verifier,
+                [harness.baseline.reports[test]],
+            )
         except Stop as stop:
             assert stop.reason is StopReason.ENVIRONMENT_BROKEN
             blamed[test.rpartition("::test_")[2]] = stop.message
