@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from repairer.run.apply import apply_run
+from repairer.run.run import apply_run
 from repairer_tui.app import RepairerApp
 from repairer_tui.commands import Actions
 

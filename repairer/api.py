@@ -21,10 +21,8 @@ from repairer.record.runs import PATCH_NAME, find_record, runs_dir_of, summarise
 from repairer.record.state import RunState
 from repairer.run import fix as fix_run
 from repairer.run import verify as verify_run
-from repairer.run.apply import apply_run
-from repairer.run.commits import on_right_commit
-from repairer.run.publish import publish, record_result
-from repairer.run.run import CancelSignal, Command, CommandFunction, Run
+from repairer.run.publish import on_right_commit, publish, record_result
+from repairer.run.run import CancelSignal, Command, CommandFunction, Run, apply_run
 from repairer.settings.load import load_settings, resumed_settings, with_files_read
 from repairer.settings.model import Effort, ProposerName, SandboxName, Settings, StrategyName
 from repairer.stops import Stop, StopReason, bad_input

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from repairer.audit.findings import searched, winner
+from repairer.audit.audit import searched, winner
 from repairer.llm.protocol import COMPLETE
 from repairer.propose.model.tools import tool_definitions
 from repairer.propose.model.untrusted_text import public_diff

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import msgspec
 
-from repairer.batch.messages import CachedReply
+from repairer.batch.transfer import CachedReply
 from repairer.llm.client import CallContext, ModelClient
 from repairer.llm.protocol import FinishReason, ModelReply, ModelRequest
 from repairer.propose.model.proposer import ModelProposer

@@ -16,12 +16,20 @@ from msgspec.structs import replace
 
 from repairer import __version__
 from repairer.batch.executors import Executor
-from repairer.batch.messages import Assignment, BatchTask, Outcome
 from repairer.batch.reply_cache import load_replies, save_replies
-from repairer.batch.transfer import is_cloned, is_url, keep_run, pack, with_run_files
+from repairer.batch.transfer import (
+    Assignment,
+    BatchTask,
+    Outcome,
+    is_cloned,
+    is_url,
+    keep_run,
+    pack,
+    with_run_files,
+)
 from repairer.llm import has_credentials
 from repairer.publish.finished import load_finished
-from repairer.run.apply import apply_run
+from repairer.run.run import apply_run
 from repairer.settings.model import Settings
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.text import one_line

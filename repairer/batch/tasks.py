@@ -11,8 +11,7 @@ from typing import Any
 
 import msgspec
 
-from repairer.batch.messages import BatchTask
-from repairer.batch.transfer import is_url
+from repairer.batch.transfer import BatchTask, is_url
 from repairer.files import absolute, read_limited
 from repairer.publish.options import Publishing
 from repairer.settings.load import load_settings, split_words, with_files_read

@@ -18,9 +18,10 @@ from msgspec.structs import replace
 from repairer import __version__
 from repairer.api import Delivery, Session
 from repairer.batch.environments import environment
-from repairer.batch.messages import Assignment, Outcome
 from repairer.batch.reply_cache import CachingClient, match_first_drafts
 from repairer.batch.transfer import (
+    Assignment,
+    Outcome,
     check_out,
     is_cloned,
     keep_run,

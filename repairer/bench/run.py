@@ -9,10 +9,10 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from repairer.audit.findings import Reference, classify, searched
+from repairer.audit.audit import Reference, classify, searched
 from repairer.batch.environments import cache_dir
-from repairer.batch.messages import BatchTask, Matching, Outcome
 from repairer.batch.scheduler import Dispatcher
+from repairer.batch.transfer import BatchTask, Matching, Outcome
 from repairer.bench.suite import BenchTask, Case, prepare
 from repairer.record.events import ROOT, Result
 from repairer.record.log import load_state

@@ -10,9 +10,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from repairer.batch.environments import cache_dir
-from repairer.batch.messages import BatchTask, Outcome
 from repairer.batch.reply_cache import CachingClient, load_replies, save_replies
 from repairer.batch.scheduler import Dispatcher
+from repairer.batch.transfer import BatchTask, Outcome
 from repairer.bench import report
 from repairer.bench.report import Estimate, mean_by_task
 from repairer.bench.run import Bench, Method, Trial

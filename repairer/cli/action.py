@@ -19,9 +19,8 @@ from repairer.llm import KEY_VARIABLE
 from repairer.publish.finished import PORTABLE_FILES, load_finished
 from repairer.record.events import Result
 from repairer.report.escape import code_span, prose
-from repairer.report.markdown import markdown
+from repairer.report.formats import markdown, page
 from repairer.report.model import build_report
-from repairer.report.page import page
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.system import on_ending_signal
 from repairer.workspace.git import head_commit

@@ -16,9 +16,9 @@ from rich import progress
 from rich.console import Console
 
 from repairer.batch.executors import dask_executor, local_executor
-from repairer.batch.messages import BatchTask, Outcome
 from repairer.batch.scheduler import Dispatcher, Journal
 from repairer.batch.tasks import OUTPUT_OPTIONS, BadTask, given_settings, read_tasks
+from repairer.batch.transfer import BatchTask, Outcome
 from repairer.cli.output import say, say_json
 from repairer.files import absolute
 from repairer.record.runs import runs_dir_of

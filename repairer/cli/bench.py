@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from repairer.audit import export
-from repairer.audit.audit import audit, audit_lines
+from repairer.audit.audit import Reference, audit, audit_lines
 from repairer.audit.audit import recheck as run_recheck
-from repairer.audit.findings import Reference
 from repairer.bench.report import (
     Report,
     baseline_of,
@@ -30,8 +29,7 @@ from repairer.llm import KEY_VARIABLE, has_credentials, model_names
 from repairer.llm.budget import check_prices, price_of
 from repairer.patch.apply import read_patch
 from repairer.patch.patch import PatchError
-from repairer.record.log import RECORD_NAME, load_state
-from repairer.record.masking import restore_patches
+from repairer.record.log import RECORD_NAME, load_state, restore_patches
 from repairer.record.runs import list_runs, runs_dir_of
 from repairer.run.run import Run
 from repairer.run.verify import read_patch_file

@@ -19,10 +19,9 @@ from repairer.publish.options import Publishing
 from repairer.record.events import Result
 from repairer.record.runs import PROMPT_NAME, find_record, runs_dir_of
 from repairer.record.state import RunState
-from repairer.report.summary import stop_line, summary
-from repairer.run.apply import apply_run
+from repairer.report.formats import stop_line, summary
 from repairer.run.publish import publish, record_result
-from repairer.run.run import Command, CommandFunction, Run
+from repairer.run.run import Command, CommandFunction, Run, apply_run
 from repairer.run.verify import read_patch_file
 from repairer.settings.load import load_settings
 from repairer.settings.model import Settings

@@ -10,7 +10,7 @@ import click
 from repairer.report.escape import for_log, json_for_log
 
 if TYPE_CHECKING:
-    from repairer.report.summary import SummaryLine
+    from repairer.report.formats import SummaryLine
 
 _STYLE_BY_TONE: dict[str, dict[str, Any]] = {
     "heading": {"bold": True},

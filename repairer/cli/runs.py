@@ -14,17 +14,15 @@ from repairer.propose.model.memory import Memory
 from repairer.record.log import RECORD_NAME, RecordReader, damaged, is_live, load_state
 from repairer.record.runs import PATCH_NAME, RunSummary, find_record, list_runs, runs_dir_of
 from repairer.record.state import RunState
-from repairer.report.markdown import markdown
+from repairer.report.formats import markdown, page, summary
 from repairer.report.model import RunReport, build_report
-from repairer.report.page import page
 from repairer.report.progress import event_line
-from repairer.report.summary import summary
-from repairer.run.apply import apply_run
+from repairer.run.run import apply_run
 from repairer.run.setup import CACHE_DIR
 from repairer.stops import bad_input
 from repairer.text import count
 from repairer.workspace.snapshot import remove_unused_objects
-from repairer_sandboxes.building.cache import remove_environments
+from repairer_sandboxes.building.build import remove_environments
 from repairer_sandboxes.docker import remove_leftovers
 from repairer_sandboxes.protocol import MB, SandboxUnavailable
 

@@ -11,13 +11,21 @@ from dataclasses import dataclass, field
 from functools import cache
 from shlex import quote
 
-from repairer.guard import paths, tools
+from repairer.guard import tools
 from repairer.guard.added_tests import check_added_tests, check_inline_tests
 from repairer.guard.commands import Commands
-from repairer.guard.files import ProjectFiles
+from repairer.guard.files import (
+    PROSE,
+    FileRole,
+    ProjectFiles,
+    glob_matcher,
+    name_of,
+    parent_of,
+    settings_role,
+    unsafe_path_reason,
+)
 from repairer.guard.inline_tests import lost_example_in_text
 from repairer.guard.overfitting import SuiteInputs
-from repairer.guard.paths import FileRole, glob_matcher, name_of, parent_of, unsafe_path_reason
 from repairer.guard.source_changes import CodeChange, analyse_change, file_violations
 from repairer.guard.violations import Violation, ViolationKind
 from repairer.patch.patch import FileChange, Files, Patch
@@ -197,7 +205,7 @@ class Guard:
         if path.endswith(".py"):
             report.code_by_path[path] = analyse_change(original, change)
             lost_doctest = report.code_by_path[path].lost_doctest
-        elif b">>>" in original and paths.PROSE.match(path):
+        elif b">>>" in original and PROSE.match(path):
             data = b"" if change.kind == "delete" else change.apply(original)
             lost_doctest = lost_example_in_text(load_source(original), Source(data))
         if lost_doctest:
@@ -252,7 +260,7 @@ class Guard:
     ) -> list[str]:
         """Return the refusals for a change to a test file; if none, report it as added tests."""
         path = change.path
-        if role := paths.settings_role(path, in_package=True):
+        if role := settings_role(path, in_package=True):
             return [_protected_message(path, role)]
         refusals = self._addition_refusals(path, original, change.apply(original))
         if not refusals:
@@ -271,7 +279,7 @@ class Guard:
     def _supports_added_tests(self, change: FileChange, patch: Patch) -> bool:
         """Return whether this new file is test support that only the patch's own tests use."""
         path, name = change.path, name_of(change.path)
-        if name.lower() == "conftest.py" or paths.settings_role(path, in_package=False):
+        if name.lower() == "conftest.py" or settings_role(path, in_package=False):
             return False
         if not self._project.supports_tests(path):
             return False

@@ -4,9 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from repairer.guard import paths
 from repairer.guard.commands import Commands
-from repairer.guard.paths import name_of
+from repairer.guard.files import IGNORE_LIST, SOURCE_CODE, name_of
 from repairer.patch.patch import FileChange, Files, split_lines
 from repairer_sandboxes.native import is_native
 
@@ -128,7 +127,7 @@ def refusals(change: FileChange, files: Files, commands: Commands) -> Iterator[s
         for line, comment in _new_suppressions(original, change):
             yield f"{path}:{line} adds `{comment}`, which silences a check without fixing anything"
     if commands.checks:
-        if paths.IGNORE_LIST.match(name_of(path)):
+        if IGNORE_LIST.match(name_of(path)):
             yield f"{path} decides which files the checks look at"
         if change.kind == "add" and path.endswith(".pyi") and path[:-1] in files:
             yield f"{path} would be type-checked in place of {path[:-1]}"
@@ -164,12 +163,12 @@ def warnings(change: FileChange, files: Files, commands: Commands) -> Iterator[s
 
 
 def _exits_early(change: FileChange, files: Files) -> bool:
-    is_code = paths.SOURCE_CODE.match(name_of(change.path))
+    is_code = SOURCE_CODE.match(name_of(change.path))
     return bool(is_code) and _adds_early_exit(*_texts(files.get(change.path, b""), change))
 
 
 def _is_other_language(path: str) -> bool:
-    return not path.endswith((".py", ".pyi")) and bool(paths.SOURCE_CODE.match(name_of(path)))
+    return not path.endswith((".py", ".pyi")) and bool(SOURCE_CODE.match(name_of(path)))
 
 
 def _texts(original: bytes, change: FileChange) -> tuple[str, str]:

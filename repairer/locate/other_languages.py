@@ -4,8 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from repairer.locate.evidence import IDENTIFIER, FailingTest, Lines
-from repairer.locate.failures import COMMAND
+from repairer.locate.evidence import COMMAND, IDENTIFIER, FailingTest, Lines
 from repairer.patch.patch import Files
 
 _SOURCE = re.compile(

@@ -23,8 +23,7 @@ from repairer.locate.evidence import (
     mentions,
     words,
 )
-from repairer.python.compiled import compiled_functions
-from repairer.python.source import Function, FunctionNode, Source, load_source
+from repairer.python.source import Function, FunctionNode, Source, compiled_functions, load_source
 from repairer.record.events import SuspectLine
 
 Place = tuple[str, int]

@@ -1,20 +1,22 @@
-"""Decides how to run a project's tests, from pytest's settings, tox, CI and Django's scripts."""
+"""Decides how to run a project's tests: with pytest, with Django, or in another language."""
 
 import posixpath
 import re
+import shlex
+import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from repairer.patch.patch import Files
-from repairer.project import django
-from repairer.project.commands import find_test_commands, read_dependencies
-from repairer.project.layout import Layout, has_name, is_within, pytest_settings
-from repairer.project.model import UNKNOWN, Runner, TestCommand, TestSetup
+from repairer.project.commands import find_test_commands, is_django_script, read_dependencies
+from repairer.project.jobs import read_tox, read_workflows
+from repairer.project.layout import Layout, has_name, is_within, pytest_settings, read_text
+from repairer.project.model import UNKNOWN, Call, ProjectJob, Runner, TestCommand, TestSetup
 from repairer.project.shell import join_path
-from repairer.project.tox import read_tox
-from repairer.project.workflows import read_workflows
 from repairer_sandboxes.client import PROJECT_ROOT
+from repairer_sandboxes.manifests import PACKAGE_MANIFESTS, json_of, table
 
 _IGNORED_VARIABLE = re.compile(
     # The sandbox, the shell and the interpreter depend on these.
@@ -32,6 +34,15 @@ _SERVER = re.compile(
 )
 _OUTSIDE_PATH = re.compile(r"(^|[\s=,;])[/~]|:/(?!/)|:~|////|file://|(^|/)\.\.(/|$)")
 
+SETTINGS_VARIABLE = "DJANGO_SETTINGS_MODULE"
+
+_SCRIPTS = ("runtests.py", "run_tests.py", "manage.py")
+_NAMED_SETTINGS = re.compile(rf"""{SETTINGS_VARIABLE}["']\s*(?:,|\]\s*=)\s*["']([\w.]+)["']""")
+_TEST_SETTINGS = re.compile(r"(.*/)?(tests?/settings|test_?settings|settings[_/]test(s|ing)?)\.py")
+_MANIFESTS = (*PACKAGE_MANIFESTS, "tox.ini", "Pipfile", "*requirements*.txt")
+
+_NODE_REPORT = "--test-reporter=junit --test-reporter-destination=junit.xml"
+
 
 def read_test_setup(files: Files) -> TestSetup:
     """Return the setup from the first source that runs most of the project's tests.
@@ -41,7 +52,7 @@ def read_test_setup(files: Files) -> TestSetup:
     layout = Layout(files)
     commands = _suite_commands(layout)
     setup = _from_commands(commands, layout) if commands else TestSetup()
-    if not commands and not django.pytest_configures_django(layout):
+    if not commands and not pytest_configures_django(layout):
         setup = _from_django_script(layout) or setup
     if not setup.source and not layout.settings.keys() & {"python_files", "testpaths"}:
         setup = _from_test_files(layout)
@@ -140,12 +151,12 @@ def _variables(commands: Sequence[TestCommand], layout: Layout) -> dict[str, str
         for name, value in main.call.variables.items()
         if all(name in peer.call.variables for peer in peers)
         # A job with services has settings for them, and the sandbox has no services.
-        and (name == django.SETTINGS_VARIABLE or not main.job.has_services)
+        and (name == SETTINGS_VARIABLE or not main.job.has_services)
     }
     if main.django_settings and main.runner is Runner.PYTEST:
-        variables[django.SETTINGS_VARIABLE] = main.django_settings
-    if django.SETTINGS_VARIABLE.lower() in map(str.lower, layout.settings):
-        variables.pop(django.SETTINGS_VARIABLE, None)
+        variables[SETTINGS_VARIABLE] = main.django_settings
+    if SETTINGS_VARIABLE.lower() in map(str.lower, layout.settings):
+        variables.pop(SETTINGS_VARIABLE, None)
     return _usable_variables(variables)
 
 
@@ -159,32 +170,32 @@ def _patterns_for(tests: Sequence[str], pattern: str, layout: Layout) -> tuple[s
 
 
 def _from_django_script(layout: Layout) -> TestSetup | None:
-    command = django.default_django_command(layout)
+    command = default_django_command(layout)
     if not command:
         return None
     setup = _from_commands([command], layout)
-    if not django.uses_pytest_django(layout):
+    if not uses_pytest_django(layout):
         return setup
-    settings = django.settings_module(command, layout)
-    variables = {django.SETTINGS_VARIABLE: settings} if settings else {}
+    settings = settings_module(command, layout)
+    variables = {SETTINGS_VARIABLE: settings} if settings else {}
     return replace(setup, runner=Runner.PYTEST, django_command=(), variables=variables)
 
 
 def _with_django(setup: TestSetup, command: TestCommand, layout: Layout) -> TestSetup:
     """Return the setup with the script, settings and import roots of a Django command."""
-    if django.pytest_configures_django(layout):
+    if pytest_configures_django(layout):
         return replace(setup, runner=Runner.PYTEST)
     directory = "." if command.call.directory == UNKNOWN else command.call.directory
-    settings = django.settings_module(command, layout)
+    settings = settings_module(command, layout)
     if command.django_command[0] == "-m" and (not settings or UNKNOWN in settings):
-        default = django.default_django_command(layout)  # The job's own settings are not known.
+        default = default_django_command(layout)  # The job's own settings are not known.
         if not default:
             return replace(setup, runner=Runner.UNITTEST)
-        command, settings = default, django.settings_module(default, layout)
+        command, settings = default, settings_module(default, layout)
     script = command.django_command[0]
     roots = [*setup.import_roots, posixpath.dirname(script) or ".", directory]
     found = (layout.find_module(root, settings) for root in roots if settings)
-    config = [script, *(path for path in found if path and django.is_test_settings(path))]
+    config = [script, *(path for path in found if path and is_test_settings(path))]
     return replace(
         setup,
         paths=() if directory == "." else (directory,),
@@ -238,3 +249,142 @@ def _import_roots(python_path: str, directory: str, layout: Layout) -> list[str]
     """Return the directories of the project that a value of PYTHONPATH names."""
     paths = (join_path(directory, entry) for entry in python_path.split(":") if entry)
     return [path for path in paths if path in layout.directories]
+
+
+def default_django_command(layout: Layout) -> TestCommand | None:
+    """Return the usual command for a project whose tox and CI settings give none."""
+    tests = {*layout.default_tests, *layout.unittest_files("test*.py")}
+    scripts = [path for path in layout.modules if has_name(path, _SCRIPTS) and path.count("/") <= 2]
+    scripts.sort(key=lambda path: (path.count("/"), _SCRIPTS.index(posixpath.basename(path))))
+    for script in scripts:
+        directory = posixpath.dirname(script) or "."
+        # The manage.py of an example project does not run the tests of the library around it.
+        own_tests = [path for path in tests if is_within(path, [directory])]
+        if is_django_script(layout, script) and own_tests and 2 * len(own_tests) >= len(tests):
+            if not script.endswith("manage.py"):
+                return _command(script, (script,), ".")
+            return _command(script, (script, "test"), directory)
+    for path in sorted(filter(_TEST_SETTINGS.fullmatch, layout.modules), key=len):
+        if path.count("/") <= 1 and b"INSTALLED_APPS" in layout.files[path]:
+            module = path.removesuffix(".py").replace("/", ".")
+            return _command(path, ("-m", "django", "test", f"--settings={module}"), ".", module)
+    return None
+
+
+def settings_module(command: TestCommand, layout: Layout) -> str:
+    """Return the settings that the command uses, if it names them without running code."""
+    script = read_text(layout.files, command.django_command[0]) if command.django_command else ""
+    in_script = _NAMED_SETTINGS.search(script)
+    named = command.django_settings or command.call.variables.get(SETTINGS_VARIABLE, "")
+    return named or (in_script[1] if in_script else "")
+
+
+def is_test_settings(path: str) -> bool:
+    """Return whether settings are only for the tests. A patch may fix the site's own."""
+    return bool(_TEST_SETTINGS.fullmatch(path))
+
+
+def pytest_configures_django(layout: Layout) -> bool:
+    """Return whether pytest's settings or a conftest.py already set Django up."""
+    in_settings = SETTINGS_VARIABLE.lower() in repr(layout.settings).lower()
+    configures = re.compile(rf"settings\.configure|django\.setup|{SETTINGS_VARIABLE}")
+    conftests = (path for path in layout.modules if has_name(path, ["conftest.py"]))
+    return (
+        in_settings
+        or any(word.partition("=")[0] == "--ds" for word in layout.setting("addopts"))
+        or any(configures.search(read_text(layout.files, path)) for path in conftests)
+    )
+
+
+def uses_pytest_django(layout: Layout) -> bool:
+    for path in layout.files:
+        is_manifest = has_name(path, _MANIFESTS) or path.startswith("requirements/")
+        if is_manifest and re.search("pytest[-_]django", read_text(layout.files, path)):
+            return True
+    return any(b"mark.django_db" in layout.files[path] for path in layout.default_tests)
+
+
+def _command(
+    source: str, words: tuple[str, ...], directory: str, settings: str = ""
+) -> TestCommand:
+    call = Call(words, directory)
+    return TestCommand(
+        Runner.DJANGO,
+        ProjectJob(source, (call,)),
+        call,
+        django_command=words,
+        django_settings=settings,
+    )
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """How to run the tests of a project that is not in Python."""
+
+    name: str
+    test_command: str
+    download_command: str  # Fetches the dependencies, since the sandbox has no network.
+    mounts: tuple[str, ...] = ()  # Each is a word for a shell.
+    junit_xml: str = ""
+
+    @property
+    def options(self) -> str:
+        """The options for repairer, as they are typed in a shell."""
+        words = ["--test-cmd", shlex.quote(self.test_command)]
+        if self.junit_xml:
+            words += ["--junit-xml", self.junit_xml]
+        for mount in self.mounts:
+            words += ["--mount", mount]
+        return " ".join(words)
+
+
+def find_toolchain(files: Files, directory: str) -> Toolchain | None:
+    """Return the toolchain for the project's manifest. `directory` is as the user gave it."""
+    if "Cargo.toml" in files:
+        homes = [f"~/{name}" for name in (".cargo", ".rustup") if (Path.home() / name).is_dir()]
+        mounts = tuple(homes) or _installation("cargo")
+        return Toolchain("Rust", "cargo test --offline --no-fail-fast", "cargo fetch", mounts)
+    if "go.mod" in files:
+        mounts = ('"$(go env GOROOT)"',)
+        if "require" not in read_text(files, "go.mod"):
+            return Toolchain("Go", "go test ./...", "", mounts)
+        return Toolchain(
+            "Go", "go test ./...", "go mod download", (*mounts, '"$(go env GOMODCACHE)"')
+        )
+    if "pom.xml" in files:
+        reports = "target/surefire-reports"
+        if any(path.endswith("/pom.xml") for path in files):
+            reports = shlex.quote(f"**/{reports}/*.xml")
+        mounts = ("~/.m2", *_installation("mvn"), *_installation("java"))
+        return Toolchain("Maven", "mvn -o -q test", "mvn test", mounts, reports)
+    return _node(files, directory) if "package.json" in files else None
+
+
+def _node(files: Files, directory: str) -> Toolchain:
+    package = json_of(files, "package.json")
+    download, mounts = "", _installation("node")
+    if package.get("dependencies") or package.get("devDependencies"):
+        download = f"{_node_installer(files)} install"
+        mounts += (shlex.quote(str(Path(directory, "node_modules"))),)
+    script = str(table(package, "scripts").get("test", "node --test"))
+    if built_in := re.fullmatch(r"node --test((?: [\w./*][\w./*-]*)*)", script):
+        command = f"node --test {_NODE_REPORT}{built_in[1]}"
+        return Toolchain("Node", command, download, mounts, "junit.xml")
+    return Toolchain("Node", "npm test", download, mounts)
+
+
+def _node_installer(files: Files) -> str:
+    if "pnpm-lock.yaml" in files:
+        return "pnpm"
+    return "yarn" if "yarn.lock" in files else "npm"
+
+
+def _installation(program: str) -> tuple[str, ...]:
+    """Return the directory that holds a program's `bin`, unless the sandbox shows it already."""
+    found = shutil.which(program)
+    if not found:
+        return ()
+    real = Path(found).resolve()
+    if real.is_relative_to("/usr") or real.parent.name != "bin" or real.parents[1] == Path.home():
+        return ()
+    return (shlex.quote(str(real.parents[1])),)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from repairer.locate.failures import CHECK
+from repairer.locate.evidence import CHECK
 from repairer.patch.patch import Patch
 from repairer.propose.protocol import Batch, Proposal, ProposalRequest, Proposer
 from repairer_sandboxes.cancel import Cancel

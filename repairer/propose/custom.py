@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from itertools import islice
 
-from repairer.locate.failures import describe_failures
+from repairer.locate.evidence import describe_failures
 from repairer.patch.patch import PatchedFiles
 from repairer.propose.protocol import Batch, Proposal, ProposalRequest, ProposerTraits
 from repairer.python.source import load_source

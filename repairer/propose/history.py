@@ -8,8 +8,7 @@ from repairer.locate.evidence import Evidence
 from repairer.patch.patch import FileChange, Patch
 from repairer.propose.protocol import RULE_BASED, Batch, Proposal, ProposalRequest
 from repairer.text import count
-from repairer.workspace.history import RecentChange
-from repairer.workspace.reverts import apply_hunks, hunk_reverts
+from repairer.workspace.history import RecentChange, apply_hunks, hunk_reverts
 
 _BATCH = 24
 _MAX_SINGLES = 200

@@ -13,8 +13,7 @@ from repairer.patch.patch import Patch, PatchError
 from repairer.patch.render import read_rendered
 from repairer.publish.options import failure
 from repairer.record.events import Result
-from repairer.record.log import RECORD_NAME, load_state
-from repairer.record.masking import matches_record
+from repairer.record.log import RECORD_NAME, load_state, matches_record
 from repairer.record.runs import PARTIAL_PATCH_NAME, PATCH_NAME
 from repairer.record.state import RunState
 from repairer.report.model import verified_node

@@ -10,8 +10,8 @@ import httpx2
 import msgspec
 
 from repairer import __version__
-from repairer.publish.hosts import Address, github_token, locate
 from repairer.publish.options import failure
+from repairer.publish.remote import Address, github_token, locate
 from repairer.stops import Stop, StopReason
 from repairer.text import one_line
 

@@ -14,11 +14,9 @@ from msgspec.structs import replace
 from repairer.patch.patch import Patch
 from repairer.patch.render import render_text
 from repairer.publish.finished import Finished
-from repairer.publish.hosts import token_values, without_tokens
-from repairer.publish.options import Publishing, failure
-from repairer.publish.remote import Remote
-from repairer.publish.trigger import Trigger, is_jobs_own
-from repairer.report.markdown import markdown
+from repairer.publish.options import Publishing, Trigger, failure, is_jobs_own
+from repairer.publish.remote import Remote, token_values, without_tokens
+from repairer.report.formats import markdown
 from repairer.report.model import build_report, verify_command
 from repairer.stops import StopReason
 from repairer.text import count, shorten

@@ -7,8 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from repairer.patch.patch import Patch
-from repairer.project.discovery import has_python_tests, read_test_setup
-from repairer.project.languages import find_toolchain
+from repairer.project.discovery import find_toolchain, has_python_tests, read_test_setup
 from repairer.project.layout import is_within
 from repairer.project.model import Runner, TestSetup
 from repairer.run.run import Command

@@ -10,8 +10,7 @@ from pathlib import Path
 import msgspec
 
 from repairer.llm.client import CallContext
-from repairer.locate.evidence import FailingTest
-from repairer.locate.failures import COMMAND, COMPILER, describe_failures
+from repairer.locate.evidence import COMMAND, COMPILER, FailingTest, describe_failures
 from repairer.locate.other_languages import with_named_code
 from repairer.locate.rank import rank_suspects
 from repairer.patch.patch import Patch

@@ -1,4 +1,4 @@
-"""One run, from its first event to its result."""
+"""One run, from its first event to its result, and applying its verified patch."""
 
 import errno
 import logging
@@ -21,18 +21,28 @@ from msgspec.structs import replace
 
 from repairer import __version__
 from repairer.llm import model_names, secret_values
+from repairer.patch.patch import Patch, PatchError
+from repairer.patch.render import read_rendered
 from repairer.project.subprojects import subdirectory_warning
-from repairer.publish.hosts import token_values
+from repairer.publish.remote import token_values
 from repairer.record import events
 from repairer.record.events import Result
-from repairer.record.log import RECORD_NAME, Recorder
-from repairer.record.masking import restore_patches
+from repairer.record.log import (
+    RECORD_NAME,
+    Recorder,
+    has_mask,
+    load_state,
+    matches_record,
+    restore_patches,
+)
 from repairer.record.runs import PARTIAL_PATCH_NAME, PATCH_NAME, create_run_dir, runs_dir_of
 from repairer.record.state import RunState
 from repairer.search.jobs import JobQueue
 from repairer.settings.model import Settings
 from repairer.stops import Stop, StopReason, bad_input
-from repairer.text import escape_surrogates, one_line, shorten
+from repairer.text import escape_surrogates, one_line, shorten, some_of
+from repairer.workspace.apply import apply_patch
+from repairer.workspace.snapshot import load_snapshot, read_regular_file
 from repairer_sandboxes.cancel import Cancel, Cancelled
 from repairer_sandboxes.protocol import EnvironmentBroken, SandboxDied, SandboxUnavailable
 
@@ -327,3 +337,34 @@ def _critique(state: RunState) -> str | None:
     if node.critique is None:
         return None
     return escape_surrogates(shorten(node.critique.text, _CRITIQUE_CHARS))
+
+
+def apply_run(record: Path, directory: Path | None = None) -> str:
+    """Apply the run's patch, and return a sentence that says so.
+
+    Raises Stop, having changed nothing, if it cannot.
+    """
+    state, run_id = load_state(record), record.parent.name
+    if state.accepted is None:
+        outcome = f"ended in {state.result.stop_reason}" if state.result else "has not ended"
+        raise bad_input(f"Run {run_id} {outcome} and has no verified patch; see `repairer runs`.")
+    snapshot, recorded = load_snapshot(record.parent), state.nodes[state.accepted.node].patch
+    patch = _verified_patch(record.parent / PATCH_NAME, recorded, snapshot.prefix)
+    apply_patch(patch, snapshot, directory)
+    return f"Applied the patch to {some_of(patch.paths)} in {directory or snapshot.root}."
+
+
+def _verified_patch(file: Path, recorded: Patch, prefix: str) -> Patch:
+    """Return the file's patch, after checking it against the record's masked copy."""
+    changed = bad_input(f"{file} is not the patch that was verified; run `repairer verify` on it.")
+    try:
+        patch = read_rendered(read_regular_file(file)[0], prefix)
+    except PatchError as error:
+        raise changed from error
+    except OSError as error:
+        if not has_mask(recorded):
+            return recorded  # The file was moved away, but the record's copy is complete.
+        raise bad_input(f"Cannot read {file} ({error.strerror}); restore it.") from error
+    if not matches_record(patch, recorded):
+        raise changed
+    return patch

@@ -30,8 +30,14 @@ from repairer.workspace.git import GitFailed
 from repairer.workspace.git_copy import copy_repository
 from repairer.workspace.snapshot import Snapshot
 from repairer_sandboxes import docker, environment
-from repairer_sandboxes.building import interpreters
-from repairer_sandboxes.building.build import IMAGE_DIRECTORY, build_in_image, build_on_host
+from repairer_sandboxes.building.build import (
+    IMAGE_DIRECTORY,
+    build_in_image,
+    build_on_host,
+    find_interpreter,
+    is_allowed,
+    wanted_minors,
+)
 from repairer_sandboxes.building.plan import AutomatedSetup, Plan, UnknownExtra
 from repairer_sandboxes.building.recipe import Built, Recipe
 from repairer_sandboxes.cancel import Cancel
@@ -217,7 +223,7 @@ class _EnvironmentPreparer:
             return _Prepared(_on_host(self._name, root, _limits(settings), host, access))
         python: Path | None = host.python
         if not settings.python:
-            python = interpreters.find_interpreter(plan, directory, os.environ)
+            python = find_interpreter(plan, directory, os.environ)
         if python is None and machine:
             return self._in_image(recipe, plan, directory)
         if python is None:
@@ -261,7 +267,7 @@ class _EnvironmentPreparer:
         """Prepare a Docker sandbox from an image, adding any dependencies that it needs."""
         settings = self._settings
         python = settings.python if settings.image else None
-        minors = interpreters.wanted_minors(plan)
+        minors = wanted_minors(plan)
         default_image = f"python:3.{minors[0]}-slim" if minors else "python:3-slim"
         name = settings.image or settings.base_image or default_image
         try:
@@ -412,7 +418,7 @@ def why_build(plan: Plan, host: HostEnvironment, directory: Path, settings: Sett
         return None
     if lacking := plan.lacking(installed_versions(host.python, os.environ)):
         return f"the project has none of its own and {host.python} lacks {some_of(lacking)}"
-    if not interpreters.is_allowed(plan, host.python):
+    if not is_allowed(plan, host.python):
         return f"the project needs Python {plan.declared.python}"
     if host.python.parents[1] == Path(sys.prefix):  # repairer's own, which happens to have pytest.
         if lock := lock_file(plan.files):

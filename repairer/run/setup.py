@@ -17,7 +17,7 @@ import msgspec
 from repairer import __version__
 from repairer.guard.commands import Commands
 from repairer.guard.guard import Guard
-from repairer.locate.failures import describe_failures
+from repairer.locate.evidence import describe_failures
 from repairer.patch.patch import Patch
 from repairer.record import events
 from repairer.record.events import Critique, Phase

@@ -16,7 +16,7 @@ from repairer.record.state import Node
 from repairer.search.jobs import JobQueue
 from repairer.stops import Stop
 from repairer.verification.protocol import Verifier
-from repairer.workspace.reverts import changed_lines
+from repairer.workspace.history import changed_lines
 from repairer_sandboxes.cancel import Cancel
 
 _RECORDED_SUSPECTS = 60

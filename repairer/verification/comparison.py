@@ -3,8 +3,13 @@
 from collections.abc import Iterable, Sequence
 from sys import intern
 
-from repairer.locate.evidence import FailingTest
-from repairer.locate.failures import COMMAND, COMPILER, FROM_COMMANDS, describe_failures
+from repairer.locate.evidence import (
+    COMMAND,
+    COMPILER,
+    FROM_COMMANDS,
+    FailingTest,
+    describe_failures,
+)
 from repairer.record.events import Critique
 from repairer.text import one_line
 from repairer.verification.baseline import Baseline, as_lines

@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 
-from repairer.locate.failures import CHECK, COMPILER, FROM_COMMANDS
+from repairer.locate.evidence import CHECK, COMPILER, FROM_COMMANDS
 from repairer.patch.patch import Files
 from repairer.settings.model import Settings
 from repairer.stops import Stop, StopReason, bad_input

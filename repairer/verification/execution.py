@@ -11,8 +11,7 @@ from typing import Any
 from msgspec import structs
 
 from repairer.patch.patch import Files, Patch
-from repairer.python.compiled import compiled_functions
-from repairer.python.source import function_edits, load_source
+from repairer.python.source import compiled_functions, function_edits, load_source
 from repairer.verification.baseline import Baseline, TestOrder, body_mask, overlaps, startup_limit
 from repairer.verification.ids import (
     TestIndex,

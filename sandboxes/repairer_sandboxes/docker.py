@@ -25,6 +25,7 @@ from repairer_sandboxes.protocol import (
     Limits,
     SandboxLayout,
     SandboxUnavailable,
+    Storage,
     check_readable,
     etc_files,
     guest_variables,
@@ -32,7 +33,6 @@ from repairer_sandboxes.protocol import (
     soft_limits,
     unprivileged_ids,
 )
-from repairer_sandboxes.storage import Storage
 
 if TYPE_CHECKING:
     from docker import DockerClient

@@ -24,13 +24,13 @@ from repairer_sandboxes.protocol import (
     Limits,
     SandboxLayout,
     SandboxUnavailable,
+    Storage,
     check_readable,
     etc_files,
     guest_variables,
     soft_limits,
     unprivileged_ids,
 )
-from repairer_sandboxes.storage import Storage
 
 _EXIT_SECONDS = 1.5
 

@@ -113,7 +113,7 @@ class VariableMasker(Masker):
         """Mask parsed XML: a value can be escaped in many ways, or be a part of a tag's name."""
         from xml.etree.ElementTree import tostring
 
-        from repairer_sandboxes.junit import parse_xml
+        from repairer_sandboxes.messages import parse_xml
 
         root = parse_xml(data)
         if root is None:

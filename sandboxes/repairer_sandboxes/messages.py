@@ -6,6 +6,7 @@ are defined in `guest.requests`, because the code inside the sandbox uses them t
 
 from dataclasses import dataclass, field
 from typing import Annotated, Literal, NewType
+from xml.etree.ElementTree import Element, TreeBuilder, XMLParser, fromstring
 
 from msgspec import Meta, Struct
 
@@ -48,6 +49,8 @@ __all__ = [
 ]
 
 TestId = NewType("TestId", str)
+
+
 """The id of a test, or of a file or directory that could not be collected."""
 
 Outcome = Literal["passed", "failed", "skipped", "xfailed", "timeout", "crashed"]
@@ -179,3 +182,16 @@ class Response:
     reused_fork: bool = False  # An earlier candidate may have left something in the process.
     unreadable: list[str] = field(default_factory=list)  # Why messages could not be decoded.
     exit_info: ExitInfo = field(default_factory=ExitInfo)
+
+
+class _WithoutDoctype(TreeBuilder):
+    def doctype(self, name: str, pubid: str | None, system: str | None) -> None:
+        raise ValueError("a document type can declare entities, and no test runner writes one")
+
+
+def parse_xml(data: bytes) -> Element | None:
+    """Return the root element, or None if the XML is malformed or declares a document type."""
+    try:
+        return fromstring(data, XMLParser(target=_WithoutDoctype()))
+    except (SyntaxError, ValueError, LookupError):
+        return None

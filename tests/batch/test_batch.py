@@ -11,9 +11,8 @@ import psutil
 import pytest
 
 from repairer.batch.executors import dask_executor
-from repairer.batch.messages import BatchTask
-from repairer.batch.transfer import check_out, pack, pin_since, unpack
-from repairer.run.apply import apply_run
+from repairer.batch.transfer import BatchTask, check_out, pack, pin_since, unpack
+from repairer.run.run import apply_run
 from repairer.stops import Stop
 from tests.publish.hub import PROJECT, TOKEN, Hub, refusal
 from tests.run.project import BUGGY, FILES, FIXED, PATCH, wait_until

@@ -7,9 +7,9 @@ import msgspec
 import pytest
 
 from repairer.batch.executors import WorkerLost
-from repairer.batch.messages import Assignment, BatchTask, Outcome
 from repairer.batch.scheduler import Dispatcher, Journal
 from repairer.batch.tasks import read_tasks
+from repairer.batch.transfer import Assignment, BatchTask, Outcome
 from repairer.cli.batch import ProgressBar
 from repairer.publish.options import Publishing
 from repairer.record.events import Result

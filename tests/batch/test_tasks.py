@@ -1,7 +1,7 @@
 import pytest
 
-from repairer.batch.messages import BatchTask
 from repairer.batch.tasks import MAX_FILE_BYTES, given_settings, read_tasks
+from repairer.batch.transfer import BatchTask
 from repairer.publish.options import Publishing
 from repairer.stops import Stop
 

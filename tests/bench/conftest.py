@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from repairer.batch import worker
-from repairer.batch.messages import Assignment
+from repairer.batch.transfer import Assignment
 from repairer.cli import batch, main, options
 
 

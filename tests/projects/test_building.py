@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from repairer_sandboxes.building.cache import remove_environments
+from repairer_sandboxes.building.build import remove_environments
 from tests.conftest import skip_unless_in_ci
 from tests.support.messages_server import submit
 from tests.support.repos import git, make_repo, read_files, write_files

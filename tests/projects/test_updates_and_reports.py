@@ -1,7 +1,7 @@
 from importlib import metadata
 from pathlib import Path
 
-from repairer.run.apply import apply_run
+from repairer.run.run import apply_run
 from tests.support.messages_server import call, submit
 from tests.support.repos import git, make_repo, write_files
 

@@ -6,8 +6,7 @@ from repairer.locate.evidence import Evidence
 from repairer.patch.patch import Patch, PatchedFiles
 from repairer.propose.history import HistoryProposer
 from repairer.stops import Stop
-from repairer.workspace.history import History
-from repairer.workspace.reverts import changed_lines, reversed_by
+from repairer.workspace.history import History, changed_lines, reversed_by
 from repairer.workspace.snapshot import take_snapshot
 from tests.support.repos import git, make_repo, write_files
 

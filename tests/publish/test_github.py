@@ -5,7 +5,7 @@ import time
 import pytest
 
 from repairer.publish.github import Api, ApiFailed, GitHub
-from repairer.publish.hosts import address_of, api_url, locate, token_values
+from repairer.publish.remote import address_of, api_url, locate, token_values
 from tests.publish.events import pull_request, workflow_run
 from tests.publish.hub import BOT, PROJECT, TOKEN, refusal
 from tests.support.repos import git

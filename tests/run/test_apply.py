@@ -7,7 +7,7 @@ import pytest
 
 from repairer.patch.patch import Patch
 from repairer.patch.render import render
-from repairer.record.masking import UNMASKED_NAME
+from repairer.record.log import UNMASKED_NAME
 from tests.run.project import BUGGY, FILES, FIXED, PATCH, TESTS
 from tests.support.repos import git, make_repo, read_files, write_files
 

@@ -5,7 +5,7 @@ import pytest
 
 from repairer.run.sandbox import make_plan, why_build
 from repairer.settings.model import Settings
-from repairer_sandboxes.building.interpreters import wanted_minors
+from repairer_sandboxes.building.build import wanted_minors
 from repairer_sandboxes.building.plan import Plan
 from repairer_sandboxes.environment import find_environment
 from tests.sandboxes.helpers import encoded

@@ -3,10 +3,9 @@ import json
 import pytest
 
 from repairer.run.sandbox import default_jobs
-from repairer_sandboxes.building.index import read_index_settings
-from repairer_sandboxes.building.interpreters import wanted_minors
+from repairer_sandboxes.building.build import wanted_minors
 from repairer_sandboxes.building.plan import AutomatedSetup, Plan, UnknownExtra
-from repairer_sandboxes.building.recipe import Recipe
+from repairer_sandboxes.building.recipe import Recipe, read_index_settings
 from repairer_sandboxes.client import Project
 from repairer_sandboxes.docker import Machine
 from tests.sandboxes.helpers import encoded

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from repairer_sandboxes.storage import Storage
+from repairer_sandboxes.protocol import Storage
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,9 @@ from repairer.stops import StopReason
 from repairer_tui.event_source import EventSource
 from repairer_tui.text import HEADLINE_BY_REASON, duration
 from repairer_tui.views import ViewContext
-from repairer_tui.views.diff import DIFF
+from repairer_tui.views.code import DIFF, SUSPECTS
 from repairer_tui.views.model import MODEL
-from repairer_tui.views.suspects import SUSPECTS
-from repairer_tui.views.validation import VALIDATION
-from repairer_tui.views.why import WHY
+from repairer_tui.views.node import VALIDATION, WHY
 from tests.tui.records import PATH, SOURCE, repaired
 from tests.tui.user import watching
 

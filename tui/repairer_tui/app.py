@@ -14,11 +14,12 @@ from textual.drivers.linux_driver import LinuxDriver
 from textual.screen import ModalScreen
 
 from repairer.record.runs import RunSummary, summarise
-from repairer_tui import commands, palette
+from repairer_tui import commands
 from repairer_tui.commands import Actions
 from repairer_tui.dialogs import Picker
 from repairer_tui.event_source import EventSource
 from repairer_tui.run_screen import RunScreen
+from repairer_tui.text import DARK, LIGHT, initial_theme, named_styles
 
 # Ending cleanly when the terminal is closed, or the process is told to go.
 
@@ -90,14 +91,14 @@ class RepairerApp(App[None]):
         others: Sequence[RunSummary] = (),
         replay: bool = False,
     ) -> None:
-        theme = palette.initial_theme()
+        theme = initial_theme()
         # With the terminal's own colours, NO_COLOR means none at all, not shades of grey.
         super().__init__(_HangUpSafeDriver, ansi_color=True if theme.startswith("ansi") else None)
         self.animation_level = "none"
-        self.register_theme(palette.DARK)
-        self.register_theme(palette.LIGHT)
+        self.register_theme(DARK)
+        self.register_theme(LIGHT)
         self.theme = theme
-        self.console.push_theme(palette.named_styles(self.current_theme))
+        self.console.push_theme(named_styles(self.current_theme))
         self._actions = actions
         self._others = others
         event_source = EventSource(record, own_search=actions.send is not None)
@@ -115,9 +116,9 @@ class RepairerApp(App[None]):
         return action != "light_or_dark" or not self.current_theme.ansi
 
     def action_light_or_dark(self) -> None:
-        self.theme = (palette.LIGHT if self.current_theme.dark else palette.DARK).name
+        self.theme = (LIGHT if self.current_theme.dark else DARK).name
         self.console.pop_theme()
-        self.console.push_theme(palette.named_styles(self.current_theme))
+        self.console.push_theme(named_styles(self.current_theme))
         self.run_screen.show()
 
     def action_pick_run(self) -> None:

@@ -17,12 +17,10 @@ from repairer_tui.event_source import EventSource
 from repairer_tui.text import Line, styled
 from repairer_tui.tree import Fold, SearchTree
 from repairer_tui.views import View, ViewContext
-from repairer_tui.views.diff import DIFF
+from repairer_tui.views.code import DIFF, SUSPECTS
 from repairer_tui.views.model import MODEL
+from repairer_tui.views.node import VALIDATION, WHY
 from repairer_tui.views.run import RUN, run_lines, run_version
-from repairer_tui.views.suspects import SUSPECTS
-from repairer_tui.views.validation import VALIDATION
-from repairer_tui.views.why import WHY
 
 VIEWS = (DIFF, VALIDATION, WHY, MODEL, SUSPECTS, RUN)
 _WIDE_COLUMNS = 130  # Room for a line of code beside the tree.

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
-from repairer.patch.matching import LineIndex, nearest_start
+from repairer.patch.apply import LineIndex, nearest_start
 from repairer.patch.patch import Files, Patch, PatchedFiles, PatchError
 from repairer.patch.paths import check_path
 from repairer.propose.model.untrusted_text import public_source

@@ -4,8 +4,7 @@ import ast
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice, zip_longest
 
-from repairer.locate.evidence import Evidence, FailingTest
-from repairer.locate.failures import group_by_cause
+from repairer.locate.evidence import Evidence, FailingTest, group_by_cause
 from repairer.patch.patch import Files
 from repairer.propose.model.apply_edits import without_ending
 from repairer.propose.model.untrusted_text import as_data, public_source

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from repairer.locate.evidence import Suspects
-from repairer.locate.failures import describe_failures
+from repairer.locate.evidence import Suspects, describe_failures
 from repairer.patch.patch import Files, Patch, PatchedFiles
 from repairer.propose.model.context import CodeListing, select_code, select_tests
 from repairer.propose.model.untrusted_text import (

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from repairer.locate.failures import COMPILER
+from repairer.locate.evidence import COMPILER
 from repairer.verification.baseline import Baseline, command_limit
 from repairer.verification.ids import command_id, without_checks
 from repairer.verification.runners import OnProgress

@@ -9,8 +9,7 @@ from junitparser import Attr, JUnitXml, JUnitXmlError, Skipped, TestCase
 from repairer.verification.ids import junit_id, name_part
 from repairer.verification.runners.output import OutputParser
 from repairer_sandboxes.client import Contents
-from repairer_sandboxes.junit import parse_xml
-from repairer_sandboxes.messages import CommandResult, TestId, TestReport
+from repairer_sandboxes.messages import CommandResult, TestId, TestReport, parse_xml
 
 _NOT_RUN_STATUSES = ("notrun", "disabled")
 # The cases that gotestsum and go-junit-report write for a package whose tests could not start.

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
-from repairer.locate.failures import CHECK, COMMAND, COMPILER
+from repairer.locate.evidence import CHECK, COMMAND, COMPILER
 from repairer.patch.patch import Files
 from repairer.text import one_line, shorten
 from repairer.verification.ids import is_check

@@ -3,7 +3,7 @@
 import threading
 
 from repairer.guard.commands import Commands
-from repairer.locate.failures import COMPILER
+from repairer.locate.evidence import COMPILER
 from repairer.verification.baseline import Baseline, command_limit
 from repairer.verification.runners.output import OutputParser
 from repairer_sandboxes.cancel import Cancel

@@ -1,26 +1,163 @@
-"""Builds a test environment, on one of this machine's interpreters or in a Docker image."""
+"""Builds and caches a test environment, on one of this machine's interpreters or in an image."""
 
+import fcntl
 import os
+import re
 import secrets
 import shlex
-from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+import platformdirs
 
 from repairer_sandboxes import docker
-from repairer_sandboxes.building.cache import CacheEntry
-from repairer_sandboxes.building.index import IndexSettings, read_index_settings
-from repairer_sandboxes.building.recipe import BUILD_SECONDS, Built, Recipe
+from repairer_sandboxes.building.plan import Plan
+from repairer_sandboxes.building.recipe import (
+    BUILD_SECONDS,
+    Built,
+    IndexSettings,
+    Recipe,
+    read_index_settings,
+)
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.docker import ContainerChannel, DockerSandbox
-from repairer_sandboxes.environment import HostEnvironment
+from repairer_sandboxes.environment import HostEnvironment, repository_top
+from repairer_sandboxes.guest.worktree import remove
+from repairer_sandboxes.manifests import text_of
 from repairer_sandboxes.pool import Pool
 from repairer_sandboxes.protocol import Access, Channel, Sandbox, SandboxLayout
+
+_in_use: dict[Path, BinaryIO] = {}  # Open until the process ends, so that `clean` spares them.
+
+_OLDEST_MINOR = 8
+_NEWEST_MINOR = 15
 
 IMAGE_DIRECTORY = "/opt/repairer"
 
 _OUTPUT_BYTES = 8192
+
+
+def cache_dir() -> Path:
+    return platformdirs.user_cache_path("repairer").resolve() / "environments"
+
+
+class CacheEntry:
+    """One environment's directory in the cache."""
+
+    def __init__(self, key: str) -> None:
+        self._home = cache_dir() / key
+        # The build may write only here, and the record of its success lies outside.
+        self.directory = self._home / "env"
+        self._record = self._home / "built.json"
+
+    @contextmanager
+    def held(self, cancel: Cancel) -> Iterator[None]:
+        """Lock the entry, waiting for any other run that is building it."""
+        self._home.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if self._home not in _in_use:
+            _in_use[self._home] = self._home.with_suffix(".used").open("wb")
+            fcntl.flock(_in_use[self._home], fcntl.LOCK_SH)
+        self._home.mkdir(mode=0o700, exist_ok=True)
+        with (self._home / "lock").open("wb") as lock:
+            while not _try_lock(lock):
+                cancel.sleep(0.1)
+            yield
+
+    def built(self) -> Built | None:
+        """Return the result of an earlier build, or None if none has finished."""
+        with suppress(OSError, msgspec.DecodeError):
+            return msgspec.json.decode(self._record.read_bytes(), type=Built)
+        return None
+
+    def empty(self) -> None:
+        """Discard any earlier build, and create the directory for a new one."""
+        self._record.unlink(missing_ok=True)
+        remove(str(self.directory))
+        self.directory.mkdir()
+        # The sandbox may be another user; the directory above is ours.
+        os.chmod(self.directory, 0o777)
+
+    def finish(self, built: Built) -> None:
+        self._record.write_bytes(msgspec.json.encode(built))
+
+
+def remove_environments() -> int:
+    """Remove the environments that no run is using, and return their number."""
+    removed = 0
+    for marker in cache_dir().glob("*.used"):
+        with suppress(OSError), marker.open("wb") as lock:
+            if marker.with_suffix("").is_dir() and _try_lock(lock):
+                remove(str(marker.with_suffix("")))
+                removed += 1
+    return removed
+
+
+def _try_lock(file: BinaryIO) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def wanted_minors(plan: Plan) -> list[int]:
+    """Return the minor versions of Python 3 that the project allows, the best first.
+
+    That is its pinned version, then those that it tests on, then those nearest to ours.
+    """
+    from packaging.specifiers import SpecifierSet
+
+    ours = sys.version_info.minor
+    supported = range(_OLDEST_MINOR, max(_NEWEST_MINOR, ours) + 1)
+    minors = sorted(supported, key=lambda minor: (abs(minor - ours), -minor))
+    with suppress(ValueError):
+        allowed = SpecifierSet(plan.declared.python)
+        minors = [m for m in minors if any(allowed.filter(f"3.{m}.{n}" for n in range(30)))]
+    minors.sort(key=lambda minor: f"3.{minor}" not in plan.tested_with.python_versions)
+    pinned = re.match(r"\s*3\.(\d+)", text_of(plan.files, ".python-version"))
+    return sorted(minors, key=lambda minor: not pinned or minor != int(pinned[1]))
+
+
+def find_interpreter(plan: Plan, project: Path, environ: Mapping[str, str]) -> Path | None:
+    """Return the best interpreter for the project that is installed outside its repository."""
+    top = repository_top(project)
+    prefixes = [prefix for prefix in _prefixes(environ) if not prefix.is_relative_to(top)]
+    found = [
+        prefix / f"bin/python3.{minor}"
+        for minor in wanted_minors(plan)
+        for prefix in prefixes
+        if (prefix / f"bin/python3.{minor}").is_file()
+        and any(prefix.glob(f"lib*/python3.{minor}/os.py"))
+    ]
+    if plan.has_extensions:  # A distribution's Python often comes without its C headers.
+        found.sort(key=lambda python: not _has_headers(python))
+    return found[0] if found else None
+
+
+def is_allowed(plan: Plan, python: Path) -> bool:
+    """Return whether the project supports the version that this interpreter's name gives."""
+    named = re.fullmatch(r"python3\.(\d+)", python.resolve().name)
+    return not named or int(named[1]) in wanted_minors(plan)
+
+
+def _has_headers(python: Path) -> bool:
+    return any(python.parents[1].glob(f"include/{python.name}*/Python.h"))
+
+
+def _prefixes(environ: Mapping[str, str]) -> Iterator[Path]:
+    """Yield the directories that may hold a Python installation."""
+    yield Path(sys.base_prefix)
+    for directory in environ.get("PATH", "").split(os.pathsep):
+        if os.path.isabs(directory):
+            yield Path(directory).resolve().parent
+    home = Path.home()
+    yield from sorted(Path(environ.get("PYENV_ROOT") or home / ".pyenv").glob("versions/3.*"))
+    yield from sorted(home.glob(".local/share/uv/python/cpython-3*"))
 
 
 def build_on_host(

@@ -1,6 +1,5 @@
 from repairer.patch.patch import FileChange, Hunk, Patch
-from repairer.workspace.history import RecentChange
-from repairer.workspace.reverts import completed_revert
+from repairer.workspace.history import RecentChange, completed_revert
 
 BEFORE = '''\
 import math

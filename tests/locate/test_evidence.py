@@ -1,7 +1,6 @@
 import pytest
 
-from repairer.locate.evidence import FailingTest
-from repairer.locate.failures import describe_failures
+from repairer.locate.evidence import FailingTest, describe_failures
 from repairer_sandboxes.messages import Failure, Frame
 
 TEST = Frame("tests/test_a.py", 4, "test_a", "assert mean([]) == 0")

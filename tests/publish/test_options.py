@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from repairer.publish.trigger import Trigger, read_trigger
+from repairer.publish.options import Trigger, read_trigger
 from repairer.stops import Stop
 from tests.publish.events import pull_request
 

@@ -1,9 +1,9 @@
-"""The selected node's validation result: its stages, tests and warnings."""
+"""The views that explain the selected node: its validation result, and why it exists."""
 
 from collections.abc import Iterator, Sequence
 
 from repairer.record.events import Critique, StageResult, ValidationResult, describe_prune_rule
-from repairer.record.state import Node, RunState
+from repairer.record.state import Expansion, Node, RunState
 from repairer.report.progress import breaking_change
 from repairer.text import count
 from repairer_tui.text import (
@@ -11,15 +11,17 @@ from repairer_tui.text import (
     Line,
     bullet,
     duration,
+    field,
     heading,
     line,
+    node_name,
     quotation,
     styled,
 )
 from repairer_tui.views import View, ViewContext
 
 
-def _lines(context: ViewContext) -> Iterator[Line]:
+def _validation_lines(context: ViewContext) -> Iterator[Line]:
     node = context.node
     if node.parent is None:
         yield from baseline_lines(context.state)
@@ -120,6 +122,78 @@ def _reviews(node: Node) -> Iterator[Line]:
 
 VALIDATION = View(
     "Validation",
-    _lines,
+    _validation_lines,
     lambda s: (s.node.status, s.node.pruned_by, s.node.validation, s.node.reviews),
 )
+
+
+def _why_lines(context: ViewContext) -> Iterator[Line]:
+    node, state = context.node, context.state
+    yield line(node_name(node))
+    yield from _status(node, state)
+    if node.parent:
+        yield from _origin(node, node.parent, state)
+    if node.expansions:
+        yield from heading("Expanded", count(len(node.expansions), "time"))
+        for expansion in node.expansions:
+            yield from _expansion(expansion)
+
+
+def _status(node: Node, state: RunState) -> Iterator[Line]:
+    if node.selected_because:
+        yield field("Selected", node.selected_because)
+    if node.pruned_by:
+        yield field("Pruned", describe_prune_rule(node.pruned_by))
+    if (original := node.proposed.duplicate_of) is not None:
+        yield field("Duplicate", f"gives the same code as #{original}, so it was not tested again")
+    if node.id in state.live and not node.passing:
+        yield field("Not pruned", "whether it is expanded depends on the proposer and strategy")
+    if node.hint:
+        yield field("Your hint", node.hint, ("  waits for the next expansion", "muted"))
+
+
+def _origin(node: Node, parent: Node, state: RunState) -> Iterator[Line]:
+    proposed = node.proposed
+    yield from heading("Proposed", f"by {proposed.proposer} at {duration(proposed.at)}")
+    yield field("Parent", node_name(parent))
+    if proposed.expansion is not None:
+        started = state.expansions[proposed.expansion].started
+        yield field("Because", started.reason)
+        if started.hint:
+            yield field("Hint", started.hint)
+    details = {
+        "Signal": proposed.signal and f"the parent's critique from the {proposed.signal}",
+        "Rule": proposed.rule,
+        "Location": proposed.location,
+        "Prior": f"{proposed.prior:.2g}" if proposed.prior else "",
+    }
+    yield from (field(name, value) for name, value in details.items() if value)
+
+
+def _expansion(expansion: Expansion) -> Iterator[Line]:
+    started, ended = expansion.started, expansion.ended
+    outcome = [count(len(expansion.children), "candidate")]
+    if ended is None:
+        outcome.append("not finished")
+    else:
+        if ended.duplicates:
+            outcome.append(count(ended.duplicates, "duplicate"))
+        if ended.exhausted:
+            outcome.append("no more to try")
+    when = f"{duration(started.at):>6}"
+    yield bullet(when, "muted", (started.proposer, "bold"), f": {', '.join(outcome)}")
+    notes = (
+        (started.reason, "muted"),
+        (started.hint and f"Hint: {started.hint}", "accent"),
+        (ended.failure if ended else "", "warn"),
+    )
+    yield from (bullet(" " * len(when), "", note) for note in notes if note[0])
+
+
+def _why_version(context: ViewContext) -> object:
+    node = context.node
+    expansions = [(len(e.children), e.ended is None) for e in node.expansions]
+    return node.status, node.pruned_by, node.selected_because, node.hint, expansions
+
+
+WHY = View("Why", _why_lines, _why_version)
