@@ -21,8 +21,13 @@ FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
 # Not str.splitlines, which also breaks at form feeds and Unicode separators.
 LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 
-_LARGE_FUNCTION_CHARS = 4000  # The tree of such a function may take a megabyte.
+_LARGE_FUNCTION_CHARS = 12_000  # The tree of such a function takes up to half a megabyte.
 _UNDUMPABLE = (RecursionError, ValueError)  # Very deep code; an integer too long to print.
+_LABEL_BY_NODE_CLASS = {
+    kind: repr([kind.__name__])
+    for kind in vars(ast).values()
+    if isinstance(kind, type) and issubclass(kind, ast.AST)
+}
 
 # Code under repair often causes syntax warnings. They are filtered by file name, because
 # `warnings.catch_warnings` is not thread-safe.
@@ -284,6 +289,7 @@ def ast_hash(patch: Patch, files: Files) -> str:
     return _digest(repr(parts).encode())
 
 
+@lru_cache(maxsize=256)  # For the batches that are hashed ahead of the search.
 def _file_hash(original: bytes, change: FileChange) -> str | None:
     """Return a hash of the changed file, or None if its code is unchanged."""
     if not change.path.endswith(".py") or change.kind == "delete":
@@ -332,19 +338,22 @@ def _node_digest(node: ast.AST) -> str:
     """Return a digest of the tree.
 
     A breadth-first walk that records each list's length is exact, and far quicker than `ast.dump`.
+    Records store the result and a resumed run compares with it, so the format must not change.
     """
-    parts: list[object] = []
-    queue: list[object] = [node]
+    parts: list[str] = []
+    queue: list[Any] = [node]
     for value in queue:
-        if isinstance(value, ast.AST):
-            parts.append([type(value).__name__])
-            queue += [getattr(value, name, None) for name in value._fields]
-        elif isinstance(value, list):
-            parts.append([len(value)])
+        kind = type(value)
+        if label := _LABEL_BY_NODE_CLASS.get(kind):
+            parts.append(label)
+            for name in kind._fields:
+                queue.append(getattr(value, name, None))
+        elif kind is list:
+            parts.append(f"[{len(value)}]")
             queue += value
         else:
-            parts.append(value)
-    return _digest(repr(parts).encode())
+            parts.append(repr(value))
+    return _digest(f"[{', '.join(parts)}]".encode())
 
 
 def _digest(data: bytes) -> str:

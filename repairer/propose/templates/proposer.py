@@ -42,7 +42,7 @@ from repairer.propose.templates.rules import (
 from repairer.propose.templates.scope import VariableScope, enclosing_function
 from repairer.propose.templates.site import Site, header_lines, split_statement
 from repairer.propose.templates.syntax import SYNTAX, syntax_edits
-from repairer.python.source import FunctionNode, load_source
+from repairer.python.source import FunctionNode, ast_hash, load_source
 from repairer.record.events import SuspectLine
 from repairer.text import one_line
 
@@ -400,8 +400,11 @@ def _steps(findings: Findings, seed: int) -> Iterator[Proposal | None]:
         else:
             made += 1
             rule = candidate.rule
+            patch = files.edited({candidate.path: data})
+            # Cache the hash now, or the sandbox would wait while the search hashed a whole batch.
+            ast_hash(patch, files.original)
             yield Proposal(
-                files.edited({candidate.path: data}),
+                patch,
                 one_line(candidate.edit.summary, 120),
                 rule.name,
                 intern(f"{candidate.path}:{candidate.line}"),
