@@ -3,5 +3,6 @@
 set -eu
 image=repairer-test-base
 docker image inspect "$image" >/dev/null 2>&1 && exit
+command -v mmdebstrap >/dev/null || { echo "mmdebstrap is not installed" >&2; exit 1; }
 mmdebstrap --quiet --variant=apt --include=python3,python3-pip,ca-certificates bookworm - |
   docker import --change 'ENV PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin' - "$image"
