@@ -1,5 +1,5 @@
-# When the tests fail, push a verified patch to a repairer/ branch.
-# REPAIR_TOKEN is a masked variable: a project access token with the write_repository scope.
+# When the tests fail, open a merge request with a verified patch.
+# GITLAB_TOKEN is a masked variable: a project access token with the api scope.
 stages: [test, repair]
 
 default:
@@ -25,8 +25,7 @@ repair:
     - apt-get update -qq && apt-get install -y -qq bubblewrap
     - python -m venv /opt/repairer
     - /opt/repairer/bin/pip install git+https://github.com/OWNER/repairer
-    - export REPAIRER_REMOTE="https://repairer:${REPAIR_TOKEN}@${CI_SERVER_FQDN}/${CI_PROJECT_PATH}.git"
-    - /opt/repairer/bin/repairer fix --committed --push
+    - /opt/repairer/bin/repairer fix --committed --pr
   after_script:
     - /opt/repairer/bin/repairer show --format html > repair.html
   artifacts:

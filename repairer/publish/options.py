@@ -32,7 +32,7 @@ class Publishing:
         return self.push or self.pr or self.comment or self.push_to_head
 
     @property
-    def needs_github(self) -> bool:
+    def needs_api(self) -> bool:
         return self.pr or self.comment
 
 
@@ -59,6 +59,12 @@ def is_jobs_own(directory: Path, environ: Mapping[str, str]) -> bool:
     """Return whether the CI job's variables describe this directory's repository."""
     workspace = environ.get("GITHUB_WORKSPACE") or environ.get("CI_PROJECT_DIR")
     return not workspace or directory.is_relative_to(os.path.realpath(workspace))
+
+
+def trigger_project(environ: Mapping[str, str]) -> str:
+    """Return the repository in which the trigger's number counts, or "" if none is named."""
+    name = "CI_MERGE_REQUEST_PROJECT_PATH" if environ.get("GITLAB_CI") else "GITHUB_REPOSITORY"
+    return environ.get(name, "")
 
 
 def read_trigger(directory: Path, environ: Mapping[str, str]) -> Trigger:
@@ -111,12 +117,14 @@ def _from_gitlab(environ: Mapping[str, str]) -> Trigger:
         return Trigger(checkout, environ.get("CI_COMMIT_BRANCH") or None, earlier)
     head = _commit(merge_request("SOURCE_BRANCH_SHA"))  # Set only beside a trial merge.
     source = merge_request("SOURCE_PROJECT_PATH")
+    number = merge_request("IID") or ""
     return Trigger(
         commit=head or checkout,
         branch=branch,
         earlier=_commit(merge_request("DIFF_BASE_SHA")),
         merge=checkout if head else None,
         is_pull=True,
+        number=int(number) if number.isdecimal() else None,
         fork_owner=source if source != environ.get("CI_PROJECT_PATH") else None,
         exact=True,
     )

@@ -14,8 +14,16 @@ from msgspec.structs import replace
 from repairer.patch.patch import Patch
 from repairer.patch.render import render_text
 from repairer.publish.finished import Finished
-from repairer.publish.options import Publishing, Trigger, failure, is_jobs_own
-from repairer.publish.remote import Remote, token_values, without_tokens
+from repairer.publish.options import Publishing, Trigger, failure, is_jobs_own, trigger_project
+from repairer.publish.remote import (
+    Remote,
+    github_token,
+    gitlab_token,
+    locate_on_github,
+    locate_on_gitlab,
+    token_values,
+    without_tokens,
+)
 from repairer.report.formats import markdown
 from repairer.report.model import build_report, verify_command
 from repairer.stops import StopReason
@@ -25,7 +33,7 @@ from repairer.workspace.git import REGULAR_MODE, Commit, ScratchRepository
 from repairer.workspace.snapshot import Snapshot
 
 if TYPE_CHECKING:
-    from repairer.publish.github import GitHub
+    from repairer.publish.code_host import CodeHost
 
 BRANCH_PREFIX = "repairer/"
 
@@ -222,7 +230,7 @@ class Publisher:
         targets = self._run.state.targets
         branch = branch_name(self._commit, self._snapshot.prefix, targets or [self._diff or ""])
         base = self._base()
-        pull = self._github.pull_from(branch) if self._options.pr else None
+        pull = self._host.pull_from(branch) if self._options.pr else None
         if pull and pull.state != "open":
             self.published.url = pull.html_url
             self.published.done.append(f"Left {pull.html_url} closed, as someone closed it")
@@ -233,10 +241,10 @@ class Publisher:
         title = commit_title(targets, change.patch)
         as_draft = self._run.result.confidence != "high"
         if pull:
-            self._github.update_pull(pull, title, self._body(), to_draft=as_draft and changed)
+            self._host.update_pull(pull, title, self._body(), to_draft=as_draft and changed)
             verb = "Updated"
         else:
-            pull = self._github.open_pull(branch, base, title, self._body(), draft=as_draft)
+            pull = self._host.open_pull(branch, base, title, self._body(), draft=as_draft)
             verb = "Opened a draft," if pull.draft else "Opened"
         self.published.url = pull.html_url
         self.published.done.append(f"{verb} {pull.html_url}")
@@ -296,22 +304,22 @@ class Publisher:
 
     def _comment(self) -> None:
         number, branch = self._trigger.number, self._own_branch()
-        here = self._environ.get("GITHUB_REPOSITORY", "").lower()
-        if number and here and here != self._github.project.lower():
+        here = trigger_project(self._environ).lower()
+        if number and here and here != self._host.project.lower():
             number = None  # In another repository, the event's number is someone else's.
         if number is None and branch:
-            pull = self._github.pull_from(branch, self._trigger.fork_owner)
+            pull = self._host.pull_from(branch, self._trigger.fork_owner)
             number = pull.number if pull and pull.state == "open" else None
         if number is None:
             self._decline("There is no open pull request to comment on; use --pr instead.")
             return
-        head = self._remote.tip(f"refs/pull/{number}/head")
+        head = self._remote.tip(self._host.head_ref(number))
         if head not in (None, self._commit, self._pushed):  # A late job must not undo a newer one.
             self._decline(f"Pull request {number} has moved on; repair its new head.")
             return
         is_news = self._run.result.stop_reason is not StopReason.ALREADY_PASSING
         body = self._body(self.published.url)
-        if url := self._github.keep_comment(number, self._snapshot.prefix, body, create=is_news):
+        if url := self._host.keep_comment(number, self._snapshot.prefix, body, create=is_news):
             self.published.url = self.published.url or url
             self.published.done.append(f"Commented at {url}")
 
@@ -329,8 +337,20 @@ class Publisher:
         self.published.declined.append(reason)
 
     @cached_property
-    def _github(self) -> "GitHub":
-        from repairer.publish.github import GitHub  # Slow to import, and --push needs none of it.
+    def _host(self) -> "CodeHost":
+        # These are slow to import, and --push needs neither.
+        from repairer.publish.github import GitHub, GitHubApi
+        from repairer.publish.gitlab import GitLab, GitLabApi
 
-        own = is_jobs_own(self._remote.checkout, self._environ)
-        return GitHub.of(self._remote.address, self._environ, own)
+        address, environ = self._remote.address, self._environ
+        own = is_jobs_own(self._remote.checkout, environ)
+        if found := locate_on_github(address, environ, own):
+            url, project = found
+            return GitHub(GitHubApi(url, github_token(environ)), project)
+        if found := locate_on_gitlab(address, environ, own):
+            url, project = found
+            return GitLab(GitLabApi(url, gitlab_token(environ)), project)
+        raise failure(
+            f"{address.web} is not known to be on GitHub or GitLab; set GH_HOST or GITLAB_HOST to "
+            "its host, give the repository's own URL with --remote, or use --push alone."
+        )

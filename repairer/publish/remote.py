@@ -22,6 +22,7 @@ _GITHUB_TOKENS = ("GH_TOKEN", "GITHUB_TOKEN")
 _OTHER_TOKENS = ("GH_ENTERPRISE_TOKEN", "GITLAB_TOKEN", "CI_JOB_TOKEN")
 # GitHub also takes a token in the place of the user's name.
 _TOKEN_AS_USER = re.compile(r"(gh[a-z]_|github_pat_)\w{16,}|[0-9a-f]{40}")
+_GITLAB_JOB_LOGIN = re.compile(r"://gitlab-ci-token:[^/@]*@")
 
 HEADS = "refs/heads/"
 
@@ -54,7 +55,7 @@ def address_of(url: str) -> Address:
     return Address(host, project, f"{site}/{project}")
 
 
-def api_url(host: str, environ: Mapping[str, str]) -> str | None:
+def github_api_url(host: str, environ: Mapping[str, str]) -> str | None:
     """Return a GitHub host's API URL, or None if the user's variables do not name that host.
 
     Only the variables count, since a checkout's config may name any host.
@@ -79,12 +80,14 @@ def _named_api(environ: Mapping[str, str]) -> str:
     return environ.get("GITHUB_API_URL", "").rstrip("/")
 
 
-def locate(remote: Address, environ: Mapping[str, str], own: bool) -> tuple[str, str] | None:
+def locate_on_github(
+    remote: Address, environ: Mapping[str, str], own: bool
+) -> tuple[str, str] | None:
     """Return a remote's API URL and `owner/name`, or None if it is not known to be on GitHub.
 
     `own` says whether the checkout is the CI job's own.
     """
-    if url := api_url(remote.host, environ):
+    if url := github_api_url(remote.host, environ):
         return (url, remote.project) if remote.project.count("/") == 1 else None
     # Actions sets these for every remote alike, so they count only for one that names no host,
     # or where someone has set them by hand for this very repository.
@@ -95,6 +98,39 @@ def locate(remote: Address, environ: Mapping[str, str], own: bool) -> tuple[str,
     else:
         applies = own
     return (url, project) if url and project and applies else None
+
+
+def gitlab_api_url(host: str, environ: Mapping[str, str]) -> str | None:
+    """Return a GitLab host's API URL, or None if the user's variables do not name that host."""
+    if not host:
+        return None
+    job_api = environ.get("CI_API_V4_URL", "").rstrip("/")
+    job_hosts = (urlsplit(job_api).hostname, environ.get("CI_SERVER_SHELL_SSH_HOST"))
+    if job_api and host in job_hosts:
+        return job_api
+    site = environ.get("GITLAB_HOST", "").rstrip("/") or ("" if job_api else "gitlab.com")
+    site = site if "://" in site else f"https://{site}"
+    return f"{site}/api/v4" if host == urlsplit(site).hostname else None
+
+
+def locate_on_gitlab(
+    remote: Address, environ: Mapping[str, str], own: bool
+) -> tuple[str, str] | None:
+    """Return a remote's API URL and project path, or None if it is not known to be on GitLab.
+
+    `own` says whether the checkout is the CI job's own.
+    """
+    if url := gitlab_api_url(remote.host, environ):
+        # GitLab may be served below a path, which is no part of a project's.
+        site_path = urlsplit(url).path.removesuffix("api/v4").lstrip("/")
+        return url, remote.project.removeprefix(site_path)
+    url, project = environ.get("CI_API_V4_URL", "").rstrip("/"), environ.get("CI_PROJECT_PATH")
+    return (url, project) if url and project and own and not remote.host else None
+
+
+def gitlab_token(environ: Mapping[str, str]) -> str:
+    """Return the access token. A job's own CI_JOB_TOKEN cannot write to a merge request."""
+    return environ.get("GITLAB_TOKEN", "").strip()
 
 
 def github_token(environ: Mapping[str, str]) -> str:
@@ -124,9 +160,17 @@ class Remote:
     """A remote to list, fetch from and push to. Its methods raise Stop if that fails."""
 
     def __init__(
-        self, scratch: ScratchRepository, checkout: Path, name: str, environ: Mapping[str, str]
+        self,
+        scratch: ScratchRepository,
+        checkout: Path,
+        name: str,
+        environ: Mapping[str, str],
+        use_gitlab_token: bool = False,
     ) -> None:
-        """`name` may be a URL. Of the checkout's config, only URLs and headers are read."""
+        """`name` may be a URL. Of the checkout's config, only URLs and headers are read.
+
+        GITLAB_TOKEN is used only on request, as one that is set for other tools may not push.
+        """
         self.scratch = scratch
         self.checkout = checkout
         self._environ = environ
@@ -138,7 +182,14 @@ class Remote:
         written = read_value(checkout, "config", f"remote.{name}.url") if named else ""
         self.address = address_of(written or name)
         url = _resolve_url(url, checkout) if url else _absolute(name, Path.cwd())
-        self._config = [(f"remote.{_REMOTE_NAME}.url", url), *_headers(url, checkout, environ)]
+        headers = _headers(url, checkout, environ)
+        if use_gitlab_token:
+            # A job's clone logs in with the job's token, which by default may not push.
+            plain_url = _GITLAB_JOB_LOGIN.sub("://", url)
+            api = gitlab_api_url(address_of(url).host, environ)
+            if given := _login_headers(plain_url, api, gitlab_token(environ)):
+                url, headers = plain_url, given
+        self._config = [(f"remote.{_REMOTE_NAME}.url", url), *headers]
 
     def tip(self, ref: str) -> str | None:
         return self._list(ref).get(ref)
@@ -204,7 +255,9 @@ class Remote:
             cause = one_line(without_tokens(str(error), self._environ), 300)
             remedy = "check the remote and its rules, then try again"
             if _REFUSED.search(cause):
-                remedy = "give the job a token with `contents: write`, or check git's credentials"
+                on_gitlab = gitlab_api_url(self.address.host, self._environ)
+                right = "`write_repository`" if on_gitlab else "`contents: write`"
+                remedy = f"give the job a token with {right}, or check git's credentials"
             raise failure(
                 f"git could not {action} {self.address.web} ({cause}); {remedy}."
             ) from None
@@ -238,13 +291,20 @@ def _resolve_url(url: str, checkout: Path) -> str:
 
 def token_headers(url: str, environ: Mapping[str, str]) -> list[tuple[str, str]]:
     """Return the git settings that send the GitHub token, if it may go to this URL."""
-    address, token = address_of(url), github_token(environ)
-    api = api_url(address.host, environ) or ""
+    api = github_api_url(address_of(url).host, environ)
+    return _login_headers(url, api, github_token(environ))
+
+
+def _login_headers(url: str, api: str | None, token: str) -> list[tuple[str, str]]:
+    """Return the git settings that send a token. `api` is None for a host that may not have it."""
+    if not (api and token):
+        return []
+    address = address_of(url)
     has_login = "@" in url.partition("://")[2].partition("/")[0]
     # The token goes over plain HTTP only if the user's own API URL does.
     plain = api.startswith("http://")
     over_http = url.startswith(("https://", "http://") if plain else "https://")
-    if not (token and over_http and not has_login and api):
+    if has_login or not over_http:
         return []
     key = f"http.{address.web.removesuffix(address.project)}.extraheader"
     return [(key, ""), (key, f"Authorization: Basic {basic_login(token)}")]

@@ -15,7 +15,7 @@ from repairer.patch.render import render
 from repairer.publish.finished import Finished, checked_patch, load_finished
 from repairer.publish.options import Publishing, Trigger, failure, read_trigger
 from repairer.publish.publisher import BRANCH_PREFIX, Change, Published, Publisher, is_ours
-from repairer.publish.remote import Remote, git_failures, github_token, without_tokens
+from repairer.publish.remote import Remote, git_failures, github_token, gitlab_token, without_tokens
 from repairer.record import events
 from repairer.record.events import Result, RunStopped, Stage
 from repairer.record.log import Recorder, RecordReader
@@ -62,9 +62,10 @@ def _prepare(run: Run, options: Publishing, committed: bool) -> None:
     """Take the snapshot from a commit where that is needed, and check that it may be published."""
     directory = run.project
     trigger = read_trigger(directory, os.environ)
-    if options.needs_github and not github_token(os.environ):
+    if options.needs_api and not (github_token(os.environ) or gitlab_token(os.environ)):
         run.note(
-            "GITHUB_TOKEN is not set, so a patch must be published later, with `repairer publish`."
+            "Neither GITHUB_TOKEN nor GITLAB_TOKEN is set, so a patch must be published later, "
+            "with `repairer publish`."
         )
     # A patch given to `verify` was made for the working tree, unless it is to be published.
     follows_pull = trigger.is_pull and (run.command == "fix" or bool(options))
@@ -186,7 +187,9 @@ class _Publication:
     def publish(self, scratch: ScratchRepository) -> None:
         trigger, snapshot = read_trigger(self._checkout, os.environ), self.run.snapshot()
         commit = self._commit_of(snapshot, trigger)
-        remote = Remote(scratch, self._checkout, self._options.remote, os.environ)
+        remote = Remote(
+            scratch, self._checkout, self._options.remote, os.environ, self._options.needs_api
+        )
         change = None
         if self.run.verified:
             remote.obtain(commit)

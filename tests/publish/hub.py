@@ -45,6 +45,9 @@ class Hub(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
+    def accepts(self, headers):
+        return headers["Authorization"] == f"token {TOKEN}"
+
     def add_pull(self, head, owner="acme", **fields):
         number = len(self.pulls) + 1
         url = f"https://git.example/{PROJECT}/pull/{number}"
@@ -71,11 +74,11 @@ class Hub(ThreadingHTTPServer):
             return 200, {"data": {}}, {}
         if path == f"{_REPO}/pulls":
             found = [pull for pull in self.pulls if pull["head"] == query.get("head")]
-            return self._page(path, query, found) if method == "GET" else self._open(body)
+            return self.page(path, query, found) if method == "GET" else self._open(body)
         if found := re.fullmatch(rf"{_REPO}/issues/(\d+)/comments", path):
             if method == "POST":
                 return 201, self.add_comment(int(found[1]), body["body"], self.user or BOT), {}
-            return self._page(path, query, [c for c in self.comments if c["on"] == int(found[1])])
+            return self.page(path, query, [c for c in self.comments if c["on"] == int(found[1])])
         if method == "PATCH" and (
             found := re.fullmatch(rf"{_REPO}/(pulls|issues/\w+)/(\d+)", path)
         ):
@@ -92,7 +95,7 @@ class Hub(ThreadingHTTPServer):
         assert all((self.bare / "refs/heads" / body[end]).exists() for end in ("head", "base"))
         return 201, self.add_pull(**body), {}
 
-    def _page(self, path, query, items):
+    def page(self, path, query, items):
         size, page = min(int(query.get("per_page", 30)), 100), int(query.get("page", 1))
         following = f'<{self.url}{path}?{urlencode(query | {"page": page + 1})}>; rel="next"'
         headers = {"Link": following} if len(items) > page * size else {}
@@ -110,7 +113,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self._git(url, data)
         hub.requests.append((self.command, url.path))
         status, answer, headers = refusal(401, "Bad credentials")
-        if self.headers["Authorization"] == f"token {TOKEN}":
+        if hub.accepts(self.headers):
             query, body = dict(parse_qsl(url.query)), json.loads(data or "{}")
             status, answer, headers = hub.answer(self.command, url.path, query, body)
         if self.command == "POST" and hub.lose_next_answer:
@@ -119,7 +122,7 @@ class _Handler(BaseHTTPRequestHandler):
         headers = {"Content-Type": "application/json; charset=utf-8"} | headers
         return self._send(status, headers, json.dumps(answer).encode())
 
-    do_GET = do_POST = do_PATCH = serve
+    do_GET = do_POST = do_PATCH = do_PUT = serve
 
     def _git(self, url, data):
         hub = self.server

@@ -4,8 +4,9 @@ import time
 
 import pytest
 
-from repairer.publish.github import Api, ApiFailed, GitHub
-from repairer.publish.remote import address_of, api_url, locate, token_values
+from repairer.publish.code_host import ApiFailed
+from repairer.publish.github import GitHub, GitHubApi
+from repairer.publish.remote import address_of, github_api_url, locate_on_github, token_values
 from tests.publish.events import pull_request, workflow_run
 from tests.publish.hub import BOT, PROJECT, TOKEN, refusal
 from tests.support.repos import git
@@ -83,13 +84,13 @@ def test_a_forks_run_gets_one_comment_and_no_branch(job):
 
 @pytest.fixture
 def github(hub):
-    return GitHub(Api(hub.environ["GITHUB_API_URL"], TOKEN), PROJECT)
+    return GitHub(GitHubApi(hub.environ["GITHUB_API_URL"], TOKEN), PROJECT)
 
 
 @pytest.fixture
 def waits(monkeypatch):
     waited = []
-    monkeypatch.setattr("repairer.publish.github.sleep", waited.append)
+    monkeypatch.setattr("repairer.publish.code_host.sleep", waited.append)
     return waited
 
 
@@ -175,7 +176,7 @@ def test_each_refusal_names_its_remedy(hub, github, waits):
 )
 def test_the_token_goes_only_to_a_host_that_the_user_named(remote, environ, api):
     address = address_of(remote)
-    assert (address.project, api_url(address.host, environ)) == (PROJECT, api)
+    assert (address.project, github_api_url(address.host, environ)) == (PROJECT, api)
     assert "@" not in address.web
 
 
@@ -204,7 +205,7 @@ JOBS_OWN = ("https://api.github.com", PROJECT)
     ],
 )
 def test_the_jobs_repository_never_stands_in_for_another(remote, environ, own, found):
-    assert locate(address_of(remote), environ, own) == found
+    assert locate_on_github(address_of(remote), environ, own) == found
 
 
 def test_a_remote_elsewhere_gets_no_pull_request_and_not_the_events_comment(job):
