@@ -346,7 +346,7 @@ def _node_digest(node: ast.AST) -> str:
         kind = type(value)
         if label := _LABEL_BY_NODE_CLASS.get(kind):
             parts.append(label)
-            for name in kind._fields:
+            for name in value._fields:  # `parse_newer` adds fields to single nodes.
                 queue.append(getattr(value, name, None))
         elif kind is list:
             parts.append(f"[{len(value)}]")
