@@ -42,6 +42,8 @@ class Evidence:
     editable: Callable[[str], bool]  # Whether the guard lets a patch change this path.
     passed: int = 0  # How many tests pass in the baseline.
     passing_count: Callable[[str, int], int] = lambda path, line: 0  # How many of them run a line.
+    # The passing tests that run some of the same code as a failing one, the most similar first.
+    nearest_passing: Callable[[FailingTest], Sequence[str]] = lambda test: ()
     imported: Lines = field(default_factory=dict)  # Lines run while the tests were collected.
     observations: Observations = field(default_factory=Observations)
     commands: str = ""  # The commands that validate a patch, if there are any besides pytest.

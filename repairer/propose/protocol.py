@@ -7,7 +7,7 @@ from typing import Protocol
 
 from repairer.locate.evidence import Evidence, Suspects
 from repairer.patch.patch import Patch
-from repairer.record.events import NodeReviewed
+from repairer.record.events import Critique, NodeReviewed
 from repairer.record.state import ModelCall, Node
 from repairer_sandboxes.cancel import Cancel
 
@@ -31,10 +31,11 @@ class FeedbackLevel(Enum):
 class ReviewKind(StrEnum):
     """The kind of review that a reviewer is asked for."""
 
-    REVIEW = "review"  # Of another proposer's patch. Only this kind may offer a better one.
+    REVIEW = "review"  # Of another proposer's patch, for which it may offer a better one.
     ROOT_CAUSE = "root cause"
     OVERFITTING = "overfitting"
     FEEDBACK = "feedback"  # Self-refine's, without test results.
+    OBJECTIONS = "objections"  # Of its own patch, with the assessment's evidence against it.
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,9 @@ class Proposal:
     location: str = ""  # `path:line`
     prior: float = 0.0  # In [0, 1], comparable between the proposals for one node.
     warnings: tuple[str, ...] = ()  # Each makes the confidence low, should this patch win.
+    explanation: str = ""  # A few sentences for whoever reviews the whole patch.
+    caveat: str = ""  # What the user should check. It is shown, and does not lower the confidence.
+    call: int | None = None  # The model call that submitted it, which a revision continues from.
 
 
 @dataclass(frozen=True)
@@ -95,8 +99,8 @@ class ProposerTraits:
     costly: bool
     """Each request costs money or much time.
 
-    So it is asked only after cheap proposers have had a head start, and only while no patch
-    passes. It is disabled when it stops improving.
+    So it is asked only while no patch passes, its answer is waited for, and its patches are tested
+    first. It is disabled when it stops improving.
     """
 
     screened: bool
@@ -157,3 +161,6 @@ class CodeRunner(Protocol):
 
     def run_test(self, patch: Patch, test_id: str, cancel: Cancel) -> str:
         """Return the test's outcome, with a summary of any failure."""
+
+    def try_patch(self, patch: Patch, cancel: Cancel) -> Critique | None:
+        """Test the patch as the search would. Return what is wrong with it, if anything is."""

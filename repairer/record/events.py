@@ -374,6 +374,7 @@ class ModelAsked(Event):
     reserved_usd: float | None = None  # The call's worst case.
     prompt_tokens: int = 0  # The ceiling that the worst case assumes.
     branch: int = 0  # Tells apart an expansion's parallel conversations.
+    follows: int | None = None  # The call with the conversation's previous reply.
 
 
 class ModelReplied(Event):
@@ -413,6 +414,9 @@ class NodeProposed(Event):
     signal: str = ""  # The source of the parent's critique that led here.
     warnings: tuple[str, ...] = msgspec.field(name="doubts", default=())
     duplicate_of: int | None = None
+    explanation: str = ""  # The proposer's own account of the patch, for whoever reviews it.
+    caveat: str = ""  # What the proposer wants the user to check.
+    call: int | None = None  # The model call that submitted it.
 
 
 class JudgingStarted(Event):

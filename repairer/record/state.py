@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Self, get_type_hints
 
+from msgspec.structs import replace
+
 from repairer.patch.patch import Patch
 from repairer.record import events
 from repairer.record.events import (
@@ -268,6 +270,23 @@ class RunState:
         # The copy lets worker threads call this while the scheduler adds an expansion.
         return [e for e in list(self.expansions.values()) if e.started.proposer == proposer]
 
+    def conversation(self, last_call: int) -> list[ModelCall]:
+        """Return the turns of the conversation that ends with this call, the earliest first.
+
+        A retry is recorded without its messages. Here it has those of its first attempt.
+        """
+        call = self.calls[last_call]
+        asked = call.asked
+        first_attempt = next(
+            other.asked
+            for other in reversed(list(self.calls.values()))  # Workers add calls meanwhile.
+            if other.asked.call <= last_call and other.asked.messages
+            if _conversation_key(other.asked) == _conversation_key(asked)
+        )
+        whole = replace(asked, messages=first_attempt.messages, system=first_attempt.system)
+        earlier = [] if asked.follows is None else self.conversation(asked.follows)
+        return [*earlier, ModelCall(whole, call.replied, call.tools)]
+
     def _on_started(self, event: events.RunStarted) -> None:
         self.started = event
         self.budget = event.budget
@@ -416,6 +435,11 @@ class RunState:
             if node.testing and node.validation is None and not node.pruned_by:
                 self.waiting[node.id] = node
             node.testing = False
+
+
+def _conversation_key(asked: events.ModelAsked) -> tuple[object, ...]:
+    """Return a key that tells apart the conversations which may run at the same time."""
+    return asked.expansion, asked.node, asked.purpose, asked.branch
 
 
 def _rank(node: Node) -> tuple[int, ...]:

@@ -81,6 +81,9 @@ class Tree:
             signal=parent.critique.source if parent.critique else "",
             warnings=applied.warnings,
             duplicate_of=original.id if original else None,
+            explanation=applied.explanation,
+            caveat=applied.caveat,
+            call=applied.call,
         )
         self.recorder.emit(proposed)
         node = self.state.nodes[proposed.node]

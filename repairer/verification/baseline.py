@@ -1,7 +1,7 @@
 """The results and line coverage of the tests before any patch."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from enum import StrEnum
 from functools import cached_property
 from statistics import median_high
@@ -192,6 +192,25 @@ class Spectrum:
                 if int(mask, 16) & wanted:
                     found.update(tests)
         return found
+
+    def most_similar(
+        self, lines: Mapping[str, str], include: Callable[[str], bool]
+    ) -> list[TestId]:
+        """Return the tests that run any of a report's lines, by falling Jaccard similarity.
+
+        Only the files that `include` accepts are compared.
+        """
+        own = {path: int(mask, 16) for path, mask in lines.items() if include(path)}
+        shared: Counter[TestId] = Counter()
+        others: Counter[TestId] = Counter()
+        for path in filter(include, self._tests):
+            for mask, tests in self._tests[path].items():
+                theirs = int(mask, 16)
+                common = (theirs & own.get(path, 0)).bit_count()
+                shared.update(dict.fromkeys(tests, common))
+                others.update(dict.fromkeys(tests, theirs.bit_count() - common))
+        size = sum(mask.bit_count() for mask in own.values())
+        return sorted(+shared, key=lambda test: -shared[test] / (size + others[test]))
 
     def count(self, path: str, line: int) -> int:
         """Return how many tests run this line."""

@@ -14,7 +14,7 @@ from repairer.patch.apply import read_patch
 from repairer.patch.patch import Patch, PatchedFiles
 from repairer.patch.render import render
 from repairer.python.source import ast_hash
-from repairer.record.events import ValidationResult
+from repairer.record.events import Critique, ValidationResult
 from repairer.text import some_of
 from repairer.verification import comparison
 from repairer.verification.baseline import Baseline, as_lines
@@ -79,7 +79,7 @@ class SandboxVerifier:
         self._generated_test = generated_test
         self._tester = PatchTester(suite, baseline, suite.pool.project.files)
         self._regressions = RegressionFinder(self._tester)
-        self.code_runner = SandboxCodeRunner(self._tester)
+        self.code_runner = SandboxCodeRunner(self._tester, self.validate)
 
     @property
     def project(self) -> Project:
@@ -244,6 +244,10 @@ def gather_evidence(
         change = change_by_path.get(path)
         return baseline.spectrum.count(path, change.original_line(line) if change else line)
 
+    def nearest_passing(test: FailingTest) -> Sequence[str]:
+        report = baseline.reports.get(TestId(test.id))
+        return baseline.spectrum.most_similar(report.lines, editable) if report else ()
+
     files = PatchedFiles(tester.files, patch)
     return Evidence(
         files=files,
@@ -251,6 +255,7 @@ def gather_evidence(
         editable=editable,
         passed=len(baseline.passing),
         passing_count=passing_count,
+        nearest_passing=nearest_passing,
         imported=as_lines(imported),
         observations=observations,
     )
@@ -275,8 +280,16 @@ def _run_failing_tests(
 class SandboxCodeRunner:
     """Runs the snippets and tests that a model asks for, and returns text for it to read."""
 
-    def __init__(self, tester: PatchTester) -> None:
+    def __init__(
+        self,
+        tester: PatchTester,
+        validate: Callable[[Patch, ValidationResult, TestMode, Cancel], ValidationResult],
+    ) -> None:
         self._tester = tester
+        self._validate = validate
+
+    def try_patch(self, patch: Patch, cancel: Cancel) -> Critique | None:
+        return self._validate(patch, ValidationResult(()), TestMode.FULL, cancel).critique
 
     def run_snippet(self, patch: Patch, code: str, cancel: Cancel) -> str:
         suite, contents = self._tester.suite, patch.contents(self._tester.files)
