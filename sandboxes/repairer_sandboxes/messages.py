@@ -80,6 +80,9 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     # A connection failed during the test, and none succeeded. On the host's network, this
     # counts those of other programs too.
     connection_failed: bool = False
+    raised_in: str = ""  # The module outside the repository that the last frame had called.
+    # For a missing attribute or a method's warning: the object's class, then its bases.
+    receiver_classes: tuple[str, ...] = ()
 
 
 class TestReport(Struct, frozen=True, omit_defaults=True):

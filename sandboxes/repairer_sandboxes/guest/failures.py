@@ -59,7 +59,28 @@ def describe_error(error: BaseException, repository: Repository, detail: bool) -
         where = f" at {origin[-1]['path']}:{origin[-1]['line']}" if origin else ""
         message += f"\n(while handling {type(cause).__name__}{where}: {clip(_message(cause), 400)})"
     limit = _MESSAGE_CHARS if detail else 160
-    return {"kind": type(error).__name__, "message": clip(message, limit), "frames": frames}
+    failure = {"kind": type(error).__name__, "message": clip(message, limit), "frames": frames}
+    return {**failure, **_describe_origin(error, repository)} if detail else failure
+
+
+def _describe_origin(error: BaseException, repository: Repository) -> JsonObject:
+    """Return the outside module that raised the error, and the classes of the object concerned."""
+    outside: list[types.FrameType] = []  # The frames after the repository's last.
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if repository.relative(frame.f_code.co_filename):
+            outside.clear()
+        elif not frame.f_code.co_filename.startswith("<frozen importlib"):
+            outside.append(frame)
+    receiver = None
+    if isinstance(error, AttributeError):
+        receiver = getattr(error, "obj", None)  # Since Python 3.10.
+    elif isinstance(error, Warning) and outside:
+        receiver = outside[0].f_locals.get("self")
+    classes = () if receiver is None else type(receiver).__mro__[:-1]
+    return {
+        "raised_in": str(outside[0].f_globals.get("__name__", "")) if outside else "",
+        "receiver_classes": [f"{each.__module__}.{each.__qualname__}" for each in classes],
+    }
 
 
 def describe_frames(
