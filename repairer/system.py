@@ -10,6 +10,8 @@ from repairer.stops import Stop, StopReason
 
 # Looked up by name, since Windows has no SIGHUP and the command must start there to say "use WSL".
 ENDING_SIGNALS = frozenset(s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP"))
+# Set for a coding agent that repairer starts, whose hooks and tools must not start repairer again.
+INSIDE_AGENT_VARIABLE = "REPAIRER_INSIDE_AGENT"
 
 
 def require_supported_system() -> None:

@@ -2,11 +2,13 @@
 
 import sys
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any
 
 import click
 
 from repairer import __version__
+from repairer.cli.hook_agents import AGENTS, install, not_checked, uninstall
 from repairer.cli.options import (
     F,
     RunCommand,
@@ -23,13 +25,15 @@ from repairer.cli.options import (
     stacked,
     verbose_option,
 )
-from repairer.cli.output import say
+from repairer.cli.output import say, say_json
+from repairer.files import absolute
 from repairer.settings.model import describe_settings
-from repairer.stops import Stop
+from repairer.stops import Stop, bad_input
 from repairer.system import require_supported_system
 
 _COMMANDS_BY_HEADING = {
     "Daily commands": ("fix", "apply", "verify", "show"),
+    "Coding agents": ("hook", "mcp"),
     "Earlier runs": ("runs", "resume", "watch", "publish"),
     "Maintenance": ("doctor", "clean", "lessons"),
     "Many repairs, and research": ("batch", "bench", "tune", "audit", "export"),
@@ -62,6 +66,8 @@ _tui_option = click.option(
 )
 _json_report_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 _suite_argument = click.argument("suite", shell_complete=complete_path)
+_agent_argument = click.argument("agent", type=click.Choice(list(AGENTS)))
+_project_argument = click.argument("path", default=".", shell_complete=complete_path)
 _only_option = click.option(
     "--only", default="", metavar="REGEX", help="Use only the tasks whose ids match."
 )
@@ -202,6 +208,54 @@ def show(**options: Any) -> None:
     from repairer.cli.runs import show_command
 
     show_command(**options)
+
+
+@cli.group(subcommand_metavar="install AGENT | uninstall AGENT | run")
+def hook() -> None:
+    """Check a coding agent's work whenever it ends a turn.
+
+    The agent is sent back if it broke a test or weakened one.
+    """
+
+
+@hook.command("install")
+@_agent_argument
+@_project_argument
+def hook_install(agent: str, path: str) -> None:
+    """Add the hook to the agent's settings for the project in PATH."""
+    say(install(AGENTS[agent], absolute(path)))
+
+
+@hook.command("uninstall")
+@_agent_argument
+@_project_argument
+def hook_uninstall(agent: str, path: str) -> None:
+    """Remove the hook, and keep the other settings."""
+    say(uninstall(AGENTS[agent], absolute(path)))
+
+
+@hook.command("run")
+@setting_options(without=(*_SEARCH_ONLY, "since", "target"))
+def hook_run(**options: Any) -> None:
+    """Answer the agent's event on standard input. The exit status is always 0."""
+    from repairer.cli.hook import hook_run_command
+
+    hook_run_command(options)
+
+
+@cli.command(short_help="Offer verify, locate and fix as an MCP server.")
+@_project_argument
+@setting_options(without=("since", "target", "issue", "dry_run"))
+def mcp(path: str, **options: Any) -> None:
+    """Offer verify, locate and fix as an MCP server, on standard input and output.
+
+    A client can name only directories within PATH. The options apply to every call.
+    """
+    if find_spec("mcp") is None:
+        raise bad_input("The MCP server needs the `mcp` extra; install `repairer[mcp]`.")
+    from repairer.cli.mcp_server import mcp_command
+
+    mcp_command(path, options)
 
 
 @cli.command()
@@ -413,8 +467,23 @@ def export(**options: Any) -> None:
     export_command(**options)
 
 
+def _run_hook() -> None:
+    """Run `hook run`, and turn any failure into a reply: status 2 would send the agent back."""
+    try:
+        cli(prog_name="repairer", standalone_mode=False)
+    except click.UsageError as error:
+        say_json(not_checked(f"Correct the hook's command: {error.format_message()}"))
+    except Stop as stop:
+        say_json(not_checked(stop.message))
+    except Exception as error:
+        say_json(not_checked(f"The hook failed ({error!r})."))
+
+
 def main() -> None:
     """Run the command line, and exit with its status."""
+    if sys.argv[1:3] == ["hook", "run"]:
+        _run_hook()
+        return
     try:
         cli(prog_name="repairer")
     except Stop as stop:

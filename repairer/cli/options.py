@@ -249,7 +249,7 @@ def publishing_options(*, in_section: bool = True) -> Callable[[F], F]:
 
     return stacked(
         option("push", "Push the verified patch as one commit on a repairer/ branch."),
-        option("pr", "Push the verified patch, and open or update a GitHub pull request."),
+        option("pr", "Push the verified patch, and open or update a pull or merge request."),
         option("comment", "Post the patch in one comment on the failing pull request."),
         option(
             "push-to-head", "Push a high-confidence patch to the failing pull request's branch."
