@@ -68,6 +68,7 @@ class VerifyOptions(TypedDict, total=False):
     base_image: str | None
     allow_edit: Sequence[str]
     protect: Sequence[str]
+    update_tests: bool
     since: str | None
     runs_dir: StrPath | None
     apply: bool

@@ -21,6 +21,7 @@ _HELPER_NAME = re.compile(
 _TEST_LIBRARIES = frozenset({"pytest", "pytest_asyncio", "unittest", "mock", "hypothesis"})
 _DEFINITIONS = FunctionNode | ast.ClassDef
 _IMPORTS = ast.Import | ast.ImportFrom
+_Documented = ast.Module | ast.ClassDef | FunctionNode
 
 Example = tuple[str, ...]
 """A doctest example: the lines from `>>>` to the end of the expected output, dedented."""
@@ -228,7 +229,7 @@ def examples_in(text: str) -> list[Example]:
 def _docstring_examples(root: ast.AST) -> dict[str, list[Example]]:
     """Return the examples in each docstring that doctest collects, by its owner's name."""
     found: dict[str, list[Example]] = {}
-    for name, node in _owners([root], ""):
+    for name, node in docstring_owners(root):
         found.setdefault(name, []).extend(examples_in(ast.get_docstring(node) or ""))
     return found
 
@@ -258,9 +259,12 @@ def _first_difference(old: list[Example], new: list[Example]) -> str:
     return one_line(next(e for i, e in enumerate(old) if new[i : i + 1] != [e])[0])
 
 
-def _owners(
-    nodes: Iterable[ast.AST], prefix: str
-) -> Iterator[tuple[str, ast.Module | ast.ClassDef | FunctionNode]]:
+def docstring_owners(root: ast.AST) -> Iterator[tuple[str, _Documented]]:
+    """Yield the module, classes and functions whose docstrings doctest reads, with their names."""
+    return _owners([root], "")
+
+
+def _owners(nodes: Iterable[ast.AST], prefix: str) -> Iterator[tuple[str, _Documented]]:
     for node in nodes:
         if isinstance(node, FunctionNode):
             yield prefix + node.name, node

@@ -176,6 +176,9 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         tuple[str, ...],
         _about("GLOB", "Refuse patches that change these paths.", repo=True, repeat=True),
     ] = ()
+    update_tests: Annotated[
+        bool, _about("", "The change in behaviour is meant, so the tests' expectations may change.")
+    ] = False
 
     proposer: Annotated[
         tuple[ProposerName, ...],
