@@ -31,12 +31,12 @@ _LABEL_BY_NODE_CLASS = {
 
 # Code under repair often causes syntax warnings. They are filtered by file name, because
 # `warnings.catch_warnings` is not thread-safe.
-_FILENAME = "<under repair>"
+FILENAME = "<under repair>"
 
 _COMPILER = re.compile(r"jit|vectori[sz]e|cfunc|stencil|kernel|torch\.compile|tf\.function")
 
 
-warnings.filterwarnings("ignore", module=_FILENAME)
+warnings.filterwarnings("ignore", module=FILENAME)
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +129,7 @@ def unparse(node: ast.AST) -> str:
 
 
 def _parse_natively(text: str) -> ast.Module:
-    return ast.parse(text, _FILENAME)
+    return ast.parse(text, FILENAME)
 
 
 def _declared_encoding(data: bytes) -> str | None:

@@ -7,9 +7,9 @@ import msgspec
 from msgspec import Struct
 
 from repairer.patch.patch import Patch
+from repairer.record.evidence import Confidence as Confidence
+from repairer.record.evidence import Evidence, Measures, Question
 from repairer.stops import StopReason
-
-Confidence = Literal["high", "low"]
 
 FORMAT = 1
 ROOT = 0  # The node of the empty patch.
@@ -65,6 +65,8 @@ class Result(Struct, frozen=True, kw_only=True):
     branch: str | None = None  # The one that was pushed.
     confidence: Confidence | None = None
     warnings: tuple[str, ...] = ()
+    evidence: tuple[Evidence, ...] = ()
+    question: Question | None = None
     broken_by: BreakingCommit | None = None
     set_aside: tuple[SetAside, ...] = ()
     critique: str | None = None
@@ -435,6 +437,14 @@ class NodeJudged(Event):
     validation: ValidationResult = msgspec.field(name="verdict")
 
 
+class NodeAssessed(Event):
+    """A plausible patch was run beyond its tests. A later assessment replaces the earlier one."""
+
+    node: int
+    evidence: tuple[Evidence, ...]
+    measures: Measures
+
+
 class NodeReviewed(Event):
     """A model's review of a patch. It may rank or veto, but never accepts."""
 
@@ -453,6 +463,7 @@ class PruneRule(StrEnum):
     NO_GAIN = "no gain"  # A screened candidate that is no better than its parent.
     DEPTH_LIMIT = "depth limit"
     USER = "the user"
+    ANSWER = "the answer"
     OUTSIDE_BEAM = "outside the beam"  # Stored with the beam's width after it.
     WORSE_REVISION = "worse than the patch that it revised"
     HUNK_NEEDED = "the hunk is needed"  # Minimisation removed too much.
@@ -463,6 +474,7 @@ _TEXT_BY_PRUNE_RULE: dict[str, str] = {
     PruneRule.NO_GAIN: "no gain over its parent",
     PruneRule.DEPTH_LIMIT: "it is at the depth limit",
     PruneRule.USER: "at the user's request",
+    PruneRule.ANSWER: "it contradicts the user's answer",
     PruneRule.HUNK_NEEDED: "it fails without the hunk that minimisation removed",
     PruneRule.FAILED_VARIANT: "this formatted or completed form of its parent failed",
 }
@@ -492,7 +504,15 @@ class NodeAccepted(Event):
 
     node: int
     confidence: Confidence
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()  # The texts of the evidence against it.
+    evidence: tuple[Evidence, ...] = ()
+    question: Question | None = None
+
+
+class QuestionAsked(Event):
+    """The search waits for the user to say which of the passing patches behaves rightly."""
+
+    question: Question
 
 
 class LessonLearned(Event):
@@ -503,10 +523,10 @@ class LessonLearned(Event):
 
 
 class CommandReceived(Event):
-    """The user has stopped the run, pruned a node or given a hint."""
+    """The user has stopped the run, pruned a node, given a hint, or dealt with the question."""
 
-    command: Literal["stop", "prune", "hint"]
-    node: int = ROOT
+    command: Literal["stop", "prune", "hint", "answer", "skip"]
+    node: int = ROOT  # In an answer, that of the right choice; the root if none is right.
     text: str = ""
 
 
@@ -540,10 +560,12 @@ AnyEvent = (
     | NodeProposed
     | JudgingStarted
     | NodeJudged
+    | NodeAssessed
     | NodeReviewed
     | NodePruned
     | NodeSelected
     | NodeAccepted
+    | QuestionAsked
     | LessonLearned
     | CommandReceived
     | RunStopped

@@ -24,6 +24,7 @@ from repairer.record.events import (
     StageResult,
     ValidationResult,
 )
+from repairer.record.evidence import Effect, Evidence, Measures, Question, with_effect
 
 
 class Status(StrEnum):
@@ -51,6 +52,7 @@ class Node:
     children: list["Node"] = field(default_factory=list, repr=False)
     expansions: tuple["Expansion", ...] = field(default=(), repr=False)
     validation: ValidationResult | None = None
+    assessed: events.NodeAssessed | None = None
     reviews: tuple[events.NodeReviewed, ...] = ()
     testing: bool = False
     pruned_by: str = ""
@@ -82,6 +84,20 @@ class Node:
     def is_rule_based(self) -> bool:
         """Whether a mechanical rule made it, with no reasoning about the code."""
         return bool(self.proposed.rule)
+
+    @property
+    def evidence(self) -> tuple[Evidence, ...]:
+        """What its assessment found, if it has had one."""
+        return self.assessed.evidence if self.assessed else ()
+
+    @property
+    def objections(self) -> tuple[Evidence, ...]:
+        """What its assessment found against it."""
+        return with_effect(self.evidence, Effect.AGAINST)
+
+    @property
+    def measures(self) -> Measures:
+        return self.assessed.measures if self.assessed else Measures()
 
     @property
     def vetoes(self) -> list[events.NodeReviewed]:
@@ -233,6 +249,10 @@ class RunState:
         self.tokens = 0
         self.cost_usd: float | None = 0.0
 
+        self.question: Question | None = None  # The one that the user was asked, with any answer.
+        self.awaits_answer = False
+        self.is_answered = False  # Also if the answer was that no choice is right.
+
         self.stop_requested = False
         self.accepted: events.NodeAccepted | None = None
         self.result: Result | None = None
@@ -297,6 +317,8 @@ class RunState:
         self.settings = event.settings
         self.result = None
         self.stop_requested = False
+        if not self.is_answered:
+            self.question, self.awaits_answer = None, False
         self.disabled.clear()
         self._end_testing()
 
@@ -398,6 +420,12 @@ class RunState:
         elif self.best is None or _rank(node) > _rank(self.best):
             self.best = node
 
+    def _on_assessed(self, event: events.NodeAssessed) -> None:
+        self.nodes[event.node].assessed = event
+
+    def _on_question(self, event: events.QuestionAsked) -> None:
+        self.question, self.awaits_answer = event.question, True
+
     def _on_reviewed(self, event: events.NodeReviewed) -> None:
         self.nodes[event.node].reviews += (event,)
 
@@ -424,8 +452,15 @@ class RunState:
         elif event.command == "hint":
             node = self.nodes[event.node]
             node.hint = f"{node.hint}\n{event.text}".strip()
+        elif event.command in ("answer", "skip") and self.question and self.awaits_answer:
+            if event.command == "answer":
+                choices = (choice for choice in self.question.choices if choice.node == event.node)
+                self.question = replace(self.question, answer=next(choices, None))
+                self.is_answered = True
+            self.awaits_answer = False
 
     def _on_stopped(self, event: events.RunStopped) -> None:
+        self.awaits_answer = False
         self.result = event.result
         self._end_testing()
 

@@ -7,9 +7,17 @@ from typing import Literal, NamedTuple
 
 from repairer.patch.render import render_text
 from repairer.record.events import ROOT, Result, describe_prune_rule
+from repairer.record.evidence import Effect
 from repairer.record.state import Node, RunState
 from repairer.report.escape import code_block, code_span, for_html, prose
-from repairer.report.model import RunReport, diagnosis, facts, likeliest_lines
+from repairer.report.model import (
+    RunReport,
+    diagnosis,
+    facts,
+    likeliest_lines,
+    offered_test,
+    supporting_evidence,
+)
 from repairer.report.progress import outcome, short_warning, status_line
 from repairer.stops import StopReason
 from repairer.text import count, one_line, printable, shorten
@@ -17,6 +25,7 @@ from repairer.text import count, one_line, printable, shorten
 Tone = Literal["plain", "heading", "good", "bad", "warning", "faint"]
 
 _CRITIQUE_LINES = 40
+_OFFERED_TEST = "Your answer as a test"
 
 MAX_CHARS = 60_000  # GitHub refuses a body of more than 65,536.
 
@@ -50,6 +59,8 @@ def summary(state: RunState, result: Result | None) -> Iterator[SummaryLine]:
     if result and result.critique and result.stop_reason.exit_status in (1, 130):
         yield from _critique(result.critique)
         yield from _likeliest_lines(state)
+    if result:
+        yield from _evidence(result)
     if state.sandbox and state.baseline:
         yield from _summary_facts(state, result, shown)
     if result is None:
@@ -92,6 +103,18 @@ def diff_tone(text: str) -> Tone:
     if text.startswith("-"):
         return "bad"
     return "plain"
+
+
+def _evidence(result: Result) -> Iterator[SummaryLine]:
+    if evidence := supporting_evidence(result):
+        yield SummaryLine("Evidence", "heading")
+        for item in evidence:
+            yield SummaryLine(f"  {'+' if item.effect is Effect.FOR else '-'} {item.text}")
+        yield SummaryLine()
+    if test := offered_test(result):
+        yield SummaryLine(_OFFERED_TEST, "heading")
+        yield from (SummaryLine(f"  {line}".rstrip()) for line in test.splitlines())
+        yield SummaryLine()
 
 
 def _critique(text: str) -> Iterator[SummaryLine]:
@@ -164,6 +187,12 @@ def _above_diff(report: RunReport) -> Iterator[str]:
 def _below_diff(report: RunReport) -> Iterator[str]:
     if report.diff is None:
         yield from _search(report)
+    if evidence := supporting_evidence(report.result):
+        yield "**Evidence**"
+        yield _capped_list([prose(item.text) for item in evidence])
+    if test := offered_test(report.result):
+        yield f"**{_OFFERED_TEST}**"
+        yield code_block(test, "python")
     if report.facts:
         yield _bullets(_markdown_facts(report))
     if report.check_command:
@@ -273,6 +302,9 @@ def _findings(report: RunReport) -> Iterator[str]:
     yield _section("Diagnosis", map(_prose, report.diagnosis))
     if report.diff is not None:
         yield _html_diff(report.diff)
+    yield _section("Evidence", (_prose(item.text) for item in supporting_evidence(report.result)))
+    if test := offered_test(report.result):
+        yield _tag("h2", _OFFERED_TEST) + _tag("pre", test)
     yield _section(
         "Likeliest lines",
         (_tag("code", f"{s.path}:{s.line}  {s.code}") for s in report.likeliest_lines),

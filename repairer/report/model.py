@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from repairer.patch.render import render_text
 from repairer.record.events import FINAL_STAGES, ROOT, Result
+from repairer.record.evidence import Effect, Evidence, with_effect
 from repairer.record.state import Node, RunState
 from repairer.report.progress import breaking_change, cost, edit_of, outcome
 from repairer.stops import StopReason
@@ -99,6 +100,16 @@ def diagnosis(node: Node) -> list[str]:
         if step.proposed.proposer != "user"
         and (step.proposed.proposer != "model" or summary == node.proposed.summary)
     ]
+
+
+def supporting_evidence(result: Result) -> list[Evidence]:
+    """Return the evidence for the patch, and then the notes. The rest is among the warnings."""
+    return [*with_effect(result.evidence, Effect.FOR), *with_effect(result.evidence, Effect.NOTE)]
+
+
+def offered_test(result: Result) -> str | None:
+    """Return the test that asserts the user's answer, if there is one."""
+    return result.question.answer.test if result.question and result.question.answer else None
 
 
 def likeliest_lines(state: RunState) -> tuple[LikelyLine, ...]:

@@ -302,6 +302,8 @@ def _make_result(recorder: Recorder, stop: Stop) -> Result:
         partial_patch_file=str(partial) if not accepted and partial.exists() else None,
         confidence=accepted.confidence if accepted else None,
         warnings=tuple(map(escape_surrogates, warnings)),
+        evidence=accepted.evidence if accepted else (),
+        question=accepted.question if accepted else None,
         broken_by=state.broken_by,
         set_aside=tuple(state.set_aside.values()),
         critique=None if accepted else _critique(state),

@@ -11,13 +11,14 @@ from repairer.patch.patch import DamagedPatch, Patch, PatchError, UnsafePatch
 from repairer.propose.protocol import Proposal
 from repairer.record import events
 from repairer.record.events import Critique, Stage, StageResult, ValidationResult
+from repairer.record.evidence import EvidenceKind
 from repairer.record.runs import GIVEN_PATCH_NAME, PATCH_NAME
 from repairer.record.state import RunState
 from repairer.run.run import Run
 from repairer.run.setup import check_environment, prepare_verifier, snapshot_of
 from repairer.run.triage import stop_for_sandbox
 from repairer.search.finalise import accept
-from repairer.search.ranking import undo_warnings
+from repairer.search.ranking import undo_evidence
 from repairer.search.tree import Tree, unapplied_edit_result
 from repairer.stops import Stop, StopReason, accepted, bad_input
 from repairer.text import some_of
@@ -73,11 +74,14 @@ def verify(run: Run, data: bytes | None = None) -> Stop:
         message = f"The patch {rejection_cause(run.state)}; revise it from the critique."
         return Stop(StopReason.REJECTED, message)
 
-    warnings = [*node.warnings, *undo_warnings(patch, verifier)]
+    evidence = list(undo_evidence(patch, verifier))
     if not run.state.targets:
-        warnings.append(_warning_without_targets(run.state, report))
+        evidence.append(
+            EvidenceKind.NO_TARGET.evidence(_warning_without_targets(run.state, report))
+        )
+    evidence += verifier.assess(patch, run.cancel).evidence
     write_atomically(run.directory / PATCH_NAME, verifier.patch_file(patch))
-    accept(run.recorder, node, tuple(warnings))
+    accept(run.recorder, node, evidence)
     return accepted(run.id)
 
 

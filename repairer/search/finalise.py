@@ -1,7 +1,7 @@
 """Turns the chosen patch into the one that is delivered: minimised, formatted and verified."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -9,6 +9,14 @@ from repairer.patch.patch import Hunk, Patch
 from repairer.propose.protocol import Proposal
 from repairer.record import events
 from repairer.record.events import FINAL_STAGES, Phase, PruneRule, ValidationResult
+from repairer.record.evidence import (
+    Effect,
+    Evidence,
+    EvidenceKind,
+    Question,
+    confidence_of,
+    with_effect,
+)
 from repairer.record.log import Recorder
 from repairer.record.state import Node
 from repairer.search.stopping import SearchBudget
@@ -20,6 +28,10 @@ from repairer_sandboxes.cancel import Cancel
 # Stored as the proposer of the nodes that are made here.
 MINIMISER = "minimiser"
 FINISHER = "finisher"
+
+_NO_SUPPORT = (
+    "Only the tests speak for it: neither nearby inputs nor small changes to it showed more."
+)
 
 _BINDING = re.compile(
     r"^\s*(?:(?:async\s+)?def|class)\s+(\w+)|^\s*(\w+)\s*(?::[^=\n]+)?=[^=]", re.M
@@ -133,11 +145,20 @@ class Finaliser:
 
 
 def accept(
-    recorder: Recorder, node: Node, warnings: tuple[str, ...], notes: tuple[str, ...] = ()
+    recorder: Recorder, node: Node, evidence: Iterable[Evidence], question: Question | None = None
 ) -> None:
-    """Record the node as the run's result. Any warning makes the confidence low; notes do not."""
-    shown = tuple(dict.fromkeys((*warnings, *notes)))
-    recorder.emit(events.NodeAccepted(node.id, "low" if warnings else "high", shown))
+    """Record the node as the run's result, with the confidence that the evidence gives.
+
+    The node's own warnings count as evidence against it.
+    """
+    found = [*map(EvidenceKind.WARNING.evidence, node.warnings), *evidence]
+    if all(item.effect is Effect.NOTE for item in found):
+        found.append(EvidenceKind.NO_SUPPORT.evidence(_NO_SUPPORT))
+    distinct = tuple(dict.fromkeys(found))
+    warnings = tuple(item.text for item in with_effect(distinct, Effect.AGAINST))
+    recorder.emit(
+        events.NodeAccepted(node.id, confidence_of(distinct), warnings, distinct, question)
+    )
 
 
 def _merge_results(search: ValidationResult, final: ValidationResult) -> ValidationResult:

@@ -1,26 +1,29 @@
-"""Ranks the plausible patches, and finds the warnings that lower confidence in the best."""
+"""Ranks the plausible patches by their evidence, and adds what comparing them shows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
+from msgspec.structs import replace
+
 from repairer.patch.patch import Patch, changed_tokens
+from repairer.record.evidence import Effect, Evidence, EvidenceKind, Question
 from repairer.record.state import Node
-from repairer.text import one_line, some_of
-from repairer.verification.overfitting import Difference, OverfittingReport, disagreement
+from repairer.search.question import behave_alike, find_question
+from repairer.search.tree import Tree
+from repairer.text import one_line
 from repairer.verification.protocol import Verifier
 from repairer_sandboxes.cancel import Cancel
+from repairer_sandboxes.messages import Behaviour
 
-_MAX_CHECKED = 8  # Patches that are checked for overfitting. Each costs a traced run of tests.
+_MAX_ASSESSED = 8  # Each costs a traced run of tests, and its mutants.
 
 # Each kind of evidence multiplies a patch's plausibility score by its factor.
 _HAS_WARNINGS = 0.4
-_DEAD_CODE = 0.4
-_UNUSED_NAMES = 0.6
-_CHANGED_RESULTS = 0.6
-_NEW_EXCEPTION = 0.6
+_OBJECTION = 0.6
+_FACTOR_BY_KIND = {EvidenceKind.DEAD_CODE: 0.4, EvidenceKind.TEST_LITERAL: 0.4}
 _UNDO = 0.6
-_ALL_INPUTS_CHANGED = 0.2  # The share that is lost if every differential test differs.
+_ALL_INPUTS_CHANGED = 0.2  # The share that is lost if every probe's outcome changes.
 _EXTRA_LINE = 0.97
 _REVERT_PLAUSIBILITY = 0.95  # The whole score of a revert of the breaking change.
 
@@ -42,117 +45,114 @@ class Selection:
 
     node: Node
     reason: str
-    warnings: tuple[str, ...]  # Each makes the confidence low.
-    notes: tuple[str, ...] = ()  # These are shown too, but leave the confidence high.
+    evidence: tuple[Evidence, ...]  # From the history and the other patches. The node has the rest.
+    question: Question | None = None
     worth_searching_longer: bool = False  # A longer search may well find a better one.
 
 
 @dataclass(frozen=True)
-class _Assessment:
-    """A plausible patch, with the evidence for and against it."""
+class _Contender:
+    """An assessed patch, with its relation to the history."""
 
     node: Node
-    overfitting: OverfittingReport
-    undo_warnings: tuple[str, ...]
+    behaviour: Behaviour
+    undo_evidence: tuple[Evidence, ...]
     is_tiny: bool  # A revert this small corrects a typo, and discards no work.
     is_revert: bool  # It only reverts the breaking change, so it is known to have worked.
 
     @property
-    def plausibility(self) -> float:
-        """A score in [0, 1] for how likely the patch is to be right."""
+    def score(self) -> float:
         if self.is_revert:
             return _REVERT_PLAUSIBILITY
-        evidence = (
-            (self.overfitting.dead_lines, _DEAD_CODE),
-            (self.overfitting.unused_names, _UNUSED_NAMES),
-            (self.overfitting.changed_results, _CHANGED_RESULTS),
-            (self.overfitting.new_exceptions, _NEW_EXCEPTION),
-            (self.undo_warnings and not self.is_tiny, _UNDO),
-        )
-        plausibility = _initial_plausibility(self.node) * (
-            1 - _ALL_INPUTS_CHANGED * self.overfitting.changed_probe_share
-        )
-        for found, factor in evidence:
-            if found:
-                plausibility *= factor
-        return plausibility
+        return plausibility(self.node) * (_UNDO if self.undo_evidence and not self.is_tiny else 1)
 
 
-def select(plausible: Sequence[Node], verifier: Verifier, cancel: Cancel) -> Selection:
-    """Choose the best of the plausible patches."""
-    best, *alternatives = _ranked(_assess(plausible, verifier, cancel))
-    warnings = list(_warnings(best))
-    notes: list[str] = []
-    # Edits are tried in order of their prior, so a later one is likely to win only if this one has
-    # warnings. A low prior alone, or being a revert, is no reason to search longer.
-    worth_searching_longer = bool(warnings or best.node.warnings) and not best.undo_warnings
+def plausibility(node: Node) -> float:
+    """Return a score in [0, 1] for how likely a passing patch is to be right.
 
-    if not best.undo_warnings:
-        warnings += _partial_undo_warnings(best.node, verifier)
-    differing = _first_to_differ(best, alternatives)
+    Before the node is assessed, this rests on its edits alone. Each template edit must be right.
+    """
+    score = _HAS_WARNINGS if node.warnings else 1.0
+    if node.is_rule_based:
+        for step in node.steps():
+            if step.is_rule_based:
+                score *= step.proposed.prior
+    for objection in node.objections:
+        score *= _FACTOR_BY_KIND.get(objection.kind, _OBJECTION)
+    changed_share = node.measures.changed_probes / max(node.measures.probes, 1)
+    score *= 1 - _ALL_INPUTS_CHANGED * changed_share
+    return score * _EXTRA_LINE ** max(node.patch.size - 1, 0)
+
+
+def select(plausible: Sequence[Node], tree: Tree, verifier: Verifier, cancel: Cancel) -> Selection:
+    """Assess the likeliest of the plausible patches, and choose the best."""
+    ranked = _ranked(_contenders(plausible, tree, verifier, cancel))
+    best, *alternatives = ranked
+    # Edits are tried in order of their prior, so a later one is likely to win only if there is
+    # evidence against this one. A low prior alone, or being a revert, is no reason to go on.
+    is_doubted = bool(best.node.objections or best.node.warnings)
+    question = find_question({each.node: each.behaviour for each in ranked}, verifier.snapshot)
+    differing = [
+        each for each in alternatives if behave_alike(best.behaviour, each.behaviour) is False
+    ]
+
+    evidence = list(best.undo_evidence or _partial_undo_evidence(best.node, verifier))
     likely = _LIKELY_AMONG_ALTERNATIVES if differing else _LIKELY_ALONE
     if _weakest_prior(best.node) < likely and not best.node.warnings:
-        warnings.append(_UNLIKELY)
-    if differing:
-        other, difference = differing
-        if _is_close(other, best):
-            warnings.append(_missing_test(other.node, difference))
-        else:
-            notes.append(_missing_test(other.node, difference))
-    if not warnings and (elsewhere := _close_alternative_elsewhere(best, alternatives)):
-        # The tests do not even show where the fault is.
-        place = f"#{elsewhere.id}, {elsewhere.proposed.location}"
-        warnings.append(f"A patch at another place passes too ({place}).")
+        evidence.append(EvidenceKind.UNLIKELY_EDIT.evidence(_UNLIKELY))
+    close = [each for each in alternatives if each.score >= _CLOSE_SHARE * best.score]
+    rivals = [
+        c.node for c in close if c in differing or not _overlap(best.node.patch, c.node.patch)
+    ]
+    evidence += _alternative_evidence(rivals, question, tree.state.nodes)
 
-    reason = f"plausibility {best.plausibility:.2f}, the highest of {len(plausible)} that passed"
-    return Selection(best.node, reason, tuple(warnings), tuple(notes), worth_searching_longer)
+    reason = f"plausibility {best.score:.2f}, the highest of {len(plausible)} that passed"
+    return Selection(
+        best.node, reason, tuple(evidence), question, is_doubted and not best.undo_evidence
+    )
 
 
-def _assess(plausible: Sequence[Node], verifier: Verifier, cancel: Cancel) -> list[_Assessment]:
-    """Run the overfitting checks on the smallest revert and the likeliest other patches."""
+def _contenders(
+    plausible: Sequence[Node], tree: Tree, verifier: Verifier, cancel: Cancel
+) -> list[_Contender]:
+    """Assess the smallest revert and the likeliest other patches."""
     reverts = [node for node in plausible if verifier.reverts_breaking_change(node.patch)]
     nodes = [node for node in plausible if node not in reverts]
-    nodes.sort(key=_initial_plausibility, reverse=True)
+    nodes.sort(key=plausibility, reverse=True)
     if reverts:
         nodes.insert(0, min(reverts, key=lambda node: node.patch.size))
-    nodes = nodes[:_MAX_CHECKED]
-    reports = verifier.check_overfitting([node.patch for node in nodes], cancel)
     return [
-        _Assessment(
+        _Contender(
             node,
-            report,
-            undo_warnings(node.patch, verifier),
+            tree.assess(node, cancel).behaviour,
+            undo_evidence(node.patch, verifier),
             _is_tiny(node, verifier),
             is_revert=node in reverts,
         )
-        for node, report in zip(nodes, reports, strict=True)
+        for node in nodes[:_MAX_ASSESSED]
     ]
 
 
-def _ranked(assessments: list[_Assessment]) -> list[_Assessment]:
-    """Order by plausibility, except that an edit which does a revert's job beats the revert."""
-    ranked = sorted(assessments, key=lambda assessment: assessment.plausibility, reverse=True)
+def _ranked(contenders: list[_Contender]) -> list[_Contender]:
+    """Order by score, except that an edit which does a revert's job beats the revert."""
+    ranked = sorted(contenders, key=lambda contender: contender.score, reverse=True)
     revert = ranked[0]
     if revert.is_revert and not revert.is_tiny:
         for other in ranked[1:]:
             if _keeps_the_change(other, revert):
-                return [other, *(assessment for assessment in ranked if assessment is not other)]
+                return [other, *(contender for contender in ranked if contender is not other)]
     return ranked
 
 
-def _keeps_the_change(other: _Assessment, revert: _Assessment) -> bool:
+def _keeps_the_change(other: _Contender, revert: _Contender) -> bool:
     """Return whether a likely edit behaves like the revert, and keeps code that it would delete."""
-    ours = other.overfitting.behaviour
-    theirs = revert.overfitting.behaviour
     hunks = [hunk for change in revert.node.patch.changes for hunk in change.hunks]
-    compared = ours.probes.keys() & theirs.probes.keys()
     return (
-        bool(compared)
-        and disagreement(ours, theirs) is None
+        behave_alike(other.behaviour, revert.behaviour) is True
         and sum(hunk.removed for hunk in hunks) >= sum(hunk.added for hunk in hunks)
         and _overlap(other.node.patch, revert.node.patch)
         and _weakest_prior(other.node) >= _LIKELY_ALONE
-        and not (other.node.warnings or any(_warnings(other)))
+        and not (other.node.warnings or other.node.objections or other.undo_evidence)
     )
 
 
@@ -161,47 +161,47 @@ def _weakest_prior(node: Node) -> float:
     return min((step.proposed.prior for step in node.steps() if step.is_rule_based), default=1)
 
 
-def undo_warnings(patch: Patch, verifier: Verifier) -> tuple[str, ...]:
-    """Return a warning if the patch does nothing but revert recent changes."""
+def undo_evidence(patch: Patch, verifier: Verifier) -> tuple[Evidence, ...]:
+    """Return evidence if the patch does nothing but revert recent changes."""
     undone = " and ".join(verifier.undone_changes(patch))
-    warning = f"It only reverses {undone}; if that change was meant, the test is out of date."
-    return (warning,) if undone else ()
+    text = f"It only reverses {undone}; if that change was meant, the test is out of date."
+    return (EvidenceKind.REVERT.evidence(text),) if undone else ()
 
 
-def _partial_undo_warnings(node: Node, verifier: Verifier) -> list[str]:
-    """Return a warning if the patch is a revert of the breaking change with further edits."""
+def _partial_undo_evidence(node: Node, verifier: Verifier) -> Iterator[Evidence]:
+    """Yield evidence if the patch is a revert of the breaking change with further edits."""
     first = node.steps()[0]
-    if first is node or not verifier.reverts_breaking_change(first.patch):
-        return []
-    undone = " and ".join(verifier.undone_changes(first.patch))
-    return [f"Part of it reverses {undone}; check whether that change was meant."]
+    if first is not node and verifier.reverts_breaking_change(first.patch):
+        undone = " and ".join(verifier.undone_changes(first.patch))
+        text = f"Part of it reverses {undone}; check whether that change was meant."
+        yield EvidenceKind.REVERT.evidence(text)
+
+
+def _alternative_evidence(
+    rivals: Sequence[Node], question: Question | None, nodes: Mapping[int, Node]
+) -> Iterator[Evidence]:
+    """Yield what other passing patches show. Only a rival, which is about as likely, counts."""
+    other = None
+    if question:
+        ours, theirs, *_ = question.choices
+        other = nodes[theirs.node]
+        asked = EvidenceKind.ALTERNATIVE.evidence(
+            f"What should `{question.call}` do? With this patch it {ours.outcome}; with another "
+            f"that passes ({_name(other)}) it {theirs.outcome}."
+        )
+        yield asked if other in rivals else replace(asked, effect=Effect.NOTE)
+    if rivals and other not in rivals:
+        place = f" at {rivals[0].proposed.location}" if rivals[0].proposed.location else ""
+        text = f"Another patch{place} passes too, and is about as likely ({_name(rivals[0])})."
+        yield EvidenceKind.ALTERNATIVE.evidence(text)
+
+
+def _name(node: Node) -> str:
+    return f"#{node.id}, {one_line(node.proposed.summary, 60)}"
 
 
 def _is_tiny(node: Node, verifier: Verifier) -> bool:
     return node.patch.size == 1 and changed_tokens(node.patch, verifier.snapshot) <= _TINY_TOKENS
-
-
-def _is_close(other: _Assessment, best: _Assessment) -> bool:
-    return other.plausibility >= _CLOSE_SHARE * best.plausibility
-
-
-def _first_to_differ(
-    best: _Assessment, alternatives: Sequence[_Assessment]
-) -> tuple[_Assessment, Difference] | None:
-    """Return the first alternative that behaves differently, with an input that shows it."""
-    for other in alternatives:
-        if difference := disagreement(best.overfitting.behaviour, other.overfitting.behaviour):
-            return other, difference
-    return None
-
-
-def _close_alternative_elsewhere(
-    best: _Assessment, alternatives: Sequence[_Assessment]
-) -> Node | None:
-    for other in alternatives:
-        if _is_close(other, best) and not _overlap(best.node.patch, other.node.patch):
-            return other.node
-    return None
 
 
 def _overlap(one: Patch, other: Patch) -> bool:
@@ -212,45 +212,3 @@ def _overlap(one: Patch, other: Patch) -> bool:
         if a.path == b.path
         for mine, theirs in product(a.hunks, b.hunks)
     )
-
-
-def _missing_test(other: Node, difference: Difference) -> str:
-    """Describe the test that would tell the best patch from another."""
-    return (
-        f"Another patch passes too (#{other.id}, {one_line(other.proposed.summary, 60)}). "
-        f"A test of {one_line(difference.call, 160)} would tell them apart: with this patch it "
-        f"{one_line(difference.first)}, with that one it {one_line(difference.second)}."
-    )
-
-
-def _initial_plausibility(node: Node) -> float:
-    """Return the score before the overfitting checks. Each template edit in it must be right."""
-    plausibility = _HAS_WARNINGS if node.warnings else 1.0
-    if node.is_rule_based:
-        for step in node.steps():
-            if step.is_rule_based:
-                plausibility *= step.proposed.prior
-    return plausibility * _EXTRA_LINE ** max(node.patch.size - 1, 0)
-
-
-def _warnings(assessment: _Assessment) -> Iterator[str]:
-    """Yield a warning for each sign that the patch only fits the tests."""
-    overfitting = assessment.overfitting
-    node = assessment.node
-    yield from assessment.undo_warnings
-    if overfitting.dead_lines:
-        lines = some_of(overfitting.dead_lines)
-        yield f"With it the tests no longer reach {lines}, which may now be dead code."
-    if overfitting.unused_names:
-        names = some_of([f"`{name}`" for name in overfitting.unused_names])
-        yield f"With it nothing uses {names} any more."
-    if overfitting.changed_results:
-        found = overfitting.changed_results[0]
-        yield (
-            f"It changes a result that a passing test does not check: {one_line(found.call, 160)} "
-            f"gave {one_line(found.first)} and now gives {one_line(found.second)}."
-        )
-    # A model reasons about which inputs are valid; a template does not.
-    if overfitting.new_exceptions and node.is_rule_based:
-        found = overfitting.new_exceptions[0]
-        yield f"With it {one_line(found.call, 160)} {found.second}, where it had a result before."

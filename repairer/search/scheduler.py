@@ -5,6 +5,7 @@ handles those one at a time, and is the only one that changes the tree or the ba
 """
 
 import logging
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -12,11 +13,13 @@ from enum import Enum, auto
 from repairer.propose.protocol import Proposer, Reviewer
 from repairer.record import events
 from repairer.record.events import ROOT, Phase, PruneRule
+from repairer.record.evidence import EvidenceKind, Question
 from repairer.record.log import Recorder
 from repairer.record.state import Node
 from repairer.search.expansion import Expander
 from repairer.search.finalise import Finaliser, accept
 from repairer.search.jobs import JobKind, JobQueue
+from repairer.search.question import answer_evidence, prune_by_answer
 from repairer.search.ranking import Selection, select
 from repairer.search.review import ReviewQueue
 from repairer.search.stopping import (
@@ -52,6 +55,7 @@ class SearchConfig:
     plateau: int = PLATEAU  # Expansions without improvement that disable a costly proposer.
     reviewer: Reviewer | None = None
     critics: bool = False  # Whether the reviewer also acts as the specialised critics.
+    answer_seconds: float = 0  # How long to wait for the user's answer; 0 if nobody can be asked.
 
 
 class Decision(Enum):
@@ -178,7 +182,7 @@ class Scheduler:
         _log.debug("Ranking %d plausible patches: %s", len(shortlist), decision.name)
         if self._budget.seconds_left() <= 0:
             self._late_verifications += 1
-        selection = select(shortlist, self._verifier, self._cancel)
+        selection = select(shortlist, self.tree, self._verifier, self._cancel)
         if (
             selection.worth_searching_longer
             and decision is Decision.ENOUGH
@@ -188,6 +192,11 @@ class Scheduler:
             if self._decide() is Decision.CONTINUE:
                 _log.debug("#%d has warnings, so the search continues", selection.node.id)
                 return None
+        if selection.question and self._config.answer_seconds and not self._state.question:
+            self._ask(selection.question)
+        if prune_by_answer(shortlist, self.tree, self._cancel):
+            self._idle = False
+            return None
         reason = selection.reason + self._review_results.describe_votes(selection.node)
         self._recorder.emit(events.NodeSelected(selection.node.id, reason))
         return selection
@@ -214,8 +223,17 @@ class Scheduler:
             return None
         if self._decide() is Decision.CONTINUE:
             return None
-        warnings = (*final.warnings, *selection.warnings, *results.warnings(chosen))
-        accept(self._recorder, final, warnings, selection.notes)
+        self.tree.assess(final, self._cancel)
+        evidence = [
+            *selection.evidence,
+            *final.evidence,
+            *map(EvidenceKind.REVIEW.evidence, results.warnings(chosen)),
+            *answer_evidence(chosen, self.tree, self._cancel),
+        ]
+        asked = self._state.question
+        accept(
+            self._recorder, final, evidence, asked if asked and asked.answer else selection.question
+        )
         return final
 
     def _wait_for_reviews(self) -> None:
@@ -227,6 +245,15 @@ class Scheduler:
             self._validations.start_waiting()
             self._receive()
         self._end_jobs()
+
+    def _ask(self, question: Question) -> None:
+        """Wait for the user's answer, but not for ever: they may have walked away."""
+        self._recorder.emit(events.QuestionAsked(question))
+        deadline = time.monotonic() + self._config.answer_seconds
+        while self._state.awaits_answer and time.monotonic() < deadline:
+            self._receive()
+        if self._state.awaits_answer:
+            self._recorder.emit(events.CommandReceived("skip"))
 
     # Plausible patches.
 

@@ -5,16 +5,20 @@ import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from msgspec.structs import replace
+
 from repairer.locate.obstacles import unparsed_files
 from repairer.locate.rank import rank_suspects
 from repairer.patch.patch import Patch
 from repairer.propose.protocol import Findings, Proposal, UnappliedEdit
 from repairer.record import events
 from repairer.record.events import Critique, Stage, StageResult, ValidationResult
+from repairer.record.evidence import Effect, Evidence, EvidenceKind
 from repairer.record.log import Recorder, show_sources
 from repairer.record.state import Node
 from repairer.search.jobs import JobQueue
 from repairer.stops import Stop
+from repairer.verification.assessment.assessor import Assessment
 from repairer.verification.protocol import Verifier
 from repairer.workspace.history import changed_lines
 from repairer_sandboxes.cancel import Cancel
@@ -97,6 +101,16 @@ class Tree:
     def record_validation(self, node: Node, validation: ValidationResult) -> None:
         self.recorder.emit(events.NodeJudged(node.id, validation))
 
+    def assess(self, node: Node, cancel: Cancel) -> Assessment:
+        """Gather and record the evidence on a passing node."""
+        assessment = self._verifier.assess(node.patch, cancel)
+        evidence = assessment.evidence
+        if any(step.is_rule_based for step in node.steps()):
+            evidence = tuple(map(_for_blind_edit, evidence))
+        if node.assessed is None or node.evidence != evidence:
+            self.recorder.emit(events.NodeAssessed(node.id, evidence, assessment.measures))
+        return assessment
+
     def prune(self, node: Node, rule: str) -> None:
         if node.pruned_by != rule:
             self.recorder.emit(events.NodePruned(node.id, rule))
@@ -147,6 +161,12 @@ class Tree:
             warning = f"{path} could not be parsed, so no template edits it."
             if all(note.text != warning for note in self.state.notes):
                 self.recorder.emit(events.Noted(warning, warning=True))
+
+
+def _for_blind_edit(evidence: Evidence) -> Evidence:
+    """Count side effects against a template's edit. An author may mean them; a rule cannot."""
+    is_side_effect = evidence.kind in (EvidenceKind.CHANGED_RESULT, EvidenceKind.NEW_ERROR)
+    return replace(evidence, effect=Effect.AGAINST) if is_side_effect else evidence
 
 
 def unapplied_edit_result(critique: str) -> ValidationResult:

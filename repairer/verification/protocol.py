@@ -6,8 +6,8 @@ from typing import Protocol
 from repairer.locate.evidence import Evidence
 from repairer.patch.patch import Files, Patch
 from repairer.record.events import ValidationResult
+from repairer.verification.assessment.assessor import Assessment
 from repairer.verification.execution import TestMode
-from repairer.verification.overfitting import OverfittingReport
 from repairer.workspace.history import RecentChange
 from repairer_sandboxes.cancel import Cancel
 
@@ -45,10 +45,8 @@ class Verifier(Protocol):
     def evidence(self, patch: Patch, validation: ValidationResult, cancel: Cancel) -> Evidence:
         """Run the tests that fail with the patch, and return their failures and coverage."""
 
-    def check_overfitting(
-        self, patches: Sequence[Patch], cancel: Cancel
-    ) -> list[OverfittingReport]:
-        """Return, for each plausible patch, the signs that it only fits the tests."""
+    def assess(self, patch: Patch, cancel: Cancel) -> Assessment:
+        """Return the evidence for and against a plausible patch. A second call costs nothing."""
 
     def undone_changes(self, patch: Patch) -> list[str]:
         """Return the labels of the recent changes that the patch merely reverts."""

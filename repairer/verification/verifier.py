@@ -17,6 +17,7 @@ from repairer.python.source import ast_hash
 from repairer.record.events import Critique, ValidationResult
 from repairer.text import some_of
 from repairer.verification import comparison
+from repairer.verification.assessment.assessor import Assessment, Assessor
 from repairer.verification.baseline import Baseline, as_lines
 from repairer.verification.dependency_updates import Update
 from repairer.verification.execution import (
@@ -30,7 +31,6 @@ from repairer.verification.execution import (
 from repairer.verification.final import FinalReport, verify_in_new_sandbox
 from repairer.verification.flakiness import find_flaky
 from repairer.verification.ids import is_within
-from repairer.verification.overfitting import OverfittingReport, check_overfitting
 from repairer.verification.stages import PatchUnderTest, RegressionFinder, StagedValidation
 from repairer.verification.suite import Suite
 from repairer.workspace.history import RecentChange, completed_revert, reversed_by
@@ -80,6 +80,7 @@ class SandboxVerifier:
         self._tester = PatchTester(suite, baseline, suite.pool.project.files)
         self._regressions = RegressionFinder(self._tester)
         self.code_runner = SandboxCodeRunner(self._tester, self.validate)
+        self._assessor = Assessor(self._tester, guard)
 
     @property
     def project(self) -> Project:
@@ -120,11 +121,8 @@ class SandboxVerifier:
             updates=self.update.for_model(),
         )
 
-    def check_overfitting(
-        self, patches: Sequence[Patch], cancel: Cancel
-    ) -> list[OverfittingReport]:
-        code = [self._without_generated_test(patch) for patch in patches]
-        return check_overfitting(self._tester, code, cancel)
+    def assess(self, patch: Patch, cancel: Cancel) -> Assessment:
+        return self._assessor.assess(self._without_generated_test(patch), cancel)
 
     def autofixed(self, patch: Patch, paths: Sequence[str], cancel: Cancel) -> Patch:
         """Return the patch with what the checks' own tools fix in these files."""

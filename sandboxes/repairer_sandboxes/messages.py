@@ -16,6 +16,7 @@ from repairer_sandboxes.guest.requests import (
     CodeEdit,
     CommandRequest,
     Mode,
+    ProbeRequest,
     Request,
     SnippetRequest,
     TestRequest,
@@ -26,6 +27,8 @@ __all__ = [
     "STARTUP",
     "Behaviour",
     "BuildMode",
+    "Call",
+    "CallOutcome",
     "CodeEdit",
     "Collection",
     "CommandRequest",
@@ -38,8 +41,11 @@ __all__ = [
     "Mode",
     "Observations",
     "Outcome",
+    "Probe",
+    "ProbeRequest",
     "Request",
     "Response",
+    "Seed",
     "SeenTypes",
     "SnippetRequest",
     "TestId",
@@ -148,11 +154,57 @@ class LoadedModules(Struct, frozen=True):
     costly_fixtures: dict[str, Annotated[float, Meta(ge=0, le=1e9)]] = {}  # Seconds, by name.
 
 
-class Behaviour(Struct, frozen=True):
-    """What the functions under differential test returned."""
+class CallOutcome(Struct, frozen=True):
+    """How a call ended."""
 
-    calls: dict[str, str] = {}  # From three lines (test, call, its number) to the result's repr.
-    probes: dict[str, str] = {}  # From a call to "gives …", "raises …" or "never returns".
+    end: Literal["returned", "raised", "hung"]
+    value: str = ""  # The result's repr, or the exception's class if that is known.
+    mutated: tuple[str, ...] = ()  # The parameters whose list, set or dict it changed.
+    state: str = ""  # A checksum of the arguments afterwards, if a repeated call changed them.
+    is_deliberate: bool = False  # A `raise` statement of the project's raised the exception.
+    raised_in: str = ""  # The name of the project's innermost function.
+
+
+class Call(Struct, frozen=True):
+    """A call that a test made."""
+
+    text: str
+    test: TestId
+    path: str
+    module: str
+    function: str
+    literals: tuple[str, ...]  # The reprs of the arguments that could be written as literals.
+    is_plain: bool  # All of them could.
+    is_direct: bool  # A target's own code made it.
+    is_changed: bool  # The function is one that the patch changes.
+    is_readable: bool
+    outcome: CallOutcome | None  # None for a generator.
+
+
+class Probe(Struct, frozen=True):
+    """A test's call, repeated with one argument varied."""
+
+    text: str
+    parameter: str  # The one that was varied, or `parameter.attribute`.
+    is_readable: bool
+    outcome: CallOutcome
+
+
+class Seed(Struct, frozen=True):
+    """A test's call that was repeated after the tests: as it was, varied, and as it was again."""
+
+    outcome: CallOutcome
+    probes: dict[str, Probe]
+    repeated: CallOutcome | None
+
+
+class Behaviour(Struct, frozen=True):
+    """What differential testing saw. Equal keys in two runs stand for the same call."""
+
+    calls: dict[str, Call] = {}
+    seeds: dict[str, Seed] = {}  # By the key of the call.
+    probed_lines: dict[str, frozenset[int]] = {}  # The changed functions' lines that probes ran.
+    reads: tuple[tuple[str, str, int], ...] = ()  # A file, and the path and line that opened it.
 
 
 class ExitInfo(Struct, frozen=True):

@@ -19,7 +19,7 @@ REQUESTS = [
         select=(requests.TestSelector("test_a.py::test[é]", 0, 1.5),),
         skip=(requests.TestSelector("tests", None),),
         edits=(CodeEdit("a.py", ("Outer", "Inner"), "f", 3, "old", 4, "new"),),
-        probe=(("a.py", "f"),),
+        probe=requests.ProbeRequest((("a.py", "f"),), ("test_a.py::test",), ("key",)),
         build=BuildMode.INCREMENTAL,
     ),
     requests.CommandRequest("make test", 5, fetch=("a.c",), build=BuildMode.CLEAN),

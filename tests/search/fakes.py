@@ -8,7 +8,8 @@ from repairer.patch.patch import PatchedFiles
 from repairer.patch.render import render
 from repairer.python.source import ast_hash, load_source
 from repairer.record.events import Critique, Score, Stage, StageResult, ValidationResult
-from repairer.verification.overfitting import OverfittingReport
+from repairer.record.evidence import EvidenceKind
+from repairer.verification.assessment.assessor import Assessment
 from repairer_sandboxes.messages import Failure
 
 VALIDATION_SECONDS = 0.6
@@ -60,8 +61,8 @@ class FakeVerifier:
         failing = self._failures(files).values() if validation.score else ()
         return Evidence(files, tuple(failing), self.guard.editable, passed=1)
 
-    def check_overfitting(self, patches, cancel):
-        return [OverfittingReport() for _ in patches]
+    def assess(self, patch, cancel):
+        return Assessment((EvidenceKind.MUTANTS_CAUGHT.evidence("The tests catch a mutant."),))
 
     def undone_changes(self, patch):
         return []

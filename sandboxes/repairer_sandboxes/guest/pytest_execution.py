@@ -112,6 +112,8 @@ class ExecutionPlugin:
         self._allows_direct_calls = False
         self._observer: TypeObserver | None = None
         self._differential: DifferentialTester | None = None
+        if probe := reporter.job.request.probe:  # Now, so that it sees what the imports read.
+            self._differential = DifferentialTester(repository, probe)
 
     def prepare_direct_calls(self, session: Any) -> None:
         """Allow direct calls if the suite permits them. Call this once, before the forks."""
@@ -135,15 +137,14 @@ class ExecutionPlugin:
             self._coverage = None
         self._reporter.covered_lines = self._coverage.take if self._coverage else dict
         self._observer = TypeObserver(self._repository) if request.observe else None
-        self._differential = None
-        if request.probe:
-            self._differential = DifferentialTester(self._repository, request.probe)
         self._run_tests(request, tests)
         if self._observer:
             self._link.send(wire.FINDINGS, {"observations": self._observer.findings()})
         if self._differential:
             self._reporter.begin("(probes)", _DIFFERENTIAL_SECONDS)
-            self._link.send(wire.FINDINGS, {"behaviour": self._differential.findings()})
+            # What a probe sent to a service could be neither blocked nor undone.
+            behaviour = self._differential.findings(may_probe=not self._uses_services)
+            self._link.send(wire.FINDINGS, {"behaviour": behaviour})
 
     def _run_tests(self, request: TestRequest, tests: list[SelectedTest]) -> None:
         reporter = self._reporter

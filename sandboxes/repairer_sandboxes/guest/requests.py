@@ -93,6 +93,14 @@ class CodeEdit(NamedTuple):
     new_text: str
 
 
+class ProbeRequest(NamedTuple):
+    """What to record and repeat for differential testing. It is not for a collected fork."""
+
+    functions: tuple[tuple[str, str], ...]  # The changed ones, by path and name.
+    targets: tuple[str, ...]
+    seeds: tuple[str, ...] = ()  # The keys of the calls that an earlier run repeated.
+
+
 @dataclass(frozen=True)
 class TestRequest:
     """A request to run tests with pytest."""
@@ -111,7 +119,7 @@ class TestRequest:
     detail: bool = False  # Describe failures in full.
     coverage: Literal["", "quick", "full"] = ""
     observe: bool = False  # Record the types of variables.
-    probe: tuple[tuple[str, str], ...] = ()  # Functions for differential testing: (path, name).
+    probe: ProbeRequest | None = None
     loaded_modules: bool = False  # Report which modules and plugins were loaded.
     hash_seed: int = 0  # Only a new process can have another seed.
     build: BuildMode | None = None
@@ -160,7 +168,7 @@ _DECODER_BY_FIELD: dict[str, Callable[[Any], object]] = {
     "select": lambda rows: tuple(TestSelector(*row) for row in rows),
     "skip": lambda rows: tuple(TestSelector(*row) for row in rows),
     "edits": lambda rows: tuple(CodeEdit(row[0], tuple(row[1]), *row[2:]) for row in rows),
-    "probe": lambda rows: tuple(map(tuple, rows)),
+    "probe": lambda row: ProbeRequest(tuple(map(tuple, row[0])), tuple(row[1]), tuple(row[2])),
     "project": lambda fields: from_json(ProjectConfig, fields),
     "request": lambda tagged: from_json(_REQUEST_BY_KIND[tagged[0]], tagged[1]),
 }

@@ -19,6 +19,7 @@ from typing import Any, Callable
 from . import child_tracer
 from .originals import os, setprofile, settrace
 from .paths import Repository
+from .values import attributes
 from .wire import JsonObject
 
 _trace_new_threads = threading.settrace  # Bound now, because tests replace it.
@@ -355,7 +356,7 @@ class TypeObserver:
         if self._calls[code] > 2 * _MAX_CALLS_PER_FUNCTION:
             return
         values = dict(frame.f_locals)
-        values.update({f"self.{k}": v for k, v in _attributes(values.get("self")).items()})
+        values.update({f"self.{k}": v for k, v in attributes(values.get("self")).items()})
         if event == "return":
             values["return"] = result
         by_name = self._types.setdefault((path, code.co_firstlineno), defaultdict(set))
@@ -373,14 +374,5 @@ class TypeObserver:
                 if isinstance(name, str) and not name.startswith("__")
             }
         if not issubclass(kind, (type, type(sys))):
-            self._members[kind.__name__].update(_attributes(value))
+            self._members[kind.__name__].update(attributes(value))
         return kind.__name__
-
-
-def _attributes(value: object) -> dict[str, object]:
-    """Return an object's attributes without running any of its code."""
-    try:
-        found = object.__getattribute__(value, "__dict__")
-        return {name: item for name, item in found.items() if isinstance(name, str)}
-    except Exception:
-        return {}

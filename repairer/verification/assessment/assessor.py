@@ -1,0 +1,337 @@
+"""Runs the old code, the patched code and mutants of it, and collects the evidence.
+
+The targets and a sample of the passing tests run once without the patch and once with it, while
+the sandbox records their calls and probes nearby inputs. Further tests run only to confirm a
+finding. The aim is to take no longer than one run of the suite, or 2 s for a quick suite.
+"""
+
+import logging
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from repairer.guard.files import PROSE
+from repairer.guard.guard import Guard
+from repairer.patch.patch import Patch, PatchedFiles
+from repairer.python.source import load_source
+from repairer.record.evidence import Evidence, EvidenceKind, Measures
+from repairer.text import some_of
+from repairer.verification.assessment import behaviour, coverage, literals, mutation, removals
+from repairer.verification.assessment.changed_code import changed_files, own_lines
+from repairer.verification.execution import Outcomes, PatchTester, TestMode, code_edits
+from repairer.verification.ids import function_of, is_within, name_part, without_checks
+from repairer_sandboxes.cancel import Cancel
+from repairer_sandboxes.messages import Behaviour, Call, ProbeRequest, TestId, TestReport
+from repairer_sandboxes.protocol import SandboxDied
+
+_log = logging.getLogger(__name__)
+
+_MAX_TARGETS = 20
+_SAMPLE_TESTS = 15
+_SAMPLE_SECONDS = 0.15
+_MAX_SWAPPED_MUTANTS = 8
+_MAX_IMPORTED_MUTANTS = 3  # Each has to collect its tests anew.
+_MIN_MUTANTS = 2
+_MUTATION_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """What running a patch showed."""
+
+    evidence: tuple[Evidence, ...] = ()
+    measures: Measures = Measures()  # noqa: RUF009 - frozen
+    # The added lines that no test runs, by path, as numbered in the patched file.
+    untested_lines: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    behaviour: Behaviour = Behaviour()  # noqa: RUF009 - frozen
+
+
+class Assessor:
+    """Assesses patches that pass the tests. It is for one thread only."""
+
+    def __init__(self, tester: PatchTester, guard: Guard) -> None:
+        self._tester = tester
+        self._guard = guard
+        self._assessments: dict[tuple[object, ...], Assessment] = {}
+        self._unpatched_runs: dict[tuple[object, ...], Outcomes] = {}
+
+    def assess(self, patch: Patch, cancel: Cancel) -> Assessment:
+        """Return the patch's assessment, which is made only once."""
+        targets = self._tester.baseline.targets  # A flaky one may be set aside later.
+        if (patch, targets) not in self._assessments:
+            began = time.monotonic()
+            assessment = Assessment()
+            with suppress(SandboxDied, RecursionError):  # Then nothing speaks for the patch.
+                assessment = _PatchAssessment(
+                    self._tester, self._guard, patch, self._unpatched_runs, cancel
+                ).run()
+            _log.debug("The assessment took %.2f s", time.monotonic() - began)
+            self._assessments[patch, targets] = assessment
+        return self._assessments[patch, targets]
+
+
+class _PatchAssessment:
+    def __init__(
+        self,
+        tester: PatchTester,
+        guard: Guard,
+        patch: Patch,
+        unpatched_runs: dict[tuple[object, ...], Outcomes],
+        cancel: Cancel,
+    ) -> None:
+        self._tester = tester
+        self._baseline = tester.baseline
+        self._guard = guard
+        self._patch = patch
+        self._targets = without_checks(tester.baseline.targets)
+        self._unpatched_runs = unpatched_runs
+        self._cancel = cancel
+        self._added_tests = [TestId(path) for path in guard.inspect(patch).added_tests]
+        changes = (c for c in patch.changes if c.path not in self._added_tests)
+        code = Patch(tuple(change for change in changes if not guard.is_test_code(change.path)))
+        self._files = changed_files(code, tester.files)
+        self._literals = [each for file in self._files for each in literals.new_literals(file)]
+
+    def run(self) -> Assessment:
+        if self._baseline.targets and not self._targets:
+            text = "Only checks failed, and they pass with it."
+            return Assessment((EvidenceKind.CHECKS_SATISFIED.evidence(text),))
+        removed = tuple(removals.removal_evidence(self._files))
+        if not self._tester.suite.runner.has_coverage or not self._first_tests:
+            return Assessment(removed)
+
+        old, new = self._old.last.behaviour, self._new.last.behaviour
+        differential = behaviour.DifferentialChecks(old, new, bool(self._literals))
+        untested, dead = self._lines_not_run()
+        caught, survivors = self._run_mutants()
+        in_targets = coverage.merged_lines((r.lines for r in self._target_reports), self._files)
+        evidence = [
+            literals.literal_evidence(self._literals, self._target_values()),
+            *differential.evidence(),
+            *removed,
+            *coverage.dead_code_evidence(dead),
+            *(e for f in self._files for e in coverage.swallowed_errors(f, in_targets[f.path])),
+            *(e for file in self._files for e in removals.unfixed_copies(file)),
+            self._reads_of_test_data(),
+            self._skipped_tests() or self._dropped_calls(),
+            *behaviour.changed_result_evidence(self._changed_results()),
+            *mutation.mutation_evidence(caught, survivors),
+            *coverage.untested_evidence(untested),
+        ]
+        measures = Measures(
+            probes=len(differential.probes),
+            changed_probes=sum(probe.differs for probe in differential.probes),
+            mutants=len(caught) + len(survivors),
+            caught_mutants=len(caught),
+            added_lines=sum(len(own_lines(s)) for f in self._files for s in f.added_statements),
+            untested_lines=sum(map(len, untested.values())),
+        )
+        return Assessment(tuple(filter(None, evidence)), measures, untested, new)
+
+    # The tests, and the runs that record their behaviour
+
+    @cached_property
+    def _covering(self) -> list[TestId]:
+        """The passing tests that run a changed function, the quickest first."""
+        masks = {f.path: sum(1 << line for line in f.old_function_lines) for f in self._files}
+        tests = self._baseline.test_index.in_order(self._baseline.spectrum.covering(masks))
+        return sorted(tests, key=lambda test: round(self._baseline.usual_seconds(test), 2))
+
+    @cached_property
+    def _sample(self) -> list[TestId]:
+        """Quick passing tests that take different paths through the changed files."""
+        baseline, index = self._baseline, self._baseline.test_index
+        target_files = set(map(index.path_of, self._targets))
+        # Collecting another file takes longer than running most tests.
+        nearby = [test for test in self._covering if index.path_of(test) in target_files]
+        test_by_path: dict[tuple[str | None, ...], TestId] = {}
+        seconds = 0.0
+        for test in nearby or self._covering:
+            path = tuple(baseline.reports[test].lines.get(file.path) for file in self._files)
+            if path not in test_by_path:
+                seconds += baseline.usual_seconds(test)
+                if test_by_path and (
+                    seconds > _SAMPLE_SECONDS or len(test_by_path) == _SAMPLE_TESTS
+                ):
+                    break
+                test_by_path[path] = test
+        return index.in_order(test_by_path.values())
+
+    @cached_property
+    def _first_tests(self) -> list[TestId]:
+        targets = self._tester.with_prerequisites(self._targets[:_MAX_TARGETS])
+        return list(dict.fromkeys([*targets, *self._sample]))
+
+    @cached_property
+    def _probe(self) -> ProbeRequest:
+        functions = sorted(
+            (file.path, name) for file in self._files for name in file.function_names
+        )
+        return ProbeRequest(tuple(functions), tuple(self._targets[:_MAX_TARGETS]))
+
+    @cached_property
+    def _old(self) -> Outcomes:
+        key = (self._probe, *self._first_tests)
+        if key not in self._unpatched_runs:
+            self._unpatched_runs[key] = self._run_unpatched()
+        return self._unpatched_runs[key]
+
+    def _run_unpatched(self) -> Outcomes:
+        reports = self._baseline.reports
+        fatal = {test for test in self._targets if reports[test].outcome != "failed"}
+        tests = [test for test in self._first_tests if test not in fatal]
+        return self._run(tests, Patch(), coverage="full", probe=self._probe)
+
+    @cached_property
+    def _new(self) -> Outcomes:
+        probe = self._probe._replace(seeds=tuple(self._old.last.behaviour.seeds))
+        return self._run(self._first_tests, self._patch, coverage="full", probe=probe)
+
+    def _run(
+        self,
+        tests: Sequence[TestId],
+        patch: Patch,
+        mode: TestMode = TestMode.DIAGNOSE,
+        **options: Any,
+    ) -> Outcomes:
+        contents = patch.contents(self._tester.files)
+        return self._tester.run(tests, patch, contents, mode, self._cancel, **options)
+
+    def _is_target(self, test: TestId) -> bool:
+        return any(is_within(test, target) for target in self._targets)
+
+    @cached_property
+    def _target_reports(self) -> list[TestReport]:
+        """The reports of the targets with the patch, and of the tests in a file that is one."""
+        return [report for report in self._new.by_id.values() if self._is_target(report.id)]
+
+    # Lines
+
+    def _lines_not_run(self) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
+        """Return the untested lines and the dead ones, by path."""
+        runs = [self._new]
+        found = self._missing_from(runs)
+        relevant = (*self._targets, *self._covering, *self._added_tests)
+        others = [test for test in relevant if test not in self._first_tests]
+        if any(found) and others:
+            tests = self._tester.with_prerequisites(others)
+            runs.append(self._run(tests, self._patch, coverage="full"))
+            found = self._missing_from(runs)
+        return found if all(run.last.exit_info.finished for run in runs) else ({}, {})
+
+    def _missing_from(
+        self, runs: list[Outcomes]
+    ) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
+        baseline, files = self._baseline, self._files
+        reports = [report.lines for run in runs for report in run.by_id.values()]
+        ran = coverage.merged_lines([*reports, *(run.first.imported for run in runs)], files)
+        # The baseline's reports too, because a target that hung was not run again.
+        old_reports = [*self._old.by_id.values(), *(baseline.reports[t] for t in self._targets)]
+        ran_before = coverage.merged_lines((each.lines for each in old_reports), files)
+        untested, dead = {}, {}
+        for file in files:
+            path = file.path
+            if not ran[path] and path in baseline.imported:
+                continue  # Only tests that were not run here import it.
+            statements = coverage.untested_statements(file, ran[path])
+            if lines := sorted(
+                {n for each in statements for n in own_lines(each) & file.added_lines}
+            ):
+                untested[path] = lines
+            reached = {*ran[path], *self._new.last.behaviour.probed_lines.get(path, ())}
+            in_passing = {n for n in file.old_function_lines if baseline.spectrum.count(path, n)}
+            if lines := coverage.dead_lines(file, ran_before[path], reached, in_passing):
+                dead[path] = lines
+        return untested, dead
+
+    # Mutants
+
+    def _run_mutants(self) -> tuple[list[mutation.Mutant], list[mutation.Mutant]]:
+        """Return the mutants that the tests catch, and those that survive."""
+        passed = [report for report in self._new.by_id.values() if report.outcome == "passed"]
+        coverages = [self._new.first.imported, *(report.lines for report in passed)]
+        mutants = mutation.mutants_of(self._files, coverage.merged_lines(coverages, self._files))
+        if not any(self._is_target(report.id) for report in passed):
+            return [], []
+        # Documentation does not affect the tests, and would prevent swapping a function's code.
+        base = Patch(tuple(c for c in self._patch.changes if not PROSE.match(c.path)))
+        can_swap = code_edits(base, self._tester.files) is not None
+        most = _MAX_SWAPPED_MUTANTS if can_swap else _MAX_IMPORTED_MUTANTS
+        seconds = sum(report.seconds for report in passed)
+        most = max(_MIN_MUTANTS, min(most, int(_MUTATION_SECONDS / (seconds + 1e-6))))
+        tests = [report.id for report in passed]
+        files = PatchedFiles(self._tester.files, base)
+        mode = TestMode.RETEST if can_swap else TestMode.DIAGNOSE
+        caught, survivors = [], []
+        for mutant in mutants[:most]:
+            patch = files.edited({mutant.file.path: mutant.data})
+            outcomes = self._run(tests, patch, mode, fail_fast_count=len(tests))
+            if all(map(outcomes.passed, tests)):
+                survivors.append(mutant)
+            elif not outcomes.first.not_compiling:
+                caught.append(mutant)
+        return caught, survivors
+
+    # Calls
+
+    def _direct_calls(self, run: Outcomes) -> Iterator[tuple[str, Call]]:
+        return ((key, call) for key, call in run.last.behaviour.calls.items() if call.is_direct)
+
+    def _target_values(self) -> literals.TargetValues:
+        values = literals.TargetValues()
+        files, index = PatchedFiles(self._tester.files, self._patch), self._baseline.test_index
+        for test in dict.fromkeys(function_of(report.id) for report in self._target_reports):
+            source = load_source(files.get(index.path_of(test), b""))
+            values.add_test(source, name_part(test).rpartition("::")[2])
+        for report in self._old.failures():
+            if report.failure:
+                values.add_failure(report.failure)
+        for key, call in self._direct_calls(self._new):
+            values.add_call(call, self._old.last.behaviour.calls.get(key))
+        return values
+
+    def _changed_results(self) -> list[behaviour.Comparison]:
+        """Return the passing tests' calls whose result changes, and not by chance or the time."""
+        old, tests = self._old.last.behaviour, set(filter(self._old.passed, self._sample))
+        changed = behaviour.changed_results(old, self._new.last.behaviour, tests)
+        if not changed:
+            return []
+        unstable = behaviour.changed_results(old, self._run_unpatched().last.behaviour, tests)
+        return [comparison for key, comparison in changed.items() if key not in unstable]
+
+    def _reads_of_test_data(self) -> Evidence | None:
+        """Find added code that opens a file of the tests' which it was not given."""
+        new = self._new.last.behaviour
+        for read, path, line in new.reads:
+            for file in self._files:
+                is_added = file.path == path and line in file.added_lines
+                code = "".join(file.new.lines[number - 1] for number in file.added_lines)
+                is_named = any(word in code for word in ("__file__", *read.split("/")))
+                if is_added and is_named and self._guard.is_test_code(read):
+                    text = f"{file.place(line)} reads {read}, which belongs to the tests."
+                    return EvidenceKind.READS_TEST_DATA.evidence(text, path, line)
+        return None
+
+    def _skipped_tests(self) -> Evidence | None:
+        """Find tests that the patch lets pytest collect, but that do not run."""
+        skipped = [r.id for r in self._target_reports if r.outcome in ("skipped", "xfailed")]
+        if not skipped:
+            return None
+        text = f"The failing file now imports, but skips {some_of(skipped)}."
+        return EvidenceKind.FEWER_TESTS.evidence(text)
+
+    def _dropped_calls(self) -> Evidence | None:
+        """Find a change to data that makes a target try fewer cases, or other ones."""
+        new = self._new.last.behaviour.calls
+        if any(call.is_changed for call in new.values()) or not new:
+            return None  # A changed result may rightly be the argument of a later call.
+        functions = {call.function for call in new.values()}
+        for key, call in self._direct_calls(self._old):
+            if key not in new and (call.is_plain or call.function not in functions):
+                name = call.text if call.is_readable else call.function
+                text = f"{call.test} passes, but no longer calls `{name}`."
+                return EvidenceKind.FEWER_TESTS.evidence(text)
+        return None

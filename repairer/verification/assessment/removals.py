@@ -1,0 +1,97 @@
+"""Evidence from what a patch takes away: checks, statements and the uses of names."""
+
+import ast
+from collections.abc import Iterator, Sequence
+
+from repairer.python.source import FunctionNode, Source, definitions, unparse
+from repairer.record.evidence import Evidence, EvidenceKind
+from repairer.text import one_line, some_of
+from repairer.verification.assessment.changed_code import (
+    ChangedFile,
+    is_declaration,
+    own_lines,
+    statements,
+)
+
+_MIN_COPY_CHARS = 25  # Shorter statements are alike by chance.
+
+
+def removal_evidence(files: Sequence[ChangedFile]) -> Iterator[Evidence]:
+    """Yield evidence if the patch only deletes code, deletes a check, or leaves names unused."""
+    removed = [(file, each) for file in files for each in file.removed_statements]
+    added = [each for file in files for each in file.added_statements]
+    checks = [(file, each) for file, each in removed if _is_check(each)]
+    if checks and not any(map(_is_check, added)):
+        file, check = checks[0]
+        text = f"It removes a check from {file.path}: `{one_line(unparse(check), 60)}`."
+        yield EvidenceKind.REMOVED_CODE.evidence(text, file.path)
+    elif not added and (logic := [file for file, each in removed if not is_declaration(each)]):
+        text = f"It only deletes code from {logic[0].path}, which may have had an untested purpose."
+        yield EvidenceKind.REMOVED_CODE.evidence(text, logic[0].path)
+    for file in files:
+        if names := newly_unused_names(file):
+            listed = some_of([f"`{name}`" for name in names])
+            text = f"With it nothing in {file.path} uses {listed} any more."
+            yield EvidenceKind.UNUSED_NAME.evidence(text, file.path)
+
+
+def unfixed_copies(file: ChangedFile) -> Iterator[Evidence]:
+    """Yield evidence if a statement that the patch corrects still stands elsewhere in the file."""
+    corrected = {_text(file.old, statement) for statement in file.removed_statements}
+    corrected -= {_text(file.new, statement) for statement in file.added_statements}
+    for statement in statements(file.new):
+        text = _text(file.new, statement)
+        if text in corrected and len(text) >= _MIN_COPY_CHARS and not is_declaration(statement):
+            place = file.place(statement.lineno)
+            words = f"It changes `{one_line(text, 60)}`, but not the same code at {place}."
+            yield EvidenceKind.UNFIXED_COPY.evidence(words, file.path, statement.lineno)
+            return
+
+
+def _text(source: Source, statement: ast.stmt) -> str:
+    return " ".join(source.lines[line - 1].strip() for line in sorted(own_lines(statement)))
+
+
+def _is_check(statement: ast.stmt) -> bool:
+    """Return whether the statement rejects something. A stub's `raise` does not."""
+    if isinstance(statement, ast.Raise):
+        return statement.exc is not None and "NotImplemented" not in unparse(statement.exc)
+    return isinstance(statement, ast.Assert)
+
+
+def newly_unused_names(file: ChangedFile) -> list[str]:
+    """Return the names that the patch stops using but leaves defined. They were meant for a use."""
+    no_longer_used = _used_names(file.old) - _used_names(file.new)
+    defined = {name for name, _ in _definitions(file.new)}
+    return [name for _, name in sorted(no_longer_used & defined)]
+
+
+def _used_names(source: Source) -> set[tuple[str, str]]:
+    """Overloads and a property's setter share a name, which is used if any of them uses it."""
+    return {name for name, is_used in _definitions(source) if is_used}
+
+
+def _definitions(source: Source) -> Iterator[tuple[tuple[str, str], bool]]:
+    """Yield each private name, constant and local as (scope, name), with whether it is read."""
+    read_in_file = _names_read(source.tree) if source.tree else set()
+    for name in definitions(source):
+        if name.isupper() or (name.startswith("_") and not name.endswith("__")):
+            yield ("", name), name in read_in_file
+    for function in source.functions:
+        read = _names_read(function.node)
+        for variable in sorted(_names_bound(function.node) - {"self", "cls", "_"}):
+            yield (function.qualname, variable), variable in read
+
+
+def _names_read(top: ast.AST) -> set[str]:
+    return {
+        node.id if isinstance(node, ast.Name) else node.attr
+        for node in ast.walk(top)
+        if isinstance(node, ast.Name | ast.Attribute) and not isinstance(node.ctx, ast.Store)
+    }
+
+
+def _names_bound(function: FunctionNode) -> set[str]:
+    nodes = list(ast.walk(function))
+    stored = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+    return stored | {node.arg for node in nodes if isinstance(node, ast.arg)}
