@@ -41,6 +41,9 @@ def _calls(node: Node, state: RunState) -> list[ModelCall]:
     proposed = node.proposed
     if proposed.proposer != "model":
         return []
+    if proposed.call is not None:
+        return state.conversation(proposed.call)
+    # Edits that did not apply, and older records, name no call.
     if proposed.expansion is None:
         wanted = (ReviewKind.REVIEW.value, proposed.parent)
         return [c for c in state.calls.values() if (c.asked.purpose, c.asked.node) == wanted]

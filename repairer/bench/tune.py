@@ -20,7 +20,7 @@ from repairer.bench.suite import BenchTask, Case, digest
 from repairer.llm import model_names
 from repairer.llm.client import CallContext, CallFailed
 from repairer.llm.protocol import text_block
-from repairer.propose.model.agent import CachedPrefix, Conversation
+from repairer.propose.model.conversation import CachedPrefix, Conversation
 from repairer.propose.model.prompts import GUIDANCE
 from repairer.propose.model.untrusted_text import Redactor, as_data, public_diff
 from repairer.record.events import ROOT

@@ -5,6 +5,7 @@ the test runner. Code that only looks overfitted gets a warning.
 """
 
 import ast
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -37,6 +38,7 @@ _SNIFFED_BYTES = 8000
 # More messages than this would not help the reader.
 _MAX_MESSAGES = 20
 _ONLY_PYTEST = Commands()
+_OPTION_ADVICE = re.compile(r"(, or|;) pass --.*?\.(?=\s|$)")
 
 _DESCRIPTION_BY_ROLE = {
     FileRole.TESTS: "contains tests",
@@ -63,6 +65,8 @@ class Inspection:
     refusals: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     added_tests: tuple[str, ...] = ()
+    # The path and first line of each changed documentation example that the suite does not run.
+    changed_examples: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass
@@ -72,6 +76,7 @@ class _Report:
     refusals: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     added_tests: list[str] = field(default_factory=list)
+    changed_examples: list[tuple[str, str]] = field(default_factory=list)
     code_by_path: dict[str, CodeChange] = field(default_factory=dict)
 
 
@@ -87,6 +92,7 @@ class Guard:
         *,
         test_files: Collection[str] = (),
         test_ids: Collection[str] = (),
+        collected_files: Collection[str] = (),  # With the modules that hold only doctests.
         plugin_files: Collection[str] = (),
         links: Collection[str] = (),
         allow_edit: Sequence[str] = (),
@@ -97,6 +103,7 @@ class Guard:
         self._commands = commands
         self._frozen = frozen or {}
         self._files = files
+        self._collected = frozenset((*test_files, *collected_files))
         self._project = ProjectFiles(files, test_files, plugin_files, test_ids)
         self._inputs = SuiteInputs(files, self._project)
         self._links = frozenset(link.lower() for link in links)
@@ -151,7 +158,12 @@ class Guard:
                 report.refusals.append(found.message(path))
             else:
                 report.warnings.append(found.message(path))
-        return Inspection(_tidy(report.refusals), _tidy(report.warnings), tuple(report.added_tests))
+        return Inspection(
+            _tidy(report.refusals),
+            _tidy(report.warnings),
+            tuple(report.added_tests),
+            tuple(report.changed_examples),
+        )
 
     def _role(self, path: str) -> FileRole | None:
         if role := self._project.role(path):
@@ -208,11 +220,23 @@ class Guard:
         elif b">>>" in original and PROSE.match(path):
             data = b"" if change.kind == "delete" else change.apply(original)
             lost_doctest = lost_example_in_text(load_source(original), Source(data))
-        if lost_doctest:
+        if lost_doctest and self._may_run_examples(path):
             yield f"{path} changes the doctest `{lost_doctest}`, which is a test; {_remedy(path)}."
-        else:
-            yield from self._inline_test_refusals(change, report)
-            yield from self._tool_refusals(change, report)
+            return
+        if lost_doctest:
+            report.changed_examples.append((path, lost_doctest))
+        yield from self._inline_test_refusals(change, report)
+        yield from self._tool_refusals(change, report)
+
+    def _may_run_examples(self, path: str) -> bool:
+        """Return whether the suite may run the file's examples, which makes them tests."""
+        commands = self._commands
+        return (
+            path in self._collected
+            or commands.test is not None  # What a command runs is not known.
+            or any("test" in check for check in commands.checks)
+            or bool(self._project.in_tests.files_with("doctest"))
+        )
 
     def _report_allowed(self, change: FileChange, is_new_test: bool, report: _Report) -> None:
         """Report on a file that matches `--allow-edit`. The source rules still apply to it."""
@@ -332,6 +356,11 @@ def _protected_message(path: str, role: FileRole) -> str:
 
 def _remedy(path: str) -> str:
     return f"fix the code instead, or pass --allow-edit {quote(path)} if the change is intended"
+
+
+def without_options(refusals: str) -> str:
+    """Remove the advice to pass an option, for a reader that cannot, such as a model."""
+    return _OPTION_ADVICE.sub(".", refusals)
 
 
 def _tidy(messages: list[str]) -> tuple[str, ...]:

@@ -1,12 +1,12 @@
 """What the search needs from a source of candidates: the `Proposer` and `Reviewer` protocols."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, StrEnum, auto
 from typing import Protocol
 
 from repairer.locate.evidence import Evidence, Suspects
-from repairer.patch.patch import Patch
+from repairer.patch.patch import Patch, PatchedFiles
 from repairer.record.events import Critique, NodeReviewed
 from repairer.record.state import ModelCall, Node
 from repairer_sandboxes.cancel import Cancel
@@ -18,6 +18,13 @@ class Findings:
 
     evidence: Evidence
     suspects: Suspects
+
+    def with_patch(self, patch: Patch) -> "Findings":
+        """Return the same failures with other code, which needs no test run."""
+        files = PatchedFiles(self.evidence.files.original, patch)
+        # The line numbers are out of date, but the names still help to place a rewritten function.
+        functions = tuple(each for each in self.suspects.functions if each.path in files)
+        return Findings(replace(self.evidence, files=files), Suspects((), functions))
 
 
 class FeedbackLevel(Enum):

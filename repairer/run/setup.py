@@ -156,6 +156,7 @@ def open_verifier(run: Run, snapshot: Snapshot, reproduction: Patch = _NO_TEST) 
         pool.project.files,
         test_files=baseline.test_files,
         test_ids=baseline.collection.ids,
+        collected_files=baseline.collected_files,
         plugin_files=baseline.loaded_modules.plugin_files,
         links=[*pool.project.links, *mounted_within(snapshot.root, settings)],
         allow_edit=settings.allow_edit,

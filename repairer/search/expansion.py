@@ -38,9 +38,8 @@ from repairer.search.validation import ValidationQueue
 from repairer.stops import Stop, StopReason
 from repairer_sandboxes.cancel import Cancel, Cancelled
 
-# Cheap proposers run alone at first, as their likeliest candidates come first. The lesser applies.
-_HEAD_START_SECONDS = 5.0
-_HEAD_START_SHARE = 0.1  # Of the time budget.
+# How long a cheap proposer's plausible patch waits for the answer of a costly one.
+_COSTLY_WAIT_SECONDS = 120
 
 # More would crowd the evidence out of a prompt.
 _SHOWN_ATTEMPTS = 5
@@ -84,6 +83,7 @@ class Expander:
         self._hint_reader = next((each for each in proposers if each.traits.reads_feedback), None)
         self._hinted = [node for node in self._state.nodes.values() if node.hint]
         self._busy: set[str] = set()  # The names of the proposers with a running job.
+        self._plausible_since: float | None = None
         # Only this process's expansions, so that a resumed run gets new tries before a plateau.
         self._launched: defaultdict[str, list[Expansion]] = defaultdict(list)
         # Those that were cancelled, or that an earlier process left.
@@ -93,14 +93,12 @@ class Expander:
 
     def start_expansions(self, has_plausible_patch: bool) -> None:
         """Start an expansion for each proposer whose turn it is."""
+        if not has_plausible_patch:
+            self._plausible_since = None
+        elif self._plausible_since is None:
+            self._plausible_since = self._budget.seconds_spent()
         if self._hinted:
             self._answer_hint()
-        if not self._jobs.count(JobKind.CHEAP_EXPANSION) and self._validations.needs_more():
-            for proposer in self._cheap:
-                if self._is_ready(proposer, has_plausible_patch):
-                    self._expand(proposer)
-                if proposer.name in self._busy:
-                    break
         for proposer in self._costly:
             if not self._is_ready(proposer, has_plausible_patch):
                 continue
@@ -108,12 +106,22 @@ class Expander:
                 self._tree.disable(proposer.name, self._describe_dead_end(dead_end))
             else:
                 self._expand(proposer)
+        if has_plausible_patch and self._awaits_costly_answer():
+            return  # That answer tells more than further guesses would.
+        if not self._jobs.count(JobKind.CHEAP_EXPANSION) and self._validations.needs_more():
+            for proposer in self._cheap:
+                if self._is_ready(proposer, has_plausible_patch):
+                    self._expand(proposer)
+                if proposer.name in self._busy:
+                    break
 
     def has_work_in_progress(self) -> bool:
         """Return whether stopping now would ignore a hint or waste a costly proposer's work."""
         if self._hint_reader and any(node.hint for node in self._hinted):
             return True
         if self._hint_reader and self._is_partway(self._hint_reader):
+            return True
+        if self._awaits_costly_answer():
             return True
         return any(map(self._is_partway, self._costly)) or self._validations.has_costly_pending()
 
@@ -123,7 +131,7 @@ class Expander:
             return False
         if traits.screened and self._reviews.results.vetoed():
             return False  # A veto shows that passing the tests is not enough here.
-        if traits.costly and (self._in_head_start() or self._validations.has_costly_pending()):
+        if traits.costly and self._validations.has_costly_pending():
             return False
         if (traits.costly or traits.reads_feedback) and self._awaits_feedback(proposer):
             return False
@@ -132,10 +140,18 @@ class Expander:
             return self._is_partway(proposer)
         return True
 
-    def _in_head_start(self) -> bool:
-        head_start = min(_HEAD_START_SECONDS, _HEAD_START_SHARE * self._budget.limits.seconds)
-        cheap_work = self._jobs.count(JobKind.CHEAP_EXPANSION) or self._validations.pending()
-        return bool(cheap_work) and self._budget.seconds_spent() < head_start
+    def _awaits_costly_answer(self) -> bool:
+        """Return whether a costly proposer is at work, and only cheap guesses have passed.
+
+        Its answer is paid for already, and is likelier to be right than they are.
+        """
+        if not self._jobs.count(JobKind.COSTLY_EXPANSION):
+            return False
+        costly = {proposer.name for proposer in self._costly}
+        if any(n.passing and n.proposed.proposer in costly for n in self._state.live.values()):
+            return False
+        since = self._plausible_since
+        return since is None or self._budget.seconds_spent() - since < _COSTLY_WAIT_SECONDS
 
     def _awaits_feedback(self, proposer: Proposer) -> bool:
         """Return whether a review, or a critique of its latest candidates, is still to come."""

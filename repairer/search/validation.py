@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain, count
+from itertools import chain, count, filterfalse
 from typing import NamedTuple
 
 from repairer.propose.protocol import ProposerTraits
@@ -65,14 +65,20 @@ class ValidationQueue:
         return any(not self._is_cheap(node) for node in pending)
 
     def start_waiting(self) -> None:
-        """Start as many validations as the sandboxes and the budget allow, costly ones first."""
-        # The guard runs on the host, so one extra job keeps every sandbox busy meanwhile.
-        limit = min(self._budget.candidates_left(), self._verifier.jobs + 1)
-        capacity = limit - self._jobs.count(JobKind.VALIDATION)
-        if capacity <= 0:
-            return
-        costly_first = sorted(self._state.waiting.values(), key=self._is_cheap)
-        for node in costly_first[:capacity]:
+        """Start as many validations as the sandboxes and the budget allow.
+
+        A costly proposer's candidates start at once, and no cheap one starts until they end.
+        """
+        running = self._jobs.count(JobKind.VALIDATION)
+        capacity = self._budget.candidates_left() - running
+        waiting = list(self._state.waiting.values())
+        if self.has_costly_pending():
+            waiting = list(filterfalse(self._is_cheap, waiting))
+        else:
+            capacity -= self._jobs.count(JobKind.COSTLY_EXPANSION)  # Leave room for their answers.
+            # The guard runs on the host, so one extra job keeps every sandbox busy meanwhile.
+            capacity = min(capacity, self._verifier.jobs + 1 - running)
+        for node in waiting[: max(capacity, 0)]:
             self._tree.start_validation(node)
             test_mode = TestMode.FAIL_FAST if self._is_screened(node) else TestMode.FULL
             work = self._validation_of(node, test_mode)
@@ -80,7 +86,8 @@ class ValidationQueue:
 
     def start_retests(self) -> None:
         """Retest candidates that timed out or were not run on every target, if time allows."""
-        self._start_retests(self._retests.next)
+        if not self.has_costly_pending():
+            self._start_retests(self._retests.next)
 
     def start_fork_retests(self) -> None:
         """Retest what reused forks rejected, unless a patch passes."""

@@ -96,6 +96,12 @@ class Baseline(Struct, kw_only=True, dict=True):
         return [*collected, *(t for t in broken if t.rpartition("/")[2].startswith("test"))]
 
     @property
+    def collected_files(self) -> list[str]:
+        """Every file that the runner collected or tried to, if only for its doctests."""
+        broken = [test for test, report in self.reports.items() if report.collector]
+        return [*self.collection.files.values(), *broken]
+
+    @property
     def excluded(self) -> list[TestId]:
         """The failures that a patch need not fix."""
         return [test for test in (*self.ignored, *self.reason_by_set_aside) if test in self.reports]

@@ -1,7 +1,7 @@
 from repairer.batch.reply_cache import CachingClient, load_replies, save_replies
 from repairer.llm.client import CallContext
 from repairer.llm.protocol import text_block
-from repairer.propose.model.agent import CachedPrefix, Conversation
+from repairer.propose.model.conversation import CachedPrefix, Conversation
 from repairer.record.log import Recorder
 from repairer.settings.model import Settings
 from repairer_sandboxes.cancel import Cancel

@@ -2,6 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from repairer.guard.commands import Commands
+from repairer.guard.guard import without_options
 from repairer.patch.patch import Patch
 from tests.guard.project import (
     CORE,
@@ -237,9 +239,27 @@ def test_correcting_a_constant_is_no_special_case():
     ],
 )
 def test_refuses_a_changed_doctest_until_it_is_allowed(changed):
-    (refusal,) = inspect(changed).refusals
+    collected = list(changed)
+    (refusal,) = inspect(changed, collected_files=collected).refusals
     assert "doctest `>>> total(" in refusal
-    assert not inspect(changed, allow_edit=list(changed)).refusals
+    assert without_options(refusal).endswith("which is a test; fix the code instead.")
+    assert not inspect(changed, collected_files=collected, allow_edit=collected).refusals
+
+
+@pytest.mark.parametrize("changed", [replacing("462", "83"), replacing("6\n", "5\n", "README.md")])
+def test_an_example_that_the_suite_does_not_run_may_change(changed):
+    inspection = inspect(changed)
+    assert not inspection.refusals + inspection.warnings
+    ((path, example),) = inspection.changed_examples
+    assert path in changed
+    assert example.startswith(">>> total(")
+
+
+def test_an_example_is_protected_if_a_test_or_a_command_may_run_it():
+    changed = replacing("462", "83")
+    assert inspect(changed, {**FILES, "tests/test_docs.py": "import doctest\n"}).refusals
+    assert inspect(changed, commands=Commands(test="make test")).refusals
+    assert inspect(changed, commands=Commands(checks=("python -m doctest core.py",))).refusals
 
 
 @pytest.mark.parametrize(
@@ -252,7 +272,7 @@ def test_refuses_a_changed_doctest_until_it_is_allowed(changed):
     ],
 )
 def test_passes_changes_around_a_doctest(changed):
-    assert not inspect(changed).refusals
+    assert not inspect(changed, collected_files=list(changed)).refusals
 
 
 @pytest.mark.parametrize(
@@ -263,7 +283,7 @@ def test_checks_syntax_newer_than_ours(syntax):
     files = {**FILES, path: CORE + syntax}
 
     def refusals(changed):
-        return inspect({path: changed[path] + syntax}, files).refusals
+        return inspect({path: changed[path] + syntax}, files, collected_files=[path]).refusals
 
     assert not refusals(replacing("price + count", "price * count"))
     assert refusals(in_function("'py' + 'test' in sys.modules"))

@@ -35,7 +35,6 @@ def negate(n):
 def same(n):
     return n
 """
-PAST_HEAD_START = 10  # Seconds.
 WRONG = ("n + 2", "n * 2", "n + 1")
 RIGHT = ("n * 2", "n * n", "-n")
 OTHER_REPAIRS = {"x3": "0 - n", "y3": "n * -1", "z3": "-abs(n)"}
@@ -75,7 +74,7 @@ def scored(score, **fields):
 
 
 def purpose_of(request):
-    return next((p for text, p in _PURPOSE_BY_INSTRUCTION.items() if text in request.text), "patch")
+    return next((p for text, p in _PURPOSE_BY_INSTRUCTION.items() if text in request.last), "patch")
 
 
 def patch_in(request):
@@ -95,7 +94,7 @@ class Model:
         self.asked = defaultdict(list)
 
     def __call__(self, request):
-        if branch := re.search(r'of="your diagnosis">\n(\w+)', request.text):
+        if branch := re.search(r'of="your diagnosis">\n(\w+)', request.last):
             return self.branch(branch[1])
         purpose = purpose_of(request)
         kind = "patch" if purpose == "diagnose" else purpose.replace(" ", "_")
@@ -149,11 +148,6 @@ class Search:
         self._proposers = list(proposers)
         if server:
             self._proposers.append(model_proposer(run.settings, run.recorder, self.verifier))
-
-    def after(self, seconds):
-        """Begin the search with this much of its time gone."""
-        self.clock.advance(seconds)
-        return self
 
     def finish(self):
         def with_clock(config):

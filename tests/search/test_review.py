@@ -1,14 +1,9 @@
 import threading
-from dataclasses import replace
 
 import pytest
 
-from repairer.record.events import NodeReviewed, ProposerRetired
-from repairer.run.fix import fix
-from repairer.run.run import Run
-from repairer.settings.model import Settings
+from repairer.record.events import NodeJudged, NodeReviewed, ProposerRetired
 from tests.search.searches import (
-    PAST_HEAD_START,
     SOURCE,
     ListProposer,
     Model,
@@ -18,51 +13,52 @@ from tests.search.searches import (
     write,
 )
 from tests.support.messages_server import hang, outdated, spend_cap
-from tests.support.repos import write_files
 
 SOUND = [scored(90, reason="It is sound.")]
 
 
-def test_a_templates_patch_costs_one_review(tmp_path, serve, lean_python, quickest_sandbox):
-    files = {
-        "shapes.py": "def area(width, height):\n    return width + height\n",
-        "test_shapes.py": "from shapes import area\n\n\ndef test_area():\n"
-        "    assert [area(2, 3), area(4, 5)] == [6, 20]\n",
-    }
-    server = serve(["APPROVE"])
-    settings = Settings(
-        python=str(lean_python), sandbox=(quickest_sandbox,), jobs=1, runs_dir=str(tmp_path / "r")
-    )
-    run = Run.create("fix", write_files(tmp_path / "project", files), settings)
+def after_templates(start, templates, *later_patches, draft="k0", **steps):
+    """Return a search in which a template's patch passes before the model's first draft arrives."""
+    passed = threading.Event()
 
-    def with_counting_clock(config):
-        """Count candidates as time, so that the head start outlasts any machine's load."""
-        return replace(config, clock=lambda: run.state.candidates / 20)
+    def late_draft(request):
+        passed.wait(20)
+        return draft
 
-    result = run.execute(lambda run: fix(run, with_counting_clock))
-    assert (result.stop_reason, result.confidence) == ("accepted", "high")
-    assert [call.asked.purpose for call in run.state.calls.values()] == ["review"]
-    assert "+    return width * height" in server.requests[0].text
+    search = start(Model(late_draft, *later_patches, **steps), templates)
+    return search.on(NodeJudged, lambda event: event.validation.passed and passed.set())
+
+
+@pytest.mark.parametrize("draft", ["a3", "x3"], ids=["the same code", "other code"])
+def test_a_templates_patch_waits_for_the_draft_which_needs_no_review(start, draft):
+    search = after_templates(start, ListProposer("a3"), draft=draft).finish()
+    assert (search.accepted, search.purposes) == (draft, ["draft"])
+
+
+def test_a_templates_patch_does_not_wait_for_ever(start):
+    search = after_templates(start, ListProposer("a3"), draft=hang(), review=["APPROVE"])
+    search.on(NodeJudged, lambda event: threading.Timer(0.5, search.clock.advance, [121]).start())
+    assert search.finish().accepted == "a3"
 
 
 @pytest.mark.parametrize("approval", ["**APPROVE**: it is right.", write("a3")])
-def test_an_approved_patch_is_accepted_without_a_draft(start, approval):
-    search = start(Model(review=[approval]), ListProposer("a3")).finish()
-    assert (search.accepted, search.purposes, search.warnings) == ("a3", ["review"], "")
+def test_an_approved_patch_is_accepted(start, approval):
+    search = after_templates(start, ListProposer("a3"), review=[approval]).finish()
+    assert (search.accepted, search.purposes, search.warnings) == ("a3", ["draft", "review"], "")
     assert sum(bool(node.selected_because) for node in search.state.nodes.values()) == 1
 
 
 def test_a_veto_sends_the_model_to_work_with_its_reason(start):
-    model = Model("a3", review=["VETO: negate(-1) stays negative."])
-    search = start(model, ListProposer("z3")).finish()
-    assert (search.accepted, search.purposes) == ("a3", ["review", "draft"])
-    assert "From model: negate(-1) stays negative." in model.asked["patch"][0].text
+    veto = "VETO: negate(-1) stays negative."
+    search = after_templates(start, ListProposer("z3"), "a3", review=[veto]).finish()
+    assert (search.accepted, search.purposes) == ("a3", ["draft", "review", "revise"])
+    assert "From model: negate(-1) stays negative." in search.server.requests[-1].last
     assert search.result.confidence == "high"
 
 
 def test_a_vetoed_patch_that_nothing_improves_on_has_low_confidence(start):
-    model = Model("Hmm.", review=["VETO: negate(-1) stays negative."])
-    search = start(model, ListProposer("z3")).finish()
+    veto = "VETO: negate(-1) stays negative."
+    search = after_templates(start, ListProposer("z3"), "Hmm.", review=[veto]).finish()
     assert (search.accepted, search.result.confidence) == ("z3", "low")
     assert "vetoed this patch, and nothing better was found: negate(-1)" in search.warnings
 
@@ -70,8 +66,8 @@ def test_a_vetoed_patch_that_nothing_improves_on_has_low_confidence(start):
 @pytest.mark.parametrize("after_veto", [False, True])
 def test_an_improvement_wins_and_keeps_what_the_tests_do_not_need(start, after_veto):
     better = write("better", code("a3").replace("    return n\n", "    return +n\n"))
-    model = Model(better, review=["VETO: same(True)" if after_veto else better])
-    search = start(model, ListProposer("a3")).finish()
+    review = "VETO: same(True)" if after_veto else better
+    search = after_templates(start, ListProposer("a3"), better, review=[review]).finish()
     assert search.accepted == "better"
     with open(search.result.patch_file) as patch:
         assert "+    return +n" in patch.read()
@@ -87,44 +83,48 @@ def test_an_improvement_wins_and_keeps_what_the_tests_do_not_need(start, after_v
 )
 def test_an_edits_warning_counts_only_while_the_improvement_keeps_it(start, text, confidence):
     templates = ListProposer("z3", warnings=("It may only fit the tests.",))
-    search = start(Model(review=[write("better", text)]), templates).finish()
+    search = after_templates(start, templates, review=[write("better", text)]).finish()
     assert (search.accepted, search.result.confidence) == ("better", confidence)
 
 
 def test_an_improvement_that_fails_the_tests_is_only_a_warning(start):
-    search = start(Model(review=[write("b2")]), ListProposer("a3")).finish()
+    search = after_templates(start, ListProposer("a3"), review=[write("b2")]).finish()
     assert (search.accepted, search.result.confidence) == ("a3", "low")
     assert "preferred a patch" in search.warnings
-    assert search.purposes == ["review"]
+    assert search.purposes == ["draft", "review"]
 
 
 def test_a_review_may_find_the_test_outdated(start):
-    search = start(Model(review=[outdated("It undoes a change.")]), ListProposer("a3")).finish()
+    review = outdated("It undoes a change.")
+    search = after_templates(start, ListProposer("a3"), review=[review]).finish()
     assert (search.reason, search.result.patch_file) == ("test_outdated", None)
 
 
 @pytest.mark.parametrize("reply", [spend_cap(), "Hmm."])
 def test_without_a_usable_review_the_search_for_alternatives_continues(start, reply):
-    search = start(Model(review=[reply]), ListProposer("a3", "b0", "c0", "d0")).finish()
+    templates = ListProposer("a3", "b0", "c0", "d0")
+    search = after_templates(start, templates, review=[reply]).finish()
     assert search.accepted == "a3"
     assert search.node("d0").validation
-    (review,) = search.state.calls.values()
+    _, review = search.state.calls.values()
     assert review.asked.at <= search.node("d0").proposed.at
 
 
 def test_a_model_that_reached_a_plateau_still_reviews(start):
     stalled = threading.Event()
     templates = ListProposer("a3", before=lambda name: stalled.wait(20))
-    search = start(Model("Hmm.", review=["APPROVE"]), templates).after(PAST_HEAD_START)
+    search = start(Model("Hmm.", review=["APPROVE"]), templates)
     search.on(ProposerRetired, lambda event: stalled.set()).finish()
     assert (search.accepted, search.purposes) == ("a3", ["draft"] * 3 + ["review"])
 
 
-def test_near_misses_are_hints_for_the_first_draft(start):
-    model = Model("d3")
-    search = start(model, ListProposer("a0", "b1", "c2")).finish()
-    assert (search.expanded, search.accepted) == ("root", "d3")
-    (request,) = model.asked["patch"]
+def test_near_misses_are_hints_for_the_models_next_attempt(start):
+    tested = threading.Event()
+    model = Model(lambda request: tested.wait(20) and "Hmm.", "d3")
+    search = start(model, ListProposer("a0", "b1", "c2"))
+    search.on(NodeJudged, lambda event: event.validation.score.fixed == 2 and tested.set()).finish()
+    assert (search.expanded, search.accepted) == ("root root", "d3")
+    request = model.asked["patch"][1]
     assert all(f'attempt by templates">\n{name}\n' in request.text for name in ("b1", "c2"))
     assert "It fixed 1 and broke 0" in request.text
     assert "\na0\n" not in request.text
@@ -132,11 +132,11 @@ def test_near_misses_are_hints_for_the_first_draft(start):
 
 def test_a_veto_outlasts_a_resumption(start):
     stopping = hang().but(during=lambda: first.send("stop", "root"))
-    first = start(Model(stopping, review=["VETO: no"]), ListProposer("z3"))
+    first = after_templates(start, ListProposer("z3"), stopping, review=["VETO: no"])
     assert first.finish().reason == "interrupted"
-    assert [bool(call.replied) for call in first.state.calls.values()] == [True, True]
+    assert all(call.replied for call in first.state.calls.values())
     second = start(Model("a3"), ListProposer("z3"), resume=first).finish()
-    assert (second.accepted, second.purposes) == ("a3", ["review", "draft", "draft"])
+    assert (second.accepted, second.purposes) == ("a3", ["draft", "review", "revise", "revise"])
 
 
 def test_a_critics_veto_makes_the_search_continue(start):

@@ -81,17 +81,25 @@ def test_a_plausible_patch_is_verified_although_the_time_is_up(start):
     assert search.clock.now > 1
 
 
-def test_a_costly_proposer_waits_for_the_head_start(start):
-    asked_at = []
-    costly = ListProposer("a3", name="costly", traits=LLM_BASED)
+def test_a_costly_proposer_is_asked_at_once_and_its_patch_is_tested_first(start):
+    queued = threading.Event()
+    costly = ListProposer("a3", name="costly", traits=LLM_BASED, before=lambda _: queued.wait(20))
     search = start(None, ListProposer(*FAILING), costly)
+    order = []
+    search.on(events.NodeProposed, lambda event: queued.set())
+    search.on(events.NodeProposed | events.JudgingStarted, order.append)
+    assert search.finish().accepted == "a3"
+    assert search.state.expansions[0].started.proposer == "costly"
+    later = order[order.index(search.node("a3").proposed) :]
+    assert next(e.node for e in later if type(e) is events.JudgingStarted) == search.node("a3").id
 
-    def note_time(event):
-        if event.proposer == "costly":
-            asked_at.append(search.clock.now)
 
-    assert search.on(events.ExpansionStarted, note_time).finish().accepted == "a3"
-    assert 5 <= asked_at[0] < len(FAILING) * VALIDATION_SECONDS
+def test_cheap_candidates_leave_room_in_the_budget_for_a_costly_answer(start):
+    spent = threading.Event()
+    costly = ListProposer("a3", name="costly", traits=LLM_BASED, before=lambda _: spent.wait(20))
+    search = start(None, ListProposer(*FAILING), costly, max_candidates=3)
+    search.on(events.NodeProposed, lambda event: event.node == 3 and spent.set())
+    assert search.finish().accepted == "a3"
 
 
 def test_several_costly_proposers_run_at_once(start):

@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from repairer.record.events import ProposerRetired
-from tests.search.searches import PAST_HEAD_START, ListProposer, Model, write
+from tests.search.searches import ListProposer, Model, write
 from tests.support.messages_server import hang, outdated, refusal, spend_cap, submit
 
 CHEAP, EXPENSIVE = "claude-haiku-5-5", "claude-opus-5-6"
@@ -73,7 +73,7 @@ def test_a_silent_model_is_cancelled_when_the_time_is_up(start):
 def test_templates_continue_when_the_model_is_unavailable(start, last, reason):
     lost = threading.Event()
     search = start(Model(spend_cap()), ListProposer("a0", last, before=lambda name: lost.wait(20)))
-    search.after(PAST_HEAD_START).on(ProposerRetired, lambda event: lost.set()).finish()
+    search.on(ProposerRetired, lambda event: lost.set()).finish()
     assert (search.reason, search.result.candidates >= 2) == (reason, True)
     assert len(search.server.requests) == 1
     assert search.state.disabled["model"].message in (search.warnings, search.result.message)

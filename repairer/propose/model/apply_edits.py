@@ -213,15 +213,13 @@ def _critique(error: _EditError) -> str:
 
 
 def _location(patch: Patch, parent: Patch) -> str:
-    """Return `path:line` for the first hunk that the parent's patch does not have."""
+    """Return `path:line` for the largest hunk, preferably one that the parent's patch lacks."""
     known = {(change.path, hunk) for change in parent.changes for hunk in change.hunks}
-    places = (
-        f"{change.path}:{hunk.start + 1}"
-        for change in patch.changes
-        for hunk in change.hunks
-        if (change.path, hunk) not in known
-    )
-    return next(places, "")
+    hunks = [(change.path, hunk) for change in patch.changes for hunk in change.hunks]
+    if not hunks:
+        return ""
+    path, hunk = max(hunks, key=lambda each: (each not in known, each[1].added + each[1].removed))
+    return f"{path}:{hunk.start + 1}"
 
 
 # Search and replace: find the one place that an edit means, and keep the file's indentation.

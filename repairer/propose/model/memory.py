@@ -12,9 +12,9 @@ from msgspec import Struct
 
 from repairer.llm.client import CallFailed
 from repairer.propose.model import prompts
-from repairer.propose.model.agent import ModelSession, PromptContext, call_context
 from repairer.propose.model.prompts import LESSON_CHARS, MAX_LESSONS, write_failed_attempts
 from repairer.propose.model.replies import without_thinking
+from repairer.propose.model.session import ModelSession, PromptContext, call_context
 from repairer.propose.protocol import Findings, ProposalRequest
 from repairer.record.events import ROOT, Event, LessonLearned, Noted
 from repairer.record.log import Recorder

@@ -8,18 +8,12 @@ from dataclasses import replace
 from repairer.llm import model_names
 from repairer.llm.client import CallFailed, ModelClient
 from repairer.propose.model import prompts
-from repairer.propose.model.agent import (
-    Conclusion,
-    Conversation,
-    ModelSession,
-    PromptContext,
-    Prose,
-    call_context,
-    run_tool_loop,
-)
+from repairer.propose.model.conversation import Conversation
 from repairer.propose.model.memory import add_lesson
-from repairer.propose.model.prompts import untested_findings, write_progress
+from repairer.propose.model.prompts import write_progress
 from repairer.propose.model.replies import OutdatedTest, read_list
+from repairer.propose.model.session import ModelSession, PromptContext, call_context
+from repairer.propose.model.tool_loop import Conclusion, Prose, run_tool_loop
 from repairer.propose.model.untrusted_text import as_data
 from repairer.propose.protocol import (
     LLM_BASED,
@@ -113,12 +107,21 @@ class ModelProposer:
         is_answer = _is_list if purpose == _DIAGNOSE else None
 
         def exchange(conversation: Conversation, prompt: PromptContext) -> Conclusion:
-            progress = write_progress(request, findings, prompt.task, prompt.redact, prompt.budget)
+            progress = write_progress(
+                request,
+                findings,
+                prompt.task,
+                prompt.redact,
+                prompt.budget,
+                is_continued=conversation.is_continued,
+            )
             message = f"{progress}\n\n{instruction}".strip()
             toolbox = prompt.toolbox(findings, code_runner, context)
             return run_tool_loop(conversation, message, toolbox, is_answer)
 
-        return self.session.converse(context, root, purpose, exchange, branch)
+        # Its own conversation has the model's look-ups and reasoning, and is in the cache.
+        after = request.node.proposed.call
+        return self.session.converse(context, root, purpose, exchange, branch, after)
 
     def _last_reply_was_unusable(self) -> bool:
         expansions = list(self._recorder.state.expansions.values())
@@ -132,7 +135,7 @@ def _node_findings(request: ProposalRequest, root: Findings) -> Findings:
     if not node.patch:
         return root
     if node.passing or request.feedback_level is FeedbackLevel.BLIND:
-        return untested_findings(root, node)
+        return root.with_patch(node.patch)
     return request.examine(node)
 
 

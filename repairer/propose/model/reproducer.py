@@ -3,17 +3,14 @@
 import re
 from collections.abc import Sequence
 
+from repairer.guard.guard import without_options
 from repairer.llm.client import CallContext, CallFailed
 from repairer.patch.patch import Patch
 from repairer.propose.model import prompts
-from repairer.propose.model.agent import (
-    Conclusion,
-    Conversation,
-    ModelSession,
-    PromptContext,
-    run_tool_loop,
-)
+from repairer.propose.model.conversation import Conversation
 from repairer.propose.model.replies import without_thinking
+from repairer.propose.model.session import ModelSession, PromptContext
+from repairer.propose.model.tool_loop import Conclusion, run_tool_loop
 from repairer.propose.model.untrusted_text import as_data, public_diff, public_source
 from repairer.propose.protocol import CodeRunner, Findings, Proposal, UnappliedEdit
 from repairer.text import one_line, shorten, some_of
@@ -81,7 +78,7 @@ class Reproducer:
 
     def reject(self, test: Patch, objection: str, failures: str) -> None:
         """Add a rejected test to the instruction for later attempts."""
-        reason = as_data("why it was refused", objection)
+        reason = as_data("why it was refused", without_options(objection))
         self._rejections.append(f"An earlier attempt:\n{self._describe(test, failures)}\n{reason}")
 
     def _describe(self, test: Patch, failures: str) -> str:

@@ -10,18 +10,12 @@ from msgspec import Meta, Struct
 
 from repairer.llm.client import CallFailed
 from repairer.propose.model import prompts
-from repairer.propose.model.agent import (
-    Conclusion,
-    Conversation,
-    ModelSession,
-    PromptContext,
-    Prose,
-    call_context,
-    run_tool_loop,
-)
-from repairer.propose.model.prompts import untested_findings, write_patch
+from repairer.propose.model.conversation import Conversation
+from repairer.propose.model.prompts import write_patch
 from repairer.propose.model.proposer import ModelProposer
 from repairer.propose.model.replies import OutdatedTest, without_thinking
+from repairer.propose.model.session import ModelSession, PromptContext, call_context
+from repairer.propose.model.tool_loop import Conclusion, Prose, run_tool_loop
 from repairer.propose.protocol import CodeRunner, Proposal, ProposalRequest, Review, ReviewKind
 from repairer.record.events import NodeReviewed
 from repairer.text import escape_surrogates, one_line, shorten
@@ -68,7 +62,7 @@ class ModelReviewer:
     def review(self, request: ProposalRequest, critic: ReviewKind) -> Review:
         node = request.node
         root = request.examine(node.lineage()[0])
-        findings = untested_findings(root, node)
+        findings = root.with_patch(node.patch)
         context = call_context(request)
 
         def question(prompt: PromptContext) -> str:

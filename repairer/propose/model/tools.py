@@ -3,7 +3,8 @@
 import ast
 import inspect
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from typing import Annotated, Any
 
@@ -14,16 +15,28 @@ from repairer.llm.protocol import Tool
 from repairer.patch.patch import PatchedFiles
 from repairer.propose.model.apply_edits import Replace, apply_edits, resolve_path, why_unreadable
 from repairer.propose.model.context import show_lines, size_of
+from repairer.propose.model.prompts import write_critique
 from repairer.propose.model.replies import OutdatedTest
-from repairer.propose.model.untrusted_text import Redactor, as_data, is_text, public_source
+from repairer.propose.model.untrusted_text import Redactor, as_data, public_source
 from repairer.propose.protocol import CodeRunner, Findings, Proposal, UnappliedEdit
-from repairer.python.source import Definition, FunctionNode, Source, definitions, heading
+from repairer.python.source import (
+    Definition,
+    FunctionNode,
+    Source,
+    class_headings,
+    definitions,
+    heading,
+)
 from repairer.text import count, escape_surrogates, one_line, shorten
 from repairer.workspace.scan import looks_secret
 from repairer_sandboxes.cancel import Cancel
 
-_MAX_HITS = 60
+_MAX_HITS = 40
 _MAX_HITS_IN_A_FILE = 12
+_MAX_HITS_WITH_CONTEXT = 15  # More than this are a list to choose from, and not code to edit.
+_CONTEXT_LINES = 3
+_EXPLANATION_CHARS = 2000
+_CAVEAT_CHARS = 500
 _MAX_DEFINITIONS = 8
 
 # It runs in the sandbox, on the project's own Python, which may be as old as 3.8.
@@ -64,7 +77,7 @@ class _Input(Struct, forbid_unknown_fields=True):
 
 
 class ReadFile(_Input):
-    """Shows a file, or some of its lines, or lists a folder."""
+    """Shows lines of a file (`last_line` 0 is its end), or lists a folder."""
 
     path: str
     first_line: int = 1
@@ -72,8 +85,8 @@ class ReadFile(_Input):
 
 
 class Search(_Input):
-    """Finds the lines that hold some plain text (no regex; lower case matches any case).
-    `path` is a folder or a glob."""
+    """Finds plain text (no regex; lower case matches any case), and shows the lines around it.
+    `path` is a folder, a glob or empty."""
 
     text: _Text
     path: str = ""
@@ -105,13 +118,25 @@ class _Replacement(_Input):
     new: str
 
 
+class TryEdits(_Input):
+    """Applies edits as submit_edits does and runs the tests, but submits nothing. The edits stay
+    in place: later tools see them, and later edits add to them."""
+
+    edits: Annotated[list[_Replacement], Meta(min_length=1)]
+    start_over: bool = False
+
+
 class SubmitEdits(_Input):
-    """Submits the repair, and ends your work. `diagnosis` is the root cause, in one line. Edits
-    apply in order, in any files. Each `old` is whole lines, copied exactly, that occur once in
-    the file; an empty `old` creates the file. `start_over` drops the patch being revised."""
+    """Submits the repair. Edits apply in order, in any files, on top of any earlier ones, which
+    `start_over` drops. Each `old` is as few whole lines as occur once in the file, copied exactly;
+    an empty `old` creates the file. `diagnosis`: the root cause, in one line. `explanation`: for
+    the pull request, what the whole patch changes and why, in two or three sentences. `caveat`:
+    usually empty; what the user should check, such as a guess or changed behaviour."""
 
     diagnosis: str
-    edits: Annotated[list[_Replacement], Meta(min_length=1)]
+    edits: list[_Replacement]
+    explanation: str = ""
+    caveat: str = ""
     start_over: bool = False
 
 
@@ -128,6 +153,7 @@ _INPUT_BY_NAME: dict[str, type[_Input]] = {
     "find_symbol": FindSymbol,
     "run_snippet": RunSnippet,
     "run_test": RunTest,
+    "try_edits": TryEdits,
     "submit_edits": SubmitEdits,
     "conclude_test_outdated": ConcludeTestOutdated,
 }
@@ -137,8 +163,9 @@ FINAL_TOOLS = ("submit_edits", "conclude_test_outdated")
 def _strict_schema(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
     """Return the schema with references inlined, and only the keywords that strict tools accept."""
     schema = definitions.get(schema.get("$ref", "").rpartition("/")[2], schema)
-    plain = {k: v for k, v in schema.items() if k in ("type", "required", "additionalProperties")}
+    plain = {k: v for k, v in schema.items() if k in ("type", "additionalProperties")}
     if "properties" in schema:
+        plain["required"] = list(schema["properties"])  # A call that omits a default still works.
         plain["properties"] = {
             k: _strict_schema(v, definitions) for k, v in schema["properties"].items()
         }
@@ -172,15 +199,16 @@ class ToolOutput:
         return not self.valid or isinstance(self.conclusion, UnappliedEdit)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Toolbox:
-    """Runs tool calls against one node's code."""
+    """Runs one conversation's tool calls, on a node's code with the edits that it has tried."""
 
     findings: Findings
     code_runner: CodeRunner | None  # None if the model may not see test results.
     redact: Redactor
     cancel: Cancel
     budget: int  # The most characters in one tool's output.
+    _last_tried: Sequence[_Replacement] = ()
 
     def use(self, name: str, arguments: object) -> ToolOutput:
         """Validate and run one tool call."""
@@ -197,19 +225,55 @@ class Toolbox:
             return ToolOutput("Noted.", conclusion=OutdatedTest(call.reason))
         if isinstance(call, SubmitEdits):
             return self._submit(call)
+        if isinstance(call, TryEdits):
+            return self._try(call)
         try:
             text = self._look_up(call)
         except _NotFound as error:
             text = f"Cannot be read: {error}."
         return ToolOutput(as_data(name, shorten(text, self.budget + 1000) or "(no output)"))
 
+    def replay(self, name: str, arguments: object) -> None:
+        """Restore the edits of a valid call that was answered before the run was resumed."""
+        if _INPUT_BY_NAME.get(name) is TryEdits:
+            self._keep(msgspec.convert(arguments, TryEdits, strict=False))
+
     def _submit(self, call: SubmitEdits) -> ToolOutput:
-        edits = [Replace(edit.path, edit.old, edit.new, literal=True) for edit in call.edits]
-        result = apply_edits(edits, call.diagnosis, self.findings, start_over=call.start_over)
+        if call.edits == self._last_tried:  # They are in place, and must not be applied twice.
+            call = SubmitEdits(call.diagnosis, [], call.explanation, call.caveat)
+        result = self._apply(call, call.diagnosis)
         if isinstance(result, UnappliedEdit):
-            text = f"Correct this, and submit all edits again.\n{as_data('why', result.critique)}"
-            return ToolOutput(text, conclusion=result)
-        return ToolOutput("Submitted.", conclusion=result)
+            return ToolOutput(_correction(result), conclusion=result)
+        if not call.edits and not result.patch:
+            return ToolOutput("There are no edits to submit.", valid=False)
+        proposal = replace(
+            result,
+            explanation=one_line(call.explanation, _EXPLANATION_CHARS),
+            caveat=one_line(call.caveat, _CAVEAT_CHARS),
+        )
+        return ToolOutput("Submitted.", conclusion=proposal)
+
+    def _try(self, call: TryEdits) -> ToolOutput:
+        result = self._keep(call)
+        if isinstance(result, UnappliedEdit):
+            return ToolOutput(_correction(result), valid=False)
+        if self.code_runner is None:
+            return ToolOutput(f"Applied. {_NO_RUNS}")
+        if critique := self.code_runner.try_patch(result.patch, self.cancel):
+            return ToolOutput(f"Applied. {write_critique(critique, self.redact, self.budget)}")
+        return ToolOutput("Applied, and the tests pass. To submit as it is, give no more edits.")
+
+    def _keep(self, call: TryEdits) -> Proposal | UnappliedEdit:
+        """Apply the edits, and make the result the code that the tools see."""
+        result = self._apply(call, diagnosis="")
+        if isinstance(result, Proposal):
+            self.findings = self.findings.with_patch(result.patch)
+            self._last_tried = call.edits
+        return result
+
+    def _apply(self, call: TryEdits | SubmitEdits, diagnosis: str) -> Proposal | UnappliedEdit:
+        edits = [Replace(edit.path, edit.old, edit.new, literal=True) for edit in call.edits]
+        return apply_edits(edits, diagnosis, self.findings, start_over=call.start_over)
 
     def _look_up(self, call: _Input) -> str:
         files = self.findings.evidence.files
@@ -239,6 +303,10 @@ class Toolbox:
         return self.redact(self.code_runner.run_snippet(patch, code, self.cancel))
 
 
+def _correction(unapplied: UnappliedEdit) -> str:
+    return f"Correct this, and send all of these edits again.\n{as_data('why', unapplied.critique)}"
+
+
 class _NotFound(Exception):
     """A path cannot be read. The message tells the model why."""
 
@@ -261,27 +329,39 @@ def _read_file(files: PatchedFiles, path: str, first: int, last: int | None, bud
 
 
 def _search(files: PatchedFiles, text: str, glob: str) -> str:
-    """Return the lines that contain the text.
+    """Return the lines that contain the text, verbatim and with the code around them.
 
     Regular expressions are not supported, because one could run forever and cannot be cancelled.
     """
-    fold = bytes.lower if text.islower() else bytes
-    needle = fold(text.encode(errors="replace"))
-    rows: list[str] = []
-    total = 0
+    fold = str.lower if text.islower() else str
+    hits: list[tuple[str, Source, list[int]]] = []
+    total = shown = 0
     for path in sorted(files, key=lambda path: (not path.endswith(".py"), path)):
         wanted = not glob or fnmatch(path, glob) or path.startswith(glob)
-        if not wanted or looks_secret(path) or not is_text(files[path]):
+        source = public_source(files, path) if wanted else None
+        if source is None or text not in fold(source.text):
             continue
-        if needle in fold(files[path]):
-            lines = enumerate(files[path].split(b"\n"), 1)
-            hits = [(number, line) for number, line in lines if needle in fold(line)]
-            total += len(hits)
-            for number, line in hits[: min(_MAX_HITS_IN_A_FILE, _MAX_HITS - len(rows))]:
-                rows.append(f"{path}:{number}: {one_line(line.decode(errors='replace'), 200)}")
-    if total > len(rows):
-        rows.append(f"({total - len(rows):,} more; narrow the text or the path)")
-    return "\n".join(rows) or "No line holds that text."
+        lines = [number for number, line in enumerate(source.lines, 1) if text in fold(line)]
+        total += len(lines)
+        if lines := lines[: min(_MAX_HITS_IN_A_FILE, _MAX_HITS - shown)]:
+            hits.append((path, source, lines))
+            shown += len(lines)
+    context = _CONTEXT_LINES if shown <= _MAX_HITS_WITH_CONTEXT else 0
+    parts = [f"{path}\n{_show_hits(source, lines, context)}" for path, source, lines in hits]
+    if total > shown:
+        parts.append(f"({total - shown:,} more; narrow the text or the path)")
+    return "\n\n".join(parts) or "No line holds that text."
+
+
+def _show_hits(source: Source, hits: list[int], context: int) -> str:
+    """Show each line with those around it, under the `class` and `def` lines that enclose it."""
+    lines = set()
+    for hit in hits:
+        lines.update(range(max(hit - context, 1), min(hit + context, len(source.lines)) + 1))
+        lines.update(class_headings(source, hit))
+        if function := source.function_at(hit):
+            lines.add(function.node.lineno)
+    return show_lines(source, lines)
 
 
 def _find_in_repo(files: PatchedFiles, dotted: str, budget: int) -> tuple[str, str]:

@@ -65,12 +65,17 @@ class FakeCodeRunner:
     def __init__(self):
         self.runs = []
         self.output = "what the sandbox printed"
+        self.critique = None
 
     def run_snippet(self, patch, code, cancel):
         self.runs.append((patch, code))
         return self.output
 
     run_test = run_snippet
+
+    def try_patch(self, patch, cancel):
+        self.runs.append((patch, "the tests"))
+        return self.critique
 
 
 class FakeRun:
@@ -124,7 +129,8 @@ class FakeRun:
         node, expansion = len(self.state.nodes), len(self.state.expansions) or None
         self.recorder.emit(
             events.NodeProposed(
-                node, 0, "model", proposal.summary, proposal.patch, str(node), expansion
+                *(node, 0, "model", proposal.summary, proposal.patch, str(node), expansion),
+                call=proposal.call,
             )
         )
         validation = ValidationResult(

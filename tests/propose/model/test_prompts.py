@@ -2,8 +2,8 @@ import re
 from dataclasses import replace
 
 from repairer.locate.evidence import FailingTest
-from repairer.propose.model.agent import PROMPT_BUDGETS
 from repairer.propose.model.prompts import write_task
+from repairer.propose.model.session import PROMPT_BUDGETS
 from repairer.propose.model.untrusted_text import Redactor, as_data
 from repairer.workspace.history import RecentChange
 from repairer_sandboxes.messages import Failure, Frame

@@ -2,16 +2,21 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 
+from repairer.guard.guard import Guard
 from repairer.llm.client import CallContext
-from repairer.propose.model.agent import MAX_INVALID_TURNS, MAX_TURNS
+from repairer.patch.patch import Patch
+from repairer.propose.model.tool_loop import MAX_INVALID_TURNS, MAX_TURNS
 from repairer.propose.protocol import UnappliedEdit
+from repairer.record.events import Critique
 from repairer.stops import Stop
 from repairer_sandboxes.cancel import Cancel
-from tests.propose.model.fake_run import FIX, FIXED, SHAPES, text_after
-from tests.support.messages_server import KEY, call, outdated, say, submit
+from tests.propose.model.fake_run import FILES, FIX, FIXED, SHAPES, text_after
+from tests.support.messages_server import KEY, call, outdated, say, submit, too_long
 
 WRONG = submit("shapes.py", "width + height", "width - height", "It should subtract.")
 READ = call("read_file", path="shapes.py")
@@ -51,18 +56,51 @@ def test_history_only_grows_and_is_read_from_the_cache(start):
     first, second, third = run.server.requests
     assert third.body["messages"][:3] == second.body["messages"]
     assert second.body["messages"][1]["content"][0]["type"] == "thinking"
-    assert "shapes.py:3: SIDES = 4" in second.last
+    assert "SIDES = 4" in second.last
     reads = [request.usage["cache_read_input_tokens"] for request in (first, second, third)]
     assert 0 == reads[0] < reads[1] < reads[2]
     assert third.body["output_config"] == {"effort": "high"}
     assert [len(each.asked.messages) for each in run.calls] == [1, 1, 1]
 
 
-def test_a_revision_gets_the_task_the_patch_the_critique_and_the_history(start):
+def test_a_revision_of_its_own_patch_continues_the_conversation(start):
+    last = submit("shapes.py", "width / height", "width * height")
+    run = start([READ, WRONG, submit("shapes.py", "width - height", "width / height"), last])
+    first = run.validate(run.propose().proposals[0], "assert -1 == 6")
+    second = run.validate(run.propose(first, tried=(first,)).proposals[0], "assert 0.6 == 6")
+    assert text_after(run.propose(second).proposals[0]) == FIXED
+    assert not run.server.refused
+    for earlier, later in pairwise(run.server.requests):
+        assert later.body["messages"][:-2] == earlier.body["messages"]
+    _, submitting, revising, _ = run.server.requests
+    assert revising.usage["cache_read_input_tokens"] > submitting.usage["cache_read_input_tokens"]
+    assert "assert -1 == 6" in revising.last
+    assert "width - height" not in revising.last
+
+
+def test_two_revisions_of_one_patch_each_continue_from_it(start):
+    run = start([WRONG, submit("shapes.py", "width - height", "width / height")])
+    parent = run.validate(run.propose().proposals[0])
+    run.propose(parent)
+    run.propose(parent)
+    assert [len(request.body["messages"]) for request in run.server.requests] == [1, 3, 3]
+
+
+def test_a_conversation_that_grows_too_long_starts_again_with_the_whole_task(start):
+    run = start([WRONG, too_long(), submit("shapes.py", "width - height", "width * height")])
+    parent = run.validate(run.propose().proposals[0])
+    assert text_after(run.propose(parent).proposals[0]) == FIXED
+    first, _, again = run.server.requests
+    assert again.body["messages"][0]["content"][0] == first.body["messages"][0]["content"][0]
+    assert "+    return width - height" in again.last
+
+
+def test_a_revision_of_a_patch_from_elsewhere_gets_the_patch_and_the_history(start):
     other = submit("shapes.py", "width + height", "width**height", "A power.")
     run = start([other, WRONG, submit("shapes.py", "width - height", "width * height")])
     earlier = run.validate(run.propose().proposals[0], "assert 8 == 6", fixed=1)
-    parent = run.validate(run.propose().proposals[0], "line 7 is odd", "compiler")
+    foreign = replace(run.propose().proposals[0], call=None)
+    parent = run.validate(foreign, "line 7 is odd", "compiler")
     batch = run.propose(parent, tried=(earlier, parent), lessons=("Not a sum.",), hint="Multiply!")
     assert text_after(batch.proposals[0]) == FIXED
     first, _, revision = run.server.requests
@@ -74,6 +112,43 @@ def test_a_revision_gets_the_task_the_patch_the_critique_and_the_history(start):
     for part in ("+    return width**height", "assert 8 == 6", "Not a sum.", "Multiply!"):
         assert part in rest["text"]
     assert run.calls[-1].asked.purpose == "revise"
+
+
+def test_the_model_is_never_told_to_pass_an_option(start):
+    edits = Patch.between(FILES, {"tests/test_shapes.py": b"", "fast.c": b"int x;\n"})
+    refusals = "\n".join(Guard(FILES).inspect(edits).refusals)
+    assert "--allow-edit" in refusals
+    assert "--build-cmd" in refusals
+    run = start([WRONG])
+    refused = run.validate(run.propose().proposals[0], refusals, "guard")
+    run.propose(refused)
+    run.propose(tried=(refused,))
+    for request in run.server.requests[1:]:
+        assert "fix the code instead." in request.last
+        assert "pass --" not in request.last
+
+
+def test_tried_edits_are_tested_and_stay_in_place_until_they_are_submitted(start):
+    def tries(old, new):
+        return call("try_edits", edits=[{"path": "shapes.py", "old": old, "new": new}])
+
+    done = call("submit_edits", diagnosis="It adds.", edits=[], explanation="Why.", caveat="But.")
+    run = start([tries("width + h", "width - h") + READ, tries("width - h", "width * h"), done])
+    run.code_runner.critique = Critique("tests", "assert -1 == 6")
+    (proposal,) = run.propose().proposals
+    assert (text_after(proposal), proposal.explanation, proposal.caveat) == (FIXED, "Why.", "But.")
+    assert proposal.location == "shapes.py:7"
+    assert run.code_runner.runs[-1][0] == proposal.patch
+    assert "assert -1 == 6" in run.server.requests[1].last
+    assert "return width - height" in run.server.requests[1].last
+
+
+def test_edits_that_are_tried_and_then_submitted_apply_once(start):
+    edits = [{"path": "shapes.py", "old": "SIDES = 4\n", "new": "SIDES = 4\nSIDES += 1\n"}]
+    submitted = call("submit_edits", diagnosis="Five.", edits=edits)
+    run = start([WRONG, call("try_edits", edits=edits), submitted])
+    parent = run.validate(run.propose().proposals[0])
+    assert text_after(run.propose(parent).proposals[0]).count("SIDES += 1") == 1
 
 
 def test_an_unapplied_edit_is_corrected_within_the_conversation(start):

@@ -57,9 +57,20 @@ def test_what_may_not_be_read_is_not(path):
 
 
 def test_search_is_literal_bounded_and_skips_secrets():
-    assert use("search", text="area(self", path="pkg") == ["pkg/box.py:4: def area(self):"]
+    assert use("search", text="area(self", path="tests") == ["No line holds that text."]
     assert use("search", text="a line")[-1].startswith("(4,988 more")
     assert use("search", text="hunter") == ["No line holds that text."]
+
+
+def test_search_shows_the_code_around_a_hit_as_an_edit_must_quote_it():
+    assert use("search", text="return 1", path="pkg") == [
+        "pkg/box.py",
+        "@@ line 2 @@",
+        "",
+        "class Box:",
+        "    def area(self):",
+        "        return 1",
+    ]
 
 
 def test_a_symbol_is_found_in_the_repository():
