@@ -24,7 +24,14 @@ from repairer.run import verify as verify_run
 from repairer.run.publish import on_right_commit, publish, record_result
 from repairer.run.run import CancelSignal, Command, CommandFunction, Run, apply_run
 from repairer.settings.load import load_settings, resumed_settings, with_files_read
-from repairer.settings.model import Effort, ProposerName, SandboxName, Settings, StrategyName
+from repairer.settings.model import (
+    Effort,
+    ProposerName,
+    ProviderName,
+    SandboxName,
+    Settings,
+    StrategyName,
+)
 from repairer.stops import Stop, StopReason, bad_input
 
 StrPath = str | os.PathLike[str]
@@ -95,6 +102,7 @@ class FixOptions(VerifyOptions, total=False):
     max_candidates: int
     max_depth: int
     model: Sequence[str]
+    provider: ProviderName
     effort: Effort | None
     issue: StrPath | None
     instructions: StrPath | None

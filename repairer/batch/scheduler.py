@@ -27,9 +27,10 @@ from repairer.batch.transfer import (
     pack,
     with_run_files,
 )
-from repairer.llm import has_credentials
+from repairer.llm import missing_setup
 from repairer.publish.finished import load_finished
 from repairer.run.run import apply_run
+from repairer.settings.load import resumed_settings
 from repairer.settings.model import Settings
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.text import one_line
@@ -386,7 +387,7 @@ def _max_cost(task: BatchTask, same_environment: bool) -> float:
     if proposers := task.settings.get("proposer"):
         uses_model = "model" in proposers
     else:
-        uses_model = not same_environment or has_credentials(os.environ)
+        uses_model = not same_environment or not missing_setup(resumed_settings(task.settings, {}))
     if task.patch is not None or not uses_model:
         return 0.0
     return float(task.settings.get("max_cost", Settings().max_cost))

@@ -25,7 +25,7 @@ from repairer.cli.batch import BatchOptions, ProgressBar, open_dispatcher, task_
 from repairer.cli.output import say, say_json
 from repairer.cli.runs import chosen_record
 from repairer.files import absolute
-from repairer.llm import KEY_VARIABLE, has_credentials, model_names
+from repairer.llm import missing_setup, model_names
 from repairer.llm.budget import check_prices, price_of
 from repairer.patch.apply import read_patch
 from repairer.patch.patch import PatchError
@@ -59,11 +59,12 @@ def bench_command(
     batch, loaded, settings = _read_suite(suite, only, options)
     settings.setdefault("max_candidates", _DEFAULT_MAX_CANDIDATES)
     runs_dir = runs_dir_of(settings.pop("runs_dir", None))
-    chosen = parse_methods(arms or ("model" if has_credentials(os.environ) else "keyless"))
+    missing = missing_setup(resumed_settings(settings, {}))
+    chosen = parse_methods(arms or ("keyless" if missing else "model"))
     if settings.pop("dry_run", False):
         return _show_plan(_bench_plan(loaded, chosen, seeds, settings, batch), as_json)
     if any(method.uses_model for method in chosen) and batch.scheduler in (None, "local"):
-        _require_key("These methods need", "use --arms keyless")
+        _require_model(settings, "These methods need", "use --arms keyless")
     plot_file = _writable_path(plot, "--plot") if plot else None
 
     with open_dispatcher(batch, loaded.path, runs_dir, ProgressBar()) as dispatcher:
@@ -113,9 +114,9 @@ def _read_suite(
     return batch, loaded, settings
 
 
-def _require_key(subject: str, alternative: str) -> None:
-    if not has_credentials(os.environ):
-        message = f"{subject} a model; set {KEY_VARIABLE}, or {alternative}."
+def _require_model(given: dict[str, Any], subject: str, alternative: str) -> None:
+    if missing := missing_setup(resumed_settings(given, {})):
+        message = f"{subject} a model; {missing}, or {alternative}."
         raise Stop(StopReason.MODEL_UNAVAILABLE, message)
 
 
@@ -196,7 +197,7 @@ def tune_command(
         runs = seeds * (rounds * training + (rounds + 1) * validation + 2 * test)
         plan = {"splits": {name: [task.id for task in tasks] for name, tasks in splits.items()}}
         return _show_plan(plan | _plan_limits(runs, runs + rounds, settings, batch), as_json)
-    _require_key("Tuning needs", "see the plan with --dry-run")
+    _require_model(settings, "Tuning needs", "see the plan with --dry-run")
     file = _writable_path(out, "--out")
     with open_dispatcher(batch, loaded.path / "tune", runs_dir, ProgressBar()) as dispatcher:
         tuner = Tuner(dispatcher, settings, loaded.tasks, seeds)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from repairer.cli.output import say
 from repairer.files import absolute
-from repairer.llm import KEY_VARIABLE, has_credentials, model_names
+from repairer.llm import missing_setup, model_names
 from repairer.record.events import Event, Noted
 from repairer.run.run import Run
 from repairer.run.sandbox import make_sandbox, requires_image
@@ -30,14 +30,10 @@ def doctor_command(path: str, **flags: Any) -> int:
     names: tuple[SandboxName, ...] = ("docker",) if requires_image(settings) else settings.sandbox
     for name in names:
         _check_sandbox(name, directory, settings)
-    if has_credentials(os.environ):
-        _line("ok", "key", f"set, for {', '.join(model_names(settings))} (not tried)")
+    if missing := missing_setup(settings):
+        _line("note", "key", f"the search has only reverts and templates; for a model, {missing}")
     else:
-        _line(
-            "note",
-            "key",
-            f"{KEY_VARIABLE} is not set, so the search uses only reverts and templates",
-        )
+        _line("ok", "key", f"set, for {', '.join(model_names(settings))} (not tried)")
     with tempfile.TemporaryDirectory(prefix="repairer-") as scratch:
         run = Run.create("fix", directory, replace(settings, runs_dir=scratch))
         run.recorder.listeners.append(_show_note)

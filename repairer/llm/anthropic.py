@@ -1,52 +1,40 @@
-"""The `Model` for Anthropic's Messages API: credentials, prices, requests and errors."""
+"""Claude through the `anthropic` SDK: on Anthropic's API, Bedrock, Vertex and Foundry."""
 
-import base64
+import os
 import re
-import socket
 import threading
-import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
 
+from repairer.llm.credentials import any_set, find_secrets
 from repairer.llm.protocol import (
     ApiError,
-    ApiErrorKind,
     Block,
-    ModelReply,
+    Message,
     ModelRequest,
     PendingReply,
     Price,
-    token_ceiling,
 )
-from repairer.masking import SHORTEST_SECRET
+from repairer.llm.streaming import StreamedReply, fatal
 from repairer.record.events import Usage
 from repairer.text import one_line
 
 if TYPE_CHECKING:
-    from anthropic import Anthropic, APIStatusError
-    from anthropic.types import Message
+    import anthropic
 
-KEY_VARIABLE = "ANTHROPIC_API_KEY"
-_ENDPOINT_VARIABLE = "ANTHROPIC_BASE_URL"
-_SECRET_VARIABLES = (KEY_VARIABLE, "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_IDENTITY_TOKEN")
-_URL_LOGIN = re.compile(r"//([^/@:]*)(?::([^/]*))?@")
+    _Client = anthropic.Anthropic | anthropic.AnthropicBedrock | anthropic.AnthropicVertex
 
 DEFAULT_MODEL = "claude-opus-5-6"
 _FALLBACK_MODEL = "claude-opus-5-5"  # It has the same price and does not require data retention.
 
-_CACHE_CONTROL = {"type": "ephemeral"}
 _CACHE_WRITE_FACTOR = 1.25  # For the five-minute cache, the only one that we use.
+_REGIONAL_FACTOR = 1.1  # What a cloud adds for an endpoint that is not global.
+_GOVERNMENT_FACTOR = 1.2  # The same, for AWS GovCloud.
 
-# There is no error code for a full context. This covers Anthropic, llama.cpp, vLLM and proxies.
-_OVERFLOW = re.compile(r"too long|context[ _](size|length|window|limit)|maximum context", re.I)
-_BILLING = re.compile(r"credit balance|usage limit|spend(ing)? limit", re.I)
-
-# Thinking is billed but may not be streamed, so the output of a broken stream is estimated from
-# its duration, at several times the speed of a large model.
-_MAX_TOKENS_PER_SECOND = 300
+# The name within an id such as `us.anthropic.NAME-20260101-v1:0` or `NAME@20260101`.
+_MODEL_ID = re.compile(r"(?:.*anthropic\.)?(.*?)(?:[-@]\d{8})?(?:-v\d+(?::\d+)?)?")
 
 # The API rejects other fields when these blocks are sent back.
 _FIELDS_BY_BLOCK_TYPE = {"text": ("type", "text"), "tool_use": ("type", "id", "name", "input")}
@@ -69,149 +57,185 @@ _PRICE_BY_MODEL = {
 }
 
 
-def has_credentials(environ: Mapping[str, str]) -> bool:
-    """Return whether the user has chosen a credential in this environment.
-
-    A profile on disk counts only if ANTHROPIC_PROFILE names it, and an endpoint only with a key:
-    another tool's login or proxy is not consent to send code and spend money.
-    """
-
-    def any_set(*names: str) -> bool:
-        return any(environ.get(f"ANTHROPIC_{name}", "").strip() for name in names)
-
-    return any_set("API_KEY", "AUTH_TOKEN", "PROFILE") or (
-        any_set("FEDERATION_RULE_ID")
-        and any_set("ORGANIZATION_ID")
-        and any_set("IDENTITY_TOKEN", "IDENTITY_TOKEN_FILE")
-    )
-
-
-def secret_values(environ: Mapping[str, str]) -> list[str]:
-    """Return the credentials to mask, longest first because one may contain another."""
-    values = [environ.get(name, "").strip() for name in _SECRET_VARIABLES]
-    if login := _URL_LOGIN.search(environ.get(_ENDPOINT_VARIABLE, "")):
-        user, password = login[1], login[2] or ""
-        basic = base64.b64encode(unquote(f"{user}:{password}").encode(errors="replace")).decode()
-        values += [password or user, unquote(password or user), login[0][2:], basic]
-    for header in environ.get("ANTHROPIC_CUSTOM_HEADERS", "").splitlines():
-        value = header.partition(":")[2].strip()
-        values += [value, value.rpartition(" ")[2]]  # With and without a scheme such as Bearer.
-    long_enough = {value for value in values if len(value) >= SHORTEST_SECRET}
-    return sorted(long_enough, key=lambda value: (-len(value), value))
-
-
 class AnthropicModel:
-    """The Messages API, through the `anthropic` SDK."""
+    """The Messages API at Anthropic, or on any server that speaks it."""
 
-    endpoint_variable = _ENDPOINT_VARIABLE
-    cache_write_factor = _CACHE_WRITE_FACTOR
+    default_models: ClassVar[tuple[str, ...]] = (DEFAULT_MODEL,)
+    packages: ClassVar[tuple[str, ...]] = ("anthropic",)
+    sdk_module: ClassVar[str] = "anthropic.resources.messages"
+    key_variable: ClassVar[str] = "ANTHROPIC_API_KEY"
+    endpoint_variable: ClassVar[str] = "ANTHROPIC_BASE_URL"
+    cache_write_factor: ClassVar[float] = _CACHE_WRITE_FACTOR
+
+    _client_class: ClassVar[str] = "Anthropic"  # By name, so that the SDK is imported late.
+    _secret_variables: ClassVar[tuple[str, ...]] = (
+        key_variable,
+        "ANTHROPIC_AUTH_TOKEN",
+        "ANTHROPIC_IDENTITY_TOKEN",
+    )
+    _strict_tools: ClassVar[bool] = True
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._client: Anthropic | None = None
+        self._client: _Client | None = None
+
+    @classmethod
+    def missing_variable(cls, environ: Mapping[str, str]) -> str | None:
+        """Return the key's variable, unless the user has chosen a credential in this environment.
+
+        A profile on disk counts only if ANTHROPIC_PROFILE names it, and an endpoint only with a
+        key: another tool's login or proxy is not consent to send code and spend money.
+        """
+        is_set = partial(any_set, environ)
+        has_federation = (
+            is_set("ANTHROPIC_FEDERATION_RULE_ID")
+            and is_set("ANTHROPIC_ORGANIZATION_ID")
+            and is_set("ANTHROPIC_IDENTITY_TOKEN", "ANTHROPIC_IDENTITY_TOKEN_FILE")
+        )
+        if has_federation or is_set(cls.key_variable, "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_PROFILE"):
+            return None
+        return cls.key_variable
+
+    @classmethod
+    def secrets(cls, environ: Mapping[str, str]) -> set[str]:
+        return find_secrets(
+            environ, cls._secret_variables, cls.endpoint_variable, "ANTHROPIC_CUSTOM_HEADERS"
+        )
 
     def price(self, model: str) -> Price | None:
-        without_date = re.sub(r"-\d{8}$", "", model)
-        return _PRICE_BY_MODEL.get(without_date)
+        parts = _MODEL_ID.fullmatch(model)
+        price = _PRICE_BY_MODEL.get(parts[1]) if parts else None
+        return price.times(self._price_factor(model)) if price else None
 
     def encode(self, request: ModelRequest) -> dict[str, Any]:
         first_message, *later_messages = request.messages
-        shared_block, *other_blocks = first_message["content"]
-        content = [{**shared_block, "cache_control": _CACHE_CONTROL}, *other_blocks]
-        parameters: dict[str, Any] = {
-            "system": request.system,
-            "messages": [{**first_message, "content": content}, *later_messages],
-        }
-        if request.tools:
-            parameters["tools"] = [{**tool, "strict": True} for tool in request.tools]
+        messages = [_cached_up_to(first_message, 0), *later_messages]
         if later_messages:
             # A cache write costs extra, so a conversation is cached only from its second turn.
-            parameters["cache_control"] = _CACHE_CONTROL
+            messages[-1] = _cached_up_to(messages[-1], -1)
+        parameters: dict[str, Any] = {"system": request.system, "messages": messages}
+        if request.tools:
+            strict = {"strict": True} if self._strict_tools else {}
+            parameters["tools"] = [{**tool, **strict} for tool in request.tools]
         if request.effort:
             parameters["output_config"] = {"effort": request.effort}
         return parameters
 
     def send(self, request: ModelRequest, on_start: Callable[[], None]) -> PendingReply:
-        return _Stream(self._get_client, request, self.encode(request), on_start)
+        return _MessageStream(self, request, on_start)
 
-    def _get_client(self) -> "Anthropic":
-        """Return the SDK's client, created on first use because the import takes two seconds."""
+    def client(self) -> "_Client":
+        """Return the SDK's client, which is created on first use."""
         with self._lock:
             if self._client is None:
                 import anthropic
 
                 # The SDK's own retries would not be recorded, budgeted or cancellable.
-                self._client = anthropic.Anthropic(max_retries=0)
+                self._client = getattr(anthropic, self._client_class)(max_retries=0)
             return self._client
 
+    def _price_factor(self, model: str) -> float:
+        return 1
 
-class _Stream:
-    """One streamed request. It runs on its own thread so that it can be abandoned."""
+
+# The user asks for a cloud by name, so its library may find credentials wherever it usually does.
+
+
+class BedrockModel(AnthropicModel):
+    """Claude on Amazon Bedrock."""
+
+    default_models = (f"global.anthropic.{DEFAULT_MODEL}",)
+    packages = ("boto3",)
+    key_variable = "AWS_BEARER_TOKEN_BEDROCK or your AWS credentials"
+    endpoint_variable = "ANTHROPIC_BEDROCK_BASE_URL"
+
+    _client_class = "AnthropicBedrock"
+    _secret_variables = ("AWS_BEARER_TOKEN_BEDROCK", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+    _strict_tools = False  # Not every model has them there, and the tools check their own input.
+
+    @classmethod
+    def missing_variable(cls, environ: Mapping[str, str]) -> str | None:
+        return None  # Even the region may come from a profile.
+
+    def _price_factor(self, model: str) -> float:
+        if "us-gov" in model:
+            return _GOVERNMENT_FACTOR
+        return 1 if "global." in model else _REGIONAL_FACTOR
+
+
+class VertexModel(AnthropicModel):
+    """Claude on Google Cloud's Vertex AI."""
+
+    packages = ("google.auth",)
+    key_variable = "GOOGLE_APPLICATION_CREDENTIALS or your gcloud login"
+    endpoint_variable = "ANTHROPIC_VERTEX_BASE_URL"
+
+    _client_class = "AnthropicVertex"
+    _secret_variables = ()
+    _strict_tools = False
+
+    @classmethod
+    def missing_variable(cls, environ: Mapping[str, str]) -> str | None:
+        required = ("CLOUD_ML_REGION", "ANTHROPIC_VERTEX_PROJECT_ID")
+        return " and ".join(name for name in required if not any_set(environ, name)) or None
+
+    def _price_factor(self, model: str) -> float:
+        return 1 if os.environ.get("CLOUD_ML_REGION") == "global" else _REGIONAL_FACTOR
+
+
+class FoundryModel(AnthropicModel):
+    """Claude on Microsoft Foundry."""
+
+    key_variable = "ANTHROPIC_FOUNDRY_API_KEY"
+    endpoint_variable = "ANTHROPIC_FOUNDRY_BASE_URL"
+
+    _client_class = "AnthropicFoundry"
+    _secret_variables = (key_variable,)
+    _strict_tools = False
+
+    @classmethod
+    def missing_variable(cls, environ: Mapping[str, str]) -> str | None:
+        if not any_set(environ, cls.key_variable):
+            return cls.key_variable
+        if not any_set(environ, "ANTHROPIC_FOUNDRY_RESOURCE", cls.endpoint_variable):
+            return "ANTHROPIC_FOUNDRY_RESOURCE"
+        return None
+
+
+def _cached_up_to(message: Message, index: int) -> Message:
+    """Return a copy of the message with a cache breakpoint on one block.
+
+    Unlike the request's own `cache_control`, this form works on every cloud.
+    """
+    blocks = list(message["content"])
+    blocks[index] = {**blocks[index], "cache_control": {"type": "ephemeral"}}
+    return {**message, "content": blocks}
+
+
+class _MessageStream(StreamedReply):
+    """One request to the Messages API."""
+
+    _provider: AnthropicModel
 
     def __init__(
-        self,
-        get_client: Callable[[], "Anthropic"],
-        request: ModelRequest,
-        parameters: dict[str, Any],
-        on_start: Callable[[], None],
+        self, provider: AnthropicModel, request: ModelRequest, on_start: Callable[[], None]
     ) -> None:
-        self.done = threading.Event()
-        self._get_client = get_client
-        self._request = request
-        self._parameters = parameters
-        self._on_start = on_start
-        self._message: Message | None = None
-        self._error: ApiError | None = None
-        self._sent_at: float | None = None
-        self._socket: socket.socket | None = None
-        self._closed = False
-        threading.Thread(target=self._run, name="model call", daemon=True).start()
+        self._message: anthropic.types.Message | None = None
+        super().__init__(provider, request, on_start)
 
-    def close(self) -> ModelReply:
-        self._closed = True
-        # Disconnecting stops the billing. Unlike closing, a shutdown wakes the blocked reader.
-        if connection := self._socket:
-            with suppress(OSError):
-                connection.shutdown(socket.SHUT_RDWR)
-        return ModelReply(self._content(), self._stop_reason(), self._usage(), self._error)
+    def _prepare(self) -> Callable[[], None]:
+        return partial(self._read, self._provider.client())
 
-    def _run(self) -> None:
-        try:
-            self._read(self._get_client())
-            if self._stop_reason() is None:
-                self._error = _broken_reply("the stream ended early")
-        except Exception as error:
-            if self._stop_reason() is None:
-                self._error = _classify(error, self._request.model)
-        finally:
-            self.done.set()
-
-    def _read(self, client: "Anthropic") -> None:
-        if self._closed:
-            return
-        self._sent_at = time.monotonic()
+    def _read(self, client: "_Client") -> None:
+        request = self._request
         with client.messages.stream(
-            model=self._request.model, max_tokens=self._request.max_tokens, **self._parameters
+            model=request.model, max_tokens=request.max_tokens, **self._provider.encode(request)
         ) as stream:
-            if network := stream.response.extensions.get("network_stream"):
-                self._socket = network.get_extra_info("socket")
-            try:
-                while not self._closed and (event := next(stream, None)):
-                    if event.type == "message_start":
-                        self._message = stream.current_message_snapshot
-                        self._on_start()
-                    elif event.type == "message_stop":
-                        self._socket = (
-                            None  # It returns to the pool, where another call may use it.
-                        )
-            finally:
-                self._socket = None
-
-    def _stop_reason(self) -> str | None:
-        return self._message.stop_reason if self._message else None
+            for event in self._events(stream, stream.response):
+                if event.type == "message_start":
+                    self._message = stream.current_message_snapshot
 
     def _content(self) -> list[Block]:
-        """Return the blocks received so far, in the form in which the API accepts them back."""
         if self._message is None:
             return []
         blocks = []
@@ -221,101 +245,43 @@ class _Stream:
             blocks.append({name: fields[name] for name in kept if name in fields})
         return blocks
 
-    def _usage(self) -> Usage:
-        """Return what was billed or, if the reply did not end, the most that may have been."""
-        unbilled = self._error is not None and not self._error.maybe_billed
-        if self._sent_at is None or (self._message is None and unbilled):
-            return Usage()
-        reported = self._message.usage if self._message else None
-        if reported and reported.output_tokens and self._stop_reason():
-            output = reported.output_tokens
-        else:
-            unseen = round((time.monotonic() - self._sent_at) * _MAX_TOKENS_PER_SECOND)
-            output = min(self._request.max_tokens, token_ceiling(self._content()) + unseen)
-        if reported is None:
-            return Usage(cache_write=self._request.prompt_tokens, output=output)
+    def _stop_reason(self) -> str | None:
+        return self._message.stop_reason if self._message else None
+
+    def _refusal(self) -> str:
+        details = self._message.stop_details if self._message else None
+        return getattr(details, "category", None) or ""
+
+    def _reported_usage(self) -> Usage | None:
+        usage = self._message.usage if self._message else None
+        if usage is None:
+            return None
         return Usage(
-            input=reported.input_tokens or 0,
-            output=output,
-            cache_read=reported.cache_read_input_tokens or 0,
-            cache_write=reported.cache_creation_input_tokens or 0,
+            input=usage.input_tokens or 0,
+            output=usage.output_tokens or 0,
+            cache_read=usage.cache_read_input_tokens or 0,
+            cache_write=usage.cache_creation_input_tokens or 0,
         )
 
+    def _classify(self, error: Exception) -> ApiError | None:
+        import anthropic
 
-def _classify(error: Exception, model: str) -> ApiError:
-    """Convert an exception from the SDK to an `ApiError`."""
-    import anthropic
-    import httpx2
+        if isinstance(error, anthropic.APIConnectionError):
+            return self._connection_error(error)
+        if not isinstance(error, anthropic.APIStatusError):
+            return None
+        # Bedrock's own errors have their message at the top level.
+        own_message = error.body.get("message") if isinstance(error.body, dict) else None
+        message = str(error.api_message or own_message or error.message)
+        if error.status_code in (400, 403) and "retention" in message.lower():
+            return self._retention_error(message)
+        code = f"{error.type} {error.error_code}"
+        return self._status_error(error.status_code, message, code, error.response.headers)
 
-    if isinstance(error, anthropic.APIStatusError):
-        return _classify_status(error, model)
-    if isinstance(error, anthropic.APIConnectionError):
-        cause = error.__cause__
-        # The SDK itself rejects a key with a line break. httpx2's message would quote the header.
-        if isinstance(cause, httpx2.LocalProtocolError) or "control character" in str(error):
-            return _bad_setup("a header contains a character that HTTP forbids")
-        reason = one_line(str(cause or error)).rstrip(".")
-        never_sent = httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.UnsupportedProtocol
-        if isinstance(cause, never_sent | httpx2.ProxyError):
-            return ApiError(ApiErrorKind.UNREACHABLE, reason)
-        return _broken_reply(f"the connection broke: {reason}")
-    if isinstance(error, anthropic.AnthropicError | httpx2.InvalidURL | UnicodeError | TypeError):
-        return _bad_setup(one_line(str(error), 200).rstrip("."))
-    return _broken_reply(f"the reply was malformed: {one_line(repr(error))}")
-
-
-def _classify_status(error: "APIStatusError", model: str) -> ApiError:
-    status = error.status_code
-    reason = one_line(str(error.api_message or error.message), 200).rstrip(".")
-    capped = "spend_limit" in (error.error_code or "") or error.type == "billing_error"
-    if capped or status == 402 or (status == 400 and _BILLING.search(reason)):
-        return _fatal(
-            f"The account has reached its spend limit ({reason}); "
-            "raise the limit or add credit in the account's console."
+    def _retention_error(self, message: str) -> ApiError:
+        model = self._request.model
+        cloud_prefix = model.partition("claude-")[0] if "claude-" in model else ""
+        return fatal(
+            f"{model} is not available to this account ({one_line(message, 200).rstrip('.')}); "
+            f"use --model {cloud_prefix}{_FALLBACK_MODEL}."
         )
-    if status == 401:
-        return _fatal(
-            f"The model's endpoint refused the key ({reason}); set {KEY_VARIABLE} to a valid one."
-        )
-    if status == 413 or (status != 429 and _OVERFLOW.search(reason)):
-        return ApiError(ApiErrorKind.OVERFLOW, reason)
-    needs_retention = "retention" in reason.lower()
-    if status in (403, 404) or needs_retention:
-        if model == DEFAULT_MODEL or needs_retention:
-            remedy = f"use --model {_FALLBACK_MODEL}"
-        else:
-            remedy = "name another with --model"
-        if status == 404:
-            remedy += f", or check {_ENDPOINT_VARIABLE}"
-        return _fatal(f"{model} is not available to this account ({reason}); {remedy}.")
-    if status in (200, 408, 409, 429) or status >= 500:  # An error in mid-stream has status 200.
-        where = "in mid-stream" if status == 200 else f"status {status}"
-        return ApiError(ApiErrorKind.TRANSIENT, f"{reason}, {where}", _retry_after(error))
-    return ApiError(
-        ApiErrorKind.REJECTED,
-        f"{model} refused the request ({reason}); "
-        f"check --model, --effort and {_ENDPOINT_VARIABLE}.",
-    )
-
-
-def _retry_after(error: "APIStatusError") -> float | None:
-    for header, seconds_per_unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        value = error.response.headers.get(header, "")
-        if re.fullmatch(r"\d+(\.\d*)?", value):
-            return float(value) * seconds_per_unit
-    return None
-
-
-def _bad_setup(reason: str) -> ApiError:
-    return _fatal(
-        f"The model's client could not be set up ({reason}); "
-        f"check {KEY_VARIABLE} and {_ENDPOINT_VARIABLE}."
-    )
-
-
-def _fatal(message: str) -> ApiError:
-    return ApiError(ApiErrorKind.FATAL, message)
-
-
-def _broken_reply(reason: str) -> ApiError:
-    return ApiError(ApiErrorKind.TRANSIENT, reason, maybe_billed=True)

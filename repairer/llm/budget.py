@@ -27,7 +27,7 @@ _AMPLE_OUTPUT_TOKENS = 8000
 
 def price_of(name: str, settings: Settings, model: Model | None = None) -> Price | None:
     """Return the named model's price from `--price`, or else from the provider's list."""
-    model = model or get_model()
+    model = model or get_model(settings)
     rates = dict(map(_parse_price, settings.price)).get(name)
     if rates is None:
         return model.price(name)
@@ -100,7 +100,7 @@ class CostTracker:
         """Record the reply, whose cost replaces the call's reservation, and return that event."""
         cost = self._cost(asked.model, reply.usage)
         replied = ModelReplied(
-            asked.call, reply.content, reply.stop_reason, reply.usage, cost, error
+            asked.call, reply.content, reply.stop_reason, reply.usage, cost, error, reply.refusal
         )
         with self._changed:
             self._recorder.emit(replied)

@@ -68,7 +68,7 @@ class ModelClient:
     def __init__(self, settings: Settings, recorder: Recorder, model: Model | None = None) -> None:
         self.settings = settings
         self.recorder = recorder
-        self.model = model or get_model()
+        self.model = model or get_model(settings)
         self.cost_tracker = CostTracker(settings, recorder, self.model)
         self._cached_by_prefix: dict[tuple[str, str], threading.Event] = {}
         self._consecutive_failures = 0
@@ -135,8 +135,7 @@ class ModelClient:
         self._consecutive_failures += 1
         if self._consecutive_failures >= _MAX_CONSECUTIVE_FAILURES:
             return _unavailable(
-                f"Calls to {name} keep failing ({error.message}); "
-                "resume the run later, or name another --model."
+                f"Calls to {name} keep failing ({error.message}); resume the run later."
             )
         return CallFailed(f"{ATTEMPTS} attempts failed ({error.message})")
 

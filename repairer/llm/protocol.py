@@ -7,10 +7,10 @@ add other blocks to a reply, such as thinking, and gets those back unchanged in 
 
 import re
 import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from enum import Enum, StrEnum, auto
-from typing import Any, Protocol, TypedDict
+from typing import Any, ClassVar, Protocol, Self, TypedDict
 
 from repairer.record.events import Usage
 
@@ -97,6 +97,7 @@ class ModelReply:
     stop_reason: str | None  # A `FinishReason` where one applies. None if the reply did not end.
     usage: Usage  # For a reply that did not end, the most that may have been billed.
     error: ApiError | None = None
+    refusal: str = ""  # The category of a refusal, such as "cyber", if the provider gave one.
 
 
 @dataclass(frozen=True)
@@ -107,10 +108,18 @@ class Price:
     output: float
     cache_read: float
     cache_write: float
-    long_prompt_tokens: int = (
-        0  # A call with a longer prompt costs `long_prompt_factor` times more.
-    )
-    long_prompt_factor: float = 1
+    long_prompt_tokens: int = 0
+    long_prompt_factor: float = 1  # For a call whose prompt is longer than `long_prompt_tokens`.
+
+    def times(self, factor: float) -> Self:
+        """Return the price with every rate multiplied."""
+        return replace(
+            self,
+            input=self.input * factor,
+            output=self.output * factor,
+            cache_read=self.cache_read * factor,
+            cache_write=self.cache_write * factor,
+        )
 
     def cost(self, usage: Usage) -> float:
         """Return the cost of a call in dollars."""
@@ -140,8 +149,8 @@ class Model(Protocol):
     It neither retries, records nor limits spending: `ModelClient` does that for every provider.
     """
 
-    endpoint_variable: str  # The environment variable that overrides the server's address.
-    cache_write_factor: float  # The price of writing to the prompt cache, relative to input.
+    endpoint_variable: ClassVar[str]  # The variable that overrides the server's address.
+    cache_write_factor: ClassVar[float]  # The price of a cache write, relative to input.
 
     def price(self, model: str) -> Price | None:
         """Return the list price of a model, or None if it is unknown."""
@@ -154,6 +163,23 @@ class Model(Protocol):
 
         Call `on_start` when the reply starts, since the prompt is in the cache from then on.
         """
+
+
+class Provider(Model, Protocol):
+    """A `Model` that `--provider` can name, with what it needs from the user."""
+
+    default_models: ClassVar[tuple[str, ...]]  # Empty if the user must name one.
+    packages: ClassVar[tuple[str, ...]]  # Those that the extra of the provider's name installs.
+    sdk_module: ClassVar[str]  # The module that is slow to import.
+    key_variable: ClassVar[str]  # Where the credentials come from, for messages.
+
+    @classmethod
+    def missing_variable(cls, environ: Mapping[str, str]) -> str | None:
+        """Return what must still be set in the environment, if anything."""
+
+    @classmethod
+    def secrets(cls, environ: Mapping[str, str]) -> set[str]:
+        """Return the credentials in the environment, which are masked."""
 
 
 def text_block(text: str) -> Block:

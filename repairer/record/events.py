@@ -388,6 +388,7 @@ class ModelReplied(Event):
     usage: Usage
     cost_usd: float | None  # None for a model without a known price.
     error: str = ""
+    refusal: str = ""  # The category of a refusal, if the provider gave one.
 
 
 class ToolUsed(Event):

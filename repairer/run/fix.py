@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from repairer.llm import KEY_VARIABLE, model_names
+from repairer.llm import KEY_VARIABLE, import_sdk_in_background, model_names
 from repairer.llm.client import STALL_EXPANSIONS, ModelClient
 from repairer.locate.obstacles import Obstacle, ObstacleKind, find_obstacle
 from repairer.propose.custom import CustomProposer
@@ -61,6 +61,8 @@ def fix(
     # A resumed run lacks its custom proposer, and must not call the model in its place.
     only_named = bool(custom or run.state.expansions_by(CustomProposer.name))
     names = proposer_names(settings, only_named)
+    if "model" in names and not settings.dry_run:
+        import_sdk_in_background(settings)
     verifier = _prepare(run, snapshot)
     baseline = verifier.baseline
     if not baseline.targets:

@@ -1,8 +1,6 @@
 """Choosing the proposers from the settings and the available credentials."""
 
-import os
-
-from repairer.llm import KEY_VARIABLE, has_credentials
+from repairer.llm import missing_setup
 from repairer.llm.budget import check_prices
 from repairer.llm.client import ModelClient
 from repairer.propose.autofix import AutofixFirst
@@ -24,16 +22,18 @@ def proposer_names(settings: Settings, only_named: bool = False) -> tuple[Propos
     cannot have it, so that the user learns this before any test runs.
     """
     check_prices(settings)
-    has_key = has_credentials(os.environ)
+    missing = missing_setup(settings)
     uses_default = not (settings.proposer or only_named)
 
     def require_model(option: str) -> None:
         if not uses_default and "model" not in settings.proposer:
             raise bad_input(f"{option} needs the model; add model to --proposer, or leave it out.")
-        if not has_key and not settings.dry_run:
-            message = f"{option} needs a model; set {KEY_VARIABLE}, or leave it out."
+        if missing and not settings.dry_run:
+            message = f"{option} needs a model; {missing}, or leave it out."
             raise Stop(StopReason.MODEL_UNAVAILABLE, message)
 
+    if uses_default and settings.provider != Settings().provider:
+        require_model(f"--provider {settings.provider}")
     if settings.reproduce:
         if not settings.issue:
             raise bad_input("--reproduce writes a test from a bug report; give one with --issue.")
@@ -43,12 +43,12 @@ def proposer_names(settings: Settings, only_named: bool = False) -> tuple[Propos
         return settings.proposer or ("model",)
     if settings.critics:
         require_model("--critics")
-    if "model" in settings.proposer and not has_key and not settings.dry_run:
-        message = f"--proposer model needs a key; set {KEY_VARIABLE}, or use --proposer templates."
+    if "model" in settings.proposer and missing and not settings.dry_run:
+        message = f"--proposer model needs a model; {missing}, or use --proposer templates."
         raise Stop(StopReason.MODEL_UNAVAILABLE, message)
     if not uses_default:
         return settings.proposer
-    return ("history", "templates", "model") if has_key else ("history", "templates")
+    return ("history", "templates") if missing else ("history", "templates", "model")
 
 
 def make_proposers(

@@ -271,7 +271,9 @@ def _cannot_write(directory: Path, error: OSError) -> Stop:
 
 def _stored_settings(settings: Settings) -> dict[str, Any]:
     """Return the settings for the record. The model is named, since the default may change."""
-    stored: dict[str, Any] = msgspec.to_builtins(replace(settings, model=model_names(settings)))
+    stored: dict[str, Any] = msgspec.to_builtins(
+        replace(settings, model=model_names(settings) or None)
+    )
     return stored
 
 

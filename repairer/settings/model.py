@@ -19,6 +19,7 @@ StrategyName = Literal[
     "vote",
     "one-pass",
 ]
+ProviderName = Literal["anthropic", "bedrock", "vertex", "foundry", "openai"]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
 
 _DAY_SECONDS = 86_400
@@ -238,6 +239,10 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             "Default: the provider's.",
         ),
     ] = None
+    provider: Annotated[
+        ProviderName,
+        _about("NAME", f"Who serves the model: {', '.join(get_args(ProviderName))}."),
+    ] = "anthropic"
     effort: Annotated[
         Effort | None,
         _about(

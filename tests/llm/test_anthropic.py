@@ -1,6 +1,7 @@
 import pytest
 
-from repairer.llm.anthropic import AnthropicModel, has_credentials, secret_values
+from repairer.llm import secret_values
+from repairer.llm.anthropic import AnthropicModel
 from repairer.llm.protocol import ModelRequest, text_block
 
 
@@ -26,6 +27,9 @@ def test_only_the_shared_block_is_marked_for_caching_on_the_first_turn():
     ],
 )
 def test_only_a_chosen_credential_counts(names, expected):
+    def has_credentials(environ):
+        return AnthropicModel.missing_variable(environ) is None
+
     assert has_credentials({f"ANTHROPIC_{name}": "x" for name in names.split()}) == expected
     assert not has_credentials({f"ANTHROPIC_{name}": " " for name in names.split()})
 

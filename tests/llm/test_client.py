@@ -109,7 +109,7 @@ def test_a_context_that_nothing_fits_says_so(start):
         (api.spend_cap(), "raise the limit"),
         (Error(400, "invalid_request_error", "Your credit balance is too low"), "add credit"),
         (api.retention_refusal(), "--model claude-opus-5-5"),
-        (Error(403, "permission_error", "No"), "--model claude-opus-5-5"),
+        (Error(403, "permission_error", "No"), "its permissions"),
         (Error(400, "invalid_request_error", "effort is not supported"), "--effort"),
         (api.rate_limited(seconds=3600), "more than the time left"),
     ],

@@ -42,7 +42,7 @@ def test_another_provider_is_retried_priced_and_sent_no_anthropic_options(tmp_pa
         ModelReply([], None, Usage(), busy),
         ModelReply([text_block(f"```python\n{FIXED}```")], "end_turn", Usage(1000, 500)),
     )
-    run = FakeRun(tmp_path / "events.jsonl", None, provider=provider, model=("other",))
+    run = FakeRun(tmp_path / "events.jsonl", None, api=provider, model=("other",))
     with closing(run.recorder):
         (proposal,) = run.propose().proposals
     assert text_after(proposal) == FIXED

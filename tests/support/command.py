@@ -37,7 +37,7 @@ class Repairer:
 
     def __init__(self, runs_dir, python, sandbox):
         self.runs_dir = runs_dir
-        ours = ("ANTHROPIC_", "REPAIRER_", "GITHUB_", "GH_", "GITLAB_", "CI_")
+        ours = ("ANTHROPIC_", "OPENAI_", "AWS_", "REPAIRER_", "GITHUB_", "GH_", "GITLAB_", "CI_")
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
         self.env |= {
             "REPAIRER_RUNS_DIR": str(runs_dir),

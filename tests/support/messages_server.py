@@ -25,6 +25,7 @@ KEY = "sk-ant-loopback-0123456789abcdef"
 class Reply:
     blocks: tuple = ()
     stop_reason: str | None = None  # By default tool_use or end_turn.
+    category: str | None = None  # Of a refusal.
     output_tokens: int | None = None  # By default from its length; never over max_tokens.
     # In place of a proper end: "error" event, "early" end, "drop" of the connection, or "hang".
     fault: str = ""
@@ -63,8 +64,8 @@ def outdated(reason):
     return call("conclude_test_outdated", reason=reason)
 
 
-def refusal():
-    return Reply(stop_reason="refusal")
+def refusal(category=None):
+    return Reply(stop_reason="refusal", category=category)
 
 
 def hang():
@@ -114,6 +115,8 @@ class Received:
 
 
 class MessagesServer:
+    handler = None  # Another protocol's subclass of `Handler`.
+
     def __init__(self, script, *, models=rules.MODELS, context_tokens=1_000_000):
         self.requests = []
         self.refused = []
@@ -123,7 +126,7 @@ class MessagesServer:
         self._cache = set()
         self._lock = threading.Lock()
         self._closing = threading.Event()
-        self._http = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._http = ThreadingHTTPServer(("127.0.0.1", 0), self.handler or Handler)
         self._http.owner = self
         self.url = f"http://127.0.0.1:{self._http.server_port}"
         self.environ = {
@@ -165,7 +168,7 @@ class MessagesServer:
         return say(step) if isinstance(step, str) else step
 
 
-class _Handler(BaseHTTPRequestHandler):
+class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
@@ -191,7 +194,10 @@ class _Handler(BaseHTTPRequestHandler):
     def _send_error(self, error):
         details = {"details": {"error_code": error.error_code}} if error.error_code else {}
         inner = {"type": error.type, "message": error.message, **details}
-        data = json.dumps({"type": "error", "error": inner}).encode()
+        self._send_json(error, {"type": "error", "error": inner})
+
+    def _send_json(self, error, body):
+        data = json.dumps(body).encode()
         self._head(error.status, "application/json", {"Content-Length": len(data), **error.headers})
         self.wfile.write(data)
 
@@ -222,6 +228,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self._fail(request, reply.fault)
         uses_tool = any(block["type"] == "tool_use" for block in reply.blocks)
         delta = {"stop_reason": reply.stop_reason or ("tool_use" if uses_tool else "end_turn")}
+        if reply.stop_reason == "refusal":
+            delta["stop_details"] = {"type": "refusal", "category": reply.category}
         self._event("message_delta", delta=delta, usage={"output_tokens": output})
         self._event("message_stop")
         return self._chunk(b"")
@@ -232,10 +240,10 @@ class _Handler(BaseHTTPRequestHandler):
             deltas = [{"type": "signature_delta", "signature": block["signature"]}]
         elif block["type"] == "text":
             start = {"type": "text", "text": ""}
-            deltas = [{"type": "text_delta", "text": part} for part in _halves(block["text"])]
+            deltas = [{"type": "text_delta", "text": part} for part in halves(block["text"])]
         else:
             start = {**block, "id": tool_id, "input": {}}
-            parts = _halves(json.dumps(block["input"]))
+            parts = halves(json.dumps(block["input"]))
             deltas = [{"type": "input_json_delta", "partial_json": part} for part in parts]
         self._event("content_block_start", index=index, content_block=start)
         for delta in deltas:
@@ -260,7 +268,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
 
 
-def _halves(text):
+def halves(text):
     return text[: len(text) // 2], text[len(text) // 2 :]
 
 

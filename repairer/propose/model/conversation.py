@@ -119,7 +119,8 @@ class Conversation:
             if reason == FinishReason.CONTEXT_FULL:
                 raise ContextFull("the reply filled the context")
             if reason == FinishReason.REFUSAL:
-                raise CallFailed("the model declined to answer", unusable=True)
+                category = f" (category: {call.replied.refusal})" if call.replied.refusal else ""
+                raise CallFailed(f"the model declined to answer{category}", unusable=True)
             if call.asked.max_tokens < max_tokens:
                 break  # The cost limit allowed no more.
             if reason == FinishReason.MAX_TOKENS:

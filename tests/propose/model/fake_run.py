@@ -82,7 +82,7 @@ class FakeRun:
     """Stands in for the search. Given an existing event log, it acts as a resumed run."""
 
     def __init__(
-        self, path, server, files=FILES, changes=(), failing=(FAILING,), provider=None, **settings
+        self, path, server, files=FILES, changes=(), failing=(FAILING,), api=None, **settings
     ):
         self.server = server
         self.files = files
@@ -97,7 +97,7 @@ class FakeRun:
             self.recorder.emit(events.BaselineMeasured((FAILING.id,), 3, 0, 0.1))
         self.root = self.state.nodes[events.ROOT]
         self.code_runner = FakeCodeRunner()
-        client = ModelClient(Settings(**settings), self.recorder, provider)
+        client = ModelClient(Settings(**settings), self.recorder, api)
         self.proposer = ModelProposer(client, self.code_runner, changes)
 
     @property
