@@ -37,7 +37,8 @@ class CommittedFiles(Mapping[str, bytes]):
         entries = _project_entries(scratch, commit, snapshot.prefix)
         self.entries = {p: e for p, e in entries.items() if e.is_file}
         self.executables = frozenset(p for p, e in entries.items() if e.mode == EXECUTABLE_MODE)
-        self._submodules = tuple(f"{p}/" for p, e in entries.items() if e.mode == SUBMODULE_MODE)
+        self.submodules = {p: e.blob for p, e in entries.items() if e.mode == SUBMODULE_MODE}
+        self._submodule_dirs = tuple(f"{path}/" for path in self.submodules)
         self._ignored = frozenset(snapshot.manifest.ignored)
         self.links: dict[str, str] = {}
         self._unchanged: set[str] = set()
@@ -71,7 +72,7 @@ class CommittedFiles(Mapping[str, bytes]):
 
     def outside(self, path: str) -> bool:
         """Return whether the snapshot has this path from a build or a submodule."""
-        elsewhere = path in self._ignored or f"{path}/".startswith(self._submodules)
+        elsewhere = path in self._ignored or f"{path}/".startswith(self._submodule_dirs)
         return elsewhere and path not in self.entries and path not in self.links
 
     def differences(self) -> list[str]:
@@ -122,6 +123,16 @@ class CommittedFiles(Mapping[str, bytes]):
                 since=since,
             )
             return save_snapshot(manifest, run_dir)
+
+    def as_checked_out(self) -> Snapshot:
+        """Save the commit in place of the snapshot, all with the line endings of the checkout."""
+        if self._with_crlf:  # git converts line endings in this checkout.
+            for path in self.keys() - self._unchanged:
+                data = self[path]
+                is_text = b"\0" not in data and b"\r\n" not in data
+                if is_text and b"\r\n" in self._snapshot.get(path, b"\r\n"):
+                    self._with_crlf.add(path)
+        return self.snapshot(self._snapshot.run_dir)
 
     def _compare(self, path: str, data: bytes) -> None:
         """Note whether a file is unchanged, by hash: git would run the repository's filters."""

@@ -275,6 +275,14 @@ class ScratchRepository:
         with suppress(FileNotFoundError):
             shutil.copyfile(f"{git_dir}/shallow", directory / "shallow")
 
+    def borrow_objects(self, other: Path) -> None:
+        """Also use the objects of the scratch repository in `other`, and its shallow boundary."""
+        with (self.directory / "objects/info/alternates").open("ab") as file:
+            file.write(os.fsencode(f"{other.resolve()}/objects\n"))
+        (self.directory / "shallow").unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            shutil.copyfile(other / "shallow", self.directory / "shallow")
+
     @property
     def shallow(self) -> bool:
         return (self.directory / "shallow").exists()

@@ -9,7 +9,9 @@ from functools import lru_cache
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
+from repairer.patch.patch import Patch
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.text import some_of
 from repairer.workspace.git import head_branch, head_commit, list_with_git, repo_prefix
@@ -17,6 +19,7 @@ from repairer.workspace.scan import Scan, scan
 from repairer.workspace.store import HASH, ObjectStore, content_hash, write_atomically
 
 MANIFEST_NAME = "snapshot.json"
+CHANGED_NAME = "changed.json"  # The manifest of the files after a change that `verify` judges.
 FORMAT = 1
 # In a run's directory: a second run, which verifies the patch on the commit.
 ON_COMMIT_NAME = "on-commit"
@@ -63,6 +66,7 @@ class Snapshot(Mapping[str, bytes]):
         self.digest = content_hash(json.dumps(contents, sort_keys=True).encode())
         self._files = manifest.files
         self._store = _store_of(run_dir)
+        self._unstored: dict[str, bytes] = {}  # By hash: contents that only `patched` made.
         self._read_cached = lru_cache(_CACHED_FILES)(self._read)
 
     def __getitem__(self, path: str) -> bytes:
@@ -84,8 +88,26 @@ class Snapshot(Mapping[str, bytes]):
             return data is None and path not in self._files
         return self._files[path][0] == content_hash(data)
 
+    def patched(self, patch: Patch) -> "Snapshot":
+        """Return this snapshot with the patch applied. The new contents are kept in memory."""
+        files, unstored = dict(self._files), dict(self._unstored)
+        for path, data in patch.contents(self).items():
+            if data is None:
+                del files[path]
+            else:
+                files[path] = (content_hash(data), len(data))
+                unstored[files[path][0]] = data
+        executables = sorted(self.executables.intersection(files))
+        manifest = replace(
+            self.manifest, files=dict(sorted(files.items())), executables=executables
+        )
+        snapshot = Snapshot(manifest, self.run_dir)
+        snapshot._unstored = unstored
+        return snapshot
+
     def _read(self, path: str) -> bytes:
-        data = self._store.read(self._files[path][0])
+        name, _ = self._files[path]
+        data = self._unstored[name] if name in self._unstored else self._store.read(name)
         if data is None:
             raise bad_input(
                 f"This run's copy of {path} is missing or damaged in {self._store.directory}; "
@@ -119,9 +141,17 @@ def take_snapshot(root: Path, run_dir: Path) -> Snapshot:
         return save_snapshot(manifest, run_dir)
 
 
-def save_snapshot(manifest: Manifest, run_dir: Path) -> Snapshot:
+def copy_snapshot(snapshot: Snapshot, run_dir: Path) -> Snapshot:
+    """Store a snapshot from elsewhere for the run in `run_dir`. Raises Stop."""
+    with storing(run_dir) as store:
+        for data in snapshot.values():
+            store.add(data)
+        return save_snapshot(snapshot.manifest, run_dir)
+
+
+def save_snapshot(manifest: Manifest, run_dir: Path, name: str = MANIFEST_NAME) -> Snapshot:
     # The standard library's JSON, unlike msgspec's, carries names that are not UTF-8.
-    write_atomically(run_dir / MANIFEST_NAME, json.dumps(msgspec.structs.asdict(manifest)).encode())
+    write_atomically(run_dir / name, json.dumps(msgspec.structs.asdict(manifest)).encode())
     return Snapshot(manifest, run_dir)
 
 
@@ -147,9 +177,9 @@ def storing(run_dir: Path) -> Iterator[ObjectStore]:
         ) from error
 
 
-def load_snapshot(run_dir: Path) -> Snapshot:
+def load_snapshot(run_dir: Path, name: str = MANIFEST_NAME) -> Snapshot:
     """Load the snapshot that a run stored. Raises Stop."""
-    path = run_dir.resolve() / MANIFEST_NAME
+    path = run_dir.resolve() / name
     try:
         stored = json.loads(path.read_bytes())
         if stored["format"] > FORMAT:
@@ -169,8 +199,8 @@ def remove_unused_objects(runs_dir: Path) -> int:
         return 0
     with store.locked(exclusive=True):
         used: set[str] = set()
-        nested = runs_dir.glob(f"*/{ON_COMMIT_NAME}/{MANIFEST_NAME}")
-        for manifest in (*runs_dir.glob(f"*/{MANIFEST_NAME}"), *nested):
+        names = (MANIFEST_NAME, CHANGED_NAME, f"{ON_COMMIT_NAME}/{MANIFEST_NAME}")
+        for manifest in (path for name in names for path in runs_dir.glob(f"*/{name}")):
             try:
                 # Not parsed, so that a manifest of any format keeps its objects.
                 used.update(HASH.findall(manifest.read_text("latin-1")))

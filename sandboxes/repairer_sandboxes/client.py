@@ -144,7 +144,7 @@ class SandboxClient:
     ) -> Response:
         """Run a request on the patched files. Raise Cancelled or SandboxDied."""
         entries = [
-            _Entry(name, EntryKind.DELETED) if data is None else _Entry(name, EntryKind.FILE, data)
+            _Entry(name, EntryKind.DELETED) if data is None else self._file_entry(name, data)
             for name, data in contents.items()
         ]
         cancel.check()
@@ -195,14 +195,17 @@ class SandboxClient:
         project = self._project
         for name in names:
             if name in project.files:
-                kind = EntryKind.EXECUTABLE if name in project.executables else EntryKind.FILE
-                yield _Entry(name, kind, project.files[name])
+                yield self._file_entry(name, project.files[name])
             elif name in project.links:
                 yield _Entry(name, EntryKind.LINK, os.fsencode(project.links[name]))
             elif name in project.empty_folders:
                 yield _Entry(name, EntryKind.DIRECTORY)
             elif name in self._git_entries:
                 yield self._git_entries[name]
+
+    def _file_entry(self, name: str, data: bytes) -> _Entry:
+        is_executable = name in self._project.executables
+        return _Entry(name, EntryKind.EXECUTABLE if is_executable else EntryKind.FILE, data)
 
     def _send_message(self, action: Action, entries: list[_Entry], body: bytes = b"null") -> None:
         listing = json.dumps([(name, kind, len(data)) for name, kind, data in entries]).encode()

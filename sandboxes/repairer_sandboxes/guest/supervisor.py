@@ -121,10 +121,11 @@ class Supervisor:
             elif action is Action.CONFIGURE:
                 self._configure(from_json(ProjectConfig, message["body"]))
             elif action is Action.RUN:
-                contents = {
-                    name: None if kind is EntryKind.DELETED else data
-                    for name, kind, data in entries
-                }
+                contents: Contents = {}
+                for name, kind, data in entries:
+                    contents[name] = None if kind is EntryKind.DELETED else data
+                    if kind is EntryKind.EXECUTABLE:
+                        self._tree.executables.add(name)
                 self._run(request_from_json(message["body"]), contents)
 
     def _read_entries(

@@ -41,6 +41,7 @@ class Worktree:
         self._mounted_prefixes = tuple(f"{m}/" for m in mounts if m.startswith(f"{root}/"))
         self._tracked: dict[str, object] = {}  # Each path's `_signature`.
         self.was_modified = False  # Whether the last `restore` found a change by a test.
+        self.executables: set[str] = set()  # The names that a patch creates as executable files.
         self._server_files: set[str] = set()
         # The original contents and mode of each patched path, or None if the patch created it.
         self._overlaid: dict[str, tuple[bytes, int] | None] = {}
@@ -72,7 +73,8 @@ class Worktree:
                 self._delete(path)
             else:
                 self._make_dir(os.path.dirname(path), temporary=True)
-                self._write(path, data, original[1] if original else 0o644, time.time())
+                new_mode = 0o755 if name in self.executables else 0o644
+                self._write(path, data, original[1] if original else new_mode, time.time())
         if self._watcher and not force_scan:
             self._watcher.take_changes()  # Our own writes are no reason to scan.
 
