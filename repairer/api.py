@@ -25,6 +25,7 @@ from repairer.run.publish import on_right_commit, publish, record_result
 from repairer.run.run import CancelSignal, Command, CommandFunction, Run, apply_run
 from repairer.settings.load import load_settings, resumed_settings, with_files_read
 from repairer.settings.model import (
+    AgentName,
     Effort,
     ProposerName,
     ProviderName,
@@ -92,6 +93,8 @@ class FixOptions(VerifyOptions, total=False):
     """The options of `repairer fix`, other than `proposer`."""
 
     jobs: int | None
+    agent: AgentName | None
+    agent_cmd: str | None
     strategy: StrategyName
     beam_width: int
     branching: int | None

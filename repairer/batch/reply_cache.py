@@ -78,12 +78,12 @@ class CachingClient(ModelClient):
         return call
 
     def spent_usd(self) -> float:
-        """Return the cost of the uncached calls, counting an unanswered one at its worst case."""
+        """Return the cost of the uncached calls, counting an unknown one at its worst case."""
         total = 0.0
         for number, call in list(self.recorder.state.calls.items()):
             if number not in self._seconds_by_replayed_call:
-                cost = call.replied.cost_usd if call.replied else call.asked.reserved_usd
-                total += cost or 0.0
+                cost = call.replied.cost_usd if call.replied else None
+                total += (call.asked.reserved_usd or 0.0) if cost is None else cost
         return total
 
     def replayed_seconds(self) -> float:

@@ -385,7 +385,9 @@ def _max_cost(task: BatchTask, same_environment: bool) -> float:
     Unless workers have the `same_environment` as this process, assume that they have an API key.
     """
     if proposers := task.settings.get("proposer"):
-        uses_model = "model" in proposers
+        uses_model = "model" in proposers or "agent" in proposers
+    elif task.settings.get("agent") or task.settings.get("agent_cmd"):
+        uses_model = True
     else:
         uses_model = not same_environment or not missing_setup(resumed_settings(task.settings, {}))
     if task.patch is not None or not uses_model:

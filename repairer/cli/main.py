@@ -54,7 +54,17 @@ _FIXED_AT_THE_START = (
     "dry_run",
     "runs_dir",
 )
-_SET_BY_THE_SUITE = ("proposer", "seed", "target", "since", "issue", "reproduce", "memory")
+_SET_BY_THE_SUITE = (
+    "proposer",
+    "agent",
+    "agent_cmd",
+    "seed",
+    "target",
+    "since",
+    "issue",
+    "reproduce",
+    "memory",
+)
 _SET_BY_THE_METHOD = ("strategy", "beam_width", "branching")
 _FOR_A_RECHECK = ("sandbox", "python", "image", "jobs", "test_timeout", "max_seconds")
 

@@ -23,6 +23,7 @@ POLL_SECONDS = 0.05
 _USEFUL_OUTPUT_TOKENS = 1024
 # With fewer tokens than this, it is better to wait until other calls release their reservations.
 _AMPLE_OUTPUT_TOKENS = 8000
+_USEFUL_AGENT_USD = 0.01
 
 
 def price_of(name: str, settings: Settings, model: Model | None = None) -> Price | None:
@@ -98,7 +99,56 @@ class CostTracker:
 
     def settle(self, asked: ModelAsked, reply: ModelReply, error: str = "") -> ModelReplied:
         """Record the reply, whose cost replaces the call's reservation, and return that event."""
-        cost = self._cost(asked.model, reply.usage)
+        return self._record(asked, reply, self._cost(asked.model, reply.usage), error)
+
+    def reserve_for_agent(
+        self, wanted: ModelAsked, check: Callable[[], None], has_cost_limit: bool
+    ) -> ModelAsked:
+        """Record the start of an agent's run, as `reserve` does for a call.
+
+        An agent that can limit its own cost gets all that is left. Any other cannot be held to
+        a limit, so it starts only if its costliest run so far could be paid for again.
+        """
+        with self._changed:
+            calls = self._recorder.state.calls
+            while any(call.replied is None for call in calls.values()):
+                check()
+                self._changed.wait(POLL_SECONDS)
+            dollars, tokens = self._committed()
+            dollars_left = self._settings.max_cost - dollars
+            costs = [
+                call.replied.cost_usd or 0
+                for call in calls.values()
+                if call.replied and call.asked.model == wanted.model and not has_cost_limit
+            ]
+            if dollars_left < max([_USEFUL_AGENT_USD, *costs]):
+                message = (
+                    f"Another run of {wanted.model} could take the cost from ${dollars:.2f} past "
+                    f"the limit of ${self._settings.max_cost:g}; raise --max-cost."
+                )
+                raise Stop(StopReason.COST_BUDGET, message)
+            if tokens >= self._settings.max_tokens:
+                message = (
+                    f"The agent reports no cost, and its {tokens:,} tokens have reached the cap "
+                    f"of {self._settings.max_tokens:,}; raise --max-tokens."
+                )
+                raise Stop(StopReason.COST_BUDGET, message)
+            asked = replace(wanted, call=max(calls, default=0) + 1)
+            asked.reserved_usd = dollars_left if has_cost_limit else None
+            self._recorder.emit(asked)
+            return asked
+
+    def settle_for_agent(
+        self, asked: ModelAsked, reply: ModelReply, error: str, cost: float | None = None
+    ) -> None:
+        """Record the end of an agent's run, at the cost that it reported or else at its price."""
+        if cost is None and reply.usage.total:
+            cost = self._cost(asked.model, reply.usage)
+        self._record(asked, reply, cost, error)
+
+    def _record(
+        self, asked: ModelAsked, reply: ModelReply, cost: float | None, error: str
+    ) -> ModelReplied:
         replied = ModelReplied(
             asked.call, reply.content, reply.stop_reason, reply.usage, cost, error, reply.refusal
         )

@@ -7,6 +7,7 @@ from pathlib import Path
 from repairer.llm import KEY_VARIABLE, import_sdk_in_background, model_names
 from repairer.llm.client import STALL_EXPANSIONS, ModelClient
 from repairer.locate.obstacles import Obstacle, ObstacleKind, find_obstacle
+from repairer.propose.agent.proposer import AgentProposer
 from repairer.propose.custom import CustomProposer
 from repairer.propose.model.memory import use_memory
 from repairer.propose.model.proposer import ModelProposer
@@ -15,7 +16,7 @@ from repairer.propose.protocol import Findings, Proposer
 from repairer.record.events import ROOT
 from repairer.record.runs import PARTIAL_PATCH_NAME, PATCH_NAME, PROMPT_NAME
 from repairer.record.state import RunState
-from repairer.run.proposers import make_proposers, model_proposer, proposer_names
+from repairer.run.proposers import agent_proposer, make_proposers, model_proposer, proposer_names
 from repairer.run.reproduce import frozen_test, write_test
 from repairer.run.run import Run
 from repairer.run.sandbox import require_built_extensions
@@ -70,7 +71,7 @@ def fix(
     check_environment(
         settings, run.state, verifier, [baseline.reports[test] for test in baseline.targets]
     )
-    if not (settings.proposer or only_named or "model" in names):
+    if not (settings.proposer or only_named or "model" in names or "agent" in names):
         run.note(
             "Searching with reverts and repair templates. "
             f"No {KEY_VARIABLE} is set, so no model is asked."
@@ -148,7 +149,11 @@ def _plan(run: Run, verifier: SandboxVerifier, names: tuple[ProposerName, ...]) 
     """Write the first prompt and note the plan, for --dry-run."""
     settings = run.settings
     findings = Tree(run.recorder, verifier).examine(run.state.nodes[ROOT], run.cancel)
-    prompt = model_proposer(settings, run.recorder, verifier).first_prompt(findings)
+    if "agent" in names:
+        client = ModelClient(settings, run.recorder)
+        prompt = agent_proposer(client, verifier).first_prompt(findings)
+    else:
+        prompt = model_proposer(settings, run.recorder, verifier).first_prompt(findings)
     write_atomically(run.directory / PROMPT_NAME, prompt.encode(errors="replace"))
     spending = ""
     if "model" in names:
@@ -180,6 +185,17 @@ def describe_dead_end(state: RunState, dead_end: DeadEnd) -> Stop:
         if reason is StopReason.MODEL_UNAVAILABLE:  # A function that yields nothing has not failed.
             reason = StopReason.FRONTIER_EMPTY
         return Stop(reason, "Your proposer has no further candidate that helps; see the critique.")
+    if dead_end.proposer == AgentProposer.name:
+        if dead_end.failure:
+            message = (
+                f"The agent gave no patch ({dead_end.failure}); check that it works by itself."
+            )
+        else:
+            message = (
+                f"{dead_end.attempts} runs of the agent in a row brought no improvement; "
+                "describe the bug with --issue."
+            )
+        return Stop(reason, message)
     match reason:
         case StopReason.NO_IMPROVEMENT:
             message = (
@@ -195,7 +211,7 @@ def describe_dead_end(state: RunState, dead_end: DeadEnd) -> Stop:
         case StopReason.MODEL_UNAVAILABLE:
             message = f"The model's calls fail ({dead_end.failure}); try again later."
         case _:
-            remedy = f"set {KEY_VARIABLE} to let a model try"
+            remedy = f"set {KEY_VARIABLE} to let a model try, or pass --agent"
             if state.calls:
                 remedy = "describe the bug with --issue"
             message = f"Every candidate was tried and none passed; {remedy}."

@@ -24,6 +24,7 @@ from repairer.llm import model_names, secret_values
 from repairer.patch.patch import Patch, PatchError
 from repairer.patch.render import read_rendered
 from repairer.project.subprojects import subdirectory_warning
+from repairer.propose.agent.programs import agent_secrets
 from repairer.publish.remote import token_values
 from repairer.record import events
 from repairer.record.events import Result
@@ -257,7 +258,7 @@ class Run:
 
 def secrets() -> list[str]:
     """Return the keys and tokens that no record, log or published patch may hold."""
-    return [*secret_values(os.environ), *token_values(os.environ)]
+    return [*secret_values(os.environ), *agent_secrets(os.environ), *token_values(os.environ)]
 
 
 def _cannot_write(directory: Path, error: OSError) -> Stop:

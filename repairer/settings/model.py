@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, Struct, inspect, structs
 
-ProposerName = Literal["history", "templates", "model"]
+ProposerName = Literal["history", "templates", "model", "agent"]
+AgentName = Literal["claude", "codex", "gemini"]
 SandboxName = Literal["docker", "bubblewrap", "process"]
 StrategyName = Literal[
     "best-first",
@@ -184,9 +185,22 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     proposer: Annotated[
         tuple[ProposerName, ...],
         _about(
-            "LIST", "Where candidates come from: history, templates, model. Default: all available."
+            "LIST",
+            "Where candidates come from: history, templates, model, agent. Default: all available.",
         ),
     ] = ()
+    agent: Annotated[
+        AgentName | None,
+        _about(
+            "NAME",
+            "Have your coding agent propose patches, outside the sandbox: "
+            f"{', '.join(get_args(AgentName))}.",
+        ),
+    ] = None
+    agent_cmd: Annotated[
+        str | None,
+        _about("CMD", "Any other agent: a command that reads the task and edits its directory."),
+    ] = None
     strategy: Annotated[
         StrategyName,
         _about("NAME", f"The search strategy: {', '.join(get_args(StrategyName))}.", repo=True),
