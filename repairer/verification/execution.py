@@ -67,10 +67,17 @@ class TestMode(Enum):
 class Outcomes:
     """The reports of one test run, which took several processes if a test crashed."""
 
-    first: Response  # From the first process.
-    last: Response
+    responses: Sequence[Response]  # One for each process.
     by_id: dict[TestId, TestReport] = field(default_factory=dict)
     renamed: dict[TestId, TestId] = field(default_factory=dict)  # This run's id, by the known one.
+
+    @property
+    def first(self) -> Response:
+        return self.responses[0]
+
+    @property
+    def last(self) -> Response:
+        return self.responses[-1]
 
     def passed(self, test: TestId) -> bool:
         report = self.by_id.get(test)
@@ -166,7 +173,7 @@ def run_to_end(
             request = replace(request, select=tuple(s for s in request.select if s.id not in by_id))
 
     new_by_known = {old: new for new, old in known_by_new.items()}
-    outcomes = Outcomes(responses[0], response, by_id, new_by_known)
+    outcomes = Outcomes(responses, by_id, new_by_known)
     if is_whole_suite:
         outcomes.fail_unreported([known_by_new.get(t, t) for t in collection.ids], skipped)
     if suite.grouped_tests:

@@ -315,6 +315,9 @@ class _Findings(msgspec.Struct):
     observations: messages.Observations | None = None
     behaviour: messages.Behaviour | None = None
     loaded_modules: messages.LoadedModules | None = None
+    mismatches: tuple[messages.Mismatch, ...] = ()
+    doctest_mismatches: tuple[messages.DoctestMismatch, ...] = ()
+    snapshot_files: dict[str, str] = {}
 
 
 class _ReportHeader(msgspec.Struct):
@@ -340,6 +343,9 @@ def _add_message(response: Response, tag: bytes, body: bytearray) -> None:
             response.observations = findings.observations or response.observations
             response.behaviour = findings.behaviour or response.behaviour
             response.loaded_modules = findings.loaded_modules or response.loaded_modules
+            response.mismatches += findings.mismatches
+            response.doctest_mismatches += findings.doctest_mismatches
+            response.snapshot_files.update(findings.snapshot_files)
         elif tag == wire.SLOW_TEST:
             response.slow_test = decode(body, type=str)
         elif tag == wire.REUSED_FORK:

@@ -33,11 +33,13 @@ __all__ = [
     "Collection",
     "CommandRequest",
     "CommandResult",
+    "DoctestMismatch",
     "ExitInfo",
     "Failure",
     "Frame",
     "LineMask",
     "LoadedModules",
+    "Mismatch",
     "Mode",
     "Observations",
     "Outcome",
@@ -207,6 +209,29 @@ class Behaviour(Struct, frozen=True):
     reads: tuple[tuple[str, str, int], ...] = ()  # A file, and the path and line that opened it.
 
 
+class Mismatch(Struct, frozen=True):
+    """The values that an instrumented assertion compared when it failed."""
+
+    id: TestId
+    assertion: Annotated[int, Meta(ge=0)]  # The number that the host gave it.
+    operands: tuple[str, str]  # As Python expressions.
+    repetition: int = 0  # How often the test had run this assertion before.
+    frames: tuple[Frame, ...] = ()  # Innermost first, with their variables as expressions.
+    row_by_parameter: dict[str, int] = {}  # Indexes into the tables of `parametrize`.
+    follows_crash: bool = False  # The test holds the result of a command or request that crashed.
+
+
+class DoctestMismatch(Struct, frozen=True):
+    """A doctest example that printed something else than it expects."""
+
+    id: TestId
+    path: str
+    line: int
+    source: str
+    expected: str
+    actual: str
+
+
 class ExitInfo(Struct, frozen=True):
     """How a request ended."""
 
@@ -231,6 +256,9 @@ class Response:
     observations: Observations = field(default_factory=Observations)
     behaviour: Behaviour = field(default_factory=Behaviour)
     loaded_modules: LoadedModules = field(default_factory=LoadedModules)
+    mismatches: list[Mismatch] = field(default_factory=list)
+    doctest_mismatches: list[DoctestMismatch] = field(default_factory=list)
+    snapshot_files: dict[str, str] = field(default_factory=dict)  # What the plugins wrote, by path.
     # The command, or a build that failed.
     command_results: list[CommandResult] = field(default_factory=list)
     slow_test: str = ""  # While the request runs: a test or file that is taking a long time.

@@ -44,6 +44,11 @@ def is_doctest_error(error: BaseException) -> bool:
     return type(error).__module__ in ("doctest", "_pytest.doctest")
 
 
+def is_approx(value: object) -> bool:
+    """Return whether `pytest.approx` made the value."""
+    return is_pytest_module(type(value).__module__) and type(value).__name__.startswith("Approx")
+
+
 def is_conftest_error(error: BaseException) -> bool:
     return type(error).__name__ == "ConftestImportFailure"
 

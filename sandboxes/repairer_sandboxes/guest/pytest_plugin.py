@@ -54,7 +54,19 @@ def run_pytest(
     pytest_compat.skip_plugin_rewriting()
     reporter = Reporter(link, repository, job)
     session = SessionPlugin(config, link, repository, reporter)
-    plugins = [OptionsPlugin(), reporter, *session.plugins]
+    plugins = [reporter, *session.plugins]
+    overrides = dict(_OPTION_OVERRIDES)
+    if job.request.record_mismatches:
+        from .mismatches import MismatchRecorder  # Few runs need it, and the guest has no bytecode.
+
+        plugins.append(MismatchRecorder(link, repository, reporter))
+        overrides["doctest_continue_on_failure"] = True
+    if job.request.update_snapshots:
+        from .snapshots import UPDATE_OPTIONS, SnapshotWatcher
+
+        plugins.append(SnapshotWatcher(link, repository))
+        overrides.update(UPDATE_OPTIONS)
+    plugins.insert(0, OptionsPlugin(overrides))
     sys.argv = ["pytest", *config.project.test_args]
     reporter.begin(STARTUP, job.request.startup_seconds, collector=True)
     session.trace_imports()
@@ -70,19 +82,27 @@ def run_pytest(
 
 
 class OptionsPlugin:
-    """The pytest plugin that switches off options which hide results or run tests elsewhere."""
+    """The pytest plugin that overrides options, such as those which hide results."""
+
+    def __init__(self, overrides: dict[str, object]) -> None:
+        self._overrides = overrides
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_load_initial_conftests(self, early_config: Any) -> HookWrapper:
-        _override_options(early_config.known_args_namespace)
+        self._override(early_config.known_args_namespace)
         yield
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_cmdline_main(self, config: Any) -> HookWrapper:
-        _override_options(config.option)
+        self._override(config.option)
         if getattr(config.option, "randomly_seed", None) == "default":
             config.option.randomly_seed = 0  # Two runs must be comparable.
         yield
+
+    def _override(self, namespace: object) -> None:
+        for name, value in self._overrides.items():
+            if hasattr(namespace, name):
+                setattr(namespace, name, value)
 
 
 class SessionPlugin:
@@ -327,12 +347,6 @@ class _CollectedForkServer:
         for function, code in self._swaps:
             function.__code__ = code
         self._swaps = undo
-
-
-def _override_options(namespace: object) -> None:
-    for name, value in _OPTION_OVERRIDES.items():
-        if hasattr(namespace, name):
-            setattr(namespace, name, value)
 
 
 def _selected_names(request: TestRequest) -> set[str]:

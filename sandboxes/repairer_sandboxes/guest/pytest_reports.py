@@ -62,6 +62,10 @@ class Reporter:
         self._error = None
 
     @property
+    def current_id(self) -> str:
+        return str(self._report.get("id"))
+
+    @property
     def outcome(self) -> str | None:
         return self._report.get("outcome")
 

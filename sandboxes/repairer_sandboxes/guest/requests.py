@@ -11,6 +11,11 @@ T = TypeVar("T")
 STARTUP = "(startup)"
 """The id of a failure before collection, such as a conftest file that cannot be imported."""
 
+RECORDER_NAME = "__repairer__"
+"""The built-in name through which instrumented assertions report: see `mismatches`."""
+
+SNAPSHOT_PLUGINS = ("syrupy", "inline_snapshot", "pytest_regressions")
+
 
 @dataclass(frozen=True)
 class SandboxLayout:
@@ -120,6 +125,8 @@ class TestRequest:
     coverage: Literal["", "quick", "full"] = ""
     observe: bool = False  # Record the types of variables.
     probe: ProbeRequest | None = None
+    record_mismatches: bool = False  # Report what instrumented assertions and doctests compared.
+    update_snapshots: bool = False  # Let snapshot plugins rewrite their files. Not in a fork.
     loaded_modules: bool = False  # Report which modules and plugins were loaded.
     hash_seed: int = 0  # Only a new process can have another seed.
     build: BuildMode | None = None

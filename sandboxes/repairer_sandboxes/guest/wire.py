@@ -20,7 +20,7 @@ RequestT = TypeVar("RequestT", bound=Request, covariant=True)
 # From a worker to the host. The supervisor forwards these without parsing them.
 REPORT = b"R"
 COLLECTED = b"C"
-FINDINGS = b"L"  # Coverage of imports, loaded modules, observed types or recorded calls.
+FINDINGS = b"L"  # What a request asks for besides reports, such as the loaded modules.
 NOT_COMPILING = b"N"
 COMMAND_RESULT = b"X"
 
