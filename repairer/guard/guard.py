@@ -8,6 +8,7 @@ import ast
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cache
 from shlex import quote
@@ -25,7 +26,7 @@ from repairer.guard.files import (
     settings_role,
     unsafe_path_reason,
 )
-from repairer.guard.inline_tests import lost_example_in_text
+from repairer.guard.inline_tests import asserting_lines, lost_example_in_text
 from repairer.guard.overfitting import SuiteInputs
 from repairer.guard.source_changes import CodeChange, analyse_change, file_violations
 from repairer.guard.violations import Violation, ViolationKind
@@ -115,6 +116,16 @@ class Guard:
         """Return whether a patch may change this existing file, beyond adding tests to it."""
         return not self._hard_refusal(path) and (self._allowed(path) or not self._role(path))
 
+    def is_frozen(self, path: str) -> bool:
+        """Return whether no option lets a patch change this path."""
+        return self._hard_refusal(path) is not None
+
+    def allowing(self, paths: Collection[str]) -> "Guard":
+        """Return a guard that also lets a patch change these files, as --allow-edit would."""
+        guard = copy(self)
+        guard._allowed = cache(lambda path: path in paths or self._allowed(path))
+        return guard
+
     def why_protected(self, path: str) -> str | None:
         """Return a sentence that says why the file is not editable, or None if it is."""
         if refusal := self._hard_refusal(path):
@@ -130,13 +141,18 @@ class Guard:
         return path in project.test_code or project.is_test(path) or project.supports_tests(path)
 
     def test_lines(self, files: Files) -> Callable[[str], frozenset[int]]:
-        """Return a function that gives the protected lines of an editable module in `files`."""
+        """Return a function that gives the lines of the tests in an editable module of `files`.
+
+        They are never suspects, so no template edits them, even with --allow-edit.
+        """
 
         @cache
         def lines_in(path: str) -> frozenset[int]:
-            if self._allowed(path) or not self._project.inline_tests(path):
-                return frozenset()
-            return self._project.tests_in(path, load_source(files[path])).lines
+            if self._project.inline_tests(path):
+                return self._project.tests_in(path, load_source(files[path])).lines
+            if self._allowed(path) and path.endswith(".py") and self.is_test_code(path):
+                return asserting_lines(load_source(files[path]))
+            return frozenset()
 
         return lines_in
 

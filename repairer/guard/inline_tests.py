@@ -8,10 +8,11 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 
-from repairer.python.source import FunctionEdit, FunctionNode, Source, span
+from repairer.python.source import FunctionEdit, FunctionNode, Source, definitions, span, used_names
 from repairer.text import one_line
 
 _TEST_NAME = re.compile(r"test|Test")
+_ASSERTION = re.compile(r"^\s*assert\b|\b(assert\w*|raises|warns|fail)\(")
 _HOOK_NAME = re.compile(
     r"pytest(mark|_\w+)|load_tests|(setup|teardown)_?(module|function)", re.IGNORECASE
 )
@@ -146,6 +147,21 @@ class InlineTests:
             or _HELPER_NAME.search(definition.name)
             or definition.lineno > self._tests[0].lineno
         )
+
+
+def asserting_lines(source: Source) -> frozenset[int]:
+    """Return the lines of a test file's tests, its asserting helpers, and the data they use."""
+    lines = {number for number, line in enumerate(source.lines, 1) if _ASSERTION.search(line)}
+    names: set[str] = set()
+    for function in source.functions:
+        if _TEST_NAME.match(function.node.name) or not lines.isdisjoint(span(function.node)):
+            lines.update(span(function.node))
+            names.update(used_names(function.node))
+    for name in names:
+        for definition in definitions(source).get(name, ()):
+            if isinstance(definition.node, ast.Assign | ast.AnnAssign):
+                lines.update(definition.lines)
+    return frozenset(lines)
 
 
 def names_in(node: ast.AST) -> frozenset[str]:

@@ -420,7 +420,8 @@ def _syntax_repairs(findings: Findings) -> Iterator[WeightedEdit]:
     for path in dict.fromkeys(frame.path for failure in broken for frame in failure.frames[-1:]):
         if path.endswith(".py") and evidence.is_editable_file(path):
             for line, edit in syntax_edits(load_source(evidence.files[path])):
-                yield WeightedEdit(path, line, SYNTAX, edit, edit.weight)
+                if evidence.is_editable_line(path, line):
+                    yield WeightedEdit(path, line, SYNTAX, edit, edit.weight)
 
 
 def _edited(data: bytes, candidate: WeightedEdit) -> bytes | None:
