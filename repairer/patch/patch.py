@@ -9,7 +9,7 @@ from functools import lru_cache
 from io import BytesIO
 from itertools import compress
 from operator import ne
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 from msgspec import Struct
 
@@ -129,6 +129,20 @@ class Hunk(Struct, frozen=True, array_like=True, gc=False):
         return self.stop - self.start
 
 
+class FileHunk(NamedTuple):
+    """A hunk, with the path of its file."""
+
+    path: str
+    hunk: Hunk
+
+
+def touches(edit: FileHunk, others: Iterable[FileHunk]) -> bool:
+    """Return whether the hunk overlaps or adjoins any of the others."""
+    own = edit.hunk
+    in_file = (hunk for path, hunk in others if path == edit.path)
+    return any(own.start <= other.stop and other.start <= own.stop for other in in_file)
+
+
 class FileChange(Struct, frozen=True, omit_defaults=True, gc=False):
     """The hunks for one file, in order."""
 
@@ -179,6 +193,10 @@ class Patch(Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def paths(self) -> tuple[str, ...]:
         return tuple(change.path for change in self.changes)
+
+    @property
+    def hunks(self) -> list[FileHunk]:
+        return [FileHunk(change.path, hunk) for change in self.changes for hunk in change.hunks]
 
     @property
     def size(self) -> int:

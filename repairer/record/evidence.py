@@ -48,6 +48,7 @@ class EvidenceKind(StrEnum):
     REMOVED_CODE = "removed_code"
     UNUSED_NAME = "unused_name"
     UNFIXED_COPY = "unfixed_copy"
+    CHANGED_EXAMPLE = "changed_example"
 
     # From the history, the other passing patches, a model and the user.
     REVERT = "revert"
@@ -55,6 +56,7 @@ class EvidenceKind(StrEnum):
     ALTERNATIVE = "alternative"
     REVIEW = "review"
     EXPLANATION = "explanation"
+    CAVEAT = "caveat"
     ANSWER = "answer"
 
     # From the verification.
@@ -77,6 +79,8 @@ _EFFECT_BY_KIND = {
     EvidenceKind.NEW_ERROR: Effect.NOTE,
     EvidenceKind.CHANGED_RESULT: Effect.NOTE,
     EvidenceKind.EXPLANATION: Effect.NOTE,
+    EvidenceKind.CAVEAT: Effect.NOTE,
+    EvidenceKind.CHANGED_EXAMPLE: Effect.NOTE,
 }
 
 

@@ -8,7 +8,7 @@ from typing import Any, Self, get_type_hints
 
 from msgspec.structs import replace
 
-from repairer.patch.patch import Patch
+from repairer.patch.patch import FileHunk, Patch
 from repairer.record import events
 from repairer.record.events import (
     ROOT,
@@ -100,6 +100,19 @@ class Node:
         return self.assessed.measures if self.assessed else Measures()
 
     @property
+    def own_hunks(self) -> list[FileHunk]:
+        """The hunks that its parent's patch does not have."""
+        inherited = set(self.parent.patch.hunks) if self.parent else set()
+        return [each for each in self.patch.hunks if each not in inherited]
+
+    @property
+    def submission(self) -> events.NodeProposed:
+        """The latest proposal in its lineage that a model or an agent gave an account of."""
+        proposals = (node.proposed for node in reversed(self.lineage()))
+        explained = (p for p in proposals if p.call is not None or p.explanation or p.caveat)
+        return next(explained, self.proposed)
+
+    @property
     def vetoes(self) -> list[events.NodeReviewed]:
         return [review for review in self.reviews if review.veto]
 
@@ -161,8 +174,7 @@ class Node:
 
 
 def _added_lines(patch: Patch) -> set[tuple[str, str]]:
-    hunks = ((change.path, hunk) for change in patch.changes for hunk in change.hunks)
-    return {(path, line.strip()) for path, hunk in hunks for line in hunk.text.splitlines()}
+    return {(path, line.strip()) for path, hunk in patch.hunks for line in hunk.text.splitlines()}
 
 
 @dataclass(slots=True, eq=False)

@@ -32,6 +32,7 @@ MAX_CHARS = 60_000  # GitHub refuses a body of more than 65,536.
 _MAX_LISTED = 8
 _OUTPUT_CHARS = 2_500
 _COMMAND_CHARS = 1_500
+_EXPLANATION_CHARS = 2_000
 
 # A search may try 100,000 template edits; a reader wants the few that led somewhere.
 _MAX_NODES = 400
@@ -88,6 +89,8 @@ def _node_to_show(state: RunState, result: Result | None) -> Node | None:
 def _patch(node: Node, state: RunState) -> Iterator[SummaryLine]:
     yield SummaryLine("Verified patch" if node.accepted else "Patch, NOT verified", "heading")
     yield from (SummaryLine(f"  {step}", "faint") for step in diagnosis(node))
+    if explanation := node.submission.explanation:
+        yield SummaryLine(f"  {explanation}")
     yield SummaryLine()
     for text in render_text(node.patch, state.sources).replace("\r\n", "\n").split("\n")[:-1]:
         yield SummaryLine(text, diff_tone(text))
@@ -182,6 +185,9 @@ def _above_diff(report: RunReport) -> Iterator[str]:
     if report.diagnosis:
         yield "**Diagnosis**"
         yield _capped_list([prose(step) for step in report.diagnosis])
+    if report.explanation:
+        yield "**Explanation**"
+        yield prose(report.explanation, _EXPLANATION_CHARS)
 
 
 def _below_diff(report: RunReport) -> Iterator[str]:
@@ -300,6 +306,8 @@ def _html_summary(report: RunReport) -> Iterator[str]:
 
 def _findings(report: RunReport) -> Iterator[str]:
     yield _section("Diagnosis", map(_prose, report.diagnosis))
+    if report.explanation:
+        yield f"<h2>Explanation</h2><p>{_prose(report.explanation)}</p>"
     if report.diff is not None:
         yield _html_diff(report.diff)
     yield _section("Evidence", (_prose(item.text) for item in supporting_evidence(report.result)))

@@ -5,6 +5,7 @@ import shlex
 from msgspec import Struct
 from msgspec.structs import replace
 
+from repairer.patch.patch import touches
 from repairer.patch.render import render_text
 from repairer.record.events import FINAL_STAGES, ROOT, Result
 from repairer.record.evidence import Effect, Evidence, with_effect
@@ -48,6 +49,7 @@ class RunReport(Struct, frozen=True, kw_only=True):
     failed: tuple[str, ...]
     failure: str | None  # The failing tests' output before any patch.
     diagnosis: tuple[str, ...]
+    explanation: str | None = None  # By the model or agent that wrote the patch.
     diff: str | None  # None unless the patch is verified.
     facts: dict[str, str]
     tried: dict[str, int]  # Candidates, by proposer.
@@ -70,6 +72,7 @@ def build_report(state: RunState, result: Result) -> RunReport:
         failed=state.targets,
         failure=first.text if first else None,
         diagnosis=tuple(diagnosis(node)) if node else (),
+        explanation=(node.submission.explanation or None) if node else None,
         diff=render_text(node.patch, state.sources) if node else None,
         facts=facts(state, node),
         tried=_count_by_proposer(state),
@@ -86,20 +89,36 @@ def verified_node(state: RunState, result: Result) -> Node | None:
 
 
 def diagnosis(node: Node) -> list[str]:
-    """Describe the edits that make up the node's patch.
+    """Describe the edits that make up the node's patch, and name only places that are in it.
 
     Each template edit is listed. Of a model's summaries only the last is, since it replaces the
     earlier ones.
     """
-    first_by_summary: dict[str, Node] = {}  # Minimising repeats a summary.
-    for step in node.steps():
-        first_by_summary.setdefault(step.proposed.summary, step)
-    return [
-        f"{edit_of(step, _SUMMARY_CHARS)} ({step.proposed.proposer})"
-        for summary, step in first_by_summary.items()
-        if step.proposed.proposer != "user"
-        and (step.proposed.proposer != "model" or summary == node.proposed.summary)
-    ]
+    # A minimised or formatted form repeats its parent's summary.
+    steps = [s for s in node.lineage()[1:] if not _is_form_of_parent(s)]
+    last_authored = next((step for step in reversed(steps) if not step.is_rule_based), None)
+    current = set(node.steps())
+    lines = []
+    for step in steps:
+        own = step.own_hunks
+        kept = [each for each in node.patch.hunks if touches(each, own)]
+        is_shown = step is last_authored or (step.is_rule_based and step in current and kept)
+        if not is_shown or step.proposed.proposer == "user":
+            continue
+        place, source = step.proposed.location, step.proposed.proposer
+        if not all(touches(each, kept) for each in own):
+            place = next((f"{path}:{hunk.start + 1}" for path, hunk in kept), "")
+            source += ", in part"
+        summary = one_line(step.proposed.summary, _SUMMARY_CHARS)
+        lines.append(f"{summary} at {place} ({source})" if place else f"{summary} ({source})")
+    return lines
+
+
+def _is_form_of_parent(node: Node) -> bool:
+    proposed = node.proposed
+    is_from_proposer = proposed.expansion is not None or proposed.call is not None
+    parent_summary = node.parent.proposed.summary if node.parent else None
+    return not is_from_proposer and proposed.summary == parent_summary
 
 
 def supporting_evidence(result: Result) -> list[Evidence]:

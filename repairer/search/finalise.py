@@ -1,11 +1,10 @@
 """Turns the chosen patch into the one that is delivered: minimised, formatted and verified."""
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from repairer.patch.patch import Hunk, Patch
+from repairer.patch.patch import Patch
 from repairer.propose.protocol import Proposal
 from repairer.record import events
 from repairer.record.events import FINAL_STAGES, Phase, PruneRule, ValidationResult
@@ -19,6 +18,7 @@ from repairer.record.evidence import (
 )
 from repairer.record.log import Recorder
 from repairer.record.state import Node
+from repairer.search.minimise import smaller_patches
 from repairer.search.stopping import SearchBudget
 from repairer.search.tree import Tree
 from repairer.verification.execution import TestMode
@@ -33,11 +33,6 @@ _NO_SUPPORT = (
     "Only the tests speak for it: neither nearby inputs nor small changes to it showed more."
 )
 
-_BINDING = re.compile(
-    r"^\s*(?:(?:async\s+)?def|class)\s+(\w+)|^\s*(\w+)\s*(?::[^=\n]+)?=[^=]", re.M
-)
-_IMPORT = re.compile(r"^\s*(?:from\s+\S+\s+)?import\s+(.+)", re.M)
-
 
 class Finaliser:
     """Runs the last steps on the scheduler's thread. Each changed form of a patch is a new node."""
@@ -51,13 +46,17 @@ class Finaliser:
         self._cancel = cancel
         self._verified: dict[Node, Node] = {}  # A patch may be chosen again after a review.
 
-    def minimise_and_verify(self, chosen: Node, minimise: bool) -> Node:
+    def minimise_and_verify(self, chosen: Node) -> Node:
         """Return the node with the patch's final form and the result of final verification."""
         if chosen in self._verified:
             return self._verified[chosen]
         self._tree.recorder.emit(events.PhaseStarted(Phase.MINIMISE))
-        node = self._minimised(chosen) if minimise else chosen
-        node = self._with_related_reverts(node)
+        node = chosen
+        files = self._verifier.snapshot
+        while smaller := self._first_passing(node, smaller_patches(node.patch, chosen, files)):
+            node = smaller
+        if chosen.is_rule_based:
+            node = self._with_related_reverts(node)
 
         self._tree.recorder.emit(events.PhaseStarted(Phase.CONFIRM))
         final = self._prepared_for_delivery(node)
@@ -73,14 +72,9 @@ class Finaliser:
             self._tree.prune(final, PruneRule.FAILED_VARIANT)
         return final
 
-    def _minimised(self, node: Node) -> Node:
-        """Drop hunks from a passing patch until every one that is left is needed."""
-        while smaller := self._without_a_needless_hunk(node):
-            node = smaller
-        return node
-
-    def _without_a_needless_hunk(self, node: Node) -> Node | None:
-        for patch in _without_one_hunk(node.patch):
+    def _first_passing(self, node: Node, smaller: Iterable[Patch]) -> Node | None:
+        """Return a node for the first of these parts of the node's patch that passes too."""
+        for patch in smaller:
             proposal = Proposal(patch, node.proposed.summary, location=node.proposed.location)
             dedup_key = self._tree.dedup_key_of(proposal)
             part = self._tree.node_with(dedup_key)
@@ -152,6 +146,9 @@ def accept(
     The node's own warnings count as evidence against it.
     """
     found = [*map(EvidenceKind.WARNING.evidence, node.warnings), *evidence]
+    if caveat := node.submission.caveat:
+        text = f"The {node.submission.proposer}'s caveat: {caveat}"
+        found.insert(0, EvidenceKind.CAVEAT.evidence(text))
     if all(item.effect is Effect.NOTE for item in found):
         found.append(EvidenceKind.NO_SUPPORT.evidence(_NO_SUPPORT))
     distinct = tuple(dict.fromkeys(found))
@@ -167,31 +164,3 @@ def _merge_results(search: ValidationResult, final: ValidationResult) -> Validat
     last = [result for result in final.stages if result.stage in FINAL_STAGES or not result.passed]
     warnings = tuple(dict.fromkeys((*search.warnings, *final.warnings)))
     return replace(final, stages=(*first, *last), warnings=warnings)
-
-
-def _without_one_hunk(patch: Patch) -> Iterator[Patch]:
-    """Yield each non-empty patch that lacks one hunk, or one change that has no hunks."""
-    for index, change in enumerate(patch.changes):
-        before = patch.changes[:index]
-        after = patch.changes[index + 1 :]
-        if len(change.hunks) <= 1:
-            if before or after:
-                yield Patch(before + after)
-            continue
-        for hunk in change.hunks:
-            kept = tuple(other for other in change.hunks if other is not hunk)
-            if not _defines_name_for(hunk, kept):
-                yield Patch((*before, replace(change, hunks=kept), *after))
-
-
-def _defines_name_for(hunk: Hunk, others: tuple[Hunk, ...]) -> bool:
-    """Return whether the hunk adds a name that the others use.
-
-    Dropping it could cause a NameError on a path that the tests never take.
-    """
-    imports = _IMPORT.findall(hunk.text)
-    if hunk.removed and not imports:
-        return False  # It edits a definition that exists without it.
-    names = {name for match in _BINDING.findall(hunk.text) for name in match if name}
-    names.update(re.findall(r"\w+", " ".join(imports)))
-    return any(not names.isdisjoint(re.findall(r"\w+", other.text)) for other in others)

@@ -35,7 +35,9 @@ class ReviewQueue:
         jobs: JobQueue,
         budget: SearchBudget,
         reviewer: Reviewer | None,
+        *,
         critics: bool,
+        shows_objections: bool,
     ) -> None:
         self.results = ReviewResults(tree.state, reviewer.name if reviewer else None)
         self._tree = tree
@@ -45,6 +47,7 @@ class ReviewQueue:
         self._budget = budget
         self._reviewer = reviewer
         self._critics = critics
+        self._shows_objections = shows_objections
         self._asked: set[tuple[Node, ReviewKind]] = set()
         self._has_failed = False  # A review came too late, or could not be read.
 
@@ -61,6 +64,8 @@ class ReviewQueue:
         vetoed = self.results.vetoed()
         if not self.results.votes()[chosen] and reviews < _MAX_REVIEWS and not vetoed:
             self.start(chosen, ReviewKind.REVIEW)
+        if self._shows_objections and _needs_answer(chosen):
+            self.start(chosen, ReviewKind.OBJECTIONS)
         if self._critics and len(vetoed) < _MAX_VETOES:
             for node in list(dict.fromkeys([chosen, *shortlist]))[:_MAX_COMPARED]:
                 for critic in _SPECIALISED_CRITICS:
@@ -132,6 +137,13 @@ class ReviewQueue:
             raise result
 
 
+def _needs_answer(node: Node) -> bool:
+    """Return whether the model's own patch has evidence against it. It is asked only once."""
+    reviews = (review for each in node.lineage() for review in each.reviews)
+    was_asked = any(review.critic == ReviewKind.OBJECTIONS for review in reviews)
+    return node.proposed.call is not None and bool(node.objections) and not was_asked
+
+
 class ReviewResults:
     """Reads the reviewer's votes, approvals and vetoes from the state, and changes nothing."""
 
@@ -191,13 +203,12 @@ class ReviewResults:
         best = max(map(rank, plausible), default=None)
         return [node for node in plausible if rank(node) == best]
 
-    def goes_beyond_tests(self, node: Node) -> bool:
-        """Return whether the patch was written to improve on one that already passed the tests.
-
-        Such a patch is not minimised: the tests do not need the improvement, so it would be lost.
-        """
-        answers_veto = bool(self.vetoed() and self.votes()[node])
-        return answers_veto or any(ancestor.passing for ancestor in node.lineage()[:-1])
+    def answers(self, node: Node) -> Iterator[str]:
+        """Yield what the model said to the evidence against its patch, unless it revised it."""
+        if not self._improvements(node):
+            for review in node.reviews:
+                if review.critic == ReviewKind.OBJECTIONS and not review.malformed:
+                    yield f"The model's answer: {one_line(review.text, _REASON_CHARS)}"
 
     def warnings(self, node: Node) -> Iterator[str]:
         """Yield all that the model has said against a patch that is accepted nevertheless."""

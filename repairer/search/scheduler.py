@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from repairer.propose.protocol import Proposer, Reviewer
+from repairer.propose.protocol import FeedbackLevel, Proposer, Reviewer
 from repairer.record import events
 from repairer.record.events import ROOT, Phase, PruneRule
 from repairer.record.evidence import EvidenceKind, Question
@@ -89,7 +89,14 @@ class Scheduler:
         self._budget = budget = SearchBudget(self._state, config.clock)
         self._window = AlternativesWindow(self._state, config.clock, self._traits)
         self._validations = ValidationQueue(tree, jobs, verifier, budget, self._traits)
-        self._reviews = ReviewQueue(tree, jobs, budget, config.reviewer, config.critics)
+        self._reviews = ReviewQueue(
+            tree,
+            jobs,
+            budget,
+            config.reviewer,
+            critics=config.critics,
+            shows_objections=config.strategy.feedback_level is FeedbackLevel.INFORMED,
+        )
         self._review_results = self._reviews.results
         self._expander = Expander(
             tree,
@@ -205,8 +212,7 @@ class Scheduler:
         """Minimise and verify the chosen patch, and accept it if it is still the best."""
         chosen = selection.node
         results = self._review_results
-        minimise = not results.goes_beyond_tests(chosen)
-        final = self._finaliser.minimise_and_verify(chosen, minimise)
+        final = self._finaliser.minimise_and_verify(chosen)
         self._wait_for_reviews()
         if final.pruned_by == PruneRule.USER:
             self.tree.prune(chosen, PruneRule.USER)  # The user refused its minimised form.
@@ -228,6 +234,7 @@ class Scheduler:
             *selection.evidence,
             *final.evidence,
             *map(EvidenceKind.REVIEW.evidence, results.warnings(chosen)),
+            *map(EvidenceKind.EXPLANATION.evidence, results.answers(chosen)),
             *answer_evidence(chosen, self.tree, self._cancel),
         ]
         asked = self._state.question

@@ -70,6 +70,8 @@ class Tree:
             applied = Proposal(parent.patch, proposal.summary)
         else:
             applied = proposal
+            if original and _says_more(proposal, original, parent):
+                original = None
         show_sources(self.recorder, self._verifier.snapshot, applied.patch.paths)
         proposed = events.NodeProposed(
             node=len(self.state.nodes),
@@ -161,6 +163,18 @@ class Tree:
             warning = f"{path} could not be parsed, so no template edits it."
             if all(note.text != warning for note in self.state.notes):
                 self.recorder.emit(events.Noted(warning, warning=True))
+
+
+def _says_more(proposal: Proposal, same_code: Node, parent: Node) -> bool:
+    """Return whether an author's patch is worth handing over in place of one with the same code.
+
+    It is if it revises the comments of a patch that passes, or if a rule wrote the other.
+    """
+    if proposal.rule:
+        return False
+    if same_code is parent:
+        return parent.passing and proposal.patch != parent.patch
+    return same_code.is_rule_based
 
 
 def _for_blind_edit(evidence: Evidence) -> Evidence:

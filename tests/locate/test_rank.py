@@ -111,3 +111,16 @@ def test_without_coverage_or_frames_the_tests_names_decide():
 
 def test_nothing_is_suspect_without_any_clue():
     assert rank().lines == ()
+
+
+def test_a_repr_that_only_describes_the_failure_is_not_blamed():
+    code = (
+        "class Box:\n    def __repr__(self):\n        return 'Box'\n"
+        "    def size(self):\n        return 1\n"
+    )
+
+    def top(body):
+        return rank([3, 5], passing=[5], code=code, body=body).functions[0].qualname
+
+    assert top("assert Box().size() == 2") == "Box.size"
+    assert top("assert repr(Box()) == 'Box()'") == "Box.__repr__"

@@ -54,6 +54,7 @@ _PURPOSE_BY_INSTRUCTION = {
     prompts.ROOT_CAUSE: "root cause",
     prompts.OVERFITTING: "overfitting",
     prompts.FEEDBACK: "feedback",
+    prompts.OBJECTIONS: "objections",
 }
 
 

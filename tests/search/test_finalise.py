@@ -1,46 +1,66 @@
 """Minimisation and final verification, through the command line and a real sandbox."""
 
-from tests.support.messages_server import MessagesServer, submit
+from repairer.patch.apply import read_patch
+from tests.support.messages_server import MessagesServer, call, submit
 from tests.support.repos import write_files
 
-BEFORE = """\
+BEFORE = '''\
 def add(a, b):
+    """Adds.
+
+    >>> add(2, 2)
+    0
+    """
     return a - b
 
 
-def root(x):
-    return x**0.5
+def unused():
+    pass
 
 
-def double(x):
-    return x + x
-"""
-AFTER = """\
+def add_all(numbers):
+    return reduce(operator.sub, numbers)
+'''
+AFTER = '''\
 import operator
+from functools import reduce
 
 
 def add(a, b):
-    return a + b if a else operator.pos(b)
+    """Adds.
+
+    >>> add(2, 2)
+    4
+    """
+    return a + b
 
 
-def root(x):
-    # The square root.
-    return x**0.5
+def add_all(numbers):
+    # The same fault as in `add`.
+    return reduce(operator.add, numbers)
+'''
 
 
-def double(x):
-    return 2 * x
-"""
-
-
-def test_needless_hunks_go_and_an_import_for_an_untested_path_stays(repairer, tmp_path):
+def test_a_models_patch_is_handed_over_whole_with_its_account(repairer, tmp_path):
     tests = "from sums import add\ndef test_add(): assert add(1, 2) == 3\n"
     write_files(tmp_path, {"sums.py": BEFORE, "test_sums.py": tests})
-    reply = f"sums.py\n<<<<<<< SEARCH\n{BEFORE}=======\n{AFTER}>>>>>>> REPLACE\n"
-    with MessagesServer([reply]) as server:
+    reply = call(
+        "submit_edits",
+        diagnosis="It subtracts.",
+        edits=[{"path": "sums.py", "old": BEFORE, "new": AFTER}],
+        explanation="Both functions now add, as @everyone expects.",
+        caveat="Callers may rely on the difference.",
+    )
+    with MessagesServer([reply, "KEEP: It is right."]) as server:
         finished = repairer.fix(tmp_path, "--proposer", "model", env=server.environ)
-    added = [line for line in finished.patch.decode().splitlines()[2:] if line.startswith("+")]
-    assert added == ["+import operator", "+", "+", "+    return a + b if a else operator.pos(b)"]
+    files = {"sums.py": BEFORE.encode()}
+    assert read_patch(finished.patch, files, "").contents(files) == {"sums.py": AFTER.encode()}
+    text_by_kind = {item["kind"]: item["text"] for item in finished.result["evidence"]}
+    assert text_by_kind["caveat"] == "The model's caveat: Callers may rely on the difference."
+    assert "sums.py:16" in text_by_kind["untested_lines"]
+    assert "`>>> add(2, 2)` in sums.py" in text_by_kind["changed_example"]
+    report = repairer("show", "--format", "markdown", cwd=tmp_path).stdout
+    assert "Both functions now add, as `@everyone` expects." in report
 
 
 CACHED_SOURCE = """\

@@ -3,6 +3,8 @@ import threading
 import pytest
 
 from repairer.record.events import NodeJudged, NodeReviewed, ProposerRetired
+from repairer.record.evidence import EvidenceKind
+from repairer.verification.assessment.assessor import Assessment
 from tests.search.searches import (
     SOURCE,
     ListProposer,
@@ -166,3 +168,38 @@ def test_a_malformed_reply_is_recorded_and_ignored(start, reply):
     search.on(NodeReviewed, reviews.append).finish()
     assert (search.accepted, search.result.confidence) == ("a3", "high")
     assert [(r.critic, r.veto) for r in reviews if r.malformed] == [("overfitting", False)]
+
+
+def objecting_to(search, *suspicious):
+    """Make the assessment object to each patch that holds one of these pieces of code."""
+    assess = search.verifier.assess
+
+    def with_objection(patch, cancel):
+        if not any(text in hunk.text for _, hunk in patch.hunks for text in suspicious):
+            return assess(patch, cancel)
+        return Assessment((EvidenceKind.CONSTANT_RESULT.evidence("negate(-1) gives -1."),))
+
+    search.verifier.assess = with_objection
+    return search
+
+
+def test_the_model_is_shown_the_evidence_against_its_patch_and_may_revise_it(start):
+    model = Model("z3", objections=[write("a3")])
+    search = objecting_to(start(model), "abs").finish()
+    assert (search.accepted, search.result.confidence) == ("a3", "high")
+    (request,) = model.asked["objections"]
+    assert "negate(-1) gives -1." in request.last
+    assert request.body["messages"][0] == model.asked["patch"][0].body["messages"][0]
+
+
+def test_the_models_answer_is_shown_and_does_not_raise_the_confidence(start):
+    model = Model("z3", objections=["KEEP: Sizes are never negative."])
+    search = objecting_to(start(model), "abs").finish()
+    assert (search.accepted, search.result.confidence) == ("z3", "low")
+    texts = [item.text for item in search.result.evidence]
+    assert texts == ["negate(-1) gives -1.", "The model's answer: Sizes are never negative."]
+
+
+def test_the_model_is_asked_about_the_evidence_only_once(start):
+    search = objecting_to(start(Model("z3", objections=[write("x3")])), "abs", "0 - n").finish()
+    assert (search.accepted, search.purposes) == ("x3", ["draft", "objections"])

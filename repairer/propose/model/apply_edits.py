@@ -214,11 +214,10 @@ def _critique(error: _EditError) -> str:
 
 def _location(patch: Patch, parent: Patch) -> str:
     """Return `path:line` for the largest hunk, preferably one that the parent's patch lacks."""
-    known = {(change.path, hunk) for change in parent.changes for hunk in change.hunks}
-    hunks = [(change.path, hunk) for change in patch.changes for hunk in change.hunks]
-    if not hunks:
+    if not patch.hunks:
         return ""
-    path, hunk = max(hunks, key=lambda each: (each not in known, each[1].added + each[1].removed))
+    known = set(parent.hunks)
+    path, hunk = max(patch.hunks, key=lambda h: (h not in known, h.hunk.added + h.hunk.removed))
     return f"{path}:{hunk.start + 1}"
 
 

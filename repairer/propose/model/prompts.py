@@ -121,6 +121,11 @@ fit them. Review it once; the tools apply to the code with the patch in place.
 - If you see a more correct repair, submit it. It will be tested.
 - If it is wrong and you see no repair yet, reply `VETO: ` and an input on which it is wrong."""
 
+OBJECTIONS = """\
+Your patch passes the tests, but a closer look found the above, which the user will see. If it \
+shows a fault, submit edits on top of the patch. Otherwise call no tool, and reply `KEEP: ` and \
+one or two sentences that tell the user why the patch is right."""
+
 _RATING_FORMAT = """\
 Reply with one JSON object: {"reason": one sentence, "score": 0 to 100, where 100 is surely sound, \
 "veto": true only if you can show that the patch is wrong}."""
@@ -244,6 +249,12 @@ def write_patch(node: Node, findings: Findings, task: TaskPrompt, budget: int) -
         ("The patch", _show_patch(node, findings.evidence.files.original, budget // 3)),
         ("The code, with the patch in place", _current_code(findings, task, budget // 3)),
     )
+
+
+def write_objections(node: Node, redact: Redactor, budget: int) -> str:
+    """List what the assessment found against a patch."""
+    found = shorten(redact("\n".join(each.text for each in node.objections)), budget // 8)
+    return _sections(("Evidence against the patch", found and as_data("assessment", found)))
 
 
 def write_failed_attempts(node: Node, root: Findings, redact: Redactor, budget: int) -> str:

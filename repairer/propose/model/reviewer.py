@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from repairer.llm.client import CallFailed
 from repairer.propose.model import prompts
 from repairer.propose.model.conversation import Conversation
-from repairer.propose.model.prompts import write_patch
+from repairer.propose.model.prompts import write_objections, write_patch
 from repairer.propose.model.proposer import ModelProposer
 from repairer.propose.model.replies import OutdatedTest, without_thinking
 from repairer.propose.model.session import ModelSession, PromptContext, call_context
@@ -21,12 +21,13 @@ from repairer.record.events import NodeReviewed
 from repairer.text import escape_surrogates, one_line, shorten
 
 _MAX_REVIEW_CHARS = 2000
-_DECISION = re.compile(r"^[ *`#]*(APPROVE|VETO)(?:E?D)?\b[*`:.\s-]*(.*)", re.M | re.DOTALL)
+_DECISION = re.compile(r"^[ *`#]*(APPROVE|KEEP|VETO)(?:E?D)?\b[*`:.\s-]*(.*)", re.M | re.DOTALL)
 _INSTRUCTION_BY_CRITIC = {
     ReviewKind.REVIEW: prompts.REVIEW,
     ReviewKind.ROOT_CAUSE: prompts.ROOT_CAUSE,
     ReviewKind.OVERFITTING: prompts.OVERFITTING,
     ReviewKind.FEEDBACK: prompts.FEEDBACK,
+    ReviewKind.OBJECTIONS: prompts.OBJECTIONS,
 }
 
 T = TypeVar("T")
@@ -65,18 +66,24 @@ class ModelReviewer:
         findings = root.with_patch(node.patch)
         context = call_context(request)
 
-        def question(prompt: PromptContext) -> str:
-            patch = write_patch(node, findings, prompt.task, prompt.budget)
-            return f"{patch}\n\n{_INSTRUCTION_BY_CRITIC[critic]}"
+        def question(prompt: PromptContext, knows_patch: bool = False) -> str:
+            parts = [
+                "" if knows_patch else write_patch(node, findings, prompt.task, prompt.budget),
+                write_objections(node, prompt.redact, prompt.budget),
+                _INSTRUCTION_BY_CRITIC[critic],
+            ]
+            return "\n\n".join(filter(None, parts))
 
         def exchange(conversation: Conversation, prompt: PromptContext) -> Conclusion:
             toolbox = prompt.toolbox(findings, self._code_runner, context)
-            return run_tool_loop(conversation, question(prompt), toolbox, _has_decision)
+            message = question(prompt, knows_patch=conversation.is_continued)
+            return run_tool_loop(conversation, message, toolbox, _has_decision)
 
         try:
-            if critic is ReviewKind.REVIEW:
-                conclusion = self._session.converse(context, root, critic, exchange)
-                return _read_conclusion(node.id, conclusion)
+            if critic in (ReviewKind.REVIEW, ReviewKind.OBJECTIONS):
+                after = node.proposed.call
+                conclusion = self._session.converse(context, root, critic, exchange, after=after)
+                return _read_conclusion(node.id, critic, conclusion)
             answer = self._session.ask(context, root, critic, question)
         except CallFailed as failure:
             return Review(_ignored(node.id, critic, str(failure)))
@@ -87,9 +94,8 @@ def _has_decision(text: str) -> bool:
     return _DECISION.search(without_thinking(text)) is not None
 
 
-def _read_conclusion(node: int, conclusion: Conclusion) -> Review:
+def _read_conclusion(node: int, critic: ReviewKind, conclusion: Conclusion) -> Review:
     """Convert the end of a review with tools to an approval, a veto or another patch."""
-    critic = ReviewKind.REVIEW
     if isinstance(conclusion, OutdatedTest):
         raise conclusion.as_stop()
     if isinstance(conclusion, Proposal):

@@ -36,7 +36,7 @@ _MAX_HITS_IN_A_FILE = 12
 _MAX_HITS_WITH_CONTEXT = 15  # More than this are a list to choose from, and not code to edit.
 _CONTEXT_LINES = 3
 _EXPLANATION_CHARS = 2000
-_CAVEAT_CHARS = 500
+_CAVEAT_CHARS = 360  # A report shows no more of one piece of evidence.
 _MAX_DEFINITIONS = 8
 
 # It runs in the sandbox, on the project's own Python, which may be as old as 3.8.

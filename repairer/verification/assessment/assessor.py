@@ -9,7 +9,7 @@ import logging
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -69,8 +69,14 @@ class Assessor:
                     self._tester, self._guard, patch, self._unpatched_runs, cancel
                 ).run()
             _log.debug("The assessment took %.2f s", time.monotonic() - began)
-            self._assessments[patch, targets] = assessment
+            evidence = (*assessment.evidence, *self._changed_examples(patch))
+            self._assessments[patch, targets] = replace(assessment, evidence=evidence)
         return self._assessments[patch, targets]
+
+    def _changed_examples(self, patch: Patch) -> Iterator[Evidence]:
+        for path, example in self._guard.inspect(patch).changed_examples:
+            text = f"It changes the example `{example}` in {path}, which the tests do not run."
+            yield EvidenceKind.CHANGED_EXAMPLE.evidence(text, path)
 
 
 class _PatchAssessment:
