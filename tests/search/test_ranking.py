@@ -95,7 +95,7 @@ def test_changing_the_callers_list_is_a_changed_result(harness):
 
 
 def test_making_code_dead_loses_to_a_lower_prior(harness):
-    deadening = (0.9, RIGHT, ("< 0", "< -9"))
+    deadening = (0.9, RIGHT, ("< 0", "< -9999"))
     assert choose(harness, deadening, (0.7, RIGHT)).winner == 2
     assert "fees.py:6" in choose(harness, deadening).warnings
 
