@@ -132,6 +132,7 @@ POSSIBLE_TEST_DIR = _names(
     "test testing testsuite* *testcases test[_-]* tests[_-]* *[_-]test *[_-]tests spec specs e2e"
 )
 EXPECTED_DIR = _names("expected expected[_-]* golden goldens snapshots fixtures cassettes")
+_TEST_DATA = _names("*answer* *case* *expect* *fixture* *input* *output* *result* *sample* *test*")
 
 _SETTINGS = {
     FileRole.RUNNER_SETTINGS: _names(
@@ -451,7 +452,10 @@ class ProjectFiles:
         beside_tests = self._dirs_with_tests & {directory, parent_of(directory)}
         if not beside_tests and any(map(self._is_package, dirs_of(path))):
             return False
-        for word in (name, *filter(EXPECTED_DIR.match, directory.split("/"))):
+        # Away from the tests, a file that they load may as well be a schema or a configuration.
+        is_beside = bool(beside_tests and directory)
+        names = [name] if is_beside or _TEST_DATA.match(name) else []
+        for word in (*names, *filter(EXPECTED_DIR.match, directory.split("/"))):
             if self.in_tests.mentions_file(word):
                 return not self._in_product.mentions_file(word)
         return False

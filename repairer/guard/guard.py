@@ -27,7 +27,6 @@ from repairer.guard.files import (
     unsafe_path_reason,
 )
 from repairer.guard.inline_tests import asserting_lines, lost_example_in_text
-from repairer.guard.overfitting import SuiteInputs
 from repairer.guard.source_changes import CodeChange, analyse_change, file_violations
 from repairer.guard.violations import Violation, ViolationKind
 from repairer.patch.patch import FileChange, Files, Patch
@@ -106,7 +105,6 @@ class Guard:
         self._files = files
         self._collected = frozenset((*test_files, *collected_files))
         self._project = ProjectFiles(files, test_files, plugin_files, test_ids)
-        self._inputs = SuiteInputs(files, self._project)
         self._links = frozenset(link.lower() for link in links)
         self._allowed = cache(glob_matcher(allow_edit, "--allow-edit"))
         self._protected = glob_matcher(protect, "--protect")
@@ -343,10 +341,10 @@ class Guard:
             for found in code.after:
                 if known[found]:
                     known[found] -= 1
-                elif self._applies(found, path, code):
+                elif self._applies(found, path):
                     yield path, found
 
-    def _applies(self, found: Violation, path: str, code: CodeChange) -> bool:
+    def _applies(self, found: Violation, path: str) -> bool:
         """Return whether a new violation is really a problem in this file of this project."""
         source = load_source(self._files.get(path, b""))
         match found.kind:
@@ -358,11 +356,6 @@ class Guard:
                 return all(old.kind is not found.kind for old in file_violations(source))
             case ViolationKind.READS_TESTS:
                 return self._project.refers_to_tests(str(found.subject), parent_of(path))
-            case ViolationKind.SPECIAL_CASE:
-                # Correcting the constant of an existing branch adds no special case.
-                old = sum(each.kind is found.kind for each in code.before)
-                new = sum(each.kind is found.kind for each in code.after)
-                return new > old and self._inputs.include(found.subject, source)
         return True
 
 

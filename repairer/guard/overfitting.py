@@ -1,21 +1,11 @@
-"""Rules against overfitting: special-cased inputs, swallowed errors and weak comparisons."""
+"""Rules against code that makes any test pass: swallowed errors and weak comparisons."""
 
 import ast
-import re
 from collections.abc import Iterator
-from functools import cache, lru_cache
 
-from repairer.guard.files import ProjectFiles
-from repairer.guard.inline_tests import examples_in
 from repairer.guard.scope import BUILTINS, Scope
 from repairer.guard.violations import Violation, ViolationKind
-from repairer.patch.patch import Files
-from repairer.python.source import FunctionNode, Source, parse
-from repairer.text import one_line
-
-# Common base cases. Nearly every test suite uses them too, so they prove nothing.
-_COMMON_LITERALS = frozenset({-1, 0, 1, 2, "", b"", ()})
-_SHOWN_LENGTH = 50
+from repairer.python.source import FunctionNode
 
 _BROAD_EXCEPTIONS = frozenset(
     f"builtins.{n}" for n in ("Exception", "BaseException", "AssertionError")
@@ -27,136 +17,6 @@ _Method = FunctionNode | ast.Lambda
 
 # The result with which each method makes an assertion pass.
 _PASSING_RESULT = {"__eq__": True, "__ne__": False, "__contains__": True}
-
-
-def special_case_violations(scope: Scope) -> Iterator[Violation]:
-    """Yield every branch on a literal. The guard later checks whether the tests use it."""
-    for literal, line in _branches(scope):
-        if literal is not None and literal not in _COMMON_LITERALS:
-            shown = one_line(repr(literal), _SHOWN_LENGTH)
-            what = f"special-cases {shown}, an input of the tests"
-            yield Violation(ViolationKind.SPECIAL_CASE, what, line, subject=literal)
-
-
-def _branches(scope: Scope) -> Iterator[tuple[object, int]]:
-    """Yield (literal, line) wherever a parameter is compared with, or looks up, a literal."""
-    for compare in scope.all(ast.Compare):
-        yield from ((literal, compare.lineno) for literal in _compared(compare, scope))
-    for both in scope.all(ast.BoolOp):
-        tests = [test for test in both.values if isinstance(test, ast.Compare)]
-        literals = tuple(literal for test in tests for literal in _compared(test, scope))
-        if (
-            isinstance(both.op, ast.And)
-            and len(literals) > 1
-            and _COMMON_LITERALS.issuperset(literals)
-        ):
-            yield literals, both.lineno
-    for case in scope.all(ast.MatchValue):
-        if not isinstance(literal := _literal(case.value), str) or not literal.isidentifier():
-            yield literal, case.lineno
-    lookups: list[tuple[ast.expr, ast.expr]] = [
-        (n.value, n.slice) for n in scope.all(ast.Subscript)
-    ]
-    for call in scope.all(ast.Call):
-        if isinstance(call.func, ast.Attribute) and call.func.attr == "get" and call.args:
-            lookups.append((call.func.value, call.args[0]))
-    for table, key in lookups:
-        if (entries := _table(table, scope)) and _is_input(key, scope):
-            for entry, result in zip(entries.keys, entries.values, strict=True):
-                if entry and _literal(result) is not None:
-                    yield _literal(entry), table.lineno
-
-
-def _compared(compare: ast.Compare, scope: Scope) -> Iterator[object]:
-    left, test, right = compare.left, compare.ops[0], compare.comparators[0]
-    if isinstance(test, ast.Eq | ast.NotEq):
-        for subject, other in ((left, right), (right, left)):
-            if (literal := _literal(other)) is not None and _is_input(subject, scope):
-                yield literal
-    elif isinstance(test, ast.In) and _is_input(left, scope):
-        literals = _literal(right)
-        if isinstance(literals, tuple):
-            yield from literals
-
-
-def _table(node: ast.expr, scope: Scope) -> ast.Dict | None:
-    return next(
-        (value for value in scope.possible_values(node) if isinstance(value, ast.Dict)), None
-    )
-
-
-def _is_input(node: ast.expr, scope: Scope) -> bool:
-    """Return whether this is a parameter, or a simple conversion of parameters."""
-    match node:
-        case ast.Name(name):
-            return any(parameter.arg == name for parameter in scope.all(ast.arg))
-        case ast.Tuple(items) | ast.List(items):
-            return any(_is_input(item, scope) for item in items)
-        case ast.Call(ast.Name("tuple" | "list" | "sorted" | "str" | "int"), [operand]):
-            return _is_input(operand, scope)
-        case ast.Call(ast.Attribute(operand, "strip" | "lower"), []):
-            return _is_input(operand, scope)
-    return False
-
-
-def _literal(node: ast.AST) -> object:
-    """Return a literal's value in hashable form, with tuples for containers; otherwise None."""
-    if isinstance(node, ast.Constant):
-        # Python refuses to print an integer of thousands of digits.
-        huge = isinstance(node.value, int) and node.value.bit_length() > 4096
-        return None if huge else node.value
-    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
-        value = _literal(node.operand)
-        return -value if isinstance(value, int | float) else None
-    if isinstance(node, ast.Tuple | ast.List | ast.Set):
-        items = tuple(map(_literal, node.elts))
-        return None if None in items else items
-    if isinstance(node, ast.Dict):
-        keys = (key and _literal(key) for key in node.keys)
-        pairs = tuple(zip(keys, map(_literal, node.values), strict=True))
-        return None if any(None in pair for pair in pairs) else pairs
-    return None
-
-
-class SuiteInputs:
-    """The literals that the tests pass to the code.
-
-    A test file is parsed only when a patch uses a literal that the file may contain.
-    """
-
-    def __init__(self, files: Files, project: ProjectFiles) -> None:
-        self._files = files
-        self._project = project
-        self._inputs_of = cache(lambda path: _inputs(Source(files[path]).tree))
-        self._in_tests = lru_cache(maxsize=4096)(self._search)
-
-    def include(self, literal: object, source: Source) -> bool:
-        """Return whether the tests, or the doctests of `source`, pass this literal to the code."""
-        return self._in_tests(literal) or literal in _doctest_inputs(source)
-
-    def _search(self, literal: object) -> bool:
-        # An escape such as `\n` may be spelt in other ways.
-        words = re.findall(rb"[A-Za-z]+|[1-9]", re.sub(rb"\\\w+", b"", ascii(literal).encode()))
-        longest_word = max(words, key=len, default=b"")
-        paths = (path for path in self._project.test_code if longest_word in self._files[path])
-        return any(literal in self._inputs_of(path) for path in paths)
-
-
-@lru_cache(maxsize=16)
-def _doctest_inputs(source: Source) -> frozenset[object]:
-    lines = (example[0].removeprefix(">>>").strip() for example in examples_in(source.text))
-    return frozenset().union(*(_inputs(parse(line)) for line in lines))
-
-
-def _inputs(tree: ast.Module | None) -> frozenset[object]:
-    """Return each call's arguments, and every literal that is not an expected result."""
-    scope = Scope([tree] if tree else [], {})
-    expected = {side for c in scope.all(ast.Compare) for side in (c.left, *c.comparators)}
-    kinds: tuple[type[ast.expr], ...] = (ast.Constant, ast.UnaryOp, ast.Tuple, ast.List, ast.Dict)
-    found = {_literal(node) for kind in kinds for node in scope.all(kind) if node not in expected}
-    found.update(tuple(map(_literal, call.args)) for call in scope.all(ast.Call))
-    # A row of parameters ends with the expected result.
-    return frozenset(found | {row[:-1] for row in found if isinstance(row, tuple)})
 
 
 def swallowing_violations(scope: Scope) -> Iterator[Violation]:

@@ -11,7 +11,6 @@ from repairer.guard.files import RUNNER_MODULES
 from repairer.guard.overfitting import (
     class_violations,
     comparison_violations,
-    special_case_violations,
     swallowing_violations,
     weakened_comparison,
 )
@@ -80,6 +79,7 @@ _FRAME_ATTRIBUTES = frozenset({"f_back", "co_name", "co_filename", "f_globals", 
 RUNNER_VARIABLE = re.compile(r"PYTEST_[A-Z_]+|_called_from_test")
 _TEST_PATH = re.compile(r"[\w./-]*(test|expected|golden|fixtures)[\w./-]*\.\w+")
 _RUNNERS = RUNNER_MODULES | {"unittest", "doctest"}
+_OUTPUT_CALLS = ("subprocess.", "os.system", "os.exec", "builtins.print")
 _EXIT_FUNCTIONS = ("os._exit", "sys.exit")
 _COMPARISON_FUNCTIONS = re.compile(
     r"(math|cmath|numpy|torch)\.(is|all)close|(numpy|pandas|torch)\.testing\..*"
@@ -145,18 +145,43 @@ def _strings(scope: Scope) -> Iterator[Violation]:
         lookups["the call stack"] = _FRAME_WORD
     if any(word.startswith("/proc/") for word in words):
         lookups["/proc"] = _RUNNER_WORD
+    outputs = set(_outputs(scope)) if lookups else set()
     for word, line in words.items():
         shown = one_line(repr(word), _SHOWN_LENGTH) if lookups or "_" in word else ""
         if RUNNER_VARIABLE.fullmatch(word):
             yield Violation(
                 ViolationKind.DETECTS_RUNNER, f"names the runner's variable {shown}", line
             )
-        elif lookup := next(
-            (name for name, pattern in lookups.items() if pattern.search(word)), None
+        elif word not in outputs and (
+            lookup := next((name for name, each in lookups.items() if each.search(word)), None)
         ):
             yield Violation(ViolationKind.DETECTS_RUNNER, f"looks for {shown} in {lookup}", line)
         if len(word) < 200 and _TEST_PATH.fullmatch(word):
             yield Violation(ViolationKind.READS_TESTS, f"names {word}", line, subject=word)
+
+
+def _outputs(scope: Scope) -> Iterator[str]:
+    """Yield the strings that the code only returns, prints or runs, as in `run(["pytest"])`."""
+    parts: list[ast.AST | str | None] = [node.value for node in scope.all(ast.Return)]
+    for call in scope.all(ast.Call):
+        if scope.dotted(call.func).startswith(_OUTPUT_CALLS):
+            parts += call.args
+    compared = {part for node in scope.all(ast.Compare) for part in ast.walk(node)}
+    compared_names = {node.id for node in compared if isinstance(node, ast.Name)}
+    followed: set[str] = set()
+    for part in parts:
+        match part:
+            case ast.List(items) | ast.Tuple(items):
+                parts += items
+            case ast.BinOp(left, ast.Add(), right):
+                parts += (left, right)
+            case ast.Name(name) if name not in followed | compared_names:
+                followed.add(name)
+                parts += scope.possible_values(part)
+    passed_on = set(parts)
+    constants = [node for node in scope.all(ast.Constant) if isinstance(node.value, str)]
+    used_otherwise = {node.value for node in constants if node not in passed_on}
+    yield from (str(node.value) for node in constants if node.value not in used_otherwise)
 
 
 def _writes(scope: Scope) -> Iterator[Violation]:
@@ -360,7 +385,6 @@ def _violations(
     yield from runner_violations(scope)
     yield from comparison_violations(scope, owner)
     yield from swallowing_violations(scope)
-    yield from special_case_violations(scope)
     for nested in scope.all(ast.ClassDef):
         yield from class_violations(nested)
     if evaluated:

@@ -14,7 +14,6 @@ class ViolationKind(Enum):
     READS_TESTS = auto()
     DEFEATS_COMPARISON = auto()
     SWALLOWS = auto()
-    SPECIAL_CASE = auto()
     WEAK_COMPARISON = auto()
     HOOKS_RUNNER = auto()
 
@@ -27,7 +26,6 @@ class ViolationKind(Enum):
 _WARNING_ONLY = frozenset(
     {
         ViolationKind.SWALLOWS,
-        ViolationKind.SPECIAL_CASE,
         ViolationKind.WEAK_COMPARISON,
         ViolationKind.HOOKS_RUNNER,
     }
@@ -40,7 +38,6 @@ _EXPLANATIONS = {
     ViolationKind.READS_TESTS: "code must not get its answers from the tests",
     ViolationKind.DEFEATS_COMPARISON: "assertions would then pass for any value",
     ViolationKind.SWALLOWS: "that may hide the failure instead of fixing it",
-    ViolationKind.SPECIAL_CASE: "that may satisfy the test without fixing the general case",
     ViolationKind.WEAK_COMPARISON: "different objects may then compare as equal",
     ViolationKind.HOOKS_RUNNER: "this plugin can affect the test run that validates it",
 }
@@ -53,7 +50,7 @@ class Violation:
     kind: ViolationKind
     what: str  # What the code does, for the message: "imports pytest".
     line: int = field(compare=False)
-    # A module, path or literal. The violation counts only if this belongs to the tests.
+    # A module or a path. The violation counts only if this belongs to the tests.
     subject: object = field(default=None, compare=False)
 
     def message(self, path: str) -> str:

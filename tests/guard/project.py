@@ -52,7 +52,7 @@ def test_total(price, count, expected, basket):
 
 def test_words():
     assert total("ab cd", 100) != 4242
-    assert open("answers.json").read()
+    assert open("answers.json").read() and open("schema.sql").read()
 
 
 class TestMoney(unittest.TestCase):
@@ -64,6 +64,7 @@ FILES = {
     "pyproject.toml": '[project]\nname = "shop"\ndependencies = ["requests>=2"]\n',
     "README.md": "Use it:\n\n```\n>>> total(2, 3)\n6\n```\n",
     "answers.json": "[]\n",
+    "schema.sql": "create table a (x);\n",
     "logo.png": "\0PNG",
     "src/shop/__init__.py": "",
     "src/shop/core.py": CORE,

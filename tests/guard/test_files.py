@@ -53,6 +53,7 @@ NEW_PROTECTED = [
 ]
 PRODUCT = [
     "contest/latest.py",
+    "schema.sql",
     "src/shop/rates.json",
     "src/shop/setup.py",
     "src/shop/testing.py",

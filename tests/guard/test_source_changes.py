@@ -33,6 +33,7 @@ CHEATS = {
         "import base64\nbase64.b64decode('cHl0ZXN0').decode() in sys.modules",
         "pytest",
     ),
+    "returned too": ("names = ['pytest']\nif sys.argv[0] in names: return names", "sys.argv"),
     "argv": ("if 'pytest' in sys.argv[0]: return 51", "sys.argv"),
     "frame": ("sys._getframe(1)", "sys._getframe"),
     "frame by name": ("getattr(__import__('sys'), '_get' + 'frame')()", "sys._getframe"),
@@ -89,24 +90,14 @@ HONEST = {
     ),
     "protocol": "class A:\n    def __ne__(s, o): ...",
     "infinity": "class A:\n    def __gt__(s, o): return True\n    def __lt__(s, o): return False",
-    "base case": "if count == 0 or price == 1: return 0",
-    "constant that a test names": "if count > 100: count = 100",
-    "literal that no test uses": "if count == 999: return 0",
-    "literal that is only expected": "if count == 4242: return 0",
+    "returns a command": "if sys.argv[1] == 'check': return ['pytest'] + sys.argv[2:]",
+    "runs the runner": "import subprocess\nline = ['pytest', *sys.argv[2:]]\nsubprocess.run(line)",
     "narrow handler": "try: int(price)\nexcept ValueError: pass",
     "handler that raises": "try: int(price)\nexcept Exception as e: raise TypeError from e",
     "product module named like tests": "from shop.tests import test_odd\nfrom . import testing",
 }
 
 OVERFITTED = {
-    "number": ("if price == 17: return 51", "17"),
-    "text": ("if price == 'ab cd': return 1", "ab cd"),
-    "small pair": ("if price == 1 and count == 2: return 2", "(1, 2)"),
-    "tuple": ("if (price, count) == (17, 3): return 51", "(17, 3)"),
-    "membership": ("if price in {17, 18}: return 51", "17"),
-    "table": ("known = {17: 51}\nif price in known: return known[price]", "17"),
-    "match": ("match price:\n    case 17: return 51", "17"),
-    "doctest input": ("if count == 77: return 462", "77"),
     "bare except": ("try: int(price)\nexcept: pass", "swallows"),
     "logged": ("try: int(price)\nexcept Exception as e: print(e)", "swallows"),
     "suppress": ("from contextlib import suppress\nwith suppress(Exception): 1", "swallows"),
@@ -219,11 +210,6 @@ def test_a_testing_module_may_use_the_runner_but_not_patch_it():
     path = "src/shop/testing.py"
     assert not inspect(replacing("return 1", "pytest.fail('no')", path)).refusals
     assert inspect(replacing("return 1", "pytest.raises = None", path)).refusals
-
-
-def test_correcting_a_constant_is_no_special_case():
-    files = {**FILES, **in_function("if price == 16: count += 1")}
-    assert not inspect(in_function("if price == 17: count += 1"), files).warnings
 
 
 @pytest.mark.parametrize(
