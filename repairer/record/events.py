@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from repairer.patch.patch import Patch
+from repairer.record.changes import ChangedExpectation, TestEdit, TestFailure
 from repairer.record.evidence import Confidence as Confidence
 from repairer.record.evidence import Evidence, Measures, Question
 from repairer.stops import StopReason
@@ -69,6 +70,11 @@ class Result(Struct, frozen=True, kw_only=True):
     question: Question | None = None
     broken_by: BreakingCommit | None = None
     set_aside: tuple[SetAside, ...] = ()
+    changed_expectations: tuple[ChangedExpectation, ...] = ()
+    # These three come only from `verify`.
+    refusals: tuple[str, ...] = ()
+    failures: tuple[TestFailure, ...] = ()
+    test_edits: tuple[TestEdit, ...] = ()
     critique: str | None = None
     record: str | None = None
     candidates: int = 0
@@ -93,6 +99,7 @@ class Stage(StrEnum):
     SUITE = "suite"  # This and the next two are final verification, in a new sandbox.
     REPEAT = "repeat"  # The targets again, in case they passed by chance.
     CONTROL = "control"  # The targets without the patch, where they must fail.
+    TEST_EDITS = "test_edits"  # Only in `verify`, and only if an edit to a test is rejected.
 
 
 FINAL_STAGES = (Stage.SUITE, Stage.CHECKS, Stage.REPEAT, Stage.CONTROL)
@@ -253,6 +260,15 @@ class SnapshotTaken(Event):
     commit: str | None = None
 
 
+class ChangeFound(Event):
+    """`verify` judges a change that is already made, so there is no patch to apply."""
+
+    label: str  # As in "the working tree against HEAD (1a2b3c4)".
+    paths: tuple[str, ...]
+    base: str | None = None
+    head: str | None = None  # None for the working tree.
+
+
 class SandboxChosen(Event):
     """The sandbox and environment in which the tests run."""
 
@@ -293,6 +309,26 @@ class TestsSetAside(Event):
     """A patch need not fix these tests, so they are no longer targets."""
 
     tests: tuple[SetAside, ...]
+
+
+class TargetsChanged(Event):
+    """A change edits the tests, so the targets are its own tests that fail on the old code."""
+
+    targets: tuple[str, ...]
+
+
+class ChangeChecked(Event):
+    """What `verify` found in a change, whether or not it is accepted."""
+
+    refusals: tuple[str, ...] = ()
+    failures: tuple[TestFailure, ...] = ()
+    test_edits: tuple[TestEdit, ...] = ()
+
+
+class ExpectationsChanged(Event):
+    """The patch changes what these tests expect. A later event replaces an earlier one."""
+
+    expectations: tuple[ChangedExpectation, ...]
 
 
 class SourceShown(Event):
@@ -546,10 +582,14 @@ AnyEvent = (
     | TestsProgressed
     | Noted
     | SnapshotTaken
+    | ChangeFound
     | SandboxChosen
     | BaselineMeasured
     | BreakageFound
     | TestsSetAside
+    | TargetsChanged
+    | ChangeChecked
+    | ExpectationsChanged
     | SourceShown
     | Located
     | ExpansionStarted

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from repairer.patch.patch import FileHunk, Patch
 from repairer.record import events
+from repairer.record.changes import ChangedExpectation
 from repairer.record.events import (
     ROOT,
     BreakingCommit,
@@ -241,6 +242,9 @@ class RunState:
         self.targets: tuple[str, ...] = ()
         self.set_aside: dict[str, SetAside] = {}
         self.breakage: events.BreakageFound | None = None
+        self.change: events.ChangeFound | None = None
+        self.checked = events.ChangeChecked()
+        self.changed_expectations: tuple[ChangedExpectation, ...] = ()
         self.sources: dict[str, bytes] = {}
         self.suspects: dict[int, tuple[events.SuspectLine, ...]] = {}
 
@@ -353,10 +357,25 @@ class RunState:
     def _on_baseline(self, event: events.BaselineMeasured) -> None:
         self.baseline = event
         self.targets = event.targets
+        failing = StageResult(Stage.TARGETS, False, round(event.seconds * 1000))
+        self._add_root().validation = ValidationResult((failing,), Score(), event.critique)
+
+    def _add_root(self) -> Node:
         proposed = events.NodeProposed(ROOT, ROOT, "", "the code as it is", Patch(), dedup_key="")
         root = self.best = self.nodes[ROOT] = self.live[ROOT] = Node(proposed, None, depth=0)
-        failing = StageResult(Stage.TARGETS, False, round(event.seconds * 1000))
-        root.validation = ValidationResult((failing,), Score(), event.critique)
+        return root
+
+    def _on_change(self, event: events.ChangeFound) -> None:
+        self.change = event
+
+    def _on_targets(self, event: events.TargetsChanged) -> None:
+        self.targets = event.targets
+
+    def _on_checked(self, event: events.ChangeChecked) -> None:
+        self.checked = event
+
+    def _on_expectations(self, event: events.ExpectationsChanged) -> None:
+        self.changed_expectations = event.expectations
 
     def _on_breakage(self, event: events.BreakageFound) -> None:
         self.breakage = event
@@ -401,6 +420,8 @@ class RunState:
         self.calls[event.call].tools.append(event)
 
     def _on_proposed(self, event: events.NodeProposed) -> None:
+        if not self.nodes:  # `verify` refuses a patch before any baseline is measured.
+            self._add_root()
         parent = self.nodes[event.parent]
         node = self.nodes[event.node] = Node(event, parent, parent.depth + 1)
         parent.children.append(node)

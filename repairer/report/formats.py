@@ -6,6 +6,7 @@ from importlib.resources import files
 from typing import Literal, NamedTuple
 
 from repairer.patch.render import render_text
+from repairer.record.changes import ChangedExpectation
 from repairer.record.events import ROOT, Result, describe_prune_rule
 from repairer.record.evidence import Effect
 from repairer.record.state import Node, RunState
@@ -20,7 +21,7 @@ from repairer.report.model import (
 )
 from repairer.report.progress import outcome, short_warning, status_line
 from repairer.stops import StopReason
-from repairer.text import count, one_line, printable, shorten
+from repairer.text import count, one_line, printable, shorten, some_of
 
 Tone = Literal["plain", "heading", "good", "bad", "warning", "faint"]
 
@@ -30,6 +31,7 @@ _OFFERED_TEST = "Your answer as a test"
 MAX_CHARS = 60_000  # GitHub refuses a body of more than 65,536.
 
 _MAX_LISTED = 8
+_MAX_ROWS = 30  # Of the table of changed expectations.
 _OUTPUT_CHARS = 2_500
 _COMMAND_CHARS = 1_500
 _EXPLANATION_CHARS = 2_000
@@ -55,8 +57,13 @@ def summary(state: RunState, result: Result | None) -> Iterator[SummaryLine]:
     The text comes from repositories and models, so make it printable before showing it.
     """
     shown = _node_to_show(state, result)
-    if shown and shown.patch:
+    if state.change:  # The user has its diff, which may be long.
+        yield SummaryLine(f"Changed  {some_of(state.change.paths, _MAX_LISTED)}")
+        yield SummaryLine()
+    elif shown and shown.patch:
         yield from _patch(shown, state)
+    if result:
+        yield from _summary_tests(result)
     if result and result.critique and result.stop_reason.exit_status in (1, 130):
         yield from _critique(result.critique)
         yield from _likeliest_lines(state)
@@ -95,6 +102,29 @@ def _patch(node: Node, state: RunState) -> Iterator[SummaryLine]:
     for text in render_text(node.patch, state.sources).replace("\r\n", "\n").split("\n")[:-1]:
         yield SummaryLine(text, diff_tone(text))
     yield SummaryLine()
+
+
+def _summary_tests(result: Result) -> Iterator[SummaryLine]:
+    """Yield the changed values, and the accepted edits to tests. The critique has the others."""
+    edits = [SummaryLine(f"  {edit.message}") for edit in result.test_edits if edit.accepted]
+    yield from _summary_section("Edits to tests", edits, _MAX_LISTED)
+    values = [
+        SummaryLine(f"  {r.test}: {r.old} → {_new_value(r)}") for r in result.changed_expectations
+    ]
+    yield from _summary_section("Changed expectations", values, _MAX_ROWS)
+
+
+def _summary_section(title: str, lines: Sequence[SummaryLine], most: int) -> Iterator[SummaryLine]:
+    if lines:
+        yield SummaryLine(title, "heading")
+        yield from lines[:most]
+        if len(lines) > most:
+            yield SummaryLine(f"  … and {len(lines) - most:,} more with --json", "faint")
+        yield SummaryLine()
+
+
+def _new_value(row: ChangedExpectation) -> str:
+    return row.new or "(removed)"
 
 
 def diff_tone(text: str) -> Tone:
@@ -182,6 +212,12 @@ def _above_diff(report: RunReport) -> Iterator[str]:
         yield _capped_list([code_span(test) for test in report.failed])
     if report.failure:
         yield _collapsed("Test output", report.failure)
+    if result.test_edits:
+        yield "**Edits to tests**"
+        yield _capped_list([prose(edit.message) for edit in result.test_edits])
+    if result.changed_expectations:
+        yield "**Changed expectations**"
+        yield _markdown_expectations(result.changed_expectations)
     if report.diagnosis:
         yield "**Diagnosis**"
         yield _capped_list([prose(step) for step in report.diagnosis])
@@ -207,6 +243,17 @@ def _below_diff(report: RunReport) -> Iterator[str]:
             yield code_block(report.check_command, "sh")
         else:  # Half a command is worse than none.
             yield "Run `repairer verify` on the patch, with the run's own test arguments."
+
+
+def _markdown_expectations(rows: Sequence[ChangedExpectation]) -> str:
+    lines = ["| Test | Old value | New value |", "|---|---|---|"]
+    for row in rows[:_MAX_ROWS]:
+        # A bar ends a cell even inside a code span.
+        cells = (code_span(text, 120) for text in (row.test, row.old, _new_value(row)))
+        lines.append("| {} | {} | {} |".format(*(cell.replace("|", "\\|") for cell in cells)))
+    if len(rows) > _MAX_ROWS:
+        lines.append(f"| and {len(rows) - _MAX_ROWS:,} more | | |")
+    return "\n".join(lines)
 
 
 def _markdown_facts(report: RunReport) -> Iterator[str]:
@@ -305,6 +352,9 @@ def _html_summary(report: RunReport) -> Iterator[str]:
 
 
 def _findings(report: RunReport) -> Iterator[str]:
+    yield _section("Edits to tests", (_prose(edit.message) for edit in report.result.test_edits))
+    if expectations := report.result.changed_expectations:
+        yield _html_expectations(expectations)
     yield _section("Diagnosis", map(_prose, report.diagnosis))
     if report.explanation:
         yield f"<h2>Explanation</h2><p>{_prose(report.explanation)}</p>"
@@ -322,6 +372,15 @@ def _findings(report: RunReport) -> Iterator[str]:
         yield f"<h2>What was run</h2><dl>{''.join(rows)}</dl>"
     if report.check_command:
         yield f"<h2>Check it again</h2>{_tag('pre', report.check_command)}"
+
+
+def _html_expectations(expectations: Sequence[ChangedExpectation]) -> str:
+    rows = ["".join(_tag("th", title) for title in ("Test", "Old value", "New value"))]
+    for row in expectations:
+        cells = (_tag("code", text) for text in (row.test, row.old, _new_value(row)))
+        rows.append("".join(f"<td>{cell}</td>" for cell in cells))
+    body = "".join(f"<tr>{row}</tr>" for row in rows)
+    return f"<h2>Changed expectations</h2><table>{body}</table>"
 
 
 def _tree(state: RunState) -> Iterator[str]:

@@ -19,6 +19,7 @@ _CLOSEST_ATTEMPTS = 5
 _SUMMARY_CHARS = 200
 # The settings that affect verification and mean the same on the reader's machine.
 _VERIFICATION_SETTINGS = ("target", "allow_edit", "test_cmd", "junit_xml", "build_cmd", "check")
+_SWITCHES = ("require_all", "update_tests")
 
 
 class LikelyLine(Struct, frozen=True):
@@ -76,9 +77,9 @@ def build_report(state: RunState, result: Result) -> RunReport:
         diff=render_text(node.patch, state.sources) if node else None,
         facts=facts(state, node),
         tried=_count_by_proposer(state),
-        attempts=() if node else _closest_candidates(state),
+        attempts=() if node or state.change else _closest_candidates(state),
         likeliest_lines=() if node else likeliest_lines(state),
-        check_command=verify_command(state, "fix.patch") if node else None,
+        check_command=_check_command(state) if node else None,
     )
 
 
@@ -173,11 +174,20 @@ def verify_command(state: RunState, patch: str, directory: str = "") -> str:
         words.append(directory)
     for name in _VERIFICATION_SETTINGS:
         words += [f"--{name.replace('_', '-')}={value}" for value in _setting_values(state, name)]
-    if state.settings.get("require_all"):
-        words.append("--require-all")
+    words += [f"--{name.replace('_', '-')}" for name in _SWITCHES if state.settings.get(name)]
     if test_args := _setting_values(state, "test_args"):
         words += ["--", *test_args]
     return shlex.join(words)
+
+
+def _check_command(state: RunState) -> str | None:
+    change = state.change
+    if change is None:
+        return verify_command(state, "fix.patch")
+    if change.base is None:
+        return None  # It was compared with files that no commit has.
+    subject = f"{change.base}..{change.head}" if change.head else f"--since={change.base}"
+    return verify_command(state, subject)
 
 
 def _test_command(state: RunState) -> str:
@@ -195,6 +205,8 @@ def _setting_values(state: RunState, setting: str) -> list[str]:
 
 
 def _headline(state: RunState, result: Result, node: Node | None) -> str:
+    if state.change:
+        return "The change is verified" if node else "The change is not verified"
     if node is None:
         passing = result.stop_reason is StopReason.ALREADY_PASSING
         return "Nothing to repair" if passing else "No verified patch"

@@ -301,7 +301,7 @@ def _make_result(recorder: Recorder, stop: Stop) -> Result:
         run_id=directory.name,
         stop_reason=stop.reason,
         message=escape_surrogates(stop.message),
-        patch_file=str(directory / PATCH_NAME) if accepted else None,
+        patch_file=str(directory / PATCH_NAME) if accepted and not state.change else None,
         partial_patch_file=str(partial) if not accepted and partial.exists() else None,
         confidence=accepted.confidence if accepted else None,
         warnings=tuple(map(escape_surrogates, warnings)),
@@ -309,6 +309,10 @@ def _make_result(recorder: Recorder, stop: Stop) -> Result:
         question=accepted.question if accepted else None,
         broken_by=state.broken_by,
         set_aside=tuple(state.set_aside.values()),
+        changed_expectations=state.changed_expectations,
+        refusals=state.checked.refusals,
+        failures=state.checked.failures,
+        test_edits=state.checked.test_edits,
         critique=None if accepted else _critique(state),
         record=str(recorder.path),
         candidates=state.candidates,
@@ -353,6 +357,8 @@ def apply_run(record: Path, directory: Path | None = None) -> str:
     if state.accepted is None:
         outcome = f"ended in {state.result.stop_reason}" if state.result else "has not ended"
         raise bad_input(f"Run {run_id} {outcome} and has no verified patch; see `repairer runs`.")
+    if state.change:
+        raise bad_input(f"Run {run_id} verified {state.change.label}; there is nothing to apply.")
     snapshot, recorded = load_snapshot(record.parent), state.nodes[state.accepted.node].patch
     patch = _verified_patch(record.parent / PATCH_NAME, recorded, snapshot.prefix)
     apply_patch(patch, snapshot, directory)
