@@ -225,7 +225,7 @@ class Bench:
 
     def valid_cases(self, tasks: Sequence[BenchTask]) -> list[Case]:
         """Return the tasks whose tests fail before the reference fix and pass after it."""
-        cases = self._prepared(tasks)
+        cases = self._with_targets(self._prepared(tasks))
         checks = []
         for case in cases:
             name = f"reference {case.task.id}"
@@ -286,6 +286,29 @@ class Bench:
                 self._leave_out(task, stop)
         return cases
 
+    def _with_targets(self, cases: Sequence[Case]) -> list[Case]:
+        """Give a task from history the tests that its commit fixed, if others fail besides.
+
+        An old commit's suite often has failures that come from today's dependencies.
+        """
+        checks = {
+            case.task.id: self._verification_task(
+                case, case.reference_file, f"reference {case.task.id}", full=False
+            )
+            for case in cases
+            if case.task.fix_commit and not case.task.targets
+        }
+        if not checks:
+            return list(cases)
+        outcomes = self._dispatcher.run("Finding the tests of each fix", list(checks.values()))
+        narrowed = []
+        for case in cases:
+            check = checks.get(case.task.id)
+            fixed = _fixed_among_failures(outcomes[check.id].result) if check else ()
+            task = replace(case.task, targets=fixed) if fixed else case.task
+            narrowed.append(Case(task, case.directory))
+        return narrowed
+
     def _leave_out(self, task: BenchTask, stop: Stop) -> None:
         self.invalid.append(Omission(task.id, stop.reason, stop.message))
         self._dispatcher.listener.note(f"{task.id} is left out. {stop.message}")
@@ -297,6 +320,7 @@ class Bench:
 
     def _search_task(self, method: Method, case: Case, seed: int) -> BatchTask:
         own = {"seed": seed, "test_args": case.task.test_args, "memory": False}
+        own |= _target_setting(case.task)
         cache = cache_dir() / "replies" / case.directory.name
         return BatchTask(
             f"{method.run_name} {case.task.id} seed {seed}",
@@ -316,11 +340,28 @@ class Bench:
         return BatchTask(
             f"{name} in full" if full else name,
             str(case.full_tree if full else case.tree),
-            settings={**settings, "test_args": test_args},
+            settings={
+                **settings,
+                "test_args": test_args,
+                **({} if full else _target_setting(task)),
+            },
             patch=patch.read_bytes(),
             requires=task.requires,
             shares_baseline=True,
         )
+
+
+def _target_setting(task: BenchTask) -> dict[str, Any]:
+    return {"target": task.targets} if task.targets else {}
+
+
+def _fixed_among_failures(result: Result) -> tuple[str, ...]:
+    """Return the tests that a rejected patch fixed, if it broke none."""
+    if result.stop_reason is StopReason.ACCEPTED or not result.record:
+        return ()
+    nodes = load_state(Path(result.record)).nodes.values()
+    validation = next((node.validation for node in nodes if node.parent), None)
+    return validation.fixed if validation and not validation.broken else ()
 
 
 def _why_invalid(result: Result, must_fail_before: bool) -> Stop | None:

@@ -8,10 +8,11 @@ import tarfile
 import tempfile
 import tomllib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -22,14 +23,18 @@ from msgspec.structs import replace
 from repairer.batch.environments import cache_dir, environment, pip
 from repairer.batch.tasks import json_object, numbered_lines, read_text
 from repairer.batch.transfer import archive, extract, is_url, snapshot_at
+from repairer.bench.fix_commits import fix_commits, read_fix
 from repairer.patch.apply import read_patch
 from repairer.patch.patch import Files, Patch, PatchedFiles, PatchError, UnsafePatch
 from repairer.patch.paths import check_path
 from repairer.patch.render import render
 from repairer.python.source import Function, FunctionNode, Source
 from repairer.stops import Stop, bad_input
+from repairer.text import one_line
+from repairer.workspace.git import GitFailed, head_commit
 
 FORMAT = 1
+SAVED_SUITE_NAME = "suite.toml"
 
 T = TypeVar("T")
 _Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][\w.+!-]*\Z")]
@@ -63,6 +68,7 @@ class BenchTask(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=T
     test_args: tuple[str, ...] = ()
     requires: tuple[str, ...] = ()
     held_back: tuple[str, ...] = ()  # Held-out test files, which the search does not see.
+    targets: tuple[str, ...] = ()  # The failing tests to fix. By default, all of them.
 
     # The code is one of: these files, a repository, or a release with some functions reverted.
     files: dict[str, str] = {}
@@ -79,8 +85,10 @@ class BenchTask(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=T
     # The reference fix, unless it is the release's.
     edits: tuple[BugEdit, ...] = ()
     reference: str | None = None  # A patch file's name; once loaded, its text.
+    fix_commit: str | None = None  # In `repo`. Its tests are added to the code at `ref`.
 
     # Information only.
+    subject: str | None = None  # The fix commit's.
     kind: str | None = None
     fail_to_pass: tuple[str, ...] = ()
     suite_seconds: float | None = None
@@ -140,6 +148,42 @@ def load_suite(path: Path, only: str = "") -> BenchSuite:
     return BenchSuite(path, actual, file.sha256 is not None, chosen)
 
 
+def suite_from_git(
+    repo: Path, sizes: range, limit: int, only: str = "", test_args: tuple[str, ...] = ()
+) -> BenchSuite:
+    """Return a task for each of the newest commits that change both source code and tests.
+
+    `sizes` holds the allowed numbers of changed source lines. No test is run here.
+    """
+    if head_commit(repo) is None:
+        raise bad_input(f"{repo} is not a git clone with a commit; name a local clone.")
+    tasks = (
+        BenchTask(
+            f"{repo.name}-{fix.id[:7]}",
+            repo=str(repo),
+            ref=fix.details.parents[0],
+            fix_commit=fix.id,
+            test_args=test_args,
+            subject=one_line(fix.details.message.partition("\n")[0], 72),
+            changed_lines=fix.patch.size,
+        )
+        for fix in fix_commits(repo, sizes)
+    )
+    try:
+        found = list(tasks if only else islice(tasks, limit))
+    except GitFailed as error:
+        raise bad_input(
+            f"Cannot read the history of {repo} ({error}); use a full clone."
+        ) from error
+    if not found:
+        raise bad_input(
+            f"No commit of {repo} changes both its tests and {sizes.start} to {sizes.stop - 1} "
+            "lines of its source; widen --fix-lines, or fetch more history if the clone is shallow."
+        )
+    chosen = _select_tasks(found, only)[:limit]
+    return BenchSuite(repo, digest(chosen), pinned=True, tasks=chosen)
+
+
 def _manifest(path: Path) -> list[tuple[str, dict[str, Any]]]:
     """Return each task of a JSON Lines manifest, with its location for error messages."""
     described = []
@@ -157,8 +201,11 @@ def _task(fields: dict[str, Any], where: str, directory: Path) -> BenchTask:
     task = _converted(fields, BenchTask, where)
     if sum(map(bool, (task.files, task.repo, task.reverts))) != 1:
         raise bad_input(f"{where} needs one of files, repo and reverts; {_REMEDY}.")
-    if sum(map(bool, (task.edits, task.reference, task.reverts))) != 1:
-        raise bad_input(f"{where} needs one of edits, reference and reverts; {_REMEDY}.")
+    if sum(map(bool, (task.edits, task.reference, task.reverts, task.fix_commit))) != 1:
+        message = f"{where} needs one of edits, reference, reverts and fix_commit; {_REMEDY}."
+        raise bad_input(message)
+    if task.fix_commit and (not task.repo or not task.ref or is_url(task.repo)):
+        raise bad_input(f"{where} has fix_commit, which needs a local repo and a ref; {_REMEDY}.")
     release_fields = [
         name for name in BenchTask.__struct_fields__ if name.startswith(("fixed_", "buggy_"))
     ]
@@ -327,7 +374,7 @@ class Case:
         ours, theirs = PatchedFiles(self.files, patch), PatchedFiles(self.files, self.reference)
         paths = {*patch.paths, *self.reference.paths}
         return all(
-            _comparable_form(path, ours.get(path)) == _comparable_form(path, theirs.get(path))
+            comparable_form(path, ours.get(path)) == comparable_form(path, theirs.get(path))
             for path in paths
         )
 
@@ -348,7 +395,7 @@ def prepare(task: BenchTask) -> Case:
                         snapshot = snapshot or snapshot_at(task.repo, task.ref, Path(scratch))
                         extract(archive(snapshot), draft.tree)
                     _build(draft)
-            except (OSError, PatchError, tarfile.TarError) as error:
+            except (OSError, GitFailed, PatchError, tarfile.TarError) as error:
                 cause = str(error).rstrip(".")
                 raise bad_input(f"It cannot be built ({cause}); check the task.") from error
     return case
@@ -362,6 +409,10 @@ def _build(case: Case) -> None:
         (case.tree / path).write_bytes(text.encode())
     if task.reference:
         reference = read_patch(task.reference.encode(), case.files)
+    elif task.fix_commit:
+        source, tests = read_fix(Path(str(task.repo)), task.fix_commit)
+        _write_tests(tests, case.tree)
+        reference = Patch.between(case.files, source)
     else:
         fixed = (
             _write_reverted_release(task, case.tree) if task.reverts else _edited(task, case.files)
@@ -376,6 +427,33 @@ def _build(case: Case) -> None:
         (case.tree / path).unlink()
 
 
+def _write_tests(contents: Mapping[str, bytes | None], tree: Path) -> None:
+    """Write a commit's test files into the tree. None deletes a file."""
+    for path, data in contents.items():
+        check_path(path)
+        file = tree / path
+        if not file.parent.resolve().is_relative_to(tree.resolve()):
+            raise bad_input(f"Its test file {path} is behind a link that leaves the project.")
+        file.unlink(missing_ok=True)  # It may be a link.
+        if data is not None:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(data)
+
+
+def save_suite(cases: Sequence[Case], directory: Path) -> None:
+    """Write the tasks as a suite that needs no clone: a directory and a patch for each."""
+    tasks = []
+    for case in cases:
+        name = case.task.id
+        shutil.copytree(case.tree, directory / name, symlinks=True)
+        shutil.copyfile(case.reference_file, directory / f"{name}.patch")
+        task = replace(case.task, repo=name, ref=None, fix_commit=None, reference=f"{name}.patch")
+        tasks.append(task)
+    (directory / "tasks.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(tasks))
+    header = f'format = {FORMAT}\ncount = {len(tasks)}\nmanifest = "tasks.jsonl"\n'
+    (directory / SAVED_SUITE_NAME).write_text(header, encoding="utf-8")
+
+
 def _edited(task: BenchTask, files: Files) -> dict[str, bytes]:
     """Return the contents of the files that the task's `edits` change."""
     changed: dict[str, bytes] = {}
@@ -387,7 +465,7 @@ def _edited(task: BenchTask, files: Files) -> dict[str, bytes]:
     return changed
 
 
-def _comparable_form(path: str, data: bytes | None) -> object:
+def comparable_form(path: str, data: bytes | None) -> object:
     """Return a Python file's AST without docstrings and annotations, or another file's bytes."""
     tree = Source(data).tree if data and path.endswith(".py") else None
     if tree is None:

@@ -1,7 +1,8 @@
 """The `bench`, `tune`, `audit` and `export` commands."""
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,8 +19,15 @@ from repairer.bench.report import (
     with_interval,
 )
 from repairer.bench.report import plot as draw_plot
-from repairer.bench.run import Bench, Method, parse_methods
-from repairer.bench.suite import BenchSuite, load_suite
+from repairer.bench.run import Bench, Method, Trial, parse_methods
+from repairer.bench.suite import (
+    SAVED_SUITE_NAME,
+    BenchSuite,
+    Case,
+    load_suite,
+    save_suite,
+    suite_from_git,
+)
 from repairer.bench.tune import Tuner, Tuning, split
 from repairer.cli.batch import BatchOptions, ProgressBar, open_dispatcher, task_defaults
 from repairer.cli.output import say, say_json
@@ -43,38 +51,62 @@ _DEFAULT_MAX_CANDIDATES = (
     1000  # Few enough that template-based methods reach this before the time limit.
 )
 
+_DEFAULT_SEEDS = 3
+_DEFAULT_COMMITS = 20
+_DEFAULT_FIX_LINES = "1-120"
 _RECHECK_SECONDS = 300
 
 
 def bench_command(
-    suite: str,
+    suite: str | None,
+    from_git: str | None,
+    commits: int | None,
+    fix_lines: str | None,
+    save_tasks: str | None,
     arms: str | None,
-    seeds: int,
+    seeds: int | None,
     only: str,
     plot: str | None,
     as_json: bool,
     **options: Any,
 ) -> int:
     """Run each method on the suite, print the comparison and return the exit status."""
-    batch, loaded, settings = _read_suite(suite, only, options)
+    if from_git and suite is None:
+        sizes, test_args = _line_range(fix_lines or _DEFAULT_FIX_LINES), options.pop("test_args")
+        limit = commits or _DEFAULT_COMMITS
+        loaded = suite_from_git(absolute(from_git), sizes, limit, only, tuple(test_args or ()))
+    elif suite is not None and not from_git:
+        if commits or fix_lines or save_tasks:
+            raise bad_input("--commits, --fix-lines and --save-tasks go only with --from-git.")
+        loaded = _read_suite(suite, only, options.pop("test_args"))
+    else:
+        raise bad_input("Name either a SUITE, or a local clone with --from-git.")
+    batch, settings = _batch_and_settings(options)
     settings.setdefault("max_candidates", _DEFAULT_MAX_CANDIDATES)
     runs_dir = runs_dir_of(settings.pop("runs_dir", None))
-    missing = missing_setup(resumed_settings(settings, {}))
-    chosen = parse_methods(arms or ("keyless" if missing else "model"))
+    has_model = not missing_setup(resumed_settings(settings, {}))
+    if from_git:
+        arms, seeds = arms or ("best-first" if has_model else "keyless/best-first"), seeds or 1
+    else:
+        arms, seeds = arms or ("model" if has_model else "keyless"), seeds or _DEFAULT_SEEDS
+    chosen = [] if save_tasks else parse_methods(arms)
     if settings.pop("dry_run", False):
         return _show_plan(_bench_plan(loaded, chosen, seeds, settings, batch), as_json)
     if any(method.uses_model for method in chosen) and batch.scheduler in (None, "local"):
         _require_model(settings, "These methods need", "use --arms keyless")
     plot_file = _writable_path(plot, "--plot") if plot else None
+    task_dir = _empty_directory(save_tasks) if save_tasks else None
 
     with open_dispatcher(batch, loaded.path, runs_dir, ProgressBar()) as dispatcher:
         bench, before = Bench(dispatcher, settings), dispatcher.journal.charged_usd
         cases = bench.valid_cases(loaded.tasks)
+        if task_dir:
+            return _save_tasks(cases, task_dir, as_json)
         trials_by_method = {method.name: bench.trials(method, cases, seeds) for method in chosen}
     baseline = baseline_of(list(trials_by_method))
     trials = [trial for each in trials_by_method.values() for trial in each]
     report = Report(
-        suite=loaded.path.stem,
+        suite=loaded.path.name if from_git else loaded.path.stem,
         sha256=loaded.sha256,
         tasks=len(cases),
         seeds=seeds,
@@ -94,24 +126,71 @@ def bench_command(
     if as_json:
         say_json(report)
     else:
-        say("\n".join(report_lines(report)))
+        commit_lines = _commit_lines(cases, trials) if from_git else ()
+        say("\n".join((*commit_lines, *report_lines(report))))
     if plot_file:
         _write_file(plot_file, draw_plot(report))
     return max((run.stop_reason.exit_status for run in bench.unfinished), default=0)
 
 
-def _read_suite(
-    suite: str, only: str, options: dict[str, Any]
-) -> tuple[BatchOptions, BenchSuite, dict[str, Any]]:
-    """Return the batch options, the suite's chosen tasks and the settings for each run."""
-    batch, loaded = BatchOptions.take_from(options), load_suite(absolute(suite), only)
-    if options.pop("test_args"):
-        raise bad_input("Each task has its own test_args; leave out what follows `--`.")
+def _line_range(text: str) -> range:
+    bounds = re.fullmatch(r"([0-9]{1,9})-([0-9]{1,9})", text.strip())
+    if not bounds or not 1 <= int(bounds[1]) <= int(bounds[2]):
+        raise bad_input(f"--fix-lines {text} is not a range of line counts; write it as in 1-20.")
+    return range(int(bounds[1]), int(bounds[2]) + 1)
+
+
+def _empty_directory(name: str) -> Path:
+    """Create the directory for --save-tasks now, because checking the tasks may take hours."""
+    directory = absolute(name)
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+        if any(directory.iterdir()):
+            raise bad_input(f"--save-tasks {name} is not empty; name a new directory.")
+    except OSError as error:
+        raise bad_input(f"Cannot create {name} ({error.strerror}); name another.") from error
+    return directory
+
+
+def _save_tasks(cases: Sequence[Case], directory: Path, as_json: bool) -> int:
+    save_suite(cases, directory)
+    file = directory / SAVED_SUITE_NAME
+    if as_json:
+        say_json({"schema": 1, "suite": str(file), "tasks": len(cases)})
+    else:
+        say(f"Saved {count(len(cases), 'task')}; run them with `repairer bench {file}`.")
+    return 0
+
+
+def _commit_lines(cases: Sequence[Case], trials: Sequence[Trial]) -> Iterator[str]:
+    """Yield a line for each fix commit, with the best outcome of any trial on it."""
+    for case in cases:
+        own = [trial for trial in trials if trial.task == case.task.id]
+        outcome = "no patch" if own else "not finished"
+        if any(trial.accepted and trial.equal for trial in own):
+            outcome = "the same fix"
+        elif any(trial.accepted for trial in own):
+            outcome = "another patch"
+        yield f"{case.task.id}  {outcome:<13}  {case.task.subject}"
+    yield ""
+
+
+def _batch_and_settings(options: dict[str, Any]) -> tuple[BatchOptions, dict[str, Any]]:
+    """Return the batch options, and the settings for each run."""
+    batch = BatchOptions.take_from(options)
     settings = task_defaults(options)
     check_prices(resumed_settings(settings, {}))
+    return batch, settings
+
+
+def _read_suite(suite: str, only: str, test_args: Sequence[str] | None) -> BenchSuite:
+    """Return the suite with its chosen tasks."""
+    loaded = load_suite(absolute(suite), only)
+    if test_args:
+        raise bad_input("Each task has its own test_args; leave out what follows `--`.")
     if not loaded.pinned:
         say(f'To pin these tasks, add sha256 = "{loaded.sha256}" to the suite.', err=True)
-    return batch, loaded, settings
+    return loaded
 
 
 def _require_model(given: dict[str, Any], subject: str, alternative: str) -> None:
@@ -189,7 +268,8 @@ def tune_command(
     suite: str, out: str, rounds: int, seeds: int, only: str, as_json: bool, **options: Any
 ) -> int:
     """Improve the instructions on the suite, write them to `out` and return the exit status."""
-    batch, loaded, settings = _read_suite(suite, only, options)
+    loaded = _read_suite(suite, only, options.pop("test_args"))
+    batch, settings = _batch_and_settings(options)
     settings.setdefault("strategy", "one-pass")
     runs_dir, splits = runs_dir_of(settings.pop("runs_dir", None)), split(loaded.tasks)
     if settings.pop("dry_run", False):

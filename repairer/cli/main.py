@@ -384,14 +384,42 @@ def batch(**options: Any) -> None:
 
 
 @cli.command(cls=RunCommand)
-@_suite_argument
+@click.argument("suite", required=False, shell_complete=complete_path)
+@click.option(
+    "--from-git",
+    metavar="REPO",
+    shell_complete=complete_path,
+    help="In place of SUITE, build tasks from this local clone's fix commits.",
+)
+@click.option(
+    "--commits",
+    type=click.IntRange(1),
+    metavar="N",
+    help="With --from-git, try the newest N commits that change code and tests. Default: 20.",
+)
+@click.option(
+    "--fix-lines",
+    metavar="MIN-MAX",
+    help="With --from-git, the number of source lines that a commit may change. Default: 1-120.",
+)
+@click.option(
+    "--save-tasks",
+    metavar="DIR",
+    shell_complete=complete_path,
+    help="With --from-git, write the valid tasks there as a suite, and repair none.",
+)
 @click.option(
     "--arms",
     metavar="LIST",
     help="The methods to compare, such as one-pass,refine,beam:4 or keyless. "
-    "Default: model if a key is set, else keyless.",
+    "Default: model if a key is set, else keyless; with --from-git, only their best-first.",
 )
-@_count_option("--seeds", 3, "Runs of each method on each task.")
+@click.option(
+    "--seeds",
+    type=click.IntRange(1, 1000),
+    metavar="N",
+    help="Runs of each method on each task. Default: 3, or 1 with --from-git.",
+)
 @_only_option
 @click.option(
     "--plot", metavar="FILE.svg", shell_complete=complete_path, help="Plot success against cost."
@@ -400,10 +428,10 @@ def batch(**options: Any) -> None:
 @_batch_options()
 @setting_options(without=(*_SET_BY_THE_SUITE, *_SET_BY_THE_METHOD))
 def bench(**options: Any) -> None:
-    """Compare search strategies on SUITE, under equal budgets.
+    """Compare search strategies on SUITE, or see how repairer does on a clone's past bugs.
 
-    All start from the same first candidates. The budgets apply to each run, and --max-candidates
-    is 1000 unless you give it.
+    All methods start from the same first candidates. The budgets apply to each run, and
+    --max-candidates is 1000 unless you give it.
     """
     from repairer.cli.bench import bench_command
 
