@@ -62,7 +62,7 @@ _SHARES_A_NAME = 1.3  # The line uses a word of the test's title.
 _USES_AN_OPTION = 1.8  # The line uses a name that the test passes as a keyword.
 _CHANGED = 5.0  # Most failures come from the latest edit.
 _NEAR_CHANGE = 2.0
-_REPORTS_FAILURE = 0.05  # pytest calls `__repr__` to describe a failure, so only such tests run it.
+_REPORTS_FAILURE = 0.1  # pytest calls `__repr__` to describe a failure, so only such tests run it.
 
 _SIGNATURE = 0.5  # Defaults and decorators act on every call, but are seldom wrong.
 _UNCOVERED = 0.3  # Of the best score: the base for code that only a frame or a change points to.
@@ -180,7 +180,7 @@ def _weigh_clues(
 def _name_factor(function: Function, mentioned: MentionedNames) -> float:
     """Return a factor above 1 if the failing tests call the function or are named after it."""
     name = function.node.name
-    if name == "__repr__" and mentioned.names.isdisjoint(("repr", "str", "format", name)):
+    if name == "__repr__" and "repr" not in mentioned.title_words | mentioned.names:
         return _REPORTS_FAILURE
     if name.startswith("__") and function.classes:  # Tests reach these through the class.
         called = function.classes[-1] in mentioned.names or name in mentioned.names

@@ -1,12 +1,16 @@
-"""Chooses and formats the code that the model is shown."""
+"""Chooses the code that the model is shown: the tests, the suspects, and what they use.
+
+Code is shown because there is a reason to think that it is needed, never because there is room.
+"""
 
 import ast
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, zip_longest
+from typing import NamedTuple
 
 from repairer.locate.evidence import Evidence, FailingTest, group_by_cause
-from repairer.patch.patch import Files
-from repairer.propose.model.apply_edits import without_ending
+from repairer.propose.model.listing import CodeListing, size_of
 from repairer.propose.model.untrusted_text import as_data, public_source
 from repairer.propose.protocol import Findings
 from repairer.python.source import (
@@ -19,105 +23,62 @@ from repairer.python.source import (
     docstring,
     heading,
     span,
-    used_names,
 )
-from repairer.text import shorten
+from repairer.text import one_line
 
-_MAX_LINE_CHARS = 500
-_FILE_CHARS = 40  # The size of a file's data tags, without its path.
-_GAP_CHARS = 16  # The size of one `@@ line N @@`.
+_MAX_FAILING_TESTS = 4  # Further ones are shown only if they fail in another way.
+_MAX_CAUSES = 8
+_MAX_PASSING_TESTS = 2
+_MAX_FRAMES = 3  # For each of as many causes.
 
-_MAX_TESTS = 8
-_LEADING = 3  # The top suspects are shown with their docstrings and with what they use.
-_LIKELY = 20  # Below this rank, a function gets less space, and only if a failing test ran it.
-_MAX_FUNCTIONS = 150  # More than ever fit. It limits how many files are parsed.
-_MAX_MODULE_LEVEL_LINES = 12  # Suspects outside functions: constants, tables, other languages.
-_MAX_FILES_SEARCHED = 30
+# Sizes in characters, and limits on the suspects. They were tuned on real fix commits.
+_WHOLE_CHARS = 6000  # A project, file or class of this size is shown whole.
+_TOP_FUNCTION_CHARS = 9000
+_OTHER_SUSPECTS_CHARS = 7000  # For all the others together.
+_CHARS_PER_SCORE = 21_000  # The likelier a function is, the longer it may be.
+_EXCERPT_CHARS = 900  # Of a function that is too long for its rank.
+_DEFINITION_CHARS = 900
+_DOCSTRING_CHARS = 1200  # Longer ones are cut, even for the top function.
+_IMPORTS_CHARS = 1200
+_PASSING_TEST_CHARS = 1200
+_OUTLINE_CHARS = 1200
+_MAX_SUSPECTS = 10
+_LEADING = 4  # These come with what they use, and in part if they are too long to show whole.
+_MIN_SCORE = 0.1  # Relative to the top suspect's.
+_CLOSE_SCORE = 0.3
+_MAX_MODULE_LEVEL_LINES = 6  # Suspects outside functions: constants, tables, other languages.
+
 _WINDOW_LINES = 5  # On each side of a suspect line in a function too long to show.
 _NON_PYTHON_TEST_LINES = 10  # Extra lines above a failure, since the test's start is unknown.
 _SHORT_DOCSTRING_LINES = 4
-_DEFINITION_CHARS = 900
+_SHORT_IMPORT_LINES = 6
 
-_Found = tuple[str, Source, Function]
-
-
-class CodeListing:
-    """Selected lines of files, up to a size limit. They are verbatim, so edits can copy them."""
-
-    def __init__(
-        self, files: Files, limit: int, seen: Mapping[str, set[int]] | None = None
-    ) -> None:
-        """Start an empty listing. The lines in `seen` were shown earlier, and are not repeated."""
-        self.files = files
-        self.lines_by_path: dict[str, set[int]] = {}
-        self.size = 0
-        self.limit = limit  # In characters.
-        self._seen = seen or {}
-
-    def add(self, path: str, lines: Iterable[int]) -> bool:
-        """Add all the lines if they fit within `limit`, or else none. Return whether they fit."""
-        source = public_source(self.files, path)
-        if source is None:
-            return False
-        shown = self.lines_by_path.get(path, set())
-        wanted = {line for line in lines if 1 <= line <= len(source.lines)}
-        if wanted <= self._seen.get(path, set()):
-            return True
-        new = wanted - shown
-        cost = size_of(source, new)
-        if not shown:
-            cost += _FILE_CHARS + len(path)
-        cost += _GAP_CHARS * sum(line - 1 not in new and line - 1 not in shown for line in new)
-        if self.size + cost > self.limit:
-            return False
-        self.lines_by_path[path] = shown | new
-        self.size += cost
-        return True
-
-    def render(self) -> str:
-        return "\n".join(
-            as_data(path, show_lines(source, lines))
-            for path, lines in self.lines_by_path.items()
-            if (source := public_source(self.files, path))
-        )
+_MISSING_ATTRIBUTE = re.compile(r"'(\w+)'(?: object)? has no attribute")
 
 
-def size_of(source: Source, lines: Iterable[int]) -> int:
-    """Return the number of characters that these lines take up in a listing."""
-    return sum(min(len(source.lines[line - 1]), _MAX_LINE_CHARS + 1) for line in lines)
+class _Found(NamedTuple):
+    """A function, with its file."""
+
+    path: str
+    source: Source
+    function: Function
 
 
-def show_lines(source: Source, lines: Iterable[int]) -> str:
-    """Format lines, with a line number at the start of each consecutive run.
-
-    This takes about a sixth fewer tokens than numbering every line.
-    """
-    parts = []
-    previous = None
-    for line in sorted(lines):
-        gap = source.lines[previous : line - 1]
-        if previous is None or len(gap) > 3 or any(text.strip() for text in gap):
-            parts.append(f"@@ line {line} @@")
-        else:
-            parts += map(without_ending, gap)
-        parts.append(shorten(without_ending(source.lines[line - 1]), _MAX_LINE_CHARS))
-        previous = line
-    return "\n".join(parts)
+# The tests.
 
 
 def select_tests(listing: CodeListing, evidence: Evidence) -> None:
     """Add the failing tests, one for each cause first, and then their fixtures and helpers."""
-    interleaved = chain.from_iterable(zip_longest(*group_by_cause(evidence.failing)))
-    tests = list(islice(filter(None, interleaved), 10 * _MAX_TESTS))
+    causes = group_by_cause(evidence.failing)[:_MAX_CAUSES]
+    interleaved = filter(None, chain.from_iterable(zip_longest(*causes)))
+    tests = list(islice(interleaved, max(len(causes), _MAX_FAILING_TESTS)))
     found = list(dict.fromkeys(f for test in tests for f in _test_functions(evidence, test)))
     frames = [frame for test in tests for frame in test.failure.frames]
-    for path, source, function in found[:_MAX_TESTS]:
+    for path, source, function in found:
         focus = [frame.line for frame in frames if frame.path == path]
         # The body matters more than a long table of parameters above it.
         focus += range(function.node.lineno, function.last_line + 1)
-        listing.add(
-            path, _function_lines(source, function, focus, listing.limit // 2, with_docstring=True)
-        )
+        listing.add(path, _function_lines(source, function, focus, listing.limit // 2))
     for frame in frames:
         module = public_source(evidence.files, frame.path)
         if module and not evidence.editable(frame.path) and not module.function_at(frame.line):
@@ -125,125 +86,331 @@ def select_tests(listing: CodeListing, evidence: Evidence) -> None:
             listing.add(
                 frame.path, range(frame.line - _WINDOW_LINES - above, _around(frame.line).stop)
             )
-    for path, source, function in found[:_MAX_TESTS]:
-        _add_fixtures(listing, path, function)
-        _add_used(listing, path, source, function, callees=True)
+    for each in found:
+        _add_fixtures(listing, each)
+        _add_used(listing, each, with_functions=True, also=("setUp", "setup_method"))
+
+
+def select_passing_tests(listing: CodeListing, evidence: Evidence) -> None:
+    """Add the passing tests that run nearly the same code, as they say what has to stay true."""
+    if not evidence.failing:
+        return
+    nearest = evidence.nearest_passing(group_by_cause(evidence.failing)[0][0])
+    functions = dict.fromkeys(test.partition("[")[0] for test in nearest)
+    candidates = (f for test in functions for f in _functions_with_id(evidence, test))
+    added = 0
+    for path, source, function in islice(candidates, 3 * _MAX_PASSING_TESTS):
+        lines = span(function.node)
+        if listing.shows(path, function.last_line) or size_of(source, lines) > _PASSING_TEST_CHARS:
+            continue
+        added += listing.add(path, {*lines, *class_headings(source, function.first_line)})
+        if added == _MAX_PASSING_TESTS:
+            return
+
+
+def _functions_with_id(evidence: Evidence, test_id: str) -> Iterator[_Found]:
+    path, *names = test_id.partition("[")[0].split("::")
+    if source := public_source(evidence.files, path):
+        qualname = ".".join(names)
+        yield from (_Found(path, source, f) for f in source.functions if f.qualname == qualname)
+
+
+def _test_functions(evidence: Evidence, test: FailingTest) -> Iterator[_Found]:
+    yield from _functions_with_id(evidence, test.id)
+    for frame in test.failure.frames:  # An inherited test, or a helper that asserts.
+        if not evidence.is_editable_line(frame.path, frame.line):
+            found = _function_at(evidence, frame.path, frame.line)
+            if found and not _is_decorator(found.function):
+                yield found
+
+
+def _add_fixtures(listing: CodeListing, test: _Found) -> None:
+    directories = test.path.split("/")[:-1]
+    conftests = [
+        "/".join([*directories[:n], "conftest.py"]) for n in range(len(directories), -1, -1)
+    ]
+    for parameter in test.function.node.args.args:
+        for path in (test.path, *conftests):
+            source = public_source(listing.files, path)
+            if source and (found := definitions(source).get(parameter.arg)):
+                _add_definition(listing, path, source, found[-1], {parameter.arg})
+                break
+
+
+# The code under test.
 
 
 def select_code(listing: CodeListing, findings: Findings, *, only_leading: bool = False) -> None:
-    """Add the suspect functions and the code that they use, or the whole project if it fits."""
-    evidence, budget = findings.evidence, listing.limit
-    ranked = list(_ranked_functions(findings))
+    """Add the top suspect with its surroundings, the traceback's functions, and other suspects."""
+    evidence = findings.evidence
     focus: dict[str, list[int]] = {}
-    for path, line in _suspect_places(findings):
+    for path, line in chain(_frames(evidence), ((s.path, s.line) for s in findings.suspects.lines)):
         focus.setdefault(path, []).append(line)
-
-    def add(found: _Found, max_chars: int, with_docstring: bool = False) -> bool:
-        path, source, function = found
-        lines = _function_lines(source, function, focus.get(path, ()), max_chars, with_docstring)
-        return listing.add(path, lines)
-
-    shows_everything = not only_leading and _add_whole_project(listing, evidence, list(focus))
-    if shows_everything:
+    if not only_leading and _add_whole_project(listing, evidence, list(focus)):
         return
-    # Breadth comes before depth: a function that is not shown costs the model a call to find.
-    for found in ranked[:_LEADING]:
-        add(found, budget // 5, with_docstring=True)
+
+    def add(found: _Found, max_chars: int) -> bool:
+        lines = _function_lines(found.source, found.function, focus.get(found.path, ()), max_chars)
+        return listing.add(found.path, lines)
+
+    score_by_suspect = _likely_functions(findings)
+    top = next(iter(score_by_suspect), None)
+    if top:
+        add(top, min(_TOP_FUNCTION_CHARS, listing.limit // 2))
+    for path, line in _frames(evidence):
+        if (found := _function_at(evidence, path, line)) and not _is_decorator(found.function):
+            add(found, min(3 * _EXCERPT_CHARS, listing.limit // 5))
     _add_module_level_lines(listing, findings)
     if only_leading:
         return
-    for found in ranked[:_LEADING]:
-        _add_used(listing, *found, callees=False)
-    listing.limit = budget * 9 // 10
-    shown = []
-    for rank, found in enumerate(ranked[_LEADING:], _LEADING):
-        if add(found, budget // 10 if rank < _LIKELY else budget // 25):
-            shown.append(found)
-    listing.limit = budget
-    for found in ranked[:_LEADING]:
-        _add_used(listing, *found, callees=True)
-        _add_callees_elsewhere(listing, evidence, found[2])
-    for found in ranked[:_LEADING] + shown:
-        add(found, budget // 3)  # If space is left, expand excerpts to whole functions.
-    for found in shown:
-        _add_used(listing, *found, callees=False)
+    if top:
+        _add_surroundings(listing, top)
+    _add_classes_that_lack_an_attribute(listing, evidence)
+
+    limit, listing.limit = listing.limit, min(listing.limit, listing.size + _OTHER_SUSPECTS_CHARS)
+    for rank, (found, score) in enumerate(score_by_suspect.items()):
+        size = size_of(found.source, _without_long_docstring(found.function.node))
+        is_leading = rank < _LEADING
+        with_docstring = size + is_leading * _DOCSTRING_CHARS // 2
+        is_shown = size <= score * _CHARS_PER_SCORE and add(found, with_docstring)
+        if is_leading and not is_shown:
+            add(found, _EXCERPT_CHARS)
+    listing.limit = limit
+    for found in islice(score_by_suspect, _LEADING):
+        _add_used(listing, found, with_functions=False)
 
 
-def _all_lines(evidence: Evidence, path: str) -> range:
-    source = public_source(evidence.files, path)
-    return range(1, len(source.lines) + 1 if source else 1)
+def write_outline(listing: CodeListing, findings: Findings, max_chars: int) -> str:
+    """List the definitions near the top suspect that are not shown, and any of the same name."""
+    top = next(iter(_likely_functions(findings)), None)
+    if top is None:
+        return ""
+    path, source, function = top
+
+    def distance(other: Function) -> tuple[bool, bool, int]:
+        is_twin = other.node.name == function.node.name and not other.node.name.startswith("__")
+        lines_apart = abs(other.first_line - function.first_line)
+        return not is_twin, other.classes != function.classes, lines_apart
+
+    rows: dict[int, str] = {}
+    chars_left = min(max_chars, _OUTLINE_CHARS)
+    for other in sorted(source.functions, key=distance):
+        if not listing.shows(path, other.node.lineno):
+            names = (each.arg for each in ast.walk(other.node.args) if isinstance(each, ast.arg))
+            parameters = ", ".join(name for name in names if name != "self")
+            row = one_line(f"{other.first_line}-{other.last_line} {other.qualname}({parameters})")
+            chars_left -= len(row) + 1
+            if chars_left < 0:
+                break
+            rows[other.first_line] = row
+    text = "\n".join(rows[line] for line in sorted(rows))
+    return text and as_data(f"outline of {path}", text)
+
+
+def _likely_functions(findings: Findings) -> dict[_Found, float]:
+    """Return the top suspect, and the next few that a failing test ran, with their scores."""
+    evidence, suspects = findings.evidence, findings.suspects.functions
+    score_by_suspect: dict[_Found, float] = {}
+    for suspect in suspects[: 3 * _MAX_SUSPECTS]:
+        found = _function_at(evidence, suspect.path, suspect.last_line)
+        score = suspect.score / (suspects[0].score or 1)
+        if found is None or score < _MIN_SCORE:
+            continue
+        is_close = score >= _CLOSE_SCORE  # Compiled code runs without being traced.
+        is_relevant = (is_close or _was_run(evidence, found)) and not _is_decorator(found.function)
+        if is_relevant or not score_by_suspect:
+            score_by_suspect[found] = score
+    # The function that a test calls often ranks first, although it only calls another.
+    close = (found for found, score in score_by_suspect.items() if score >= _CLOSE_SCORE)
+    if top := next((found for found in close if not _only_delegates(found.function)), None):
+        score_by_suspect = {top: 1.0} | score_by_suspect
+    return dict(islice(score_by_suspect.items(), _MAX_SUSPECTS))
+
+
+def _only_delegates(function: Function) -> bool:
+    node = function.node
+    match node.body[1:] if docstring(node) else node.body:
+        case [ast.Return(ast.Call()) | ast.Expr(ast.Call())]:
+            return True
+    return False
+
+
+def _was_run(evidence: Evidence, found: _Found) -> bool:
+    """Return whether a failing test ran the function, or may have because it was not traced."""
+    body = range(found.function.node.body[0].lineno, found.function.last_line + 1)
+    return any(
+        not test.lines or not test.lines.get(found.path, frozenset()).isdisjoint(body)
+        for test in evidence.failing
+    )
+
+
+def _is_decorator(function: Function) -> bool:
+    """Return whether it defines a wrapper that hands its `*args` on to another function."""
+    inner = (node for node in ast.walk(function.node) if node is not function.node)
+    wrappers = (node for node in inner if isinstance(node, FunctionNode) and node.args.vararg)
+    return any(isinstance(node, ast.Starred) for each in wrappers for node in ast.walk(each))
+
+
+def _frames(evidence: Evidence) -> Iterator[tuple[str, int]]:
+    """Yield the path and line of the innermost editable frames of the commonest failures."""
+    for cause in group_by_cause(evidence.failing)[:_MAX_FRAMES]:
+        frames = [frame for frame in cause[0].failure.frames if evidence.editable(frame.path)]
+        yield from ((frame.path, frame.line) for frame in reversed(frames[-_MAX_FRAMES:]))
 
 
 def _add_whole_project(listing: CodeListing, evidence: Evidence, suspects: list[str]) -> bool:
-    """Add every source file if they all fit, and return whether they did."""
+    """Add every source file if the project is tiny, and return whether it is."""
     framed = (frame.path for test in evidence.failing for frame in test.failure.frames)
     kinds = (".py", *{path[path.rfind(".") :] for path in chain(suspects, framed)})
     code = (path for path in sorted(evidence.files) if path.endswith(kinds))
     paths = []
-    size = listing.size
+    size = 0
     for path in dict.fromkeys(chain(suspects, filter(evidence.editable, code))):
         paths.append(path)
         size += len(evidence.files.get(path, b"")) + len(path) + 60
-        if size > listing.limit:
+        if size > min(_WHOLE_CHARS, listing.limit - listing.size):
             return False
     for path in paths:
-        listing.add(path, _all_lines(evidence, path))
+        if source := public_source(evidence.files, path):
+            listing.add(path, range(1, len(source.lines) + 1))
     return True
 
 
-def _test_functions(evidence: Evidence, test: FailingTest) -> Iterator[_Found]:
-    path, *names = test.id.partition("[")[0].split("::")
-    if source := public_source(evidence.files, path):
-        yield from ((path, source, f) for f in source.functions if f.qualname == ".".join(names))
-    for frame in test.failure.frames:  # An inherited test, or a helper that asserts.
-        is_product = evidence.is_editable_line(frame.path, frame.line)
-        source = None if is_product else public_source(evidence.files, frame.path)
-        if source and (function := source.function_at(frame.line)):
-            yield frame.path, source, function
+def _add_surroundings(listing: CodeListing, top: _Found) -> None:
+    """Add the function's file or else its class if that is short, and the file's imports."""
+    path, source, function = top
+    if len(source.text) <= _WHOLE_CHARS and listing.add(path, range(1, len(source.lines) + 1)):
+        return
+    every = list(dict.fromkeys(chain.from_iterable(definitions(source).values())))
+    owners = next((each.classes for each in every if each.node is function.node), ())
+    if owners and not _add_class(listing, path, source, owners[-1]):
+        _add_used(listing, top, with_functions=False, also=("__init__",))
+    imports = [each.node for each in every if isinstance(each.node, ast.Import | ast.ImportFrom)]
+    used = {node.id for node in ast.walk(function.node) if isinstance(node, ast.Name)}
+    lines = {line for node in imports for line in _import_lines(node, used)}
+    if size_of(source, lines) <= _IMPORTS_CHARS:
+        listing.add(path, lines)
 
 
-def _suspect_places(findings: Findings) -> Iterator[tuple[str, int]]:
-    """Yield (path, line) pairs. Frames come first, so that a traceback can always be followed."""
-    evidence = findings.evidence
-    for cause in group_by_cause(evidence.failing)[:_LEADING]:
-        frames = [frame for frame in cause[0].failure.frames if evidence.editable(frame.path)]
-        yield from ((frame.path, frame.line) for frame in reversed(frames[-_LEADING:]))
-    yield from ((suspect.path, suspect.line) for suspect in findings.suspects.lines)
+def _add_class(listing: CodeListing, path: str, source: Source, node: ast.ClassDef) -> bool:
+    """Add the whole class if it is short, and return whether it was added."""
+    lines = _without_long_docstring(node)
+    for method in node.body:
+        if isinstance(method, FunctionNode):
+            lines -= set(_long_docstring(method))
+    return size_of(source, lines) <= _WHOLE_CHARS and listing.add(path, lines)
 
 
-def _ranked_functions(findings: Findings) -> Iterator[_Found]:
-    ranked = [(suspect.path, suspect.last_line) for suspect in findings.suspects.functions]
-    framed = islice(_suspect_places(findings), _LEADING * _LEADING)
-    ran = _lines_run(findings.evidence)
-    seen: set[tuple[str, int]] = set()
-    for path, line in chain(ranked[:_LEADING], framed, ranked[:_MAX_FUNCTIONS]):
-        source = public_source(findings.evidence.files, path)
-        function = source.function_at(line) if source else None
-        if not source or not function or (path, function.first_line) in seen:
+def _add_classes_that_lack_an_attribute(listing: CodeListing, evidence: Evidence) -> None:
+    """Add the class that an AttributeError names. Code that is missing cannot be a suspect."""
+    for test, *_ in group_by_cause(evidence.failing)[:_MAX_FRAMES]:
+        if missing := _MISSING_ATTRIBUTE.search(test.failure.message):
+            for path, source, node in _imported_classes(evidence, missing[1]):
+                if not _add_class(listing, path, source, node):
+                    methods = (each.lineno for each in node.body if isinstance(each, FunctionNode))
+                    listing.add(path, {node.lineno, *methods})
+
+
+def _imported_classes(evidence: Evidence, name: str) -> Iterator[tuple[str, Source, ast.ClassDef]]:
+    for path in filter(evidence.is_editable_file, evidence.imported):
+        is_here = f"class {name}".encode() in evidence.files[path]
+        if is_here and (source := public_source(evidence.files, path)):
+            nodes = (each.node for each in definitions(source).get(name, ()))
+            yield from ((path, source, node) for node in nodes if isinstance(node, ast.ClassDef))
+
+
+def _add_module_level_lines(listing: CodeListing, findings: Findings) -> None:
+    suspects = findings.suspects.lines
+    likely = ((s.path, s.line) for s in suspects if s.score >= _CLOSE_SCORE)
+    added = 0
+    for path, line in chain(_frames(findings.evidence), likely):
+        source = public_source(listing.files, path)
+        if not source or source.function_at(line) or listing.shows(path, line):
             continue
-        body = range(function.node.body[0].lineno, function.last_line + 1)
-        if len(seen) < _LIKELY or not ran or not ran.get(path, set()).isdisjoint(body):
-            seen.add((path, function.first_line))
-            yield path, source, function
+        every = chain.from_iterable(definitions(source).values())
+        statements = (d.lines for d in every if line in d.lines and len(d.lines) <= 30)
+        lines = min(statements, key=len, default=_around(line))
+        listing.add(path, {*lines, *class_headings(source, line)})
+        added += 1
+        if added == _MAX_MODULE_LEVEL_LINES:
+            return
 
 
-def _lines_run(evidence: Evidence) -> dict[str, set[int]]:
-    ran: dict[str, set[int]] = {}
-    for test in evidence.failing:
-        for path, lines in test.lines.items():
-            ran.setdefault(path, set()).update(lines)
-    return ran
+# What a function uses.
+
+
+def _add_used(
+    listing: CodeListing, user: _Found, *, with_functions: bool, also: Iterable[str] = ()
+) -> None:
+    """Add the imports, constants and optionally functions that a function uses from its file.
+
+    `also` names methods of its class to add in any case.
+    """
+    path, source, function = user
+    variables, members = {}, dict.fromkeys(also)
+    for node in ast.walk(function.node):
+        match node:
+            case ast.Name(name):
+                variables[name] = None
+            case ast.Attribute(ast.Name("self" | "cls"), name):
+                members[name] = None
+    by_name = definitions(source)
+    used = [each for name in variables for each in by_name.get(name, ()) if not each.classes]
+    used += [
+        each
+        for name in members
+        for each in by_name.get(name, ())
+        if each.classes and each.classes[-1].name in function.classes
+    ]
+    for definition in used:
+        node = definition.node
+        if with_functions or not isinstance(node, FunctionNode | ast.ClassDef) or node.name in also:
+            _add_definition(listing, path, source, definition, variables)
+
+
+def _add_definition(
+    listing: CodeListing, path: str, source: Source, definition: Definition, used: Iterable[str]
+) -> None:
+    """Add a definition, or only its start if it is long."""
+    node, lines = definition.node, set(definition.lines)
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        lines = _import_lines(node, set(used))
+    elif isinstance(node, FunctionNode | ast.ClassDef):
+        lines = _without_long_docstring(node)
+        if size_of(source, lines) > _DEFINITION_CHARS:
+            lines = set(heading(node))
+    elif size_of(source, lines) > _DEFINITION_CHARS:
+        lines = set(definition.lines[:_WINDOW_LINES])
+    listing.add(path, lines | {each.lineno for each in definition.classes})
+
+
+def _import_lines(node: ast.Import | ast.ImportFrom, used: set[str]) -> set[int]:
+    """Return the statement's lines. A long list of names is cut down to those that are used."""
+    lines = span(node)
+    if len(lines) <= _SHORT_IMPORT_LINES:
+        return set(lines)
+    wanted = (alias for alias in node.names if (alias.asname or alias.name) in used)
+    return {lines[0], *(alias.lineno for alias in wanted), lines[-1]}
+
+
+# The lines of one function.
+
+
+def _function_at(evidence: Evidence, path: str, line: int) -> _Found | None:
+    source = public_source(evidence.files, path)
+    function = source.function_at(line) if source else None
+    return _Found(path, source, function) if source and function else None
 
 
 def _function_lines(
-    source: Source, function: Function, focus: Sequence[int], max_chars: int, with_docstring: bool
+    source: Source, function: Function, focus: Sequence[int], max_chars: int
 ) -> set[int]:
     """Return the whole function if it fits in `max_chars`, or else windows around `focus`."""
     whole = set(span(function.node))
     classes = class_headings(source, function.first_line)
-    if with_docstring and size_of(source, whole) <= max_chars:
-        return whole | classes
-    whole -= set(_long_docstring(function.node))
+    has_long_docstring = size_of(source, docstring(function.node)) > _DOCSTRING_CHARS
+    if has_long_docstring or size_of(source, whole) > max_chars:
+        whole = _without_long_docstring(function.node)
     if size_of(source, whole) <= max_chars:
         return whole | classes
     lines = {function.node.lineno}
@@ -257,6 +424,10 @@ def _function_lines(
     return lines | classes
 
 
+def _without_long_docstring(node: FunctionNode | ast.ClassDef) -> set[int]:
+    return set(span(node)) - set(_long_docstring(node))
+
+
 def _long_docstring(node: FunctionNode | ast.ClassDef) -> range:
     """Return the lines to omit from a long docstring. Its quotes stay, so the code is valid."""
     lines = docstring(node)
@@ -265,79 +436,3 @@ def _long_docstring(node: FunctionNode | ast.ClassDef) -> range:
 
 def _around(line: int) -> range:
     return range(line - _WINDOW_LINES, line + _WINDOW_LINES + 1)
-
-
-def _add_module_level_lines(listing: CodeListing, findings: Findings) -> None:
-    added = 0
-    for path, line in islice(_suspect_places(findings), 10 * _MAX_MODULE_LEVEL_LINES):
-        source = public_source(listing.files, path)
-        if not source or source.function_at(line) or line in listing.lines_by_path.get(path, ()):
-            continue
-        every = chain.from_iterable(definitions(source).values())
-        statements = (d.lines for d in every if line in d.lines and len(d.lines) <= 30)
-        lines = min(statements, key=len, default=_around(line))
-        listing.add(path, {*lines, *class_headings(source, line)})
-        added += 1
-        if added == _MAX_MODULE_LEVEL_LINES:
-            return
-
-
-def _add_used(
-    listing: CodeListing, path: str, source: Source, function: Function, *, callees: bool
-) -> None:
-    """Add the imports, constants and optionally callees that a function uses from its file."""
-    by_name = definitions(source)
-    names = used_names(function.node)
-    if callees and function.classes:
-        names += ["__init__", "setUp", "setup_method"]
-    for name in names:
-        for definition in by_name.get(name, ()):
-            in_scope = not definition.classes or definition.classes[-1].name in function.classes
-            is_code = isinstance(definition.node, FunctionNode | ast.ClassDef)
-            if in_scope and (callees or not is_code):
-                _add_definition(listing, path, source, definition)
-
-
-def _add_callees_elsewhere(listing: CodeListing, evidence: Evidence, function: Function) -> None:
-    """Add definitions that the function names, if a failing test ran them or the name is unique."""
-    ran = _lines_run(evidence)
-    paths = islice(filter(evidence.editable, ran), _MAX_FILES_SEARCHED)
-    sources = {path: source for path in paths if (source := public_source(evidence.files, path))}
-    for name in used_names(function.node):
-        found = [
-            (path, source, definition)
-            for path, source in sources.items()
-            for definition in definitions(source).get(name, ())
-            if not isinstance(definition.node, ast.Import | ast.ImportFrom)
-        ]
-        for path, source, definition in found:
-            alone = len(found) == 1 and not definition.classes
-            if alone or not ran[path].isdisjoint(definition.lines):
-                _add_definition(listing, path, source, definition)
-
-
-def _add_fixtures(listing: CodeListing, path: str, function: Function) -> None:
-    directories = path.split("/")[:-1]
-    conftests = [
-        "/".join([*directories[:n], "conftest.py"]) for n in range(len(directories), -1, -1)
-    ]
-    for parameter in function.node.args.args:
-        for each in (path, *conftests):
-            source = public_source(listing.files, each)
-            if source and (found := definitions(source).get(parameter.arg)):
-                _add_definition(listing, each, source, found[-1])
-                break
-
-
-def _add_definition(
-    listing: CodeListing, path: str, source: Source, definition: Definition
-) -> None:
-    """Add a definition, or only its start if it is long."""
-    node, lines = definition.node, set(definition.lines)
-    if isinstance(node, FunctionNode | ast.ClassDef):
-        lines -= set(_long_docstring(node))
-        if size_of(source, lines) > _DEFINITION_CHARS:
-            lines = set(heading(node))
-    elif size_of(source, lines) > _DEFINITION_CHARS:
-        lines = set(definition.lines[:_WINDOW_LINES])
-    listing.add(path, lines | {each.lineno for each in definition.classes})

@@ -1,13 +1,22 @@
 """The text of the prompts."""
 
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
+from msgspec import structs
+
 from repairer.guard.guard import without_options
-from repairer.locate.evidence import describe_failures
+from repairer.locate.evidence import FailingTest, describe_failures
 from repairer.patch.patch import Files, Patch
-from repairer.propose.model.context import CodeListing, select_code, select_tests
+from repairer.propose.model.context import (
+    select_code,
+    select_passing_tests,
+    select_tests,
+    write_outline,
+)
+from repairer.propose.model.listing import CodeListing
 from repairer.propose.model.untrusted_text import (
     Redactor,
     as_data,
@@ -47,7 +56,7 @@ Reply with a one-line diagnosis, then the whole corrected function in a fenced b
 changes use a fenced unified diff. If the code is right and the test is out of date, reply only \
 `TEST_OUTDATED: ` and the reason."""
 
-_MAX_SUSPECT_LINES = 6
+_PASSES_ARGUMENTS_ON = re.compile(r"\*\w+, *\*\*\w+\)")  # As a decorator's wrapper does.
 _MAX_CHANGES = 8
 _MAX_TRIED = 8
 MAX_LESSONS = 8
@@ -166,7 +175,9 @@ def write_task(
     evidence = root.evidence
     tests = CodeListing(evidence.files, budget // 5)
     select_tests(tests, evidence)
-    failures = redact(describe_failures(evidence.failing, max(budget // 7, 500)))
+    passing = CodeListing(evidence.files, budget // 12, seen=tests.lines_by_path)
+    select_passing_tests(passing, evidence)
+    failures = redact(_failures(evidence.failing, budget))
     report = shorten(issue.strip(), report_limit(budget))
     head = _sections(
         ("The user's bug report", report and as_data("bug report", report)),
@@ -183,16 +194,19 @@ def write_task(
             evidence.updates and f"{_UPDATED}\n{as_data('versions', evidence.updates)}",
         ),
         ("The failing tests", tests.render()),
+        ("The nearest tests that pass", passing.render()),
     )
     tail = _sections(
         ("The change that broke the tests", _breaking_change(changes, budget // 20)),
         ("Recent changes, the likeliest cause first", _recent_changes(changes, root, budget // 8)),
-        ("The most suspect lines", _suspect_lines(root, budget // 30)),
     )
     code_budget = max(budget - len(head) - len(tail), budget // 3)
     code = CodeListing(evidence.files, code_budget, seen=tests.lines_by_path)
     select_code(code, root)
-    middle = _sections(("The code, most suspect file first", code.render()))
+    middle = _sections(
+        ("The code, most suspect file first", code.render()),
+        ("Its neighbours, with their lines", write_outline(code, root, code.limit - code.size)),
+    )
     text = "\n\n".join(filter(None, (head, middle, tail)))
     return TaskPrompt(text, {**tests.lines_by_path, **code.lines_by_path})
 
@@ -273,14 +287,24 @@ def _sections(*sections: tuple[str, str]) -> str:
     return "\n\n".join(f"# {title}\n{body}" for title, body in sections if body)
 
 
-def _suspect_lines(findings: Findings, budget: int) -> str:
-    rows = [
-        f"{suspect.path}:{suspect.line}: {one_line(source.lines[suspect.line - 1], 80)}"
-        for suspect in findings.suspects.lines[: min(_MAX_SUSPECT_LINES, budget // 100)]
-        if (source := public_source(findings.evidence.files, suspect.path))
-        and 0 < suspect.line <= len(source.lines)
-    ]
-    return as_data("ranking", "\n".join(rows)) if rows else ""
+def _failures(failing: Sequence[FailingTest], budget: int) -> str:
+    """Describe one failure of each kind, and list the ids of the tests that this leaves out."""
+    text = describe_failures(list(map(_without_wrappers, failing)), max(budget // 9, 500))
+    named = set(re.findall(r"^(?:  likewise )?(\S.*?)(?:: .*)?$", text, re.M))
+    cases_by_function: dict[str, str] = {}
+    for test in failing:
+        if test.id not in named:
+            function, bracket, case = test.id.partition("[")
+            cases_by_function[function] = cases_by_function.get(function, "") + bracket + case
+    ids = "\n".join(function + cases for function, cases in cases_by_function.items())
+    return f"{text}\n\nThe other failing tests:\n{shorten(ids, budget // 8)}" if ids else text
+
+
+def _without_wrappers(test: FailingTest) -> FailingTest:
+    """Drop the traceback's frames that only pass their arguments on."""
+    frames = test.failure.frames
+    outer = [frame for frame in frames[:-1] if not _PASSES_ARGUMENTS_ON.search(frame.source)]
+    return replace(test, failure=structs.replace(test.failure, frames=(*outer, *frames[-1:])))
 
 
 def _breaking_change(changes: Sequence[RecentChange], budget: int) -> str:

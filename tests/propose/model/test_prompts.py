@@ -5,6 +5,7 @@ from repairer.locate.evidence import FailingTest
 from repairer.propose.model.prompts import write_task
 from repairer.propose.model.session import PROMPT_BUDGETS
 from repairer.propose.model.untrusted_text import Redactor, as_data
+from repairer.verification.baseline import Spectrum
 from repairer.workspace.history import RecentChange
 from repairer_sandboxes.messages import Failure, Frame
 from tests.propose.model.fake_run import FAILING, FILES, FIX, FIXED, SHAPES, findings_for
@@ -34,27 +35,97 @@ def test_a_tiny_project_is_shown_whole():
     assert "UNUSED = 1" in text
 
 
-def test_a_suspect_comes_with_what_it_uses_and_no_more():
-    code = (
-        "import os\nimport re\nfrom filler import filler_7\nRATE = 3\nOTHER = 4\n"
-        "def helper():\n    return 'helped'\ndef stranger():\n    pass\n"
-        "class Till:\n    def __init__(self):\n        self.n = 0\n"
-        "    def total(self):\n        return helper(RATE, os.sep, filler_7(1))\n"
-    )
-    failing = replace(FAILING, lines={"filler.py": frozenset({30})})
-    files = {**LARGE, "till.py": code.encode()}
-    text = task(findings_for(files, lines=[("till.py", 14)], failing=(failing,)))
-    for part in ("import os", "RATE = 3", "'helped'", "class Till:", "self.n = 0", "return x + 7"):
+NAMES = "".join(f"    filler_{n},\n" for n in range(80))
+TILL = f"""\
+import os
+import re
+from filler import (
+{NAMES})
+RATE = 3
+OTHER = 4
+class Till:
+    def total(self):
+        return filler_7(RATE, os.sep)
+    def clear(self):
+        self.n = 0
+{FILLER}class SpareTill:
+    def total(self, tax):
+        return 'a twin'
+"""
+TOTAL_LINE = TILL.splitlines().index("        return filler_7(RATE, os.sep)") + 1
+
+
+def test_the_top_class_comes_whole_with_the_imports_and_an_outline():
+    files = {**LARGE, "till.py": TILL.encode()}
+    text = task(findings_for(files, lines=[("till.py", TOTAL_LINE)]))
+    for part in ("import os\nimport re", "    filler_7,", "RATE = 3", "self.n = 0"):
         assert part in text
-    for part in ("import re", "OTHER", "stranger", "filler_8"):
+    outline = text.partition('of="outline of till.py"')[2]
+    assert f"{TOTAL_LINE + 3}-{TOTAL_LINE + 4} filler_0(x)" in outline
+    assert "SpareTill.total(tax)" in outline
+    for part in ("filler_70,", "OTHER", "a twin", "return x", "filler_500"):
         assert part not in text
+    assert len(text) < PROMPT_BUDGETS[0] / 10
 
 
-def test_far_down_the_ranking_only_what_the_failing_tests_ran_is_shown():
-    lines = [("filler.py", 2 + 4 * n) for n in range(100)]
-    failing = replace(FAILING, lines={"filler.py": frozenset({2 + 4 * 90})})
-    text = task(findings_for(LARGE, lines=lines, failing=(failing,)))
-    assert [f"def filler_{n}(" in text for n in (10, 80, 90)] == [True, False, True]
+def with_scores(findings, *scores):
+    functions = [
+        replace(f, score=s) for f, s in zip(findings.suspects.functions, scores, strict=True)
+    ]
+    return replace(findings, suspects=replace(findings.suspects, functions=tuple(functions)))
+
+
+def test_other_suspects_are_shown_if_they_are_likely_and_a_failing_test_ran_them():
+    lines = [("filler.py", 2 + 4 * n) for n in range(5)]
+    failing = replace(FAILING, lines={"filler.py": frozenset({2, 14, 18})})
+    findings = findings_for(LARGE, lines=lines, failing=(failing,))
+    text = task(with_scores(findings, 1, 0.8, 0.2, 0.2, 0.01))
+    assert [f"return x + {n}\n" in text for n in range(5)] == [True, True, False, True, False]
+
+
+def test_decorators_internals_are_left_out():
+    code = (
+        "def logged(f):\n    def wrapper(*args, **kwargs):\n        return f(*args, **kwargs)\n"
+        "    return wrapper\n"
+    )
+    wrapper = Frame("logs.py", 3, "wrapper", "return f(*args, **kwargs)")
+    frames = (*FAILING.failure.frames, wrapper, Frame("shapes.py", 7, "area"))
+    failing = replace(FAILING, failure=Failure("TypeError", "no", frames))
+    files = {**LARGE, "logs.py": code.encode()}
+    text = task(findings_for(files, lines=[("shapes.py", 7), ("logs.py", 3)], failing=(failing,)))
+    assert "at shapes.py:7" in text
+    assert "wrapper" not in text
+
+
+def test_every_failing_test_is_named_and_each_failure_is_shown_once():
+    failing = [replace(FAILING, id=f"tests/test_shapes.py::test_area[{n}]") for n in range(200)]
+    failing.append(FailingTest("t.py::other", Failure("KeyError", "'width'")))
+    text = task(findings_for(failing=tuple(failing)))
+    assert all(f"[{n}]" in text for n in range(200))
+    assert [text.count(part) for part in ("assert 5 == 6", "KeyError: 'width'")] == [1, 1]
+
+
+def test_the_nearest_passing_tests_are_shown():
+    tests = "".join(f"def test_{n}():\n    assert area({n}, {n})\n" for n in range(4))
+    findings = findings_for({**FILES, "tests/test_more.py": tests.encode()})
+    nearest = [f"tests/test_more.py::test_{case}" for case in ("2[a]", "2[b]", "0", "1")]
+    evidence = replace(findings.evidence, nearest_passing=lambda test: nearest)
+    text = task(replace(findings, evidence=evidence))
+    assert [f"area({n}, {n})" in text for n in range(4)] == [True, False, True, False]
+
+
+def test_passing_tests_are_nearest_if_they_run_the_same_lines():
+    lines = {"same": "f0", "more": "ff", "half": "30", "none": "0f"}
+    spectrum = Spectrum({test: {"a.py": mask, "test_a.py": "1"} for test, mask in lines.items()})
+    nearest = spectrum.most_similar({"a.py": "70", "test_a.py": "1"}, "a.py".__eq__)
+    assert nearest == ["same", "half", "more"]
+
+
+def test_a_class_that_lacks_an_attribute_is_shown():
+    failing = replace(FAILING, failure=Failure("AttributeError", "'Till' object has no attribute"))
+    findings = findings_for({**LARGE, "till.py": TILL.encode()}, failing=(failing,))
+    evidence = replace(findings.evidence, imported={"till.py": frozenset({1})})
+    assert "self.n = 0" in task(replace(findings, evidence=evidence))
 
 
 def test_a_test_comes_with_its_fixtures():

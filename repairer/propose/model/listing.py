@@ -1,0 +1,81 @@
+"""Listings of code for the model: verbatim lines of files, within a size limit."""
+
+from collections.abc import Iterable, Mapping
+
+from repairer.patch.patch import Files
+from repairer.propose.model.apply_edits import without_ending
+from repairer.propose.model.untrusted_text import as_data, public_source
+from repairer.python.source import Source
+from repairer.text import shorten
+
+_MAX_LINE_CHARS = 500
+_FILE_CHARS = 40  # The size of a file's data tags, without its path.
+_GAP_CHARS = 16  # The size of one `@@ line N @@`.
+
+
+class CodeListing:
+    """Selected lines of files, up to a size limit. They are verbatim, so edits can copy them."""
+
+    def __init__(
+        self, files: Files, limit: int, seen: Mapping[str, set[int]] | None = None
+    ) -> None:
+        """Start an empty listing. The lines in `seen` were shown earlier, and are not repeated."""
+        self.files = files
+        self.lines_by_path: dict[str, set[int]] = {}
+        self.size = 0
+        self.limit = limit  # In characters.
+        self._seen = seen or {}
+
+    def add(self, path: str, lines: Iterable[int]) -> bool:
+        """Add all the lines if they fit within `limit`, or else none. Return whether they fit."""
+        source = public_source(self.files, path)
+        if source is None:
+            return False
+        shown = self.lines_by_path.get(path, set())
+        wanted = {line for line in lines if 1 <= line <= len(source.lines)}
+        if wanted <= self._seen.get(path, set()):
+            return True
+        new = wanted - shown
+        cost = size_of(source, new)
+        if not shown:
+            cost += _FILE_CHARS + len(path)
+        cost += _GAP_CHARS * sum(line - 1 not in new and line - 1 not in shown for line in new)
+        if self.size + cost > self.limit:
+            return False
+        self.lines_by_path[path] = shown | new
+        self.size += cost
+        return True
+
+    def shows(self, path: str, line: int) -> bool:
+        """Return whether the line is in this listing, or was shown earlier."""
+        return line in self.lines_by_path.get(path, ()) or line in self._seen.get(path, ())
+
+    def render(self) -> str:
+        return "\n".join(
+            as_data(path, show_lines(source, lines))
+            for path, lines in self.lines_by_path.items()
+            if (source := public_source(self.files, path))
+        )
+
+
+def size_of(source: Source, lines: Iterable[int]) -> int:
+    """Return the number of characters that these lines take up in a listing."""
+    return sum(min(len(source.lines[line - 1]), _MAX_LINE_CHARS + 1) for line in lines)
+
+
+def show_lines(source: Source, lines: Iterable[int]) -> str:
+    """Format lines, with a line number at the start of each consecutive run.
+
+    This takes about a sixth fewer tokens than numbering every line.
+    """
+    parts = []
+    previous = None
+    for line in sorted(lines):
+        gap = source.lines[previous : line - 1]
+        if previous is None or len(gap) > 3 or any(text.strip() for text in gap):
+            parts.append(f"@@ line {line} @@")
+        else:
+            parts += map(without_ending, gap)
+        parts.append(shorten(without_ending(source.lines[line - 1]), _MAX_LINE_CHARS))
+        previous = line
+    return "\n".join(parts)
