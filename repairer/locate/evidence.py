@@ -214,7 +214,7 @@ def _describe_cause(tests: Cause, detail: _Detail) -> Iterator[str]:
     if failure.compared:
         left, operator, right = failure.compared
         if not (left in failure.message and right in failure.message):
-            sides = (one_line(side, 2 * detail.value_chars) for side in (left, right))
+            sides = (_value_line(side, 2 * detail.value_chars) for side in (left, right))
             yield "  compared: " + f" {operator} ".join(sides)
     yield from _traceback(failure.frames, detail)
     if from_command and detail.output_chars and _adds_to_message(failure):
@@ -225,7 +225,7 @@ def _describe_cause(tests: Cause, detail: _Detail) -> Iterator[str]:
         yield _indent(failure.output.strip()[-detail.output_chars :], "    ")
     for other in tests[1 : 1 + detail.other_tests]:
         brief = _brief(other.failure)
-        differs = "" if brief == _brief(failure) else f": {one_line(brief, detail.value_chars)}"
+        differs = "" if brief == _brief(failure) else f": {_value_line(brief, detail.value_chars)}"
         yield f"  likewise {one_line(other.id, 160)}{differs}"
     if (more := len(tests) - 1 - detail.other_tests) > 0:
         yield f"  likewise {count(more, 'more test')}"
@@ -268,7 +268,12 @@ def _values(frame: Frame, detail: _Detail) -> Iterator[str]:
     names = sorted(frame.values, key=lambda name: name.rpartition(".")[2] not in used)
     for name in names[: detail.values]:
         value = _ADDRESS.sub("", frame.values[name])
-        yield f"      {one_line(name, 60)} = {one_line(value, detail.value_chars)}"
+        yield f"      {one_line(name, 60)} = {_value_line(value, detail.value_chars)}"
+
+
+def _value_line(text: str, limit: int) -> str:
+    """Return a value on one line. Its spaces stay, since they may be what is wrong with it."""
+    return shorten(" ".join(line.strip() for line in text.splitlines()), limit)
 
 
 def _folded(frames: Sequence[Frame]) -> list[Frame | str]:

@@ -110,7 +110,7 @@ def diagnosis(node: Node) -> list[str]:
         if not all(touches(each, kept) for each in own):
             place = next((f"{path}:{hunk.start + 1}" for path, hunk in kept), "")
             source += ", in part"
-        summary = one_line(step.proposed.summary, _SUMMARY_CHARS)
+        summary = one_line(step.proposed.summary, _SUMMARY_CHARS).removesuffix(".")
         lines.append(f"{summary} at {place} ({source})" if place else f"{summary} ({source})")
     return lines
 

@@ -56,3 +56,10 @@ def test_many_causes_stay_within_the_limit(limit):
     text = describe_failures(tests, limit)
     assert len(text) <= limit
     assert limit < 1000 or "Not shown:" in text
+
+
+def test_a_value_keeps_its_spaces():
+    frame = Frame("a.py", 2, "pad", "return row", {"row": "'a   b'", "grid": "[[1],\n  [2]]"})
+    text = describe_failures([failing("t::a", frame, compared=("'a  '", "==", "'a '"))])
+    for part in ("row = 'a   b'", "grid = [[1], [2]]", "'a  ' == 'a '"):
+        assert part in text

@@ -81,7 +81,7 @@ def test_an_attempt_that_gained_nothing_and_was_left_behind_goes(start):
     search = start(Model(submit("A guess.", [TWIN]), submit("Three faults.", REPAIRS))).finish()
     assert search.expanded == "root A guess."
     assert "+n" not in handed_over(search)
-    assert described(search) == ["Three faults. at calc.py:2 (model)"]
+    assert described(search) == ["Three faults at calc.py:2 (model)"]
 
 
 @pytest.mark.parametrize(

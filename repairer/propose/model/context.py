@@ -5,11 +5,11 @@ Code is shown because there is a reason to think that it is needed, never becaus
 
 import ast
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
-from repairer.locate.evidence import Evidence, FailingTest, group_by_cause
+from repairer.locate.evidence import Evidence, FailingTest, group_by_cause, mentions
 from repairer.propose.model.listing import CodeListing, size_of
 from repairer.propose.model.untrusted_text import as_data, public_source
 from repairer.propose.protocol import Findings
@@ -88,7 +88,7 @@ def select_tests(listing: CodeListing, evidence: Evidence) -> None:
             )
     for each in found:
         _add_fixtures(listing, each)
-        _add_used(listing, each, with_functions=True, also=("setUp", "setup_method"))
+        _add_used(listing, each, is_test=True)
 
 
 def select_passing_tests(listing: CodeListing, evidence: Evidence) -> None:
@@ -176,8 +176,9 @@ def select_code(listing: CodeListing, findings: Findings, *, only_leading: bool 
         if is_leading and not is_shown:
             add(found, _EXCERPT_CHARS)
     listing.limit = limit
+    keys = mentions(evidence).names
     for found in islice(score_by_suspect, _LEADING):
-        _add_used(listing, found, with_functions=False)
+        _add_used(listing, found, is_test=False, keys=keys)
 
 
 def write_outline(listing: CodeListing, findings: Findings, max_chars: int) -> str:
@@ -187,14 +188,18 @@ def write_outline(listing: CodeListing, findings: Findings, max_chars: int) -> s
         return ""
     path, source, function = top
 
+    def is_twin(other: Function) -> bool:
+        return other.node.name == function.node.name and not other.node.name.startswith("__")
+
     def distance(other: Function) -> tuple[bool, bool, int]:
-        is_twin = other.node.name == function.node.name and not other.node.name.startswith("__")
         lines_apart = abs(other.first_line - function.first_line)
-        return not is_twin, other.classes != function.classes, lines_apart
+        return not is_twin(other), other.classes != function.classes, lines_apart
 
     rows: dict[int, str] = {}
     chars_left = min(max_chars, _OUTLINE_CHARS)
-    for other in sorted(source.functions, key=distance):
+    scopes = ((), function.classes)
+    neighbours = (each for each in source.functions if each.classes in scopes or is_twin(each))
+    for other in sorted(neighbours, key=distance):
         if not listing.shows(path, other.node.lineno):
             names = (each.arg for each in ast.walk(other.node.args) if isinstance(each, ast.arg))
             parameters = ", ".join(name for name in names if name != "self")
@@ -284,7 +289,9 @@ def _add_surroundings(listing: CodeListing, top: _Found) -> None:
     every = list(dict.fromkeys(chain.from_iterable(definitions(source).values())))
     owners = next((each.classes for each in every if each.node is function.node), ())
     if owners and not _add_class(listing, path, source, owners[-1]):
-        _add_used(listing, top, with_functions=False, also=("__init__",))
+        for each in definitions(source).get("__init__", ()):
+            if each.classes == owners:
+                _add_definition(listing, path, source, each, set())
     imports = [each.node for each in every if isinstance(each.node, ast.Import | ast.ImportFrom)]
     used = {node.id for node in ast.walk(function.node) if isinstance(node, ast.Name)}
     lines = {line for node in imports for line in _import_lines(node, used)}
@@ -340,14 +347,15 @@ def _add_module_level_lines(listing: CodeListing, findings: Findings) -> None:
 
 
 def _add_used(
-    listing: CodeListing, user: _Found, *, with_functions: bool, also: Iterable[str] = ()
+    listing: CodeListing, user: _Found, *, is_test: bool, keys: Collection[str] = ()
 ) -> None:
-    """Add the imports, constants and optionally functions that a function uses from its file.
+    """Add the imports and constants that a function uses from its file, and a test's helpers.
 
-    `also` names methods of its class to add in any case.
+    Of a long table, add the rows with these `keys`.
     """
     path, source, function = user
-    variables, members = {}, dict.fromkeys(also)
+    variables: dict[str, None] = {}
+    members = dict.fromkeys(("setUp", "setup_method") if is_test else ())
     for node in ast.walk(function.node):
         match node:
             case ast.Name(name):
@@ -363,25 +371,37 @@ def _add_used(
         if each.classes and each.classes[-1].name in function.classes
     ]
     for definition in used:
-        node = definition.node
-        if with_functions or not isinstance(node, FunctionNode | ast.ClassDef) or node.name in also:
-            _add_definition(listing, path, source, definition, variables)
+        if is_test or not isinstance(definition.node, FunctionNode | ast.ClassDef):
+            _add_definition(listing, path, source, definition, {*variables, *keys})
 
 
 def _add_definition(
-    listing: CodeListing, path: str, source: Source, definition: Definition, used: Iterable[str]
+    listing: CodeListing, path: str, source: Source, definition: Definition, used: set[str]
 ) -> None:
-    """Add a definition, or only its start if it is long."""
+    """Add a definition. Of a long one, add the start, or the parts with the `used` names."""
     node, lines = definition.node, set(definition.lines)
     if isinstance(node, ast.Import | ast.ImportFrom):
-        lines = _import_lines(node, set(used))
+        lines = _import_lines(node, used)
     elif isinstance(node, FunctionNode | ast.ClassDef):
         lines = _without_long_docstring(node)
         if size_of(source, lines) > _DEFINITION_CHARS:
             lines = set(heading(node))
     elif size_of(source, lines) > _DEFINITION_CHARS:
-        lines = set(definition.lines[:_WINDOW_LINES])
+        rows = _rows_with_keys(node, used) or definition.lines[:_WINDOW_LINES]
+        lines = {node.lineno, *rows}
     listing.add(path, lines | {each.lineno for each in definition.classes})
+
+
+def _rows_with_keys(table: ast.stmt, keys: set[str]) -> list[int]:
+    """Return the lines of the entries with these keys, if the statement assigns a dictionary."""
+    value = getattr(table, "value", None)
+    entries = zip(value.keys, value.values, strict=True) if isinstance(value, ast.Dict) else ()
+    return [
+        line
+        for key, entry in entries
+        if isinstance(key, ast.Constant) and key.value in keys
+        for line in range(key.lineno, (entry.end_lineno or key.lineno) + 1)
+    ]
 
 
 def _import_lines(node: ast.Import | ast.ImportFrom, used: set[str]) -> set[int]:

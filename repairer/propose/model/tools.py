@@ -26,6 +26,7 @@ from repairer.python.source import (
     class_headings,
     definitions,
     heading,
+    span,
 )
 from repairer.text import count, escape_surrogates, one_line, shorten
 from repairer.workspace.scan import looks_secret
@@ -35,6 +36,7 @@ _MAX_HITS = 40
 _MAX_HITS_IN_A_FILE = 12
 _MAX_HITS_WITH_CONTEXT = 15  # More than this are a list to choose from, and not code to edit.
 _CONTEXT_LINES = 3
+_SHORT_FUNCTION_LINES = 15  # Such a function is a hit's context.
 _EXPLANATION_CHARS = 2000
 _CAVEAT_CHARS = 360  # A report shows no more of one piece of evidence.
 _MAX_DEFINITIONS = 8
@@ -355,12 +357,14 @@ def _search(files: PatchedFiles, text: str, glob: str) -> str:
 
 def _show_hits(source: Source, hits: list[int], context: int) -> str:
     """Show each line with those around it, under the `class` and `def` lines that enclose it."""
-    lines = set()
+    lines: set[int] = set()
     for hit in hits:
         lines.update(range(max(hit - context, 1), min(hit + context, len(source.lines)) + 1))
         lines.update(class_headings(source, hit))
         if function := source.function_at(hit):
-            lines.add(function.node.lineno)
+            whole = span(function.node)
+            is_short = context and len(whole) <= _SHORT_FUNCTION_LINES
+            lines.update(whole if is_short else [function.node.lineno])
     return show_lines(source, lines)
 
 

@@ -188,3 +188,13 @@ def test_secrets_reach_no_request(start):
     run.propose(run.validate(run.propose().proposals[0], "printed hunter2-new"))
     assert "password = '[secret]'" in run.server.requests[0].text
     assert not any("hunter" in request.text for request in run.server.requests)
+
+
+def test_of_a_long_table_the_rows_that_the_test_names_are_shown():
+    rows = "".join(f"    'unit_{n}': {n}.5,\n" for n in range(900))
+    files = {
+        "units.py": f"def factor(unit):\n    return UNITS[unit]\nUNITS = {{\n{rows}}}\n".encode(),
+        "tests/test_shapes.py": b"def test_area():\n    assert factor('unit_500') == 1\n",
+    }
+    text = task(findings_for(files, lines=[("units.py", 2)]))
+    assert "UNITS = {\n@@ line 504 @@\n    'unit_500': 500.5,\n<" in text
