@@ -135,6 +135,11 @@ class FileHunk(NamedTuple):
     path: str
     hunk: Hunk
 
+    @property
+    def location(self) -> str:
+        """Its first line in the original file, as `path:line`."""
+        return f"{self.path}:{self.hunk.start + 1}"
+
 
 def touches(edit: FileHunk, others: Iterable[FileHunk]) -> bool:
     """Return whether the hunk overlaps or adjoins any of the others."""

@@ -108,7 +108,7 @@ def diagnosis(node: Node) -> list[str]:
             continue
         place, source = step.proposed.location, step.proposed.proposer
         if not all(touches(each, kept) for each in own):
-            place = next((f"{path}:{hunk.start + 1}" for path, hunk in kept), "")
+            place = next((each.location for each in kept), "")
             source += ", in part"
         summary = one_line(step.proposed.summary, _SUMMARY_CHARS).removesuffix(".")
         lines.append(f"{summary} at {place} ({source})" if place else f"{summary} ({source})")

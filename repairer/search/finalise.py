@@ -75,7 +75,8 @@ class Finaliser:
     def _first_passing(self, node: Node, smaller: Iterable[Patch]) -> Node | None:
         """Return a node for the first of these parts of the node's patch that passes too."""
         for patch in smaller:
-            proposal = Proposal(patch, node.proposed.summary, location=node.proposed.location)
+            location = next((each.location for each in patch.hunks), "")  # The node's may be gone.
+            proposal = Proposal(patch, node.proposed.summary, location=location)
             dedup_key = self._tree.dedup_key_of(proposal)
             part = self._tree.node_with(dedup_key)
             if part is node:  # The hunk changes only comments or layout, so no test is needed.

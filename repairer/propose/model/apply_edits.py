@@ -217,8 +217,8 @@ def _location(patch: Patch, parent: Patch) -> str:
     if not patch.hunks:
         return ""
     known = set(parent.hunks)
-    path, hunk = max(patch.hunks, key=lambda h: (h not in known, h.hunk.added + h.hunk.removed))
-    return f"{path}:{hunk.start + 1}"
+    largest = max(patch.hunks, key=lambda h: (h not in known, h.hunk.added + h.hunk.removed))
+    return largest.location
 
 
 # Search and replace: find the one place that an edit means, and keep the file's indentation.

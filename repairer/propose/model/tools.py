@@ -263,7 +263,7 @@ class Toolbox:
             return ToolOutput(f"Applied. {_NO_RUNS}")
         if critique := self.code_runner.try_patch(result.patch, self.cancel):
             return ToolOutput(f"Applied. {write_critique(critique, self.redact, self.budget)}")
-        return ToolOutput("Applied, and the tests pass. To submit as it is, give no more edits.")
+        return ToolOutput("Applied, and the existing tests pass. To submit this, give no edits.")
 
     def _keep(self, call: TryEdits) -> Proposal | UnappliedEdit:
         """Apply the edits, and make the result the code that the tools see."""
