@@ -196,6 +196,7 @@ class Phase(StrEnum):
     ENVIRONMENT = "environment"  # Only when one has to be built.
     BASELINE = "baseline"
     BISECT = "bisect"
+    UPDATE_TESTS = "update_tests"
     SEARCH = "search"
     MINIMISE = "minimise"
     CONFIRM = "confirm"  # Final verification. The name is kept for the stored format.

@@ -62,6 +62,7 @@ class EvidenceKind(StrEnum):
     # From the verification.
     WARNING = "warning"  # Of the guard, the proposer or the final verification.
     WEAKENED_TEST = "weakened_test"
+    FAILS_BEFORE_CHANGE = "fails_before_change"  # Said of updated tests.
     NO_TARGET = "no_target"
     NO_SUPPORT = "no_support"  # Nothing but the passing tests speaks for the patch.
 
@@ -74,6 +75,7 @@ _EFFECT_BY_KIND = {
     EvidenceKind.GENERALISES: Effect.FOR,
     EvidenceKind.MUTANTS_CAUGHT: Effect.FOR,
     EvidenceKind.CHECKS_SATISFIED: Effect.FOR,
+    EvidenceKind.FAILS_BEFORE_CHANGE: Effect.FOR,
     EvidenceKind.ANSWER: Effect.FOR,
     EvidenceKind.UNTESTED_LINES: Effect.NOTE,
     EvidenceKind.NEW_ERROR: Effect.NOTE,

@@ -11,6 +11,7 @@ _ACTIVITY_BY_PHASE = {
     Phase.ENVIRONMENT: "Building an environment",
     Phase.BASELINE: "Running the tests",
     Phase.BISECT: "Looking for the change that broke them",
+    Phase.UPDATE_TESTS: "Updating the tests' expected values",
     Phase.SEARCH: "Searching",
     Phase.MINIMISE: "Minimising the patch",
     Phase.CONFIRM: "Verifying in a fresh sandbox",
@@ -39,7 +40,9 @@ def status_line(state: RunState, seconds: float) -> str:
 def event_line(event: Event, state: RunState) -> str | None:
     """Return the line to print for an event, if any. `state` must already include the event."""
     match event:
-        case events.PhaseStarted(phase=Phase.BASELINE | Phase.BISECT | Phase.CONFIRM):
+        case events.PhaseStarted(
+            phase=Phase.BASELINE | Phase.BISECT | Phase.UPDATE_TESTS | Phase.CONFIRM
+        ):
             return f"{_ACTIVITY_BY_PHASE[event.phase]}…"
         case events.Noted():
             return f"Warning: {short_warning(event.text)}" if event.warning else event.text

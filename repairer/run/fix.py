@@ -9,6 +9,7 @@ from repairer.llm.client import STALL_EXPANSIONS, ModelClient
 from repairer.locate.obstacles import Obstacle, ObstacleKind, find_obstacle
 from repairer.propose.agent.proposer import AgentProposer
 from repairer.propose.custom import CustomProposer
+from repairer.propose.model.intent import ask_intent
 from repairer.propose.model.memory import use_memory
 from repairer.propose.model.proposer import ModelProposer
 from repairer.propose.model.reviewer import ModelReviewer
@@ -17,11 +18,21 @@ from repairer.record.events import ROOT
 from repairer.record.runs import PARTIAL_PATCH_NAME, PATCH_NAME, PROMPT_NAME
 from repairer.record.state import RunState
 from repairer.run.proposers import agent_proposer, make_proposers, model_proposer, proposer_names
-from repairer.run.reproduce import frozen_test, write_test
+from repairer.run.reproduce import freeze_test, frozen_test, write_test
 from repairer.run.run import Run
 from repairer.run.sandbox import require_built_extensions
 from repairer.run.setup import announce_baseline, check_environment, open_verifier, snapshot_of
 from repairer.run.triage import stop_without_targets
+from repairer.run.update_tests import (
+    check_options,
+    deliver,
+    needs_search,
+    revert_or_update,
+    reverts_changed_result,
+    update_command,
+    update_tests,
+    write_partial_patch,
+)
 from repairer.search.scheduler import Scheduler, SearchConfig
 from repairer.search.stopping import PLATEAU, DeadEnd
 from repairer.search.strategies import STRATEGY_BY_NAME
@@ -62,9 +73,21 @@ def fix(
     # A resumed run lacks its custom proposer, and must not call the model in its place.
     only_named = bool(custom or run.state.expansions_by(CustomProposer.name))
     names = proposer_names(settings, only_named)
+    check_options(settings)
+    client = client or ModelClient(settings, run.recorder)
     if "model" in names and not settings.dry_run:
         import_sdk_in_background(settings)
     verifier = _prepare(run, snapshot)
+    if _must_update_tests(run, verifier):
+        update = update_tests(run, verifier, client if "model" in names else None)
+        if not needs_search(update, verifier):
+            announce_baseline(run.recorder, verifier.baseline)
+            return deliver(run, verifier, update)
+        if update.patch:
+            freeze_test(run.directory, update.patch)
+            verifier.close()
+            verifier = open_verifier(run, snapshot, update.patch)
+    announce_baseline(run.recorder, verifier.baseline)
     baseline = verifier.baseline
     if not baseline.targets:
         return stop_without_targets(run.state) or _already_passing(settings, verifier)
@@ -94,8 +117,14 @@ def _prepare(run: Run, snapshot: Snapshot) -> SandboxVerifier:
             reproduction = write_test(run, verifier)
             verifier.close()
             verifier = open_verifier(run, snapshot, reproduction)
-    announce_baseline(run.recorder, verifier.baseline)
     return verifier
+
+
+def _must_update_tests(run: Run, verifier: SandboxVerifier) -> bool:
+    """Return whether --update-tests has work to do. A resumed run may have done it already."""
+    if not run.settings.update_tests or run.settings.dry_run:
+        return False
+    return bool(verifier.baseline.targets) and not (verifier.test_changes or run.state.expansions)
 
 
 def search(
@@ -122,15 +151,24 @@ def search(
     try:
         node = scheduler.run()
     except Stop as stop:
-        if stop.reason is StopReason.TEST_OUTDATED:  # Then no patch is a step forward.
-            run.cleanups.remove(keep_partial_patch)
+        if stop.reason is StopReason.TEST_OUTDATED and not settings.update_tests:
+            run.cleanups.remove(keep_partial_patch)  # No patch to the code is a step forward.
             (run.directory / PARTIAL_PATCH_NAME).unlink(missing_ok=True)
+            advice = f"To update the tests, run `{update_command(run.project)}`."
+            raise Stop(stop.reason, f"{stop.message} {advice}") from stop
         if is_exhausted(stop):
             findings = scheduler.tree.examine(run.state.nodes[ROOT], run.cancel)
             raise with_obstacle(stop, findings, verifier, run.settings) from stop
         raise
     write_atomically(run.directory / PATCH_NAME, verifier.patch_file(node.patch))
-    return accepted(run.id)
+    if settings.update_tests or not reverts_changed_result(node.patch, verifier):
+        return accepted(run.id)
+    intent = None
+    if model:
+        root = scheduler.tree.examine(run.state.nodes[ROOT], run.cancel)
+        intent = ask_intent(model.session, root, run.cancel)
+    change = " and ".join(verifier.undone_changes(node.patch))
+    return revert_or_update(run.id, change, run.project, intent)
 
 
 def _already_passing(settings: Settings, verifier: SandboxVerifier) -> Stop:
@@ -175,6 +213,8 @@ def _keep_partial_patch(state: RunState, directory: Path, verifier: SandboxVerif
         fixed = f"{best.score.fixed} of {count(len(state.targets), 'failing test')}"
         header = f"NOT VERIFIED: this patch fixes {fixed}, and has not passed the whole suite.\n\n"
         write_atomically(path, header.encode() + verifier.patch_file(best.patch))
+    elif state.settings.get("update_tests") and verifier.test_changes:
+        write_partial_patch(verifier.test_changes, verifier, directory)
 
 
 def describe_dead_end(state: RunState, dead_end: DeadEnd) -> Stop:

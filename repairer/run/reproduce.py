@@ -44,13 +44,18 @@ class _Attempt:
 
 
 def frozen_test(run_dir: Path) -> Patch:
-    """Return the test that the run wrote before it was resumed, or else the empty patch."""
+    """Return what the run did to the tests before it was resumed, or else the empty patch."""
     try:
         with suppress(FileNotFoundError):
             return msgspec.json.decode((run_dir / _TEST_FILE_NAME).read_bytes(), type=Patch)
     except (OSError, msgspec.DecodeError) as error:
         raise bad_input(f"{run_dir / _TEST_FILE_NAME} is damaged; start a new run.") from error
     return Patch()
+
+
+def freeze_test(run_dir: Path, test_changes: Patch) -> None:
+    """Store a written or updated test, for `frozen_test`."""
+    write_atomically(run_dir / _TEST_FILE_NAME, msgspec.json.encode(test_changes))
 
 
 def write_test(run: Run, verifier: SandboxVerifier) -> Patch:
@@ -76,7 +81,7 @@ def write_test(run: Run, verifier: SandboxVerifier) -> Patch:
             attempt = _try_test(test, report, verifier, run.cancel)
         objection = attempt.objection or writer.review(test, attempt.failures, context)
         if not objection:
-            write_atomically(run.directory / _TEST_FILE_NAME, msgspec.json.encode(test))
+            freeze_test(run.directory, test)
             run.note(f"{test.paths[0]} fails as reported, and is now frozen.")
             return test
         writer.reject(test, objection, attempt.failures)

@@ -107,20 +107,21 @@ def prepare_verifier(run: Run, snapshot: Snapshot) -> SandboxVerifier:
     return verifier
 
 
-def open_verifier(run: Run, snapshot: Snapshot, reproduction: Patch = _NO_TEST) -> SandboxVerifier:
+def open_verifier(run: Run, snapshot: Snapshot, test_changes: Patch = _NO_TEST) -> SandboxVerifier:
     """Start the sandboxes, measure the baseline, choose the targets and return the verifier.
 
-    `reproduction` adds a test file, which is protected like the project's own and becomes part of
-    the final patch.
+    `test_changes` add the test that --reproduce wrote, or are those of --update-tests. They are
+    protected like the project's own tests, and become part of the final patch.
     """
     settings = run.settings
+    reproduction = test_changes if settings.reproduce else _NO_TEST
     commands = _commands_of(settings)
     history = History(snapshot)
     recent = history.changes_since(settings.since)
     Guard({}, allow_edit=settings.allow_edit, protect=settings.protect)  # A bad glob fails now.
     setup = choose_setup(run.command, settings, snapshot, reproduction, run.note)
     run.emit(events.PhaseStarted(Phase.SANDBOX))
-    pool = open_pool(run, snapshot, reproduction, setup)
+    pool = open_pool(run, snapshot, test_changes, setup)
     commands = dataclasses.replace(
         commands, build=pool.project.build_command or None, config_files=setup.config_files
     )
@@ -128,7 +129,7 @@ def open_verifier(run: Run, snapshot: Snapshot, reproduction: Patch = _NO_TEST) 
 
     run.emit(events.PhaseStarted(Phase.BASELINE))
     progress = _progress_reporter(run.emit)
-    baseline = _load_or_measure_baseline(run, snapshot, suite, reproduction, progress)
+    baseline = _load_or_measure_baseline(run, snapshot, suite, test_changes, progress)
     sandbox, pytest = pool.sandbox, baseline.loaded_modules.pytest
     run.emit(
         events.SandboxChosen(
@@ -145,7 +146,8 @@ def open_verifier(run: Run, snapshot: Snapshot, reproduction: Patch = _NO_TEST) 
         run.warn(warning)
     update = _find_update(history, recent, settings.since, pool, run.recorder, run.cancel)
     triage = Triage(settings, run.recorder, suite, baseline, history, run.cancel)
-    if run.state.baseline is None:
+    was_triaged = settings.update_tests and bool(test_changes)  # Before the tests were updated.
+    if run.state.baseline is None and not was_triaged:
         triage.decide(_environment_facts(run.state, baseline, recent, update))
     else:
         triage.restore()
@@ -173,7 +175,7 @@ def open_verifier(run: Run, snapshot: Snapshot, reproduction: Patch = _NO_TEST) 
         progress,
         triage.drop_flaky_targets,
         update,
-        reproduction,
+        test_changes,
     )
 
 
@@ -218,14 +220,16 @@ def _environment_facts(
 
 
 def _load_or_measure_baseline(
-    run: Run, snapshot: Snapshot, suite: Suite, reproduction: Patch, progress: Progress
+    run: Run, snapshot: Snapshot, suite: Suite, test_changes: Patch, progress: Progress
 ) -> Baseline:
-    cache = _BaselineCache(run.directory, snapshot, suite.pool.sandbox, run.settings, reproduction)
+    cache = _BaselineCache(run.directory, snapshot, suite.pool.sandbox, run.settings, test_changes)
     if baseline := cache.load():
         suite.use_baseline(baseline)
         run.note("The files and the environment are as before, so the baseline is reused.")
     else:
-        wanted = run.settings.target and (reproduction.paths or run.settings.target)
+        wanted = run.settings.target
+        if wanted and run.settings.reproduce and test_changes:
+            wanted = test_changes.paths
         expect_failure = run.command == "fix" and not run.settings.reproduce
         baseline = measure_baseline(suite, wanted, run.cancel, progress, expect_failure)
     cache.save(baseline, run.shares_baseline)
@@ -291,7 +295,7 @@ class _BaselineCache:
         snapshot: Snapshot,
         sandbox: Sandbox,
         settings: Settings,
-        reproduction: Patch,
+        test_changes: Patch,
     ) -> None:
         inputs = (
             (__version__, snapshot.digest, str(snapshot.root), sandbox.name, sandbox.fingerprint),
@@ -299,7 +303,7 @@ class _BaselineCache:
             snapshot.commit,  # The tests see a git repository.
             (settings.sandbox_memory, settings.sandbox_disk),
             (settings.network, settings.env, settings.mount),
-            (_commands_of(settings), settings.junit_xml, reproduction),
+            (_commands_of(settings), settings.junit_xml, test_changes),
         )
         name = f"baseline-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:24]}.json"
         self._own = run_dir / name

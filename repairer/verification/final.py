@@ -344,9 +344,13 @@ class _FinalVerification:
             self._warnings.append(f"The tests in {some_of(files)} were not run on the patch.")
 
     def _warn_of_changed_parameters(self, patched: Outcomes, unpatched: Outcomes) -> None:
-        """Warn of a target whose id is stable without the patch, and gone with it."""
+        """Warn of a target whose id is stable without the patch, and gone with it.
+
+        A patch to the test's own file is expected to do that.
+        """
         collection = unpatched.first.collection
-        stable = set(collection.ids if collection else ())
+        path_of, edited = self._baseline.test_index.path_of, self._stages.contents
+        stable = {t for t in (collection.ids if collection else ()) if path_of(t) not in edited}
         if replaced := [t for t in self._baseline.targets if t in patched.renamed and t in stable]:
             self._warnings.append(
                 f"The patch changes the parameters of {some_of(replaced)}, "

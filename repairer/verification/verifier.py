@@ -1,7 +1,7 @@
 """The `Verifier` that runs real tests in sandboxes, and gathers evidence for proposers."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -51,8 +51,8 @@ _MAX_REQUESTED_TESTS = 50
 class SandboxVerifier:
     """Tests patches against one snapshot and its baseline. `Verifier` describes most methods.
 
-    `generated_test` is the file that `--reproduce` wrote. Every sandbox holds it, and it is part
-    of the delivered patch. `on_flaky` must set aside the targets that turn out to be flaky.
+    `test_changes` are from `--reproduce` or `--update-tests`. Every sandbox holds them, and they
+    are part of the delivered patch. `on_flaky` must set aside targets that turn out to be flaky.
     """
 
     def __init__(
@@ -65,7 +65,7 @@ class SandboxVerifier:
         progress: Progress,
         on_flaky: Callable[[Sequence[TestId]], None],
         update: Update = _NO_UPDATE,
-        generated_test: Patch = _NO_TEST,
+        test_changes: Patch = _NO_TEST,
     ) -> None:
         self.snapshot = snapshot
         self.baseline = baseline
@@ -76,7 +76,7 @@ class SandboxVerifier:
         self.suite = suite
         self._progress = progress
         self._on_flaky = on_flaky
-        self._generated_test = generated_test
+        self.test_changes = test_changes
         self._tester = PatchTester(suite, baseline, suite.pool.project.files)
         self._regressions = RegressionFinder(self._tester)
         self.code_runner = SandboxCodeRunner(self._tester, self.validate)
@@ -90,6 +90,20 @@ class SandboxVerifier:
     @property
     def has_checks(self) -> bool:
         return bool(self.suite.checks.ids)
+
+    def allowing_edits(self, paths: Collection[str]) -> "SandboxVerifier":
+        """Return a verifier on the same sandboxes whose guard lets a patch change these files."""
+        return SandboxVerifier(
+            self.suite,
+            self.snapshot,
+            self.baseline,
+            self.guard.allowing(paths),
+            self.changes,
+            self._progress,
+            self._on_flaky,
+            self.update,
+            self.test_changes,
+        )
 
     def close(self) -> None:
         """Close the sandboxes before the run ends."""
@@ -112,7 +126,7 @@ class SandboxVerifier:
         return validation.validate(parent)
 
     def evidence(self, patch: Patch, validation: ValidationResult, cancel: Cancel) -> Evidence:
-        code = self._without_generated_test(patch)
+        code = self._without_test_changes(patch)
         evidence = gather_evidence(self._tester, self.guard.editable, code, validation, cancel)
         return replace(
             evidence,
@@ -122,12 +136,14 @@ class SandboxVerifier:
         )
 
     def assess(self, patch: Patch, cancel: Cancel) -> Assessment:
-        return self._assessor.assess(self._without_generated_test(patch), cancel)
+        return self._assessor.assess(self._without_test_changes(patch), cancel)
 
     def autofixed(self, patch: Patch, paths: Sequence[str], cancel: Cancel) -> Patch:
         """Return the patch with what the checks' own tools fix in these files."""
-        contents = self.suite.formatter.autofixed(patch.contents(self.snapshot), paths, cancel)
-        return Patch.between(self.snapshot, contents)
+        files = self._tester.files
+        return Patch.between(
+            files, self.suite.formatter.autofixed(patch.contents(files), paths, cancel)
+        )
 
     def run_new_tests(self, tests: Patch, cancel: Cancel) -> list[TestReport]:
         """Run the test files that this patch adds, and return the failures that are not known."""
@@ -138,12 +154,12 @@ class SandboxVerifier:
     # Reverts
 
     def undone_changes(self, patch: Patch) -> list[str]:
-        return reversed_by(self._without_generated_test(patch), self.snapshot, self.changes)
+        return reversed_by(self._without_test_changes(patch), self._tester.files, self.changes)
 
     def reverts_breaking_change(self, patch: Patch) -> bool:
         breaking = [change for change in self.changes if change.broke_tests]
-        code = self._without_generated_test(patch)
-        return bool(breaking and reversed_by(code, self.snapshot, breaking))
+        code = self._without_test_changes(patch)
+        return bool(breaking and reversed_by(code, self._tester.files, breaking))
 
     def completed_revert(self, patch: Patch) -> Patch:
         if not self.reverts_breaking_change(patch):
@@ -151,20 +167,22 @@ class SandboxVerifier:
         change = next(change for change in self.changes if change.broke_tests)
         after = {path: data for path, data in change.after.items() if self.guard.editable(path)}
         change = replace(change, before={path: change.before[path] for path in after}, after=after)
-        return completed_revert(self._without_generated_test(patch), self.snapshot, change)
+        return completed_revert(self._without_test_changes(patch), self._tester.files, change)
 
     # The delivered patch
 
     def prepare_for_delivery(self, patch: Patch, cancel: Cancel) -> Patch:
-        code = self._without_generated_test(patch)
+        code = self._without_test_changes(patch)
         if self.suite.commands.format and not self.guard.inspect(code).refusals:
-            contents = self.suite.formatter.formatted(code.contents(self.snapshot), cancel)
-            code = Patch.between(self.snapshot, contents)
-        return self._with_generated_test(code)
+            files = self._tester.files
+            code = Patch.between(
+                files, self.suite.formatter.formatted(code.contents(files), cancel)
+            )
+        return self._with_test_changes(code)
 
     def patch_file(self, patch: Patch) -> bytes:
         """Return the diff that the user gets."""
-        return render(self._with_generated_test(patch), self.snapshot, self.snapshot.prefix)
+        return render(self._with_test_changes(patch), self.snapshot, self.snapshot.prefix)
 
     def run_final_verification(self, patch: Patch, cancel: Cancel) -> ValidationResult:
         return self.final_report(patch, cancel).result
@@ -184,11 +202,12 @@ class SandboxVerifier:
                 break
             self._on_flaky(flaky)
         warnings = list(report.result.warnings)
-        for path in self._generated_test.paths:
-            warnings.append(
-                f"The model wrote the test that verifies this patch, {path}; "
-                "check that it tests what the report means."
-            )
+        for change in self.test_changes.changes:
+            if change.kind == "add" and change.path.endswith(".py"):
+                warnings.append(
+                    f"The model wrote the test that verifies this patch, {change.path}; "
+                    "check that it tests what the report means."
+                )
         return replace(report, result=structs.replace(report.result, warnings=tuple(warnings)))
 
     def _newly_flaky(self, targets: Sequence[TestId], cancel: Cancel) -> list[TestId]:
@@ -204,20 +223,24 @@ class SandboxVerifier:
         return find_flaky(tests, run_unpatched, have_failed=True)
 
     def _start_stages(self, patch: Patch) -> PatchUnderTest:
-        return PatchUnderTest(self._without_generated_test(patch), self._tester.files, self.guard)
+        return PatchUnderTest(self._without_test_changes(patch), self._tester.files, self.guard)
 
-    def _without_generated_test(self, patch: Patch) -> Patch:
-        """Remove that test only if it is unchanged, so that the guard refuses another version."""
-        generated = self._generated_test.changes
-        if not generated:
+    def _without_test_changes(self, patch: Patch) -> Patch:
+        """Return a delivered patch as one against the sandboxes' files, like a candidate."""
+        ours = {
+            (change.path, hunk) for change in self.test_changes.changes for hunk in change.hunks
+        }
+        if not any(
+            (change.path, hunk) in ours for change in patch.changes for hunk in change.hunks
+        ):
             return patch
-        return Patch(tuple(change for change in patch.changes if change not in generated))
+        return Patch.between(self._tester.files, patch.contents(self.snapshot))
 
-    def _with_generated_test(self, patch: Patch) -> Patch:
-        if not self._generated_test:
+    def _with_test_changes(self, patch: Patch) -> Patch:
+        if not self.test_changes:
             return patch
-        changes = (*self._without_generated_test(patch).changes, *self._generated_test.changes)
-        return Patch(tuple(sorted(changes, key=lambda change: change.path)))
+        contents = self._without_test_changes(patch).contents(self._tester.files)
+        return PatchedFiles(self.snapshot, self.test_changes).edited(contents)
 
 
 def gather_evidence(

@@ -209,6 +209,7 @@ ACTIVITY_BY_PHASE = {
     Phase.ENVIRONMENT: "building an environment",
     Phase.BASELINE: "running the baseline",
     Phase.BISECT: "finding the breaking commit",
+    Phase.UPDATE_TESTS: "updating the tests",
     Phase.SEARCH: "searching",
     Phase.MINIMISE: "minimising",
     Phase.CONFIRM: "verifying",

@@ -33,6 +33,7 @@ _MAX_VARIABLE_CHARS = 5_000
 _MAX_DEPTH = 30
 _PLAIN_TYPES = (type(None), bool, int, float, complex, str, bytes)
 _CONVERTIBLE_TYPES = (int, float, str, bytes, list, tuple, dict, set, frozenset)
+_BRACKETS_BY_TYPE: dict[type, tuple[str, str]] = {list: ("[", "]"), tuple: ("(", ")")}
 _UNKNOWN = "__unknown__"  # Stands for a value that no expression describes.
 
 
@@ -271,7 +272,7 @@ def _expression(value: Any, depth: int) -> str:
 
 
 def _in_brackets(container: object, parts: list[str]) -> str:
-    opening, closing = {list: "[]", tuple: "()"}.get(type(container), "{}")
+    opening, closing = _BRACKETS_BY_TYPE.get(type(container), ("{", "}"))
     return opening + "".join(f"{part}, " for part in parts) + closing
 
 
@@ -281,7 +282,7 @@ def _are_equal(left: object, right: object) -> bool:
     return False
 
 
-def _as_type_of(value: Any, other: object) -> Any:
+def _as_type_of(value: Any, other: Any) -> Any:
     """Convert a value such as a named tuple to the other's built-in type, if it stays equal."""
     if type(other) in _CONVERTIBLE_TYPES and type(value) not in _PLAIN_TYPES:
         with suppress(Exception):

@@ -46,7 +46,7 @@ def is_doctest_error(error: BaseException) -> bool:
 
 def is_approx(value: object) -> bool:
     """Return whether `pytest.approx` made the value."""
-    return is_pytest_module(type(value).__module__) and type(value).__name__.startswith("Approx")
+    return type(value).__name__.startswith("Approx") and is_pytest_module(type(value).__module__)
 
 
 def is_conftest_error(error: BaseException) -> bool:
