@@ -1,8 +1,9 @@
 """The template proposer: enumerates the edits of all rules lazily, the likeliest first.
 
-An edit's weight is the product of its statement's suspicion, its rule's frequency and its share of
-that rule's edits at the statement. Edits are ordered by weight divided by the time that they take
-to test, which minimises the expected time to a fix.
+An edit's weight is the product of its statement's suspicion, its rule's frequency, its share of
+that rule's edits at the statement, and a learned factor for such an edit in such a context. Edits are
+ordered by weight divided by the time that they take to test, which minimises the expected time to
+a fix.
 """
 
 import ast
@@ -21,6 +22,7 @@ from typing import NamedTuple
 from repairer.locate.evidence import Suspects
 from repairer.locate.obstacles import SYNTAX_ERRORS
 from repairer.propose.protocol import RULE_BASED, Batch, Findings, Proposal, ProposalRequest
+from repairer.propose.templates.learned import context_features, edit_factor, rule_feature
 from repairer.propose.templates.project import ProjectIndex
 from repairer.propose.templates.rewriting import Code, Edit, Statement, is_docstring
 from repairer.propose.templates.rule import Rule
@@ -108,6 +110,7 @@ class _RuleCursor:
 
     def __init__(self, rule: Rule, sites: Iterator[tuple[float, Site]]) -> None:
         self.rule = rule
+        self._frequency = rule.frequency * edit_factor([rule_feature(rule.name)])
         self._sites = sites
         self._next_site = next(sites, None)
         self._best_shares = deque([1.0], maxlen=_REMEMBERED_SHARES)
@@ -116,20 +119,23 @@ class _RuleCursor:
     def expected_weight(self) -> float:
         """The estimated weight of the rule's best edit at the next statement."""
         suspicion = self._next_site[0] if self._next_site else 0
-        return suspicion * self.rule.frequency * sum(self._best_shares) / len(self._best_shares)
+        return suspicion * self._frequency * sum(self._best_shares) / len(self._best_shares)
 
     def step(self) -> list[tuple[float, Site, Edit]]:
         """Return the rule's weighted edits at the next statement, and move past it."""
         assert self._next_site
         suspicion, site = self._next_site
         self._next_site = next(self._sites, None)
-        shares = _normalised_edits(self.rule, site)
+        shares = [
+            (share * edit_factor(context_features(self.rule.name, *edit_context(site, edit))), edit)
+            for share, edit in edit_shares(self.rule, site)
+        ]
         if shares:
             self._best_shares.append(max(share for share, _ in shares))
-        return [(suspicion * self.rule.frequency * share, site, edit) for share, edit in shares]
+        return [(suspicion * self._frequency * share, site, edit) for share, edit in shares]
 
 
-def _normalised_edits(rule: Rule, site: Site) -> list[tuple[float, Edit]]:
+def edit_shares(rule: Rule, site: Site) -> list[tuple[float, Edit]]:
     """Return the rule's edits at the site, each with its share of the rule's weight there."""
     nodes = [node for node in site.nodes if isinstance(node, rule.on)]
     try:
@@ -142,6 +148,12 @@ def _normalised_edits(rule: Rule, site: Site) -> list[tuple[float, Edit]]:
         scale = max(1, sum(edit.weight for edit in edits)) * sqrt(len(found))
         shares += [(edit.weight / scale, edit) for edit in edits]
     return shares
+
+
+def edit_context(site: Site, edit: Edit) -> tuple[str, str, str]:
+    """Return the kind of the edited statement, and the text that the edit removes and adds."""
+    old = " ".join(site.code.source.text[start:stop] for start, stop, _ in edit.spans)
+    return type(site.statement).__name__, old, " ".join(span.text for span in edit.spans)
 
 
 def _edits(rule: Rule, site: Site, node: ast.AST) -> list[Edit]:
@@ -164,7 +176,9 @@ class _EditStream:
         self._queue: list[_QueuedEdit] = []
         self._seen: set[int] = set()
         self._combined: dict[object, Edit] = {}
-        for rule, sites in zip(rules, tee(_sites(project, suspects), len(rules)), strict=True):
+        for rule, sites in zip(
+            rules, tee(suspect_sites(project, suspects), len(rules)), strict=True
+        ):
             self._schedule(_RuleCursor(rule, sites))
 
     def __iter__(self) -> Iterator[WeightedEdit | None]:
@@ -242,7 +256,7 @@ def _summary(code: Code, edit: Edit) -> str:
     return f"`{old}` → `{one_line(text, 60)}`" if old else f"add `{one_line(text.strip(', '), 60)}`"
 
 
-def _sites(project: ProjectIndex, suspects: Suspects) -> Iterator[tuple[float, Site]]:
+def suspect_sites(project: ProjectIndex, suspects: Suspects) -> Iterator[tuple[float, Site]]:
     """Yield (priority, site) for the suspect statements, the highest priority first.
 
     A statement has the priority of its best line. The later parts of a large statement get less. So
