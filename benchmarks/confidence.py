@@ -64,7 +64,9 @@ def tasks_of(source: Path, fixes: int, test_args: tuple[str, ...]) -> list[Bench
 
 
 def patches_of(task: BenchTask, wrong: Path | None) -> Iterator[Path]:
-    yield from sorted((wrong / task.id).glob("*.patch")) if wrong else [prepare(task).reference_file]
+    yield from (
+        sorted((wrong / task.id).glob("*.patch")) if wrong else [prepare(task).reference_file]
+    )
 
 
 def is_assessed(row: Row) -> bool:

@@ -12,6 +12,7 @@ from typing import Any
 from repairer import api
 from repairer.cli.output import has_terminal, say, say_all, say_json
 from repairer.cli.progress import PrintedWarnings, ProgressDisplay
+from repairer.cli.question import can_ask
 from repairer.cli.runs import chosen_record, record_to_apply
 from repairer.files import absolute
 from repairer.publish.finished import Finished, load_finished
@@ -42,9 +43,10 @@ class TerminalSession(api.Session):
     def execute(self, run: Run, work: CommandFunction) -> Result:
         tune_interpreter()
         on_ending_signal(self.interrupt)
+        run.can_ask = self._tui or (not self._as_json and can_ask())
         if self._tui and self.step is api.Step.RUNNING:
             return _execute_in_tui(run, work)
-        with ProgressDisplay(run.recorder, self._printed):
+        with ProgressDisplay(run, self._printed):
             return run.execute(work)
 
     def refuse(

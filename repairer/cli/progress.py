@@ -12,11 +12,11 @@ from typing import Self
 from msgspec.structs import replace
 
 from repairer.cli.output import say
+from repairer.cli.question import ask
 from repairer.masking import SecretMasker, without_login
 from repairer.record.events import Event, Noted, ProposerRetired, Result
-from repairer.record.log import Recorder
 from repairer.report.progress import event_line, status_line
-from repairer.run.run import secrets
+from repairer.run.run import Run, secrets
 
 _LIVE_SECONDS = 0.1
 _PLAIN_SECONDS = 5.0  # After this long without output, a log gets a status line.
@@ -51,10 +51,14 @@ class PrintedWarnings:
 
 
 class ProgressDisplay:
-    """Shows a run's progress in a `with` block: live on a terminal, else as plain lines."""
+    """Shows a run's progress in a `with` block: live on a terminal, else as plain lines.
 
-    def __init__(self, recorder: Recorder, printed: PrintedWarnings) -> None:
-        self._recorder = recorder
+    It also asks the search's question.
+    """
+
+    def __init__(self, run: Run, printed: PrintedWarnings) -> None:
+        self._recorder = run.recorder
+        self._send = run.send
         self._printed = printed
         is_terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         # The debug log would write into the middle of a live line.
@@ -83,8 +87,14 @@ class ProgressDisplay:
             self._write(line)
 
     def _tick(self) -> None:
+        state, asked = self._recorder.state, False
         while not self._done.wait(_LIVE_SECONDS):
-            status = status_line(self._recorder.state, self._recorder.seconds)
+            if state.question and state.awaits_answer and not asked:
+                asked = True
+                self._write(None)
+                question = self._recorder.redact(state.question)
+                self._send(ask(question, lambda: state.awaits_answer and not self._done.is_set()))
+            status = status_line(state, self._recorder.seconds)
             if self._live:
                 self._write(None, status[: _columns() - 1])
             elif time.monotonic() - self._last_line_at >= _PLAIN_SECONDS:

@@ -8,6 +8,8 @@ from msgspec import Struct
 
 Confidence = Literal["high", "low"]
 
+ANSWER_SECONDS = 60  # How long a search waits for the answer to its question.
+
 
 class Effect(StrEnum):
     """What a piece of evidence does to the confidence."""
@@ -131,3 +133,7 @@ class Question(Struct, frozen=True):
     call: str
     choices: tuple[Choice, ...]
     answer: Choice | None = None
+
+    @property
+    def text(self) -> str:
+        return f"What should `{self.call}` do?"

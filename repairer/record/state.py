@@ -267,6 +267,7 @@ class RunState:
 
         self.question: Question | None = None  # The one that the user was asked, with any answer.
         self.awaits_answer = False
+        self.asked_at = self.seconds_waited = 0.0  # For the answer, which is no time spent.
         self.is_answered = False  # Also if the answer was that no choice is right.
 
         self.stop_requested = False
@@ -458,6 +459,7 @@ class RunState:
 
     def _on_question(self, event: events.QuestionAsked) -> None:
         self.question, self.awaits_answer = event.question, True
+        self.asked_at = event.at
 
     def _on_reviewed(self, event: events.NodeReviewed) -> None:
         self.nodes[event.node].reviews += (event,)
@@ -490,6 +492,7 @@ class RunState:
                 choices = (choice for choice in self.question.choices if choice.node == event.node)
                 self.question = replace(self.question, answer=next(choices, None))
                 self.is_answered = True
+            self.seconds_waited += event.at - self.asked_at
             self.awaits_answer = False
 
     def _on_stopped(self, event: events.RunStopped) -> None:

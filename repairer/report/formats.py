@@ -12,6 +12,7 @@ from repairer.record.evidence import Effect
 from repairer.record.state import Node, RunState
 from repairer.report.escape import code_block, code_span, for_html, prose
 from repairer.report.model import (
+    OFFERED_TEST,
     RunReport,
     diagnosis,
     facts,
@@ -26,7 +27,6 @@ from repairer.text import count, one_line, printable, shorten, some_of
 Tone = Literal["plain", "heading", "good", "bad", "warning", "faint"]
 
 _CRITIQUE_LINES = 40
-_OFFERED_TEST = "Your answer as a test"
 
 MAX_CHARS = 60_000  # GitHub refuses a body of more than 65,536.
 
@@ -145,7 +145,7 @@ def _evidence(result: Result) -> Iterator[SummaryLine]:
             yield SummaryLine(f"  {'+' if item.effect is Effect.FOR else '-'} {item.text}")
         yield SummaryLine()
     if test := offered_test(result):
-        yield SummaryLine(_OFFERED_TEST, "heading")
+        yield SummaryLine(OFFERED_TEST, "heading")
         yield from (SummaryLine(f"  {line}".rstrip()) for line in test.splitlines())
         yield SummaryLine()
 
@@ -233,7 +233,7 @@ def _below_diff(report: RunReport) -> Iterator[str]:
         yield "**Evidence**"
         yield _capped_list([prose(item.text) for item in evidence])
     if test := offered_test(report.result):
-        yield f"**{_OFFERED_TEST}**"
+        yield f"**{OFFERED_TEST}**"
         yield code_block(test, "python")
     if report.facts:
         yield _bullets(_markdown_facts(report))
@@ -362,7 +362,7 @@ def _findings(report: RunReport) -> Iterator[str]:
         yield _html_diff(report.diff)
     yield _section("Evidence", (_prose(item.text) for item in supporting_evidence(report.result)))
     if test := offered_test(report.result):
-        yield _tag("h2", _OFFERED_TEST) + _tag("pre", test)
+        yield _tag("h2", OFFERED_TEST) + _tag("pre", test)
     yield _section(
         "Likeliest lines",
         (_tag("code", f"{s.path}:{s.line}  {s.code}") for s in report.likeliest_lines),

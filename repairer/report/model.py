@@ -14,6 +14,8 @@ from repairer.report.progress import breaking_change, cost, edit_of, outcome
 from repairer.stops import StopReason
 from repairer.text import count, one_line
 
+OFFERED_TEST = "Your answer as a test"
+
 _LIKELIEST_LINES = 5
 _CLOSEST_ATTEMPTS = 5
 _SUMMARY_CHARS = 200

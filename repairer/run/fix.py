@@ -15,6 +15,7 @@ from repairer.propose.model.proposer import ModelProposer
 from repairer.propose.model.reviewer import ModelReviewer
 from repairer.propose.protocol import Findings, Proposer
 from repairer.record.events import ROOT
+from repairer.record.evidence import ANSWER_SECONDS
 from repairer.record.runs import PARTIAL_PATCH_NAME, PATCH_NAME, PROMPT_NAME
 from repairer.record.state import RunState
 from repairer.run.proposers import agent_proposer, make_proposers, model_proposer, proposer_names
@@ -143,6 +144,7 @@ def search(
         plateau=PLATEAU + STALL_EXPANSIONS * (len(model_names(settings)) - 1),
         reviewer=ModelReviewer(model.session, verifier.code_runner) if model else None,
         critics=settings.critics,
+        answer_seconds=ANSWER_SECONDS if run.can_ask else 0,
     )
     config = adjust(config) if adjust else config
     keep_partial_patch = partial(_keep_partial_patch, run.state, run.directory, verifier)

@@ -83,6 +83,7 @@ class Run:
         self.job_queue = JobQueue()
         self.interrupted = False  # A plain flag, because a signal handler must take no lock.
         self.shares_baseline = False  # Cache the baseline even if the suite is quick.
+        self.can_ask = False  # Whether someone is there to answer the search's question.
         self.cleanups: list[Callable[[], None]] = []
         if _log.isEnabledFor(logging.DEBUG):
             recorder.listeners.append(self._log_event)

@@ -235,7 +235,7 @@ class Scheduler:
             *final.evidence,
             *map(EvidenceKind.REVIEW.evidence, results.warnings(chosen)),
             *map(EvidenceKind.EXPLANATION.evidence, results.answers(chosen)),
-            *answer_evidence(chosen, self.tree, self._cancel),
+            *answer_evidence(final, self.tree, self._cancel),
         ]
         asked = self._state.question
         accept(
@@ -261,6 +261,12 @@ class Scheduler:
             self._receive()
         if self._state.awaits_answer:
             self._recorder.emit(events.CommandReceived("skip"))
+        asked = self._state.question
+        is_none_right = self._state.is_answered and asked and not asked.answer
+        if is_none_right and any(traits.costly for traits in self._traits.values()):
+            outcomes = " or ".join(choice.outcome for choice in question.choices)
+            hint = f"A patch is wrong if `{question.call}` {outcomes}."
+            self._on_command(events.CommandReceived("hint", ROOT, hint))
 
     # Plausible patches.
 

@@ -34,7 +34,7 @@ class SearchBudget:
         self._began = state.baseline.at
 
     def seconds_spent(self) -> float:
-        return self._clock() - self._began
+        return self._clock() - self._began - self._state.seconds_waited
 
     def seconds_left(self) -> float:
         return self.limits.seconds - self.seconds_spent()
@@ -181,6 +181,9 @@ def nothing_left(state: RunState, describe: DescribeDeadEnd) -> Stop:
         return Stop(StopReason.DEPTH_LIMIT, message)
     if disabled:
         return Stop(disabled.reason, disabled.message)
+    if any(node.pruned_by == PruneRule.ANSWER for node in state.nodes.values()):
+        message = "No patch passes the tests and agrees with your answer; add a test for it."
+        return Stop(StopReason.FRONTIER_EMPTY, message)
     if state.nodes[ROOT].pruned_by:
         message = "The root was pruned, so nothing is left to try; start a new run."
         return Stop(StopReason.FRONTIER_EMPTY, message)

@@ -1,7 +1,10 @@
 import subprocess
 from pathlib import Path
 
-from repairer.record.events import CommandReceived
+import pytest
+
+from repairer.record.events import ROOT, CommandReceived, QuestionAsked
+from repairer.record.evidence import Choice, Question
 from repairer.stops import StopReason, bad_input
 from repairer_tui.commands import patch_file
 from repairer_tui.event_source import EventSource
@@ -109,3 +112,35 @@ async def test_quitting_own_search_asks_and_then_stops_it(run):
         await user.pilot.press("y")
         await user.until(lambda: user.app.return_code == 0)
     assert sent == [CommandReceived("stop")]
+
+
+QUESTION = Question("fee(amount=[99])", (Choice(10, "gives `[b]`"), Choice(3, "raises KeyError")))
+
+
+@pytest.mark.parametrize(
+    ("keys", "command"),
+    [
+        (["enter", "down", "down", "enter"], CommandReceived("answer", 3)),
+        (["up", "enter"], CommandReceived("answer", ROOT)),
+        (["escape"], CommandReceived("skip")),
+    ],
+    ids=["a choice, after a stray Enter", "none is right", "skipped"],
+)
+async def test_the_question_is_asked_once_and_its_answer_reaches_the_engine(run, keys, command):
+    sent = []
+    async with watching(run.path, send=sent.append) as user:
+        run.emit(QuestionAsked(QUESTION))
+        await user.sees("What should `fee(amount=[99])` do?", "It gives `[b]`.", "None of these")
+        await user.press(*keys)
+        await user.until(lambda: sent)
+        user.app.run_screen.tick()
+        await user.misses("What should")
+    assert sent == [command]
+
+
+async def test_the_question_closes_when_the_search_stops_waiting(run):
+    async with watching(run.path, send=lambda command: None) as user:
+        run.emit(QuestionAsked(QUESTION))
+        await user.sees("What should")
+        run.emit(CommandReceived("skip"))
+        await user.misses("What should")

@@ -1,4 +1,4 @@
-"""The commands that act outside the UI: apply, save, stop, prune and hint. Each asks first."""
+"""The commands that act outside the UI: apply, save, stop, prune, hint and answer."""
 
 import asyncio
 import re
@@ -16,7 +16,7 @@ from repairer.record.state import Node, RunState
 from repairer.report.progress import short_warning
 from repairer.stops import Stop
 from repairer.text import count, printable, some_of
-from repairer_tui.dialogs import Ask, Confirm
+from repairer_tui.dialogs import Answer, Ask, Confirm
 from repairer_tui.event_source import EventSource
 from repairer_tui.text import node_name, styled
 
@@ -141,6 +141,14 @@ async def prune(app: App[None], send: Send, node: Node) -> None:
     if await app.push_screen_wait(Confirm("Prune this branch?", "Prune", node_name(node), effect)):
         send(CommandReceived("prune", node.id))
         notify(app, f"Pruning #{node.id}.")
+
+
+async def answer(app: App[None], event_source: EventSource, send: Send) -> None:
+    """Ask the question that the search is waiting on, and send it the answer."""
+    state = event_source.state
+    assert state.question
+    node = await app.push_screen_wait(Answer(state.question, lambda: state.awaits_answer))
+    send(CommandReceived("skip") if node is None else CommandReceived("answer", node))
 
 
 async def hint(app: App[None], event_source: EventSource, send: Send, node: Node) -> None:

@@ -1,6 +1,6 @@
-"""Dialogs: confirmations, text prompts, the help page and the run picker."""
+"""Dialogs: confirmations, text prompts, the search's question, help and the run picker."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path, PurePath
 from typing import ClassVar
 
@@ -11,12 +11,16 @@ from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.screen import ModalScreen
 from textual.widgets import Button, Input, OptionList, Static
 
+from repairer.record.events import ROOT
+from repairer.record.evidence import Question
 from repairer.record.log import RECORD_NAME
 from repairer.record.runs import RunSummary
 from repairer.text import one_line
 from repairer_tui.canvas import Page
 from repairer_tui.keys import help_lines
 from repairer_tui.text import stop_appearance, styled
+
+_POLL_SECONDS = 0.2
 
 
 def _box(title: str, hint: str, classes: str = "") -> Vertical:
@@ -70,6 +74,38 @@ class Ask(ModalScreen[str]):
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         self.dismiss(event.value.strip())
+
+
+class Answer(ModalScreen[int | None]):
+    """Asks the search's question. It returns the right choice's node, or the root if none is right.
+
+    It closes with None if the user skips it, or once `is_open` is false.
+    """
+
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss(None)")]
+
+    def __init__(self, question: Question, is_open: Callable[[], bool]) -> None:
+        super().__init__()
+        self._question = question
+        self._is_open = is_open
+
+    def compose(self) -> ComposeResult:
+        outcomes = (styled(f" It {choice.outcome}.") for choice in self._question.choices)
+        with _box("Several patches pass the tests", "↑↓ choose · ⏎ answers · esc skips"):
+            yield Static(styled(self._question.text))
+            yield OptionList(*outcomes, styled(" None of these."), compact=True, id="answers")
+
+    def on_mount(self) -> None:
+        self.query_one(OptionList).highlighted = None  # A stray Enter must answer nothing.
+        self.set_interval(_POLL_SECONDS, self._close_if_late)
+
+    def _close_if_late(self) -> None:
+        if self.is_active and not self._is_open():
+            self.dismiss(None)
+
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        nodes = [*(choice.node for choice in self._question.choices), ROOT]
+        self.dismiss(nodes[event.option_index])
 
 
 class Help(ModalScreen[None]):

@@ -44,6 +44,7 @@ class RunScreen(Screen[None]):
         self._ticked = time.monotonic()
         self._catching_up = False
         self._needs_update = False
+        self._has_asked = False
 
     def compose(self) -> ComposeResult:
         yield from (self.status_bar, self.banner, self.panes, self._filter_bar, self.key_bar)
@@ -67,10 +68,17 @@ class RunScreen(Screen[None]):
         self._advance()
         if self.app.screen is not self:
             return  # Behind a dialog, a repaint costs the whole screen.
+        self._ask_if_awaited()
         if self._needs_update:
             self.show()
         elif self.event_source.moving:
             self.status_bar.show()
+
+    def _ask_if_awaited(self) -> None:
+        source, send = self.event_source, self.actions.send
+        if send and source.state.awaits_answer and not (source.replay or self._has_asked):
+            self._has_asked = True
+            self.run_worker(commands.answer(self.app, source, send))
 
     def _advance(self) -> None:
         now = time.monotonic()

@@ -10,6 +10,7 @@ from textual.color import Color
 from textual.theme import BUILTIN_THEMES, Theme
 
 from repairer.record.events import Phase
+from repairer.record.evidence import Effect, Evidence
 from repairer.record.state import Node, Status
 from repairer.stops import StopReason
 from repairer.text import printable
@@ -172,8 +173,19 @@ def quotation(text: str, style: str = "") -> Iterator[Line]:
         yield Line(styled((row, style)), margin, wrap_mark="▏")
 
 
+_MARK_BY_EFFECT = {
+    Effect.FOR: ("+", "good"),
+    Effect.AGAINST: ("!", "warn"),
+    Effect.NOTE: ("-", "muted"),
+}
+
+
 def bullet(mark: str, style: str, *parts: Part) -> Line:
     return Line(styled(*parts), styled((f" {mark} ", style)))
+
+
+def evidence_line(evidence: Evidence) -> Line:
+    return bullet(*_MARK_BY_EFFECT[evidence.effect], evidence.text)
 
 
 def field(name: str, *parts: Part) -> Line:

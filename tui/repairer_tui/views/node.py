@@ -11,6 +11,7 @@ from repairer_tui.text import (
     Line,
     bullet,
     duration,
+    evidence_line,
     field,
     heading,
     line,
@@ -39,6 +40,7 @@ def _validation_lines(context: ViewContext) -> Iterator[Line]:
         node.proposed.warnings + (node.validation.warnings if node.validation else ())
     ):
         yield bullet("!", "warn", (warning, "warn"))
+    yield from map(evidence_line, node.evidence)
     if node.validation:
         yield from _validation(node.validation, len(context.state.targets))
     yield from _reviews(node)

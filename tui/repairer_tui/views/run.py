@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from repairer.record.state import RunState
+from repairer.report.model import OFFERED_TEST, offered_test, supporting_evidence
 from repairer.text import count
 from repairer_tui.event_source import EventSource
 from repairer_tui.text import (
@@ -11,6 +12,7 @@ from repairer_tui.text import (
     bullet,
     dollars,
     duration,
+    evidence_line,
     field,
     heading,
     line,
@@ -29,6 +31,11 @@ def run_lines(event_source: EventSource) -> Iterator[Line]:
         yield bullet(*stop_appearance(result.stop_reason), (headline, "bold"), reason)
         yield bullet(" ", "", result.message)
         yield from (bullet("!", "warn", warning) for warning in result.warnings)
+        yield from map(evidence_line, supporting_evidence(result))
+        if test := offered_test(result):
+            yield from heading(OFFERED_TEST)
+            yield from map(line, test.splitlines())
+            yield line()
     elif event_source.problem:
         yield bullet("✕", "bad", event_source.problem)
     elif event_source.died and not event_source.replay:
