@@ -263,7 +263,7 @@ class Scheduler:
             self._recorder.emit(events.CommandReceived("skip"))
         asked = self._state.question
         is_none_right = self._state.is_answered and asked and not asked.answer
-        if is_none_right and any(traits.costly for traits in self._traits.values()):
+        if is_none_right and any(traits.reads_feedback for traits in self._traits.values()):
             outcomes = " or ".join(choice.outcome for choice in question.choices)
             hint = f"A patch is wrong if `{question.call}` {outcomes}."
             self._on_command(events.CommandReceived("hint", ROOT, hint))

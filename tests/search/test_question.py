@@ -76,8 +76,8 @@ def test_if_none_is_right_no_patch_is_offered(start):
 
 
 def test_if_none_is_right_the_model_is_told(start):
-    model = Model("a0", review=[scored(0.9)])
-    search = start(model, ListProposer("c3", "z3"), max_candidates=6)
+    model = Model("c3 z3", "a0", review=[scored(0.9)])
+    search = start(model, branching=2, max_candidates=6)
     answering(search, "answer").finish()
     hint = f"A patch is wrong if `{CALL}` gives `2` or gives `-2`."
     assert any(hint in request.text for request in model.asked["patch"])
