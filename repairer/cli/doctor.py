@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from repairer.cli.output import say
 from repairer.files import absolute
 from repairer.llm import missing_setup, model_names
+from repairer.propose.agent.programs import agent_program
 from repairer.record.events import Event, Noted
 from repairer.run.run import Run
 from repairer.run.sandbox import make_sandbox, requires_image
@@ -30,10 +31,13 @@ def doctor_command(path: str, **flags: Any) -> int:
     names: tuple[SandboxName, ...] = ("docker",) if requires_image(settings) else settings.sandbox
     for name in names:
         _check_sandbox(name, directory, settings)
-    if missing := missing_setup(settings):
+    if settings.agent or settings.agent_cmd:
+        _check_agent(settings)
+    elif missing := missing_setup(settings):
         _line("note", "key", f"the search has only reverts and templates; for a model, {missing}")
     else:
-        _line("ok", "key", f"set, for {', '.join(model_names(settings))} (not tried)")
+        models = ", ".join(model_names(settings))
+        _line("ok", "model", f"{models}, through {settings.provider} (not tried)")
     with tempfile.TemporaryDirectory(prefix="repairer-") as scratch:
         run = Run.create("fix", directory, replace(settings, runs_dir=scratch))
         run.recorder.listeners.append(_show_note)
@@ -58,6 +62,15 @@ def _check_sandbox(name: SandboxName, directory: Path, settings: Settings) -> No
             _line("note", name, "isolates nothing")
         else:
             _line("ok", name, "usable")
+
+
+def _check_agent(settings: Settings) -> None:
+    try:
+        agent_program(settings)
+    except Stop as stop:
+        _line("note", "agent", stop.message)
+    else:
+        _line("ok", "agent", f"{settings.agent or settings.agent_cmd} (not tried)")
 
 
 def _show_note(event: Event) -> None:

@@ -99,7 +99,7 @@ def cost(state: RunState) -> str:
         money = f"${state.cost_usd:.4f}"
     else:
         money = f"${state.cost_usd:.2f}"
-    return f"{money}, {count(state.tokens, 'token')}" if state.calls else money
+    return f"{money}, {count(state.tokens, 'token')}" if state.tokens else money
 
 
 def _validation_line(node: Node, state: RunState) -> str | None:

@@ -141,7 +141,7 @@ def search(
         strategy=STRATEGY_BY_NAME[settings.strategy](settings),
         clock=lambda: run.recorder.seconds,
         describe_dead_end=partial(describe_dead_end, run.state),
-        plateau=PLATEAU + STALL_EXPANSIONS * (len(model_names(settings)) - 1),
+        plateau=PLATEAU + STALL_EXPANSIONS * len(model_names(settings)[1:]),
         reviewer=ModelReviewer(model.session, verifier.code_runner) if model else None,
         critics=settings.critics,
         answer_seconds=ANSWER_SECONDS if run.can_ask else 0,

@@ -2,7 +2,7 @@
 
 import os
 
-from repairer.llm import missing_setup
+from repairer.llm import missing_setup, model_names
 from repairer.llm.budget import check_prices
 from repairer.llm.client import ModelClient
 from repairer.propose.agent.programs import agent_program
@@ -40,6 +40,8 @@ def proposer_names(settings: Settings, only_named: bool = False) -> tuple[Propos
             message = f"{option} needs a model; {missing}, or leave it out."
             raise Stop(StopReason.MODEL_UNAVAILABLE, message)
 
+    if settings.dry_run and "agent" not in named and not model_names(settings):
+        raise bad_input(f"--provider {settings.provider} has no default model; pass --model.")
     if uses_default and settings.provider != Settings().provider:
         require_model(f"--provider {settings.provider}")
     if settings.reproduce:

@@ -47,8 +47,10 @@ def test_doctor_checks_each_need_and_keeps_no_run(repairer, project):
     )
 
     broken = {"setup.cfg": "", "tests/conftest.py": "import leftpad\n"}
-    done = repairer("doctor", write_files(project, broken) / "tests")
+    env = {"REPAIRER_AGENT_CMD": "my-agent"}
+    done = repairer("doctor", write_files(project, broken) / "tests", env=env)
     assert done.status == 3
+    assert re.search(r"ok +agent +my-agent \(not tried\)", done.stdout)
     assert re.search(r"note +set-up +Only .*tests was copied", done.stdout)
     assert re.search(r"FAIL +tests .*'leftpad'", done.stdout)
     assert list(repairer.runs_dir.iterdir()) == []

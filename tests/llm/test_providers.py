@@ -5,16 +5,19 @@ import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from importlib import import_module
+from queue import Queue
 
 import pytest
 
-from repairer.llm import get_model, missing_setup, secret_values
+from repairer.llm import get_model, import_sdk_in_background, missing_setup, secret_values
 from repairer.llm.client import ATTEMPTS
 from repairer.record.events import Usage
+from repairer.run.proposers import proposer_names
 from repairer.settings.model import Settings
 from repairer.stops import Stop
 from repairer_sandboxes.cancel import Cancelled
-from tests.propose.model.fake_run import FIX, FIXED, text_after
+from tests.propose.model.fake_run import FILES, FIX, FIXED, text_after
 from tests.support import messages_server as api
 from tests.support import provider_servers as servers
 from tests.support.messages_server import KEY, Error, MessagesServer, call, submit
@@ -187,6 +190,23 @@ def test_the_credential_is_masked_in_the_prompt(ask):
     assert KEY not in run.recorder.path.read_text()
 
 
+def test_no_other_providers_key_is_sent(ask, service, monkeypatch):
+    run = ask([FIX])
+    others = {
+        "anthropic": "ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN",
+        "bedrock": "AWS_BEARER_TOKEN_BEDROCK",
+        "foundry": "ANTHROPIC_FOUNDRY_API_KEY",
+        "openai": "OPENAI_API_KEY",
+    }
+    others.pop(service.provider, None)
+    for name in " ".join(others.values()).split():
+        monkeypatch.setenv(name, "another-providers-key")
+    run.propose()
+    (request,) = run.server.requests
+    assert KEY in request.headers
+    assert "another-providers-key" not in request.headers
+
+
 @pytest.mark.parametrize(
     ("error", "remedy"),
     [
@@ -220,6 +240,19 @@ def test_its_own_variables_are_all_the_setup_that_it_needs(ask, service):
     assert missing_setup(Settings(provider=service.provider, **service.settings)) is None
 
 
+def test_its_sdk_is_imported_on_another_thread(service, monkeypatch):
+    imported = Queue()
+
+    def record_import(name):
+        imported.put((import_module(name), threading.current_thread()))
+
+    monkeypatch.setattr("repairer.llm.import_module", record_import)
+    import_sdk_in_background(Settings(provider=service.provider))
+    module, thread = imported.get(timeout=120)
+    assert module.__name__.startswith("openai" if service.provider == "openai" else "anthropic")
+    assert thread is not threading.current_thread()
+
+
 # What differs between the providers.
 
 
@@ -238,6 +271,13 @@ def test_what_is_missing_is_named(monkeypatch, provider, variables, missing):
     for name in variables.split():
         monkeypatch.setenv(name, "x")
     assert missing_setup(Settings(provider=provider)) == missing
+
+
+@pytest.mark.parametrize("proposer", [(), ("templates",)])
+def test_a_dry_run_needs_a_models_name_but_no_key(proposer):
+    with pytest.raises(Stop, match="pass --model"):
+        proposer_names(Settings(provider="openai", dry_run=True, proposer=proposer))
+    assert proposer_names(Settings(provider="openai", dry_run=True, model=("local",)))
 
 
 def test_a_missing_extra_is_named(monkeypatch):
@@ -319,3 +359,30 @@ def test_irregular_tool_calls_are_answered_and_reasoning_is_sent_back(start):
 
 def test_a_refusal_in_place_of_content_is_a_refusal(start):
     assert "declined" in chat(start, [deltas({"refusal": "I cannot."})]).propose().failure
+
+
+# Through the command line.
+
+
+@pytest.fixture
+def project(tmp_path):
+    for path, data in {**FILES, "conftest.py": b""}.items():
+        (tmp_path / "project" / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "project" / path).write_bytes(data)
+    return tmp_path / "project"
+
+
+def test_the_provider_option_chooses_who_is_asked(repairer, project):
+    options = ("--provider", "openai", "--model", "local", "--price", "local=1,2")
+    with servers.ChatServer([READ, FIX], models=("local",)) as server:
+        done = repairer.fix(project, *options, "--proposer", "model", env=server.environ)
+    assert b"+    return width * height" in done.patch
+    assert done.result["cost_usd"] > 0
+
+
+def test_the_sdks_notices_are_only_in_the_debug_log(repairer, project):
+    with MessagesServer([Error(401, "authentication_error", "Bad key")]) as server:
+        env = server.environ | {"ANTHROPIC_AUTH_TOKEN": "a-second-credential"}
+        done = repairer.fix(project, "--proposer", "model", "--verbose", env=env)
+    (notice,) = (line for line in done.stderr.splitlines() if "are both set" in line)
+    assert "repairer.llm" in notice

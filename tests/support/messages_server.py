@@ -96,6 +96,7 @@ def too_long():
 @dataclass
 class Received:
     body: dict
+    headers: str = ""
     usage: dict = field(default_factory=dict)  # What was billed.
     left: threading.Event = field(default_factory=threading.Event)  # The client quit a `hang`.
 
@@ -187,7 +188,7 @@ class Handler(BaseHTTPRequestHandler):
         if error := owner._refusal(self.path, self.headers, body):
             owner.refused.append(error)
             return self._send_error(error)
-        request = Received(body)
+        request = Received(body, str(self.headers))
         step = owner._step(request)
         return self._send_error(step) if isinstance(step, Error) else self._stream(request, step)
 

@@ -102,6 +102,7 @@ def read_report(output: bytes) -> AgentReport:
     """Read an agent's standard output. Anything but a known agent's JSON is its message."""
     return (
         _read_claude(output)
+        or _read_claude(output.strip().rpartition(b"\n")[2])  # The last line of a longer log.
         or _read_gemini(output)
         or _read_codex(output)
         or AgentReport(output.decode(errors="replace").strip())

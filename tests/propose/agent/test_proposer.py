@@ -144,6 +144,29 @@ def test_a_named_agent_is_restricted_and_its_report_is_read(
     assert (project / "shapes.py").read_bytes() == FILES["shapes.py"]
 
 
+@pytest.mark.parametrize(
+    ("output", "conclusion"),
+    [
+        (
+            "Agent 1.0\nDiagnosis: a guess\nEditing\n\n**Diagnosis:** It adds.\n"
+            "- Explanation: Now it\nmultiplies.\nCaveat: Check the units.\n\nTokens: 5",
+            ("It adds.", "Now it multiplies.", "Check the units."),
+        ),
+        ("Agent 1.0\n\nIt adds.\nNow it multiplies.", ("It adds.", "Now it multiplies.", "")),
+        (f"Agent 1.0\n{json.dumps(CLAUDE)}", ("It adds.", "Now it multiplies.", "")),
+        ("", ("edit shapes.py", "", "")),
+    ],
+    ids=["labelled", "unlabelled", "JSON after a log", "silent"],
+)
+def test_its_conclusion_is_found_at_the_end_of_its_output(start, output, conclusion):
+    (proposal,) = start(f"{FIX}print({output!r})").propose().proposals
+    assert (proposal.summary, proposal.explanation, proposal.caveat) == conclusion
+
+
+def test_an_agent_that_prints_its_task_concludes_nothing_by_that(start):
+    assert "it changed no file" in start("print(task)").propose().failure
+
+
 def test_a_revision_starts_from_the_patch_and_has_its_critique(start, stand_ins):
     run = start(WRONG)
     node = run.validate(run.propose().proposals[0], critique="assert -1 == 6")
@@ -213,7 +236,7 @@ def test_the_agent_may_conclude_that_the_test_is_outdated(start):
 def test_a_command_that_does_not_exist_is_not_tried_again(start):
     stop = stop_of(start("", agent_cmd="/no/such/agent"))
     assert stop.reason == "model_unavailable"
-    assert "/no/such/agent" in stop.message
+    assert "/no/such/agent" in stop.message and "absolute paths" in stop.message
 
 
 def has_ended(pid):
