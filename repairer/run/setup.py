@@ -27,9 +27,11 @@ from repairer.run.project_setup import choose_setup, command_line
 from repairer.run.run import Run
 from repairer.run.sandbox import mounted_within, open_pool
 from repairer.run.triage import Triage, suspected_changes
+from repairer.run.upgrades import with_upgrades
 from repairer.settings.model import Settings
 from repairer.stops import Stop, bad_input
 from repairer.text import count, some_of
+from repairer.upgrades.installed import Installed
 from repairer.verification import environment_errors
 from repairer.verification.baseline import Baseline
 from repairer.verification.comparison import as_failing
@@ -145,12 +147,14 @@ def open_verifier(run: Run, snapshot: Snapshot, test_changes: Patch = _NO_TEST) 
     for warning in drift_warnings(snapshot, python, loaded, baseline.reports.values()):
         run.warn(warning)
     update = _find_update(history, recent, settings.since, pool, run.recorder, run.cancel)
+    installed = Installed(pool, run.cancel)
     triage = Triage(settings, run.recorder, suite, baseline, history, run.cancel)
     was_triaged = settings.update_tests and bool(test_changes)  # Before the tests were updated.
     if run.state.baseline is None and not was_triaged:
-        triage.decide(_environment_facts(run.state, baseline, recent, update))
+        triage.decide(_environment_facts(run.state, baseline, recent, update), installed)
     else:
         triage.restore()
+    update = with_upgrades(update, run, baseline, pool.project.files, installed)
     _log.debug("Targets: %s", ", ".join(baseline.targets))
     changes = suspected_changes(run.state.breakage, history, recent, settings.since)
     frozen = dict.fromkeys(reproduction.paths, "reproduces the report, and is frozen; fix the code")

@@ -1,6 +1,7 @@
 """Sorts the baseline's failures into targets and failures that a patch need not fix."""
 
 import os
+import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,6 +13,9 @@ from repairer.record.state import RunState
 from repairer.settings.model import Settings
 from repairer.stops import Stop, StopReason
 from repairer.text import count, some_of
+from repairer.upgrades.causes import is_upgrade
+from repairer.upgrades.faults import find_faults
+from repairer.upgrades.installed import Installed
 from repairer.verification.baseline import Baseline, Flakiness
 from repairer.verification.bisect import Bisection, Breakage
 from repairer.verification.environment_errors import (
@@ -24,12 +28,14 @@ from repairer.verification.ids import without_checks
 from repairer.verification.measure import rerun_cut_short
 from repairer.verification.suite import Suite
 from repairer.workspace.git import GitFailed
-from repairer.workspace.history import History, LogEntry, RecentChange
+from repairer.workspace.history import UNCOMMITTED, History, LogEntry, RecentChange
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.messages import STARTUP, TestId
 
 _HISTORY_SHARE = 0.25  # Of --max-seconds, and in addition to it.
 _MIN_HISTORY_SECONDS = 30
+# A mistake in the use of a package would not have failed the tests for this long unnoticed.
+_UNNOTICED_SECONDS = 90 * 24 * 3600
 _OLD_REMEDY = "pass --require-all to have it fixed too"
 _FLAKY_REMEDY = "name it with --target to have it fixed"
 
@@ -56,7 +62,7 @@ class Triage:
             history.snapshot, baseline, settings, os.environ, suite.pool.project.variables
         )
 
-    def decide(self, facts: EnvironmentFacts) -> None:
+    def decide(self, facts: EnvironmentFacts, installed: Installed) -> None:
         """Find the breaking change, and set aside the sandbox, old and flaky failures."""
         baseline = self._baseline
         self._set_aside_needs(self._classifier.needs(baseline.reports[t] for t in self._optional()))
@@ -66,7 +72,10 @@ class Triage:
         never_passed = [baseline.reports[t] for t in self._optional() if t not in regressions]
         is_isolated = self._suite.pool.sandbox.name != "process"
         self._set_aside_needs(self._classifier.likely_needs(never_passed, is_isolated))
-        if breakage and baseline.targets:
+        if breakage and (outside := self._broken_from_outside(breakage, facts, installed)):
+            self._note_no_cause(breakage)
+            self._set_aside_old(replace(breakage, old_failures=breakage.old_failures - outside))
+        elif breakage and baseline.targets:
             self._record(breakage)
             # A missing dependency ends the run, unless the history shows a bug beside it.
             if breakage.regressions:
@@ -143,6 +152,39 @@ class Triage:
         baseline = self._baseline
         baseline.make_targets([test for test in baseline.flaky if test in breakage.regressions])
         return None if breakage.old_failures.issuperset(baseline.targets) else breakage
+
+    def _broken_from_outside(
+        self, breakage: Breakage, facts: EnvironmentFacts, installed: Installed
+    ) -> set[TestId]:
+        """Return the targets that a missing or upgraded package broke, if they are all that broke.
+
+        Every state is run in today's environment, so the bisection then finds the change that began
+        to use the package, although the tests passed when that change was made.
+        """
+        targets = self._baseline.targets
+        reports = [self._baseline.reports[test] for test in targets]
+        files = self._suite.pool.project.files
+        outside = set(missing_dependencies(reports, files, facts))
+        is_old = self._is_old(breakage)
+        for test, fault in find_faults(reports, files).items():
+            if is_upgrade(fault, installed) or (is_old and installed.package(fault)):
+                outside.add(test)
+        new = breakage.regressions.intersection(targets) or set(targets) - breakage.old_failures
+        return outside if outside >= new else set()
+
+    def _is_old(self, breakage: Breakage) -> bool:
+        newest = breakage.suspects[0]
+        if newest is None or newest.id == self._history.head:
+            return False
+        return time.time() - self._history.committed_at(newest.id) > _UNNOTICED_SECONDS
+
+    def _note_no_cause(self, breakage: Breakage) -> None:
+        if breakage.is_exact:
+            change = breakage.suspects[0].label if breakage.suspects[0] else UNCOMMITTED
+            self._recorder.note(
+                f"The tests need something that this environment lacks or has retired; {change} "
+                "only began to use it."
+            )
 
     def _record(self, breakage: Breakage) -> None:
         first = breakage.suspects[0]

@@ -27,6 +27,7 @@ class Update:
 
     bumps: Sequence[Bump] = ()
     installed: dict[str, str] = field(default_factory=dict)  # Python packages' versions.
+    upgrades: str = ""  # For a prompt: the packages that the tests fail on, and their changelogs.
 
     @property
     def frozen(self) -> dict[str, str]:
@@ -35,7 +36,7 @@ class Update:
         return {path: reason.format(bump.name) for bump in self.bumps for path in bump.paths}
 
     def for_model(self) -> str:
-        """Return one line about each update, for a prompt."""
+        """Return a description of the updates, for a prompt."""
         lines = []
         for bump in self.bumps[:MOST_BUMPS]:
             versions = f"{one_line(bump.old)} -> {one_line(bump.new)}"
@@ -43,7 +44,7 @@ class Update:
             if bump.name in self.installed:
                 line += f"; {self.installed[bump.name]} is installed"
             lines.append(line)
-        return "\n".join(lines)
+        return "\n".join([*lines, self.upgrades]).strip()
 
 
 def find_bumps(changes: Iterable[RecentChange]) -> list[Bump]:

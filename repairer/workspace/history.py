@@ -129,6 +129,10 @@ class History:
             commits.append(LogEntry(commit, tuple(parents), message.strip()))
         return commits
 
+    def committed_at(self, commit: str) -> int:
+        """Return the commit's time, in seconds since the epoch."""
+        return int(self._git("rev-list", "--max-count=1", "--format=%ct", commit).split()[-1])
+
     def changes_since(self, since: str | None) -> list[RecentChange]:
         """Return the uncommitted change and those after the last good commit, the newest first."""
         start = self.last_good_commit(since)

@@ -1,0 +1,187 @@
+"""What a run does about an upgrade: notices it, migrates the tests, and advises on a bound."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+from repairer.expectations.table import rows_of_patch
+from repairer.llm import KEY_VARIABLE
+from repairer.patch.patch import Files, Patch, PatchedFiles
+from repairer.propose.protocol import Proposer
+from repairer.record import events
+from repairer.record.events import ROOT
+from repairer.record.state import RunState
+from repairer.run.run import Run
+from repairer.stops import Stop, StopReason
+from repairer.text import count, some_of
+from repairer.upgrades import causes
+from repairer.upgrades.causes import Cause
+from repairer.upgrades.faults import Kind, find_faults
+from repairer.upgrades.installed import PYTHON, Installed
+from repairer.upgrades.migration import Migration, Migrator
+from repairer.upgrades.proposer import UpgradeProposer, WithoutDodges
+from repairer.verification.baseline import Baseline
+from repairer.verification.comparison import all_reports, unmet_tests
+from repairer.verification.dependency_updates import Update
+from repairer.verification.execution import PatchTester, TestMode
+from repairer.verification.verifier import SandboxVerifier
+from repairer_sandboxes.messages import TestReport
+from repairer_sandboxes.protocol import SandboxDied
+
+_MAX_CAUSES = 6  # To look up and to show.
+_MAX_ADVISED = 2
+# These stops advise more time, which does not help against an upgrade.
+_GENERAL_ADVICE = (
+    StopReason.TIME_BUDGET,
+    StopReason.CANDIDATE_BUDGET,
+    StopReason.DEPTH_LIMIT,
+    StopReason.FRONTIER_EMPTY,
+)
+
+
+def with_upgrades(
+    update: Update, run: Run, baseline: Baseline, files: Files, installed: Installed
+) -> Update:
+    """Say which upgrades the targets fail on, and return the update with them, for the model."""
+    found = _likely_causes(_target_failures(baseline), files, run.state, installed)
+    certain = [cause for cause in found if causes.is_upgrade(cause.fault, installed)]
+    for cause in {cause.package.name: cause for cause in reversed(certain)}.values():
+        origin = causes.origin_of_version(cause.package, files, update)
+        run.note(f"{cause.finding}. {origin}".strip())
+    return replace(update, upgrades=causes.describe_for_model(found, files, update))
+
+
+def _likely_causes(
+    failures: Iterable[TestReport], files: Files, state: RunState, installed: Installed
+) -> list[Cause]:
+    """Return the causes that are upgrades, then those that no commit explains better."""
+    faults = list(dict.fromkeys(find_faults(failures, files).values()))
+    faults.sort(key=lambda fault: fault.kind is Kind.CALL)
+    found = causes.find_causes(faults[:_MAX_CAUSES], installed)
+    certain = [cause for cause in found if causes.is_upgrade(cause.fault, installed)]
+    if state.breakage or not found:
+        return certain
+    # In a project that is kept up to date, an error in a call of Python's library is a bug.
+    is_old = causes.predates(installed.python, files)
+    others = [c for c in found if c not in certain and (is_old or c.package.name != PYTHON)]
+    return certain + sorted(others, key=lambda cause: cause.package.name == PYTHON)
+
+
+def _target_failures(baseline: Baseline) -> list[TestReport]:
+    return [baseline.reports[test] for test in baseline.targets]
+
+
+def _failures_with(run: Run, verifier: SandboxVerifier, patch: Patch) -> list[TestReport]:
+    """Run the targets on a patch, and return the failures."""
+    baseline, files = verifier.baseline, verifier.project.files
+    tester = PatchTester(verifier.suite, baseline, files)
+    tests = tester.with_prerequisites(baseline.targets)
+    try:
+        outcomes = tester.run(tests, patch, patch.contents(files), TestMode.DIAGNOSE, run.cancel)
+    except SandboxDied:
+        return _target_failures(baseline)
+    return all_reports(unmet_tests(baseline, outcomes, baseline.targets))
+
+
+# Repairing
+
+
+def with_upgrade_proposer(
+    proposers: Sequence[Proposer], run: Run, verifier: SandboxVerifier
+) -> list[Proposer]:
+    """Put the upgrade proposer before these proposers, if a target fails on an outside name."""
+    faults = find_faults(_target_failures(verifier.baseline), verifier.project.files)
+    if all(fault.kind is Kind.CALL for fault in faults.values()):
+        return list(proposers)
+    upgrades = upgrade_proposer(run, verifier)
+    # A commit that broke other tests may still have to be reverted.
+    kept = "history" if run.state.breakage else None
+    blind = [each for each in proposers if each.traits.screened and each.name != kept]
+    return [upgrades, *(WithoutDodges(p, upgrades) if p in blind else p for p in proposers)]
+
+
+def upgrade_proposer(run: Run, verifier: SandboxVerifier) -> UpgradeProposer:
+    return UpgradeProposer(_migrator(run, verifier), verifier.guard.is_test_code)
+
+
+def _migrator(run: Run, verifier: SandboxVerifier) -> Migrator:
+    return Migrator(
+        verifier.project.files,
+        Installed(verifier.suite.pool, run.cancel),
+        verifier.guard.editable,
+        partial(_failures_with, run, verifier),
+        may_guess=run.state.breakage is None,  # A name that a commit broke is likelier a mistake.
+    )
+
+
+def migrate_with_tests(run: Run, verifier: SandboxVerifier) -> Migration | None:
+    """Return the migration of both the code and the tests, if it changes any test."""
+    guard, files = verifier.guard, verifier.project.files
+    tests = {path for path in files if path.endswith(".py") and guard.is_test_code(path)}
+    migrator = _migrator(run, verifier.allowing_edits(tests))
+    migration = migrator.migrate(Patch(), _target_failures(verifier.baseline))
+    changes = tuple(change for change in migration.patch.changes if change.path in tests)
+    if not changes:
+        return None
+    in_tests = Patch(changes)
+    run.emit(events.ExpectationsChanged(tuple(rows_of_patch(in_tests, files))))
+    names = count(len(migration.places), "retired name")
+    run.note(f"Replacing {names}, with the uses in {some_of(in_tests.paths)}.")
+    return migration
+
+
+# Advising
+
+
+@contextmanager
+def advising_on_upgrades(run: Run, verifier: SandboxVerifier) -> Iterator[None]:
+    """Add the package and its version bound to a Stop that leaves the tests failing."""
+    try:
+        yield
+    except Stop as stop:
+        is_missing_module = stop.reason is StopReason.ENVIRONMENT_BROKEN
+        is_unrepaired = stop.reason.exit_status == 1
+        if stop.reason is StopReason.TEST_OUTDATED or not (is_missing_module or is_unrepaired):
+            raise
+        raise Stop(stop.reason, _with_advice(stop, run, verifier)) from stop
+
+
+def _with_advice(stop: Stop, run: Run, verifier: SandboxVerifier) -> str:
+    files, installed = verifier.project.files, Installed(verifier.suite.pool, run.cancel)
+    failures = _target_failures(verifier.baseline)
+    at_start = remaining = _likely_causes(failures, files, run.state, installed)
+    migrated = PatchedFiles(files, _migration_patch(run.state))
+    if migrated.patch:
+        failures = _failures_with(run, verifier, migrated.patch)
+        remaining = _likely_causes(failures, migrated, run.state, installed) or at_start
+    faults = find_faults(failures, migrated).values()
+    sentences = list(dict.fromkeys(filter(None, map(causes.missing_module_advice, faults))))
+
+    first_by_package: dict[str, Cause] = {}
+    for cause in remaining + at_start:
+        first_by_package.setdefault(cause.package.name, cause)
+    for name, cause in list(first_by_package.items())[:_MAX_ADVISED]:
+        same = (each for each in remaining + at_start if each.package.name == name)
+        bound = min(causes.find_bound(each, installed, files, verifier.update) for each in same)
+        is_certain = causes.is_upgrade(cause.fault, installed)
+        opening = "Until the code is ported" if is_certain else "If an upgrade caused that"
+        sentences.append(f"{cause.finding}. {opening}, {bound.advice}.")
+    if not sentences and not run.state.breakage and causes.predates(installed.python, files):
+        sentences.append(
+            f"The tests run on {installed.python.label}, and the project lists Python only up to "
+            f"{causes.newest_listed_python(files)}; try that version with --python."
+        )
+
+    is_explained = bool(remaining) and causes.is_upgrade(remaining[0].fault, installed)
+    if not is_explained or stop.reason not in _GENERAL_ADVICE:
+        return " ".join([stop.message, *sentences])
+    if not run.state.calls:
+        sentences.append(f"To let a model port it, set {KEY_VARIABLE} or pass --agent.")
+    return " ".join(["No patch passed.", *sentences])
+
+
+def _migration_patch(state: RunState) -> Patch:
+    children = state.nodes[ROOT].children if ROOT in state.nodes else ()
+    patches = (node.patch for node in children if node.proposed.proposer == UpgradeProposer.name)
+    return next(patches, Patch())

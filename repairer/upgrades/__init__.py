@@ -1,0 +1,6 @@
+"""Failures that an upgraded dependency or a newer Python causes, and their repair.
+
+`faults` reads which outside name a failure is about, `replacements` finds what took its place,
+`rewriting` changes every use, and `migration` repeats that while new faults appear. `causes` names
+the package and a version bound.
+"""

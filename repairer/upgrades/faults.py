@@ -1,0 +1,166 @@
+"""Reads from a failure which name outside the project it is about."""
+
+import ast
+import posixpath
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cache, partial
+
+from repairer.locate.evidence import FROM_COMMANDS
+from repairer.patch.patch import Files
+from repairer.upgrades.names import FileNames, is_within, last_part, top_level
+from repairer_sandboxes.messages import Failure, Frame, TestId, TestReport
+
+_MISSING = re.compile(r"(?:has no attribute|cannot import name|^name) '(\w+)'")
+_NO_MODULE = re.compile(r"No module named '([\w.]+)'")
+_NO_KEYWORD = re.compile(r"unexpected keyword argument '(\w+)'")
+_LOOKUP_ERRORS = ("AttributeError", "ImportError", "ModuleNotFoundError", "NameError")
+_ERROR_LINE = re.compile(r"^(?:E +)?(?:\w+\.)*(\w+(?:Error|Warning)): (.*)", re.MULTILINE)
+RETIREMENT = re.compile(
+    r"deprecat|removed|removal|renamed|\bmoved|no longer|now available|superseded", re.IGNORECASE
+)
+
+
+class Kind(Enum):
+    """What a fault is about."""
+
+    NAME = auto()  # A module, or something that is reached through an import.
+    MEMBER = auto()  # An attribute of an object whose class is from outside.
+    KEYWORD = auto()  # A keyword argument.
+    CALL = auto()  # Outside code raised, or refused its arguments. That is often the caller's bug.
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A use of something outside the project that fails. Faults of the same name are equal."""
+
+    kind: Kind
+    name: str  # Qualified. A member's is under the first class from outside the project.
+    keyword: str = ""
+    message: str = field(default="", compare=False)
+    is_warning: bool = field(default=False, compare=False)
+    path: str = field(default="", compare=False)
+    line: int = field(default=0, compare=False)
+    classes: tuple[str, ...] = field(default=(), compare=False)  # The object's, with its bases.
+
+    @property
+    def label(self) -> str:
+        """The name as messages show it."""
+        return f"`{self.name}({self.keyword}=…)`" if self.keyword else f"`{self.name}`"
+
+    @property
+    def place(self) -> str:
+        return f"{self.path}:{self.line}"
+
+
+def find_faults(reports: Iterable[TestReport], files: Files) -> dict[TestId, Fault]:
+    """Return the fault of each failing test that has one."""
+    own = cache(partial(_own_modules, files))
+    names_in = cache(partial(FileNames, files))
+    fault_by_error: dict[tuple[object, ...], Fault | None] = {}
+
+    def first_fault(failure: Failure) -> Fault | None:
+        for frame, error in _errors(failure):
+            key = (frame.path, frame.line, error.message)
+            if key not in fault_by_error and frame.path.endswith(".py") and frame.path in files:
+                faults = _ErrorSite(error, frame, names_in(frame.path), own()).faults()
+                outside = (fault for fault in faults if top_level(fault.name) not in own())
+                fault_by_error[key] = next(outside, None)
+            if fault := fault_by_error.get(key):
+                return fault
+        return None
+
+    found = {report.id: first_fault(report.failure) for report in reports if report.failure}
+    return {test: fault for test, fault in found.items() if fault}
+
+
+def _errors(failure: Failure) -> Iterator[tuple[Frame, Failure]]:
+    """Yield each error with a frame that may have raised it. A command's output may hold many."""
+    if failure.kind in FROM_COMMANDS:
+        for kind, message in dict.fromkeys(_ERROR_LINE.findall(failure.output)):
+            if kind in _LOOKUP_ERRORS or RETIREMENT.search(message):
+                yield from ((frame, Failure(kind, message)) for frame in failure.frames)
+    elif failure.frames and failure.kind not in ("AssertionError", "Failed"):
+        is_about_name = failure.kind in (*_LOOKUP_ERRORS, "TypeError")
+        if is_about_name or failure.raised_in or RETIREMENT.search(failure.message):
+            yield failure.frames[-1], failure
+
+
+def _own_modules(files: Files) -> set[str]:
+    """Return the top-level names under which the project's own code may be imported."""
+    names = {"", "builtins", "__main__"}  # The first is that of a relative import.
+    for path in (path for path in files if path.endswith(".py")):
+        while f"{posixpath.dirname(path)}/__init__.py" in files:
+            path = posixpath.dirname(path)
+        names.add(posixpath.basename(path).removesuffix(".py"))
+    return names
+
+
+class _ErrorSite:
+    """An error, and the code on the project's last line in its traceback."""
+
+    def __init__(self, failure: Failure, frame: Frame, names: FileNames, own: set[str]) -> None:
+        self._failure = failure
+        self._names = names
+        self._nodes = names.nodes_at(frame.line)
+        self._message = message = failure.message.partition("\n(while handling")[0]
+        classes = failure.receiver_classes
+        self._outside_class = next((c for c in classes if top_level(c) not in own), None)
+        self._fault = partial(
+            Fault,
+            message=message,
+            is_warning=failure.kind.endswith("Warning"),
+            path=frame.path,
+            line=frame.line,
+            classes=classes,
+        )
+
+    def faults(self) -> Iterator[Fault]:
+        """Yield what the error may be about, the likeliest first."""
+        message, kind = self._message, self._failure.kind
+        if kind in _LOOKUP_ERRORS and (module := _NO_MODULE.match(message)):
+            imported = (self._names.qualified(n) for n in self._nodes if isinstance(n, ast.alias))
+            if any(name and is_within(name, module[1]) for name in imported):
+                yield self._fault(Kind.NAME, module[1])
+        elif kind in _LOOKUP_ERRORS and (missing := _MISSING.search(message)):
+            yield from self._about_name(missing[1])
+        elif keyword := _NO_KEYWORD.search(message):
+            yield from self._about_keyword(keyword[1])
+        elif RETIREMENT.search(message):
+            # What is retired is named before its replacement, and `a.b` is about `b`.
+            for word in re.findall(r"\w+\b(?!\.\w)", message):
+                yield from self._about_keyword(word)
+                yield from self._about_name(word)
+        yield from self._about_call()
+
+    def _about_name(self, word: str) -> Iterator[Fault]:
+        for node in self._nodes:
+            name = self._names.qualified(node) or ""
+            if isinstance(node, ast.alias) and word in (parts := name.split(".")):
+                yield self._fault(Kind.NAME, ".".join(parts[: parts.index(word) + 1]))
+            elif last_part(name) == word:
+                yield self._fault(Kind.NAME, name)
+            elif isinstance(node, ast.Attribute) and node.attr == word and self._outside_class:
+                yield self._fault(Kind.MEMBER, f"{self._outside_class}.{word}")
+
+    def _about_keyword(self, word: str) -> Iterator[Fault]:
+        for call in self._calls():
+            if any(keyword.arg == word for keyword in call.keywords):
+                if name := self._names.qualified(call.func):
+                    yield self._fault(Kind.KEYWORD, name, word)
+                elif isinstance(call.func, ast.Attribute) and self._outside_class:
+                    yield self._fault(Kind.KEYWORD, f"{self._outside_class}.{call.func.attr}", word)
+
+    def _about_call(self) -> Iterator[Fault]:
+        raised_in = self._failure.raised_in
+        words = set(re.findall(r"\w+", self._message))
+        for name in filter(None, (self._names.qualified(call.func) for call in self._calls())):
+            if top_level(name) == top_level(raised_in) or last_part(name) in words:
+                yield self._fault(Kind.CALL, name)
+        if raised_in:
+            yield self._fault(Kind.CALL, raised_in)
+
+    def _calls(self) -> list[ast.Call]:
+        return [node for node in self._nodes if isinstance(node, ast.Call)]

@@ -1,0 +1,132 @@
+"""Edits a file's imports, and spells a qualified name as the file would."""
+
+import ast
+from collections.abc import Iterator
+
+from repairer.propose.templates.rewriting import Code, Span, last_line
+from repairer.upgrades.names import Binding, FileNames, Import, is_within, top_level
+
+
+class ImportEditor:
+    """Collects the imports to add to one file and to drop from it."""
+
+    def __init__(self, names: FileNames) -> None:
+        self._names = names
+        self._code = names.code
+        # By the statement that each goes beside: the module to import from, or "", and the alias.
+        self._added: dict[Import, dict[tuple[str, str], None]] = {}
+        self._dropped: set[ast.alias] = set()
+        self.needed: set[str] = set()  # The imported names that the new code uses.
+
+    def spell(self, name: str, module: str, at: ast.AST, like: Binding) -> str | None:
+        """Return how to write a name at this node, or None if its import would hide another name.
+
+        `module` must be imported to reach it. A new import goes beside `like`, in its style.
+        """
+        names = self._names
+        inside = name.removeprefix(f"{module}.")
+        if module == "builtins":
+            return None if names.is_bound(inside, at) else inside
+        if like.alias.name == "*" and like.target.rpartition(".")[0] == module:
+            return None if names.is_bound(top_level(inside), at) else inside
+        bindings = [
+            each for each in names.visible_bindings(at) if self._reaches(each, name, module)
+        ]
+        if usable := [each for each in bindings if self._runs_before(each, like)]:
+            best = max(usable, key=lambda each: (len(names.target(each)), each == like))
+            self.needed.add(best.name)
+            return best.name + name.removeprefix(names.target(best))
+
+        package = names.binding(top_level(module), at)
+        is_free = not names.is_bound(top_level(module), at) or (
+            package is not None and package.target == package.name
+        )
+        is_plain = isinstance(like.statement, ast.Import) and not like.alias.asname
+        prefers_from = name != module and not (is_plain and is_free)
+        if prefers_from and not names.is_bound(top_level(inside), at):
+            self.add(like.statement, module, top_level(inside))
+            return inside
+        if not is_free:
+            return None
+        self.add(like.statement, "", module)
+        return name
+
+    def add(self, beside: Import, from_module: str, alias: str) -> None:
+        self._added.setdefault(beside, {})[from_module, alias] = None
+
+    def drop(self, alias: ast.alias) -> None:
+        self._dropped.add(alias)
+
+    def spans(self) -> Iterator[Span]:
+        """Yield the edits that make the collected changes."""
+        for statement in self._names.nodes:
+            if isinstance(statement, Import) and (
+                statement in self._added or not self._dropped.isdisjoint(statement.names)
+            ):
+                yield from self._edits(statement)
+
+    def _reaches(self, binding: Binding, name: str, module: str) -> bool:
+        """Return whether the name can be written as an attribute of this import."""
+        target = self._names.target(binding)
+        if binding.alias in self._dropped or not is_within(name, target):
+            return False
+        return is_within(target, module) or any(
+            isinstance(node, ast.alias)
+            and is_within(imported, module)
+            and node not in self._dropped
+            for node, imported in self._names.references.items()
+            if not self._names.is_guarded(node)
+        )
+
+    def _runs_before(self, binding: Binding, other: Binding) -> bool:
+        """Return whether the import is sure to have run wherever the other's name is used."""
+        parent = self._code.parent
+        if binding.statement is other.statement:
+            return True
+        if parent[binding.statement] not in self._code.ancestors(other.statement):
+            return False
+        first, last = sorted((binding.statement.lineno, other.statement.lineno))
+        between = (s for s in self._code.block(binding.statement) if first < s.lineno < last)
+        return binding.statement.lineno == first or all(isinstance(s, Import) for s in between)
+
+    def _edits(self, statement: Import) -> Iterator[Span]:
+        code = self._code
+        own_module = (statement.module or "") if isinstance(statement, ast.ImportFrom) else ""
+        added = list(self._added.get(statement, ()))
+        dropped = [alias for alias in statement.names if alias in self._dropped]
+        is_extendable = (own_module and statement.names[0].name != "*") or dropped
+        if is_extendable and (joining := [a for module, a in added if module == own_module]):
+            added = [each for each in added if each[0] != own_module]
+            if dropped:
+                yield Span(*code.span(dropped.pop(0)), ", ".join(joining))
+            else:
+                stop = code.span(statement.names[-1])[1]
+                yield Span(stop, stop, "".join(f", {alias}" for alias in joining))
+
+        lines = [f"from {m} import {alias}" if m else f"import {alias}" for m, alias in added]
+        alone = code.stands_alone(statement)
+        separator = code.source.newline + code.indent(statement) if alone else "; "
+        start, stop = code.span(statement)
+        if len(dropped) < len(statement.names):
+            yield from (_removal(code, statement, alias, dropped) for alias in dropped)
+            if alone:  # After any comment.
+                text = code.source.lines[last_line(statement) - 1]
+                stop = code.line_start(last_line(statement)) + len(text.rstrip("\r\n"))
+            yield Span(stop, stop, "".join(separator + line for line in lines))
+        elif lines or not alone or len(code.block(statement)) == 1:
+            yield Span(start, stop, separator.join(lines) or "pass")
+        else:
+            after = code.line_start(last_line(statement) + 1)
+            yield Span(code.line_start(statement.lineno), after, "")
+
+
+def _removal(code: Code, statement: Import, alias: ast.alias, dropped: list[ast.alias]) -> Span:
+    """Return the edit that takes one name, with its comma, out of an import that keeps others."""
+    start, stop = code.span(alias)
+    line = code.source.lines[alias.lineno - 1]
+    if line.strip().removesuffix(",") == code.text(alias) and "(" in code.text(statement):
+        return Span(code.line_start(alias.lineno), code.line_start(alias.lineno + 1), "")
+    position = statement.names.index(alias)
+    if any(each not in dropped for each in statement.names[position + 1 :]):
+        return Span(start, code.span(statement.names[position + 1])[0], "")
+    return Span(code.span(statement.names[position - 1])[1], stop, "")

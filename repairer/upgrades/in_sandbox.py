@@ -1,0 +1,158 @@
+"""Looks into the installed packages. `installed.py` runs this file's text in the sandbox.
+
+It runs on the project's interpreter, so it uses only the standard library of Python 3.8.
+"""
+
+from __future__ import annotations
+
+import builtins
+import difflib
+import importlib
+import importlib.util
+import inspect
+import json
+import re
+import sys
+import sysconfig
+import warnings
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+_CHANGELOG = re.compile(r"(change(s|log)|history|news|release.?notes)(\.\w+)?", re.IGNORECASE)
+_HEADING = re.compile(r"[#=*\s\[]*(?:[A-Za-z]+ )?v?(\d+\.\d+(?:\.\d+)?)\b.{0,40}")
+_ENTRY_START = re.compile(r"\s*([-*+] |$)")
+_MAX_ENTRIES = 4
+_TEXT_CHARS = 450  # The sandbox returns only the last 8 KB of the output.
+_MAX_IMPORTS = 10
+
+
+def answer(function: str, arguments: list[str]) -> None:
+    """Print the function's result as the last line."""
+    print("\n" + json.dumps(globals()[function](*arguments), ensure_ascii=False))
+
+
+def look_up(name: str) -> dict[str, Any]:
+    """Return whether the qualified name exists, in which module, and what using it says."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            value = _resolve(name)
+        except Exception as error:
+            return {"complaint": str(error)[:_TEXT_CHARS]}
+    parts = name.split(".")
+    prefixes = (".".join(parts[:length]) for length in range(len(parts), 0, -1))
+    found: dict[str, Any] = {
+        "exists": True,
+        "module": next(p for p in prefixes if p in sys.modules),
+    }
+    messages = (str(warning.message) for warning in caught)
+    found["complaint"] = next((text for text in messages if parts[-1] in text), "")[:_TEXT_CHARS]
+    with suppress(TypeError, ValueError):
+        found["parameters"] = list(inspect.signature(value).parameters)[:100]
+    return found
+
+
+def _resolve(name: str) -> Any:
+    first, *rest = name.split(".")
+    value: object = importlib.import_module(first)
+    for position, part in enumerate(rest, 1):
+        try:
+            value = getattr(value, part)
+        except AttributeError:
+            module = ".".join([first, *rest[:position]])
+            if not (hasattr(value, "__path__") and importlib.util.find_spec(module)):
+                raise
+            value = importlib.import_module(module)
+    return value
+
+
+def similar(name: str) -> list[str]:
+    """Return the public names beside a missing one that are spelt most like it."""
+    owner, _, word = name.rpartition(".")
+    with suppress(Exception):
+        public = [each for each in dir(_resolve(owner)) if each != word and each[0] != "_"]
+        by_letters = {_letters(each): each for each in public}
+        closest = difflib.get_close_matches(_letters(word), by_letters, 3, 0.8)
+        return [f"{owner}.{by_letters[each]}" for each in closest]
+    return []
+
+
+def _letters(word: str) -> str:
+    return word.replace("_", "").lower()
+
+
+def moved(name: str) -> list[str]:
+    """Return where else the package, or one that it imports, has a public object of this name."""
+    owner, _, word = name.rpartition(".")
+    top = name.partition(".")[0]
+    definition = re.compile(rf"^(def {word}\(|class {word}\b|{word} *[:=])", re.MULTILINE)
+    loaded = set(sys.modules)
+    with suppress(Exception):
+        importlib.import_module(owner)
+    defining = [module for module, text in _sources(top) if definition.search(text)]
+    for module in defining[:_MAX_IMPORTS]:
+        with suppress(Exception):
+            importlib.import_module(module)
+    name_by_object: dict[int, str] = {}
+    for module in sorted(sys.modules, key=len):
+        is_related = module.partition(".")[0] == top or module not in loaded
+        value = getattr(sys.modules[module], "__dict__", {}).get(word)
+        if is_related and value is not None and not re.search(r"(^|\.)_", module):
+            # A module that merely imports the object from another package does not count.
+            home = str(getattr(value, "__module__", module)).partition(".")[0]
+            if home == module.partition(".")[0] and not inspect.ismodule(value):
+                name_by_object.setdefault(id(value), f"{module}.{word}")
+    return [] if hasattr(builtins, word) else list(name_by_object.values())[:_MAX_IMPORTS]
+
+
+def _sources(top: str) -> list[tuple[str, str]]:
+    """Return the name and the text of each of the package's modules, other than its tests."""
+    sources = []
+    for directory in map(Path, getattr(sys.modules.get(top), "__path__", ())):
+        for path in sorted(directory.rglob("*.py")):
+            parts = [top, *path.relative_to(directory).with_suffix("").parts]
+            if not {"tests", "conftest", "__main__"} & set(parts):
+                module = ".".join(part for part in parts if part != "__init__")
+                sources.append((module, path.read_text(errors="replace")))
+    return sources
+
+
+def package(top: str, word: str) -> dict[str, Any] | None:
+    """Return what provides a top-level module, with its changelog's entries about the word."""
+    spec = importlib.util.find_spec(top)
+    origin = (spec and spec.origin) or ""
+    is_standard = origin.startswith(sysconfig.get_path("stdlib")) and "-packages" not in origin
+    if is_standard or origin in ("built-in", "frozen"):
+        return {"name": "Python", "version": "{}.{}".format(*sys.version_info)}
+    for each in metadata.distributions():
+        listing = each.read_text("RECORD") or each.read_text("top_level.txt") or ""
+        if re.search(rf"^{top}\b[/.\n]", listing, re.MULTILINE):
+            changelog = _entries(_changelog(each), word)
+            return {"name": each.metadata["Name"], "version": each.version, "changelog": changelog}
+    return None
+
+
+def _changelog(distribution: metadata.Distribution) -> str:
+    """Return the changelog that the package ships: as a file, or in its description."""
+    for file in distribution.files or ():
+        if _CHANGELOG.fullmatch(file.name) and file.suffix in ("", ".md", ".rst", ".txt"):
+            with suppress(OSError):
+                return Path(file.locate()).read_text(errors="replace")
+    return distribution.read_text("METADATA") or ""
+
+
+def _entries(changelog: str, word: str) -> list[list[str]]:
+    """Return the version and the text of the entries that mention the word, or else the first."""
+    entries: list[list[str]] = []
+    for line in changelog.splitlines():
+        if heading := _HEADING.fullmatch(line):
+            entries.append([heading[1], ""])
+        elif entries and re.search(r"\w|^\s*$", line):
+            if _ENTRY_START.match(line):
+                entries.append([entries[-1][0], ""])
+            entries[-1][1] += f" {line.strip()}"
+    entries = [[version, text.strip()] for version, text in entries if text.strip()]
+    mentioning = [entry for entry in entries if re.search(rf"\b{word}\b", entry[1])]
+    return [[version, text[:_TEXT_CHARS]] for version, text in mentioning or entries][:_MAX_ENTRIES]

@@ -1,0 +1,133 @@
+"""Replaces one retired name after another, since fixing an import often uncovers the next."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from repairer.patch.patch import Files, Patch, PatchedFiles
+from repairer.upgrades.causes import is_upgrade
+from repairer.upgrades.faults import Fault, Kind, find_faults
+from repairer.upgrades.installed import Installed
+from repairer.upgrades.names import FileNames, is_within
+from repairer.upgrades.replacements import Replacement, find_replacement
+from repairer.upgrades.rewriting import mentions, rewrite, without_unused_import
+from repairer_sandboxes.messages import TestReport
+
+_log = logging.getLogger(__name__)
+
+_MAX_ROUNDS = 30  # Each runs the failing tests.
+
+Place = tuple[str, int]
+"""A path, and a line in the file as it is without the patch."""
+
+
+@dataclass
+class Migration:
+    """The replacements that were made, and what they leave."""
+
+    patch: Patch
+    failures: Sequence[TestReport]  # With the patch.
+    places: dict[Replacement, set[Place]] = field(default_factory=dict)
+    left: dict[Replacement, set[Place]] = field(default_factory=dict)  # They may be other objects.
+    protected: dict[Replacement, set[Place]] = field(default_factory=dict)
+
+
+class Migrator:
+    """Migrates one project. `run_failing` returns the failures that a patch leaves."""
+
+    def __init__(
+        self,
+        files: Files,
+        installed: Installed,
+        editable: Callable[[str], bool],
+        run_failing: Callable[[Patch], Sequence[TestReport]],
+        may_guess: bool,
+    ) -> None:
+        self._files = files
+        self._installed = installed
+        self._editable = editable
+        self._run_failing = run_failing
+        self._may_guess = may_guess
+
+    def migrate(self, patch: Patch, failures: Sequence[TestReport]) -> Migration:
+        """Return the migration that starts from this patch and its failures."""
+        migration = Migration(patch, failures)
+        for _ in range(_MAX_ROUNDS):
+            before = PatchedFiles(self._files, migration.patch)
+            sites: dict[Fault, list[Fault]] = defaultdict(list)
+            for fault in find_faults(migration.failures, before).values():
+                sites[fault].append(fault)
+            for fault, same in sites.items():
+                failing = {_in_original(before.patch, each.path, each.line) for each in same}
+                self._repair(fault, failing, migration)
+            if migration.patch == before.patch:
+                break
+            migration.failures = self._run_failing(migration.patch)
+        return migration
+
+    def _repair(self, fault: Fault, failing: set[Place], migration: Migration) -> None:
+        if replacement := self._replacement(fault):
+            self._apply(replacement, failing, migration)
+        elif fault.kind is Kind.NAME and self._is_retired_module(fault):
+            # Each thing in it may have gone somewhere else. It is of no use to replace only some.
+            files = PatchedFiles(self._files, migration.patch)
+            members = [replace(fault, name=name) for name in _used_members(files, fault)]
+            found = [self._replacement(replace(member, message="")) for member in members]
+            if all(found):
+                for each in filter(None, found):
+                    self._apply(each, failing, migration)
+                self._drop_import(fault, migration)
+
+    def _replacement(self, fault: Fault) -> Replacement | None:
+        found = find_replacement(fault, self._installed)
+        _log.debug("%s at %s is replaced by %s", fault.label, fault.place, found and found.label)
+        return found if found and (self._may_guess or not found.basis.is_guess) else None
+
+    def _is_retired_module(self, fault: Fault) -> bool:
+        if fault.is_warning:
+            return self._installed.look_up(fault.name).module == fault.name
+        return fault.message.startswith("No module named") and is_upgrade(fault, self._installed)
+
+    def _apply(self, replacement: Replacement, failing: set[Place], migration: Migration) -> None:
+        patch = migration.patch
+        files = PatchedFiles(self._files, patch)
+        changed = {}
+        for path in _files_mentioning(files, replacement.fault):
+            fails_here = any(each == path for each, _ in failing)
+            numbers = range(1, files[path].count(b"\n") + 2) if fails_here else ()
+            lines = [line for line in numbers if _in_original(patch, path, line) in failing]
+            result = rewrite(files, path, replacement, lines)
+            done = migration.places if self._editable(path) else migration.protected
+            for record, found in ((done, result.lines), (migration.left, result.left)):
+                if places := {_in_original(patch, path, line) for line in found}:
+                    record.setdefault(replacement, set()).update(places)
+            if self._editable(path):
+                changed[path] = result.data
+        if replacement in migration.left:
+            migration.left[replacement] -= migration.places.get(replacement, set())
+        migration.patch = files.edited(changed)
+
+    def _drop_import(self, fault: Fault, migration: Migration) -> None:
+        files = PatchedFiles(self._files, migration.patch)
+        paths = filter(self._editable, _files_mentioning(files, fault))
+        migration.patch = files.edited(
+            {path: without_unused_import(files, path, fault.name) for path in paths}
+        )
+
+
+def _files_mentioning(files: Files, fault: Fault) -> list[str]:
+    return sorted(path for path in files if path.endswith(".py") and mentions(files[path], fault))
+
+
+def _used_members(files: Files, module: Fault) -> list[str]:
+    """Return the names in the module that the failing file uses."""
+    names = FileNames(files, module.path)
+    used = {name for node, name in names.references.items() if is_within(name, module.name)}
+    # Of `a.b` and `a.b.c`, only the longer is a use.
+    return sorted(n for n in used - {module.name} if not any(o.startswith(f"{n}.") for o in used))
+
+
+def _in_original(patch: Patch, path: str, line: int) -> Place:
+    change = next((change for change in patch.changes if change.path == path), None)
+    return path, change.original_line(line) if change else line

@@ -1,0 +1,315 @@
+"""Writes a replacement at every use of the old object in one file."""
+
+import ast
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from repairer.patch.patch import Files
+from repairer.propose.templates.rewriting import SIGN, Edit, Span, required_precedence
+from repairer.python.source import FunctionNode, parse
+from repairer.upgrades import stdlib
+from repairer.upgrades.faults import Fault, Kind
+from repairer.upgrades.imports import ImportEditor
+from repairer.upgrades.names import Binding, FileNames, is_within, last_part, root_of, top_level
+from repairer.upgrades.replacements import Replacement
+
+# These are the same for a time in UTC, whether it is naive or aware.
+_INDEPENDENT_OF_ZONE = re.compile(r"year|month|day|hour|minute|(micro)?second|date|time|\w*weekday")
+_BUILTIN_MEMBERS = {name for kind in (str, bytes, list, dict, set) for name in dir(kind)}
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    """A file after one replacement. Its lines are numbered as before it."""
+
+    data: bytes
+    lines: list[int]
+    left: list[int]  # Uses that may be of the same object, and that stay as they are.
+
+
+def rewrite(
+    files: Files, path: str, replacement: Replacement, failing: Collection[int]
+) -> Rewritten:
+    """Return the file with the replacement made. `failing` are the lines known to raise the fault.
+
+    A use that a version check or a `try` guards is changed only if it is among those.
+    """
+    names = FileNames(files, path)
+    rewriter = _Rewriter(names, replacement, failing)
+    spans = tuple(sorted(rewriter.spans(), key=lambda span: span[:2]))
+    text = Edit(spans, weight=0).apply(names.code.source.text)
+    if not spans or parse(text) is None:
+        return Rewritten(files[path], [], sorted(rewriter.left | rewriter.lines))
+    return Rewritten(names.code.source.encode(text), sorted(rewriter.lines), sorted(rewriter.left))
+
+
+def without_unused_import(files: Files, path: str, module: str) -> bytes:
+    """Return the file without its imports of the module that nothing uses."""
+    names = FileNames(files, path)
+    editor = ImportEditor(names)
+    used = {name for node, name in names.references.items() if isinstance(node, ast.Name)}
+    for node, name in names.references.items():
+        if isinstance(node, ast.alias) and node.name != "*" and is_within(name, module):
+            is_used = any(is_within(name, each) for each in used)
+            if not is_used and not names.is_guarded(node):
+                editor.drop(node)
+    source = names.code.source
+    return source.encode(Edit(tuple(sorted(editor.spans())), weight=0).apply(source.text))
+
+
+class _Rewriter:
+    def __init__(self, names: FileNames, replacement: Replacement, failing: Collection[int]):
+        self.lines: set[int] = set()
+        self.left: set[int] = set()
+        self._names = names
+        self._code = names.code
+        self._new = replacement
+        self._fault = replacement.fault
+        self._failing = {node for line in failing for node in names.nodes_at(line)}
+        self._imports = ImportEditor(names)
+        self._replaced: set[ast.AST] = set()  # The `a` of each `a.b.c` that is written anew.
+
+    def spans(self) -> list[Span]:
+        if self._fault.kind is Kind.KEYWORD:
+            return list(self._keywords())
+        if self._fault.kind is Kind.MEMBER:
+            return list(self._members())
+        spans = [*self._import_statements(), *self._attributes()]
+        self._drop_unused_imports()
+        return [*spans, *self._imports.spans()]
+
+    def _is_due(self, node: ast.AST) -> bool:
+        return node in self._failing or not self._names.is_guarded(node)
+
+    # Imports of the old name
+
+    def _import_statements(self) -> Iterator[Span]:
+        for node, name in self._names.references.items():
+            if not (isinstance(node, ast.alias) and is_within(name, self._fault.name)):
+                continue
+            if not self._is_due(node):
+                continue
+            statement = self._code.parent[node]
+            assert isinstance(statement, ast.Import | ast.ImportFrom)
+            self.lines.add(node.lineno)
+            self._imports.drop(node)
+            new = self._new.name + name.removeprefix(self._fault.name)
+            if isinstance(statement, ast.Import) and not node.asname:
+                continue  # Its uses spell the whole name, and they bring the new import.
+            binding = Binding(node.asname or node.name, name, statement, node)
+            uses = [each for each in self._uses_of(binding.name) if self._binds(node, each)]
+            if self._new.sign or (
+                self._new.module == "builtins" and not self._is_exported(binding)
+            ):
+                yield from (span for use in uses for span in self._respelt(use, binding))
+            else:
+                yield from self._imported_anew(binding, new, uses)
+
+    def _imported_anew(self, old: Binding, new: str, uses: list[ast.Name]) -> Iterator[Span]:
+        """Import the new object in place of the old, under its own name if that is safe."""
+        module, _, word = new.rpartition(".")
+        if isinstance(old.statement, ast.Import):
+            module, word = "", new
+        elif not is_within(self._new.module, module) and old.target == self._fault.name:
+            yield from (span for use in uses for span in self._respelt(use, old))
+            return  # It is a class's attribute, which cannot be imported.
+        places = [old.alias, *uses]
+        existing = self._names.binding(word, old.alias)
+        is_imported = existing is not None and existing.target == new and word != old.name
+        keeps_name = (
+            old.alias.asname is not None
+            or self._names.is_guarded(old.alias)
+            or self._is_exported(old)
+            or not all(map(self._code.has_position, uses))
+            or (not is_imported and any(self._names.is_bound(word, place) for place in places))
+        )
+        if word == old.name or keeps_name:
+            suffix = "" if word == old.name else f" as {old.name}"
+            self._imports.add(old.statement, module, word + suffix)
+            return
+        if not is_imported:
+            self._imports.add(old.statement, module, word)
+        for use in uses:
+            self.lines.add(use.lineno)
+            yield Span(*self._code.span(use), word)
+            yield from self._adapted_call(use, old)
+
+    def _uses_of(self, name: str) -> list[ast.Name]:
+        return [n for n in self._names.nodes if isinstance(n, ast.Name) and n.id == name]
+
+    def _binds(self, alias: ast.alias, use: ast.Name) -> bool:
+        binding = self._names.binding(use.id, use)
+        return binding is not None and binding.alias is alias
+
+    def _is_exported(self, binding: Binding) -> bool:
+        """Return whether other code may reach the name through this module."""
+        path, files = self._names.path, self._names.files
+        if path.endswith("__init__.py") or not self._uses_of(binding.name):
+            return True
+        strings = (node.value for node in self._names.nodes if isinstance(node, ast.Constant))
+        stem = re.escape(path.removesuffix(".py").rpartition("/")[2])
+        imported = r" import (\([^)]*|.*)"
+        use = re.compile(rf"\b{stem}(\.|{imported}\b){binding.name}\b|\b{stem} import \*".encode())
+        others = (files[each] for each in files if each.endswith(".py") and each != path)
+        return binding.name in strings or any(map(use.search, others))
+
+    # Uses through a module or a class
+
+    def _attributes(self) -> Iterator[Span]:
+        for node, name in self._names.references.items():
+            if name != self._fault.name or isinstance(node, ast.alias) or not self._is_due(node):
+                continue
+            root = root_of(node)
+            assert isinstance(root, ast.Name)
+            binding = self._names.binding(root.id, root)
+            assert binding
+            is_plain = isinstance(binding.statement, ast.Import) and not binding.alias.asname
+            if node is not root or is_plain or binding.alias.name == "*":
+                yield from self._respelt(node, binding)
+
+    def _respelt(self, node: ast.Name | ast.Attribute, binding: Binding) -> Iterator[Span]:
+        code, new = self._code, self._new
+        parent = code.parent[node]
+        is_called = isinstance(parent, ast.Call) and parent.func is node
+        needs_call = self._fault.name in stdlib.NAIVE_UTC and last_part(new.name) != "now"
+        text = None
+        if code.has_position(node) and (is_called or not needs_call):
+            text = self._imports.spell(new.name, new.module, node, binding)
+        if text is None or (self._fault.name in stdlib.NAIVE_UTC and not self._utc(node, binding)):
+            self.left.add(node.lineno)
+            return
+        text = new.sign + text
+        needs_brackets = new.sign and required_precedence(node, parent) > SIGN
+        if self._fault.name in stdlib.NAIVE_UTC and not is_called:  # As in `default=utcnow`.
+            text = f"lambda: {text}({self._utc(node, binding)}).replace(tzinfo=None)"
+            needs_brackets = not isinstance(parent, ast.keyword | ast.Assign | ast.Call)
+        self.lines.add(node.lineno)
+        self._replaced.add(root_of(node))
+        yield Span(*code.span(node), f"({text})" if needs_brackets else text)
+        yield from self._adapted_call(node, binding)
+
+    def _utc(self, at: ast.AST, like: Binding) -> str | None:
+        return self._imports.spell("datetime.timezone.utc", "datetime", at, like)
+
+    def _adapted_call(self, callee: ast.expr, binding: Binding) -> Iterator[Span]:
+        """Yield the further edits with which a call of the replacement gives the old result."""
+        call = self._code.parent[callee]
+        if not isinstance(call, ast.Call) or call.func is not callee:
+            return
+        outer, stop = self._code.parent[call], self._code.span(call)[1]
+        if self._fault.name in stdlib.NAIVE_UTC:
+            at = self._code.span(call.args[-1])[1] if call.args else stop - 1
+            yield Span(at, at, f"{', ' if call.args else ''}{self._utc(callee, binding)}")
+            # Other code may compare the result with naive times, or format it.
+            if not (isinstance(outer, ast.Attribute) and _ignores_zone(outer, self._names)):
+                yield Span(stop, stop, ".replace(tzinfo=None)")
+        is_unpacked = isinstance(outer, ast.Assign) and isinstance(outer.targets[0], ast.Tuple)
+        if self._fault.name == "inspect.getargspec" and is_unpacked:
+            yield Span(stop, stop, "[:4]")  # Its successor has three more fields.
+
+    def _drop_unused_imports(self) -> None:
+        for root in self._replaced:
+            assert isinstance(root, ast.Name)
+            binding = self._names.binding(root.id, root)
+            if binding is None or binding.alias.name == "*" or root.id in self._imports.needed:
+                continue
+            if self._replaced.issuperset(self._uses_of(root.id)) and not self._is_exported(binding):
+                self._imports.drop(binding.alias)
+
+    # Members and keywords, where the object's class is seldom written down
+
+    def _members(self) -> Iterator[Span]:
+        for node in self._names.nodes:
+            if isinstance(node, ast.Attribute) and self._is_old_member(node):
+                self.lines.add(node.lineno)
+                stop = self._code.span(node)[1]
+                yield Span(stop - len(node.attr), stop, last_part(self._new.name))
+
+    def _keywords(self) -> Iterator[Span]:
+        for call in (node for node in self._names.nodes if isinstance(node, ast.Call)):
+            passed = {keyword.arg: keyword for keyword in call.keywords}
+            old = passed.get(self._fault.keyword)
+            if old is None or self._new.name in passed or not self._code.has_position(call):
+                continue
+            is_named = self._names.qualified(call.func) == self._fault.name
+            if (is_named and self._is_due(call)) or (
+                isinstance(call.func, ast.Attribute) and self._is_old_member(call.func)
+            ):
+                self.lines.add(old.lineno)
+                start = self._code.span(old)[0]
+                yield Span(start, start + len(self._fault.keyword), self._new.name)
+
+    def _is_old_member(self, node: ast.Attribute) -> bool:
+        """Return whether this is the fault's member. If it only may be, it is noted as left."""
+        if node.attr != last_part(self._fault.name) or not self._fault.classes:
+            return False
+        if not self._is_due(node):
+            return False
+        owner = self._names.qualified(node.value)
+        if node in self._failing or self._has_the_class(node.value):
+            is_old = True
+        elif owner and top_level(owner) and last_part(owner) not in self._classes:
+            return False  # It belongs to something else that is imported, as `six.iteritems` does.
+        else:
+            is_old = self._is_distinctive
+        if not (is_old and self._code.has_position(node)):
+            self.left.add(node.lineno)
+            return False
+        return True
+
+    @cached_property
+    def _classes(self) -> set[str]:
+        return set(map(last_part, self._fault.classes))
+
+    @cached_property
+    def _is_distinctive(self) -> bool:
+        """Whether the name is unlikely to be that of another class's member, as `dict` would be."""
+        word, files = last_part(self._fault.name), self._names.files
+        definition = re.compile(rf"def {word}\b|\b{word} *=[^=]".encode())
+        is_own = any(definition.search(files[path]) for path in files if path.endswith(".py"))
+        is_compound = bool(re.search(r"[a-z][A-Z_]", word)) or len(word) >= len("tostring")
+        return is_compound and not is_own and word not in _BUILTIN_MEMBERS
+
+    def _has_the_class(self, value: ast.expr) -> bool:
+        """Return whether the code says that the value is of the class that failed."""
+        if isinstance(value, ast.Call):
+            return self._names_the_class(value.func)
+        if not isinstance(value, ast.Name):
+            return False
+        outer = list(self._code.ancestors(value))
+        if value.id == "self":
+            owner = next((node for node in outer if isinstance(node, ast.ClassDef)), None)
+            return owner is not None and any(map(self._names_the_class, owner.bases))
+        scope = next((node for node in outer if isinstance(node, FunctionNode)), self._code.tree)
+        stated = list(_stated_classes(value.id, scope, self._names))
+        return bool(stated) and all(map(self._names_the_class, stated))
+
+    def _names_the_class(self, node: ast.expr | None) -> bool:
+        return getattr(node, "attr", getattr(node, "id", "")) in self._classes
+
+
+def _stated_classes(name: str, scope: ast.AST, names: FileNames) -> Iterator[ast.expr | None]:
+    """Yield the annotation or the called class for each binding of a variable, or else None."""
+    for node in ast.walk(scope):
+        if isinstance(node, ast.arg) and node.arg == name:
+            yield node.annotation
+        elif isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store):
+            match names.code.parent[node]:
+                case ast.AnnAssign(annotation=stated) | ast.Assign(value=ast.Call(stated)):
+                    yield stated
+                case _:
+                    yield None
+
+
+def _ignores_zone(use: ast.Attribute, names: FileNames) -> bool:
+    """Return whether this use of a time in UTC gives the same result if the time is aware."""
+    call = names.code.parent[use]
+    sets_zone = isinstance(call, ast.Call) and any(each.arg == "tzinfo" for each in call.keywords)
+    return sets_zone or bool(_INDEPENDENT_OF_ZONE.fullmatch(use.attr))
+
+
+def mentions(data: bytes, fault: Fault) -> bool:
+    """Return whether a file may use the fault's name, which is quicker to tell than parsing it."""
+    return (fault.keyword or last_part(fault.name)).encode() in data

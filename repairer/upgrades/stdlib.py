@@ -1,0 +1,56 @@
+"""What Python 3 removed from its standard library, where neither the error nor ruff tells."""
+
+from repairer.upgrades.names import is_within
+
+RENAMED = {
+    "array.array.fromstring": "array.array.frombytes",
+    "array.array.tostring": "array.array.tobytes",
+    "asyncio.Task.all_tasks": "asyncio.all_tasks",
+    "asyncio.Task.current_task": "asyncio.current_task",
+    "base64.decodestring": "base64.decodebytes",
+    "base64.encodestring": "base64.encodebytes",
+    "cgi.parse_qs": "urllib.parse.parse_qs",
+    "cgi.parse_qsl": "urllib.parse.parse_qsl",
+    "configparser.RawConfigParser.readfp": "configparser.RawConfigParser.read_file",
+    "configparser.SafeConfigParser": "configparser.ConfigParser",
+    "distutils.spawn.find_executable": "shutil.which",
+    "fractions.gcd": "math.gcd",
+    "imp.new_module": "types.ModuleType",
+    "imp.reload": "importlib.reload",
+    "inspect.getargspec": "inspect.getfullargspec",
+    "re._pattern_type": "re.Pattern",
+    "threading.Thread.isAlive": "threading.Thread.is_alive",
+    "time.clock": "time.perf_counter",
+    "xml.etree.ElementTree.Element.getiterator": "xml.etree.ElementTree.Element.iter",
+    "xml.etree.ElementTree.ElementTree.getiterator": "xml.etree.ElementTree.ElementTree.iter",
+}
+
+# These give a naive time in UTC. Their replacements need an argument, or they give local time.
+NAIVE_UTC = {
+    "datetime.datetime.utcnow": "datetime.datetime.now",
+    "datetime.datetime.utcfromtimestamp": "datetime.datetime.fromtimestamp",
+}
+
+_NAMES_BY_REMOVAL = {
+    "3.7": "re._pattern_type",
+    "3.8": "time.clock cgi.escape cgi.parse_qs cgi.parse_qsl platform.linux_distribution",
+    "3.9": "array.array.fromstring array.array.tostring asyncio.Task.all_tasks "
+    "asyncio.Task.current_task base64.decodestring base64.encodestring fractions.gcd "
+    "html.parser.HTMLParser.unescape threading.Thread.isAlive xml.etree.ElementTree.Element "
+    "xml.etree.ElementTree.ElementTree",
+    "3.10": "collections formatter parser symbol",
+    "3.11": "asyncio.coroutine binhex inspect.formatargspec inspect.getargspec",
+    "3.12": "asynchat asyncore configparser.ConfigParser.readfp configparser.SafeConfigParser "
+    "distutils imp pkgutil.ImpImporter smtpd ssl.match_hostname ssl.wrap_socket unittest.case",
+    "3.13": "aifc audioop cgi cgitb chunk crypt imghdr lib2to3 mailcap nis nntplib ossaudiodev "
+    "pipes sndhdr spwd sunau telnetlib uu xdrlib",
+    "3.14": "ast.Bytes ast.Ellipsis ast.NameConstant ast.Num ast.Str pkgutil.find_loader",
+}
+
+
+def removed_in(name: str) -> str | None:
+    """Return the version of Python in which a name that is missing was removed, if it is known."""
+    for version, prefixes in _NAMES_BY_REMOVAL.items():
+        if any(is_within(name, prefix) for prefix in prefixes.split()):
+            return version
+    return None
