@@ -320,6 +320,7 @@ def watch(**options: Any) -> None:
 )
 @click.option("--allow-edit", metavar="GLOB", multiple=True, help="As for `fix`. Repeatable.")
 @click.option("--protect", metavar="GLOB", multiple=True, help="As for `fix`. Repeatable.")
+@click.option("--update-tests", is_flag=True, help="Accept a patch that updates the tests.")
 @runs_dir_option
 def publish(**options: Any) -> None:
     """Push a run's patch, or put it in a pull request or a comment.

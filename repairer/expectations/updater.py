@@ -208,7 +208,7 @@ class TestUpdater:
                     found |= dict.fromkeys(
                         tests_by_span[one] + tests_by_span[other], Obstacle.SHARED
                     )
-            if self._guard.is_frozen(path):
+            if not self._guard.may_hold_expectations(path):
                 found |= {t: Obstacle.PROTECTED for each in tests_by_span.values() for t in each}
         return found
 
@@ -291,12 +291,9 @@ class TestUpdater:
     def _fault_in(self, patch: Patch) -> Obstacle | None:
         """Return what rules the patch out without running it."""
         for path, data in patch.contents(self._snapshot).items():
-            old = self._snapshot.get(path, b"")
-            is_expected = (
-                self._guard.is_test_code(path) or b">>>" in old or path not in self._snapshot
-            )
-            if self._guard.is_frozen(path) or not is_expected:
+            if not self._guard.may_hold_expectations(path):
                 return Obstacle.PROTECTED
+            old = self._snapshot.get(path, b"")
             if data is None or _checks_less(path, old, data):
                 return Obstacle.WEAKENS
             old_text, new_text = (each.decode(errors="replace") for each in (old, data))

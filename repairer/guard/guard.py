@@ -138,6 +138,13 @@ class Guard:
             return False
         return path in project.test_code or project.is_test(path) or project.supports_tests(path)
 
+    def may_hold_expectations(self, path: str) -> bool:
+        """Return whether `--update-tests` may change the file: test code or data, or doctests."""
+        if self.is_frozen(path):
+            return False
+        has_doctest = self.editable(path) and b">>>" in self._files.get(path, b"")
+        return has_doctest or self.is_test_code(path)
+
     def test_lines(self, files: Files) -> Callable[[str], frozenset[int]]:
         """Return a function that gives the lines of the tests in an editable module of `files`.
 

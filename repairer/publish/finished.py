@@ -48,6 +48,10 @@ class Finished:
     def verified(self) -> bool:
         return self.result.stop_reason is StopReason.ACCEPTED
 
+    @property
+    def updates_tests(self) -> bool:
+        return self.state.settings.get("update_tests") is True
+
     def snapshot(self) -> Snapshot:
         _check_file(self.directory / MANIFEST_NAME, _MAX_RECORD_BYTES)
         return load_snapshot(self.directory)
@@ -124,7 +128,11 @@ def checked_patch(run: Finished, files: CommittedFiles, settings: Settings) -> P
     protect = (*settings.protect, *_strings(run.state.settings.get("protect")))
     for globs in (settings.protect, protect):  # Also alone: `!path` undoes an earlier line.
         guard = Guard(files, links=files.links, allow_edit=settings.allow_edit, protect=globs)
+        if settings.update_tests:
+            guard = guard.allowing(set(filter(guard.may_hold_expectations, patch.paths)))
         if refusals := guard.inspect(patch).refusals:
+            if run.updates_tests and not settings.update_tests:
+                raise failure("The patch updates tests; to publish it, pass --update-tests.")
             raise failure(f"The guard refuses the patch. {refusals[0]}")
     return patch
 

@@ -220,6 +220,8 @@ class Publisher:
             self._decline("--push-to-head needs a pull request's job; use --pr or --push here.")
         elif self._run.result.confidence != "high":
             self._decline("--push-to-head takes only high confidence; add --pr or --comment.")
+        elif self._run.updates_tests:
+            self._decline("--push-to-head takes no updated tests; add --pr or --comment.")
         elif self._has_moved_on(branch):
             self._decline(f"{branch} has moved on since {self._commit[:7]}; repair its new head.")
         else:
@@ -239,7 +241,7 @@ class Publisher:
         if not self._options.pr:
             return
         title = commit_title(targets, change.patch)
-        as_draft = self._run.result.confidence != "high"
+        as_draft = self._run.result.confidence != "high" or self._run.updates_tests
         if pull:
             self._host.update_pull(pull, title, self._body(), to_draft=as_draft and changed)
             verb = "Updated"

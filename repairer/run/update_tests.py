@@ -32,6 +32,7 @@ from repairer.workspace.git import GitFailed
 from repairer.workspace.history import History
 from repairer.workspace.store import write_atomically
 from repairer_sandboxes.client import Contents
+from repairer_sandboxes.messages import Failure
 
 _PROPOSER = "test update"
 _MODEL_ATTEMPTS = 2
@@ -70,7 +71,13 @@ def update_tests(run: Run, verifier: SandboxVerifier, client: ModelClient | None
 
     update = None
     objection = ""
-    for _ in range(_MODEL_ATTEMPTS if client and _has_interface_errors(verifier) else 0):
+    old_callers = _tests_with_interface_errors(verifier)
+    if old_callers and not client:
+        run.warn(
+            f"{some_of(old_callers)} may use a name or a signature that the change replaced, and "
+            "only a model follows those in the tests; a repair of the source would bring it back."
+        )
+    for _ in range(_MODEL_ATTEMPTS if client and old_callers else 0):
         calls = _ask_for_calls(run, verifier, client, objection)
         if isinstance(calls, str):
             objection = calls
@@ -195,17 +202,17 @@ def _earlier_contents(history: History, state: RunState, since: str | None) -> C
 # With a model
 
 
-def _has_interface_errors(verifier: SandboxVerifier) -> bool:
-    """Return whether a target fails in test code, on what may be an old name or signature."""
+def _tests_with_interface_errors(verifier: SandboxVerifier) -> list[str]:
+    """Return the targets that fail in test code, on what may be an old name or signature."""
+
+    def is_interface_error(failure: Failure | None) -> bool:
+        if not (failure and failure.kind in _INTERFACE_ERRORS and failure.frames):
+            return False
+        # A decorator's frame may lie between the call and the function that refuses it.
+        return verifier.guard.is_test_code(failure.frames[-1].path) or "argument" in failure.message
+
     baseline = verifier.baseline
-    for test in baseline.targets:
-        failure = baseline.reports[test].failure
-        if failure and failure.kind in _INTERFACE_ERRORS and failure.frames:
-            # A decorator's frame may lie between the call and the function that refuses it.
-            is_in_tests = verifier.guard.is_test_code(failure.frames[-1].path)
-            if is_in_tests or "argument" in failure.message:
-                return True
-    return False
+    return [test for test in baseline.targets if is_interface_error(baseline.reports[test].failure)]
 
 
 def _ask_for_calls(

@@ -208,6 +208,11 @@ class SandboxVerifier:
                     f"The model wrote the test that verifies this patch, {change.path}; "
                     "check that it tests what the report means."
                 )
+            else:
+                warnings.append(
+                    f"{change.path} was updated to fit code that also broke other tests; "
+                    "check that it does not expect a result of that bug."
+                )
         return replace(report, result=structs.replace(report.result, warnings=tuple(warnings)))
 
     def _newly_flaky(self, targets: Sequence[TestId], cancel: Cancel) -> list[TestId]:
