@@ -27,6 +27,8 @@ _READ_ONLY_FUNCTIONS = LAYOUT_FUNCTIONS | {
     *("AssertionError", "assert_equal", "eq_"),
     *(name for name in dir(unittest.TestCase) if name.startswith("assert")),
 }
+# `with nullcontext(value) as name`, under the names that pytest's manual has used for it.
+_NULL_CONTEXTS = ("nullcontext", "does_not_raise")
 _MAX_STEPS = 20
 
 LoadCode = Callable[[str], Code | None]
@@ -111,7 +113,7 @@ class OriginFinder:
             yield written  # Such as a class.
 
     def _bound_by(self, statement: ast.stmt, written: Written, steps: int) -> Iterator[Written]:
-        """Yield what an assignment or a loop gives to the variable."""
+        """Yield what an assignment, a loop or a `with` gives to the variable."""
         assert isinstance(written.node, ast.Name)
         name = written.node.id
         match statement:
@@ -122,6 +124,11 @@ class OriginFinder:
                 frame = self._frame(written)
                 if row := self._matching_row(rows, target, frame, self._mismatch.repetition, steps):
                     yield from self._unpacked(target, row, name, steps)
+            case ast.With([ast.withitem(manager, ast.expr() as target)]):
+                for origin in self.origins(written.at(manager), steps + 1):
+                    match origin.node:
+                        case ast.Call(args=[value]) as call if callee_name(call) in _NULL_CONTEXTS:
+                            yield from self._unpacked(target, origin.at(value), name, steps)
 
     def _unpacked(self, target: ast.expr, row: Written, name: str, steps: int) -> Iterator[Written]:
         """Yield the part of a row that unpacking it into `target` gives to `name`."""
@@ -363,13 +370,13 @@ def _contains(outer: ast.AST, inner: ast.AST) -> bool:
 
 
 def _bindings_before(use: ast.Name, function: FunctionNode) -> list[ast.stmt]:
-    """Return the assignments and loops that bind the name before this use, the nearest first."""
+    """Return the statements that bind the name before this use, the nearest first."""
     found: list[ast.stmt] = []
     for node in ast.walk(function):
         match node:
             case ast.Assign([target, *_], value) | ast.AnnAssign(target, _, ast.expr() as value):
                 pass
-            case ast.For(target, value):
+            case ast.For(target, value) | ast.With([ast.withitem(value, ast.expr() as target)]):
                 pass
             case _:
                 continue

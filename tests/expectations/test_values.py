@@ -19,6 +19,7 @@ from repairer_sandboxes.messages import Mismatch
 PATH = "test_it.py"
 HEADER = """\
 import collections, dataclasses, enum, re, textwrap, unittest
+from contextlib import nullcontext
 from datetime import date
 from unittest import mock
 import pytest
@@ -306,6 +307,16 @@ expected = 2
 assert f(1) == expected
 expected = 3
 assert f(2) == expected
+====
+x + 1
+---
+for n, outcome in [(1, nullcontext(1)), (2, nullcontext(3))]:
+    with outcome as expected:
+        assert f(n) == expected
+---
+for n, outcome in [(1, nullcontext(2)), (2, nullcontext(3))]:
+    with outcome as expected:
+        assert f(n) == expected
 ''')
 
 

@@ -17,7 +17,6 @@ from .requests import SNAPSHOT_PLUGINS
 
 UPDATE_OPTIONS: dict[str, object] = {
     "update_snapshots": True,  # syrupy
-    "no_cleanup": True,  # syrupy would delete the snapshots that it takes for unused.
     "inline_snapshot": "fix",
     "regen_all": True,  # pytest-regressions
 }
@@ -38,7 +37,9 @@ class SnapshotWatcher:
         sys.addaudithook(self._on_audit_event)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_sessionfinish(self) -> HookWrapper:
+    def pytest_sessionfinish(self, session: Any) -> HookWrapper:
+        # syrupy has queued its updates, and would now also delete the snapshots that look unused.
+        session.config.option.update_snapshots = False
         # Most plugins write only now, when the supervisor expects pytest to exit.
         self._link.send(wire.COMMAND_STARTED, _WRITING_SECONDS)
         yield
