@@ -144,8 +144,8 @@ class AnthropicModel:
 class BedrockModel(AnthropicModel):
     """Claude on Amazon Bedrock."""
 
-    default_models = (f"global.anthropic.{DEFAULT_MODEL}",)
-    packages = ("boto3",)
+    default_models: ClassVar[tuple[str, ...]] = (f"global.anthropic.{DEFAULT_MODEL}",)
+    packages: ClassVar[tuple[str, ...]] = ("boto3",)
     key_variable = "AWS_BEARER_TOKEN_BEDROCK or your AWS credentials"
     endpoint_variable = "ANTHROPIC_BEDROCK_BASE_URL"
 
@@ -166,7 +166,7 @@ class BedrockModel(AnthropicModel):
 class VertexModel(AnthropicModel):
     """Claude on Google Cloud's Vertex AI."""
 
-    packages = ("google.auth",)
+    packages: ClassVar[tuple[str, ...]] = ("google.auth",)
     key_variable = "GOOGLE_APPLICATION_CREDENTIALS or your gcloud login"
     endpoint_variable = "ANTHROPIC_VERTEX_BASE_URL"
 
