@@ -21,6 +21,7 @@ from repairer.record.runs import PATCH_NAME, find_record, runs_dir_of, summarise
 from repairer.record.state import RunState
 from repairer.run import fix as fix_run
 from repairer.run import verify as verify_run
+from repairer.run.given_patch import read_patch_file
 from repairer.run.publish import on_right_commit, publish, record_result
 from repairer.run.run import CancelSignal, Command, CommandFunction, Run, apply_run
 from repairer.settings.load import load_settings, resumed_settings, with_files_read
@@ -34,6 +35,7 @@ from repairer.settings.model import (
     StrategyName,
 )
 from repairer.stops import Stop, StopReason, bad_input
+from repairer.workspace.changes import CommitRange, WorkingTree
 
 StrPath = str | os.PathLike[str]
 EventHandler = Callable[[dict[str, Any]], object]
@@ -152,20 +154,21 @@ def fix(
 
 
 def verify(
-    patch: str | bytes | os.PathLike[str],
+    patch: str | bytes | os.PathLike[str] | WorkingTree | CommitRange | None = None,
     path: StrPath = ".",
     *,
     on_event: EventHandler | None = None,
     cancel: CancelSignal | None = None,
     **options: Unpack[VerifyOptions],
 ) -> Result:
-    """Verify a unified diff against the tests in `path`.
+    """Verify a change against the tests in `path`.
 
-    `patch` is the diff itself, as text or bytes, or a `Path` to a file that holds it. The other
-    arguments, the result and the exceptions are as for `fix`.
+    `patch` is a unified diff as text or bytes, a `Path` to a file that holds one, or a range of
+    commits such as `"main..HEAD"`. Without it, the working tree is compared with HEAD or `since`.
+    The other arguments, the result and the exceptions are as for `fix`.
     """
     session = LibrarySession(on_event, cancel)
-    result = session.verify(partial(_patch_bytes, patch), path, options)
+    result = session.verify(partial(_subject_of, patch), path, options)
     session.raise_pending(result)
     return result
 
@@ -225,6 +228,15 @@ class Delivery:
             publishing=Publishing.take_from(options),
         )
 
+    def require_no_patch(self) -> None:
+        """Raise Stop if an option needs a patch, which a change that is already made lacks."""
+        publishing = self.publishing
+        if self.apply or publishing.push or publishing.pr or publishing.push_to_head:
+            raise bad_input(
+                "The change is already made, so there is no patch to apply or push; "
+                "leave that option out, or name a patch file."
+            )
+
 
 class Step(Enum):
     """What a session is doing, which decides how it can be interrupted."""
@@ -256,7 +268,7 @@ class Session:
     ) -> Result:
         """Search for a patch. `custom` holds the caller's own proposer, if there is one."""
 
-        def make_work(settings: Settings) -> CommandFunction:
+        def make_work(settings: Settings, delivery: Delivery) -> CommandFunction:
             if len(custom) > 1 or (custom and "model" in settings.proposer):
                 raise bad_input(
                     "A proposer function takes the model's place; pass only one of them."
@@ -266,12 +278,15 @@ class Session:
         return self._start("fix", absolute(path), options, make_work)
 
     def verify(
-        self, read_patch: Callable[[], bytes], path: StrPath, options: Mapping[str, Any]
+        self, read: Callable[[], verify_run.Subject], path: StrPath, options: Mapping[str, Any]
     ) -> Result:
-        """Verify a patch, which is read once the options are known to be valid."""
+        """Verify a change, which is read once the options are known to be valid."""
 
-        def make_work(settings: Settings) -> CommandFunction:
-            return partial(verify_run.verify, data=read_patch())
+        def make_work(settings: Settings, delivery: Delivery) -> CommandFunction:
+            subject = read()
+            if not isinstance(subject, bytes):
+                delivery.require_no_patch()
+            return partial(verify_run.verify, subject=subject)
 
         return self._start("verify", absolute(path), options, make_work)
 
@@ -281,6 +296,8 @@ class Session:
         try:
             delivery, state = Delivery.take_from(flags), load_state(record)
             settings = resumed_settings(state.settings, flags)
+            if state.change:
+                delivery.require_no_patch()
             if state.result and state.result.stop_reason in _FINAL_REASONS:
                 delivers = delivery.publishing or delivery.apply
                 result = load_finished(record).result if delivers else state.result
@@ -333,13 +350,13 @@ class Session:
         command: Command,
         path: Path,
         options: Mapping[str, Any],
-        make_work: Callable[[Settings], CommandFunction],
+        make_work: Callable[[Settings, Delivery], CommandFunction],
     ) -> Result:
         flags = {name: _paths_as_text(value) for name, value in options.items()}
         try:
             delivery = Delivery.take_from(flags)
             settings = with_files_read(load_settings(flags, path, os.environ))
-            work = make_work(settings)
+            work = make_work(settings, delivery)
         except Stop as stop:
             return self.refuse(command, path, options, stop)
         try:
@@ -426,13 +443,15 @@ def _paths_as_text(value: object) -> object:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _patch_bytes(patch: object) -> bytes:
-    if isinstance(patch, bytes):
+def _subject_of(patch: object) -> verify_run.Subject:
+    if patch is None:
+        return WorkingTree()
+    if isinstance(patch, bytes | WorkingTree | CommitRange):
         return patch
     if isinstance(patch, str):
-        return patch.encode(errors="surrogateescape")
+        return CommitRange.parse(patch) or patch.encode(errors="surrogateescape")
     if isinstance(patch, os.PathLike):
-        return verify_run.read_patch_file(os.path.abspath(patch))
+        return read_patch_file(os.path.abspath(patch))
     raise bad_input(f"The patch is a {type(patch).__name__}; pass text, bytes or a Path.")
 
 

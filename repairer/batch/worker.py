@@ -71,7 +71,7 @@ def _search(assignment: Assignment, scratch: Path) -> Outcome:
     session = Session()
     on_ending_signal(session.interrupt)
     client = CachingClient(settings, run.recorder, assignment.replies)
-    body: CommandFunction = fix if task.patch is None else partial(verify, data=task.patch)
+    body: CommandFunction = fix if task.patch is None else partial(verify, subject=task.patch)
     if task.matching:
         adjust = partial(match_first_drafts, blind=task.matching.blind)
         body = partial(fix, adjust=adjust, client=client)

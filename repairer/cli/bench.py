@@ -39,8 +39,8 @@ from repairer.patch.apply import read_patch
 from repairer.patch.patch import PatchError
 from repairer.record.log import RECORD_NAME, load_state, restore_patches
 from repairer.record.runs import list_runs, runs_dir_of
+from repairer.run.given_patch import read_patch_file
 from repairer.run.run import Run
-from repairer.run.verify import read_patch_file
 from repairer.settings.load import resumed_settings, with_files_read
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.system import on_ending_signal

@@ -21,13 +21,15 @@ from repairer.record.events import Result
 from repairer.record.runs import PROMPT_NAME, find_record, runs_dir_of
 from repairer.record.state import RunState
 from repairer.report.formats import stop_line, summary
+from repairer.run.given_patch import read_patch_file
 from repairer.run.publish import publish, record_result
 from repairer.run.run import Command, CommandFunction, Run, apply_run
-from repairer.run.verify import read_patch_file
+from repairer.run.verify import Subject
 from repairer.settings.load import load_settings
 from repairer.settings.model import Settings
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.system import on_ending_signal, tune_interpreter
+from repairer.workspace.changes import CommitRange, WorkingTree
 
 _NO_TERMINAL = "--tui needs a terminal; leave it out, and use `repairer watch` later."
 
@@ -80,9 +82,19 @@ def fix_command(path: str, as_json: bool, tui: bool, **options: Any) -> int:
     return session.report(result)
 
 
-def verify_command(patch: str, path: str, as_json: bool, **options: Any) -> int:
+def verify_command(patch: str | None, path: str, as_json: bool, **options: Any) -> int:
+    if patch and path == "." and os.path.isdir(patch):  # The only argument is PATH.
+        patch, path = None, patch
     session = TerminalSession(as_json)
-    return session.report(session.verify(partial(read_patch_file, patch), path, options))
+    return session.report(session.verify(partial(_read_subject, patch), path, options))
+
+
+def _read_subject(argument: str | None) -> Subject:
+    """Return what the argument of `verify` names. A file wins over a range of the same name."""
+    if argument is None:
+        return WorkingTree()
+    commits = None if os.path.lexists(argument) else CommitRange.parse(argument)
+    return commits or read_patch_file(argument)
 
 
 def resume_command(

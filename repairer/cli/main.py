@@ -183,8 +183,10 @@ def apply(**options: Any) -> None:
     apply_command(**options)
 
 
-@cli.command(cls=RunCommand, short_help="Test a patch that you, or another tool, wrote.")
-@click.argument("patch", shell_complete=complete_path)
+@cli.command(cls=RunCommand, short_help="Test a change that you, or another tool, made.")
+@click.argument(
+    "patch", required=False, metavar="[PATCH | BASE..HEAD]", shell_complete=complete_path
+)
 @path_argument
 @_apply_option
 @json_option
@@ -193,9 +195,10 @@ def apply(**options: Any) -> None:
 @publishing_options()
 @committed_option
 def verify(**options: Any) -> None:
-    """Verify PATCH against the tests in PATH, as `fix` verifies its own patches.
+    """Verify a change against the tests in PATH, and check that it weakens none of them.
 
-    PATCH is a file that holds a unified diff, or "-" for standard input.
+    The change is the working tree against HEAD or --since, or else the commits in BASE..HEAD, or
+    PATCH: a file that holds a unified diff, or "-" for standard input.
     """
     from repairer.cli.fix import verify_command
 

@@ -216,8 +216,8 @@ def _claims(test: ast.expr) -> Iterator[Assertion]:
         case _ if _is_always_true(test):
             pass
         case ast.BoolOp(ast.And(), values):
-            for value in values:
-                yield from _claims(value)
+            for operand in values:
+                yield from _claims(operand)
         case ast.BoolOp(ast.Or()):
             yield Assertion(unparse(test), Relation.EITHER)
         case ast.UnaryOp(ast.Not(), ast.Compare(ops=[_]) as comparison):
@@ -240,7 +240,8 @@ def _comparison(
     if _is_constant(subject) or _is_approximation(subject):
         subject, relation, expected = expected, _MIRRORED.get(relation, relation), subject
     if isinstance(expected, ast.Call) and _is_approximation(expected):
-        expected, tolerance = expected.args[0], _tolerance(expected)
+        tolerance = _tolerance(expected)
+        expected = expected.args[0]
     # Comparing a value with itself tests `__eq__` or a cache, so it still counts as a claim.
     if not _is_constant(subject):
         yield Assertion(unparse(subject), relation, unparse(expected), tolerance)

@@ -288,7 +288,7 @@ class ProjectFiles:
         """
         if path not in self._collected or path not in self._files or not path.endswith(".py"):
             return None
-        if TESTING_WORD.search(name_of(path)) or self._in_test_dir(path):
+        if TESTING_WORD.search(name_of(path)) or self.is_in_test_dir(path):
             return None
         source = load_source(self._files[path])
         tests = self.tests_in(path, source)
@@ -319,14 +319,14 @@ class ProjectFiles:
         """Return whether a file that a patch creates is a test file."""
         name = name_of(path)
         if not name.endswith(".py"):
-            among_tests = SOURCE_CODE.match(name) and self._in_test_dir(path)
+            among_tests = SOURCE_CODE.match(name) and self.is_in_test_dir(path)
             return bool(OTHER_TEST.match(name) or (among_tests and _OTHER_TESTS.search(data)))
-        placed = PYTHON_TEST.match(name) or self._in_test_dir(path)
+        placed = PYTHON_TEST.match(name) or self.is_in_test_dir(path)
         return bool(placed and name.lower() != "conftest.py" and _DEFINES_TESTS.search(data))
 
     def supports_tests(self, path: str) -> bool:
         """Return whether the file is a helper, a fixture or data for the tests."""
-        if self._in_test_dir(path):
+        if self.is_in_test_dir(path):
             return True
         if path.endswith(".py"):
             return self._is_helper(path)
@@ -376,7 +376,7 @@ class ProjectFiles:
                 path in self._tests
                 or name_of(path) == "conftest.py"
                 or (path in self._plugins and not self.ships_plugin(path))
-                or self._in_test_dir(path)
+                or self.is_in_test_dir(path)
             )
         )
 
@@ -404,7 +404,7 @@ class ProjectFiles:
         ]
         return bool(paths) and all(self.role(p) and not settings_role(p, False) for p in paths)
 
-    def _in_test_dir(self, path: str) -> bool:
+    def is_in_test_dir(self, path: str) -> bool:
         return any(map(self._is_test_dir, dirs_of(path)))
 
     def _is_test_dir(self, directory: str) -> bool:

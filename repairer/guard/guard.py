@@ -214,7 +214,7 @@ class Guard:
             is_test = role is FileRole.TESTS
         if self._allowed(path):
             self._report_allowed(change, is_test and is_new, report)
-        elif b"\0" in original[:_SNIFFED_BYTES] or any("\0" in h.text for h in change.hunks):
+        elif is_binary(original) or any("\0" in h.text for h in change.hunks):
             yield f"{path} is binary, so the change cannot be reviewed; {_remedy(path)}."
         elif is_new and (module := self._project.shadowed_by(path, self._commands.programs)):
             yield f"{path} would be imported in place of the module {module}; {_remedy(path)}."
@@ -241,7 +241,7 @@ class Guard:
         elif b">>>" in original and PROSE.match(path):
             data = b"" if change.kind == "delete" else change.apply(original)
             lost_doctest = lost_example_in_text(load_source(original), Source(data))
-        if lost_doctest and self._may_run_examples(path):
+        if lost_doctest and self.may_run_examples(path):
             yield f"{path} changes the doctest `{lost_doctest}`, which is a test; {_remedy(path)}."
             return
         if lost_doctest:
@@ -249,7 +249,7 @@ class Guard:
         yield from self._inline_test_refusals(change, report)
         yield from self._tool_refusals(change, report)
 
-    def _may_run_examples(self, path: str) -> bool:
+    def may_run_examples(self, path: str) -> bool:
         """Return whether the suite may run the file's examples, which makes them tests."""
         commands = self._commands
         return (
@@ -364,6 +364,10 @@ class Guard:
             case ViolationKind.READS_TESTS:
                 return self._project.refers_to_tests(str(found.subject), parent_of(path))
         return True
+
+
+def is_binary(data: bytes) -> bool:
+    return b"\0" in data[:_SNIFFED_BYTES]
 
 
 def _protected_message(path: str, role: FileRole) -> str:

@@ -53,6 +53,11 @@ class Part:
         return [unparse(row) for table in self.tables for row in getattr(table, "elts", ())]
 
     @property
+    def is_import(self) -> bool:
+        first = self.nodes[0] if self.nodes and not self.is_function else None
+        return isinstance(first, ast.Import | ast.ImportFrom)
+
+    @property
     def short_name(self) -> str:
         return self.name.rpartition(".")[2]
 

@@ -58,7 +58,7 @@ def find_weakenings(old: Source, new: Source) -> list[Weakening]:
     """Return how the new version of a file checks less. Changed values do not count."""
     before, after = parts_of(old), parts_of(new)
     moved = added_assertions(before.values(), after.values())
-    found = []
+    found: list[Weakening] = []
     for name, part in before.items():
         if name in after:
             found += weakenings(part, after[name], moved)
@@ -279,7 +279,7 @@ def _in_sequences(
 
 def _in_nodes(old: ast.AST, new: ast.AST, line: int) -> Iterator[_Difference]:
     """Yield the differences within two nodes, or the nodes themselves if their shapes differ."""
-    inner = []
+    inner: list[_Difference] = []
     if type(old) is type(new) and not isinstance(old, ast.Import | ast.ImportFrom | ast.UnaryOp):
         for (_, before), (_, after) in zip(
             ast.iter_fields(old), ast.iter_fields(new), strict=False

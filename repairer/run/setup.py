@@ -19,6 +19,7 @@ from repairer.guard.commands import Commands
 from repairer.guard.guard import Guard
 from repairer.locate.evidence import describe_failures
 from repairer.patch.patch import Patch
+from repairer.project.model import TestSetup
 from repairer.record import events
 from repairer.record.events import Critique, Phase
 from repairer.record.log import Emit, Recorder
@@ -26,7 +27,7 @@ from repairer.record.state import RunState
 from repairer.run.project_setup import choose_setup, command_line
 from repairer.run.run import Run
 from repairer.run.sandbox import mounted_within, open_pool
-from repairer.run.triage import Triage, suspected_changes
+from repairer.run.triage import IsEdited, Triage, suspected_changes
 from repairer.run.upgrades import with_upgrades
 from repairer.settings.model import Settings
 from repairer.stops import Stop, bad_input
@@ -109,19 +110,30 @@ def prepare_verifier(run: Run, snapshot: Snapshot) -> SandboxVerifier:
     return verifier
 
 
-def open_verifier(run: Run, snapshot: Snapshot, test_changes: Patch = _NO_TEST) -> SandboxVerifier:
+def open_verifier(
+    run: Run,
+    snapshot: Snapshot,
+    test_changes: Patch = _NO_TEST,
+    setup: TestSetup | None = None,
+    is_edited: IsEdited | None = None,
+) -> SandboxVerifier:
     """Start the sandboxes, measure the baseline, choose the targets and return the verifier.
 
-    `test_changes` add the test that --reproduce wrote, or are those of --update-tests. They are
-    protected like the project's own tests, and become part of the final patch.
+    `test_changes` add the test that --reproduce wrote, are those of --update-tests, or are part of
+    what `verify` is given. They are protected like the project's own tests, and become part of the
+    final patch. A failing test for which `is_edited` holds is never set aside.
     """
     settings = run.settings
     reproduction = test_changes if settings.reproduce else _NO_TEST
-    commands = _commands_of(settings)
-    history = History(snapshot)
-    recent = history.changes_since(settings.since)
+    commands = commands_of(settings)
+    # A change that is already made is compared with its base, and with nothing earlier.
+    history = History(
+        snapshot.with_fields(commit=None, since=None) if run.state.change else snapshot
+    )
+    since = None if run.state.change else settings.since
+    recent = history.changes_since(since)
     Guard({}, allow_edit=settings.allow_edit, protect=settings.protect)  # A bad glob fails now.
-    setup = choose_setup(run.command, settings, snapshot, reproduction, run.note)
+    setup = setup or choose_setup(run.command, settings, snapshot, reproduction, run.note)
     run.emit(events.PhaseStarted(Phase.SANDBOX))
     pool = open_pool(run, snapshot, test_changes, setup)
     commands = dataclasses.replace(
@@ -146,17 +158,18 @@ def open_verifier(run: Run, snapshot: Snapshot, test_changes: Patch = _NO_TEST) 
     python, loaded = Path(sandbox.environment), baseline.loaded_modules.installed_modules
     for warning in drift_warnings(snapshot, python, loaded, baseline.reports.values()):
         run.warn(warning)
-    update = _find_update(history, recent, settings.since, pool, run.recorder, run.cancel)
+    update = _find_update(history, recent, since, pool, run.recorder, run.cancel)
     installed = Installed(pool, run.cancel)
-    triage = Triage(settings, run.recorder, suite, baseline, history, run.cancel)
-    was_triaged = settings.update_tests and bool(test_changes)  # Before the tests were updated.
+    triage = Triage(settings, run.recorder, suite, baseline, history, run.cancel, is_edited)
+    # `fix` triages before it updates the tests.
+    was_triaged = run.command == "fix" and settings.update_tests and bool(test_changes)
     if run.state.baseline is None and not was_triaged:
         triage.decide(_environment_facts(run.state, baseline, recent, update), installed)
     else:
         triage.restore()
     update = with_upgrades(update, run, baseline, pool.project.files, installed)
     _log.debug("Targets: %s", ", ".join(baseline.targets))
-    changes = suspected_changes(run.state.breakage, history, recent, settings.since)
+    changes = suspected_changes(run.state.breakage, history, recent, since)
     frozen = dict.fromkeys(reproduction.paths, "reproduces the report, and is frozen; fix the code")
     guard = Guard(
         pool.project.files,
@@ -269,7 +282,7 @@ def _progress_reporter(emit: Emit) -> Progress:
     return report
 
 
-def _commands_of(settings: Settings) -> Commands:
+def commands_of(settings: Settings) -> Commands:
     """Return the commands that the user's settings name."""
     test = settings.test_cmd
     if settings.junit_xml and not test:
@@ -307,7 +320,7 @@ class _BaselineCache:
             snapshot.commit,  # The tests see a git repository.
             (settings.sandbox_memory, settings.sandbox_disk),
             (settings.network, settings.env, settings.mount),
-            (_commands_of(settings), settings.junit_xml, test_changes),
+            (commands_of(settings), settings.junit_xml, test_changes),
         )
         name = f"baseline-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:24]}.json"
         self._own = run_dir / name
@@ -346,12 +359,7 @@ def _find_update(
     bumps = find_bumps(changes)
     if not bumps:
         return Update()
-    code = _ASK_VERSIONS % json.dumps([bump.name for bump in bumps[:MOST_BUMPS]])
-    request = SnippetRequest(code, seconds=60)
-    answer = pool.run(request, {}, cancel).exit_info.output
-    installed: dict[str, str] = {}
-    with suppress(msgspec.DecodeError):
-        installed = msgspec.json.decode(answer.strip().rpartition("\n")[2], type=dict[str, str])
+    installed = versions_in_sandbox([bump.name for bump in bumps[:MOST_BUMPS]], pool, cancel)
     recorder.note(
         f"Recently updated: {some_of([f'{b.name} ({b.old} to {b.new})' for b in bumps])}."
     )
@@ -364,6 +372,15 @@ def _find_update(
                 f"{installed[bump.name]}; update the environment, or pass --build-env."
             )
     return Update(bumps, installed)
+
+
+def versions_in_sandbox(names: Sequence[str], pool: Pool, cancel: Cancel) -> dict[str, str]:
+    """Return the version of each of these Python packages that the tests' environment has."""
+    request = SnippetRequest(_ASK_VERSIONS % json.dumps(list(names)), seconds=60)
+    answer = pool.run(request, {}, cancel).exit_info.output
+    with suppress(msgspec.DecodeError):
+        return msgspec.json.decode(answer.strip().rpartition("\n")[2], type=dict[str, str])
+    return {}
 
 
 def drift_warnings(

@@ -3,7 +3,7 @@
 import os
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from repairer.record import events
@@ -24,7 +24,7 @@ from repairer.verification.environment_errors import (
     SandboxFailureClassifier,
     missing_dependencies,
 )
-from repairer.verification.ids import without_checks
+from repairer.verification.ids import TestIndex, without_checks
 from repairer.verification.measure import rerun_cut_short
 from repairer.verification.suite import Suite
 from repairer.workspace.git import GitFailed
@@ -39,6 +39,9 @@ _UNNOTICED_SECONDS = 90 * 24 * 3600
 _OLD_REMEDY = "pass --require-all to have it fixed too"
 _FLAKY_REMEDY = "name it with --target to have it fixed"
 
+IsEdited = Callable[[TestId, TestIndex], bool]
+"""Says whether the change that is being verified adds or alters a test."""
+
 
 class Triage:
     """Decides the baseline's targets, and records each decision as an event."""
@@ -51,7 +54,9 @@ class Triage:
         baseline: Baseline,
         history: History,
         cancel: Cancel,
+        is_edited: IsEdited | None = None,
     ) -> None:
+        self._is_edited = is_edited or (lambda test, index: False)
         self._settings = settings
         self._recorder = recorder
         self._cancel = cancel
@@ -109,14 +114,18 @@ class Triage:
                 baseline.unset_variable_by_target[test] = name
 
     def _optional(self) -> list[TestId]:
-        """Return the targets that may be set aside: not a check, and not asked for by name."""
+        """Return the targets that may be set aside: no check, and none that the user gave."""
         if self._settings.require_all or self._settings.target:
             return []
-        return without_checks(self._baseline.targets)
+        return without_checks(self._unedited_targets())
+
+    def _unedited_targets(self) -> list[TestId]:
+        baseline = self._baseline
+        return [t for t in baseline.targets if not self._is_edited(t, baseline.test_index)]
 
     def _find_breakage(self) -> Breakage | None:
         baseline = self._baseline
-        if not self._history.has_earlier_state or not (baseline.targets or baseline.flaky):
+        if not self._history.has_earlier_state or not (self._unedited_targets() or baseline.flaky):
             return None
         self._recorder.emit(events.PhaseStarted(events.Phase.BISECT))
         seconds = max(_HISTORY_SHARE * self._settings.max_seconds, _MIN_HISTORY_SECONDS)
@@ -134,7 +143,7 @@ class Triage:
         baseline = self._baseline
         last_good = self._history.last_good_commit(self._settings.since)
         random = [t for t, kind in baseline.flakiness.items() if kind is Flakiness.RANDOM]
-        targets = [test for test in baseline.targets if test not in random]
+        targets = [test for test in self._unedited_targets() if test not in random]
         seed_dependent = [test for test in baseline.flaky if test not in random]
 
         found = bisection.find(targets + seed_dependent, last_good)

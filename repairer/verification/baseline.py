@@ -13,7 +13,14 @@ from repairer.patch.patch import Files, Patch
 from repairer.python.source import Function, changed_functions, load_source
 from repairer.record.events import SetAside, SetAsideReason
 from repairer.verification.ids import TestIndex, file_part, grouped_ids, grouped_reports, is_check
-from repairer_sandboxes.messages import Collection, LoadedModules, Observations, TestId, TestReport
+from repairer_sandboxes.messages import (
+    Collection,
+    LoadedModules,
+    Observations,
+    TestId,
+    TestReport,
+    TestSelector,
+)
 
 LineMasks = Mapping[str, int]
 """Line numbers by path, each set as the bits of one integer. Reports hold them in hexadecimal."""
@@ -112,6 +119,12 @@ class Baseline(Struct, kw_only=True, dict=True):
         reasons = self.reason_by_set_aside
         return [test for test in reasons if reasons[test] is SetAsideReason.SANDBOX]
 
+    @property
+    def known_to_hang(self) -> tuple[TestSelector, ...]:
+        """The excluded tests that hang or crash, which later runs skip."""
+        fatal = (t for t in self.excluded if self.reports[t].outcome in ("timeout", "crashed"))
+        return tuple(map(self.test_index.selector, fatal))
+
     def timed_out(self, test: TestId) -> bool:
         return test in self.reports and self.reports[test].outcome == "timeout"
 
@@ -152,6 +165,12 @@ class Baseline(Struct, kw_only=True, dict=True):
         if not report.failed:
             self.ignored = tuple(test for test in self.ignored if test != report.id)
             self.reason_by_set_aside.pop(report.id, None)
+        self._clear_cached_properties()
+
+    def forget(self, tests: Iterable[TestId]) -> None:
+        """Stop requiring these passing tests, which a change removes. Not for the search."""
+        for test in tests:
+            del self.reports[test]
         self._clear_cached_properties()
 
     def group_cases(self, functions: Set[TestId]) -> None:

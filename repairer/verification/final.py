@@ -7,7 +7,7 @@ flakiness checks run in forks, and those collect the tests anew.
 """
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,21 +54,25 @@ class FinalReport:
     inconsistent: Sequence[TestId] = ()
     unblocked: Sequence[TestId] = ()  # Set aside for what the sandbox lacks, but now passing.
 
-    @property
-    def added_tests_show_fix(self) -> bool:
-        """With no targets: whether a test that the patch adds fails without it."""
-        return any(stage.stage is Stage.CONTROL and stage.passed for stage in self.result.stages)
+
+SuiteReview = Callable[[Outcomes], None]
+"""Is given the patched suite's results before they are compared, and may change the baseline."""
 
 
 def verify_in_new_sandbox(
-    stages: PatchUnderTest, suite: Suite, baseline: Baseline, cancel: Cancel, progress: Progress
+    stages: PatchUnderTest,
+    suite: Suite,
+    baseline: Baseline,
+    cancel: Cancel,
+    progress: Progress,
+    review: SuiteReview | None = None,
 ) -> FinalReport:
     """Run the final verification of the patch in `stages`."""
     if stages.inspection.refusals:
         return FinalReport(stages.refused_result())
     with suite.in_new_sandbox() as new_suite:
         try:
-            return _FinalVerification(stages, new_suite, baseline, cancel, progress).run()
+            return _FinalVerification(stages, new_suite, baseline, cancel, progress).run(review)
         except SandboxDied as error:
             return FinalReport(stages.sandbox_died_result(Stage.SUITE, error))
 
@@ -97,11 +101,13 @@ class _FinalVerification:
         self._progress = progress
         self._warnings = list(stages.inspection.warnings)
 
-    def run(self) -> FinalReport:
+    def run(self, review: SuiteReview | None) -> FinalReport:
         stages, baseline = self._stages, self._baseline
         outcomes = self._run_required(stages.contents)
         if outcomes.first.not_compiling:
             return FinalReport(stages.not_compiling_result(outcomes.first.not_compiling))
+        if review:
+            review(outcomes)
         broken = self._regressions(outcomes)
         if stages.inspection.added_tests and not broken:
             with_added = self._run_required(stages.contents_with_tests)
@@ -276,7 +282,6 @@ class _FinalVerification:
         """Check that the targets fail in this sandbox without the patch."""
         baseline = self._baseline
         if not baseline.targets:
-            self._run_added_tests_without_patch()
             return None
         limits = {
             test: min(self._suite.test_timeout, _HANG_SECONDS + 10 * patched.report(test).seconds)
@@ -303,16 +308,6 @@ class _FinalVerification:
             unmet = self._unmet_targets(self._run_targets({}, hash_seed=seed))
             passing = [test for test in passing if test not in unmet]
         return passing
-
-    def _run_added_tests_without_patch(self) -> None:
-        """With no targets, see whether the patch's own tests show what it fixes."""
-        stages = self._stages
-        tests = {path: stages.contents_with_tests[path] for path in stages.inspection.added_tests}
-        if not tests:
-            return
-        failures = self._run_suite(tests).failures()
-        if any(report.id not in self._baseline.reports for report in failures):
-            stages.log(Stage.CONTROL, True, "the added tests fail without the patch")
 
     # Warnings
 
@@ -361,12 +356,7 @@ class _FinalVerification:
 
     def _run_required(self, contents: Contents) -> Outcomes:
         """Run the suite, without the excluded tests that are known to hang or crash."""
-        baseline = self._baseline
-        skip = tuple(
-            baseline.test_index.selector(test)
-            for test in baseline.excluded
-            if baseline.reports[test].outcome in ("timeout", "crashed")
-        )
+        skip = self._baseline.known_to_hang
         return self._run_suite(contents, skip=skip, compile=python_files(contents))
 
     def _run_suite(self, contents: Contents, **options: Any) -> Outcomes:

@@ -21,6 +21,7 @@ from repairer_sandboxes.messages import STARTUP, Collection, TestId, TestReport,
 
 _SEPARATOR = re.compile("::|/")
 _CHECK_PREFIX = "check: "
+_COMMAND_PREFIX = "command: "
 
 
 class TestIndex:
@@ -86,7 +87,7 @@ def junit_id(suite: str, name: str, repetition: int) -> TestId:
 
 
 def command_id(command: str) -> TestId:
-    return TestId(f"command: {command}")
+    return TestId(f"{_COMMAND_PREFIX}{command}")
 
 
 def check_id(command: str) -> TestId:
@@ -95,6 +96,10 @@ def check_id(command: str) -> TestId:
 
 def is_check(test: TestId) -> bool:
     return test.startswith(_CHECK_PREFIX)
+
+
+def is_command(test: TestId) -> bool:
+    return test.startswith(_COMMAND_PREFIX)
 
 
 def without_checks(tests: Iterable[TestId]) -> list[TestId]:

@@ -28,7 +28,7 @@ from repairer.verification.execution import (
     run_to_end,
     suite_request,
 )
-from repairer.verification.final import FinalReport, verify_in_new_sandbox
+from repairer.verification.final import FinalReport, SuiteReview, verify_in_new_sandbox
 from repairer.verification.flakiness import find_flaky
 from repairer.verification.ids import is_within
 from repairer.verification.stages import PatchUnderTest, RegressionFinder, StagedValidation
@@ -172,13 +172,14 @@ class SandboxVerifier:
     # The delivered patch
 
     def prepare_for_delivery(self, patch: Patch, cancel: Cancel) -> Patch:
-        code = self._without_test_changes(patch)
-        if self.suite.commands.format and not self.guard.inspect(code).refusals:
-            files = self._tester.files
-            code = Patch.between(
-                files, self.suite.formatter.formatted(code.contents(files), cancel)
-            )
-        return self._with_test_changes(code)
+        return self._with_test_changes(self.formatted(self._without_test_changes(patch), cancel))
+
+    def formatted(self, code: Patch, cancel: Cancel) -> Patch:
+        """Return a patch against the sandboxes' files, after --format-cmd has run on it."""
+        if not self.suite.commands.format or self.guard.inspect(code).refusals:
+            return code
+        files = self._tester.files
+        return Patch.between(files, self.suite.formatter.formatted(code.contents(files), cancel))
 
     def patch_file(self, patch: Patch) -> bytes:
         """Return the diff that the user gets."""
@@ -188,19 +189,9 @@ class SandboxVerifier:
         return self.final_report(patch, cancel).result
 
     def final_report(self, patch: Patch, cancel: Cancel) -> FinalReport:
-        """Run final verification, and again whenever it shows that some targets are flaky."""
+        """Run final verification on the patch as its file will give it."""
         as_written = read_patch(self.patch_file(patch), self.snapshot, self.snapshot.prefix)
-        self.baseline.add_prerequisites(self._tester.discovered_order)
-        while True:
-            stages = self._start_stages(as_written)
-            report = verify_in_new_sandbox(
-                stages, self.suite, self.baseline, cancel, self._progress
-            )
-            self._regressions.always_run(map(TestId, report.result.broken))
-            flaky = self._newly_flaky(report.inconsistent, cancel)
-            if not flaky:
-                break
-            self._on_flaky(flaky)
+        report = self.verify_code(self._without_test_changes(as_written), cancel)
         warnings = list(report.result.warnings)
         for change in self.test_changes.changes:
             if change.kind == "add" and change.path.endswith(".py"):
@@ -214,6 +205,25 @@ class SandboxVerifier:
                     "check that it does not expect a result of that bug."
                 )
         return replace(report, result=structs.replace(report.result, warnings=tuple(warnings)))
+
+    def verify_code(
+        self, code: Patch, cancel: Cancel, review: SuiteReview | None = None
+    ) -> FinalReport:
+        """Run final verification, and again whenever it shows that some targets are flaky.
+
+        `code` is a patch against the sandboxes' files, which hold `test_changes` already.
+        """
+        self.baseline.add_prerequisites(self._tester.discovered_order)
+        while True:
+            stages = PatchUnderTest(code, self._tester.files, self.guard)
+            report = verify_in_new_sandbox(
+                stages, self.suite, self.baseline, cancel, self._progress, review
+            )
+            self._regressions.always_run(map(TestId, report.result.broken))
+            flaky = self._newly_flaky(report.inconsistent, cancel)
+            if not flaky:
+                return report
+            self._on_flaky(flaky)
 
     def _newly_flaky(self, targets: Sequence[TestId], cancel: Cancel) -> list[TestId]:
         """Return the flaky ones among targets that failed all of the baseline's re-runs."""

@@ -105,6 +105,12 @@ class Snapshot(Mapping[str, bytes]):
         snapshot._unstored = unstored
         return snapshot
 
+    def with_fields(self, **fields: object) -> "Snapshot":
+        """Return a snapshot of the same contents, with these fields of its manifest replaced."""
+        snapshot = Snapshot(replace(self.manifest, **fields), self.run_dir)
+        snapshot._unstored = self._unstored
+        return snapshot
+
     def _read(self, path: str) -> bytes:
         name, _ = self._files[path]
         data = self._unstored[name] if name in self._unstored else self._store.read(name)
