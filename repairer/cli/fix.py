@@ -131,7 +131,8 @@ def publish_command(
         runs = runs_dir_of(runs_dir)
         finished = load_finished(chosen_record(run, runs))
         checkout = absolute(to) if to else _default_checkout(finished, runs)
-        guard_flags = {name: options[name] or None for name in ("allow_edit", "protect")}
+        names = ("allow_edit", "protect", "update_tests")
+        guard_flags = {name: options[name] or None for name in names}
         settings = load_settings(guard_flags, checkout, os.environ)
     except Stop as stop:
         return _report_stop(stop, as_json)
