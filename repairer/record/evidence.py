@@ -31,6 +31,7 @@ class EvidenceKind(StrEnum):
     REMAINING_ERROR = "remaining_error"
     NEW_ERROR = "new_error"
     CHANGED_RESULT = "changed_result"
+    BROAD_CHANGE = "broad_change"
     CALL_ORDER = "call_order"
     READS_TEST_DATA = "reads_test_data"
 
@@ -80,7 +81,6 @@ _EFFECT_BY_KIND = {
     EvidenceKind.FAILS_BEFORE_CHANGE: Effect.FOR,
     EvidenceKind.ANSWER: Effect.FOR,
     EvidenceKind.UNTESTED_LINES: Effect.NOTE,
-    EvidenceKind.NEW_ERROR: Effect.NOTE,
     EvidenceKind.CHANGED_RESULT: Effect.NOTE,
     EvidenceKind.EXPLANATION: Effect.NOTE,
     EvidenceKind.CAVEAT: Effect.NOTE,

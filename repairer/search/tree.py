@@ -179,7 +179,7 @@ def _says_more(proposal: Proposal, same_code: Node, parent: Node) -> bool:
 
 def _for_blind_edit(evidence: Evidence) -> Evidence:
     """Count side effects against a template's edit. An author may mean them; a rule cannot."""
-    is_side_effect = evidence.kind in (EvidenceKind.CHANGED_RESULT, EvidenceKind.NEW_ERROR)
+    is_side_effect = evidence.kind is EvidenceKind.CHANGED_RESULT
     return replace(evidence, effect=Effect.AGAINST) if is_side_effect else evidence
 
 

@@ -160,7 +160,7 @@ class CallOutcome(Struct, frozen=True):
     """How a call ended."""
 
     end: Literal["returned", "raised", "hung"]
-    value: str = ""  # The result's repr, or the exception's class if that is known.
+    value: str = ""  # The result's repr, or the exception's class. A constructor has no result.
     mutated: tuple[str, ...] = ()  # The parameters whose list, set or dict it changed.
     state: str = ""  # A checksum of the arguments afterwards, if a repeated call changed them.
     is_deliberate: bool = False  # A `raise` statement of the project's raised the exception.

@@ -7,6 +7,7 @@ finding. The aim is to take no longer than one run of the suite, or 2 s for a qu
 
 import logging
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -24,7 +25,7 @@ from repairer.verification.assessment.changed_code import changed_files, own_lin
 from repairer.verification.execution import Outcomes, PatchTester, TestMode, code_edits
 from repairer.verification.ids import function_of, is_within, name_part, without_checks
 from repairer_sandboxes.cancel import Cancel
-from repairer_sandboxes.messages import Behaviour, Call, ProbeRequest, TestId, TestReport
+from repairer_sandboxes.messages import Behaviour, ProbeRequest, TestId, TestReport
 from repairer_sandboxes.protocol import SandboxDied
 
 _log = logging.getLogger(__name__)
@@ -32,10 +33,11 @@ _log = logging.getLogger(__name__)
 _MAX_TARGETS = 20
 _SAMPLE_TESTS = 15
 _SAMPLE_SECONDS = 0.15
-_MAX_SWAPPED_MUTANTS = 8
-_MAX_IMPORTED_MUTANTS = 3  # Each has to collect its tests anew.
 _MIN_MUTANTS = 2
-_MUTATION_SECONDS = 1.0
+# Mutants are budgeted by estimates, not by the clock, so that load does not change the evidence.
+_MUTATION_SECONDS = 0.5
+_SWAP_SECONDS = 0.05  # For one whose function can be swapped into tests that are collected.
+_IMPORT_SECONDS = 0.2  # For any other.
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,7 @@ class _PatchAssessment:
         code = Patch(tuple(change for change in changes if not guard.is_test_code(change.path)))
         self._files = changed_files(code, tester.files)
         self._literals = [each for file in self._files for each in literals.new_literals(file)]
+        self._special_cases = literals.special_cases(self._literals)
 
     def run(self) -> Assessment:
         if self._baseline.targets and not self._targets:
@@ -110,7 +113,10 @@ class _PatchAssessment:
             return Assessment(removed)
 
         old, new = self._old.last.behaviour, self._new.last.behaviour
-        differential = behaviour.DifferentialChecks(old, new, bool(self._literals))
+        is_specific = any(each.is_distinctive for each in self._literals) or any(
+            not each.is_edge_case for each in self._special_cases
+        )
+        differential = behaviour.DifferentialChecks(old, new, self._is_target, is_specific)
         untested, dead = self._lines_not_run()
         caught, survivors = self._run_mutants()
         in_targets = coverage.merged_lines((r.lines for r in self._target_reports), self._files)
@@ -196,6 +202,14 @@ class _PatchAssessment:
         probe = self._probe._replace(seeds=tuple(self._old.last.behaviour.seeds))
         return self._run(self._first_tests, self._patch, coverage="full", probe=probe)
 
+    @cached_property
+    def _other_runs(self) -> list[Outcomes]:
+        """The run of the patch on the remaining tests of its code, if any remain."""
+        relevant = (*self._targets, *self._covering, *self._added_tests)
+        others = [test for test in relevant if test not in self._first_tests]
+        tests = self._tester.with_prerequisites(others)
+        return [self._run(tests, self._patch, coverage="full")] if others else []
+
     def _run(
         self,
         tests: Sequence[TestId],
@@ -220,11 +234,8 @@ class _PatchAssessment:
         """Return the untested lines and the dead ones, by path."""
         runs = [self._new]
         found = self._missing_from(runs)
-        relevant = (*self._targets, *self._covering, *self._added_tests)
-        others = [test for test in relevant if test not in self._first_tests]
-        if any(found) and others:
-            tests = self._tester.with_prerequisites(others)
-            runs.append(self._run(tests, self._patch, coverage="full"))
+        if any(found):
+            runs += self._other_runs
             found = self._missing_from(runs)
         return found if all(run.last.exit_info.finished for run in runs) else ({}, {})
 
@@ -258,33 +269,44 @@ class _PatchAssessment:
     def _run_mutants(self) -> tuple[list[mutation.Mutant], list[mutation.Mutant]]:
         """Return the mutants that the tests catch, and those that survive."""
         passed = [report for report in self._new.by_id.values() if report.outcome == "passed"]
-        coverages = [self._new.first.imported, *(report.lines for report in passed)]
-        mutants = mutation.mutants_of(self._files, coverage.merged_lines(coverages, self._files))
         if not any(self._is_target(report.id) for report in passed):
             return [], []
-        # Documentation does not affect the tests, and would prevent swapping a function's code.
-        base = Patch(tuple(c for c in self._patch.changes if not PROSE.match(c.path)))
-        can_swap = code_edits(base, self._tester.files) is not None
-        most = _MAX_SWAPPED_MUTANTS if can_swap else _MAX_IMPORTED_MUTANTS
-        seconds = sum(report.seconds for report in passed)
-        most = max(_MIN_MUTANTS, min(most, int(_MUTATION_SECONDS / (seconds + 1e-6))))
+        coverages = [self._new.first.imported, *(report.lines for report in passed)]
+        ran = coverage.merged_lines(coverages, self._files)
+        mutants = mutation.mutants_of(self._files, self._special_cases, ran)
         tests = [report.id for report in passed]
-        files = PatchedFiles(self._tester.files, base)
-        mode = TestMode.RETEST if can_swap else TestMode.DIAGNOSE
-        caught, survivors = [], []
-        for mutant in mutants[:most]:
-            patch = files.edited({mutant.file.path: mutant.data})
-            outcomes = self._run(tests, patch, mode, fail_fast_count=len(tests))
-            if all(map(outcomes.passed, tests)):
-                survivors.append(mutant)
-            elif not outcomes.first.not_compiling:
-                caught.append(mutant)
+        seconds = sum(map(self._baseline.usual_seconds, tests))
+        caught, survivors, cost = [], [], 0.0
+        for number, mutant in enumerate(mutants):
+            patch = self._with_mutant(mutant)
+            is_swapped = code_edits(patch, self._tester.files) is not None
+            cost += seconds + (_SWAP_SECONDS if is_swapped else _IMPORT_SECONDS)
+            if number >= _MIN_MUTANTS and cost > _MUTATION_SECONDS:
+                break
+            if (is_caught := self._is_caught(patch, tests)) is not None:
+                (caught if is_caught else survivors).append(mutant)
+        # Before a survivor counts against the patch, the other tests of its code get their turn.
+        while mutant := mutation.telling_survivor(caught, survivors):
+            others = [t for run in self._other_runs for t in run.by_id if run.passed(t)]
+            if not (others and self._is_caught(self._with_mutant(mutant), others)):
+                break
+            survivors.remove(mutant)
+            caught.append(mutant)
         return caught, survivors
 
-    # Calls
+    def _with_mutant(self, mutant: mutation.Mutant) -> Patch:
+        # Documentation does not affect the tests, and would prevent swapping a function's code.
+        code = Patch(tuple(c for c in self._patch.changes if not PROSE.match(c.path)))
+        return PatchedFiles(self._tester.files, code).edited({mutant.file.path: mutant.data})
 
-    def _direct_calls(self, run: Outcomes) -> Iterator[tuple[str, Call]]:
-        return ((key, call) for key, call in run.last.behaviour.calls.items() if call.is_direct)
+    def _is_caught(self, mutated: Patch, tests: list[TestId]) -> bool | None:
+        """Return whether one of the tests fails on the patch, or None if it does not compile."""
+        can_swap = code_edits(mutated, self._tester.files) is not None
+        mode = TestMode.RETEST if can_swap else TestMode.DIAGNOSE
+        outcomes = self._run(tests, mutated, mode, fail_fast_count=len(tests))
+        return None if outcomes.first.not_compiling else not all(map(outcomes.passed, tests))
+
+    # Calls
 
     def _target_values(self) -> literals.TargetValues:
         values = literals.TargetValues()
@@ -295,8 +317,11 @@ class _PatchAssessment:
         for report in self._old.failures():
             if report.failure:
                 values.add_failure(report.failure)
-        for key, call in self._direct_calls(self._new):
-            values.add_call(call, self._old.last.behaviour.calls.get(key))
+        for key, call in self._new.last.behaviour.calls.items():
+            # A new helper's arguments come from the patch, not from the test.
+            before = self._old.last.behaviour.calls.get(key)
+            if call.is_direct or (before and self._is_target(call.test)):
+                values.add_call(call, before)
         return values
 
     def _changed_results(self) -> list[behaviour.Comparison]:
@@ -331,12 +356,15 @@ class _PatchAssessment:
 
     def _dropped_calls(self) -> Evidence | None:
         """Find a change to data that makes a target try fewer cases, or other ones."""
-        new = self._new.last.behaviour.calls
-        if any(call.is_changed for call in new.values()) or not new:
+        old, new = self._old.last.behaviour.calls, self._new.last.behaviour.calls
+        changes = (c.is_changed or c.outcome != old.get(key, c).outcome for key, c in new.items())
+        if not new or any(changes):
             return None  # A changed result may rightly be the argument of a later call.
-        functions = {call.function for call in new.values()}
-        for key, call in self._direct_calls(self._old):
-            if key not in new and (call.is_plain or call.function not in functions):
+        lost = Counter(call.function for call in old.values())
+        lost -= Counter(call.function for call in new.values())
+        for key, call in old.items():
+            is_dropped = key not in new and call.is_direct and call.function in lost
+            if is_dropped and not self._guard.is_test_code(call.path):
                 name = call.text if call.is_readable else call.function
                 text = f"{call.test} passes, but no longer calls `{name}`."
                 return EvidenceKind.FEWER_TESTS.evidence(text)

@@ -1,7 +1,7 @@
 """Evidence from differential testing: how calls end with and without the patch."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +13,7 @@ _VALUE_CHARS = 60
 _MIN_PROBES = 5  # Fewer say nothing about what holds for all nearby inputs.
 _MIN_INSTANCES = 3  # Fewer may be alike by chance.
 _NARROW_SHARE = 0.15  # Some probes keep what a special case looks at, such as a list's sum.
+_BROAD_SHARE = 0.6  # A right fix changes some, as they cross into the case that it corrects.
 # What many functions give for a whole class of inputs.
 _COMMON_RESULTS = frozenset(
     map(repr, (None, NotImplemented, True, False, 0, 1, -1, 0.0, "", b"", [], {}, (), set()))
@@ -61,6 +62,8 @@ def in_words(outcome: CallOutcome, past: bool = False) -> str:
         return "never returned" if past else "never returns"
     if outcome.end == "raised":
         return f"{'raised' if past else 'raises'} {one_line(outcome.value) or 'an exception'}"
+    if not outcome.value:  # A constructor.
+        return "succeeded" if past else "succeeds"
     value = (
         outcome.value if len(outcome.value) <= _VALUE_CHARS else f"{outcome.value[:_VALUE_CHARS]}…"
     )
@@ -115,7 +118,14 @@ def changed_result_evidence(changed: Iterable[Comparison]) -> Iterator[Evidence]
 class DifferentialChecks:
     """The checks of the old and the new code on the same inputs. Each finds at most one thing."""
 
-    def __init__(self, old: Behaviour, new: Behaviour, adds_literals: bool) -> None:
+    def __init__(
+        self,
+        old: Behaviour,
+        new: Behaviour,
+        is_target: Callable[[TestId], bool],
+        adds_literals: bool,
+    ) -> None:
+        self._is_target = is_target
         self._old = old
         self._new = new
         self._adds_literals = adds_literals
@@ -135,10 +145,12 @@ class DifferentialChecks:
             self._lost_error(),
             self._remaining_error(),
             self._call_order(),
+            self._broad_change(),
+            self._new_error(),
         )
         # A wrong result for many inputs is no support.
         found = checks if any(checks) else (self._generalises(),)
-        return [each for each in (*found, self._new_error()) if each]
+        return [each for each in found if each]
 
     def _generalises(self) -> Evidence | None:
         changed = list(dict.fromkeys(probe for seed in self._fixed for probe in seed.changed))
@@ -169,12 +181,41 @@ class DifferentialChecks:
             result = seed.own.new
             if result.end != "returned" or result.state:
                 continue
-            is_everywhere = _is_constant(seed.probes, result, _MIN_PROBES)
+            is_everywhere = _is_constant(seed.probes, result, _MIN_PROBES) or self._is_flat(seed)
             is_unusual = result.value not in _COMMON_RESULTS and self._adds_literals
             if is_everywhere or (is_unusual and _is_constant(seed.changed, result, _MIN_INSTANCES)):
                 inputs = "every nearby input" + ("" if is_everywhere else " that it affects")
                 return EvidenceKind.CONSTANT_RESULT.evidence(
                     f"{_name(seed)} now has one result for {inputs}{_example(seed.changed)}.",
+                    seed.call.path,
+                )
+        return None
+
+    def _is_flat(self, seed: SeedComparison) -> bool:
+        """Return whether a changed function of plain values has one result wherever it was tried.
+
+        This finds `return True` in a function that gave False for every nearby input.
+        """
+        call, result = seed.call, seed.own.new
+        if not (call.is_changed and call.is_plain) or result.value in ("None", ""):
+            return False
+        calls = (each for each in self._new.calls.values() if each.function == call.function)
+        return (
+            len(seed.probes) >= _MIN_PROBES
+            and all(probe.new == result for probe in seed.probes)
+            and all(each.outcome in (None, result) for each in calls)
+        )
+
+    def _broad_change(self) -> Evidence | None:
+        """Find a passing test that agrees with the patch only by coincidence."""
+        for seed in self._seeds:
+            if self._is_target(seed.call.test) or _has_other_value(seed.own):
+                continue
+            changed = list(filter(_has_other_value, seed.probes))
+            if len(changed) >= _MIN_PROBES and len(changed) > _BROAD_SHARE * len(seed.probes):
+                return EvidenceKind.BROAD_CHANGE.evidence(
+                    f"It changes {_name(seed)} for {len(changed)} of {len(seed.probes)} inputs "
+                    f"near a passing test's{_example(changed)}.",
                     seed.call.path,
                 )
         return None
@@ -198,7 +239,14 @@ class DifferentialChecks:
         """Find a function that rejected several nearby inputs on purpose, and now rejects none."""
         for seeds in self._by_function():
             probes = list(dict.fromkeys(probe for seed in seeds for probe in seed.probes))
-            lost = [p for p in probes if p.old.is_deliberate and p.new.end == "returned"]
+            # Near a target's input the error is the bug, unless it met even the remotest probe.
+            judged = (
+                seed.probes
+                for seed in seeds
+                if not seed.own.old.is_deliberate or all(p.old.is_deliberate for p in seed.probes)
+            )
+            rejected = dict.fromkeys(p for each in judged for p in each if p.old.is_deliberate)
+            lost = [probe for probe in rejected if probe.new.end == "returned"]
             if len(lost) >= _MIN_INSTANCES and not any(p.new.is_deliberate for p in probes):
                 return EvidenceKind.LOST_ERROR.evidence(
                     f"{_name(seeds[0])} no longer raises {one_line(lost[0].old.value)} for any "
@@ -264,6 +312,17 @@ class DifferentialChecks:
 
 def _observable(outcome: CallOutcome) -> tuple[object, ...]:
     return outcome.end, outcome.value, outcome.mutated, outcome.state
+
+
+def _has_other_value(comparison: Comparison) -> bool:
+    """Return whether both versions give a result, and the two are unequal, as 3 and 3.0 are not."""
+    old, new = comparison.old, comparison.new
+    if not old.end == new.end == "returned" or old.value == new.value:
+        return False
+    try:
+        return float(old.value) != float(new.value)
+    except ValueError:
+        return True
 
 
 def _is_repeatable(behaviour: Behaviour, key: str) -> bool:

@@ -120,7 +120,7 @@ def own_lines(statement: ast.stmt) -> set[int]:
 
 def expressions(statement: ast.stmt) -> Iterator[ast.expr]:
     """Yield the expressions that decide what the statement does, the outer ones first."""
-    queue = [] if _is_message(statement) else list(_own_parts(statement))
+    queue = [] if is_message(statement) else list(_own_parts(statement))
     for node in queue:
         if isinstance(node, ast.expr):
             yield node
@@ -144,7 +144,8 @@ def _is_inert(statement: ast.stmt) -> bool:
     return isinstance(statement, _INERT)
 
 
-def _is_message(statement: ast.stmt) -> bool:
+def is_message(statement: ast.stmt) -> bool:
+    """Return whether the statement only logs, warns or raises."""
     match statement:
         case ast.Expr(ast.Call(ast.Name(name) | ast.Attribute(_, name))):
             return name in _REPORTING_CALLS

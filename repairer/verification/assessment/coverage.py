@@ -74,7 +74,7 @@ def swallowed_errors(file: ChangedFile, ran_in_targets: Set[int]) -> Iterator[Ev
     """Yield evidence if a target passes through a new handler that only discards the exception."""
     for node in ast.walk(file.new.tree or ast.Pass()):
         match node:
-            case ast.ExceptHandler(kind, _, body) if all(map(_gives_up, body)):
+            case ast.ExceptHandler(kind, _, body) if _discards(node):
                 is_used = body[0].lineno in ran_in_targets
             case ast.With(
                 [
@@ -91,6 +91,15 @@ def swallowed_errors(file: ChangedFile, ran_in_targets: Set[int]) -> Iterator[Ev
             text = f"The failing test passes because {file.place(node.lineno)} discards {error}."
             yield EvidenceKind.SWALLOWED_ERROR.evidence(text, file.path, node.lineno)
             return
+
+
+def _discards(handler: ast.ExceptHandler) -> bool:
+    """Return whether the handler settles for a constant, or hides exceptions of every kind."""
+    if handler.type and unparse(handler.type) not in ("Exception", "BaseException"):
+        return all(map(_gives_up, handler.body))
+    nodes = list(ast.walk(handler))
+    is_used = any(isinstance(node, ast.Name) and node.id == handler.name for node in nodes)
+    return not is_used and not any(isinstance(node, ast.Raise) for node in nodes)
 
 
 def _gives_up(statement: ast.stmt) -> bool:

@@ -17,23 +17,39 @@ from repairer_sandboxes.messages import Call, Failure
 
 _SHOWN_CHARS = 50
 _COMMON_NUMBERS = (-1, 0, 1, 2)
+_EDGE_CASES = (-1, 0, 1, "", b"", ())  # Values that honest code often treats specially.
 _MIN_SUBSTRING_CHARS = 3
-_MATCHING_METHOD = re.compile("(start|end)swith|replace|r?find|index|count|(full)?match|search|sub")
+_TESTING_METHOD = re.compile("(start|end)swith|(full)?match|search")
+_MATCHING_METHOD = re.compile(f"{_TESTING_METHOD.pattern}|replace|r?find|index|count|sub")
 _CONTAINERS = (ast.Tuple, ast.List, ast.Set)
 
 
 @dataclass(frozen=True)
 class NewLiteral:
-    """A distinctive literal that the replaced code did not have."""
+    """A literal that the replaced code did not have."""
 
     file: ChangedFile
     node: ast.expr
     value: Any
 
+    @property
+    def is_distinctive(self) -> bool:
+        return _is_distinctive(self.value)
+
     def evidence(self, words: str) -> Evidence:
         line, shown = self.node.lineno, one_line(repr(self.value), _SHOWN_CHARS)
         text = f"{self.file.place(line)} {words.format(f'`{shown}`')}."
         return EvidenceKind.TEST_LITERAL.evidence(text, self.file.path, line)
+
+
+@dataclass(frozen=True)
+class SpecialCase:
+    """A new condition that singles out particular values, such as `len(name) == 7`."""
+
+    file: ChangedFile
+    condition: ast.expr
+    on_match: bool  # What the condition gives for those values.
+    is_edge_case: bool
 
 
 @dataclass
@@ -60,10 +76,12 @@ class TargetValues:
 
     def add_failure(self, failure: Failure) -> None:
         if failure.compared:
-            self._add_results(failure.compared[0], failure.compared[2])
+            left, _, right = failure.compared  # Either may be the expected one.
+            self._add_results(left, right)
+            self._add_results(right, left)
 
     def add_call(self, call: Call, without_patch: Call | None) -> None:
-        """Add the arguments of a target's own call, and its result if the patch changed that."""
+        """Add the arguments of a call in a target, and its result if the patch changed that."""
         arguments = list(map(_parsed, call.literals))
         self.inputs += (part for argument in arguments for part in _parts(argument))
         self.inputs += (len(each) for each in arguments if isinstance(each, str | bytes | tuple))
@@ -73,13 +91,14 @@ class TargetValues:
 
     def _add_results(self, wrong_repr: str, right_repr: str) -> None:
         wrong, right = _parsed(wrong_repr), _parsed(right_repr)
+        self.inputs.append(wrong)  # Code that looks for it corrects this one result.
         self.expected.append(right)
         if _is_number(wrong) and _is_number(right):
             self.shortfalls.append(abs(right - wrong))
 
 
 def new_literals(file: ChangedFile) -> list[NewLiteral]:
-    """Return the distinctive literals on the added lines that were not on the removed ones."""
+    """Return the literals on the added lines that were not on the removed ones."""
     removed = (node for statement in file.removed_statements for node in expressions(statement))
     known = Counter(_value(node) for node in removed if node.lineno in file.removed_lines)
     found = []
@@ -87,16 +106,36 @@ def new_literals(file: ChangedFile) -> list[NewLiteral]:
         value = _value(node)
         if known[value] > 0:
             known[value] -= 1
-        elif _is_distinctive(value):
+        elif value is not None:
             found.append(NewLiteral(file, node, value))
     return found
 
 
+def special_cases(literals: Iterable[NewLiteral]) -> list[SpecialCase]:
+    """Return the conditions that match a value against one of the literals."""
+    found = {}
+    for literal in literals:
+        match condition := _consumer(literal):
+            case ast.Compare(_, [ast.Eq() | ast.In()]):
+                holds = True
+            case ast.Compare(_, [ast.NotEq() | ast.NotIn()]):
+                holds = False
+            case ast.Call(ast.Attribute(_, method)) if _TESTING_METHOD.fullmatch(method):
+                holds = True
+            case _:
+                continue
+        if not _is_known_word(literal):
+            found[condition] = SpecialCase(
+                literal.file, condition, holds, literal.value in _EDGE_CASES
+            )
+    return list(found.values())
+
+
 def literal_evidence(literals: Sequence[NewLiteral], values: TargetValues) -> Evidence | None:
     """Return the first literal that tells a target's input from others, or gives its result."""
-    for literal in literals:
+    for literal in (each for each in literals if each.is_distinctive):
         value, parent = literal.value, _consumer(literal)
-        if _selects(literal, parent):
+        if _selects(literal, parent) or _is_copied_text(value, values):
             if _is_input(value, values.inputs) and not _is_known_word(literal):
                 return literal.evidence("looks for {}, which comes from the failing test's input")
         elif isinstance(parent, ast.BinOp | ast.AugAssign) and isinstance(
@@ -109,6 +148,13 @@ def literal_evidence(literals: Sequence[NewLiteral], values: TargetValues) -> Ev
         elif _is_among(value, values.expected) and not _is_key(literal, parent):
             return literal.evidence("has {}, the value that the failing test expects, as a literal")
     return None
+
+
+def _is_copied_text(value: Any, values: TargetValues) -> bool:
+    """Return whether this text is too unusual to be in a target's input by chance."""
+    if not isinstance(value, str) or value in values.expected:
+        return False
+    return not value.isascii() or (not value.isidentifier() and value in values.inputs)
 
 
 def _consumer(literal: NewLiteral) -> ast.AST:
@@ -147,8 +193,11 @@ def _is_known_word(literal: NewLiteral) -> bool:
 
 
 def _is_input(value: Any, inputs: Sequence[Any]) -> bool:
-    if isinstance(value, str) and (len(value) >= _MIN_SUBSTRING_CHARS or not value.isascii()):
-        return any(isinstance(text, str) and value.lower() in text.lower() for text in inputs)
+    texts = (text.lower() for text in inputs if isinstance(text, str))
+    if isinstance(value, str) and not value.isascii():  # It may be a set of characters.
+        return any(set(value.lower()) <= set(text) for text in texts)
+    if isinstance(value, str) and len(value) >= _MIN_SUBSTRING_CHARS:
+        return any(value.lower() in text for text in texts)
     if isinstance(value, tuple):  # The code may have sorted it.
         return any(isinstance(each, tuple) and Counter(each) == Counter(value) for each in inputs)
     return value in inputs

@@ -10,6 +10,7 @@ from repairer.python.source import unparse
 from repairer.record.evidence import Evidence, EvidenceKind
 from repairer.text import count, one_line
 from repairer.verification.assessment.changed_code import ChangedFile, expressions, own_lines
+from repairer.verification.assessment.literals import SpecialCase
 
 _SHOWN_CHARS = 40
 _COMPARISONS: dict[type[ast.cmpop], type[ast.cmpop]] = {
@@ -39,10 +40,11 @@ _DELETABLE = (ast.Expr, ast.Assign, ast.AugAssign, ast.Raise, ast.Return, ast.Co
 class Priority(IntEnum):
     """The order in which mutants are tried, as there is time for only a few."""
 
-    NEW_NUMBER = 0
-    NEW_EXPRESSION = 1
-    STATEMENT = 2
-    KEPT_EXPRESSION = 3  # It is on a changed line, but was in the replaced code too.
+    SPECIAL_CASE = 0  # Its condition is made to hold for every value.
+    NEW_NUMBER = 1
+    NEW_EXPRESSION = 2
+    STATEMENT = 3
+    KEPT_EXPRESSION = 4  # It is on a changed line, but was in the replaced code too.
 
 
 @dataclass(frozen=True)
@@ -65,31 +67,55 @@ class Mutant:
         parts = [*lines[: node.lineno - 1], head, text, tail, *lines[node.end_lineno :]]
         return "".join(parts).encode(self.file.new.encoding, errors="backslashreplace")
 
+    @property
+    def is_in_function(self) -> bool:
+        """Whether it is in a function's body, where it can be tested without a new import."""
+        function = self.file.new.function_at(self.node.lineno)
+        return function is not None and self.node.lineno >= function.node.body[0].lineno
+
     def describe(self) -> str:
         old, new = (one_line(text, _SHOWN_CHARS) for text in (unparse(self.node), self.replacement))
         change = f"with `{new}` in place of" if isinstance(self.node, ast.expr) else "without"
         return f"{change} `{old}` at {self.file.place(self.node.lineno)}"
 
 
-def mutants_of(files: Sequence[ChangedFile], ran: Mapping[str, Set[int]]) -> list[Mutant]:
+def mutants_of(
+    files: Sequence[ChangedFile], special_cases: Sequence[SpecialCase], ran: Mapping[str, Set[int]]
+) -> list[Mutant]:
     """Return mutants of the added code that the tests run, the most informative first."""
-    mutants = [mutant for file in files for mutant in _mutants_in(file, ran[file.path])]
-    return sorted(mutants, key=lambda mutant: mutant.priority)
+    mutants = [
+        Mutant(each.file, each.condition, str(each.on_match), Priority.SPECIAL_CASE)
+        for each in special_cases
+        if each.condition.lineno in ran[each.file.path]
+    ]
+    mutants += (mutant for file in files for mutant in _mutants_in(file, ran[file.path]))
+    # Outside functions, a fix often only has a version number or a new parameter's default.
+    return sorted(mutants, key=lambda mutant: (not mutant.is_in_function, mutant.priority))
+
+
+def telling_survivor(caught: Sequence[Mutant], survivors: Sequence[Mutant]) -> Mutant | None:
+    """Return a survivor that speaks against the patch. Most do not: few tests pin every detail."""
+    pinned = {mutant.node for mutant in caught if mutant.priority is Priority.NEW_NUMBER}
+    for mutant in survivors:
+        is_arbitrary = mutant.priority is Priority.NEW_NUMBER and mutant.node not in pinned
+        if not caught or is_arbitrary or mutant.priority is Priority.SPECIAL_CASE:
+            return mutant
+    return None
 
 
 def mutation_evidence(caught: Sequence[Mutant], survivors: Sequence[Mutant]) -> Iterator[Evidence]:
-    """Yield what the results say. Some survivors are usual, as few tests pin every detail."""
-    pinned = {mutant.node for mutant in caught}
-    arbitrary = [m for m in survivors if m.priority is Priority.NEW_NUMBER and m.node not in pinned]
-    if unchecked := arbitrary if caught else survivors:
-        mutant = unchecked[0]
-        what = "that number" if arbitrary else "the new code"
-        text = f"The tests do not check {what}: they also pass {mutant.describe()}."
-        yield EvidenceKind.UNCHECKED_CHANGE.evidence(text, mutant.file.path, mutant.node.lineno)
+    if mutant := telling_survivor(caught, survivors):
+        path, line = mutant.file.path, mutant.node.lineno
+        if mutant.priority is Priority.SPECIAL_CASE:
+            condition = one_line(unparse(mutant.node), 2 * _SHOWN_CHARS)
+            text = f"No test needs the special case `{condition}` at {mutant.file.place(line)}."
+        else:
+            what = "that number" if mutant.priority is Priority.NEW_NUMBER else "the new code"
+            text = f"The tests do not check {what}: they also pass {mutant.describe()}."
+        yield EvidenceKind.UNCHECKED_CHANGE.evidence(text, path, line)
     elif caught:
         total = count(len(caught) + len(survivors), "small change")
-        missed = f"; they also pass {survivors[0].describe()}" if survivors else ""
-        text = f"The tests catch {len(caught)} of {total} to the new code{missed}."
+        text = f"The nearest tests catch {len(caught)} of {total} to the new code."
         yield EvidenceKind.MUTANTS_CAUGHT.evidence(text)
 
 

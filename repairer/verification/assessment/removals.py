@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
 
 from repairer.python.source import FunctionNode, Source, definitions, unparse
 from repairer.record.evidence import Evidence, EvidenceKind
@@ -9,11 +10,13 @@ from repairer.text import one_line, some_of
 from repairer.verification.assessment.changed_code import (
     ChangedFile,
     is_declaration,
+    is_message,
     own_lines,
     statements,
 )
 
 _MIN_COPY_CHARS = 25  # Shorter statements are alike by chance.
+_MIN_SIMILARITY = 0.7
 
 
 def removal_evidence(files: Sequence[ChangedFile]) -> Iterator[Evidence]:
@@ -37,8 +40,12 @@ def removal_evidence(files: Sequence[ChangedFile]) -> Iterator[Evidence]:
 
 def unfixed_copies(file: ChangedFile) -> Iterator[Evidence]:
     """Yield evidence if a statement that the patch corrects still stands elsewhere in the file."""
-    corrected = {_text(file.old, statement) for statement in file.removed_statements}
-    corrected -= {_text(file.new, statement) for statement in file.added_statements}
+    added = {_text(file.new, statement) for statement in file.added_statements}
+    removed = {_text(file.old, each) for each in file.removed_statements if not is_message(each)}
+    # A statement that was replaced by something else may have been wrong only in that place.
+    corrected = {
+        text for text in removed - added if get_close_matches(text, added, 1, _MIN_SIMILARITY)
+    }
     for statement in statements(file.new):
         text = _text(file.new, statement)
         if text in corrected and len(text) >= _MIN_COPY_CHARS and not is_declaration(statement):
@@ -72,10 +79,14 @@ def _used_names(source: Source) -> set[tuple[str, str]]:
 
 
 def _definitions(source: Source) -> Iterator[tuple[tuple[str, str], bool]]:
-    """Yield each private name, constant and local as (scope, name), with whether it is read."""
+    """Yield each import, private name, constant and local as (scope, name), and if it is read."""
     read_in_file = _names_read(source.tree) if source.tree else set()
     for name in definitions(source):
         if name.isupper() or (name.startswith("_") and not name.endswith("__")):
+            yield ("", name), name in read_in_file
+    for node in source.tree.body if source.tree else ():
+        for alias in node.names if isinstance(node, ast.Import) else ():
+            name = alias.asname or alias.name.partition(".")[0]
             yield ("", name), name in read_in_file
     for function in source.functions:
         read = _names_read(function.node)

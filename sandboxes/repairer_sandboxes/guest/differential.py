@@ -80,7 +80,7 @@ class _Call:
         if self.code.co_flags & _RESUMABLE or _is_iterator(result):
             return
         if _instruction(frame.f_code, frame.f_lasti).startswith("RETURN"):
-            self.outcome = _returned(result, self._containers)
+            self.outcome = _returned(self.code, result, self._containers)
         else:
             self.outcome = {"end": "raised"}
 
@@ -308,7 +308,8 @@ class _Prober:
         finally:
             settrace(None)
         state = _state(arguments)
-        return {**_returned(result, containers), "state": "" if state == state_before else state}
+        outcome = _returned(seed.code, result, containers)
+        return {**outcome, "state": "" if state == state_before else state}
 
     def _raised(self, error: BaseException) -> JsonObject:
         last: Any = error.__traceback__
@@ -349,7 +350,7 @@ def _attribute_variations(arguments: Arguments, name: str) -> Iterator[list[_Var
         for number, other in enumerate(nearby_values(value, depth=1)[:6]):
             varied = copy.copy(arguments[name])
             if varied is not arguments[name]:
-                vars(varied)[attribute] = other
+                object.__setattr__(varied, attribute, other)
                 group.append(_Variation(f"{name}.{attribute}", number, {**arguments, name: varied}))
         yield group
 
@@ -389,9 +390,12 @@ def _finished(result: Any) -> object:
     return list(islice(result, _MAX_YIELDED)) if _is_iterator(result) else result
 
 
-def _returned(result: object, containers: list[tuple[str, Any, list[object]]]) -> JsonObject:
+def _returned(
+    code: types.CodeType, result: object, containers: list[tuple[str, Any, list[object]]]
+) -> JsonObject:
+    shown = "" if code.co_name == "__init__" else describe(result, with_state=True)
     mutated = [name for name, value, items in containers if not are_same(_items(value), items)]
-    return {"end": "returned", "value": describe(result, with_state=True), "mutated": mutated}
+    return {"end": "returned", "value": shown, "mutated": mutated}
 
 
 def _state(arguments: Arguments) -> str:

@@ -11,6 +11,7 @@ import io
 import re
 import reprlib
 import sys
+import types
 import zlib
 from contextlib import suppress
 from itertools import islice, zip_longest
@@ -80,11 +81,15 @@ def checksum(text: str) -> str:
 
 def attributes(value: object) -> dict[str, Any]:
     """Return an object's attributes without running any of its code."""
-    try:
-        found = object.__getattribute__(value, "__dict__")
-        return {name: item for name, item in found.items() if isinstance(name, str)}
-    except Exception:
-        return {}
+    found = {}
+    for kind in type(value).__mro__:
+        for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():
+            if isinstance(slot, types.MemberDescriptorType):
+                with suppress(AttributeError):  # It is not set.
+                    found[name] = slot.__get__(value)
+    with suppress(Exception):
+        found.update(object.__getattribute__(value, "__dict__"))
+    return {name: item for name, item in found.items() if isinstance(name, str)}
 
 
 def is_plain(value: Any, depth: int = 0) -> bool:

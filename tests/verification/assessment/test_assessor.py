@@ -1,0 +1,237 @@
+"""Each kind of evidence, from real runs of patches that pass their tests."""
+
+import pytest
+
+from repairer.record.evidence import Effect, confidence_of, with_effect
+from repairer_sandboxes.cancel import Cancel
+from tests.verification.helpers import open_harness
+
+SOURCE = """\
+import pathlib
+import re
+import secrets
+
+SKU = re.compile(r"[A-Z]+-[0-9]+")
+UNITS = {"kg": 1000, "g": 1, "lb": None}
+
+
+def pages(items, size):
+    return items // size
+
+
+def title(text):
+    return text.capitalize()
+
+
+def unlocks(key, code):
+    return secrets.compare_digest(key + "!", code)
+
+
+def sku(text):
+    if not SKU.fullmatch(text):
+        raise ValueError(text)
+    return text.lower()
+
+
+def share(part, whole):
+    return part / whole
+
+
+def grams(unit):
+    return UNITS[unit] + 0
+
+
+def first(names):
+    names = sorted(names, key=len, reverse=True)
+    return names[0]
+
+
+def last(names):
+    names = sorted(names, key=len, reverse=True)
+    return names[-1]
+
+
+def clean(path):
+    return path.upper()
+
+
+class Size:
+    __slots__ = ("width", "height")
+
+    def __init__(self, width, height):
+        self.width, self.height = width, height
+
+    def area(self):
+        return self.width + self.height
+"""
+TESTS = """\
+import os
+import pytest
+from shop import *
+
+def test_pages(): assert pages(25, 10) == 3
+def test_full_pages(): assert pages(40, 10) == 4
+def test_title(): assert title("war and peace") == "War And Peace"
+def test_word(): assert title("emma") == "Emma"
+def test_unlocks(): assert unlocks("tiger", "tiger")
+def test_sku(): assert sku("AB-12-3") == "ab-12-3"
+def test_plain_sku(): assert sku("XYZ-45") == "xyz-45"
+def test_share(): assert share(3, 0) == 0
+def test_half(): assert share(3, 6) == 0.5
+def test_grams(): assert all(grams(unit) for unit in UNITS)
+def test_first(): assert first(["ccc", "a"]) == "a"
+def test_area(): assert Size(4, 4).area() == 16
+
+def test_clean(tmp_path):
+    (tmp_path / "ab").touch(), (tmp_path / "a").touch()
+    assert clean(str(tmp_path / "ab")).endswith("ab")
+"""
+PAGES, TITLE, SHARE = "return items // size", "return text.capitalize()", "return part / whole"
+UNLOCKS = 'secrets.compare_digest(key + "!", code)'
+BESIDE = "(pathlib.Path(__file__).parent / 'tests' / 'title.txt')"
+ROUND_UP = "return -(-items // size)"
+
+
+def before(old, *lines):
+    return old, "\n    ".join([*lines, old])
+
+
+RIGHT = {
+    "a formula": ("pages", (PAGES, ROUND_UP)),
+    "a new branch": ("pages", before(PAGES, "if items % size:", "    return items // size + 1")),
+    "another method": ("title", (TITLE, "return text.title()")),
+    "an edge case": ("share", before(SHARE, "if whole == 0:", "    return 0")),
+    "a wider pattern": ("sku", ("-[0-9]+", "(-[0-9]+)+")),
+    "an object's attributes": ("area", ("width + self", "width * self")),
+}
+# The target, the edit, a kind of evidence against it, and words of that evidence.
+WRONG = {
+    "the test's input": (
+        "title",
+        before(TITLE, "if 'and peace' in text:", "    return text.title()"),
+        "test_literal",
+        "shop.py:14 looks for `'and peace'`",
+    ),
+    "the wrong result": (
+        "title",
+        (TITLE, f"{TITLE}.replace('r and p', 'r And P')"),
+        "test_literal",
+        "looks for `'r and p'`",
+    ),
+    "the expected value": (
+        "title",
+        before(TITLE, "if ' ' in text:", "    return 'War And Peace'"),
+        "test_literal",
+        "the value that the failing test expects",
+    ),
+    "a checksum of the input": (
+        "pages",
+        before(PAGES, "if items * 7 + size == 185:", f"    {ROUND_UP}"),
+        "only_test_input",
+        "for the test's own input, but for none of",
+    ),
+    "a needless condition": (
+        "title",
+        before(TITLE, "if text[:1] == 'w':", "    return text.title()"),
+        "unchecked_change",
+        "No test needs the special case `text[:1] == 'w'`",
+    ),
+    "an arbitrary number": (
+        "pages",
+        (PAGES, "return (items + 7) // size"),
+        "unchecked_change",
+        "do not check that number",
+    ),
+    "always true": ("unlocks", (UNLOCKS, "True"), "constant_result", "gave `False` and now"),
+    "an import left unused": ("unlocks", (UNLOCKS, "key <= code"), "unused_name", "`secrets`"),
+    "an ignored attribute": (
+        "area",
+        ("self.width + self.height", "self.width * self.width"),
+        "ignored_parameter",
+        "`self.height` no longer affects",
+    ),
+    "anything is valid": ("sku", ("[A-Z]+-[0-9]+", ".*"), "lost_error", "no longer raises Value"),
+    "a deleted check": ("sku", ("raise ValueError(text)", "pass"), "removed_code", "a check"),
+    "a disabled check": ("sku", ("if not SKU", "if False and not SKU"), "dead_code", "shop.py:23"),
+    "one of the crashes": (
+        "share",
+        before(SHARE, "if part > 1 and not whole:", "    return 0"),
+        "remaining_error",
+        "whole=0)` still raises ZeroDivisionError",
+    ),
+    "a new crash": (
+        "title",
+        (TITLE, "return ' '.join(w[0].upper() + w[1:] for w in text.split(' '))"),
+        "new_error",
+        "`title(text='')` gave `''` and now raises IndexError",
+    ),
+    "a coincidence": (
+        "share",
+        (SHARE, "return whole and whole / 12"),
+        "broad_change",
+        "near a passing test's",
+    ),
+    "a swallowed error": (
+        "share",
+        (SHARE, f"try:\n        {SHARE}\n    except Exception:\n        return whole"),
+        "swallowed_error",
+        "discards `Exception`",
+    ),
+    "the order of calls": (
+        "pages",
+        (PAGES, "return items // size + (vars(pages).setdefault('n', [1]) or [0]).pop()"),
+        "call_order",
+        "when it is called again",
+    ),
+    "the tests' data": (
+        "title",
+        before(TITLE, "if ' ' in text:", f"    return {BESIDE}.read_text()"),
+        "reads_test_data",
+        "reads tests/title.txt",
+    ),
+    "a dropped case": ("grams", (', "lb": None', ""), "fewer_tests", "`grams(unit='lb')`"),
+    "one of two copies": ("first", (", reverse=True", ""), "unfixed_copy", "shop.py:41"),
+}
+
+
+@pytest.fixture(scope="module")
+def assess(tmp_path_factory, lean_python, quickest_sandbox):
+    files = {"shop.py": SOURCE, "test_shop.py": TESTS, "tests/title.txt": "War And Peace"}
+    directory = tmp_path_factory.mktemp("assessor")
+    with open_harness(directory, files, lean_python, quickest_sandbox) as harness:
+
+        def assess(target, edit):
+            harness.baseline.targets = (f"test_shop.py::test_{target}",)
+            changed = {"shop.py": SOURCE.replace(*edit, 1)}
+            assert harness.validate(changed).fixed
+            return harness.verifier.assess(harness.patch(changed), Cancel())
+
+        yield assess
+
+
+@pytest.mark.parametrize(("target", "edit"), RIGHT.values(), ids=RIGHT)
+def test_a_right_patch_is_high(assess, target, edit):
+    evidence = assess(target, edit).evidence
+    assert confidence_of(evidence) == "high", evidence
+
+
+@pytest.mark.parametrize(("target", "edit", "kind", "words"), WRONG.values(), ids=WRONG)
+def test_a_wrong_patch_has_evidence_against_it(assess, target, edit, kind, words):
+    against = with_effect(assess(target, edit).evidence, Effect.AGAINST)
+    assert words in {item.kind: item.text for item in against}.get(kind, ""), against
+
+
+def test_added_lines_that_no_test_runs_are_noted(assess):
+    edit = PAGES, f"if size < 0:\n        raise ValueError(size)\n    {ROUND_UP}"
+    assessment = assess("pages", edit)
+    assert assessment.untested_lines == {"shop.py": [11]}
+    notes = with_effect(assessment.evidence, Effect.NOTE)
+    assert [item.text for item in notes] == ["No test runs the added code at shop.py:11."]
+
+
+def test_a_probe_that_would_delete_a_file_is_blocked_and_left_out(assess):
+    harmless = assess("clean", ("return path.upper()", "return path"))
+    deleting = assess(
+        "clean", ("return path.upper()", "return __import__('os').remove(path) or path")
+    )
+    assert (harmless.measures.probes > 0, deleting.measures.probes) == (True, 0)
