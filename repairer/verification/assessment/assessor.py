@@ -276,7 +276,9 @@ class _PatchAssessment:
         mutants = mutation.mutants_of(self._files, self._special_cases, ran)
         tests = [report.id for report in passed]
         seconds = sum(map(self._baseline.usual_seconds, tests))
-        caught, survivors, cost = [], [], 0.0
+        caught: list[mutation.Mutant] = []
+        survivors: list[mutation.Mutant] = []
+        cost = 0.0
         for number, mutant in enumerate(mutants):
             patch = self._with_mutant(mutant)
             is_swapped = code_edits(patch, self._tester.files) is not None
@@ -286,12 +288,12 @@ class _PatchAssessment:
             if (is_caught := self._is_caught(patch, tests)) is not None:
                 (caught if is_caught else survivors).append(mutant)
         # Before a survivor counts against the patch, the other tests of its code get their turn.
-        while mutant := mutation.telling_survivor(caught, survivors):
+        while survivor := mutation.telling_survivor(caught, survivors):
             others = [t for run in self._other_runs for t in run.by_id if run.passed(t)]
-            if not (others and self._is_caught(self._with_mutant(mutant), others)):
+            if not (others and self._is_caught(self._with_mutant(survivor), others)):
                 break
-            survivors.remove(mutant)
-            caught.append(mutant)
+            survivors.remove(survivor)
+            caught.append(survivor)
         return caught, survivors
 
     def _with_mutant(self, mutant: mutation.Mutant) -> Patch:
