@@ -23,7 +23,16 @@ from .originals import setprofile, settrace, signal, time, traceback
 from .paths import Repository
 from .process_state import are_same
 from .requests import ProbeRequest
-from .values import Copier, attributes, checksum, describe, interleaved, is_plain, nearby_values
+from .values import (
+    SCALARS,
+    Copier,
+    attributes,
+    checksum,
+    describe,
+    interleaved,
+    is_plain,
+    nearby_values,
+)
 from .wire import JsonObject
 
 _MAX_CALLS_PER_TARGET = 150
@@ -38,7 +47,7 @@ _MAX_PROBES_PER_SEED = 40
 _MAX_YIELDED = 50
 _READABLE_CHARS = 120
 _PROBE_SECONDS = 0.05  # CPU time.
-_ALL_PROBES_SECONDS = 0.25  # CPU time.
+_ALL_PROBES_SECONDS = 0.18  # CPU time.
 _WAIT_SECONDS = 0.3  # Wall time, for a call that blocks. Load can cause that too.
 _MAX_WAITS = 3
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -200,7 +209,7 @@ class DifferentialTester:
         """Keep what it takes to repeat the call, before it changes its arguments."""
         cells = tuple(types.CellType(frame.f_locals[name]) for name in call.code.co_freevars)
         call.function = types.FunctionType(call.code, call.globals, None, None, cells)
-        call.arguments = self._copier.copied(call.arguments, call.globals.values())
+        call.arguments = self._copier.copied(call.arguments, call.globals)
         return call
 
 
@@ -280,7 +289,7 @@ class _Prober:
                 monitor.blocks_effects = True
                 signal.setitimer(signal.ITIMER_VIRTUAL, _PROBE_SECONDS)
                 signal.setitimer(signal.ITIMER_REAL, _WAIT_SECONDS)
-                outcome = self._call(seed, self._copier.copied(arguments, seed.globals.values()))
+                outcome = self._call(seed, self._copier.copied(arguments, seed.globals))
             finally:
                 signal.setitimer(signal.ITIMER_VIRTUAL, 0)
                 signal.setitimer(signal.ITIMER_REAL, 0)
@@ -400,7 +409,8 @@ def _returned(
 
 def _state(arguments: Arguments) -> str:
     """Return a checksum of the arguments' contents, in which a method may leave its result."""
-    contents = [attributes(value) or value for value in arguments.values()]
+    mutable = (value for value in arguments.values() if type(value) not in SCALARS)
+    contents = [attributes(value) or value for value in mutable]
     return checksum(" ".join(describe(each, with_state=True) for each in contents))
 
 

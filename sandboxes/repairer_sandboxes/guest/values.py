@@ -26,7 +26,7 @@ _MAX_COPIED_OBJECTS = 300  # Any more are shared with the original.
 _MAX_VARIED_ITEMS = 4
 _MAX_NESTING = 2
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
-_SCALARS = (type(None), bool, int, float, complex, str, bytes)
+SCALARS = (type(None), bool, int, float, complex, str, bytes)
 _SEQUENCES = (list, tuple, set, frozenset)
 _COPIED_TYPES = frozenset(
     (
@@ -98,7 +98,7 @@ def is_plain(value: Any, depth: int = 0) -> bool:
     if depth < 4 and (kind in _SEQUENCES or kind is dict) and len(value) <= 100:
         items = value.items() if kind is dict else value
         return all(is_plain(item, depth + 1) for item in items)
-    return kind in _SCALARS
+    return kind in SCALARS
 
 
 class Copier:
@@ -110,6 +110,7 @@ class Copier:
     def __init__(self, repository: Repository) -> None:
         self._repository = repository
         self._is_ours_by_type: dict[type, bool] = {}
+        self._singletons_by_module: dict[int, dict[int, object]] = {}
 
     def is_project_object(self, value: object) -> bool:
         """Return whether the project defines the value's class, and a copy would be harmless."""
@@ -121,13 +122,17 @@ class Copier:
             self._is_ours_by_type[kind] = is_ours and is_harmless
         return self._is_ours_by_type[kind]
 
-    def copied(self, value: T, singletons: Iterable[object]) -> T:
-        """Return a copy that shares the project's `singletons`. It may raise any exception."""
-        shared = {id(each): each for each in singletons if type(each) not in _COPIED_TYPES}
+    def copied(self, value: T, module_globals: dict[str, Any]) -> T:
+        """Return a copy that shares the module's own objects. It may raise any exception."""
+        key = id(module_globals)
+        if key not in self._singletons_by_module:
+            objects = (each for each in module_globals.values() if type(each) not in _COPIED_TYPES)
+            self._singletons_by_module[key] = {id(each): each for each in objects}
+        shared = dict(self._singletons_by_module[key])
         seen: set[int] = set()
         queue: list[object] = [value]
         for item in queue:
-            if id(item) in seen or id(item) in shared or type(item) in _SCALARS:
+            if type(item) in SCALARS or id(item) in seen or id(item) in shared:
                 continue
             is_copied = type(item) in _COPIED_TYPES or self.is_project_object(item)
             if is_copied and len(seen) < _MAX_COPIED_OBJECTS:
