@@ -99,14 +99,18 @@ class AgentReport:
 
 
 def read_report(output: bytes) -> AgentReport:
-    """Read an agent's standard output. Anything but a known agent's JSON is its message."""
-    return (
-        _read_claude(output)
-        or _read_claude(output.strip().rpartition(b"\n")[2])  # The last line of a longer log.
-        or _read_gemini(output)
-        or _read_codex(output)
-        or AgentReport(output.decode(errors="replace").strip())
-    )
+    """Read an agent's standard output, which is a known agent's JSON or else plain text."""
+    return _read_claude(output) or _read_gemini(output) or _read_codex(output) or _read_log(output)
+
+
+def _read_log(output: bytes) -> AgentReport:
+    """Read plain text, whose last line may be a result in Claude Code's form."""
+    log, _, last_line = output.strip().rpartition(b"\n")
+    report = _read_claude(last_line)
+    if report is None:
+        report, log = AgentReport(), output
+    report.message = report.message or log.decode(errors="replace").strip()
+    return report
 
 
 class _Error(Struct):

@@ -163,6 +163,12 @@ def test_its_conclusion_is_found_at_the_end_of_its_output(start, output, conclus
     assert (proposal.summary, proposal.explanation, proposal.caveat) == conclusion
 
 
+def test_any_command_can_report_its_cost_on_its_last_line(start):
+    run = start(FIX + "print('Diagnosis: It adds.')\n" + prints({"total_cost_usd": 0.12}))
+    assert run.propose().proposals[0].summary == "It adds."
+    assert run.state.cost_usd == 0.12
+
+
 def test_an_agent_that_prints_its_task_concludes_nothing_by_that(start):
     assert "it changed no file" in start("print(task)").propose().failure
 
