@@ -7,6 +7,7 @@ from pathlib import Path
 from repairer.llm import KEY_VARIABLE, import_sdk_in_background, model_names
 from repairer.llm.client import STALL_EXPANSIONS, ModelClient
 from repairer.locate.obstacles import Obstacle, ObstacleKind, find_obstacle
+from repairer.patch.patch import Patch
 from repairer.propose.agent.proposer import AgentProposer
 from repairer.propose.custom import CustomProposer
 from repairer.propose.model.intent import ask_intent
@@ -33,6 +34,12 @@ from repairer.run.update_tests import (
     update_command,
     update_tests,
     write_partial_patch,
+)
+from repairer.run.upgrades import (
+    advising_on_upgrades,
+    migrate_with_tests,
+    upgrade_proposer,
+    with_upgrade_proposer,
 )
 from repairer.search.scheduler import Scheduler, SearchConfig
 from repairer.search.stopping import PLATEAU, DeadEnd
@@ -79,22 +86,26 @@ def fix(
     if "model" in names and not settings.dry_run:
         import_sdk_in_background(settings)
     verifier = _prepare(run, snapshot)
+    if _must_update_tests(run, verifier) and (migration := migrate_with_tests(run, verifier)):
+        if not migration.failures:
+            announce_baseline(run.recorder, verifier.baseline)
+            verifier = verifier.allowing_edits(migration.patch.paths)
+            return search(run, verifier, [upgrade_proposer(run, verifier)], adjust)
+        verifier = _with_test_changes(run, verifier, migration.patch)
     if _must_update_tests(run, verifier):
         update = update_tests(run, verifier, client if "model" in names else None)
         if not needs_search(update, verifier):
             announce_baseline(run.recorder, verifier.baseline)
             return deliver(run, verifier, update)
         if update.patch:
-            freeze_test(run.directory, update.patch)
-            verifier.close()
-            verifier = open_verifier(run, snapshot, update.patch)
+            verifier = _with_test_changes(run, verifier, update.patch)
     announce_baseline(run.recorder, verifier.baseline)
     baseline = verifier.baseline
     if not baseline.targets:
         return stop_without_targets(run.state) or _already_passing(settings, verifier)
-    check_environment(
-        settings, run.state, verifier, [baseline.reports[test] for test in baseline.targets]
-    )
+    with advising_on_upgrades(run, verifier):
+        failures = [baseline.reports[test] for test in baseline.targets]
+        check_environment(settings, run.state, verifier, failures)
     if not (settings.proposer or only_named or "model" in names or "agent" in names):
         run.note(
             "Searching with reverts and repair templates. "
@@ -103,8 +114,18 @@ def fix(
     if settings.dry_run:
         return _plan(run, verifier, names)
 
-    proposers = [*make_proposers(settings, run.recorder, verifier, names, client), *custom]
-    return search(run, verifier, proposers, adjust)
+    proposers = make_proposers(settings, run.recorder, verifier, names, client)
+    if "templates" in names:
+        proposers = with_upgrade_proposer(proposers, run, verifier)
+    with advising_on_upgrades(run, verifier):
+        return search(run, verifier, [*proposers, *custom], adjust)
+
+
+def _with_test_changes(run: Run, verifier: SandboxVerifier, patch: Patch) -> SandboxVerifier:
+    """Return a new verifier whose baseline has the patch, which a resumed run keeps too."""
+    freeze_test(run.directory, patch)
+    verifier.close()
+    return open_verifier(run, verifier.snapshot, patch)
 
 
 def _prepare(run: Run, snapshot: Snapshot) -> SandboxVerifier:
