@@ -47,11 +47,22 @@ class ImportEditor:
             self.add(like.statement, module, top_level(inside))
             return inside
         if not is_free:
-            return None
+            alias = f"{module.rpartition('.')[2]}_{top_level(inside)}"
+            if name == module or names.is_bound(alias, at):
+                return None
+            self.add(like.statement, module, f"{top_level(inside)} as {alias}")
+            return alias + inside.removeprefix(top_level(inside))
         self.add(like.statement, "", module)
         return name
 
     def add(self, beside: Import, from_module: str, alias: str) -> None:
+        """Import something beside a statement, or in a neighbour that has the same module."""
+        for other in self._code.block(beside) if from_module else ():
+            match other:
+                case ast.ImportFrom(module, [first, *_], 0) if module == from_module:
+                    if first.name != "*" and self._are_together(other, beside):
+                        beside = other
+                        break
         self._added.setdefault(beside, {})[from_module, alias] = None
 
     def drop(self, alias: ast.alias) -> None:
@@ -81,13 +92,16 @@ class ImportEditor:
     def _runs_before(self, binding: Binding, other: Binding) -> bool:
         """Return whether the import is sure to have run wherever the other's name is used."""
         parent = self._code.parent
-        if binding.statement is other.statement:
-            return True
         if parent[binding.statement] not in self._code.ancestors(other.statement):
             return False
-        first, last = sorted((binding.statement.lineno, other.statement.lineno))
-        between = (s for s in self._code.block(binding.statement) if first < s.lineno < last)
-        return binding.statement.lineno == first or all(isinstance(s, Import) for s in between)
+        is_earlier = binding.statement.lineno <= other.statement.lineno
+        return is_earlier or self._are_together(binding.statement, other.statement)
+
+    def _are_together(self, one: Import, other: Import) -> bool:
+        """Return whether only imports lie between the two statements."""
+        first, last = sorted((one.lineno, other.lineno))
+        between = (each for each in self._code.block(one) if first < each.lineno < last)
+        return all(isinstance(each, Import) for each in between)
 
     def _edits(self, statement: Import) -> Iterator[Span]:
         code = self._code

@@ -1,0 +1,157 @@
+"""Whole runs against a small installed package, whose version 3.1 has retired several names."""
+
+import pytest
+
+from repairer.record.runs import PROMPT_NAME
+from tests.support.environments import make_venv, site_packages
+from tests.support.repos import commit, git, make_repo, write_files
+
+SHAPES = {
+    "shapes/__init__.py": """\
+import warnings
+
+def area(width, height=1, scale=None, factor=1):
+    if scale is not None:
+        warnings.warn("The `scale` argument is deprecated, use `factor` instead.", FutureWarning)
+    return width * height * (scale or factor)
+
+def perimeter(width, height):
+    return 2 * (width + height)
+
+class Box:
+    def to_dict(self):
+        return {}
+
+    def as_dict(self):
+        warnings.warn("`as_dict` is deprecated; use `to_dict` instead.", FutureWarning)
+        return {}
+
+def __getattr__(name):
+    if name == "surface":
+        raise AttributeError("`shapes.surface` was removed in 3.0. Use `shapes.area` instead.")
+    if name == "volume":
+        raise AttributeError("`shapes.volume` was removed in 3.0. Use `shapes.bulk` instead.")
+    raise AttributeError(f"module 'shapes' has no attribute {name!r}")
+""",
+    "shapes/round.py": "def radius(diameter):\n    return diameter / 2\n",
+    "shapes/CHANGES.md": """\
+## 3.1
+
+- Faster areas.
+
+## 2.4
+
+- `outline` was renamed to `perimeter`.
+- Removed `diagonal`, which was often wrong.
+""",
+    "shapes-3.1.dist-info/METADATA": "Metadata-Version: 2.1\nName: shapes\nVersion: 3.1\n",
+    "shapes-3.1.dist-info/RECORD": "shapes/__init__.py,,\nshapes/CHANGES.md,,\n",
+}
+TEST = "import app\n\n\ndef test_it():\n    assert app.run() == 6\n"
+
+
+@pytest.fixture(scope="module")
+def python(tmp_path_factory):
+    venv = tmp_path_factory.mktemp("shapes") / "venv"
+    interpreter = make_venv(venv)
+    write_files(site_packages(venv), SHAPES)
+    return interpreter
+
+
+@pytest.fixture
+def fix(repairer, python, tmp_path):
+    def run(files, *arguments, history=()):
+        repo = make_repo(tmp_path / "repo", {"test_app.py": TEST, **files})
+        for change in history:
+            commit(repo, change, "Use shapes")
+        options = ("--python", python, "--max-candidates", "4", *arguments)
+        done = repairer.fix(repo, *options, "--", "-W", "error")
+        if done.result["patch_file"]:
+            git(repo, "apply", done.result["patch_file"])
+        return done, lambda path: (repo / path).read_text()
+
+    return run
+
+
+def app(expression, imports="import shapes"):
+    return f"{imports}\n\n\ndef run():\n    return {expression}\n"
+
+
+def test_faults_behind_an_import_error_are_all_replaced_in_untested_code_too(fix):
+    old = app(
+        "surface(1, scale=2) + shapes.outline(1, 1) + len(shapes.Box().as_dict())",
+        "from collections import Mapping\n\nimport shapes\nfrom shapes import surface",
+    )
+    unused = app("s.surface(2)", "import shapes as s")
+    done, read = fix({"app.py": old, "unused.py": unused})
+    assert done.reason == "accepted"
+    assert read("app.py") == app(
+        "area(1, factor=2) + shapes.perimeter(1, 1) + len(shapes.Box().to_dict())",
+        "from collections.abc import Mapping\n\nimport shapes\nfrom shapes import area",
+    )
+    assert read("unused.py") == app("s.area(2)", "import shapes as s")
+    untested = [each for each in done.result["evidence"] if each["kind"] == "untested_lines"]
+    assert "unused.py:5" in untested[0]["text"]
+
+
+def test_the_commit_that_began_to_use_a_name_is_neither_blamed_nor_reverted(fix):
+    done, read = fix({"app.py": app("6")}, history=[{"app.py": app("shapes.surface(2, 3)")}])
+    assert (done.reason, done.result["broken_by"]) == ("accepted", None)
+    assert read("app.py") == app("shapes.area(2, 3)")
+
+
+def test_the_commit_that_added_a_missing_dependency_is_not_blamed(fix):
+    added = {"app.py": app("6", "import geometry"), "requirements.txt": "geometry\n"}
+    done, _ = fix({"app.py": app("6")}, history=[added])
+    assert (done.reason, done.result["broken_by"]) == ("environment_broken", None)
+
+
+def test_a_commit_that_misspelt_a_name_is_still_blamed(fix):
+    good = app("shapes.area(2, 3)")
+    done, read = fix({"app.py": good}, history=[{"app.py": app("shapes.aera(2, 3)")}])
+    assert done.result["broken_by"]["subject"] == "Use shapes"
+    assert read("app.py") == good
+
+
+def test_a_guess_has_low_confidence(fix):
+    done, read = fix({"app.py": app("radius(12)", "from shapes import radius")})
+    assert read("app.py") == app("radius(12)", "from shapes.round import radius")
+    assert done.result["confidence"] == "low"
+    assert any("is a guess" in warning for warning in done.result["warnings"])
+
+
+IN_TESTS = {
+    "app.py": app("shapes.surface(2, 3)"),
+    "test_app.py": TEST.replace("app\n", "app\nimport shapes\n").replace("6", "shapes.surface(6)"),
+}
+
+
+def test_uses_in_tests_need_the_option(fix):
+    done, _ = fix(IN_TESTS)
+    assert done.reason == "test_outdated"
+    assert "test_app.py:6" in done.result["message"]
+    assert "only with --update-tests" in done.result["message"]
+
+
+def test_with_the_option_they_change_too(fix):
+    done, read = fix(IN_TESTS, "--update-tests")
+    assert done.reason == "accepted"
+    for path, text in IN_TESTS.items():
+        assert read(path) == text.replace("surface", "area")
+
+
+@pytest.mark.parametrize(("name", "bound"), [("volume", "shapes<3.0"), ("diagonal", "shapes<2.4")])
+def test_without_a_replacement_that_exists_the_bound_is_advice(fix, name, bound):
+    done, _ = fix({"app.py": app(f"shapes.{name}(2, 3)"), "requirements.txt": "shapes\n"})
+    assert done.result["patch_file"] is None
+    assert f"shapes 3.1 no longer has `shapes.{name}`, which app.py:5" in done.result["message"]
+    assert f"`{bound}` should restore the build" in done.result["message"]
+
+
+def test_the_model_gets_the_versions_and_the_changelog(fix, repairer):
+    files = {"app.py": app("shapes.diagonal(2, 3)"), "requirements.txt": "shapes>=1.2\n"}
+    done, _ = fix(files, "--dry-run")
+    prompt = (repairer.runs_dir / done.result["run_id"] / PROMPT_NAME).read_text()
+    assert "No commit made this upgrade" in prompt
+    assert "requirements.txt asks for shapes >=1.2" in prompt
+    assert "shapes 2.4: - Removed `diagonal`, which was often wrong." in prompt

@@ -1,0 +1,82 @@
+import pytest
+
+from repairer.upgrades import ruff_fixes
+from repairer.upgrades.faults import Fault, Kind, find_faults
+from repairer.upgrades.installed import Lookup
+from repairer.upgrades.replacements import find_replacement
+from repairer_sandboxes.messages import Failure, Frame
+from repairer_sandboxes.messages import TestReport as Report
+
+
+class Environment:
+    """Has the given names and nothing else."""
+
+    def __init__(self, *names):
+        self._names = names
+
+    def look_up(self, name):
+        return Lookup(exists=name in self._names)
+
+    def package(self, fault):
+        return None
+
+
+@pytest.mark.parametrize(
+    ("message", "new", "is_guess"),
+    [
+        ("`l.old` was removed in 2.0. Use `l.new` instead.", "lib.new", False),
+        ("old() is deprecated, use new() instead", "lib.new", False),
+        ("The lib.old alias is deprecated, use other.new instead.", "other.new", False),
+        ("'lib.old' has moved to 'other'.", "other.old", False),
+        ("'old' is deprecated. Import it from other instead.", "other.old", False),
+        ("`old` is deprecated in favor of :func:`~lib.new`.", "lib.new", False),
+        ("`old` was removed. Use `new` with a proper dtype instead.", "lib.new", True),
+        ("`old` is deprecated. Use `new(strict=True)` instead.", None, None),
+        ("`old` is deprecated. Use `absent` instead.", None, None),
+        ("`old` is deprecated. Use other means.", None, None),
+    ],
+)
+def test_the_replacement_that_a_message_names(message, new, is_guess):
+    environment = Environment("lib.new", "other", "other.new", "other.old")
+    found = find_replacement(Fault(Kind.NAME, "lib.old", message=message), environment)
+    assert (found and found.name, found and found.basis.is_guess) == (new, is_guess)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("numpy.product", "numpy.prod"),
+        ("numpy.NINF", "-numpy.inf"),
+        ("numpy.float", "builtins.float"),
+        ("collections.Mapping", "collections.abc.Mapping"),
+        ("pipes.quote", "shlex.quote"),
+        ("xml.etree.cElementTree", "xml.etree.ElementTree"),
+        ("numpy.array", ""),
+    ],
+)
+def test_what_ruff_knows(old, new):
+    assert ruff_fixes.ask_about_name(old).replacement == new
+
+
+def test_ruff_knows_the_old_names_of_assertions():
+    assert ruff_fixes.ask_about_method("unittest.case.TestCase.assertEquals") == "assertEqual"
+
+
+@pytest.mark.parametrize(
+    ("line", "kind", "message", "expected"),
+    [
+        ("l.a.b(l.c)", "AttributeError", "module 'lib.a' has no attribute 'b'", "lib.a.b"),
+        ("from lib import a, b", "ImportError", "cannot import name 'b' from 'lib'", "lib.b"),
+        ("from lib.a import b", "ModuleNotFoundError", "No module named 'lib.a'", "lib.a"),
+        ("l.a.new(l.a.old)", "FutureWarning", "l.a.old is deprecated; use l.a.new", "lib.a.old"),
+        ("l.load(x)", "TypeError", "load() missing 1 required argument", "lib.load"),
+        ("own.b", "AttributeError", "module 'own' has no attribute 'b'", None),
+        ("x.b", "AttributeError", "'NoneType' object has no attribute 'b'", None),
+        ("assert l.a", "AssertionError", "a is deprecated", None),
+    ],
+)
+def test_the_name_that_a_failure_is_about(line, kind, message, expected):
+    files = {"app.py": f"import own, lib as l\n{line}\n".encode(), "own.py": b""}
+    failure = Failure(kind, message, (Frame("app.py", 2, "f"),))
+    fault = find_faults([Report("t", "failed", failure=failure)], files).get("t")
+    assert (fault and fault.name) == expected

@@ -1,0 +1,181 @@
+import pytest
+
+from repairer.upgrades.faults import Fault, Kind
+from repairer.upgrades.replacements import Basis, Replacement
+from repairer.upgrades.rewriting import rewrite, without_unused_import
+
+
+def name(old, new, module, sign=""):
+    return Replacement(Fault(Kind.NAME, old), new, Basis.MESSAGE, sign, module)
+
+
+def member(owner, old, new):
+    fault = Fault(Kind.MEMBER, f"{owner}.{old}", classes=("app.Own", owner))
+    return Replacement(fault, f"{owner}.{new}", Basis.MESSAGE)
+
+
+NAN = name("numpy.NaN", "numpy.nan", "numpy")
+NINF = name("numpy.NINF", "numpy.inf", "numpy", "-")
+FLOAT = name("numpy.float", "builtins.float", "builtins")
+MAPPING = name("collections.Mapping", "collections.abc.Mapping", "collections.abc")
+GCD = name("fractions.gcd", "math.gcd", "math")
+TREE = name("xml.etree.cElementTree", "xml.etree.ElementTree", "xml.etree.ElementTree")
+NOW = name("datetime.datetime.utcnow", "datetime.datetime.now", "datetime")
+STAMP = name("datetime.datetime.utcfromtimestamp", "datetime.datetime.fromtimestamp", "datetime")
+SPEC = name("inspect.getargspec", "inspect.getfullargspec", "inspect")
+NAIVE = ".replace(tzinfo=None)"
+
+CASES = [
+    (NAN, "import numpy as n\nx = f'{n.NaN}', n.NaN", "import numpy as n\nx = f'{n.nan}', n.nan"),
+    (NAN, "from numpy import NaN, e\nx = NaN", "from numpy import nan, e\nx = nan"),
+    (NAN, "from numpy import NaN as N\nx = N", "from numpy import nan as N\nx = N"),
+    (NAN, "from numpy import nan, NaN\nx = NaN", "from numpy import nan\nx = nan"),
+    (NAN, "from numpy import *\nx = NaN", "from numpy import *\nx = nan"),
+    (NAN, "from numpy import NaN\nnan = NaN", "from numpy import nan as NaN\nnan = NaN"),
+    (NAN, "from compat import np\nx = np.NaN", "from compat import np\nx = np.nan"),
+    (
+        NAN,
+        "from numpy import NaN\n__all__ = ['NaN']\nx = NaN",
+        "from numpy import nan as NaN\n__all__ = ['NaN']\nx = NaN",
+    ),
+    (
+        NAN,
+        "try:\n    import numpy as np\nexcept ImportError:\n    np = None\nx = np.NaN",
+        "try:\n    import numpy as np\nexcept ImportError:\n    np = None\nx = np.nan",
+    ),
+    (
+        NINF,
+        "import numpy as np\nx = np.NINF ** 2, 1 - np.NINF",
+        "import numpy as np\nx = (-np.inf) ** 2, 1 - -np.inf",
+    ),
+    (NINF, "from numpy import NINF\nx = NINF", "from numpy import inf\nx = -inf"),
+    (FLOAT, "import numpy as np\nx = np.float(np.e)", "import numpy as np\nx = float(np.e)"),
+    (FLOAT, "import os\nimport numpy as np\nx = np.float", "import os\nx = float"),
+    (
+        MAPPING,
+        "import collections\nx = collections.Mapping, collections.deque",
+        "import collections\nimport collections.abc\n"
+        "x = collections.abc.Mapping, collections.deque",
+    ),
+    (
+        MAPPING,
+        "import collections\nx = collections.Mapping",
+        "import collections.abc\nx = collections.abc.Mapping",
+    ),
+    (
+        MAPPING,
+        "from collections import (\n    Mapping,\n    deque,\n)  # why\nx = Mapping",
+        "from collections import (\n    deque,\n)  # why\n"
+        "from collections.abc import Mapping\nx = Mapping",
+    ),
+    (
+        MAPPING,
+        "from collections import Mapping, deque\nfrom collections.abc import Set\nx = Mapping",
+        "from collections import deque\nfrom collections.abc import Set, Mapping\nx = Mapping",
+    ),
+    (
+        MAPPING,
+        "def f():\n\tfrom collections import deque, Mapping; return Mapping",
+        "def f():\n\tfrom collections import deque; from collections.abc import Mapping; "
+        "return Mapping",
+    ),
+    (GCD, "import fractions\nx = fractions.gcd(1, 2)", "import math\nx = math.gcd(1, 2)"),
+    (
+        GCD,
+        "import fractions\nmath = fractions.gcd(1, 2)",
+        "from math import gcd\nmath = gcd(1, 2)",
+    ),
+    (
+        TREE,
+        "import xml.etree.cElementTree as ET\nET.parse",
+        "import xml.etree.ElementTree as ET\nET.parse",
+    ),
+    (
+        NOW,
+        "import datetime\nx = datetime.datetime.utcnow().year",
+        "import datetime\nx = datetime.datetime.now(datetime.timezone.utc).year",
+    ),
+    (
+        NOW,
+        "from datetime import datetime\nx = datetime.utcnow() > y",
+        f"from datetime import datetime, timezone\nx = datetime.now(timezone.utc){NAIVE} > y",
+    ),
+    (
+        NOW,
+        "import datetime as d\nf(default=d.datetime.utcnow)",
+        f"import datetime as d\nf(default=lambda: d.datetime.now(d.timezone.utc){NAIVE})",
+    ),
+    (
+        NOW,
+        "from datetime import datetime\nfrom pytz import timezone\nx = datetime.utcnow().day",
+        "from datetime import datetime, timezone as datetime_timezone\n"
+        "from pytz import timezone\nx = datetime.now(datetime_timezone.utc).day",
+    ),
+    (
+        STAMP,
+        "import datetime as d\nd.datetime.utcfromtimestamp(t)",
+        f"import datetime as d\nd.datetime.fromtimestamp(t, d.timezone.utc){NAIVE}",
+    ),
+    (
+        SPEC,
+        "from inspect import getargspec\na, b, c, d = getargspec(f)",
+        "from inspect import getfullargspec\na, b, c, d = getfullargspec(f)[:4]",
+    ),
+    (
+        member("threading.Thread", "isAlive", "is_alive"),
+        "a.isAlive() or b.c.isAlive()",
+        "a.is_alive() or b.c.is_alive()",
+    ),
+]
+
+
+def rewritten(replacement, text, failing=()):
+    files = {"app.py": text.encode(), "compat.py": b"import numpy as np\n"}
+    return rewrite(files, "app.py", replacement, failing)
+
+
+@pytest.mark.parametrize(("replacement", "before", "after"), CASES)
+@pytest.mark.parametrize(("start", "newline"), [("", "\n"), ("\ufeff", "\r\n")])
+def test_every_use_is_replaced(replacement, before, after, start, newline):
+    before, after = (start + f"{text}\n".replace("\n", newline) for text in (before, after))
+    assert rewritten(replacement, before).data.decode() == after
+
+
+def test_a_declared_encoding_is_kept():
+    text = "# coding: latin-1\nimport numpy\nx = 'é', numpy.%s\n"
+    result = rewrite({"a.py": (text % "NaN").encode("latin-1")}, "a.py", NAN, ())
+    assert result.data == (text % "nan").encode("latin-1")
+
+
+@pytest.mark.parametrize(
+    ("replacement", "text"),
+    [
+        (NAN, "import numpy as np\ndef f(np):\n    return np.NaN\n"),
+        (NAN, "import other as np\nx = np.NaN, 'np.NaN'\n"),
+        (NAN, "import numpy as np\nx = np.NaN if hasattr(np, 'NaN') else 0\n"),
+        (NAN, "import numpy as np\nx = np.NaN +\n"),
+        (FLOAT, "import numpy as np\ndef f(float):\n    return np.float\n"),
+        (MAPPING, "try:\n    import a\nexcept ImportError:\n    from collections import Mapping\n"),
+        (MAPPING, "if PY2:\n    from collections import Mapping\n"),
+        (STAMP, "import datetime as d\nf(d.datetime.utcfromtimestamp)\n"),
+        (member("pandas.Series", "iteritems", "items"), "import six\nsix.iteritems(x)\n"),
+    ],
+)
+def test_other_objects_and_fallbacks_stay(replacement, text):
+    assert rewritten(replacement, text).data.decode() == text
+
+
+def test_a_fallback_changes_if_it_is_what_fails():
+    text = "if sys.version_info >= (3,):\n    from collections%s import Mapping\n"
+    assert rewritten(MAPPING, text % "", failing=[2]).data.decode() == text % ".abc"
+
+
+def test_a_common_method_changes_only_where_the_class_is_known():
+    text = "a.{0}()\ndef f(b: Own, c):\n    b.{0}()\n    Own().{0}()\n    c.json()\n"
+    result = rewritten(member("lib.Model", "json", "dump"), text.format("json"), failing=[1])
+    assert (result.data.decode(), result.left) == (text.format("dump"), [5])
+
+
+def test_an_unused_import_of_a_retired_module_goes():
+    files = {"a.py": b"import imp, os\nimport imp as used\nx = 1\n"}
+    assert without_unused_import(files, "a.py", "imp") == b"import os\nx = 1\n"
