@@ -101,12 +101,25 @@ def apply_edits(
     try:
         # Edits that reproduce the node's own patch are a repeat, even if they could apply twice.
         base = snapshot if start_over or from_snapshot == node.patch else node
-        patch = _apply(edits, base, findings)
+        new_edits = [edit for edit in edits if not _is_inserted_already(edit, base)]
+        patch = _apply(new_edits, base, findings)
     except _EditError as error:
         if from_snapshot is None or error.ambiguous:
             return UnappliedEdit("\n".join(map(str, edits)), summary, _critique(error))
         patch = from_snapshot
     return Proposal(patch, summary, location=_location(patch, node.patch))
+
+
+def _is_inserted_already(edit: Edit, files: PatchedFiles) -> bool:
+    """Return whether the patch holds this insertion. Unlike other edits, it would apply again."""
+    if not isinstance(edit, Replace) or not edit.old.strip() or edit.old not in edit.new:
+        return False
+    path = resolve_path(edit.path, files)
+    before, now = (
+        load_source(each.get(path, b"")).text.replace("\r\n", "\n")
+        for each in (files.original, files)
+    )
+    return edit.new in now and edit.new not in before
 
 
 def resolve_path(path: str, files: PatchedFiles) -> str:

@@ -34,7 +34,7 @@ from repairer_sandboxes.cancel import Cancel
 
 _MAX_HITS = 40
 _MAX_HITS_IN_A_FILE = 12
-_MAX_HITS_WITH_CONTEXT = 15  # More than this are a list to choose from, and not code to edit.
+_MAX_HITS_WITH_CONTEXT = 15  # Later ones are a list to choose from, and not code to edit.
 _CONTEXT_LINES = 3
 _SHORT_FUNCTION_LINES = 15  # Such a function is a hit's context.
 _EXPLANATION_CHARS = 2000
@@ -336,7 +336,7 @@ def _search(files: PatchedFiles, text: str, glob: str) -> str:
     Regular expressions are not supported, because one could run forever and cannot be cancelled.
     """
     fold = str.lower if text.islower() else str
-    hits: list[tuple[str, Source, list[int]]] = []
+    parts = []
     total = shown = 0
     for path in sorted(files, key=lambda path: (not path.endswith(".py"), path)):
         wanted = not glob or fnmatch(path, glob) or path.startswith(glob)
@@ -346,10 +346,9 @@ def _search(files: PatchedFiles, text: str, glob: str) -> str:
         lines = [number for number, line in enumerate(source.lines, 1) if text in fold(line)]
         total += len(lines)
         if lines := lines[: min(_MAX_HITS_IN_A_FILE, _MAX_HITS - shown)]:
-            hits.append((path, source, lines))
             shown += len(lines)
-    context = _CONTEXT_LINES if shown <= _MAX_HITS_WITH_CONTEXT else 0
-    parts = [f"{path}\n{_show_hits(source, lines, context)}" for path, source, lines in hits]
+            context = _CONTEXT_LINES if shown <= _MAX_HITS_WITH_CONTEXT else 0
+            parts.append(f"{path}\n{_show_hits(source, lines, context)}")
     if total > shown:
         parts.append(f"({total - shown:,} more; narrow the text or the path)")
     return "\n\n".join(parts) or "No line holds that text."

@@ -151,6 +151,15 @@ def test_edits_that_are_tried_and_then_submitted_apply_once(start):
     assert text_after(run.propose(parent).proposals[0]).count("SIDES += 1") == 1
 
 
+def test_an_insertion_that_is_sent_again_with_a_further_edit_applies_once(start):
+    insertion = {"path": "shapes.py", "old": "SIDES = 4\n", "new": "SIDES = 4\nSIDES += 1\n"}
+    further = {"path": "shapes.py", "old": "width + height", "new": "width * height"}
+    submitted = call("submit_edits", diagnosis="Five.", edits=[further, insertion])
+    run = start([call("try_edits", edits=[insertion]), submitted])
+    (proposal,) = run.propose().proposals
+    assert text_after(proposal) == FIXED.replace(insertion["old"], insertion["new"])
+
+
 def test_an_unapplied_edit_is_corrected_within_the_conversation(start):
     run = start([submit("shapes.py", "return widht + height", "return 6"), FIX])
     assert text_after(run.propose().proposals[0]) == FIXED

@@ -73,6 +73,14 @@ def test_search_shows_the_code_around_a_hit_as_an_edit_must_quote_it():
     ]
 
 
+def test_many_hits_in_other_files_do_not_take_the_context_from_the_code():
+    notes = {f"notes{n}.txt": b"above\n" + b"return 1\n" * 10 for n in range(3)}
+    box = Toolbox(findings_for(PROJECT | notes), None, Redactor({}), Cancel(), 9000)
+    text = box.use("search", {"text": "return 1"}).text
+    assert "pkg/box.py\n@@ line 2 @@\n\nclass Box:" in text
+    assert "notes2.txt\n@@ line 2 @@\nreturn 1" in text
+
+
 def test_a_symbol_is_found_in_the_repository():
     assert {"shapes.py", "pkg/box.py"} <= set(use("find_symbol", name="area"))
     assert use("find_symbol", name="Box.area") == [
