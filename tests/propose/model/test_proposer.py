@@ -50,11 +50,19 @@ def test_the_first_prompt_is_what_is_sent(start):
     assert all(block["text"] in prompt for block in body["messages"][0]["content"])
 
 
+def history_of(request):
+    """Return the messages without the cache's markers, the last of which moves with each turn."""
+    return [
+        [{k: v for k, v in block.items() if k != "cache_control"} for block in message["content"]]
+        for message in request.body["messages"]
+    ]
+
+
 def test_history_only_grows_and_is_read_from_the_cache(start):
     run = start([say("") + READ + call("search", text="SIDES"), READ, FIX], effort="high")
     assert text_after(run.propose().proposals[0]) == FIXED
     first, second, third = run.server.requests
-    assert third.body["messages"][:3] == second.body["messages"]
+    assert history_of(third)[:3] == history_of(second)
     assert second.body["messages"][1]["content"][0]["type"] == "thinking"
     assert "SIDES = 4" in second.last
     reads = [request.usage["cache_read_input_tokens"] for request in (first, second, third)]
@@ -71,7 +79,7 @@ def test_a_revision_of_its_own_patch_continues_the_conversation(start):
     assert text_after(run.propose(second).proposals[0]) == FIXED
     assert not run.server.refused
     for earlier, later in pairwise(run.server.requests):
-        assert later.body["messages"][:-2] == earlier.body["messages"]
+        assert history_of(later)[:-2] == history_of(earlier)
     _, submitting, revising, _ = run.server.requests
     assert revising.usage["cache_read_input_tokens"] > submitting.usage["cache_read_input_tokens"]
     assert "assert -1 == 6" in revising.last
