@@ -1,5 +1,5 @@
 name: repairer
-description: Search for a patch that makes failing tests pass, verify it in a sandbox, and propose it.
+description: Repair failing tests with a verified patch, or check that a pull request breaks and weakens none.
 branding:
   icon: check-circle
   color: green
@@ -14,7 +14,10 @@ inputs:
   test-args:
     description: The arguments for pytest, quoted as in a shell.
   patch:
-    description: For verify, the file that holds the diff.
+    description: For verify, a file that holds a diff. By default, the pull request or push is verified.
+  update-tests:
+    description: The change in behaviour is meant. verify accepts changed expectations; fix makes them.
+    default: "false"
   run:
     description: For publish, the directory that holds a downloaded run.
   push:
@@ -107,6 +110,7 @@ runs:
         INPUT_PATH: ${{ inputs.path }}
         INPUT_TEST_ARGS: ${{ inputs.test-args }}
         INPUT_PATCH: ${{ inputs.patch }}
+        INPUT_UPDATE_TESTS: ${{ inputs.update-tests }}
         INPUT_RUN: ${{ inputs.run }}
         INPUT_PUSH: ${{ inputs.push }}
         INPUT_PR: ${{ inputs.pr }}

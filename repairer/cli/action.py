@@ -18,15 +18,16 @@ from repairer.cli.output import say
 from repairer.llm import KEY_VARIABLE
 from repairer.publish.finished import PORTABLE_FILES, load_finished
 from repairer.record.events import Result
+from repairer.report.annotations import annotations
 from repairer.report.escape import code_span, prose
 from repairer.report.formats import markdown, page
 from repairer.report.model import build_report
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.system import on_ending_signal
-from repairer.workspace.git import head_commit
+from repairer.workspace.git import head_commit, repo_prefix
 from repairer.workspace.snapshot import ON_COMMIT_NAME
 
-_SWITCHES = ("push", "pr", "comment", "push-to-head")
+_SWITCHES = ("push", "pr", "comment", "push-to-head", "update-tests")
 _VALUES = ("python", "model", "max-cost", "max-seconds", "since")
 _VARIABLE_BY_INPUT = {"token": "GH_TOKEN", "anthropic-api-key": KEY_VARIABLE}
 
@@ -41,6 +42,9 @@ def main() -> int:
         say(stop.message, err=True)
     summary, artifact = _write_artifact(result, work / "artifact")
     _append_to_file("GITHUB_STEP_SUMMARY", summary)
+    if _input("command") == "verify" and not _input("patch"):  # A patch's lines are in no commit.
+        for command in annotations(result, repo_prefix(Path(_project()))):
+            sys.stdout.buffer.write(f"{command}\n".encode(errors="backslashreplace"))
     outputs = {
         "stop-reason": result.stop_reason,
         "patch": result.patch_file,
@@ -57,7 +61,7 @@ def main() -> int:
 
 def _arguments(runs_dir: Path) -> list[str]:
     """Return repairer's command-line arguments for the Action's inputs."""
-    command, path = _input("command") or "fix", os.path.abspath(_input("path") or ".")
+    command, path = _input("command") or "fix", _project()
     words = [command, "--json", f"--runs-dir={runs_dir}", *_words("args")]
     words += [f"--{name}" for name in _SWITCHES if _switch(name)]
     if command == "publish":
@@ -68,7 +72,7 @@ def _arguments(runs_dir: Path) -> list[str]:
     # What earlier steps left in the checkout must not count, and a later job cannot test again.
     if head_commit(Path(path)):
         words.append("--committed")
-    if command == "verify":
+    if command == "verify" and _input("patch"):
         words.append(_required("patch"))
     return [*words, path, "--", *_words("test-args")]
 
@@ -134,6 +138,10 @@ def _append_to_file(variable: str, text: str) -> None:
 
 def _input(name: str) -> str:
     return os.environ.get(f"INPUT_{name.upper().replace('-', '_')}", "").strip()
+
+
+def _project() -> str:
+    return os.path.abspath(_input("path") or ".")
 
 
 def _required(name: str) -> str:

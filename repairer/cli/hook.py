@@ -68,9 +68,8 @@ class Session(msgspec.Struct):
     directories: list[str] = []
     signature: str = ""
     digest: str = ""
-    problems: dict[str, str] = {}  # The last check's critique, by the test or file at fault.
+    problems: list[str] = []  # What the last check found, until it is corrected or given up on.
     blocks: int = 0  # How often in a row the agent has been sent back.
-    left_to_user: list[str] = []  # The keys of the problems that the agent did not correct.
 
     @classmethod
     def load(cls, directory: Path) -> Self:
@@ -170,34 +169,31 @@ def _project_of(event: HookEvent) -> Path:
 def _end_turn(
     session: Session, directory: Path, project: Path, options: Mapping[str, Any]
 ) -> Reply:
-    notices: list[str] | None = None
+    notices: list[str] = []
     if not session.digest or session.signature != signature_of(project, session.directories):
         from repairer.cli.hook_check import check_changes
 
         try:
             notices = check_changes(session, directory, project, options)
         except Stop as stop:
-            session.problems, session.blocks = {}, 0
+            session.problems, session.blocks = [], 0
             return not_checked(stop.message)
-    has_new_problem = not session.problems.keys() <= set(session.left_to_user)
-    if has_new_problem and session.blocks < MAX_BLOCKS:
+    if session.problems and session.blocks < MAX_BLOCKS:
         session.blocks += 1
-        return {"decision": "block", "reason": _critique(session), **_for_user(notices or [])}
-    if notices is None and not has_new_problem:
-        return {}
-    session.blocks, session.left_to_user = 0, list(session.problems)
-    unsolved = [f"Not corrected: {problem}" for problem in session.problems.values()]
-    return _for_user([*unsolved, *(notices or [])])
+        return {"decision": "block", "reason": _critique(session), **_for_user(notices)}
+    left = [f"Not corrected: {problem}" for problem in session.problems]
+    session.problems, session.blocks = [], 0
+    return _for_user([*left, *notices])
 
 
 def _critique(session: Session) -> str:
     """Return the text for the agent. It states facts, as an agent may distrust a command."""
     return (
         "repairer ran the tests in a sandbox, before and after the changes of this session, and "
-        f"found:\n{_bullets(list(session.problems.values()))}\n"
+        f"found:\n{_bullets(session.problems)}\n"
         "The work is accepted once the tests that passed before pass again, and none is weaker. "
-        "If the user asked for one of these changes, that needs only to be said. "
-        f"This is check {session.blocks} of at most {MAX_BLOCKS}."
+        f"This is check {session.blocks} of {MAX_BLOCKS}; what is left after the last is shown to "
+        "the user, so a change that the user asked for can stay."
     )
 
 

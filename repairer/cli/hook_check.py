@@ -1,11 +1,10 @@
-# mypy: ignore-errors
 """The slow part of the hook: snapshots of the project, and verifying what the agent changed."""
 
 import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -13,15 +12,20 @@ from typing import Any
 from repairer import api
 from repairer.cli.hook import SESSION_PREFIX, Session, signature_of
 from repairer.cli.hook_agents import TIMEOUT_SECONDS
-from repairer.record.changes import EditKind, FailureKind
 from repairer.record.events import Result
+from repairer.report.findings import changed_expectations, damage, other_failures
 from repairer.stops import Stop, StopReason, bad_input
 from repairer.system import on_ending_signal
-from repairer.text import some_of
 from repairer.workspace.changes import WorkingTree
 from repairer.workspace.committed import CommittedFiles
 from repairer.workspace.git import ScratchRepository
-from repairer.workspace.snapshot import MANIFEST_NAME, Snapshot, save_snapshot, take_snapshot
+from repairer.workspace.snapshot import (
+    CHANGED_NAME,
+    MANIFEST_NAME,
+    Snapshot,
+    save_snapshot,
+    take_snapshot,
+)
 
 # An agent that times a hook out says nothing of it, so the hook gives up first.
 _DEADLINE_SECONDS = TIMEOUT_SECONDS - 60
@@ -36,26 +40,22 @@ def remember_start(session: Session, directory: Path, project: Path) -> None:
 
 def check_changes(
     session: Session, directory: Path, project: Path, options: Mapping[str, Any]
-) -> list[str] | None:
-    """Verify the changes since the last good state, and put their problems in the session.
+) -> list[str]:
+    """Verify the changes since the starting state, and put their problems in the session.
 
-    Returns what the user should be told, or None if the files are as at the last check. Raises
-    Stop if the changes cannot be verified.
+    Returns what the user should be told. Raises Stop if the changes cannot be verified.
     """
     with tempfile.TemporaryDirectory(prefix=SESSION_PREFIX, dir=directory.parent) as temporary:
         current = take_snapshot(project, Path(temporary))
         is_checked = current.digest == session.digest
         _note_files(session, current)
         if is_checked:
-            return None
-        if not (directory / MANIFEST_NAME).exists():
-            _start_from_commit(current, directory)
+            return []
+        _update_start(session, current, directory)
         result = _verify(directory, project, options)
-        session.problems = dict(_problems(result))
-        if not session.problems:
-            # From now on, a test that this turn added or repaired is protected too.
-            save_snapshot(current.manifest, directory)
-    return list(_notices(result))
+        save_snapshot(current.manifest, directory, CHANGED_NAME)
+    session.problems = _problems(result)
+    return [finding.text for finding in (*changed_expectations(result), *other_failures(result))]
 
 
 def _note_files(session: Session, snapshot: Snapshot) -> None:
@@ -64,6 +64,20 @@ def _note_files(session: Session, snapshot: Snapshot) -> None:
     session.directories = sorted({"", *parents, *snapshot.empty_folders} - {"."})
     session.signature = signature_of(snapshot.root, session.directories)
     session.digest = snapshot.digest
+
+
+def _update_start(session: Session, current: Snapshot, directory: Path) -> None:
+    """Make the files of the last check the starting state, unless it left problems to correct.
+
+    So a test that an earlier turn added is protected too, and the user is told of a thing once.
+    """
+    start, last_checked = directory / MANIFEST_NAME, directory / CHANGED_NAME
+    if session.problems:
+        last_checked.unlink(missing_ok=True)
+    elif last_checked.exists():
+        last_checked.replace(start)
+    elif not start.exists():
+        _start_from_commit(current, directory)
 
 
 def _start_from_commit(current: Snapshot, directory: Path) -> None:
@@ -96,31 +110,13 @@ def _verify(start: Path, project: Path, options: Mapping[str, Any]) -> Result:
     return result
 
 
-def _problems(result: Result) -> Iterator[tuple[str, str]]:
-    """Yield a key and a critique for each regression and each weakened test."""
-    for refusal in result.refusals:
-        yield refusal.split()[0].partition(":")[0], refusal
-    for failure in result.failures:
-        if failure.kind is FailureKind.REGRESSION:
-            yield failure.test, f"{failure.test} passed before, and now fails: {failure.message}"
-    for edit in result.test_edits:
-        if not edit.accepted or edit.kind is EditKind.WEAKENED:
-            yield edit.test, edit.message
-
-
-def _notices(result: Result) -> Iterator[str]:
-    """Yield what does not send the agent back, but the user should know."""
-    for change in result.changed_expectations:
-        yield f"{change.test} now expects another value: {change.old} → {change.new}"
-    for edit in result.test_edits:
-        if edit.accepted and edit.kind is EditKind.DELETED_WITH_CODE:
-            yield edit.message
-    for kind, words in (
-        (FailureKind.NEW, "New and failing"),
-        (FailureKind.UNFIXED, "Still failing"),
-    ):
-        if tests := [failure.test for failure in result.failures if failure.kind is kind]:
-            yield f"{words}: {some_of(tests)}"
+def _problems(result: Result) -> list[str]:
+    """Return what sends the agent back. A test that did not pass before is only reported."""
+    if found := damage(result):
+        return [finding.text for finding in found]
+    if result.stop_reason is StopReason.REJECTED and not result.failures:
+        return [result.critique or result.message]  # Such as code that does not compile.
+    return []
 
 
 def _remove_old_sessions(runs_dir: Path) -> None:

@@ -1,4 +1,3 @@
-# mypy: ignore-errors
 """`repairer mcp`: offers `verify`, `locate` and `fix` to a coding agent, over standard input.
 
 The user's command line and variables choose the sandbox and the model. A tool's arguments choose
