@@ -23,6 +23,7 @@ from repairer.record.runs import runs_dir_of
 from repairer.stops import Stop, bad_input
 from repairer.system import INSIDE_AGENT_VARIABLE
 from repairer.text import one_line, printable
+from repairer.workspace.scan import is_clutter_dir, is_clutter_file
 
 SESSION_PREFIX = "hook-"  # Of a session's directory, which is kept among the runs.
 
@@ -96,14 +97,14 @@ def signature_of(project: Path, directories: Iterable[str]) -> str:
         with suppress(OSError):  # Its parent's listing shows that it is gone.
             for name in sorted(os.listdir(directory)):
                 path = os.path.join(directory, name)
-                if not _is_cache(name):
+                if not _is_clutter(name):
                     digest.update(os.fsencode(f"{path}\0{_version(path, path in known)}\0"))
     return digest.hexdigest()
 
 
-def _is_cache(name: str) -> bool:
-    """Return whether this is a name that git, a test run or a linter writes to."""
-    return name in (".git", "__pycache__") or (name.startswith(".") and name.endswith("_cache"))
+def _is_clutter(name: str) -> bool:
+    """Return whether this is what git, a test run or an editor writes, and no snapshot holds."""
+    return name == ".git" or is_clutter_dir(name) or is_clutter_file(name, ignored=False)
 
 
 def _version(path: str, is_listed_too: bool) -> tuple[int, ...]:

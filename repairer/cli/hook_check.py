@@ -9,7 +9,6 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from repairer import api
 from repairer.cli.hook import SESSION_PREFIX, Session, signature_of
 from repairer.cli.hook_agents import TIMEOUT_SECONDS
 from repairer.record.events import Result
@@ -90,6 +89,8 @@ def _start_from_commit(current: Snapshot, directory: Path) -> None:
 
 
 def _verify(start: Path, project: Path, options: Mapping[str, Any]) -> Result:
+    from repairer import api  # Starting a session does not need it, and it is slow to import.
+
     cancel = threading.Event()
     on_ending_signal(cancel.set)
     deadline = threading.Timer(_DEADLINE_SECONDS, cancel.set)

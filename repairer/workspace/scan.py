@@ -108,7 +108,7 @@ def is_clutter_dir(name: str) -> bool:
     return name in _CLUTTER_DIRS
 
 
-def _is_clutter_file(name: str, *, ignored: bool) -> bool:
+def is_clutter_file(name: str, *, ignored: bool) -> bool:
     return bool(_CLUTTER_FILE.fullmatch(name)) or (ignored and name.endswith(".log"))
 
 
@@ -253,7 +253,7 @@ class _Scanner:
     def _scan_file(self, entry: os.DirEntry[str], path: str, directory: _Directory) -> None:
         tracked = path in directory.listing.tracked
         ignored = not tracked and (directory.ignored or path in directory.listing.ignored)
-        if not tracked and _is_clutter_file(entry.name, ignored=ignored):
+        if not tracked and is_clutter_file(entry.name, ignored=ignored):
             return
         if not tracked and _is_secret(path, ignored=ignored):
             if not ignored:

@@ -131,7 +131,7 @@ def test_a_project_needs_no_git(repairer, tmp_path):
 
 
 def test_an_unchanged_project_is_answered_without_the_slow_imports(claude):
-    caches = {"__pycache__/calc.pyc": "", ".pytest_cache/README.md": ""}
+    caches = {"__pycache__/calc.pyc": "", ".pytest_cache/README.md": "", ".coverage": ""}
     assert claude.stop(caches, env={"PYTHONPROFILEIMPORTTIME": "1"}) == {}
     imported = {line.rpartition("|")[2].strip() for line in claude.done.stderr.splitlines()}
     assert "repairer.cli.hook" in imported
