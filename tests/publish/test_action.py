@@ -14,7 +14,7 @@ import yaml
 from tests.conftest import skip_unless_in_ci
 from tests.publish.events import pull_request
 from tests.publish.hub import PROJECT, TOKEN
-from tests.run.project import BUGGY, FILES, FIXED, PATCH
+from tests.run.project import BUGGY, FILES, FIXED, PATCH, TESTS
 from tests.support.repos import git, make_repo, read_files, write_files
 
 ROOT = Path(__file__).parents[2]
@@ -53,7 +53,7 @@ def runner(tmp_path, repairer, hub):
     return Runner(tmp_path, env)
 
 
-def red_pull_request(tmp_path, hub):
+def red_pull_request(tmp_path, hub, last_commit=None):
     """A depth-1 checkout of the trial merge, whose head broke `area` two commits ago."""
     files = {f"lib/{name}": text for name, text in (FILES | {"calc.py": FIXED}).items()}
     source = make_repo(tmp_path / "source", files | {"repairer.py": "raise SystemExit('ran')\n"})
@@ -65,7 +65,7 @@ def red_pull_request(tmp_path, hub):
 
     git(source, "switch", "--quiet", "--create", "feature")
     commit({"lib/calc.py": BUGGY})
-    head = commit({"lib/notes.txt": "Notes."})
+    head = commit(last_commit or {"lib/notes.txt": "Notes."})
     git(source, "switch", "--quiet", "main")
     base = commit({"lib/test_later.py": "def test_only_on_main():\n    assert False\n"})
     git(source, "switch", "--quiet", "--detach")
@@ -107,6 +107,42 @@ def test_one_job_repairs_a_pull_requests_head_and_another_publishes_it(runner, h
     assert git(hub.bare, "rev-parse", f"{sent['branch']}^").strip() == head
     assert pull["html_url"] in hub.comments[0]["body"] and pull["html_url"] in runner.summary
     assert "repairer verify - ./lib/ -- -k 'not nothing'" in pull["body"]
+
+
+def annotations_in(log):
+    return re.findall(r"(?m)^::(\w+) title=repairer(?:,file=(\S+),line=(\d+))?::(.*)", log)
+
+
+def test_a_shallow_pull_request_is_verified_and_annotated(runner, hub, tmp_path):
+    checkout, head, merge_base = red_pull_request(tmp_path, hub)
+    runner.env["GITHUB_EVENT_PATH"] = str(tmp_path / "event.json")
+    judged = runner(checkout, command="verify", path="lib")
+    assert (judged["status"], judged["stop-reason"]) == (1, "rejected"), runner.log
+    ((level, path, line, text),) = annotations_in(runner.log)
+    assert (level, path, line) == ("error", "lib/test_calc.py", "9")
+    assert "test_oblong passed before, and now fails" in text
+    assert "The change is not verified" in runner.summary and "assert 8 == 15" in runner.summary
+    assert f"{merge_base}..{head}" in runner.summary or head[:7] in runner.summary
+    assert "test_only_on_main" not in runner.summary + runner.log
+
+
+def test_a_pull_requests_new_expectations_need_update_tests(runner, hub, tmp_path):
+    sums = TESTS.replace("== 15", "== 8").replace("== 7", "== 8")
+    checkout, _, _ = red_pull_request(tmp_path, hub, {"lib/test_calc.py": sums})
+    runner.env["GITHUB_EVENT_PATH"] = str(tmp_path / "event.json")
+    assert runner(checkout, command="verify", path="lib")["status"] == 1
+    assert "--update-tests" in runner.summary
+    judged = runner(checkout, command="verify", path="lib", update_tests="true")
+    assert (judged["status"], judged["stop-reason"]) == (0, "accepted"), runner.log
+    notice = ("notice", "lib/test_calc.py", "9", "test_calc.py::test_oblong expects 15 → 8")
+    assert notice in annotations_in(runner.log) and "| `15` | `8` |" in runner.summary
+
+
+def test_a_job_with_nothing_to_compare_with_fails(runner, tmp_path):
+    project = make_repo(tmp_path / "project", FILES | {"calc.py": FIXED})
+    assert runner(project, command="verify")["status"] == 2
+    ((level, _, _, text),) = annotations_in(runner.log)
+    assert level == "error" and "--since" in text
 
 
 def test_a_gate_fails_on_a_rejected_patch_and_keeps_no_token(runner, tmp_path):
