@@ -230,10 +230,9 @@ class Delivery:
 
     def require_no_patch(self) -> None:
         """Raise Stop if an option needs a patch, which a change that is already made lacks."""
-        publishing = self.publishing
-        if self.apply or publishing.push or publishing.pr or publishing.push_to_head:
+        if self.apply or self.publishing:
             raise bad_input(
-                "The change is already made, so there is no patch to apply or push; "
+                "The change is already made, so there is no patch to apply or publish; "
                 "leave that option out, or name a patch file."
             )
 
@@ -262,6 +261,7 @@ class Session:
         self.step = Step.PREPARING
         self.verified = False  # Whether the run verified a patch, even if publishing then failed.
         self._run: Run | None = None
+        self._in_place = False  # Whether the checkout itself is the change to verify.
 
     def fix(
         self, path: StrPath, options: Mapping[str, Any], custom: Sequence[CustomProposer] = ()
@@ -284,6 +284,7 @@ class Session:
 
         def make_work(settings: Settings, delivery: Delivery) -> CommandFunction:
             subject = read()
+            self._in_place = isinstance(subject, WorkingTree)
             if not isinstance(subject, bytes):
                 delivery.require_no_patch()
             return partial(verify_run.verify, subject=subject)
@@ -318,7 +319,7 @@ class Session:
         self.state = run.state
         self.step = Step.RUNNING
         if self.follows_pull_requests or delivery.publishing or delivery.committed:
-            work = on_right_commit(work, delivery.publishing, delivery.committed)
+            work = on_right_commit(work, delivery.publishing, delivery.committed, self._in_place)
         result = self.execute(run, work)
         self.verified = bool(result.patch_file)
         return self._deliver(result, run.settings, delivery)

@@ -94,6 +94,8 @@ def load_finished(record: Path) -> Finished:
         url=None,
         branch=None,
     )
+    if state.change:  # It was verified in place, so there is no patch.
+        return Finished(directory, state, result)
     if verified_node(state, result) and state.accepted:
         result = replace(
             result,

@@ -36,17 +36,28 @@ from repairer.workspace.git import (
     repo_prefix,
     run_git,
 )
-from repairer.workspace.snapshot import FETCHED_NAME, ON_COMMIT_NAME, Snapshot, take_snapshot
+from repairer.workspace.snapshot import (
+    FETCHED_NAME,
+    ON_COMMIT_NAME,
+    Snapshot,
+    load_snapshot,
+    take_snapshot,
+)
 
 Execute = Callable[[Run, CommandFunction], Result]
 
 
-def on_right_commit(work: CommandFunction, options: Publishing, committed: bool) -> CommandFunction:
-    """Return `work`, preceded by a snapshot of a commit if the options or CI call for one."""
+def on_right_commit(
+    work: CommandFunction, options: Publishing, committed: bool, in_place: bool
+) -> CommandFunction:
+    """Return `work`, preceded by a snapshot of a commit if the options or CI call for one.
+
+    `in_place` says that the checkout itself is the change that `verify` judges.
+    """
 
     def prepared(run: Run) -> Stop:
         if run.state.snapshot is None:
-            _prepare(run, options, committed)
+            _prepare(run, options, committed, judges_commits=committed and in_place)
         return work(run)
 
     return prepared
@@ -58,7 +69,7 @@ def refuse_own_work(commit: Commit, branch: str | None) -> None:
         raise bad_input("This is repairer's own work, which it never repairs; review it by hand.")
 
 
-def _prepare(run: Run, options: Publishing, committed: bool) -> None:
+def _prepare(run: Run, options: Publishing, committed: bool, judges_commits: bool) -> None:
     """Take the snapshot from a commit where that is needed, and check that it may be published."""
     directory = run.project
     trigger = read_trigger(directory, os.environ)
@@ -68,7 +79,7 @@ def _prepare(run: Run, options: Publishing, committed: bool) -> None:
             "with `repairer publish`."
         )
     # A patch given to `verify` was made for the working tree, unless it is to be published.
-    follows_pull = trigger.is_pull and (run.command == "fix" or bool(options))
+    follows_pull = trigger.is_pull and (run.command == "fix" or bool(options) or judges_commits)
     head = head_commit(directory) if options or committed or follows_pull else None
     if head is None:
         if committed:
@@ -83,6 +94,11 @@ def _prepare(run: Run, options: Publishing, committed: bool) -> None:
             earlier = found.parents[0] if merged and found.parents else trigger.earlier
             found = _snapshot_commit(run, commit, earlier, trigger, options.remote)
             head = commit
+    if judges_commits and not (run.settings.since or load_snapshot(run.directory).manifest.since):
+        raise bad_input(
+            f"There is no base to compare commit {head[:7]} with; name one with --since, "
+            "and fetch it if the clone is shallow."
+        )
     if options:
         refuse_own_work(found, trigger.branch if trigger.commit == head else head_branch(directory))
 
@@ -133,6 +149,9 @@ def publish(
     If the commit differs from the files that were tested, `execute` verifies the patch on the
     commit. Without `execute`, no code from the repository is run.
     """
+    if run.state.change:
+        message = f"Run {run.directory.name} verified a change in place; it has nothing to publish."
+        return replace(run.result, stop_reason=StopReason.BAD_INPUT, message=message)
     reason = run.result.stop_reason
     worth_a_comment = reason.exit_status <= 1 and reason is not StopReason.DRY_RUN
     if not run.verified and not (options.comment and worth_a_comment):
