@@ -17,7 +17,6 @@ from repairer.guard.files import (
     FileRole,
     ProjectFiles,
     dirs_of,
-    glob_matcher,
     name_of,
     settings_role,
 )
@@ -108,13 +107,12 @@ def split_change(
     guard = Guard(
         with_tests, links=links, allow_edit=allow_edit, protect=protect, commands=commands
     )
-    is_allowed = glob_matcher(allow_edit, "--allow-edit")
     refusals = list(guard.allowing(ordinary).inspect(code).refusals)
     protected = Guard({}, links=mounts, protect=protect)
     for path in change.paths:
         if protected.is_frozen(path):
             refusals.append(str(protected.why_protected(path)))
-        elif not is_allowed(path):
+        elif not guard.is_allowed(path):
             remedy = f"undo that, or pass --allow-edit {quote(path)} if it is intended"
             problems = classifier.problems(path, kinds.get(path))
             refusals += [f"{path} {problem}; {remedy}." for problem in problems]

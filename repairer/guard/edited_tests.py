@@ -25,7 +25,11 @@ from repairer.text import one_line
 
 _RUNS_IMPLICITLY = re.compile(r"(async_?)?(setup|teardown).*", re.IGNORECASE)
 _CHANGES_RESULTS = re.compile(r"pytest_(runtest_(makereport|call|protocol|logreport)|pyfunc_call)")
-_RENAMED_SIMILARITY = 0.6
+# How alike a deleted and an added test have to be, to count as one that was renamed. Short tests
+# of one function are all much alike, so their inputs matter more than their shape.
+_SIMILAR_WITH_SAME_INPUTS = 0.3
+_SIMILAR_WITHOUT_INPUTS = 0.6
+_SIMILAR_WITH_OTHER_INPUTS = 0.85
 _MAX_VALUE_CHARS = 200
 
 
@@ -88,7 +92,7 @@ class EditedTests:
         taken = set(found.values())
         old = [test for test in gone if test not in found]
         new = [test for test in added if test not in taken]
-        return found | dict(pair_up(old, new, self._likeness, _RENAMED_SIMILARITY)[0])
+        return found | dict(pair_up(old, new, self._likeness, _SIMILAR_WITH_SAME_INPUTS)[0])
 
     def between(self, old_test: TestFunction, new_test: TestFunction) -> Edits:
         """Return the differences between a test and its successor."""
@@ -217,7 +221,13 @@ class EditedTests:
 
     def _likeness(self, old_test: TestFunction, new_test: TestFunction) -> float:
         old, new = self.old_part(old_test), self.new_part(new_test)
-        return similarity(old.code, new.code) if old and new else 0.0
+        if old is None or new is None:
+            return 0.0
+        least = _SIMILAR_WITH_SAME_INPUTS if old.inputs else _SIMILAR_WITHOUT_INPUTS
+        if not old.inputs <= new.literals:
+            least = _SIMILAR_WITH_OTHER_INPUTS
+        found = similarity(old.code, new.code)
+        return found if found >= least else 0.0
 
     @staticmethod
     def _name_and_code(test: TestFunction, part: Part | None) -> object:

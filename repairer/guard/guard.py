@@ -106,7 +106,8 @@ class Guard:
         self._collected = frozenset((*test_files, *collected_files))
         self._project = ProjectFiles(files, test_files, plugin_files, test_ids)
         self._links = frozenset(link.lower() for link in links)
-        self._allowed = cache(glob_matcher(allow_edit, "--allow-edit"))
+        self.is_allowed = glob_matcher(allow_edit, "--allow-edit")  # By the user, not `allowing`.
+        self._allowed = cache(self.is_allowed)
         self._protected = glob_matcher(protect, "--protect")
         self._hard_refusal = cache(self._find_hard_refusal)
 

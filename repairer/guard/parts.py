@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ DOCTEST = ">>>"  # Begins the name of a docstring's examples, which is otherwise
 
 _SKIP = re.compile(r"skip(if|If|Unless|Test)?|SkipTest|xfail|expectedFailure|importorskip|__test__")
 _WORD = re.compile(r"\w+")
+_LITERAL = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|\b\d[\w.]*""")
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +48,17 @@ class Part:
     def words(self) -> frozenset[str]:
         """The names that it may use, including those of fixtures and those in strings."""
         return frozenset(_WORD.findall(self.code))
+
+    @cached_property
+    def literals(self) -> frozenset[str]:
+        """The strings and numbers in its code."""
+        return frozenset(_LITERAL.findall(self.code))
+
+    @cached_property
+    def inputs(self) -> frozenset[str]:
+        """The strings and numbers that it does not merely expect."""
+        expected = " ".join(f"{each.expected} {each.pattern}" for each in self.assertions)
+        return frozenset(Counter(_LITERAL.findall(self.code)) - Counter(_LITERAL.findall(expected)))
 
     @cached_property
     def cases(self) -> list[str]:

@@ -6,7 +6,7 @@ from functools import partial
 
 from repairer.guard.change import SplitChange
 from repairer.guard.edited_tests import EditedTests
-from repairer.guard.files import PROSE, glob_matcher
+from repairer.guard.files import PROSE
 from repairer.guard.weakening import find_weakenings
 from repairer.patch.patch import Patch
 from repairer.python.source import load_source
@@ -80,7 +80,6 @@ class ChangeReview:
             return  # The verification was repeated without a flaky target.
         settings = self._run.settings
         self._old, self._new = old_tests(), new
-        is_allowed = glob_matcher(settings.allow_edit, "--allow-edit")
         self.judged = EditJudge(
             self._split,
             self._edited,
@@ -88,7 +87,7 @@ class ChangeReview:
             self._old,
             new,
             settings.update_tests,
-            is_allowed,
+            self._verifier.guard,
         ).judge()
         self._baseline.forget(self.judged.vanished)
         if self._run.state.change and not (settings.require_all or settings.target):

@@ -4,15 +4,18 @@ Each test has up to four results: its old and its new version, on the old and on
 edit is a problem only if the old version fails on the new code, and the new version hides that.
 """
 
+import keyword
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from repairer.guard.change import SplitChange
 from repairer.guard.edited_tests import EditedTests, Edits, TestFunction
 from repairer.guard.files import SOURCE_CODE, name_of
+from repairer.guard.guard import Guard
+from repairer.guard.scope import BUILTINS
 from repairer.guard.weakening import ChangedValue, Weakening, WeakeningKind
 from repairer.patch.patch import PatchedFiles, split_lines
 from repairer.record.changes import ChangedExpectation, EditKind, TestEdit
@@ -80,7 +83,7 @@ class EditJudge:
         old: OldTests,
         new: Outcomes,
         update_tests: bool,
-        is_allowed: Callable[[str], bool],
+        guard: Guard,
     ) -> None:
         self._change = change
         self._edited = edited
@@ -88,7 +91,7 @@ class EditJudge:
         self._old = old
         self._new = new
         self._update_tests = update_tests
-        self._is_allowed = is_allowed
+        self._guard = guard
         self._new_index = TestIndex(new.first.collection or Collection())
         self._judged = JudgedEdits()
 
@@ -269,17 +272,18 @@ class EditJudge:
 
     @cached_property
     def _deleted_names(self) -> set[str]:
-        """The words of the removed code that the changed source files no longer have."""
+        """The words of the removed code that no source file has any more."""
         before = PatchedFiles(self._change.start, self._change.tests)
         after = PatchedFiles(before, self._change.code)
-        removed, kept = set[str](), set[str]()
-        for change in self._change.code.changes:
-            if SOURCE_CODE.match(name_of(change.path)):
-                lines = split_lines(before.get(change.path, b""))
-                lost = b"".join(b"".join(lines[h.start : h.stop]) for h in change.hunks)
-                removed.update(_WORD.findall(lost.decode(errors="replace")))
-                kept.update(_WORD.findall(after.get(change.path, b"").decode(errors="replace")))
-        return removed - kept
+        removed = set[str]()
+        for path, hunk in self._change.code.hunks:
+            if SOURCE_CODE.match(name_of(path)):
+                lines = split_lines(before.get(path, b""))[hunk.start : hunk.stop]
+                removed.update(_WORD.findall(b"".join(lines).decode(errors="replace")))
+        for path in after:
+            if SOURCE_CODE.match(name_of(path)) and not self._guard.is_test_code(path):
+                removed.difference_update(_WORD.findall(after[path].decode(errors="replace")))
+        return removed.difference(keyword.kwlist, BUILTINS)
 
     # Tests that the code itself holds or generates
 
@@ -341,7 +345,7 @@ class EditJudge:
         finding: Weakening | ChangedValue | None,
     ) -> None:
         """Add an edit that only --allow-edit lets through, and then with low confidence."""
-        is_allowed = self._is_allowed(path)
+        is_allowed = self._guard.is_allowed(path)
         text = text.rpartition("; ")[0] if is_allowed else text
         line = finding.line if finding else self._line_of(test.new or test.old)
         edit = TestEdit(test.name, kind, is_allowed, f"{test.name} {text}.", path, line)
@@ -373,7 +377,7 @@ class EditJudge:
     def _add_consent_edit(
         self, name: TestId, test: TestFunction, kind: EditKind, text: str
     ) -> TestEdit:
-        is_meant = self._update_tests or self._is_allowed(test.path)
+        is_meant = self._update_tests or self._guard.is_allowed(test.path)
         advice = "" if is_meant else "; if that is meant, pass --update-tests"
         message = f"{name} {text}{advice}."
         edit = TestEdit(name, kind, is_meant, message, test.path, self._line_of(test))

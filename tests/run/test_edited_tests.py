@@ -110,6 +110,9 @@ def limit_with(body):
 WEAKENINGS = {
     "deleted": {TESTS: HEAD + SMALL + EMPTY},
     "no longer a test": {TESTS: ALL.replace("test_limit", "check_limit")},
+    "replaced by another": {
+        TESTS: HEAD + SMALL + EMPTY + LIMIT.replace("limit", "b").replace("50", "80")
+    },
     "skipped": {TESTS: ALL.replace("def test_limit", "@pytest.mark.skip\ndef test_limit")},
     "expected to fail": {
         TESTS: ALL.replace("def test_limit", "@pytest.mark.xfail\ndef test_limit")
