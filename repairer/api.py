@@ -106,6 +106,7 @@ class FixOptions(VerifyOptions, total=False):
     max_seconds: float
     max_candidates: int
     max_depth: int
+    min_probability: float
     model: Sequence[str]
     provider: ProviderName
     effort: Effort | None

@@ -18,6 +18,7 @@ class StopReason(StrEnum):
     NO_IMPROVEMENT = "no_improvement"
     REPEATED_STATES = "repeated_states"
     FRONTIER_EMPTY = "frontier_empty"
+    IMPLAUSIBLE_ONLY = "implausible_only"
     PARSER_FAILURES = "parser_failures"
     CRITIC_STOP = "critic_stop"
     TEST_OUTDATED = "test_outdated"

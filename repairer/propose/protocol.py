@@ -56,6 +56,7 @@ class ProposalRequest:
     seconds_left: Callable[[], float]
     width: int = 1  # How many distinct children a costly proposer should aim for.
     tried: tuple[Node, ...] = ()  # Other proposers' near misses, then its own latest attempts.
+    clues: tuple[Node, ...] = ()  # Edits that pass, but are unlikely to be right.
     lessons: tuple[str, ...] = ()
     hint: str = ""  # From the user.
     earlier_calls: tuple[ModelCall, ...] = ()  # This expansion's calls before a resumption.

@@ -65,6 +65,7 @@ class Result(Struct, frozen=True, kw_only=True):
     url: str | None = None
     branch: str | None = None  # The one that was pushed.
     confidence: Confidence | None = None
+    probability: float | None = None  # That the patch is right. Only a template's patch has one.
     warnings: tuple[str, ...] = ()
     evidence: tuple[Evidence, ...] = ()
     question: Question | None = None
@@ -530,6 +531,13 @@ class NodePruned(Event):
     rule: str  # See `PruneRule`. Not typed as one, since another release may have others.
 
 
+class NodeWithheld(Event):
+    """A passing edit is too unlikely to be offered. It is a clue until the run is resumed."""
+
+    node: int
+    probability: float
+
+
 class NodeSelected(Event):
     """A plausible patch was ranked first, and goes on to final verification."""
 
@@ -545,6 +553,7 @@ class NodeAccepted(Event):
     warnings: tuple[str, ...] = ()  # The texts of the evidence against it.
     evidence: tuple[Evidence, ...] = ()
     question: Question | None = None
+    probability: float | None = None
 
 
 class QuestionAsked(Event):
@@ -605,6 +614,7 @@ AnyEvent = (
     | NodeAssessed
     | NodeReviewed
     | NodePruned
+    | NodeWithheld
     | NodeSelected
     | NodeAccepted
     | QuestionAsked

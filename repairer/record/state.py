@@ -261,6 +261,8 @@ class RunState:
         self.tried_by_rule: Counter[str] = Counter()
         self.first_candidate_at: float | None = None
 
+        self.probability_by_clue: dict[Node, float] = {}  # The passing edits that are withheld.
+
         self.calls: dict[int, ModelCall] = {}
         self.tokens = 0
         self.cost_usd: float | None = 0.0
@@ -297,6 +299,16 @@ class RunState:
     @property
     def seconds_since_baseline(self) -> float:
         return self.seconds - self.baseline.at if self.baseline else 0.0
+
+    @property
+    def clues(self) -> list[Node]:
+        """The likeliest withheld edit at each place, the likeliest place first."""
+        probabilities = self.probability_by_clue
+        node_by_place: dict[str, Node] = {}
+        for node in sorted(probabilities, key=probabilities.__getitem__, reverse=True):
+            if node.passing and not node.pruned_by:
+                node_by_place.setdefault(node.proposed.location, node)
+        return list(node_by_place.values())
 
     def original_of(self, node: Node) -> Node:
         """Return the first node that had this node's code. Only that one is validated."""
@@ -337,6 +349,7 @@ class RunState:
         if not self.is_answered:
             self.question, self.awaits_answer = None, False
         self.disabled.clear()
+        self.probability_by_clue.clear()  # --min-probability may have changed.
         self._end_testing()
 
     def _on_phase(self, event: events.PhaseStarted) -> None:
@@ -468,6 +481,9 @@ class RunState:
         self.nodes[event.node].pruned_by = event.rule
         self.live.pop(event.node, None)
         self.waiting.pop(event.node, None)
+
+    def _on_withheld(self, event: events.NodeWithheld) -> None:
+        self.probability_by_clue[self.nodes[event.node]] = event.probability
 
     def _on_selected(self, event: events.NodeSelected) -> None:
         self.nodes[event.node].selected_because = event.reason

@@ -14,6 +14,7 @@ from repairer.report.escape import code_block, code_span, for_html, prose
 from repairer.report.model import (
     OFFERED_TEST,
     RunReport,
+    clues,
     diagnosis,
     facts,
     likeliest_lines,
@@ -37,6 +38,7 @@ _COMMAND_CHARS = 1_500
 _EXPLANATION_CHARS = 2_000
 
 # A search may try 100,000 template edits; a reader wants the few that led somewhere.
+_CLUES_HEADING = "Clues: these edits make the tests pass, but are probably not the fix"
 _MAX_NODES = 400
 _MAX_OTHER_CHILDREN = 12
 _NODE_CHARS = 20_000
@@ -64,6 +66,8 @@ def summary(state: RunState, result: Result | None) -> Iterator[SummaryLine]:
         yield from _patch(shown, state)
     if result:
         yield from _summary_tests(result)
+        lines = [SummaryLine(f"  {clue}") for clue in clues(state)]
+        yield from _summary_section(_CLUES_HEADING, lines, _MAX_LISTED)
     if result and result.critique and result.stop_reason.exit_status in (1, 130):
         yield from _critique(result.critique)
         yield from _likeliest_lines(state)
@@ -267,6 +271,9 @@ def _markdown_facts(report: RunReport) -> Iterator[str]:
 
 def _search(report: RunReport) -> Iterator[str]:
     """Yield what an unsuccessful search tried, and where the bug may be."""
+    if report.clues:
+        yield f"**{_CLUES_HEADING}**"
+        yield _bullets(map(prose, report.clues))
     if report.attempts:
         tried = ", ".join(f"{number:,} from {name}" for name, number in report.tried.items())
         yield f"**What was tried:** {prose(tried or 'nothing reached the tests')}. The closest:"
@@ -363,6 +370,7 @@ def _findings(report: RunReport) -> Iterator[str]:
     yield _section("Evidence", (_prose(item.text) for item in supporting_evidence(report.result)))
     if test := offered_test(report.result):
         yield _tag("h2", OFFERED_TEST) + _tag("pre", test)
+    yield _section(_CLUES_HEADING, map(_prose, report.clues))
     yield _section(
         "Likeliest lines",
         (_tag("code", f"{s.path}:{s.line}  {s.code}") for s in report.likeliest_lines),

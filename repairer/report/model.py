@@ -18,6 +18,7 @@ OFFERED_TEST = "Your answer as a test"
 
 _LIKELIEST_LINES = 5
 _CLOSEST_ATTEMPTS = 5
+_CLUES = 5
 _SUMMARY_CHARS = 200
 # The settings that affect verification and mean the same on the reader's machine.
 _VERIFICATION_SETTINGS = ("target", "allow_edit", "test_cmd", "junit_xml", "build_cmd", "check")
@@ -57,6 +58,7 @@ class RunReport(Struct, frozen=True, kw_only=True):
     facts: dict[str, str]
     tried: dict[str, int]  # Candidates, by proposer.
     attempts: tuple[CandidateSummary, ...]
+    clues: tuple[str, ...] = ()
     likeliest_lines: tuple[LikelyLine, ...]
     check_command: str | None
 
@@ -80,6 +82,7 @@ def build_report(state: RunState, result: Result) -> RunReport:
         facts=facts(state, node),
         tried=_count_by_proposer(state),
         attempts=() if node or state.change else _closest_candidates(state),
+        clues=clues(state),
         likeliest_lines=() if node else likeliest_lines(state),
         check_command=_check_command(state) if node else None,
     )
@@ -134,6 +137,16 @@ def offered_test(result: Result) -> str | None:
     return result.question.answer.test if result.question and result.question.answer else None
 
 
+def clues(state: RunState) -> tuple[str, ...]:
+    """Describe the withheld edits that make the tests pass, unless a patch was accepted."""
+    shown = [] if state.accepted else state.clues[:_CLUES]
+    return tuple(
+        f"{'; then '.join(map(edit_of, node.steps()))} "
+        f"({state.probability_by_clue[node]:.0%} likely to be right)"
+        for node in shown
+    )
+
+
 def likeliest_lines(state: RunState) -> tuple[LikelyLine, ...]:
     """Return the most suspicious lines of the unpatched code."""
 
@@ -157,10 +170,12 @@ def facts(state: RunState, node: Node | None) -> dict[str, str]:
     stages = node.validation.stages if node and node.validation else ()
     searched = state.started and state.started.command == "fix" and state.candidates
     search = f"{count(state.candidates, 'candidate')}, {state.seconds:.1f} s in all"
+    chance = state.accepted.probability if node and state.accepted else None
     rows = {
         "Before": f"{baseline.passed:,} passed, {failed:,} failed, {baseline.skipped:,} skipped",
         "Cause": breaking_change(state.breakage) if state.breakage else "",
         "After": "; ".join(s.detail for s in stages if s.stage in FINAL_STAGES and s.detail),
+        "Chance": f"{chance:.0%} that the patch is right" if chance is not None else "",
         "Ran": _test_command(state),
         "Sandbox": f"{sandbox.sandbox}, with {sandbox.environment} ({versions})",
         "Search": search if searched else "",
@@ -228,7 +243,8 @@ def _closest_candidates(state: RunState) -> tuple[CandidateSummary, ...]:
     def closeness(node: Node) -> tuple[object, ...]:
         return (node.improved, not node.is_rule_based, node.score.key if node.score else ())
 
-    tested = [node for node in state.nodes.values() if node.parent and node.validation]
+    others = (node for node in state.nodes.values() if node not in state.probability_by_clue)
+    tested = [node for node in others if node.parent and node.validation]
     return tuple(
         CandidateSummary(node.proposed.proposer, edit_of(node), outcome(node, state))
         for node in sorted(tested, key=closeness, reverse=True)[:_CLOSEST_ATTEMPTS]

@@ -15,6 +15,7 @@ from repairer.propose.model.memory import use_memory
 from repairer.propose.model.proposer import ModelProposer
 from repairer.propose.model.reviewer import ModelReviewer
 from repairer.propose.protocol import Findings, Proposer
+from repairer.propose.templates.probability import probability
 from repairer.record.events import ROOT
 from repairer.record.evidence import ANSWER_SECONDS
 from repairer.record.runs import PARTIAL_PATCH_NAME, PATCH_NAME, PROMPT_NAME
@@ -41,6 +42,7 @@ from repairer.run.upgrades import (
     upgrade_proposer,
     with_upgrade_proposer,
 )
+from repairer.search.clues import ProbabilityFilter
 from repairer.search.scheduler import Scheduler, SearchConfig
 from repairer.search.stopping import PLATEAU, DeadEnd
 from repairer.search.strategies import STRATEGY_BY_NAME
@@ -165,6 +167,9 @@ def search(
         plateau=PLATEAU + STALL_EXPANSIONS * len(model_names(settings)[1:]),
         reviewer=ModelReviewer(model.session, verifier.code_runner) if model else None,
         critics=settings.critics,
+        probability_filter=ProbabilityFilter(
+            partial(probability, state=run.state), settings.min_probability
+        ),
         answer_seconds=ANSWER_SECONDS if run.can_ask else 0,
     )
     config = adjust(config) if adjust else config
@@ -179,6 +184,8 @@ def search(
             (run.directory / PARTIAL_PATCH_NAME).unlink(missing_ok=True)
             advice = f"To update the tests, run `{update_command(run.project)}`."
             raise Stop(stop.reason, f"{stop.message} {advice}") from stop
+        if is_exhausted(stop) and run.state.clues:
+            raise _only_clues(run.state) from stop
         if is_exhausted(stop):
             findings = scheduler.tree.examine(run.state.nodes[ROOT], run.cancel)
             raise with_obstacle(stop, findings, verifier, run.settings) from stop
@@ -192,6 +199,23 @@ def search(
         intent = ask_intent(model.session, root, run.cancel)
     change = " and ".join(verifier.undone_changes(node.patch))
     return revert_or_update(run.id, change, run.project, intent)
+
+
+def _only_clues(state: RunState) -> Stop:
+    clue = state.clues[0]
+    message = (
+        f"A change at {clue.proposed.location} makes the tests pass, but is unlikely to be right; "
+        f"look there, {_stronger_proposer(state)}, or get that patch with "
+        "`repairer resume --min-probability 0`."
+    )
+    return Stop(StopReason.IMPLAUSIBLE_ONLY, message)
+
+
+def _stronger_proposer(state: RunState) -> str:
+    """Return the remedy for a search whose templates have nothing more."""
+    if state.calls:
+        return "describe the bug with --issue"
+    return f"set {KEY_VARIABLE} to let a model try, or pass --agent"
 
 
 def _already_passing(settings: Settings, verifier: SandboxVerifier) -> Stop:
@@ -230,7 +254,7 @@ def _keep_partial_patch(state: RunState, directory: Path, verifier: SandboxVerif
     """Write the best patch so far, if it fixes some targets and breaks nothing."""
     best, path = state.best, directory / PARTIAL_PATCH_NAME
     path.unlink(missing_ok=True)
-    if best is None or best.score is None or best.accepted:
+    if best is None or best.score is None or best.accepted or state.clues:
         return
     if best.score.fixed and not best.score.regressions:
         fixed = f"{best.score.fixed} of {count(len(state.targets), 'failing test')}"
@@ -274,10 +298,9 @@ def describe_dead_end(state: RunState, dead_end: DeadEnd) -> Stop:
         case StopReason.MODEL_UNAVAILABLE:
             message = f"The model's calls fail ({dead_end.failure}); try again later."
         case _:
-            remedy = f"set {KEY_VARIABLE} to let a model try, or pass --agent"
-            if state.calls:
-                remedy = "describe the bug with --issue"
-            message = f"Every candidate was tried and none passed; {remedy}."
+            message = (
+                f"Every likely candidate was tried and none passed; {_stronger_proposer(state)}."
+            )
     return Stop(reason, message)
 
 

@@ -305,6 +305,7 @@ def _make_result(recorder: Recorder, stop: Stop) -> Result:
         patch_file=str(directory / PATCH_NAME) if accepted and not state.change else None,
         partial_patch_file=str(partial) if not accepted and partial.exists() else None,
         confidence=accepted.confidence if accepted else None,
+        probability=accepted.probability if accepted else None,
         warnings=tuple(map(escape_surrogates, warnings)),
         evidence=accepted.evidence if accepted else (),
         question=accepted.question if accepted else None,

@@ -16,6 +16,7 @@ from repairer.propose.protocol import (
 from repairer.record import events
 from repairer.record.events import PruneRule
 from repairer.record.state import Expansion, Node, RunState
+from repairer.search.clues import ProbabilityFilter
 from repairer.search.jobs import JobKind, JobQueue
 from repairer.search.review import ReviewQueue
 from repairer.search.stopping import (
@@ -44,6 +45,7 @@ _COSTLY_WAIT_SECONDS = 120
 # More would crowd the evidence out of a prompt.
 _SHOWN_ATTEMPTS = 5
 _SHOWN_NEAR_MISSES = 3
+_SHOWN_CLUES = 3
 
 
 class _HashedBatch(NamedTuple):
@@ -66,6 +68,7 @@ class Expander:
         strategy: Strategy,
         plateau: int,
         describe_dead_end: DescribeDeadEnd,
+        probability_filter: ProbabilityFilter,
     ) -> None:
         self._tree = tree
         self._state = tree.state
@@ -77,6 +80,7 @@ class Expander:
         self._strategy = strategy
         self._plateau = plateau
         self._describe_dead_end = describe_dead_end
+        self._probability_filter = probability_filter
 
         self._cheap = [proposer for proposer in proposers if not proposer.traits.costly]
         self._costly = [proposer for proposer in proposers if proposer.traits.costly]
@@ -199,7 +203,17 @@ class Expander:
         for node, rule in list(strategy.prune(frontier, proposer, self._state)):
             self._tree.prune(node, rule)
         frontier = [node for node in frontier if not node.pruned_by]
-        return strategy.choose(frontier, proposer, self._state) if frontier else None
+        while frontier:
+            move = strategy.choose(frontier, proposer, self._state)
+            if not (isinstance(move, NodeChoice) and self._is_hopeless(move.node, proposer)):
+                return move
+            frontier.remove(move.node)
+        return None
+
+    def _is_hopeless(self, node: Node, proposer: Proposer) -> bool:
+        """Return whether the proposer's further children of the node would not be offered."""
+        latest = _latest_expansion(node, proposer)
+        return latest is not None and self._probability_filter.is_hopeless(latest)
 
     # The user's commands.
 
@@ -264,6 +278,7 @@ class Expander:
             and self._strategy.feedback_level is FeedbackLevel.INFORMED
         )
         tried = _earlier_attempts(proposer, self._state) if informed else ()
+        clues = tuple(self._state.clues[:_SHOWN_CLUES]) if informed else ()
         lessons = tuple(self._state.lessons)
         earlier_calls = tuple(expansion.calls)
         offered: Counter[str] = Counter()
@@ -286,6 +301,7 @@ class Expander:
                 seconds_left=self._budget.seconds_left,
                 width=started.width,
                 tried=tried,
+                clues=clues,
                 lessons=lessons,
                 hint=started.hint,
                 earlier_calls=earlier_calls,
@@ -380,10 +396,13 @@ def _improves_without_regressions(node: Node) -> bool:
 
 def _is_exhausted(node: Node, proposer: Proposer) -> bool:
     """Return whether the proposer has said that it has no more children for the node."""
-    for expansion in reversed(node.expansions):
-        if expansion.started.proposer == proposer.name:
-            return expansion.ended is not None and expansion.ended.exhausted
-    return False
+    latest = _latest_expansion(node, proposer)
+    return bool(latest and latest.ended and latest.ended.exhausted)
+
+
+def _latest_expansion(node: Node, proposer: Proposer) -> Expansion | None:
+    own = (each for each in reversed(node.expansions) if each.started.proposer == proposer.name)
+    return next(own, None)
 
 
 def _earlier_attempts(proposer: Proposer, state: RunState) -> tuple[Node, ...]:

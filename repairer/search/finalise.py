@@ -140,7 +140,11 @@ class Finaliser:
 
 
 def accept(
-    recorder: Recorder, node: Node, evidence: Iterable[Evidence], question: Question | None = None
+    recorder: Recorder,
+    node: Node,
+    evidence: Iterable[Evidence],
+    question: Question | None = None,
+    probability: float | None = None,
 ) -> None:
     """Record the node as the run's result, with the confidence that the evidence gives.
 
@@ -154,8 +158,9 @@ def accept(
         found.append(EvidenceKind.NO_SUPPORT.evidence(_NO_SUPPORT))
     distinct = tuple(dict.fromkeys(found))
     warnings = tuple(item.text for item in with_effect(distinct, Effect.AGAINST))
+    confidence = confidence_of(distinct)
     recorder.emit(
-        events.NodeAccepted(node.id, confidence_of(distinct), warnings, distinct, question)
+        events.NodeAccepted(node.id, confidence, warnings, distinct, question, probability)
     )
 
 

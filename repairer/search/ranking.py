@@ -1,6 +1,6 @@
 """Ranks the plausible patches by their evidence, and adds what comparing them shows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -9,16 +9,18 @@ from msgspec.structs import replace
 from repairer.patch.patch import Patch, changed_tokens
 from repairer.record.evidence import Effect, Evidence, EvidenceKind, Question
 from repairer.record.state import Node
-from repairer.search.question import behave_alike, find_question
+from repairer.search.question import answer_evidence, behave_alike, find_question
 from repairer.search.tree import Tree
 from repairer.text import one_line
 from repairer.verification.protocol import Verifier
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.messages import Behaviour
 
+Estimate = Callable[[Node], float | None]
+
 _MAX_ASSESSED = 8  # Each costs a traced run of tests, and its mutants.
 
-# Each kind of evidence multiplies a patch's plausibility score by its factor.
+# A patch with no learned probability has a score, which each kind of evidence multiplies.
 _HAS_WARNINGS = 0.4
 _OBJECTION = 0.6
 _FACTOR_BY_KIND = {EvidenceKind.DEAD_CODE: 0.4, EvidenceKind.TEST_LITERAL: 0.4}
@@ -27,16 +29,11 @@ _ALL_INPUTS_CHANGED = 0.2  # The share that is lost if every probe's outcome cha
 _EXTRA_LINE = 0.97
 _REVERT_PLAUSIBILITY = 0.95  # The whole score of a revert of the breaking change.
 
-# A rule-based edit gets a warning if its prior is below the threshold, as it then more often fits
-# the tests than fixes the bug. The threshold is higher when a patch that behaves differently passes
-# too, because that shows that the tests are too weak to identify the fix.
-_LIKELY_AMONG_ALTERNATIVES = 0.6
-_LIKELY_ALONE = 0.47
+_LIKELY = 0.7  # A template's patch with a lower probability never has high confidence.
+_LIKELY_PRIOR = 0.47  # A template's edit with a lower prior never replaces a revert.
 _CLOSE_SHARE = 0.8  # An alternative with this share of the best score could as well be right.
 _NEARBY_LINES = 3
 _TINY_TOKENS = 3  # An operator, a name, or a call with its brackets.
-
-_UNLIKELY = "Edits of this kind often fit the tests without being the real fix; read it closely."
 
 
 @dataclass(frozen=True)
@@ -48,6 +45,8 @@ class Selection:
     evidence: tuple[Evidence, ...]  # From the history and the other patches. The node has the rest.
     question: Question | None = None
     worth_searching_longer: bool = False  # A longer search may well find a better one.
+    probability: float | None = None
+    is_confirmed: bool = False  # It does what the user's answer says.
 
 
 @dataclass(frozen=True)
@@ -59,12 +58,14 @@ class _Contender:
     undo_evidence: tuple[Evidence, ...]
     is_tiny: bool  # A revert this small corrects a typo, and discards no work.
     is_revert: bool  # It only reverts the breaking change, so it is known to have worked.
+    probability: float | None  # The learned one, if it is a template's patch and no such revert.
 
     @property
     def score(self) -> float:
         if self.is_revert:
             return _REVERT_PLAUSIBILITY
-        return plausibility(self.node) * (_UNDO if self.undo_evidence and not self.is_tiny else 1)
+        score = plausibility(self.node) if self.probability is None else self.probability
+        return score * (_UNDO if self.undo_evidence and not self.is_tiny else 1)
 
 
 def plausibility(node: Node) -> float:
@@ -84,9 +85,11 @@ def plausibility(node: Node) -> float:
     return score * _EXTRA_LINE ** max(node.patch.size - 1, 0)
 
 
-def select(plausible: Sequence[Node], tree: Tree, verifier: Verifier, cancel: Cancel) -> Selection:
+def select(
+    plausible: Sequence[Node], tree: Tree, verifier: Verifier, cancel: Cancel, estimate: Estimate
+) -> Selection:
     """Assess the likeliest of the plausible patches, and choose the best."""
-    ranked = _ranked(_contenders(plausible, tree, verifier, cancel))
+    ranked = _ranked(_contenders(plausible, tree, verifier, cancel, estimate))
     best, *alternatives = ranked
     # Edits are tried in order of their prior, so a later one is likely to win only if there is
     # evidence against this one. A low prior alone, or being a revert, is no reason to go on.
@@ -97,9 +100,14 @@ def select(plausible: Sequence[Node], tree: Tree, verifier: Verifier, cancel: Ca
     ]
 
     evidence = list(best.undo_evidence or _partial_undo_evidence(best.node, verifier))
-    likely = _LIKELY_AMONG_ALTERNATIVES if differing else _LIKELY_ALONE
-    if _weakest_prior(best.node) < likely and not best.node.warnings:
-        evidence.append(EvidenceKind.UNLIKELY_EDIT.evidence(_UNLIKELY))
+    is_confirmed = any(
+        item.effect is Effect.FOR for item in answer_evidence(best.node, tree, cancel)
+    )
+    if best.probability is not None and best.probability < _LIKELY and not is_confirmed:
+        text = (
+            f"Only about {best.probability:.0%} of such edits that pass are right; read it closely."
+        )
+        evidence.append(EvidenceKind.UNLIKELY_EDIT.evidence(text))
     close = [each for each in alternatives if each.score >= _CLOSE_SHARE * best.score]
     rivals = [
         c.node for c in close if c in differing or not _overlap(best.node.patch, c.node.patch)
@@ -107,18 +115,19 @@ def select(plausible: Sequence[Node], tree: Tree, verifier: Verifier, cancel: Ca
     evidence += _alternative_evidence(rivals, question, tree.state.nodes)
 
     reason = f"plausibility {best.score:.2f}, the highest of {len(plausible)} that passed"
+    search_longer = is_doubted and not best.undo_evidence
     return Selection(
-        best.node, reason, tuple(evidence), question, is_doubted and not best.undo_evidence
+        best.node, reason, tuple(evidence), question, search_longer, best.probability, is_confirmed
     )
 
 
 def _contenders(
-    plausible: Sequence[Node], tree: Tree, verifier: Verifier, cancel: Cancel
+    plausible: Sequence[Node], tree: Tree, verifier: Verifier, cancel: Cancel, estimate: Estimate
 ) -> list[_Contender]:
     """Assess the smallest revert and the likeliest other patches."""
     reverts = [node for node in plausible if verifier.reverts_breaking_change(node.patch)]
     nodes = [node for node in plausible if node not in reverts]
-    nodes.sort(key=plausibility, reverse=True)
+    nodes.sort(key=lambda node: estimate(node) or plausibility(node), reverse=True)
     if reverts:
         nodes.insert(0, min(reverts, key=lambda node: node.patch.size))
     return [
@@ -128,6 +137,7 @@ def _contenders(
             undo_evidence(node.patch, verifier),
             _is_tiny(node, verifier),
             is_revert=node in reverts,
+            probability=None if node in reverts else estimate(node),
         )
         for node in nodes[:_MAX_ASSESSED]
     ]
@@ -151,7 +161,7 @@ def _keeps_the_change(other: _Contender, revert: _Contender) -> bool:
         behave_alike(other.behaviour, revert.behaviour) is True
         and sum(hunk.removed for hunk in hunks) >= sum(hunk.added for hunk in hunks)
         and _overlap(other.node.patch, revert.node.patch)
-        and _weakest_prior(other.node) >= _LIKELY_ALONE
+        and _weakest_prior(other.node) >= _LIKELY_PRIOR
         and not (other.node.warnings or other.node.objections or other.undo_evidence)
     )
 

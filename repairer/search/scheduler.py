@@ -7,7 +7,7 @@ handles those one at a time, and is the only one that changes the tree or the ba
 import logging
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from repairer.propose.protocol import FeedbackLevel, Proposer, Reviewer
@@ -16,6 +16,7 @@ from repairer.record.events import ROOT, Phase, PruneRule
 from repairer.record.evidence import EvidenceKind, Question
 from repairer.record.log import Recorder
 from repairer.record.state import Node
+from repairer.search.clues import ProbabilityFilter
 from repairer.search.expansion import Expander
 from repairer.search.finalise import Finaliser, accept
 from repairer.search.jobs import JobKind, JobQueue
@@ -55,6 +56,7 @@ class SearchConfig:
     plateau: int = PLATEAU  # Expansions without improvement that disable a costly proposer.
     reviewer: Reviewer | None = None
     critics: bool = False  # Whether the reviewer also acts as the specialised critics.
+    probability_filter: ProbabilityFilter = field(default_factory=ProbabilityFilter)
     answer_seconds: float = 0  # How long to wait for the user's answer; 0 if nobody can be asked.
 
 
@@ -108,6 +110,7 @@ class Scheduler:
             strategy=config.strategy,
             plateau=config.plateau,
             describe_dead_end=config.describe_dead_end,
+            probability_filter=config.probability_filter,
         )
         self._finaliser = Finaliser(tree, verifier, budget, cancel)
 
@@ -189,7 +192,10 @@ class Scheduler:
         _log.debug("Ranking %d plausible patches: %s", len(shortlist), decision.name)
         if self._budget.seconds_left() <= 0:
             self._late_verifications += 1
-        selection = select(shortlist, self.tree, self._verifier, self._cancel)
+        probability_filter = self._config.probability_filter
+        selection = select(
+            shortlist, self.tree, self._verifier, self._cancel, probability_filter.estimate
+        )
         if (
             selection.worth_searching_longer
             and decision is Decision.ENOUGH
@@ -202,6 +208,10 @@ class Scheduler:
         if selection.question and self._config.answer_seconds and not self._state.question:
             self._ask(selection.question)
         if prune_by_answer(shortlist, self.tree, self._cancel):
+            self._idle = False
+            return None
+        if probability_filter.is_too_low(selection.probability) and not selection.is_confirmed:
+            probability_filter.withhold(shortlist, self._recorder)
             self._idle = False
             return None
         reason = selection.reason + self._review_results.describe_votes(selection.node)
@@ -238,9 +248,9 @@ class Scheduler:
             *answer_evidence(final, self.tree, self._cancel),
         ]
         asked = self._state.question
-        accept(
-            self._recorder, final, evidence, asked if asked and asked.answer else selection.question
-        )
+        question = asked if asked and asked.answer else selection.question
+        probability = None if selection.probability is None else round(selection.probability, 3)
+        accept(self._recorder, final, evidence, question, probability)
         return final
 
     def _wait_for_reviews(self) -> None:
@@ -271,8 +281,9 @@ class Scheduler:
     # Plausible patches.
 
     def _plausible(self) -> list[Node]:
-        """Return the passing candidates as proposed, without their minimised forms."""
-        passing = (node for node in self._state.live.values() if node.passing)
+        """Return the passing candidates as proposed, without minimised forms and clues."""
+        clues = self._state.probability_by_clue
+        passing = (n for n in self._state.live.values() if n.passing and n not in clues)
         return [node for node in passing if node.proposed.proposer in self._traits]
 
     def _update_window(self) -> None:

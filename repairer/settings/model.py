@@ -244,6 +244,15 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     max_depth: Annotated[
         int, Meta(ge=1, le=100), _about("N", "The most times that a patch is revised.", repo=True)
     ] = 6
+    min_probability: Annotated[
+        float,
+        Meta(ge=0, le=1),
+        _about(
+            "P",
+            "A template's patch that is less likely than this to be right is reported as a clue, "
+            "not offered. 0 offers every patch that passes.",
+        ),
+    ] = 0
 
     model: Annotated[
         Annotated[tuple[str, ...], Meta(min_length=1)] | None,

@@ -51,7 +51,7 @@ def harness(tmp_path_factory, lean_python, quickest_sandbox):
         yield opened
 
 
-def choose(harness, *alternatives):
+def choose(harness, *alternatives, estimate=lambda node: None):
     """Rank patches, each given as its prior and its replacements. They are numbered from 1."""
     tree = Tree(harness.run.recorder, harness.verifier)
     nodes = []
@@ -64,7 +64,7 @@ def choose(harness, *alternatives):
         tree.record_validation(node, harness.validate({"fees.py": text}, TestMode.RETEST_LONG))
         assert node.passing
         nodes.append(node)
-    selection = select(nodes, tree, harness.verifier, Cancel())
+    selection = select(nodes, tree, harness.verifier, Cancel(), estimate)
     evidence = (*selection.node.evidence, *selection.evidence)
     return SimpleNamespace(
         winner=nodes.index(selection.node) + 1,
@@ -79,8 +79,9 @@ def test_a_lone_likely_patch_has_no_warning(harness):
     assert (selection.warnings, selection.notes) == ("", "")
 
 
-def test_an_unlikely_kind_of_edit_gets_a_warning(harness):
-    assert "often fit the tests" in choose(harness, (0.1, RIGHT)).warnings
+def test_a_low_probability_is_a_warning(harness):
+    assert "about 40%" in choose(harness, (0.9, RIGHT), estimate=lambda node: 0.4).warnings
+    assert choose(harness, (0.1, RIGHT), estimate=lambda node: 0.9).warnings == ""
 
 
 def test_changing_an_unchecked_result_loses_to_a_lower_prior(harness):
@@ -117,10 +118,9 @@ def test_only_a_tiny_revert_beats_an_unlikely_edit(harness, monkeypatch, earlier
     assert choose(harness, (0.5, undo), (0.7, unlikely)).winner == 2
 
 
-def test_a_middling_prior_is_enough_unless_an_alternative_differs(harness):
-    assert choose(harness, (0.55, RIGHT)).warnings == ""
-    assert choose(harness, (0.55, RIGHT), (0.1, ("> 100", "> 99"))).warnings == ""
-    assert choose(harness, (0.55, RIGHT), (0.1, ("> 100", "> 98"))).warnings
+def test_a_learned_probability_counts_in_place_of_the_prior(harness):
+    patches = (0.9, RIGHT), (0.1, ("> 100", "> 99"))
+    assert choose(harness, *patches, estimate=lambda node: 1 - node.proposed.prior).winner == 2
 
 
 def test_a_close_alternative_at_another_place_is_a_warning_though_no_input_differs(harness):

@@ -58,6 +58,7 @@ changes use a fenced unified diff. If the code is right and the test is out of d
 
 _PASSES_ARGUMENTS_ON = re.compile(r"\*\w+, *\*\*\w+\)")  # As a decorator's wrapper does.
 _MAX_CHANGES = 8
+_CLUES_HEADING = "Blind edits that pass the tests; probably wrong, but the fault may be nearby"
 _MAX_TRIED = 8
 MAX_LESSONS = 8
 LESSON_CHARS = 400
@@ -233,6 +234,7 @@ def write_progress(
     )
     sections = [
         ("Already tried; do not repeat these", _attempts(others, original, redact, budget // 4)),
+        (_CLUES_HEADING, _attempts(request.clues, original, redact, budget // 8)),
         ("Lessons from earlier attempts", lessons and as_data("lessons", lessons[-budget // 8 :])),
     ]
     if node.parent is not None:

@@ -1,9 +1,9 @@
 """The template proposer: enumerates the edits of all rules lazily, the likeliest first.
 
 An edit's weight is the product of its statement's suspicion, its rule's frequency, its share of
-that rule's edits at the statement, and a learned factor for such an edit in such a context. Edits are
-ordered by weight divided by the time that they take to test, which minimises the expected time to
-a fix.
+that rule's edits at the statement, and a learned factor for such an edit in such a context.
+Edits are ordered by weight divided by the time that they take to test, which minimises the expected
+time to a fix.
 """
 
 import ast
@@ -425,6 +425,11 @@ def _steps(findings: Findings, seed: int) -> Iterator[Proposal | None]:
                 round(rule.precision * candidate.weight**_PLAUSIBILITY_EXPONENT, 4),
                 (rule.warning,) if rule.warning else (),
             )
+
+
+def weight_of(rule: Rule, prior: float) -> float:
+    """Return the weight of the rule's edit that was proposed with this prior."""
+    return max(float((prior / rule.precision) ** (1 / _PLAUSIBILITY_EXPONENT)), _MIN_WEIGHT)
 
 
 def _syntax_repairs(findings: Findings) -> Iterator[WeightedEdit]:

@@ -1,0 +1,80 @@
+"""A passing edit that is unlikely to be right is a clue, and the search does not look for more."""
+
+from dataclasses import replace
+
+import pytest
+
+from repairer.report.formats import markdown, page, summary
+from repairer.report.model import build_report
+from tests.search.searches import ListProposer, Model, scored
+from tests.search.test_question import answering
+
+
+class Edits(ListProposer):
+    """Proposes its patches as edits at a place."""
+
+    def propose(self, request):
+        batch = super().propose(request)
+        placed = tuple(replace(each, location="calc.py:10") for each in batch.proposals)
+        return replace(batch, proposals=placed)
+
+
+@pytest.fixture
+def probabilities(monkeypatch):
+    """The probability of each edit, by its name. One that is not listed is likely."""
+    by_name = {}
+
+    def probability(node, state):
+        return by_name.get(node.proposed.summary, 0.9) if node.is_rule_based else None
+
+    monkeypatch.setattr("repairer.run.fix.probability", probability)
+    return by_name
+
+
+def test_an_unlikely_edit_is_reported_as_a_clue_and_not_as_a_patch(start, probabilities):
+    probabilities["z3"] = 0.12
+    search = start(None, Edits("z3"), min_probability=0.3).finish()
+    result = search.result
+    assert (search.reason, result.stop_reason.exit_status) == ("implausible_only", 1)
+    assert (result.patch_file, result.partial_patch_file, result.probability) == (None, None, None)
+    assert "A change at calc.py:10 makes the tests pass" in result.message
+    report = build_report(search.state, result)
+    assert report.clues == ("z3 at calc.py:10 (12% likely to be right)",)
+    text = "\n".join(line.text for line in summary(search.state, result))
+    for each in (text, markdown(report), page(report, search.state)):
+        assert "likely to be right" in each
+
+
+def test_a_minimum_of_zero_offers_every_patch_with_its_probability(start, probabilities):
+    probabilities["z3"] = 0.12
+    search = start(None, Edits("z3"), min_probability=0).finish()
+    assert (search.accepted, search.result.probability) == ("z3", 0.12)
+    assert search.result.confidence == "low"
+
+
+def test_a_likely_edit_is_offered_beside_an_unlikely_one(start, probabilities):
+    probabilities["z3"] = 0.12
+    search = start(None, Edits("c3", "z3"), min_probability=0.3).finish()
+    assert (search.accepted, search.result.probability) == ("c3", 0.9)
+    assert build_report(search.state, search.result).clues == ()
+
+
+def test_the_search_stops_when_the_edits_that_are_left_are_unlikely(start, probabilities):
+    probabilities["b0"] = 0.1
+    search = start(None, Edits("a0", "b0", "c3"), min_probability=0.3).finish()
+    assert (search.reason, search.result.candidates) == ("frontier_empty", 2)
+
+
+def test_the_model_gets_the_clue_as_a_hint(start, probabilities):
+    probabilities["z3"] = 0.12
+    model = Model("a0", "b0", "c3", review=[scored(0.9)])
+    search = start(model, Edits("z3"), min_probability=0.3).finish()
+    assert (search.accepted, search.result.probability) == ("c3", None)
+    last = model.asked["patch"][-1].text
+    assert "-abs(n)" in last.partition("Blind edits that pass the tests")[2]
+
+
+def test_the_users_answer_outweighs_a_low_probability(start, probabilities):
+    probabilities.update(c3=0.2, z3=0.35)
+    search = start(None, Edits("z3", "c3"), min_probability=0.3)
+    assert answering(search, "answer", "c3").finish().accepted == "c3"
