@@ -1,0 +1,112 @@
+"""Learns how likely a passing patch is to be right, from labelled searches."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.training.regression import Choice, Option, fit
+from repairer.bench.suite import Case, digest
+from repairer.patch.patch import Patch
+from repairer.patch.render import render
+from repairer.propose.templates.probability import BIAS, logistic, patch_features
+from repairer.record.state import RunState
+from repairer.search.ranking import plausibility
+
+# Whether a patch that differs from the maintainers' is right, by `label_key`. Model-labelled.
+LABELS_FILE = Path(__file__).with_name("labels.json")
+
+_FOLDS = 8
+_ROUNDS = 100
+_PENALTY = 1.0
+_RULE_PENALTY = 2.0  # Most rules have few passing patches to judge them by.
+
+
+class Example(NamedTuple):
+    """A passing patch that was assessed."""
+
+    features: dict[str, float]
+    is_right: bool
+    plausibility: float  # Its score without the learned model.
+
+
+class Search(NamedTuple):
+    """One task's passing patches."""
+
+    task: str
+    examples: list[Example]
+
+    @property
+    def project(self) -> str:
+        return self.task.rpartition("-")[0]
+
+
+class Labels:
+    """Says whether patches are right, and collects those that nobody has judged yet."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, bool] = json.loads(LABELS_FILE.read_text())
+        self.missing: dict[str, tuple[Case, Patch]] = {}
+
+    def is_right(self, case: Case, patch: Patch) -> bool:
+        """Return whether the patch is right. One without a label counts as wrong."""
+        key = f"{case.task.id} {digest(patch)[:8]}"
+        if key in self._known:
+            return self._known[key]
+        if case.equals_reference(patch):
+            return True
+        self.missing[key] = case, patch
+        return False
+
+    def write_missing(self, file: Path) -> None:
+        """Write each unlabelled patch after the maintainers' fix, for whoever labels them."""
+        with file.open("wb") as out:
+            for key, (case, patch) in self.missing.items():
+                out.write(f"# {key}\n## The real fix\n".encode() + case.reference_file.read_bytes())
+                out.write(b"## The patch\n" + render(patch, case.files))
+
+
+def labelled_search(case: Case, state: RunState, labels: Labels) -> Search:
+    """Return the run's assessed template patches, with their features and labels."""
+    assessed = (node for node in state.live.values() if node.passing and node.assessed)
+    examples = [
+        Example(features, labels.is_right(case, node.patch), plausibility(node))
+        for node in assessed
+        if (features := patch_features(node, state))
+    ]
+    return Search(case.task.id, examples)
+
+
+def fit_patches(searches: Sequence[Search]) -> dict[str, float]:
+    """Return the weights of a logistic regression. A task's similar patches count for less."""
+    choices = [
+        Choice(
+            [Option(example.features, example.is_right), Option({}, not example.is_right)],
+            1 / math.sqrt(len(search.examples)),
+        )
+        for search in searches
+        for example in search.examples
+    ]
+    return fit(choices, _penalty, _ROUNDS)
+
+
+def cross_validate(searches: Sequence[Search]) -> Iterator[tuple[Search, float, bool]]:
+    """Yield each task with its highest probability, and whether that patch is right.
+
+    The weights for a task are fitted without its project.
+    """
+    projects = sorted({search.project for search in searches})
+    for fold in range(_FOLDS):
+        left_out = projects[fold::_FOLDS]
+        weights = fit_patches([each for each in searches if each.project not in left_out])
+        for search in searches:
+            if search.project in left_out and search.examples:
+                best = max(search.examples, key=lambda each: logistic(each.features, weights))
+                yield search, logistic(best.features, weights), best.is_right
+
+
+def _penalty(feature: str) -> float:
+    if feature == BIAS:
+        return 0
+    return _RULE_PENALTY if feature.startswith("rule ") else _PENALTY

@@ -1,0 +1,134 @@
+"""Builds repair tasks from the small fix commits of local clones."""
+
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from benchmarks.textbook.run import bugs
+from repairer.bench.fix_commits import FixCommit, fix_commits, read_fix
+from repairer.bench.suite import BenchTask, BugEdit, Case, prepare
+from repairer.guard.files import PYTHON_TEST
+
+FIX_LINES = range(1, 4)  # Templates seldom reach a larger fix.
+TEXTBOOK = "textbook"  # Their ids start with this.
+
+_MAX_MISSES = 4  # Commits in a row that give no task. The environment then seldom suits the rest.
+_MAX_TEST_SECONDS = 3  # Of processor time, so that a busy machine finds the same tasks.
+_MAX_TARGETS = 20  # With more failing tests, the commit is seldom a bug fix.
+_PYTEST_OPTIONS = ("-o", "addopts=", "-o", "filterwarnings=")
+_FAILED = re.compile(r"^FAILED (.+?)(?: - .*)?$", re.MULTILINE)
+_NOT_A_FIX = re.compile(r"\b(bump|release|version|typo|renam|deprecat)", re.IGNORECASE)
+
+
+def load_cases(directory: Path) -> list[Case]:
+    """Return the tasks that `mine_tasks` has written to the directory."""
+    return [
+        Case(msgspec.json.decode(file.read_bytes(), type=BenchTask), file.parent)
+        for file in sorted(directory.glob("*/task.json"))
+    ]
+
+
+def mine_tasks(clone: Path, wanted: int, python: Path, out: Path) -> Iterator[BenchTask]:
+    """Write the clone's newest fixes whose own tests fail before them and pass after them.
+
+    A task has only the test files that its commit changed, which keeps a search cheap.
+    """
+    fixes = (fix for fix in fix_commits(clone, FIX_LINES) if _may_be_task(fix))
+    found = misses = 0
+    for fix in fixes:
+        if task := _write_task(clone, fix, python, out):
+            yield task
+        found, misses = (found + 1, 0) if task else (found, misses + 1)
+        if found == wanted or misses == _MAX_MISSES:
+            return
+
+
+def subject_of(fix: FixCommit) -> str:
+    return fix.details.message.partition("\n")[0]
+
+
+def _may_be_task(fix: FixCommit) -> bool:
+    return all(path.endswith(".py") for path in fix.after) and not _NOT_A_FIX.search(
+        subject_of(fix)
+    )
+
+
+def _write_task(clone: Path, fix: FixCommit, python: Path, out: Path) -> BenchTask | None:
+    _, tests = read_fix(clone, fix.id)
+    files = [path for path, data in tests.items() if data and _is_test_module(path)]
+    if not files:
+        return None
+    task = BenchTask(
+        f"{clone.name}-{fix.id[:7]}",
+        repo=str(clone),
+        ref=fix.details.parents[0],
+        fix_commit=fix.id,
+        test_args=(*_PYTEST_OPTIONS, *files),
+        subject=subject_of(fix),
+        changed_lines=fix.patch.size,
+    )
+    if (out / task.id).exists():
+        return task
+    case = prepare(task)
+    before = _failing_tests(case.tree, {}, python, files) or set()
+    after = None
+    if 0 < len(before) <= _MAX_TARGETS:
+        after = _failing_tests(case.tree, dict(fix.after), python, sorted(before))
+    if after is None or not before - after:
+        shutil.rmtree(case.directory)
+        return None
+    task = replace(task, targets=tuple(sorted(before - after)))
+    _keep(case, task, out)
+    return task
+
+
+def _is_test_module(path: str) -> bool:
+    name = Path(path).name
+    return bool(PYTHON_TEST.match(name)) or name in ("test.py", "tests.py")
+
+
+def _failing_tests(
+    tree: Path, changed: dict[str, bytes], python: Path, tests: list[str]
+) -> set[str] | None:
+    """Run the tests under bubblewrap, with the changed files. Return None if they cannot run."""
+    with tempfile.TemporaryDirectory() as scratch:
+        command = ["bwrap", "--unshare-all", "--die-with-parent", "--ro-bind", "/", "/"]
+        command += ["--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp", "--clearenv"]
+        command += ["--setenv", "PYTHONPATH", "/tmp/tree/src"]
+        command += ["--ro-bind", tree, "/tmp/tree", "--chdir", "/tmp/tree"]
+        for number, (path, data) in enumerate(changed.items()):
+            Path(scratch, str(number)).write_bytes(data)
+            command += ["--ro-bind", Path(scratch, str(number)), f"/tmp/tree/{path}"]
+        command += ["/usr/bin/prlimit", f"--cpu={_MAX_TEST_SECONDS}", python, "-m", "pytest"]
+        command += ["-q", "-rf", "--tb=no", "--assert=plain", "-p", "no:cacheprovider"]
+        try:
+            run = subprocess.run(
+                [*command, *_PYTEST_OPTIONS, *tests], capture_output=True, timeout=40, check=False
+            )
+        except subprocess.TimeoutExpired:
+            return None
+    output = run.stdout.decode(errors="replace")
+    return set(_FAILED.findall(output)) if run.returncode in (0, 1) else None
+
+
+def write_textbook_tasks(out: Path) -> None:
+    """Write the textbook faults as tasks. They show what a patch is worth under thorough tests."""
+    for bug in bugs():
+        task = BenchTask(
+            f"{TEXTBOOK}-{bug.id}",
+            files={"algorithm.py": bug.faulty, "test_algorithm.py": bug.tests},
+            edits=(BugEdit("algorithm.py", bug.faulty, bug.correct),),
+        )
+        if not (out / task.id).exists():
+            _keep(prepare(task), task, out)
+
+
+def _keep(case: Case, task: BenchTask, out: Path) -> None:
+    shutil.move(case.directory, out / task.id)
+    (out / task.id / "task.json").write_bytes(msgspec.json.encode(task))
