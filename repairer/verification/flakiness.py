@@ -7,6 +7,7 @@ verification and the validation stages apply it to tests whose results they have
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from repairer.text import some_of
@@ -137,11 +138,8 @@ class FailureRerunner:
         results = UnpatchedResults(failed=set(tests) - set(may_need_order))
         results.add(tests, detailed)
         found = {test: Flakiness.RANDOM for test in tests if results.is_flaky(test)}
-        for rerun in range(1, RERUNS):
-            due = [t for t in tests if t not in found and self._is_affordable([t], rerun)]
-            if not due:
-                break
-            outcomes = self._rerun(due, rerun)
+        for rerun, due, outcomes in self._reruns([test for test in tests if test not in found]):
+            due = [test for test in due if test not in found]
             results.add(due, outcomes)
             for test in filter(results.is_flaky, due):
                 fixed_by_seed = _hash_seed(rerun) and outcomes.passed(test)
@@ -150,6 +148,20 @@ class FailureRerunner:
             self._find_context(ordered)
             found |= dict.fromkeys(self._flaky_in_order(ordered), Flakiness.RANDOM)
         return found
+
+    def _reruns(self, tests: list[TestId]) -> list[tuple[int, list[TestId], Outcomes]]:
+        """Return each further re-run's number, the tests that it could afford, and the outcomes."""
+
+        def run(reruns: range) -> list[tuple[int, list[TestId], Outcomes]]:
+            dues = [(n, [test for test in tests if self._is_affordable([test], n)]) for n in reruns]
+            return [(rerun, due, self._rerun(due, rerun)) for rerun, due in dues if due]
+
+        # The forks go together, to the sandbox that has their server.
+        first_seed = RERUNS - _SEED_RERUNS
+        in_forks, with_seeds = self._suite.side_by_side(
+            [partial(run, range(1, first_seed)), partial(run, range(first_seed, RERUNS))]
+        )
+        return in_forks + with_seeds
 
     def _find_context(self, tests: list[TestId]) -> None:
         """Record what must run before each test: the start of its file, or of the whole suite."""

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from posixpath import dirname, join
 
 from repairer.patch.patch import Files
@@ -24,6 +24,7 @@ from repairer.verification.suite import Suite
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.manifests import PACKAGE_MANIFESTS
 from repairer_sandboxes.messages import Collection, Mode, TestId
+from repairer_sandboxes.pool import Pool
 
 logger = logging.getLogger(__name__)
 
@@ -188,11 +189,12 @@ def _run_again(
 def _run_on_own_code(suite: Suite, cancel: Cancel, progress: Progress) -> Outcomes:
     """Run the suite, adding import roots until it uses no installed copy of the project."""
     pool = suite.pool
-    request = suite_request(suite, coverage="quick", loaded_modules=True)
+    request = suite_request(suite, coverage="quick", loaded_modules=True, report_bytecode=True)
     while True:
         outcomes = run_to_end(suite, request, {}, cancel, progress=progress)
         environment_errors.check_started(outcomes.first, pool.sandbox.environment)
         environment_errors.check_programs(outcomes.failures())
+        _keep_bytecode(pool, outcomes.last.bytecode)
         modules = environment_errors.missing_modules(outcomes.failures())
         modules.update(outcomes.last.loaded_modules.installed_modules)
         roots = pool.project.import_roots
@@ -201,6 +203,13 @@ def _run_on_own_code(suite: Suite, cancel: Cancel, progress: Progress) -> Outcom
             return outcomes
         logger.debug("Adding the import roots %s", further)
         pool.update(import_roots=further + roots)
+
+
+def _keep_bytecode(pool: Pool, used: Mapping[str, bytes]) -> None:
+    """Give every later process the code that the baseline used. No candidate has run yet."""
+    known = pool.project.bytecode
+    if used:
+        pool.update(bytecode={key: data or known.get(key, b"") for key, data in used.items()})
 
 
 def usual_roots(files: Files) -> tuple[str, ...]:

@@ -6,8 +6,10 @@ therefore treat every kind of project alike.
 
 import shlex
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import TypeVar
 
 from msgspec import structs
 
@@ -37,6 +39,8 @@ from repairer_sandboxes.pool import Pool
 # Ruff and other tools obey .gitignore only inside a repository.
 _MARK_AS_REPOSITORY = "mkdir -p .git"
 _NO_COMMANDS = Commands()
+
+T = TypeVar("T")
 
 
 class Suite:
@@ -72,8 +76,13 @@ class Suite:
         baseline = self._sandbox.baseline
         return baseline.grouped if baseline else frozenset()
 
+    @property
+    def can_overlap(self) -> bool:
+        """Whether using another sandbox saves time. It does not if it must build the project."""
+        return self.pool.can_overlap and not (self.commands.build or self.commands.test)
+
     def use_baseline(self, baseline: Baseline) -> None:
-        """Set the sandboxes up from what the baseline showed. No test may be running."""
+        """Set the sandboxes up from what the baseline showed."""
         self._sandbox.baseline = baseline
         loaded = baseline.loaded_modules
         self.pool.update(
@@ -93,6 +102,13 @@ class Suite:
             )
             suite._sandbox.baseline = self._sandbox.baseline
             yield suite
+
+    def side_by_side(self, runs: Sequence[Callable[[], T]]) -> list[T]:
+        """Call functions that run tests, two at a time where that is safe and saves time."""
+        if not self.can_overlap:
+            return [run() for run in runs]
+        with ThreadPoolExecutor(2, thread_name_prefix="tests") as threads:
+            return list(threads.map(lambda run: run(), runs))
 
     def clear_cache(self) -> None:
         """Make the next run real, even if a command has already run on the same contents."""

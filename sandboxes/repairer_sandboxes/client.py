@@ -24,28 +24,31 @@ from repairer_sandboxes.messages import ExitInfo, Mode, Request, Response, TestR
 from repairer_sandboxes.protocol import MB, Sandbox, SandboxDied
 
 # Reads the sources of `guest` from a pipe, makes them importable as `_repairer`, and runs the named
-# module. They are never written to a file, where a test could change them. This script is valid in
-# old Pythons, so that one that is too old can say so.
+# module. They are never written to a file, where a test could change them. A worker also gets them
+# compiled. This script is valid in old Pythons, so that one that is too old can say so.
 _BOOT = """\
 import sys
 if sys.version_info < (3, 8): sys.exit("Python 3.8 or later is needed")
 if sys.path[0] == "": del sys.path[0]
-import importlib.machinery, json, os
+import importlib.machinery, json, marshal, os
 def read(size, data=b""):
     while len(data) < size: data += os.read(int(sys.argv[2]), size - len(data)) or sys.exit()
     return data
-head = read(10); body = read(int(head)); sources = json.loads(body)
 class Guest:
+    sources = json.loads(read(int(read(10))))
+    code = marshal.loads(read(int(read(10)))) if sys.argv[1] == "worker" else {}
     def find_spec(self, name, path=None, target=None):
-        if name in sources:
+        if name in self.sources:
             return importlib.machinery.ModuleSpec(name, self, is_package="." not in name)
-    def get_source(self, name): return sources[name]
+    def get_source(self, name): return self.sources[name]
+    def get_code(self, name):
+        if name not in self.code:
+            self.code[name] = compile(self.sources[name], "<%s>" % name, "exec")
+        return self.code[name]
     def create_module(self, spec): pass
-    def exec_module(self, module):
-        name = module.__name__
-        exec(compile(sources[name], "<%s>" % name, "exec"), vars(module))
+    def exec_module(self, module): exec(self.get_code(module.__name__), vars(module))
 sys.meta_path.append(Guest())
-importlib.import_module("_repairer." + sys.argv[1]).main(sources["boot"], head + body)
+importlib.import_module("_repairer." + sys.argv[1]).main()
 """
 
 # Isolated and without `site`, so that the supervisor runs nothing that is installed.
@@ -93,6 +96,12 @@ class Project(ProjectConfig, _ProjectFiles):
 
     variables: Mapping[str, str] = field(default_factory=dict)  # Literal values for the tests.
     reset_command: str = ""  # Resets the services after a request was cut short.
+    bytecode: Mapping[str, bytes] = field(default_factory=dict)  # See `guest.bytecode`.
+
+    @property
+    def config(self) -> dict[str, object]:
+        """The fields of `ProjectConfig`."""
+        return {each.name: getattr(self, each.name) for each in fields(ProjectConfig)}
 
 
 class _Entry(NamedTuple):
@@ -111,6 +120,7 @@ class SandboxClient:
         self.number = number
         self.python_version = ""
         self._project = project
+        self._bytecode_keys: set[str] = set()  # Those that the supervisor has.
         self._buffer = bytearray()
         self._send_lock = threading.Lock()
         self._channel = sandbox.start(_PYTHON_ARGUMENTS, _disk_bytes(project))
@@ -126,14 +136,18 @@ class SandboxClient:
         project = self._project
         self._send(_guest_sources() + json.dumps(asdict(self._layout)).encode() + b"\n")
         self.python_version = self._receive(_START_SECONDS).exit_info.output[:20]
-        self.configure(project)
+        self._send_config()
+        self._send_bytecode()
         self._put(chain(project.files, project.links, project.empty_folders, self._git_entries))
 
     def configure(self, project: Project) -> None:
-        """Send the project's configuration, without its files."""
-        self._project = project
-        config = {each.name: getattr(project, each.name) for each in fields(ProjectConfig)}
-        self._send_message(Action.CONFIGURE, [], json.dumps(config).encode())
+        """Send what has changed of the project's configuration and bytecode."""
+        if project is self._project:
+            return
+        before, self._project = self._project, project
+        if before.config != project.config:
+            self._send_config()
+        self._send_bytecode()
 
     def run(
         self,
@@ -184,6 +198,16 @@ class SandboxClient:
     def _abort(self) -> None:
         with suppress(SandboxDied):
             self._send_message(Action.ABORT, [])
+
+    def _send_config(self) -> None:
+        self._send_message(Action.CONFIGURE, [], json.dumps(self._project.config).encode())
+
+    def _send_bytecode(self) -> None:
+        bytecode = self._project.bytecode
+        if keys := bytecode.keys() - self._bytecode_keys:
+            self._bytecode_keys |= keys
+            entries = [_Entry(key, EntryKind.FILE, bytecode[key]) for key in keys]
+            self._send_message(Action.PUT_BYTECODE, entries)
 
     def _put(self, names: Iterable[str]) -> None:
         entries = self._entries(names)
@@ -268,8 +292,7 @@ def _guest_sources() -> bytes:
         if file.name.endswith(".py"):
             name = f"_repairer.{file.name.removesuffix('.py')}".removesuffix(".__init__")
             sources[name] = file.read_text(encoding="utf-8")
-    body = json.dumps(sources).encode()
-    return b"%010d" % len(body) + body
+    return wire.with_length(json.dumps(sources).encode())
 
 
 def _disk_bytes(project: Project) -> int:
@@ -318,6 +341,7 @@ class _Findings(msgspec.Struct):
     mismatches: tuple[messages.Mismatch, ...] = ()
     doctest_mismatches: tuple[messages.DoctestMismatch, ...] = ()
     snapshot_files: dict[str, str] = {}
+    bytecode: dict[str, bytes] = {}
 
 
 class _ReportHeader(msgspec.Struct):
@@ -346,6 +370,7 @@ def _add_message(response: Response, tag: bytes, body: bytearray) -> None:
             response.mismatches += findings.mismatches
             response.doctest_mismatches += findings.doctest_mismatches
             response.snapshot_files.update(findings.snapshot_files)
+            response.bytecode.update(findings.bytecode)
         elif tag == wire.SLOW_TEST:
             response.slow_test = decode(body, type=str)
         elif tag == wire.REUSED_FORK:

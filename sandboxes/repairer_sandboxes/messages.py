@@ -259,6 +259,8 @@ class Response:
     mismatches: list[Mismatch] = field(default_factory=list)
     doctest_mismatches: list[DoctestMismatch] = field(default_factory=list)
     snapshot_files: dict[str, str] = field(default_factory=dict)  # What the plugins wrote, by path.
+    # The compiled code that the run used, by its key. It is empty if the project has it already.
+    bytecode: dict[str, bytes] = field(default_factory=dict)
     # The command, or a build that failed.
     command_results: list[CommandResult] = field(default_factory=list)
     slow_test: str = ""  # While the request runs: a test or file that is taking a long time.

@@ -3,8 +3,8 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +18,10 @@ _log = logging.getLogger(__name__)
 # A request that kills its sandbox counts twice, because it is retried once.
 _MAX_DEATHS_IN_A_ROW = 5
 _MAX_DEATHS = 30
+
+
+def _in_background(work: Callable[[], None]) -> None:
+    threading.Thread(target=work, name="sandbox", daemon=True).start()
 
 
 class Pool:
@@ -42,12 +46,26 @@ class Pool:
         self._starting = 0
         self._free_numbers = list(range(size))
         self._children: list[Pool] = []
+        self._spare: Pool | None = None  # A child that was started ahead of need.
         self._deaths = self._deaths_in_a_row = 0
         self._closed = False
 
+    @property
+    def can_overlap(self) -> bool:
+        """Whether any two requests may run at once. Tests may share a port or a service."""
+        return self.size > 1 and not self.project.services and self.sandbox.name != "process"
+
     def start(self) -> None:
         """Start the first sandbox now, so that a failure to start is reported early."""
-        self._release(self._acquire())
+        with self._slots:
+            self._release(self._acquire())
+
+    def start_ahead(self) -> None:
+        """Start a second sandbox, and the one that `new_sandbox` provides, in the background."""
+        if self.can_overlap:
+            self._spare = self._new_child()
+            _in_background(self._spare._start_another)
+            _in_background(self._start_another)
 
     def run(
         self,
@@ -67,26 +85,24 @@ class Pool:
                 return self._run_once(request, contents, cancel, on_progress)
 
     def update(self, **changes: Any) -> None:
-        """Change fields of the project's configuration. No request may be running."""
+        """Change fields of the project's configuration, for the requests that start from now on."""
         self.project = replace(self.project, **changes)
-        for client in self._idle_clients():
-            client.configure(self.project)
 
     @contextmanager
     def new_sandbox(self) -> Iterator["Pool"]:
         """Provide a pool of one new sandbox, in which nothing has run."""
-        child = Pool(self.sandbox, self.project, size=1)
-        child.python_version = self.python_version
         with self._lock:
-            child._closed = self._closed
-            self._children.append(child)
-        slot = self._lend_slot(child) if self.project.services else nullcontext()
-        try:
-            with slot, closing(child):
+            spare, self._spare = self._spare, None
+        child = spare or self._new_child()
+        child.project = self.project
+        if self.project.services:  # Its database must be free before another sandbox uses it.
+            with self._lend_slot(child), closing(child):
                 yield child
-        finally:
-            with self._lock:
-                self._children.remove(child)
+        else:
+            try:
+                yield child
+            finally:
+                _in_background(child.close)
 
     def reset_on_close(self) -> None:
         """Run any reset command that is still due, as it is after a cancelled request."""
@@ -109,6 +125,19 @@ class Pool:
             # A thread that is starting a sandbox sees `_closed` afterwards, and closes it.
             self._lock.wait_for(lambda: not self._starting)
         _log.debug("Closed the pool's sandboxes")
+
+    def _new_child(self) -> "Pool":
+        child = Pool(self.sandbox, self.project, size=1)
+        child.python_version = self.python_version
+        with self._lock:
+            child._closed = self._closed
+            self._children.append(child)
+        return child
+
+    def _start_another(self) -> None:
+        """Start one more sandbox. A failure shows again when a request needs it."""
+        with suppress(Cancelled, EnvironmentBroken, SandboxDied, SandboxUnavailable), self._slots:
+            self._release(self._acquire(prefer_new=True))
 
     @contextmanager
     def _lend_slot(self, child: "Pool") -> Iterator[None]:
@@ -136,6 +165,7 @@ class Pool:
         cancel.check()
         client = self._acquire()
         try:
+            client.configure(self.project)
             self._reset_services(client, cancel)
             if self.project.reset_command:
                 self._needs_reset.add(client.number)
@@ -170,12 +200,12 @@ class Pool:
             raise EnvironmentBroken(f"--reset-cmd failed ({last_line or 'silently'}); correct it.")
         self._needs_reset.discard(client.number)
 
-    def _acquire(self) -> SandboxClient:
+    def _acquire(self, prefer_new: bool = False) -> SandboxClient:
         """Return an idle sandbox, or a new one that has the project loaded."""
         with self._lock:
             if self._closed:
                 raise Cancelled
-            if self._idle:
+            if self._idle and not (prefer_new and self._free_numbers):
                 return self._idle.pop()  # The last one used most likely has its fork servers up.
             number = self._free_numbers.pop(0)
             self._starting += 1

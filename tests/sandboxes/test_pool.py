@@ -78,3 +78,23 @@ def test_a_sandbox_that_keeps_dying_is_given_up():
         with pytest.raises(SandboxUnavailable, match="keeps dying"):
             run_suite(pool)
     assert sandbox.starts == 5
+
+
+def test_a_sandbox_that_was_started_ahead_is_provided_once_and_closed_with_the_pool():
+    sandbox = SlowToStart(lambda: None)
+    with closing(Pool(sandbox, Project({}), size=2)) as pool:
+        pool.start()
+        pool.start_ahead()
+        pool.update(hash_seed=3)
+        with pool.new_sandbox() as first, pool.new_sandbox() as second:
+            assert first is not second
+            assert first.project.hash_seed == 3
+            assert run_suite(first).exit_info.finished
+    assert all(channel.closed for channel in sandbox.channels)
+
+
+def test_nothing_is_started_ahead_if_the_tests_use_services():
+    sandbox = SlowToStart(lambda: None)
+    with closing(Pool(sandbox, Project({}, services=True), size=2)) as pool:
+        pool.start_ahead()
+    assert not sandbox.channels

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import marshal
 import resource
 import stat
 import sys
@@ -34,6 +35,10 @@ class SupervisorLink:
 
     def read_config(self) -> WorkerConfig:
         return from_json(WorkerConfig, wire.unpack(self._jobs.line()))
+
+    def read_bytecode(self) -> dict[str, bytes]:
+        """Return the compiled code that follows the first job."""
+        return dict(marshal.loads(self._jobs.sized()))
 
     def next_job(self) -> Job[Any]:
         """Wait for a job. Exit if the supervisor has closed the pipe."""

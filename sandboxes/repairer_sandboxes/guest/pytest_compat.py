@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
+from operator import itemgetter
 from typing import Any, Callable, ContextManager, Mapping, Sequence
 
 import _pytest.config
@@ -14,6 +15,8 @@ import pytest
 from _pytest.assertion import rewrite, util
 from _pytest.monkeypatch import MonkeyPatch as MonkeyPatch  # Public only from pytest 6.2.
 from _pytest.warnings import catch_warnings_for_item
+
+from .bytecode import BytecodeCache, key_of
 
 PYTEST_MAJOR = int(pytest.__version__.partition(".")[0])
 
@@ -65,6 +68,24 @@ def wrap_assertion_rewriting(decorator: Callable[[Callable[..., Any]], Callable[
     """Decorate the function that rewrites a test module's assertions."""
     with suppress(AttributeError):
         rewrite._rewrite_test = decorator(rewrite._rewrite_test)
+
+
+def cache_assertion_rewriting(cache: BytecodeCache) -> None:
+    """Take a test module's rewritten code from the cache, and let the cache see new code."""
+    with suppress(AttributeError):
+        read_pyc: Any = rewrite._read_pyc
+        rewrite_test = rewrite._rewrite_test
+
+        def key(path: Any) -> str:
+            return key_of(path, path.read_bytes(), f"pytest {pytest.__version__}")
+
+        def read(path: Any, *args: Any) -> Any:
+            return cache.find(key(path)) or read_pyc(path, *args)
+
+        def rewrite_and_note(path: Any, config: Any) -> Any:
+            return cache.compile(key(path), path, lambda: rewrite_test(path, config), itemgetter(1))
+
+        rewrite._read_pyc, rewrite._rewrite_test = read, rewrite_and_note  # type: ignore[assignment]
 
 
 def skip_comparison_explanations() -> None:

@@ -11,6 +11,7 @@ from typing import Any, Callable
 import pytest
 
 from . import fixtures, pytest_compat, system, wire
+from .bytecode import BytecodeCache
 from .failures import describe_syntax_error
 from .fork_reuse import ForkReuse
 from .fork_server import ForkServer, SupervisorLink, exit_now
@@ -48,16 +49,21 @@ _OPTION_OVERRIDES: dict[str, object] = {
 
 
 def run_pytest(
-    config: WorkerConfig, job: Job[TestRequest], link: SupervisorLink, repository: Repository
+    config: WorkerConfig,
+    job: Job[TestRequest],
+    link: SupervisorLink,
+    repository: Repository,
+    bytecode: BytecodeCache,
 ) -> int:
     """Run pytest in this process, and return its exit status."""
     pytest_compat.skip_plugin_rewriting()
+    pytest_compat.cache_assertion_rewriting(bytecode)
     reporter = Reporter(link, repository, job)
-    session = SessionPlugin(config, link, repository, reporter)
+    session = SessionPlugin(config, link, repository, reporter, bytecode)
     plugins = [reporter, *session.plugins]
     overrides = dict(_OPTION_OVERRIDES)
     if job.request.record_mismatches:
-        from .mismatches import MismatchRecorder  # Few runs need it, and the guest has no bytecode.
+        from .mismatches import MismatchRecorder  # Few runs need it.
 
         plugins.append(MismatchRecorder(link, repository, reporter))
         overrides["doctest_continue_on_failure"] = True
@@ -109,9 +115,15 @@ class SessionPlugin:
     """The pytest plugin that limits the collection to what a job needs, and then runs the job."""
 
     def __init__(
-        self, config: WorkerConfig, link: SupervisorLink, repository: Repository, reporter: Reporter
+        self,
+        config: WorkerConfig,
+        link: SupervisorLink,
+        repository: Repository,
+        reporter: Reporter,
+        bytecode: BytecodeCache,
     ) -> None:
         self.began_tests = False
+        self._bytecode = bytecode
         self._config = config
         self._link = link
         self._repository = repository
@@ -216,6 +228,8 @@ class SessionPlugin:
         self._execution.run(request, tests.select(request))
         if request.loaded_modules:
             self._link.send(wire.FINDINGS, {"loaded_modules": self._loaded_modules(session.config)})
+        if request.report_bytecode:
+            self._link.send(wire.FINDINGS, {"bytecode": self._bytecode.used()})
         self._link.send(wire.TESTS_DONE, None)
 
     def _share_fixtures(self, session: Any) -> None:

@@ -128,6 +128,7 @@ class TestRequest:
     record_mismatches: bool = False  # Report what instrumented assertions and doctests compared.
     update_snapshots: bool = False  # Let snapshot plugins rewrite their files. Not in a fork.
     loaded_modules: bool = False  # Report which modules and plugins were loaded.
+    report_bytecode: bool = False  # Report the compiled code that it used. Not in a fork.
     hash_seed: int = 0  # Only a new process can have another seed.
     build: BuildMode | None = None
 

@@ -6,6 +6,8 @@ closes the supervisor exits, and the sandbox with it.
 
 from __future__ import annotations
 
+import json
+import marshal
 import os
 import platform
 import sys
@@ -13,7 +15,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
-from typing import Callable, Iterator, NamedTuple
+from typing import Any, Callable, Iterator, NamedTuple
 
 from . import system, wire
 from .builds import Builder, CommandCache
@@ -45,8 +47,8 @@ _MAX_STARTS_WITH_FIXTURES = 4
 _MAX_EXCESS_DECLINES = 5
 
 
-def main(boot: str, sources: bytes) -> None:
-    """Serve the host until it closes the pipe. The arguments are for starting workers."""
+def main() -> None:
+    """Serve the host until it closes the pipe."""
     host = wire.Reader(0)
     layout = from_json(SandboxLayout, wire.unpack(host.line()))
     if layout.user is not None:
@@ -58,13 +60,21 @@ def main(boot: str, sources: bytes) -> None:
     system.adopt_orphans()
     system.hide_descriptors()
     try:
-        Supervisor(host, layout, boot, sources).serve()
+        Supervisor(host, layout).serve()
     except (EOFError, BrokenPipeError):
         pass
     finally:
         system.kill_descendants()
         if layout.remove_at_exit:
             remove(layout.remove_at_exit)
+
+
+def _guest_for_workers() -> tuple[str, bytes]:
+    """Return the boot script, and what it reads in a worker: this package, also compiled."""
+    loader: Any = sys.modules[__name__].__loader__
+    code = {name: loader.get_code(name) for name in loader.sources}
+    parts = (json.dumps(loader.sources).encode(), marshal.dumps(code))
+    return loader.sources["boot"], b"".join(map(wire.with_length, parts))
 
 
 def _send_to_host(data: bytes) -> None:
@@ -83,10 +93,11 @@ class _Result(NamedTuple):
 class Supervisor:
     """The owner of a sandbox's files and workers. It runs one request at a time."""
 
-    def __init__(self, host: wire.Reader, layout: SandboxLayout, boot: str, sources: bytes) -> None:
+    def __init__(self, host: wire.Reader, layout: SandboxLayout) -> None:
         self._host = host
         self._layout = layout
-        self._boot, self._sources = boot, sources
+        self._boot, self._guest_modules = _guest_for_workers()
+        self._bytecode: dict[str, bytes] = {}
         self._config = ProjectConfig()
 
         os.umask(0o022)
@@ -118,6 +129,8 @@ class Supervisor:
             if action is Action.PUT_FILES:
                 for name, kind, data in entries:
                     self._put(name, kind, data)
+            elif action is Action.PUT_BYTECODE:
+                self._bytecode.update((key, data) for key, _, data in entries)
             elif action is Action.CONFIGURE:
                 self._configure(from_json(ProjectConfig, message["body"]))
             elif action is Action.RUN:
@@ -349,7 +362,9 @@ class Supervisor:
         self._make_home()
         worker = WorkerProcess(self._boot, layout.root, env)
         config = WorkerConfig(mode, layout.root, layout.scratch[0], layout.rlimits, self._config)
-        worker.send(self._sources + config.pack() + job.pack())
+        bytecode = self._bytecode if isinstance(job.request, TestRequest) else {}
+        worker.send(self._guest_modules + config.pack() + job.pack())
+        worker.send(wire.with_length(marshal.dumps(bytecode)))
         return worker
 
     def _environment(self, request: Request) -> dict[str, str]:

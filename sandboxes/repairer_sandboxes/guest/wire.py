@@ -45,6 +45,7 @@ TIMEOUT_SIGNAL = signal.SIGXCPU  # Tests use the alarm and the user signals them
 TIMED_OUT_STATUS = 124  # The exit status of a worker whose command was killed.
 MAX_LINE_BYTES = 64 << 20
 
+_LENGTH_DIGITS = 10
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # Bound now, because tests replace these.
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
@@ -55,6 +56,7 @@ class Action(str, Enum):
     """What a message from the host tells the supervisor to do."""
 
     PUT_FILES = "put"
+    PUT_BYTECODE = "bytecode"
     CONFIGURE = "configure"
     RUN = "run"
     ABORT = "abort"
@@ -112,6 +114,11 @@ def unpack(line: bytes) -> Any:
     return _decode(line.decode())
 
 
+def with_length(data: bytes) -> bytes:
+    """Return binary data in the form that the boot script and `Reader.sized` read."""
+    return b"%0*d" % (_LENGTH_DIGITS, len(data)) + data
+
+
 def write_all(fd: int, data: bytes) -> None:
     view = memoryview(data)
     while view:
@@ -146,6 +153,10 @@ class Reader:
             if not self.fill():
                 raise EOFError
         return self.take(end + 1)
+
+    def sized(self) -> bytes:
+        """Wait for data that `with_length` wrote, and return it."""
+        return self.take(int(self.take(_LENGTH_DIGITS)))
 
     def take(self, size: int) -> bytes:
         """Wait for `size` bytes and return them. Raise EOFError at the end of the stream."""

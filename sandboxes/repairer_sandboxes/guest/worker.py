@@ -20,9 +20,10 @@ from contextlib import suppress
 from typing import Iterator, NoReturn
 
 from . import system, wire
+from .bytecode import BytecodeCache
 from .fork_server import ForkServer, SupervisorLink, exit_now
 from .paths import Repository
-from .requests import BuildRequest, CommandRequest, Mode, SnippetRequest
+from .requests import BuildRequest, CommandRequest, Mode, SnippetRequest, TestRequest
 
 _COMMAND_GRACE_SECONDS = 5
 _POLL_SECONDS = 0.02
@@ -30,11 +31,14 @@ _OUTPUT_END_BYTES = 256 << 10  # Kept from the start of a command's output, and 
 _MAX_FILE_BYTES = 32 << 20  # For all the files that are sent back.
 
 
-def main(boot: str, sources: bytes) -> NoReturn:
-    """Run the supervisor's job. Only the supervisor's `main` has a use for the arguments."""
+def main() -> NoReturn:
+    """Run the supervisor's job."""
     link = SupervisorLink(jobs_fd=int(sys.argv[2]), events_fd=int(sys.argv[3]))
     config = link.read_config()
     job = link.next_job()
+    records = isinstance(job.request, TestRequest) and job.request.report_bytecode
+    bytecode = BytecodeCache(link.read_bytecode(), records)
+    bytecode.install()
     system.limit_resources(config.rlimits)
     system.prefer_for_oom_kill()
     repository = Repository(config.root)
@@ -50,7 +54,7 @@ def main(boot: str, sources: bytes) -> NoReturn:
         exit_now(_run_command(job.request, config.root, link))
     from .pytest_plugin import run_pytest  # A project that uses only commands may have no pytest.
 
-    exit_now(run_pytest(config, job, link, repository))
+    exit_now(run_pytest(config, job, link, repository, bytecode))
 
 
 def _preload_pytest(other_modules: tuple[str, ...]) -> None:
