@@ -18,6 +18,7 @@ _HINT = re.compile(
     (?P<arguments>\([^)]*\)|=[^\s`'"]*)?[`'"]*(?P<rest>[^.;\n]*)""",
     re.IGNORECASE | re.VERBOSE,
 )
+_PLACE = re.compile(r"moved|import", re.IGNORECASE)  # Such a hint may name only the new module.
 # After the name, these say that more has to change, or that there is a choice.
 _CONDITION = re.compile(r"\b(with|and|or|if|when|unless)\b")
 
@@ -123,6 +124,8 @@ def _from_text(fault: Fault, text: str, basis: Basis) -> Iterator[Replacement]:
             names = [f"{fault.name.removesuffix(old)}{last_part(hint['name'])}"]
         else:
             names = _meanings(hint["name"], fault.name, text)
+            if _PLACE.match(hint[0]):
+                names.insert(0, f"{hint['name']}.{old}")
         for name in names:
             yield Replacement(fault, name, basis if is_plain else Basis.CONDITIONAL, hint["sign"])
 
@@ -133,11 +136,11 @@ def _meanings(written: str, old: str, text: str) -> list[str]:
     first, dot, rest = written.partition(".")
     # `np.nan` is beside the old name if the text calls that `np.NaN`.
     beside = [f"{owner}.{rest}"] if dot and f"{first}.{word}" in text else []
-    absolute = [f"{written}.{word}", written] if dot or not owner else []
+    absolute = [written] if dot or not owner else []
     relative = [f"{prefix}.{written}" for prefix in (owner, top_level(old), "builtins") if prefix]
     if f"builtin `{written}`" in text:
         relative.reverse()
-    return list(dict.fromkeys([*beside, *absolute, *relative, f"{written}.{word}"]))
+    return list(dict.fromkeys([*beside, *absolute, *relative]))
 
 
 def _from_tools(fault: Fault) -> Iterator[Replacement]:

@@ -27,10 +27,17 @@ def ask_about_name(name: str) -> RuffAnswer:
     owner, _, word = name.rpartition(".")
     if not owner:
         return RuffAnswer()
-    samples = (f"import {owner}\n{name}()\n", f"from {owner} import {word}\n{word}()\n")
-    answers = [answer for sample in samples for answer in _answers(sample)]
-    fixes = (answer for answer in answers if answer.replacement != name)
-    return next(fixes, RuffAnswer(remark=" ".join(answer.remark for answer in answers).strip()))
+    samples = (  # One of the fixes takes the alias `np` for granted.
+        f"import {owner} as np\nnp.{word}()\n",
+        f"from {owner} import {word}\n{word}()\n",
+        f"import {name} as np\nnp()\n",
+    )
+    remark = ""
+    for answer in (answer for sample in samples for answer in _answers(sample)):
+        if answer.replacement != name:
+            return answer
+        remark = remark or answer.remark
+    return RuffAnswer(remark=remark)
 
 
 @cache

@@ -98,21 +98,11 @@ OPTIONAL_ARGUMENTS = {
     "groups": ('""',),
 }
 
-# Names that were removed from the standard library, with their replacements.
+# Python 2's names, with their replacements. `repairer.upgrades` handles later removals.
 RENAMED_ATTRIBUTES = {
     "iteritems": "items",
     "iterkeys": "keys",
     "itervalues": "values",
-    "getargspec": "getfullargspec",
-    "clock": "perf_counter",
-    "isAlive": "is_alive",
-    "encodestring": "encodebytes",
-    "decodestring": "decodebytes",
-    "tostring": "tobytes",
-    "fromstring": "frombytes",
-    "getiterator": "iter",
-    "readfp": "read_file",
-    "SafeConfigParser": "ConfigParser",
     "izip_longest": "zip_longest",
     "ifilterfalse": "filterfalse",
     "maxint": "maxsize",
@@ -123,9 +113,6 @@ RENAMED_ATTRIBUTES = {
     "func_name": "__name__",
     "func_code": "__code__",
     "im_func": "__func__",
-    "assertEquals": "assertEqual",
-    "assertRaisesRegexp": "assertRaisesRegex",
-    "warn": "warning",
 }
 RENAMED_BUILTINS = {
     "xrange": "range",
@@ -148,16 +135,11 @@ RENAMED_MODULES = {
     "httplib": "http.client",
     "HTMLParser": "html.parser",
     "__builtin__": "builtins",
-    "imp": "importlib",
-    "pipes": "shlex",
 }
 # For each module, the modules to which some of its names have moved.
 MOVED_TO = {
-    "collections": ("collections.abc",),
-    "fractions": ("math",),
-    "cgi": ("html", "urllib.parse"),
+    "cgi": ("html",),
     "urllib": ("urllib.parse", "urllib.request"),
-    "typing_extensions": ("typing",),
 }
 # Modules whose names are commonly imported one by one. Importing them has no side effect.
 COMMON_MODULES = (

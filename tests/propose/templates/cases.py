@@ -161,8 +161,8 @@ CASES = [
     ("renamed-api", f("a", "return a.<<iteritems=>items>>()"), lacks("iteritems")),
     (
         "broken-import",
-        "from collections import deque<<,=>\nfrom collections.abc import>> Mapping\n",
-        {"error": "ImportError: cannot import name 'Mapping'"},
+        "from urllib import error<<,=>\nfrom urllib.parse import>> quote\n",
+        {"error": "ImportError: cannot import name 'quote'"},
     ),
     (
         "initialise",
