@@ -294,7 +294,7 @@ def describe_dead_end(state: RunState, dead_end: DeadEnd) -> Stop:
                 "The model proposes only code that was tried before; tell it more with --issue."
             )
         case StopReason.PARSER_FAILURES:
-            message = f"The model gave no patch ({dead_end.failure}); try another --model."
+            message = f"The model gave no patch ({dead_end.failure}); tell it more with --issue."
         case StopReason.MODEL_UNAVAILABLE:
             message = f"The model's calls fail ({dead_end.failure}); try again later."
         case _:
