@@ -103,6 +103,8 @@ An earlier reply held no usable edit. Think briefly, and end with submit_edits o
 
 LAST_TURN = "This is your last turn: submit your best edits now."
 
+NOT_SUBMITTED = "Edits that are only tried are lost. If they are the repair, call submit_edits."
+
 TEXT_ONLY = "Answer this in text, and call no tool."
 
 

@@ -48,12 +48,16 @@ def run_tool_loop(
     blocks = [text_block(message)]
     unapplied: UnappliedEdit | None = None
     invalid_turns = 0
+    was_reminded = False
     for turn in range(1, MAX_TURNS + 1):
         reply = conversation.send(blocks)
         if not reply.tool_calls:
             if is_answer and is_answer(reply.text):
                 return Prose(reply.text)
             written = read_reply(reply.text, toolbox.findings)
+            if not written and toolbox.has_tried_edits and not was_reminded:
+                blocks, was_reminded = [text_block(prompts.NOT_SUBMITTED)], True
+                continue
             return _from_call(written or unapplied or Prose(reply.text), reply)
 
         outputs = _run_tools(conversation, reply, toolbox)

@@ -212,6 +212,10 @@ class Toolbox:
     budget: int  # The most characters in one tool's output.
     _last_tried: Sequence[_Replacement] = ()
 
+    @property
+    def has_tried_edits(self) -> bool:
+        return bool(self._last_tried)
+
     def use(self, name: str, arguments: object) -> ToolOutput:
         """Validate and run one tool call."""
         if name not in _INPUT_BY_NAME:

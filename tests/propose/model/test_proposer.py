@@ -159,6 +159,18 @@ def test_edits_that_are_tried_and_then_submitted_apply_once(start):
     assert text_after(run.propose(parent).proposals[0]).count("SIDES += 1") == 1
 
 
+def test_a_model_that_stops_after_trying_edits_is_reminded_once_to_submit(start):
+    edit = {"path": "shapes.py", "old": "width + height", "new": "width * height"}
+    tried, done = call("try_edits", edits=[edit]), say("The tests pass now.")
+    run = start([tried, done, call("submit_edits", diagnosis="It adds.", edits=[])])
+    assert text_after(run.propose().proposals[0]) == FIXED
+    assert "call submit_edits" in run.server.requests[2].last
+
+    run = start([tried, done, done], record="again.jsonl")
+    assert run.propose().unusable
+    assert len(run.calls) == 3
+
+
 def test_an_insertion_that_is_sent_again_with_a_further_edit_applies_once(start):
     insertion = {"path": "shapes.py", "old": "SIDES = 4\n", "new": "SIDES = 4\nSIDES += 1\n"}
     further = {"path": "shapes.py", "old": "width + height", "new": "width * height"}
