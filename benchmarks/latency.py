@@ -1,0 +1,148 @@
+"""How long a whole command takes, in plain runs of the project's suite.
+
+python -m benchmarks.latency [SUITE...] [--python PYTHON] [--only REGEX]
+
+It takes one small bug from each of eight packages of the real-bug suite, and every task of the
+suites that are named, such as those that `repairer bench --from-git` saves. Plain pytest is timed
+beside each, with its bytecode compiled. The first `verify` has to compile; the other commands find
+that bytecode, and only "verify again" finds a baseline.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from difflib import SequenceMatcher
+from pathlib import Path
+from shutil import copytree
+
+from benchmarks.real_bugs.corpus import load_cases, python_of
+from repairer.bench.suite import Case, load_suite, prepare
+from repairer.run.caches import CACHE_DIR
+from tests.support.messages_server import MessagesServer, Received, Reply, call, say
+
+SMALL_BUGS = (
+    "bytes2human|Schema._deserialize|1.22.3-strf_date_convert|_in_postponed_annotation"
+    "|DotEnv.dict|3.0.4-_comparator|_afterpoint|4.9.0-LRUCache.set"
+)
+COLUMNS = ("suite s", "first verify", "verify", "verify again", "fix, model", "fix, no key")
+SLOW_SECONDS = 10
+CONTEXT_LINES = 8
+ENVIRON = {
+    name: value
+    for name, value in os.environ.items()
+    if name != "PYTHONDONTWRITEBYTECODE" and not name.startswith("ANTHROPIC_")
+}
+
+
+def timed(
+    command: Sequence[str | Path], directory: Path, variables: Mapping[str, str]
+) -> tuple[float, bytes]:
+    began = time.monotonic()
+    done = subprocess.run(command, cwd=directory, env=ENVIRON | variables, capture_output=True)
+    return time.monotonic() - began, done.stdout
+
+
+def edits_of(case: Case) -> Iterator[dict[str, str]]:
+    """Yield the maintainers' fix as a model would submit it."""
+    for path, data in case.reference.contents(case.files).items():
+        old, new = (text.decode().splitlines(True) for text in (case.files[path], data or b""))
+        for group in SequenceMatcher(None, old, new).get_grouped_opcodes(CONTEXT_LINES):
+            (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = group[0], group[-1]
+            before, after = "".join(old[old_start:old_end]), "".join(new[new_start:new_end])
+            yield {"path": path, "old": before, "new": after}
+
+
+class Project:
+    """A git repository with one task's code, and the commands that are timed in it."""
+
+    def __init__(self, case: Case, python: Path, scratch: Path, sandbox: str) -> None:
+        self._case = case
+        self._python = python
+        self._runs = scratch / "runs"
+        self._sandbox = sandbox
+        self._tree = copytree(case.tree, scratch / "project", symlinks=True)
+        self._plain = copytree(case.tree, scratch / "plain", symlinks=True)
+        self._git("init")
+        self._git("add", "--all")
+        self._git(
+            "-c", "user.name=bench", "-c", "user.email=bench@localhost", "commit", "-m", "Bug"
+        )
+
+    def measure(self) -> list[float | None]:
+        """Return the suite's seconds, and each command's time in multiples of that."""
+        pytest = [self._python, "-m", "pytest", "-q", *self._case.task.test_args]
+        timed(pytest, self._plain, {})
+        suite = timed(pytest, self._plain, {})[0]
+        self._git("apply", self._case.reference_file)
+        times = [self._repairer("verify"), self._repairer("verify")]
+        with (self._tree / self._case.reference.paths[-1]).open("a") as edited:
+            edited.write("# Edited again.\n")
+        times.append(self._repairer("verify", keeps_baseline=True))
+        self._git("checkout", ".")
+        with MessagesServer(self._answer) as server:
+            times.append(self._repairer("fix", server.environ))
+        times.append(self._repairer("fix"))
+        return [suite, *(seconds and seconds / suite for seconds in times)]
+
+    def _answer(self, request: Received) -> Reply:
+        if len(request.body["messages"]) > 1:
+            return say("APPROVE")
+        return call("submit_edits", diagnosis="A slip.", edits=list(edits_of(self._case)))
+
+    def _repairer(
+        self, name: str, variables: Mapping[str, str] | None = None, keeps_baseline: bool = False
+    ) -> float | None:
+        """Return the command's seconds, or None if it accepted no patch."""
+        if not keeps_baseline:
+            for baseline in (self._runs / CACHE_DIR).glob("*baseline-*"):
+                baseline.unlink()
+        command: list[str | Path] = [sys.executable, "-m", "repairer", name, "--json"]
+        command += ["--python", self._python, "--runs-dir", self._runs, "--sandbox", self._sandbox]
+        if name == "fix":
+            command += ["--max-seconds", "60"]
+        command += ["--", *self._case.task.test_args]
+        seconds, output = timed(command, self._tree, variables or {})
+        return seconds if json.loads(output)["stop_reason"] == "accepted" else None
+
+    def _git(self, *arguments: str | Path) -> None:
+        subprocess.run(["git", *arguments], cwd=self._tree, check=True, capture_output=True)
+
+
+def show(name: str, values: Sequence[float | None]) -> None:
+    cells = ("no patch" if value is None else f"{value:.1f}" for value in values)
+    print(f"{name[:24]:<24}" + "".join(f"{cell:>14}" for cell in cells), flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", type=Path, metavar="SUITE")
+    parser.add_argument("--python", type=Path, help="the interpreter for the named suites")
+    parser.add_argument("--only", default=SMALL_BUGS, metavar="REGEX", help="the real bugs to use")
+    parser.add_argument("--sandbox", default="docker")
+    arguments = parser.parse_args()
+    cases = [(case, python_of(case)) for case in load_cases(arguments.only)]
+    for suite in arguments.suites:
+        named = map(prepare, load_suite(suite).tasks)
+        cases += [(case, arguments.python or python_of(case)) for case in named]
+
+    print(" " * 24 + "".join(f"{name:>14}" for name in COLUMNS))
+    quick: list[list[float | None]] = []
+    slow: list[list[float | None]] = []
+    for case, python in cases:
+        with tempfile.TemporaryDirectory() as scratch:
+            row = Project(case, python, Path(scratch), arguments.sandbox).measure()
+        show(case.task.package or case.task.id, row)
+        (slow if (row[0] or 0) >= SLOW_SECONDS else quick).append(row)
+    for name, rows in (("median, quick suites", quick), ("median, slow suites", slow)):
+        columns = [list(filter(None, column)) for column in zip(*rows, strict=True)]
+        show(name, [statistics.median(column) if column else None for column in columns])
+
+
+if __name__ == "__main__":
+    main()
