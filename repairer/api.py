@@ -13,13 +13,13 @@ from msgspec.structs import replace
 
 from repairer.files import absolute
 from repairer.propose.custom import CustomProposer, ProposerFunction
+from repairer.propose.protocol import Proposer
 from repairer.publish.finished import load_finished
 from repairer.publish.options import Publishing
 from repairer.record.events import Event, Noted, Result
 from repairer.record.log import load_state
 from repairer.record.runs import PATCH_NAME, find_record, runs_dir_of, summarise
 from repairer.record.state import RunState
-from repairer.run import fix as fix_run
 from repairer.run import verify as verify_run
 from repairer.run.given_patch import read_patch_file
 from repairer.run.publish import on_right_commit, publish, record_result
@@ -274,7 +274,7 @@ class Session:
                 raise bad_input(
                     "A proposer function takes the model's place; pass only one of them."
                 )
-            return partial(fix_run.fix, custom=custom)
+            return partial(_fix, custom=custom)
 
         return self._start("fix", absolute(path), options, make_work)
 
@@ -310,9 +310,7 @@ class Session:
             run = Run.reopen(record, replace(with_files_read(settings), dry_run=False))
         except Stop as stop:
             return _result_of(stop)
-        return self.complete(
-            run, fix_run.fix if run.command == "fix" else verify_run.verify, delivery
-        )
+        return self.complete(run, _fix if run.command == "fix" else verify_run.verify, delivery)
 
     def complete(self, run: Run, work: CommandFunction, delivery: Delivery) -> Result:
         """Execute a run that is already open, then publish and apply its patch as asked."""
@@ -443,6 +441,12 @@ def _paths_as_text(value: object) -> object:
     if isinstance(value, list | tuple):
         return [_paths_as_text(item) for item in value]
     return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _fix(run: Run, custom: Sequence[Proposer] = ()) -> Stop:
+    from repairer.run.fix import fix  # The proposers are slow to import, and `verify` needs none.
+
+    return fix(run, custom=custom)
 
 
 def _subject_of(patch: object) -> verify_run.Subject:

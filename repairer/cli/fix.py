@@ -28,7 +28,7 @@ from repairer.run.verify import Subject
 from repairer.settings.load import load_settings
 from repairer.settings.model import Settings
 from repairer.stops import Stop, StopReason, bad_input
-from repairer.system import on_ending_signal, tune_interpreter
+from repairer.system import on_ending_signal
 from repairer.workspace.changes import CommitRange, WorkingTree
 
 _NO_TERMINAL = "--tui needs a terminal; leave it out, and use `repairer watch` later."
@@ -43,7 +43,6 @@ class TerminalSession(api.Session):
         self._printed = PrintedWarnings()
 
     def execute(self, run: Run, work: CommandFunction) -> Result:
-        tune_interpreter()
         on_ending_signal(self.interrupt)
         run.can_ask = self._tui or (not self._as_json and can_ask())
         if self._tui and self.step is api.Step.RUNNING:

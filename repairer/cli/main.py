@@ -29,7 +29,7 @@ from repairer.cli.output import say, say_json
 from repairer.files import absolute
 from repairer.settings.model import describe_settings
 from repairer.stops import Stop, bad_input
-from repairer.system import require_supported_system
+from repairer.system import require_supported_system, tune_interpreter
 
 _COMMANDS_BY_HEADING = {
     "Daily commands": ("fix", "apply", "verify", "show"),
@@ -526,6 +526,7 @@ def main() -> None:
     if sys.argv[1:3] == ["hook", "run"]:
         _run_hook()
         return
+    tune_interpreter()
     try:
         cli(prog_name="repairer")
     except Stop as stop:

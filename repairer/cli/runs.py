@@ -17,8 +17,8 @@ from repairer.record.state import RunState
 from repairer.report.formats import markdown, page, summary
 from repairer.report.model import RunReport, build_report
 from repairer.report.progress import event_line
+from repairer.run.caches import remove_cached
 from repairer.run.run import apply_run
-from repairer.run.setup import CACHE_DIR
 from repairer.stops import bad_input
 from repairer.text import count
 from repairer.workspace.snapshot import remove_unused_objects
@@ -218,11 +218,9 @@ def clean_command(runs_too: bool, runs_dir: str | None) -> None:
     directory = runs_dir_of(runs_dir)
     if runs_too:
         say(f"Deleted {count(_delete_ended_runs(directory), 'run')}.")
-    cached = list((directory / CACHE_DIR).glob("baseline-*.json"))
-    for path in cached:
-        path.unlink(missing_ok=True)
+    cached = remove_cached(directory)
     freed = remove_unused_objects(directory) / MB
-    say(f"Removed {count(len(cached), 'cached baseline')} and {freed:.1f} MB of unused snapshots.")
+    say(f"Removed {count(cached, 'cached baseline')} and {freed:.1f} MB of unused snapshots.")
 
 
 def _delete_ended_runs(directory: Path) -> int:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 from repairer.guard.change import SplitChange
 from repairer.guard.edited_tests import EditedTests
@@ -58,16 +57,25 @@ class ChangeReview:
 
     def verify(self, code: Patch) -> FinalReport:
         """Verify the change, whose code is `code` once it is formatted."""
-        verifier, cancel, pool = self._verifier, self._run.cancel, self._verifier.suite.pool
-        if not any(map(self._affects_tests, self._split.old_tests)):
-            return verifier.verify_code(code, cancel, partial(self._review, OldTests))
-        with ThreadPoolExecutor(1, "old tests") as executor:
-            old = executor.submit(
-                run_old_tests, verifier.suite, self._baseline, self._split, cancel
-            )
-            if pool.size == 1 or pool.project.services:
-                old.result()
-            return verifier.verify_code(code, cancel, partial(self._review, old.result))
+        verifier, cancel, suite = self._verifier, self._run.cancel, self._verifier.suite
+        with ThreadPoolExecutor(1, "beside verification") as beside:
+            old_tests: Callable[[], OldTests] = OldTests
+            if any(map(self._affects_tests, self._split.old_tests)):
+                old = beside.submit(run_old_tests, suite, self._baseline, self._split, cancel)
+                old_tests = old.result
+                if not suite.pool.can_overlap:
+                    old.result()
+
+            def review(new: Outcomes) -> None:
+                self._review(old_tests, new)
+                if suite.can_overlap and self._is_likely_accepted(new):
+                    beside.submit(verifier.assess, code, cancel)  # The verifier keeps the result.
+
+            return verifier.verify_code(code, cancel, review)
+
+    def _is_likely_accepted(self, new: Outcomes) -> bool:
+        failing = {report.id for report in new.failures()}.difference(self._baseline.excluded)
+        return bool(self._baseline.targets) and not failing and not self.judged.rejected
 
     def _affects_tests(self, path: str) -> bool:
         """Return False for a file in which only examples change, if the suite runs none."""

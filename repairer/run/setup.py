@@ -1,7 +1,6 @@
 """The setup that `fix` and `verify` share: snapshot, sandboxes, baseline and verifier."""
 
 import dataclasses
-import hashlib
 import json
 import logging
 import os
@@ -14,7 +13,6 @@ from pathlib import Path
 
 import msgspec
 
-from repairer import __version__
 from repairer.guard.commands import Commands
 from repairer.guard.guard import Guard
 from repairer.locate.evidence import describe_failures
@@ -24,6 +22,7 @@ from repairer.record import events
 from repairer.record.events import Critique, Phase
 from repairer.record.log import Emit, Recorder
 from repairer.record.state import RunState
+from repairer.run.caches import BaselineCache, BytecodeStore
 from repairer.run.project_setup import choose_setup, command_line
 from repairer.run.run import Run
 from repairer.run.sandbox import mounted_within, open_pool
@@ -38,12 +37,12 @@ from repairer.verification.baseline import Baseline
 from repairer.verification.comparison import as_failing
 from repairer.verification.dependency_updates import MOST_BUMPS, Update, find_bumps
 from repairer.verification.execution import Progress
+from repairer.verification.final import start_suite_ahead
 from repairer.verification.measure import measure_baseline
 from repairer.verification.suite import Suite
 from repairer.verification.verifier import SandboxVerifier
 from repairer.workspace.history import History, RecentChange
 from repairer.workspace.snapshot import Snapshot, load_snapshot, take_snapshot
-from repairer.workspace.store import write_atomically
 from repairer_sandboxes.building.plan import Plan, is_met
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.environment import installed_versions
@@ -57,12 +56,6 @@ from repairer_sandboxes.manifests import (
 )
 from repairer_sandboxes.messages import SnippetRequest, TestReport
 from repairer_sandboxes.pool import Pool
-from repairer_sandboxes.protocol import Sandbox
-
-CACHE_DIR = "baselines"
-
-# A quicker suite is run again, which also gives a flaky test another chance to show itself.
-_WORTH_SHARING_SECONDS = 10
 
 _ASK_VERSIONS = """\
 import json
@@ -116,12 +109,14 @@ def open_verifier(
     test_changes: Patch = _NO_TEST,
     setup: TestSetup | None = None,
     is_edited: IsEdited | None = None,
+    code: Patch | None = None,
 ) -> SandboxVerifier:
     """Start the sandboxes, measure the baseline, choose the targets and return the verifier.
 
     `test_changes` add the test that --reproduce wrote, are those of --update-tests, or are part of
     what `verify` is given. They are protected like the project's own tests, and become part of the
-    final patch. A failing test for which `is_edited` holds is never set aside.
+    final patch. A failing test for which `is_edited` holds is never set aside. If the `code` to
+    verify is known already, its run of the suite begins beside the baseline.
     """
     settings = run.settings
     reproduction = test_changes if settings.reproduce else _NO_TEST
@@ -143,7 +138,13 @@ def open_verifier(
 
     run.emit(events.PhaseStarted(Phase.BASELINE))
     progress = _progress_reporter(run.emit)
+    bytecode = BytecodeStore(run, snapshot, suite)
+    pool.update(bytecode=bytecode.load())
+    if code:
+        start_suite_ahead(suite, code.contents(pool.project.files))
     baseline = _load_or_measure_baseline(run, snapshot, suite, test_changes, progress)
+    if not test_changes:  # They are a candidate's code, which must not write to the store.
+        bytecode.save(pool.project.bytecode)
     sandbox, pytest = pool.sandbox, baseline.loaded_modules.pytest
     run.emit(
         events.SandboxChosen(
@@ -239,7 +240,7 @@ def _environment_facts(
 def _load_or_measure_baseline(
     run: Run, snapshot: Snapshot, suite: Suite, test_changes: Patch, progress: Progress
 ) -> Baseline:
-    cache = _BaselineCache(run.directory, snapshot, suite.pool.sandbox, run.settings, test_changes)
+    cache = BaselineCache(run, snapshot, suite, test_changes)
     if baseline := cache.load():
         suite.use_baseline(baseline)
         run.note("The files and the environment are as before, so the baseline is reused.")
@@ -249,7 +250,7 @@ def _load_or_measure_baseline(
             wanted = test_changes.paths
         expect_failure = run.command == "fix" and not run.settings.reproduce
         baseline = measure_baseline(suite, wanted, run.cancel, progress, expect_failure)
-    cache.save(baseline, run.shares_baseline)
+    cache.save(baseline)
     return baseline
 
 
@@ -298,50 +299,6 @@ def commands_of(settings: Settings) -> Commands:
         settings.reset_cmd,
         has_report=bool(settings.junit_xml),
     )
-
-
-class _BaselineCache:
-    """Stored baselines: the run's own for resuming, and shared ones for slow suites.
-
-    One that is missing or unreadable is measured again.
-    """
-
-    def __init__(
-        self,
-        run_dir: Path,
-        snapshot: Snapshot,
-        sandbox: Sandbox,
-        settings: Settings,
-        test_changes: Patch,
-    ) -> None:
-        inputs = (
-            (__version__, snapshot.digest, str(snapshot.root), sandbox.name, sandbox.fingerprint),
-            (settings.test_args, settings.target, float(settings.test_timeout)),
-            snapshot.commit,  # The tests see a git repository.
-            (settings.sandbox_memory, settings.sandbox_disk),
-            (settings.network, settings.env, settings.mount),
-            (commands_of(settings), settings.junit_xml, test_changes),
-        )
-        name = f"baseline-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:24]}.json"
-        self._own = run_dir / name
-        self._shared = run_dir.parent / CACHE_DIR / name
-        # What comes from outside the sandbox may have changed since another run.
-        self._shareable = not (settings.network or settings.env or settings.mount)
-
-    def load(self) -> Baseline | None:
-        for path in (self._own, self._shared):
-            with suppress(OSError, msgspec.DecodeError):
-                return msgspec.json.decode(path.read_bytes(), type=Baseline)
-        return None
-
-    def save(self, baseline: Baseline, even_if_quick: bool) -> None:
-        data = msgspec.json.encode(baseline)
-        write_atomically(self._own, data)
-        # Only if something fails: "already passing" must never come from a cache.
-        wanted = even_if_quick or baseline.seconds >= _WORTH_SHARING_SECONDS
-        if wanted and baseline.targets and self._shareable:
-            self._shared.parent.mkdir(mode=0o700, exist_ok=True)
-            write_atomically(self._shared, data)
 
 
 def _find_update(

@@ -153,7 +153,7 @@ def _verify_change(run: Run, change: Change) -> Stop:
         return edited.is_new_or_changed(as_function(test, index))
 
     try:
-        verifier = open_verifier(run, split.start, split.tests, setup, is_edited)
+        verifier = open_verifier(run, split.start, split.tests, setup, is_edited, split.code)
     except Stop as stop:
         had_tests = has_python_tests(change.before, setup)
         if stop.reason is StopReason.NO_TESTS and split.tests and had_tests:

@@ -77,6 +77,15 @@ def verify_in_new_sandbox(
             return FinalReport(stages.sandbox_died_result(Stage.SUITE, error))
 
 
+def start_suite_ahead(suite: Suite, contents: Contents) -> None:
+    """Begin the first step of final verification before the baseline is known.
+
+    Its result is used only if the baseline gives no reason to run the suite in another way.
+    """
+    if suite.can_overlap:
+        suite.pool.run_ahead(suite_request(suite, compile=python_files(contents)), contents)
+
+
 @dataclass(frozen=True)
 class _Inconsistency:
     """Targets that passed in the run of the suite, for a reason other than the patch."""

@@ -20,6 +20,7 @@ from repairer.verification import comparison
 from repairer.verification.assessment.assessor import Assessment, Assessor
 from repairer.verification.baseline import Baseline, as_lines
 from repairer.verification.dependency_updates import Update
+from repairer.verification.early import EarlyVerification
 from repairer.verification.execution import (
     Outcomes,
     PatchTester,
@@ -81,6 +82,7 @@ class SandboxVerifier:
         self._regressions = RegressionFinder(self._tester)
         self.code_runner = SandboxCodeRunner(self._tester, self.validate)
         self._assessor = Assessor(self._tester, guard)
+        self._early = EarlyVerification(self._verify_once, self._tester.files, baseline, progress)
 
     @property
     def project(self) -> Project:
@@ -123,7 +125,18 @@ class SandboxVerifier:
     ) -> ValidationResult:
         stages = self._start_stages(patch)
         validation = StagedValidation(stages, self._tester, self._regressions, test_mode, cancel)
-        return validation.validate(parent)
+        if not self.suite.can_overlap or self.suite.commands.format or stages.inspection.refusals:
+            return validation.validate(parent)
+        # A patch that was reasoned out is likely to pass, and a blind edit must first show it.
+        is_reasoned = test_mode is TestMode.FULL
+        if is_reasoned:
+            self._early.start(stages.patch, replace=True)
+        result = validation.validate(parent)
+        if result.passed:
+            self._early.start(stages.patch, replace=False)
+        elif is_reasoned:
+            self._early.abandon(stages.patch)
+        return result
 
     def evidence(self, patch: Patch, validation: ValidationResult, cancel: Cancel) -> Evidence:
         code = self._without_test_changes(patch)
@@ -215,15 +228,19 @@ class SandboxVerifier:
         """
         self.baseline.add_prerequisites(self._tester.discovered_order)
         while True:
-            stages = PatchUnderTest(code, self._tester.files, self.guard)
-            report = verify_in_new_sandbox(
-                stages, self.suite, self.baseline, cancel, self._progress, review
-            )
+            early = None if review else self._early.take(code, cancel)
+            report = early or self._verify_once(code, cancel, self._progress, review)
             self._regressions.always_run(map(TestId, report.result.broken))
             flaky = self._newly_flaky(report.inconsistent, cancel)
             if not flaky:
                 return report
             self._on_flaky(flaky)
+
+    def _verify_once(
+        self, code: Patch, cancel: Cancel, progress: Progress, review: SuiteReview | None = None
+    ) -> FinalReport:
+        stages = PatchUnderTest(code, self._tester.files, self.guard)
+        return verify_in_new_sandbox(stages, self.suite, self.baseline, cancel, progress, review)
 
     def _newly_flaky(self, targets: Sequence[TestId], cancel: Cancel) -> list[TestId]:
         """Return the flaky ones among targets that failed all of the baseline's re-runs."""

@@ -4,8 +4,10 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from repairer_sandboxes.cancel import Cancel, Cancelled
@@ -24,6 +26,37 @@ def _in_background(work: Callable[[], None]) -> None:
     threading.Thread(target=work, name="sandbox", daemon=True).start()
 
 
+def _inputs(request: Request, contents: Contents, project: Project) -> object:
+    """Return all that the response of a new process depends on, beside the snapshot."""
+    without_fork_settings = replace(project, preload=(), costly_fixtures=(), prepared_tests=())
+    return request, dict(contents), without_fork_settings.config
+
+
+class _RunAhead:
+    """A request that runs in the background, before its response is asked for."""
+
+    def __init__(self, run: Callable[[Cancel, ProgressListener], Response], inputs: object) -> None:
+        self.inputs = inputs
+        self._cancel = Cancel()
+        self._listener: ProgressListener | None = None
+        thread = ThreadPoolExecutor(1, "sandbox")
+        self._response = thread.submit(run, self._cancel, self._on_progress)
+        thread.shutdown(wait=False)
+
+    def wait(self, cancel: Cancel, on_progress: ProgressListener | None) -> Response:
+        self._listener = on_progress
+        with cancel.calling(self._cancel.set):
+            return self._response.result()
+
+    def abandon(self) -> None:
+        self._cancel.set()
+        self._response.exception()  # Waits for its end.
+
+    def _on_progress(self, response: Response) -> None:
+        if self._listener:
+            self._listener(response)
+
+
 class Pool:
     """Up to `size` sandboxes that hold the same project. Any thread may call `run` or `close`.
 
@@ -35,6 +68,7 @@ class Pool:
         self.project = project
         self.size = size
         self.python_version = ""
+        self._ahead: _RunAhead | None = None
         self._slots = threading.Semaphore(size)
         # The numbers whose services need the reset command. Only a number's holder changes it.
         self._needs_reset: set[int] = set()
@@ -78,11 +112,23 @@ class Pool:
 
         Raise SandboxDied if the request kills two sandboxes, which shows that it is the cause.
         """
-        with self._slots:
-            try:
-                return self._run_once(request, contents, cancel, on_progress)
-            except SandboxDied:
-                return self._run_once(request, contents, cancel, on_progress)
+        ahead, self._ahead = self._ahead, None
+        if ahead and ahead.inputs == _inputs(request, contents, self.project):
+            return ahead.wait(cancel, on_progress)
+        if ahead:
+            ahead.abandon()
+            self._discard_idle()  # The sandbox is no longer new.
+        return self._run_with_retry(request, contents, cancel, on_progress)
+
+    def run_ahead(self, request: Request, contents: Contents) -> None:
+        """Begin a request for a new process, in the sandbox that `new_sandbox` will provide.
+
+        If that sandbox's first request turns out to be another, it is replaced.
+        """
+        if spare := self._spare:
+            spare.project = self.project
+            run = partial(spare._run_with_retry, request, contents)
+            spare._ahead = _RunAhead(run, _inputs(request, contents, self.project))
 
     def update(self, **changes: Any) -> None:
         """Change fields of the project's configuration, for the requests that start from now on."""
@@ -125,6 +171,26 @@ class Pool:
             # A thread that is starting a sandbox sees `_closed` afterwards, and closes it.
             self._lock.wait_for(lambda: not self._starting)
         _log.debug("Closed the pool's sandboxes")
+
+    def _run_with_retry(
+        self,
+        request: Request,
+        contents: Contents,
+        cancel: Cancel,
+        on_progress: ProgressListener | None,
+    ) -> Response:
+        with self._slots:
+            try:
+                return self._run_once(request, contents, cancel, on_progress)
+            except SandboxDied:
+                return self._run_once(request, contents, cancel, on_progress)
+
+    def _discard_idle(self) -> None:
+        with self._slots:
+            with self._lock:
+                idle, self._idle = self._idle, []
+            for client in idle:
+                self._discard(client)
 
     def _new_child(self) -> "Pool":
         child = Pool(self.sandbox, self.project, size=1)

@@ -6,7 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from repairer_sandboxes.cancel import Cancelled
+from repairer_sandboxes import messages
+from repairer_sandboxes.cancel import Cancel, Cancelled
 from repairer_sandboxes.client import Project
 from repairer_sandboxes.pool import Pool
 from repairer_sandboxes.protocol import SandboxDied, SandboxUnavailable
@@ -98,3 +99,25 @@ def test_nothing_is_started_ahead_if_the_tests_use_services():
     with closing(Pool(sandbox, Project({}, services=True), size=2)) as pool:
         pool.start_ahead()
     assert not sandbox.channels
+
+
+@pytest.mark.parametrize(
+    ("contents", "changes", "is_used"),
+    [
+        ({"a.py": b"1"}, {"preload": ("json",)}, True),
+        ({"a.py": b"2"}, {}, False),
+        ({"a.py": b"1"}, {"import_roots": ("src",)}, False),
+    ],
+)
+def test_a_request_that_ran_ahead_counts_only_if_it_is_the_same(contents, changes, is_used):
+    request = messages.TestRequest(messages.Mode.NEW_PROCESS, 60)
+    sandbox = SlowToStart(lambda: None)
+    with closing(Pool(sandbox, Project({}), size=2)) as pool:
+        pool.start_ahead()
+        pool.run_ahead(request, {"a.py": b"1"})
+        pool.update(**changes)
+        with pool.new_sandbox() as new:
+            # Each of these sandboxes answers one request, and dies at a second.
+            assert new.run(request, contents, Cancel()).exit_info.finished
+            assert new._deaths == 0
+            assert any(channel.closed for channel in sandbox.channels) != is_used
