@@ -1,16 +1,15 @@
 """Measures how often `verify` gives `high` to maintainers' fixes, and to wrong patches.
 
-python -m benchmarks.confidence SOURCE... --out FILE [--wrong DIR] [--python PYTHON] [-- ARGS]
+python -m benchmarks.confidence SOURCE... --out DIR [--wrong DIR] [--python PYTHON]
 
 A source is a suite, or a local clone whose newest fix commits are the tasks. With --wrong, the
-patches in DIR/TASK_ID/*.patch are verified in place of the maintainers' fixes. Each result is
-appended to FILE, and a second run skips what is already there.
+patches in DIR/TASK_ID/*.patch are verified in place of the maintainers' fixes. The tasks and the
+results are kept in --out, and a second run skips what is already there.
 """
 
 import argparse
 import json
 import statistics
-import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
@@ -18,14 +17,14 @@ from pathlib import Path
 from typing import Any
 
 import repairer
+from benchmarks.training.tasks import load_cases, mine_tasks
 from repairer.batch.environments import environment
 from repairer.bench.report import estimate_rate
-from repairer.bench.suite import BenchTask, Case, load_suite, prepare, suite_from_git
+from repairer.bench.suite import Case, load_suite, prepare
 
 Row = dict[str, Any]
 
 _FIX_LINES = range(1, 31)
-_COMMITS_TRIED_PER_FIX = 3  # Many commits fix no test, or need other dependencies.
 _ALLOWED_SECONDS = 2
 
 
@@ -56,17 +55,19 @@ def verify(case: Case, patch: Path, python: Path, sandbox: str) -> Row:
     }
 
 
-def tasks_of(source: Path, fixes: int, test_args: tuple[str, ...]) -> list[BenchTask]:
+def cases_of(source: Path, fixes: int, python: Path | None, out: Path) -> Iterator[Case]:
+    """Yield the tasks of a suite, or a clone's newest fixes whose own tests show the bug."""
     if source.is_file():
-        return load_suite(source).tasks
-    commits = fixes * _COMMITS_TRIED_PER_FIX
-    return suite_from_git(source.resolve(), _FIX_LINES, commits, test_args=test_args).tasks
-
-
-def patches_of(task: BenchTask, wrong: Path | None) -> Iterator[Path]:
-    yield from (
-        sorted((wrong / task.id).glob("*.patch")) if wrong else [prepare(task).reference_file]
-    )
+        yield from map(prepare, load_suite(source).tasks)
+        return
+    if python is None:
+        raise SystemExit(f"The clone {source} needs --python, with its tests' dependencies.")
+    mined = out / source.resolve().name
+    if not (done := mined / "done").exists():
+        mined.mkdir(exist_ok=True)
+        list(mine_tasks(source.resolve(), fixes, python.absolute(), mined, _FIX_LINES))
+        done.touch()
+    yield from load_cases(mined)
 
 
 def is_assessed(row: Row) -> bool:
@@ -95,31 +96,31 @@ def summary(rows: list[Row]) -> Iterator[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sources", type=Path, nargs="+")
-    parser.add_argument("--out", type=Path, required=True, help="the results, as JSON Lines")
+    parser.add_argument("--out", type=Path, required=True, help="for the tasks and the results")
     parser.add_argument("--wrong", type=Path, help="a directory of wrong patches for each task")
-    parser.add_argument("--fixes", type=int, default=5, help="how many to assess from each clone")
+    parser.add_argument("--fixes", type=int, default=4, help="how many to take from each clone")
     parser.add_argument("--python", type=Path, help="in place of one with each task's `requires`")
     parser.add_argument("--sandbox", default="bubblewrap")
-    words = [*sys.argv[1:], "--"]
-    arguments = parser.parse_args(words[: words.index("--")])
-    test_args = tuple(words[words.index("--") + 1 : -1])
+    arguments = parser.parse_args()
+    out, wrong = arguments.out.absolute(), arguments.wrong
 
-    arguments.out.touch()
-    rows = map(json.loads, arguments.out.read_text().splitlines())
+    out.mkdir(parents=True, exist_ok=True)
+    results = out / ("wrong.jsonl" if wrong else "right.jsonl")
+    results.touch()
+    rows = map(json.loads, results.read_text().splitlines())
     row_by_key = {(row["task"], row["patch"]): row for row in rows}
     for source in arguments.sources:
-        assessed = 0
-        for task in tasks_of(source, arguments.fixes, test_args):
-            if assessed == arguments.fixes and source.is_dir() and not arguments.wrong:
-                break
-            for patch in patches_of(task, arguments.wrong):
+        for case in cases_of(source, arguments.fixes, arguments.python, out):
+            task = case.task
+            for patch in (
+                sorted(wrong.glob(f"{task.id}/*.patch")) if wrong else [case.reference_file]
+            ):
                 if (key := (task.id, patch.stem)) not in row_by_key:
                     python = arguments.python or environment(task.requires)
-                    row_by_key[key] = verify(prepare(task), patch, python, arguments.sandbox)
-                    with arguments.out.open("a") as file:
+                    row_by_key[key] = verify(case, patch, python, arguments.sandbox)
+                    with results.open("a") as file:
                         print(json.dumps(row_by_key[key]), file=file)
                 print(*key, row_by_key[key]["outcome"], flush=True)
-                assessed += is_assessed(row_by_key[key])
     print(*summary(list(row_by_key.values())), sep="\n")
 
 

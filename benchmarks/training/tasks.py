@@ -34,12 +34,14 @@ def load_cases(directory: Path) -> list[Case]:
     ]
 
 
-def mine_tasks(clone: Path, wanted: int, python: Path, out: Path) -> Iterator[BenchTask]:
+def mine_tasks(
+    clone: Path, wanted: int, python: Path, out: Path, sizes: range = FIX_LINES
+) -> Iterator[BenchTask]:
     """Write the clone's newest fixes whose own tests fail before them and pass after them.
 
     A task has only the test files that its commit changed, which keeps a search cheap.
     """
-    fixes = (fix for fix in fix_commits(clone, FIX_LINES) if _may_be_task(fix))
+    fixes = (fix for fix in fix_commits(clone, sizes) if _may_be_task(fix))
     found = misses = 0
     for fix in fixes:
         if task := _write_task(clone, fix, python, out):
