@@ -103,6 +103,8 @@ class EditedTests:
         if old is None or new is None:
             return edits
         self._compare(new_test.path, old, new, edits)
+        if old.name.startswith(DOCTEST):
+            return edits  # The rest of its module is the code under test.
         for path, used in self._used_by(old_test.path, old):
             path = new_test.path if path == old_test.path else path
             if now := self._new(path).get(used.name):

@@ -79,7 +79,9 @@ class ChangeReview:
 
     def _affects_tests(self, path: str) -> bool:
         """Return False for a file in which only examples change, if the suite runs none."""
-        guard = self._verifier.guard
+        guard, before, after = self._verifier.guard, self._change.before, self._change.after
+        if b">>>" in before.get(path, b"") and b">>>" not in after.get(path, b""):
+            return True  # The baseline cannot show whether the suite ran them.
         has_only_examples = path in self._split.ordinary_paths or PROSE.match(path)
         return not has_only_examples or guard.is_test_code(path) or guard.may_run_examples(path)
 
