@@ -1,5 +1,6 @@
 """The commands' declarations. Each imports its code only when it runs, to keep `--help` quick."""
 
+import gc
 import sys
 from collections.abc import Callable
 from importlib.util import find_spec
@@ -532,3 +533,5 @@ def main() -> None:
     except Stop as stop:
         say(f"{stop.reason}: {stop.message}", "bad", err=True)
         sys.exit(stop.reason.exit_status)
+    finally:
+        gc.freeze()  # The collections at exit take most of a second once an SDK is loaded.

@@ -8,6 +8,7 @@ verification and the validation stages apply it to tests whose results they have
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from repairer.text import some_of
@@ -158,10 +159,8 @@ class FailureRerunner:
 
         # The forks go together, to the sandbox that has their server.
         first_seed = RERUNS - _SEED_RERUNS
-        in_forks, with_seeds = self._suite.side_by_side(
-            [partial(run, range(1, first_seed)), partial(run, range(first_seed, RERUNS))]
-        )
-        return in_forks + with_seeds
+        batches = [range(1, first_seed), *(range(n, n + 1) for n in range(first_seed, RERUNS))]
+        return list(chain(*self._suite.side_by_side([partial(run, each) for each in batches])))
 
     def _find_context(self, tests: list[TestId]) -> None:
         """Record what must run before each test: the start of its file, or of the whole suite."""
