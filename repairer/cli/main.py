@@ -519,7 +519,7 @@ def _run_hook() -> None:
     except Stop as stop:
         say_json(not_checked(stop.message))
     except Exception as error:
-        say_json(not_checked(f"The hook failed ({error!r})."))
+        say_json(not_checked(f"The hook failed ({type(error).__name__}: {error})."))
 
 
 def main() -> None:
