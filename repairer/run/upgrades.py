@@ -45,7 +45,7 @@ def with_upgrades(
 ) -> Update:
     """Say which upgrades the targets fail on, and return the update with them, for the model."""
     found = _likely_causes(_target_failures(baseline), files, run.state, installed)
-    certain = [cause for cause in found if causes.is_upgrade(cause.fault, installed)]
+    certain = [cause for cause in found if cause.is_upgrade]
     for cause in {cause.package.name: cause for cause in reversed(certain)}.values():
         origin = causes.origin_of_version(cause.package, files, update)
         run.note(f"{cause.finding}. {origin}".strip())
@@ -59,7 +59,7 @@ def _likely_causes(
     faults = list(dict.fromkeys(find_faults(failures, files).values()))
     faults.sort(key=lambda fault: fault.kind is Kind.CALL)
     found = causes.find_causes(faults[:_MAX_CAUSES], installed)
-    certain = [cause for cause in found if causes.is_upgrade(cause.fault, installed)]
+    certain = [cause for cause in found if cause.is_upgrade]
     if state.breakage or not found:
         return certain
     # In a project that is kept up to date, an error in a call of Python's library is a bug.
@@ -154,7 +154,7 @@ def _with_advice(stop: Stop, run: Run, verifier: SandboxVerifier) -> str:
     migrated = PatchedFiles(files, _migration_patch(run.state))
     if migrated.patch:
         failures = _failures_with(run, verifier, migrated.patch)
-        remaining = _likely_causes(failures, migrated, run.state, installed) or at_start
+        remaining = _likely_causes(failures, migrated, run.state, installed)
     faults = find_faults(failures, migrated).values()
     sentences = list(dict.fromkeys(filter(None, map(causes.missing_module_advice, faults))))
 
@@ -164,16 +164,18 @@ def _with_advice(stop: Stop, run: Run, verifier: SandboxVerifier) -> str:
     for name, cause in list(first_by_package.items())[:_MAX_ADVISED]:
         same = (each for each in remaining + at_start if each.package.name == name)
         bound = min(causes.find_bound(each, installed, files, verifier.update) for each in same)
-        is_certain = causes.is_upgrade(cause.fault, installed)
-        opening = "Until the code is ported" if is_certain else "If an upgrade caused that"
+        opening = "Until the code is ported" if cause.is_upgrade else "If an upgrade caused that"
         sentences.append(f"{cause.finding}. {opening}, {bound.advice}.")
+    if migrated.patch and failures:
+        left = some_of([report.id for report in failures])
+        sentences.append(f"With the known replacements made, this still fails: {left}.")
     if not sentences and not run.state.breakage and causes.predates(installed.python, files):
         sentences.append(
             f"The tests run on {installed.python.label}, and the project lists Python only up to "
             f"{causes.newest_listed_python(files)}; try that version with --python."
         )
 
-    is_explained = bool(remaining) and causes.is_upgrade(remaining[0].fault, installed)
+    is_explained = bool(remaining) and remaining[0].is_upgrade
     if not is_explained or stop.reason not in _GENERAL_ADVICE:
         return " ".join([stop.message, *sentences])
     if not run.state.calls:

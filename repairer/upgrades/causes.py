@@ -35,6 +35,7 @@ class Cause:
 
     fault: Fault
     package: Package
+    is_upgrade: bool  # Otherwise the fault may as well be a mistake.
 
     @property
     def finding(self) -> str:
@@ -42,7 +43,8 @@ class Cause:
         fault, package = self.fault, self.package.label
         if fault.kind is Kind.CALL:
             return f"{fault.place} fails in its use of {fault.label}, from {package}"
-        state = "deprecates" if fault.is_warning else "no longer has"
+        missing = "no longer has" if self.is_upgrade else "does not have"
+        state = "deprecates" if fault.is_warning else missing
         return f"{package} {state} {fault.label}, which {fault.place} uses"
 
 
@@ -56,7 +58,7 @@ class Bound(NamedTuple):
 def find_causes(faults: Iterable[Fault], installed: Installed) -> list[Cause]:
     """Return a cause for each distinct fault that is about Python or an installed package."""
     found = ((fault, _package(fault, installed)) for fault in dict.fromkeys(faults))
-    return [Cause(fault, package) for fault, package in found if package]
+    return [Cause(f, package, is_upgrade(f, installed)) for f, package in found if package]
 
 
 def _package(fault: Fault, installed: Installed) -> Package | None:
@@ -72,6 +74,8 @@ def is_upgrade(fault: Fault, installed: Installed) -> bool:
         return True
     if fault.kind is Kind.CALL:
         return False
+    if fault.through:  # A released package would not misspell it.
+        return True
     if replacement := find_replacement(fault, installed):
         return not replacement.basis.is_guess
     if package.name == PYTHON:  # The list holds whole modules, in which a name may be misspelt.
@@ -89,9 +93,9 @@ def origin_of_version(package: Package, files: Files, update: Update) -> str:
     if bump := next((bump for bump in update.bumps if bump.name == name), None):
         return f"{package.name} was updated by {bump.label}."
     for path, specifier in _specifiers(name, files):
-        if _is_pin(specifier) and _parsed(specifier.lstrip("=")) == _parsed(package.version):
-            return f"{path} pins that version."
-    return f"No commit made this upgrade: the project does not hold {package.name} back."
+        if _is_pin(specifier):
+            return f"{path} pins {package.name} to {specifier.lstrip('=')}."
+    return f"No recent commit updated {package.name}, and the project does not pin it."
 
 
 def find_bound(cause: Cause, installed: Installed, files: Files, update: Update) -> Bound:

@@ -3,6 +3,7 @@
 import ast
 import posixpath
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -14,7 +15,12 @@ from repairer.upgrades.names import FileNames, is_within, last_part, top_level
 from repairer_sandboxes.messages import Failure, Frame, TestId, TestReport
 
 _MISSING = re.compile(r"(?:has no attribute|cannot import name|^name) '(\w+)'")
-_NO_MODULE = re.compile(r"No module named '([\w.]+)'")
+_NO_MODULE = re.compile(r"No module named '(?P<module>[\w.]+)'")
+_MISSING_IN_MODULE = (
+    _NO_MODULE,
+    re.compile(r"module '(?P<module>[\w.]+)' has no attribute '(?P<name>\w+)'"),
+    re.compile(r"cannot import name '(?P<name>\w+)' from '(?P<module>[\w.]+)'"),
+)
 _NO_KEYWORD = re.compile(r"unexpected keyword argument '(\w+)'")
 _LOOKUP_ERRORS = ("AttributeError", "ImportError", "ModuleNotFoundError", "NameError")
 _ERROR_LINE = re.compile(r"^(?:E +)?(?:\w+\.)*(\w+(?:Error|Warning)): (.*)", re.MULTILINE)
@@ -44,6 +50,7 @@ class Fault:
     path: str = field(default="", compare=False)
     line: int = field(default=0, compare=False)
     classes: tuple[str, ...] = field(default=(), compare=False)  # The object's, with its bases.
+    through: str = field(default="", compare=False)  # The package whose own code uses the name.
 
     @property
     def label(self) -> str:
@@ -52,7 +59,8 @@ class Fault:
 
     @property
     def place(self) -> str:
-        return f"{self.path}:{self.line}"
+        place = f"{self.path}:{self.line}"
+        return f"{self.through} (reached from {place})" if self.through else place
 
 
 def find_faults(reports: Iterable[TestReport], files: Files) -> dict[TestId, Fault]:
@@ -133,6 +141,7 @@ class _ErrorSite:
             for word in re.findall(r"\w+\b(?!\.\w)", message):
                 yield from self._about_keyword(word)
                 yield from self._about_name(word)
+        yield from self._in_dependency()
         yield from self._about_call()
 
     def _about_name(self, word: str) -> Iterator[Fault]:
@@ -152,6 +161,14 @@ class _ErrorSite:
                     yield self._fault(Kind.KEYWORD, name, word)
                 elif isinstance(call.func, ast.Attribute) and self._outside_class:
                     yield self._fault(Kind.KEYWORD, f"{self._outside_class}.{call.func.attr}", word)
+
+    def _in_dependency(self) -> Iterator[Fault]:
+        """Yield the name that one package needs from another, or from Python."""
+        user = top_level(self._failure.raised_in)
+        for pattern in _MISSING_IN_MODULE if user and user not in sys.stdlib_module_names else ():
+            if (found := pattern.match(self._message)) and top_level(found["module"]) != user:
+                name = ".".join(filter(None, (found["module"], found.groupdict().get("name"))))
+                yield self._fault(Kind.NAME, name, through=user)
 
     def _about_call(self) -> Iterator[Fault]:
         raised_in = self._failure.raised_in

@@ -57,7 +57,8 @@ class Migrator:
             before = PatchedFiles(self._files, migration.patch)
             sites: dict[Fault, list[Fault]] = defaultdict(list)
             for fault in find_faults(migration.failures, before).values():
-                sites[fault].append(fault)
+                if not fault.through:
+                    sites[fault].append(fault)
             for fault, same in sites.items():
                 failing = {_in_original(before.patch, each.path, each.line) for each in same}
                 self._repair(fault, failing, migration)

@@ -152,6 +152,6 @@ def test_the_model_gets_the_versions_and_the_changelog(fix, repairer):
     files = {"app.py": app("shapes.diagonal(2, 3)"), "requirements.txt": "shapes>=1.2\n"}
     done, _ = fix(files, "--dry-run")
     prompt = (repairer.runs_dir / done.result["run_id"] / PROMPT_NAME).read_text()
-    assert "No commit made this upgrade" in prompt
+    assert "No recent commit updated shapes" in prompt
     assert "requirements.txt asks for shapes >=1.2" in prompt
     assert "shapes 2.4: - Removed `diagonal`, which was often wrong." in prompt

@@ -80,3 +80,10 @@ def test_the_name_that_a_failure_is_about(line, kind, message, expected):
     failure = Failure(kind, message, (Frame("app.py", 2, "f"),))
     fault = find_faults([Report("t", "failed", failure=failure)], files).get("t")
     assert (fault and fault.name) == expected
+
+
+def test_a_name_that_a_dependency_needs_is_not_the_projects_to_replace():
+    frames = (Frame("app.py", 1, "<module>"),)
+    failure = Failure("ModuleNotFoundError", "No module named 'imp'", frames, raised_in="lib.a")
+    fault = find_faults([Report("t", "failed", failure=failure)], {"app.py": b"import lib\n"})["t"]
+    assert (fault.name, fault.place) == ("imp", "lib (reached from app.py:1)")

@@ -158,7 +158,18 @@ def edit_context(site: Site, edit: Edit) -> tuple[str, str, str]:
 
 def _edits(rule: Rule, site: Site, node: ast.AST) -> list[Edit]:
     limit = 1 + _WORK_PER_NODE // site.nodes[node]
-    return list(islice(filter(None, rule.generate(site, node)), limit))
+    edits = islice(filter(None, rule.generate(site, node)), limit)
+    return [edit for edit in edits if not _drops_utc(site, edit)]
+
+
+def _drops_utc(site: Site, edit: Edit) -> bool:
+    """Return whether the edit takes a `utcnow` away. No test that runs in UTC sees the harm."""
+    text = site.code.source.text
+    return any(
+        name in text[start:stop] and name not in new
+        for start, stop, new in edit.spans
+        for name in ("utcnow", "utcfromtimestamp")
+    )
 
 
 class _EditStream:

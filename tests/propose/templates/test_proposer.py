@@ -113,3 +113,10 @@ def test_a_syntax_error_beside_newer_syntax_is_repaired_alone():
     before, after = before_and_after("type N = int\ndef f[T](a)<<=>:>>\n    return t'{a}'\n")
     found = findings(before, error="SyntaxError: expected ':'")
     assert patched(found, next(proposals(found))) == after.encode()
+
+
+def test_no_edit_turns_utcnow_into_local_time():
+    code = f("", "return datetime.utcnow().year, datetime.now(), datetime.today()")
+    hunks = [each.hunk for p in proposals(findings(code)) for each in p.patch.hunks]
+    assert hunks
+    assert all("utcnow" in hunk.text for hunk in hunks if hunk.removed)
