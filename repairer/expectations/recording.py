@@ -3,7 +3,7 @@
 import re
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from functools import cache
@@ -16,12 +16,13 @@ from repairer.expectations.values import FileEdit, ValueUpdate, update_assertion
 from repairer.patch.patch import Files
 from repairer.propose.templates.rewriting import Code, load_code
 from repairer.python.source import load_source
-from repairer.verification.execution import Outcomes
+from repairer.verification.execution import NOT_RUN, Outcomes
 from repairer.verification.ids import function_of
 from repairer_sandboxes.client import Contents
 from repairer_sandboxes.messages import DoctestMismatch, Failure, Mismatch, Mode, TestId
 
 _ASSERTION_FAILURES = ("AssertionError", "Failed", "DocTestFailure")
+_UNFINISHED = (NOT_RUN, "Timeout")
 _SECONDS_BETWEEN_RUNS = 1.0  # So that a timestamp differs.
 _TRACEBACK = "Traceback (most recent call last)"
 _EXCEPTION_VALUE = re.compile(r"\b[A-Z]\w*(?:Error|Exception)\(")
@@ -39,6 +40,7 @@ class Recording:
     has_other_mismatch: bool = False  # An assertion fails that no edit was found for.
     raises: bool = False  # The code under test raised an exception.
     varies: bool = False  # A compared value differs between runs, days or machines.
+    is_unfinished: bool = False  # The test did not start, or ran out of time.
 
 
 def is_assertion_failure(failure: Failure | None) -> bool:
@@ -76,9 +78,15 @@ class MismatchCollector:
         self._assertions: list[Assertion] = []
         self._code = cache(self._load_code)  # Nodes are compared by identity.
 
-    def record(self, tests: Sequence[TestId], paths: Sequence[str]) -> dict[TestId, Recording]:
-        """Run the tests twice, with the assertions in these files instrumented."""
-        contents = {**self._contents, **dict(self._instrumented(paths))}
+    def record(
+        self, tests: Sequence[TestId], paths: Sequence[str], functions: Collection[str]
+    ) -> dict[TestId, Recording]:
+        """Run the tests twice, with the assertions in these files instrumented.
+
+        Of the test functions only the named ones are instrumented, since pytest's rewriting of
+        assertions makes that slow in a large file.
+        """
+        contents = {**self._contents, **dict(self._instrumented(paths, functions))}
         options: dict[str, Any] = {"record_mismatches": True, "detail": True}
         first = self._run_tests(tests, contents, Mode.NEW_PROCESS, **options)
         time.sleep(max(_SECONDS_BETWEEN_RUNS - first.last.exit_info.seconds / 2, 0))
@@ -86,14 +94,13 @@ class MismatchCollector:
         once, again = _mismatches_by_test(first, tests), _mismatches_by_test(second, tests)
         recordings = {}
         for test in tests:
-            failure = first.report(test).failure
+            failure, repeated = first.report(test).failure, second.report(test).failure
             recording = recordings[test] = self._compare(once[test], again[test])
+            recording.is_unfinished = any(f and f.kind in _UNFINISHED for f in (failure, repeated))
             if is_assertion_failure(failure):
                 is_doctest = any(isinstance(each, DoctestMismatch) for each in once[test])
                 recording.has_other_mismatch |= not is_doctest
-                recording.varies |= not is_doctest and _gist(failure) != _gist(
-                    second.report(test).failure
-                )
+                recording.varies |= not is_doctest and _gist(failure) != _gist(repeated)
             else:
                 recording.raises |= failure is not None
         return recordings
@@ -103,10 +110,18 @@ class MismatchCollector:
             return load_code(load_source(self._files[path]))
         return None
 
-    def _instrumented(self, paths: Sequence[str]) -> Iterator[tuple[str, bytes]]:
+    def _instrumented(
+        self, paths: Sequence[str], functions: Collection[str]
+    ) -> Iterator[tuple[str, bytes]]:
+        def may_run(assertion: Assertion, code: Code) -> bool:
+            function = code.source.function_at(assertion.node.lineno)
+            name = function.qualname.rpartition(".")[2] if function else ""
+            return name in functions or not name.startswith("test")
+
         for path in paths:
             if code := self._code(path):
-                found = dict(enumerate(find_assertions(path, code), len(self._assertions)))
+                wanted = (each for each in find_assertions(path, code) if may_run(each, code))
+                found = dict(enumerate(wanted, len(self._assertions)))
                 self._assertions += found.values()
                 yield path, code.source.encode(instrument(code, found))
 

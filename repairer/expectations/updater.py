@@ -17,7 +17,12 @@ from itertools import pairwise
 from typing import Any
 
 from repairer.expectations.doctests import with_docstrings_of
-from repairer.expectations.recording import MismatchCollector, Recording, is_specific_to_run
+from repairer.expectations.recording import (
+    MismatchCollector,
+    Recording,
+    is_assertion_failure,
+    is_specific_to_run,
+)
 from repairer.expectations.table import rows_of_patch, rows_of_updates
 from repairer.guard.guard import Guard
 from repairer.guard.weakening import find_weakenings
@@ -27,13 +32,13 @@ from repairer.python.source import Source, load_source
 from repairer.record.changes import ChangedExpectation
 from repairer.verification.baseline import Baseline
 from repairer.verification.execution import Outcomes, run_selected
-from repairer.verification.ids import TestIndex, without_checks
+from repairer.verification.ids import TestIndex, function_of, without_checks
 from repairer.verification.suite import Suite
 from repairer.workspace.snapshot import Snapshot
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.client import Contents
 from repairer_sandboxes.guest.requests import SNAPSHOT_PLUGINS
-from repairer_sandboxes.messages import Mode, TestId
+from repairer_sandboxes.messages import Failure, Frame, Mode, TestId
 
 _log = logging.getLogger(__name__)
 
@@ -54,6 +59,7 @@ class Obstacle(Enum):
     SHARED = auto()
     WEAKENS = auto()
     PROTECTED = auto()
+    UNFINISHED = auto()
 
     @property
     def is_bug(self) -> bool:
@@ -119,7 +125,9 @@ class TestUpdater:
         contents = self._calls.contents(self._snapshot)
         root, is_test_code = str(self._snapshot.root), self._guard.is_test_code
         collector = MismatchCollector(self._files, contents, root, is_test_code, self._run)
-        self._recordings = collector.record(failing, self._files_run_by(failing))
+        self._recordings = collector.record(
+            failing, self._files_run_by(failing), self._functions_run_by(failing)
+        )
 
         obstacle_by_test: dict[TestId, Obstacle] = {}
         tests = [test for test in failing if self._may_change(test)]
@@ -169,10 +177,21 @@ class TestUpdater:
             paths.add(self._index.path_of(test))
             if report := self._baseline.reports.get(test):
                 paths.update(report.lines)
-                paths.update(
-                    frame.path for frame in (report.failure.frames if report.failure else ())
-                )
+            paths.update(frame.path for frame in self._frames(test))
         return sorted(paths)
+
+    def _functions_run_by(self, tests: Sequence[TestId]) -> set[str]:
+        """Return the names of the tests' functions, and of those in which they failed."""
+        own = {function_of(test).rpartition("::")[2] for test in tests}
+        return own | {frame.function for test in tests for frame in self._frames(test)}
+
+    def _failure(self, test: TestId) -> Failure | None:
+        report = self._baseline.reports.get(test)
+        return report.failure if report else None
+
+    def _frames(self, test: TestId) -> Sequence[Frame]:
+        failure = self._failure(test)
+        return failure.frames if failure else ()
 
     def _may_change(self, test: TestId) -> bool:
         return bool(self._recordings[test].updates) or self._may_have_snapshot(test)
@@ -184,6 +203,8 @@ class TestUpdater:
     def _obstacle(self, test: TestId) -> Obstacle:
         """Return why a test fails even with every edit that was found for it."""
         recording = self._recordings[test]
+        if recording.is_unfinished and is_assertion_failure(self._failure(test)):
+            return Obstacle.UNFINISHED
         if recording.varies:
             return Obstacle.VARIES
         return Obstacle.RAISES if recording.raises else Obstacle.NOT_A_VALUE
@@ -257,7 +278,7 @@ class TestUpdater:
             return self._blame(tests, obstacle, lambda other: self._fault_in(other) is not None)
         # An update stays in a test that then runs into a bug.
         if still_failing := [t for t in tests if t not in passing and not self._obstacle(t).is_bug]:
-            return dict.fromkeys(still_failing, Obstacle.NOT_A_VALUE)
+            return {test: self._obstacle(test) for test in still_failing}
         neighbours = [test for test in self._neighbours(patch) if not outcomes.passed(test)]
         if broken := self._broken_by(patch, neighbours):
             return self._blame(

@@ -48,6 +48,7 @@ _REASON_BY_OBSTACLE = {
     Obstacle.SHARED: "other tests need the same expected value to be something else",
     Obstacle.WEAKENS: "the update would make the test weaker",
     Obstacle.PROTECTED: "the expected value is in a protected file",
+    Obstacle.UNFINISHED: "it did not finish when its values were recorded (see --test-timeout)",
 }
 
 

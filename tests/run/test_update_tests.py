@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from repairer.patch.apply import read_patch
+from repairer_sandboxes.guest.requests import RECORDER_NAME
 from tests.conftest import skip_unless_in_ci
 from tests.support.environments import make_venv
 from tests.support.messages_server import MessagesServer, outdated, submit
@@ -224,6 +225,13 @@ def test_an_update_with_no_earlier_commit_has_low_confidence(repairer, tmp_path)
 def test_a_protected_test_is_not_updated(repairer, project):
     done = repairer.fix(project, "--update-tests", "--protect=test_greet.py")
     assert done.reason == "test_outdated" and "protected file" in done.result["message"]
+
+
+def test_a_test_that_cannot_be_recorded_is_not_taken_for_a_bug(repairer, tmp_path):
+    refusal = f"import builtins\nassert not hasattr(builtins, {RECORDER_NAME!r})\n"
+    files = {"greet.py": GREET, "test_greet.py": refusal + TEST}
+    done = repairer.fix(changed_project(tmp_path, files, {"greet.py": LOUD}), "--update-tests")
+    assert done.reason == "test_outdated" and "did not finish" in done.result["message"]
 
 
 def test_a_test_command_gives_no_values(repairer, project):
