@@ -165,7 +165,9 @@ def _with_advice(stop: Stop, run: Run, verifier: SandboxVerifier) -> str:
         same = (each for each in remaining + at_start if each.package.name == name)
         bound = min(causes.find_bound(each, installed, files, verifier.update) for each in same)
         opening = "Until the code is ported" if cause.is_upgrade else "If an upgrade caused that"
-        sentences.append(f"{cause.finding}. {opening}, {bound.advice}.")
+        # The baseline has that patch, so the faults that it repairs set no bound.
+        condition = " once the partial patch is applied" if verifier.test_changes else ""
+        sentences.append(f"{cause.finding}. {opening}, {bound.advice}{condition}.")
     if migrated.patch and failures:
         left = some_of([report.id for report in failures])
         sentences.append(f"With the known replacements made, this still fails: {left}.")
