@@ -57,7 +57,7 @@ def mine_fixes(clone: Path, wanted: int) -> Iterator[MinedFix]:
     fixes = filter(_is_one_hunk_fix, fix_commits(clone, FIX_LINES, need_tests=False))
     for fix in islice(fixes, wanted):
         candidates = list(_candidates(fix))
-        is_reached = any(candidate.is_fix for candidate in candidates)
+        is_reached = any(each.is_fix and each.weight for each in candidates)
         yield MinedFix(clone.name, fix.id, candidates if is_reached else [])
 
 
@@ -78,6 +78,7 @@ def _options(fix: MinedFix) -> list[Option]:
     return [
         Option(dict.fromkeys(each.features, 1), each.is_fix, math.log(each.weight))
         for each in fix.candidates
+        if each.weight
     ]
 
 
