@@ -9,9 +9,11 @@ run skips what is already there.
 """
 
 import argparse
+import io
 import json
 import os
 import subprocess
+import tarfile
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
@@ -56,8 +58,8 @@ def verify(clone: Path, commit: str, python: str, sandbox: Any, update_tests: bo
 def is_green(clone: Path, commit: str, python: str) -> bool:
     """Return whether plain pytest passes on the commit. This runs its code without a sandbox."""
     with tempfile.TemporaryDirectory(prefix="real-commits-") as directory:
-        run_git(clone, "clone", "--quiet", "--shared", "--no-checkout", ".", directory)
-        run_git(Path(directory), "checkout", "--quiet", commit)
+        with tarfile.open(fileobj=io.BytesIO(run_git(clone, "archive", commit))) as archive:
+            archive.extractall(directory, filter="data")
         variables = os.environ | {"PYTHONPATH": os.pathsep.join((f"{directory}/src", directory))}
         command = [python, "-m", "pytest", "-x", "-q"]
         done = subprocess.run(command, cwd=directory, env=variables, capture_output=True)
