@@ -134,7 +134,7 @@ def test_verify_reads_a_file_and_applies_when_asked(project, tmp_path):
 @pytest.mark.parametrize(
     ("call", "said"),
     [
-        (lambda: library.verify(None), "pass text, bytes or a Path"),
+        (lambda: library.verify(3), "pass text, bytes or a Path"),
         (lambda: library.verify(Path("missing.diff")), "missing.diff"),
         (lambda: library.verify(PATCH, push="no"), "must be True or False"),
         (lambda: library.apply(library.fix(max_second=1)), "no run to apply"),

@@ -159,6 +159,9 @@ class ChangeReview:
     def _kind_of(self, test: TestId) -> FailureKind:
         """Return how a test that fails with the change did without it."""
         old, reports = self._old, self._baseline.reports
+        path = self._baseline.test_index.path_of(test)
+        if path in self._edited.paths and path not in self._change.before and not old.on_new_code:
+            return FailureKind.NEW  # Such as a project's first tests.
         if test in old.on_old_code:
             return FailureKind.REGRESSION if old.passed_before(test) else FailureKind.UNFIXED
         if test in reports and reports[test].outcome == "passed":
@@ -171,6 +174,13 @@ class ChangeReview:
             return FailureKind.UNFIXED
         was_collected = any(function_of(t) == test or test in collectors(t) for t in reports)
         return FailureKind.REGRESSION if was_collected else FailureKind.NEW
+
+    def has_only_own_targets(self) -> bool:
+        """Return whether a given patch has targets, but only among the tests that it edits."""
+        index = self._baseline.test_index
+        tests = [as_function(test, index) for test in self._baseline.targets]
+        is_patch = self._run.state.change is None
+        return is_patch and bool(tests) and all(map(self._edited.is_new_or_changed, tests))
 
     def evidence(self) -> Iterator[Evidence]:
         """Yield what the edits to the tests say for and against the change."""

@@ -17,7 +17,7 @@ from repairer.publish.options import Publishing, Trigger, failure, read_trigger
 from repairer.publish.publisher import BRANCH_PREFIX, Change, Published, Publisher, is_ours
 from repairer.publish.remote import Remote, git_failures, github_token, gitlab_token, without_tokens
 from repairer.record import events
-from repairer.record.events import Result, RunStopped, Stage
+from repairer.record.events import Result, RunStopped
 from repairer.record.log import Recorder, RecordReader
 from repairer.run.run import CommandFunction, Run, secrets
 from repairer.run.setup import record_snapshot
@@ -290,11 +290,7 @@ def _with_results_on_commit(run: Finished, on_commit: Finished, differing: list[
     """Return the original run, with the test results and confidence from the commit."""
     assert run.state.accepted and on_commit.state.accepted
     validation = on_commit.state.nodes[on_commit.state.accepted.node].validation
-    if on_commit.state.targets:
-        same_failure = not set(run.state.targets).isdisjoint(on_commit.state.targets)
-    else:  # A patch may bring the test that shows the bug.
-        same_failure = bool(validation and any(c.stage is Stage.CONTROL for c in validation.stages))
-    if run.state.targets and not same_failure:
+    if run.state.targets and set(run.state.targets).isdisjoint(on_commit.state.targets):
         raise _not_verified(differing, "the tests that it repairs do not fail there")
     if on_commit.state.targets:
         run.state.baseline = on_commit.state.baseline

@@ -195,13 +195,17 @@ def _test(
     if not node.passing:
         if untested:
             run.warn(untested)
-        old_failures = _old_failures(report, verifier.baseline)
-        check_environment(run.settings, run.state, verifier, old_failures)
+        if not review.judged.rejected:
+            old_failures = _old_failures(report, verifier.baseline)
+            check_environment(run.settings, run.state, verifier, old_failures)
         return _rejection(run.state)
 
     evidence = list(review.evidence())
     if untested:
         evidence.append(EvidenceKind.WARNING.evidence(untested))
+    if review.has_only_own_targets() and stop_for_sandbox(run.state):
+        text = "Only the patch's own tests show what it fixes; the failing tests cannot run here."
+        evidence.append(EvidenceKind.NO_TARGET.evidence(text))
     evidence += _evidence_on_code(run, verifier, code, report)
     if not run.state.change:
         data = render(patch, change.before, change.before.prefix)

@@ -12,7 +12,7 @@ from repairer.patch.patch import Patch
 from repairer.stops import bad_input
 from repairer.text import one_line, some_of
 from repairer.workspace.committed import CommittedFiles
-from repairer.workspace.git import GitFailed, ScratchRepository, read_value
+from repairer.workspace.git import COMMIT, GitFailed, ScratchRepository, read_value
 from repairer.workspace.snapshot import (
     CHANGED_NAME,
     FETCHED_NAME,
@@ -166,4 +166,5 @@ def _common_ancestor(
 
 
 def _named(name: str, commit: str) -> str:
-    return commit[:7] if commit.startswith(name) else f"{name} ({commit[:7]})"
+    is_id = commit.startswith(name) or COMMIT.match(name)
+    return commit[:7] if is_id else f"{name} ({commit[:7]})"

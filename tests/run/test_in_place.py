@@ -1,7 +1,10 @@
 """`verify` on the working tree and on a range of commits."""
 
+import threading
+
 import pytest
 
+import repairer as library
 from tests.run.project import BUGGY, FIXED
 from tests.support.repos import commit, git, read_files, write_files
 
@@ -124,6 +127,21 @@ def test_an_old_failure_is_set_aside_only_if_the_change_leaves_its_code_alone(
     assert done.reason == reason
     listed = done.result["set_aside" if reason == "accepted" else "failures"]
     assert [each["test"] for each in listed] == ["test_other.py::test_half"]
+
+
+def test_a_resumed_run_verifies_the_change_as_it_was(repairer, project, lean_python):
+    cancel = threading.Event()
+    stopped = library.verify(
+        path=write_files(project, {"calc.py": FIXED}),
+        python=lean_python,
+        sandbox=repairer.env["REPAIRER_SANDBOX"],
+        runs_dir=repairer.runs_dir,
+        cancel=cancel,
+        on_event=lambda event: event["event"] == "change_found" and cancel.set(),
+    )
+    assert stopped.stop_reason == "interrupted"
+    write_files(project, {"calc.py": BROKEN})
+    assert repairer("resume", "--json").reason == "accepted"
 
 
 def test_without_a_change_the_tests_decide(repairer, project):
