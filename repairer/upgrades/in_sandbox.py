@@ -21,7 +21,9 @@ from pathlib import Path
 from typing import Any
 
 _CHANGELOG = re.compile(r"(change(s|log)|history|news|release.?notes)(\.\w+)?", re.IGNORECASE)
-_HEADING = re.compile(r"[#=*\s\[]*(?:[A-Za-z]+ )?v?(\d+\.\d+(?:\.\d+)?)\b.{0,40}")
+_HEADING = re.compile(
+    r"(?:#+ (?:[\w-]+ )?|\*\*)?(?:version |release )?\[?v?(\d+\.\d+(?:\.\d+)?)\b.{0,40}", re.I
+)
 _ENTRY_START = re.compile(r"\s*([-*+] |$)")
 _MAX_ENTRIES = 4
 _TEXT_CHARS = 450  # The sandbox returns only the last 8 KB of the output.

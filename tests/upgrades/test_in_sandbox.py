@@ -1,0 +1,14 @@
+import pytest
+
+from repairer.upgrades import in_sandbox
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    "heading",
+    ["## 2.4", "## [2.4] - 2020-01-02", "## Lib v2.4", "Version 2.4\n-----------", "**2.4**"],
+)
+def test_a_changelog_entry_has_the_version_of_its_heading(heading, newline):
+    text = f"{heading}\n\n* Python 3.6 support.\n* Removed `old`, which\n  was slow.\n* Other.\n"
+    entries = in_sandbox._entries(text.replace("\n", newline), "old")
+    assert entries == [["2.4", "* Removed `old`, which was slow."]]
