@@ -82,6 +82,7 @@ _EFFECT_BY_KIND = {
     EvidenceKind.ANSWER: Effect.FOR,
     EvidenceKind.UNTESTED_LINES: Effect.NOTE,
     EvidenceKind.CHANGED_RESULT: Effect.NOTE,
+    EvidenceKind.BROAD_CHANGE: Effect.NOTE,
     EvidenceKind.EXPLANATION: Effect.NOTE,
     EvidenceKind.CAVEAT: Effect.NOTE,
     EvidenceKind.CHANGED_EXAMPLE: Effect.NOTE,

@@ -145,12 +145,11 @@ class DifferentialChecks:
             self._lost_error(),
             self._remaining_error(),
             self._call_order(),
-            self._broad_change(),
             self._new_error(),
         )
         # A wrong result for many inputs is no support.
         found = checks if any(checks) else (self._generalises(),)
-        return [each for each in found if each]
+        return [each for each in (*found, self._broad_change()) if each]
 
     def _generalises(self) -> Evidence | None:
         changed = list(dict.fromkeys(probe for seed in self._fixed for probe in seed.changed))
@@ -207,7 +206,7 @@ class DifferentialChecks:
         )
 
     def _broad_change(self) -> Evidence | None:
-        """Find a passing test that agrees with the patch only by coincidence."""
+        """Find a passing test that agrees by coincidence with the old code, or with the new."""
         for seed in self._seeds:
             if self._is_target(seed.call.test) or _has_other_value(seed.own):
                 continue

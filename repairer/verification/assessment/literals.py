@@ -82,7 +82,8 @@ class TargetValues:
 
     def add_call(self, call: Call, without_patch: Call | None) -> None:
         """Add the arguments of a call in a target, and its result if the patch changed that."""
-        arguments = list(map(_parsed, call.literals))
+        is_lookup = call.function in ("__getattr__", "__setattr__")  # Its argument is a name.
+        arguments = [] if is_lookup else list(map(_parsed, call.literals))
         self.inputs += (part for argument in arguments for part in _parts(argument))
         self.inputs += (len(each) for each in arguments if isinstance(each, str | bytes | tuple))
         before = without_patch.outcome if without_patch else None

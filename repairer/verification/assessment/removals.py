@@ -20,7 +20,7 @@ _MIN_SIMILARITY = 0.7
 
 
 def removal_evidence(files: Sequence[ChangedFile]) -> Iterator[Evidence]:
-    """Yield evidence if the patch only deletes code, deletes a check, or leaves names unused."""
+    """Yield evidence of deleted code, checks and docstrings, and of names that are left unused."""
     removed = [(file, each) for file in files for each in file.removed_statements]
     added = [each for file in files for each in file.added_statements]
     checks = [(file, each) for file, each in removed if _is_check(each)]
@@ -32,6 +32,9 @@ def removal_evidence(files: Sequence[ChangedFile]) -> Iterator[Evidence]:
         text = f"It only deletes code from {logic[0].path}, which may have had an untested purpose."
         yield EvidenceKind.REMOVED_CODE.evidence(text, logic[0].path)
     for file in files:
+        if names := _lost_docstrings(file):
+            text = f"It deletes the docstring of `{names[0]}` in {file.path}."
+            yield EvidenceKind.REMOVED_CODE.evidence(text, file.path)
         if names := newly_unused_names(file):
             listed = some_of([f"`{name}`" for name in names])
             text = f"With it nothing in {file.path} uses {listed} any more."
@@ -53,6 +56,15 @@ def unfixed_copies(file: ChangedFile) -> Iterator[Evidence]:
             words = f"It changes `{one_line(text, 60)}`, but not the same code at {place}."
             yield EvidenceKind.UNFIXED_COPY.evidence(words, file.path, statement.lineno)
             return
+
+
+def _lost_docstrings(file: ChangedFile) -> list[str]:
+    """Return the functions that remain, but have lost their docstring."""
+    before, after = (
+        {each.qualname for each in source.functions if ast.get_docstring(each.node)}
+        for source in (file.old, file.new)
+    )
+    return [each.qualname for each in file.new.functions if each.qualname in before - after]
 
 
 def _text(source: Source, statement: ast.stmt) -> str:

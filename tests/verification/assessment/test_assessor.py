@@ -62,6 +62,7 @@ class Size:
         self.width, self.height = width, height
 
     def area(self):
+        \"""In square metres.\"""
         return self.width + self.height
 """
 TESTS = """\
@@ -165,11 +166,11 @@ WRONG = {
         "new_error",
         "`title(text='')` gave `''` and now raises IndexError",
     ),
-    "a coincidence": (
-        "share",
-        (SHARE, "return whole and whole / 12"),
-        "broad_change",
-        "near a passing test's",
+    "a deleted docstring": (
+        "area",
+        ('"""In square metres."""\n        return self.width +', "return self.width *"),
+        "removed_code",
+        "the docstring of `Size.area`",
     ),
     "a swallowed error": (
         "share",
@@ -227,6 +228,11 @@ def test_added_lines_that_no_test_runs_are_noted(assess):
     assert assessment.untested_lines == {"shop.py": [11]}
     notes = with_effect(assessment.evidence, Effect.NOTE)
     assert [item.text for item in notes] == ["No test runs the added code at shop.py:11."]
+
+
+def test_a_passing_test_that_agrees_by_coincidence_is_noted(assess):
+    evidence = assess("share", (SHARE, "return whole and whole / 12")).evidence
+    assert "broad_change" in [item.kind for item in with_effect(evidence, Effect.NOTE)]
 
 
 def test_a_probe_that_would_delete_a_file_is_blocked_and_left_out(assess):
