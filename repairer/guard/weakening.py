@@ -67,13 +67,6 @@ def find_weakenings(old: Source, new: Source) -> list[Weakening]:
     return found
 
 
-def changed_values(old: Source, new: Source) -> list[ChangedValue]:
-    """Return what was replaced or removed in the parts that both versions of a file have."""
-    before, after = parts_of(old), parts_of(new)
-    kept = (name for name in before if name in after)
-    return [value for name in kept for value in differences(before[name], after[name])]
-
-
 def added_assertions(old: Collection[Part], new: Collection[Part]) -> set[Assertion]:
     """Return the assertions that are in a part which did not have them."""
     had = {(part.name, assertion) for part in old for assertion in part.assertions}

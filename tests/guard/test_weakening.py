@@ -2,7 +2,8 @@ from textwrap import indent
 
 import pytest
 
-from repairer.guard.weakening import WeakeningKind, changed_values, find_weakenings
+from repairer.guard.edited_tests import EditedTests
+from repairer.guard.weakening import WeakeningKind, find_weakenings
 from repairer.python.source import Source
 
 REMOVED, NEGATED, LOOSENED, SKIPPED, SWALLOWED = WeakeningKind
@@ -132,5 +133,6 @@ def test_other_edits_are_not_weakenings(old, new):
     ],
 )
 def test_changed_values_are_the_smallest_that_differ(old, new, values):
-    found = changed_values(module(old), module(new))
-    assert [(each.line, each.old, each.new) for each in found] == values
+    before, after = ({"test_a.py": module(body).data} for body in (old, new))
+    found = EditedTests(before, after, before).in_files(before).values
+    assert [(each.line, each.old, each.new) for _, each in found] == values
