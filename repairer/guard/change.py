@@ -21,7 +21,6 @@ from repairer.guard.files import (
     settings_role,
 )
 from repairer.guard.guard import Guard, is_binary
-from repairer.guard.inline_tests import examples_in
 from repairer.patch.patch import Files, Patch, PatchedFiles
 from repairer.text import printable
 from repairer.workspace.changes import Change
@@ -159,7 +158,7 @@ class _Classifier:
         if role in _REFUSED_ROLES:
             is_generated = path in self._after.manifest.ignored
             return _Kind.ORDINARY if is_generated else _Kind.CODE
-        if self._is_test_file(path) or self._changes_examples(path):
+        if self._is_test_file(path) or self._is_document_with_examples(path):
             return _Kind.TESTS
         if _pytest_settings(self._before, path) != _pytest_settings(self._after, path):
             return _Kind.TESTS
@@ -203,9 +202,9 @@ class _Classifier:
             if path in files or path in files.links
         )
 
-    def _changes_examples(self, path: str) -> bool:
-        old, new = (text_of(files, path) for files in (self._before, self._after))
-        return bool(PROSE.match(path)) and examples_in(old) != examples_in(new)
+    def _is_document_with_examples(self, path: str) -> bool:
+        sides = (self._before, self._after)
+        return bool(PROSE.match(path)) and any(b">>>" in files.get(path, b"") for files in sides)
 
 
 def _pytest_settings(files: Files, path: str) -> object:

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from repairer.guard.change import SplitChange
 from repairer.guard.edited_tests import EditedTests
 from repairer.guard.files import PROSE
+from repairer.guard.inline_tests import examples_in
 from repairer.guard.weakening import find_weakenings
 from repairer.patch.patch import Patch
 from repairer.python.source import load_source
@@ -24,6 +25,7 @@ from repairer.verification.ids import collectors, function_of, is_check
 from repairer.verification.old_tests import OldTests, run_old_tests
 from repairer.verification.verifier import SandboxVerifier
 from repairer.workspace.changes import Change
+from repairer_sandboxes.manifests import text_of
 from repairer_sandboxes.messages import TestId, TestReport
 
 _MAX_DOUBTS = 10  # The result's `test_edits` has them all.
@@ -195,10 +197,14 @@ class ChangeReview:
             yield EvidenceKind.WEAKENED_TEST.evidence(text, path, hook.line)
         yield from self._weakenings_in_code()
         for path in self._split.old_tests:
+            if path not in self._change.before:
+                continue
             if not self._affects_tests(path):
-                text = f"It changes examples in {path}, which the tests do not run."
-                yield EvidenceKind.CHANGED_EXAMPLE.evidence(text, path)
-            elif not self._old.on_new_code and path in self._change.before:
+                old, new = (text_of(f, path) for f in (self._change.before, self._change.after))
+                if set(examples_in(old)) - set(examples_in(new)):
+                    text = f"It changes examples in {path}, which the tests do not run."
+                    yield EvidenceKind.CHANGED_EXAMPLE.evidence(text, path)
+            elif not self._old.on_new_code:
                 text = "The old tests could not be run, so the edits to them are not judged."
                 yield EvidenceKind.WARNING.evidence(text)
 

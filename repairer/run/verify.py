@@ -61,7 +61,7 @@ _MAX_LISTED_EDITS = 20
 _MAX_RECORDED_BYTES = 1 << 20  # Of a file whose diff the record holds, if no patch was given.
 _PROBLEM_BY_STAGE = {
     Stage.APPLIES: "does not apply",
-    Stage.GUARD: "makes a change that the guard refuses",
+    Stage.GUARD: "is refused by the guard",
     Stage.COMPILES: "does not compile",
     Stage.CHECKS: "does not pass every --check",
     Stage.REPEAT: "passes only some of the time",

@@ -235,6 +235,14 @@ def test_a_changed_expectation_needs_the_option(verify):
     assert (result.test_edits[0].path, result.test_edits[0].line) == (TESTS, 6)
 
 
+def test_the_prose_around_examples_that_the_suite_runs_may_change(verify):
+    readme = "{}\n\n>>> from shop import shipping\n>>> shipping(1)\n5\n"
+    settings = f"{INI}addopts = --doctest-glob=*.rst\n"
+    before = {"pytest.ini": settings, "README.rst": readme.format("Costs")}
+    result = verify(before, {"README.rst": readme.format("Prices")})
+    assert (result.stop_reason, edits(result)) == ("accepted", {})
+
+
 def test_a_failing_doctest_cannot_be_removed(verify):
     without = "def shipping(total):\n    return 5\n"
     before = {**DOCTESTS, "shop.py": DOCTEST.format(0, 5), TESTS: "def test_a():\n    pass\n"}
