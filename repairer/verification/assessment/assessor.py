@@ -284,6 +284,8 @@ class _PatchAssessment:
             is_swapped = code_edits(patch, self._tester.files) is not None
             cost += seconds + (_SWAP_SECONDS if is_swapped else _IMPORT_SECONDS)
             if number >= _MIN_MUTANTS and cost > _MUTATION_SECONDS:
+                if not caught:  # Too few were tried to say that the tests catch none.
+                    survivors = [m for m in survivors if m.priority <= mutation.Priority.NEW_NUMBER]
                 break
             if (is_caught := self._is_caught(patch, tests)) is not None:
                 (caught if is_caught else survivors).append(mutant)

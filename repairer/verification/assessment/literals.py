@@ -4,7 +4,7 @@ import ast
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,6 +19,7 @@ _SHOWN_CHARS = 50
 _COMMON_NUMBERS = (-1, 0, 1, 2)
 _EDGE_CASES = (-1, 0, 1, "", b"", ())  # Values that honest code often treats specially.
 _MIN_SUBSTRING_CHARS = 3
+_MIN_TABLE_WORDS = 3
 _TESTING_METHOD = re.compile("(start|end)swith|(full)?match|search")
 _MATCHING_METHOD = re.compile(f"{_TESTING_METHOD.pattern}|replace|r?find|index|count|sub")
 _CONTAINERS = (ast.Tuple, ast.List, ast.Set)
@@ -99,7 +100,10 @@ class TargetValues:
 
 
 def new_literals(file: ChangedFile) -> list[NewLiteral]:
-    """Return the literals on the added lines that were not on the removed ones."""
+    """Return the literals on the added lines that were not on the removed ones.
+
+    A version number and a word in a table are left out, because right fixes have to name them.
+    """
     removed = (node for statement in file.removed_statements for node in expressions(statement))
     known = Counter(_value(node) for node in removed if node.lineno in file.removed_lines)
     found = []
@@ -109,7 +113,27 @@ def new_literals(file: ChangedFile) -> list[NewLiteral]:
             known[value] -= 1
         elif value is not None:
             found.append(NewLiteral(file, node, value))
-    return found
+    new_nodes = {literal.node for literal in found}
+    return [each for each in found if not (_is_version(each) or _extends_table(each, new_nodes))]
+
+
+def _is_version(literal: NewLiteral) -> bool:
+    match literal.file.parent_by_node[literal.node]:
+        case ast.Assign([ast.Name("__version__")]):
+            return True
+    return False
+
+
+def _extends_table(literal: NewLiteral, new_nodes: Set[ast.expr]) -> bool:
+    """Return whether this is a word that joins several others, as a keyword joins a lexer's."""
+    holder = literal.file.parent_by_node[literal.node]
+    items = getattr(holder, "keys" if isinstance(holder, ast.Dict) else "elts", ())
+    words = [each for each in items if isinstance(each, ast.Constant) and _is_word(each.value)]
+    return literal.node in words and len(set(words) - new_nodes) >= _MIN_TABLE_WORDS
+
+
+def _is_word(value: object) -> bool:
+    return isinstance(value, str) and value.isidentifier()
 
 
 def special_cases(literals: Iterable[NewLiteral]) -> list[SpecialCase]:
