@@ -19,8 +19,23 @@ LABELS_FILE = Path(__file__).with_name("labels.json")
 
 _FOLDS = 8
 _ROUNDS = 100
-_PENALTY = 1.0
-_RULE_PENALTY = 2.0  # Most rules have few passing patches to judge them by.
+_PENALTY = 2.0
+# A short search sees few edits of low weight, so it says little of how much the weight matters.
+_PENALTY_BY_FEATURE = {BIAS: 0, "log of the edit's weight": 100, "log of a very low weight": 100}
+# There are few labelled patches, so the fit is drawn towards these estimates instead of zero.
+_STARTING_WEIGHTS = {
+    "log of the edit's weight": 0.25,
+    "log of a very low weight": 0.4,
+    "log of its share among passing patches": 0.3,
+    "log of the rule's precision": 2.0,
+    "log of the total suspicion": -0.5,
+    "log of the share of tests that fail": 0.7,
+    "further edits": -0.7,
+    "has a warning": -1.0,
+    "has evidence against it": -1.0,
+    "evidence dead_code": -0.7,
+    "evidence test_literal": -0.7,
+}
 
 
 class Example(NamedTuple):
@@ -81,14 +96,20 @@ def labelled_search(case: Case, state: RunState, labels: Labels) -> Search:
 def fit_patches(searches: Sequence[Search]) -> dict[str, float]:
     """Return the weights of a logistic regression. A task's similar patches count for less."""
     choices = [
-        Choice(
-            [Option(example.features, example.is_right), Option({}, not example.is_right)],
-            1 / math.sqrt(len(search.examples)),
-        )
+        Choice(_right_or_wrong(example), 1 / math.sqrt(len(search.examples)))
         for search in searches
         for example in search.examples
     ]
-    return fit(choices, _penalty, _ROUNDS)
+    changes = fit(choices, lambda feature: _PENALTY_BY_FEATURE.get(feature, _PENALTY), _ROUNDS)
+    return {
+        name: _STARTING_WEIGHTS.get(name, 0) + changes.get(name, 0)
+        for name in _STARTING_WEIGHTS | changes
+    }
+
+
+def _right_or_wrong(example: Example) -> list[Option]:
+    right = Option(example.features, example.is_right)
+    return [right._replace(offset=right.score(_STARTING_WEIGHTS)), Option({}, not example.is_right)]
 
 
 def cross_validate(searches: Sequence[Search]) -> Iterator[tuple[Search, float, bool]]:
@@ -104,9 +125,3 @@ def cross_validate(searches: Sequence[Search]) -> Iterator[tuple[Search, float, 
             if search.project in left_out and search.examples:
                 best = max(search.examples, key=lambda each: logistic(each.features, weights))
                 yield search, logistic(best.features, weights), best.is_right
-
-
-def _penalty(feature: str) -> float:
-    if feature == BIAS:
-        return 0
-    return _RULE_PENALTY if feature.startswith("rule ") else _PENALTY

@@ -6,6 +6,13 @@ from dataclasses import dataclass
 from repairer.record import events
 from repairer.record.log import Recorder
 from repairer.record.state import Expansion, Node
+from repairer.search.stopping import SearchBudget
+
+# Most right template patches come within a few hundred candidates. The search goes further only
+# while that is quick.
+_USUAL_CANDIDATES = 500
+_MAX_CANDIDATES = 4000
+_MAX_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -26,10 +33,16 @@ class ProbabilityFilter:
             if probability is not None and probability < self.minimum:
                 recorder.emit(events.NodeWithheld(node.id, round(probability, 3)))
 
-    def is_hopeless(self, expansion: Expansion) -> bool:
-        """Return whether no child would be offered even if it passed.
+    def is_hopeless(self, expansion: Expansion, budget: SearchBudget) -> bool:
+        """Return whether the node's children after this expansion's are unlikely to be right.
 
-        Children come in order of likelihood, so the same is then expected of the later ones.
+        Children come in order of likelihood, so that is so if none of these would be offered.
         """
-        children = expansion.children
-        return bool(children) and all(self.is_too_low(self.estimate(each)) for each in children)
+        if not self.minimum or not expansion.children:
+            return False
+        tested = budget.limits.candidates - budget.candidates_left()
+        most = _MAX_CANDIDATES if budget.seconds_spent() < _MAX_SECONDS else _USUAL_CANDIDATES
+        return all(
+            probability is not None and (probability < self.minimum or tested >= most)
+            for probability in map(self.estimate, expansion.children)
+        )

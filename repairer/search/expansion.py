@@ -213,7 +213,7 @@ class Expander:
     def _is_hopeless(self, node: Node, proposer: Proposer) -> bool:
         """Return whether the proposer's further children of the node would not be offered."""
         latest = _latest_expansion(node, proposer)
-        return latest is not None and self._probability_filter.is_hopeless(latest)
+        return latest is not None and self._probability_filter.is_hopeless(latest, self._budget)
 
     # The user's commands.
 

@@ -252,7 +252,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             "A template's patch that is less likely than this to be right is reported as a clue, "
             "not offered. 0 offers every patch that passes.",
         ),
-    ] = 0
+    ] = 0.3
 
     model: Annotated[
         Annotated[tuple[str, ...], Meta(min_length=1)] | None,

@@ -13,6 +13,15 @@ from repairer.record.state import Node, RunState
 BIAS = "bias"
 
 _RULE_BY_NAME = {rule.name: rule for rule in (*RULES, SYNTAX)}
+_FAVOURABLE_EVIDENCE = (EvidenceKind.GENERALISES, EvidenceKind.MUTANTS_CAUGHT)
+
+# Each number is divided by a typical value, so that the bias describes a typical patch.
+_TYPICAL_WEIGHT = 0.007
+_TYPICAL_PRECISION = 0.7
+_TYPICAL_SUSPICION = 10
+_LOW_WEIGHT = 0.0025  # A search gets to such edits after a few hundred candidates.
+# The training tasks have only some of their suites, so they show nothing of smaller shares.
+_LEAST_FAILING_SHARE = 0.04
 
 
 def probability(node: Node, state: RunState) -> float | None:
@@ -30,26 +39,33 @@ def logistic(features: Mapping[str, float], weight_by_feature: Mapping[str, floa
 
 
 def patch_features(node: Node, state: RunState) -> dict[str, float] | None:
-    """Return what the probability is estimated from, or None if no rule wrote the patch."""
+    """Return what the probability is estimated from, or None if no rule wrote the patch.
+
+    A patch of several edits is judged by the least likely of them.
+    """
     if node.proposed.rule not in _RULE_BY_NAME:
         return None
-    edits = _template_edits(node)
-    rules = [_RULE_BY_NAME[edit.proposed.rule] for edit in edits]
-    weight = _weight(node)
+    rules = [_RULE_BY_NAME[edit.proposed.rule] for edit in _template_edits(node)]
+    precision = min(rule.precision for rule in rules)
+    edit_weights = _edit_weights(node)
+    weight = math.prod(edit_weights)
     passing = (each for each in state.live.values() if each.passing and each is not node)
-    others = [each for each in passing if each.proposed.rule in _RULE_BY_NAME]
-    rival_weight = sum(map(_weight, others))
-    suspicion = sum(suspect.score for suspect in state.suspects.get(ROOT, ()))
-    kinds = [each.kind for each in node.evidence] if node.assessed else _FAVOURABLE
+    others = [math.prod(_edit_weights(n)) for n in passing if n.proposed.rule in _RULE_BY_NAME]
+    suspicion = max(sum(suspect.score for suspect in state.suspects.get(ROOT, ())), 1)
+    targets = max(len(state.targets), 1)
+    failing_share = targets / (targets + (state.baseline.passed if state.baseline else 0))
+    kinds = [each.kind for each in node.evidence] if node.assessed else _FAVOURABLE_EVIDENCE
     return {
         BIAS: 1,
-        "log of the edit's weight": math.log(weight) + 5,
-        "log of its share among passing patches": math.log(weight / (weight + rival_weight)),
-        "log of the other passing patches": math.log1p(len(others)),
-        "log of the rule's precision": sum(math.log(rule.precision / 0.7) for rule in rules),
-        "log of the total suspicion": math.log(max(suspicion, 1) / 10),
-        "log of the targets": math.log(min(max(len(state.targets), 1), 8)),
-        "further edits": len(edits) - 1,
+        "log of the edit's weight": math.log(min(edit_weights) / _TYPICAL_WEIGHT),
+        "log of a very low weight": math.log(min(*edit_weights, _LOW_WEIGHT) / _LOW_WEIGHT),
+        "log of its share among passing patches": math.log(weight / (weight + sum(others))),
+        "log of the rule's precision": math.log(precision / _TYPICAL_PRECISION),
+        "log of the total suspicion": math.log(suspicion / _TYPICAL_SUSPICION),
+        "log of the share of tests that fail": math.log(
+            max(failing_share / _LEAST_FAILING_SHARE, 1)
+        ),
+        "further edits": len(rules) - 1,
         "has a warning": bool(node.warnings),
         "has evidence against it": bool(node.objections),
         **{rule_feature(rule.name): 1 for rule in rules},
@@ -57,16 +73,11 @@ def patch_features(node: Node, state: RunState) -> dict[str, float] | None:
     }
 
 
-_FAVOURABLE = [EvidenceKind.GENERALISES, EvidenceKind.MUTANTS_CAUGHT]
-
-
 def _template_edits(node: Node) -> list[Node]:
     return [step for step in node.steps() if step.proposed.rule in _RULE_BY_NAME]
 
 
-def _weight(node: Node) -> float:
-    """Return the product of the weights with which the patch's edits were proposed."""
-    return math.prod(
-        weight_of(_RULE_BY_NAME[edit.proposed.rule], edit.proposed.prior)
-        for edit in _template_edits(node)
-    )
+def _edit_weights(node: Node) -> list[float]:
+    """Return the weights with which the patch's edits were proposed."""
+    proposals = (edit.proposed for edit in _template_edits(node))
+    return [weight_of(_RULE_BY_NAME[each.rule], each.prior) for each in proposals]

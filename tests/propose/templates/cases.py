@@ -129,11 +129,6 @@ CASES = [
         EXPECTS_VALUE_ERROR,
     ),
     (
-        "catch-exception",
-        f("", "<<g()=>try:\n        g()\n    except KeyError:\n        pass>>"),
-        {"error": "KeyError: 1"},
-    ),
-    (
         "copy-statement",
         f("a, b", "for b in b:", "    a.append(b)", "<<=>a.append(b)\n    >>return a"),
         {},

@@ -3,15 +3,14 @@
 import ast
 
 from repairer.propose.templates import inference
-from repairer.propose.templates.ingredients import defaults, names_available, relevance
+from repairer.propose.templates.ingredients import names_available, relevance
 from repairer.propose.templates.rewriting import last_line
 from repairer.propose.templates.rule import Edits, rule
-from repairer.propose.templates.rules.edge_cases import exit_statements, raise_statements
+from repairer.propose.templates.rules.edge_cases import raise_statements
 from repairer.propose.templates.scope import free_names
 from repairer.propose.templates.site import Site
 
 _COMMON = ("ValueError", "TypeError", "KeyError", "IndexError", "AttributeError", "OSError")
-_HIDES_CAUSE = "The patch catches an exception and continues, which may hide its cause."
 
 
 def _escaped(site: Site, first: int, last: int) -> list[str]:
@@ -98,20 +97,3 @@ def _reusable_body(site: Site, handler: ast.ExceptHandler) -> list[str] | None:
             return None
         body += lines
     return body if len(body) <= 4 else None
-
-
-@rule(ast.stmt, frequency=0.03, precision=0.35, warning=_HIDES_CAUSE)
-def catch_exception(site: Site, node: ast.stmt) -> Edits:
-    """Catch an exception and continue: `g()` → `try: g()` with `except KeyError: pass`."""
-    bodies = []
-    if site.errors:
-        exits = exit_statements(site)[:8]
-        bodies += [(text, weight) for text, weight in exits if not text.startswith("raise")]
-    if isinstance(node, ast.Assign):
-        target = site.code.single_line(node.targets[0])
-        for text, weight in defaults(site, site.types(node.value)):
-            bodies.append((f"{target} = {text}", weight))
-    bodies.append(("pass", 1))
-    escaped = _escaped_from(site, node)
-    handlers = [(kind, [body], weight) for kind in escaped for body, weight in bodies]
-    return _wrap_in_try(site, node, handlers)
