@@ -21,7 +21,7 @@ from repairer.verification.baseline import changed_bodies, overlaps
 from repairer.verification.edit_rules import EditJudge, JudgedEdits, as_function
 from repairer.verification.execution import Outcomes
 from repairer.verification.final import FinalReport
-from repairer.verification.ids import collectors, function_of, is_check
+from repairer.verification.ids import collectors, function_of, is_check, without_checks
 from repairer.verification.old_tests import OldTests, run_old_tests
 from repairer.verification.verifier import SandboxVerifier
 from repairer.workspace.changes import Change
@@ -102,7 +102,9 @@ class ChangeReview:
             self._verifier.guard,
         ).judge()
         self._baseline.forget(self.judged.vanished)
-        if self._run.state.change and not (settings.require_all or settings.target):
+        # With no passing test, setting the failures aside would leave nothing verified.
+        has_run = any(map(new.passed, without_checks(new.by_id)))
+        if self._run.state.change and has_run and not (settings.require_all or settings.target):
             self._set_aside([r.id for r in new.failures() if self._is_unrelated(r)])
 
     # Failures that were there before

@@ -129,6 +129,13 @@ def test_an_old_failure_is_set_aside_only_if_the_change_leaves_its_code_alone(
     assert [each["test"] for each in listed] == ["test_other.py::test_half"]
 
 
+def test_a_suite_that_never_starts_verifies_nothing(repairer, project):
+    commit(project, {"conftest.py": "import leftpad\n"})
+    done = repairer("verify", write_files(project, {"calc.py": FIXED}), "--json")
+    assert done.reason == "environment_broken"
+    assert "leftpad" in done.result["message"]
+
+
 def test_a_resumed_run_verifies_the_change_as_it_was(repairer, project, lean_python):
     cancel = threading.Event()
     stopped = library.verify(
