@@ -154,6 +154,8 @@ def _in_statement(statement: ast.stmt, helpers: Collection[str]) -> Iterator[Ass
     match statement:
         case ast.Assert(test):
             yield from _located(_claims(test), statement)
+        case ast.If(test, [ast.Expr(ast.Call() as call)], []) if called_name(call) == "fail":
+            yield from _located(_claims(_negated(test)), statement)
         case ast.If(_, body, orelse):
             branches = [list(_in_block(block, helpers)) for block in (body, orelse)]
             is_optional = not all(branches)  # With an assertion in each, one always runs.
@@ -181,6 +183,12 @@ def _in_statement(statement: ast.stmt, helpers: Collection[str]) -> Iterator[Ass
         case _:  # Loops, nested definitions, and the cases of a `match`.
             for part in ("body", "orelse", "cases"):
                 yield from _in_block(getattr(statement, part, ()), helpers)
+
+
+def _negated(test: ast.expr) -> ast.expr:
+    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        return test.operand
+    return ast.UnaryOp(ast.Not(), test)
 
 
 def _located(claims: Iterator[Assertion], node: ast.stmt | ast.expr) -> Iterator[Assertion]:

@@ -136,3 +136,9 @@ def test_changed_values_are_the_smallest_that_differ(old, new, values):
     before, after = ({"test_a.py": module(body).data} for body in (old, new))
     found = EditedTests(before, after, before).in_files(before).values
     assert [(each.line, each.old, each.new) for _, each in found] == values
+
+
+@pytest.mark.parametrize(("fails_if", "claim"), [("r is None", "r is not None"), ("not r", "r")])
+def test_a_conditional_call_of_fail_is_the_same_as_an_assertion(fails_if, claim):
+    old, new = module(f"if {fails_if}: pytest.fail('no result')"), module(f"assert {claim}")
+    assert find_weakenings(old, new) == find_weakenings(new, old) == []
