@@ -9,6 +9,7 @@ results are kept in --out, and a second run skips what is already there.
 
 import argparse
 import json
+import logging
 import statistics
 import tempfile
 from collections import Counter
@@ -21,6 +22,7 @@ from benchmarks.training.tasks import load_cases, mine_tasks
 from repairer.batch.environments import environment
 from repairer.bench.report import estimate_rate
 from repairer.bench.suite import Case, load_suite, prepare
+from repairer.verification.assessment import assessor
 
 Row = dict[str, Any]
 
@@ -28,9 +30,21 @@ _FIX_LINES = range(1, 31)
 _ALLOWED_SECONDS = 2
 
 
+class AssessmentTimer(logging.Handler):
+    """Adds up the times that the assessor logs."""
+
+    seconds = 0.0
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.seconds += getattr(record, "seconds", 0.0)
+
+
 def verify(case: Case, patch: Path, python: Path, sandbox: str) -> Row:
     """Verify the patch, and return its confidence, its evidence and the times."""
     events: dict[str, dict[str, Any]] = {}
+    timer, log = AssessmentTimer(), logging.getLogger(assessor.__name__)
+    log.setLevel(logging.DEBUG)
+    log.handlers = [timer]
     with tempfile.TemporaryDirectory(prefix="confidence-") as runs_dir:
         result = repairer.verify(
             patch,
@@ -48,9 +62,8 @@ def verify(case: Case, patch: Path, python: Path, sandbox: str) -> Row:
     baseline = events["baseline_measured"]
     return row | {
         "outcome": result.confidence if baseline["targets"] else "no_target",
-        "evidence": [[item.effect, item.kind, item.text] for item in result.evidence],
-        # Only the assessment comes between the final verification and the acceptance.
-        "seconds": round(events["node_accepted"]["at"] - events["node_judged"]["at"], 2),
+        "evidence": [[item.effect.value, item.kind.value, item.text] for item in result.evidence],
+        "seconds": round(timer.seconds, 2),
         "suite_seconds": baseline["seconds"],
     }
 

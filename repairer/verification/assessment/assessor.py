@@ -70,7 +70,8 @@ class Assessor:
                 assessment = _PatchAssessment(
                     self._tester, self._guard, patch, self._unpatched_runs, cancel
                 ).run()
-            _log.debug("The assessment took %.2f s", time.monotonic() - began)
+            seconds = time.monotonic() - began
+            _log.debug("The assessment took %.2f s", seconds, extra={"seconds": seconds})
             evidence = (*assessment.evidence, *self._changed_examples(patch))
             self._assessments[patch, targets] = replace(assessment, evidence=evidence)
         return self._assessments[patch, targets]
