@@ -46,6 +46,7 @@ def main() -> None:
         command = [sys.executable, "-m", "repairer", "fix", root, "--json", "--proposer=templates"]
         command += ["--python", lean_python(), "--runs-dir", f"{scratch}/runs", *options]
         command += ["--max-candidates", arguments.candidates, "--max-seconds", "7200"]
+        command += ["--min-probability", "0"]  # Or the search would stop long before.
         result = json.loads(subprocess.run(command, stdout=subprocess.PIPE).stdout)
         record = Path(result["record"]).read_bytes()
     peak, candidates = json.loads(record.splitlines()[-1])["peak_memory_mb"], result["candidates"]

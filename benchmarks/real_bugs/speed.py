@@ -59,7 +59,7 @@ def docker_run(case: Case) -> list[str]:
 
 def search(case: Case, scratch: Path, jobs: int, seconds: float) -> tuple[float, float]:
     """Return the candidates tested per second while searching, and the baseline's seconds."""
-    options = ["--jobs", str(jobs), "--max-seconds", str(seconds)]
+    options = ["--jobs", str(jobs), "--max-seconds", str(seconds), "--min-probability", "0"]
     record = Path(run_fix(case, scratch / f"jobs-{jobs}", options)["record"])
     tested_at: dict[int, float] = {}
     started, baseline, searching = [], 0.0, False
