@@ -158,7 +158,7 @@ class DifferentialChecks:
         total = sum(probe.differs for probe in self.probes)
         share = f"{total} of {count(len(self.probes), 'nearby input')}"
         return EvidenceKind.GENERALISES.evidence(
-            f"It holds beyond the tests' inputs, and changes {share}{_example(changed)}."
+            f"It is no special case for the tests, as it also changes {share}{_example(changed)}."
         )
 
     def _only_test_input(self) -> Evidence | None:

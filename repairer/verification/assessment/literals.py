@@ -118,8 +118,8 @@ def new_literals(file: ChangedFile) -> list[NewLiteral]:
 
 
 def _is_version(literal: NewLiteral) -> bool:
-    match literal.file.parent_by_node[literal.node]:
-        case ast.Assign([ast.Name("__version__")]):
+    match _consumer(literal):
+        case ast.Assign([ast.Name("__version__")]) | ast.Compare(ast.Attribute(_, "version_info")):
             return True
     return False
 
