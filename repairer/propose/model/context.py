@@ -78,6 +78,8 @@ def select_tests(listing: CodeListing, evidence: Evidence) -> None:
         focus = [frame.line for frame in frames if frame.path == path]
         # The body matters more than a long table of parameters above it.
         focus += range(function.node.lineno, function.last_line + 1)
+        cases = {test.id.partition("[")[2].removesuffix("]") for test in tests}
+        focus += _parameter_rows(function, cases)
         listing.add(path, _function_lines(source, function, focus, listing.limit // 2))
     for frame in frames:
         module = public_source(evidence.files, frame.path)
@@ -122,6 +124,16 @@ def _test_functions(evidence: Evidence, test: FailingTest) -> Iterator[_Found]:
             found = _function_at(evidence, frame.path, frame.line)
             if found and not _is_decorator(found.function):
                 yield found
+
+
+def _parameter_rows(test: Function, ids: Collection[str]) -> Iterator[int]:
+    """Yield the lines of each `pytest.param` of the test that has one of these ids."""
+    for node in chain.from_iterable(map(ast.walk, test.node.decorator_list)):
+        if isinstance(node, ast.Call) and any(
+            each.arg == "id" and isinstance(each.value, ast.Constant) and each.value.value in ids
+            for each in node.keywords
+        ):
+            yield from range(node.lineno, (node.end_lineno or node.lineno) + 1)
 
 
 def _add_fixtures(listing: CodeListing, test: _Found) -> None:

@@ -295,12 +295,12 @@ def _failures(failing: Sequence[FailingTest], budget: int) -> str:
     """Describe one failure of each kind, and list the ids of the tests that this leaves out."""
     text = describe_failures(list(map(_without_wrappers, failing)), max(budget // 9, 500))
     named = set(re.findall(r"^(?:  likewise )?(\S.*?)(?:: .*)?$", text, re.M))
-    cases_by_function: dict[str, str] = {}
+    cases_by_function: dict[str, list[str]] = {}
     for test in failing:
         if test.id not in named:
             function, bracket, case = test.id.partition("[")
-            cases_by_function[function] = cases_by_function.get(function, "") + bracket + case
-    ids = "\n".join(function + cases for function, cases in cases_by_function.items())
+            cases_by_function.setdefault(function, []).append(bracket + case)
+    ids = "\n".join(function + ", ".join(cases) for function, cases in cases_by_function.items())
     return f"{text}\n\nThe other failing tests:\n{shorten(ids, budget // 8)}" if ids else text
 
 

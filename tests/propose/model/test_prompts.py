@@ -137,6 +137,16 @@ def test_a_test_comes_with_its_fixtures():
     assert "return 99" in task(findings_for(files))
 
 
+def test_of_a_long_table_of_parameters_the_failing_row_is_shown():
+    rows = "".join(f"    param(\n        {n}000,\n        id='case {n}'),\n" for n in range(400))
+    code = f"@parametrize('side', [\n{rows}])\ndef test_area(side):\n    assert side\n"
+    failing = FailingTest("tests/test_shapes.py::test_area[case 250]", Failure("KeyError", "0"))
+    files = {**LARGE, "tests/test_shapes.py": code.encode()}
+    text = task(findings_for(files, failing=(failing,)))
+    assert "    param(\n        250000,\n        id='case 250')," in text
+    assert "300000" not in text
+
+
 def test_a_giant_function_is_shown_around_its_suspect_lines():
     giant = "def giant():\n" + "".join(f"    step_{n} = {n}\n" for n in range(2, 3000))
     files = {**FILES, "giant.py": giant.encode()}
