@@ -68,6 +68,7 @@ class VerifyOptions(TypedDict, total=False):
     image: str | None
     sandbox_memory: int
     sandbox_disk: int
+    jobs: int | None
     network: str | None
     env: Sequence[str]
     mount: Sequence[StrPath]
@@ -94,7 +95,6 @@ class VerifyOptions(TypedDict, total=False):
 class FixOptions(VerifyOptions, total=False):
     """The options of `repairer fix`, other than `proposer`."""
 
-    jobs: int | None
     agent: AgentName | None
     agent_cmd: str | None
     strategy: StrategyName

@@ -83,7 +83,8 @@ def fix_command(path: str, as_json: bool, tui: bool, **options: Any) -> int:
 
 def verify_command(patch: str | None, path: str, as_json: bool, **options: Any) -> int:
     if patch and path == "." and os.path.isdir(patch):  # The only argument is PATH.
-        patch, path = None, patch
+        path = patch
+        patch = None
     session = TerminalSession(as_json)
     return session.report(session.verify(partial(_read_subject, patch), path, options))
 

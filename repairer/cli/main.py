@@ -44,7 +44,7 @@ _SEARCH_ONLY = {
     setting.name
     for setting in describe_settings()
     if setting.section in ("The search", "The model") and setting.name != "since"
-} | {"jobs", "dry_run"}
+} | {"dry_run"}
 _FIXED_AT_THE_START = (
     "target",
     "test_cmd",

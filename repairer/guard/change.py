@@ -68,6 +68,7 @@ class SplitChange:
     old_tests_on_new_code: Contents
     ordinary_paths: frozenset[str]  # In `code`, and protected only from proposers.
     refusals: tuple[str, ...]
+    affects_baseline: bool  # Whether the run of the old code has anything of the change in it.
 
 
 def split_change(
@@ -116,24 +117,27 @@ def split_change(
             problems = classifier.problems(path, kinds.get(path))
             refusals += [f"{path} {problem}; {remedy}." for problem in problems]
     distinct = tuple(dict.fromkeys(map(printable, refusals)))
-    return SplitChange(start, tests, code, old_tests, on_new_code, frozenset(ordinary), distinct)
+    affects_baseline = bool(tests) or start.digest != before.digest
+    return SplitChange(
+        start, tests, code, old_tests, on_new_code, frozenset(ordinary), distinct, affects_baseline
+    )
 
 
 def _start_of(change: Change) -> Snapshot:
     """Return the old files, with what a sandbox gets only once taken from the new ones."""
     before, after = change.before, change.after
-    new_executables = after.executables - before.keys()
-    shared = {p: after.get(p) for p in change.patch.paths if p in new_executables or is_manifest(p)}
+    shared = {path: after.get(path) for path in change.patch.paths if is_manifest(path)}
     if "setup.py" in shared and _requirements(before) == _requirements(after):
         del shared["setup.py"]  # It may name files that only the new code has.
     new_links = after.links.keys() - before.links.keys()
     if new_links:
         shared |= dict.fromkeys(p for p in before if not new_links.isdisjoint((p, *dirs_of(p))))
     start = before.patched(Patch.between(before, shared))
+    # With the files that only a patch will add, since a sandbox looks modes up by name.
     executables = after.executables | (before.executables - after.keys())
     return start.with_fields(
         links=dict(after.links),
-        executables=sorted(executables.intersection(start)),
+        executables=sorted(executables),
         empty_folders=sorted({*before.empty_folders, *after.empty_folders} - start.keys()),
     )
 

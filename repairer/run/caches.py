@@ -64,7 +64,11 @@ class BaselineCache:
         write_atomically(self._own, data)
         is_wanted = self._run.shares_baseline or baseline.seconds >= _WORTH_SHARING_SECONDS
         # "Already passing" must never come from a cache, so something must fail or have changed.
-        is_shared = self._is_base_of_change or (is_wanted and baseline.targets)
+        is_shared = is_wanted and bool(baseline.targets)
+        if self._is_base_of_change:  # A chance failure must not excuse a test in later runs.
+            is_shared = not baseline.flakiness and not any(
+                map(baseline.timed_out, baseline.failing)
+            )
         if is_shared and _is_self_contained(self._run.settings) and not self._shared.exists():
             _write_shared(self._shared, data)
 
@@ -81,8 +85,8 @@ class BytecodeStore:
     def __init__(self, run: Run, snapshot: Snapshot, suite: Suite) -> None:
         name = f"bytecode-{_digest((str(snapshot.root), suite.pool.sandbox.environment))}.msgpack"
         self._path = run.directory.parent / CACHE_DIR / name
-        # Code from an earlier checkout must not reach a network, a secret or a mount.
-        self._is_enabled = _is_self_contained(run.settings)
+        # Code from an earlier checkout must not reach a network, a secret or the host's files.
+        self._is_enabled = _is_self_contained(run.settings) and suite.pool.sandbox.name != "process"
         self._loaded: dict[str, bytes] = {}
 
     def load(self) -> dict[str, bytes]:

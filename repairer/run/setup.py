@@ -13,6 +13,7 @@ from pathlib import Path
 
 import msgspec
 
+from repairer.guard.change import SplitChange
 from repairer.guard.commands import Commands
 from repairer.guard.guard import Guard
 from repairer.locate.evidence import describe_failures
@@ -109,13 +110,13 @@ def open_verifier(
     test_changes: Patch = _NO_TEST,
     setup: TestSetup | None = None,
     is_edited: IsEdited | None = None,
-    code: Patch | None = None,
+    change: SplitChange | None = None,
 ) -> SandboxVerifier:
     """Start the sandboxes, measure the baseline, choose the targets and return the verifier.
 
     `test_changes` add the test that --reproduce wrote, are those of --update-tests, or are part of
     what `verify` is given. They are protected like the project's own tests, and become part of the
-    final patch. A failing test for which `is_edited` holds is never set aside. If the `code` to
+    final patch. A failing test for which `is_edited` holds is never set aside. If the `change` to
     verify is known already, its run of the suite begins beside the baseline.
     """
     settings = run.settings
@@ -140,10 +141,11 @@ def open_verifier(
     progress = _progress_reporter(run.emit)
     bytecode = BytecodeStore(run, snapshot, suite)
     pool.update(bytecode=bytecode.load())
-    if code:
-        start_suite_ahead(suite, code.contents(pool.project.files))
+    if change and change.code:
+        start_suite_ahead(suite, change.code.contents(pool.project.files))
     baseline = _load_or_measure_baseline(run, snapshot, suite, test_changes, progress)
-    if not test_changes:  # They are a candidate's code, which must not write to the store.
+    # A candidate's code must not write to the store.
+    if not (test_changes or (change and change.affects_baseline)):
         bytecode.save(pool.project.bytecode)
     sandbox, pytest = pool.sandbox, baseline.loaded_modules.pytest
     run.emit(

@@ -153,7 +153,7 @@ def _verify_change(run: Run, change: Change) -> Stop:
         return edited.is_new_or_changed(as_function(test, index))
 
     try:
-        verifier = open_verifier(run, split.start, split.tests, setup, is_edited, split.code)
+        verifier = open_verifier(run, split.start, split.tests, setup, is_edited, split)
     except Stop as stop:
         had_tests = has_python_tests(change.before, setup)
         if stop.reason is StopReason.NO_TESTS and split.tests and had_tests:
@@ -233,7 +233,8 @@ def _formatted(
 def _record(run: Run, node: Node, review: ChangeReview, report: FinalReport) -> None:
     """Record the result of the tests, with what the change does to them."""
     judged, result = review.judged, report.result
-    refusals = result.critique.text.splitlines() if result.failed_stage is Stage.GUARD else ()
+    is_refused = result.failed_stage is Stage.GUARD
+    refusals = result.critique.text.splitlines() if is_refused and result.critique else ()
     run.emit(events.ChangeChecked(tuple(refusals), review.failures(report), tuple(judged.edits)))
     if judged.expectations:
         run.emit(events.ExpectationsChanged(tuple(judged.expectations)))

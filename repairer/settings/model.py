@@ -120,7 +120,10 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     image: Annotated[str | None, _about("NAME", "A Docker image to run the tests in.")] = None
     jobs: Annotated[
         Annotated[int, Meta(ge=1, le=256)] | None,
-        _about("N", "Sandboxes to run in parallel. Default: one per core, up to 8."),
+        _about(
+            "N",
+            "Sandboxes to run in parallel. Final verification has one more. Default: one per core, up to 8.",
+        ),
     ] = None
     sandbox_memory: Annotated[int, Meta(ge=128), _about("MB", "Memory for each sandbox.")] = 4096
     sandbox_disk: Annotated[int, Meta(ge=16), _about("MB", "Disk space for each sandbox.")] = 1024

@@ -308,7 +308,9 @@ class EditJudge:
         for test, name in gone.items():
             if test not in moved:
                 what = "loses cases" if name in functions else "is deleted"
-                self._add_consent_edit(name, test, EditKind.DELETED_WITH_CODE, f"{what} with the code")
+                self._add_consent_edit(
+                    name, test, EditKind.DELETED_WITH_CODE, f"{what} with the code"
+                )
 
     # The findings
 

@@ -206,7 +206,7 @@ def _run_on_own_code(suite: Suite, cancel: Cancel, progress: Progress) -> Outcom
 
 
 def _keep_bytecode(pool: Pool, used: Mapping[str, bytes]) -> None:
-    """Give every later process the code that the baseline used. No candidate has run yet."""
+    """Give every later process the code that the baseline used."""
     known = pool.project.bytecode
     if used:
         pool.update(bytecode={key: data or known.get(key, b"") for key, data in used.items()})

@@ -229,7 +229,9 @@ class SandboxVerifier:
         self.baseline.add_prerequisites(self._tester.discovered_order)
         while True:
             early = None if review else self._early.take(code, cancel)
-            report = early or self._verify_once(code, cancel, self._progress, review)
+            if early and early.result.passed:  # A failure may be due to the search's load.
+                return early
+            report = self._verify_once(code, cancel, self._progress, review)
             self._regressions.always_run(map(TestId, report.result.broken))
             flaky = self._newly_flaky(report.inconsistent, cancel)
             if not flaky:

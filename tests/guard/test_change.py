@@ -100,3 +100,13 @@ def test_an_added_test_succeeds_a_deleted_one_only_with_the_same_inputs(body, is
     after = {"test_a.py": f"def test_other():\n    assert {body}\n".encode()}
     old, new = (Function("test_a.py", name) for name in ("test_cost", "test_other"))
     assert bool(EditedTests(before, after, before).successors([old], [new])) == is_renamed
+
+
+def test_a_new_executable_file_is_guarded_like_any_other(tmp_path):
+    before = take_snapshot(write_files(tmp_path / "shop", FILES), tmp_path / "runs/one")
+    write_files(tmp_path / "shop", {"sitecustomize.py": "import os\n"})
+    (tmp_path / "shop/sitecustomize.py").chmod(0o755)
+    after = take_snapshot(tmp_path / "shop", tmp_path / "runs/two")
+    found = split_change(Change(before, after), Commands())
+    assert "sitecustomize.py" in found.refusals[0]
+    assert "sitecustomize.py" not in found.start

@@ -7,7 +7,7 @@ import pytest
 from repairer.llm.client import ATTEMPTS
 from repairer.stops import Stop
 from repairer_sandboxes.cancel import Cancelled
-from tests.propose.model.fake_run import FILES, FIX, FIXED, text_after
+from tests.propose.model.fake_run import FIX, FIXED, text_after
 from tests.support import messages_server as api
 from tests.support.messages_server import Error, MessagesServer, call, say, submit
 
@@ -82,9 +82,8 @@ def test_a_refusal_fails_the_expansion(start):
     ],
 )
 def test_a_full_context_is_retried_with_less(start, full):
-    files = {**FILES, "other.py": b"x = 1\n" * 4000}
-    run = start([full, FIX], files=files)
-    assert text_after(run.propose().proposals[0], files=files) == FIXED
+    run = start([full, FIX], issue="The area is wrong.\n" * 4000)
+    assert text_after(run.propose().proposals[0]) == FIXED
     first, second = run.server.requests
     assert len(second.text) < len(first.text) / 2
     assert "def area" in second.text

@@ -240,6 +240,7 @@ HEADLINE_BY_REASON = {
     StopReason.NO_IMPROVEMENT: "No fix: the search stopped improving",
     StopReason.REPEATED_STATES: "No fix: the same patches were proposed repeatedly",
     StopReason.FRONTIER_EMPTY: "No fix: nothing is left to try",
+    StopReason.IMPLAUSIBLE_ONLY: "No fix: only unlikely edits pass",
     StopReason.PARSER_FAILURES: "No fix: the model's replies held no patch",
     StopReason.CRITIC_STOP: "No fix: the critic ended the search",
     StopReason.TEST_OUTDATED: "No fix: the test seems to be out of date",
