@@ -191,6 +191,7 @@ def select_code(listing: CodeListing, findings: Findings, *, only_leading: bool 
     keys = mentions(evidence).names
     for found in islice(score_by_suspect, _LEADING):
         _add_used(listing, found, is_test=False, keys=keys)
+        _add_imports(listing, found)
 
 
 def write_outline(listing: CodeListing, findings: Findings, max_chars: int) -> str:
@@ -304,6 +305,13 @@ def _add_surroundings(listing: CodeListing, top: _Found) -> None:
         for each in definitions(source).get("__init__", ()):
             if each.classes == owners:
                 _add_definition(listing, path, source, each, set())
+    _add_imports(listing, top)
+
+
+def _add_imports(listing: CodeListing, found: _Found) -> None:
+    """Add the imports of the function's file, so that an edit does not repeat one."""
+    path, source, function = found
+    every = chain.from_iterable(definitions(source).values())
     imports = [each.node for each in every if isinstance(each.node, ast.Import | ast.ImportFrom)]
     used = {node.id for node in ast.walk(function.node) if isinstance(node, ast.Name)}
     lines = {line for node in imports for line in _import_lines(node, used)}

@@ -75,6 +75,12 @@ def with_scores(findings, *scores):
     return replace(findings, suspects=replace(findings.suspects, functions=tuple(functions)))
 
 
+def test_a_second_suspect_comes_with_its_files_imports():
+    files = {**LARGE, "till.py": TILL.encode()}
+    text = task(findings_for(files, lines=[("shapes.py", 7), ("till.py", TOTAL_LINE)]))
+    assert "import os\nimport re\n" in text
+
+
 def test_other_suspects_are_shown_if_they_are_likely_and_a_failing_test_ran_them():
     lines = [("filler.py", 2 + 4 * n) for n in range(5)]
     failing = replace(FAILING, lines={"filler.py": frozenset({2, 14, 18})})
