@@ -158,7 +158,7 @@ class DifferentialChecks:
         total = sum(probe.differs for probe in self.probes)
         share = f"{total} of {count(len(self.probes), 'nearby input')}"
         return EvidenceKind.GENERALISES.evidence(
-            f"Its effect is not limited to the tests' inputs, but reaches {share}{_example(changed)}."
+            f"Besides the tests' own inputs, it changes {share}{_example(changed)}."
         )
 
     def _only_test_input(self) -> Evidence | None:
