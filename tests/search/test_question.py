@@ -79,5 +79,7 @@ def test_if_none_is_right_the_model_is_told(start):
     model = Model("c3 z3", "a0", review=[scored(0.9)])
     search = start(model, branching=2, max_candidates=6)
     answering(search, "answer").finish()
-    hint = f"A patch is wrong if `{CALL}` gives `2` or gives `-2`."
+    first, second = (choice.outcome for choice in search.state.question.choices)
+    assert {first, second} == {"gives `2`", "gives `-2`"}  # Either patch may arrive first.
+    hint = f"A patch is wrong if `{CALL}` {first} or {second}."
     assert any(hint in request.text for request in model.asked["patch"])
