@@ -72,7 +72,7 @@ def test_a_proposers_exception_reaches_the_caller(project):
     ("arguments", "said"),
     [
         ({"max_second": 1}, "did you mean max-seconds"),
-        ({"proposer": 3}, "each one of history"),
+        ({"proposer": 3}, "each one of agent, history"),
         ({"proposer": ["model", print]}, "takes the model's place"),
         ({"path": "nowhere"}, "Cannot read the directory"),
     ],

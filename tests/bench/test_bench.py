@@ -14,7 +14,7 @@ def model_that_needs_a_critique(request):
     """A model that finds the fix only after it sees the test results."""
     if "The tests were run with it" in request.last:
         return submit("calc.py", "width ** height", "width * height")
-    return submit("calc.py", "**", "-") if "The patch to revise" in request.last else WRONG
+    return submit("calc.py", "**", "-") if "Revise the patch" in request.last else WRONG
 
 
 def test_methods_share_their_first_draft_and_a_second_run_costs_nothing(

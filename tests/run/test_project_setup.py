@@ -121,10 +121,12 @@ def test_a_patch_may_not_edit_djangos_test_settings(repairer, tmp_path, django_p
     )
     project = make_repo(tmp_path / "project", files)
     refused = repairer.verify(patch, project, "--python", django_python)
-    assert (
-        "shop/tests.py::OrderTests::test_limit" in refused.events("baseline_measured")[0]["targets"]
-    )
     assert "testsettings.py is named by a command that builds" in refused.stdout
+    harmless = "--- /dev/null\n+++ b/notes.md\n@@ -0,0 +1 @@\n+Notes\n"
+    (baseline,) = repairer.verify(harmless, project, "--python", django_python).events(
+        "baseline_measured"
+    )
+    assert "shop/tests.py::OrderTests::test_limit" in baseline["targets"]
 
 
 def test_unittest_classes_run_in_unittests_order(repairer, tmp_path):
