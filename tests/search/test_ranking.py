@@ -113,7 +113,11 @@ def test_only_a_tiny_revert_beats_an_unlikely_edit(harness, monkeypatch, earlier
     before = {"fees.py": SOURCE.replace(*undo).encode()}
     change = RecentChange("a commit", before=before, after={"fees.py": SOURCE.encode()})
     monkeypatch.setattr(harness.verifier, "changes", [change])
-    selection = choose(harness, (0.5, undo), (0.44, unlikely))
+
+    def estimate(node):  # A revert has no probability.
+        return None if node.proposed.prior == 0.5 else node.proposed.prior
+
+    selection = choose(harness, (0.5, undo), (0.44, unlikely), estimate=estimate)
     assert (selection.winner, bool(selection.warnings)) == (winner, True)
     assert choose(harness, (0.5, undo), (0.7, unlikely)).winner == 2
 
