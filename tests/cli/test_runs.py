@@ -85,7 +85,7 @@ def test_clean_removes_only_what_runs_made(finished, tmp_path):
     env = {"REPAIRER_RUNS_DIR": str(runs), "DOCKER_HOST": f"unix://{tmp_path}/none"}
 
     assert "Skipped containers" in repairer("clean", env=env).stdout
-    assert read_files(runs) == before
+    assert read_files(runs) == {p: data for p, data in before.items() if "baselines/" not in p}
     assert "Deleted 1 run." in repairer("clean", "--runs", env=env).stdout
     assert read_files(runs) == theirs
 
