@@ -115,8 +115,12 @@ def diagnosis(node: Node) -> list[str]:
         if not all(touches(each, kept) for each in own):
             place = next((each.location for each in kept), "")
             source += ", in part"
-        summary = one_line(step.proposed.summary, _SUMMARY_CHARS).removesuffix(".")
-        lines.append(f"{summary} at {place} ({source})" if place else f"{summary} ({source})")
+        summary = one_line(step.proposed.summary, _SUMMARY_CHARS)
+        if place and step.is_rule_based:
+            summary += f" at {place}"
+        elif place:  # A diagnosis is a sentence of its own.
+            source = f"at {place}; {source}"
+        lines.append(f"{summary} ({source})")
     return lines
 
 

@@ -67,21 +67,21 @@ def test_a_rule_that_builds_on_an_authors_patch_leaves_that_whole(start):
     model = Model(first, "Hmm.", review=["APPROVE"])
     search = start(model, Rule(REPAIRS[2:], at_root=False)).finish()
     assert "+n" in handed_over(search)
-    assert [line.rpartition(" ")[2] for line in described(search)] == ["(model)", "(templates)"]
+    assert [line.rpartition(" ")[2] for line in described(search)] == ["model)", "(templates)"]
 
 
 def test_the_models_version_of_a_rules_patch_is_the_one_handed_over(start):
     commented = write("a3", code("a3").replace("-n", "-n  # Not n + 1."))
     search = start(Model(commented, review=[commented]), ListProposer("a3")).finish()
     assert "# Not n + 1." in handed_over(search)
-    assert described(search) == ["a3 at calc.py:2 (model)"]
+    assert described(search) == ["a3 (at calc.py:2; model)"]
 
 
 def test_an_attempt_that_gained_nothing_and_was_left_behind_goes(start):
     search = start(Model(submit("A guess.", [TWIN]), submit("Three faults.", REPAIRS))).finish()
     assert search.expanded == "root A guess."
     assert "+n" not in handed_over(search)
-    assert described(search) == ["Three faults at calc.py:2 (model)"]
+    assert described(search) == ["Three faults. (at calc.py:2; model)"]
 
 
 @pytest.mark.parametrize(
