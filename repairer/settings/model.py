@@ -122,7 +122,8 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         Annotated[int, Meta(ge=1, le=256)] | None,
         _about(
             "N",
-            "Sandboxes to run in parallel. Final verification has one more. Default: one per core, up to 8.",
+            "Sandboxes to run in parallel. Final verification has one more. "
+            "Default: one per core, up to 8.",
         ),
     ] = None
     sandbox_memory: Annotated[int, Meta(ge=128), _about("MB", "Memory for each sandbox.")] = 4096
