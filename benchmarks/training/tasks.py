@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -23,7 +24,15 @@ _MAX_TEST_SECONDS = 3  # Of processor time, so that a busy machine finds the sam
 _MAX_TARGETS = 20  # With more failing tests, the commit is seldom a bug fix.
 _PYTEST_OPTIONS = ("-o", "addopts=", "-o", "filterwarnings=")
 _FAILED = re.compile(r"^FAILED (.+?)(?: - .*)?$", re.MULTILINE)
+_PASSED = re.compile(r"^PASSED (.+)$", re.MULTILINE)
 _NOT_A_FIX = re.compile(r"\b(bump|release|version|typo|renam|deprecat)", re.IGNORECASE)
+
+
+class _Results(NamedTuple):
+    """The tests of one run. Both sets are empty if it failed to start, or took too long."""
+
+    passed: frozenset[str] = frozenset()
+    failed: frozenset[str] = frozenset()
 
 
 def load_cases(directory: Path) -> list[Case]:
@@ -39,7 +48,8 @@ def mine_tasks(
 ) -> Iterator[BenchTask]:
     """Write the clone's newest fixes whose own tests fail before them and pass after them.
 
-    A task has only the test files that its commit changed, which keeps a search cheap.
+    A task has the whole suite if that is quick, and otherwise the test files that its commit
+    changed.
     """
     fixes = (fix for fix in fix_commits(clone, sizes) if _may_be_task(fix))
     found = misses = 0
@@ -71,23 +81,23 @@ def _write_task(clone: Path, fix: FixCommit, python: Path, out: Path) -> BenchTa
         repo=str(clone),
         ref=fix.details.parents[0],
         fix_commit=fix.id,
-        test_args=(*_PYTEST_OPTIONS, *files),
         subject=subject_of(fix),
         changed_lines=fix.patch.size,
     )
     if (out / task.id).exists():
         return task
     case = prepare(task)
-    before = _failing_tests(case.tree, {}, python, files) or set()
-    after = None
-    if 0 < len(before) <= _MAX_TARGETS:
-        after = _failing_tests(case.tree, dict(fix.after), python, sorted(before))
-    if after is None or not before - after:
-        shutil.rmtree(case.directory)
-        return None
-    task = replace(task, targets=tuple(sorted(before - after)))
-    _keep(case, task, out)
-    return task
+    failing = _run_tests(case.tree, {}, python, files).failed
+    if 0 < len(failing) <= _MAX_TARGETS:
+        for paths in ([], files):
+            after = _run_tests(case.tree, dict(fix.after), python, paths)
+            if (targets := failing & after.passed) and len(after.failed) <= _MAX_TARGETS:
+                test_args = (*_PYTEST_OPTIONS, *paths)
+                task = replace(task, targets=tuple(sorted(targets)), test_args=test_args)
+                _keep(case, task, out)
+                return task
+    shutil.rmtree(case.directory)
+    return None
 
 
 def _is_test_module(path: str) -> bool:
@@ -95,10 +105,8 @@ def _is_test_module(path: str) -> bool:
     return bool(PYTHON_TEST.match(name)) or name in ("test.py", "tests.py")
 
 
-def _failing_tests(
-    tree: Path, changed: dict[str, bytes], python: Path, tests: list[str]
-) -> set[str] | None:
-    """Run the tests under bubblewrap, with the changed files. Return None if they cannot run."""
+def _run_tests(tree: Path, changed: dict[str, bytes], python: Path, tests: list[str]) -> _Results:
+    """Run the tests under bubblewrap, with the changed files."""
     with tempfile.TemporaryDirectory() as scratch:
         command = ["bwrap", "--unshare-all", "--die-with-parent", "--ro-bind", "/", "/"]
         command += ["--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp", "--clearenv"]
@@ -108,15 +116,15 @@ def _failing_tests(
             Path(scratch, str(number)).write_bytes(data)
             command += ["--ro-bind", Path(scratch, str(number)), f"/tmp/tree/{path}"]
         command += ["/usr/bin/prlimit", f"--cpu={_MAX_TEST_SECONDS}", python, "-m", "pytest"]
-        command += ["-q", "-rf", "--tb=no", "--assert=plain", "-p", "no:cacheprovider"]
+        command += ["-q", "-rfp", "--tb=no", "--assert=plain", "-p", "no:cacheprovider"]
         try:
             run = subprocess.run(
                 [*command, *_PYTEST_OPTIONS, *tests], capture_output=True, timeout=40, check=False
             )
         except subprocess.TimeoutExpired:
-            return None
-    output = run.stdout.decode(errors="replace")
-    return set(_FAILED.findall(output)) if run.returncode in (0, 1) else None
+            return _Results()
+    output = run.stdout.decode(errors="replace") if run.returncode in (0, 1) else ""
+    return _Results(frozenset(_PASSED.findall(output)), frozenset(_FAILED.findall(output)))
 
 
 def write_textbook_tasks(out: Path) -> None:
