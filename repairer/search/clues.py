@@ -1,12 +1,12 @@
 """Withholds passing edits that are unlikely to be right, and ends the search for more of them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from repairer.record import events
 from repairer.record.log import Recorder
 from repairer.record.state import Expansion, Node
-from repairer.search.stopping import SearchBudget
+from repairer.search.stopping import Estimate, SearchBudget
 
 # Most right template patches come within a few hundred candidates. The search goes further only
 # while that is quick.
@@ -19,8 +19,7 @@ _MAX_SECONDS = 60
 class ProbabilityFilter:
     """How likely a patch must be, to be offered. The default offers every patch that passes."""
 
-    # The chance that a node's patch is right if it passes, or None if there is no estimate.
-    estimate: Callable[[Node], float | None] = lambda node: None
+    estimate: Estimate = lambda node: None
     minimum: float = 0.0
 
     def is_too_low(self, probability: float | None) -> bool:

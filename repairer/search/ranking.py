@@ -1,6 +1,6 @@
 """Ranks the plausible patches by their evidence, and adds what comparing them shows."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -10,13 +10,12 @@ from repairer.patch.patch import Patch, changed_tokens
 from repairer.record.evidence import Effect, Evidence, EvidenceKind, Question
 from repairer.record.state import Node
 from repairer.search.question import answer_evidence, behave_alike, find_question
+from repairer.search.stopping import Estimate
 from repairer.search.tree import Tree
 from repairer.text import one_line
 from repairer.verification.protocol import Verifier
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.messages import Behaviour
-
-Estimate = Callable[[Node], float | None]
 
 _MAX_ASSESSED = 8  # Each costs a traced run of tests, and its mutants.
 

@@ -89,7 +89,9 @@ class Scheduler:
 
         self.tree = tree = Tree(recorder, verifier)
         self._budget = budget = SearchBudget(self._state, config.clock)
-        self._window = AlternativesWindow(self._state, config.clock, self._traits)
+        self._window = AlternativesWindow(
+            self._state, config.clock, self._traits, config.probability_filter.estimate
+        )
         self._validations = ValidationQueue(tree, jobs, verifier, budget, self._traits)
         self._reviews = ReviewQueue(
             tree,
@@ -196,14 +198,11 @@ class Scheduler:
         selection = select(
             shortlist, self.tree, self._verifier, self._cancel, probability_filter.estimate
         )
-        if (
-            selection.worth_searching_longer
-            and decision is Decision.ENOUGH
-            and not self._reviews.is_dependable
-        ):
-            self._window.widen()
+        if decision is Decision.ENOUGH and not self._reviews.is_dependable:
+            if selection.worth_searching_longer:
+                self._window.widen()
             if self._decide() is Decision.CONTINUE:
-                _log.debug("#%d has warnings, so the search continues", selection.node.id)
+                _log.debug("#%d is in doubt, so the search continues", selection.node.id)
                 return None
         if selection.question and self._config.answer_seconds and not self._state.question:
             self._ask(selection.question)

@@ -16,6 +16,9 @@ from repairer.text import count
 Clock = Callable[[], float]
 """Returns the run's age in seconds, on the scale of `Event.at`."""
 
+Estimate = Callable[[Node], float | None]
+"""Returns the chance that a node's patch is right if it passes, or None if that is unknown."""
+
 PLATEAU = 6  # Expansions in a row without improvement: three drafts with a revision each.
 _MAX_EMPTY_EXPANSIONS = 3  # In a row, with nothing new to test.
 
@@ -64,9 +67,12 @@ class _Effort(NamedTuple):
     seconds: float
 
 
-# A window closes when either limit is reached.
-_USUAL_WINDOW = _Effort(candidates=250, seconds=8)
-_WIDE_WINDOW = _Effort(candidates=2500, seconds=30)
+# A window closes when either limit is reached. The time matters only if the tests are slow, so the
+# machine's load seldom changes the result.
+_USUAL_WINDOW = _Effort(candidates=100, seconds=15)
+_WIDE_WINDOW = _Effort(candidates=1000, seconds=30)
+# An untested edit is worth waiting for if its odds of being right are this share of the best.
+_RIVAL_ODDS = 0.5
 # A review tells right from wrong better than a comparison with alternatives does.
 _SECONDS_BEFORE_REVIEW = 0.5
 
@@ -74,11 +80,18 @@ _SECONDS_BEFORE_REVIEW = 0.5
 class AlternativesWindow:
     """How long the search continues once a patch passes, since the first is often not right."""
 
-    def __init__(self, state: RunState, clock: Clock, traits: Mapping[str, ProposerTraits]) -> None:
+    def __init__(
+        self,
+        state: RunState,
+        clock: Clock,
+        traits: Mapping[str, ProposerTraits],
+        estimate: Estimate,
+    ) -> None:
         self.patches: Sequence[Node] = ()  # The plausible patches that are worth stopping for.
         self._state = state
         self._clock = clock
         self._traits = traits
+        self._estimate = estimate
         self._size = _USUAL_WINDOW
         self._review_expected = False
         self._first_pass_at = 0.0
@@ -111,7 +124,18 @@ class AlternativesWindow:
         return (
             self._state.candidates - self._opened_at.candidates >= self._size.candidates
             or self._clock() - self._opened_at.seconds >= self._size.seconds
+            or self._has_no_rival()
         )
+
+    def _has_no_rival(self) -> bool:
+        """Return whether no waiting edit could rival the best patch. Later ones are less likely."""
+        estimates = [self._estimate(node) for node in self.patches]
+        if None in estimates or not self._state.waiting:
+            return False
+        best = max(filter(None, estimates), default=0)
+        least = _RIVAL_ODDS * best / (_RIVAL_ODDS * best + 1 - best)
+        waiting = map(self._estimate, self._state.waiting.values())
+        return all(each is not None and each < least for each in waiting)
 
     def _unscreened(self) -> list[Node]:
         return [node for node in self.patches if not self._traits[node.proposed.proposer].screened]

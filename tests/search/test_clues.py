@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from repairer.propose.protocol import Batch
 from repairer.report.formats import markdown, page, summary
 from repairer.report.model import build_report
 from tests.search.searches import ListProposer, Model, scored
@@ -17,6 +18,14 @@ class Edits(ListProposer):
         batch = super().propose(request)
         placed = tuple(replace(each, location="calc.py:10") for each in batch.proposals)
         return replace(batch, proposals=placed)
+
+
+class EditsInOneBatch(Edits):
+    def propose(self, request):
+        proposals = []
+        while more := super().propose(request).proposals:
+            proposals += more
+        return Batch(tuple(proposals), exhausted=True)
 
 
 @pytest.fixture
@@ -65,6 +74,17 @@ def test_the_search_stops_when_the_edits_that_are_left_are_unlikely(start, proba
     assert (search.reason, search.result.candidates) == ("frontier_empty", 2)
 
 
+@pytest.mark.parametrize(("last", "is_tested"), [(0.5, False), (0.85, True)])
+def test_alternatives_are_tested_only_while_one_could_rival_the_patch(
+    start, probabilities, last, is_tested
+):
+    unlikely = [f"{letter}0" for letter in "defghijk"]
+    probabilities.update(dict.fromkeys(unlikely, 0.5), z3=last)
+    search = start(None, EditsInOneBatch("c3", *unlikely, "z3")).finish()
+    assert search.accepted == "c3"
+    assert search.node("z3").passing == is_tested
+
+
 def test_the_model_gets_the_clue_as_a_hint(start, probabilities):
     probabilities["z3"] = 0.12
     model = Model("a0", "b0", "c3", review=[scored(0.9)])
@@ -75,6 +95,6 @@ def test_the_model_gets_the_clue_as_a_hint(start, probabilities):
 
 
 def test_the_users_answer_outweighs_a_low_probability(start, probabilities):
-    probabilities.update(c3=0.2, z3=0.35)
+    probabilities.update(c3=0.25, z3=0.35)
     search = start(None, Edits("z3", "c3"), min_probability=0.3)
     assert answering(search, "answer", "c3").finish().accepted == "c3"

@@ -2,6 +2,7 @@
 
 import threading
 from itertools import product
+from string import ascii_letters
 
 import pytest
 
@@ -15,7 +16,7 @@ from repairer_sandboxes.cancel import Cancel
 from tests.search.fakes import VALIDATION_SECONDS
 from tests.search.searches import ListProposer, Model, code
 
-FAILING = [f"{letter}0" for letter in "bcdefghijklmnopqrstuvw"]
+FAILING = [f"{letter}0" for letter in ascii_letters[1:40]]
 TREE_EVENTS = (
     events.ExpansionStarted,
     events.ExpansionEnded,
@@ -62,8 +63,8 @@ def test_examining_one_node_does_not_wait_for_another(start, monkeypatch):
     other.join()
 
 
-@pytest.mark.parametrize(("warnings", "seconds"), [((), 8), (("It may only fit.",), None)])
-def test_alternatives_are_sought_for_eight_seconds_or_longer_after_a_warning(
+@pytest.mark.parametrize(("warnings", "seconds"), [((), 15), (("It may only fit.",), None)])
+def test_slow_tests_limit_the_search_for_alternatives_but_less_after_a_warning(
     start, warnings, seconds
 ):
     search = start(None, ListProposer("a3", *FAILING, warnings=warnings)).finish()
