@@ -71,7 +71,9 @@ class _Effort(NamedTuple):
 # machine's load seldom changes the result.
 _USUAL_WINDOW = _Effort(candidates=100, seconds=15)
 _WIDE_WINDOW = _Effort(candidates=1000, seconds=30)
-# An untested edit is worth waiting for if its odds of being right are this share of the best.
+# Even unlikely edits that pass show that the tests are weak, and may raise a question.
+_LEAST_WINDOW = _Effort(candidates=40, seconds=2)
+# After that, an untested edit is worth waiting for if its odds are this share of the best.
 _RIVAL_ODDS = 0.5
 # A review tells right from wrong better than a comparison with alternatives does.
 _SECONDS_BEFORE_REVIEW = 0.5
@@ -120,11 +122,15 @@ class AlternativesWindow:
             # Such a patch was reasoned out, not found by chance. Wait only for its siblings.
             numbers = {node.proposed.expansion for node in unscreened}
             return all(self._state.expansions[n].settled for n in numbers if n is not None)
+        return self._has_spent(self._size) or (
+            self._has_spent(_LEAST_WINDOW) and self._has_no_rival()
+        )
+
+    def _has_spent(self, effort: _Effort) -> bool:
         assert self._opened_at
         return (
-            self._state.candidates - self._opened_at.candidates >= self._size.candidates
-            or self._clock() - self._opened_at.seconds >= self._size.seconds
-            or self._has_no_rival()
+            self._state.candidates - self._opened_at.candidates >= effort.candidates
+            or self._clock() - self._opened_at.seconds >= effort.seconds
         )
 
     def _has_no_rival(self) -> bool:
