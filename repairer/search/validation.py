@@ -85,7 +85,7 @@ class ValidationQueue:
             self._jobs.start(JobKind.VALIDATION, node.id, work, partial(self._on_result, node))
 
     def start_retests(self) -> None:
-        """Retest candidates that timed out or were not run on every target, if time allows."""
+        """Retest candidates whose result is inconclusive, if time allows."""
         if not self.has_costly_pending():
             self._start_retests(self._retests.next)
 
@@ -246,7 +246,7 @@ class RetestQueue:
             self._push(self._from_reused_fork, node, self._count_by_failure[validation.critique])
 
     def next(self, seconds_searched: float, idle: bool) -> Retest | None:
-        """Take a candidate that was not run on every target, or that timed out."""
+        """Take a candidate that timed out, or was not run on every target or in suite order."""
         for tier in (self._promising, self._screened, self._hanging):
             if retest := tier.next(seconds_searched, idle):
                 return retest

@@ -153,8 +153,11 @@ class StagedValidation:
         outcomes = self._run(targets)
         if outcomes.first.not_compiling:
             return stages.not_compiling_result(outcomes.first.not_compiling)
-        if order := self._find_needed_order(outcomes):
-            self._tester.require_order(*order)
+        advanced = self._advanced_target(outcomes)
+        # Few targets need the tests before them, and finding out is slow, so a retest does it.
+        defers_order = advanced is not None and self._test_mode is TestMode.FAIL_FAST
+        if advanced and not defers_order and (before := self._needed_before(advanced)):
+            self._tester.require_order(advanced, before)
             outcomes = self._run(targets)
         unmet = unmet_tests(baseline, outcomes, targets)
         fixed = tuple(test for test in targets if test not in unmet)
@@ -175,7 +178,7 @@ class StagedValidation:
             critique=self._critique(outcomes, unfixed, broken),
             fixed=fixed,
             broken=tuple(report.id for report in broken[:MAX_LISTED]),
-            inconclusive=timed_out and self._test_mode.has_short_limits,
+            inconclusive=defers_order or (timed_out and self._test_mode.has_short_limits),
         )
 
     def _find_broken(self) -> tuple[list[TestReport], Outcomes | None]:
@@ -200,8 +203,8 @@ class StagedValidation:
             return comparison.critique(outcomes, unfixed, broken)
         return comparison.brief_critique((broken or unfixed)[0])
 
-    def _find_needed_order(self, outcomes: Outcomes) -> tuple[TestId, tuple[TestId, ...]] | None:
-        """Return a target that now fails at a later line, and earlier tests that make it pass."""
+    def _advanced_target(self, outcomes: Outcomes) -> TestId | None:
+        """Return a target that now fails at a later line, perhaps because it ran alone."""
         baseline, index = self._baseline, self._baseline.test_index
         if not self._tester.suite.runner.selects_tests:
             return None
@@ -213,15 +216,15 @@ class StagedValidation:
             and not outcomes.passed(test)
             if comparison.progress(baseline, outcomes, [test])
         )
-        test = next(advanced, None)  # One try is enough: any others share its cause.
-        if test is None:
-            return None
+        return next(advanced, None)  # One is enough: any others share its cause.
+
+    def _needed_before(self, test: TestId) -> tuple[TestId, ...]:
+        """Return the tests that come before this one, if running them first makes it pass."""
+        baseline, index = self._baseline, self._baseline.test_index
         before = index.before(test) if self._test_mode is TestMode.FULL else ()
         if not before or sum(map(baseline.usual_seconds, before)) > _IN_ORDER_SECONDS:
             before = index.before_in_file(test)
-        if before and self._run([*before, test]).passed(test):
-            return test, before
-        return None
+        return before if before and self._run([*before, test]).passed(test) else ()
 
     def _run(self, tests: Sequence[TestId], screen: bool = False) -> Outcomes:
         selection = self._tester.with_prerequisites(tests)

@@ -3,6 +3,7 @@
 import pytest
 
 from repairer.record.events import Stage
+from repairer.verification.execution import TestMode
 from tests.verification.helpers import BUGGY, FIXED, TARGET, names, script, scripted_test
 
 
@@ -79,6 +80,26 @@ def test_suite_order_and_changing_ids_do_not_block_a_good_patch(harness_for):
     validation = harness.run_final_verification({"calc.py": FIXED})
     assert validation.passed, validation.critique
     assert (len(validation.fixed), validation.warnings) == (4, ())
+
+
+def test_a_retest_finds_the_tests_that_a_target_needs_before_it(harness_for):
+    harness = harness_for(
+        {"calc.py": BUGGY, "test_calc.py": ORDERED},
+        target=("test_calc.py::test_needs_the_first_once_it_gets_further",),
+    )
+    first = harness.validate({"calc.py": FIXED}, TestMode.FAIL_FAST)
+    assert (first.passed, first.inconclusive) == (False, True)
+    assert harness.validate({"calc.py": FIXED}, TestMode.RETEST_LONG).passed
+
+
+@pytest.mark.parametrize("seed", ["1", "2"])
+def test_a_patch_that_fails_under_another_hash_seed_is_refused(harness_for, seed):
+    harness = harness_for({"calc.py": BUGGY, "test_calc.py": TARGET})
+    unlucky = (
+        "import os\ndef double(n):\n"
+        f"    return n if os.getenv('PYTHONHASHSEED') == {seed!r} else n * 2\n"
+    )
+    assert harness.run_final_verification({"calc.py": unlucky}).failed_stage is Stage.REPEAT
 
 
 @pytest.mark.parametrize("ids", ["lambda case: os.urandom(4).hex()", "lambda case: None"])
