@@ -82,6 +82,8 @@ class EditedTests:
         found: dict[TestFunction, TestFunction] = {}
         # In rounds, so that a large file which is only moved needs no search for similar code.
         for key in (self._name_and_code, self._code, self._short_name):
+            if all(test in found for test in gone):
+                return found  # A round parses the file of every added test.
             taken = set(found.values())
             free: dict[object, list[TestFunction]] = {}
             for test in (test for test in added if test not in taken):
