@@ -143,7 +143,6 @@ def _start(run: Run, name: SandboxName, snapshot: Snapshot, added: Patch, setup:
     pool = Pool(prepared.sandbox, project, jobs)
     run.cleanups += [pool.reset_on_close, pool.close]
     pool.start()
-    pool.start_ahead()
     return pool
 
 

@@ -2,8 +2,8 @@
 
 It applies the bytes of the patch file in a new sandbox. In a new interpreter it runs the whole
 suite, in which every required test has to be reported as passed. Then it repeats the targets, and
-last it runs them without the patch to see that they still fail. Only the extra repeats and the
-flakiness checks run in forks, and those collect the tests anew.
+last it runs them without the patch to see that they still fail. Only the later repeats and the
+flakiness checks run in forks, of an interpreter that has imported nothing of the project.
 """
 
 import time
@@ -263,9 +263,13 @@ class _FinalVerification:
             need_suite = bool(self._unmet_targets(self._run_targets(contents, hash_seed=1)))
             if not need_suite:
                 return self._failed_repeat(outcomes)
-        run = self._run_suite if need_suite else self._run_targets
-        for seed in range(1 if need_suite else 2, repeats + 1):
-            outcomes = run(contents, hash_seed=seed)
+        last_seed = repeats
+        for seed in range(1 if need_suite else 2, last_seed + 1):
+            if need_suite:
+                outcomes = self._run_suite(contents, hash_seed=seed)
+            else:  # The last seed's interpreter stays, for the quick repeats to be forked from.
+                mode = Mode.UNCOLLECTED_FORK if seed == last_seed else Mode.NEW_PROCESS
+                outcomes = self._run_targets(contents, mode=mode, hash_seed=seed)
             if self._unmet_targets(outcomes):
                 return self._failed_repeat(outcomes)
 
@@ -273,7 +277,7 @@ class _FinalVerification:
         for _ in range(_QUICK_REPEATS):
             if need_suite or time.monotonic() + seconds > deadline:
                 break
-            outcomes = self._run_targets(contents, mode=Mode.UNCOLLECTED_FORK)
+            outcomes = self._run_targets(contents, mode=Mode.UNCOLLECTED_FORK, hash_seed=last_seed)
             if self._unmet_targets(outcomes):
                 return self._failed_repeat(outcomes)
             repeats += 1

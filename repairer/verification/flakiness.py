@@ -9,7 +9,7 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from repairer.text import some_of
 from repairer.verification.baseline import Baseline, Flakiness
@@ -25,7 +25,7 @@ RERUNS = 5  # Of each failure in the baseline.
 RECHECKS = 8  # Of a test that is suspected later.
 _SEED_RERUNS = 2  # The last of the baseline's re-runs, each with another hash seed.
 _RERUN_SECONDS = 10  # What all the re-runs of one test may take, beyond the first.
-_HANG_SECONDS = 3  # A test that hangs only now and then is quick when it does not.
+_HANG_SECONDS = 1  # A test that hangs only now and then is quick when it does not.
 
 
 class UnpatchedResults:
@@ -67,6 +67,12 @@ def find_flaky(
     return flaky
 
 
+class _Rerun(NamedTuple):
+    number: int
+    tests: list[TestId]  # Those that were quick enough to be run this often.
+    outcomes: Outcomes
+
+
 class FailureRerunner:
     """Runs the baseline's targets again, and records in the baseline what that shows.
 
@@ -84,12 +90,13 @@ class FailureRerunner:
         tests = [t for t in without_checks(baseline.targets) if not baseline.reports[t].collector]
         if not tests:
             return
-        detailed = self._run_in_detail(tests)
-        if functions := self._functions_with_new_ids(tests, detailed):
+        first, *further = self._reruns(tests)
+        if functions := self._functions_with_new_ids(tests, first.outcomes):
             self._group(functions)
             tests = grouped_ids(tests, functions)
-            detailed = self._run_in_detail(tests)
-        baseline.flakiness = self._find_flakiness(tests, detailed)
+            first, *further = self._reruns(tests)
+        baseline.observations = first.outcomes.last.observations
+        baseline.flakiness = self._find_flakiness(tests, first.outcomes, further)
         logger.debug("Re-ran %d failures; flaky: %s", len(tests), baseline.flakiness)
         if functions := self._functions_with_shuffled_cases(tests):
             self._group(functions)
@@ -120,12 +127,9 @@ class FailureRerunner:
         self._baseline.group_cases(functions)
         self._suite.use_baseline(self._baseline)
 
-    def _run_in_detail(self, tests: Sequence[TestId]) -> Outcomes:
-        outcomes = self._run(tests, detail=True, coverage="full", observe=True)
-        self._baseline.observations = outcomes.last.observations
-        return outcomes
-
-    def _find_flakiness(self, tests: list[TestId], detailed: Outcomes) -> dict[TestId, Flakiness]:
+    def _find_flakiness(
+        self, tests: list[TestId], detailed: Outcomes, further: Sequence[_Rerun]
+    ) -> dict[TestId, Flakiness]:
         reports = self._baseline.reports
         same = {t for t in tests if _fail_alike(detailed.report(t), reports[t])}
         for test in same:
@@ -139,7 +143,7 @@ class FailureRerunner:
         results = UnpatchedResults(failed=set(tests) - set(may_need_order))
         results.add(tests, detailed)
         found = {test: Flakiness.RANDOM for test in tests if results.is_flaky(test)}
-        for rerun, due, outcomes in self._reruns([test for test in tests if test not in found]):
+        for rerun, due, outcomes in further:
             due = [test for test in due if test not in found]
             results.add(due, outcomes)
             for test in filter(results.is_flaky, due):
@@ -150,16 +154,22 @@ class FailureRerunner:
             found |= dict.fromkeys(self._flaky_in_order(ordered), Flakiness.RANDOM)
         return found
 
-    def _reruns(self, tests: list[TestId]) -> list[tuple[int, list[TestId], Outcomes]]:
-        """Return each further re-run's number, the tests that it could afford, and the outcomes."""
+    def _reruns(self, tests: list[TestId]) -> list[_Rerun]:
+        """Run the tests up to `RERUNS` times. The first run has them all, and is in detail."""
 
-        def run(reruns: range) -> list[tuple[int, list[TestId], Outcomes]]:
-            dues = [(n, [test for test in tests if self._is_affordable([test], n)]) for n in reruns]
-            return [(rerun, due, self._rerun(due, rerun)) for rerun, due in dues if due]
+        def run(numbers: range) -> list[_Rerun]:
+            reruns = []
+            for number in numbers:
+                if number == 0:
+                    detailed = self._run(tests, detail=True, coverage="full", observe=True)
+                    reruns.append(_Rerun(number, tests, detailed))
+                elif due := [test for test in tests if self._is_affordable([test], number)]:
+                    reruns.append(_Rerun(number, due, self._rerun(due, number)))
+            return reruns
 
-        # The forks go together, to the sandbox that has their server.
+        # The forks go together, so that only one sandbox starts a server for them.
         first_seed = RERUNS - _SEED_RERUNS
-        batches = [range(1, first_seed), *(range(n, n + 1) for n in range(first_seed, RERUNS))]
+        batches = (range(first_seed), range(first_seed, RERUNS))
         return list(chain(*self._suite.side_by_side([partial(run, each) for each in batches])))
 
     def _find_context(self, tests: list[TestId]) -> None:

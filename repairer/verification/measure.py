@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from posixpath import dirname, join
 
 from repairer.patch.patch import Files
@@ -80,10 +81,10 @@ def rerun_cut_short(
 
     Each gets `seconds`, or else the full time limit. Only a timeout at the full limit is final.
     """
-    for test in tests:
-        if test not in baseline.cut_short:
-            continue
-        outcomes = _run_again(suite, baseline, [test], cancel, seconds or suite.test_timeout)
+    tests = [test for test in tests if test in baseline.cut_short]
+    limit = seconds or suite.test_timeout
+    runs = [partial(_run_again, suite, baseline, [test], cancel, limit) for test in tests]
+    for test, outcomes in zip(tests, suite.side_by_side(runs), strict=True):
         report = outcomes.by_id.get(test)
         if report and (report.outcome != "timeout" or seconds is None):
             baseline.replace_report(report)

@@ -90,15 +90,17 @@ class Pool:
         return self.size > 1 and not self.project.services and self.sandbox.name != "process"
 
     def start(self) -> None:
-        """Start the first sandbox now, so that a failure to start is reported early."""
-        with self._slots:
-            self._release(self._acquire())
+        """Start the first sandbox now, so that a failure to start is reported early.
 
-    def start_ahead(self) -> None:
-        """Start a second sandbox, and the one that `new_sandbox` provides, in the background."""
+        If requests can overlap, the sandbox that `new_sandbox` provides starts beside it, and a
+        second one after it.
+        """
         if self.can_overlap:
             self._spare = self._new_child()
             _in_background(self._spare._start_another)
+        with self._slots:
+            self._release(self._acquire())
+        if self.can_overlap:
             _in_background(self._start_another)
 
     def run(
@@ -126,7 +128,7 @@ class Pool:
         If that sandbox's first request turns out to be another, it is replaced.
         """
         if spare := self._spare:
-            spare.project = self.project
+            spare.project, spare.python_version = self.project, self.python_version
             run = partial(spare._run_with_retry, request, contents)
             spare._ahead = _RunAhead(run, _inputs(request, contents, self.project))
 
@@ -140,7 +142,7 @@ class Pool:
         with self._lock:
             spare, self._spare = self._spare, None
         child = spare or self._new_child()
-        child.project = self.project
+        child.project, child.python_version = self.project, self.python_version
         if self.project.services:  # Its database must be free before another sandbox uses it.
             with self._lend_slot(child), closing(child):
                 yield child
@@ -194,7 +196,6 @@ class Pool:
 
     def _new_child(self) -> "Pool":
         child = Pool(self.sandbox, self.project, size=1)
-        child.python_version = self.python_version
         with self._lock:
             child._closed = self._closed
             self._children.append(child)

@@ -85,7 +85,6 @@ def test_a_sandbox_that_was_started_ahead_is_provided_once_and_closed_with_the_p
     sandbox = SlowToStart(lambda: None)
     with closing(Pool(sandbox, Project({}), size=2)) as pool:
         pool.start()
-        pool.start_ahead()
         pool.update(hash_seed=3)
         with pool.new_sandbox() as first, pool.new_sandbox() as second:
             assert first is not second
@@ -97,8 +96,8 @@ def test_a_sandbox_that_was_started_ahead_is_provided_once_and_closed_with_the_p
 def test_nothing_is_started_ahead_if_the_tests_use_services():
     sandbox = SlowToStart(lambda: None)
     with closing(Pool(sandbox, Project({}, services=True), size=2)) as pool:
-        pool.start_ahead()
-    assert not sandbox.channels
+        pool.start()
+    assert len(sandbox.channels) == 1
 
 
 @pytest.mark.parametrize(
@@ -113,7 +112,7 @@ def test_a_request_that_ran_ahead_counts_only_if_it_is_the_same(contents, change
     request = messages.TestRequest(messages.Mode.NEW_PROCESS, 60)
     sandbox = SlowToStart(lambda: None)
     with closing(Pool(sandbox, Project({}), size=2)) as pool:
-        pool.start_ahead()
+        pool.start()
         pool.run_ahead(request, {"a.py": b"1"})
         pool.update(**changes)
         with pool.new_sandbox() as new:

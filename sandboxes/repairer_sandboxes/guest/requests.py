@@ -129,7 +129,7 @@ class TestRequest:
     update_snapshots: bool = False  # Let snapshot plugins rewrite their files. Not in a fork.
     loaded_modules: bool = False  # Report which modules and plugins were loaded.
     report_bytecode: bool = False  # Report the compiled code that it used. Not in a fork.
-    hash_seed: int = 0  # Only a new process can have another seed.
+    hash_seed: int = 0  # For a fork, another seed than the last means a new server.
     build: BuildMode | None = None
 
 

@@ -109,6 +109,7 @@ class Supervisor:
         self._lost_git_files: list[str] = []  # Those in a `.git` above the project's root.
 
         self._servers: dict[Mode, WorkerProcess] = {}
+        self._seed_by_mode: dict[Mode, int] = {}  # Each server's hash seed.
         self._server_starts: Counter[Mode] = Counter()
         self._refusal_by_mode: dict[Mode, str] = {}  # Why there can be no such server.
         self._excess_declines = 0
@@ -189,11 +190,11 @@ class Supervisor:
         """Run tests in the requested mode or, if that declines, in the next one that does not."""
         if request.limit_cpu_time and request.build is not BuildMode.CLEAN:
             # Even if this server cannot run the job, it leaves bytecode for the other modes.
-            self._ensure_server(Mode.COLLECTED_FORK)
+            self._ensure_server(Mode.COLLECTED_FORK, request.hash_seed)
         lost: list[str] = []
         declined = ""
         for mode in _MODES[_MODES.index(request.mode) :]:
-            if mode is Mode.NEW_PROCESS or self._ensure_server(mode):
+            if mode is Mode.NEW_PROCESS or self._ensure_server(mode, request.hash_seed):
                 monitor = self._run_job(mode, request, contents, expected_failure)
                 lost += self._restore_files()
                 self._record_fork_reuse(monitor)
@@ -307,10 +308,12 @@ class Supervisor:
 
     # Workers and fork servers
 
-    def _ensure_server(self, mode: Mode) -> bool:
-        """Start this mode's fork server if it is not running. Return whether it is available."""
+    def _ensure_server(self, mode: Mode, hash_seed: int) -> bool:
+        """Start this mode's fork server unless it runs with this seed. Return whether it does."""
         if mode in self._servers:
-            return True
+            if self._seed_by_mode[mode] == hash_seed:
+                return True
+            self._stop_server(mode)
         if mode in self._refusal_by_mode or self._server_starts[mode] >= _MAX_SERVER_STARTS:
             return False
         self._server_starts[mode] += 1
@@ -319,7 +322,9 @@ class Supervisor:
         if restarts_often or self._config.services:
             self._stop_sharing_fixtures()
         seconds = self._config.startup_seconds
-        server = self._servers[mode] = self._start_worker(mode, Job(TestRequest(mode, seconds)))
+        request = TestRequest(mode, seconds, hash_seed=hash_seed)
+        server = self._servers[mode] = self._start_worker(mode, Job(request))
+        self._seed_by_mode[mode] = hash_seed
         monitor = JobMonitor(server, seconds)
         monitor.follow(self._host)
         self._tree.keep_bytecode()
@@ -335,7 +340,7 @@ class Supervisor:
         if mode is Mode.COLLECTED_FORK and self._config.prepared_tests:
             self._stop_sharing_fixtures()
             self._restore_scratch()
-            return self._ensure_server(mode)
+            return self._ensure_server(mode, hash_seed)
         self._refusal_by_mode[mode] = monitor.declined or "the tests cannot be collected"
         return False
 
