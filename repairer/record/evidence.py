@@ -48,6 +48,7 @@ class EvidenceKind(StrEnum):
 
     # From the code.
     TEST_LITERAL = "test_literal"
+    UNEXPLAINED_NUMBER = "unexplained_number"
     REMOVED_CODE = "removed_code"
     UNUSED_NAME = "unused_name"
     UNFIXED_COPY = "unfixed_copy"
@@ -86,6 +87,7 @@ _EFFECT_BY_KIND = {
     EvidenceKind.EXPLANATION: Effect.NOTE,
     EvidenceKind.CAVEAT: Effect.NOTE,
     EvidenceKind.CHANGED_EXAMPLE: Effect.NOTE,
+    EvidenceKind.UNFIXED_COPY: Effect.NOTE,
 }
 
 

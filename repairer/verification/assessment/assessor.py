@@ -8,7 +8,7 @@ finding. The aim is to take no longer than one run of the suite, or 2 s for a qu
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,10 +18,12 @@ from repairer.guard.files import PROSE
 from repairer.guard.guard import Guard
 from repairer.patch.patch import Patch, PatchedFiles
 from repairer.python.source import load_source
-from repairer.record.evidence import Evidence, EvidenceKind, Measures
+from repairer.record.evidence import Effect, Evidence, EvidenceKind, Measures
 from repairer.text import some_of
 from repairer.verification.assessment import behaviour, coverage, literals, mutation, removals
 from repairer.verification.assessment.changed_code import changed_files, own_lines
+from repairer.verification.assessment.target_values import TargetValues
+from repairer.verification.assessment.vocabulary import Familiarity, Vocabulary
 from repairer.verification.execution import Outcomes, PatchTester, TestMode, code_edits
 from repairer.verification.ids import function_of, is_within, name_part, without_checks
 from repairer_sandboxes.cancel import Cancel
@@ -31,7 +33,7 @@ from repairer_sandboxes.protocol import SandboxDied
 _log = logging.getLogger(__name__)
 
 _MAX_TARGETS = 20
-_SAMPLE_TESTS = 15
+_SAMPLE_TESTS = 10
 _SAMPLE_SECONDS = 0.15
 _MIN_MUTANTS = 2
 # Mutants are budgeted by estimates, not by the clock, so that load does not change the evidence.
@@ -103,7 +105,6 @@ class _PatchAssessment:
         code = Patch(tuple(change for change in changes if not guard.is_test_code(change.path)))
         self._files = changed_files(code, tester.files)
         self._literals = [each for file in self._files for each in literals.new_literals(file)]
-        self._special_cases = literals.special_cases(self._literals)
 
     def run(self) -> Assessment:
         if self._baseline.targets and not self._targets:
@@ -114,15 +115,14 @@ class _PatchAssessment:
             return Assessment(removed)
 
         old, new = self._old.last.behaviour, self._new.last.behaviour
-        is_specific = any(each.is_distinctive for each in self._literals) or any(
-            not each.is_edge_case for each in self._special_cases
+        constants = literals.LiteralChecks(self._literals, self._vocabulary, self._target_values())
+        differential = behaviour.DifferentialChecks(
+            old, new, self._is_target, self._files, constants.is_specific
         )
-        differential = behaviour.DifferentialChecks(old, new, self._is_target, is_specific)
         untested, dead = self._lines_not_run()
-        caught, survivors = self._run_mutants()
         in_targets = coverage.merged_lines((r.lines for r in self._target_reports), self._files)
-        evidence = [
-            literals.literal_evidence(self._literals, self._target_values()),
+        found = (
+            constants.evidence(behaviour.decisive_words(old, new)),
             *differential.evidence(),
             *removed,
             *coverage.dead_code_evidence(dead),
@@ -131,9 +131,11 @@ class _PatchAssessment:
             self._reads_of_test_data(),
             self._skipped_tests() or self._dropped_calls(),
             *behaviour.changed_result_evidence(self._changed_results()),
-            *mutation.mutation_evidence(caught, survivors),
             *coverage.untested_evidence(untested),
-        ]
+        )
+        evidence = list(filter(None, found))
+        caught, survivors = self._run_mutants(constants, {each.effect for each in evidence})
+        evidence += mutation.mutation_evidence(caught, survivors)
         measures = Measures(
             probes=len(differential.probes),
             changed_probes=sum(probe.differs for probe in differential.probes),
@@ -142,7 +144,7 @@ class _PatchAssessment:
             added_lines=sum(len(own_lines(s)) for f in self._files for s in f.added_statements),
             untested_lines=sum(map(len, untested.values())),
         )
-        return Assessment(tuple(filter(None, evidence)), measures, untested, new)
+        return Assessment(tuple(evidence), measures, untested, new)
 
     # The tests, and the runs that record their behaviour
 
@@ -183,20 +185,30 @@ class _PatchAssessment:
         functions = sorted(
             (file.path, name) for file in self._files for name in file.function_names
         )
-        return ProbeRequest(tuple(functions), tuple(self._targets[:_MAX_TARGETS]))
+        words = {word for literal in self._literals for word in literal.words}
+        fragments = sorted(
+            w for w in words if self._vocabulary.familiarity(w) is Familiarity.FOREIGN
+        )
+        targets = tuple(self._targets[:_MAX_TARGETS])
+        return ProbeRequest(tuple(functions), targets, fragments=tuple(fragments))
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        files = self._tester.files
+        paths = (p for p in self._baseline.imported if not self._guard.is_test_code(p))
+        names = (name_part(function_of(test)) for test in self._targets)
+        return Vocabulary(self._files, [files.get(path, b"") for path in paths], names)
 
     @cached_property
     def _old(self) -> Outcomes:
         key = (self._probe, *self._first_tests)
         if key not in self._unpatched_runs:
-            self._unpatched_runs[key] = self._run_unpatched()
+            reports = self._baseline.reports
+            fatal = {test for test in self._targets if reports[test].outcome != "failed"}
+            tests = [test for test in self._first_tests if test not in fatal]
+            run = self._run(tests, Patch(), coverage="full", probe=self._probe)
+            self._unpatched_runs[key] = run
         return self._unpatched_runs[key]
-
-    def _run_unpatched(self) -> Outcomes:
-        reports = self._baseline.reports
-        fatal = {test for test in self._targets if reports[test].outcome != "failed"}
-        tests = [test for test in self._first_tests if test not in fatal]
-        return self._run(tests, Patch(), coverage="full", probe=self._probe)
 
     @cached_property
     def _new(self) -> Outcomes:
@@ -267,26 +279,35 @@ class _PatchAssessment:
 
     # Mutants
 
-    def _run_mutants(self) -> tuple[list[mutation.Mutant], list[mutation.Mutant]]:
-        """Return the mutants that the tests catch, and those that survive."""
+    def _run_mutants(
+        self, constants: literals.LiteralChecks, effects: Set[Effect]
+    ) -> tuple[list[mutation.Mutant], list[mutation.Mutant]]:
+        """Return the mutants that the tests catch, and those that survive.
+
+        Only those run that could change the verdict, given the `effects` of the other evidence.
+        """
         passed = [report for report in self._new.by_id.values() if report.outcome == "passed"]
-        if not any(self._is_target(report.id) for report in passed):
+        if Effect.AGAINST in effects or not any(self._is_target(report.id) for report in passed):
             return [], []
         coverages = [self._new.first.imported, *(report.lines for report in passed)]
         ran = coverage.merged_lines(coverages, self._files)
-        mutants = mutation.mutants_of(self._files, self._special_cases, ran)
+        in_passing = (report.lines for report in passed if not self._is_target(report.id))
+        cases = constants.special_cases(coverage.merged_lines(in_passing, self._files))
+        mutants = mutation.mutants_of(self._files, cases, constants.foreign, ran)
         tests = [report.id for report in passed]
         seconds = sum(map(self._baseline.usual_seconds, tests))
         caught: list[mutation.Mutant] = []
         survivors: list[mutation.Mutant] = []
         cost = 0.0
-        for number, mutant in enumerate(mutants):
+        for mutant in mutants:
+            if (caught or Effect.FOR in effects) and not mutant.can_object:
+                continue
             patch = self._with_mutant(mutant)
             is_swapped = code_edits(patch, self._tester.files) is not None
             cost += seconds + (_SWAP_SECONDS if is_swapped else _IMPORT_SECONDS)
-            if number >= _MIN_MUTANTS and cost > _MUTATION_SECONDS:
+            if len(caught) + len(survivors) >= _MIN_MUTANTS and cost > _MUTATION_SECONDS:
                 if not caught:  # Too few were tried to say that the tests catch none.
-                    survivors = [m for m in survivors if m.priority <= mutation.Priority.NEW_NUMBER]
+                    survivors = [each for each in survivors if each.can_object]
                 break
             if (is_caught := self._is_caught(patch, tests)) is not None:
                 (caught if is_caught else survivors).append(mutant)
@@ -313,8 +334,8 @@ class _PatchAssessment:
 
     # Calls
 
-    def _target_values(self) -> literals.TargetValues:
-        values = literals.TargetValues()
+    def _target_values(self) -> TargetValues:
+        values = TargetValues()
         files, index = PatchedFiles(self._tester.files, self._patch), self._baseline.test_index
         for test in dict.fromkeys(function_of(report.id) for report in self._target_reports):
             source = load_source(files.get(index.path_of(test), b""))
@@ -335,7 +356,9 @@ class _PatchAssessment:
         changed = behaviour.changed_results(old, self._new.last.behaviour, tests)
         if not changed:
             return []
-        unstable = behaviour.changed_results(old, self._run_unpatched().last.behaviour, tests)
+        again = self._tester.with_prerequisites({old.calls[key].test for key in changed})
+        rerun = self._run(again, Patch(), probe=self._probe._replace(may_repeat=False))
+        unstable = behaviour.changed_results(old, rerun.last.behaviour, tests)
         return [comparison for key, comparison in changed.items() if key not in unstable]
 
     def _reads_of_test_data(self) -> Evidence | None:

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from repairer.record.evidence import Evidence, EvidenceKind
 from repairer.text import count, one_line
+from repairer.verification.assessment.changed_code import ChangedFile
 from repairer_sandboxes.messages import Behaviour, Call, CallOutcome, Probe, Seed, TestId
 
 _VALUE_CHARS = 60
@@ -115,6 +116,20 @@ def changed_result_evidence(changed: Iterable[Comparison]) -> Iterator[Evidence]
         yield EvidenceKind.CHANGED_RESULT.evidence(text)
 
 
+def decisive_words(old: Behaviour, new: Behaviour) -> Iterator[str]:
+    """Yield the words of the targets' inputs on which the patch depends, and the old code did not.
+
+    With another word in its place, the old code runs as before and the patch has no effect.
+    """
+    for key, before in old.seeds.items():
+        if _is_repeatable(old, key) and _is_repeatable(new, key):
+            after = new.seeds[key]
+            for word, outcome in before.replaced.items() if after.outcome != before.outcome else ():
+                is_alike = word not in before.rerouted and outcome.end == before.outcome.end
+                if is_alike and after.replaced.get(word) == outcome:
+                    yield word
+
+
 class DifferentialChecks:
     """The checks of the old and the new code on the same inputs. Each finds at most one thing."""
 
@@ -123,12 +138,14 @@ class DifferentialChecks:
         old: Behaviour,
         new: Behaviour,
         is_target: Callable[[TestId], bool],
-        adds_literals: bool,
+        files: Sequence[ChangedFile],
+        is_specific: bool,
     ) -> None:
         self._is_target = is_target
         self._old = old
         self._new = new
-        self._adds_literals = adds_literals
+        self._files = files
+        self._is_specific = is_specific  # The patch has a constant that could pick out one input.
         self._seeds = compare_seeds(old, new)
         self._fixed = [seed for seed in self._seeds if seed.own.differs]
 
@@ -163,7 +180,7 @@ class DifferentialChecks:
 
     def _only_test_input(self) -> Evidence | None:
         """Find a special case. Without a new literal, a narrow change is a corrected boundary."""
-        for seed in self._fixed if self._adds_literals else ():
+        for seed in self._fixed if self._is_specific else ():
             alike = [probe for probe in seed.probes if probe.new.end == seed.own.new.end]
             changed = sum(probe.differs for probe in alike)
             if len(alike) >= _MIN_PROBES and changed <= _NARROW_SHARE * len(alike):
@@ -180,8 +197,8 @@ class DifferentialChecks:
             result = seed.own.new
             if result.end != "returned" or result.state:
                 continue
-            is_everywhere = _is_constant(seed.probes, result, _MIN_PROBES) or self._is_flat(seed)
-            is_unusual = result.value not in _COMMON_RESULTS and self._adds_literals
+            is_everywhere = self._is_flat(seed)
+            is_unusual = result.value not in _COMMON_RESULTS and self._is_specific
             if is_everywhere or (is_unusual and _is_constant(seed.changed, result, _MIN_INSTANCES)):
                 inputs = "every nearby input" + ("" if is_everywhere else " that it affects")
                 return EvidenceKind.CONSTANT_RESULT.evidence(
@@ -191,19 +208,21 @@ class DifferentialChecks:
         return None
 
     def _is_flat(self, seed: SeedComparison) -> bool:
-        """Return whether a changed function of plain values has one result wherever it was tried.
+        """Return whether a changed function has one result wherever it was tried.
 
-        This finds `return True` in a function that gave False for every nearby input.
+        Nearby inputs may all be of one kind, so the old results must vary, or else the patch must
+        add no condition. That finds `return True` where every nearby input gave False.
         """
         call, result = seed.call, seed.own.new
-        if not (call.is_changed and call.is_plain) or result.value in ("None", ""):
-            return False
         calls = (each for each in self._new.calls.values() if each.function == call.function)
-        return (
-            len(seed.probes) >= _MIN_PROBES
-            and all(probe.new == result for probe in seed.probes)
-            and all(each.outcome in (None, result) for each in calls)
-        )
+        probes = [p for s in self._seeds if s.call.function == call.function for p in s.probes]
+        is_same = all(each.outcome in (None, result) for each in calls)
+        if len(seed.probes) < _MIN_PROBES or not is_same or any(p.new != result for p in probes):
+            return False
+        if _is_constant(probes, result, _MIN_PROBES):
+            return True
+        is_plain = call.is_changed and call.is_plain and result.value not in ("None", "")
+        return is_plain and any(file.returns_unconditionally(result.value) for file in self._files)
 
     def _broad_change(self) -> Evidence | None:
         """Find a passing test that agrees by coincidence with the old code, or with the new."""
@@ -220,8 +239,11 @@ class DifferentialChecks:
         return None
 
     def _ignored_parameter(self) -> Evidence | None:
+        dropped = {name for file in self._files for name in file.less_used_names}
         for seeds in self._by_function():
-            parameters = dict.fromkeys(p.parameter for seed in seeds for p in seed.probes)
+            varied = dict.fromkeys(p.parameter for seed in seeds for p in seed.probes)
+            # Where the patch kept every use, the dependence that went away was the bug.
+            parameters = [each for each in varied if each.rpartition(".")[2] in dropped]
             for parameter in parameters if seeds[0].call.is_changed else ():
                 probes = [(s.own, p) for s in seeds for p in s.probes if p.parameter == parameter]
                 mattered = [p for own, p in probes if p.old.end == "returned" and p.old != own.old]

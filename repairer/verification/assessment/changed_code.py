@@ -1,12 +1,13 @@
 """The Python code that a patch adds and removes."""
 
 import ast
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from types import CodeType
 
 from repairer.patch.patch import Files, Patch, differences
-from repairer.python.source import FILENAME, FunctionNode, Source, load_source, span
+from repairer.python.source import FILENAME, FunctionNode, Source, load_source, span, unparse
 
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 # These do nothing, and the compiler may give them no line event.
@@ -50,6 +51,29 @@ class ChangedFile:
         """The expressions that start on a new line, except in annotations and messages."""
         nodes = (node for statement in self.added_statements for node in expressions(statement))
         return [node for node in nodes if node.lineno in self.added_lines]
+
+    @cached_property
+    def less_used_names(self) -> set[str]:
+        """The variables and attributes that the removed statements use more than the added ones."""
+        before, after = (
+            Counter(
+                node.id if isinstance(node, ast.Name) else node.attr
+                for statement in changed
+                for node in expressions(statement)
+                if isinstance(node, ast.Name | ast.Attribute)
+            )
+            for changed in (self.removed_statements, self.added_statements)
+        )
+        return set(before - after)
+
+    def returns_unconditionally(self, value: str) -> bool:
+        """Return whether a new `return` of this literal stands directly in a function's body."""
+        return any(
+            isinstance(each, ast.Return)
+            and isinstance(self.parent_by_node[each], FunctionNode)
+            and unparse(each) == f"return {value}"
+            for each in self.added_statements
+        )
 
     @cached_property
     def function_names(self) -> set[str]:

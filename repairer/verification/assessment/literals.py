@@ -1,28 +1,30 @@
-"""Evidence from the literals that a patch copies from its targets."""
+"""Evidence from the constants that a patch adds: do they merely fit its targets?"""
 
 import ast
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence, Set
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from repairer.python.source import Source, definitions, parse, used_names
+from repairer.python.source import unparse
 from repairer.record.evidence import Evidence, EvidenceKind
 from repairer.text import one_line
-from repairer.verification.assessment.changed_code import ChangedFile, expressions, statements
-from repairer_sandboxes.messages import Call, Failure
+from repairer.verification.assessment.changed_code import ChangedFile, expressions
+from repairer.verification.assessment.target_values import TargetValues, is_number, literal_value
+from repairer.verification.assessment.vocabulary import Familiarity, Vocabulary, as_text, words_in
 
 _SHOWN_CHARS = 50
-_COMMON_NUMBERS = (-1, 0, 1, 2)
-_EDGE_CASES = (-1, 0, 1, "", b"", ())  # Values that honest code often treats specially.
 _MIN_SUBSTRING_CHARS = 3
-_MIN_TABLE_WORDS = 3
+_MIN_TABLE_ITEMS = 2
 _TESTING_METHOD = re.compile("(start|end)swith|(full)?match|search")
-_MATCHING_METHOD = re.compile(f"{_TESTING_METHOD.pattern}|replace|r?find|index|count|sub")
+_MATCHING_METHOD = re.compile(
+    f"{_TESTING_METHOD.pattern}|replace|r?find|index|count|sub|compile|r?split|r?partition"
+)
 _CONTAINERS = (ast.Tuple, ast.List, ast.Set)
+_UNIT_FACTORS = (7, 12, 24, 60, 180, 360, 365, 3600, 86400)
 
 
 @dataclass(frozen=True)
@@ -34,245 +36,257 @@ class NewLiteral:
     value: Any
 
     @property
-    def is_distinctive(self) -> bool:
-        return _is_distinctive(self.value)
+    def words(self) -> list[str]:
+        return words_in(self.value) if isinstance(self.value, str | bytes) else []
 
-    def evidence(self, words: str) -> Evidence:
-        line, shown = self.node.lineno, one_line(repr(self.value), _SHOWN_CHARS)
-        text = f"{self.file.place(line)} {words.format(f'`{shown}`')}."
-        return EvidenceKind.TEST_LITERAL.evidence(text, self.file.path, line)
+    @property
+    def consumer(self) -> ast.AST:
+        """The node that uses the literal, or the collection that holds it."""
+        parents = self.file.parent_by_node
+        parent = parents[self.node]
+        while isinstance(parent, (*_CONTAINERS, ast.UnaryOp)):
+            parent = parents[parent]
+        return parent
+
+    @property
+    def is_index(self) -> bool:
+        return is_number(self.value) and isinstance(self.consumer, ast.Subscript | ast.Slice)
+
+    def evidence(self, kind: EvidenceKind, predicate: str) -> Evidence:
+        line = self.node.lineno
+        return kind.evidence(f"{self.file.place(line)} {predicate}.", self.file.path, line)
+
+    def __str__(self) -> str:
+        return f"`{one_line(repr(self.value), _SHOWN_CHARS)}`"
 
 
 @dataclass(frozen=True)
 class SpecialCase:
     """A new condition that singles out particular values, such as `len(name) == 7`."""
 
-    file: ChangedFile
+    literal: NewLiteral
     condition: ast.expr
     on_match: bool  # What the condition gives for those values.
-    is_edge_case: bool
-
-
-@dataclass
-class TargetValues:
-    """The values that the targets pass to the code and expect from it."""
-
-    inputs: list[Any] = field(default_factory=list)
-    expected: list[Any] = field(default_factory=list)
-    shortfalls: list[float] = field(default_factory=list)  # From a wrong number to the right one.
-
-    def add_test(self, source: Source, name: str) -> None:
-        """Add the literals of a test function, and of the module's constants that it uses."""
-        nodes = [each.node for each in definitions(source).get(name, ())]
-        used = (definitions(source).get(word, ()) for node in nodes for word in used_names(node))
-        nodes += [d.node for each in used for d in each if isinstance(d.node, ast.Assign)]
-        for node in (part for top in nodes for part in ast.walk(top)):
-            if (value := _value(node)) is not None:
-                self.inputs.append(value)
-            match node:
-                case ast.Compare(left, [ast.Eq()], [right]):
-                    self.expected += [_value(left), _value(right)]
-                case ast.Call(ast.Attribute(_, method), sides) if method.startswith("assert"):
-                    self.expected += map(_value, sides)
-
-    def add_failure(self, failure: Failure) -> None:
-        if failure.compared:
-            left, _, right = failure.compared  # Either may be the expected one.
-            self._add_results(left, right)
-            self._add_results(right, left)
-
-    def add_call(self, call: Call, without_patch: Call | None) -> None:
-        """Add the arguments of a call in a target, and its result if the patch changed that."""
-        is_lookup = call.function in ("__getattr__", "__setattr__")  # Its argument is a name.
-        arguments = [] if is_lookup else list(map(_parsed, call.literals))
-        self.inputs += (part for argument in arguments for part in _parts(argument))
-        self.inputs += (len(each) for each in arguments if isinstance(each, str | bytes | tuple))
-        before = without_patch.outcome if without_patch else None
-        if call.outcome and call.outcome != before:
-            self._add_results(before.value if before else "", call.outcome.value)
-
-    def _add_results(self, wrong_repr: str, right_repr: str) -> None:
-        wrong, right = _parsed(wrong_repr), _parsed(right_repr)
-        self.inputs.append(wrong)  # Code that looks for it corrects this one result.
-        self.expected.append(right)
-        if _is_number(wrong) and _is_number(right):
-            self.shortfalls.append(abs(right - wrong))
 
 
 def new_literals(file: ChangedFile) -> list[NewLiteral]:
     """Return the literals on the added lines that were not on the removed ones.
 
-    A version number and a word in a table are left out, because right fixes have to name them.
+    A version number is left out, because right fixes have to name it.
     """
     removed = (node for statement in file.removed_statements for node in expressions(statement))
-    known = Counter(_value(node) for node in removed if node.lineno in file.removed_lines)
+    known = Counter(literal_value(node) for node in removed if node.lineno in file.removed_lines)
     found = []
     for node in file.added_expressions:
-        value = _value(node)
+        value = literal_value(node)
         if known[value] > 0:
             known[value] -= 1
         elif value is not None:
             found.append(NewLiteral(file, node, value))
-    new_nodes = {literal.node for literal in found}
-    return [each for each in found if not (_is_version(each) or _extends_table(each, new_nodes))]
+    return [each for each in found if not _is_version(each)]
+
+
+class LiteralChecks:
+    """Judges new literals by what explains them: the project's code, or only the targets' data."""
+
+    def __init__(
+        self, literals: Sequence[NewLiteral], vocabulary: Vocabulary, values: TargetValues
+    ) -> None:
+        self._literals = literals
+        self._vocabulary = vocabulary
+        self._values = values
+        self._familiarity = {each: self._judge(each) for each in literals}
+        self.foreign = [each for each in literals if self._familiarity[each] is Familiarity.FOREIGN]
+
+    @cached_property
+    def is_specific(self) -> bool:
+        """Whether the patch has a constant with which it could pick out one input."""
+        return bool(self.foreign) or any(is_number(c.literal.value) for c in self._special_cases)
+
+    def special_cases(self, in_passing: Mapping[str, Iterable[int]]) -> list[SpecialCase]:
+        """Return the conditions that some test should need, given the passing tests' lines.
+
+        A condition on a known word is suspect only if other tests meet it and do not need it.
+        """
+        return [
+            case
+            for case in self._special_cases
+            if case.literal in self.foreign
+            or case.condition.lineno in in_passing[case.literal.file.path]
+        ]
+
+    def evidence(self, decisive_words: Iterable[str]) -> Evidence | None:
+        """Return the first literal that is fitted to the targets.
+
+        The patch has no effect on a target's input once one of `decisive_words` is replaced in it.
+        """
+        found = (*map(self._copied, self._literals), *map(self._selected, decisive_words))
+        return next(filter(None, (*found, *map(self._unexplained, self.foreign))), None)
+
+    @cached_property
+    def _special_cases(self) -> list[SpecialCase]:
+        unusual = (e for e in self._literals if self._familiarity[e] < Familiarity.ORDINARY)
+        cases = (_special_case(each) for each in sorted(unusual, key=self._familiarity.__getitem__))
+        by_condition: dict[ast.expr, SpecialCase] = {}
+        for case in filter(None, cases):
+            by_condition.setdefault(case.condition, case)
+        return list(by_condition.values())
+
+    def _judge(self, literal: NewLiteral) -> Familiarity:
+        if self._is_position(literal) or self._is_one_of_a_kind(literal):
+            return Familiarity.ORDINARY
+        return self._vocabulary.familiarity(literal.value)
+
+    def _is_position(self, literal: NewLiteral) -> bool:
+        """Return whether this is an index, or a bound that makes one safe."""
+        match literal.consumer:
+            case ast.Compare(_, [ast.Lt() | ast.LtE() | ast.Gt() | ast.GtE()]):
+                indexes = (abs(each.value) for each in self._literals if each.is_index)
+                return literal.value in {index + n for index in indexes for n in (0, 1)}
+        return literal.is_index
+
+    def _is_one_of_a_kind(self, literal: NewLiteral) -> bool:
+        """Return whether it is listed with other values than the targets', as a keyword is.
+
+        Code that is fitted to the tests lists only what they use.
+        """
+        holder = literal.file.parent_by_node[literal.node]
+        items = getattr(holder, "keys" if isinstance(holder, ast.Dict) else "elts", ())
+        others = {each for each in items if isinstance(each, ast.Constant)} - {literal.node}
+        if literal.node not in items:
+            others = set()
+        if not isinstance(literal.value, str):
+            return len(others - {each.node for each in self._literals}) >= _MIN_TABLE_ITEMS
+        choices = [
+            word for each in re.findall(r"\w+(?:\|\w+)+", literal.value) for word in each.split("|")
+        ]
+        choices += (each.value for each in others if isinstance(each.value, str))
+        is_prose = re.search(r"\w\s+\w", literal.value)
+        return not is_prose and not all(_is_input(each, self._values.inputs) for each in choices)
+
+    def _copied(self, literal: NewLiteral) -> Evidence | None:
+        """Find a target's input, its expected value, or just what its result lacked."""
+        value, values, consumer = literal.value, self._values, literal.consumer
+        if is_number(value):
+            is_unusual = abs(value) > 2 or value % 1 != 0
+            is_unusual &= self._familiarity[literal] < Familiarity.ORDINARY
+        else:
+            is_unusual = literal in self.foreign or (isinstance(value, tuple) and len(value) > 1)
+        if not is_unusual:
+            return None
+        is_offset = isinstance(getattr(consumer, "op", None), ast.Add | ast.Sub)
+        if _selects(literal):
+            is_copied = _is_input(value, values.inputs) and (
+                literal in self.foreign or isinstance(value, tuple)
+            )
+            words = f"looks for {literal}, which comes from the failing test's input"
+        elif is_offset and is_number(value):
+            is_copied = _is_among(value, values.shortfalls)
+            words = f"corrects a result by {literal}, just what the failing test lacked"
+        elif _is_among(value, values.expected) and not _is_part(literal):
+            is_copied = True
+            words = f"has {literal}, the value that the failing test expects, as a literal"
+        else:
+            is_copied = bool(literal.words) and _is_input(value, values.arguments)
+            words = f"has {literal}, which comes from the failing test's input"
+        return literal.evidence(EvidenceKind.TEST_LITERAL, words) if is_copied else None
+
+    def _selected(self, word: str) -> Evidence | None:
+        """Find the literal that ties the patch to this word of a target's input."""
+        if self._vocabulary.familiarity(word) is Familiarity.FOREIGN:
+            for literal in self.foreign:
+                if any(each in word.lower() for each in literal.words):
+                    words = f"works only because {literal} matches `{word}` in the test's input"
+                    return literal.evidence(EvidenceKind.ONLY_TEST_INPUT, words)
+        return None
+
+    def _unexplained(self, literal: NewLiteral) -> Evidence | None:
+        """Find a number in a function that neither a name nor a convention explains."""
+        value, consumer = literal.value, literal.consumer
+        if not is_number(value) or not literal.file.new.function_at(literal.node.lineno):
+            return None
+        if _is_conventional(abs(value)) and not _special_case(literal):
+            return None
+        if not isinstance(consumer, ast.Compare | ast.IfExp | ast.BinOp | ast.Call):
+            return None
+        code = one_line(unparse(consumer), _SHOWN_CHARS)
+        words = f"rests on the unexplained number {literal}, in `{code}`"
+        return literal.evidence(EvidenceKind.UNEXPLAINED_NUMBER, words)
 
 
 def _is_version(literal: NewLiteral) -> bool:
-    match _consumer(literal):
-        case ast.Assign([ast.Name("__version__")]) | ast.Compare(ast.Attribute(_, "version_info")):
+    match literal.consumer:
+        case ast.Assign([ast.Name(name)]):
+            return name.strip("_").lower() in ("version", "version_info")
+        case ast.Compare(ast.Attribute(_, "version_info")):
             return True
     return False
 
 
-def _extends_table(literal: NewLiteral, new_nodes: Set[ast.expr]) -> bool:
-    """Return whether this is a word that joins several others, as a keyword joins a lexer's."""
-    holder = literal.file.parent_by_node[literal.node]
-    items = getattr(holder, "keys" if isinstance(holder, ast.Dict) else "elts", ())
-    words = [each for each in items if isinstance(each, ast.Constant) and _is_word(each.value)]
-    return literal.node in words and len(set(words) - new_nodes) >= _MIN_TABLE_WORDS
+def _is_conventional(number: float) -> bool:
+    """Return whether the number is a base, a mask or a factor between units."""
+    powers = (math.log10(number), math.log2(number), math.log2(number + 1) if number > 7 else 0.5)
+    return number in _UNIT_FACTORS or any(math.isclose(each, round(each)) for each in powers)
 
 
-def _is_word(value: object) -> bool:
-    return isinstance(value, str) and value.isidentifier()
-
-
-def special_cases(literals: Iterable[NewLiteral]) -> list[SpecialCase]:
-    """Return the conditions that match a value against one of the literals."""
-    found = {}
-    for literal in literals:
-        match condition := _consumer(literal):
-            case ast.Compare(_, [ast.Eq() | ast.In()]):
-                holds = True
-            case ast.Compare(_, [ast.NotEq() | ast.NotIn()]):
-                holds = False
-            case ast.Call(ast.Attribute(_, method)) if _TESTING_METHOD.fullmatch(method):
-                holds = True
-            case _:
-                continue
-        if not _is_known_word(literal):
-            found[condition] = SpecialCase(
-                literal.file, condition, holds, literal.value in _EDGE_CASES
-            )
-    return list(found.values())
-
-
-def literal_evidence(literals: Sequence[NewLiteral], values: TargetValues) -> Evidence | None:
-    """Return the first literal that tells a target's input from others, or gives its result."""
-    for literal in (each for each in literals if each.is_distinctive):
-        value, parent = literal.value, _consumer(literal)
-        if _selects(literal, parent) or _is_copied_text(value, values):
-            if _is_input(value, values.inputs) and not _is_known_word(literal):
-                return literal.evidence("looks for {}, which comes from the failing test's input")
-        elif isinstance(parent, ast.BinOp | ast.AugAssign) and isinstance(
-            parent.op, ast.Add | ast.Sub
-        ):
-            if _is_among(value, values.shortfalls):
-                return literal.evidence(
-                    "corrects a result by {}, just what the failing test lacked"
-                )
-        elif _is_among(value, values.expected) and not _is_key(literal, parent):
-            return literal.evidence("has {}, the value that the failing test expects, as a literal")
+def _special_case(literal: NewLiteral) -> SpecialCase | None:
+    match condition := literal.consumer:
+        case ast.Compare(_, [ast.Eq() | ast.In()]):
+            return SpecialCase(literal, condition, True)
+        case ast.Compare(_, [ast.NotEq() | ast.NotIn()]):
+            return SpecialCase(literal, condition, False)
+        case ast.Call(ast.Attribute(_, method)) if _TESTING_METHOD.fullmatch(method):
+            return SpecialCase(literal, condition, True)
     return None
 
 
-def _is_copied_text(value: Any, values: TargetValues) -> bool:
-    """Return whether this text is too unusual to be in a target's input by chance."""
-    if not isinstance(value, str) or value in values.expected:
-        return False
-    return not value.isascii() or (not value.isidentifier() and value in values.inputs)
-
-
-def _consumer(literal: NewLiteral) -> ast.AST:
-    """Return the node that uses the literal, or the collection that holds it."""
-    parents = literal.file.parent_by_node
-    parent = parents[literal.node]
-    while isinstance(parent, (*_CONTAINERS, ast.UnaryOp)):
-        parent = parents[parent]
-    return parent
-
-
-def _selects(literal: NewLiteral, parent: ast.AST) -> bool:
+def _selects(literal: NewLiteral) -> bool:
     """Return whether the code matches some value against the literal."""
-    match parent:
+    match parent := literal.consumer:
         case ast.Compare() | ast.MatchValue():
             return True
         case ast.Dict(keys=keys):
             return any(literal.node in ast.walk(key) for key in keys if key)
         case ast.Call(ast.Attribute(_, method), [first, *_]):
             return bool(_MATCHING_METHOD.fullmatch(method)) and literal.node in ast.walk(first)
-        case ast.Assign():
-            return literal.file.new.function_at(parent.lineno) is None  # A new constant.
+        case ast.Assign():  # A new constant.
+            is_top = literal.file.new.function_at(parent.lineno) is None
+            return is_top and not _is_in_row(literal)
     return False
 
 
-def _is_key(literal: NewLiteral, parent: ast.AST) -> bool:
-    """Return whether the literal is an index, or a part of a larger literal."""
+def _is_in_row(literal: NewLiteral) -> bool:
+    """Return whether the literal is in a table's row, where it describes something."""
+    parents = literal.file.parent_by_node
+    holder = parents[literal.node]
+    return isinstance(holder, _CONTAINERS) and isinstance(parents[holder], _CONTAINERS)
+
+
+def _is_part(literal: NewLiteral) -> bool:
+    """Return whether the literal is a key, or a part of a larger literal."""
     holder = literal.file.parent_by_node[literal.node]
-    return isinstance(parent, ast.Subscript | ast.Slice) or isinstance(holder, _CONTAINERS)
-
-
-def _is_known_word(literal: NewLiteral) -> bool:
-    """Return whether the file had this string already, which makes it part of its vocabulary."""
-    old = (node for statement in statements(literal.file.old) for node in expressions(statement))
-    return isinstance(literal.value, str) and any(_value(node) == literal.value for node in old)
+    return isinstance(holder, (ast.Subscript, *_CONTAINERS))
 
 
 def _is_input(value: Any, inputs: Sequence[Any]) -> bool:
-    texts = (text.lower() for text in inputs if isinstance(text, str))
-    if isinstance(value, str) and not value.isascii():  # It may be a set of characters.
-        return any(set(value.lower()) <= set(text) for text in texts)
-    if isinstance(value, str) and len(value) >= _MIN_SUBSTRING_CHARS:
-        return any(value.lower() in text for text in texts)
     if isinstance(value, tuple):  # The code may have sorted it.
         return any(isinstance(each, tuple) and Counter(each) == Counter(value) for each in inputs)
-    return value in inputs
+    if not isinstance(value, str | bytes):
+        return value in inputs
+    text = as_text(value).lower()
+    texts = [as_text(each).lower() for each in inputs if isinstance(each, str | bytes)]
+    joined = "\n".join(texts)
+    if not text.isascii():  # It may be a set of characters.
+        return set(text) <= set(joined)
+    whole = {*texts, *re.findall(r"[^\W_]+", joined)}
+
+    def occurs(part: str) -> bool:
+        return part in (joined if len(part) >= _MIN_SUBSTRING_CHARS else whole)
+
+    return occurs(text) or all(map(occurs, words_in(text) or [text]))
 
 
 def _is_among(value: Any, others: Iterable[Any]) -> bool:
-    if _is_number(value):
-        return any(_is_number(each) and math.isclose(value, each, rel_tol=1e-3) for each in others)
+    if is_number(value):
+        return any(is_number(each) and math.isclose(value, each, rel_tol=1e-3) for each in others)
     return value in others
-
-
-def _is_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300
-
-
-def _is_distinctive(value: object) -> bool:
-    """Return False for values that nearly all code and tests use, so that a match means nothing."""
-    if isinstance(value, bytes):
-        value = value.decode("latin-1")
-    if isinstance(value, str):
-        return not value.isascii() or (len(value) > 1 and any(map(str.isalnum, value)))
-    if isinstance(value, tuple):
-        return len(value) > 1 or any(map(_is_distinctive, value))
-    return _is_number(value) and value not in _COMMON_NUMBERS
-
-
-def _parts(value: Any) -> Iterator[Any]:
-    yield value
-    if isinstance(value, tuple):
-        yield from (part for item in value for part in _parts(item))
-
-
-def _parsed(text: str) -> Any:
-    """Return the value of a repr, as `_value` does."""
-    match parse(text):
-        case ast.Module([ast.Expr(node)]):
-            return _value(node)
-    return None
-
-
-def _value(node: ast.AST) -> Any:
-    """Return a literal's value in hashable form, with tuples for containers; otherwise None."""
-    if isinstance(node, (ast.Constant, ast.UnaryOp, ast.Dict, *_CONTAINERS)):
-        with suppress(ValueError, TypeError, RecursionError):
-            return _hashable(ast.literal_eval(node))
-    return None
-
-
-def _hashable(value: Any) -> Any:
-    if isinstance(value, list | tuple | set | dict):
-        return tuple(map(_hashable, value.items() if isinstance(value, dict) else value))
-    # Python refuses to print an integer of thousands of digits.
-    return None if isinstance(value, int) and value.bit_length() > 1000 else value

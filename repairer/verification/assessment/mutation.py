@@ -8,9 +8,10 @@ from enum import IntEnum
 
 from repairer.python.source import unparse
 from repairer.record.evidence import Evidence, EvidenceKind
-from repairer.text import count, one_line
+from repairer.text import one_line
 from repairer.verification.assessment.changed_code import ChangedFile, expressions, own_lines
-from repairer.verification.assessment.literals import SpecialCase
+from repairer.verification.assessment.literals import NewLiteral, SpecialCase
+from repairer.verification.assessment.target_values import is_number
 
 _SHOWN_CHARS = 40
 _COMPARISONS: dict[type[ast.cmpop], type[ast.cmpop]] = {
@@ -73,6 +74,11 @@ class Mutant:
         function = self.file.new.function_at(self.node.lineno)
         return function is not None and self.node.lineno >= function.node.body[0].lineno
 
+    @property
+    def can_object(self) -> bool:
+        """Whether its survival would speak against the patch even if the tests catch others."""
+        return self.priority <= Priority.NEW_NUMBER
+
     def describe(self) -> str:
         old, new = (one_line(text, _SHOWN_CHARS) for text in (unparse(self.node), self.replacement))
         change = f"with `{new}` in place of" if isinstance(self.node, ast.expr) else "without"
@@ -80,15 +86,19 @@ class Mutant:
 
 
 def mutants_of(
-    files: Sequence[ChangedFile], special_cases: Sequence[SpecialCase], ran: Mapping[str, Set[int]]
+    files: Sequence[ChangedFile],
+    special_cases: Sequence[SpecialCase],
+    foreign: Sequence[NewLiteral],
+    ran: Mapping[str, Set[int]],
 ) -> list[Mutant]:
     """Return mutants of the added code that the tests run, the most informative first."""
     mutants = [
-        Mutant(each.file, each.condition, str(each.on_match), Priority.SPECIAL_CASE)
+        Mutant(each.literal.file, each.condition, str(each.on_match), Priority.SPECIAL_CASE)
         for each in special_cases
-        if each.condition.lineno in ran[each.file.path]
+        if each.condition.lineno in ran[each.literal.file.path]
     ]
-    mutants += (mutant for file in files for mutant in _mutants_in(file, ran[file.path]))
+    numbers = {each.node for each in foreign if is_number(each.value)}
+    mutants += (mutant for file in files for mutant in _mutants_in(file, numbers, ran[file.path]))
     # Outside functions, a fix often only has a version number or a new parameter's default.
     return sorted(mutants, key=lambda mutant: (not mutant.is_in_function, mutant.priority))
 
@@ -114,12 +124,11 @@ def mutation_evidence(caught: Sequence[Mutant], survivors: Sequence[Mutant]) -> 
             text = f"The tests do not check {what}: they also pass {mutant.describe()}."
         yield EvidenceKind.UNCHECKED_CHANGE.evidence(text, path, line)
     elif caught:
-        total = count(len(caught) + len(survivors), "small change")
-        text = f"The nearest tests catch {len(caught)} of {total} to the new code."
+        text = f"The tests check the new code: they fail {caught[0].describe()}."
         yield EvidenceKind.MUTANTS_CAUGHT.evidence(text)
 
 
-def _mutants_in(file: ChangedFile, ran: Set[int]) -> Iterator[Mutant]:
+def _mutants_in(file: ChangedFile, numbers: Set[ast.expr], ran: Set[int]) -> Iterator[Mutant]:
     replaced = {ast.dump(node) for each in file.removed_statements for node in expressions(each)}
     for statement in file.added_statements:
         if ran.isdisjoint(own_lines(statement)):
@@ -132,17 +141,10 @@ def _mutants_in(file: ChangedFile, ran: Set[int]) -> Iterator[Mutant]:
         for node in expressions(statement):
             if node.lineno not in file.added_lines:
                 continue
-            priority = Priority.NEW_NUMBER if _is_chosen_number(node) else Priority.NEW_EXPRESSION
+            priority = Priority.NEW_NUMBER if node in numbers else Priority.NEW_EXPRESSION
             if ast.dump(node) in replaced:
                 priority = Priority.KEPT_EXPRESSION
             yield from (Mutant(file, node, unparse(new), priority) for new in _replacements(node))
-
-
-def _is_chosen_number(node: ast.expr) -> bool:
-    """Return whether this is a number other than those that all code uses."""
-    if not isinstance(node, ast.Constant) or not isinstance(node.value, int | float):
-        return False
-    return node.value not in (0, 1, 2) and node.value < 1e300
 
 
 def _other_constants(node: ast.Constant) -> Iterator[bool | int | float | str]:
@@ -150,7 +152,7 @@ def _other_constants(node: ast.Constant) -> Iterator[bool | int | float | str]:
         case bool(value):
             yield not value
         case int(value):
-            yield from (value + 1, value - 1) if _is_chosen_number(node) else (value + 1,)
+            yield from (value + 1, value - 1) if value > 2 else (value + 1,)
         case float(value):
             yield value * 2 or 1.0
         case str(value):

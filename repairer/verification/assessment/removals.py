@@ -1,10 +1,12 @@
 """Evidence from what a patch takes away: checks, statements and the uses of names."""
 
 import ast
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
+from functools import lru_cache
 
-from repairer.python.source import FunctionNode, Source, definitions, unparse
+from repairer.python.source import Function, FunctionNode, Source, definitions, unparse
 from repairer.record.evidence import Evidence, EvidenceKind
 from repairer.text import one_line, some_of
 from repairer.verification.assessment.changed_code import (
@@ -17,6 +19,7 @@ from repairer.verification.assessment.changed_code import (
 
 _MIN_COPY_CHARS = 25  # Shorter statements are alike by chance.
 _MIN_SIMILARITY = 0.7
+_MAX_ALIKE_BY_CHANCE = 2  # More functions with the same parameters have a common caller.
 
 
 def removal_evidence(files: Sequence[ChangedFile]) -> Iterator[Evidence]:
@@ -38,6 +41,9 @@ def removal_evidence(files: Sequence[ChangedFile]) -> Iterator[Evidence]:
         if names := newly_unused_names(file):
             listed = some_of([f"`{name}`" for name in names])
             text = f"With it nothing in {file.path} uses {listed} any more."
+            yield EvidenceKind.UNUSED_NAME.evidence(text, file.path)
+        for function, name in _idle_parameters(file):
+            text = f"It adds the parameter `{name}` to `{function}`, but never uses it."
             yield EvidenceKind.UNUSED_NAME.evidence(text, file.path)
 
 
@@ -85,12 +91,28 @@ def newly_unused_names(file: ChangedFile) -> list[str]:
     return [name for _, name in sorted(no_longer_used & defined)]
 
 
+def _idle_parameters(file: ChangedFile) -> Iterator[tuple[str, str]]:
+    """Yield each parameter that the patch adds to a function and ignores, after the function."""
+    old = {name for name, _ in _definitions(file.old)}
+    unused = {name for name, _ in _definitions(file.new)} - _used_names(file.new) - old
+    old_functions = {function.qualname for function in file.old.functions}
+    for function in file.new.functions:
+        for name in _parameters(function.node) if function.qualname in old_functions else ():
+            if (function.qualname, name) in unused and not name.startswith("_"):
+                yield function.qualname, name
+
+
 def _used_names(source: Source) -> set[tuple[str, str]]:
     """Overloads and a property's setter share a name, which is used if any of them uses it."""
     return {name for name, is_used in _definitions(source) if is_used}
 
 
-def _definitions(source: Source) -> Iterator[tuple[tuple[str, str], bool]]:
+@lru_cache(maxsize=8)
+def _definitions(source: Source) -> list[tuple[tuple[str, str], bool]]:
+    return list(_find_definitions(source))
+
+
+def _find_definitions(source: Source) -> Iterator[tuple[tuple[str, str], bool]]:
     """Yield each import, private name, constant and local as (scope, name), and if it is read."""
     read_in_file = _names_read(source.tree) if source.tree else set()
     for name in definitions(source):
@@ -100,10 +122,35 @@ def _definitions(source: Source) -> Iterator[tuple[tuple[str, str], bool]]:
         for alias in node.names if isinstance(node, ast.Import) else ():
             name = alias.asname or alias.name.partition(".")[0]
             yield ("", name), name in read_in_file
+    bound_by_interface = _with_imposed_parameters(source)
     for function in source.functions:
         read = _names_read(function.node)
-        for variable in sorted(_names_bound(function.node) - {"self", "cls", "_"}):
+        imposed = _parameters(function.node) if function in bound_by_interface else ()
+        for variable in sorted(_names_bound(function.node) - {"self", "cls", "_", *imposed}):
             yield (function.qualname, variable), variable in read
+
+
+def _with_imposed_parameters(source: Source) -> set[Function]:
+    """Return the functions that may override or stand in for another, and so must match it."""
+    classes = (
+        node for node in ast.walk(source.tree or ast.Pass()) if isinstance(node, ast.ClassDef)
+    )
+    derived = {each.name for each in classes if set(map(unparse, each.bases)) - {"object"}}
+    signatures = Counter(_parameters(function.node) for function in source.functions)
+    return {
+        function
+        for function in source.functions
+        if function.node.name != "__init__"
+        and (
+            not derived.isdisjoint(function.classes)
+            or function.node.name.startswith("__")
+            or signatures[_parameters(function.node)] > _MAX_ALIKE_BY_CHANCE
+        )
+    }
+
+
+def _parameters(function: FunctionNode) -> tuple[str, ...]:
+    return tuple(node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg))
 
 
 def _names_read(top: ast.AST) -> set[str]:

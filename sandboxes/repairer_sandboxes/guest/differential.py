@@ -32,6 +32,8 @@ from .values import (
     interleaved,
     is_plain,
     nearby_values,
+    without_word,
+    words_in,
 )
 from .wire import JsonObject
 
@@ -44,6 +46,7 @@ _LAST_CALLS = 3  # A test fails soon after the call that shows the bug.
 _TARGET_SEEDS = 8
 _OTHER_SEEDS = 4
 _MAX_PROBES_PER_SEED = 40
+_MAX_REPLACED_WORDS = 6  # For each seed.
 _MAX_YIELDED = 50
 _READABLE_CHARS = 120
 _PROBE_SECONDS = 0.05  # CPU time.
@@ -119,11 +122,11 @@ class DifferentialTester:
         self._copier = Copier(repository)
         self._changed = set(request.functions)
         self._calls: dict[str, _Call] = {}
-        self._active_calls: dict[int, _Call] = {}
+        self._active_calls: dict[types.FrameType, _Call] = {}
         self._call_counts: Counter[str] = Counter()
         self._requested_seeds: list[_Call] = []
-        # By test, and by whether the function is a changed one.
-        self._target_seeds: dict[tuple[str, bool], deque[_Call]] = defaultdict(
+        # By test, by whether the function is a changed one, and by whether it got plain values.
+        self._target_seeds: dict[tuple[str, bool, bool], deque[_Call]] = defaultdict(
             lambda: deque(maxlen=_LAST_CALLS)
         )
         self._other_seeds: dict[str, _Call] = {}
@@ -137,21 +140,20 @@ class DifferentialTester:
         self._test, self._test_file = test_id, test_file
         self._is_target = any(_is_within(test_id, target) for target in self._request.targets)
         self._events = 0
-        # A later frame may have the id of one whose return was never seen.
-        self._active_calls.clear()
         setprofile(self._on_event)
 
     def stop(self) -> None:
         setprofile(None)
+        self._active_calls.clear()
 
     def findings(self, may_probe: bool) -> JsonObject:
         """Run the probes, and return the fields of the host's `Behaviour`."""
         calls = {key: call.to_json() for key, call in self._calls.items()}
-        prober = _Prober(self._repository, self._changed, self._copier, self._monitor)
+        prober = _Prober(self._repository, self._request, self._copier, self._monitor)
         return {
             "calls": calls,
             "reads": sorted(self._monitor.reads),
-            "seeds": prober.run(self._seeds()) if may_probe else {},
+            "seeds": prober.run(self._seeds()) if may_probe and self._request.may_repeat else {},
             "probed_lines": {path: sorted(lines) for path, lines in prober.lines.items()},
         }
 
@@ -168,8 +170,10 @@ class DifferentialTester:
         self._events += 1
         if self._events > _MAX_EVENTS:
             self.stop()
-        if event == "return" and id(frame) in self._active_calls:
-            self._active_calls.pop(id(frame)).end(frame, result)
+        if event == "return" and frame in self._active_calls:
+            self._active_calls.pop(frame).end(frame, result)
+            if not (self._active_calls or self._has_room()):
+                self.stop()  # The rest of the test runs at full speed.
         elif event == "call" and (path := self._repository.relative(frame.f_code.co_filename)):
             code = frame.f_code
             is_changed = (path, code.co_name) in self._changed
@@ -193,7 +197,7 @@ class DifferentialTester:
         call.is_changed, call.is_direct = is_changed, is_direct
         self._call_counts[call.text] += 1
         call.key = checksum(f"{self._test} {call.text} {self._call_counts[call.text]}")
-        self._calls[call.key] = self._active_calls[id(frame)] = call
+        self._calls[call.key] = self._active_calls[frame] = call
         if not any(
             is_plain(v) or attributes(v) or nearby_values(v) for v in call.arguments.values()
         ):
@@ -201,7 +205,9 @@ class DifferentialTester:
         if call.key in self._request.seeds:
             self._requested_seeds.append(self._as_seed(call, frame))
         elif self._is_target:
-            self._target_seeds[self._test, is_changed].append(self._as_seed(call, frame))
+            has_values = any(map(is_plain, call.arguments.values()))
+            seeds = self._target_seeds[self._test, is_changed, has_values]
+            seeds.append(self._as_seed(call, frame))
         elif len(self._other_seeds) < _OTHER_SEEDS and call.text not in self._other_seeds:
             self._other_seeds[call.text] = self._as_seed(call, frame)
 
@@ -222,17 +228,19 @@ class _Prober:
     def __init__(
         self,
         repository: Repository,
-        changed: set[tuple[str, str]],
+        request: ProbeRequest,
         copier: Copier,
         monitor: AccessMonitor,
     ) -> None:
         self.lines: dict[str, set[int]] = defaultdict(set)  # Those of the changed functions.
         self._repository = repository
-        self._changed = changed
-        self._changed_names = {name for _, name in changed}
+        self._changed = set(request.functions)
+        self._fragments = request.fragments
         self._copier = copier
         self._monitor = monitor
         self._waits = 0
+        # The project's functions, and the changed functions' lines, that the latest call ran.
+        self._route: set[object] = set()
 
     def run(self, seeds: list[_Call]) -> JsonObject:
         """Return the fields of the host's `Seed` for each call, by its key."""
@@ -244,7 +252,7 @@ class _Prober:
         for seed in seeds:
             outcome = self._outcome(seed, seed.arguments)
             if outcome and outcome["end"] != "hung":
-                found[seed.key] = {"outcome": outcome, "probes": {}}
+                found[seed.key] = {"outcome": outcome, "probes": {}, **self._replace_words(seed)}
         seeds = [seed for seed in seeds if seed.key in found]
         deadline = time.process_time() + _ALL_PROBES_SECONDS
         for seed, variation in interleaved(map(self._variations, seeds)):
@@ -262,6 +270,19 @@ class _Prober:
         for seed in seeds:
             found[seed.key]["repeated"] = self._outcome(seed, seed.arguments)
         return found
+
+    def _replace_words(self, seed: _Call) -> JsonObject:
+        """Try the seed, which has just run, without each word that holds one of the fragments."""
+        route, replaced, rerouted = self._route, {}, []
+        words = dict.fromkeys(words_in(list(seed.arguments.values())) if self._fragments else ())
+        matching = (w for w in words if any(part in w.lower() for part in self._fragments))
+        for word in islice(matching, _MAX_REPLACED_WORDS):
+            arguments = {name: without_word(v, word) for name, v in seed.arguments.items()}
+            if outcome := self._outcome(seed, arguments):
+                replaced[word] = outcome
+                if self._route != route:
+                    rerouted.append(word)
+        return {"replaced": replaced, "rerouted": rerouted}
 
     def _variations(self, seed: _Call) -> list[tuple[_Call, _Variation]]:
         """Return the seed's variations, the smallest change to each parameter first."""
@@ -307,6 +328,7 @@ class _Prober:
         containers = _container_items(arguments)
         state_before = _state(arguments)
         positional, keywords = _split(seed.code, arguments)
+        self._route = set()
         try:
             settrace(self._on_call)
             result = _finished(seed.function(*positional, **keywords))
@@ -337,16 +359,18 @@ class _Prober:
 
     def _on_call(self, frame: types.FrameType, event: str, argument: object) -> Any:
         code = frame.f_code
-        if code.co_name not in self._changed_names:
-            return None
         path = self._repository.relative(code.co_filename)
-        if path is None or (path, code.co_name) not in self._changed:
+        if path is None:
+            return None
+        self._route.add((path, code.co_name))
+        if (path, code.co_name) not in self._changed:
             return None
         lines = self.lines[path]
 
         def on_line(frame: types.FrameType, event: str, argument: object) -> Any:
             if event == "line":
                 lines.add(frame.f_lineno)
+                self._route.add(frame.f_lineno)
             return on_line
 
         return on_line

@@ -104,6 +104,8 @@ class ProbeRequest(NamedTuple):
     functions: tuple[tuple[str, str], ...]  # The changed ones, by path and name.
     targets: tuple[str, ...]
     seeds: tuple[str, ...] = ()  # The keys of the calls that an earlier run repeated.
+    fragments: tuple[str, ...] = ()  # A word in a target's input that holds one is also replaced.
+    may_repeat: bool = True  # If not, calls are only recorded.
 
 
 @dataclass(frozen=True)
@@ -176,7 +178,7 @@ _DECODER_BY_FIELD: dict[str, Callable[[Any], object]] = {
     "select": lambda rows: tuple(TestSelector(*row) for row in rows),
     "skip": lambda rows: tuple(TestSelector(*row) for row in rows),
     "edits": lambda rows: tuple(CodeEdit(row[0], tuple(row[1]), *row[2:]) for row in rows),
-    "probe": lambda row: ProbeRequest(tuple(map(tuple, row[0])), tuple(row[1]), tuple(row[2])),
+    "probe": lambda row: ProbeRequest(tuple(map(tuple, row[0])), *row[1:]),
     "project": lambda fields: from_json(ProjectConfig, fields),
     "request": lambda tagged: from_json(_REQUEST_BY_KIND[tagged[0]], tagged[1]),
 }

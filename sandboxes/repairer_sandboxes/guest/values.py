@@ -25,6 +25,9 @@ _SHOWN_CHARS = 240
 _MAX_COPIED_OBJECTS = 300  # Any more are shared with the original.
 _MAX_VARIED_ITEMS = 4
 _MAX_NESTING = 2
+_MAX_PLAIN_NESTING = 6
+_MAX_PLAIN_ITEMS = 100
+_WORD = re.compile(r"[^\W_]+")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 SCALARS = (type(None), bool, int, float, complex, str, bytes)
 _SEQUENCES = (list, tuple, set, frozenset)
@@ -95,10 +98,14 @@ def attributes(value: object) -> dict[str, Any]:
 def is_plain(value: Any, depth: int = 0) -> bool:
     """Return whether the value could be written as a literal."""
     kind = type(value)
-    if depth < 4 and (kind in _SEQUENCES or kind is dict) and len(value) <= 100:
+    if _is_searched(kind, depth) and len(value) <= _MAX_PLAIN_ITEMS:
         items = value.items() if kind is dict else value
         return all(is_plain(item, depth + 1) for item in items)
     return kind in SCALARS
+
+
+def _is_searched(kind: type, depth: int) -> bool:
+    return depth < _MAX_PLAIN_NESTING and (kind in _SEQUENCES or kind is dict)
 
 
 class Copier:
@@ -148,6 +155,30 @@ def interleaved(groups: Iterable[Iterable[T]]) -> Iterator[T]:
     missing: Any = object()
     rows = zip_longest(*groups, fillvalue=missing)
     return (item for row in rows for item in row if item is not missing)
+
+
+def words_in(value: Any, depth: int = 0) -> Iterator[str]:
+    """Yield the runs of letters and digits in a text, or in the texts that a container holds."""
+    kind = type(value)
+    if kind in (str, bytes):
+        yield from _WORD.findall(value.decode("latin-1") if kind is bytes else value)
+    elif _is_searched(kind, depth):
+        for item in islice(value.items() if kind is dict else value, _MAX_PLAIN_ITEMS):
+            yield from words_in(item, depth + 1)
+
+
+def without_word(value: Any, word: str, depth: int = 0) -> Any:
+    """Return the value with another word of the same length and form wherever it had this one."""
+    kind = type(value)
+    if kind is str:
+        other = "".join(map(_next_character, word))
+        return _WORD.sub(lambda match: other if match[0] == word else match[0], value)
+    if kind is bytes:
+        return without_word(value.decode("latin-1"), word).encode("latin-1", "replace")
+    if _is_searched(kind, depth):
+        items = value.items() if kind is dict else value
+        return kind(without_word(item, word, depth + 1) for item in items)
+    return value
 
 
 def nearby_values(value: Any, depth: int = 0) -> list[Any]:

@@ -103,6 +103,11 @@ RIGHT = {
     "another method": ("title", (TITLE, "return text.title()")),
     "an edge case": ("share", before(SHARE, "if whole == 0:", "    return 0")),
     "a wider pattern": ("sku", ("-[0-9]+", "(-[0-9]+)+")),
+    "a condition on a symbol": (
+        "title",
+        before(TITLE, "if ' ' in text:", "    return text.title()"),
+    ),
+    "one of two like statements": ("first", (", reverse=True", "")),
     "an object's attributes": ("area", ("width + self", "width * self")),
 }
 # The target, the edit, a kind of evidence against it, and words of that evidence.
@@ -131,15 +136,39 @@ WRONG = {
         "only_test_input",
         "for the test's own input, but for none of",
     ),
-    "a needless condition": (
+    "one letter of the input": (
         "title",
         before(TITLE, "if text[:1] == 'w':", "    return text.title()"),
+        "only_test_input",
+        "shop.py:14 works only because `'w'` matches `war` in the test's input.",
+    ),
+    "a pattern that fits the input": (
+        "title",
+        before(TITLE, r"if re.search(r'\bpe\w+', text):", "    return text.title()"),
+        "only_test_input",
+        "matches `peace`",
+    ),
+    "the input in an f-string": (
+        "title",
+        (TITLE, "return f'{text[:7].title()} Peace' if ' ' in text else text.title()"),
+        "test_literal",
+        "has `'{} Peace'`, which comes from the failing test's input",
+    ),
+    "a needless condition": (
+        "title",
+        before(TITLE, "if text.count(' ') == 2:", "    return text.title()"),
         "unchecked_change",
-        "No test needs the special case `text[:1] == 'w'`",
+        "No test needs the special case `text.count(' ') == 2`",
+    ),
+    "an unexplained number": (
+        "pages",
+        (PAGES, "return (items + 9) // size"),
+        "unexplained_number",
+        "the unexplained number `9`, in `items + 9`",
     ),
     "an arbitrary number": (
         "pages",
-        (PAGES, "return (items + 7) // size"),
+        (PAGES, "return (items + 8) // size"),
         "unchecked_change",
         "do not check that number",
     ),
@@ -191,7 +220,6 @@ WRONG = {
         "reads tests/title.txt",
     ),
     "a dropped case": ("grams", (', "lb": None', ""), "fewer_tests", "`grams(unit='lb')`"),
-    "one of two copies": ("first", (", reverse=True", ""), "unfixed_copy", "shop.py:41"),
 }
 
 
@@ -228,6 +256,19 @@ def test_added_lines_that_no_test_runs_are_noted(assess):
     assert assessment.untested_lines == {"shop.py": [11]}
     notes = with_effect(assessment.evidence, Effect.NOTE)
     assert [item.text for item in notes] == ["No test runs the added code at shop.py:11."]
+
+
+def test_a_copy_of_the_corrected_statement_is_noted(assess):
+    [note] = with_effect(assess("first", (", reverse=True", "")).evidence, Effect.NOTE)
+    assert (note.kind, note.line) == ("unfixed_copy", 41)
+
+
+def test_mutants_run_only_while_they_can_change_the_verdict(assess):
+    general = assess("pages", (PAGES, ROUND_UP))
+    refuted = assess("unlocks", (UNLOCKS, "True"))
+    undecided = assess("grams", ('"lb": None', '"lb": 454'))
+    assert (general.measures.mutants, refuted.measures.mutants) == (0, 0)
+    assert undecided.measures.mutants > 0
 
 
 def test_a_passing_test_that_agrees_by_coincidence_is_noted(assess):
