@@ -266,7 +266,7 @@ def test_a_copy_of_the_corrected_statement_is_noted(assess):
 def test_mutants_run_only_while_they_can_change_the_verdict(assess):
     general = assess("pages", (PAGES, ROUND_UP))
     refuted = assess("unlocks", (UNLOCKS, "True"))
-    undecided = assess("grams", ('"lb": None', '"lb": 454'))
+    undecided = assess("grams", ("UNITS[unit] + 0", "UNITS[unit] or 1"))
     assert (general.measures.mutants, refuted.measures.mutants) == (0, 0)
     assert undecided.measures.mutants > 0
 
