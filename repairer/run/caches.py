@@ -32,7 +32,8 @@ class BaselineCache:
     """Stored baselines: the run's own for resuming, and shared ones.
 
     A search shares the baseline of a slow suite. `verify` shares that of a change's base for a
-    while, since the change is likely to be edited and verified again.
+    while, since the change is likely to be edited and verified again. It also shares that of an
+    accepted change, on which the next one may build.
     """
 
     def __init__(self, run: Run, snapshot: Snapshot, suite: Suite, test_changes: Patch) -> None:
@@ -60,8 +61,11 @@ class BaselineCache:
         return None
 
     def save(self, baseline: Baseline) -> None:
-        data = msgspec.json.encode(baseline)
-        write_atomically(self._own, data)
+        write_atomically(self._own, msgspec.json.encode(baseline))
+        self.share(baseline)
+
+    def share(self, baseline: Baseline) -> None:
+        """Store the baseline for other runs, if they can rely on it and it saves them time."""
         is_wanted = self._run.shares_baseline or baseline.seconds >= _WORTH_SHARING_SECONDS
         # "Already passing" must never come from a cache, so something must fail or have changed.
         is_shared = is_wanted and bool(baseline.targets)
@@ -70,7 +74,7 @@ class BaselineCache:
                 map(baseline.timed_out, baseline.failing)
             )
         if is_shared and _is_self_contained(self._run.settings) and not self._shared.exists():
-            _write_shared(self._shared, data)
+            _write_shared(self._shared, msgspec.json.encode(baseline))
 
     def _remove_expired(self) -> None:
         for path in self._directory.glob("recent-*"):

@@ -17,11 +17,12 @@ from repairer.record.evidence import Evidence, EvidenceKind
 from repairer.run.dependencies import changes_dependencies
 from repairer.run.run import Run
 from repairer.text import count, one_line, some_of
-from repairer.verification.baseline import changed_bodies, overlaps
+from repairer.verification.baseline import Baseline, changed_bodies, overlaps
 from repairer.verification.edit_rules import EditJudge, JudgedEdits, as_function
 from repairer.verification.execution import Outcomes
 from repairer.verification.final import FinalReport
 from repairer.verification.ids import collectors, function_of, is_check, without_checks
+from repairer.verification.measure import baseline_after
 from repairer.verification.old_tests import OldTests, run_old_tests
 from repairer.verification.verifier import SandboxVerifier
 from repairer.workspace.changes import Change
@@ -142,6 +143,12 @@ class ChangeReview:
         )
 
     # The findings
+
+    def next_baseline(self) -> Baseline | None:
+        """Return the baseline of the changed files, if their run of the suite can serve as one."""
+        if self._new is None or self._baseline.flakiness:
+            return None
+        return baseline_after(self._new, self._change.after, self._verifier.suite)
 
     def failures(self, report: FinalReport) -> tuple[TestFailure, ...]:
         """Return the tests that have to pass and do not."""

@@ -20,6 +20,7 @@ from repairer.record.log import show_sources
 from repairer.record.runs import GIVEN_PATCH_NAME, PATCH_NAME
 from repairer.record.state import Node, RunState
 from repairer.run import given_patch
+from repairer.run.caches import BaselineCache
 from repairer.run.change_review import ChangeReview
 from repairer.run.dependencies import untested_dependencies
 from repairer.run.project_setup import choose_setup
@@ -212,6 +213,8 @@ def _test(
         write_atomically(run.directory / PATCH_NAME, data)
     accept(run.recorder, node, evidence)
     if run.state.change:
+        if baseline := review.next_baseline():  # The hook compares its next turn with these files.
+            BaselineCache(run, change.after, verifier.suite, Patch()).share(baseline)
         return Stop(StopReason.ACCEPTED, f"The change is verified: {change.label}.")
     return accepted(run.id)
 

@@ -83,7 +83,12 @@ def start_suite_ahead(suite: Suite, contents: Contents) -> None:
     Its result is used only if the baseline gives no reason to run the suite in another way.
     """
     if suite.can_overlap:
-        suite.pool.run_ahead(suite_request(suite, compile=python_files(contents)), contents)
+        suite.pool.run_ahead(suite_request(suite, **_first_run_options(contents)), contents)
+
+
+def _first_run_options(contents: Contents) -> dict[str, Any]:
+    # With the loaded modules, the run can serve as the baseline of a later change.
+    return {"compile": python_files(contents), "loaded_modules": True}
 
 
 @dataclass(frozen=True)
@@ -370,7 +375,7 @@ class _FinalVerification:
     def _run_required(self, contents: Contents) -> Outcomes:
         """Run the suite, without the excluded tests that are known to hang or crash."""
         skip = self._baseline.known_to_hang
-        return self._run_suite(contents, skip=skip, compile=python_files(contents))
+        return self._run_suite(contents, skip=skip, **_first_run_options(contents))
 
     def _run_suite(self, contents: Contents, **options: Any) -> Outcomes:
         request, index = suite_request(self._suite, **options), self._baseline.test_index

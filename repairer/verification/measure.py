@@ -70,6 +70,20 @@ def measure_baseline(
     return baseline
 
 
+def baseline_after(outcomes: Outcomes, files: Files, suite: Suite) -> Baseline | None:
+    """Return the baseline of changed files from their final verification, if that is enough.
+
+    That run has no coverage and no re-runs, and only a failure calls for those.
+    """
+    run = outcomes.first
+    reports = {report.id: report for report in run.reports}  # Under the ids of this run.
+    is_complete = run.collection is not None and reports.keys() >= set(run.collection.ids)
+    installed, roots = run.loaded_modules.installed_modules, suite.pool.project.import_roots
+    if not is_complete or outcomes.failures() or _further_roots(files, installed, roots):
+        return None
+    return _baseline_of(Outcomes([run], reports), suite, has_coverage=False)
+
+
 def rerun_cut_short(
     suite: Suite,
     baseline: Baseline,
@@ -123,9 +137,8 @@ def _try_other_seeds(
     return passing
 
 
-def _run_suite(suite: Suite, cancel: Cancel, progress: Progress) -> Baseline:
-    outcomes = _run_on_own_code(suite, cancel, progress)
-    baseline = Baseline(
+def _baseline_of(outcomes: Outcomes, suite: Suite, has_coverage: bool) -> Baseline:
+    return Baseline(
         collection=outcomes.first.collection or Collection(),
         reports=outcomes.by_id,
         imported=outcomes.first.imported,
@@ -133,8 +146,13 @@ def _run_suite(suite: Suite, cancel: Cancel, progress: Progress) -> Baseline:
         import_roots=suite.pool.project.import_roots,
         seconds=outcomes.first.exit_info.seconds,
         hash_seed=suite.pool.project.hash_seed,
-        has_coverage=suite.runner.has_coverage,
+        has_coverage=has_coverage,
     )
+
+
+def _run_suite(suite: Suite, cancel: Cancel, progress: Progress) -> Baseline:
+    outcomes = _run_on_own_code(suite, cancel, progress)
+    baseline = _baseline_of(outcomes, suite, suite.runner.has_coverage)
     logger.debug(
         "Ran the suite with hash seed %d in %.1f s: %d of %d tests failed",
         baseline.hash_seed,

@@ -65,6 +65,14 @@ def claude(repairer, green):
     return Agent(repairer, green).start()
 
 
+def test_a_turn_is_compared_with_the_last_turns_run_of_the_suite(repairer, claude):
+    assert claude.stop({"calc.py": f"{FIXED}# A comment.\n"}) == {}
+    reply = claude.stop({"calc.py": BUGGY})
+    assert "test_calc.py::test_oblong passed before, and now fails" in reply["reason"]
+    last_record = max(repairer.runs_dir.glob("2*/events.jsonl"), key=lambda p: p.stat().st_mtime)
+    assert "the baseline is reused" in last_record.read_text()
+
+
 @pytest.mark.parametrize("name", ["claude", "codex", "gemini", "cursor"])
 def test_each_agent_is_sent_back_for_a_regression_that_it_committed(repairer, green, name):
     agent = Agent(repairer, green, name).start()
