@@ -7,7 +7,7 @@ the test runner. Code that only looks overfitted gets a warning.
 import ast
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cache
@@ -110,6 +110,7 @@ class Guard:
         self._allowed = cache(self.is_allowed)
         self._protected = glob_matcher(protect, "--protect")
         self._hard_refusal = cache(self._find_hard_refusal)
+        self.further_refusals: Callable[[Patch], Iterable[str]] = lambda patch: ()
 
     def editable(self, path: str) -> bool:
         """Return whether a patch may change this existing file, beyond adding tests to it."""
@@ -123,6 +124,12 @@ class Guard:
         """Return a guard that also lets a patch change these files, as --allow-edit would."""
         guard = copy(self)
         guard._allowed = cache(lambda path: path in paths or self._allowed(path))
+        return guard
+
+    def refusing(self, refusals: Callable[[Patch], Iterable[str]]) -> "Guard":
+        """Return a guard that also refuses a patch for each reason that the function gives."""
+        guard = copy(self)
+        guard.further_refusals = refusals
         return guard
 
     def why_protected(self, path: str) -> str | None:
@@ -169,7 +176,7 @@ class Guard:
 
     def inspect(self, patch: Patch) -> Inspection:
         """Check every change in the patch, and return its refusals, warnings and added tests."""
-        report = _Report()
+        report = _Report(list(self.further_refusals(patch)))
         for change in patch.changes:
             try:
                 report.refusals += self._refusals(change, patch, report)

@@ -1,6 +1,6 @@
 """Proposes reverts of recent changes, with as few hunks as possible."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations, islice
 
@@ -33,8 +33,13 @@ class HistoryProposer:
     name = "history"
     traits = RULE_BASED
 
-    def __init__(self, changes: Sequence[RecentChange]) -> None:
+    def __init__(
+        self,
+        changes: Sequence[RecentChange],
+        refusals: Callable[[Patch], Iterable[str]] = lambda patch: (),
+    ) -> None:
         self._changes = changes
+        self._refusals = refusals
         self._stream: Iterator[Proposal] | None = None
 
     def propose(self, request: ProposalRequest) -> Batch:
@@ -50,7 +55,7 @@ class HistoryProposer:
             _Undo(edit, change.label, change.broke_tests)
             for change in self._changes
             for edit in hunk_reverts(change, evidence.files)
-            if evidence.editable(edit.path)
+            if evidence.editable(edit.path) and not any(self._refusals(Patch((edit,))))
         ]
         undos.sort(key=lambda u: (not u.broke_tests, not _is_near_failure(u.edit, evidence)))
         # The whole breaking change comes first, as a large one may have hundreds of hunks.

@@ -1,6 +1,7 @@
 """The work of `repairer fix`, for a new or a resumed run, and its closing message."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from repairer.record.events import ROOT
 from repairer.record.evidence import ANSWER_SECONDS
 from repairer.record.runs import PARTIAL_PATCH_NAME, PATCH_NAME, PROMPT_NAME
 from repairer.record.state import RunState
+from repairer.run.meant_change import advising_on_kept_change, keeping_change, may_revert
 from repairer.run.proposers import agent_proposer, make_proposers, model_proposer, proposer_names
 from repairer.run.reproduce import freeze_test, frozen_test, write_test
 from repairer.run.run import Run
@@ -116,10 +118,14 @@ def fix(
     if settings.dry_run:
         return _plan(run, verifier, names)
 
+    keeps_change = settings.update_tests and bool(verifier.changes) and not may_revert(verifier)
+    if keeps_change:
+        verifier = keeping_change(verifier)
     proposers = make_proposers(settings, run.recorder, verifier, names, client)
     if "templates" in names:
         proposers = with_upgrade_proposer(proposers, run, verifier)
-    with advising_on_upgrades(run, verifier):
+    advising = advising_on_kept_change(verifier) if keeps_change else nullcontext()
+    with advising_on_upgrades(run, verifier), advising:
         return search(run, verifier, [*proposers, *custom], adjust)
 
 

@@ -81,7 +81,7 @@ def make_proposers(
     """Return the named proposers, the cheapest first."""
     proposers: list[Proposer] = []
     if "history" in names and verifier.changes:
-        proposers.append(HistoryProposer(verifier.changes))
+        proposers.append(HistoryProposer(verifier.changes, verifier.guard.further_refusals))
     if "templates" in names:
         templates = TemplateProposer(settings.seed)
         has_checks = verifier.has_checks

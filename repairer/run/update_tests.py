@@ -9,6 +9,7 @@ from pathlib import Path
 
 from repairer.expectations.recording import is_assertion_failure
 from repairer.expectations.updater import FaultyCalls, Obstacle, TestUpdate, TestUpdater
+from repairer.guard.guard import Guard
 from repairer.llm.client import CallContext, ModelClient
 from repairer.locate.rank import rank_suspects
 from repairer.patch.patch import Patch
@@ -76,7 +77,7 @@ def update_tests(run: Run, verifier: SandboxVerifier, client: ModelClient | None
     if old_callers and not client:
         run.warn(
             f"{some_of(old_callers)} may use a name or a signature that the change replaced, and "
-            "only a model follows those in the tests; a repair of the source would bring it back."
+            "only a model follows those in the tests."
         )
     for _ in range(_MODEL_ATTEMPTS if client and old_callers else 0):
         calls = _ask_for_calls(run, verifier, client, objection)
@@ -203,17 +204,17 @@ def _earlier_contents(history: History, state: RunState, since: str | None) -> C
 # With a model
 
 
+def has_interface_error(failure: Failure | None, guard: Guard) -> bool:
+    """Return whether a test fails in its own code, on what may be an old name or signature."""
+    if not (failure and failure.kind in _INTERFACE_ERRORS and failure.frames):
+        return False
+    # A decorator's frame may lie between the call and the function that refuses it.
+    return guard.is_test_code(failure.frames[-1].path) or "argument" in failure.message
+
+
 def _tests_with_interface_errors(verifier: SandboxVerifier) -> list[str]:
-    """Return the targets that fail in test code, on what may be an old name or signature."""
-
-    def is_interface_error(failure: Failure | None) -> bool:
-        if not (failure and failure.kind in _INTERFACE_ERRORS and failure.frames):
-            return False
-        # A decorator's frame may lie between the call and the function that refuses it.
-        return verifier.guard.is_test_code(failure.frames[-1].path) or "argument" in failure.message
-
-    baseline = verifier.baseline
-    return [test for test in baseline.targets if is_interface_error(baseline.reports[test].failure)]
+    reports, guard = verifier.baseline.reports, verifier.guard
+    return [t for t in verifier.baseline.targets if has_interface_error(reports[t].failure, guard)]
 
 
 def _ask_for_calls(

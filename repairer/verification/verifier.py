@@ -95,11 +95,15 @@ class SandboxVerifier:
 
     def allowing_edits(self, paths: Collection[str]) -> "SandboxVerifier":
         """Return a verifier on the same sandboxes whose guard lets a patch change these files."""
+        return self.with_guard(self.guard.allowing(paths))
+
+    def with_guard(self, guard: Guard) -> "SandboxVerifier":
+        """Return a verifier on the same sandboxes that has this guard."""
         return SandboxVerifier(
             self.suite,
             self.snapshot,
             self.baseline,
-            self.guard.allowing(paths),
+            guard,
             self.changes,
             self._progress,
             self._on_flaky,

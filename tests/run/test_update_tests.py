@@ -164,6 +164,47 @@ def test_a_bug_in_the_same_commit_is_repaired_in_the_source(repairer, tmp_path):
     assert any("also broke other tests" in text for text in done.result["warnings"])
 
 
+DOCUMENTED = '"""Greetings."""\n\n\n'
+CHECKED = GREET.replace(":\n", ":\n    if len(name) < 5:\n        raise ValueError(name)\n", 1)
+COUNT = "def count():\n    return %s\n"
+TEST_COUNT = "import count\n\n\ndef test_count():\n    assert count.count() == 1\n"
+
+
+@pytest.mark.parametrize("has_update", [False, True])
+@pytest.mark.parametrize(
+    "change",
+    [GREET.replace("def greet", "def welcome"), GREET.replace("name)", "name, title)"), CHECKED],
+    ids=["rename", "signature", "new check"],
+)
+def test_the_change_is_not_undone_for_a_test_that_is_out_of_date(
+    repairer, tmp_path, change, has_update
+):
+    files = {"greet.py": GREET, "count.py": COUNT % 1}
+    files |= {"test_greet.py": TEST, "test_count.py": TEST_COUNT}
+    changes = {"greet.py": DOCUMENTED + change, "count.py": COUNT % (1 + has_update)}
+    root = changed_project(tmp_path, files, changes)
+    done = repairer.fix(root, "--update-tests", "--proposer=history")
+    assert done.result["patch_file"] is None
+    assert "may be out of date" in done.result["message"]
+    assert "run without --update-tests" in done.result["message"]
+
+
+def test_a_template_does_not_undo_the_change_either(repairer, tmp_path):
+    stamped = "import time\n\n\n" + GREET.replace('"\n', '" + str(time.time())\n')
+    root = changed_project(
+        tmp_path, {"greet.py": GREET, "test_greet.py": TEST}, {"greet.py": stamped}
+    )
+    done = repairer.fix(root, "--update-tests", "--max-candidates=30", "--min-probability=0")
+    assert done.result["patch_file"] is None
+
+
+def test_a_typo_that_crashes_is_corrected_even_with_no_test_to_update(repairer, tmp_path):
+    good = GREET.replace("{name}", "{name.title()}")
+    change = {"greet.py": DOCUMENTED + good.replace("title", "titel")}
+    root = changed_project(tmp_path, {"greet.py": good, "test_greet.py": TEST}, change)
+    assert patched(root, repairer.fix(root, "--update-tests")) == {"greet.py": DOCUMENTED + good}
+
+
 BEFORE = """\
 def stamp(): return "now"
 def order(): return list("abcdefgh")
