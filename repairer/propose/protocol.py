@@ -76,6 +76,7 @@ class Proposal:
     prior: float = 0.0  # In [0, 1], comparable between the proposals for one node.
     warnings: tuple[str, ...] = ()  # Each makes the confidence low, should this patch win.
     explanation: str = ""  # A few sentences for whoever reviews the whole patch.
+    support: str = ""  # Which outside source names these edits. It counts as evidence for them.
     caveat: str = ""  # What the user should check. It is shown, and does not lower the confidence.
     call: int | None = None  # The model call that submitted it, which a revision continues from.
 

@@ -458,6 +458,7 @@ class NodeProposed(Event):
     explanation: str = ""  # The proposer's own account of the patch, for whoever reviews it.
     caveat: str = ""  # What the proposer wants the user to check.
     call: int | None = None  # The model call that submitted it.
+    support: str = ""  # Which outside source, such as a package's own error, names its edits.
 
 
 class JudgingStarted(Event):

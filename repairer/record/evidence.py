@@ -61,6 +61,7 @@ class EvidenceKind(StrEnum):
     REVIEW = "review"
     EXPLANATION = "explanation"
     CAVEAT = "caveat"
+    NAMED_REPLACEMENT = "named_replacement"
     ANSWER = "answer"
 
     # From the verification.
@@ -81,6 +82,7 @@ _EFFECT_BY_KIND = {
     EvidenceKind.CHECKS_SATISFIED: Effect.FOR,
     EvidenceKind.FAILS_BEFORE_CHANGE: Effect.FOR,
     EvidenceKind.ANSWER: Effect.FOR,
+    EvidenceKind.NAMED_REPLACEMENT: Effect.FOR,
     EvidenceKind.UNTESTED_LINES: Effect.NOTE,
     EvidenceKind.CHANGED_RESULT: Effect.NOTE,
     EvidenceKind.BROAD_CHANGE: Effect.NOTE,

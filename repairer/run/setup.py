@@ -170,7 +170,7 @@ def open_verifier(
         triage.decide(_environment_facts(run.state, baseline, recent, update), installed)
     else:
         triage.restore()
-    update = with_upgrades(update, run, baseline, pool.project.files, installed)
+    update = with_upgrades(update, run, baseline, pool.project.files, history, installed)
     _log.debug("Targets: %s", ", ".join(baseline.targets))
     changes = suspected_changes(run.state.breakage, history, recent, since)
     frozen = dict.fromkeys(reproduction.paths, "reproduces the report, and is frozen; fix the code")

@@ -15,9 +15,10 @@ from repairer.record.state import RunState
 from repairer.run.run import Run
 from repairer.stops import Stop, StopReason
 from repairer.text import count, some_of
-from repairer.upgrades import causes
+from repairer.upgrades import bounds, causes, runner
+from repairer.upgrades.age import Age, find_age
 from repairer.upgrades.causes import Cause
-from repairer.upgrades.faults import Kind, find_faults
+from repairer.upgrades.faults import Fault, Kind, find_faults
 from repairer.upgrades.installed import PYTHON, Installed
 from repairer.upgrades.migration import Migration, Migrator
 from repairer.upgrades.proposer import UpgradeProposer, WithoutDodges
@@ -26,6 +27,7 @@ from repairer.verification.comparison import all_reports, unmet_tests
 from repairer.verification.dependency_updates import Update
 from repairer.verification.execution import PatchTester, TestMode
 from repairer.verification.verifier import SandboxVerifier
+from repairer.workspace.history import History
 from repairer_sandboxes.messages import TestReport
 from repairer_sandboxes.protocol import SandboxDied
 
@@ -41,31 +43,43 @@ _GENERAL_ADVICE = (
 
 
 def with_upgrades(
-    update: Update, run: Run, baseline: Baseline, files: Files, installed: Installed
+    update: Update,
+    run: Run,
+    baseline: Baseline,
+    files: Files,
+    history: History,
+    installed: Installed,
 ) -> Update:
     """Say which upgrades the targets fail on, and return the update with them, for the model."""
-    found = _likely_causes(_target_failures(baseline), files, run.state, installed)
+    failures = _target_failures(baseline)
+    if not find_faults(failures, files):
+        return update
+    age = find_age(files, history, installed.python.version)
+    found = _likely_causes(failures, files, run.state, installed, age)
     certain = [cause for cause in found if cause.is_upgrade]
     for cause in {cause.package.name: cause for cause in reversed(certain)}.values():
-        origin = causes.origin_of_version(cause.package, files, update)
+        origin = causes.origin_of_version(cause.package, files, update, age)
         run.note(f"{cause.finding}. {origin}".strip())
-    return replace(update, upgrades=causes.describe_for_model(found, files, update))
+    return replace(update, upgrades=causes.describe_for_model(found, files, update, age))
 
 
 def _likely_causes(
-    failures: Iterable[TestReport], files: Files, state: RunState, installed: Installed
+    failures: Iterable[TestReport], files: Files, state: RunState, installed: Installed, age: Age
 ) -> list[Cause]:
     """Return the causes that are upgrades, then those that no commit explains better."""
     faults = list(dict.fromkeys(find_faults(failures, files).values()))
     faults.sort(key=lambda fault: fault.kind is Kind.CALL)
-    found = causes.find_causes(faults[:_MAX_CAUSES], installed)
+    found = causes.find_causes(faults[:_MAX_CAUSES], installed, Age() if state.breakage else age)
     certain = [cause for cause in found if cause.is_upgrade]
     if state.breakage or not found:
         return certain
     # In a project that is kept up to date, an error in a call of Python's library is a bug.
-    is_old = causes.predates(installed.python, files)
-    others = [c for c in found if c not in certain and (is_old or c.package.name != PYTHON)]
+    others = [c for c in found if c not in certain and (age.is_dated or c.package.name != PYTHON)]
     return certain + sorted(others, key=lambda cause: cause.package.name == PYTHON)
+
+
+def _age(verifier: SandboxVerifier, installed: Installed) -> Age:
+    return find_age(verifier.project.files, History(verifier.snapshot), installed.python.version)
 
 
 def _target_failures(baseline: Baseline) -> list[TestReport]:
@@ -106,12 +120,15 @@ def upgrade_proposer(run: Run, verifier: SandboxVerifier) -> UpgradeProposer:
 
 
 def _migrator(run: Run, verifier: SandboxVerifier) -> Migrator:
+    installed = Installed(verifier.suite.pool, run.cancel)
+    is_unexplained = run.state.breakage is None  # A name that a commit broke is likelier a mistake.
     return Migrator(
         verifier.project.files,
-        Installed(verifier.suite.pool, run.cancel),
+        installed,
         verifier.guard.editable,
         partial(_failures_with, run, verifier),
-        may_guess=run.state.breakage is None,  # A name that a commit broke is likelier a mistake.
+        may_guess=is_unexplained,
+        is_dated=is_unexplained and _age(verifier, installed).is_dated,
     )
 
 
@@ -149,21 +166,23 @@ def advising_on_upgrades(run: Run, verifier: SandboxVerifier) -> Iterator[None]:
 
 def _with_advice(stop: Stop, run: Run, verifier: SandboxVerifier) -> str:
     files, installed = verifier.project.files, Installed(verifier.suite.pool, run.cancel)
-    failures = _target_failures(verifier.baseline)
-    at_start = remaining = _likely_causes(failures, files, run.state, installed)
+    failures, age = _target_failures(verifier.baseline), _age(verifier, installed)
+    at_start = remaining = _likely_causes(failures, files, run.state, installed, age)
     migrated = PatchedFiles(files, _migration_patch(run.state))
     if migrated.patch:
         failures = _failures_with(run, verifier, migrated.patch)
-        remaining = _likely_causes(failures, migrated, run.state, installed)
+        remaining = _likely_causes(failures, migrated, run.state, installed, age)
     faults = find_faults(failures, migrated).values()
-    sentences = list(dict.fromkeys(filter(None, map(causes.missing_module_advice, faults))))
+    sentences = list(dict.fromkeys(filter(None, map(bounds.missing_module_advice, faults))))
 
     first_by_package: dict[str, Cause] = {}
     for cause in remaining + at_start:
         first_by_package.setdefault(cause.package.name, cause)
     for name, cause in list(first_by_package.items())[:_MAX_ADVISED]:
-        same = (each for each in remaining + at_start if each.package.name == name)
-        bound = min(causes.find_bound(each, installed, files, verifier.update) for each in same)
+        same = [each for each in remaining + at_start if each.package.name == name]
+        same = [each for each in same if each.is_upgrade == cause.is_upgrade]
+        specifiers = causes.earlier_specifiers(cause.package, files, verifier.update)
+        bound = min(bounds.find_bound(each, installed, specifiers, age) for each in same)
         opening = "Until the code is ported" if cause.is_upgrade else "If an upgrade caused that"
         # The baseline has that patch, so the faults that it repairs set no bound.
         condition = " once the partial patch is applied" if verifier.test_changes else ""
@@ -171,11 +190,12 @@ def _with_advice(stop: Stop, run: Run, verifier: SandboxVerifier) -> str:
     if migrated.patch and failures:
         left = some_of([report.id for report in failures])
         sentences.append(f"With the known replacements made, this still fails: {left}.")
-    if not sentences and not run.state.breakage and causes.predates(installed.python, files):
-        sentences.append(
-            f"The tests run on {installed.python.label}, and the project lists Python only up to "
-            f"{causes.newest_listed_python(files)}; try that version with --python."
-        )
+    if age.is_dated and not run.state.breakage and stop.reason.exit_status == 1:
+        pytest = installed.package(Fault(Kind.NAME, "pytest"))
+        if pytest and (advice := runner.advice(failures, migrated, pytest, age)):
+            sentences.append(advice)
+        elif failures and not faults:
+            sentences.append(_general_advice(installed, age))
 
     is_explained = bool(remaining) and remaining[0].is_upgrade
     if not is_explained or stop.reason not in _GENERAL_ADVICE:
@@ -183,6 +203,21 @@ def _with_advice(stop: Stop, run: Run, verifier: SandboxVerifier) -> str:
     if not run.state.calls:
         sentences.append(f"To let a model port it, set {KEY_VARIABLE} or pass --agent.")
     return " ".join(["No patch passed.", *sentences])
+
+
+def _general_advice(installed: Installed, age: Age) -> str:
+    """Return what is newer than a dated project whose failures point to no package."""
+    signs, remedies = [], []
+    if age.listed_python:
+        signs.append(f"lists Python only up to {age.listed_python}")
+        remedies.append("try that version with --python")
+    if age.unchanged_since:
+        signs.append(f"was last changed on {age.unchanged_since}")
+        remedies.append(f"install the packages of that time with {bounds.as_of(age)}")
+    return (
+        f"The tests run on {installed.python.label}, and the project {' and '.join(signs)}; "
+        f"{', or '.join(remedies)}."
+    )
 
 
 def _migration_patch(state: RunState) -> Patch:

@@ -154,6 +154,9 @@ def accept(
     if caveat := node.submission.caveat:
         text = f"The {node.submission.proposer}'s caveat: {caveat}"
         found.insert(0, EvidenceKind.CAVEAT.evidence(text))
+    proposals = [s.proposed for s in node.steps() if s.proposed.proposer != FINISHER]
+    if all(each.support for each in proposals):
+        found += (EvidenceKind.NAMED_REPLACEMENT.evidence(each.support) for each in proposals)
     if all(item.effect is Effect.NOTE for item in found):
         found.append(EvidenceKind.NO_SUPPORT.evidence(_NO_SUPPORT))
     distinct = tuple(dict.fromkeys(found))

@@ -90,6 +90,7 @@ class Tree:
             explanation=applied.explanation,
             caveat=applied.caveat,
             call=applied.call,
+            support=applied.support,
         )
         self.recorder.emit(proposed)
         node = self.state.nodes[proposed.node]

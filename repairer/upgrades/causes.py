@@ -1,32 +1,18 @@
-"""Names the package or the Python behind a fault, and the version bound that would avoid it."""
+"""Names the package or the Python behind a fault, and how that version came to be installed."""
 
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
-
-from packaging.version import InvalidVersion, Version
 
 from repairer.patch.patch import Files
 from repairer.text import one_line
 from repairer.upgrades import ruff_fixes, stdlib
+from repairer.upgrades.age import Age
 from repairer.upgrades.faults import RETIREMENT, Fault, Kind
 from repairer.upgrades.installed import PYTHON, Installed, Package
-from repairer.upgrades.replacements import changelog_entries, find_replacement, statements_about
+from repairer.upgrades.replacements import find_replacement, statements_about
 from repairer.verification.dependency_updates import Update
-from repairer_sandboxes.manifests import (
-    PACKAGE_MANIFESTS,
-    dependency_versions,
-    is_manifest,
-    normalised,
-    text_of,
-)
-
-_VERSION = re.compile(r"\b(?:in|since|of|version)\s+(?:[A-Za-z]+\s+){0,2}v?(\d+\.\d+)", re.I)
-_CLASSIFIER = re.compile(r"Programming Language :: Python :: (3\.\d+)")
-_LOWER_BOUND = re.compile(r"(?:^|>=?|~=|==|\^)\s*(\d+(?:\.\d+)*)")
-_SETUPTOOLS_BOUND = "setuptools<81"  # As the warning in its last releases advises.
+from repairer_sandboxes.manifests import dependency_versions, is_manifest, normalised
 
 
 @dataclass(frozen=True)
@@ -43,22 +29,25 @@ class Cause:
         fault, package = self.fault, self.package.label
         if fault.kind is Kind.CALL:
             return f"{fault.place} fails in its use of {fault.label}, from {package}"
-        missing = "no longer has" if self.is_upgrade else "does not have"
+        verbs = ("has", "have") if fault.kind in (Kind.NAME, Kind.MEMBER) else ("accepts", "accept")
+        missing = f"no longer {verbs[0]}" if self.is_upgrade else f"does not {verbs[1]}"
         state = "deprecates" if fault.is_warning else missing
         return f"{package} {state} {fault.label}, which {fault.place} uses"
 
 
-class Bound(NamedTuple):
-    """An upper bound on a package's version. The lowest of several satisfies them all."""
-
-    version: Version
-    advice: str
-
-
-def find_causes(faults: Iterable[Fault], installed: Installed) -> list[Cause]:
+def find_causes(faults: Iterable[Fault], installed: Installed, age: Age) -> list[Cause]:
     """Return a cause for each distinct fault that is about Python or an installed package."""
-    found = ((fault, _package(fault, installed)) for fault in dict.fromkeys(faults))
-    return [Cause(f, package, is_upgrade(f, installed)) for f, package in found if package]
+    causes = []
+    for fault in dict.fromkeys(faults):
+        if package := _package(fault, installed):
+            has_worked = bool(age.unchanged_since) and not _looks_mistaken(fault, installed)
+            causes.append(Cause(fault, package, has_worked or is_upgrade(fault, installed)))
+    return causes
+
+
+def _looks_mistaken(fault: Fault, installed: Installed) -> bool:
+    is_name = fault.kind in (Kind.NAME, Kind.MEMBER)
+    return bool(installed.similar(fault.name)) if is_name else fault.kind is Kind.CALL
 
 
 def _package(fault: Fault, installed: Installed) -> Package | None:
@@ -70,98 +59,47 @@ def is_upgrade(fault: Fault, installed: Installed) -> bool:
     package = _package(fault, installed)
     if package is None:
         return False
-    if any(map(RETIREMENT.search, statements_about(fault, installed))):
+    if any(RETIREMENT.search(text) for text, _ in statements_about(fault, installed)):
         return True
-    if fault.kind is Kind.CALL:
+    if fault.kind in (Kind.CALL, Kind.ARGUMENT, Kind.CONSTRUCT):
         return False
-    if fault.through:  # A released package would not misspell it.
+    # A released package would not misspell it.
+    if fault.through or installed.in_older_python(fault):
         return True
     if replacement := find_replacement(fault, installed):
         return not replacement.basis.is_guess
     if package.name == PYTHON:  # The list holds whole modules, in which a name may be misspelt.
         return bool(stdlib.removed_in(fault.name)) and not installed.similar(fault.name)
-    return bool(changelog_entries(fault, package) or ruff_fixes.ask_about_name(fault.name).remark)
+    return fault.kind is Kind.NAME and bool(ruff_fixes.ask_about_name(fault.name).remark)
 
 
-def origin_of_version(package: Package, files: Files, update: Update) -> str:
+def origin_of_version(package: Package, files: Files, update: Update, age: Age) -> str:
     """Return a sentence on how this version came to be installed."""
     name = normalised(package.name)
     if package.name == PYTHON:
-        newest = newest_listed_python(files)
-        is_newer = predates(package, files)
-        return f"The project lists Python only up to {newest}." if is_newer else ""
+        listed = age.listed_python
+        return f"The project lists Python only up to {listed}." if listed else ""
     if bump := next((bump for bump in update.bumps if bump.name == name), None):
         return f"{package.name} was updated by {bump.label}."
     for path, specifier in _specifiers(name, files):
-        if _is_pin(specifier):
+        if is_pin(specifier):
             return f"{path} pins {package.name} to {specifier.lstrip('=')}."
     return f"No recent commit updated {package.name}, and the project does not pin it."
 
 
-def find_bound(cause: Cause, installed: Installed, files: Files, update: Update) -> Bound:
-    """Return the requirement with which the fault would not occur."""
-    package, name = cause.package, normalised(cause.package.name)
-    current = _parsed(package.version)
-    if version := _retired_in(cause, installed):
-        return Bound(_parsed(version), f"`{name}<{version}` should restore the build")
-    earlier = [bump.old for bump in update.bumps if bump.name == name]
-    earlier += [specifier for _, specifier in _specifiers(name, files)]
-    if package.name == PYTHON:
-        earlier = [newest_listed_python(files) or ""]
-    for specifier in earlier:
-        found = _LOWER_BOUND.search(specifier)
-        if found and (known := _parsed(found[1])) < current:
-            if package.name == PYTHON:
-                above = Version(f"{known.major}.{known.minor + 1}")
-                return Bound(above, f"`python<{above}` should restore the build")
-            if _is_pin(specifier):
-                return Bound(known, f"`{name}<={known}` should restore the build")
-            if known.major < current.major:
-                above = Version(str(known.major + 1))
-                return Bound(above, f"`{name}<{above}` would probably restore the build")
-    text = f"the build needs `{name}<{current}`, and perhaps a much earlier version"
-    return Bound(current, text)
+def earlier_specifiers(package: Package, files: Files, update: Update) -> list[str]:
+    """Return the version before an update, and then what each manifest asks for."""
+    name = normalised(package.name)
+    before_update = [bump.old for bump in update.bumps if bump.name == name]
+    return before_update + [specifier for _, specifier in _specifiers(name, files)]
 
 
-def missing_module_advice(fault: Fault) -> str | None:
-    """Return advice on a module that environments once had without asking for it."""
-    if fault.name == "pkg_resources":
-        return f"`pkg_resources` came with setuptools; `{_SETUPTOOLS_BOUND}` still has it."
-    return None
-
-
-def _retired_in(cause: Cause, installed: Installed) -> str | None:
-    """Return the version that removed the name or, for a warning, the one that deprecated it."""
-    fault, package = cause.fault, cause.package
-    versions = [v for text in statements_about(fault, installed) for v in _VERSION.findall(text)]
-    if fault.kind is not Kind.CALL:
-        versions += [version for version, _ in changelog_entries(fault, package)]
-    if package.name == PYTHON and not fault.is_warning:
-        versions += filter(None, [stdlib.removed_in(fault.name)])
-    if fault.kind is Kind.NAME and not versions:
-        versions = _VERSION.findall(ruff_fixes.ask_about_name(fault.name).remark)
-    past = sorted((v for v in versions if _parsed(v) <= _parsed(package.version)), key=_parsed)
-    return past[0 if fault.is_warning else -1] if past else None
-
-
-def newest_listed_python(files: Files) -> str | None:
-    """Return the newest version of Python among the project's classifiers."""
-    listed = [v for path in PACKAGE_MANIFESTS for v in _CLASSIFIER.findall(text_of(files, path))]
-    return max(listed, key=_parsed, default=None)
-
-
-def predates(python: Package, files: Files) -> bool:
-    """Return whether the project lists only earlier versions of Python."""
-    newest = newest_listed_python(files)
-    return newest is not None and _parsed(newest) < _parsed(python.version)
-
-
-def describe_for_model(causes: Iterable[Cause], files: Files, update: Update) -> str:
+def describe_for_model(causes: Iterable[Cause], files: Files, update: Update, age: Age) -> str:
     """Return the installed versions and their changelogs' entries, for a prompt."""
     lines = []
     for cause in causes:
         package = cause.package
-        lines.append(f"{cause.finding}. {origin_of_version(package, files, update)}".strip())
+        lines.append(f"{cause.finding}. {origin_of_version(package, files, update, age)}".strip())
         for path, specifier in _specifiers(normalised(package.name), files):
             lines.append(f"{path} asks for {package.name} {one_line(specifier) or '(any version)'}")
         lines += [f"Changelog of {package.name} {v}: {text}" for v, text in package.changelog]
@@ -176,11 +114,5 @@ def _specifiers(name: str, files: Files) -> Iterator[tuple[str, str]]:
             yield path, specifier
 
 
-def _is_pin(specifier: str) -> bool:
+def is_pin(specifier: str) -> bool:
     return bool(re.fullmatch(r"(==)?\d[\w.]*", specifier))
-
-
-def _parsed(version: str) -> Version:
-    with suppress(InvalidVersion):
-        return Version(version)
-    return Version("0")

@@ -5,12 +5,15 @@ import posixpath
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cache, partial
+from itertools import pairwise
 
 from repairer.locate.evidence import FROM_COMMANDS
 from repairer.patch.patch import Files
+from repairer.python.source import unparse
+from repairer.upgrades.constructs import CONSTRUCTS
 from repairer.upgrades.names import FileNames, is_within, last_part, top_level
 from repairer_sandboxes.messages import Failure, Frame, TestId, TestReport
 
@@ -21,11 +24,18 @@ _MISSING_IN_MODULE = (
     re.compile(r"module '(?P<module>[\w.]+)' has no attribute '(?P<name>\w+)'"),
     re.compile(r"cannot import name '(?P<name>\w+)' from '(?P<module>[\w.]+)'"),
 )
-_NO_KEYWORD = re.compile(r"unexpected keyword argument '(\w+)'")
+_NO_KEYWORD = re.compile(
+    r"'(\w+)' is an invalid keyword|(?:unexpected|unknown) keyword arguments?(?:[\w. ]*:)?\W+(\w+)",
+    re.IGNORECASE,
+)
+_NO_ARGUMENT = re.compile(r"(\w+)\(\) missing 1 required [\w-]+ argument: '(\w+)'")
+_METHOD = re.compile(r"(\w+)\.(\w+)\(\) ")
 _LOOKUP_ERRORS = ("AttributeError", "ImportError", "ModuleNotFoundError", "NameError")
 _ERROR_LINE = re.compile(r"^(?:E +)?(?:\w+\.)*(\w+(?:Error|Warning)): (.*)", re.MULTILINE)
 RETIREMENT = re.compile(
-    r"deprecat|removed|removal|renamed|\bmoved|no longer|now available|superseded", re.IGNORECASE
+    r"deprecat|removed|removal|renamed|\bmoved|no longer|now available|superseded|replaces"
+    r"|(?:formerly|previously) (?:called|named|known)",
+    re.IGNORECASE,
 )
 
 
@@ -35,6 +45,8 @@ class Kind(Enum):
     NAME = auto()  # A module, or something that is reached through an import.
     MEMBER = auto()  # An attribute of an object whose class is from outside.
     KEYWORD = auto()  # A keyword argument.
+    ARGUMENT = auto()  # A call lacks an argument that is now required.
+    CONSTRUCT = auto()  # One of `CONSTRUCTS`, whose key is the name.
     CALL = auto()  # Outside code raised, or refused its arguments. That is often the caller's bug.
 
 
@@ -44,18 +56,28 @@ class Fault:
 
     kind: Kind
     name: str  # Qualified. A member's is under the first class from outside the project.
-    keyword: str = ""
+    keyword: str = ""  # The parameter that is refused, or missing.
     message: str = field(default="", compare=False)
     is_warning: bool = field(default=False, compare=False)
     path: str = field(default="", compare=False)
     line: int = field(default=0, compare=False)
     classes: tuple[str, ...] = field(default=(), compare=False)  # The object's, with its bases.
     through: str = field(default="", compare=False)  # The package whose own code uses the name.
+    callee: str = field(default="", compare=False)  # What the failing line passes the keyword to.
 
     @property
     def label(self) -> str:
         """The name as messages show it."""
+        if self.kind is Kind.CONSTRUCT:
+            return self.name
+        if self.kind is Kind.ARGUMENT:
+            return f"`{self.name}` without `{self.keyword}`"
         return f"`{self.name}({self.keyword}=…)`" if self.keyword else f"`{self.name}`"
+
+    @property
+    def word(self) -> str:
+        """The identifier that a text about the fault would mention."""
+        return self.keyword or last_part(self.name)
 
     @property
     def place(self) -> str:
@@ -70,6 +92,8 @@ def find_faults(reports: Iterable[TestReport], files: Files) -> dict[TestId, Fau
     fault_by_error: dict[tuple[object, ...], Fault | None] = {}
 
     def first_fault(failure: Failure) -> Fault | None:
+        if fault := _refused_construct(failure):
+            return fault
         for frame, error in _errors(failure):
             key = (frame.path, frame.line, error.message)
             if key not in fault_by_error and frame.path.endswith(".py") and frame.path in files:
@@ -77,11 +101,36 @@ def find_faults(reports: Iterable[TestReport], files: Files) -> dict[TestId, Fau
                 outside = (fault for fault in faults if top_level(fault.name) not in own())
                 fault_by_error[key] = next(outside, None)
             if fault := fault_by_error.get(key):
-                return fault
+                return _where_passed(fault, failure, files) if fault.keyword else fault
         return None
 
     found = {report.id: first_fault(report.failure) for report in reports if report.failure}
     return {test: fault for test, fault in found.items() if fault}
+
+
+def _where_passed(fault: Fault, failure: Failure, files: Files) -> Fault:
+    """Move a keyword's fault to the call that names the keyword, if others only forward it."""
+    frames = [f for f in reversed(failure.frames) if f.path.endswith(".py") and f.path in files]
+    for inner, outer in pairwise(frames) if fault.kind is Kind.KEYWORD else ():
+        if fault.keyword in _keywords_at(inner, files):
+            break
+        if fault.keyword in _keywords_at(outer, files):
+            return replace(fault, path=outer.path, line=outer.line, callee=inner.function)
+    return fault
+
+
+def _keywords_at(frame: Frame, files: Files) -> set[str | None]:
+    nodes = FileNames(files, frame.path).nodes_at(frame.line)
+    return {each.arg for node in nodes if isinstance(node, ast.Call) for each in node.keywords}
+
+
+def _refused_construct(failure: Failure) -> Fault | None:
+    for name, construct in CONSTRUCTS.items() if failure.frames else ():
+        if found := construct.error.match(failure.message):
+            last, given = failure.frames[-1], found.groupdict()
+            path, line = given.get("path", last.path), int(given.get("line", last.line))
+            return Fault(Kind.CONSTRUCT, name, path=path, line=line)
+    return None
 
 
 def _errors(failure: Failure) -> Iterator[tuple[Frame, Failure]]:
@@ -135,7 +184,12 @@ class _ErrorSite:
         elif kind in _LOOKUP_ERRORS and (missing := _MISSING.search(message)):
             yield from self._about_name(missing[1])
         elif keyword := _NO_KEYWORD.search(message):
-            yield from self._about_keyword(keyword[1])
+            yield from self._about_keyword(keyword[1] or keyword[2])
+            yield from self._about_refusing_function(keyword[1] or keyword[2])
+        elif argument := _NO_ARGUMENT.search(message):
+            for name in filter(None, (self._names.qualified(c.func) for c in self._calls())):
+                if last_part(name) == argument[1]:
+                    yield self._fault(Kind.ARGUMENT, name, argument[2])
         elif RETIREMENT.search(message):
             # What is retired is named before its replacement, and `a.b` is about `b`.
             for word in re.findall(r"\w+\b(?!\.\w)", message):
@@ -161,6 +215,19 @@ class _ErrorSite:
                     yield self._fault(Kind.KEYWORD, name, word)
                 elif isinstance(call.func, ast.Attribute) and self._outside_class:
                     yield self._fault(Kind.KEYWORD, f"{self._outside_class}.{call.func.attr}", word)
+                elif method := _METHOD.match(self._message):  # The file may name its class.
+                    for owner in self._names.references.values():
+                        if last_part(owner) == method[1]:
+                            name = f"{owner}.{method[2]}"
+                            yield self._fault(Kind.KEYWORD, name, word, classes=(owner,))
+
+    def _about_refusing_function(self, keyword: str) -> Iterator[Fault]:
+        """Yield the function that may get the keyword through `**`, or is one of two imports."""
+        for call in self._calls():
+            callee, module = last_part(unparse(call.func)), self._failure.raised_in
+            name = self._names.qualified(call.func) or (module and f"{module}.{callee}")
+            if name and any(each.arg in (keyword, None) for each in call.keywords):
+                yield self._fault(Kind.KEYWORD, name, keyword, callee=callee)
 
     def _in_dependency(self) -> Iterator[Fault]:
         """Yield the name that one package needs from another, or from Python."""

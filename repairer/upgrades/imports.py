@@ -18,7 +18,7 @@ class ImportEditor:
         self._dropped: set[ast.alias] = set()
         self.needed: set[str] = set()  # The imported names that the new code uses.
 
-    def spell(self, name: str, module: str, at: ast.AST, like: Binding) -> str | None:
+    def spell(self, name: str, module: str, at: ast.AST, like: Binding | None) -> str | None:
         """Return how to write a name at this node, or None if its import would hide another name.
 
         `module` must be imported to reach it. A new import goes beside `like`, in its style.
@@ -27,6 +27,8 @@ class ImportEditor:
         inside = name.removeprefix(f"{module}.")
         if module == "builtins":
             return None if names.is_bound(inside, at) else inside
+        if like is None:
+            return None
         if like.alias.name == "*" and like.target.rpartition(".")[0] == module:
             return None if names.is_bound(top_level(inside), at) else inside
         bindings = [

@@ -25,6 +25,8 @@ _HEADING = re.compile(
     r"(?:#+ (?:[\w-]+ )?|\*\*)?(?:version |release )?\[?v?(\d+\.\d+(?:\.\d+)?)\b.{0,40}", re.I
 )
 _ENTRY_START = re.compile(r"\s*([-*+] |$)")
+_PARAGRAPH_BREAK = re.compile(r"\n\s*\n|\n(?=\s*\.\. \w+::)")
+_DIRECTIVE = re.compile(r"\.\. (?:version\w+|deprecated):: *v?(\d+(?:\.\d+)+)")
 _MAX_ENTRIES = 4
 _TEXT_CHARS = 450  # The sandbox returns only the last 8 KB of the output.
 _MAX_IMPORTS = 10
@@ -119,6 +121,32 @@ def _sources(top: str) -> list[tuple[str, str]]:
                 module = ".".join(part for part in parts if part != "__init__")
                 sources.append((module, path.read_text(errors="replace")))
     return sources
+
+
+def notes(name: str, keyword: str, topic: str) -> list[list[str]]:
+    """Return the docstrings' paragraphs that quote the keyword or the name, and match `topic`.
+
+    A keyword is sought in its function, and a name in its owner and the owner's public members.
+    Each paragraph follows the name of the docstring's object, and the version that it gives.
+    """
+    owner, _, word = name.rpartition(".")
+    quoted = re.compile(rf"[`'\"*.]{keyword or word}[`'\"*(]")
+    documented = [name] if keyword else [owner]
+    with suppress(Exception):
+        members = [] if keyword else dir(_resolve(owner))
+        documented += [f"{owner}.{each}" for each in members if each[0] != "_"]
+    found = []
+    for each in documented:
+        with suppress(Exception):
+            version = ""
+            for paragraph in _PARAGRAPH_BREAK.split(inspect.getdoc(_resolve(each)) or ""):
+                if directive := _DIRECTIVE.search(paragraph):
+                    version = directive[1]
+                elif not paragraph.startswith(" "):  # An indented one continues the directive.
+                    version = ""
+                if quoted.search(paragraph) and re.search(topic, paragraph, re.IGNORECASE):
+                    found.append([each, version, " ".join(paragraph.split())[:_TEXT_CHARS]])
+    return found[:_MAX_ENTRIES]
 
 
 def package(top: str, word: str) -> dict[str, Any] | None:

@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
-from repairer.upgrades.faults import Fault
-from repairer.upgrades.names import last_part, top_level
+from repairer.upgrades import older_pythons
+from repairer.upgrades.faults import RETIREMENT, Fault, Kind
+from repairer.upgrades.names import top_level
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.messages import SnippetRequest
 from repairer_sandboxes.pool import Pool
@@ -45,6 +46,14 @@ class Package(Struct, frozen=True):
         return f"{self.name} {self.version}"
 
 
+class Note(Struct, frozen=True, array_like=True):
+    """A paragraph of a docstring, about something that was retired."""
+
+    owner: str  # The qualified name of the object that has the docstring.
+    version: str
+    text: str
+
+
 class Installed:
     """The test environment's packages. Each question is asked once."""
 
@@ -70,8 +79,25 @@ class Installed:
 
     def package(self, fault: Fault) -> Package | None:
         """Return the package that the fault is about, with its changelog's entries on it."""
-        word = fault.keyword or last_part(fault.name)
-        return self._ask(Package, "package", top_level(fault.name), word)
+        if fault.kind is Kind.CONSTRUCT:
+            return self.python
+        return self._ask(Package, "package", top_level(fault.name), fault.word)
+
+    def notes(self, fault: Fault) -> list[Note]:
+        """Return what the package's docstrings say about the retirement of the fault's name."""
+        if fault.kind in (Kind.CALL, Kind.CONSTRUCT):
+            return []
+        return self._ask(list[Note], "notes", fault.name, fault.keyword, RETIREMENT.pattern) or []
+
+    def in_older_python(self, fault: Fault) -> older_pythons.LastSeen | None:
+        """Return the newest earlier Python on this machine that has what the fault misses."""
+        if fault.is_warning or fault.kind not in (Kind.NAME, Kind.MEMBER, Kind.KEYWORD):
+            return None
+        minor = int(self.python.version.partition(".")[2])
+        inherited = [f"{each}.{fault.word}" for each in fault.classes if fault.kind is Kind.MEMBER]
+        names = (fault.name, *inherited)
+        found = (older_pythons.last_seen(name, fault.keyword, minor) for name in names)
+        return next(filter(None, found), None)
 
     def _ask(self, answer_type: type[T], function: str, *arguments: str) -> T | None:
         key = (function, *arguments)

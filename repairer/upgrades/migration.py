@@ -34,7 +34,10 @@ class Migration:
 
 
 class Migrator:
-    """Migrates one project. `run_failing` returns the failures that a patch leaves."""
+    """Migrates one project. `run_failing` returns the failures that a patch leaves.
+
+    A project `is_dated` if it was written for an older environment than the one that it runs in.
+    """
 
     def __init__(
         self,
@@ -43,15 +46,31 @@ class Migrator:
         editable: Callable[[str], bool],
         run_failing: Callable[[Patch], Sequence[TestReport]],
         may_guess: bool,
+        is_dated: bool,
     ) -> None:
         self._files = files
         self._installed = installed
         self._editable = editable
         self._run_failing = run_failing
         self._may_guess = may_guess
+        self.is_dated = is_dated
+        self._unrepairable: set[Fault] = set()  # A guess was tried, and failed too.
 
     def migrate(self, patch: Patch, failures: Sequence[TestReport]) -> Migration:
         """Return the migration that starts from this patch and its failures."""
+        migration = self._replace_all(patch, failures)
+        while wrong := _failed_guesses(migration, self._files):
+            self._unrepairable |= wrong
+            migration = self._replace_all(patch, failures)
+        return migration
+
+    def fails_on_upgrade(self, patch: Patch, failures: Sequence[TestReport]) -> bool:
+        """Return whether one of the failures is known to be an upgrade's."""
+        faults = set(find_faults(failures, PatchedFiles(self._files, patch)).values())
+        about_names = (fault for fault in faults if fault.kind is not Kind.CALL)
+        return any(is_upgrade(fault, self._installed) for fault in about_names)
+
+    def _replace_all(self, patch: Patch, failures: Sequence[TestReport]) -> Migration:
         migration = Migration(patch, failures)
         for _ in range(_MAX_ROUNDS):
             before = PatchedFiles(self._files, migration.patch)
@@ -81,7 +100,9 @@ class Migrator:
                 self._drop_import(fault, migration)
 
     def _replacement(self, fault: Fault) -> Replacement | None:
-        found = find_replacement(fault, self._installed)
+        if fault in self._unrepairable:
+            return None
+        found = find_replacement(fault, self._installed, self.is_dated)
         _log.debug("%s at %s is replaced by %s", fault.label, fault.place, found and found.label)
         return found if found and (self._may_guess or not found.basis.is_guess) else None
 
@@ -115,6 +136,19 @@ class Migrator:
         migration.patch = files.edited(
             {path: without_unused_import(files, path, fault.name) for path in paths}
         )
+
+
+def _failed_guesses(migration: Migration, files: Files) -> set[Fault]:
+    """Return the faults whose guessed replacement fails too, or is on a line that raises."""
+    patch, failures = migration.patch, migration.failures
+    frames = (r.failure.frames[-1] for r in failures if r.failure and r.failure.frames)
+    raising = {_in_original(patch, frame.path, frame.line) for frame in frames}
+    failing = {fault.name for fault in find_faults(failures, PatchedFiles(files, patch)).values()}
+    return {
+        each.fault
+        for each, places in migration.places.items()
+        if each.basis.is_guess and (each.name in failing or places & raising)
+    }
 
 
 def _files_mentioning(files: Files, fault: Fault) -> list[str]:

@@ -160,6 +160,10 @@ class FileNames:
                     return bool(outer.handlers)
         return False
 
+    def scope_of(self, node: ast.AST) -> ast.AST:
+        """Return the function, the class or the module whose body runs this node."""
+        return self._scopes(node)[0]
+
     def _scopes(self, node: ast.AST) -> list[ast.AST]:
         """Return the scopes in which a name at this node is looked up, innermost first."""
         scopes: list[ast.AST] = []

@@ -26,7 +26,7 @@ class UpgradeProposer:
     def __init__(self, migrator: Migrator, is_test_code: Callable[[str], bool]) -> None:
         self._migrator = migrator
         self._is_test_code = is_test_code
-        self._replaced_at: set[int] = set()
+        self._upgraded_at: set[int] = set()
 
     def propose(self, request: ProposalRequest) -> Batch:
         node = request.node
@@ -34,25 +34,26 @@ class UpgradeProposer:
         failures = [TestReport(TestId(t.id), "failed", failure=t.failure) for t in evidence.failing]
         migration = self._migrator.migrate(node.patch, failures)
         self._require_current_tests(migration, evidence.files.original)
+        is_certain = migration.places and not any(each.basis.is_guess for each in migration.places)
+        if is_certain or self._migrator.fails_on_upgrade(node.patch, failures):
+            self._upgraded_at.add(node.id)
         if migration.patch == node.patch:
             return Batch(exhausted=True)
-        if not any(each.basis.is_guess for each in migration.places):
-            self._replaced_at.add(node.id)
         return Batch((self.proposal(migration),), exhausted=True)
 
-    def has_replacement_at(self, node: int) -> bool:
-        """Return whether it has given this node a child that involves no guess."""
-        return node in self._replaced_at
+    def found_upgrade_at(self, node: int) -> bool:
+        """Return whether this node fails on something that is known to be retired."""
+        return node in self._upgraded_at
 
     def proposal(self, migration: Migration) -> Proposal:
         made = migration.places
         changes = [f"{each.fault.label} → {each.label}" for each in made]
         sentences = [
-            f"{each.fault.label} becomes {each.label}, {each.basis}, at {_listed(places)}."
+            f"At {_listed(places)}, {each.fault.label} becomes {each.label}, {each.basis}."
             for each, places in made.items()
         ]
         guesses = tuple(
-            f"{each.label} is a guess at what replaces {each.fault.label}; check the package's "
+            f"That {each.label} replaces {each.fault.label} is a guess; check the package's "
             "release notes."
             for each in made
             if each.basis.is_guess
@@ -64,6 +65,7 @@ class UpgradeProposer:
             location=_listed([first]) if first else "",
             warnings=guesses,
             explanation=" ".join(sentences),
+            support="" if guesses else _support(made),
             caveat=" ".join(self._caveats(migration)),
         )
 
@@ -84,10 +86,10 @@ class UpgradeProposer:
         blocked: dict[Replacement, set[Place]] = {
             each: {place for place in places if self._is_test_code(place[0])}
             for each, places in migration.protected.items()
-            if each.fault in in_tests and not each.basis.is_guess
+            if each.fault in in_tests and (self._migrator.is_dated or not each.basis.is_guess)
         }
         if places := set[Place]().union(*blocked.values()):
-            changes = some_of([f"{each.fault.label} is now {each.label}" for each in blocked])
+            changes = some_of([f"{each.fault.label} → {each.label}" for each in blocked])
             raise Stop(
                 StopReason.TEST_OUTDATED,
                 f"The tests use {count(len(blocked), 'retired name')} at {_listed(places)}: "
@@ -98,7 +100,7 @@ class UpgradeProposer:
 class WithoutDodges:
     """Wraps a proposer of blind edits, which can make an error go away without replacing anything.
 
-    It is not asked about a node whose fault has a known replacement, and builds on that instead.
+    It is not asked about a node that fails on a retired name, and builds on the replacement.
     """
 
     def __init__(self, proposer: Proposer, upgrades: UpgradeProposer) -> None:
@@ -108,9 +110,14 @@ class WithoutDodges:
         self._upgrades = upgrades
 
     def propose(self, request: ProposalRequest) -> Batch:
-        if self._upgrades.has_replacement_at(request.node.id):
+        if self._upgrades.found_upgrade_at(request.node.id):
             return Batch(exhausted=True)
         return self._proposer.propose(request)
+
+
+def _support(made: Iterable[Replacement]) -> str:
+    named = [f"{each.fault.label} → {each.label} ({each.basis})" for each in made]
+    return f"No replacement is a guess: {some_of(named)}." if named else ""
 
 
 def _listed(places: Iterable[Place]) -> str:

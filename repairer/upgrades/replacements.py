@@ -1,18 +1,21 @@
 """Finds what took the place of a removed or deprecated name, and checks that it is installed."""
 
+import difflib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import partial
 
 from repairer.upgrades import ruff_fixes, stdlib
+from repairer.upgrades.constructs import CONSTRUCTS
 from repairer.upgrades.faults import RETIREMENT, Fault, Kind
 from repairer.upgrades.installed import PYTHON, Installed, Package
 from repairer.upgrades.names import last_part, top_level
 
 _HINT = re.compile(
-    r"""\b(?:use|using|replaced\ (?:by|with)|(?:renamed|moved)\ to|in\ favou?r\ of|available\ as
-          |superseded\ by|imported\ from|import\ (?:\S+\ )?from|(?:is|was)\ now)
+    r"""\b(?:use|using|consider|replaced\ (?:by|with)|(?:renamed|moved)\ to|in\ favou?r\ of
+          |available\ as|superseded\ by|imported\ from|import\ (?:\S+\ )?from|(?:is|was)\ now)
     \s+(?:the\s+)?(?:(?:new|builtin|function|method|class|module|argument|parameter|keyword)\s+)*
     (?::\w+:)?[`'"~]*(?P<sign>-?)\.?(?P<name>[^\W\d](?:[\w.]*\w)?)
     (?P<arguments>\([^)]*\)|=[^\s`'"]*)?[`'"]*(?P<rest>[^.;\n]*)""",
@@ -21,6 +24,11 @@ _HINT = re.compile(
 _PLACE = re.compile(r"moved|import", re.IGNORECASE)  # Such a hint may name only the new module.
 # After the name, these say that more has to change, or that there is a choice.
 _CONDITION = re.compile(r"\b(with|and|or|if|when|unless)\b")
+_NO_ARGUMENTS = (None, "()", "(...)", "=", "=...")
+_RECEIVER = re.compile(r"\([a-z]\w*(, \.\.\.)?\)")  # As in "use `list(element)` instead".
+_FORMER_NAME = r"(?:renamed from|replaces|(?:formerly|previously) \w+(?: as)?) (?:the )?\S*\b{}\b"
+_NO_EFFECT = re.compile(r"ignored|no effect|unused|not used|does nothing", re.IGNORECASE)
+_SIMILAR_KEYWORD = 0.8
 
 
 class Basis(StrEnum):
@@ -30,14 +38,21 @@ class Basis(StrEnum):
     RUFF = "as ruff suggests"
     STDLIB = "its successor in the standard library"
     CHANGELOG = "as the changelog says"
+    DOCSTRING = "as the package's documentation says"
+    NO_EFFECT = "since it had no effect"
+    LANGUAGE = "which earlier versions of Python took it to mean"
     # These are guesses.
+    OLDER_PYTHON = "as an older Python suggests"
+    STRICTER = "which ruff suggests, and which may accept less"
     CONDITIONAL = "which the package suggests with conditions"
     MOVED = "which has the same name"
     SIMILAR = "which has a similar name"
+    DROPPED = "since no parameter resembles it"
 
     @property
     def is_guess(self) -> bool:
-        return self in (Basis.CONDITIONAL, Basis.MOVED, Basis.SIMILAR)
+        members = list(Basis)
+        return members.index(self) >= members.index(Basis.OLDER_PYTHON)
 
 
 @dataclass(frozen=True)
@@ -45,89 +60,140 @@ class Replacement:
     """What to write in place of a fault's name."""
 
     fault: Fault
-    name: str  # Qualified, like the fault's. For a keyword, the new keyword.
+    name: str  # Qualified, like the fault's. For a keyword, the new one, or "" to drop it.
     basis: Basis
     sign: str = ""  # A minus, as in `-numpy.inf`.
     module: str = ""  # What has to be imported to reach it.
+    parameters: tuple[str, ...] = ()
+    is_function: bool = False  # It takes the place of a method.
+    takes_receiver: bool = False  # That function's first argument is the method's object.
 
     @property
     def label(self) -> str:
+        if self.fault.kind is Kind.CONSTRUCT:
+            return CONSTRUCTS[self.fault.name].remedy
+        if not self.name:
+            return f"a call without `{self.fault.keyword}`"
         if self.fault.name in stdlib.NAIVE_UTC:
             return f"`{last_part(self.name)}` with `timezone.utc`"
         return f"`{self.sign}{self.name.removeprefix('builtins.')}`"
 
 
-def find_replacement(fault: Fault, installed: Installed) -> Replacement | None:
-    """Return the best replacement that exists in the environment, and is not deprecated too."""
+def find_replacement(
+    fault: Fault, installed: Installed, is_dated: bool = False
+) -> Replacement | None:
+    """Return the best replacement that exists in the environment, and is not deprecated too.
+
+    In a project that `is_dated`, even a fault that nothing explains is taken for an upgrade.
+    """
     if fault.kind is Kind.CALL:
         return None
-    for candidate in _candidates(fault, installed):
-        if fault.kind is Kind.KEYWORD:
-            parameters = installed.look_up(fault.name).parameters
-            if candidate.name != fault.keyword and candidate.name in parameters:
-                return candidate
-        elif (
-            candidate.name != fault.name and (found := installed.look_up(candidate.name)).is_usable
-        ):
-            return replace(candidate, module=found.module)
+    if fault.kind is Kind.CONSTRUCT:
+        return Replacement(fault, "", Basis.LANGUAGE) if is_dated else None
+    if fault.kind is Kind.KEYWORD:
+        return next(_new_keywords(fault, installed, is_dated), None)
+    for candidate in _candidates(fault, installed, is_dated):
+        if candidate.name != fault.name and (found := installed.look_up(candidate.name)).is_usable:
+            return replace(candidate, module=found.module, parameters=found.parameters)
     return None
 
 
-def statements_about(fault: Fault, installed: Installed) -> Iterator[str]:
-    """Yield what the error, and then the package when asked directly, say about the fault."""
-    yield fault.message
-    if fault.kind is Kind.NAME:  # `from numpy import NaN` hides what `numpy.NaN` would say.
-        yield installed.look_up(fault.name).complaint
-
-
-def _candidates(fault: Fault, installed: Installed) -> Iterator[Replacement]:
-    """Yield the possible replacements, from the most to the least reliable."""
-    if new := stdlib.NAIVE_UTC.get(fault.name):
-        yield Replacement(fault, new, Basis.STDLIB)
+def statements_about(fault: Fault, installed: Installed) -> Iterator[tuple[str, Basis]]:
+    """Yield each text about the fault with its source, from the most to the least reliable."""
+    yield fault.message, Basis.MESSAGE
+    if fault.kind in (Kind.CALL, Kind.CONSTRUCT):
         return
-    hinted = [
-        each
-        for text in statements_about(fault, installed)
-        for each in _from_text(fault, text, Basis.MESSAGE)
-    ]
-    yield from (each for each in hinted if not each.basis.is_guess)
-    if fault.kind is not Kind.KEYWORD:
-        yield from _from_tools(fault)
-    package = installed.package(fault)
-    for entry in changelog_entries(fault, package):
-        yield from _from_text(fault, entry[1], Basis.CHANGELOG)
-    yield from (each for each in hinted if each.basis.is_guess)
-    # The templates correct a misspelt name of the standard library.
-    if package and package.name != PYTHON and fault.kind is not Kind.KEYWORD:
-        yield from _guesses(fault, installed)
+    if fault.kind is Kind.NAME:  # `from numpy import NaN` hides what `numpy.NaN` would say.
+        yield installed.look_up(fault.name).complaint, Basis.MESSAGE
+    for _, text in changelog_entries(fault, installed.package(fault)):
+        yield text, Basis.CHANGELOG
+    for note in installed.notes(fault):
+        yield note.text, Basis.DOCSTRING
+    if older := installed.in_older_python(fault):
+        yield from ((text, Basis.OLDER_PYTHON) for text in older.warnings)
 
 
 def changelog_entries(fault: Fault, package: Package | None) -> list[tuple[str, str]]:
     """Return the version and the text of the entries that retire the fault's name."""
-    word = re.compile(rf"\b{re.escape(fault.keyword or last_part(fault.name))}\b")
+    word = re.compile(rf"\b{re.escape(fault.word)}\b")
     entries = package.changelog if package else ()
     return [entry for entry in entries if word.search(entry[1]) and RETIREMENT.search(entry[1])]
 
 
-def _from_text(fault: Fault, text: str, basis: Basis) -> Iterator[Replacement]:
-    """Yield the replacements that a sentence such as "use `x` instead" names."""
-    if not RETIREMENT.search(text):
+def _candidates(fault: Fault, installed: Installed, is_dated: bool) -> Iterator[Replacement]:
+    """Yield the possible replacements, from the most to the least reliable."""
+    if new := stdlib.NAIVE_UTC.get(fault.name):
+        yield Replacement(fault, new, Basis.STDLIB)
         return
-    old = last_part(fault.name)
+    if fault.kind is Kind.ARGUMENT:  # Another function may supply it.
+        yield from _hints(fault, ruff_fixes.ask_about_name(fault.name).remark, Basis.STRICTER)
+        return
+    hinted = _stated(fault, installed)
+    yield from (each for each in hinted if each.basis is Basis.MESSAGE)
+    yield from _from_tools(fault)
+    former_name = re.compile(_FORMER_NAME.format(fault.word), re.IGNORECASE)
+    for note in installed.notes(fault):
+        if former_name.search(note.text) and note.owner != fault.name.rpartition(".")[0]:
+            yield Replacement(fault, note.owner, Basis.DOCSTRING)
+    yield from hinted
+    # The templates correct a misspelt name of the standard library.
+    if (package := installed.package(fault)) and (is_dated or package.name != PYTHON):
+        yield from _guesses(fault, installed)
+
+
+def _new_keywords(fault: Fault, installed: Installed, is_dated: bool) -> Iterator[Replacement]:
+    """Yield the parameters that may have replaced a keyword, and then the choice to drop it."""
+    function = installed.look_up(fault.name)
+    others = [each for each in function.parameters if each != fault.keyword]
+    texts = [text for text, _ in statements_about(fault, installed) if RETIREMENT.search(text)]
+    hinted = _stated(fault, installed)
+    yield from (each for each in hinted if each.name in others)
+    replacing = re.compile(rf"(\w+)\W* (?:\w+ )?{_FORMER_NAME.format(fault.keyword)}")
+    for name in (name for text in texts for name in replacing.findall(text) if name in others):
+        yield Replacement(fault, name, Basis.DOCSTRING)
+    if any(map(_HINT.search, texts)) or not function.exists:
+        return  # Something took its place, which dropping it would lose.
+    if any(map(_NO_EFFECT.search, texts)):
+        yield Replacement(fault, "", Basis.NO_EFFECT)
+    if is_dated and not fault.is_warning:
+        alike = [each for each in others if {*fault.keyword.split("_")} <= {*each.split("_")}]
+        alike = alike or difflib.get_close_matches(fault.keyword, others, 2, _SIMILAR_KEYWORD)
+        if len(alike) == 1:
+            yield Replacement(fault, alike[0], Basis.SIMILAR)
+        if not alike:
+            yield Replacement(fault, "", Basis.DROPPED)
+
+
+def _stated(fault: Fault, installed: Installed) -> list[Replacement]:
+    """Return the replacements that any text about the fault names, with the guesses last."""
+    texts = (each for each in statements_about(fault, installed) if RETIREMENT.search(each[0]))
+    hinted = (hint for text, basis in texts for hint in _hints(fault, text, basis))
+    return sorted(hinted, key=lambda each: each.basis.is_guess)
+
+
+def _hints(fault: Fault, text: str, source: Basis) -> Iterator[Replacement]:
+    """Yield the replacements that a sentence such as "use `x` instead" names."""
+    owner, _, old = fault.name.rpartition(".")
     for position, hint in enumerate(_HINT.finditer(text)):
-        if hint["arguments"] not in (None, "()", "(...)", "=", "=..."):
-            continue  # The name alone would mean something else.
         is_plain = position == 0 and not _CONDITION.search(hint["rest"])
+        basis = source if is_plain or source.is_guess else Basis.CONDITIONAL
+        found = partial(Replacement, fault, basis=basis, sign=hint["sign"])
+        written, arguments = hint["name"], hint["arguments"]
+        if fault.kind is Kind.MEMBER and _RECEIVER.fullmatch(arguments or ""):
+            for name in (f"builtins.{written}", f"{top_level(owner)}.{last_part(written)}"):
+                yield found(name, is_function=True, takes_receiver=True)
+        if arguments not in _NO_ARGUMENTS:
+            continue  # The name alone would mean something else.
         if fault.kind is Kind.KEYWORD:
-            names = [hint["name"]]
+            yield found(written)
         elif fault.kind is Kind.MEMBER:
-            names = [f"{fault.name.removesuffix(old)}{last_part(hint['name'])}"]
+            yield found(f"{owner}.{last_part(written)}")
+            if last_part(written) == old and top_level(written) == top_level(owner):
+                yield found(written, is_function=True)
         else:
-            names = _meanings(hint["name"], fault.name, text)
             if _PLACE.match(hint[0]):
-                names.insert(0, f"{hint['name']}.{old}")
-        for name in names:
-            yield Replacement(fault, name, basis if is_plain else Basis.CONDITIONAL, hint["sign"])
+                yield found(f"{written}.{old}")
+            yield from map(found, _meanings(written, fault.name, text))
 
 
 def _meanings(written: str, old: str, text: str) -> list[str]:
@@ -163,5 +229,8 @@ def _guesses(fault: Fault, installed: Installed) -> Iterator[Replacement]:
         return  # The name still works, so there is no need to risk a guess.
     if fault.kind is Kind.NAME and len(places := installed.moved(fault.name)) == 1:
         yield Replacement(fault, places[0], Basis.MOVED)
+    if fault.kind is Kind.MEMBER:
+        function = f"{top_level(fault.name)}.{fault.word}"
+        yield Replacement(fault, function, Basis.MOVED, is_function=True, takes_receiver=True)
     for name in installed.similar(fault.name)[:1]:
         yield Replacement(fault, name, Basis.SIMILAR)

@@ -8,8 +8,9 @@ from functools import cached_property
 
 from repairer.patch.patch import Files
 from repairer.propose.templates.rewriting import SIGN, Edit, Span, required_precedence
-from repairer.python.source import FunctionNode, parse
+from repairer.python.source import FunctionNode, parse, unparse
 from repairer.upgrades import stdlib
+from repairer.upgrades.constructs import CONSTRUCTS
 from repairer.upgrades.faults import Fault, Kind
 from repairer.upgrades.imports import ImportEditor
 from repairer.upgrades.names import Binding, FileNames, is_within, last_part, root_of, top_level
@@ -17,6 +18,8 @@ from repairer.upgrades.replacements import Replacement
 
 # These are the same for a time in UTC, whether it is naive or aware.
 _INDEPENDENT_OF_ZONE = re.compile(r"year|month|day|hour|minute|(micro)?second|date|time|\w*weekday")
+_COMMA = re.compile(r" *, *")
+_REST_OF_LINE = re.compile(r" *(#.*)?\r?\n")
 _BUILTIN_MEMBERS = {name for kind in (str, bytes, list, dict, set) for name in dir(kind)}
 
 
@@ -72,11 +75,18 @@ class _Rewriter:
         self._replaced: set[ast.AST] = set()  # The `a` of each `a.b.c` that is written anew.
 
     def spans(self) -> list[Span]:
+        if self._fault.kind is Kind.CONSTRUCT:
+            spans = list(CONSTRUCTS[self._fault.name].edits(self._names, self._failing))
+            self.lines = {self._code.line_at(span.start) for span in spans}
+            return spans
         if self._fault.kind is Kind.KEYWORD:
             return list(self._keywords())
         if self._fault.kind is Kind.MEMBER:
-            return list(self._members())
-        spans = [*self._import_statements(), *self._attributes()]
+            return [*self._members(), *self._imports.spans()]
+        if self._fault.kind is Kind.ARGUMENT:
+            spans = list(self._calls_without_argument())
+        else:
+            spans = [*self._import_statements(), *self._attributes()]
         self._drop_unused_imports()
         return [*spans, *self._imports.spans()]
 
@@ -169,6 +179,23 @@ class _Rewriter:
             if node is not root or is_plain or binding.alias.name == "*":
                 yield from self._respelt(node, binding)
 
+    def _calls_without_argument(self) -> Iterator[Span]:
+        """Respell the calls that pass no more arguments than the new function takes."""
+        for node, name in self._names.references.items():
+            call = self._code.parent[node]
+            if name != self._fault.name or not isinstance(call, ast.Call) or call.func is not node:
+                continue
+            keywords = {each.arg for each in call.keywords}
+            if self._fault.keyword in keywords or len(call.args) > len(self._new.parameters):
+                continue
+            root = root_of(call.func)
+            assert isinstance(root, ast.Name) and isinstance(node, ast.Name | ast.Attribute)
+            is_unpacking = None in keywords or any(isinstance(a, ast.Starred) for a in call.args)
+            if is_unpacking:  # Some callers may pass the argument.
+                self.left.add(call.lineno)
+            elif self._is_due(node) and (binding := self._names.binding(root.id, root)):
+                yield from self._respelt(node, binding)
+
     def _respelt(self, node: ast.Name | ast.Attribute, binding: Binding) -> Iterator[Span]:
         code, new = self._code, self._new
         parent = code.parent[node]
@@ -205,9 +232,22 @@ class _Rewriter:
             # Other code may compare the result with naive times, or format it.
             if not (isinstance(outer, ast.Attribute) and _ignores_zone(outer, self._names)):
                 yield Span(stop, stop, ".replace(tzinfo=None)")
-        is_unpacked = isinstance(outer, ast.Assign) and isinstance(outer.targets[0], ast.Tuple)
-        if self._fault.name == "inspect.getargspec" and is_unpacked:
-            yield Span(stop, stop, "[:4]")  # Its successor has three more fields.
+        if self._fault.name == "inspect.getargspec":
+            yield from self._as_full_arg_spec(call)
+
+    def _as_full_arg_spec(self, call: ast.Call) -> Iterator[Span]:
+        """Adapt the uses of the result: it has three more fields, and `keywords` is `varkw`."""
+        results: list[ast.expr] = [call]
+        match self._code.parent[call]:
+            case ast.Assign([ast.Tuple() | ast.List()]):
+                yield Span(self._code.span(call)[1], self._code.span(call)[1], "[:4]")
+            case ast.Assign([ast.Name(name)]):
+                scope = set(ast.walk(self._names.scope_of(call)))
+                results += [use for use in self._uses_of(name) if use in scope]
+        for use in map(self._code.parent.get, results):
+            if isinstance(use, ast.Attribute) and use.attr == "keywords":
+                stop = self._code.span(use)[1]
+                yield Span(stop - len(use.attr), stop, "varkw")
 
     def _drop_unused_imports(self) -> None:
         for root in self._replaced:
@@ -223,9 +263,29 @@ class _Rewriter:
     def _members(self) -> Iterator[Span]:
         for node in self._names.nodes:
             if isinstance(node, ast.Attribute) and self._is_old_member(node):
-                self.lines.add(node.lineno)
                 stop = self._code.span(node)[1]
-                yield Span(stop - len(node.attr), stop, last_part(self._new.name))
+                spans = [Span(stop - len(node.attr), stop, last_part(self._new.name))]
+                if self._new.is_function:
+                    spans = self._as_function(node)
+                (self.lines if spans else self.left).add(node.lineno)
+                yield from spans
+
+    def _as_function(self, method: ast.Attribute) -> list[Span]:
+        """Return the edits that turn a call of the method into one of the new function."""
+        code, new, call = self._code, self._new, self._code.parent[method]
+        if not (isinstance(call, ast.Call) and call.func is method):
+            return []
+        like = next(iter(self._names.visible_bindings(code.tree)), None)
+        function = self._imports.spell(new.name, new.module, method, like)
+        start, stop = code.span(method)
+        if function is None or code.source.text[stop] != "(":
+            return []
+        if not new.takes_receiver:
+            return [Span(start, stop, function)]
+        # The receiver's text stays in place, since it may hold another such call.
+        separator = ", " if call.args or call.keywords else ""
+        dot = code.source.text.rindex(".", start, stop)
+        return [Span(start, start, f"{function}("), Span(dot, stop + 1, separator)]
 
     def _keywords(self) -> Iterator[Span]:
         for call in (node for node in self._names.nodes if isinstance(node, ast.Call)):
@@ -234,12 +294,30 @@ class _Rewriter:
             if old is None or self._new.name in passed or not self._code.has_position(call):
                 continue
             is_named = self._names.qualified(call.func) == self._fault.name
-            if (is_named and self._is_due(call)) or (
-                isinstance(call.func, ast.Attribute) and self._is_old_member(call.func)
-            ):
+            is_failing = (
+                call in self._failing and last_part(unparse(call.func)) == self._fault.callee
+            )
+            is_method = isinstance(call.func, ast.Attribute) and self._is_old_member(call.func)
+            if is_failing or is_method or (is_named and self._is_due(call)):
                 self.lines.add(old.lineno)
                 start = self._code.span(old)[0]
-                yield Span(start, start + len(self._fault.keyword), self._new.name)
+                renamed = Span(start, start + len(self._fault.keyword), self._new.name)
+                yield renamed if self._new.name else self._without(old)
+
+    def _without(self, keyword: ast.keyword) -> Span:
+        """Return the edit that takes a keyword argument, with its comma, out of a call."""
+        code, text = self._code, self._code.source.text
+        start, stop = code.span(keyword)
+        following = _COMMA.match(text, stop)
+        end = following.end() if following else stop
+        line_start = code.line_start(keyword.lineno)
+        if not text[line_start:start].strip() and (rest := _REST_OF_LINE.match(text, end)):
+            return Span(line_start, rest.end(), "")
+        if following and text[end] not in "\r\n#":
+            return Span(start, end, "")
+        before = text[:start].rstrip()
+        is_joined = before.endswith(",") and "#" not in before.rpartition("\n")[2]
+        return Span(len(before) - 1, stop, "") if is_joined else Span(start, end, "")
 
     def _is_old_member(self, node: ast.Attribute) -> bool:
         """Return whether this is the fault's member. If it only may be, it is noted as left."""
@@ -312,4 +390,6 @@ def _ignores_zone(use: ast.Attribute, names: FileNames) -> bool:
 
 def mentions(data: bytes, fault: Fault) -> bool:
     """Return whether a file may use the fault's name, which is quicker to tell than parsing it."""
-    return (fault.keyword or last_part(fault.name)).encode() in data
+    if fault.kind is Kind.CONSTRUCT:
+        return bool(CONSTRUCTS[fault.name].clue.search(data))
+    return (fault.word if fault.kind is Kind.KEYWORD else last_part(fault.name)).encode() in data

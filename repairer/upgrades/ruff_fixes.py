@@ -11,8 +11,8 @@ from ruff import find_ruff_bin  # type: ignore[import-untyped]
 
 from repairer.upgrades.names import FileNames, last_part
 
-# The rules about names that NumPy or the standard library retired.
-_RULES = "NPY001,NPY003,NPY201,UP005,UP019,UP023,UP035,G010"
+# The rules about names, or ways to call them, that a library has retired.
+_RULES = "NPY001,NPY003,NPY201,UP005,UP019,UP023,UP035,G010,S506"
 _SECONDS = 30
 
 

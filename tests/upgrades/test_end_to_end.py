@@ -15,6 +15,14 @@ def area(width, height=1, scale=None, factor=1):
         warnings.warn("The `scale` argument is deprecated, use `factor` instead.", FutureWarning)
     return width * height * (scale or factor)
 
+def diameter(radius):
+    '''Twice the radius.
+
+    .. versionchanged:: 2.2
+        Renamed from ``across``.
+    '''
+    return 2 * radius
+
 def perimeter(width, height):
     return 2 * (width + height)
 
@@ -111,6 +119,47 @@ def test_a_commit_that_misspelt_a_name_is_still_blamed(fix):
     done, read = fix({"app.py": good}, history=[{"app.py": app("shapes.aera(2, 3)")}])
     assert done.result["broken_by"]["subject"] == "Use shapes"
     assert read("app.py") == good
+
+
+def test_a_replacement_that_a_docstring_names_is_evidence_for_the_patch(fix):
+    done, read = fix({"app.py": app("shapes.across(3)")})
+    assert read("app.py") == app("shapes.diameter(3)")
+    assert "named_replacement" in [each["kind"] for each in done.result["evidence"]]
+    assert done.result["confidence"] == "high"
+
+
+DATED = {"setup.cfg": "[metadata]\nclassifiers = Programming Language :: Python :: 3.6\n"}
+FORWARDING = """\
+import shapes
+
+
+def halves():
+    yield 3
+    yield 3
+    raise StopIteration
+
+
+def size(**options):
+    return shapes.area(sum(halves()), **options)
+
+
+def run():
+    return size(cache=True)
+"""
+
+
+def test_a_dated_project_loses_a_refused_keyword_and_a_refused_construct(fix):
+    done, read = fix({"app.py": FORWARDING, **DATED})
+    assert read("app.py") == FORWARDING.replace("cache=True", "").replace(
+        "raise StopIteration", "return"
+    )
+    assert done.result["confidence"] == "low"
+
+
+def test_a_guess_that_fails_too_is_not_kept(fix):
+    done, _ = fix({"app.py": app("radius(1, 2)", "from shapes import radius"), **DATED})
+    assert (done.result["patch_file"], done.result["partial_patch_file"]) == (None, None)
+    assert "`shapes.radius`" in done.result["message"]
 
 
 def test_a_guess_has_low_confidence(fix):

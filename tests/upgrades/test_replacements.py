@@ -2,23 +2,11 @@ import pytest
 
 from repairer.upgrades import ruff_fixes
 from repairer.upgrades.faults import Fault, Kind, find_faults
-from repairer.upgrades.installed import Lookup
+from repairer.upgrades.installed import Note
 from repairer.upgrades.replacements import find_replacement
 from repairer_sandboxes.messages import Failure, Frame
 from repairer_sandboxes.messages import TestReport as Report
-
-
-class Environment:
-    """Has the given names and nothing else."""
-
-    def __init__(self, *names):
-        self._names = names
-
-    def look_up(self, name):
-        return Lookup(exists=name in self._names)
-
-    def package(self, fault):
-        return None
+from tests.upgrades.fakes import Environment
 
 
 @pytest.mark.parametrize(
@@ -58,6 +46,25 @@ def test_what_ruff_knows(old, new):
     assert ruff_fixes.ask_about_name(old).replacement == new
 
 
+@pytest.mark.parametrize(
+    ("note", "parameters", "is_dated", "expected"),
+    [
+        ("``title`` replaces the ``old_name`` parameter.", ("title",), False, ("title", False)),
+        ("`old_name` was renamed to `title`.", ("title",), False, ("title", False)),
+        ("Removed `old_name`, which was ignored.", ("title",), False, ("", False)),
+        ("Removed `old_name`. Use a `Title` instead.", ("title",), True, None),
+        ("", ("title", "old_names"), True, ("old_names", True)),
+        ("", ("old_name_a", "old_name_b"), True, None),
+        ("", ("title",), True, ("", True)),
+        ("", ("title",), False, None),
+    ],
+)
+def test_what_becomes_of_a_refused_keyword(note, parameters, is_dated, expected):
+    environment = Environment("lib.f", parameters=parameters, notes=[Note("lib.f", "", note)])
+    found = find_replacement(Fault(Kind.KEYWORD, "lib.f", "old_name"), environment, is_dated)
+    assert (found and (found.name, found.basis.is_guess)) == expected
+
+
 def test_ruff_knows_the_old_names_of_assertions():
     assert ruff_fixes.ask_about_method("unittest.case.TestCase.assertEquals") == "assertEqual"
 
@@ -70,6 +77,8 @@ def test_ruff_knows_the_old_names_of_assertions():
         ("from lib.a import b", "ModuleNotFoundError", "No module named 'lib.a'", "lib.a"),
         ("l.a.new(l.a.old)", "FutureWarning", "l.a.old is deprecated; use l.a.new", "lib.a.old"),
         ("l.load(x)", "TypeError", "load() missing 1 required argument", "lib.load"),
+        ("l.f(a=1)", "TypeError", "'a' is an invalid keyword argument for g()", "lib.f"),
+        ("l.f(a=1)", "TypeError", "Unexpected keyword arguments passed to l.g: a", "lib.f"),
         ("own.b", "AttributeError", "module 'own' has no attribute 'b'", None),
         ("x.b", "AttributeError", "'NoneType' object has no attribute 'b'", None),
         ("assert l.a", "AssertionError", "a is deprecated", None),

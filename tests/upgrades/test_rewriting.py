@@ -1,5 +1,6 @@
 import pytest
 
+from repairer.upgrades.constructs import CONSTRUCTS
 from repairer.upgrades.faults import Fault, Kind
 from repairer.upgrades.replacements import Basis, Replacement
 from repairer.upgrades.rewriting import rewrite, without_unused_import
@@ -179,3 +180,82 @@ def test_a_common_method_changes_only_where_the_class_is_known():
 def test_an_unused_import_of_a_retired_module_goes():
     files = {"a.py": b"import imp, os\nimport imp as used\nx = 1\n"}
     assert without_unused_import(files, "a.py", "imp") == b"import os\nx = 1\n"
+
+
+def keyword(new, **fields):
+    fault = Fault(Kind.KEYWORD, "lib.f", "old", **fields)
+    return Replacement(fault, new, Basis.MESSAGE)
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("old=1", ""),
+        ("a, old=(1, 2)", "a"),
+        ("old=(1), b=2", "b=2"),
+        ("a, old=1, b=2", "a, b=2"),
+        ("a,\n  old=1", "a"),
+        ("a, old=1,\n  b=2", "a,\n  b=2"),
+        ("\n  a,  # Why.\n  old=1,  # Why not.\n", "\n  a,  # Why.\n"),
+        ("a,  # This,\n  old=1", "a,  # This,\n  "),
+    ],
+)
+def test_a_keyword_is_dropped_with_its_comma(before, after, newline):
+    text = "import lib\nlib.f(%s)\nother.f(old=1)\n"
+    before, after = ((text % each).replace("\n", newline) for each in (before, after))
+    assert rewritten(keyword(""), before).data.decode() == after
+
+
+def test_a_forwarded_keyword_changes_only_in_the_call_that_failed():
+    text = "own(read(old=1), %s=2)\nown(old=3)\n"
+    result = rewritten(keyword("new", callee="own"), text % "old", failing=[1])
+    assert result.data.decode() == text % "new"
+
+
+def test_only_calls_that_lack_the_required_argument_change():
+    fault = Fault(Kind.ARGUMENT, "lib.load", "kind")
+    new = Replacement(fault, "lib.read", Basis.STRICTER, module="lib", parameters=("text",))
+    text = "import lib\nlib.%s(a)\nlib.load(a, b)\nlib.load(a, kind=b)\nlib.load(*a)\n"
+    result = rewritten(new, text % "load")
+    assert (result.data.decode(), result.left) == (text % "read", [5])
+
+
+def test_a_method_becomes_a_function_of_its_object():
+    fault = Fault(Kind.MEMBER, "lib.Node.getchildren", classes=("lib.Node",))
+    options = {"module": "builtins", "is_function": True, "takes_receiver": True}
+    new = Replacement(fault, "builtins.list", Basis.MESSAGE, **options)
+    result = rewritten(new, "x = a.getchildren()[0].getchildren()\nf = a.getchildren\n")
+    assert (result.data, result.left) == (b"x = list(list(a)[0])\nf = a.getchildren\n", [2])
+
+
+def test_the_renamed_field_of_an_argument_specification_follows():
+    text = "import inspect\ndef f(p):\n    s = inspect.%s(f)\n    return s.%s, p.keywords\n"
+    result = rewritten(SPEC, text % ("getargspec", "keywords"))
+    assert result.data.decode() == text % ("getfullargspec", "varkw")
+
+
+STOP, FLAGS, MODE = (Replacement(Fault(Kind.CONSTRUCT, c), "", Basis.LANGUAGE) for c in CONSTRUCTS)
+GENERATOR = "def f(it):\n    yield 1\n"
+
+
+@pytest.mark.parametrize(
+    ("replacement", "before", "after"),
+    [
+        (STOP, f"{GENERATOR}    raise StopIteration()\n", f"{GENERATOR}    return\n"),
+        (
+            STOP,
+            f"{GENERATOR}    a = next(it)  # First.\n    b = next(it)\n",
+            f"{GENERATOR}    try:\n        a = next(it)  # First.\n    except StopIteration:\n"
+            "        return\n    b = next(it)\n",
+        ),
+        (STOP, "def __next__(s):\n    def g(): yield\n    raise StopIteration\n", None),
+        (STOP, f"{GENERATOR}    try: raise StopIteration\n    except StopIteration: pass\n", None),
+        (FLAGS, "p = r'^a+(?i)', b'a(?s)'\n", "p = r'(?i)^a+', b'(?s)a'\n"),
+        (FLAGS, "p = '(?i)a', 'a(?i:b)', '[(?i)]', x + 'a(?i)'\n", None),
+        (MODE, "open(p, 'rU'), io.open(p, mode='U')\n", "open(p, 'r'), io.open(p, mode='r')\n"),
+        (MODE, "open('U'), f(p, 'U')\n", None),
+    ],
+)
+def test_code_that_python_now_refuses(replacement, before, after):
+    assert rewritten(replacement, before, failing=[3]).data.decode() == (after or before)

@@ -126,7 +126,7 @@ def wanted_minors(plan: Plan) -> list[int]:
 def find_interpreter(plan: Plan, project: Path, environ: Mapping[str, str]) -> Path | None:
     """Return the best interpreter for the project that is installed outside its repository."""
     top = repository_top(project)
-    prefixes = [prefix for prefix in _prefixes(environ) if not prefix.is_relative_to(top)]
+    prefixes = [prefix for prefix in installation_prefixes(environ) if not prefix.is_relative_to(top)]
     found = [
         prefix / f"bin/python3.{minor}"
         for minor in wanted_minors(plan)
@@ -149,7 +149,7 @@ def _has_headers(python: Path) -> bool:
     return any(python.parents[1].glob(f"include/{python.name}*/Python.h"))
 
 
-def _prefixes(environ: Mapping[str, str]) -> Iterator[Path]:
+def installation_prefixes(environ: Mapping[str, str]) -> Iterator[Path]:
     """Yield the directories that may hold a Python installation."""
     yield Path(sys.base_prefix)
     for directory in environ.get("PATH", "").split(os.pathsep):

@@ -1,0 +1,64 @@
+from datetime import date
+
+import pytest
+
+from repairer.upgrades import runner
+from repairer.upgrades.age import Age
+from repairer.upgrades.bounds import find_bound
+from repairer.upgrades.causes import Cause
+from repairer.upgrades.faults import Fault, Kind
+from repairer.upgrades.installed import Note, Package
+from repairer.upgrades.older_pythons import LastSeen
+from repairer_sandboxes.messages import Failure, Frame
+from repairer_sandboxes.messages import TestReport as Report
+from tests.upgrades.fakes import Environment
+
+LIB, PYTHON = Package("Lib", "5.2"), Package("Python", "3.13")
+DORMANT = Age(unchanged_since=date(2018, 5, 31))
+BOTH = "deprecated in 3.1 and removed in 4.0"
+
+
+def advice(package=LIB, name="lib.old", specifiers=(), age=None, fault=None, **environment):
+    cause = Cause(Fault(Kind.NAME, name, **(fault or {})), package, is_upgrade=True)
+    installed = Environment(package=package, **environment)
+    return find_bound(cause, installed, specifiers, age or Age()).advice
+
+
+@pytest.mark.parametrize(
+    ("known", "expected"),
+    [
+        ({"fault": {"message": BOTH}}, "`lib<4.0` should"),
+        ({"fault": {"message": BOTH, "is_warning": True}}, "`lib<3.1` should"),
+        ({"fault": {"message": "will be removed in 6.0"}}, "`lib<5.2`, and perhaps"),
+        ({"package": Package("Lib", "5.2", (("2.4", "Removed `old`."),))}, "`lib<2.4` should"),
+        ({"notes": [Note("lib", "3.0", "`old` was removed.")]}, "`lib<3.0` should"),
+        ({"specifiers": ["==1.4"]}, "`lib<=1.4` should"),
+        ({"specifiers": [">=2.1"]}, "`lib<3` would probably"),
+        ({"specifiers": [">=2.1"], "age": DORMANT}, "--exclude-newer 2018-06-01"),
+        ({"package": PYTHON, "name": "imp", "age": Age("3.6")}, "`python<3.12` should"),
+        ({"package": PYTHON, "older": LastSeen(8, ("since 3.1",))}, "`python<3.9` should"),
+        ({"package": PYTHON, "age": Age("3.6")}, "`python<3.7`, as the project lists"),
+    ],
+)
+def test_the_bound_comes_from_the_best_source(known, expected):
+    assert expected in advice(**known)
+
+
+SETUP = {"t.py": b"class TestA:\n    def setup(self):\n        self.a = 1\n"}
+FRAMES = (Frame("t.py", 5, "test_a"),)
+
+
+@pytest.mark.parametrize(
+    ("failure", "version", "expected"),
+    [
+        (Failure("Failed", "No yield tests", raised_in="pluggy"), "9.0", "9.0 refuses the tests"),
+        (Failure("AttributeError", "has no attribute 'a'", FRAMES), "9.0", "`pytest<8`"),
+        (Failure("AttributeError", "has no attribute 'a'", FRAMES), "7.4", None),
+        (Failure("AttributeError", "has no attribute 'b'", FRAMES), "9.0", None),
+        (Failure("Timeout", "It ran too long"), "9.0", None),
+    ],
+)
+def test_pytest_is_named_only_for_its_own_failures(failure, version, expected):
+    reports = [Report("t", "failed", failure=failure)]
+    text = runner.advice(reports, SETUP, Package("pytest", version), DORMANT)
+    assert expected in text if expected else text is None
