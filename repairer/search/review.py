@@ -7,6 +7,7 @@ from statistics import fmean
 
 from repairer.propose.protocol import ProposalRequest, Review, Reviewer, ReviewKind
 from repairer.record.events import Noted
+from repairer.record.evidence import EvidenceKind
 from repairer.record.state import Node, RunState
 from repairer.search.jobs import JobKind, JobQueue
 from repairer.search.stopping import SearchBudget
@@ -21,6 +22,18 @@ _MAX_REVIEWS = 3  # There is more than one only if a reviewed patch is not accep
 _MAX_VETOES = 3  # A critic that refuses so many will refuse the next as well.
 _REVIEW_SECONDS = 120  # With a plausible patch available, a review is not worth a longer wait.
 _REASON_CHARS = 400
+
+# Evidence that is worth a call: every kind in one of these sets must be found. Each set shows the
+# patched code misbehaving. Other findings are common in right patches, which a model then keeps.
+_CONCRETE_FAULTS = (
+    {EvidenceKind.NEW_ERROR},
+    {EvidenceKind.REMAINING_ERROR},
+    {EvidenceKind.SWALLOWED_ERROR},
+    {EvidenceKind.CALL_ORDER},
+    {EvidenceKind.READS_TEST_DATA},
+    {EvidenceKind.FEWER_TESTS},
+    {EvidenceKind.TEST_LITERAL, EvidenceKind.ONLY_TEST_INPUT},
+)
 
 # A reviewer that was disabled as a proposer for another reason can still review.
 _UNAVAILABLE = (StopReason.MODEL_UNAVAILABLE, StopReason.COST_BUDGET)
@@ -138,10 +151,12 @@ class ReviewQueue:
 
 
 def _needs_answer(node: Node) -> bool:
-    """Return whether the model's own patch has evidence against it. It is asked only once."""
+    """Return whether the model's own patch shows a concrete fault. It is asked only once."""
     reviews = (review for each in node.lineage() for review in each.reviews)
     was_asked = any(review.critic == ReviewKind.OBJECTIONS for review in reviews)
-    return node.proposed.call is not None and bool(node.objections) and not was_asked
+    kinds = {objection.kind for objection in node.objections}
+    has_fault = any(fault <= kinds for fault in _CONCRETE_FAULTS)
+    return node.proposed.call is not None and has_fault and not was_asked
 
 
 class ReviewResults:
@@ -203,15 +218,12 @@ class ReviewResults:
         best = max(map(rank, plausible), default=None)
         return [node for node in plausible if rank(node) == best]
 
-    def answers(self, node: Node) -> Iterator[str]:
-        """Yield what the model said to the evidence against its patch, unless it revised it."""
+    def warnings(self, node: Node) -> Iterator[str]:
+        """Yield the model's answer to the evidence against a patch, and its own objections."""
         if not self._improvements(node):
             for review in node.reviews:
                 if review.critic == ReviewKind.OBJECTIONS and not review.malformed:
                     yield f"The model's answer: {one_line(review.text, _REASON_CHARS)}"
-
-    def warnings(self, node: Node) -> Iterator[str]:
-        """Yield all that the model has said against a patch that is accepted nevertheless."""
         for veto in node.vetoes:
             reason = one_line(veto.text, _REASON_CHARS)
             critic = veto.critic if veto.critic == ReviewKind.REVIEW else f"{veto.critic} critic"

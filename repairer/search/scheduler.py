@@ -243,7 +243,6 @@ class Scheduler:
             *selection.evidence,
             *final.evidence,
             *map(EvidenceKind.REVIEW.evidence, results.warnings(chosen)),
-            *map(EvidenceKind.EXPLANATION.evidence, results.answers(chosen)),
             *answer_evidence(final, self.tree, self._cancel),
         ]
         asked = self._state.question

@@ -182,7 +182,7 @@ def test_cancelling_disconnects_and_a_resumed_run_repeats_no_finished_call(ask):
 
 
 def test_the_credential_is_masked_in_the_prompt(ask):
-    run = ask([call("run_snippet", code="print(key)"), FIX])
+    run = ask([call("run", code="print(key)"), FIX])
     run.code_runner.output = f"the key is {KEY}"
     run.propose()
     assert KEY in secret_values(os.environ)

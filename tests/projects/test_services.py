@@ -112,7 +112,7 @@ def test_a_django_project_on_postgresql(
     query = "    return Item.objects.filter(stock__gte=0).count()"
     crash = f"    __import__('os').abort()\n{query}"
     script = [
-        call("run_snippet", code="import os; print(os.environ.get('DATABASE_URL', 'unset')[::-1])"),
+        call("run", code="import os; print(os.environ.get('DATABASE_URL', 'unset')[::-1])"),
         submit("shop/models.py", "gte=0", "gte=5"),
         submit("shop/models.py", query.replace("=0", "=5"), crash),
         submit("shop/models.py", crash, query.replace("gte", "gt")),

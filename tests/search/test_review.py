@@ -170,14 +170,14 @@ def test_a_malformed_reply_is_recorded_and_ignored(start, reply):
     assert [(r.critic, r.veto) for r in reviews if r.malformed] == [("overfitting", False)]
 
 
-def objecting_to(search, *suspicious):
+def objecting_to(search, *suspicious, kinds=(EvidenceKind.NEW_ERROR,)):
     """Make the assessment object to each patch that holds one of these pieces of code."""
     assess = search.verifier.assess
 
     def with_objection(patch, cancel):
         if not any(text in hunk.text for _, hunk in patch.hunks for text in suspicious):
             return assess(patch, cancel)
-        return Assessment((EvidenceKind.CONSTANT_RESULT.evidence("negate(-1) gives -1."),))
+        return Assessment(tuple(kind.evidence("negate(-1) raises.") for kind in kinds))
 
     search.verifier.assess = with_objection
     return search
@@ -188,7 +188,7 @@ def test_the_model_is_shown_the_evidence_against_its_patch_and_may_revise_it(sta
     search = objecting_to(start(model), "abs").finish()
     assert (search.accepted, search.result.confidence) == ("a3", "high")
     (request,) = model.asked["objections"]
-    assert "negate(-1) gives -1." in request.last
+    assert "negate(-1) raises." in request.last
     assert request.body["messages"][0] == model.asked["patch"][0].body["messages"][0]
 
 
@@ -196,8 +196,21 @@ def test_the_models_answer_is_shown_and_does_not_raise_the_confidence(start):
     model = Model("z3", objections=["KEEP: Sizes are never negative."])
     search = objecting_to(start(model), "abs").finish()
     assert (search.accepted, search.result.confidence) == ("z3", "low")
-    texts = [item.text for item in search.result.evidence]
-    assert texts == ["negate(-1) gives -1.", "The model's answer: Sizes are never negative."]
+    answer = "The model's answer: Sizes are never negative."
+    assert search.result.warnings == ("negate(-1) raises.", answer)
+
+
+@pytest.mark.parametrize(
+    ("kinds", "purposes"),
+    [
+        ([EvidenceKind.TEST_LITERAL, EvidenceKind.UNUSED_NAME], ["draft"]),
+        ([EvidenceKind.TEST_LITERAL, EvidenceKind.ONLY_TEST_INPUT], ["draft", "objections"]),
+    ],
+)
+def test_only_a_concrete_fault_is_worth_a_call(start, kinds, purposes):
+    model = Model("z3", objections=["KEEP: It is right."])
+    search = objecting_to(start(model), "abs", kinds=kinds).finish()
+    assert (search.purposes, search.result.confidence) == (purposes, "low")
 
 
 def test_the_model_is_asked_about_the_evidence_only_once(start):

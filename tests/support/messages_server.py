@@ -61,7 +61,7 @@ def submit(path, old, new, diagnosis="The code was wrong."):
 
 
 def outdated(reason):
-    return call("conclude_test_outdated", reason=reason)
+    return say(f"TEST_OUTDATED: {reason}")
 
 
 def refusal(category=None):

@@ -1,6 +1,7 @@
 """Listings of code for the model: verbatim lines of files, within a size limit."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 
 from repairer.patch.patch import Files
 from repairer.propose.model.apply_edits import without_ending
@@ -46,6 +47,15 @@ class CodeListing:
         self.size += cost
         return True
 
+    @contextmanager
+    def at_most(self, chars: int) -> Iterator[None]:
+        """Let the listing grow by at most this much within the block."""
+        limit, self.limit = self.limit, min(self.limit, self.size + chars)
+        try:
+            yield
+        finally:
+            self.limit = limit
+
     def shows(self, path: str, line: int) -> bool:
         """Return whether the line is in this listing, or was shown earlier."""
         return line in self.lines_by_path.get(path, ()) or line in self._seen.get(path, ())
@@ -72,7 +82,7 @@ def show_lines(source: Source, lines: Iterable[int]) -> str:
     previous = None
     for line in sorted(lines):
         gap = source.lines[previous : line - 1]
-        if previous is None or len(gap) > 3 or any(text.strip() for text in gap):
+        if previous is None or len(gap) > 3 or sum(map(len, gap)) > _GAP_CHARS:
             parts.append(f"@@ line {line} @@")
         else:
             parts += map(without_ending, gap)

@@ -11,7 +11,7 @@ from repairer.llm.protocol import (
 from repairer.propose.model import prompts
 from repairer.propose.model.conversation import Conversation, Reply
 from repairer.propose.model.replies import OutdatedTest, read_reply
-from repairer.propose.model.tools import FINAL_TOOLS, Toolbox, ToolOutput
+from repairer.propose.model.tools import Toolbox, ToolOutput, is_submission
 from repairer.propose.protocol import (
     Proposal,
     UnappliedEdit,
@@ -62,7 +62,7 @@ def run_tool_loop(
 
         outputs = _run_tools(conversation, reply, toolbox)
         conclusion = next((output.conclusion for output in outputs if output.conclusion), None)
-        if isinstance(conclusion, Proposal | OutdatedTest):
+        if isinstance(conclusion, Proposal):
             return _from_call(conclusion, reply)
         if conclusion is not None:
             if conclusion == unapplied:  # The model is repeating itself.
@@ -92,20 +92,20 @@ def _from_call(conclusion: Conclusion, reply: Reply) -> Conclusion:
 
 def _run_tools(conversation: Conversation, reply: Reply, toolbox: Toolbox) -> list[ToolOutput]:
     """Run and record a reply's tool calls. Look-ups that are already recorded are not repeated."""
-    final_calls = sum(tool_call.get("name") in FINAL_TOOLS for tool_call in reply.tool_calls)
+    submits = [is_submission(str(each.get("name")), each.get("input")) for each in reply.tool_calls]
     outputs = []
     for index, tool_call in enumerate(reply.tool_calls):
         conversation.context.cancel.check()
         name = str(tool_call.get("name"))
-        is_final = name in FINAL_TOOLS
+        is_final = submits[index]
         recorded = reply.tools_used[index] if index < len(reply.tools_used) else None
         if recorded and not is_final:
             output = ToolOutput(recorded.output, recorded.valid)
             if recorded.valid:
                 toolbox.replay(name, tool_call.get("input"))
-        elif is_final and final_calls > 1:
+        elif is_final and sum(submits) > 1:
             # They may be halves of one repair, or alternatives; choosing would be a guess.
-            output = ToolOutput("Conclude once: put all the edits in one call.", valid=False)
+            output = ToolOutput("Submit once: put all the edits in one call.", valid=False)
         elif index >= _MAX_TOOL_CALLS_PER_TURN and not is_final:
             text = f"Not run: at most {_MAX_TOOL_CALLS_PER_TURN} calls a turn."
             output = ToolOutput(text, valid=False)

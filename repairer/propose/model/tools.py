@@ -12,11 +12,11 @@ import msgspec
 from msgspec import Meta, Struct
 
 from repairer.llm.protocol import Tool
+from repairer.locate.evidence import Evidence
 from repairer.patch.patch import PatchedFiles
 from repairer.propose.model.apply_edits import Replace, apply_edits, resolve_path, why_unreadable
 from repairer.propose.model.listing import show_lines, size_of
 from repairer.propose.model.prompts import write_critique
-from repairer.propose.model.replies import OutdatedTest
 from repairer.propose.model.untrusted_text import Redactor, as_data, public_source
 from repairer.propose.protocol import CodeRunner, Findings, Proposal, UnappliedEdit
 from repairer.python.source import (
@@ -32,9 +32,9 @@ from repairer.text import count, escape_surrogates, one_line, shorten
 from repairer.workspace.scan import looks_secret
 from repairer_sandboxes.cancel import Cancel
 
-_MAX_HITS = 40
+_MAX_HITS = 30
 _MAX_HITS_IN_A_FILE = 12
-_MAX_HITS_WITH_CONTEXT = 15  # Later ones are a list to choose from, and not code to edit.
+_MAX_HITS_WITH_CONTEXT = 12  # Later ones are a list to choose from, and not code to edit.
 _CONTEXT_LINES = 3
 _SHORT_FUNCTION_LINES = 15  # Such a function is a hit's context.
 _EXPLANATION_CHARS = 2000
@@ -67,11 +67,13 @@ def show(name):
 
 """
 
+_TRIED = "Applied. Later calls see these edits and add to them, unless you set start_over."
 _NO_RUNS = "No code is run in this search; reason from the source."
 _Text = Annotated[str, Meta(pattern=r"\S")]
 
 
-# The tools' inputs. The model reads each class's docstring as the tool's description.
+# The tools' inputs. The model reads each class's docstring as the tool's description. Every run
+# pays for these words, so a detail that is seldom needed belongs in the tool's output.
 
 
 class _Input(Struct, forbid_unknown_fields=True):
@@ -79,7 +81,7 @@ class _Input(Struct, forbid_unknown_fields=True):
 
 
 class ReadFile(_Input):
-    """Shows lines of a file (`last_line` 0 is its end), or lists a folder."""
+    """Shows a file, or lists a folder."""
 
     path: str
     first_line: int = 1
@@ -87,31 +89,27 @@ class ReadFile(_Input):
 
 
 class Search(_Input):
-    """Finds plain text (no regex; lower case matches any case), and shows the lines around it.
-    `path` is a folder, a glob or empty."""
+    """Finds plain text, with context."""
 
     text: _Text
     path: str = ""
 
 
 class FindSymbol(_Input):
-    """Shows the source of a function, class or constant, in the repository or in an installed
-    package. Such as `parse`, `Reader.parse` or `json.decoder.JSONDecoder`."""
+    """Shows a definition, such as `Reader.parse`, even a dependency's."""
 
     name: Annotated[str, Meta(pattern=r"^\w+(\.\w+)*\Z")]
 
 
-class RunSnippet(_Input):
-    """Runs Python in a sandbox at the repository's root, and returns what it prints.
-    Whatever it writes is thrown away."""
+class Run(_Input):
+    """Runs Python code or a test in a sandbox."""
 
-    code: _Text
+    code: str = ""
+    test_id: str = ""
 
-
-class RunTest(_Input):
-    """Runs one test, by its id, and returns its outcome."""
-
-    test_id: _Text
+    def __post_init__(self) -> None:
+        if bool(self.code.strip()) == bool(self.test_id.strip()):
+            raise ValueError("give either `code` or `test_id`")
 
 
 class _Replacement(_Input):
@@ -120,54 +118,57 @@ class _Replacement(_Input):
     new: str
 
 
-class TryEdits(_Input):
-    """Applies edits as submit_edits does and runs the tests, but submits nothing. The edits stay
-    in place: later tools see them, and later edits add to them."""
-
-    edits: Annotated[list[_Replacement], Meta(min_length=1)]
-    start_over: bool = False
-
-
 class SubmitEdits(_Input):
-    """Submits the repair. Edits apply in order, in any files, on top of any earlier ones, which
-    `start_over` drops. Each `old` is as few whole lines as occur once in the file, copied exactly;
-    an empty `old` creates the file. `diagnosis`: the root cause, in one line. `explanation`: for
-    the pull request, what the whole patch changes and why, in two or three sentences. `caveat`:
-    usually empty; what the user should check, such as a guess or changed behaviour."""
+    """Applies edits in order and runs the tests. `old`: the shortest text that occurs once in the
+    file; empty creates it. `diagnosis`: the cause, as a short title. `explanation`: a sentence or
+    two for the pull request. `caveat`: only if the user must check something. `only_try` submits
+    nothing yet."""
 
     diagnosis: str
     edits: list[_Replacement]
     explanation: str = ""
     caveat: str = ""
+    only_try: bool = False
     start_over: bool = False
-
-
-class ConcludeTestOutdated(_Input):
-    """Ends the whole search with no change. Only for clear evidence, such as documentation or a
-    deliberate recent change, that the code is right and the failing test is not. Cite it."""
-
-    reason: _Text
 
 
 _INPUT_BY_NAME: dict[str, type[_Input]] = {
     "read_file": ReadFile,
     "search": Search,
     "find_symbol": FindSymbol,
-    "run_snippet": RunSnippet,
-    "run_test": RunTest,
-    "try_edits": TryEdits,
+    "run": Run,
     "submit_edits": SubmitEdits,
-    "conclude_test_outdated": ConcludeTestOutdated,
 }
-FINAL_TOOLS = ("submit_edits", "conclude_test_outdated")
+
+
+def is_submission(name: str, arguments: object) -> bool:
+    """Return whether a tool call, if it is valid, ends the conversation."""
+    try:
+        call = _parse_call(name, arguments)
+    except _InvalidCall:
+        return name == "submit_edits"
+    return isinstance(call, SubmitEdits) and not call.only_try
+
+
+class _InvalidCall(Exception):
+    """A tool call is malformed. The message tells the model why."""
+
+
+def _parse_call(name: str, arguments: object) -> _Input:
+    if name not in _INPUT_BY_NAME:
+        known = ", ".join(_INPUT_BY_NAME)
+        raise _InvalidCall(f"There is no tool {one_line(name)!a}; there are {known}.")
+    try:
+        return msgspec.convert(arguments, _INPUT_BY_NAME[name], strict=False)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise _InvalidCall(escape_surrogates(f"Invalid input for {name}: {error}.")) from error
 
 
 def _strict_schema(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
     """Return the schema with references inlined, and only the keywords that strict tools accept."""
     schema = definitions.get(schema.get("$ref", "").rpartition("/")[2], schema)
-    plain = {k: v for k, v in schema.items() if k in ("type", "additionalProperties")}
+    plain = {k: v for k, v in schema.items() if k in ("type", "additionalProperties", "required")}
     if "properties" in schema:
-        plain["required"] = list(schema["properties"])  # A call that omits a default still works.
         plain["properties"] = {
             k: _strict_schema(v, definitions) for k, v in schema["properties"].items()
         }
@@ -194,7 +195,7 @@ class ToolOutput:
 
     text: str
     valid: bool = True  # False if the call itself was malformed or not allowed.
-    conclusion: Proposal | UnappliedEdit | OutdatedTest | None = None
+    conclusion: Proposal | UnappliedEdit | None = None
 
     @property
     def is_error(self) -> bool:
@@ -218,21 +219,12 @@ class Toolbox:
 
     def use(self, name: str, arguments: object) -> ToolOutput:
         """Validate and run one tool call."""
-        if name not in _INPUT_BY_NAME:
-            known = ", ".join(_INPUT_BY_NAME)
-            return ToolOutput(
-                f"There is no tool {one_line(name)!a}; there are {known}.", valid=False
-            )
         try:
-            call = msgspec.convert(arguments, _INPUT_BY_NAME[name], strict=False)
-        except (msgspec.ValidationError, UnicodeError) as error:
-            return ToolOutput(escape_surrogates(f"Invalid input for {name}: {error}."), valid=False)
-        if isinstance(call, ConcludeTestOutdated):
-            return ToolOutput("Noted.", conclusion=OutdatedTest(call.reason))
+            call = _parse_call(name, arguments)
+        except _InvalidCall as error:
+            return ToolOutput(str(error), valid=False)
         if isinstance(call, SubmitEdits):
-            return self._submit(call)
-        if isinstance(call, TryEdits):
-            return self._try(call)
+            return self._try(call) if call.only_try else self._submit(call)
         try:
             text = self._look_up(call)
         except _NotFound as error:
@@ -241,13 +233,13 @@ class Toolbox:
 
     def replay(self, name: str, arguments: object) -> None:
         """Restore the edits of a valid call that was answered before the run was resumed."""
-        if _INPUT_BY_NAME.get(name) is TryEdits:
-            self._keep(msgspec.convert(arguments, TryEdits, strict=False))
+        if _INPUT_BY_NAME.get(name) is SubmitEdits:
+            self._keep(msgspec.convert(arguments, SubmitEdits, strict=False))
 
     def _submit(self, call: SubmitEdits) -> ToolOutput:
         if call.edits == self._last_tried:  # They are in place, and must not be applied twice.
             call = SubmitEdits(call.diagnosis, [], call.explanation, call.caveat)
-        result = self._apply(call, call.diagnosis)
+        result = self._apply(call)
         if isinstance(result, UnappliedEdit):
             return ToolOutput(_correction(result), conclusion=result)
         if not call.edits and not result.patch:
@@ -259,27 +251,27 @@ class Toolbox:
         )
         return ToolOutput("Submitted.", conclusion=proposal)
 
-    def _try(self, call: TryEdits) -> ToolOutput:
+    def _try(self, call: SubmitEdits) -> ToolOutput:
         result = self._keep(call)
         if isinstance(result, UnappliedEdit):
             return ToolOutput(_correction(result), valid=False)
         if self.code_runner is None:
-            return ToolOutput(f"Applied. {_NO_RUNS}")
+            return ToolOutput(f"{_TRIED} {_NO_RUNS}")
         if critique := self.code_runner.try_patch(result.patch, self.cancel):
-            return ToolOutput(f"Applied. {write_critique(critique, self.redact, self.budget)}")
-        return ToolOutput("Applied, and the existing tests pass. To submit this, give no edits.")
+            return ToolOutput(f"{_TRIED} {write_critique(critique, self.redact, self.budget)}")
+        return ToolOutput(f"{_TRIED} The existing tests pass. To submit this, give no edits.")
 
-    def _keep(self, call: TryEdits) -> Proposal | UnappliedEdit:
+    def _keep(self, call: SubmitEdits) -> Proposal | UnappliedEdit:
         """Apply the edits, and make the result the code that the tools see."""
-        result = self._apply(call, diagnosis="")
+        result = self._apply(call)
         if isinstance(result, Proposal):
             self.findings = self.findings.with_patch(result.patch)
-            self._last_tried = call.edits
+            self._last_tried = call.edits or self._last_tried
         return result
 
-    def _apply(self, call: TryEdits | SubmitEdits, diagnosis: str) -> Proposal | UnappliedEdit:
+    def _apply(self, call: SubmitEdits) -> Proposal | UnappliedEdit:
         edits = [Replace(edit.path, edit.old, edit.new, literal=True) for edit in call.edits]
-        return apply_edits(edits, diagnosis, self.findings, start_over=call.start_over)
+        return apply_edits(edits, call.diagnosis, self.findings, start_over=call.start_over)
 
     def _look_up(self, call: _Input) -> str:
         files = self.findings.evidence.files
@@ -288,16 +280,18 @@ class Toolbox:
                 last = call.last_line if call.last_line > 0 else None
                 return _read_file(files, call.path, call.first_line, last, self.budget)
             case Search():
-                return _search(files, call.text, call.path.removeprefix("./").strip("."))
+                return _search(
+                    self.findings.evidence, call.text, call.path.removeprefix("./").strip(".")
+                )
             case FindSymbol():
                 found, dotted = _find_in_repo(files, call.name, self.budget)
                 return found or self._run_snippet(_installed_symbol_snippet(dotted))
-            case RunTest() if self.code_runner:
+            case Run() if call.code.strip():
+                return self._run_snippet(call.code)
+            case Run() if self.code_runner:
                 return self.redact(
                     self.code_runner.run_test(files.patch, call.test_id, self.cancel)
                 )
-            case RunSnippet():
-                return self._run_snippet(call.code)
         return _NO_RUNS
 
     def _run_snippet(self, code: str) -> str:
@@ -334,24 +328,27 @@ def _read_file(files: PatchedFiles, path: str, first: int, last: int | None, bud
     return text
 
 
-def _search(files: PatchedFiles, text: str, glob: str) -> str:
+def _search(evidence: Evidence, text: str, glob: str) -> str:
     """Return the lines that contain the text, verbatim and with the code around them.
 
-    Regular expressions are not supported, because one could run forever and cannot be cancelled.
+    Files that cannot be edited, such as tests, come last and without context unless `glob` asks
+    for them. Regular expressions are not supported, because one could run forever.
     """
+    files, editable = evidence.files, evidence.editable
     fold = str.lower if text.islower() else str
     parts = []
     total = shown = 0
-    for path in sorted(files, key=lambda path: (not path.endswith(".py"), path)):
-        wanted = not glob or fnmatch(path, glob) or path.startswith(glob)
-        source = public_source(files, path) if wanted else None
-        if source is None or text not in fold(source.text):
-            continue
+    wanted = (path for path in files if fnmatch(path, glob) or path.startswith(glob))
+    sources = ((path, public_source(files, path)) for path in wanted)
+    found = {path: source for path, source in sources if source and text in fold(source.text)}
+    for path in sorted(found, key=lambda p: (not editable(p), not p.endswith(".py"), p)):
+        source = found[path]
         lines = [number for number, line in enumerate(source.lines, 1) if text in fold(line)]
         total += len(lines)
         if lines := lines[: min(_MAX_HITS_IN_A_FILE, _MAX_HITS - shown)]:
             shown += len(lines)
-            context = _CONTEXT_LINES if shown <= _MAX_HITS_WITH_CONTEXT else 0
+            has_context = shown <= _MAX_HITS_WITH_CONTEXT and (glob or editable(path))
+            context = _CONTEXT_LINES if has_context else 0
             parts.append(f"{path}\n{_show_hits(source, lines, context)}")
     if total > shown:
         parts.append(f"({total - shown:,} more; narrow the text or the path)")

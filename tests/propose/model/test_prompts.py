@@ -1,8 +1,11 @@
 import re
 from dataclasses import replace
 
+import pytest
+
 from repairer.locate.evidence import FailingTest
 from repairer.propose.model.prompts import write_task
+from repairer.propose.model.relevance import rank_sites
 from repairer.propose.model.session import PROMPT_BUDGETS
 from repairer.propose.model.untrusted_text import Redactor, as_data
 from repairer.verification.baseline import Spectrum
@@ -42,7 +45,7 @@ import re
 from filler import (
 {NAMES})
 RATE = 3
-OTHER = 4
+OTHER = 'a constant that nothing uses'
 class Till:
     def total(self):
         return filler_7(RATE, os.sep)
@@ -60,33 +63,138 @@ def test_the_top_class_comes_whole_with_the_imports_and_an_outline():
     text = task(findings_for(files, lines=[("till.py", TOTAL_LINE)]))
     for part in ("import os\nimport re", "    filler_7,", "RATE = 3", "self.n = 0"):
         assert part in text
-    outline = text.partition('of="outline of till.py"')[2]
-    assert f"{TOTAL_LINE + 3}-{TOTAL_LINE + 4} filler_0(x)" in outline
-    assert "SpareTill.total(tax)" in outline
+    outline = text.partition('of="outline"')[2]
+    assert "till.py: filler_0 filler_1 " in outline
+    assert "SpareTill: total" in outline
     for part in ("filler_70,", "OTHER", "a twin", "return x", "filler_500"):
         assert part not in text
     assert len(text) < PROMPT_BUDGETS[0] / 10
 
 
-def with_scores(findings, *scores):
-    functions = [
-        replace(f, score=s) for f, s in zip(findings.suspects.functions, scores, strict=True)
-    ]
-    return replace(findings, suspects=replace(findings.suspects, functions=tuple(functions)))
+ROUTINES = "".join(f"def routine_{n}(x):\n    return x + {n}\n\n\n" for n in range(60))
+
+
+def project(code, test="assert False", others=None, title="test_area"):
+    """A project that is too large to show whole, with `code` at the top of lib.py."""
+    files = {
+        "lib.py": f"{code}\n\n\n{ROUTINES}",
+        "filler.py": FILLER,
+        "tests/test_shapes.py": f"def {title}():\n    {test}\n",
+    }
+    return {path: text.encode() for path, text in (files | (others or {})).items()}
+
+
+def failing_with(kind, message, title="test_area", **fields):
+    failure = Failure(kind, message, (Frame("tests/test_shapes.py", 2, title),), **fields)
+    return (FailingTest(f"tests/test_shapes.py::{title}", failure, {"lib.py": frozenset({2})}),)
+
+
+ENTRY = "def entry(x):\n    return x * 2 + 1\n"
+IN_ENTRY = [("lib.py", 2)]
+
+
+def test_code_that_no_clue_points_to_is_left_out():
+    text = task(findings_for(project(ENTRY), lines=IN_ENTRY))
+    assert ENTRY in text
+    assert "return x + " not in text
 
 
 def test_a_second_suspect_comes_with_its_files_imports():
-    files = {**LARGE, "till.py": TILL.encode()}
-    text = task(findings_for(files, lines=[("shapes.py", 7), ("till.py", TOTAL_LINE)]))
-    assert "import os\nimport re\n" in text
+    files = project(ENTRY, others={"other.py": f"import os\n\n\n{ENTRY}{ROUTINES}"})
+    assert "import os\n" in task(findings_for(files, lines=[*IN_ENTRY, ("other.py", 5)]))
 
 
-def test_other_suspects_are_shown_if_they_are_likely_and_a_failing_test_ran_them():
-    lines = [("filler.py", 2 + 4 * n) for n in range(5)]
-    failing = replace(FAILING, lines={"filler.py": frozenset({2, 14, 18})})
-    findings = findings_for(LARGE, lines=lines, failing=(failing,))
-    text = task(with_scores(findings, 1, 0.8, 0.2, 0.2, 0.01))
-    assert [f"return x + {n}\n" in text for n in range(5)] == [True, True, False, True, False]
+def test_a_function_that_an_error_blames_ranks_first_although_it_never_ran():
+    code = f"{ENTRY}def render(page):\n    return page.text + page.title\n"
+    failing = failing_with("TypeError", "render() got an unexpected keyword argument 'wide'")
+    findings = findings_for(project(code, "render(entry(1), wide=1)"), None, IN_ENTRY, failing)
+    assert next(iter(rank_sites(findings))).name == "render"
+
+
+def test_a_rare_word_of_the_tests_name_raises_a_function():
+    code = f"{ENTRY}def left(x):\n    return x.border\ndef right(x):\n    return x.margin\n"
+    for title, expected in (("test_border", "left"), ("test_margin", "right")):
+        failing = failing_with("AssertionError", "", title)
+        findings = findings_for(project(code, title=title), None, IN_ENTRY, failing)
+        assert [site.name for site in rank_sites(findings)][:2] == ["entry", expected]
+
+
+def test_the_first_suspect_line_is_shown_even_if_its_function_is_long_and_unlikely():
+    steps = "".join(f"    step_{n} = {n}\n" for n in range(2, 3000))
+    code = f"def giant():\n{steps}def render(page):\n    return page.text\n{FILLER}"
+    failing = failing_with("TypeError", "render() takes 1 argument")
+    findings = findings_for(project(code, "render(1, 2)"), None, [("lib.py", 900)], failing)
+    assert "step_900 " in task(findings)
+
+
+def test_constants_are_followed_through_imports_and_other_constants():
+    code = "from words import PATTERN\ndef entry(x):\n    return PATTERN.match(x)\n"
+    words = f"DIGITS = '0-9'\n{FILLER}PATTERN = compile(DIGITS)\n"
+    lines = [("lib.py", 3), ("words.py", len(words.splitlines()))]
+    text = task(findings_for(project(code, others={"words.py": words}), lines=lines))
+    assert "PATTERN = compile(DIGITS)" in text
+    assert "DIGITS = '0-9'" in text
+
+
+def test_a_twin_of_the_top_function_is_shown():
+    method = "    def total(self):\n        return self.net + self.tax  # {}\n"
+    code = f"class Till:\n{method.format('one')}{FILLER}class SpareTill:\n{method.format('two')}"
+    assert "# two" in task(findings_for(project(code), lines=[("lib.py", 3)]))
+
+
+@pytest.mark.parametrize(
+    ("message", "classes"),
+    [
+        ("'Term' object has no attribute 'bitwise_or'", ()),
+        ("'Field' object has no attribute 'bitwise_or'", ("lib.Field", "lib.Term")),
+    ],
+)
+def test_for_a_missing_attribute_the_most_similar_one_is_shown_with_its_class(message, classes):
+    methods = "".join(f"    def other_{n}(self):\n        return {n}\n" for n in range(200))
+    code = (
+        f"{ENTRY}class BitwiseAnd:\n    sign = '&'\nclass Term:\n{methods}"
+        "    def bitwise_and(self):\n        return BitwiseAnd()\n"
+    )
+    failing = failing_with("AttributeError", message, receiver_classes=classes)
+    text = task(findings_for(project(code), None, IN_ENTRY, failing))
+    assert "return BitwiseAnd()" in text
+    assert "sign = '&'" in text
+
+
+def test_for_a_missing_import_the_tests_that_need_it_and_a_similar_function_are_shown():
+    tests = "from lib import is_frozen\ndef test_a():\n    is_frozen(7)\ndef test_b():\n    b(8)\n"
+    code = f"{ENTRY}def is_open(x):\n    return x.lid\n"
+    frame = Frame("tests/test_shapes.py", 1, "<module>")
+    failure = Failure("ImportError", "cannot import name 'is_frozen' from 'lib' (lib.py)", (frame,))
+    files = project(code, others={"tests/test_shapes.py": tests})
+    text = task(findings_for(files, None, IN_ENTRY, (FailingTest(frame.path, failure),)))
+    assert [part in text for part in ("is_frozen(7)", "b(8)", "x.lid")] == [True, False, True]
+
+
+def test_a_long_test_loses_the_assertions_that_passed_and_keeps_its_set_up():
+    checks = "".join(f"    assert shape.grow({n}) == {n}\n" for n in range(3, 100))
+    files = project(ENTRY, f"shape = Shape()\n{checks}")
+    failure = Failure("AssertionError", "", (Frame("tests/test_shapes.py", 90, "test_area"),))
+    text = task(findings_for(files, None, IN_ENTRY, (replace(FAILING, failure=failure),)))
+    assert "shape = Shape()" in text
+    assert [n for n in range(3, 100) if f"grow({n})" in text] == list(range(89, 100))
+
+
+def test_a_short_data_file_that_the_test_names_is_shown():
+    data = {"tests/data/a.txt": "the input\n", "tests/data/b.txt": "another input\n"}
+    text = task(findings_for(project(ENTRY, "read('data/a.txt')", data), lines=IN_ENTRY))
+    assert "the input" in text
+    assert "another input" not in text
+
+
+def test_the_same_error_in_several_tests_is_described_once():
+    failing = [
+        FailingTest(f"t.py::T::test_{n}", Failure("KeyError", "'w'", (Frame("t.py", n, "f"),)))
+        for n in range(3)
+    ]
+    text = task(findings_for(failing=tuple(failing)))
+    assert text.count("KeyError") == 1
+    assert "Also failing:\nt.py::T::test_1, test_2\n" in text
 
 
 def test_decorators_internals_are_left_out():
@@ -127,13 +235,6 @@ def test_passing_tests_are_nearest_if_they_run_the_same_lines():
     assert nearest == ["same", "half", "more"]
 
 
-def test_a_class_that_lacks_an_attribute_is_shown():
-    failing = replace(FAILING, failure=Failure("AttributeError", "'Till' object has no attribute"))
-    findings = findings_for({**LARGE, "till.py": TILL.encode()}, failing=(failing,))
-    evidence = replace(findings.evidence, imported={"till.py": frozenset({1})})
-    assert "self.n = 0" in task(replace(findings, evidence=evidence))
-
-
 def test_a_test_comes_with_its_fixtures():
     files = {
         **LARGE,
@@ -153,6 +254,17 @@ def test_of_a_long_table_of_parameters_the_failing_row_is_shown():
     assert "300000" not in text
 
 
+@pytest.mark.parametrize(("case", "row"), [("a\\n7-7", "('a\\n7', 7)"), ("side8-8", "([8], 8)")])
+def test_a_row_of_parameters_is_found_by_the_id_that_pytest_gives_it(case, row):
+    rows = "".join(
+        f"    ('a\\n{n}', {n}),\n" if n % 2 else f"    ([{n}], {n}),\n" for n in range(99)
+    )
+    code = f"@parametrize('side, n', [\n{rows}])\ndef test_area(side, n):\n    assert side\n"
+    failing = FailingTest(f"tests/test_shapes.py::test_area[{case}]", Failure("KeyError", "0"))
+    text = task(findings_for({**LARGE, "tests/test_shapes.py": code.encode()}, failing=(failing,)))
+    assert re.findall(r"^    (\(.*\)),$", text, re.M) == [row]
+
+
 def test_a_giant_function_is_shown_around_its_suspect_lines():
     giant = "def giant():\n" + "".join(f"    step_{n} = {n}\n" for n in range(2, 3000))
     files = {**FILES, "giant.py": giant.encode()}
@@ -166,7 +278,7 @@ def test_suspect_lines_outside_functions_and_in_broken_files_are_shown():
     files = {**LARGE, "broken.py": b"x = 1\ndef f(:\n    pass\n"}
     text = task(findings_for(files, lines=[("broken.py", 2), ("shapes.py", 3)]))
     assert "x = 1\ndef f(:\n    pass" in text
-    assert "@@ line 3 @@\nSIDES = 4" in text
+    assert "SIDES = 4" in text
 
 
 def test_the_task_keeps_to_its_budget_whatever_it_is_given():
@@ -213,4 +325,5 @@ def test_of_a_long_table_the_rows_that_the_test_names_are_shown():
         "tests/test_shapes.py": b"def test_area():\n    assert factor('unit_500') == 1\n",
     }
     text = task(findings_for(files, lines=[("units.py", 2)]))
-    assert "UNITS = {\n@@ line 504 @@\n    'unit_500': 500.5,\n<" in text
+    assert "    'unit_500': 500.5,\n" in text
+    assert "unit_400" not in text

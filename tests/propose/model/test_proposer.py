@@ -138,7 +138,12 @@ def test_the_model_is_never_told_to_pass_an_option(start):
 
 def test_tried_edits_are_tested_and_stay_in_place_until_they_are_submitted(start):
     def tries(old, new):
-        return call("try_edits", edits=[{"path": "shapes.py", "old": old, "new": new}])
+        return call(
+            "submit_edits",
+            diagnosis="",
+            only_try=True,
+            edits=[{"path": "shapes.py", "old": old, "new": new}],
+        )
 
     done = call("submit_edits", diagnosis="It adds.", edits=[], explanation="Why.", caveat="But.")
     run = start([tries("width + h", "width - h") + READ, tries("width - h", "width * h"), done])
@@ -154,14 +159,17 @@ def test_tried_edits_are_tested_and_stay_in_place_until_they_are_submitted(start
 def test_edits_that_are_tried_and_then_submitted_apply_once(start):
     edits = [{"path": "shapes.py", "old": "SIDES = 4\n", "new": "SIDES = 4\nSIDES += 1\n"}]
     submitted = call("submit_edits", diagnosis="Five.", edits=edits)
-    run = start([WRONG, call("try_edits", edits=edits), submitted])
+    run = start([WRONG, call("submit_edits", diagnosis="", only_try=True, edits=edits), submitted])
     parent = run.validate(run.propose().proposals[0])
     assert text_after(run.propose(parent).proposals[0]).count("SIDES += 1") == 1
 
 
 def test_a_model_that_stops_after_trying_edits_is_reminded_once_to_submit(start):
     edit = {"path": "shapes.py", "old": "width + height", "new": "width * height"}
-    tried, done = call("try_edits", edits=[edit]), say("The tests pass now.")
+    tried, done = (
+        call("submit_edits", diagnosis="", only_try=True, edits=[edit]),
+        say("The tests pass now."),
+    )
     run = start([tried, done, call("submit_edits", diagnosis="It adds.", edits=[])])
     assert text_after(run.propose().proposals[0]) == FIXED
     assert "call submit_edits" in run.server.requests[2].last
@@ -175,7 +183,7 @@ def test_an_insertion_that_is_sent_again_with_a_further_edit_applies_once(start)
     insertion = {"path": "shapes.py", "old": "SIDES = 4\n", "new": "SIDES = 4\nSIDES += 1\n"}
     further = {"path": "shapes.py", "old": "width + height", "new": "width * height"}
     submitted = call("submit_edits", diagnosis="Five.", edits=[further, insertion])
-    run = start([call("try_edits", edits=[insertion]), submitted])
+    run = start([call("submit_edits", diagnosis="", only_try=True, edits=[insertion]), submitted])
     (proposal,) = run.propose().proposals
     assert text_after(proposal) == FIXED.replace(insertion["old"], insertion["new"])
 
@@ -199,6 +207,8 @@ def test_the_same_unapplied_edit_twice_ends_the_conversation(start):
     [
         call("delete_everything"),
         call("read_file"),
+        call("run"),
+        call("run", code="1", test_id="t"),
         call("read_file", path=["shapes.py"]),
         call("submit_edits", diagnosis="none", edits=[]),
         call("find_symbol", name="x'); print('"),
@@ -232,10 +242,9 @@ def test_a_reply_without_a_patch_is_unusable_and_changes_the_next_prompt(start):
     assert ["no usable edit" in request.text for request in run.server.requests] == [False, True]
 
 
-@pytest.mark.parametrize("reply", [outdated("Sums are meant."), "TEST_OUTDATED: Sums are meant."])
-def test_the_model_may_find_the_test_outdated(start, reply):
+def test_the_model_may_find_the_test_outdated(start):
     with pytest.raises(Stop, match="Sums are meant") as stop:
-        start([reply]).propose()
+        start([outdated("Sums are meant.")]).propose()
     assert stop.value.reason == "test_outdated"
 
 

@@ -3,7 +3,7 @@ import pytest
 from tests.propose.model.fake_run import FIX, FIXED, text_after
 from tests.support.messages_server import call, overloaded, submit, too_long
 
-LOOK = call("run_snippet", code="print(1)") + call("run_test", test_id="t")
+LOOK = call("run", code="print(1)") + call("run", test_id="t")
 
 
 def linear(request):
@@ -12,7 +12,10 @@ def linear(request):
 
 def trying(request):
     edit = {"path": "shapes.py", "old": "width + height", "new": "width * height"}
-    steps = [call("try_edits", edits=[edit]), call("submit_edits", diagnosis="It adds.", edits=[])]
+    steps = [
+        call("submit_edits", diagnosis="", only_try=True, edits=[edit]),
+        call("submit_edits", diagnosis="It adds.", edits=[]),
+    ]
     return steps[len(request.body["messages"]) // 2]
 
 
@@ -43,7 +46,9 @@ def test_a_run_killed_at_any_point_repeats_no_completed_call(
     whole = start([*faults, script])
     whole.propose(width=width)
     for run in resumed_after_each_event(start, tmp_path, whole, script):
-        ran = sum(tool.name.startswith(("run", "try")) for each in run.calls for tool in each.tools)
+        ran = sum(
+            t.name == "run" or "only_try" in t.input for each in run.calls for t in each.tools
+        )
         batch = run.propose(expansion=1, width=width)
         assert [text_after(proposal) for proposal in batch.proposals] == [FIXED] * width
         assert completed(run) == completed(whole)

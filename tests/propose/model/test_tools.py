@@ -1,10 +1,12 @@
+import json
 import subprocess
 import sys
 
 import pytest
 
 from repairer.patch.patch import Patch
-from repairer.propose.model.tools import Toolbox
+from repairer.propose.model import prompts
+from repairer.propose.model.tools import Toolbox, tool_definitions
 from repairer.propose.model.untrusted_text import Redactor
 from repairer_sandboxes.cancel import Cancel
 from tests.propose.model.fake_run import FILES, FIXED, FakeCodeRunner, findings_for
@@ -81,6 +83,20 @@ def test_many_hits_in_other_files_do_not_take_the_context_from_the_code():
     assert "notes2.txt\n@@ line 2 @@\nreturn 1" in text
 
 
+def test_hits_in_tests_come_last_and_without_context_unless_asked_for():
+    assert use("search", text="area(")[-4:] == [
+        "tests/test_shapes.py",
+        "@@ line 4 @@",
+        "def test_area():",
+        "    assert area(2, 3) == 6",
+    ]
+    assert "from shapes import area" in use("search", text="area(", path="tests")
+
+
+def test_what_every_request_repeats_stays_short():
+    assert len(json.dumps(tool_definitions()) + prompts.system(None, with_tools=True)) < 2700
+
+
 def test_a_symbol_is_found_in_the_repository():
     assert {"shapes.py", "pkg/box.py"} <= set(use("find_symbol", name="area"))
     assert use("find_symbol", name="Box.area") == [
@@ -108,7 +124,7 @@ def test_a_symbol_is_found_among_the_dependencies(name, expected):
 
 def test_a_snippet_runs_on_the_nodes_tree_without_the_secret_files():
     code_runner = FakeCodeRunner()
-    assert use("run_snippet", code_runner, code="print(1)") == [code_runner.output]
+    assert use("run", code_runner, code="print(1)") == [code_runner.output]
     ((patch, code),) = code_runner.runs
     assert patch.contents(PROJECT) == {".env": None, "shapes.py": FIXED.encode()}
     assert code == "print(1)"
@@ -117,7 +133,7 @@ def test_a_snippet_runs_on_the_nodes_tree_without_the_secret_files():
 def test_a_secret_that_a_test_prints_is_masked():
     code_runner = FakeCodeRunner()
     code_runner.output = "token='hunter2-hunter2'"
-    assert use("run_test", code_runner, test_id="t::a") == ["token='[secret]'"]
+    assert use("run", code_runner, test_id="t::a") == ["token='[secret]'"]
     assert code_runner.runs == [(PATCH, "t::a")]
 
 
