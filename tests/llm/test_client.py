@@ -90,7 +90,7 @@ def test_a_full_context_is_retried_with_less(start, full):
 
 
 def test_a_tiny_context_gets_no_tools_and_is_remembered(start):
-    server = MessagesServer([f"```python\n{FIXED}```"], context_tokens=700)
+    server = MessagesServer([f"```python\n{FIXED}```"], context_tokens=500)
     run = start(server)
     for _ in range(2):
         assert text_after(run.propose().proposals[0]) == FIXED

@@ -30,10 +30,10 @@ from repairer.python.source import (
 from repairer_sandboxes.messages import Failure
 
 # Sizes in characters. They were tuned on real fix commits.
-_CHARS_PER_SHARE = 30_000  # A site with a tenth of the expected edits may be 3,000 long.
+_CHARS_PER_SHARE = 25_000  # A site with a tenth of the expected edits may be 2,500 long.
 _TOP_CHARS = 7500
 _DOUBTFUL_TOP_CHARS = 3000  # For a table, or a top site that is not a leading one.
-_ALL_SITES_CHARS = 8800
+_ALL_SITES_CHARS = 7500
 _OTHER_SITES_CHARS = 1200  # What the others may take in any case.
 _WHOLE_PROJECT_CHARS = 5000
 _WHOLE_CHARS = 2000  # A file or class of this size is shown whole.
@@ -46,7 +46,7 @@ _DOCSTRING_CHARS = 500
 _IMPORTS_CHARS = 650
 _OUTLINE_CHARS = 400
 
-_MIN_SHARE = 0.008
+_MIN_SHARE = 0.012
 _OUTLINE_SHARE = 0.02
 _LEADING_SHARE = 0.12  # Such a site comes with its constants and imports.
 _SIMILAR_NAME = 0.6
