@@ -22,6 +22,7 @@ from repairer.record.evidence import Effect, Evidence, EvidenceKind, Measures
 from repairer.text import some_of
 from repairer.verification.assessment import behaviour, coverage, literals, mutation, removals
 from repairer.verification.assessment.changed_code import changed_files, own_lines
+from repairer.verification.assessment.special_cases import SpecialCase, special_cases
 from repairer.verification.assessment.target_values import TargetValues
 from repairer.verification.assessment.vocabulary import Familiarity, Vocabulary
 from repairer.verification.execution import Outcomes, PatchTester, TestMode, code_edits
@@ -35,6 +36,7 @@ _log = logging.getLogger(__name__)
 _MAX_TARGETS = 20
 _SAMPLE_TESTS = 10
 _SAMPLE_SECONDS = 0.15
+_FAILED_EXPECTATIONS = ("AssertionError", "Failed")  # A target that ends so did not crash.
 _MIN_MUTANTS = 2
 # Mutants are budgeted by estimates, not by the clock, so that load does not change the evidence.
 _MUTATION_SECONDS = 0.5
@@ -116,17 +118,18 @@ class _PatchAssessment:
 
         old, new = self._old.last.behaviour, self._new.last.behaviour
         constants = literals.LiteralChecks(self._literals, self._vocabulary, self._target_values())
+        cases = list(special_cases(self._files, constants.familiarity))
+        is_specific = bool(constants.foreign) or any(each.is_about_number for each in cases)
         differential = behaviour.DifferentialChecks(
-            old, new, self._is_target, self._files, constants.is_specific
+            old, new, self._is_target, self._files, is_specific
         )
         untested, dead = self._lines_not_run()
-        in_targets = coverage.merged_lines((r.lines for r in self._target_reports), self._files)
         found = (
             constants.evidence(behaviour.decisive_words(old, new)),
             *differential.evidence(),
             *removed,
             *coverage.dead_code_evidence(dead),
-            *(e for f in self._files for e in coverage.swallowed_errors(f, in_targets[f.path])),
+            *self._swallowed_errors(),
             *(e for file in self._files for e in removals.unfixed_copies(file)),
             self._reads_of_test_data(),
             self._skipped_tests() or self._dropped_calls(),
@@ -134,7 +137,8 @@ class _PatchAssessment:
             *coverage.untested_evidence(untested),
         )
         evidence = list(filter(None, found))
-        caught, survivors = self._run_mutants(constants, {each.effect for each in evidence})
+        effects = {each.effect for each in evidence}
+        caught, survivors = self._run_mutants(self._mutants(cases, constants.foreign), effects)
         evidence += mutation.mutation_evidence(caught, survivors)
         measures = Measures(
             probes=len(differential.probes),
@@ -157,14 +161,16 @@ class _PatchAssessment:
 
     @cached_property
     def _sample(self) -> list[TestId]:
-        """Quick passing tests that take different paths through the changed files."""
+        """Quick passing tests with different paths through the changed files, nearest first."""
         baseline, index = self._baseline, self._baseline.test_index
         target_files = set(map(index.path_of, self._targets))
         # Collecting another file takes longer than running most tests.
         nearby = [test for test in self._covering if index.path_of(test) in target_files]
+        masks = {f.path: sum(1 << line for line in f.old_lines_at_edits) for f in self._files}
+        at_edits = set(baseline.spectrum.covering(masks))
         test_by_path: dict[tuple[str | None, ...], TestId] = {}
         seconds = 0.0
-        for test in nearby or self._covering:
+        for test in sorted(nearby or self._covering, key=lambda test: test not in at_edits):
             path = tuple(baseline.reports[test].lines.get(file.path) for file in self._files)
             if path not in test_by_path:
                 seconds += baseline.usual_seconds(test)
@@ -277,24 +283,46 @@ class _PatchAssessment:
                 dead[path] = lines
         return untested, dead
 
+    def _swallowed_errors(self) -> Iterator[Evidence]:
+        failures = (self._baseline.reports[test].failure for test in self._targets)
+        crashed = any(each and each.kind not in _FAILED_EXPECTATIONS for each in failures)
+        if crashed or behaviour.stops_raising(self._old.last.behaviour, self._new.last.behaviour):
+            ran = coverage.merged_lines((r.lines for r in self._target_reports), self._files)
+            for file in self._files:
+                yield from coverage.swallowed_errors(file, ran[file.path])
+
     # Mutants
 
+    @cached_property
+    def _passed(self) -> list[TestReport]:
+        return [report for report in self._new.by_id.values() if report.outcome == "passed"]
+
+    def _mutants(
+        self, cases: Sequence[SpecialCase], foreign: Sequence[literals.NewLiteral]
+    ) -> list[mutation.Mutant]:
+        coverages = [self._new.first.imported, *(report.lines for report in self._passed)]
+        others = (report.lines for report in self._passed if not self._is_target(report.id))
+        in_others = coverage.merged_lines(others, self._files)
+        # A condition on something known is suspect only if other tests meet it and do not need it.
+        suspect = [
+            case
+            for case in cases
+            if case.familiarity is Familiarity.FOREIGN
+            or case.condition.lineno in in_others[case.file.path]
+        ]
+        ran = coverage.merged_lines(coverages, self._files)
+        return mutation.mutants_of(self._files, suspect, foreign, ran)
+
     def _run_mutants(
-        self, constants: literals.LiteralChecks, effects: Set[Effect]
+        self, mutants: Sequence[mutation.Mutant], effects: Set[Effect]
     ) -> tuple[list[mutation.Mutant], list[mutation.Mutant]]:
         """Return the mutants that the tests catch, and those that survive.
 
         Only those run that could change the verdict, given the `effects` of the other evidence.
         """
-        passed = [report for report in self._new.by_id.values() if report.outcome == "passed"]
-        if Effect.AGAINST in effects or not any(self._is_target(report.id) for report in passed):
+        tests = [report.id for report in self._passed]
+        if Effect.AGAINST in effects or not any(map(self._is_target, tests)):
             return [], []
-        coverages = [self._new.first.imported, *(report.lines for report in passed)]
-        ran = coverage.merged_lines(coverages, self._files)
-        in_passing = (report.lines for report in passed if not self._is_target(report.id))
-        cases = constants.special_cases(coverage.merged_lines(in_passing, self._files))
-        mutants = mutation.mutants_of(self._files, cases, constants.foreign, ran)
-        tests = [report.id for report in passed]
         seconds = sum(map(self._baseline.usual_seconds, tests))
         caught: list[mutation.Mutant] = []
         survivors: list[mutation.Mutant] = []

@@ -116,6 +116,12 @@ def changed_result_evidence(changed: Iterable[Comparison]) -> Iterator[Evidence]
         yield EvidenceKind.CHANGED_RESULT.evidence(text)
 
 
+def stops_raising(old: Behaviour, new: Behaviour) -> bool:
+    """Return whether one of the tests' calls raised an exception, and now returns."""
+    pairs = ((call.outcome, new.calls.get(key, call).outcome) for key, call in old.calls.items())
+    return any(a and b and (a.end, b.end) == ("raised", "returned") for a, b in pairs)
+
+
 def decisive_words(old: Behaviour, new: Behaviour) -> Iterator[str]:
     """Yield the words of the targets' inputs on which the patch depends, and the old code did not.
 

@@ -25,9 +25,11 @@ class ChangedFile:
         self.new = new
         self.removed_lines: set[int] = set()
         self.added_lines: set[int] = set()
+        self.old_lines_at_edits: set[int] = set()  # The removed lines, and those next to an edit.
         shift = 0
         for start, stop, lines in differences(_stripped_lines(old), _stripped_lines(new)):
             self.removed_lines.update(range(start + 1, stop + 1))
+            self.old_lines_at_edits.update(range(start, stop + 2))
             self.added_lines.update(range(start + shift + 1, start + shift + len(lines) + 1))
             shift += len(lines) - (stop - start)
         kept_old = (n for n in range(1, len(old.lines) + 1) if n not in self.removed_lines)

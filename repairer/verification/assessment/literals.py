@@ -4,9 +4,8 @@ import ast
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from repairer.python.source import unparse
@@ -19,10 +18,11 @@ from repairer.verification.assessment.vocabulary import Familiarity, Vocabulary,
 _SHOWN_CHARS = 50
 _MIN_SUBSTRING_CHARS = 3
 _MIN_TABLE_ITEMS = 2
-_TESTING_METHOD = re.compile("(start|end)swith|(full)?match|search")
+TESTING_METHOD = re.compile("(start|end)swith|(full)?match|search")
 _MATCHING_METHOD = re.compile(
-    f"{_TESTING_METHOD.pattern}|replace|r?find|index|count|sub|compile|r?split|r?partition"
+    f"{TESTING_METHOD.pattern}|replace|r?find|index|count|sub|compile|r?split|r?partition"
 )
+_MATCHING = (ast.Eq, ast.NotEq, ast.In, ast.NotIn)
 _CONTAINERS = (ast.Tuple, ast.List, ast.Set)
 _UNIT_FACTORS = (7, 12, 24, 60, 180, 360, 365, 3600, 86400)
 
@@ -60,15 +60,6 @@ class NewLiteral:
         return f"`{one_line(repr(self.value), _SHOWN_CHARS)}`"
 
 
-@dataclass(frozen=True)
-class SpecialCase:
-    """A new condition that singles out particular values, such as `len(name) == 7`."""
-
-    literal: NewLiteral
-    condition: ast.expr
-    on_match: bool  # What the condition gives for those values.
-
-
 def new_literals(file: ChangedFile) -> list[NewLiteral]:
     """Return the literals on the added lines that were not on the removed ones.
 
@@ -95,25 +86,8 @@ class LiteralChecks:
         self._literals = literals
         self._vocabulary = vocabulary
         self._values = values
-        self._familiarity = {each: self._judge(each) for each in literals}
-        self.foreign = [each for each in literals if self._familiarity[each] is Familiarity.FOREIGN]
-
-    @cached_property
-    def is_specific(self) -> bool:
-        """Whether the patch has a constant with which it could pick out one input."""
-        return bool(self.foreign) or any(is_number(c.literal.value) for c in self._special_cases)
-
-    def special_cases(self, in_passing: Mapping[str, Iterable[int]]) -> list[SpecialCase]:
-        """Return the conditions that some test should need, given the passing tests' lines.
-
-        A condition on a known word is suspect only if other tests meet it and do not need it.
-        """
-        return [
-            case
-            for case in self._special_cases
-            if case.literal in self.foreign
-            or case.condition.lineno in in_passing[case.literal.file.path]
-        ]
+        self.familiarity = {each: self._judge(each) for each in literals}
+        self.foreign = [each for each in literals if self.familiarity[each] is Familiarity.FOREIGN]
 
     def evidence(self, decisive_words: Iterable[str]) -> Evidence | None:
         """Return the first literal that is fitted to the targets.
@@ -122,15 +96,6 @@ class LiteralChecks:
         """
         found = (*map(self._copied, self._literals), *map(self._selected, decisive_words))
         return next(filter(None, (*found, *map(self._unexplained, self.foreign))), None)
-
-    @cached_property
-    def _special_cases(self) -> list[SpecialCase]:
-        unusual = (e for e in self._literals if self._familiarity[e] < Familiarity.ORDINARY)
-        cases = (_special_case(each) for each in sorted(unusual, key=self._familiarity.__getitem__))
-        by_condition: dict[ast.expr, SpecialCase] = {}
-        for case in filter(None, cases):
-            by_condition.setdefault(case.condition, case)
-        return list(by_condition.values())
 
     def _judge(self, literal: NewLiteral) -> Familiarity:
         if self._is_position(literal) or self._is_one_of_a_kind(literal):
@@ -169,7 +134,7 @@ class LiteralChecks:
         value, values, consumer = literal.value, self._values, literal.consumer
         if is_number(value):
             is_unusual = abs(value) > 2 or value % 1 != 0
-            is_unusual &= self._familiarity[literal] < Familiarity.ORDINARY
+            is_unusual &= self.familiarity[literal] < Familiarity.ORDINARY
         else:
             is_unusual = literal in self.foreign or (isinstance(value, tuple) and len(value) > 1)
         if not is_unusual:
@@ -205,7 +170,8 @@ class LiteralChecks:
         value, consumer = literal.value, literal.consumer
         if not is_number(value) or not literal.file.new.function_at(literal.node.lineno):
             return None
-        if _is_conventional(abs(value)) and not _special_case(literal):
+        is_matched = isinstance(consumer, ast.Compare) and isinstance(consumer.ops[0], _MATCHING)
+        if _is_conventional(abs(value)) and not is_matched:
             return None
         if not isinstance(consumer, ast.Compare | ast.IfExp | ast.BinOp | ast.Call):
             return None
@@ -227,17 +193,6 @@ def _is_conventional(number: float) -> bool:
     """Return whether the number is a base, a mask or a factor between units."""
     powers = (math.log10(number), math.log2(number), math.log2(number + 1) if number > 7 else 0.5)
     return number in _UNIT_FACTORS or any(math.isclose(each, round(each)) for each in powers)
-
-
-def _special_case(literal: NewLiteral) -> SpecialCase | None:
-    match condition := literal.consumer:
-        case ast.Compare(_, [ast.Eq() | ast.In()]):
-            return SpecialCase(literal, condition, True)
-        case ast.Compare(_, [ast.NotEq() | ast.NotIn()]):
-            return SpecialCase(literal, condition, False)
-        case ast.Call(ast.Attribute(_, method)) if _TESTING_METHOD.fullmatch(method):
-            return SpecialCase(literal, condition, True)
-    return None
 
 
 def _selects(literal: NewLiteral) -> bool:

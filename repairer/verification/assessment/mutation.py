@@ -10,7 +10,8 @@ from repairer.python.source import unparse
 from repairer.record.evidence import Evidence, EvidenceKind
 from repairer.text import one_line
 from repairer.verification.assessment.changed_code import ChangedFile, expressions, own_lines
-from repairer.verification.assessment.literals import NewLiteral, SpecialCase
+from repairer.verification.assessment.literals import NewLiteral
+from repairer.verification.assessment.special_cases import SpecialCase
 from repairer.verification.assessment.target_values import is_number
 
 _SHOWN_CHARS = 40
@@ -93,9 +94,9 @@ def mutants_of(
 ) -> list[Mutant]:
     """Return mutants of the added code that the tests run, the most informative first."""
     mutants = [
-        Mutant(each.literal.file, each.condition, str(each.on_match), Priority.SPECIAL_CASE)
+        Mutant(each.file, each.condition, str(each.on_match), Priority.SPECIAL_CASE)
         for each in special_cases
-        if each.condition.lineno in ran[each.literal.file.path]
+        if each.condition.lineno in ran[each.file.path]
     ]
     numbers = {each.node for each in foreign if is_number(each.value)}
     mutants += (mutant for file in files for mutant in _mutants_in(file, numbers, ran[file.path]))
@@ -118,7 +119,7 @@ def mutation_evidence(caught: Sequence[Mutant], survivors: Sequence[Mutant]) -> 
         path, line = mutant.file.path, mutant.node.lineno
         if mutant.priority is Priority.SPECIAL_CASE:
             condition = one_line(unparse(mutant.node), 2 * _SHOWN_CHARS)
-            text = f"No test needs the special case `{condition}` at {mutant.file.place(line)}."
+            text = f"No test needs the condition `{condition}` at {mutant.file.place(line)}."
         else:
             what = "that number" if mutant.priority is Priority.NEW_NUMBER else "the new code"
             text = f"The tests do not check {what}: they also pass {mutant.describe()}."

@@ -30,8 +30,8 @@ class Familiarity(IntEnum):
     """How far a constant belongs to the code, as opposed to a test's data."""
 
     FOREIGN = 0  # Nothing in the project explains it.
-    KNOWN = 1  # Another module has it, or a target is named after it.
-    ORDINARY = 2  # The changed file or Python itself has it, or it is an edge case or a symbol.
+    KNOWN = 1  # The project's code or Python has its words, or a target is named after them.
+    ORDINARY = 2  # The changed file had this very string, or it is an edge case or a symbol.
 
 
 def words_in(text: str | bytes) -> list[str]:
@@ -66,7 +66,7 @@ class Vocabulary:
         return Familiarity.KNOWN if is_known else Familiarity.FOREIGN
 
     def _of_text(self, text: str) -> Familiarity:
-        if text.lower() in self._local_terms or text in ("0", "1"):
+        if text.lower() in self._local_strings or text in ("0", "1"):
             return Familiarity.ORDINARY
         words = words_in(text)
         if not words:
@@ -79,13 +79,17 @@ class Vocabulary:
 
     def _of_term(self, term: str) -> Familiarity:
         if term in self._local_terms or term in _python_terms():
-            return Familiarity.ORDINARY
+            return Familiarity.KNOWN
         if len(term) == 1:
             return Familiarity.FOREIGN
         encoded = term.encode(errors="replace")
         modules = islice((m for m in self._modules if encoded in m.lower()), _MAX_SEARCHED_FILES)
         is_known = term in self._test_words or any(term in _terms(load_source(m)) for m in modules)
         return Familiarity.KNOWN if is_known else Familiarity.FOREIGN
+
+    @cached_property
+    def _local_strings(self) -> set[str]:
+        return {text for file in self._files for text in _strings(file.old)}
 
     @cached_property
     def _local_terms(self) -> set[str]:
@@ -107,15 +111,17 @@ class Vocabulary:
 
 
 @lru_cache(maxsize=64)
+def _strings(source: Source) -> set[str]:
+    nodes = (node for statement in statements(source) for node in expressions(statement))
+    values = (literal_value(n) for n in nodes if isinstance(n, ast.Constant | ast.JoinedStr))
+    return {as_text(value).lower() for value in values if isinstance(value, str | bytes)}
+
+
+@lru_cache(maxsize=64)
 def _terms(source: Source) -> set[str]:
     """Return the file's names and strings, and the words in those that are not prose."""
-    nodes = (node for statement in statements(source) for node in expressions(statement))
-    values = (
-        literal_value(node) for node in nodes if isinstance(node, ast.Constant | ast.JoinedStr)
-    )
-    texts = {as_text(value).lower() for value in values if isinstance(value, str | bytes)}
-    words = (word for text in texts if " " not in text for word in words_in(text))
-    return {*texts, *(word for word in words if len(word) > 1), *_names(source)}
+    words = (word for text in _strings(source) if " " not in text for word in words_in(text))
+    return {*_strings(source), *(word for word in words if len(word) > 1), *_names(source)}
 
 
 def _names(source: Source) -> set[str]:

@@ -158,7 +158,13 @@ WRONG = {
         "title",
         before(TITLE, "if text.count(' ') == 2:", "    return text.title()"),
         "unchecked_change",
-        "No test needs the special case `text.count(' ') == 2`",
+        "No test needs the condition `text.count(' ') == 2`",
+    ),
+    "a coincidence in the input": (
+        "title",
+        before(TITLE, "if text.find(' ') == len(text.split()):", "    return text.title()"),
+        "unchecked_change",
+        "No test needs the condition",
     ),
     "an unexplained number": (
         "pages",
