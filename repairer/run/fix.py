@@ -179,6 +179,8 @@ def search(
         answer_seconds=ANSWER_SECONDS if run.can_ask else 0,
     )
     config = adjust(config) if adjust else config
+    if all(each.traits.screened for each in config.proposers):  # Else another's patch goes first.
+        verifier.prepare_for_screening(run.cancel)
     keep_partial_patch = partial(_keep_partial_patch, run.state, run.directory, verifier)
     run.cleanups.append(keep_partial_patch)
     scheduler = Scheduler(run.recorder, verifier, config, run.job_queue, run.cancel)

@@ -3,6 +3,7 @@
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
@@ -273,6 +274,14 @@ class PatchTester:
         with self._lock:
             self._record_times(outcomes, test_mode)
         return outcomes
+
+    def start_fork_servers(self, cancel: Cancel) -> None:
+        """Have the sandboxes collect the tests in the background. A failure shows again later."""
+        if self.suite.can_overlap:
+            threads = ThreadPoolExecutor(self.suite.pool.size, "fork server")
+            for _ in range(self.suite.pool.size):
+                threads.submit(self.run, (), Patch(), {}, TestMode.FAIL_FAST, cancel)
+            threads.shutdown(wait=False)
 
     @property
     def discovered_order(self) -> TestOrder:

@@ -117,6 +117,10 @@ class SandboxVerifier:
 
     # During the search
 
+    def prepare_for_screening(self, cancel: Cancel) -> None:
+        """Start what screening needs, so that it is ready when the first candidates are."""
+        self._tester.start_fork_servers(cancel)
+
     def dedup_key_of(self, patch: Patch) -> str:
         if not self.has_checks:
             return ast_hash(patch, self.snapshot)
