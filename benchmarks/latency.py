@@ -27,8 +27,8 @@ from repairer.run.caches import CACHE_DIR
 from tests.support.messages_server import MessagesServer, Received, Reply, call, say
 
 SMALL_BUGS = (
-    "bytes2human|Schema._deserialize|1.22.3-strf_date_convert|_in_postponed_annotation"
-    "|DotEnv.dict|3.0.4-_comparator|_afterpoint|4.9.0-LRUCache.set"
+    "bytes2human|Schema._deserialize|1.22.3-strf_date_convert|8.0.1-croniter"
+    "|DotEnv.dict|3.0.4-_comparator|0.36.0-cron|4.9.0-LRUCache.set"
 )
 COLUMNS = ("suite s", "first verify", "verify", "verify again", "fix, model", "fix, no key")
 SLOW_SECONDS = 10
