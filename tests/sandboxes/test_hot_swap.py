@@ -150,13 +150,25 @@ def test_a_suite_that_starts_a_thread_is_not_forked_after_collection(make_sandbo
     assert (outcomes(run), run.exit_info.mode) == ({"test_plain": "passed"}, Mode.UNCOLLECTED_FORK)
 
 
-def test_a_project_that_pytest_itself_imports_is_always_run_in_a_new_process(
-    make_sandbox, lean_python
-):
+@pytest.fixture
+def imported_by_pytest(lean_python):
     installed = next(lean_python.parents[1].glob("lib/*/site-packages/iniconfig"))
     files = {f"iniconfig/{file.name}": file.read_text() for file in installed.glob("*.py")}
-    files["test_it.py"] = "import iniconfig\ndef test_it(): assert iniconfig.FIXED"
-    changed = {"iniconfig/__init__.py": files["iniconfig/__init__.py"] + "\nFIXED = True\n"}
-    with open_pool(make_sandbox("process"), files) as pool:
+    files["iniconfig/__init__.py"] += "\nfrom . import extra\n"
+    files["iniconfig/extra.py"] = "FIXED = False\ndef is_fixed():\n    return FIXED\n"
+    return files | {
+        "test_it.py": "from iniconfig import extra\ndef test_it(): assert extra.is_fixed()"
+    }
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "mode"),
+    [("False", "True", Mode.NEW_PROCESS), ("return", "return not", Mode.COLLECTED_FORK)],
+)
+def test_a_patch_reaches_a_project_that_pytest_itself_imports(
+    make_sandbox, imported_by_pytest, old, new, mode
+):
+    changed = {"iniconfig/extra.py": imported_by_pytest["iniconfig/extra.py"].replace(old, new)}
+    with open_pool(make_sandbox("process"), imported_by_pytest) as pool:
         run = run_patched(pool, "test_it.py::test_it", changed)
-    assert (outcomes(run), run.exit_info.mode) == ({"test_it": "passed"}, Mode.NEW_PROCESS)
+    assert (outcomes(run), run.exit_info.mode) == ({"test_it": "passed"}, mode)

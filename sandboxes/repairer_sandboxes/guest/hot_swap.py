@@ -46,13 +46,15 @@ class SwapPlanner:
     ) -> None:
         self._called, self._ran_in_children = called, ran_in_children
         self._ran = {path: int(mask, 16) for path, mask in ran.items()}
-        self._loaded = {path for path, _, _ in called}
         self._functions: dict[_Place, list[FunctionType]] = defaultdict(list)
+        gc.unfreeze()  # Frozen objects are not listed.
         for candidate in gc.get_objects():
             if type(candidate) is FunctionType:
                 code = candidate.__code__
                 if path := repository.relative(code.co_filename):
                     self._functions[_place(path, code)].append(candidate)
+        # What pytest itself imports was loaded before any tracing.
+        self._loaded = {path for path, _, _ in (*called, *self._functions)}
 
     def plan(self, edit: CodeEdit) -> Swaps:
         """Return each function with the code to give it. Raise CannotSwap, or SyntaxError."""
