@@ -6,6 +6,7 @@ In the two fork modes (see `requests.Mode`) the worker becomes a server that for
 from __future__ import annotations
 
 import base64
+import gc
 import glob
 import importlib
 import linecache
@@ -16,7 +17,7 @@ import subprocess
 import sys
 import time
 import traceback
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Iterator, NoReturn
 
 from . import system, wire
@@ -43,7 +44,8 @@ def main() -> NoReturn:
     system.prefer_for_oom_kill()
     repository = Repository(config.root)
     if config.mode is Mode.UNCOLLECTED_FORK:
-        _preload_pytest(config.project.preload)
+        with _long_lived_objects():
+            _preload_pytest(config.project.preload)
         if repository.modules():
             link.decline("pytest itself imports the project")
         job = ForkServer(link).fork_for_each_job()
@@ -52,9 +54,21 @@ def main() -> NoReturn:
         exit_now(_run_snippet(job.request.code))
     if isinstance(job.request, CommandRequest):
         exit_now(_run_command(job.request, config.root, link))
-    from .pytest_plugin import run_pytest  # A project that uses only commands may have no pytest.
+    with _long_lived_objects():
+        from .pytest_plugin import run_pytest  # A project with only commands may have no pytest.
 
     exit_now(run_pytest(config, job, link, repository, bytecode))
+
+
+@contextmanager
+def _long_lived_objects() -> Iterator[None]:
+    """Keep the garbage collector from examining anything that exists at the block's end."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _preload_pytest(other_modules: tuple[str, ...]) -> None:
