@@ -232,10 +232,19 @@ class _FinalVerification:
             return False
         if RECHECKS * sum(map(baseline.usual_seconds, tests)) > _SLOW_SECONDS:
             return False
-        flaky = find_flaky(
-            tests, lambda: self._run_tests(tests, {}, Mode.UNCOLLECTED_FORK), have_failed=False
-        )
-        return flaky == tests
+        runs: list[Outcomes] = []
+
+        def run_unpatched() -> Outcomes:
+            runs.append(self._run_tests(tests, {}, Mode.UNCOLLECTED_FORK))
+            return runs[-1]
+
+        flaky = find_flaky(tests, run_unpatched, have_failed=False)
+        steady = [test for test in tests if test not in flaky]
+        if not steady or any(map(runs[-1].passed, steady)):
+            return not steady
+        # They now always fail without the patch, as a test of speed does on a busy machine. They
+        # may just need the tests before them, so only the suite can show that they have changed.
+        return not any(map(self._run_required({}).passed, steady))
 
     def _failures_with_added_tests(
         self, without: Outcomes, with_added: Outcomes

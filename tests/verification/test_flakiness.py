@@ -28,6 +28,24 @@ def test_flaky_tests_are_set_aside_and_do_not_block_a_good_patch(harness_for, tm
     assert all(test in " ".join(validation.warnings) for test in ("test_once", "test_often"))
 
 
+def test_a_test_that_now_fails_without_the_patch_too_is_no_regression(harness_for, tmp_path):
+    slowed = scripted_test(tmp_path / "slowed", "+" + "-" * 40)
+    files = {"calc.py": BUGGY, "test_calc.py": TARGET, "test_slowed.py": slowed}
+    validation = harness_for(files, sandbox="process").run_final_verification({"calc.py": FIXED})
+    assert validation.passed, validation.critique
+    assert "test_slowed" in " ".join(validation.warnings)
+
+
+def test_a_broken_test_that_needs_the_suites_order_is_a_regression(harness_for):
+    ordered = (
+        "from calc import double\nseen = []\ndef test_first():\n    seen.append(1)\n"
+        "def test_second():\n    assert seen and double(-1) is not None\n"
+    )
+    harness = harness_for({"calc.py": BUGGY, "test_calc.py": TARGET, "test_order.py": ordered})
+    breaking = "def double(n):\n    return n * 2 if n > 0 else None\n"
+    assert names(harness.run_final_verification({"calc.py": breaking}).broken) == {"test_second"}
+
+
 def test_a_patch_that_passes_only_sometimes_is_refused(harness_for, tmp_path):
     harness = harness_for({"calc.py": BUGGY, "test_calc.py": TARGET}, sandbox="process")
     for number, outcomes in enumerate(["+-+", "++-+"]):

@@ -42,9 +42,9 @@ _SIBLING_CHARS = 700
 _FIRST_SUSPECT_CHARS = 700
 _CONSTANT_CHARS = 400
 _CONSTANTS_CHARS = 800
-_DOCSTRING_CHARS = 500
+_DOCSTRING_CHARS = 650
 _IMPORTS_CHARS = 650
-_OUTLINE_CHARS = 400
+_OUTLINE_CHARS = 320
 
 _MIN_SHARE = 0.012
 _OUTLINE_SHARE = 0.02
@@ -151,7 +151,8 @@ class CodeChoice:
         if site.size > max_chars and rows_with_keys(node, self._keys):
             lines = summary(site.source, node, self._keys, max_chars)
         text = docstring(node) if isinstance(node, FunctionNode) else range(0)
-        if site is self._top and size_of(site.source, text) <= _DOCSTRING_CHARS:
+        is_leading = site is self._top or self._share_by_site[site] >= _LEADING_SHARE
+        if is_leading and size_of(site.source, text) <= _DOCSTRING_CHARS:
             lines.update(text)  # The patch must keep it true.
         return listing.add(site.path, lines)
 

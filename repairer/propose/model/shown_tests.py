@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import accumulate, chain, islice, zip_longest
 from typing import NamedTuple
 
@@ -11,16 +11,24 @@ from repairer.propose.model.excerpts import around, summary, without_long_docstr
 from repairer.propose.model.listing import CodeListing, size_of
 from repairer.propose.model.relevance import is_decorator
 from repairer.propose.model.untrusted_text import public_source
-from repairer.python.source import Function, Source, class_headings, definitions, span, used_names
+from repairer.python.source import (
+    Function,
+    Source,
+    class_headings,
+    definitions,
+    span,
+    unparse,
+    used_names,
+)
 
-_MAX_FAILING_TESTS = 8
+_MAX_FAILING_TESTS = 12
 _MAX_PASSING_TESTS = 2
 _NEAREST_TESTS = 6  # Of these, the ones in the failing test's own file are preferred.
 
 # Sizes in characters.
 _FIRST_TEST_CHARS = 1400
 _OTHER_TEST_CHARS = 700
-_ENOUGH_TESTS_CHARS = 1200  # Beyond this, no further test is started.
+_ENOUGH_TESTS_CHARS = 2200  # Beyond this, no further test is started.
 _LONG_TEST_CHARS = 500  # Such a test is shown without the assertions that passed.
 _HELPER_CHARS = 450
 _HELPERS_CHARS = 700  # For all fixtures, helpers and constants together.
@@ -41,14 +49,14 @@ class _TestCode(NamedTuple):
 
 
 def select_tests(listing: CodeListing, evidence: Evidence) -> None:
-    """Add the failing tests, one for each cause first, and then their fixtures and helpers."""
+    """Add the failing tests that differ most, and then their fixtures and helpers."""
     interleaved = filter(None, chain.from_iterable(zip_longest(*group_by_cause(evidence.failing))))
     tests = list(islice(interleaved, _MAX_FAILING_TESTS))
     frames = [frame for test in tests for frame in test.failure.frames]
     cases = {test.id.partition("[")[2].removesuffix("]") for test in tests}
     start = listing.size
     shown: list[_TestCode] = []
-    for code in dict.fromkeys(each for test in tests for each in _code_of(evidence, test)):
+    for code in _most_varied_first(each for test in tests for each in _code_of(evidence, test)):
         if listing.size - start > _ENOUGH_TESTS_CHARS:
             break
         failed = [frame.line for frame in frames if frame.path == code.path]
@@ -110,6 +118,20 @@ def _code_of(evidence: Evidence, test: FailingTest) -> Iterator[_TestCode]:
                 f for f in source.functions if missing and missing[1] in used_names(f.node)
             ]
         yield from (_TestCode(frame.path, source, each) for each in functions)
+
+
+def _most_varied_first(tests: Iterable[_TestCode]) -> Iterator[_TestCode]:
+    """Yield the first test, and then each time the one with the most words that are still new."""
+    new_words = {
+        test: set(re.findall(r"\w+", unparse(test.function.node)))
+        for test in islice(dict.fromkeys(tests), _MAX_FAILING_TESTS)
+    }
+    chosen = next(iter(new_words), None)
+    while chosen:
+        yield chosen
+        seen = new_words.pop(chosen)
+        new_words = {test: each - seen for test, each in new_words.items()}
+        chosen = max(new_words, key=lambda test: len(new_words[test]), default=None)
 
 
 def _test_lines(

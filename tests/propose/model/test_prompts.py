@@ -180,6 +180,15 @@ def test_a_long_test_loses_the_assertions_that_passed_and_keeps_its_set_up():
     assert [n for n in range(3, 100) if f"grow({n})" in text] == list(range(89, 100))
 
 
+def test_of_many_failing_tests_the_most_varied_are_shown():
+    bodies = ["    assert area(2, 3) == 6\n" * 15] * 9 + ["    assert perimeter(side=5) == 20\n"]
+    code = "".join(f"def test_{n}():\n{body}" for n, body in enumerate(bodies))
+    failing = tuple(replace(FAILING, id=f"tests/test_shapes.py::test_{n}") for n in range(10))
+    text = task(findings_for({**LARGE, "tests/test_shapes.py": code.encode()}, failing=failing))
+    assert "perimeter(side=5)" in text
+    assert "def test_8" not in text
+
+
 def test_a_short_data_file_that_the_test_names_is_shown():
     data = {"tests/data/a.txt": "the input\n", "tests/data/b.txt": "another input\n"}
     text = task(findings_for(project(ENTRY, "read('data/a.txt')", data), lines=IN_ENTRY))
