@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 
 from repairer.patch.apply import LineIndex, nearest_start
@@ -45,6 +45,7 @@ class Replace:
     new: str
     line: int | None = None  # Where a diff says that `old` starts.
     literal: bool = False  # From `submit_edits`, which promises to replace text exactly as given.
+    shown: str = field(default="", repr=False)  # All that the model has read.
 
     def __str__(self) -> str:
         old, new = self.old.rstrip("\n"), self.new.rstrip("\n")
@@ -253,6 +254,9 @@ def _replace_once(source: Source, edit: Replace) -> str:
         starts = [edit.line - 1]
     places = starts or [text.count("\n", 0, m.start()) for m in re.finditer(re.escape(old), text)]
     if len(places) > 1:
+        # The model sees only parts of the file, so it cannot know of the other places.
+        if len(seen := _positions_shown(text, old, edit.shown)) == 1:
+            return _replace_text(source, text, old, new, seen[0])
         shown = (_excerpt(lines, start, start + len(old_lines)) for start in places[:_MAX_PLACES])
         problem = f"the text to replace occurs {len(places)} times; add lines that tell them apart"
         raise _EditError(problem, "\n".join(shown), ambiguous=True)
@@ -267,7 +271,7 @@ def _replace_once(source: Source, edit: Replace) -> str:
         if (indented := _reindent(old_lines, new_lines, found)) is not None:
             results.append(_splice(source, starts[0], starts[0] + len(found), indented))
     if text.count(old) == 1 and (not starts or (new_lines and old_lines != found)):
-        verbatim = _replace_text(source, text, old, new)
+        verbatim = _replace_text(source, text, old, new, text.index(old))
         if edit.literal:
             results.insert(0, verbatim)
         else:
@@ -344,9 +348,21 @@ def _find_lines(lines: Sequence[str], old: Sequence[str]) -> list[int]:
     return []
 
 
-def _replace_text(source: Source, text: str, old: str, new: str) -> str:
+def _positions_shown(text: str, old: str, shown: str) -> list[int]:
+    """Return the positions of `old` whose lines are in `shown`, with the line above or below."""
+    lines = text.split("\n")
+    positions = []
+    for match in re.finditer(re.escape(old), text):
+        first = text.count("\n", 0, match.start())
+        last = text.count("\n", 0, match.end() - 1)
+        windows = (lines[max(first - 1, 0) : last + 1], lines[first : last + 2])
+        if any("\n".join(["", *window, ""]) in shown for window in windows):
+            positions.append(match.start())
+    return positions
+
+
+def _replace_text(source: Source, text: str, old: str, new: str, position: int) -> str:
     """Return the file's text with `old` replaced exactly. It may start or end within a line."""
-    position = text.index(old)
     end = position + len(old)
     head = text[text.rfind("\n", 0, position) + 1 : position]
     tail = text[end : text.find("\n", end) + 1]

@@ -127,6 +127,13 @@ class Conversation:
                 max_tokens = min(2 * max_tokens, _LARGEST_MAX_TOKENS)
         raise CallFailed(f"the reply was cut off ({reason}), and not used", unusable=True)
 
+    @property
+    def text_sent(self) -> str:
+        """The text of all the messages and tool results that the model has had."""
+        messages = (message for message in self._history if message["role"] == "user")
+        blocks = (block for message in messages for block in message["content"])
+        return "\n".join(block.get("text") or block.get("content", "") for block in blocks)
+
     def record_tool_use(self, reply: Reply, tool_call: Block, output: ToolOutput) -> None:
         """Record the answer to one of a reply's tool calls."""
         given = tool_call.get("input")

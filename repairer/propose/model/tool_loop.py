@@ -93,6 +93,7 @@ def _from_call(conclusion: Conclusion, reply: Reply) -> Conclusion:
 def _run_tools(conversation: Conversation, reply: Reply, toolbox: Toolbox) -> list[ToolOutput]:
     """Run and record a reply's tool calls. Look-ups that are already recorded are not repeated."""
     submits = [is_submission(str(each.get("name")), each.get("input")) for each in reply.tool_calls]
+    toolbox.shown = conversation.text_sent
     outputs = []
     for index, tool_call in enumerate(reply.tool_calls):
         conversation.context.cancel.check()

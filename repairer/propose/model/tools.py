@@ -211,6 +211,7 @@ class Toolbox:
     redact: Redactor
     cancel: Cancel
     budget: int  # The most characters in one tool's output.
+    shown: str = ""  # All the text that the model has been sent.
     _last_tried: Sequence[_Replacement] = ()
 
     @property
@@ -270,7 +271,10 @@ class Toolbox:
         return result
 
     def _apply(self, call: SubmitEdits) -> Proposal | UnappliedEdit:
-        edits = [Replace(edit.path, edit.old, edit.new, literal=True) for edit in call.edits]
+        edits = [
+            Replace(edit.path, edit.old, edit.new, literal=True, shown=self.shown)
+            for edit in call.edits
+        ]
         return apply_edits(edits, call.diagnosis, self.findings, start_over=call.start_over)
 
     def _look_up(self, call: _Input) -> str:

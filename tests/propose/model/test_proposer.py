@@ -195,6 +195,20 @@ def test_an_unapplied_edit_is_corrected_within_the_conversation(start):
     assert "    return width + height" in run.server.requests[1].last
 
 
+def test_text_that_occurs_twice_means_the_one_place_that_the_model_has_seen(start):
+    filler = "".join(f"def filler_{n}():\n    return {n}\n" for n in range(400))
+    unseen = (
+        f"{filler}def span(left, right):\n    width = 1\n    height = width + height\n    pass\n"
+    )
+    files = {**FILES, "shapes.py": (SHAPES + unseen).encode()}
+    edit = submit("shapes.py", "width + height", "width * height")
+    (proposal,) = start([edit], files=files).propose().proposals
+    assert text_after(proposal, files=files) == FIXED + unseen
+
+    run = start([call("find_symbol", name="span"), edit], files=files, record="both.jsonl")
+    assert "occurs 2 times" in run.propose().proposals[0].critique
+
+
 def test_the_same_unapplied_edit_twice_ends_the_conversation(start):
     run = start([submit("shapes.py", "nowhere", "x")])
     (unapplied_edit,) = run.propose().proposals
