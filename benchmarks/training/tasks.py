@@ -15,6 +15,7 @@ from benchmarks.textbook.run import bugs
 from repairer.bench.fix_commits import FixCommit, fix_commits, read_fix
 from repairer.bench.suite import BenchTask, BugEdit, Case, prepare
 from repairer.guard.files import PYTHON_TEST
+from repairer.stops import Stop
 
 FIX_LINES = range(1, 4)  # Templates seldom reach a larger fix.
 TEXTBOOK = "textbook"  # Their ids start with this.
@@ -86,7 +87,10 @@ def _write_task(clone: Path, fix: FixCommit, python: Path, out: Path) -> BenchTa
     )
     if (out / task.id).exists():
         return task
-    case = prepare(task)
+    try:
+        case = prepare(task)
+    except Stop:  # For example, the commit changes a submodule among the tests.
+        return None
     failing = _run_tests(case.tree, {}, python, files).failed
     if 0 < len(failing) <= _MAX_TARGETS:
         for paths in ([], files):
