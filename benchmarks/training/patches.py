@@ -27,6 +27,8 @@ _STARTING_WEIGHTS = {
     "log of the edit's weight": 0.25,
     "log of a very low weight": 0.4,
     "log of its share among passing patches": 0.3,
+    "log of the number of passing patches": -0.5,
+    "share of inputs changed, less that of tests failing": -1.0,
     "log of the rule's precision": 2.0,
     "log of the total suspicion": -0.5,
     "log of the share of tests that fail": 0.7,

@@ -7,27 +7,25 @@ from repairer.propose.templates.learned import rule_feature, weights
 from repairer.propose.templates.proposer import RULES, weight_of
 from repairer.propose.templates.syntax import SYNTAX
 from repairer.record.events import ROOT
-from repairer.record.evidence import EvidenceKind
 from repairer.record.state import Node, RunState
 
 BIAS = "bias"
 
 _RULE_BY_NAME = {rule.name: rule for rule in (*RULES, SYNTAX)}
-_FAVOURABLE_EVIDENCE = (EvidenceKind.GENERALISES, EvidenceKind.MUTANTS_CAUGHT)
 
 # Each number is divided by a typical value, so that the bias describes a typical patch.
 _TYPICAL_WEIGHT = 0.007
 _TYPICAL_PRECISION = 0.7
 _TYPICAL_SUSPICION = 10
 _LOW_WEIGHT = 0.0025  # A search gets to such edits after a few hundred candidates.
-# The training tasks have only some of their suites, so they show nothing of smaller shares.
-_LEAST_FAILING_SHARE = 0.04
+_LEAST_FAILING_SHARE = 0.04  # A smaller share says more about the suite's size than the fault.
+_EXTRA_PASSING_TESTS = 10  # Added to that share's total, since one test of one is little evidence.
 
 
 def probability(node: Node, state: RunState) -> float | None:
     """Return the chance that the node's patch is right if it passes, or None if no rule wrote it.
 
-    Until the node is assessed, this assumes the evidence that speaks for a patch.
+    Until the node is assessed, this assumes that nothing will be found against it.
     """
     features = patch_features(node, state)
     return None if features is None else logistic(features, weights().patch)
@@ -53,13 +51,20 @@ def patch_features(node: Node, state: RunState) -> dict[str, float] | None:
     others = [math.prod(_edit_weights(n)) for n in passing if n.proposed.rule in _RULE_BY_NAME]
     suspicion = max(sum(suspect.score for suspect in state.suspects.get(ROOT, ())), 1)
     targets = max(len(state.targets), 1)
-    failing_share = targets / (targets + (state.baseline.passed if state.baseline else 0))
-    kinds = [each.kind for each in node.evidence] if node.assessed else _FAVOURABLE_EVIDENCE
+    tests = targets + (state.baseline.passed if state.baseline else 0)
+    failing_share = targets / (tests + _EXTRA_PASSING_TESTS)
+    changed_share = node.measures.changed_probes / max(node.measures.probes, 1)
     return {
         BIAS: 1,
         "log of the edit's weight": math.log(min(edit_weights) / _TYPICAL_WEIGHT),
         "log of a very low weight": math.log(min(*edit_weights, _LOW_WEIGHT) / _LOW_WEIGHT),
         "log of its share among passing patches": math.log(weight / (weight + sum(others))),
+        # If many edits pass, the tests say little about which is right.
+        "log of the number of passing patches": math.log(1 + len(others)),
+        # A fault that few tests notice seldom affects most inputs.
+        "share of inputs changed, less that of tests failing": max(
+            changed_share - targets / tests, 0
+        ),
         "log of the rule's precision": math.log(precision / _TYPICAL_PRECISION),
         "log of the total suspicion": math.log(suspicion / _TYPICAL_SUSPICION),
         "log of the share of tests that fail": math.log(
@@ -69,7 +74,7 @@ def patch_features(node: Node, state: RunState) -> dict[str, float] | None:
         "has a warning": bool(node.warnings),
         "has evidence against it": bool(node.objections),
         **{rule_feature(rule.name): 1 for rule in rules},
-        **{f"evidence {kind}": 1 for kind in kinds},
+        **{f"evidence {each.kind}": 1 for each in node.objections},
     }
 
 

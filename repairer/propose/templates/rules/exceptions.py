@@ -67,7 +67,13 @@ def _wrap_in_try(site: Site, node: ast.stmt, handlers: list[tuple[str, list[str]
             yield site.rewrite(node, node, text, weight, f"on `{caught}`, `{body[0]}`")
 
 
-@rule(ast.stmt, frequency=0.2, precision=0.75)
+# Wherever a test expects an exception, this passes by converting any crash into it.
+@rule(
+    ast.stmt,
+    frequency=0.2,
+    precision=0.75,
+    warning="It converts an exception, which may hide the fault that raised it.",
+)
 def convert_exception(site: Site, node: ast.stmt) -> Edits:
     """Re-raise an exception as the one that the tests expect, or as the file does elsewhere.
 
