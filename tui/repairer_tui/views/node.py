@@ -79,7 +79,9 @@ def _validation(validation: ValidationResult, targets: int) -> Iterator[Line]:
         )
     if validation.inconclusive:
         yield bullet(
-            "!", "warn", ("Some of the failing tests were not run, or were cut short.", "muted")
+            "!",
+            "warn",
+            ("Some failing tests were not run, were cut short or ran out of order.", "muted"),
         )
     yield from _critique(validation.critique)
     yield from heading("Stages", _milliseconds(sum(result.ms for result in validation.stages)))
