@@ -113,16 +113,16 @@ class Run(_Input):
 
 
 class _Replacement(_Input):
-    path: str
     old: str
     new: str
+    path: str = ""
 
 
 class SubmitEdits(_Input):
-    """Applies edits in order and runs the tests. `old`: the shortest text that occurs once in the
-    file; empty creates it. `diagnosis`: the cause, as a short title. `explanation`: a sentence or
-    two for the pull request. `caveat`: only if the user must check something. `only_try` submits
-    nothing yet."""
+    """Applies edits in order and runs the tests. `old`: the shortest text that is unique in the
+    file; empty creates it. `path`: omit to repeat the last. `diagnosis`: the cause, as a short
+    title. `explanation`: a sentence or two for the pull request. `caveat`: only if the user must
+    check something. `only_try` submits nothing yet."""
 
     diagnosis: str
     edits: list[_Replacement]
@@ -271,10 +271,11 @@ class Toolbox:
         return result
 
     def _apply(self, call: SubmitEdits) -> Proposal | UnappliedEdit:
-        edits = [
-            Replace(edit.path, edit.old, edit.new, literal=True, shown=self.shown)
-            for edit in call.edits
-        ]
+        edits = []
+        path = ""
+        for edit in call.edits:
+            path = edit.path or path
+            edits.append(Replace(path, edit.old, edit.new, literal=True, shown=self.shown))
         return apply_edits(edits, call.diagnosis, self.findings, start_over=call.start_over)
 
     def _look_up(self, call: _Input) -> str:

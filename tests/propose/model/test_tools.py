@@ -137,6 +137,23 @@ def test_a_secret_that_a_test_prints_is_masked():
     assert code_runner.runs == [(PATCH, "t::a")]
 
 
+def test_an_edit_without_a_path_is_in_the_file_of_the_one_before():
+    edits = [
+        {"path": "pkg/box.py", "old": "return 1", "new": "return 2"},
+        {"old": "def area(", "new": "def size("},
+    ]
+    box = Toolbox(findings_for(PROJECT), None, Redactor({}), Cancel(), 9000)
+    patch = box.use("submit_edits", {"diagnosis": "", "edits": edits}).conclusion.patch
+    expected = PROJECT["pkg/box.py"].replace(b"return 1", b"return 2").replace(b"area", b"size")
+    assert patch.contents(PROJECT) == {"pkg/box.py": expected}
+
+
+@pytest.mark.parametrize("old", ["", "def area("])
+def test_a_first_edit_without_a_path_is_refused_unless_its_text_names_one_file(old):
+    box = Toolbox(findings_for(PROJECT), None, Redactor({}), Cancel(), 9000)
+    assert box.use("submit_edits", {"diagnosis": "", "edits": [{"old": old, "new": "x"}]}).is_error
+
+
 def test_an_unapplied_edit_does_not_quote_a_secret_file():
     edits = [{"path": ".env", "old": "TOKEN=?", "new": ""}]
     assert "hunter" not in "".join(use("submit_edits", diagnosis="", edits=edits))
