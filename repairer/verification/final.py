@@ -240,8 +240,11 @@ class _FinalVerification:
 
         flaky = find_flaky(tests, run_unpatched, have_failed=False)
         steady = [test for test in tests if test not in flaky]
-        if not steady or any(map(runs[-1].passed, steady)):
-            return not steady
+        if not steady:
+            return True
+        # The patch itself may have left a service in a state that fails them.
+        if any(map(runs[-1].passed, steady)) or self._suite.pool.project.services:
+            return False
         # They now always fail without the patch, as a test of speed does on a busy machine. They
         # may just need the tests before them, so only the suite can show that they have changed.
         return not any(map(self._run_required({}).passed, steady))

@@ -46,6 +46,9 @@ class FakeVerifier:
         self._clock = clock
         self.targets = tuple(self._failures(self.snapshot))
 
+    def prepare_for_screening(self, cancel):
+        pass
+
     def dedup_key_of(self, patch):
         return ast_hash(patch, self.snapshot)
 
