@@ -116,7 +116,9 @@ def with_upgrade_proposer(
 
 
 def upgrade_proposer(run: Run, verifier: SandboxVerifier) -> UpgradeProposer:
-    return UpgradeProposer(_migrator(run, verifier), verifier.guard.is_test_code)
+    return UpgradeProposer(
+        _migrator(run, verifier), verifier.guard.is_test_code, run.settings.update_tests
+    )
 
 
 def _migrator(run: Run, verifier: SandboxVerifier) -> Migrator:
@@ -190,12 +192,14 @@ def _with_advice(stop: Stop, run: Run, verifier: SandboxVerifier) -> str:
     if migrated.patch and failures:
         left = some_of([report.id for report in failures])
         sentences.append(f"With the known replacements made, this still fails: {left}.")
-    if age.is_dated and not run.state.breakage and stop.reason.exit_status == 1:
+    if failures and age.is_dated and not run.state.breakage:
         pytest = installed.package(Fault(Kind.NAME, "pytest"))
-        if pytest and (advice := runner.advice(failures, migrated, pytest, age)):
-            sentences.append(advice)
-        elif failures and not faults:
-            sentences.append(_general_advice(installed, age))
+        if stop.reason is StopReason.ENVIRONMENT_BROKEN:
+            advice = runner.fixture_advice(failures, installed, age)
+        else:
+            advice = runner.advice(failures, migrated, pytest, age) if pytest else None
+            advice = advice or (None if faults else _general_advice(installed, age))
+        sentences += filter(None, [advice])
 
     is_explained = bool(remaining) and remaining[0].is_upgrade
     if not is_explained or stop.reason not in _GENERAL_ADVICE:

@@ -33,6 +33,9 @@ def _returns(names: FileNames, failing: Collection[ast.AST]) -> Iterator[Span]:
             case ast.Raise(ast.Name("StopIteration") | ast.Call(ast.Name("StopIteration"), [])):
                 if _ends_generator(node, names):
                     yield Span(*code.span(node), "return")
+            case ast.ExceptHandler(ast.Name("StopIteration"), body=[*_, ast.Raise(None) as last]):
+                if _ends_generator(last, names):
+                    yield Span(*code.span(last), "return")
             case ast.Assign() | ast.AugAssign() | ast.Expr():
                 # Most calls of `next` never run out, so only one that did is wrapped.
                 may_raise = any(isinstance(n, ast.Call) and n in failing for n in ast.walk(node))

@@ -139,7 +139,7 @@ def _errors(failure: Failure) -> Iterator[tuple[Frame, Failure]]:
         for kind, message in dict.fromkeys(_ERROR_LINE.findall(failure.output)):
             if kind in _LOOKUP_ERRORS or RETIREMENT.search(message):
                 yield from ((frame, Failure(kind, message)) for frame in failure.frames)
-    elif failure.frames and failure.kind not in ("AssertionError", "Failed"):
+    elif failure.frames and failure.kind not in ("AssertionError", "Failed", "SyntaxError"):
         is_about_name = failure.kind in (*_LOOKUP_ERRORS, "TypeError")
         if is_about_name or failure.raised_in or RETIREMENT.search(failure.message):
             yield failure.frames[-1], failure

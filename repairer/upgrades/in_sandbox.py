@@ -164,6 +164,17 @@ def package(top: str, word: str) -> dict[str, Any] | None:
     return None
 
 
+def plugins_mentioning(word: str) -> list[dict[str, str]]:
+    """Return the installed pytest plugins whose code has the word."""
+    found = []
+    for each in metadata.distributions():
+        if any(point.group == "pytest11" for point in each.entry_points):
+            sources = (Path(file.locate()) for file in each.files or () if file.suffix == ".py")
+            if any(path.is_file() and word.encode() in path.read_bytes() for path in sources):
+                found.append({"name": each.metadata["Name"], "version": each.version})
+    return found
+
+
 def _changelog(distribution: metadata.Distribution) -> str:
     """Return the changelog that the package ships: as a file, or in its description."""
     for file in distribution.files or ():

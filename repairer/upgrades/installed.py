@@ -83,6 +83,9 @@ class Installed:
             return self.python
         return self._ask(Package, "package", top_level(fault.name), fault.word)
 
+    def plugins_mentioning(self, word: str) -> list[Package]:
+        return self._ask(list[Package], "plugins_mentioning", word) or []
+
     def notes(self, fault: Fault) -> list[Note]:
         """Return what the package's docstrings say about the retirement of the fault's name."""
         if fault.kind in (Kind.CALL, Kind.CONSTRUCT):

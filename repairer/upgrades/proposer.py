@@ -23,9 +23,12 @@ class UpgradeProposer:
     name = "upgrade"
     traits = ProposerTraits(costly=False, screened=False, reads_feedback=False)
 
-    def __init__(self, migrator: Migrator, is_test_code: Callable[[str], bool]) -> None:
+    def __init__(
+        self, migrator: Migrator, is_test_code: Callable[[str], bool], updates_tests: bool
+    ) -> None:
         self._migrator = migrator
         self._is_test_code = is_test_code
+        self._updates_tests = updates_tests  # Then what could change in the tests has changed.
         self._upgraded_at: set[int] = set()
 
     def propose(self, request: ProposalRequest) -> Batch:
@@ -33,7 +36,8 @@ class UpgradeProposer:
         evidence = request.examine(node).evidence
         failures = [TestReport(TestId(t.id), "failed", failure=t.failure) for t in evidence.failing]
         migration = self._migrator.migrate(node.patch, failures)
-        self._require_current_tests(migration, evidence.files.original)
+        if not self._updates_tests:
+            self._require_current_tests(migration, evidence.files.original)
         is_certain = migration.places and not any(each.basis.is_guess for each in migration.places)
         if is_certain or self._migrator.fails_on_upgrade(node.patch, failures):
             self._upgraded_at.add(node.id)

@@ -65,6 +65,7 @@ class Replacement:
     sign: str = ""  # A minus, as in `-numpy.inf`.
     module: str = ""  # What has to be imported to reach it.
     parameters: tuple[str, ...] = ()
+    needs_instance: bool = False  # It is a method, of a class that takes no arguments.
     is_function: bool = False  # It takes the place of a method.
     takes_receiver: bool = False  # That function's first argument is the method's object.
 
@@ -94,7 +95,16 @@ def find_replacement(
         return next(_new_keywords(fault, installed, is_dated), None)
     for candidate in _candidates(fault, installed, is_dated):
         if candidate.name != fault.name and (found := installed.look_up(candidate.name)).is_usable:
-            return replace(candidate, module=found.module, parameters=found.parameters)
+            is_method = found.parameters[:1] == ("self",) and fault.kind is not Kind.MEMBER
+            owner = candidate.name.rpartition(".")[0]
+            needs_instance = is_method and owner != fault.name.rpartition(".")[0]
+            if not (needs_instance and installed.look_up(owner).parameters):
+                return replace(
+                    candidate,
+                    module=found.module,
+                    parameters=found.parameters,
+                    needs_instance=needs_instance,
+                )
     return None
 
 

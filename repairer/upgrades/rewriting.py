@@ -207,7 +207,7 @@ class _Rewriter:
         if text is None or (self._fault.name in stdlib.NAIVE_UTC and not self._utc(node, binding)):
             self.left.add(node.lineno)
             return
-        text = new.sign + text
+        text = new.sign + ("().".join(text.rsplit(".", 1)) if new.needs_instance else text)
         needs_brackets = new.sign and required_precedence(node, parent) > SIGN
         if self._fault.name in stdlib.NAIVE_UTC and not is_called:  # As in `default=utcnow`.
             text = f"lambda: {text}({self._utc(node, binding)}).replace(tzinfo=None)"

@@ -1,16 +1,18 @@
-"""Recognises failures that a newer pytest causes. They name nothing that the project imports."""
+"""Recognises failures that a newer pytest or plugin causes. No import leads to those."""
 
 import ast
+import re
 from collections.abc import Iterable
 
 from repairer.patch.patch import Files
 from repairer.python.source import FunctionNode, load_source
 from repairer.text import one_line
 from repairer.upgrades.age import Age, parse_version
-from repairer.upgrades.bounds import earlier_version
-from repairer.upgrades.installed import Package
+from repairer.upgrades.bounds import as_of, earlier_version
+from repairer.upgrades.installed import Installed, Package
 from repairer_sandboxes.messages import Failure, TestReport
 
+_NO_FIXTURE = re.compile(r"fixture '(\w+)' not found")
 _WITHOUT_NOSE = parse_version("8")
 
 
@@ -29,6 +31,19 @@ def advice(failures: Iterable[TestReport], files: Files, pytest: Package, age: A
                 f"is renamed to `setup_method`, `pytest<{_WITHOUT_NOSE}` should restore the build."
             )
     return None
+
+
+def fixture_advice(failures: Iterable[TestReport], installed: Installed, age: Age) -> str | None:
+    """Return a sentence on the installed plugins that may have had a missing fixture."""
+    messages = (report.failure.message for report in failures if report.failure)
+    fixture = next(filter(None, map(_NO_FIXTURE.match, messages)), None)
+    if not (fixture and (plugins := installed.plugins_mentioning(fixture[1]))):
+        return None
+    names = " or ".join(plugin.label for plugin in plugins)
+    remedy = (
+        f"; {as_of(age)} installs the versions of the last commit" if age.unchanged_since else ""
+    )
+    return f"An earlier version of {names} may have had that fixture{remedy}."
 
 
 def _setup(failure: Failure, files: Files) -> str | None:

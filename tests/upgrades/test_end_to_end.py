@@ -53,6 +53,8 @@ def __getattr__(name):
 - Removed `diagonal`, which was often wrong.
 """,
     "shapes-3.1.dist-info/METADATA": "Metadata-Version: 2.1\nName: shapes\nVersion: 3.1\n",
+    "shapes-3.1.dist-info/entry_points.txt": "[pytest11]\nshapes = shapes.plugin\n",
+    "shapes/plugin.py": "",
     "shapes-3.1.dist-info/RECORD": "shapes/__init__.py,,\nshapes/CHANGES.md,,\n",
 }
 TEST = "import app\n\n\ndef test_it():\n    assert app.run() == 6\n"
@@ -154,6 +156,17 @@ def test_a_dated_project_loses_a_refused_keyword_and_a_refused_construct(fix):
         "raise StopIteration", "return"
     )
     assert done.result["confidence"] == "low"
+
+
+def test_the_option_is_not_advised_to_a_run_that_has_it(fix):
+    test = "import shapes\n\n\ndef test_it():\n    assert shapes.radius(1, 2)\n"
+    done, _ = fix({"test_app.py": test, **DATED}, "--update-tests")
+    assert done.result["patch_file"] is None and "only with" not in done.result["message"]
+
+
+def test_a_plugin_that_may_have_lost_a_fixture_is_named(fix):
+    done, _ = fix({"test_app.py": "def test_it(diameter):\n    assert diameter\n", **DATED})
+    assert "An earlier version of shapes 3.1 may have had that fixture" in done.result["message"]
 
 
 def test_a_guess_that_fails_too_is_not_kept(fix):

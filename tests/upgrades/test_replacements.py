@@ -79,6 +79,7 @@ def test_ruff_knows_the_old_names_of_assertions():
         ("l.load(x)", "TypeError", "load() missing 1 required argument", "lib.load"),
         ("l.f(a=1)", "TypeError", "'a' is an invalid keyword argument for g()", "lib.f"),
         ("l.f(a=1)", "TypeError", "Unexpected keyword arguments passed to l.g: a", "lib.f"),
+        ("l.a(1)", "SyntaxError", "a is deprecated", None),
         ("own.b", "AttributeError", "module 'own' has no attribute 'b'", None),
         ("x.b", "AttributeError", "'NoneType' object has no attribute 'b'", None),
         ("assert l.a", "AssertionError", "a is deprecated", None),

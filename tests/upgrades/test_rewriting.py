@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from repairer.upgrades.constructs import CONSTRUCTS
@@ -229,6 +231,12 @@ def test_a_method_becomes_a_function_of_its_object():
     assert (result.data, result.left) == (b"x = list(list(a)[0])\nf = a.getchildren\n", [2])
 
 
+def test_a_method_that_replaces_a_function_gets_an_instance():
+    new = replace(name("lib.load", "lib.Loader.read", "lib"), needs_instance=True)
+    result = rewritten(new, "from lib import load\nload(a)\n")
+    assert result.data == b"from lib import Loader\nLoader().read(a)\n"
+
+
 def test_the_renamed_field_of_an_argument_specification_follows():
     text = "import inspect\ndef f(p):\n    s = inspect.%s(f)\n    return s.%s, p.keywords\n"
     result = rewritten(SPEC, text % ("getargspec", "keywords"))
@@ -248,6 +256,11 @@ GENERATOR = "def f(it):\n    yield 1\n"
             f"{GENERATOR}    a = next(it)  # First.\n    b = next(it)\n",
             f"{GENERATOR}    try:\n        a = next(it)  # First.\n    except StopIteration:\n"
             "        return\n    b = next(it)\n",
+        ),
+        (
+            STOP,
+            f"{GENERATOR}    try: f()\n    except StopIteration: raise\n",
+            f"{GENERATOR}    try: f()\n    except StopIteration: return\n",
         ),
         (STOP, "def __next__(s):\n    def g(): yield\n    raise StopIteration\n", None),
         (STOP, f"{GENERATOR}    try: raise StopIteration\n    except StopIteration: pass\n", None),
