@@ -70,7 +70,7 @@ class _Effort(NamedTuple):
 # A window closes when either limit is reached. The time matters only if the tests are slow, so the
 # machine's load seldom changes the result.
 _USUAL_WINDOW = _Effort(candidates=100, seconds=15)
-_WIDE_WINDOW = _Effort(candidates=1000, seconds=30)
+_WIDE_WINDOW = _Effort(candidates=2500, seconds=45)
 # Even unlikely edits that pass show that the tests are weak, and may raise a question.
 _LEAST_WINDOW = _Effort(candidates=40, seconds=2)
 # After that, an untested edit is worth waiting for if its odds are this share of the best.
@@ -122,9 +122,8 @@ class AlternativesWindow:
             # Such a patch was reasoned out, not found by chance. Wait only for its siblings.
             numbers = {node.proposed.expansion for node in unscreened}
             return all(self._state.expansions[n].settled for n in numbers if n is not None)
-        return self._has_spent(self._size) or (
-            self._has_spent(_LEAST_WINDOW) and self._has_no_rival()
-        )
+        may_close_early = self._size is _USUAL_WINDOW and self._has_spent(_LEAST_WINDOW)
+        return self._has_spent(self._size) or (may_close_early and self._has_no_rival())
 
     def _has_spent(self, effort: _Effort) -> bool:
         assert self._opened_at

@@ -48,7 +48,8 @@ def patch_features(node: Node, state: RunState) -> dict[str, float] | None:
     edit_weights = _edit_weights(node)
     weight = math.prod(edit_weights)
     passing = (each for each in state.live.values() if each.passing and each is not node)
-    others = [math.prod(_edit_weights(n)) for n in passing if n.proposed.rule in _RULE_BY_NAME]
+    others = [each for each in passing if each.proposed.rule in _RULE_BY_NAME]
+    rivals_weight = sum(math.prod(_edit_weights(each)) for each in others if not each.objections)
     suspicion = max(sum(suspect.score for suspect in state.suspects.get(ROOT, ())), 1)
     targets = max(len(state.targets), 1)
     tests = targets + (state.baseline.passed if state.baseline else 0)
@@ -58,7 +59,7 @@ def patch_features(node: Node, state: RunState) -> dict[str, float] | None:
         BIAS: 1,
         "log of the edit's weight": math.log(min(edit_weights) / _TYPICAL_WEIGHT),
         "log of a very low weight": math.log(min(*edit_weights, _LOW_WEIGHT) / _LOW_WEIGHT),
-        "log of its share among passing patches": math.log(weight / (weight + sum(others))),
+        "log of its share among passing patches": math.log(weight / (weight + rivals_weight)),
         # If many edits pass, the tests say little about which is right.
         "log of the number of passing patches": math.log(1 + len(others)),
         # A fault that few tests notice seldom affects most inputs.
