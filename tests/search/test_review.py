@@ -193,10 +193,10 @@ def test_the_model_is_shown_the_evidence_against_its_patch_and_may_revise_it(sta
 
 
 def test_the_models_answer_is_shown_and_does_not_raise_the_confidence(start):
-    model = Model("z3", objections=["KEEP: Sizes are never negative."])
+    model = Model("z3", objections=["**KEEP:** `size` is never negative."])
     search = objecting_to(start(model), "abs").finish()
     assert (search.accepted, search.result.confidence) == ("z3", "low")
-    answer = "The model's answer: Sizes are never negative."
+    answer = "The model's answer: `size` is never negative."
     assert search.result.warnings == ("negate(-1) raises.", answer)
 
 

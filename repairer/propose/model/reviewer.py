@@ -21,7 +21,10 @@ from repairer.record.events import NodeReviewed
 from repairer.text import escape_surrogates, one_line, shorten
 
 _MAX_REVIEW_CHARS = 2000
-_DECISION = re.compile(r"^[ *`#]*(APPROVE|KEEP|VETO)(?:E?D)?\b[*`:.\s-]*(.*)", re.M | re.DOTALL)
+# Marks that close the keyword's emphasis are skipped, but not those that begin the reason.
+_DECISION = re.compile(
+    r"^[ *`#]*(APPROVE|KEEP|VETO)(?:E?D)?\b(?:[\s:.]|[*`-]+(?=[\s:.]|$))*(.*)", re.M | re.DOTALL
+)
 _INSTRUCTION_BY_CRITIC = {
     ReviewKind.REVIEW: prompts.REVIEW,
     ReviewKind.ROOT_CAUSE: prompts.ROOT_CAUSE,
