@@ -23,7 +23,7 @@ from repairer.python.source import FunctionNode, Source, load_source, span
 from repairer.record.runs import PROMPT_NAME
 
 _CHARS_PER_TOKEN = 3  # Claude's own count needs the API. Code runs at three to four.
-_LISTING = re.compile(r'^<(data-\w+) of="([^"\n]*)">\n(@@ line .*?)\n</\1>$', re.M | re.DOTALL)
+_LISTING = re.compile(r'^<(data-\w+) of="([^"\n]*)">\n(@@ .*?)\n</\1>$', re.M | re.DOTALL)
 _JUMP = re.compile(r"@@ line (\d+) @@")
 
 

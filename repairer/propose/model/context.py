@@ -1,10 +1,12 @@
 """Chooses the project's code that the model is shown: the likely edits, and what they use.
 
-Code is shown if the look-up that it may save is worth its size, never because there is room.
+Code is shown if the look-up that it may save is worth its size, never because there is room. Given
+parts of a file or class, a model nearly always reads the rest, so a likely one is shown whole.
 """
 
 import ast
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from itertools import chain, islice
@@ -12,6 +14,7 @@ from itertools import chain, islice
 from repairer.locate.evidence import Evidence, group_by_cause, mentions
 from repairer.propose.model.excerpts import (
     around,
+    code_of_file,
     excerpt,
     rows_with_keys,
     summary,
@@ -26,27 +29,33 @@ from repairer.python.source import (
     class_headings,
     definitions,
     docstring,
+    span,
+    used_names,
 )
 from repairer_sandboxes.messages import Failure
 
-# Sizes in characters. They were tuned on real fix commits.
+# Sizes in characters. They were chosen by trial on real fix commits.
 _CHARS_PER_SHARE = 25_000  # A site with a tenth of the expected edits may be 2,500 long.
 _TOP_CHARS = 7500
 _DOUBTFUL_TOP_CHARS = 3000  # For a table, or a top site that is not a leading one.
 _ALL_SITES_CHARS = 7500
 _OTHER_SITES_CHARS = 1200  # What the others may take in any case.
 _WHOLE_PROJECT_CHARS = 5000
-_WHOLE_CHARS = 2000  # A file or class of this size is shown whole.
+_WHOLE_CHARS = 16_000  # For all whole files and classes, with the top site.
+_SHORT_WHOLE_CHARS = 5000  # The top site's is shown whole at this size, whatever its share.
+_SMALL_MODULES_CHARS = 2000
 _TWIN_CHARS = 1200
 _SIBLING_CHARS = 700
 _FIRST_SUSPECT_CHARS = 700
 _CONSTANT_CHARS = 400
 _CONSTANTS_CHARS = 800
-_DOCSTRING_CHARS = 650
+_DOCSTRING_CHARS = 2000  # Of a leading function.
+_ALL_DOCSTRINGS_CHARS = 3500  # With no more than this, a whole file or class has no gaps.
 _IMPORTS_CHARS = 650
 _OUTLINE_CHARS = 320
 
-_MIN_SHARE = 0.012
+_MIN_SHARE = 0.03
+_WHOLE_SHARE = 0.3  # A file or class with less is likelier not to be needed.
 _OUTLINE_SHARE = 0.02
 _LEADING_SHARE = 0.12  # Such a site comes with its constants and imports.
 _SIMILAR_NAME = 0.6
@@ -86,20 +95,20 @@ class CodeChoice:
             if is_leading or not self._siblings:
                 max_chars = _TOP_CHARS if is_leading and top.is_function else _DOUBTFUL_TOP_CHARS
                 self._add(listing, top, min(max_chars, listing.limit // 2))
-        self._add_loose_lines(listing)
+        if not self._siblings:  # A missing name is not the fault of any line.
+            self._add_loose_lines(listing)
 
     def add_all(self, listing: CodeListing) -> None:
         """Add the likely sites, with the top one's surroundings and what the leading ones use."""
         if _add_whole_project(listing, self._evidence, list(self._focus)):
             return
         self.add_leading(listing)
+        self._add_whole_scopes(listing)
         for sibling in self._siblings:
             self._add(listing, sibling, _SIBLING_CHARS)
             self._add_classes_used(listing, sibling)
         if (top := self._top) is None:
             return
-        for site in self._siblings or [top]:
-            _add_surroundings(listing, site)
         with listing.at_most(max(_ALL_SITES_CHARS - listing.size, _OTHER_SITES_CHARS)):
             self._add_other_sites(listing)
         self._add_first_suspect(listing)
@@ -115,6 +124,8 @@ class CodeChoice:
         with listing.at_most(_IMPORTS_CHARS):
             for site in leading:
                 _add_imports(listing, site)
+        with listing.at_most(_SMALL_MODULES_CHARS):
+            _add_imported_modules(listing, self._evidence, next(iter(self._siblings), top))
 
     def outline(self, listing: CodeListing, max_chars: int) -> str:
         """Name the functions that are not shown: the top site's namesakes, then its neighbours."""
@@ -155,6 +166,23 @@ class CodeChoice:
         if is_leading and size_of(site.source, text) <= _DOCSTRING_CHARS:
             lines.update(text)  # The patch must keep it true.
         return listing.add(site.path, lines)
+
+    def _add_whole_scopes(self, listing: CodeListing) -> None:
+        """Add the files, or else the classes, whose share of the edits is worth their size."""
+        share_by_scope: defaultdict[tuple[str, str], float] = defaultdict(float)
+        for site, share in self._share_by_site.items():
+            for owner in {"", site.owner}:
+                share_by_scope[site.path, owner] += share
+        centres = self._siblings or list(islice(self._share_by_site, 1))
+        leading = (s for s, share in self._share_by_site.items() if share >= _LEADING_SHARE)
+        with listing.at_most(min(_WHOLE_CHARS, listing.limit * 2 // 3) - listing.size):
+            for site in chain(centres, leading):
+                for owner in dict.fromkeys(("", site.owner)):
+                    share = 1 if site in self._siblings else share_by_scope[site.path, owner]
+                    worth = share * _CHARS_PER_SHARE if share >= _WHOLE_SHARE else 0
+                    least = _SHORT_WHOLE_CHARS if site in centres else 0
+                    if _add_scope(listing, site, owner, max(worth, least)):
+                        break
 
     def _add_other_sites(self, listing: CodeListing) -> None:
         for site, share in islice(self._share_by_site.items(), 1, None):
@@ -276,18 +304,38 @@ def _add_whole_project(listing: CodeListing, evidence: Evidence, suspects: list[
         if size > min(_WHOLE_PROJECT_CHARS, listing.limit - listing.size):
             return False
     for path in paths:
-        if source := public_source(evidence.files, path):
-            listing.add(path, range(1, len(source.lines) + 1))
+        listing.add_file(path)
     return True
 
 
-def _add_surroundings(listing: CodeListing, site: Site) -> None:
-    """Add the site's file, or else its class, if that is short."""
-    scopes = [set(range(1, len(site.source.lines) + 1))]
-    scopes += map(without_long_docstring, site.definition.classes[-1:])
-    for lines in scopes:
-        if size_of(site.source, lines) <= _WHOLE_CHARS and listing.add(site.path, lines):
-            return
+def _add_scope(listing: CodeListing, site: Site, owner: str, max_chars: float) -> bool:
+    """Add the site's class, or its file if `owner` is empty, unless its code is too long."""
+    source = site.source
+    if owner:
+        node = site.definition.classes[-1]
+        what, lines, code = f"class {owner}", set(span(node)), without_long_docstring(node)
+    else:
+        what, lines, code = "file", set(range(1, len(source.lines) + 1)), code_of_file(source)
+    if size_of(source, code) > max_chars:
+        return False
+    has_little_text = size_of(source, lines - code) <= _ALL_DOCSTRINGS_CHARS
+    if has_little_text and listing.add_whole(site.path, lines, what):
+        return True
+    return listing.add_whole(site.path, code, f"{what}, except for long documentation")
+
+
+def _add_imported_modules(listing: CodeListing, evidence: Evidence, site: Site) -> None:
+    """Add the project's modules from which the site's class, or else the site, uses a name."""
+    user = next(reversed(site.definition.classes), site.definition.node)
+    by_name = definitions(site.source)
+    nodes = (each.node for name in sorted(set(used_names(user))) for each in by_name.get(name, ()))
+    for node in dict.fromkeys(nodes):
+        if isinstance(node, ast.ImportFrom) and node.module:
+            package = "/".join(site.path.split("/")[: -node.level]) if node.level else ""
+            ending = f"/{package}/{node.module.replace('.', '/')}.py".replace("//", "/")
+            for path in evidence.files:
+                if f"/{path}".endswith(ending) and evidence.editable(path):
+                    listing.add_file(path)
 
 
 def _add_imports(listing: CodeListing, site: Site) -> None:

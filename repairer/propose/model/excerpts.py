@@ -47,11 +47,27 @@ def summary(source: Source, node: ast.stmt, names: Collection[str], max_chars: i
 
 def without_long_docstring(node: ast.stmt) -> set[int]:
     """Return the statement's lines, with long docstrings cut down to their start and quotes."""
-    lines = set(span(node))
+    return set(span(node)) - _long_docstring_lines(node)
+
+
+def code_of_file(source: Source) -> set[int]:
+    """Return a file's lines without long docstrings, or a long opening comment like a licence."""
+    lines = set(range(1, len(source.lines) + 1))
+    if source.tree is None or not source.tree.body:
+        return lines
+    body = source.tree.body
+    statements = body[1:] if ast.get_docstring(source.tree) else body
+    if statements and (start := span(statements[0]).start) > 2 * _SHORT_DOCSTRING_LINES:
+        lines.difference_update(range(1, start))
+    return lines.difference(*map(_long_docstring_lines, body))
+
+
+def _long_docstring_lines(node: ast.stmt) -> set[int]:
+    lines: set[int] = set()
     for each in (node, *(node.body if isinstance(node, ast.ClassDef) else ())):
         text = docstring(each) if isinstance(each, FunctionNode | ast.ClassDef) else range(0)
         if len(text) > _SHORT_DOCSTRING_LINES:
-            lines.difference_update(text[2:-1])
+            lines.update(text[2:-1])
     return lines
 
 

@@ -31,7 +31,7 @@ _LIST_ITEM = re.compile(r"^[*#]* ?\d+[.)]\s+(\S.*)", re.M)
 _DATA_BLOCK = re.compile(r'^<(data-\w+) of="([^\n]*)">\n(.*?)^</\1>[ \t]*$', re.M | re.DOTALL)
 # Matches only between definitions. A marker inside a function means that lines are missing, so
 # it is kept, and the function then fails to parse.
-_GAP_MARKER = re.compile(r"^@@ line \d+ @@\n(?=\S|\s+(?:def |async def |@))", re.M)
+_GAP_MARKER = re.compile(r"^@@ (?:line \d+|whole .*) @@\n(?=\S|\s+(?:def |async def |@))", re.M)
 
 
 @dataclass(frozen=True)

@@ -26,18 +26,17 @@ _MAX_PASSING_TESTS = 2
 _NEAREST_TESTS = 6  # Of these, the ones in the failing test's own file are preferred.
 
 # Sizes in characters.
-_FIRST_TEST_CHARS = 1400
-_OTHER_TEST_CHARS = 700
-_ENOUGH_TESTS_CHARS = 2200  # Beyond this, no further test is started.
-_LONG_TEST_CHARS = 500  # Such a test is shown without the assertions that passed.
+_FIRST_TEST_CHARS = 2500
+_OTHER_TEST_CHARS = 1200
+_ENOUGH_TESTS_CHARS = 3000  # Beyond this, no further test is started.
 _HELPER_CHARS = 450
 _HELPERS_CHARS = 700  # For all fixtures, helpers and constants together.
-_DATA_CHARS = 600
+_DATA_CHARS = 2500
 _PASSING_TESTS_CHARS = 450
 
 _NON_PYTHON_TEST_LINES = 10  # Extra lines above a failure, since the test's start is unknown.
-_FILE_NAME = re.compile(r"""(?<=["'/])[\w.-]+\.\w+(?=["'])""")
-_MISSING_IMPORT = re.compile(r"cannot import name '(\w+)'")
+_FILE_NAME = re.compile(r"""(?<=["'/])([\w.-]+)\.\w+(?=["'])""")
+_MISSING_IMPORT = re.compile(r"cannot import name '(\w+)' from '([\w.]+)'")
 
 
 class _TestCode(NamedTuple):
@@ -106,7 +105,6 @@ def _functions_with_id(evidence: Evidence, test_id: str) -> Iterator[_TestCode]:
 def _code_of(evidence: Evidence, test: FailingTest) -> Iterator[_TestCode]:
     """Yield the test and the helpers in its traceback, or the tests that need a missing import."""
     yield from _functions_with_id(evidence, test.id)
-    missing = _MISSING_IMPORT.search(test.failure.message)
     for frame in test.failure.frames:
         source = public_source(evidence.files, frame.path)
         if source is None or evidence.is_editable_line(frame.path, frame.line):
@@ -114,10 +112,26 @@ def _code_of(evidence: Evidence, test: FailingTest) -> Iterator[_TestCode]:
         if function := source.function_at(frame.line):
             functions = [] if is_decorator(function.node) else [function]
         else:
-            functions = [
-                f for f in source.functions if missing and missing[1] in used_names(f.node)
-            ]
+            missing = _missing_names(evidence, source, test.failure.message)
+            functions = [f for f in source.functions if missing.intersection(used_names(f.node))]
         yield from (_TestCode(frame.path, source, each) for each in functions)
+
+
+def _missing_names(evidence: Evidence, tests: Source, message: str) -> set[str]:
+    """Return the names that the tests cannot import from a module. The error gives only one."""
+    error = _MISSING_IMPORT.search(message)
+    if error is None:
+        return set()
+    name, module = error.groups()
+    stem = f"/{module.replace('.', '/')}"
+    paths = (p for p in evidence.files if f"/{p}".endswith((f"{stem}.py", f"{stem}/__init__.py")))
+    text = b"".join(evidence.files[path] for path in paths).decode(errors="replace")
+    imported = {
+        imported
+        for imported, found in definitions(tests).items()
+        if any(getattr(each.node, "module", None) == module for each in found)
+    }
+    return {name} | (imported - set(re.findall(r"\w+", text)) if text else set())
 
 
 def _most_varied_first(tests: Iterable[_TestCode]) -> Iterator[_TestCode]:
@@ -141,8 +155,9 @@ def _test_lines(
     _, source, function = code
     node = function.node
     lines = set(span(node))
-    if size_of(source, lines) > _LONG_TEST_CHARS:
+    if size_of(source, lines) > max_chars:
         lines = without_long_docstring(node) - _other_rows(function, cases)
+    if size_of(source, lines) > max_chars:
         inside = [line for line in failed if line in lines]
         # One that passed stays, as an example of what already works.
         passed = [s for s in node.body if _is_assertion(s) and span(s).stop <= min(inside or [0])]
@@ -175,10 +190,12 @@ def _other_rows(test: Function, cases: Collection[str]) -> set[int]:
     for decorator in test.node.decorator_list:
         match decorator:
             case ast.Call(args=[_, ast.List(rows) | ast.Tuple(rows), *_]):
+                if rows:
+                    lines.update(range(rows[0].lineno, (rows[-1].end_lineno or 0) + 1))
                 for index, row in enumerate(rows):
                     pattern = re.compile(rf"(.*-)?{_id_pattern(row, index)}\d*(-.*)?", re.DOTALL)
-                    if not any(map(pattern.fullmatch, cases)):
-                        lines.update(range(row.lineno, (row.end_lineno or row.lineno) + 1))
+                    if any(map(pattern.fullmatch, cases)):
+                        lines.difference_update(range(row.lineno, (row.end_lineno or 0) + 1))
                 lines.discard(decorator.lineno)
     return lines
 
@@ -199,13 +216,19 @@ def _id_pattern(row: ast.expr, index: int) -> str:
 
 
 def _add_data_files(listing: CodeListing, evidence: Evidence, test: FailingTest) -> None:
-    """Add the short data files that the test's code or variables name."""
+    """Add the short data files that are named after the test, or by its code or variables.
+
+    The extension is ignored, since an input and its expected output often differ only in that.
+    """
     values = (text for frame in test.failure.frames[:1] for text in frame.values.values())
-    names = set(_FILE_NAME.findall(" ".join([*code_of_test(evidence, test), *values])))
-    for path in evidence.files if names else ():
-        is_named = path.rpartition("/")[2] in names and not path.endswith(".py")
-        if is_named and (source := public_source(evidence.files, path)):
-            listing.add(path, range(1, len(source.lines) + 1))
+    stems = set(_FILE_NAME.findall(" ".join([*code_of_test(evidence, test), *values])))
+    stems.add(test.id.partition("[")[0].rpartition("::")[2])
+    is_in_folder = "/" in test.id.partition("::")[0]
+    # A file at the root, such as setup.cfg, is the project's own, unless the tests are there too.
+    for path in (path for path in evidence.files if "/" in path or not is_in_folder):
+        stem, _, extension = path.rpartition("/")[2].rpartition(".")
+        if stem in stems and extension not in ("py", "pyi"):
+            listing.add_file(path)
 
 
 def _add_fixtures(listing: CodeListing, test: _TestCode) -> None:

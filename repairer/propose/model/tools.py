@@ -15,7 +15,7 @@ from repairer.llm.protocol import Tool
 from repairer.locate.evidence import Evidence
 from repairer.patch.patch import PatchedFiles
 from repairer.propose.model.apply_edits import Replace, apply_edits, resolve_path, why_unreadable
-from repairer.propose.model.listing import show_lines, size_of
+from repairer.propose.model.listing import lines_already_shown, show_lines, size_of
 from repairer.propose.model.prompts import write_critique
 from repairer.propose.model.untrusted_text import Redactor, as_data, public_source
 from repairer.propose.protocol import CodeRunner, Findings, Proposal, UnappliedEdit
@@ -283,11 +283,10 @@ class Toolbox:
         match call:
             case ReadFile():
                 last = call.last_line if call.last_line > 0 else None
-                return _read_file(files, call.path, call.first_line, last, self.budget)
+                return _read_file(files, call.path, call.first_line, last, self.budget, self.shown)
             case Search():
-                return _search(
-                    self.findings.evidence, call.text, call.path.removeprefix("./").strip(".")
-                )
+                glob = call.path.removeprefix("./").strip(".")
+                return _search(self.findings.evidence, call.text, glob, self.shown)
             case FindSymbol():
                 found, dotted = _find_in_repo(files, call.name, self.budget)
                 return found or self._run_snippet(_installed_symbol_snippet(dotted))
@@ -316,8 +315,10 @@ class _NotFound(Exception):
     """A path cannot be read. The message tells the model why."""
 
 
-def _read_file(files: PatchedFiles, path: str, first: int, last: int | None, budget: int) -> str:
-    """Return a range of a file's lines, or a directory's entries."""
+def _read_file(
+    files: PatchedFiles, path: str, first: int, last: int | None, budget: int, sent: str
+) -> str:
+    """Return a range of a file's lines, without those in `sent`, or a directory's entries."""
     path = resolve_path(path, files)
     source = public_source(files, path)
     if source is None:
@@ -326,14 +327,20 @@ def _read_file(files: PatchedFiles, path: str, first: int, last: int | None, bud
     wanted = range(max(first, 1), min(last or total, total) + 1)
     if not wanted:
         return f"The file has {count(total, 'line')}."
-    lines = _lines_that_fit(source, wanted, budget)
+    known = lines_already_shown(source, sent).intersection(wanted)
+    lines = _lines_that_fit(source, [line for line in wanted if line not in known], budget)
+    if not lines:
+        return "These lines are shown above, and have not changed."
     text = show_lines(source, lines)
-    if lines[-1] < total:
-        text += f"\n@@ shown up to line {lines[-1]} of {total} @@"
+    if known:
+        text = f"@@ lines that are shown above are left out @@\n{text}"
+    end = next((line - 1 for line in wanted if line > lines[-1] and line not in known), wanted[-1])
+    if end < total:
+        text += f"\n@@ shown up to line {end} of {total} @@"
     return text
 
 
-def _search(evidence: Evidence, text: str, glob: str) -> str:
+def _search(evidence: Evidence, text: str, glob: str, sent: str) -> str:
     """Return the lines that contain the text, verbatim and with the code around them.
 
     Files that cannot be edited, such as tests, come last and without context unless `glob` asks
@@ -354,21 +361,26 @@ def _search(evidence: Evidence, text: str, glob: str) -> str:
             shown += len(lines)
             has_context = shown <= _MAX_HITS_WITH_CONTEXT and (glob or editable(path))
             context = _CONTEXT_LINES if has_context else 0
-            parts.append(f"{path}\n{_show_hits(source, lines, context)}")
+            parts.append(f"{path}\n{_show_hits(source, lines, context, sent)}")
     if total > shown:
         parts.append(f"({total - shown:,} more; narrow the text or the path)")
     return "\n\n".join(parts) or "No line holds that text."
 
 
-def _show_hits(source: Source, hits: list[int], context: int) -> str:
-    """Show each line with those around it, under the `class` and `def` lines that enclose it."""
+def _show_hits(source: Source, hits: list[int], context: int, sent: str) -> str:
+    """Show each line with those around it, under the `class` and `def` lines that enclose it.
+
+    A line that is in `sent` needs no context.
+    """
+    known = lines_already_shown(source, sent)
     lines: set[int] = set()
     for hit in hits:
-        lines.update(range(max(hit - context, 1), min(hit + context, len(source.lines)) + 1))
+        margin = 0 if hit in known else context
+        lines.update(range(max(hit - margin, 1), min(hit + margin, len(source.lines)) + 1))
         lines.update(class_headings(source, hit))
         if function := source.function_at(hit):
             whole = span(function.node)
-            is_short = context and len(whole) <= _SHORT_FUNCTION_LINES
+            is_short = margin and len(whole) <= _SHORT_FUNCTION_LINES
             lines.update(whole if is_short else [function.node.lineno])
     return show_lines(source, lines)
 
@@ -421,7 +433,7 @@ def _show_definition(source: Source, definition: Definition, budget: int) -> str
     return show_lines(source, _lines_that_fit(source, lines, budget))
 
 
-def _lines_that_fit(source: Source, lines: range | list[int], budget: int) -> list[int]:
+def _lines_that_fit(source: Source, lines: list[int], budget: int) -> list[int]:
     kept: list[int] = []
     for line in lines:
         budget -= size_of(source, [line])

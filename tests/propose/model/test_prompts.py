@@ -93,10 +93,49 @@ ENTRY = "def entry(x):\n    return x * 2 + 1\n"
 IN_ENTRY = [("lib.py", 2)]
 
 
-def test_code_that_no_clue_points_to_is_left_out():
-    text = task(findings_for(project(ENTRY), lines=IN_ENTRY))
+def test_in_a_long_file_code_that_no_clue_points_to_is_left_out():
+    text = task(findings_for(project(ENTRY + FILLER), lines=IN_ENTRY))
     assert ENTRY in text
     assert "return x + " not in text
+    assert "@@ whole" not in text
+
+
+def test_a_moderate_top_file_is_shown_whole_and_marked():
+    files = project(
+        f'{ENTRY}def other():\n    """One.\n\n    Two.\n\n    Three.\n    """\n{ROUTINES}'
+    )
+    text = task(findings_for(files, lines=IN_ENTRY))
+    assert f"@@ whole file @@\n@@ line 1 @@\n{files['lib.py'].decode().rstrip()}\n" in text
+    assert "Not shown" not in text
+
+
+def test_a_whole_file_loses_a_licence_and_long_docstrings():
+    licence, prose = "# Some terms.\n" * 100, "    Some prose.\n" * 300
+    code = f'{licence}{ENTRY}def other():\n    """Title.\n\n{prose}    """\n    return 77\n'
+    text = task(findings_for(project(code), lines=[("lib.py", 102)]))
+    assert "@@ whole file, except for long documentation @@" in text
+    assert [p in text for p in ("Some ", "Title.", "77", "x + 59")] == [False, True, True, True]
+
+
+def test_in_a_long_file_the_top_class_is_shown_whole_and_marked():
+    code = "class Till:\n" + "".join(
+        f"    def m{n}(self):\n        return {n}\n" for n in range(99)
+    )
+    text = task(findings_for(project(code + FILLER), lines=[("lib.py", 3)]))
+    assert f"@@ whole class Till @@\n@@ line 1 @@\n{code}" in text
+
+
+@pytest.mark.parametrize("module", ["pkg.units", ".units"])
+def test_a_small_module_that_the_top_function_uses_is_shown(module):
+    others = {
+        "pkg/main.py": f"from {module} import scale\nfrom .spare import unused\n"
+        "def entry(x):\n    return scale(x)\n",
+        "pkg/units.py": "def scale(x):\n    return x * 25.4\n",
+        "pkg/spare.py": "unused = 'not needed'\n",
+    }
+    text = task(findings_for(project("", others=others), lines=[("pkg/main.py", 4)]))
+    assert "25.4" in text
+    assert "not needed" not in text
 
 
 def test_a_second_suspect_comes_with_its_files_imports():
@@ -171,6 +210,26 @@ def test_for_a_missing_import_the_tests_that_need_it_and_a_similar_function_are_
     assert [part in text for part in ("is_frozen(7)", "b(8)", "x.lid")] == [True, False, True]
 
 
+def test_the_tests_of_every_missing_import_are_shown_with_their_parameters():
+    tests = (
+        "from lib import entry, first, second\n"
+        "@parametrize('n', [\n    41,\n])\ndef test_a(n):\n    first(n)\n"
+        "def test_b():\n    second(8)\ndef test_c():\n    entry(9)\n"
+    )
+    frame = Frame("tests/test_shapes.py", 1, "<module>")
+    failure = Failure("ImportError", "cannot import name 'first' from 'lib' (lib.py)", (frame,))
+    files = project(ENTRY, others={frame.path: tests})
+    text = task(findings_for(files, None, IN_ENTRY, (FailingTest(frame.path, failure),)))
+    assert [part in text for part in ("    41,", "second(8)", "entry(9)")] == [True, True, False]
+
+
+def test_a_moderate_test_is_not_cut():
+    checks = "".join(f"    assert shape.grow({n}) == {n}\n" for n in range(3, 50))
+    files = project(ENTRY, f"shape = Shape()\n{checks}")
+    failure = Failure("AssertionError", "", (Frame("tests/test_shapes.py", 45, "test_area"),))
+    assert checks in task(findings_for(files, None, IN_ENTRY, (replace(FAILING, failure=failure),)))
+
+
 def test_a_long_test_loses_the_assertions_that_passed_and_keeps_its_set_up():
     checks = "".join(f"    assert shape.grow({n}) == {n}\n" for n in range(3, 100))
     files = project(ENTRY, f"shape = Shape()\n{checks}")
@@ -194,6 +253,12 @@ def test_a_short_data_file_that_the_test_names_is_shown():
     text = task(findings_for(project(ENTRY, "read('data/a.txt')", data), lines=IN_ENTRY))
     assert "the input" in text
     assert "another input" not in text
+
+
+def test_expected_output_is_found_by_the_name_of_the_input_or_of_the_test():
+    data = {"tests/a.out": "the output\n", "tests/test_area.yml": "a record\n", "a.cfg": "ours\n"}
+    text = task(findings_for(project(ENTRY, "read('a.txt')", data), lines=IN_ENTRY))
+    assert [part in text for part in ("the output", "a record", "ours")] == [True, True, False]
 
 
 def test_the_same_error_in_several_tests_is_described_once():
@@ -266,7 +331,7 @@ def test_of_a_long_table_of_parameters_the_failing_row_is_shown():
 @pytest.mark.parametrize(("case", "row"), [("a\\n7-7", "('a\\n7', 7)"), ("side8-8", "([8], 8)")])
 def test_a_row_of_parameters_is_found_by_the_id_that_pytest_gives_it(case, row):
     rows = "".join(
-        f"    ('a\\n{n}', {n}),\n" if n % 2 else f"    ([{n}], {n}),\n" for n in range(99)
+        f"    ('a\\n{n}', {n}),\n" if n % 2 else f"    ([{n}], {n}),\n" for n in range(300)
     )
     code = f"@parametrize('side, n', [\n{rows}])\ndef test_area(side, n):\n    assert side\n"
     failing = FailingTest(f"tests/test_shapes.py::test_area[{case}]", Failure("KeyError", "0"))

@@ -27,9 +27,10 @@ class LocalPython(FakeCodeRunner):
         return subprocess.check_output([sys.executable, "-I", "-c", code], text=True)
 
 
-def use(tool, code_runner=None, **arguments):
+def use(tool, code_runner=None, shown="", **arguments):
     findings = findings_for(PROJECT, PATCH)
     box = Toolbox(findings, code_runner or FakeCodeRunner(), Redactor(PROJECT), Cancel(), 9000)
+    box.shown = shown
     answer = box.use(tool, arguments)
     assert answer.valid
     return answer.text.splitlines()[1:-1]
@@ -46,6 +47,32 @@ def test_reading_shows_the_nodes_code():
 def test_a_long_file_comes_in_parts():
     assert use("read_file", path="long.txt")[-1] == "@@ shown up to line 1285 of 5000 @@"
     assert use("read_file", path="long.txt", first_line=9999) == ["The file has 5,000 lines."]
+
+
+def test_reading_does_not_repeat_what_the_model_has():
+    shown = "@@ line 3 @@\n" + "a line\n" * 20
+    assert use("read_file", shown=shown, path="long.txt", first_line=2, last_line=23) == [
+        "@@ lines that are shown above are left out @@",
+        "@@ line 2 @@",
+        "a line",
+        "@@ line 23 @@",
+        "a line",
+        "@@ shown up to line 23 of 5000 @@",
+    ]
+    assert use("read_file", shown=shown, path="long.txt", first_line=5, last_line=9) == [
+        "These lines are shown above, and have not changed."
+    ]
+
+
+def test_lines_that_an_edit_has_changed_are_read_again():
+    before = f"@@ line 1 @@\n{FILES['shapes.py'].decode()}"
+    assert "    return width * height" in use("read_file", shown=before, path="shapes.py")
+
+
+def test_a_search_gives_no_context_that_the_model_has():
+    found = use("search", shown=f"@@ line 1 @@\n{FIXED}", text="width * height")
+    assert "    return width * height" in found
+    assert len(found) < len(use("search", text="width * height"))
 
 
 def test_a_directory_is_listed_without_its_secrets():
