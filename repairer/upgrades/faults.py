@@ -29,6 +29,7 @@ _NO_KEYWORD = re.compile(
     re.IGNORECASE,
 )
 _NO_ARGUMENT = re.compile(r"(\w+)\(\) missing 1 required [\w-]+ argument: '(\w+)'")
+_REFUSER = re.compile(r"(\w+)[\w.<>]*\(\) (?:got|missing|takes) ")
 _METHOD = re.compile(r"(\w+)\.(\w+)\(\) ")
 _LOOKUP_ERRORS = ("AttributeError", "ImportError", "ModuleNotFoundError", "NameError")
 _ERROR_LINE = re.compile(r"^(?:E +)?(?:\w+\.)*(\w+(?:Error|Warning)): (.*)", re.MULTILINE)
@@ -177,6 +178,8 @@ class _ErrorSite:
     def faults(self) -> Iterator[Fault]:
         """Yield what the error may be about, the likeliest first."""
         message, kind = self._message, self._failure.kind
+        if self._is_refused_by_project():
+            return
         if kind in _LOOKUP_ERRORS and (module := _NO_MODULE.match(message)):
             imported = (self._names.qualified(n) for n in self._nodes if isinstance(n, ast.alias))
             if any(name and is_within(name, module[1]) for name in imported):
@@ -197,6 +200,15 @@ class _ErrorSite:
                 yield from self._about_name(word)
         yield from self._in_dependency()
         yield from self._about_call()
+
+    def _is_refused_by_project(self) -> bool:
+        """Return whether outside code only passed the arguments on, to a function of ours."""
+        refuser = _REFUSER.match(self._message)
+        callees = {last_part(unparse(call.func)) for call in self._calls()}
+        if refuser is None or refuser[1] in callees:
+            return False
+        files, definition = self._names.files, re.compile(rf"(def|class) {refuser[1]}\b".encode())
+        return any(definition.search(files[path]) for path in files if path.endswith(".py"))
 
     def _about_name(self, word: str) -> Iterator[Fault]:
         for node in self._nodes:

@@ -92,6 +92,15 @@ def test_the_name_that_a_failure_is_about(line, kind, message, expected):
     assert (fault and fault.name) == expected
 
 
+@pytest.mark.parametrize(("refuser", "expected"), [("plugin", []), ("inner", ["lib.use"])])
+def test_a_package_that_forwards_a_keyword_to_the_project_is_not_blamed(refuser, expected):
+    files = {"app.py": b"import lib\nlib.use(plugin, a=1)\n", "own.py": b"def plugin(): pass\n"}
+    message = f"{refuser}() got an unexpected keyword argument 'a'"
+    failure = Failure("TypeError", message, (Frame("app.py", 2, "f"),), raised_in="lib")
+    faults = find_faults([Report("t", "failed", failure=failure)], files)
+    assert [fault.name for fault in faults.values()] == expected
+
+
 def test_a_name_that_a_dependency_needs_is_not_the_projects_to_replace():
     frames = (Frame("app.py", 1, "<module>"),)
     failure = Failure("ModuleNotFoundError", "No module named 'imp'", frames, raised_in="lib.a")
