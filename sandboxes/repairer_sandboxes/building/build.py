@@ -126,7 +126,9 @@ def wanted_minors(plan: Plan) -> list[int]:
 def find_interpreter(plan: Plan, project: Path, environ: Mapping[str, str]) -> Path | None:
     """Return the best interpreter for the project that is installed outside its repository."""
     top = repository_top(project)
-    prefixes = [prefix for prefix in installation_prefixes(environ) if not prefix.is_relative_to(top)]
+    prefixes = [
+        prefix for prefix in installation_prefixes(environ) if not prefix.is_relative_to(top)
+    ]
     found = [
         prefix / f"bin/python3.{minor}"
         for minor in wanted_minors(plan)
