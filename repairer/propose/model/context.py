@@ -55,7 +55,7 @@ _IMPORTS_CHARS = 650
 _OUTLINE_CHARS = 320
 
 _MIN_SHARE = 0.03
-_WHOLE_SHARE = 0.3  # A file or class with less is likelier not to be needed.
+_WHOLE_SHARE = 0.2  # A file or class with less is likelier not to be needed.
 _OUTLINE_SHARE = 0.02
 _LEADING_SHARE = 0.12  # Such a site comes with its constants and imports.
 _SIMILAR_NAME = 0.6
