@@ -42,6 +42,7 @@ from repairer.run.upgrades import (
     advising_on_upgrades,
     migrate_with_tests,
     upgrade_proposer,
+    with_upgrade_advice,
     with_upgrade_proposer,
 )
 from repairer.search.clues import ProbabilityFilter
@@ -94,13 +95,14 @@ def fix(
         if not migration.failures:
             announce_baseline(run.recorder, verifier.baseline)
             verifier = verifier.allowing_edits(migration.patch.paths)
-            return search(run, verifier, [upgrade_proposer(run, verifier)], adjust)
+            with advising_on_upgrades(run, verifier):
+                return search(run, verifier, [upgrade_proposer(run, verifier)], adjust)
         verifier = _with_test_changes(run, verifier, migration.patch)
     if _must_update_tests(run, verifier):
         update = update_tests(run, verifier, client if "model" in names else None)
         if not needs_search(update, verifier):
             announce_baseline(run.recorder, verifier.baseline)
-            return deliver(run, verifier, update)
+            return with_upgrade_advice(deliver(run, verifier, update), run, verifier)
         if update.patch:
             verifier = _with_test_changes(run, verifier, update.patch)
     announce_baseline(run.recorder, verifier.baseline)

@@ -159,14 +159,20 @@ def advising_on_upgrades(run: Run, verifier: SandboxVerifier) -> Iterator[None]:
     try:
         yield
     except Stop as stop:
-        is_missing_module = stop.reason is StopReason.ENVIRONMENT_BROKEN
-        is_unrepaired = stop.reason.exit_status == 1
-        if stop.reason is StopReason.TEST_OUTDATED or not (is_missing_module or is_unrepaired):
+        advised = with_upgrade_advice(stop, run, verifier)
+        if advised is stop:
             raise
-        raise Stop(stop.reason, _with_advice(stop, run, verifier)) from stop
+        raise advised from stop
 
 
-def _with_advice(stop: Stop, run: Run, verifier: SandboxVerifier) -> str:
+def with_upgrade_advice(stop: Stop, run: Run, verifier: SandboxVerifier) -> Stop:
+    """Return the Stop with the package and its version bound, if it leaves the tests failing."""
+    if stop.reason.exit_status != 1 and stop.reason is not StopReason.ENVIRONMENT_BROKEN:
+        return stop
+    return Stop(stop.reason, _advised_message(stop, run, verifier))
+
+
+def _advised_message(stop: Stop, run: Run, verifier: SandboxVerifier) -> str:
     files, installed = verifier.project.files, Installed(verifier.suite.pool, run.cancel)
     failures, age = _target_failures(verifier.baseline), _age(verifier, installed)
     at_start = remaining = _likely_causes(failures, files, run.state, installed, age)
@@ -198,9 +204,11 @@ def _with_advice(stop: Stop, run: Run, verifier: SandboxVerifier) -> str:
             advice = runner.fixture_advice(failures, installed, age)
         else:
             advice = runner.advice(failures, migrated, pytest, age) if pytest else None
-            advice = advice or (None if faults else _general_advice(installed, age))
+            advice = advice or (None if faults and sentences else _general_advice(installed, age))
         sentences += filter(None, [advice])
 
+    if stop.reason is StopReason.TEST_OUTDATED:  # It ends with what to do about the tests.
+        return " ".join([*sentences, stop.message])
     is_explained = bool(remaining) and remaining[0].is_upgrade
     if not is_explained or stop.reason not in _GENERAL_ADVICE:
         return " ".join([stop.message, *sentences])

@@ -193,6 +193,8 @@ def test_uses_in_tests_need_the_option(fix):
     assert done.reason == "test_outdated"
     assert "test_app.py:6" in done.result["message"]
     assert "only with --update-tests" in done.result["message"]
+    assert "shapes 3.1 " in done.result["message"]
+    assert "should restore the build" in done.result["message"]
 
 
 def test_with_the_option_they_change_too(fix):
