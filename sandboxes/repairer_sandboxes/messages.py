@@ -181,6 +181,7 @@ class Call(Struct, frozen=True):
     is_changed: bool  # The function is one that the patch changes.
     is_readable: bool
     outcome: CallOutcome | None  # None for a generator.
+    reaches_outside: bool = False  # It opened a file or had a side effect.
 
 
 class Probe(Struct, frozen=True):

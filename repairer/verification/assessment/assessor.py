@@ -17,13 +17,13 @@ from typing import Any
 from repairer.guard.files import PROSE
 from repairer.guard.guard import Guard
 from repairer.patch.patch import Patch, PatchedFiles
-from repairer.python.source import load_source
+from repairer.python.source import Source, load_source
 from repairer.record.evidence import Effect, Evidence, EvidenceKind, Measures
 from repairer.text import some_of
 from repairer.verification.assessment import behaviour, coverage, literals, mutation, removals
 from repairer.verification.assessment.changed_code import changed_files, own_lines
 from repairer.verification.assessment.special_cases import SpecialCase, special_cases
-from repairer.verification.assessment.target_values import TargetValues
+from repairer.verification.assessment.target_values import TargetValues, names_in_conditions
 from repairer.verification.assessment.vocabulary import Familiarity, Vocabulary
 from repairer.verification.execution import Outcomes, PatchTester, TestMode, code_edits
 from repairer.verification.ids import function_of, is_within, name_part, without_checks
@@ -362,12 +362,18 @@ class _PatchAssessment:
 
     # Calls
 
+    def _definition_of(self, test: TestId) -> tuple[Source, str]:
+        """Return the test's file, and the name of its function."""
+        files, path = (
+            PatchedFiles(self._tester.files, self._patch),
+            self._baseline.test_index.path_of(test),
+        )
+        return load_source(files.get(path, b"")), name_part(function_of(test)).rpartition("::")[2]
+
     def _target_values(self) -> TargetValues:
         values = TargetValues()
-        files, index = PatchedFiles(self._tester.files, self._patch), self._baseline.test_index
         for test in dict.fromkeys(function_of(report.id) for report in self._target_reports):
-            source = load_source(files.get(index.path_of(test), b""))
-            values.add_test(source, name_part(test).rpartition("::")[2])
+            values.add_test(*self._definition_of(test))
         for report in self._old.failures():
             if report.failure:
                 values.add_failure(report.failure)
@@ -403,8 +409,14 @@ class _PatchAssessment:
         return None
 
     def _skipped_tests(self) -> Evidence | None:
-        """Find tests that the patch lets pytest collect, but that do not run."""
-        skipped = [r.id for r in self._target_reports if r.outcome in ("skipped", "xfailed")]
+        """Find tests that can now be collected, but that something in the patch switches off."""
+        changed = {name for file in self._files for name in file.defined_names}
+        skipped = [
+            report.id
+            for report in self._target_reports
+            if report.outcome in ("skipped", "xfailed")
+            and not changed.isdisjoint(names_in_conditions(*self._definition_of(report.id)))
+        ]
         if not skipped:
             return None
         text = f"The failing file now imports, but skips {some_of(skipped)}."

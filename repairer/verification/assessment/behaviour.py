@@ -319,6 +319,7 @@ class DifferentialChecks:
             if (
                 call
                 and call.is_plain
+                and not call.reaches_outside  # A file may rightly have changed since.
                 and was_pure
                 and seed.repeated
                 and not _is_repeatable(self._new, key)

@@ -7,7 +7,15 @@ from functools import cached_property
 from types import CodeType
 
 from repairer.patch.patch import Files, Patch, differences
-from repairer.python.source import FILENAME, FunctionNode, Source, load_source, span, unparse
+from repairer.python.source import (
+    FILENAME,
+    FunctionNode,
+    Source,
+    definitions,
+    load_source,
+    span,
+    unparse,
+)
 
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 # These do nothing, and the compiler may give them no line event.
@@ -53,6 +61,15 @@ class ChangedFile:
         """The expressions that start on a new line, except in annotations and messages."""
         nodes = (node for statement in self.added_statements for node in expressions(statement))
         return [node for node in nodes if node.lineno in self.added_lines]
+
+    @cached_property
+    def defined_names(self) -> set[str]:
+        """The names whose definition has a new line."""
+        return {
+            name
+            for name, found in definitions(self.new).items()
+            if any(not self.added_lines.isdisjoint(each.lines) for each in found)
+        }
 
     @cached_property
     def less_used_names(self) -> set[str]:

@@ -60,6 +60,23 @@ class TargetValues:
             self.shortfalls.append(abs(right - wrong))
 
 
+def names_in_conditions(source: Source, name: str) -> set[str]:
+    """Return the names that may decide whether a test runs: those in its marks and its `if`s.
+
+    If there is no such test, as when a whole file is skipped, that is any name in the file.
+    """
+    defined = definitions(source)
+    if name not in defined:
+        return set(used_names(source.tree or ast.Pass()))
+    nodes: list[ast.AST] = [each.node for each in defined.get("pytestmark", ())]
+    for test in defined[name]:
+        owners = (test.node, *test.classes)
+        nodes += (mark for each in owners for mark in getattr(each, "decorator_list", ()))
+        nodes += (each.test for each in ast.walk(test.node) if isinstance(each, ast.If))
+    names = {word for node in nodes for word in used_names(node)}
+    return names.union(*(used_names(each.node) for word in names for each in defined.get(word, ())))
+
+
 def literal_value(node: ast.AST) -> Any:
     """Return a literal's value in hashable form, with tuples for containers; otherwise None.
 

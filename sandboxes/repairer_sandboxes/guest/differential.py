@@ -75,7 +75,7 @@ class _Variation(NamedTuple):
 class _Call:
     """A call that a test made."""
 
-    def __init__(self, frame: types.FrameType, test: str, path: str) -> None:
+    def __init__(self, frame: types.FrameType, test: str, path: str, accesses: int) -> None:
         self.code = code = frame.f_code
         self.test, self.path = test, path
         self.globals = frame.f_globals
@@ -86,9 +86,12 @@ class _Call:
         self.outcome: JsonObject | None = None
         self.function: Any = None  # Set if the call can be repeated.
         self._containers = _container_items(self.arguments)
+        self._accesses_before = accesses
+        self._reaches_outside = False
 
-    def end(self, frame: types.FrameType, result: object) -> None:
+    def end(self, frame: types.FrameType, result: object, accesses: int) -> None:
         """Record the outcome, unless that would take iterating over the result."""
+        self._reaches_outside = accesses > self._accesses_before
         if self.code.co_flags & _RESUMABLE or _is_iterator(result):
             return
         if _instruction(frame.f_code, frame.f_lasti).startswith("RETURN"):
@@ -109,6 +112,7 @@ class _Call:
             "is_changed": self.is_changed,
             "is_readable": _is_readable(self.text, self.arguments),
             "outcome": self.outcome,
+            "reaches_outside": self._reaches_outside,
         }
 
 
@@ -171,7 +175,7 @@ class DifferentialTester:
         if self._events > _MAX_EVENTS:
             self.stop()
         if event == "return" and frame in self._active_calls:
-            self._active_calls.pop(frame).end(frame, result)
+            self._active_calls.pop(frame).end(frame, result, self._monitor.accesses)
             if not (self._active_calls or self._has_room()):
                 self.stop()  # The rest of the test runs at full speed.
         elif event == "call" and (path := self._repository.relative(frame.f_code.co_filename)):
@@ -193,7 +197,7 @@ class DifferentialTester:
         return sum(self._call_counts.values()) < limit and len(self._calls) < _MAX_CALLS
 
     def _record(self, frame: types.FrameType, path: str, is_changed: bool, is_direct: bool) -> None:
-        call = _Call(frame, self._test, path)
+        call = _Call(frame, self._test, path, self._monitor.accesses)
         call.is_changed, call.is_direct = is_changed, is_direct
         self._call_counts[call.text] += 1
         call.key = checksum(f"{self._test} {call.text} {self._call_counts[call.text]}")

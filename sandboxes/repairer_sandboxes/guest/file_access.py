@@ -39,6 +39,7 @@ class AccessMonitor:
 
     def __init__(self, repository: Repository) -> None:
         self.reads: set[tuple[str, str, int]] = set()  # The file, and the reader's path and line.
+        self.accesses = 0  # How often the tests opened a file or had a side effect.
         self.blocks_effects = False
         self.has_blocked = False
         self._repository = repository
@@ -50,8 +51,10 @@ class AccessMonitor:
             if event.startswith(_EFFECTS) or (is_open and arguments[2] & _WRITE_FLAGS):
                 self.has_blocked = True
                 raise SideEffect(event)
-        elif is_open and len(self.reads) < _MAX_READS and not isinstance(arguments[0], int):
-            self._record_read(os.path.abspath(os.fsdecode(arguments[0])), sys._getframe(1))
+        elif is_open or event.startswith(_EFFECTS):
+            self.accesses += 1
+            if is_open and len(self.reads) < _MAX_READS and not isinstance(arguments[0], int):
+                self._record_read(os.path.abspath(os.fsdecode(arguments[0])), sys._getframe(1))
 
     def _record_read(self, filename: str, frame: FrameType | None) -> None:
         file = self._repository.relative(filename)

@@ -288,3 +288,56 @@ def test_a_probe_that_would_delete_a_file_is_blocked_and_left_out(assess):
         "clean", ("return path.upper()", "return __import__('os').remove(path) or path")
     )
     assert (harmless.measures.probes > 0, deleting.measures.probes) == (True, 0)
+
+
+def kinds_against(directory, python, sandbox, old, new, tests):
+    with open_harness(
+        directory, {"tool.py": old, "test_tool.py": tests}, python, sandbox
+    ) as harness:
+        evidence = harness.verifier.assess(harness.patch({"tool.py": new}), Cancel()).evidence
+    return [item.kind for item in with_effect(evidence, Effect.AGAINST)]
+
+
+def test_a_function_that_rewrites_a_file_may_give_another_result_next_time(
+    tmp_path, lean_python, quickest_sandbox
+):
+    old = """\
+import pathlib
+
+def main(name):
+    text = pathlib.Path(name).read_text()
+    if (tidy := text.lstrip()) != text:
+        pathlib.Path(name).write_text(tidy)
+    return tidy != text
+"""
+    tests = """\
+from tool import main
+
+def test_main(tmp_path):
+    (tmp_path / "a").write_text("x ")
+    assert main(str(tmp_path / "a"))
+"""
+    new = old.replace("lstrip", "strip")
+    assert "call_order" not in kinds_against(
+        tmp_path, lean_python, quickest_sandbox, old, new, tests
+    )
+
+
+@pytest.mark.parametrize(("condition", "is_counted"), [("not FAST", True), ("sys.path", False)])
+def test_a_skip_counts_only_if_the_patch_decides_it(
+    tmp_path, lean_python, quickest_sandbox, condition, is_counted
+):
+    tests = f"""\
+import sys, pytest
+from tool import FAST, twice
+
+optional = pytest.mark.skipif(bool({condition}), reason="optional")
+
+def test_twice(): assert twice(2) == 4
+
+@optional
+def test_text(): assert twice("a") == "aa"
+"""
+    new = "FAST = False\n\ndef twice(x):\n    return x + x\n"
+    kinds = kinds_against(tmp_path, lean_python, quickest_sandbox, "\n", new, tests)
+    assert ("fewer_tests" in kinds) == is_counted
