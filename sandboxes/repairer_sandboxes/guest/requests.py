@@ -178,7 +178,7 @@ _DECODER_BY_FIELD: dict[str, Callable[[Any], object]] = {
     "select": lambda rows: tuple(TestSelector(*row) for row in rows),
     "skip": lambda rows: tuple(TestSelector(*row) for row in rows),
     "edits": lambda rows: tuple(CodeEdit(row[0], tuple(row[1]), *row[2:]) for row in rows),
-    "probe": lambda row: ProbeRequest(tuple(map(tuple, row[0])), *row[1:]),
+    "probe": lambda row: ProbeRequest(tuple(map(tuple, row[0])), *map(tuple, row[1:4]), row[4]),
     "project": lambda fields: from_json(ProjectConfig, fields),
     "request": lambda tagged: from_json(_REQUEST_BY_KIND[tagged[0]], tagged[1]),
 }
