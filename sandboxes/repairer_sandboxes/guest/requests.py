@@ -171,14 +171,19 @@ _REQUEST_BY_KIND: dict[str, type[Request]] = {
     cls.__name__: cls for cls in (TestRequest, CommandRequest, BuildRequest, SnippetRequest)
 }
 
+
 # For the fields that JSON cannot represent, other than flat tuples.
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if type(value) is list else value
+
+
 _DECODER_BY_FIELD: dict[str, Callable[[Any], object]] = {
     "mode": {mode.value: mode for mode in Mode}.__getitem__,
     "build": BuildMode,
     "select": lambda rows: tuple(TestSelector(*row) for row in rows),
     "skip": lambda rows: tuple(TestSelector(*row) for row in rows),
     "edits": lambda rows: tuple(CodeEdit(row[0], tuple(row[1]), *row[2:]) for row in rows),
-    "probe": lambda row: ProbeRequest(tuple(map(tuple, row[0])), *map(tuple, row[1:4]), row[4]),
+    "probe": lambda row: ProbeRequest(*map(_as_tuples, row)),
     "project": lambda fields: from_json(ProjectConfig, fields),
     "request": lambda tagged: from_json(_REQUEST_BY_KIND[tagged[0]], tagged[1]),
 }
