@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from itertools import takewhile
 
 from repairer.patch.patch import Files
-from repairer.propose.model.apply_edits import without_ending
+from repairer.propose.model.search_replace import without_ending
 from repairer.propose.model.untrusted_text import as_data, public_source
 from repairer.python.source import Source
 from repairer.text import shorten

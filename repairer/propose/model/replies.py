@@ -7,14 +7,11 @@ from dataclasses import dataclass
 from repairer.patch.apply import FileDiff, parse_diff
 from repairer.patch.patch import PatchError
 from repairer.propose.model.apply_edits import (
-    Edit,
-    Move,
-    Replace,
-    Rewrite,
     apply_edits,
-    parse_block,
     resolve_path,
 )
+from repairer.propose.model.edits import Edit, Move, Replace, Rewrite
+from repairer.propose.model.whole_functions import parse_block
 from repairer.propose.protocol import Findings, Proposal, UnappliedEdit
 from repairer.stops import Stop, StopReason
 from repairer.text import one_line, shorten

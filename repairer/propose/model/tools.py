@@ -14,7 +14,8 @@ from msgspec import Meta, Struct
 from repairer.llm.protocol import Tool
 from repairer.locate.evidence import Evidence
 from repairer.patch.patch import PatchedFiles
-from repairer.propose.model.apply_edits import Replace, apply_edits, resolve_path, why_unreadable
+from repairer.propose.model.apply_edits import apply_edits, resolve_path, why_unreadable
+from repairer.propose.model.edits import Replace
 from repairer.propose.model.listing import lines_already_shown, show_lines, size_of
 from repairer.propose.model.prompts import write_critique
 from repairer.propose.model.untrusted_text import Redactor, as_data, public_source

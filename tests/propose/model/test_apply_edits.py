@@ -3,7 +3,8 @@ import codecs
 import pytest
 
 from repairer.patch.patch import Patch, PatchedFiles
-from repairer.propose.model.apply_edits import Replace, apply_edits
+from repairer.propose.model.apply_edits import apply_edits
+from repairer.propose.model.edits import Replace
 from repairer.propose.model.replies import read_reply
 from repairer.propose.protocol import UnappliedEdit
 from tests.propose.model.fake_run import FILES, FIXED, SHAPES, findings_for, text_after
