@@ -168,8 +168,7 @@ class FailureRerunner:
             return reruns
 
         # The forks go together, so that only one sandbox starts a server for them.
-        first_seed = RERUNS - _SEED_RERUNS
-        batches = (range(first_seed), range(first_seed, RERUNS))
+        batches = (range(RERUNS)[:-_SEED_RERUNS], range(RERUNS)[-_SEED_RERUNS:])
         return list(chain(*self._suite.side_by_side([partial(run, each) for each in batches])))
 
     def _find_context(self, tests: list[TestId]) -> None:
