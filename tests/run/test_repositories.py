@@ -49,7 +49,7 @@ def test_odd_bytes_and_names_survive_a_repair_without_a_key(repairer, tmp_path):
         tmp_path / "my répo, v2: new", {**sources, f"{directory}/test_all.py": tests}
     )
     expected = {path: data.replace(b"a + b", b"a * b") for path, data in sources.items()}
-    check_repair(repairer, project, expected)
+    check_repair(repairer, project, expected, "--min-probability", 0)  # Five edits are unlikely.
 
 
 def test_a_dirty_subdirectory_of_a_linked_worktree_with_a_submodule(repairer, tmp_path):
