@@ -78,7 +78,9 @@ class Project:
         """Return the suite's seconds, and each command's time in multiples of that."""
         pytest = [self._python, "-m", "pytest", "-q", *self._case.task.test_args]
         timed(pytest, self._plain, {})
-        suite = timed(pytest, self._plain, {})[0]
+        suite, output = timed(pytest, self._plain, {})
+        if b" passed" not in output:
+            sys.exit(f"Plain pytest ran no test of {self._case.task.id}:\n{output.decode()[-500:]}")
         self._git("apply", self._case.reference_file)
         times = [self._repairer("verify"), self._repairer("verify")]
         with (self._tree / self._case.reference.paths[-1]).open("a") as edited:
