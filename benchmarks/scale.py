@@ -65,7 +65,8 @@ def measure(files, options):
         root = Path(scratch, "project")
         write_project(root, files)
         options = ["--python", str(lean_python()), *options, "--runs-dir", f"{scratch}/runs"]
-        fixing = run(["fix", str(root), "--proposer", "templates", *options])
+        search = ["--proposer", "templates", "--min-probability", "0"]
+        fixing = run(["fix", str(root), *search, *options])
         (root / "app/shared.py").write_text(SHARED.replace(":", ""))
         (root / "app/part0/unit0.py").write_text(
             "from app.shared import scaled\nprice = (3).__mul__"
