@@ -320,9 +320,9 @@ def _analyse_function_edits(source: Source, edits: tuple[FunctionEdit, ...]) -> 
     for edit in edits:
         old, new = edit.old, edit.new_node
         code.before += _function_violations(source, old)
-        shift = edit.new_first_line - min(node.lineno for node in (new, *new.decorator_list))
-        for found in _violations(new, _file_bindings(source), ".".join(old.classes)):
-            code.after.append(replace(found, line=found.line + shift))
+        context = _file_bindings(source), ".".join(old.classes)
+        if any(_violations(new, *context)):
+            code.after += _violations(edit.new_node_with_lines(), *context)
         code.after += weakened_comparison(old.node, new, old.qualname, edit.new_first_line)
         if ">>>" in edit.old_text and _docstring(old.node) != _docstring(new):
             code.lost_doctest = code.lost_doctest or inline_tests.lost_example(old.node, new)

@@ -15,6 +15,7 @@ from typing import Any
 
 from repairer.patch.patch import FileChange, Files, Hunk, Patch, split_lines
 from repairer.python.newer_syntax import in_older_syntax, parse_newer
+from repairer.python.splice import Splice
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -164,8 +165,15 @@ class FunctionEdit:
     old: Function
     old_text: str
     new_text: str  # Whole lines, indented as in the file.
-    new_node: FunctionNode  # Its line numbers are not the file's.
+    new_node: FunctionNode  # Its line numbers mean nothing.
     new_first_line: int
+
+    def new_node_with_lines(self) -> FunctionNode:
+        """Parse the new function again, with the line numbers that it has in the new file."""
+        def_line = LINE.findall(self.old_text)[self.old.node.lineno - self.old.first_line]
+        node = _only_function(self.new_text, def_line[: self.old.node.col_offset])
+        assert node
+        return ast.increment_lineno(node, self.new_first_line - span(node).start)
 
     @property
     def keeps_head(self) -> bool:
@@ -205,8 +213,8 @@ def changed_functions(source: Source, change: FileChange) -> ChangedFunctions:
 def function_edits(original: bytes, change: FileChange) -> tuple[FunctionEdit, ...] | None:
     """Return the rewritten functions; None if the change does anything else or does not parse.
 
-    Most candidates change one function. Parsing only that function, and not its file, lets the
-    guard, the AST hash and the code swap keep up with the test runs.
+    Most candidates change one statement. Parsing only that, and not its file, lets the guard, the
+    AST hash and the code swap keep up with the test runs.
     """
     if change.kind != "edit" or not change.path.endswith(".py"):
         return None
@@ -252,8 +260,11 @@ def _rewrite(
     new_text = "".join(lines)
     if new_text.count("\r") != new_text.count("\r\n"):
         return None
+    start, stop = hunks[0].start, hunks[-1].stop
+    written = "".join(lines[start - offset : len(lines) - (old.last_line - stop)])
     margin = source.lines[old.node.lineno - 1][: old.node.col_offset]
-    node = _only_function(new_text, margin)
+    node = Splice(source.lines, start, stop, written, parse).apply(old.node)
+    node = node or _only_function(new_text, margin)
     if node is None or node.name != old.node.name:
         return None
     return FunctionEdit(old, old_text, new_text, node, old.first_line + shift)
