@@ -116,7 +116,8 @@ class ChangeReview:
         before = baseline.reports.get(test) or self._old.on_old_code.get(test)
         if not (before and before.failure and after.failure) or test in baseline.excluded:
             return False
-        if is_check(test) or not baseline.has_coverage or not change.paths:
+        has_own_lines = baseline.has_coverage and not before.has_borrowed_lines
+        if is_check(test) or not has_own_lines or not change.paths:
             return False
         # The old code was run with these changes too, so they may be the cause.
         if change.special_paths or changes_dependencies(change):

@@ -137,6 +137,21 @@ class Baseline(Struct, kw_only=True, dict=True):
             t for test in tests for t in (*prerequisites.get(test, ()), test)
         )
 
+    def files_near_failures(self) -> tuple[str, ...]:
+        """Return the files of the failing tests, and of the tests that share a line with one.
+
+        A candidate seldom needs any other. () stands for all files.
+        """
+        if self.prerequisites or not self.has_coverage:  # A test may depend on any file's import.
+            return ()
+        failing = self.failing
+        masks: dict[str, int] = defaultdict(int)
+        for test in failing:
+            for path, mask in self.reports[test].lines.items():
+                if path not in self.loaded_modules.plugin_files:  # Their fixtures serve all tests.
+                    masks[path] |= int(mask, 16)
+        return self.test_index.files([*failing, *self.spectrum.covering(masks)])
+
     def usual_seconds(self, test: TestId) -> float:
         """Return the test's running time, or the median of its file if it has none."""
         report = self.reports.get(test)

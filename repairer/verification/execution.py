@@ -234,6 +234,7 @@ class PatchTester:
         self.baseline = baseline
         self.files = files
         self._timeout = suite.test_timeout
+        self._collected_files = frozenset(suite.pool.project.collected_files)
         # Unless the sandbox can share these fixtures, the first test of a run sets them up.
         self._set_up_seconds = 2 * sum(baseline.loaded_modules.costly_fixtures.values())
         self._lock = threading.Lock()  # For all that it learns from candidates, below.
@@ -264,7 +265,7 @@ class PatchTester:
                 startup_seconds=min(startup_limit(self._timeout), quick_start),
                 compile=() if edits else self._files_to_compile(contents),
             )
-            all_collected = all(test in index for test in tests)
+            all_collected = all(map(self._is_in_collected_fork, tests))
             if edits is not None and all_collected and not self.edits_untraced_code(patch):
                 mode = Mode.COLLECTED_FORK
                 options.update(edits=edits)
@@ -322,6 +323,10 @@ class PatchTester:
                 if has_compiled_code or not baseline.spectrum.covering(body):
                     return True
         return False
+
+    def _is_in_collected_fork(self, test: TestId) -> bool:
+        index, files = self.baseline.test_index, self._collected_files
+        return test in index and (not files or index.path_of(test) in files)
 
     def _files_to_compile(self, contents: Contents) -> tuple[str, ...]:
         """Leave out a file that did not compile before: fixing one of its errors is progress."""

@@ -242,12 +242,15 @@ class _FinalVerification:
         steady = [test for test in tests if test not in flaky]
         if not steady:
             return True
-        # The patch itself may have left a service in a state that fails them.
-        if any(map(runs[-1].passed, steady)) or self._suite.pool.project.services:
+        # The patch itself may have left a file or a service in a state that fails them.
+        if any(map(runs[-1].passed, steady)) or not self._suite.pool.is_isolated:
             return False
         # They now always fail without the patch, as a test of speed does on a busy machine. They
         # may just need the tests before them, so only the suite can show that they have changed.
-        return not any(map(self._run_required({}).passed, steady))
+        with self._suite.in_new_sandbox() as untouched:
+            request = suite_request(untouched, skip=baseline.known_to_hang)
+            unpatched = run_to_end(untouched, request, {}, self._cancel, index, self._progress)
+        return all(test in unpatched.by_id and unpatched.by_id[test].failed for test in steady)
 
     def _failures_with_added_tests(
         self, without: Outcomes, with_added: Outcomes

@@ -11,6 +11,8 @@ from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from repairer.text import some_of
 from repairer.verification.baseline import Baseline, Flakiness
 from repairer.verification.execution import Outcomes, run_selected
@@ -135,6 +137,9 @@ class FailureRerunner:
         for test in same:
             if test in detailed.by_id and reports[test].outcome != "timeout":
                 reports[test] = detailed.by_id[test]
+        for test in tests:
+            if reports[test].has_borrowed_lines and (lines := detailed.report(test).lines):
+                reports[test] = replace(reports[test], lines=lines)
         # A test that behaves differently alone may depend on the tests before it. Its failure in
         # the suite is then no evidence about the runs in which it is alone.
         may_need_order = []

@@ -37,7 +37,6 @@ _NOT_SOURCE_DIRS = frozenset(
 _OTHER_SEEDS = 3  # Tried when nothing fails, in case the user saw a failure under another seed.
 _OTHER_SEEDS_SECONDS = 30
 _CUT_SHORT_SHARE = 0.95  # A timeout before this share of the time limit was cut short.
-_RETRY_SECONDS = 5
 _UNREACHED_TIMEOUTS = 4  # The time for tests that crashes kept from running, in test timeouts.
 
 
@@ -85,22 +84,14 @@ def baseline_after(outcomes: Outcomes, files: Files, suite: Suite) -> Baseline |
 
 
 def rerun_cut_short(
-    suite: Suite,
-    baseline: Baseline,
-    tests: Sequence[TestId],
-    cancel: Cancel,
-    seconds: float | None = None,
+    suite: Suite, baseline: Baseline, tests: Sequence[TestId], cancel: Cancel
 ) -> None:
-    """Run alone each of these tests that was stopped early, since it may only have been slow.
-
-    Each gets `seconds`, or else the full time limit. Only a timeout at the full limit is final.
-    """
+    """Give the full time limit to each of these tests that was stopped early, and may be slow."""
     tests = [test for test in tests if test in baseline.cut_short]
-    limit = seconds or suite.test_timeout
+    limit = suite.test_timeout
     runs = [partial(_run_again, suite, baseline, [test], cancel, limit) for test in tests]
     for test, outcomes in zip(tests, suite.side_by_side(runs), strict=True):
-        report = outcomes.by_id.get(test)
-        if report and (report.outcome != "timeout" or seconds is None):
+        if report := outcomes.by_id.get(test):
             baseline.replace_report(report)
 
 
@@ -162,7 +153,7 @@ def _run_suite(suite: Suite, cancel: Cancel, progress: Progress) -> Baseline:
     )
     if suite.runner.selects_tests:
         _run_unreached(suite, baseline, cancel)
-        _retry_early_timeouts(suite, baseline, cancel)
+        baseline.cut_short = _stopped_early(suite, baseline)
     return baseline
 
 
@@ -182,17 +173,10 @@ def _run_unreached(suite: Suite, baseline: Baseline, cancel: Cancel) -> None:
             baseline.replace_report(report)
 
 
-def _retry_early_timeouts(suite: Suite, baseline: Baseline, cancel: Cancel) -> None:
-    """Mark the timeouts that were stopped early, and retry as many as fit in one time limit."""
+def _stopped_early(suite: Suite, baseline: Baseline) -> set[TestId]:
     early = _CUT_SHORT_SHARE * suite.test_timeout
-    tests = without_checks(
-        report.id
-        for report in baseline.reports.values()
-        if report.outcome == "timeout" and report.seconds < early and not report.collector
-    )
-    baseline.cut_short = set(tests)
-    retried = tests[: max(int(suite.test_timeout / _RETRY_SECONDS), 1)]
-    rerun_cut_short(suite, baseline, retried, cancel, min(_RETRY_SECONDS, suite.test_timeout))
+    timeouts = (r for r in baseline.reports.values() if r.outcome == "timeout" and not r.collector)
+    return set(without_checks(report.id for report in timeouts if report.seconds < early))
 
 
 def _run_again(

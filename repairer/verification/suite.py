@@ -91,6 +91,7 @@ class Suite:
             preload=loaded.standard_modules,
             costly_fixtures=tuple(loaded.costly_fixtures),
             prepared_tests=baseline.targets if loaded.costly_fixtures else (),
+            collected_files=baseline.files_near_failures(),
         )
 
     @contextmanager

@@ -103,6 +103,7 @@ class TestReport(Struct, frozen=True, omit_defaults=True):
     lines: dict[str, LineMask] = {}  # The covered lines of each file.
     collector: bool = False  # Whether this is a file's report, not a test's.
     skipped_subtests: int = 0
+    has_borrowed_lines: bool = False  # It was not traced, and has another case's lines.
 
     @property
     def failed(self) -> bool:

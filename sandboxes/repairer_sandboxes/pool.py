@@ -28,7 +28,9 @@ def _in_background(work: Callable[[], None]) -> None:
 
 def _inputs(request: Request, contents: Contents, project: Project) -> object:
     """Return all that the response of a new process depends on, beside the snapshot."""
-    without_fork_settings = replace(project, preload=(), costly_fixtures=(), prepared_tests=())
+    without_fork_settings = replace(
+        project, preload=(), costly_fixtures=(), prepared_tests=(), collected_files=()
+    )
     return request, dict(contents), without_fork_settings.config
 
 
@@ -85,9 +87,14 @@ class Pool:
         self._closed = False
 
     @property
+    def is_isolated(self) -> bool:
+        """Whether the sandboxes share no file, port or service that a test can change."""
+        return not self.project.services and self.sandbox.name != "process"
+
+    @property
     def can_overlap(self) -> bool:
-        """Whether any two requests may run at once. Tests may share a port or a service."""
-        return self.size > 1 and not self.project.services and self.sandbox.name != "process"
+        """Whether any two requests may run at once."""
+        return self.size > 1 and self.is_isolated
 
     def start(self) -> None:
         """Start the first sandbox now, so that a failure to start is reported early.

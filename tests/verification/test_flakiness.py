@@ -28,12 +28,27 @@ def test_flaky_tests_are_set_aside_and_do_not_block_a_good_patch(harness_for, tm
     assert all(test in " ".join(validation.warnings) for test in ("test_once", "test_often"))
 
 
-def test_a_test_that_now_fails_without_the_patch_too_is_no_regression(harness_for, tmp_path):
-    slowed = scripted_test(tmp_path / "slowed", "+" + "-" * 40)
-    files = {"calc.py": BUGGY, "test_calc.py": TARGET, "test_slowed.py": slowed}
-    validation = harness_for(files, sandbox="process").run_final_verification({"calc.py": FIXED})
+def test_a_test_that_now_fails_without_the_patch_too_is_no_regression(
+    harness_for, tmp_path, needs_bubblewrap
+):
+    outside = tmp_path / "outside"
+    outside.mkdir(mode=0o755)
+    test = f"import os\n\ndef test_outside():\n    assert not os.listdir({str(outside)!r})\n"
+    files = {"calc.py": BUGGY, "test_calc.py": TARGET, "test_outside.py": test}
+    harness = harness_for(files, mount=(str(outside),))
+    (outside / "new").touch()
+    validation = harness.run_final_verification({"calc.py": FIXED})
     assert validation.passed, validation.critique
-    assert "test_slowed" in " ".join(validation.warnings)
+    assert "test_outside" in " ".join(validation.warnings)
+
+
+def test_a_test_that_fails_on_a_file_that_the_patch_left_is_a_regression(harness_for, tmp_path):
+    left = repr(str(tmp_path / "left"))
+    test = f"import os\n\ndef test_no_file():\n    assert not os.path.exists({left})\n"
+    files = {"calc.py": BUGGY, "test_calc.py": TARGET, "test_file.py": test}
+    harness = harness_for(files, sandbox="process")
+    validation = harness.run_final_verification({"calc.py": f"{FIXED}open({left}, 'w').close()\n"})
+    assert names(validation.broken) == {"test_no_file"}
 
 
 def test_a_broken_test_that_needs_the_suites_order_is_a_regression(harness_for):

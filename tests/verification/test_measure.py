@@ -3,6 +3,8 @@
 import pytest
 
 from repairer.stops import Stop
+from repairer.verification.baseline import as_lines
+from repairer.verification.execution import TestMode
 from tests.verification.helpers import BUGGY, FIXED, TARGET, names
 
 
@@ -72,3 +74,43 @@ def test_a_test_behind_many_crashes_has_to_go_on_passing(harness_for, monkeypatc
     harness = harness_for(files, target=("test_double",))
     assert names(harness.baseline.passing) == {"test_last"}
     assert names(harness.run_final_verification({"calc.py": FIXED}).broken) == {"test_last"}
+
+
+def test_a_slow_test_in_the_function_of_a_hang_is_no_target(harness_for):
+    harness = harness_for({"slow.py": SLOW, "test_slow.py": WAITING}, test_timeout=6)
+    assert names(harness.baseline.targets) == {"test_hangs"}
+
+
+MANY_CASES = """\
+import pytest
+from calc import double
+
+@pytest.mark.parametrize("n", range(2000))
+def test_case(n):
+    assert double(n) == 2 * n
+"""
+
+
+def test_a_large_suite_is_traced_in_part_but_its_failures_in_full(harness_for):
+    calc = "def double(n):\n    if n == 1000:\n        return 0\n    return n * 2\n"
+    baseline = harness_for({"calc.py": calc, "test_calc.py": MANY_CASES}).baseline
+    (target,) = baseline.targets
+    assert as_lines(baseline.reports[target].lines)["calc.py"] == {2, 3}
+    assert [baseline.spectrum.count("calc.py", line) for line in (2, 3, 4)] == [1999, 0, 1999]
+    traced = [report for report in baseline.reports.values() if not report.has_borrowed_lines]
+    assert 100 < len(traced) < 200
+
+
+def test_candidates_meet_the_tests_of_files_that_the_fork_server_leaves_out(harness_for):
+    one = "def one():\n    return 1\n"
+    files = {
+        "calc.py": BUGGY + one,
+        "test_calc.py": TARGET,
+        "test_two.py": "from calc import double\n\ndef test_two():\n    assert double(2) == 4\n",
+        "other/test_one.py": "from calc import one\n\ndef test_one():\n    assert one() == 1\n",
+    }
+    harness = harness_for(files)
+    assert harness.verifier.project.collected_files == ("test_calc.py", "test_two.py")
+    breaking = {"calc.py": FIXED + one.replace("1", "2")}
+    assert names(harness.validate(breaking, TestMode.FAIL_FAST).broken) == {"test_one"}
+    assert harness.validate({"calc.py": FIXED + one}, TestMode.FAIL_FAST).passed

@@ -19,6 +19,9 @@ _OUTPUT_BYTES = 8192
 _GRACE_SECONDS = 2.0  # For a test to unwind after the timeout signal, and for pytest to exit.
 _FORWARDED = (wire.REPORT, wire.COLLECTED, wire.FINDINGS, wire.NOT_COMPILING, wire.COMMAND_RESULT)
 _PROGRESS_SECONDS = 0.25  # Reports travel in batches, since each write crosses the Docker daemon.
+# Waking for each message of a quick test slows both processes, so it lets some gather.
+_MANY_MESSAGES = 16
+_GATHER_SECONDS = 0.005
 _SLOW_SECONDS = 2.0  # A test that has run for this long is named to the user.
 
 
@@ -127,6 +130,8 @@ class JobMonitor:
             now = time.monotonic()
             self._report_progress(now)
             self._enforce_deadline(now)
+            if self._current_test and len(self.unsent) >= _MANY_MESSAGES:
+                time.sleep(_GATHER_SECONDS)
         if not self.server_is_clean and not self.server_is_ready:
             self._await_exit()
         self._fail_unfinished_test()

@@ -14,7 +14,7 @@ from typing import Any, Iterator, Tuple
 
 import pytest
 
-from . import pytest_compat, wire
+from . import pytest_compat, sampling, wire
 from .differential import DifferentialTester
 from .failures import describe_error
 from .fork_server import SupervisorLink
@@ -108,6 +108,7 @@ class ExecutionPlugin:
         self._repository = repository
         self._reporter = reporter
         self._coverage = coverage
+        self._is_traced = True  # Whether the current test is, if there is coverage.
         self._uses_services = uses_services
         self._allows_direct_calls = False
         self._observer: TypeObserver | None = None
@@ -149,17 +150,25 @@ class ExecutionPlugin:
     def _run_tests(self, request: TestRequest, tests: list[SelectedTest]) -> None:
         reporter = self._reporter
         is_direct = self.can_call_directly(request, tests)
+        is_sampled = request.coverage == "quick" and len(tests) >= sampling.MIN_TESTS
+        samples: dict[str, sampling.CaseSample] = defaultdict(sampling.CaseSample)
         for index, (test_id, item, seconds) in enumerate(tests):
             if request.limit_cpu_time:
                 signal.setitimer(signal.ITIMER_VIRTUAL, seconds)  # Its signal kills the process.
                 seconds += _IDLE_SECONDS
             reporter.begin(test_id, seconds)
+            sample = samples[test_id.partition("[")[0]] if is_sampled else None
+            self._is_traced = not sample or sample.includes_next
+            if sample and not self._is_traced:
+                reporter.borrow_lines(sample.latest_lines)
             if is_direct:
                 self._run_directly(item)
             else:
                 following = tests[index + 1][1] if index + 1 < len(tests) else self.shared_session
                 item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
-            reporter.finish()
+            report = reporter.finish()
+            if sample:
+                sample.add(report["lines"] if self._is_traced else None, reporter.failed)
             if index < request.fail_fast_count and reporter.outcome != "passed":
                 if self._uses_services:  # The fixtures may hold something outside the sandbox.
                     with suppress(Exception):
@@ -180,7 +189,7 @@ class ExecutionPlugin:
         request = self._reporter.job.request
         if not request.detail:
             pytest_compat.skip_comparison_explanations()
-        if self._coverage:
+        if self._coverage and self._is_traced:
             self._coverage.start(_MAX_IDLE_EVENTS[request.coverage])
         if self._observer:
             self._observer.start()

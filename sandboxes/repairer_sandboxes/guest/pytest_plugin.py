@@ -6,6 +6,7 @@ import importlib
 import sys
 import threading
 from contextlib import suppress
+from pathlib import PurePath
 from typing import Any, Callable
 
 import pytest
@@ -133,6 +134,7 @@ class SessionPlugin:
         is_traced = config.mode is Mode.COLLECTED_FORK or request.coverage
         self._coverage = make_coverage(repository) if is_traced else None
         self._wanted_files = {os.path.join(config.root, name) for name in request.files}
+        self._wanted_directories = {str(d) for f in self._wanted_files for d in PurePath(f).parents}
         self._wanted_names = _selected_names(request) if request.limit_cpu_time else set()
         self._server: _CollectedForkServer | None = None
         services = config.project.services
@@ -172,19 +174,24 @@ class SessionPlugin:
         if isinstance(collector, pytest.File):
             self._reporter.begin(collector.nodeid, self._request.startup_seconds, collector=True)
 
+    # Last, so that a directory which pytest ignores is never searched for a conftest file.
     if pytest_compat.PYTEST_MAJOR >= 7:
 
+        @pytest.hookimpl(trylast=True)
         def pytest_ignore_collect(self, collection_path: object) -> bool | None:
             return self._is_unwanted(str(collection_path)) or None  # None lets pytest decide.
     else:
 
+        @pytest.hookimpl(trylast=True)
         def pytest_ignore_collect(self, path: object) -> bool | None:  # type: ignore[misc]
             return self._is_unwanted(str(path)) or None
 
     def _is_unwanted(self, path: str) -> bool:
         if not self._wanted_files or path in self._wanted_files:
             return False
-        return not os.path.isdir(path) and not path.endswith("__init__.py")
+        if os.path.isdir(path):  # pytest takes long to walk a large tree.
+            return path not in self._wanted_directories and not _holds_conftest(path)
+        return not path.endswith("__init__.py")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pycollect_makeitem(self, name: str) -> list[Any] | None:
@@ -361,6 +368,11 @@ class _CollectedForkServer:
         for function, code in self._swaps:
             function.__code__ = code
         self._swaps = undo
+
+
+def _holds_conftest(directory: str) -> bool:
+    """Return whether a conftest file lies within it, whose hooks may affect any test."""
+    return any("conftest.py" in names for _, _, names in os.walk(directory))
 
 
 def _selected_names(request: TestRequest) -> set[str]:

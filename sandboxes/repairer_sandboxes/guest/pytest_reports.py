@@ -13,14 +13,15 @@ from .fork_server import SupervisorLink
 from .originals import monotonic, signal, traceback
 from .paths import Repository
 from .requests import STARTUP, TestRequest
-from .system import ConnectionCounts, count_connections
+from .system import count_connections, read_network_counters
 from .wire import TIMEOUT_SIGNAL, Job, JsonObject
 
 HookWrapper = Generator[None, Any, None]
 
 _OUTPUT_CHARS = 1500
-# Once one test has hung, another that is found in the same function is not waited for.
-_SAME_HANG_SECONDS = 2.0
+# Once a test has hung, another that is found in the same function is stopped early. The first few
+# get longer, since they may only be slow.
+_SAME_HANG_SECONDS = (5.0,) * 6 + (2.0,)
 
 
 class TimedOut(BaseException):
@@ -38,8 +39,9 @@ class Reporter:
         self._began = self._limit = 0.0
         self._error: BaseException | None = None
         self._compared: list[str] | None = None
-        self._connections = ConnectionCounts()  # When the current test began.
+        self._network_counters = b""  # When the current test began.
         self._hung_in: set[tuple[str, str]] = set()  # Functions, by path and name.
+        self._hangs = 0
         signal.signal(TIMEOUT_SIGNAL, self._on_timeout)
 
     def begin(self, name: str, limit: float, collector: bool = False) -> None:
@@ -48,18 +50,26 @@ class Reporter:
         self._began, self._limit = monotonic(), limit
         self._error = self._compared = None
         if self.job.request.detail:
-            self._connections = count_connections()
+            self._network_counters = read_network_counters()
             # An earlier test may have reset every handler.
             signal.signal(TIMEOUT_SIGNAL, self._on_timeout)
         deadlines = [limit]
-        if self._hung_in and limit > _SAME_HANG_SECONDS:
-            deadlines.insert(0, _SAME_HANG_SECONDS)
+        if self._hung_in:
+            early = _SAME_HANG_SECONDS[min(self._hangs, len(_SAME_HANG_SECONDS)) - 1]
+            deadlines = [early, limit] if early < limit else [limit]
         started = {"id": name, "deadlines": deadlines, "collector": collector}
         self._link.send(wire.TEST_STARTED, started)
 
-    def finish(self) -> None:
-        self._link.send(wire.REPORT, self._completed())
+    def borrow_lines(self, lines: dict[str, str]) -> None:
+        """Report the current test, which is not traced, with the lines of a similar one."""
+        self._report.update(lines=lines, has_borrowed_lines=True)
+
+    def finish(self) -> JsonObject:
+        """Send the report, and return it."""
+        report = self._completed()
+        self._link.send(wire.REPORT, report)
         self._error = None
+        return report
 
     @property
     def current_id(self) -> str:
@@ -138,7 +148,7 @@ class Reporter:
         failure = self._report["failure"]
         printed = "".join(text[-_OUTPUT_CHARS:] for _, text in report.sections)
         failure["output"] = printed[-_OUTPUT_CHARS:]
-        before, now = self._connections, count_connections()
+        before, now = map(count_connections, (self._network_counters, read_network_counters()))
         # A test that reached its own server may have been refused while that was starting.
         if now.failed > before.failed and now.accepted == before.accepted:
             failure["connection_failed"] = True
@@ -146,7 +156,11 @@ class Reporter:
             failure["message"] = f"fixture {getattr(self._error, 'argname', '')!r} not found"
 
     def _completed(self) -> JsonObject:
-        return {"seconds": monotonic() - self._began, "lines": self.covered_lines(), **self._report}
+        return {"seconds": monotonic() - self._began, "lines": self._lines(), **self._report}
+
+    def _lines(self) -> dict[str, str]:
+        is_borrowed = self._report.get("has_borrowed_lines")
+        return self._report["lines"] if is_borrowed else self.covered_lines()
 
     def _on_timeout(self, number: int, frame: FrameType | None) -> None:
         """Stop the test if its time is up, or if it is in a function that has hung before."""
@@ -157,9 +171,10 @@ class Reporter:
         if seconds < self._limit * 0.99 and places.isdisjoint(self._hung_in):
             return
         self._hung_in |= places
+        self._hangs += 1
         message = f"still running after {seconds:.1f} s"
         failure = {"kind": "Timeout", "message": message, "frames": frames}
-        self._report.update(outcome="timeout", failure=failure, lines=self.covered_lines())
+        self._report.update(outcome="timeout", failure=failure, lines=self._lines())
         self._link.send(wire.TIMEOUT_REPORT, self._completed())
         raise TimedOut(message)
 

@@ -49,6 +49,7 @@ class ProjectConfig:
     # A fork server sets up these session fixtures for these tests, and its forks inherit them.
     costly_fixtures: tuple[str, ...] = ()
     prepared_tests: tuple[str, ...] = ()
+    collected_files: tuple[str, ...] = ()  # If given, a collected fork has only their tests.
     hash_seed: int = 0  # Added to each request's seed.
     reuse_forks: bool = True  # Whether one fork may screen several candidates: see `fork_reuse`.
 

@@ -155,11 +155,13 @@ class Supervisor:
             self._tree.put(name, kind, data)
 
     def _configure(self, config: ProjectConfig) -> None:
+        only_files = replace(self._config, collected_files=config.collected_files) == config
         self._config = config
         self._reuse = ReusePolicy(config)
         self._refusal_by_mode.clear()
         for mode in list(self._servers):
-            self._stop_server(mode)
+            if mode is Mode.COLLECTED_FORK or not only_files:
+                self._stop_server(mode)
 
     # Requests
 
@@ -322,7 +324,8 @@ class Supervisor:
         if restarts_often or self._config.services:
             self._stop_sharing_fixtures()
         seconds = self._config.startup_seconds
-        request = TestRequest(mode, seconds, hash_seed=hash_seed)
+        files = self._config.collected_files if mode is Mode.COLLECTED_FORK else ()
+        request = TestRequest(mode, seconds, files=files, hash_seed=hash_seed)
         server = self._servers[mode] = self._start_worker(mode, Job(request))
         self._seed_by_mode[mode] = hash_seed
         monitor = JobMonitor(server, seconds)

@@ -87,14 +87,21 @@ class ConnectionCounts(NamedTuple):
     failed: int = 0  # Refused, without a route, or a name lookup that no server answered.
 
 
-def count_connections() -> ConnectionCounts:
-    """Return the totals for IPv4, or zeros where the kernel does not give them."""
-    with suppress(OSError, KeyError, ValueError):
+def read_network_counters() -> bytes:
+    """Return the input of `count_connections`. Reading it takes less time than parsing it."""
+    with suppress(OSError):
         descriptor = os.open("/proc/net/snmp", os.O_RDONLY)
         try:
-            rows = [line.split() for line in os.read(descriptor, 1 << 16).decode().splitlines()]
+            return os.read(descriptor, 1 << 16)
         finally:
             os.close(descriptor)
+    return b""
+
+
+def count_connections(counters: bytes) -> ConnectionCounts:
+    """Return the totals for IPv4, or zeros where the kernel does not give them."""
+    with suppress(KeyError, ValueError):
+        rows = [line.split() for line in counters.decode().splitlines()]
         # Each protocol has a row of names and then a row of values.
         table = {names[0]: dict(zip(names, values)) for names, values in zip(rows[::2], rows[1::2])}
         ip, tcp, udp = table["Ip:"], table["Tcp:"], table["Udp:"]

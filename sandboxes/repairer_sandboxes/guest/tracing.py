@@ -53,6 +53,7 @@ class Coverage(ABC):
     def __init__(self, repository: Repository) -> None:
         self._repository = repository
         self._lines_by_filename: dict[str, set[int]] = defaultdict(set)
+        self._filenames_run: set[str] = set()  # Those with any line, which are few of them all.
         self.called: set[tuple[str, int, str]] = set()  # Path, first line and name.
         self.children: ChildCoverage | None = None
 
@@ -66,8 +67,8 @@ class Coverage(ABC):
     def take(self) -> dict[str, str]:
         """Return what `peek` returns, and clear it."""
         lines_by_path = self.peek()
-        for lines in list(self._lines_by_filename.values()):
-            lines.clear()
+        while self._filenames_run:
+            self._lines_by_filename[self._filenames_run.pop()].clear()
         if self.children:
             self.children.forget_ended()
         return lines_by_path
@@ -75,7 +76,8 @@ class Coverage(ABC):
     def peek(self) -> dict[str, str]:
         """Return the lines since the last `take`, as a hexadecimal bit mask for each file."""
         masks: dict[str, int] = defaultdict(int, self.children.peek() if self.children else {})
-        for filename, lines in list(self._lines_by_filename.items()):
+        for filename in list(self._filenames_run):
+            lines = self._lines_by_filename[filename]
             if lines and (path := self._repository.relative(filename)):
                 masks[path] |= sum(1 << line for line in tuple(lines) if line and line > 0)
         return {path: format(mask, "x") for path, mask in masks.items()}
@@ -122,6 +124,7 @@ class _MonitoringCoverage(Coverage):
 
     def _on_line(self, code: CodeType, line: int) -> object:
         self._lines_by_filename[code.co_filename].add(line)
+        self._filenames_run.add(code.co_filename)
         return self._monitoring.DISABLE
 
 
@@ -133,7 +136,9 @@ class _SettraceCoverage(Coverage):
         records_calls = max_idle_events == float("inf")  # An incomplete list of calls is of no use.
         idle = 0
 
-        def tracer_for(lines: set[int]) -> Callable[..., Any]:
+        def tracer_for(filename: str) -> Callable[..., Any]:
+            lines, filenames_run = self._lines_by_filename[filename], self._filenames_run
+
             def on_line(frame: FrameType, event: str, argument: object) -> Callable[..., Any]:
                 nonlocal idle
                 if frame.f_lineno in lines:
@@ -142,6 +147,7 @@ class _SettraceCoverage(Coverage):
                         settrace(None)
                 elif event == "line":
                     lines.add(frame.f_lineno)
+                    filenames_run.add(filename)
                     idle = 0
                 return on_line
 
@@ -155,7 +161,7 @@ class _SettraceCoverage(Coverage):
             except KeyError:
                 tracer = None
                 if self._record_call(code):
-                    tracer = tracer_for(self._lines_by_filename[code.co_filename])
+                    tracer = tracer_for(code.co_filename)
                 tracers[code.co_filename] = tracer
             if tracer is None:
                 idle += 1
