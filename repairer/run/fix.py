@@ -44,6 +44,7 @@ from repairer.run.upgrades import (
     upgrade_proposer,
     with_upgrade_advice,
     with_upgrade_proposer,
+    without_portable,
 )
 from repairer.search.clues import ProbabilityFilter
 from repairer.search.scheduler import Scheduler, SearchConfig
@@ -111,6 +112,7 @@ def fix(
         return stop_without_targets(run.state) or _already_passing(settings, verifier)
     with advising_on_upgrades(run, verifier):
         failures = [baseline.reports[test] for test in baseline.targets]
+        failures = without_portable(failures, verifier.project.files)
         check_environment(settings, run.state, verifier, failures)
     if not (settings.proposer or only_named or "model" in names or "agent" in names):
         run.note(

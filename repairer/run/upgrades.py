@@ -15,12 +15,12 @@ from repairer.record.state import RunState
 from repairer.run.run import Run
 from repairer.stops import Stop, StopReason
 from repairer.text import count, some_of
-from repairer.upgrades import bounds, causes, runner
+from repairer.upgrades import bounds, causes, porting, runner
 from repairer.upgrades.age import Age, find_age
 from repairer.upgrades.causes import Cause
 from repairer.upgrades.faults import Fault, Kind, find_faults
-from repairer.upgrades.installed import PYTHON, Installed
-from repairer.upgrades.migration import Migration, Migrator
+from repairer.upgrades.installed import PYTHON, Installed, Package
+from repairer.upgrades.migration import Migration, Migrator, may_be_replaced
 from repairer.upgrades.proposer import UpgradeProposer, WithoutDodges
 from repairer.verification.baseline import Baseline
 from repairer.verification.comparison import all_reports, unmet_tests
@@ -101,12 +101,19 @@ def _failures_with(run: Run, verifier: SandboxVerifier, patch: Patch) -> list[Te
 # Repairing
 
 
+def without_portable(failures: Sequence[TestReport], files: Files) -> list[TestReport]:
+    """Leave out the failures on a missing module that is better replaced than installed."""
+    faults = find_faults(failures, files)
+    portable = {t for t, f in faults.items() if f.name == porting.PKG_RESOURCES and not f.through}
+    return [report for report in failures if report.id not in portable]
+
+
 def with_upgrade_proposer(
     proposers: Sequence[Proposer], run: Run, verifier: SandboxVerifier
 ) -> list[Proposer]:
     """Put the upgrade proposer before these proposers, if a target fails on an outside name."""
     faults = find_faults(_target_failures(verifier.baseline), verifier.project.files)
-    if all(fault.kind is Kind.CALL for fault in faults.values()):
+    if not any(map(may_be_replaced, faults.values())):
         return list(proposers)
     upgrades = upgrade_proposer(run, verifier)
     # A commit that broke other tests may still have to be reverted.
@@ -198,18 +205,21 @@ def _advised_message(stop: Stop, run: Run, verifier: SandboxVerifier) -> str:
     if migrated.patch and failures:
         left = some_of([report.id for report in failures])
         sentences.append(f"With the known replacements made, this still fails: {left}.")
+    is_explained = bool(remaining) and remaining[0].is_upgrade
     if failures and age.is_dated and not run.state.breakage:
         pytest = installed.package(Fault(Kind.NAME, "pytest"))
         if stop.reason is StopReason.ENVIRONMENT_BROKEN:
             advice = runner.fixture_advice(failures, installed, age)
         else:
-            advice = runner.advice(failures, migrated, pytest, age) if pytest else None
-            advice = advice or (None if faults and sentences else _general_advice(installed, age))
+            advice = runner.advice(failures, pytest, age) if pytest else None
+            is_explained = bool(advice or sentences or verifier.test_changes)
+            if not (advice or (faults and sentences)):
+                packages = causes.packages_in_use(failures, migrated, installed)
+                advice = _general_advice([installed.python, *packages], age)
         sentences += filter(None, [advice])
 
     if stop.reason is StopReason.TEST_OUTDATED:  # It ends with what to do about the tests.
         return " ".join([*sentences, stop.message])
-    is_explained = bool(remaining) and remaining[0].is_upgrade
     if not is_explained or stop.reason not in _GENERAL_ADVICE:
         return " ".join([stop.message, *sentences])
     if not run.state.calls:
@@ -217,18 +227,18 @@ def _advised_message(stop: Stop, run: Run, verifier: SandboxVerifier) -> str:
     return " ".join(["No patch passed.", *sentences])
 
 
-def _general_advice(installed: Installed, age: Age) -> str:
+def _general_advice(packages: Sequence[Package], age: Age) -> str:
     """Return what is newer than a dated project whose failures point to no package."""
     signs, remedies = [], []
     if age.listed_python:
         signs.append(f"lists Python only up to {age.listed_python}")
-        remedies.append("try that version with --python")
+        remedies.append("try that Python with --python")
     if age.unchanged_since:
         signs.append(f"was last changed on {age.unchanged_since}")
         remedies.append(f"install the packages of that time with {bounds.as_of(age)}")
     return (
-        f"The tests run on {installed.python.label}, and the project {' and '.join(signs)}; "
-        f"{', or '.join(remedies)}."
+        f"The failing code runs on {some_of([each.label for each in packages], len(packages))}. "
+        f"The project {' and '.join(signs)}; {', or '.join(remedies)}."
     )
 
 

@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from repairer.upgrades import ruff_fixes, stdlib
+from repairer.upgrades import porting, ruff_fixes, stdlib
 from repairer.upgrades.age import Age, parse_version
 from repairer.upgrades.causes import Cause, is_pin
-from repairer.upgrades.constructs import CONSTRUCTS
-from repairer.upgrades.faults import Fault, Kind
+from repairer.upgrades.faults import CONSTRUCTS, Fault, Kind
 from repairer.upgrades.installed import PYTHON, Installed, Package
 from repairer.upgrades.replacements import changelog_entries, statements_about
 from repairer_sandboxes.manifests import normalised
@@ -63,7 +62,7 @@ def as_of(age: Age) -> str:
 
 def missing_module_advice(fault: Fault) -> str | None:
     """Return advice on a module that environments once had without asking for it."""
-    if fault.name == "pkg_resources":
+    if fault.name == porting.PKG_RESOURCES:
         return f"`pkg_resources` came with setuptools; `{_SETUPTOOLS_BOUND}` still has it."
     return None
 

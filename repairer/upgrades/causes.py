@@ -1,18 +1,27 @@
 """Names the package or the Python behind a fault, and how that version came to be installed."""
 
 import re
+import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from repairer.patch.patch import Files
 from repairer.text import one_line
-from repairer.upgrades import ruff_fixes, stdlib
+from repairer.upgrades import porting, ruff_fixes, stdlib
 from repairer.upgrades.age import Age
-from repairer.upgrades.faults import RETIREMENT, Fault, Kind
+from repairer.upgrades.faults import RETIREMENT, Fault, Kind, own_modules
 from repairer.upgrades.installed import PYTHON, Installed, Package
 from repairer.upgrades.replacements import find_replacement, statements_about
 from repairer.verification.dependency_updates import Update
 from repairer_sandboxes.manifests import dependency_versions, is_manifest, normalised
+from repairer_sandboxes.messages import TestReport
+
+_IMPORT = re.compile(rb"^\s*(?:from|import) (\w+)", re.MULTILINE)
+_SELDOM_THE_CAUSE = ("mock", "pytest", "setuptools", "six")
+_MAX_LOOKED_UP = 8
+_MAX_PACKAGES = 3
 
 
 @dataclass(frozen=True)
@@ -56,6 +65,8 @@ def _package(fault: Fault, installed: Installed) -> Package | None:
 
 def is_upgrade(fault: Fault, installed: Installed) -> bool:
     """Return whether the name is known to have worked in an earlier version, so is no mistake."""
+    if fault.name == porting.PKG_RESOURCES:
+        return True
     package = _package(fault, installed)
     if package is None:
         return False
@@ -71,6 +82,24 @@ def is_upgrade(fault: Fault, installed: Installed) -> bool:
     if package.name == PYTHON:  # The list holds whole modules, in which a name may be misspelt.
         return bool(stdlib.removed_in(fault.name)) and not installed.similar(fault.name)
     return fault.kind is Kind.NAME and bool(ruff_fixes.ask_about_name(fault.name).remark)
+
+
+def packages_in_use(
+    failures: Iterable[TestReport], files: Files, installed: Installed
+) -> list[Package]:
+    """Return the packages that the failing files import, then those that other files do."""
+    frames = (frame for each in failures if each.failure for frame in each.failure.frames[::-1])
+    failing = [frame.path for frame in frames if frame.path in files]
+    paths = [path for path in dict.fromkeys([*failing, *files]) if path.endswith(".py")]
+    imported = Counter(name.decode() for path in paths for name in _IMPORT.findall(files[path]))
+    near = (
+        name.decode() for path in dict.fromkeys(failing) for name in _IMPORT.findall(files[path])
+    )
+    left_out = {*sys.stdlib_module_names, *own_modules(files), *_SELDOM_THE_CAUSE}
+    names = dict.fromkeys([*near, *(name for name, _ in imported.most_common())])
+    outside = [name for name in names if name not in left_out][:_MAX_LOOKED_UP]
+    packages = filter(None, (installed.package(Fault(Kind.NAME, name)) for name in outside))
+    return list(islice(packages, _MAX_PACKAGES))
 
 
 def origin_of_version(package: Package, files: Files, update: Update, age: Age) -> str:

@@ -13,9 +13,12 @@ from itertools import pairwise
 from repairer.locate.evidence import FROM_COMMANDS
 from repairer.patch.patch import Files
 from repairer.python.source import unparse
-from repairer.upgrades.constructs import CONSTRUCTS
 from repairer.upgrades.names import FileNames, is_within, last_part, top_level
+from repairer.upgrades.pytest_constructs import PYTEST_CONSTRUCTS
+from repairer.upgrades.python_constructs import PYTHON_CONSTRUCTS
 from repairer_sandboxes.messages import Failure, Frame, TestId, TestReport
+
+CONSTRUCTS = PYTHON_CONSTRUCTS | PYTEST_CONSTRUCTS
 
 _MISSING = re.compile(r"(?:has no attribute|cannot import name|^name) '(\w+)'")
 _NO_MODULE = re.compile(r"No module named '(?P<module>[\w.]+)'")
@@ -37,6 +40,11 @@ RETIREMENT = re.compile(
     r"deprecat|removed|removal|renamed|\bmoved|no longer|now available|superseded|replaces"
     r"|(?:formerly|previously) (?:called|named|known)",
     re.IGNORECASE,
+)
+# As in "if using `f(x, flag=False)`, replace it with `g(x)`".
+OTHER_FUNCTION = re.compile(
+    r"`[\w.]+\(\w+, (?P<keyword>\w+)=(?P<value>[^`]+)\)`,? (?:replace it with|use) "
+    r"`(?P<function>[\w.]+)\(\w+\)`"
 )
 
 
@@ -65,6 +73,7 @@ class Fault:
     classes: tuple[str, ...] = field(default=(), compare=False)  # The object's, with its bases.
     through: str = field(default="", compare=False)  # The package whose own code uses the name.
     callee: str = field(default="", compare=False)  # What the failing line passes the keyword to.
+    failure: Failure | None = field(default=None, compare=False)  # For a construct.
 
     @property
     def label(self) -> str:
@@ -88,12 +97,12 @@ class Fault:
 
 def find_faults(reports: Iterable[TestReport], files: Files) -> dict[TestId, Fault]:
     """Return the fault of each failing test that has one."""
-    own = cache(partial(_own_modules, files))
+    own = cache(partial(own_modules, files))
     names_in = cache(partial(FileNames, files))
     fault_by_error: dict[tuple[object, ...], Fault | None] = {}
 
     def first_fault(failure: Failure) -> Fault | None:
-        if fault := _refused_construct(failure):
+        if fault := _refused_construct(failure, files):
             return fault
         for frame, error in _errors(failure):
             key = (frame.path, frame.line, error.message)
@@ -125,12 +134,11 @@ def _keywords_at(frame: Frame, files: Files) -> set[str | None]:
     return {each.arg for node in nodes if isinstance(node, ast.Call) for each in node.keywords}
 
 
-def _refused_construct(failure: Failure) -> Fault | None:
-    for name, construct in CONSTRUCTS.items() if failure.frames else ():
-        if found := construct.error.match(failure.message):
-            last, given = failure.frames[-1], found.groupdict()
-            path, line = given.get("path", last.path), int(given.get("line", last.line))
-            return Fault(Kind.CONSTRUCT, name, path=path, line=line)
+def _refused_construct(failure: Failure, files: Files) -> Fault | None:
+    for name, construct in CONSTRUCTS.items():
+        if place := construct.find(failure, files):
+            path, line = place
+            return Fault(Kind.CONSTRUCT, name, path=path, line=line, failure=failure)
     return None
 
 
@@ -142,11 +150,12 @@ def _errors(failure: Failure) -> Iterator[tuple[Frame, Failure]]:
                 yield from ((frame, Failure(kind, message)) for frame in failure.frames)
     elif failure.frames and failure.kind not in ("AssertionError", "Failed", "SyntaxError"):
         is_about_name = failure.kind in (*_LOOKUP_ERRORS, "TypeError")
-        if is_about_name or failure.raised_in or RETIREMENT.search(failure.message):
+        advises = RETIREMENT.search(failure.message) or OTHER_FUNCTION.search(failure.message)
+        if is_about_name or failure.raised_in or advises:
             yield failure.frames[-1], failure
 
 
-def _own_modules(files: Files) -> set[str]:
+def own_modules(files: Files) -> set[str]:
     """Return the top-level names under which the project's own code may be imported."""
     names = {"", "builtins", "__main__"}  # The first is that of a relative import.
     for path in (path for path in files if path.endswith(".py")):
@@ -182,13 +191,16 @@ class _ErrorSite:
             return
         if kind in _LOOKUP_ERRORS and (module := _NO_MODULE.match(message)):
             imported = (self._names.qualified(n) for n in self._nodes if isinstance(n, ast.alias))
-            if any(name and is_within(name, module[1]) for name in imported):
+            texts = (str(n.value) for n in self._nodes if isinstance(n, ast.Constant))
+            if any(name and is_within(name, module[1]) for name in (*imported, *texts)):
                 yield self._fault(Kind.NAME, module[1])
         elif kind in _LOOKUP_ERRORS and (missing := _MISSING.search(message)):
             yield from self._about_name(missing[1])
         elif keyword := _NO_KEYWORD.search(message):
             yield from self._about_keyword(keyword[1] or keyword[2])
             yield from self._about_refusing_function(keyword[1] or keyword[2])
+        elif advice := OTHER_FUNCTION.search(message):
+            yield from self._about_keyword(advice["keyword"])
         elif argument := _NO_ARGUMENT.search(message):
             for name in filter(None, (self._names.qualified(c.func) for c in self._calls())):
                 if last_part(name) == argument[1]:
@@ -257,6 +269,15 @@ class _ErrorSite:
                 yield self._fault(Kind.CALL, name)
         if raised_in:
             yield self._fault(Kind.CALL, raised_in)
+        elif method := _METHOD.match(self._message):  # A class of the project may inherit it.
+            yield from (self._fault(Kind.CALL, name) for name in self._imported_as(method[1]))
+
+    def _imported_as(self, word: str) -> Iterator[str]:
+        """Yield what the project's files import under this name."""
+        files = self._names.files
+        for path in (p for p in files if p.endswith(".py") and word.encode() in files[p]):
+            names = FileNames(files, path).references.values()
+            yield from (name for name in names if last_part(name) == word)
 
     def _calls(self) -> list[ast.Call]:
         return [node for node in self._nodes if isinstance(node, ast.Call)]

@@ -1,10 +1,13 @@
 """Edits a file's imports, and spells a qualified name as the file would."""
 
 import ast
+import sys
 from collections.abc import Iterator
 
 from repairer.propose.templates.rewriting import Code, Span, last_line
 from repairer.upgrades.names import Binding, FileNames, Import, is_within, top_level
+
+_IMPORTED_WHOLE = ("pytest", "sys", "warnings")  # By convention, whatever the file's style.
 
 
 class ImportEditor:
@@ -18,7 +21,9 @@ class ImportEditor:
         self._dropped: set[ast.alias] = set()
         self.needed: set[str] = set()  # The imported names that the new code uses.
 
-    def spell(self, name: str, module: str, at: ast.AST, like: Binding | None) -> str | None:
+    def spell(
+        self, name: str, module: str, at: ast.AST, like: Binding | None, plainly: bool = False
+    ) -> str | None:
         """Return how to write a name at this node, or None if its import would hide another name.
 
         `module` must be imported to reach it. A new import goes beside `like`, in its style.
@@ -43,7 +48,7 @@ class ImportEditor:
         is_free = not names.is_bound(top_level(module), at) or (
             package is not None and package.target == package.name
         )
-        is_plain = isinstance(like.statement, ast.Import) and not like.alias.asname
+        is_plain = plainly or (isinstance(like.statement, ast.Import) and not like.alias.asname)
         prefers_from = name != module and not (is_plain and is_free)
         if prefers_from and not names.is_bound(top_level(inside), at):
             self.add(like.statement, module, top_level(inside))
@@ -56,6 +61,26 @@ class ImportEditor:
             return alias + inside.removeprefix(top_level(inside))
         self.add(like.statement, "", module)
         return name
+
+    def spell_member(self, name: str, at: ast.AST, like: Binding | None = None) -> str | None:
+        """Spell a name that is directly in its module.
+
+        Unless `like` is in a function, a new import joins others from the same side of the
+        standard library's boundary.
+        """
+        module, tree = name.rpartition(".")[0], self._code.tree
+        if like is None or like.statement in tree.body:
+            earlier = [
+                each
+                for each in self._names.visible_bindings(tree)
+                if each.statement in tree.body
+                and top_level(each.target) != "__future__"
+                and each.statement.lineno <= getattr(at, "lineno", 0)
+            ]
+            alike = (each for each in earlier if _is_standard(each.target) == _is_standard(name))
+            if like is None or _is_standard(like.target) != _is_standard(name):
+                like = next(alike, like or next(iter(earlier), None))
+        return self.spell(name, module, at, like, plainly=module in _IMPORTED_WHOLE)
 
     def add(self, beside: Import, from_module: str, alias: str) -> None:
         """Import something beside a statement, or in a neighbour that has the same module."""
@@ -134,6 +159,10 @@ class ImportEditor:
         else:
             after = code.line_start(last_line(statement) + 1)
             yield Span(code.line_start(statement.lineno), after, "")
+
+
+def _is_standard(name: str) -> bool:
+    return top_level(name) in sys.stdlib_module_names
 
 
 def _removal(code: Code, statement: Import, alias: ast.alias, dropped: list[ast.alias]) -> Span:

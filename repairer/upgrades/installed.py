@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from repairer.upgrades import older_pythons
-from repairer.upgrades.faults import RETIREMENT, Fault, Kind
+from repairer.upgrades.faults import CONSTRUCTS, RETIREMENT, Fault, Kind
 from repairer.upgrades.names import top_level
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.messages import SnippetRequest
@@ -80,7 +80,8 @@ class Installed:
     def package(self, fault: Fault) -> Package | None:
         """Return the package that the fault is about, with its changelog's entries on it."""
         if fault.kind is Kind.CONSTRUCT:
-            return self.python
+            name = CONSTRUCTS[fault.name].package
+            return self.package(Fault(Kind.NAME, name)) if name else self.python
         return self._ask(Package, "package", top_level(fault.name), fault.word)
 
     def plugins_mentioning(self, word: str) -> list[Package]:

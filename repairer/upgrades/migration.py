@@ -1,30 +1,31 @@
 """Replaces one retired name after another, since fixing an import often uncovers the next."""
 
 import logging
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from repairer.patch.patch import Files, Patch, PatchedFiles
+from repairer.upgrades import django_fixes, porting
 from repairer.upgrades.causes import is_upgrade
+from repairer.upgrades.constructs import Place
 from repairer.upgrades.faults import Fault, Kind, find_faults
 from repairer.upgrades.installed import Installed
-from repairer.upgrades.names import FileNames, is_within
-from repairer.upgrades.replacements import Replacement, find_replacement
+from repairer.upgrades.names import FileNames, is_within, top_level
+from repairer.upgrades.replacements import Basis, Replacement, find_replacements
 from repairer.upgrades.rewriting import mentions, rewrite, without_unused_import
+from repairer_sandboxes.manifests import mentions_package
 from repairer_sandboxes.messages import TestReport
 
 _log = logging.getLogger(__name__)
 
 _MAX_ROUNDS = 30  # Each runs the failing tests.
 
-Place = tuple[str, int]
-"""A path, and a line in the file as it is without the patch."""
-
 
 @dataclass
 class Migration:
-    """The replacements that were made, and what they leave."""
+    """The replacements that were made, and what they leave. Lines are those without the patch."""
 
     patch: Patch
     failures: Sequence[TestReport]  # With the patch.
@@ -54,15 +55,25 @@ class Migrator:
         self._run_failing = run_failing
         self._may_guess = may_guess
         self.is_dated = is_dated
-        self._unrepairable: set[Fault] = set()  # A guess was tried, and failed too.
+        self._rejected: set[Replacement] = set()  # These guesses failed too.
 
     def migrate(self, patch: Patch, failures: Sequence[TestReport]) -> Migration:
         """Return the migration that starts from this patch and its failures."""
         migration = self._replace_all(patch, failures)
         while wrong := _failed_guesses(migration, self._files):
-            self._unrepairable |= wrong
+            self._rejected |= wrong
             migration = self._replace_all(patch, failures)
         return migration
+
+    def new_dependencies(self, migration: Migration) -> list[str]:
+        """Return the packages that the replacements import, and that the project does not name."""
+        needed = {
+            top_level(name)
+            for each in migration.places
+            for name in each.needs
+            if top_level(name) not in (top_level(each.fault.name), *sys.stdlib_module_names)
+        }
+        return sorted(name for name in needed if not mentions_package(self._files, name))
 
     def fails_on_upgrade(self, patch: Patch, failures: Sequence[TestReport]) -> bool:
         """Return whether one of the failures is known to be an upgrade's."""
@@ -76,7 +87,9 @@ class Migrator:
             before = PatchedFiles(self._files, migration.patch)
             sites: dict[Fault, list[Fault]] = defaultdict(list)
             for fault in find_faults(migration.failures, before).values():
-                if not fault.through:
+                if fault.through == porting.NOSE:
+                    sites[replace(fault, name=fault.through)].append(fault)
+                elif not fault.through:
                     sites[fault].append(fault)
             for fault, same in sites.items():
                 failing = {_in_original(before.patch, each.path, each.line) for each in same}
@@ -87,35 +100,56 @@ class Migrator:
         return migration
 
     def _repair(self, fault: Fault, failing: set[Place], migration: Migration) -> None:
-        if replacement := self._replacement(fault):
+        files = PatchedFiles(self._files, migration.patch)
+        if replacement := self._replacement(fault, files):
             self._apply(replacement, failing, migration)
         elif fault.kind is Kind.NAME and self._is_retired_module(fault):
-            # Each thing in it may have gone somewhere else. It is of no use to replace only some.
-            files = PatchedFiles(self._files, migration.patch)
-            members = [replace(fault, name=name) for name in _used_members(files, fault)]
-            found = [self._replacement(replace(member, message="")) for member in members]
-            if all(found):
-                for each in filter(None, found):
-                    self._apply(each, failing, migration)
-                self._drop_import(fault, migration)
+            self._replace_members(fault, failing, migration)
 
-    def _replacement(self, fault: Fault) -> Replacement | None:
-        if fault in self._unrepairable:
-            return None
-        found = find_replacement(fault, self._installed, self.is_dated)
+    def _replace_members(self, module: Fault, failing: set[Place], migration: Migration) -> None:
+        """Replace each thing that is used from a module, since each may have gone elsewhere."""
+        files = PatchedFiles(self._files, migration.patch)
+
+        def replacement_for(name: str) -> Replacement | None:
+            return self._replacement(replace(module, name=name, message="", through=""), files)
+
+        # It is of no use to replace only some in the file that fails.
+        if not all(map(replacement_for, _used_members(files, module.path, module.name))):
+            return
+        paths = _files_mentioning(files, module)
+        used = sorted({name for path in paths for name in _used_members(files, path, module.name)})
+        for replacement in filter(None, map(replacement_for, used)):
+            self._apply(replacement, failing, migration)
+        self._drop_import(module, migration)
+
+    def _replacement(self, fault: Fault, files: Files) -> Replacement | None:
+        candidates = find_replacements(fault, self._installed, self.is_dated)
+        found = next((each for each in candidates if each not in self._rejected), None)
+        if found is None or found.basis.is_guess:
+            found = self._django_fix(fault, files) or found
         _log.debug("%s at %s is replaced by %s", fault.label, fault.place, found and found.label)
         return found if found and (self._may_guess or not found.basis.is_guess) else None
+
+    def _django_fix(self, fault: Fault, files: Files) -> Replacement | None:
+        version = django_fixes.installed_version(fault, self._installed)
+        if version and (fixer := django_fixes.find_fixer(fault, files, version)):
+            return Replacement(fault, "", Basis.DJANGO_UPGRADE, fixer=fixer, version=version)
+        return None
 
     def _is_retired_module(self, fault: Fault) -> bool:
         if fault.is_warning:
             return self._installed.look_up(fault.name).module == fault.name
-        return fault.message.startswith("No module named") and is_upgrade(fault, self._installed)
+        if not fault.message.startswith("No module named"):
+            return False
+        has_lost_it = self.is_dated and "." in fault.name  # Its package is installed.
+        return has_lost_it or is_upgrade(fault, self._installed)
 
     def _apply(self, replacement: Replacement, failing: set[Place], migration: Migration) -> None:
         patch = migration.patch
         files = PatchedFiles(self._files, patch)
         changed = {}
-        for path in _files_mentioning(files, replacement.fault):
+        named = Fault(Kind.NAME, django_fixes.DJANGO) if replacement.fixer else replacement.fault
+        for path in _files_mentioning(files, named):
             fails_here = any(each == path for each, _ in failing)
             numbers = range(1, files[path].count(b"\n") + 2) if fails_here else ()
             lines = [line for line in numbers if _in_original(patch, path, line) in failing]
@@ -138,14 +172,19 @@ class Migrator:
         )
 
 
-def _failed_guesses(migration: Migration, files: Files) -> set[Fault]:
-    """Return the faults whose guessed replacement fails too, or is on a line that raises."""
+def may_be_replaced(fault: Fault) -> bool:
+    """Return whether a fault is of a kind that a migration can repair."""
+    return fault.kind is not Kind.CALL or top_level(fault.name) == django_fixes.DJANGO
+
+
+def _failed_guesses(migration: Migration, files: Files) -> set[Replacement]:
+    """Return the guesses that fail too, or are on a line that raises."""
     patch, failures = migration.patch, migration.failures
     frames = (r.failure.frames[-1] for r in failures if r.failure and r.failure.frames)
     raising = {_in_original(patch, frame.path, frame.line) for frame in frames}
     failing = {fault.name for fault in find_faults(failures, PatchedFiles(files, patch)).values()}
     return {
-        each.fault
+        each
         for each, places in migration.places.items()
         if each.basis.is_guess and (each.name in failing or places & raising)
     }
@@ -155,12 +194,12 @@ def _files_mentioning(files: Files, fault: Fault) -> list[str]:
     return sorted(path for path in files if path.endswith(".py") and mentions(files[path], fault))
 
 
-def _used_members(files: Files, module: Fault) -> list[str]:
-    """Return the names in the module that the failing file uses."""
-    names = FileNames(files, module.path)
-    used = {name for node, name in names.references.items() if is_within(name, module.name)}
+def _used_members(files: Files, path: str, module: str) -> list[str]:
+    """Return the names in the module that a file uses."""
+    names = FileNames(files, path).references.values()
+    used = {name.removesuffix(".*") for name in names if is_within(name, module)}
     # Of `a.b` and `a.b.c`, only the longer is a use.
-    return sorted(n for n in used - {module.name} if not any(o.startswith(f"{n}.") for o in used))
+    return sorted(n for n in used - {module} if not any(o.startswith(f"{n}.") for o in used))
 
 
 def _in_original(patch: Patch, path: str, line: int) -> Place:

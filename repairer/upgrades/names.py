@@ -130,6 +130,9 @@ class FileNames:
             return owner and f"{owner}.{node.attr}"
         if isinstance(node, ast.Name) and (binding := self.binding(node.id, node)):
             return self.target(binding)
+        match node:
+            case ast.Call(ast.Name("__import__"), [ast.Constant(str(module))], []):
+                return top_level(module)
         return None
 
     @cached_property

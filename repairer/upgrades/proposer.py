@@ -6,8 +6,10 @@ from repairer.patch.patch import Files, PatchedFiles
 from repairer.propose.protocol import Batch, Proposal, ProposalRequest, Proposer, ProposerTraits
 from repairer.stops import Stop, StopReason
 from repairer.text import count, some_of
+from repairer.upgrades.constructs import Place
 from repairer.upgrades.faults import find_faults
-from repairer.upgrades.migration import Migration, Migrator, Place
+from repairer.upgrades.migration import Migration, Migrator
+from repairer.upgrades.names import is_within
 from repairer.upgrades.replacements import Replacement
 from repairer_sandboxes.messages import TestId, TestReport
 
@@ -74,6 +76,8 @@ class UpgradeProposer:
         )
 
     def _caveats(self, migration: Migration) -> Iterator[str]:
+        if needed := self._migrator.new_dependencies(migration):
+            yield f"Add {some_of(needed)} to the project's dependencies."
         for each, places in migration.protected.items():
             if in_tests := {place for place in places if self._is_test_code(place[0])}:
                 yield f"{each.fault.label} stays at {_listed(in_tests)}. {_TESTS_NEED_OPTION}."
@@ -86,11 +90,12 @@ class UpgradeProposer:
     def _require_current_tests(self, migration: Migration, files: Files) -> None:
         """Raise Stop if a test fails on its own use of a name that is known to be retired."""
         faults = find_faults(migration.failures, PatchedFiles(files, migration.patch)).values()
-        in_tests = {fault for fault in faults if self._is_test_code(fault.path)}
+        in_tests = {each.through or each.name for each in faults if self._is_test_code(each.path)}
         blocked: dict[Replacement, set[Place]] = {
             each: {place for place in places if self._is_test_code(place[0])}
             for each, places in migration.protected.items()
-            if each.fault in in_tests and (self._migrator.is_dated or not each.basis.is_guess)
+            if any(is_within(each.fault.name, name) for name in in_tests)
+            and (self._migrator.is_dated or not each.basis.is_guess)
         }
         if places := set[Place]().union(*blocked.values()):
             changes = some_of([f"{each.fault.label} → {each.label}" for each in blocked])

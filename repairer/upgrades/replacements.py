@@ -2,16 +2,18 @@
 
 import difflib
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import partial
 
-from repairer.upgrades import ruff_fixes, stdlib
-from repairer.upgrades.constructs import CONSTRUCTS
-from repairer.upgrades.faults import RETIREMENT, Fault, Kind
+from repairer.upgrades import django_fixes, porting, ruff_fixes, stdlib
+from repairer.upgrades.age import parse_version
+from repairer.upgrades.faults import CONSTRUCTS, OTHER_FUNCTION, RETIREMENT, Fault, Kind
 from repairer.upgrades.installed import PYTHON, Installed, Package
 from repairer.upgrades.names import last_part, top_level
+from repairer.upgrades.recipes import Recipe
 
 _HINT = re.compile(
     r"""\b(?:use|using|consider|replaced\ (?:by|with)|(?:renamed|moved)\ to|in\ favou?r\ of
@@ -36,14 +38,17 @@ class Basis(StrEnum):
 
     MESSAGE = "as the package says"
     RUFF = "as ruff suggests"
+    DJANGO_UPGRADE = "as django-upgrade suggests"
     STDLIB = "its successor in the standard library"
+    PORTED = "which does the same"
     CHANGELOG = "as the changelog says"
     DOCSTRING = "as the package's documentation says"
     NO_EFFECT = "since it had no effect"
-    LANGUAGE = "which earlier versions of Python took it to mean"
+    LANGUAGE = "which earlier versions took it to mean"
     # These are guesses.
     OLDER_PYTHON = "as an older Python suggests"
     STRICTER = "which ruff suggests, and which may accept less"
+    OUTSIDE_STDLIB = "which Python's porting notes suggest, and which may accept less"
     CONDITIONAL = "which the package suggests with conditions"
     MOVED = "which has the same name"
     SIMILAR = "which has a similar name"
@@ -66,11 +71,26 @@ class Replacement:
     module: str = ""  # What has to be imported to reach it.
     parameters: tuple[str, ...] = ()
     needs_instance: bool = False  # It is a method, of a class that takes no arguments.
-    is_function: bool = False  # It takes the place of a method.
+    is_function: bool = False  # It takes the place of a method, or of a keyword's `value`.
+    value: str = ""
     takes_receiver: bool = False  # That function's first argument is the method's object.
+    recipes: tuple[Recipe, ...] = ()  # With these, or with a fixer, there is no `name`.
+    fixer: str = ""  # One of django-upgrade's.
+    version: str = ""  # The Django that the fixer writes for.
+
+    @property
+    def needs(self) -> list[str]:
+        """The qualified names that the new code uses."""
+        if self.name and self.fault.kind is not Kind.KEYWORD:
+            return [self.name]
+        return [name for recipe in self.recipes for name in recipe.needs.values()]
 
     @property
     def label(self) -> str:
+        if self.recipes:
+            return self.recipes[0].label
+        if self.fixer:
+            return f"its form in Django {self.version}"
         if self.fault.kind is Kind.CONSTRUCT:
             return CONSTRUCTS[self.fault.name].remedy
         if not self.name:
@@ -87,25 +107,44 @@ def find_replacement(
 
     In a project that `is_dated`, even a fault that nothing explains is taken for an upgrade.
     """
-    if fault.kind is Kind.CALL:
-        return None
+    return next(find_replacements(fault, installed, is_dated), None)
+
+
+def find_replacements(fault: Fault, installed: Installed, is_dated: bool) -> Iterator[Replacement]:
+    """Yield every such replacement, the best first."""
     if fault.kind is Kind.CONSTRUCT:
-        return Replacement(fault, "", Basis.LANGUAGE) if is_dated else None
-    if fault.kind is Kind.KEYWORD:
-        return next(_new_keywords(fault, installed, is_dated), None)
-    for candidate in _candidates(fault, installed, is_dated):
-        if candidate.name != fault.name and (found := installed.look_up(candidate.name)).is_usable:
+        package, refused_in = installed.package(fault), CONSTRUCTS[fault.name].refused_in
+        if is_dated and package and parse_version(package.version) >= parse_version(refused_in):
+            yield Replacement(fault, "", Basis.LANGUAGE)
+    elif fault.kind is Kind.KEYWORD and (advice := OTHER_FUNCTION.search(fault.message)):
+        name = f"{fault.name.rpartition('.')[0]}.{last_part(advice['function'])}"
+        other = Replacement(fault, name, Basis.MESSAGE, is_function=True, value=advice["value"])
+        yield from _usable([other], installed)
+    elif fault.kind is Kind.KEYWORD:
+        yield from _new_keywords(fault, installed, is_dated)
+    elif fault.kind is not Kind.CALL:
+        yield from _usable(_candidates(fault, installed, is_dated), installed)
+
+
+def _usable(candidates: Iterable[Replacement], installed: Installed) -> Iterator[Replacement]:
+    for candidate in candidates:
+        fault = candidate.fault
+        if candidate.recipes:
+            if all(installed.look_up(name).is_usable for name in candidate.needs):
+                yield candidate
+        elif (
+            candidate.name != fault.name and (found := installed.look_up(candidate.name)).is_usable
+        ):
             is_method = found.parameters[:1] == ("self",) and fault.kind is not Kind.MEMBER
             owner = candidate.name.rpartition(".")[0]
             needs_instance = is_method and owner != fault.name.rpartition(".")[0]
             if not (needs_instance and installed.look_up(owner).parameters):
-                return replace(
+                yield replace(
                     candidate,
                     module=found.module,
                     parameters=found.parameters,
                     needs_instance=needs_instance,
                 )
-    return None
 
 
 def statements_about(fault: Fault, installed: Installed) -> Iterator[tuple[str, Basis]]:
@@ -138,9 +177,12 @@ def _candidates(fault: Fault, installed: Installed, is_dated: bool) -> Iterator[
     if fault.kind is Kind.ARGUMENT:  # Another function may supply it.
         yield from _hints(fault, ruff_fixes.ask_about_name(fault.name).remark, Basis.STRICTER)
         return
+    inherited = [f"{each}.{fault.word}" for each in fault.classes if fault.kind is Kind.MEMBER]
+    for recipes in filter(None, map(porting.recipes_for, (fault.name, *inherited))):
+        yield Replacement(fault, "", Basis.PORTED, recipes=recipes)
     hinted = _stated(fault, installed)
     yield from (each for each in hinted if each.basis is Basis.MESSAGE)
-    yield from _from_tools(fault)
+    yield from _from_tools(fault, installed)
     former_name = re.compile(_FORMER_NAME.format(fault.word), re.IGNORECASE)
     for note in installed.notes(fault):
         if former_name.search(note.text) and note.owner != fault.name.rpartition(".")[0]:
@@ -219,7 +261,7 @@ def _meanings(written: str, old: str, text: str) -> list[str]:
     return list(dict.fromkeys([*beside, *absolute, *relative]))
 
 
-def _from_tools(fault: Fault) -> Iterator[Replacement]:
+def _from_tools(fault: Fault, installed: Installed) -> Iterator[Replacement]:
     owner, _, word = fault.name.rpartition(".")
     if fault.kind is Kind.MEMBER:
         for name in (f"{each}.{word}" for each in fault.classes):
@@ -230,8 +272,12 @@ def _from_tools(fault: Fault) -> Iterator[Replacement]:
         return
     if new := ruff_fixes.ask_about_name(fault.name).replacement:
         yield Replacement(fault, new.lstrip("-"), Basis.RUFF, "-" if new[0] == "-" else "")
-    if fault.name in stdlib.RENAMED:
-        yield Replacement(fault, stdlib.RENAMED[fault.name], Basis.STDLIB)
+    version = django_fixes.installed_version(fault, installed)
+    if version and (renamed := django_fixes.ask_about_name(fault.name, version)):
+        yield Replacement(fault, renamed, Basis.DJANGO_UPGRADE)
+    if renamed := stdlib.RENAMED.get(fault.name):
+        is_standard = top_level(renamed) in sys.stdlib_module_names
+        yield Replacement(fault, renamed, Basis.STDLIB if is_standard else Basis.OUTSIDE_STDLIB)
 
 
 def _guesses(fault: Fault, installed: Installed) -> Iterator[Replacement]:
@@ -242,5 +288,11 @@ def _guesses(fault: Fault, installed: Installed) -> Iterator[Replacement]:
     if fault.kind is Kind.MEMBER:
         function = f"{top_level(fault.name)}.{fault.word}"
         yield Replacement(fault, function, Basis.MOVED, is_function=True, takes_receiver=True)
+    # A package once carried, or passed on, a module that is also there in its own right.
+    if fault.kind is Kind.NAME and installed.look_up(fault.word).module == fault.word:
+        yield Replacement(fault, fault.word, Basis.MOVED)
     for name in installed.similar(fault.name)[:1]:
         yield Replacement(fault, name, Basis.SIMILAR)
+    if fault.kind is Kind.MEMBER and fault.word.startswith("iter"):  # As with Python 2's `dict`.
+        owner = fault.name.removesuffix(fault.word)
+        yield Replacement(fault, owner + fault.word.removeprefix("iter").lstrip("_"), Basis.SIMILAR)

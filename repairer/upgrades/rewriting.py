@@ -9,11 +9,12 @@ from functools import cached_property
 from repairer.patch.patch import Files
 from repairer.propose.templates.rewriting import SIGN, Edit, Span, required_precedence
 from repairer.python.source import FunctionNode, parse, unparse
-from repairer.upgrades import stdlib
-from repairer.upgrades.constructs import CONSTRUCTS
-from repairer.upgrades.faults import Fault, Kind
+from repairer.upgrades import django_fixes, stdlib
+from repairer.upgrades.constructs import FileEdit
+from repairer.upgrades.faults import CONSTRUCTS, Fault, Kind
 from repairer.upgrades.imports import ImportEditor
 from repairer.upgrades.names import Binding, FileNames, is_within, last_part, root_of, top_level
+from repairer.upgrades.recipes import RecipeWriter
 from repairer.upgrades.replacements import Replacement
 
 # These are the same for a time in UTC, whether it is naive or aware.
@@ -40,6 +41,11 @@ def rewrite(
     A use that a version check or a `try` guards is changed only if it is among those.
     """
     names = FileNames(files, path)
+    if replacement.fixer:
+        source = names.code.source
+        text = django_fixes.apply_fixer(replacement.fixer, source.text, path, replacement.version)
+        lines = sorted(django_fixes.changed_lines(source.text, text))
+        return Rewritten(files[path] if text == source.text else source.encode(text), lines, [])
     rewriter = _Rewriter(names, replacement, failing)
     spans = tuple(sorted(rewriter.spans(), key=lambda span: span[:2]))
     text = Edit(spans, weight=0).apply(names.code.source.text)
@@ -54,8 +60,10 @@ def without_unused_import(files: Files, path: str, module: str) -> bytes:
     editor = ImportEditor(names)
     used = {name for node, name in names.references.items() if isinstance(node, ast.Name)}
     for node, name in names.references.items():
-        if isinstance(node, ast.alias) and node.name != "*" and is_within(name, module):
+        if isinstance(node, ast.alias) and is_within(name, module):
             is_used = any(is_within(name, each) for each in used)
+            if node.name == "*":
+                is_used = any(is_within(each, name.removesuffix(".*")) for each in used)
             if not is_used and not names.is_guarded(node):
                 editor.drop(node)
     source = names.code.source
@@ -70,17 +78,23 @@ class _Rewriter:
         self._code = names.code
         self._new = replacement
         self._fault = replacement.fault
+        self._failing_lines = failing
         self._failing = {node for line in failing for node in names.nodes_at(line)}
         self._imports = ImportEditor(names)
         self._replaced: set[ast.AST] = set()  # The `a` of each `a.b.c` that is written anew.
 
     def spans(self) -> list[Span]:
         if self._fault.kind is Kind.CONSTRUCT:
-            spans = list(CONSTRUCTS[self._fault.name].edits(self._names, self._failing))
+            edit = FileEdit(
+                self._names, self._imports, self._fault.failure, self._failing_lines, self._failing
+            )
+            spans = list(CONSTRUCTS[self._fault.name].edits(edit))
             self.lines = {self._code.line_at(span.start) for span in spans}
-            return spans
+            return [*spans, *self._imports.spans()]
+        if self._new.recipes:
+            return [*self._by_recipe(), *self._imports.spans()]
         if self._fault.kind is Kind.KEYWORD:
-            return list(self._keywords())
+            return [*self._keywords(), *self._imports.spans()]
         if self._fault.kind is Kind.MEMBER:
             return [*self._members(), *self._imports.spans()]
         if self._fault.kind is Kind.ARGUMENT:
@@ -92,6 +106,58 @@ class _Rewriter:
 
     def _is_due(self, node: ast.AST) -> bool:
         return node in self._failing or not self._names.is_guarded(node)
+
+    def _by_recipe(self) -> list[Span]:
+        writer = RecipeWriter(self._names, self._imports)
+        spans: list[Span] = []
+        bindings = set()
+        for use in self._old_uses():
+            root = root_of(use)
+            binding = self._names.binding(root.id, root) if isinstance(root, ast.Name) else None
+            like = binding if self._fault.kind is Kind.NAME else None
+            edits = next(filter(None, (writer.edits(r, use, like) for r in self._new.recipes)), [])
+            # A use within another's arguments is replaced in the next round.
+            overlaps = any(a.start < b.stop and b.start < a.stop for a in edits for b in spans)
+            if overlaps or not edits:
+                self.left.add(use.lineno)
+                continue
+            spans += [*edits, *self._caught_exceptions(use)]
+            self.lines.add(use.lineno)
+            self._replaced.add(root)
+            bindings.add(like)
+        for like in filter(None, bindings):
+            uses = [each for each in self._uses_of(like.name) if self._binds(like.alias, each)]
+            is_needed = like.name in self._imports.needed or like.alias.name == "*"
+            if self._replaced.issuperset(uses) and not is_needed:
+                self._imports.drop(like.alias)
+        return list(dict.fromkeys(spans))
+
+    def _old_uses(self) -> list[ast.expr]:
+        if self._fault.kind is Kind.MEMBER:
+            nodes = (node for node in self._names.nodes if isinstance(node, ast.Attribute))
+            return [node for node in nodes if self._is_old_member(node)]
+        return [
+            node
+            for node in self._names.nodes
+            if isinstance(node, ast.Name | ast.Attribute)
+            and self._names.qualified(node) == self._fault.name
+            and (self._is_due(node) or self._is_import_due(node))
+        ]
+
+    def _is_import_due(self, use: ast.expr) -> bool:
+        """Return whether the use is of an import that fails, so that no guard around it helps."""
+        binding = self._names.binding(unparse(root_of(use)), use)
+        return binding is not None and binding.alias in self._failing
+
+    def _caught_exceptions(self, use: ast.expr) -> Iterator[Span]:
+        """Follow `pytest.raises`, whose result has the exception as its `value`."""
+        item = self._code.parent.get(self._code.parent[use])
+        if "pytest.raises" in self._new.needs and isinstance(item, ast.withitem):
+            reads = f"{item.optional_vars and unparse(item.optional_vars)}.exception"
+            for node in ast.walk(self._names.scope_of(use)):
+                if isinstance(node, ast.Attribute) and unparse(node) == reads:
+                    stop = self._code.span(node)[1]
+                    yield Span(stop - len(node.attr), stop, "value")
 
     # Imports of the old name
 
@@ -163,6 +229,9 @@ class _Rewriter:
         imported = r" import (\([^)]*|.*)"
         use = re.compile(rf"\b{stem}(\.|{imported}\b){binding.name}\b|\b{stem} import \*".encode())
         others = (files[each] for each in files if each.endswith(".py") and each != path)
+        # The module that the name comes from may end like this file's name.
+        origin = binding.target.rpartition(".")[0].encode()
+        others = (data.replace(origin, b"") if b"." in origin else data for data in others)
         return binding.name in strings or any(map(use.search, others))
 
     # Uses through a module or a class
@@ -172,7 +241,8 @@ class _Rewriter:
             if name != self._fault.name or isinstance(node, ast.alias) or not self._is_due(node):
                 continue
             root = root_of(node)
-            assert isinstance(root, ast.Name)
+            if not isinstance(root, ast.Name):
+                continue  # It is a call of `__import__`.
             binding = self._names.binding(root.id, root)
             assert binding
             is_plain = isinstance(binding.statement, ast.Import) and not binding.alias.asname
@@ -189,7 +259,8 @@ class _Rewriter:
             if self._fault.keyword in keywords or len(call.args) > len(self._new.parameters):
                 continue
             root = root_of(call.func)
-            assert isinstance(root, ast.Name) and isinstance(node, ast.Name | ast.Attribute)
+            if not (isinstance(root, ast.Name) and isinstance(node, ast.Name | ast.Attribute)):
+                continue
             is_unpacking = None in keywords or any(isinstance(a, ast.Starred) for a in call.args)
             if is_unpacking:  # Some callers may pass the argument.
                 self.left.add(call.lineno)
@@ -298,11 +369,25 @@ class _Rewriter:
                 call in self._failing and last_part(unparse(call.func)) == self._fault.callee
             )
             is_method = isinstance(call.func, ast.Attribute) and self._is_old_member(call.func)
-            if is_failing or is_method or (is_named and self._is_due(call)):
+            if self._new.is_function:
+                yield from self._to_other_function(call, old) if is_named else ()
+            elif is_failing or is_method or (is_named and self._is_due(call)):
                 self.lines.add(old.lineno)
                 start = self._code.span(old)[0]
                 renamed = Span(start, start + len(self._fault.keyword), self._new.name)
                 yield renamed if self._new.name else self._without(old)
+
+    def _to_other_function(self, call: ast.Call, old: ast.keyword) -> Iterator[Span]:
+        """Call the function that stands for one value of the keyword."""
+        if unparse(old.value) != self._new.value or not self._is_due(call):
+            return
+        like = self._names.binding(unparse(root_of(call.func)), call)
+        fits = all(each is old or each.arg in self._new.parameters for each in call.keywords)
+        if fits and (text := self._imports.spell(self._new.name, self._new.module, call, like)):
+            self.lines.add(call.lineno)
+            yield from (Span(*self._code.span(call.func), text), self._without(old))
+        else:
+            self.left.add(call.lineno)
 
     def _without(self, keyword: ast.keyword) -> Span:
         """Return the edit that takes a keyword argument, with its comma, out of a call."""

@@ -1,4 +1,4 @@
-"""What Python 3 removed from its standard library, where neither the error nor ruff tells."""
+"""What Python 3 removed, or took with it, where neither the error nor ruff tells."""
 
 from repairer.upgrades.names import is_within
 
@@ -14,10 +14,18 @@ RENAMED = {
     "configparser.RawConfigParser.readfp": "configparser.RawConfigParser.read_file",
     "configparser.SafeConfigParser": "configparser.ConfigParser",
     "distutils.spawn.find_executable": "shutil.which",
+    "distutils.sysconfig.get_config_var": "sysconfig.get_config_var",
+    "distutils.version.LooseVersion": "packaging.version.Version",
+    "distutils.version.StrictVersion": "packaging.version.Version",
     "fractions.gcd": "math.gcd",
     "imp.new_module": "types.ModuleType",
     "imp.reload": "importlib.reload",
     "inspect.getargspec": "inspect.getfullargspec",
+    "locale.format": "locale.format_string",
+    "nose.SkipTest": "unittest.SkipTest",
+    "nose.plugins.skip.SkipTest": "unittest.SkipTest",
+    "pkg_resources.DistributionNotFound": "importlib.metadata.PackageNotFoundError",
+    "pkg_resources.parse_version": "packaging.version.parse",
     "re._pattern_type": "re.Pattern",
     "threading.Thread.isAlive": "threading.Thread.is_alive",
     "time.clock": "time.perf_counter",

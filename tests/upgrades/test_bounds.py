@@ -44,7 +44,6 @@ def test_the_bound_comes_from_the_best_source(known, expected):
     assert expected in advice(**known)
 
 
-SETUP = {"t.py": b"class TestA:\n    def setup(self):\n        self.a = 1\n"}
 FRAMES = (Frame("t.py", 5, "test_a"),)
 
 
@@ -52,13 +51,11 @@ FRAMES = (Frame("t.py", 5, "test_a"),)
     ("failure", "version", "expected"),
     [
         (Failure("Failed", "No yield tests", raised_in="pluggy"), "9.0", "9.0 refuses the tests"),
-        (Failure("AttributeError", "has no attribute 'a'", FRAMES), "9.0", "`pytest<8`"),
-        (Failure("AttributeError", "has no attribute 'a'", FRAMES), "7.4", None),
         (Failure("AttributeError", "has no attribute 'b'", FRAMES), "9.0", None),
         (Failure("Timeout", "It ran too long"), "9.0", None),
     ],
 )
 def test_pytest_is_named_only_for_its_own_failures(failure, version, expected):
     reports = [Report("t", "failed", failure=failure)]
-    text = runner.advice(reports, SETUP, Package("pytest", version), DORMANT)
+    text = runner.advice(reports, Package("pytest", version), DORMANT)
     assert expected in text if expected else text is None

@@ -55,6 +55,7 @@ def __getattr__(name):
     "shapes-3.1.dist-info/METADATA": "Metadata-Version: 2.1\nName: shapes\nVersion: 3.1\n",
     "shapes-3.1.dist-info/entry_points.txt": "[pytest11]\nshapes = shapes.plugin\n",
     "shapes/plugin.py": "",
+    "nose/__init__.py": "import formatter\n",  # It went before `imp` did.
     "shapes-3.1.dist-info/RECORD": "shapes/__init__.py,,\nshapes/CHANGES.md,,\n",
 }
 TEST = "import app\n\n\ndef test_it():\n    assert app.run() == 6\n"
@@ -156,6 +157,32 @@ def test_a_dated_project_loses_a_refused_keyword_and_a_refused_construct(fix):
         "raise StopIteration", "return"
     )
     assert done.result["confidence"] == "low"
+
+
+def test_pkg_resources_is_replaced_and_not_asked_for(fix):
+    old = app('2 * int(get_distribution("shapes").version[0])', "from pkg_resources import *")
+    done, read = fix({"app.py": old})
+    assert done.reason == "accepted"
+    assert read("app.py") == app(
+        '2 * int(version("shapes")[0])', "from importlib.metadata import version"
+    )
+
+
+def test_a_use_of_pkg_resources_that_has_no_recipe_names_setuptools(fix):
+    done, _ = fix({"app.py": app("pkg_resources.working_set", "import pkg_resources")})
+    assert done.result["patch_file"] is None and "`setuptools<81`" in done.result["message"]
+
+
+def test_tests_that_import_a_broken_nose_need_the_option(fix):
+    test = "import app\nfrom nose.tools import eq_\n\n\ndef test_it():\n    eq_(app.run(), 6)\n"
+    files = {"app.py": app("6"), "test_app.py": test, **DATED}
+    done, _ = fix(files)
+    assert done.reason == "test_outdated" and "only with --update-tests" in done.result["message"]
+
+
+def test_a_dated_project_that_gives_other_results_is_told_its_packages(fix):
+    done, _ = fix({"app.py": app("str(shapes.Box())"), **DATED})
+    assert ", shapes 3.1. The project lists Python only up to 3.6" in done.result["message"]
 
 
 def test_the_option_is_not_advised_to_a_run_that_has_it(fix):

@@ -2,7 +2,6 @@ from dataclasses import replace
 
 import pytest
 
-from repairer.upgrades.constructs import CONSTRUCTS
 from repairer.upgrades.faults import Fault, Kind
 from repairer.upgrades.replacements import Basis, Replacement
 from repairer.upgrades.rewriting import rewrite, without_unused_import
@@ -243,32 +242,20 @@ def test_the_renamed_field_of_an_argument_specification_follows():
     assert result.data.decode() == text % ("getfullargspec", "varkw")
 
 
-STOP, FLAGS, MODE = (Replacement(Fault(Kind.CONSTRUCT, c), "", Basis.LANGUAGE) for c in CONSTRUCTS)
-GENERATOR = "def f(it):\n    yield 1\n"
+def test_a_keyword_with_one_value_becomes_another_function():
+    fault = Fault(Kind.KEYWORD, "lib.array", "copy")
+    options = {"module": "lib", "parameters": ("a", "dtype"), "is_function": True, "value": "False"}
+    kept = "lib.array(b, copy=True)\nlib.array(c, copy=False, ndmin=1)\n"
+    new = Replacement(fault, "lib.asarray", Basis.MESSAGE, **options)
+    result = rewritten(new, f"import lib\nlib.array(a, copy=False, dtype=t)\n{kept}")
+    assert (result.data.decode(), result.left) == (
+        f"import lib\nlib.asarray(a, dtype=t)\n{kept}",
+        [4],
+    )
 
 
-@pytest.mark.parametrize(
-    ("replacement", "before", "after"),
-    [
-        (STOP, f"{GENERATOR}    raise StopIteration()\n", f"{GENERATOR}    return\n"),
-        (
-            STOP,
-            f"{GENERATOR}    a = next(it)  # First.\n    b = next(it)\n",
-            f"{GENERATOR}    try:\n        a = next(it)  # First.\n    except StopIteration:\n"
-            "        return\n    b = next(it)\n",
-        ),
-        (
-            STOP,
-            f"{GENERATOR}    try: f()\n    except StopIteration: raise\n",
-            f"{GENERATOR}    try: f()\n    except StopIteration: return\n",
-        ),
-        (STOP, "def __next__(s):\n    def g(): yield\n    raise StopIteration\n", None),
-        (STOP, f"{GENERATOR}    try: raise StopIteration\n    except StopIteration: pass\n", None),
-        (FLAGS, "p = r'^a+(?i)', b'a(?s)'\n", "p = r'(?i)^a+', b'(?s)a'\n"),
-        (FLAGS, "p = '(?i)a', 'a(?i:b)', '[(?i)]', x + 'a(?i)'\n", None),
-        (MODE, "open(p, 'rU'), io.open(p, mode='U')\n", "open(p, 'r'), io.open(p, mode='r')\n"),
-        (MODE, "open('U'), f(p, 'U')\n", None),
-    ],
-)
-def test_code_that_python_now_refuses(replacement, before, after):
-    assert rewritten(replacement, before, failing=[3]).data.decode() == (after or before)
+def test_a_file_that_is_named_like_the_old_module_does_not_export_the_name():
+    text = b"from lib.urls import old\nold()\n"
+    new = name("lib.urls.old", "lib.new", "lib")
+    result = rewrite({"urls.py": text, "other.py": text}, "urls.py", new, [])
+    assert result.data == b"from lib import new\nnew()\n"

@@ -1,0 +1,113 @@
+"""Recipes for what went from Python, or with it, where no tool or message has a fix.
+
+Those for the standard library and `pkg_resources` follow Python's porting notes.
+"""
+
+from collections.abc import Iterator
+
+from repairer.upgrades.recipes import Recipe
+
+# A virtual environment has had no setuptools since Python 3.12, and setuptools has dropped it too.
+PKG_RESOURCES = "pkg_resources"
+NOSE = "nose"  # It needs `imp`, and gets no new releases.
+
+_LOAD_SOURCE = """
+    def _load_source(name, path):
+        loader = importlib.machinery.SourceFileLoader(name, path)
+        spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+        module = importlib.util.module_from_spec(spec)
+        sys.modules[name] = module
+        loader.exec_module(module)
+        return module
+"""
+_PARSE_HEADER = """
+    def _parse_header(line):
+        message = email.message.Message()
+        message["content-type"] = line
+        (value, _), *params = message.get_params()
+        return value, {key: email.utils.collapse_rfc2231_value(text) for key, text in params}
+"""
+_STRTOBOOL = """
+    def _strtobool(value):
+        if value.lower() in ("y", "yes", "t", "true", "on", "1"):
+            return 1
+        if value.lower() in ("n", "no", "f", "false", "off", "0"):
+            return 0
+        raise ValueError("invalid truth value %r" % (value,))
+"""
+_RESOURCE = "importlib.resources.files(package).joinpath(path)"
+
+# By the retired name: what follows it in the old code, and the new code. `self` is the receiver.
+_FORMS = {
+    "cgi.escape": {
+        "(s)": "html.escape(s, quote=False)",
+        "(s, quote)": "html.escape(s, quote=quote)",
+    },
+    "cgi.parse_header": {"": _PARSE_HEADER},
+    "distutils.util.strtobool": {"": _STRTOBOOL},
+    "imp.load_source": {"": _LOAD_SOURCE},
+    "pkg_resources.declare_namespace": {
+        "(name)": "__path__ = __import__('pkgutil').extend_path(__path__, name)"
+    },
+    "pkg_resources.get_distribution": {"(dist).version": "importlib.metadata.version(dist)"},
+    "pkg_resources.iter_entry_points": {
+        "(group)": "importlib.metadata.entry_points(group=group)",
+        "(group, name)": "importlib.metadata.entry_points(group=group, name=name)",
+    },
+    "pkg_resources.resource_filename": {"(package, path)": f"str({_RESOURCE})"},
+    "pkg_resources.resource_stream": {"(package, path)": f"{_RESOURCE}.open('rb')"},
+    "pkg_resources.resource_string": {"(package, path)": f"{_RESOURCE}.read_bytes()"},
+    "unittest.makeSuite": {"(case)": "unittest.TestLoader().loadTestsFromTestCase(case)"},
+    "nose.tools.raises": {"(error)": "with pytest.raises(error): ..."},
+    "nose.tools.assert_raises": {"": "pytest.raises"},
+    "nose.tools.assert_raises_regex": {"(error, text)": "pytest.raises(error, match=text)"},
+    "nose.tools.assert_raises_regexp": {"(error, text)": "pytest.raises(error, match=text)"},
+}
+_METHOD_FORMS = {
+    "html.parser.HTMLParser.unescape": {"(s)": "html.unescape(s)"},
+    "importlib.metadata.EntryPoints.get": {"(group, default)": "self.select(group=group)"},
+    "unittest.case.TestCase.assertDictContainsSubset": {
+        "(subset, dictionary)": "self.assertLessEqual(subset.items(), dictionary.items())",
+        "(subset, dictionary, msg)": (
+            "self.assertLessEqual(subset.items(), dictionary.items(), msg)"
+        ),
+    },
+    "xml.etree.ElementTree.Element.getchildren": {"()": "list(self)"},
+}
+# The names of nose's assertions, their parameters, and what they assert.
+_ASSERTIONS = (
+    ("ok_ assert_true", "expr", "expr"),
+    ("assert_false", "expr", "not expr"),
+    ("eq_ assert_equal assert_equals", "first, second", "first == second"),
+    ("assert_dict_equal assert_list_equal assert_set_equal", "first, second", "first == second"),
+    ("assert_not_equal assert_not_equals", "first, second", "first != second"),
+    ("assert_almost_equal assert_almost_equals", "a, b", "round(abs(a - b), 7) == 0"),
+    ("assert_almost_equal assert_almost_equals", "a, b, places", "round(abs(a - b), places) == 0"),
+    ("assert_less", "a, b", "a < b"),
+    ("assert_less_equal", "a, b", "a <= b"),
+    ("assert_greater", "a, b", "a > b"),
+    ("assert_greater_equal", "a, b", "a >= b"),
+    ("assert_in", "member, container", "member in container"),
+    ("assert_not_in", "member, container", "member not in container"),
+    ("assert_is", "a, b", "a is b"),
+    ("assert_is_not", "a, b", "a is not b"),
+    ("assert_is_none", "obj", "obj is None"),
+    ("assert_is_not_none", "obj", "obj is not None"),
+    ("assert_is_instance", "obj, cls", "isinstance(obj, cls)"),
+)
+
+
+def recipes_for(name: str) -> tuple[Recipe, ...]:
+    """Return the recipes for a qualified name. The first that fits a use is the one to apply."""
+    owner, _, word = name.rpartition(".")
+    found = [Recipe(name + old, new) for old, new in _FORMS.get(name, {}).items()]
+    found += [Recipe(f"self.{word}{old}", new) for old, new in _METHOD_FORMS.get(name, {}).items()]
+    return (*found, *(_assertions(word) if owner == "nose.tools" else ()))
+
+
+def _assertions(word: str) -> Iterator[Recipe]:
+    # With fewer parameters last, so that `places` is not taken for a message.
+    for words, parameters, test in reversed(_ASSERTIONS):
+        if word in words.split():
+            yield Recipe(f"nose.tools.{word}({parameters})", f"assert {test}")
+            yield Recipe(f"nose.tools.{word}({parameters}, msg)", f"assert {test}, msg")

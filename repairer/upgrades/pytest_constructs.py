@@ -1,0 +1,119 @@
+"""Code in tests that a newer pytest, or a newer `unittest.mock`, refuses or ignores."""
+
+import ast
+import re
+from collections.abc import Iterator
+
+from repairer.patch.patch import Files
+from repairer.propose.templates.rewriting import Span, last_line
+from repairer.python.source import FunctionNode, load_source, unparse
+from repairer.upgrades.constructs import Construct, FileEdit, Place, raised_with
+from repairer_sandboxes.messages import Failure
+
+_NOSE_METHODS = ("setup", "teardown")
+_MOCK_ASSERTION = re.compile(r"called_once|called_once_with|called_with|not_called|has_calls")
+
+
+def _nose_methods(tree: ast.AST) -> Iterator[FunctionNode]:
+    """Yield the methods that pytest used to call around each test."""
+    for owner in ast.walk(tree):
+        if isinstance(owner, ast.ClassDef) and "TestCase" not in str([*map(unparse, owner.bases)]):
+            methods = {each.name: each for each in owner.body if isinstance(each, FunctionNode)}
+            for name in _NOSE_METHODS:
+                method = None if f"{name}_method" in methods else methods.get(name)
+                if method and len(method.args.args) == 1 and not method.decorator_list:
+                    yield method
+
+
+def _skipped_setup(failure: Failure, files: Files) -> Place | None:
+    """Return the place of a `setup` method that would have set the missing attribute."""
+    missing = re.search(r"^'(\w*Test\w*)' object has no attribute '(\w+)'", failure.message)
+    if missing is None:
+        return None
+    in_frames = [frame.path for frame in failure.frames if frame.path in files]
+    for path in (*in_frames, *files):
+        has_setup = path.endswith(".py") and b"def setup(" in files[path]
+        tree = load_source(files[path]).tree if has_setup else None
+        for method in _nose_methods(tree) if tree else ():
+            attributes = (each for each in ast.walk(method) if isinstance(each, ast.Attribute))
+            if any(isinstance(n.ctx, ast.Store) and n.attr == missing[2] for n in attributes):
+                return path, method.lineno
+    return None
+
+
+def _pytest_methods(edit: FileEdit) -> Iterator[Span]:
+    """Give `setup` and `teardown` the names that pytest calls."""
+    code = edit.names.code
+    methods = [
+        method
+        for method in _nose_methods(code.tree)
+        if method.lineno in edit.failing_lines
+        or "Test" in unparse(code.parent[method]).partition(":")[0]
+    ]
+    for method in methods:
+        at = code.source.text.index(method.name, code.span(method)[0]) + len(method.name)
+        yield Span(at, at, "_method")
+    for node in edit.names.nodes if methods else ():
+        match node:
+            case ast.Attribute(ast.Name("self") | ast.Call(ast.Name("super")), name):
+                if name in _NOSE_METHODS and isinstance(code.parent[node], ast.Call):
+                    yield Span(code.span(node)[1], code.span(node)[1], "_method")
+
+
+def _recorded_warnings(edit: FileEdit) -> Iterator[Span]:
+    """Record every warning and require none, as `pytest.warns(None)` did."""
+    names, code = edit.names, edit.names.code
+    for node in names.nodes:
+        match node:
+            case ast.With([ast.withitem(ast.Call(callee, [ast.Constant(None)], []) as call)]):
+                if names.qualified(callee) != "pytest.warns" or not code.stands_alone(node.body[0]):
+                    continue
+                catch = edit.imports.spell_member("warnings.catch_warnings", node)
+                show = edit.imports.spell_member("warnings.simplefilter", node)
+                if catch and show:
+                    yield Span(*code.span(call), f"{catch}(record=True)")
+                    at = code.line_start(last_line(call) + 1)
+                    line = f"{code.indent(node.body[0])}{show}({code.literal('always')})"
+                    yield Span(at, at, line + code.source.newline)
+
+
+def _mock_assertions(edit: FileEdit) -> Iterator[Span]:
+    """Turn a call that only looked like a mock's assertion into that assertion."""
+    code = edit.names.code
+    for node in edit.names.nodes:
+        match node:
+            case ast.Assert(ast.Call(ast.Attribute() as method) as call, None) | ast.Expr(
+                ast.Call(ast.Attribute() as method) as call
+            ) if _MOCK_ASSERTION.fullmatch(method.attr):
+                start, stop = code.span(node)
+                if stop == code.span(call)[1]:
+                    yield Span(start, code.span(call)[0], "")
+                    at = code.span(method)[1] - len(method.attr)
+                    yield Span(at, at, "assert_")
+
+
+PYTEST_CONSTRUCTS = {
+    "a method named `setup` or `teardown`": Construct(
+        _skipped_setup,
+        "8.0",
+        re.compile(rb"def (setup|teardown)\("),
+        "`setup_method` or `teardown_method`",
+        _pytest_methods,
+        package="pytest",
+    ),
+    "`pytest.warns(None)`": Construct(
+        raised_with("exceptions must be derived from Warning, not <class 'NoneType'>"),
+        "8.0",
+        re.compile(rb"warns\(None"),
+        "`warnings.catch_warnings`",
+        _recorded_warnings,
+        package="pytest",
+    ),
+    "a mock's assertion without `assert_`": Construct(
+        raised_with(rf"'({_MOCK_ASSERTION.pattern})' is not a valid assertion"),
+        "3.12",
+        re.compile(_MOCK_ASSERTION.pattern.encode()),
+        "one with it",
+        _mock_assertions,
+    ),
+}

@@ -1,0 +1,128 @@
+import pytest
+
+from repairer.upgrades.faults import Kind, find_faults
+from repairer.upgrades.replacements import Basis, Replacement
+from repairer.upgrades.rewriting import rewrite
+from repairer_sandboxes.messages import Failure, Frame
+from repairer_sandboxes.messages import TestReport as Report
+
+STOP = "generator raised StopIteration\n(while handling StopIteration at app.py:3: )"
+FLAGS = "global flags not at the start of the expression"
+MODE = "invalid mode: 'rU'"
+
+
+def fault_of(text, message, line, values=None):
+    source = "".join(text.splitlines()[line - 1 : line])
+    failure = Failure("Error", message, (Frame("app.py", line, "f", source, values or {}),))
+    return find_faults([Report("t", "failed", failure=failure)], {"app.py": text.encode()}).get("t")
+
+
+def repaired(text, message, line, values=None):
+    fault = fault_of(text, message, line, values)
+    assert fault.kind is Kind.CONSTRUCT
+    replacement = Replacement(fault, "", Basis.LANGUAGE)
+    return rewrite({"app.py": text.encode()}, "app.py", replacement, [fault.line]).data.decode()
+
+
+GENERATOR = "def f(it):\n    yield 1\n"
+
+
+@pytest.mark.parametrize(
+    ("message", "before", "after"),
+    [
+        (STOP, f"{GENERATOR}    raise StopIteration()\n", f"{GENERATOR}    return\n"),
+        (
+            STOP,
+            f"{GENERATOR}    a = next(it)  # First.\n    b = next(it)\n",
+            f"{GENERATOR}    try:\n        a = next(it)  # First.\n    except StopIteration:\n"
+            "        return\n    b = next(it)\n",
+        ),
+        (
+            STOP,
+            f"{GENERATOR}    try: f()\n    except StopIteration: raise\n",
+            f"{GENERATOR}    try: f()\n    except StopIteration: return\n",
+        ),
+        (STOP, "def __next__(s):\n    def g(): yield\n    raise StopIteration\n", None),
+        (STOP, f"{GENERATOR}    try: raise StopIteration\n    except StopIteration: pass\n", None),
+        (FLAGS, "p = r'^a+(?i)', b'a(?s)'\n", "p = r'(?i)^a+', b'(?s)a'\n"),
+        (FLAGS, "p = '(?i)a', 'a(?i:b)', '[(?i)]', x + 'a(?i)'\n", None),
+        (MODE, "open(p, 'rU'), io.open(p, mode='U')\n", "open(p, 'r'), io.open(p, mode='r')\n"),
+        (MODE, "open('U'), f(p, 'U')\n", None),
+    ],
+)
+def test_code_that_python_now_refuses(message, before, after):
+    assert repaired(before, message, 3) == (after or before)
+
+
+def test_only_the_refused_default_of_a_dataclass_gets_a_factory():
+    text = (
+        "from dataclasses import dataclass%s\n@dataclass\nclass A:\n    a: B = %s\n    c: D = D()\n"
+    )
+    message = "mutable default <class 'B'> for field a is not allowed: use default_factory"
+    assert repaired(text % ("", "B(1)"), message, 2) == text % (
+        ", field",
+        "field(default_factory=lambda: B(1))",
+    )
+
+
+def test_a_sample_is_drawn_from_a_list():
+    text = "random.sample(%s, 2)\nrandom.sample(b, 2)\n"
+    assert repaired(text % "a", "Population must be a sequence.", 1) == text % "list(a)"
+
+
+def test_the_arguments_that_were_no_integers_are_converted():
+    message = "'decimal.Decimal' object cannot be interpreted as an integer"
+    values = {"a": "Decimal('1')", "b": "2"}
+    assert (
+        repaired("d.replace(a + 1, day=b)\n", message, 1, values)
+        == "d.replace(int(a + 1), day=b)\n"
+    )
+
+
+def test_a_float_is_converted_only_for_a_function_that_once_took_it():
+    message = "'float' object cannot be interpreted as an integer"
+    assert repaired("randint(0, 1e6)\n", message, 1) == "randint(0, int(1e6))\n"
+    assert fault_of("range(n / 2)\n", message, 1) is None
+
+
+def test_a_generator_based_coroutine_becomes_a_native_one():
+    inner = "    def g(): yield from a\n"
+    before = f"import asyncio\n@asyncio.coroutine\ndef f():\n{inner}    return (yield from b())\n"
+    after = f"import asyncio\nasync def f():\n{inner}    return (await b())\n"
+    assert repaired(before, "module 'asyncio' has no attribute 'coroutine'", 2) == after
+
+
+NOSE_STYLE = """\
+class Base:
+    def setup{0}(self):
+        self.a = 1
+class TestIt(Base):
+    def setup{0}(self):
+        super().setup{0}()
+    def teardown{0}(self):
+        server.teardown()
+class Server:
+    def setup(self): pass
+"""
+
+
+def test_the_methods_that_pytest_no_longer_calls_are_renamed():
+    message = "'TestIt' object has no attribute 'a'"
+    assert repaired(NOSE_STYLE.format(""), message, 8) == NOSE_STYLE.format("_method")
+    assert fault_of(NOSE_STYLE.format(""), "'TestIt' object has no attribute 'b'", 8) is None
+
+
+def test_warnings_are_still_all_recorded():
+    message = "exceptions must be derived from Warning, not <class 'NoneType'>"
+    before = "import os\n\nimport pytest\nwith pytest.warns(None) as seen:\n    f()\n"
+    assert repaired(before, message, 4) == (
+        "import os\nimport warnings\n\nimport pytest\n"
+        "with warnings.catch_warnings(record=True) as seen:\n"
+        "    warnings.simplefilter('always')\n    f()\n"
+    ).replace("'", '"')
+
+
+def test_a_call_that_only_looked_like_an_assertion_becomes_one():
+    before = "assert m.called_once_with(1)\nm.not_called()\nassert not m.called_with(2)\n"
+    after = "m.assert_called_once_with(1)\nm.assert_not_called()\nassert not m.called_with(2)\n"
+    assert repaired(before, "'called_once_with' is not a valid assertion.", 1) == after

@@ -1,0 +1,139 @@
+import pytest
+
+from repairer.upgrades import django_fixes
+from repairer.upgrades.faults import Fault, Kind
+from repairer.upgrades.porting import recipes_for
+from repairer.upgrades.replacements import Basis, Replacement
+from repairer.upgrades.rewriting import rewrite
+
+
+def ported(name, text, kind=Kind.NAME):
+    fault = Fault(kind, name, classes=(name.rpartition(".")[0],))
+    replacement = Replacement(fault, "", Basis.PORTED, recipes=recipes_for(name))
+    return rewrite({"app.py": text.encode()}, "app.py", replacement, [])
+
+
+EQ = "from nose.tools import eq_\n"
+LONG = "a" * 40
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "after"),
+    [
+        (
+            "pkg_resources.get_distribution",
+            "import pkg_resources\nv = pkg_resources.get_distribution('a').version\n",
+            "import importlib.metadata\nv = importlib.metadata.version('a')\n",
+        ),
+        (
+            "pkg_resources.get_distribution",
+            "from pkg_resources import get_distribution\nversion = get_distribution(a).version\n",
+            "import importlib.metadata\nversion = importlib.metadata.version(a)\n",
+        ),
+        (
+            "pkg_resources.resource_stream",
+            "from pkg_resources import resource_stream as s\ns(__name__, 'a' + b).read()\n",
+            "from importlib.resources import files\n"
+            "files(__name__).joinpath('a' + b).open('rb').read()\n",
+        ),
+        (
+            "pkg_resources.declare_namespace",
+            "__import__('pkg_resources').declare_namespace(__name__)\n",
+            "__path__ = __import__('pkgutil').extend_path(__path__, __name__)\n",
+        ),
+        (
+            "cgi.escape",
+            "import cgi\nx = cgi.escape(a), cgi.escape(b, quote=True)\n",
+            "import html\nx = html.escape(a, quote=False), html.escape(b, quote=True)\n",
+        ),
+        (
+            "nose.tools.eq_",
+            f"{EQ}eq_(a or b, c < d, msg='m')\n",
+            "assert (a or b) == (c < d), 'm'\n",
+        ),
+        ("nose.tools.eq_", f"{EQ}eq_(a,  # Why.\n    '#')\n", "# Why.\nassert a == '#'\n"),
+        (
+            "nose.tools.eq_",
+            f"{EQ}eq_({LONG},\n    {LONG})\n",
+            f"assert (\n    {LONG}\n    == {LONG}\n)\n",
+        ),
+        (
+            "nose.tools.assert_almost_equal",
+            "from nose import tools\ntools.assert_almost_equal(a, b - c, 2)\n",
+            "assert round(abs(a - (b - c)), 2) == 0\n",
+        ),
+        (
+            "nose.tools.assert_raises",
+            "from nose.tools import assert_raises\nwith assert_raises(E) as c: f()\nc.exception\n",
+            "import pytest\nwith pytest.raises(E) as c: f()\nc.value\n",
+        ),
+        (
+            "nose.tools.raises",
+            "from nose.tools import raises\n"
+            "@raises(E)\ndef t():\n  'Doc.'\n  f('''\n''')\n\n  g()\n",
+            "import pytest\n"
+            "def t():\n  'Doc.'\n  with pytest.raises(E):\n    f('''\n''')\n\n    g()\n",
+        ),
+    ],
+)
+def test_a_use_is_written_in_its_new_form(name, before, after):
+    assert ported(name, before).data.decode() == after
+
+
+@pytest.mark.parametrize("use", ["eq_(*pair)", "check = eq_", "f(lambda: eq_(a, b))"])
+def test_a_use_that_no_recipe_fits_is_listed_and_keeps_its_import(use):
+    result = ported("nose.tools.eq_", f"{EQ}{use}\neq_(a, b)\n")
+    assert (result.data.decode(), result.left) == (f"{EQ}{use}\nassert a == b\n", [2])
+
+
+def test_a_method_is_written_in_its_new_form():
+    name = "unittest.case.TestCase.assertDictContainsSubset"
+    result = ported(name, "self.assertDictContainsSubset({1: 2}, a or b)\n", Kind.MEMBER)
+    assert result.data == b"self.assertLessEqual({1: 2}.items(), (a or b).items())\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "expected"),
+    [
+        ("cgi.parse_header", "'text/html; Charset=\"a;b\"'", ("text/html", {"charset": "a;b"})),
+        ("cgi.parse_header", "'attachment'", ("attachment", {})),
+        ("distutils.util.strtobool", "'Off'", 0),
+    ],
+)
+def test_a_function_without_a_successor_is_defined_in_the_file(name, arguments, expected):
+    module, _, word = name.rpartition(".")
+    text = f"from {module} import {word}\nimport os\n\nx = {word}({arguments})\ny = {word}\n"
+    namespace = {}
+    exec(new := ported(name, text).data.decode(), namespace)
+    assert namespace["x"] == expected
+    assert new.count("def ") == 1 and module not in new
+
+
+def test_a_source_file_is_still_loaded(tmp_path):
+    (path := tmp_path / "script").write_text("a = 1\n")
+    namespace = {}
+    exec(ported("imp.load_source", "import imp\nload = imp.load_source\n").data, namespace)
+    assert namespace["load"]("loaded_script", str(path)).a == 1
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("django.utils.translation.ugettext_lazy", "django.utils.translation.gettext_lazy"),
+        ("django.utils.http.urlquote", "urllib.parse.quote"),
+        ("django.conf.urls.url", "django.urls.re_path"),
+        ("django.urls.reverse", None),
+    ],
+)
+def test_the_names_that_django_upgrade_knows(old, new):
+    assert django_fixes.ask_about_name(old, "5.2.1") == new
+
+
+def test_only_the_fixer_for_the_failing_line_is_applied():
+    text = "from django.dispatch import Signal\ns = Signal(%s)\nrequest.META['HTTP_HOST']\n"
+    files = {"app.py": (text % "providing_args=['a']").encode()}
+    fault = Fault(Kind.CALL, "django.dispatch.Signal", path="app.py", line=2)
+    fixer = django_fixes.find_fixer(fault, files, "5.2")
+    replacement = Replacement(fault, "", Basis.DJANGO_UPGRADE, fixer=fixer, version="5.2")
+    result = rewrite(files, "app.py", replacement, [2])
+    assert (result.data.decode(), result.lines) == (text % "", [2])
