@@ -104,7 +104,11 @@ def _failures_with(run: Run, verifier: SandboxVerifier, patch: Patch) -> list[Te
 def without_portable(failures: Sequence[TestReport], files: Files) -> list[TestReport]:
     """Leave out the failures on a missing module that is better replaced than installed."""
     faults = find_faults(failures, files)
-    portable = {t for t, f in faults.items() if f.name == porting.PKG_RESOURCES and not f.through}
+    portable = {
+        test
+        for test, fault in faults.items()
+        if fault.through == porting.NOSE or (fault.through or fault.name) == porting.PKG_RESOURCES
+    }
     return [report for report in failures if report.id not in portable]
 
 

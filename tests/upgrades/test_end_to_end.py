@@ -55,6 +55,8 @@ def __getattr__(name):
     "shapes-3.1.dist-info/METADATA": "Metadata-Version: 2.1\nName: shapes\nVersion: 3.1\n",
     "shapes-3.1.dist-info/entry_points.txt": "[pytest11]\nshapes = shapes.plugin\n",
     "shapes/plugin.py": "",
+    "nose-1.3.7.dist-info/METADATA": "Metadata-Version: 2.1\nName: nose\nVersion: 1.3.7\n",
+    "nose-1.3.7.dist-info/RECORD": "nose/__init__.py,,\n",
     "nose/__init__.py": "import formatter\n",  # It went before `imp` did.
     "shapes-3.1.dist-info/RECORD": "shapes/__init__.py,,\nshapes/CHANGES.md,,\n",
 }
