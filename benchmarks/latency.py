@@ -1,28 +1,33 @@
 """How long a whole command takes, in plain runs of the project's suite.
 
-python -m benchmarks.latency [SUITE...] [--python PYTHON] [--only REGEX]
+python -m benchmarks.latency [--packaging CLONE] [--more-itertools CLONE] [--only REGEX]
 
-It takes one small bug from each of eight packages of the real-bug suite, and every task of the
-suites that are named, such as those that `repairer bench --from-git` saves. Plain pytest is timed
-beside each, with its bytecode compiled. The first `verify` has to compile; the other commands find
-that bytecode, and only "verify again" finds a baseline.
+It takes one small bug from each of eight packages of the real-bug suite. For a slow suite, it puts
+a wrong token into each clone that is named. Plain pytest is timed beside each, with its bytecode
+compiled. The first `verify` has to compile; the other commands find that bytecode, and only "verify
+again" finds a baseline.
 """
 
 import argparse
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from pathlib import Path
 from shutil import copytree
+from typing import NamedTuple
 
 from benchmarks.real_bugs.corpus import load_cases, python_of
-from repairer.bench.suite import Case, load_suite, prepare
+from repairer.batch.transfer import archive, extract, snapshot_at
+from repairer.bench.suite import BenchTask, Case
+from repairer.patch.patch import Patch
+from repairer.patch.render import render
 from repairer.run.caches import CACHE_DIR
 from tests.support.messages_server import MessagesServer, Received, Reply, call, say
 
@@ -31,13 +36,60 @@ SMALL_BUGS = (
     "|DotEnv.dict|3.0.4-_comparator|0.36.0-cron|4.9.0-LRUCache.set"
 )
 COLUMNS = ("suite s", "first verify", "verify", "verify again", "fix, model", "fix, no key")
-SLOW_SECONDS = 10
 CONTEXT_LINES = 8
 ENVIRON = {
     name: value
     for name, value in os.environ.items()
     if name != "PYTHONDONTWRITEBYTECODE" and not name.startswith("ANTHROPIC_")
 }
+
+
+Row = list[float | None]
+
+
+class SeededBug(NamedTuple):
+    """A wrong token for a package with a slow suite."""
+
+    commit: str
+    path: str
+    right: bytes
+    wrong: bytes
+    test_args: tuple[str, ...]
+    requires: tuple[str, ...]
+
+
+BUG_BY_SLOW_PACKAGE = {
+    "packaging": SeededBug(
+        "08bb047794f4e70b157dacef4538b3a6e3492743",
+        "src/packaging/direct_url.py",
+        b'rsplit("@"',
+        b'split("@"',
+        ("--ignore=tests/property", "--ignore=tests/test_version.py"),
+        ("pytest==8.4.2", "pretend==1.0.9", "tomli_w==1.2.0"),
+    ),
+    "more-itertools": SeededBug(
+        "cca32949f12d473fd823e37a5530c30d2faa1332",
+        "more_itertools/more.py",
+        b"len(chunk) != n",
+        b"len(chunk) == n",
+        (),
+        ("pytest==9.2.0",),
+    ),
+}
+
+
+def seeded_case(package: str, clone: Path, scratch: Path) -> Case:
+    """Write the package's code with its bug, and the patch that fixes it."""
+    bug = BUG_BY_SLOW_PACKAGE[package]
+    task = BenchTask(package, package, bug.test_args, bug.requires)
+    case = Case(task, scratch / package)
+    with tempfile.TemporaryDirectory() as store:
+        extract(archive(snapshot_at(str(clone), bug.commit, Path(store))), case.tree)
+    right = case.files[bug.path]
+    (case.tree / bug.path).write_bytes(right.replace(bug.right, bug.wrong))
+    fix = Patch.between(case.files, {bug.path: right})
+    case.reference_file.write_bytes(render(fix, case.files))
+    return case
 
 
 def timed(
@@ -74,11 +126,13 @@ class Project:
             "-c", "user.name=bench", "-c", "user.email=bench@localhost", "commit", "-m", "Bug"
         )
 
-    def measure(self) -> list[float | None]:
+    def measure(self) -> Row:
         """Return the suite's seconds, and each command's time in multiples of that."""
         pytest = [self._python, "-m", "pytest", "-q", *self._case.task.test_args]
-        timed(pytest, self._plain, {})
-        suite, output = timed(pytest, self._plain, {})
+        # pytest itself imports `packaging`, before any setting of its own can change the path.
+        own_code = {"PYTHONPATH": "src"}
+        timed([*pytest, "--collect-only"], self._plain, own_code)
+        suite, output = timed(pytest, self._plain, own_code)
         if b" passed" not in output:
             sys.exit(f"Plain pytest ran no test of {self._case.task.id}:\n{output.decode()[-500:]}")
         self._git("apply", self._case.reference_file)
@@ -116,34 +170,42 @@ class Project:
         subprocess.run(["git", *arguments], cwd=self._tree, check=True, capture_output=True)
 
 
-def show(name: str, values: Sequence[float | None]) -> None:
+def show(name: str, values: Row) -> None:
     cells = ("no patch" if value is None else f"{value:.1f}" for value in values)
     print(f"{name[:24]:<24}" + "".join(f"{cell:>14}" for cell in cells), flush=True)
 
 
+def measure_all(cases: Iterable[Case], sandbox: str) -> list[Row]:
+    rows = []
+    for case in cases:
+        with tempfile.TemporaryDirectory() as scratch:
+            rows.append(Project(case, python_of(case), Path(scratch), sandbox).measure())
+        show(str(case.task.package), rows[-1])
+    return rows
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suites", nargs="*", type=Path, metavar="SUITE")
-    parser.add_argument("--python", type=Path, help="the interpreter for the named suites")
-    parser.add_argument("--only", default=SMALL_BUGS, metavar="REGEX", help="the real bugs to use")
+    for package in BUG_BY_SLOW_PACKAGE:
+        parser.add_argument(f"--{package}", type=Path, metavar="CLONE", dest=package)
+    parser.add_argument("--only", default="", metavar="REGEX", help="the packages to measure")
     parser.add_argument("--sandbox", default="docker")
     arguments = parser.parse_args()
-    cases = [(case, python_of(case)) for case in load_cases(arguments.only)]
-    for suite in arguments.suites:
-        named = map(prepare, load_suite(suite).tasks)
-        cases += [(case, arguments.python or python_of(case)) for case in named]
+    is_wanted = re.compile(arguments.only).search
 
     print(" " * 24 + "".join(f"{name:>14}" for name in COLUMNS))
-    quick: list[list[float | None]] = []
-    slow: list[list[float | None]] = []
-    for case, python in cases:
-        with tempfile.TemporaryDirectory() as scratch:
-            row = Project(case, python, Path(scratch), arguments.sandbox).measure()
-        show(case.task.package or case.task.id, row)
-        (slow if (row[0] or 0) >= SLOW_SECONDS else quick).append(row)
-    for name, rows in (("median, quick suites", quick), ("median, slow suites", slow)):
+    quick = (case for case in load_cases(SMALL_BUGS) if is_wanted(case.task.id))
+    if rows := measure_all(quick, arguments.sandbox):
         columns = [list(filter(None, column)) for column in zip(*rows, strict=True)]
-        show(name, [statistics.median(column) if column else None for column in columns])
+        show("median", [statistics.median(column) if column else None for column in columns])
+    with tempfile.TemporaryDirectory() as scratch:
+        clones = {package: vars(arguments)[package] for package in BUG_BY_SLOW_PACKAGE}
+        slow = (
+            seeded_case(package, clone.resolve(), Path(scratch))
+            for package, clone in clones.items()
+            if clone and is_wanted(package)
+        )
+        measure_all(slow, arguments.sandbox)
 
 
 if __name__ == "__main__":
