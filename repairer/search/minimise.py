@@ -32,6 +32,20 @@ def smaller_patches(patch: Patch, chosen: Node, files: Files) -> Iterator[Patch]
             yield smaller
 
 
+def without_previous_edit(node: Node) -> Patch | None:
+    """Return a rule's patch without its parent's edit, if that is blind too and lies elsewhere."""
+    parent = node.parent
+    if not (parent and node.is_rule_based and parent.is_rule_based):
+        return None
+    dropped = parent.own_hunks
+    kept = [each for each in node.patch.hunks if each not in dropped]
+    if not set(dropped).issubset(node.patch.hunks) or any(touches(each, kept) for each in dropped):
+        return None
+    # An edit that rewrote an earlier one cannot be dropped without losing that too.
+    earlier = parent.parent.patch.hunks if parent.parent else ()
+    return _without(node.patch, dropped) if set(earlier).issubset(kept) else None
+
+
 def _blind_edits(patch: Patch, chosen: Node) -> Iterator[Collection[FileHunk]]:
     """Yield each hunk alone, except those of an author's patch that the rules have built on."""
     authored = next(node for node in reversed(chosen.lineage()) if not node.is_rule_based)

@@ -9,10 +9,11 @@ from functools import partial
 from itertools import chain, count, filterfalse
 from typing import NamedTuple
 
-from repairer.propose.protocol import ProposerTraits
+from repairer.propose.protocol import Proposal, ProposerTraits
 from repairer.record.events import Critique, PruneRule, Stage, ValidationResult
 from repairer.record.state import Node
 from repairer.search.jobs import JobKind, JobQueue
+from repairer.search.minimise import without_previous_edit
 from repairer.search.stopping import SearchBudget
 from repairer.search.tree import Tree
 from repairer.verification.execution import TestMode
@@ -79,10 +80,7 @@ class ValidationQueue:
             # The guard runs on the host, so one extra job keeps every sandbox busy meanwhile.
             capacity = min(capacity, self._verifier.jobs + 1 - running)
         for node in waiting[: max(capacity, 0)]:
-            self._tree.start_validation(node)
-            test_mode = TestMode.FAIL_FAST if self._is_screened(node) else TestMode.FULL
-            work = self._validation_of(node, test_mode)
-            self._jobs.start(JobKind.VALIDATION, node.id, work, partial(self._on_result, node))
+            self._start(node)
 
     def start_retests(self) -> None:
         """Retest candidates whose result is inconclusive, if time allows."""
@@ -107,6 +105,30 @@ class ValidationQueue:
             return
         test_mode = TestMode.RETEST_LONG if self._is_screened(node) else TestMode.FULL
         self._on_result(node, self._validation_of(node, test_mode)(cancel))
+
+    def _start(self, node: Node) -> None:
+        self._tree.start_validation(node)
+        test_mode = TestMode.FAIL_FAST if self._is_screened(node) else TestMode.FULL
+        work = self._validation_of(node, test_mode)
+        self._jobs.start(JobKind.VALIDATION, node.id, work, partial(self._on_result, node))
+
+    def _try_without_previous_edit(self, node: Node) -> None:
+        """Test whether a passing node's last edit needs the one before it.
+
+        A wrong edit may fix some targets, and so be built on. The right one would then be ranked,
+        and perhaps withheld, as half of an unlikely pair.
+        """
+        patch = without_previous_edit(node)
+        if patch is None or self._budget.candidates_left() <= self._jobs.count(JobKind.VALIDATION):
+            return
+        assert node.parent and node.parent.parent
+        made = node.proposed
+        proposal = Proposal(
+            patch, made.summary, made.rule, made.location, made.prior, made.warnings
+        )
+        dedup_key = self._tree.dedup_key_of(proposal)
+        if self._tree.node_with(dedup_key) is None:
+            self._start(self._tree.add(node.parent.parent, made.proposer, proposal, dedup_key))
 
     def _start_retests(self, choose: "Callable[[float, bool], Retest | None]") -> None:
         only_retests = len(self._jobs.running) == self._jobs.count(JobKind.RETEST)
@@ -145,6 +167,8 @@ class ValidationQueue:
         self._tree.record_validation(node, result)
         self._retests.add(node, retested)
         self._prune_if_hopeless(node)
+        if node.passing and self._is_screened(node):
+            self._try_without_previous_edit(node)
 
     def _prune_if_hopeless(self, node: Node) -> None:
         if node.passing or node.pruned_by:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from repairer.propose.protocol import Batch
+from repairer.propose.protocol import Batch, Proposal
 from repairer.report.formats import markdown, page, summary
 from repairer.report.model import build_report
 from tests.search.searches import ListProposer, Model, scored
@@ -98,3 +98,28 @@ def test_the_users_answer_outweighs_a_low_probability(start, probabilities):
     probabilities.update(c3=0.25, z3=0.35)
     search = start(None, Edits("z3", "c3"), min_probability=0.3)
     assert answering(search, "answer", "c3").finish().accepted == "c3"
+
+
+class WrongEditThenRightOne(ListProposer):
+    """Fixes one target at the root, and then all of them with one edit elsewhere."""
+
+    def propose(self, request):
+        files = request.examine(request.node).evidence.files
+        source = files["calc.py"]
+        if request.node.parent:
+            name = "right"
+            source += b"double, square, negate = (lambda n: 10), (lambda n: 25), int.__neg__\n"
+        else:
+            name, source = "wrong", source.replace(b"n + 2", b"n + 5")
+        proposal = Proposal(files.edited({"calc.py": source}), name, "rule", "calc.py:1", 0.9)
+        return Batch((proposal,), exhausted=True)
+
+
+def test_an_edit_is_not_withheld_for_an_earlier_one_that_it_does_not_need(start, monkeypatch):
+    def probability(node, state):
+        return 0.9 if node.depth == 1 else 0.1
+
+    monkeypatch.setattr("repairer.run.fix.probability", probability)
+    search = start(None, WrongEditThenRightOne(), min_probability=0.3).finish()
+    assert (search.accepted, search.result.probability) == ("right", 0.9)
+    assert search.state.nodes[search.state.accepted.node].patch.size == 1
