@@ -157,12 +157,20 @@ class ImportEditor:
         elif lines or not alone or len(code.block(statement)) == 1:
             yield Span(start, stop, separator.join(lines) or "pass")
         else:
-            after = code.line_start(last_line(statement) + 1)
-            yield Span(code.line_start(statement.lineno), after, "")
+            yield _without_lines(code, statement)
 
 
 def _is_standard(name: str) -> bool:
     return top_level(name) in sys.stdlib_module_names
+
+
+def _without_lines(code: Code, statement: Import) -> Span:
+    """Return the edit that removes a statement, with a blank line if it has them on both sides."""
+    first, after = statement.lineno, last_line(statement) + 1
+    lines = ["", *code.source.lines, ""]  # Numbered from 1.
+    if lines[first - 1].isspace() and lines[after].isspace():
+        first -= 1
+    return Span(code.line_start(first), code.line_start(after), "")
 
 
 def _removal(code: Code, statement: Import, alias: ast.alias, dropped: list[ast.alias]) -> Span:

@@ -150,7 +150,9 @@ def _explicit_integers(edit: FileEdit) -> Iterator[Span]:
                 return is_float
         return bool(shown.match(values.get(unparse(node), "")))
 
-    for call in (node for node in edit.failing if isinstance(node, ast.Call)):
+    failing = {unparse(node) for node in edit.failing if isinstance(node, ast.Call)}
+    # The same call may stand in code that no test runs.
+    for call in (n for n in edit.names.nodes if isinstance(n, ast.Call) and unparse(n) in failing):
         callee = last_part(unparse(call.func))
         # Other functions never took a float, and `range` took none of these.
         if callee in _TOOK_FLOATS if is_float else callee not in BUILTINS:

@@ -66,6 +66,10 @@ class Recipe:
         }
 
     @property
+    def drops_receiver(self) -> bool:
+        return top_level(self.old) == "self" and not re.search(r"\bself\b", self.new)
+
+    @property
     def label(self) -> str:
         match self.template.tree.body:
             case [ast.FunctionDef()]:
@@ -176,9 +180,10 @@ class RecipeWriter:
         return text
 
     def _needs_lines(self, text: str, statement: ast.Expr) -> bool:
-        """Return whether the old call had a line break, which the new text needs too."""
-        width = len(self._code.indent(statement) + text)
-        return last_line(statement) > statement.lineno and width > _LINE_CHARS
+        """Return whether the new text joins lines of the old call, and is too wide for that."""
+        lines = (self._code.indent(statement) + text).splitlines()
+        joins_lines = len(lines) <= last_line(statement) - statement.lineno
+        return joins_lines and max(map(len, lines)) > _LINE_CHARS
 
     def _on_own_lines(self, template: Code, test: ast.expr, statement: ast.Expr) -> list[Span]:
         """Return the edits that put an assertion's test in parentheses, a side on each line."""

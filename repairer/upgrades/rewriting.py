@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from repairer.patch.patch import Files
-from repairer.propose.templates.rewriting import SIGN, Edit, Span, required_precedence
+from repairer.propose.templates.rewriting import SIGN, Edit, Span, last_line, required_precedence
 from repairer.python.source import FunctionNode, parse, unparse
 from repairer.upgrades import django_fixes, stdlib
 from repairer.upgrades.constructs import FileEdit
@@ -130,7 +130,26 @@ class _Rewriter:
             is_needed = like.name in self._imports.needed or like.alias.name == "*"
             if self._replaced.issuperset(uses) and not is_needed:
                 self._imports.drop(like.alias)
+        if self._new.recipes[0].drops_receiver:
+            spans += self._unused_receivers()
         return list(dict.fromkeys(spans))
+
+    def _unused_receivers(self) -> Iterator[Span]:
+        """Remove each object that was made only to call the old method, and its class's import."""
+        code, made = self._code, []
+        for receiver in self._replaced:
+            scope = self._names.scope_of(receiver)
+            uses = [n for n in self._uses_of(unparse(receiver)) if n in ast.walk(scope)]
+            match [code.parent[each] for each in uses if each not in self._replaced]:
+                case [ast.Assign([ast.Name()], ast.Call(_, [], []) as call) as assignment]:
+                    if isinstance(scope, FunctionNode) and code.stands_alone(assignment):
+                        lines = (assignment.lineno, last_line(assignment) + 1)
+                        yield Span(code.line_start(lines[0]), code.line_start(lines[1]), "")
+                        made.append(call)
+                case _ if isinstance(receiver, ast.Call):
+                    made.append(receiver)
+        self._replaced = {root for call in made if isinstance(root := root_of(call.func), ast.Name)}
+        self._drop_unused_imports()
 
     def _old_uses(self) -> list[ast.expr]:
         if self._fault.kind is Kind.MEMBER:

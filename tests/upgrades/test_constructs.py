@@ -73,10 +73,8 @@ def test_a_sample_is_drawn_from_a_list():
 def test_the_arguments_that_were_no_integers_are_converted():
     message = "'decimal.Decimal' object cannot be interpreted as an integer"
     values = {"a": "Decimal('1')", "b": "2"}
-    assert (
-        repaired("d.replace(a + 1, day=b)\n", message, 1, values)
-        == "d.replace(int(a + 1), day=b)\n"
-    )
+    text = "d.replace({0}, day=b)\nf(a)\nd.replace({0}, day=b)\n"
+    assert repaired(text.format("a + 1"), message, 1, values) == text.format("int(a + 1)")
 
 
 def test_a_float_is_converted_only_for_a_function_that_once_took_it():

@@ -86,6 +86,17 @@ def test_a_use_that_no_recipe_fits_is_listed_and_keeps_its_import(use):
     assert (result.data.decode(), result.left) == (f"{EQ}{use}\nassert a == b\n", [2])
 
 
+def test_an_object_that_only_served_the_old_method_goes_too():
+    before = "from html.parser import HTMLParser\ndef f(s):\n    h = HTMLParser()\n"
+    result = ported("html.parser.HTMLParser.unescape", f"{before}    h.unescape(s)\n", Kind.MEMBER)
+    assert result.data == b"from html import unescape\ndef f(s):\n    unescape(s)\n"
+
+
+def test_an_import_that_stood_alone_leaves_no_extra_blank_line():
+    result = ported("nose.tools.eq_", f"import a\n\n{EQ}\n\neq_(a, b)\n")
+    assert result.data == b"import a\n\n\nassert a == b\n"
+
+
 def test_a_method_is_written_in_its_new_form():
     name = "unittest.case.TestCase.assertDictContainsSubset"
     result = ported(name, "self.assertDictContainsSubset({1: 2}, a or b)\n", Kind.MEMBER)
