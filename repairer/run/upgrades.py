@@ -92,7 +92,7 @@ def _failures_with(run: Run, verifier: SandboxVerifier, patch: Patch) -> list[Te
     tester = PatchTester(verifier.suite, baseline, files)
     tests = tester.with_prerequisites(baseline.targets)
     try:
-        outcomes = tester.run(tests, patch, patch.contents(files), TestMode.DIAGNOSE, run.cancel)
+        outcomes = tester.run(tests, patch, patch.contents(files), TestMode.FULL, run.cancel)
     except SandboxDied:
         return _target_failures(baseline)
     return all_reports(unmet_tests(baseline, outcomes, baseline.targets))

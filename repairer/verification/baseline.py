@@ -56,6 +56,8 @@ class Baseline(Struct, kw_only=True, dict=True):
     grouped: frozenset[TestId] = frozenset()
     # Targets that read a variable which nobody is known to set. That may or may not be a bug.
     unset_variable_by_target: dict[TestId, str] = {}
+    # Files that do not import and define no test, such as a helper named `test_utils.py`.
+    without_tests: tuple[TestId, ...] = ()
     hash_seed: int = 0  # The seed under which the failures were seen.
     # A `TestOrder`: the tests that have to run before each test.
     prerequisites: dict[TestId, tuple[TestId, ...]] = msgspec.field(name="context", default={})

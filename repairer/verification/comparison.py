@@ -42,6 +42,8 @@ def _failing_reports(baseline: Baseline, outcomes: Outcomes, test: TestId) -> li
             return failed
         if any(report.outcome == "passed" for report in inside):
             return []
+        if test in baseline.without_tests and not inside and outcomes.collected_everything:
+            return []
         return [_failed_report(test, NOT_RUN, "it yields no passing test")]
     report = outcomes.report(test)
     if report.failure:

@@ -80,6 +80,12 @@ class Outcomes:
     def last(self) -> Response:
         return self.responses[-1]
 
+    @property
+    def collected_everything(self) -> bool:
+        """Whether every file that the run asked for was imported."""
+        has_errors = any(report.collector for report in self.failures())
+        return self.first.collection is not None and not has_errors
+
     def passed(self, test: TestId) -> bool:
         report = self.by_id.get(test)
         return report is not None and report.outcome == "passed"

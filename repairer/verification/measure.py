@@ -1,6 +1,7 @@
 """Measures the baseline: runs the suite on the snapshot's own code, and chooses the targets."""
 
 import logging
+import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
@@ -59,6 +60,7 @@ def measure_baseline(
     if expect_failure and suite.runner.selects_tests and not _wanted_failures(wanted, baseline):
         baseline = _try_other_seeds(suite, wanted, baseline, cancel, progress)
     baseline.targets = _wanted_failures(wanted, baseline)
+    baseline.without_tests = _files_without_tests(baseline, suite.pool.project.files)
     suite.use_baseline(baseline)
     FailureRerunner(suite, baseline, cancel).rerun_targets()
     baseline.ignored = tuple(sorted(set(baseline.failing) - set(baseline.targets)))
@@ -93,6 +95,11 @@ def rerun_cut_short(
     for test, outcomes in zip(tests, suite.side_by_side(runs), strict=True):
         if report := outcomes.by_id.get(test):
             baseline.replace_report(report)
+
+
+def _files_without_tests(baseline: Baseline, files: Files) -> tuple[TestId, ...]:
+    broken = (test for test in baseline.targets if test.endswith(".py") and test in files)
+    return tuple(path for path in broken if not re.search(rb"def test|>>>", files[path]))
 
 
 def _check_names_exist(wanted: Sequence[str], baseline: Baseline) -> None:

@@ -170,6 +170,12 @@ def test_pkg_resources_is_replaced_and_not_asked_for(fix):
     )
 
 
+def test_a_helper_that_is_named_like_a_test_only_has_to_import(fix):
+    old = app("surface(2, 3)", "from shapes import surface")
+    done, _ = fix({"app.py": old, "test_helpers.py": "import app\n"})
+    assert done.reason == "accepted"
+
+
 def test_a_use_of_pkg_resources_that_has_no_recipe_names_setuptools(fix):
     done, _ = fix({"app.py": app("pkg_resources.working_set", "import pkg_resources")})
     assert done.result["patch_file"] is None and "`setuptools<81`" in done.result["message"]
