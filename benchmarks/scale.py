@@ -1,10 +1,14 @@
-"""How `repairer fix` grows: a large repository against one a tenth of its size.
+"""How `fix` and `verify` grow: a large repository against one a tenth of its size.
 
-python -m benchmarks.scale [--files 20000] [FIX_OPTIONS]
+python -m benchmarks.scale [--files 20000] [OPTIONS]
+
+The tests run in the `process` sandbox, because only there is their processor time counted as the
+command's. Unlike elapsed time, that hardly depends on what else the machine does.
 """
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -12,6 +16,13 @@ from pathlib import Path
 
 from benchmarks.real_bugs.corpus import lean_python
 
+FIGURES = (
+    "seconds",
+    "processor seconds",
+    "largest process MB",
+    "host processor seconds",
+    "host peak MB",
+)
 TESTS_IN_A_FILE = 20
 MODULES_IN_A_PACKAGE = 100
 SHARED = "def scaled(value, factor):\n    return value * factor\n"
@@ -50,13 +61,20 @@ def write_project(root, files):
         (root / path).write_text(text)
 
 
-def run(arguments, patch=None):
+def run(arguments, patch=""):
+    """Return the figures of one command, in the order of FIGURES."""
     command = [sys.executable, "-m", "repairer", *arguments, "--json", "--jobs", "1"]
-    result = json.loads(subprocess.run(command, input=patch, capture_output=True, text=True).stdout)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, text=True, **pipes) as process:
+        process.stdin.write(patch)
+        process.stdin.close()
+        result = json.load(process.stdout)
+        _, _, usage = os.wait4(process.pid, 0)
     if result["stop_reason"] != "accepted":
         sys.exit(f"{result['stop_reason']}: {result['message']}")
     stop = json.loads(Path(result["record"]).read_bytes().splitlines()[-1])
-    return result["seconds"], stop["cpu_seconds"], stop["peak_memory_mb"]
+    whole = usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    return result["seconds"], *whole, stop["cpu_seconds"], stop["peak_memory_mb"]
 
 
 def measure(files, options):
@@ -64,7 +82,8 @@ def measure(files, options):
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch, "project")
         write_project(root, files)
-        options = ["--python", str(lean_python()), *options, "--runs-dir", f"{scratch}/runs"]
+        options = ["--python", str(lean_python()), "--sandbox", "process", *options]
+        options += ["--runs-dir", f"{scratch}/runs"]
         search = ["--proposer", "templates", "--min-probability", "0"]
         fixing = run(["fix", str(root), *search, *options])
         (root / "app/shared.py").write_text(SHARED.replace(":", ""))
@@ -80,8 +99,7 @@ def main():
     arguments, options = parser.parse_known_args()
     small, large = (measure(files, options) for files in (arguments.files // 10, arguments.files))
     for case in small:
-        names = ("seconds", "host processor seconds", "host peak MB")
-        for name, low, high in zip(names, small[case], large[case], strict=True):
+        for name, low, high in zip(FIGURES, small[case], large[case], strict=True):
             print(f"{case:<7}{name:<24}{low:8.1f}{high:8.1f}{high / low:6.1f}x")
 
 

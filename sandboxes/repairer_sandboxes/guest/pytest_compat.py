@@ -6,12 +6,13 @@ A test keeps the other modules to the public API, so a new pytest can break only
 from __future__ import annotations
 
 import os
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from operator import itemgetter
-from typing import Any, Callable, ContextManager, Mapping, Sequence
+from typing import Any, Callable, ContextManager, Iterator, Mapping, Sequence
 
 import _pytest.config
 import pytest
+from _pytest._code import ExceptionInfo
 from _pytest.assertion import rewrite, util
 from _pytest.monkeypatch import MonkeyPatch as MonkeyPatch  # Public only from pytest 6.2.
 from _pytest.warnings import catch_warnings_for_item
@@ -96,6 +97,14 @@ def skip_comparison_explanations() -> None:
 def skip_traceback_formatting(item: Any) -> None:
     """Do not format the item's traceback, which takes longer than most tests."""
     item.repr_failure = item._repr_failure_py = lambda *args, **kwargs: "failed"
+
+
+@contextmanager
+def without_formatted_tracebacks() -> Iterator[None]:
+    """Describe each error by its last line. Formatting a traceback parses each of its files."""
+    with MonkeyPatch().context() as patcher:
+        patcher.setattr(ExceptionInfo, "getrepr", lambda info, *args, **kwargs: info.exconly())
+        yield
 
 
 # Running a test without pytest's hooks

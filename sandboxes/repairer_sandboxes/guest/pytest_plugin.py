@@ -170,6 +170,11 @@ class SessionPlugin:
         if outcome.excinfo and pytest_compat.is_conftest_error(outcome.excinfo[1]):
             self._reporter.fail_to_collect(STARTUP, outcome.excinfo[1])
 
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_collection(self) -> HookWrapper:
+        with pytest_compat.without_formatted_tracebacks():  # The reports have our own.
+            yield
+
     def pytest_collectstart(self, collector: Any) -> None:
         if isinstance(collector, pytest.File):
             self._reporter.begin(collector.nodeid, self._request.startup_seconds, collector=True)
