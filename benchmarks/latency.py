@@ -33,7 +33,7 @@ from tests.support.messages_server import MessagesServer, Received, Reply, call,
 
 SMALL_BUGS = (
     "bytes2human|Schema._deserialize|1.22.3-strf_date_convert|8.0.1-croniter"
-    "|DotEnv.dict|3.0.4-_comparator|0.36.0-cron|4.9.0-LRUCache.set"
+    "|DotEnv.dict|3.2.2-_comparator|0.36.0-cron|4.9.0-LRUCache.set"
 )
 COLUMNS = ("suite s", "first verify", "verify", "verify again", "fix, model", "fix, no key")
 CONTEXT_LINES = 8

@@ -57,7 +57,7 @@ def secret_values(environ: Mapping[str, str]) -> list[str]:
     return sorted(values, key=lambda value: (-len(value), value))
 
 
-def import_sdk_in_background(settings: Settings) -> None:
+def import_sdk_in_background(settings: Settings) -> threading.Thread:
     """Start importing the provider's SDK, which takes seconds, so that no call waits for it."""
 
     def import_sdk() -> None:
@@ -65,7 +65,9 @@ def import_sdk_in_background(settings: Settings) -> None:
             import_module(_PROVIDER_BY_NAME[settings.provider].sdk_module)
 
     _quieten_sdks()
-    threading.Thread(target=import_sdk, name="import SDK", daemon=True).start()
+    thread = threading.Thread(target=import_sdk, name="import SDK", daemon=True)
+    thread.start()
+    return thread
 
 
 def _is_installed(package: str) -> bool:

@@ -89,8 +89,8 @@ def fix(
     names = proposer_names(settings, only_named)
     check_options(settings)
     client = client or ModelClient(settings, run.recorder)
-    if "model" in names and not settings.dry_run:
-        import_sdk_in_background(settings)
+    calls_model = "model" in names and not settings.dry_run
+    sdk_import = import_sdk_in_background(settings) if calls_model else None
     verifier = _prepare(run, snapshot)
     if _must_update_tests(run, verifier) and (migration := migrate_with_tests(run, verifier)):
         if not migration.failures:
@@ -128,6 +128,8 @@ def fix(
     proposers = make_proposers(settings, run.recorder, verifier, names, client)
     if "templates" in names:
         proposers = with_upgrade_proposer(proposers, run, verifier)
+    if sdk_import:  # Templates would compete with it for the interpreter, and delay the model.
+        sdk_import.join()
     advising = advising_on_kept_change(verifier) if keeps_change else nullcontext()
     with advising_on_upgrades(run, verifier), advising:
         return search(run, verifier, [*proposers, *custom], adjust)
