@@ -239,6 +239,7 @@ class PatchTester:
         self.suite = suite
         self.baseline = baseline
         self.files = files
+        self.has_collected = False  # Whether a fork server has collected the whole suite.
         self._timeout = suite.test_timeout
         self._collected_files = frozenset(suite.pool.project.collected_files)
         # Unless the sandbox can share these fixtures, the first test of a run sets them up.
@@ -273,7 +274,7 @@ class PatchTester:
             )
             all_collected = all(map(self._is_in_collected_fork, tests))
             if edits is not None and all_collected and not self.edits_untraced_code(patch):
-                mode = Mode.COLLECTED_FORK
+                mode, self.has_collected = Mode.COLLECTED_FORK, True
                 options.update(edits=edits)
         with self._lock:
             limits = {test: self._time_limit(test, test_mode) for test in tests}

@@ -200,8 +200,6 @@ class Seed(Struct, frozen=True):
     outcome: CallOutcome
     probes: dict[str, Probe]
     repeated: CallOutcome | None
-    replaced: dict[str, CallOutcome] = {}  # By the word that was replaced throughout the arguments.
-    rerouted: tuple[str, ...] = ()  # Those words whose replacement made other code run.
 
 
 class Behaviour(Struct, frozen=True):

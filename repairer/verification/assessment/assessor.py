@@ -8,24 +8,27 @@ finding. The aim is to take no longer than one run of the suite, or 2 s for a qu
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from repairer.guard.files import PROSE
 from repairer.guard.guard import Guard
 from repairer.patch.patch import Patch, PatchedFiles
 from repairer.python.source import Source, load_source
-from repairer.record.evidence import Effect, Evidence, EvidenceKind, Measures
+from repairer.record.evidence import Effect, Evidence, EvidenceKind, Measures, with_effect
 from repairer.text import some_of
 from repairer.verification.assessment import behaviour, coverage, literals, mutation, removals
 from repairer.verification.assessment.changed_code import changed_files, own_lines
-from repairer.verification.assessment.special_cases import SpecialCase, special_cases
+from repairer.verification.assessment.conditions import (
+    ConditionChecks,
+    needless_context,
+    new_conditions,
+)
 from repairer.verification.assessment.target_values import TargetValues, names_in_conditions
-from repairer.verification.assessment.vocabulary import Familiarity, Vocabulary
-from repairer.verification.execution import Outcomes, PatchTester, TestMode, code_edits
+from repairer.verification.assessment.vocabulary import Vocabulary
+from repairer.verification.execution import Outcomes, PatchTester, TestMode
 from repairer.verification.ids import function_of, is_within, name_part, without_checks
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.messages import Behaviour, ProbeRequest, TestId, TestReport
@@ -37,11 +40,6 @@ _MAX_TARGETS = 20
 _SAMPLE_TESTS = 10
 _SAMPLE_SECONDS = 0.15
 _FAILED_EXPECTATIONS = ("AssertionError", "Failed")  # A target that ends so did not crash.
-_MIN_MUTANTS = 2
-# Mutants are budgeted by estimates, not by the clock, so that load does not change the evidence.
-_MUTATION_SECONDS = 0.5
-_SWAP_SECONDS = 0.05  # For one whose function can be swapped into tests that are collected.
-_IMPORT_SECONDS = 0.2  # For any other.
 
 
 @dataclass(frozen=True)
@@ -118,14 +116,12 @@ class _PatchAssessment:
 
         old, new = self._old.last.behaviour, self._new.last.behaviour
         constants = literals.LiteralChecks(self._literals, self._vocabulary, self._target_values())
-        cases = list(special_cases(self._files, constants.familiarity))
-        is_specific = bool(constants.foreign) or any(each.is_about_number for each in cases)
         differential = behaviour.DifferentialChecks(
-            old, new, self._is_target, self._files, is_specific
+            old, new, self._is_target, self._files, is_specific=bool(constants.foreign)
         )
         untested, dead = self._lines_not_run()
         found = (
-            constants.evidence(behaviour.decisive_words(old, new)),
+            constants.evidence(),
             *differential.evidence(),
             *removed,
             *coverage.dead_code_evidence(dead),
@@ -137,9 +133,20 @@ class _PatchAssessment:
             *coverage.untested_evidence(untested),
         )
         evidence = list(filter(None, found))
-        effects = {each.effect for each in evidence}
-        caught, survivors = self._run_mutants(self._mutants(cases, constants.foreign), effects)
-        evidence += mutation.mutation_evidence(caught, survivors)
+        caught, survivors = [], []
+        if not with_effect(evidence, Effect.AGAINST):  # More findings would only cost time.
+            made_constant = filter(None, map(removals.variable_made_constant, self._files))
+            if objection := next(made_constant, None) or self._confinement(constants, untested):
+                evidence.append(objection)
+            elif any(self._is_target(report.id) for report in self._passed):
+                # The tests catch every mutant of a hard-coded answer too.
+                seeks_support = not (with_effect(evidence, Effect.FOR) or constants.may_be_fitted)
+                ran = self._ran_in(self._passed)
+                mutants = mutation.mutants_of(self._files, constants.foreign, ran)
+                caught, survivors = mutation.run_mutants(
+                    self._mutant_tester, mutants, seeks_support
+                )
+                evidence += mutation.mutation_evidence(caught, survivors, seeks_support)
         measures = Measures(
             probes=len(differential.probes),
             changed_probes=sum(probe.differs for probe in differential.probes),
@@ -191,12 +198,12 @@ class _PatchAssessment:
         functions = sorted(
             (file.path, name) for file in self._files for name in file.function_names
         )
-        words = {word for literal in self._literals for word in literal.words}
-        fragments = sorted(
-            w for w in words if self._vocabulary.familiarity(w) is Familiarity.FOREIGN
-        )
         targets = tuple(self._targets[:_MAX_TARGETS])
-        return ProbeRequest(tuple(functions), targets, fragments=tuple(fragments))
+        failures = {test: self._baseline.reports[test].failure for test in targets}
+        lines = (
+            (test, each.frames[0].line) for test, each in failures.items() if each and each.frames
+        )
+        return ProbeRequest(tuple(functions), targets, tuple(lines))
 
     @cached_property
     def _vocabulary(self) -> Vocabulary:
@@ -229,15 +236,9 @@ class _PatchAssessment:
         tests = self._tester.with_prerequisites(others)
         return [self._run(tests, self._patch, coverage="full")] if others else []
 
-    def _run(
-        self,
-        tests: Sequence[TestId],
-        patch: Patch,
-        mode: TestMode = TestMode.DIAGNOSE,
-        **options: Any,
-    ) -> Outcomes:
+    def _run(self, tests: Sequence[TestId], patch: Patch, **options: Any) -> Outcomes:
         contents = patch.contents(self._tester.files)
-        return self._tester.run(tests, patch, contents, mode, self._cancel, **options)
+        return self._tester.run(tests, patch, contents, TestMode.DIAGNOSE, self._cancel, **options)
 
     def _is_target(self, test: TestId) -> bool:
         return any(is_within(test, target) for target in self._targets)
@@ -253,10 +254,25 @@ class _PatchAssessment:
         """Return the untested lines and the dead ones, by path."""
         runs = [self._new]
         found = self._missing_from(runs)
+        untested, dead = found
+        # A few tests usually show that a line still runs, and all the rest may take long.
+        if dead and not untested and (witnesses := self._tests_that_ran(dead)):
+            runs.append(self._run(witnesses, self._patch, coverage="full"))
+            found = self._missing_from(runs)
         if any(found):
             runs += self._other_runs
             found = self._missing_from(runs)
         return found if all(run.last.exit_info.finished for run in runs) else ({}, {})
+
+    def _tests_that_ran(self, new_lines: Mapping[str, Sequence[int]]) -> list[TestId]:
+        """Return a quick passing test for each of these unedited lines, where one ran it."""
+        tests = []
+        for file in self._files:
+            for old, new in file.new_line_by_old.items():
+                if new in new_lines.get(file.path, ()):
+                    ran = set(self._baseline.spectrum.covering({file.path: 1 << old}))
+                    tests += [test for test in self._covering if test in ran][:1]
+        return self._tester.with_prerequisites(tests)
 
     def _missing_from(
         self, runs: list[Outcomes]
@@ -297,68 +313,32 @@ class _PatchAssessment:
     def _passed(self) -> list[TestReport]:
         return [report for report in self._new.by_id.values() if report.outcome == "passed"]
 
-    def _mutants(
-        self, cases: Sequence[SpecialCase], foreign: Sequence[literals.NewLiteral]
-    ) -> list[mutation.Mutant]:
-        coverages = [self._new.first.imported, *(report.lines for report in self._passed)]
-        others = (report.lines for report in self._passed if not self._is_target(report.id))
-        in_others = coverage.merged_lines(others, self._files)
-        # A condition on something known is suspect only if other tests meet it and do not need it.
-        suspect = [
-            case
-            for case in cases
-            if case.familiarity is Familiarity.FOREIGN
-            or case.condition.lineno in in_others[case.file.path]
-        ]
-        ran = coverage.merged_lines(coverages, self._files)
-        return mutation.mutants_of(self._files, suspect, foreign, ran)
+    @cached_property
+    def _mutant_tester(self) -> mutation.MutantTester:
+        quick = [report.id for report in self._passed]
+        others = [test for test in (*self._targets, *self._covering) if test not in quick]
+        others = self._tester.with_prerequisites(t for t in others if t not in self._first_tests)
+        return mutation.MutantTester(
+            self._tester, self._patch, quick, others, self._is_target, self._cancel
+        )
 
-    def _run_mutants(
-        self, mutants: Sequence[mutation.Mutant], effects: Set[Effect]
-    ) -> tuple[list[mutation.Mutant], list[mutation.Mutant]]:
-        """Return the mutants that the tests catch, and those that survive.
+    def _ran_in(self, reports: Sequence[TestReport]) -> coverage.LinesByPath:
+        coverages = [self._new.first.imported, *(report.lines for report in reports)]
+        return coverage.merged_lines(coverages, self._files)
 
-        Only those run that could change the verdict, given the `effects` of the other evidence.
-        """
-        tests = [report.id for report in self._passed]
-        if Effect.AGAINST in effects or not any(map(self._is_target, tests)):
-            return [], []
-        seconds = sum(map(self._baseline.usual_seconds, tests))
-        caught: list[mutation.Mutant] = []
-        survivors: list[mutation.Mutant] = []
-        cost = 0.0
-        for mutant in mutants:
-            if (caught or Effect.FOR in effects) and not mutant.can_object:
-                continue
-            patch = self._with_mutant(mutant)
-            is_swapped = code_edits(patch, self._tester.files) is not None
-            cost += seconds + (_SWAP_SECONDS if is_swapped else _IMPORT_SECONDS)
-            if len(caught) + len(survivors) >= _MIN_MUTANTS and cost > _MUTATION_SECONDS:
-                if not caught:  # Too few were tried to say that the tests catch none.
-                    survivors = [each for each in survivors if each.can_object]
-                break
-            if (is_caught := self._is_caught(patch, tests)) is not None:
-                (caught if is_caught else survivors).append(mutant)
-        # Before a survivor counts against the patch, the other tests of its code get their turn.
-        while survivor := mutation.telling_survivor(caught, survivors):
-            others = [t for run in self._other_runs for t in run.by_id if run.passed(t)]
-            if not (others and self._is_caught(self._with_mutant(survivor), others)):
-                break
-            survivors.remove(survivor)
-            caught.append(survivor)
-        return caught, survivors
-
-    def _with_mutant(self, mutant: mutation.Mutant) -> Patch:
-        # Documentation does not affect the tests, and would prevent swapping a function's code.
-        code = Patch(tuple(c for c in self._patch.changes if not PROSE.match(c.path)))
-        return PatchedFiles(self._tester.files, code).edited({mutant.file.path: mutant.data})
-
-    def _is_caught(self, mutated: Patch, tests: list[TestId]) -> bool | None:
-        """Return whether one of the tests fails on the patch, or None if it does not compile."""
-        can_swap = code_edits(mutated, self._tester.files) is not None
-        mode = TestMode.RETEST if can_swap else TestMode.DIAGNOSE
-        outcomes = self._run(tests, mutated, mode, fail_fast_count=len(tests))
-        return None if outcomes.first.not_compiling else not all(map(outcomes.passed, tests))
+    def _confinement(
+        self, constants: literals.LiteralChecks, untested: Mapping[str, Sequence[int]]
+    ) -> Evidence | None:
+        conditions = [each for file in self._files for each in new_conditions(file, constants)]
+        targets = [report for report in self._passed if self._is_target(report.id)]
+        others = [report for report in self._passed if not self._is_target(report.id)]
+        checks = ConditionChecks(
+            self._mutant_tester, self._ran_in(targets), self._ran_in(others), untested
+        )
+        if not targets:
+            return None
+        contexts = (needless_context(file, self._mutant_tester) for file in self._files)
+        return checks.evidence(conditions) or next(filter(None, contexts), None)
 
     # Calls
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from repairer.python.source import FunctionNode
 from repairer.record.evidence import Evidence, EvidenceKind
 from repairer.text import count, one_line
 from repairer.verification.assessment.changed_code import ChangedFile
@@ -15,10 +16,9 @@ _MIN_PROBES = 5  # Fewer say nothing about what holds for all nearby inputs.
 _MIN_INSTANCES = 3  # Fewer may be alike by chance.
 _NARROW_SHARE = 0.15  # Some probes keep what a special case looks at, such as a list's sum.
 _BROAD_SHARE = 0.6  # A right fix changes some, as they cross into the case that it corrects.
-# What many functions give for a whole class of inputs.
-_COMMON_RESULTS = frozenset(
-    map(repr, (None, NotImplemented, True, False, 0, 1, -1, 0.0, "", b"", [], {}, (), set()))
-)
+# What many functions give for a whole class of inputs: to decide or refuse, or from a formula.
+_REFUSALS = frozenset(map(repr, (None, NotImplemented, True, False, -1, [], {}, (), set())))
+_COMMON_VALUES = frozenset(map(repr, (0, 1, 0.0, "", b"")))
 
 
 @dataclass(frozen=True)
@@ -122,20 +122,6 @@ def stops_raising(old: Behaviour, new: Behaviour) -> bool:
     return any(a and b and (a.end, b.end) == ("raised", "returned") for a, b in pairs)
 
 
-def decisive_words(old: Behaviour, new: Behaviour) -> Iterator[str]:
-    """Yield the words of the targets' inputs on which the patch depends, and the old code did not.
-
-    With another word in its place, the old code runs as before and the patch has no effect.
-    """
-    for key, before in old.seeds.items():
-        if _is_repeatable(old, key) and _is_repeatable(new, key):
-            after = new.seeds[key]
-            for word, outcome in before.replaced.items() if after.outcome != before.outcome else ():
-                is_alike = word not in before.rerouted and outcome.end == before.outcome.end
-                if is_alike and after.replaced.get(word) == outcome:
-                    yield word
-
-
 class DifferentialChecks:
     """The checks of the old and the new code on the same inputs. Each finds at most one thing."""
 
@@ -204,7 +190,10 @@ class DifferentialChecks:
             if result.end != "returned" or result.state:
                 continue
             is_everywhere = self._is_flat(seed)
-            is_unusual = result.value not in _COMMON_RESULTS and self._is_specific
+            is_unusual = result.value not in _REFUSALS | _COMMON_VALUES or (
+                result.value in _COMMON_VALUES
+                and any(file.new_returns(result.value) for file in self._files)
+            )
             if is_everywhere or (is_unusual and _is_constant(seed.changed, result, _MIN_INSTANCES)):
                 inputs = "every nearby input" + ("" if is_everywhere else " that it affects")
                 return EvidenceKind.CONSTANT_RESULT.evidence(
@@ -228,7 +217,11 @@ class DifferentialChecks:
         if _is_constant(probes, result, _MIN_PROBES):
             return True
         is_plain = call.is_changed and call.is_plain and result.value not in ("None", "")
-        return is_plain and any(file.returns_unconditionally(result.value) for file in self._files)
+        return is_plain and any(
+            isinstance(file.parent_by_node[each], FunctionNode)
+            for file in self._files
+            for each in file.new_returns(result.value)
+        )
 
     def _broad_change(self) -> Evidence | None:
         """Find a passing test that agrees by coincidence with the old code, or with the new."""

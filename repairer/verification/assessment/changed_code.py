@@ -85,14 +85,10 @@ class ChangedFile:
         )
         return set(before - after)
 
-    def returns_unconditionally(self, value: str) -> bool:
-        """Return whether a new `return` of this literal stands directly in a function's body."""
-        return any(
-            isinstance(each, ast.Return)
-            and isinstance(self.parent_by_node[each], FunctionNode)
-            and unparse(each) == f"return {value}"
-            for each in self.added_statements
-        )
+    def new_returns(self, value: str) -> list[ast.stmt]:
+        """Return the added statements that return this literal."""
+        returns = (each for each in self.added_statements if isinstance(each, ast.Return))
+        return [each for each in returns if unparse(each) == f"return {value}"]
 
     @cached_property
     def function_names(self) -> set[str]:
@@ -155,6 +151,8 @@ def own_lines(statement: ast.stmt) -> set[int]:
     """Return the statement's lines, without those of its nested blocks."""
     if not any(hasattr(statement, block) for block in _BLOCKS):
         return set(span(statement))
+    if handlers := getattr(statement, "handlers", ()):
+        return {statement.lineno, *(each.lineno for each in handlers)}
     ends = [
         getattr(part, "end_lineno", 0) for each in _own_parts(statement) for part in ast.walk(each)
     ]
@@ -167,8 +165,29 @@ def expressions(statement: ast.stmt) -> Iterator[ast.expr]:
     for node in queue:
         if isinstance(node, ast.expr):
             yield node
-        if not isinstance(node, ast.arg | ast.JoinedStr):
+        if isinstance(node, ast.JoinedStr):
+            queue += (each.value for each in node.values if isinstance(each, ast.FormattedValue))
+        elif not isinstance(node, ast.arg):
             queue += ast.iter_child_nodes(node)
+
+
+def differing_nodes(old: ast.AST, new: ast.AST) -> Iterator[tuple[ast.AST, ast.AST]]:
+    """Yield the smallest pairs of nodes in which two statements differ, apart from their blocks."""
+    before, after = (
+        list(_own_parts(node) if isinstance(node, ast.stmt) else ast.iter_child_nodes(node))
+        for node in (old, new)
+    )
+    if _label(old) == _label(new) and len(before) == len(after):
+        for pair in zip(before, after, strict=True):
+            yield from differing_nodes(*pair)
+    else:
+        yield old, new
+
+
+def _label(node: ast.AST) -> list[object]:
+    """Return the node's type, and those of its fields that hold no other node."""
+    values = (value for _, value in ast.iter_fields(node))
+    return [type(node), *(value for value in values if not isinstance(value, ast.AST | list))]
 
 
 def _own_parts(statement: ast.stmt) -> Iterator[ast.AST]:

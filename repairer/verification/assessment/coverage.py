@@ -14,6 +14,14 @@ from repairer.verification.baseline import as_lines
 LinesByPath = Mapping[str, Set[int]]
 
 _EXITS = (ast.Raise, ast.Return, ast.Break, ast.Continue)
+_ANY_ERROR = {"Exception", "BaseException"}
+_PROGRAMMING_ERRORS = {
+    "AttributeError",
+    "IndexError",
+    "NameError",
+    "TypeError",
+    "UnboundLocalError",
+}
 
 
 def merged_lines(
@@ -74,7 +82,7 @@ def swallowed_errors(file: ChangedFile, ran_in_targets: Set[int]) -> Iterator[Ev
     """Yield evidence if a target passes through a new handler that only discards the exception."""
     for node in ast.walk(file.new.tree or ast.Pass()):
         match node:
-            case ast.ExceptHandler(kind, _, body) if _discards(node):
+            case ast.ExceptHandler(kind, _, body) if _discards(node, file):
                 is_used = body[0].lineno in ran_in_targets
             case ast.With(
                 [
@@ -93,10 +101,13 @@ def swallowed_errors(file: ChangedFile, ran_in_targets: Set[int]) -> Iterator[Ev
             return
 
 
-def _discards(handler: ast.ExceptHandler) -> bool:
-    """Return whether the handler settles for a constant, or hides exceptions of every kind."""
-    if handler.type and unparse(handler.type) not in ("Exception", "BaseException"):
-        return all(map(_gives_up, handler.body))
+def _discards(handler: ast.ExceptHandler, file: ChangedFile) -> bool:
+    """Return whether the handler hides bugs, or is a new one that settles for a constant."""
+    kinds = {node.id for node in ast.walk(handler.type or ast.Pass()) if isinstance(node, ast.Name)}
+    is_new = handler.body[0].lineno in file.added_lines
+    hides_bugs = not handler.type or kinds & _ANY_ERROR or (is_new and kinds & _PROGRAMMING_ERRORS)
+    if not hides_bugs:
+        return is_new and all(map(_gives_up, handler.body))
     nodes = list(ast.walk(handler))
     is_used = any(isinstance(node, ast.Name) and node.id == handler.name for node in nodes)
     return not is_used and not any(isinstance(node, ast.Raise) for node in nodes)

@@ -22,6 +22,8 @@ TESTING_METHOD = re.compile("(start|end)swith|(full)?match|search")
 _MATCHING_METHOD = re.compile(
     f"{TESTING_METHOD.pattern}|replace|r?find|index|count|sub|compile|r?split|r?partition"
 )
+_PERCENT_FIELD = re.compile(r"%(\(\w+\))?[-#\d.]*[a-zA-Z]")
+_REGEX_SYNTAX = re.compile(r"\\[^\\]|\(\?|\.[*+]")
 _MATCHING = (ast.Eq, ast.NotEq, ast.In, ast.NotIn)
 _CONTAINERS = (ast.Tuple, ast.List, ast.Set)
 _UNIT_FACTORS = (7, 12, 24, 60, 180, 360, 365, 3600, 86400)
@@ -36,8 +38,16 @@ class NewLiteral:
     value: Any
 
     @property
+    def wording(self) -> Any:
+        """The value, with `{}` for each `%` field unless it is matched, as a URL's `%3a` may be."""
+        is_text = isinstance(self.value, str | bytes)
+        if not is_text or (_selects(self) and not isinstance(self.consumer, ast.Assign)):
+            return self.value
+        return _PERCENT_FIELD.sub("{}", as_text(self.value))
+
+    @property
     def words(self) -> list[str]:
-        return words_in(self.value) if isinstance(self.value, str | bytes) else []
+        return words_in(self.wording) if isinstance(self.value, str | bytes) else []
 
     @property
     def consumer(self) -> ast.AST:
@@ -49,6 +59,12 @@ class NewLiteral:
         return parent
 
     @property
+    def is_pattern(self) -> bool:
+        """Whether it is a regular expression, which would be hard to read in a warning."""
+        is_text = isinstance(self.value, str | bytes)
+        return is_text and bool(_REGEX_SYNTAX.search(as_text(self.value)))
+
+    @property
     def is_index(self) -> bool:
         return is_number(self.value) and isinstance(self.consumer, ast.Subscript | ast.Slice)
 
@@ -57,6 +73,8 @@ class NewLiteral:
         return kind.evidence(f"{self.file.place(line)} {predicate}.", self.file.path, line)
 
     def __str__(self) -> str:
+        if self.words and self.is_pattern:
+            return f"a pattern with `{one_line(max(self.words, key=len), _SHOWN_CHARS)}`"
         return f"`{one_line(repr(self.value), _SHOWN_CHARS)}`"
 
 
@@ -89,18 +107,32 @@ class LiteralChecks:
         self.familiarity = {each: self._judge(each) for each in literals}
         self.foreign = [each for each in literals if self.familiarity[each] is Familiarity.FOREIGN]
 
-    def evidence(self, decisive_words: Iterable[str]) -> Evidence | None:
-        """Return the first literal that is fitted to the targets.
+    def evidence(self) -> Evidence | None:
+        """Return the first literal that is fitted to the targets."""
+        found = (*map(self._copied, self._literals), *map(self._unexplained, self.foreign))
+        return next(filter(None, found), None)
 
-        The patch has no effect on a target's input once one of `decisive_words` is replaced in it.
-        """
-        found = (*map(self._copied, self._literals), *map(self._selected, decisive_words))
-        return next(filter(None, (*found, *map(self._unexplained, self.foreign))), None)
+    @property
+    def may_be_fitted(self) -> bool:
+        """Whether a function gains a constant that could have been chosen to suit the targets."""
+        return any(
+            each.file.new.function_at(each.node.lineno)
+            and each.value != 0
+            and each.value is not True
+            and not isinstance(each.node, ast.JoinedStr)
+            and (is_number(each.value) or _selects(each) or self._is_in_targets(each))
+            and not self.is_one_of_a_kind(each)
+            for each in self._literals
+        )
+
+    def _is_in_targets(self, literal: NewLiteral) -> bool:
+        is_new = self.familiarity[literal] < Familiarity.ORDINARY
+        return is_new and _is_input(literal.value, self._values.inputs)
 
     def _judge(self, literal: NewLiteral) -> Familiarity:
-        if self._is_position(literal) or self._is_one_of_a_kind(literal):
+        if self._is_position(literal) or self.is_one_of_a_kind(literal) or _is_key(literal):
             return Familiarity.ORDINARY
-        return self._vocabulary.familiarity(literal.value)
+        return self._vocabulary.familiarity(literal.wording)
 
     def _is_position(self, literal: NewLiteral) -> bool:
         """Return whether this is an index, or a bound that makes one safe."""
@@ -110,7 +142,7 @@ class LiteralChecks:
                 return literal.value in {index + n for index in indexes for n in (0, 1)}
         return literal.is_index
 
-    def _is_one_of_a_kind(self, literal: NewLiteral) -> bool:
+    def is_one_of_a_kind(self, literal: NewLiteral) -> bool:
         """Return whether it is listed with other values than the targets', as a keyword is.
 
         Code that is fitted to the tests lists only what they use.
@@ -136,8 +168,12 @@ class LiteralChecks:
             is_unusual = abs(value) > 2 or value % 1 != 0
             is_unusual &= self.familiarity[literal] < Familiarity.ORDINARY
         else:
-            is_unusual = literal in self.foreign or (isinstance(value, tuple) and len(value) > 1)
-        if not is_unusual:
+            # A single letter occurs in most inputs by chance.
+            is_letter = isinstance(value, str) and len(value) == 1 and value.isascii()
+            is_unusual = (literal in self.foreign and not is_letter) or (
+                isinstance(value, tuple) and len(value) > 1
+            )
+        if not is_unusual and not self._stands_for_argument(literal):
             return None
         is_offset = isinstance(getattr(consumer, "op", None), ast.Add | ast.Sub)
         if _selects(literal):
@@ -152,18 +188,22 @@ class LiteralChecks:
             is_copied = True
             words = f"has {literal}, the value that the failing test expects, as a literal"
         else:
-            is_copied = bool(literal.words) and _is_input(value, values.arguments)
+            is_copied = not is_unusual or (
+                bool(literal.words) and _is_input(value, values.arguments)
+            )
             words = f"has {literal}, which comes from the failing test's input"
         return literal.evidence(EvidenceKind.TEST_LITERAL, words) if is_copied else None
 
-    def _selected(self, word: str) -> Evidence | None:
-        """Find the literal that ties the patch to this word of a target's input."""
-        if self._vocabulary.familiarity(word) is Familiarity.FOREIGN:
-            for literal in self.foreign:
-                if any(each in word.lower() for each in literal.words):
-                    words = f"works only because {literal} matches `{word}` in the test's input"
-                    return literal.evidence(EvidenceKind.ONLY_TEST_INPUT, words)
-        return None
+    def _stands_for_argument(self, literal: NewLiteral) -> bool:
+        """Return whether a function produces a text that a target gave it as a whole argument."""
+        file, value = literal.file, literal.value
+        return (
+            isinstance(value, str)
+            and bool(value.strip())
+            and value in self._values.whole_arguments
+            and not (_selects(literal) or _is_key(literal) or self._vocabulary.has_string(value))
+            and file.new.function_at(literal.node.lineno) is not None
+        )
 
     def _unexplained(self, literal: NewLiteral) -> Evidence | None:
         """Find a number in a function that neither a name nor a convention explains."""
@@ -178,6 +218,16 @@ class LiteralChecks:
         code = one_line(unparse(consumer), _SHOWN_CHARS)
         words = f"rests on the unexplained number {literal}, in `{code}`"
         return literal.evidence(EvidenceKind.UNEXPLAINED_NUMBER, words)
+
+
+def _is_key(literal: NewLiteral) -> bool:
+    """Return whether this is the name of a field that the code reads, whatever its value."""
+    match literal.file.parent_by_node[literal.node]:
+        case ast.Subscript(_, key, ast.Load()) | ast.Call(
+            ast.Attribute(_, "get" | "pop"), [key, *_]
+        ):
+            return key is literal.node and isinstance(literal.value, str)
+    return False
 
 
 def _is_version(literal: NewLiteral) -> bool:

@@ -11,6 +11,7 @@ from repairer.record.evidence import Evidence, EvidenceKind
 from repairer.text import one_line, some_of
 from repairer.verification.assessment.changed_code import (
     ChangedFile,
+    differing_nodes,
     is_declaration,
     is_message,
     own_lines,
@@ -62,6 +63,20 @@ def unfixed_copies(file: ChangedFile) -> Iterator[Evidence]:
             words = f"It changes `{one_line(text, 60)}`, but not the same code at {place}."
             yield EvidenceKind.UNFIXED_COPY.evidence(words, file.path, statement.lineno)
             return
+
+
+def variable_made_constant(file: ChangedFile) -> Evidence | None:
+    """Find a statement whose only change is a constant in place of a variable."""
+    removed, added = file.removed_statements, file.added_statements
+    for pair in zip(removed, added, strict=True) if len(removed) == len(added) else ():
+        match list(differing_nodes(*pair)):
+            case [(old, ast.Constant(value) as new)] if value is not None:
+                if any(isinstance(node, ast.Name) and node.id.islower() for node in ast.walk(old)):
+                    before, after = (one_line(unparse(node), 60) for node in (old, new))
+                    place = file.place(new.lineno)
+                    text = f"{place} has the constant `{after}` in place of `{before}`."
+                    return EvidenceKind.CONSTANT_RESULT.evidence(text, file.path, new.lineno)
+    return None
 
 
 def _lost_docstrings(file: ChangedFile) -> list[str]:

@@ -17,6 +17,7 @@ class TargetValues:
     arguments: list[Any] = field(default_factory=list)  # Of their calls, and the items in those.
     inputs: list[Any] = field(default_factory=list)  # Those, and all else that may reach the code.
     expected: list[Any] = field(default_factory=list)
+    whole_arguments: list[Any] = field(default_factory=list)  # Of their own calls only.
     shortfalls: list[float] = field(default_factory=list)  # From a wrong number to the right one.
 
     def add_test(self, source: Source, name: str) -> None:
@@ -47,6 +48,7 @@ class TargetValues:
             [] if is_lookup else [p for text in call.literals for p in _parts(_parsed(text))]
         )
         self.arguments += arguments
+        self.whole_arguments += map(_parsed, call.literals if call.is_direct and arguments else ())
         self.inputs += arguments
         before = without_patch.outcome if without_patch else None
         if call.outcome and call.outcome != before:

@@ -4,6 +4,7 @@ import ast
 import builtins
 import keyword
 import re
+import string
 from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
 from functools import cached_property, lru_cache
@@ -20,9 +21,7 @@ _MAX_SEARCHED_FILES = 20
 _WORD = re.compile(r"[^\W_]+")
 _NAME_PART = re.compile(r"[A-Z]?[a-z0-9]+|[A-Z0-9]+(?![a-z])")
 # In a regular expression or a format: escapes, ranges, flags, groups' names, counts and fields.
-_PATTERN_SYNTAX = re.compile(
-    r"\\.|\[[^\]]*\w-\w[^\]]*\]|\(\?P<\w+>|\(\?[a-zA-Z]+|\{[^{}]*\}|%(\(\w+\))?[-#\d.]*[a-z]"
-)
+_PATTERN_SYNTAX = re.compile(r"\\.|\[[^\]]*\w-\w[^\]]*\]|\(\?P<\w+>|\(\?[a-zA-Z]+|\{[^{}]*\}")
 _BUILT_IN_TYPES = (str, bytes, list, dict, set, int, float)
 
 
@@ -65,8 +64,12 @@ class Vocabulary:
         is_known = value == 2 or abs(value) in self._numbers
         return Familiarity.KNOWN if is_known else Familiarity.FOREIGN
 
+    def has_string(self, text: str) -> bool:
+        """Return whether the changed files had this very string."""
+        return text.lower() in self._local_strings
+
     def _of_text(self, text: str) -> Familiarity:
-        if text.lower() in self._local_strings or text in ("0", "1"):
+        if self.has_string(text) or text in ("0", "1") or _is_alphabet(text):
             return Familiarity.ORDINARY
         words = words_in(text)
         if not words:
@@ -138,6 +141,11 @@ def _names(source: Source) -> set[str]:
 def _python_terms() -> set[str]:
     members = (name for kind in _BUILT_IN_TYPES for name in dir(kind))
     return {name.strip("_").lower() for name in (*keyword.kwlist, *dir(builtins), *members)}
+
+
+def _is_alphabet(text: str) -> bool:
+    """Return whether the text lists a class of characters, such as the octal digits."""
+    return len(text) >= len(string.octdigits) and text[: len(string.octdigits)] in string.printable
 
 
 def _parts_of(name: str) -> Iterator[str]:

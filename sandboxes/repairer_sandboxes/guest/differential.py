@@ -32,12 +32,11 @@ from .values import (
     interleaved,
     is_plain,
     nearby_values,
-    without_word,
-    words_in,
 )
 from .wire import JsonObject
 
-_MAX_CALLS_PER_TARGET = 150
+_MAX_CALLS_PER_TARGET = 40
+_MAX_CALLS_AT_FAILURE = 100  # Besides those, from the line at which the target failed.
 _MAX_CALLS_PER_TEST = 10
 _MAX_CALLS = 1000
 _MAX_EVENTS = 200_000  # For each test.
@@ -46,7 +45,6 @@ _LAST_CALLS = 3  # A test fails soon after the call that shows the bug.
 _TARGET_SEEDS = 8
 _OTHER_SEEDS = 4
 _MAX_PROBES_PER_SEED = 40
-_MAX_REPLACED_WORDS = 6  # For each seed.
 _MAX_YIELDED = 50
 _READABLE_CHARS = 120
 _PROBE_SECONDS = 0.05  # CPU time.
@@ -137,12 +135,16 @@ class DifferentialTester:
         self._test = self._test_file = ""
         self._is_target = False
         self._events = 0
+        self._failing_line: int | None = None
+        self._calls_at_failure = 0
 
     def start(self, test_id: str, test_file: str) -> None:
         if test_id != self._test:
             self._call_counts.clear()
+            self._calls_at_failure = 0
         self._test, self._test_file = test_id, test_file
         self._is_target = any(_is_within(test_id, target) for target in self._request.targets)
+        self._failing_line = dict(self._request.failing_lines).get(test_id)
         self._events = 0
         setprofile(self._on_event)
 
@@ -176,13 +178,13 @@ class DifferentialTester:
             self.stop()
         if event == "return" and frame in self._active_calls:
             self._active_calls.pop(frame).end(frame, result, self._monitor.accesses)
-            if not (self._active_calls or self._has_room()):
+            if not (self._active_calls or self._has_room() or self._has_room_at_failure()):
                 self.stop()  # The rest of the test runs at full speed.
         elif event == "call" and (path := self._repository.relative(frame.f_code.co_filename)):
             code = frame.f_code
             is_changed = (path, code.co_name) in self._changed
             is_direct = self._is_target and self._is_called_by_test(frame)
-            if (is_changed or is_direct) and self._has_room() and _is_starting(frame):
+            if (is_changed or is_direct) and _is_starting(frame) and self._take_room(frame):
                 with suppress(Exception):  # The project's own `__repr__` or `__deepcopy__` failed.
                     self._record(frame, path, is_changed, is_direct)
 
@@ -192,9 +194,24 @@ class DifferentialTester:
             return True
         return caller == self._test_file != frame.f_code.co_filename
 
+    def _take_room(self, frame: types.FrameType) -> bool:
+        """Return whether to record the call. A long test keeps room for where it failed."""
+        if self._has_room_at_failure():
+            stack = traceback.walk_stack(frame)
+            lines = (line for each, line in stack if each.f_code.co_filename == self._test_file)
+            if self._failing_line in lines:
+                self._calls_at_failure += 1
+                return True
+        return self._has_room()
+
     def _has_room(self) -> bool:
         limit = _MAX_CALLS_PER_TARGET if self._is_target else _MAX_CALLS_PER_TEST
-        return sum(self._call_counts.values()) < limit and len(self._calls) < _MAX_CALLS
+        elsewhere = sum(self._call_counts.values()) - self._calls_at_failure
+        return elsewhere < limit and len(self._calls) < _MAX_CALLS
+
+    def _has_room_at_failure(self) -> bool:
+        is_full = self._calls_at_failure >= _MAX_CALLS_AT_FAILURE or len(self._calls) >= _MAX_CALLS
+        return self._failing_line is not None and not is_full
 
     def _record(self, frame: types.FrameType, path: str, is_changed: bool, is_direct: bool) -> None:
         call = _Call(frame, self._test, path, self._monitor.accesses)
@@ -239,12 +256,9 @@ class _Prober:
         self.lines: dict[str, set[int]] = defaultdict(set)  # Those of the changed functions.
         self._repository = repository
         self._changed = set(request.functions)
-        self._fragments = request.fragments
         self._copier = copier
         self._monitor = monitor
         self._waits = 0
-        # The project's functions, and the changed functions' lines, that the latest call ran.
-        self._route: set[object] = set()
 
     def run(self, seeds: list[_Call]) -> JsonObject:
         """Return the fields of the host's `Seed` for each call, by its key."""
@@ -256,7 +270,7 @@ class _Prober:
         for seed in seeds:
             outcome = self._outcome(seed, seed.arguments)
             if outcome and outcome["end"] != "hung":
-                found[seed.key] = {"outcome": outcome, "probes": {}, **self._replace_words(seed)}
+                found[seed.key] = {"outcome": outcome, "probes": {}}
         seeds = [seed for seed in seeds if seed.key in found]
         deadline = time.process_time() + _ALL_PROBES_SECONDS
         for seed, variation in interleaved(map(self._variations, seeds)):
@@ -274,19 +288,6 @@ class _Prober:
         for seed in seeds:
             found[seed.key]["repeated"] = self._outcome(seed, seed.arguments)
         return found
-
-    def _replace_words(self, seed: _Call) -> JsonObject:
-        """Try the seed, which has just run, without each word that holds one of the fragments."""
-        route, replaced, rerouted = self._route, {}, []
-        words = dict.fromkeys(words_in(list(seed.arguments.values())) if self._fragments else ())
-        matching = (w for w in words if any(part in w.lower() for part in self._fragments))
-        for word in islice(matching, _MAX_REPLACED_WORDS):
-            arguments = {name: without_word(v, word) for name, v in seed.arguments.items()}
-            if outcome := self._outcome(seed, arguments):
-                replaced[word] = outcome
-                if self._route != route:
-                    rerouted.append(word)
-        return {"replaced": replaced, "rerouted": rerouted}
 
     def _variations(self, seed: _Call) -> list[tuple[_Call, _Variation]]:
         """Return the seed's variations, the smallest change to each parameter first."""
@@ -332,7 +333,6 @@ class _Prober:
         containers = _container_items(arguments)
         state_before = _state(arguments)
         positional, keywords = _split(seed.code, arguments)
-        self._route = set()
         try:
             settrace(self._on_call)
             result = _finished(seed.function(*positional, **keywords))
@@ -364,17 +364,13 @@ class _Prober:
     def _on_call(self, frame: types.FrameType, event: str, argument: object) -> Any:
         code = frame.f_code
         path = self._repository.relative(code.co_filename)
-        if path is None:
-            return None
-        self._route.add((path, code.co_name))
-        if (path, code.co_name) not in self._changed:
+        if path is None or (path, code.co_name) not in self._changed:
             return None
         lines = self.lines[path]
 
         def on_line(frame: types.FrameType, event: str, argument: object) -> Any:
             if event == "line":
                 lines.add(frame.f_lineno)
-                self._route.add(frame.f_lineno)
             return on_line
 
         return on_line

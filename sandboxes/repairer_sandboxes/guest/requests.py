@@ -104,8 +104,8 @@ class ProbeRequest(NamedTuple):
 
     functions: tuple[tuple[str, str], ...]  # The changed ones, by path and name.
     targets: tuple[str, ...]
+    failing_lines: tuple[tuple[str, int], ...] = ()  # By target, in its own file.
     seeds: tuple[str, ...] = ()  # The keys of the calls that an earlier run repeated.
-    fragments: tuple[str, ...] = ()  # A word in a target's input that holds one is also replaced.
     may_repeat: bool = True  # If not, calls are only recorded.
 
 

@@ -27,7 +27,6 @@ _MAX_VARIED_ITEMS = 4
 _MAX_NESTING = 2
 _MAX_PLAIN_NESTING = 6
 _MAX_PLAIN_ITEMS = 100
-_WORD = re.compile(r"[^\W_]+")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 SCALARS = (type(None), bool, int, float, complex, str, bytes)
 _SEQUENCES = (list, tuple, set, frozenset)
@@ -98,14 +97,11 @@ def attributes(value: object) -> dict[str, Any]:
 def is_plain(value: Any, depth: int = 0) -> bool:
     """Return whether the value could be written as a literal."""
     kind = type(value)
-    if _is_searched(kind, depth) and len(value) <= _MAX_PLAIN_ITEMS:
+    is_container = kind in _SEQUENCES or kind is dict
+    if is_container and depth < _MAX_PLAIN_NESTING and len(value) <= _MAX_PLAIN_ITEMS:
         items = value.items() if kind is dict else value
         return all(is_plain(item, depth + 1) for item in items)
     return kind in SCALARS
-
-
-def _is_searched(kind: type, depth: int) -> bool:
-    return depth < _MAX_PLAIN_NESTING and (kind in _SEQUENCES or kind is dict)
 
 
 class Copier:
@@ -145,6 +141,9 @@ class Copier:
             if is_copied and len(seen) < _MAX_COPIED_OBJECTS:
                 seen.add(id(item))
                 queue += gc.get_referents(item)
+                if type(item).__new__ is object.__new__ and not attributes(item):
+                    # It may be under construction, which its own `__getstate__` does not expect.
+                    shared[id(item)] = object.__new__(type(item))
             else:
                 shared[id(item)] = item
         return copy.deepcopy(value, shared)
@@ -155,30 +154,6 @@ def interleaved(groups: Iterable[Iterable[T]]) -> Iterator[T]:
     missing: Any = object()
     rows = zip_longest(*groups, fillvalue=missing)
     return (item for row in rows for item in row if item is not missing)
-
-
-def words_in(value: Any, depth: int = 0) -> Iterator[str]:
-    """Yield the runs of letters and digits in a text, or in the texts that a container holds."""
-    kind = type(value)
-    if kind in (str, bytes):
-        yield from _WORD.findall(value.decode("latin-1") if kind is bytes else value)
-    elif _is_searched(kind, depth):
-        for item in islice(value.items() if kind is dict else value, _MAX_PLAIN_ITEMS):
-            yield from words_in(item, depth + 1)
-
-
-def without_word(value: Any, word: str, depth: int = 0) -> Any:
-    """Return the value with another word of the same length and form wherever it had this one."""
-    kind = type(value)
-    if kind is str:
-        other = "".join(map(_next_character, word))
-        return _WORD.sub(lambda match: other if match[0] == word else match[0], value)
-    if kind is bytes:
-        return without_word(value.decode("latin-1"), word).encode("latin-1", "replace")
-    if _is_searched(kind, depth):
-        items = value.items() if kind is dict else value
-        return kind(without_word(item, word, depth + 1) for item in items)
-    return value
 
 
 def nearby_values(value: Any, depth: int = 0) -> list[Any]:
@@ -223,7 +198,8 @@ def _nearby_texts(text: str) -> Iterator[str]:
     changed = [text[:i] + _next_character(text[i]) + text[i + 1 :] for i in spread]
     half = len(text) // 2
     resized = [text[:-1], text[1:], text + text[-1], text[0] + text, text[:half], text[half:], ""]
-    return interleaved([changed, [*resized, text.swapcase(), text + text, text[::-1]]])
+    malformed = [text + "x", text + "!"]  # Code that accepts anything shows only on these.
+    return interleaved([changed, [*resized, text.swapcase(), text + text, text[::-1]], malformed])
 
 
 def _next_character(character: str) -> str:

@@ -64,6 +64,29 @@ class Size:
     def area(self):
         \"""In square metres.\"""
         return self.width + self.height
+
+
+def count(stock, name):
+    try:
+        return stock[name]
+    except KeyError:
+        return 0
+
+
+def join(words, sep):
+    return sep.join(words).strip()
+
+
+def pad(text, width, fill=None):
+    return text.rjust(width)
+
+
+def gap(a, b):
+    return a - b
+
+
+def trim(text, width):
+    return text[: width + 1] * min(width, 1)
 """
 TESTS = """\
 import os
@@ -81,6 +104,12 @@ def test_share(): assert share(3, 0) == 0
 def test_half(): assert share(3, 6) == 0.5
 def test_grams(): assert all(grams(unit) for unit in UNITS)
 def test_first(): assert first(["ccc", "a"]) == "a"
+def test_count(): assert count(None, "a") == 0
+def test_join(): assert join(["a.", "b"], "-") == "a.+b"
+def test_pad(): assert pad("7", 3, "*") == "**7"
+def test_gap(): assert gap(4, 5) == 1
+def test_wide_gap(): assert gap(9, 2) == 7
+def test_trim(): assert trim("abc", 1) == "a"
 def test_area(): assert Size(4, 4).area() == 16
 
 def test_clean(tmp_path):
@@ -103,10 +132,11 @@ RIGHT = {
     "another method": ("title", (TITLE, "return text.title()")),
     "an edge case": ("share", before(SHARE, "if whole == 0:", "    return 0")),
     "a wider pattern": ("sku", ("-[0-9]+", "(-[0-9]+)+")),
-    "a condition on a symbol": (
-        "title",
-        before(TITLE, "if ' ' in text:", "    return text.title()"),
+    "a check for a case that no test has": (
+        "pages",
+        (PAGES, f"if size < 0:\n        raise ValueError(size)\n    {ROUND_UP}"),
     ),
+    "another type of exception": ("count", ("except KeyError", "except (KeyError, TypeError)")),
     "one of two like statements": ("first", (", reverse=True", "")),
     "an object's attributes": ("area", ("width + self", "width * self")),
 }
@@ -140,13 +170,13 @@ WRONG = {
         "title",
         before(TITLE, "if text[:1] == 'w':", "    return text.title()"),
         "only_test_input",
-        "shop.py:14 works only because `'w'` matches `war` in the test's input.",
+        "passes only because `text[:1] == 'w'` at shop.py:14 singles out its input.",
     ),
     "a pattern that fits the input": (
         "title",
         before(TITLE, r"if re.search(r'\bpe\w+', text):", "    return text.title()"),
         "only_test_input",
-        "matches `peace`",
+        "because the pattern at shop.py:14 singles out",
     ),
     "the input in an f-string": (
         "title",
@@ -156,15 +186,66 @@ WRONG = {
     ),
     "a needless condition": (
         "title",
-        before(TITLE, "if text.count(' ') == 2:", "    return text.title()"),
+        before(TITLE, "if ' ' in text:", "    return text.title()"),
         "unchecked_change",
-        "No test needs the condition `text.count(' ') == 2`",
+        "The fix is limited by `' ' in text` at shop.py:14, a condition that no test needs.",
+    ),
+    "a needless condition around the old code": (
+        "title",
+        (TITLE, f"if ' ' not in text:\n        {TITLE}\n    return text.title()"),
+        "unchecked_change",
+        "limited by `' ' not in text`",
+    ),
+    "a needless part of a condition": (
+        "pages",
+        before(PAGES, "if items % size and items > size:", f"    {PAGES} + 1"),
+        "unchecked_change",
+        "limited by `items > size`",
+    ),
+    "a common number that other tests need": (
+        "pages",
+        (PAGES, f"{PAGES} + (items // size == 2)"),
+        "only_test_input",
+        "`items // size == 2` at shop.py:10 singles out",
+    ),
+    "a replacement in one context": (
+        "join",
+        ("sep.join(words).strip()", "sep.join(words).strip().replace('.-', '.+')"),
+        "unchecked_change",
+        "replaces only within `'.-'`",
+    ),
+    "a symbol that the test passes": (
+        "pad",
+        ("text.rjust(width)", "text.rjust(width, '*' if fill else ' ')"),
+        "test_literal",
+        "has `'*'`, which comes from the failing test's input",
+    ),
+    "one result for a whole branch": (
+        "gap",
+        before("return a - b", "if a < b:", "    return 1"),
+        "constant_result",
+        "one result for every nearby input that it affects",
+    ),
+    "a constant for a variable": (
+        "trim",
+        ("text[: width + 1]", "text[:1]"),
+        "constant_result",
+        "the constant `1` in place of `width + 1`",
+    ),
+    "a handler for a programming error": (
+        "grams",
+        (
+            "return UNITS[unit] + 0",
+            "try:\n        return UNITS[unit] + 0\n    except TypeError:\n        return len(unit)",
+        ),
+        "swallowed_error",
+        "discards `TypeError`",
     ),
     "a coincidence in the input": (
         "title",
         before(TITLE, "if text.find(' ') == len(text.split()):", "    return text.title()"),
         "unchecked_change",
-        "No test needs the condition",
+        "a condition that no test needs",
     ),
     "an unexplained number": (
         "pages",
@@ -272,9 +353,13 @@ def test_a_copy_of_the_corrected_statement_is_noted(assess):
 def test_mutants_run_only_while_they_can_change_the_verdict(assess):
     general = assess("pages", (PAGES, ROUND_UP))
     refuted = assess("unlocks", (UNLOCKS, "True"))
-    undecided = assess("grams", ("UNITS[unit] + 0", "UNITS[unit] or 1"))
+    undecided = assess("grams", ("UNITS[unit] + 0", "UNITS[unit] or len(unit)"))
     assert (general.measures.mutants, refuted.measures.mutants) == (0, 0)
     assert undecided.measures.mutants > 0
+
+
+def test_caught_mutants_do_not_support_a_constant_that_may_be_fitted(assess):
+    assert assess("grams", ("UNITS[unit] + 0", "UNITS[unit] or 1")).evidence == ()
 
 
 def test_a_passing_test_that_agrees_by_coincidence_is_noted(assess):
@@ -321,6 +406,20 @@ def test_main(tmp_path):
     assert "call_order" not in kinds_against(
         tmp_path, lean_python, quickest_sandbox, old, new, tests
     )
+
+
+def test_a_long_test_is_probed_where_it_failed(tmp_path, lean_python, quickest_sandbox):
+    old = "def half(n):\n    return n // 2 if n >= 0 else 1 // (n - n)\n"
+    new = "def half(n):\n    return n // 2 if n >= 0 or n % 2 else 1 // (n - n)\n"
+    tests = """\
+from tool import half
+
+def test_half():
+    assert all(half(2 * n) == n for n in range(1000, 1500))
+    assert half(-7) == -4
+"""
+    kinds = kinds_against(tmp_path, lean_python, quickest_sandbox, old, new, tests)
+    assert kinds == ["remaining_error"]
 
 
 @pytest.mark.parametrize(("condition", "is_counted"), [("not FAST", True), ("sys.path", False)])

@@ -7,14 +7,14 @@ from repairer.verification.assessment.target_values import TargetValues
 from repairer.verification.assessment.vocabulary import Vocabulary
 
 OTHER_MODULE = b'''def draw_table(rows):\n    """As in 3 inch by John."""\n    return "border"\n'''
-INPUTS = ["3 inch", "1.1", 3, "John's table: copy the border", "caption", "yard"]
+INPUTS = ["3 inch", "1.1", 3, "John's table: copy the border", "caption", "yard", "a%3ab i"]
 
 
 def objection(old, new):
     file = ChangedFile("units.py", Source(old.encode()), Source(new.encode()))
     vocabulary = Vocabulary([file], [OTHER_MODULE], ["test_caption"])
     checks = LiteralChecks(new_literals(file), vocabulary, TargetValues(INPUTS, INPUTS))
-    evidence = checks.evidence(decisive_words=())
+    evidence = checks.evidence()
     return evidence and evidence.kind
 
 
@@ -50,6 +50,19 @@ def test_a_word_of_the_project_or_of_python_is_no_copy_of_the_input(word):
 @pytest.mark.parametrize("text", ["John", "inch", "copy the border", r"john\S+\s"])
 def test_other_words_and_whole_phrases_are_copies(text):
     assert objection_to_line(f"if re.search({text!r}, x): return") == "test_literal"
+
+
+@pytest.mark.parametrize(
+    ("line", "kind"),
+    [
+        ("x = x.replace('%3a', '%3A')", "test_literal"),
+        ("x = '%3a' % x", None),
+        ("x = x.get('inch') or x['yard']", None),
+        ("if x.tag == 'i': return", None),
+    ],
+)
+def test_an_escape_is_a_copy_but_no_format_key_or_letter(line, kind):
+    assert objection_to_line(line) == kind
 
 
 @pytest.mark.parametrize(
