@@ -201,7 +201,7 @@ class LiteralChecks:
             isinstance(value, str)
             and bool(value.strip())
             and value in self._values.whole_arguments
-            and not (_selects(literal) or _is_key(literal) or self._vocabulary.has_string(value))
+            and not (_selects(literal) or _is_key(literal) or self._vocabulary.had_constant(value))
             and file.new.function_at(literal.node.lineno) is not None
         )
 

@@ -61,15 +61,15 @@ class Vocabulary:
             return self._of_text(as_text(value))
         if not isinstance(value, int | float) or value in _COMMON_NUMBERS:
             return Familiarity.ORDINARY
-        is_known = value == 2 or abs(value) in self._numbers
+        is_known = value == 2 or self.had_constant(abs(value))
         return Familiarity.KNOWN if is_known else Familiarity.FOREIGN
 
-    def has_string(self, text: str) -> bool:
-        """Return whether the changed files had this very string."""
-        return text.lower() in self._local_strings
+    def had_constant(self, value: object) -> bool:
+        """Return whether the changed functions had this very constant."""
+        return value in self._constants
 
     def _of_text(self, text: str) -> Familiarity:
-        if self.has_string(text) or text in ("0", "1") or _is_alphabet(text):
+        if text.lower() in self._local_strings or text in ("0", "1") or _is_alphabet(text):
             return Familiarity.ORDINARY
         words = words_in(text)
         if not words:
@@ -101,15 +101,14 @@ class Vocabulary:
         return terms.union(*(_names(file.new) for file in self._files))
 
     @cached_property
-    def _numbers(self) -> set[float]:
-        """The numbers that the changed functions had."""
+    def _constants(self) -> set[object]:
         return {
             node.value
             for file in self._files
             for statement in statements(file.old)
             if statement.lineno in file.old_function_lines | file.removed_lines
             for node in expressions(statement)
-            if isinstance(node, ast.Constant) and isinstance(node.value, int | float)
+            if isinstance(node, ast.Constant)
         }
 
 
