@@ -207,7 +207,7 @@ class _ErrorSite:
                     yield self._fault(Kind.ARGUMENT, name, argument[2])
         elif RETIREMENT.search(message):
             # What is retired is named before its replacement, and `a.b` is about `b`.
-            for word in re.findall(r"\w+\b(?!\.\w)", message):
+            for word in re.findall(r"\w+\b(?![.:]\w)", message):
                 yield from self._about_keyword(word)
                 yield from self._about_name(word)
         yield from self._in_dependency()
@@ -264,9 +264,12 @@ class _ErrorSite:
     def _about_call(self) -> Iterator[Fault]:
         raised_in = self._failure.raised_in
         words = set(re.findall(r"\w+", self._message))
-        for name in filter(None, (self._names.qualified(call.func) for call in self._calls())):
-            if top_level(name) == top_level(raised_in) or last_part(name) in words:
-                yield self._fault(Kind.CALL, name)
+        called = list(filter(None, (self._names.qualified(call.func) for call in self._calls())))
+        yield from (self._fault(Kind.CALL, name) for name in called if last_part(name) in words)
+        if in_package := {name for name in called if top_level(name) == top_level(raised_in)}:
+            # Any of several may be the one that raised.
+            name = in_package.pop() if len(in_package) == 1 else top_level(raised_in)
+            yield self._fault(Kind.CALL, name)
         if raised_in:
             yield self._fault(Kind.CALL, raised_in)
         elif method := _METHOD.match(self._message):  # A class of the project may inherit it.

@@ -8,6 +8,7 @@ from repairer.patch.patch import Files
 from repairer.propose.templates.rewriting import Span, last_line
 from repairer.python.source import FunctionNode, load_source, unparse
 from repairer.upgrades.constructs import Construct, FileEdit, Place, raised_with
+from repairer.upgrades.names import last_part
 from repairer_sandboxes.messages import Failure
 
 _NOSE_METHODS = ("setup", "teardown")
@@ -66,7 +67,8 @@ def _recorded_warnings(edit: FileEdit) -> Iterator[Span]:
     for node in names.nodes:
         match node:
             case ast.With([ast.withitem(ast.Call(callee, [ast.Constant(None)], []) as call)]):
-                if names.qualified(callee) != "pytest.warns" or not code.stands_alone(node.body[0]):
+                is_warns = last_part(names.qualified(callee) or "") == "warns"
+                if not (is_warns and code.stands_alone(node.body[0])):
                     continue
                 catch = edit.imports.spell_member("warnings.catch_warnings", node)
                 show = edit.imports.spell_member("warnings.simplefilter", node)

@@ -23,6 +23,11 @@ _HINT = re.compile(
     (?P<arguments>\([^)]*\)|=[^\s`'"]*)?[`'"]*(?P<rest>[^.;\n]*)""",
     re.IGNORECASE | re.VERBOSE,
 )
+# As in "use `loader = Loader(safe=True)` and `loader.load(...)`", with only constants as arguments.
+_INSTANCE = re.compile(
+    r"\b(\w+) = (?P<class>\w+)\((?P<arguments>(?:\w+=(?:\w+|'\w*')(?:, )?)*)\)\W+(?:and\W+)?"
+    r"\1\.(?P<method>\w+)\("
+)
 _PLACE = re.compile(r"moved|import", re.IGNORECASE)  # Such a hint may name only the new module.
 # After the name, these say that more has to change, or that there is a choice.
 _CONDITION = re.compile(r"\b(with|and|or|if|when|unless)\b")
@@ -70,7 +75,8 @@ class Replacement:
     sign: str = ""  # A minus, as in `-numpy.inf`.
     module: str = ""  # What has to be imported to reach it.
     parameters: tuple[str, ...] = ()
-    needs_instance: bool = False  # It is a method, of a class that takes no arguments.
+    needs_instance: bool = False  # It is a method, whose class is called with `class_arguments`.
+    class_arguments: str = ""
     is_function: bool = False  # It takes the place of a method, or of a keyword's `value`.
     value: str = ""
     takes_receiver: bool = False  # That function's first argument is the method's object.
@@ -138,7 +144,8 @@ def _usable(candidates: Iterable[Replacement], installed: Installed) -> Iterator
             is_method = found.parameters[:1] == ("self",) and fault.kind is not Kind.MEMBER
             owner = candidate.name.rpartition(".")[0]
             needs_instance = is_method and owner != fault.name.rpartition(".")[0]
-            if not (needs_instance and installed.look_up(owner).parameters):
+            is_made = candidate.class_arguments or not needs_instance
+            if is_made or not installed.look_up(owner).parameters:
                 yield replace(
                     candidate,
                     module=found.module,
@@ -226,6 +233,9 @@ def _stated(fault: Fault, installed: Installed) -> list[Replacement]:
 def _hints(fault: Fault, text: str, source: Basis) -> Iterator[Replacement]:
     """Yield the replacements that a sentence such as "use `x` instead" names."""
     owner, _, old = fault.name.rpartition(".")
+    if fault.kind is Kind.NAME and (shown := _INSTANCE.search(text)):
+        method = f"{owner}.{shown['class']}.{shown['method']}"
+        yield Replacement(fault, method, Basis.CONDITIONAL, class_arguments=shown["arguments"])
     for position, hint in enumerate(_HINT.finditer(text)):
         is_plain = position == 0 and not _CONDITION.search(hint["rest"])
         basis = source if is_plain or source.is_guess else Basis.CONDITIONAL
@@ -234,7 +244,7 @@ def _hints(fault: Fault, text: str, source: Basis) -> Iterator[Replacement]:
         if fault.kind is Kind.MEMBER and _RECEIVER.fullmatch(arguments or ""):
             for name in (f"builtins.{written}", f"{top_level(owner)}.{last_part(written)}"):
                 yield found(name, is_function=True, takes_receiver=True)
-        if arguments not in _NO_ARGUMENTS:
+        if arguments not in _NO_ARGUMENTS or hint["rest"].startswith(" = "):
             continue  # The name alone would mean something else.
         if fault.kind is Kind.KEYWORD:
             yield found(written)

@@ -51,7 +51,20 @@ def rewrite(
     text = Edit(spans, weight=0).apply(names.code.source.text)
     if not spans or parse(text) is None:
         return Rewritten(files[path], [], sorted(rewriter.left | rewriter.lines))
-    return Rewritten(names.code.source.encode(text), sorted(rewriter.lines), sorted(rewriter.left))
+    data = names.code.source.encode(text)
+    if replacement.fault.kind is Kind.CONSTRUCT:
+        data = _without_imports_left_unused(names, FileNames({path: data}, path))
+    return Rewritten(data, sorted(rewriter.lines), sorted(rewriter.left))
+
+
+def _without_imports_left_unused(before: FileNames, after: FileNames) -> bytes:
+    used, still_used = ({n.id for n in f.nodes if isinstance(n, ast.Name)} for f in (before, after))
+    editor = ImportEditor(after)
+    for binding in after.visible_bindings(after.code.tree):
+        if binding.name in used - still_used and not after.path.endswith("__init__.py"):
+            editor.drop(binding.alias)
+    source = after.code.source
+    return source.encode(Edit(tuple(sorted(editor.spans())), weight=0).apply(source.text))
 
 
 def without_unused_import(files: Files, path: str, module: str) -> bytes:
@@ -297,7 +310,9 @@ class _Rewriter:
         if text is None or (self._fault.name in stdlib.NAIVE_UTC and not self._utc(node, binding)):
             self.left.add(node.lineno)
             return
-        text = new.sign + ("().".join(text.rsplit(".", 1)) if new.needs_instance else text)
+        if new.needs_instance:
+            text = f"({new.class_arguments}).".join(text.rsplit(".", 1))
+        text = new.sign + text
         needs_brackets = new.sign and required_precedence(node, parent) > SIGN
         if self._fault.name in stdlib.NAIVE_UTC and not is_called:  # As in `default=utcnow`.
             text = f"lambda: {text}({self._utc(node, binding)}).replace(tzinfo=None)"

@@ -86,7 +86,7 @@ def test_a_float_is_converted_only_for_a_function_that_once_took_it():
 def test_a_generator_based_coroutine_becomes_a_native_one():
     inner = "    def g(): yield from a\n"
     before = f"import asyncio\n@asyncio.coroutine\ndef f():\n{inner}    return (yield from b())\n"
-    after = f"import asyncio\nasync def f():\n{inner}    return (await b())\n"
+    after = f"async def f():\n{inner}    return (await b())\n"
     assert repaired(before, "module 'asyncio' has no attribute 'coroutine'", 2) == after
 
 
@@ -114,7 +114,7 @@ def test_warnings_are_still_all_recorded():
     message = "exceptions must be derived from Warning, not <class 'NoneType'>"
     before = "import os\n\nimport pytest\nwith pytest.warns(None) as seen:\n    f()\n"
     assert repaired(before, message, 4) == (
-        "import os\nimport warnings\n\nimport pytest\n"
+        "import os\nimport warnings\n\n"
         "with warnings.catch_warnings(record=True) as seen:\n"
         "    warnings.simplefilter('always')\n    f()\n"
     ).replace("'", '"')

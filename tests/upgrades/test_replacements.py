@@ -22,10 +22,12 @@ from tests.upgrades.fakes import Environment
         ("`old` is deprecated. Use `new(strict=True)` instead.", None, None),
         ("`old` is deprecated. Use `absent` instead.", None, None),
         ("`old` is deprecated. Use other means.", None, None),
+        ("old() was removed, use\n  new = Other()", None, None),
+        ("old() was removed, use\n  new = New(safe=True)\n  new.run(...)", "lib.New.run", True),
     ],
 )
 def test_the_replacement_that_a_message_names(message, new, is_guess):
-    environment = Environment("lib.new", "other", "other.new", "other.old")
+    environment = Environment("lib.new", "lib.New.run", "other", "other.new", "other.old")
     found = find_replacement(Fault(Kind.NAME, "lib.old", message=message), environment)
     assert (found and found.name, found and found.basis.is_guess) == (new, is_guess)
 

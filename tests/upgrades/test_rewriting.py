@@ -234,6 +234,8 @@ def test_a_method_that_replaces_a_function_gets_an_instance():
     new = replace(name("lib.load", "lib.Loader.read", "lib"), needs_instance=True)
     result = rewritten(new, "from lib import load\nload(a)\n")
     assert result.data == b"from lib import Loader\nLoader().read(a)\n"
+    result = rewritten(replace(new, class_arguments="safe=True"), "import lib\nlib.load(a)\n")
+    assert result.data == b"import lib\nlib.Loader(safe=True).read(a)\n"
 
 
 def test_the_renamed_field_of_an_argument_specification_follows():
