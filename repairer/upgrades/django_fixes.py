@@ -36,16 +36,16 @@ def ask_about_name(name: str, version: str) -> str | None:
 
 
 def find_fixer(fault: Fault, files: Files, version: str) -> str | None:
-    """Return the fixer that changes the failing line, or removes a name that the error quotes."""
+    """Return the fixer that changes the failing line, or removes a name that is in the error."""
     from django_upgrade.data import FIXERS
 
     source = load_source(files[fault.path])
-    quoted = re.findall(r"['`](\w+)['`]", fault.message)
+    named = re.findall(r"(?<=['`])\w+(?=['`])|\w+_\w+", fault.message)
     for fixer in sorted(FIXERS):
         fixed = _fixed(source.text, fault.path, version, {fixer})
         if fault.line in changed_lines(source.text, fixed):
             return fixer
-        if any(fixed.count(word) < source.text.count(word) for word in quoted):
+        if any(fixed.count(word) < source.text.count(word) for word in named):
             return fixer
     return None
 

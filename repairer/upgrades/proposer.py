@@ -78,6 +78,9 @@ class UpgradeProposer:
     def _caveats(self, migration: Migration) -> Iterator[str]:
         if needed := self._migrator.new_dependencies(migration):
             yield f"Add {some_of(needed)} to the project's dependencies."
+        fixed = (places for each, places in migration.places.items() if each.fixer)
+        if in_models := {place for places in fixed for place in places if "models" in place[0]}:
+            yield f"The change at {_listed(in_models)} may need a database migration."
         for each, places in migration.protected.items():
             if in_tests := {place for place in places if self._is_test_code(place[0])}:
                 yield f"{each.fault.label} stays at {_listed(in_tests)}. {_TESTS_NEED_OPTION}."

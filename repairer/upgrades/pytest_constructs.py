@@ -2,16 +2,18 @@
 
 import ast
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 
 from repairer.patch.patch import Files
-from repairer.propose.templates.rewriting import Span, last_line
+from repairer.propose.templates.rewriting import LAMBDA, Span, last_line
 from repairer.python.source import FunctionNode, load_source, unparse
 from repairer.upgrades.constructs import Construct, FileEdit, Place, raised_with
-from repairer.upgrades.names import last_part
+from repairer.upgrades.names import FileNames, last_part
 from repairer_sandboxes.messages import Failure
 
 _NOSE_METHODS = ("setup", "teardown")
+_YIELD_IN_TEST = re.compile(r"'yield' keyword is allowed in fixtures, but not in tests \((\w+)")
 _MOCK_ASSERTION = re.compile(r"called_once|called_once_with|called_with|not_called|has_calls")
 
 
@@ -61,6 +63,48 @@ def _pytest_methods(edit: FileEdit) -> Iterator[Span]:
                     yield Span(code.span(node)[1], code.span(node)[1], "_method")
 
 
+def _yielding_test(failure: Failure, files: Files) -> Place | None:
+    found = _YIELD_IN_TEST.match(failure.message)
+    if found is None:
+        return None
+    definition = f"def {found[1]}(".encode()
+    for path in (path for path in files if path.endswith(".py") and definition in files[path]):
+        for test in _generators(FileNames(files, path)):
+            if test.name == found[1]:
+                return path, test.lineno
+    return None
+
+
+def _generators(names: FileNames) -> dict[FunctionNode, list[ast.Yield]]:
+    """Return the `yield` expressions of each function that has any."""
+    yields = defaultdict(list)
+    for node in (node for node in names.nodes if isinstance(node, ast.Yield)):
+        if isinstance(function := names.scope_of(node), FunctionNode):
+            yields[function].append(node)
+    return yields
+
+
+def _direct_calls(edit: FileEdit) -> Iterator[Span]:
+    """Make a test call the checks that it yielded for the runner to call."""
+    code, generators = edit.names.code, _generators(edit.names)
+    lazy = {function.name for function in generators}  # Calling one of these would check nothing.
+    for test, yields in generators.items():
+        is_fixture = any("fixture" in unparse(each) for each in test.decorator_list)
+        if not test.name.startswith("test") or is_fixture:
+            continue
+        calls = []
+        for node in yields:
+            match node.value, code.parent[node]:
+                case ast.Tuple([check, *arguments]), ast.Expr() as statement:
+                    if last_part(unparse(check)) not in lazy:
+                        passed = ", ".join(code.operand(each, LAMBDA) for each in arguments)
+                        calls.append(
+                            Span(*code.span(statement), f"{code.operand(check)}({passed})")
+                        )
+        if len(calls) == len(yields):
+            yield from calls
+
+
 def _recorded_warnings(edit: FileEdit) -> Iterator[Span]:
     """Record every warning and require none, as `pytest.warns(None)` did."""
     names, code = edit.names, edit.names.code
@@ -101,6 +145,14 @@ PYTEST_CONSTRUCTS = {
         re.compile(rb"def (setup|teardown)\("),
         "`setup_method` or `teardown_method`",
         _pytest_methods,
+        package="pytest",
+    ),
+    "a test that yields its checks": Construct(
+        _yielding_test,
+        "8.4",
+        re.compile(rb"yield"),
+        "one that calls them",
+        _direct_calls,
         package="pytest",
     ),
     "`pytest.warns(None)`": Construct(

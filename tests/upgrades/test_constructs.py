@@ -110,6 +110,12 @@ def test_the_methods_that_pytest_no_longer_calls_are_renamed():
     assert fault_of(NOSE_STYLE.format(""), "'TestIt' object has no attribute 'b'", 8) is None
 
 
+def test_a_test_calls_the_checks_that_it_yielded():
+    text = "def test_a():\n    for x in y:\n        %s\ndef test_b():\n    yield test_a, 1\n"
+    message = "'yield' keyword is allowed in fixtures, but not in tests (test_a)"
+    assert repaired(text % "yield check, x, (1, 2)", message, 1) == text % "check(x, (1, 2))"
+
+
 def test_warnings_are_still_all_recorded():
     message = "exceptions must be derived from Warning, not <class 'NoneType'>"
     before = "import os\n\nimport pytest\nwith pytest.warns(None) as seen:\n    f()\n"
