@@ -1,7 +1,6 @@
 """Measures the baseline: runs the suite on the snapshot's own code, and chooses the targets."""
 
 import logging
-import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
@@ -99,7 +98,7 @@ def rerun_cut_short(
 
 def _files_without_tests(baseline: Baseline, files: Files) -> tuple[TestId, ...]:
     broken = (test for test in baseline.targets if test.endswith(".py") and test in files)
-    return tuple(path for path in broken if not re.search(rb"def test|>>>", files[path]))
+    return tuple(path for path in broken if b"def test" not in files[path])
 
 
 def _check_names_exist(wanted: Sequence[str], baseline: Baseline) -> None:
