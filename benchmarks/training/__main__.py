@@ -9,20 +9,24 @@ restarted. --python names an environment with pytest and the projects' dependenc
 import argparse
 import json
 import sys
+from itertools import chain
 from pathlib import Path
 
 import msgspec
 
 from benchmarks.training import figures
-from benchmarks.training.edits import MinedFix, fit_edits, mine_fixes
+from benchmarks.training.edits import MinedFix, fit_edits, mine_fix, mine_textbook, small_fixes
 from benchmarks.training.patches import Labels, fit_patches, labelled_search
 from benchmarks.training.searches import load_runs, search
-from benchmarks.training.tasks import load_cases, mine_tasks, write_textbook_tasks
+from benchmarks.training.tasks import (
+    FIX_LINES,
+    TEXTBOOK,
+    TaskWriter,
+    load_cases,
+    write_textbook_tasks,
+)
+from repairer.bench.fix_commits import fix_commits
 from repairer.propose.templates.learned import WEIGHTS_FILE
-
-_FIXES_PER_PROJECT = 25
-_TASKS_PER_PROJECT = 4
-_SMALLEST_EDIT_WEIGHT = 0.1  # Smaller ones change no order, and would triple the file.
 
 
 def mine(given: argparse.Namespace) -> None:
@@ -31,19 +35,32 @@ def mine(given: argparse.Namespace) -> None:
         (given.work / folder).mkdir(parents=True, exist_ok=True)
     for clone in given.clones:
         file = given.work / "fixes" / f"{clone.name}.json"
-        if not file.exists():
-            tasks = list(mine_tasks(clone, _TASKS_PER_PROJECT, given.python, given.work / "tasks"))
-            fixes = list(mine_fixes(clone, _FIXES_PER_PROJECT))
-            file.write_bytes(msgspec.json.encode(fixes))
-            print(f"{clone.name}: {len(fixes)} fixes, {len(tasks)} tasks", flush=True)
+        if file.exists():
+            continue
+        commits = small_fixes(clone, given.fixes)
+        fixes = [mine_fix(clone.name, each.id, each.before, each.after) for each in commits]
+        reached = [commit for commit, fix in zip(commits, fixes, strict=True) if fix.candidates]
+        writer = TaskWriter(clone, given.python, given.work / "tasks")
+        tasks = {
+            task.id
+            for task in chain(
+                writer.write(fix_commits(clone, range(1, given.lines + 1)), given.tasks),
+                writer.write(reached, len(reached)),
+            )
+        }
+        file.write_bytes(msgspec.json.encode(fixes))
+        print(f"{clone.name}: {len(fixes)} fixes, {len(tasks)} tasks", flush=True)
     if given.textbook:
         write_textbook_tasks(given.work / "tasks")
+        file = given.work / "fixes" / f"{TEXTBOOK}.json"
+        file.write_bytes(msgspec.json.encode(list(mine_textbook())))
 
 
 def fit_edit_weights(given: argparse.Namespace) -> None:
-    """Write the weights that order the edits."""
-    weights = fit_edits(_mined_fixes(given.work))
-    _save("edit", {name: w for name, w in weights.items() if abs(w) >= _SMALLEST_EDIT_WEIGHT})
+    """Write the weights that order the edits, and cross-validate them."""
+    fixes = _mined_fixes(given.work)
+    _save("edit", fit_edits(fixes))
+    print(*figures.of_order(fixes), sep="\n")
 
 
 def run_searches(given: argparse.Namespace) -> None:
@@ -64,10 +81,10 @@ def fit_patch_weights(given: argparse.Namespace) -> None:
 
 
 def report(given: argparse.Namespace) -> None:
-    """Print how many of the offered patches are right, and how the real fixes rank."""
+    """Print how many of the offered patches are right."""
     labels = Labels()
     runs = list(load_runs(load_cases(given.work / "tasks"), given.work / given.runs))
-    lines = [*figures.of_runs(runs, labels), *figures.of_order(_mined_fixes(given.work))]
+    lines = list(figures.of_runs(runs, labels))
     _require_labels(labels, given.work)
     print(*lines, sep="\n")
 
@@ -111,7 +128,16 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("work", type=lambda text: Path(text).absolute())
     parser.add_argument("clones", nargs="*", type=lambda text: Path(text).resolve())
     parser.add_argument("--python", type=lambda text: Path(text).absolute(), default=sys.executable)
-    parser.add_argument("--textbook", action="store_true", help="add the textbook faults as tasks")
+    parser.add_argument("--tasks", type=int, default=4, help="the newest tasks, for each project")
+    parser.add_argument("--lines", type=int, default=FIX_LINES[-1], help="the most in their fixes")
+    parser.add_argument(
+        "--fixes",
+        type=int,
+        default=25,
+        help="fixes for each project; those that a rule reproduces become further tasks, so "
+        "pass 0 for a test split",
+    )
+    parser.add_argument("--textbook", action="store_true", help="add the textbook faults")
     parser.add_argument("--repairer", type=Path, default=Path(sys.executable).with_name("repairer"))
     parser.add_argument("--runs", default="runs", help="the folder in WORK_DIR for the searches")
     given = parser.parse_args(arguments[:split])

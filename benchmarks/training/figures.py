@@ -4,12 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from statistics import fmean, median
 
-from benchmarks.training.edits import MinedFix, rank_of_fix
+from benchmarks.training.edits import MinedFix, cross_validated_ranks, rank_of_fix
 from benchmarks.training.patches import Labels, Search, cross_validate
 from benchmarks.training.tasks import TEXTBOOK
 from repairer.bench.report import estimate_rate, with_interval
 from repairer.bench.suite import Case
-from repairer.propose.templates.learned import weights
 from repairer.record.state import Node, RunState
 
 _THRESHOLDS = (0, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
@@ -56,14 +55,14 @@ def of_runs(runs: Sequence[tuple[Case, RunState]], labels: Labels) -> Iterator[s
     yield f"Right by a random choice among the assessed patches: {at_random:.1f}"
 
 
-def of_order(fixes: Sequence[MinedFix]) -> Iterator[str]:
+def of_order(fixes: list[MinedFix]) -> Iterator[str]:
     """Yield where the real fix ranks among the edits to its own statement."""
-    reached = [fix for fix in fixes if fix.candidates]
-    if not reached:
-        return
-    yield f"A rule gives the real fix for {len(reached)} of {len(fixes)} commits"
-    for name, edit_weights in (("the rules' own priors", {}), ("the weights", weights().edit)):
-        ranks = [rank_of_fix(fix, edit_weights) for fix in reached]
+    real = [fix for fix in fixes if fix.project != TEXTBOOK]
+    by_hand = [rank_of_fix(fix, {}) for fix in real if fix.candidates]
+    projects = len({fix.project for fix in real})
+    yield f"A rule gives the real fix for {len(by_hand)} of {len(real)}, from {projects} projects"
+    learned = list(cross_validated_ranks(fixes))
+    for name, ranks in (("the rules' own priors", by_hand), ("the weights", learned)):
         top = _share([rank <= _TOP for rank in ranks])
         yield f"By {name}: median rank {median(ranks)}; among the first {_TOP}: {top}"
 

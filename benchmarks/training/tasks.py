@@ -4,7 +4,7 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from repairer.stops import Stop
 FIX_LINES = range(1, 4)  # Templates seldom reach a larger fix.
 TEXTBOOK = "textbook"  # Their ids start with this.
 
-_MAX_MISSES = 4  # Commits in a row that give no task. The environment then seldom suits the rest.
+_MAX_MISSES = 3  # Commits in a row that give no task. The environment then seldom suits the rest.
 _MAX_TEST_SECONDS = 3  # Of processor time, so that a busy machine finds the same tasks.
 _MAX_TARGETS = 20  # With more failing tests, the commit is seldom a bug fix.
 _PYTEST_OPTIONS = ("-o", "addopts=", "-o", "filterwarnings=")
@@ -47,19 +47,64 @@ def load_cases(directory: Path) -> list[Case]:
 def mine_tasks(
     clone: Path, wanted: int, python: Path, out: Path, sizes: range = FIX_LINES
 ) -> Iterator[BenchTask]:
-    """Write the clone's newest fixes whose own tests fail before them and pass after them.
+    """Write the clone's newest fixes whose own tests fail before them and pass after them."""
+    return TaskWriter(clone, python, out).write(fix_commits(clone, sizes), wanted)
+
+
+class TaskWriter:
+    """Makes tasks of one clone's fixes.
 
     A task has the whole suite if that is quick, and otherwise the test files that its commit
     changed.
     """
-    fixes = (fix for fix in fix_commits(clone, sizes) if _may_be_task(fix))
-    found = misses = 0
-    for fix in fixes:
-        if task := _write_task(clone, fix, python, out):
-            yield task
-        found, misses = (found + 1, 0) if task else (found, misses + 1)
-        if found == wanted or misses == _MAX_MISSES:
-            return
+
+    def __init__(self, clone: Path, python: Path, out: Path) -> None:
+        self._clone = clone
+        self._python = python
+        self._out = out
+        self._tries_whole_suite = True  # Until it is too slow once, or does not run.
+
+    def write(self, fixes: Iterable[FixCommit], wanted: int) -> Iterator[BenchTask]:
+        """Write the first of these fixes whose own tests fail before them and pass after them."""
+        found = misses = 0
+        for fix in filter(_may_be_task, fixes):
+            if found == wanted or misses == _MAX_MISSES:
+                return
+            if task := self._write(fix):
+                yield task
+            found, misses = (found + 1, 0) if task else (found, misses + 1)
+
+    def _write(self, fix: FixCommit) -> BenchTask | None:
+        _, tests = read_fix(self._clone, fix.id)
+        files = [path for path, data in tests.items() if data and _is_test_module(path)]
+        if not files:
+            return None
+        task = BenchTask(
+            f"{self._clone.name}-{fix.id[:7]}",
+            repo=str(self._clone),
+            ref=fix.details.parents[0],
+            fix_commit=fix.id,
+            subject=subject_of(fix),
+            changed_lines=fix.patch.size,
+        )
+        if (self._out / task.id).exists():
+            return task
+        try:
+            case = prepare(task)
+        except Stop:  # For example, the commit changes a submodule among the tests.
+            return None
+        failing = _run_tests(case.tree, {}, self._python, files).failed
+        if 0 < len(failing) <= _MAX_TARGETS:
+            for paths in ([], files) if self._tries_whole_suite else (files,):
+                after = _run_tests(case.tree, dict(fix.after), self._python, paths)
+                if (targets := failing & after.passed) and len(after.failed) <= _MAX_TARGETS:
+                    self._tries_whole_suite = not paths
+                    test_args = (*_PYTEST_OPTIONS, *paths)
+                    task = replace(task, targets=tuple(sorted(targets)), test_args=test_args)
+                    _keep(case, task, self._out)
+                    return task
+        shutil.rmtree(case.directory)
+        return None
 
 
 def subject_of(fix: FixCommit) -> str:
@@ -70,38 +115,6 @@ def _may_be_task(fix: FixCommit) -> bool:
     return all(path.endswith(".py") for path in fix.after) and not _NOT_A_FIX.search(
         subject_of(fix)
     )
-
-
-def _write_task(clone: Path, fix: FixCommit, python: Path, out: Path) -> BenchTask | None:
-    _, tests = read_fix(clone, fix.id)
-    files = [path for path, data in tests.items() if data and _is_test_module(path)]
-    if not files:
-        return None
-    task = BenchTask(
-        f"{clone.name}-{fix.id[:7]}",
-        repo=str(clone),
-        ref=fix.details.parents[0],
-        fix_commit=fix.id,
-        subject=subject_of(fix),
-        changed_lines=fix.patch.size,
-    )
-    if (out / task.id).exists():
-        return task
-    try:
-        case = prepare(task)
-    except Stop:  # For example, the commit changes a submodule among the tests.
-        return None
-    failing = _run_tests(case.tree, {}, python, files).failed
-    if 0 < len(failing) <= _MAX_TARGETS:
-        for paths in ([], files):
-            after = _run_tests(case.tree, dict(fix.after), python, paths)
-            if (targets := failing & after.passed) and len(after.failed) <= _MAX_TARGETS:
-                test_args = (*_PYTEST_OPTIONS, *paths)
-                task = replace(task, targets=tuple(sorted(targets)), test_args=test_args)
-                _keep(case, task, out)
-                return task
-    shutil.rmtree(case.directory)
-    return None
 
 
 def _is_test_module(path: str) -> bool:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.training.edits import fit_edits, mine_fixes, rank_of_fix
+from benchmarks.training.edits import fit_edits, mine_fix, rank_of_fix, small_fixes
 from benchmarks.training.patches import Example, Search, cross_validate, fit_patches
 from repairer.propose.templates.probability import BIAS, logistic
 from tests.support.repos import commit, make_repo
@@ -10,12 +10,16 @@ from tests.support.repos import commit, make_repo
 GOOD = "def first(names):\n    return sorted(names)[0]\n"
 
 
+def mine_fixes(repo):
+    return [mine_fix(repo.name, fix.id, fix.before, fix.after) for fix in small_fixes(repo, 9)]
+
+
 def test_a_fix_that_a_rule_makes_is_mined_and_then_ranks_higher(tmp_path):
     repo = make_repo(tmp_path / "names", {"names.py": GOOD.replace("sorted", "list")})
     fixed = commit(repo, {"names.py": GOOD}, "Fix the order")
     commit(repo, {"names.py": GOOD + "NAME = 1\n"}, "Add a constant")
 
-    [fix] = mine_fixes(repo, 9)
+    [fix] = mine_fixes(repo)
     assert fix.commit == fixed
     assert "callee" in {each.rule for each in fix.candidates if each.is_fix}
     assert rank_of_fix(fix, fit_edits([fix] * 10)) == 1 < rank_of_fix(fix, {})
@@ -24,7 +28,7 @@ def test_a_fix_that_a_rule_makes_is_mined_and_then_ranks_higher(tmp_path):
 def test_a_fix_that_no_rule_makes_has_no_candidates(tmp_path):
     repo = make_repo(tmp_path / "names", {"names.py": GOOD})
     commit(repo, {"names.py": GOOD.replace("sorted(names)[0]", "heap.pop(key=len)")}, "Fix it")
-    assert [fix.candidates for fix in mine_fixes(repo, 9)] == [[]]
+    assert [fix.candidates for fix in mine_fixes(repo)] == [[]]
 
 
 def searches(project, features, right, wrong):

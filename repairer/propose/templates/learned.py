@@ -3,34 +3,21 @@
 Both are linear in named features, so `weights.json` can be read as it is.
 """
 
-import builtins
-import keyword
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
+from repairer.propose.templates.rewriting import Code, Edit
+from repairer.propose.templates.site import Site
+
 WEIGHTS_FILE = Path(__file__).with_name("weights.json")
 
-_TOKEN = re.compile(r"""\w*"[^"\n]*"|\w*'[^'\n]*'|\w+|[<>=!]=|//|\*\*|[-+*/%<>=&|^~.\[]""")
-# Only Python's own words are features. A project's names would not carry over to another.
-_PYTHON_WORDS = frozenset(
-    {
-        *keyword.kwlist,
-        *dir(builtins),
-        *dir(str),
-        *dir(list),
-        *dir(dict),
-        *dir(set),
-        "self",
-        "0",
-        "1",
-    }
-)
+_TOKEN = re.compile(r"""\w*"[^"\n]*"|\w*'[^'\n]*'|\w+|[<>=!+-]=|//|\*\*|\S""")
 
 
 class Weights(Struct, frozen=True):
@@ -55,29 +42,35 @@ def rule_feature(rule: str) -> str:
     return f"rule {rule}"
 
 
-def context_features(rule: str, statement: str, old: str, new: str) -> list[str]:
-    """Return the features of an edit that replaces `old` with `new` in this kind of statement."""
-    before, after = _tokens(old), _tokens(new)
-    changes = [f"adds {token}" for token in sorted(after - before)]
-    changes += [f"removes {token}" for token in sorted(before - after)]
-    changes = [_without_own_name(change) for change in changes]
-    return [
-        f"{rule} in {statement}",
-        *dict.fromkeys(changes),
-        *dict.fromkeys(f"{rule} {change}" for change in changes),
-    ]
+def context_features(site: Site, edit: Edit) -> Iterator[str]:
+    """Yield what makes the edit more or less likely than others of its rule.
+
+    Which tokens it adds or removes, and in what kind of statement, predicts nothing further on
+    projects that were left out of the training.
+    """
+    text = site.code.source.text
+    start = text.rfind("\n", 0, edit.spans[0].start) + 1
+    stop = text.find("\n", edit.spans[-1].stop) + 1 or len(text)
+    pieces, position = [], start
+    for span in edit.spans:
+        pieces += text[position : span.start], span.text
+        position = span.stop
+    old = _TOKEN.findall(text, start, stop)
+    new = _TOKEN.findall("".join(pieces) + text[position:stop])
+    if _triples_in(site.code).issuperset(_triples(new)):
+        yield "every three tokens in a row are already in the file"
+    reads = site.scope.reads
+    variables = site.scope.bound_at.keys()
+    if any(not reads[name] and name not in old for name in variables & new):
+        yield "uses a variable that was unused"
+    if any(0 < reads[name] <= old.count(name) - new.count(name) for name in variables & old):
+        yield "leaves a variable unused"
 
 
-@lru_cache(maxsize=256)  # The edits of one node share their old text.
-def _tokens(text: str) -> frozenset[str]:
-    return frozenset(_TOKEN.findall(text))
+@lru_cache(maxsize=32)
+def _triples_in(code: Code) -> frozenset[tuple[str, ...]]:
+    return frozenset(_triples(_TOKEN.findall(code.source.text)))
 
 
-@lru_cache(maxsize=4096)
-def _without_own_name(change: str) -> str:
-    verb, _, token = change.partition(" ")
-    if token[-1] in "'\"":
-        return f"{verb} a string"
-    if token in _PYTHON_WORDS or not re.match(r"\w", token):
-        return change
-    return f"{verb} a number" if token[0].isdigit() else f"{verb} a name"
+def _triples(tokens: list[str]) -> Iterator[tuple[str, ...]]:
+    return zip(tokens, tokens[1:], tokens[2:], strict=False)

@@ -127,7 +127,7 @@ class _RuleCursor:
         suspicion, site = self._next_site
         self._next_site = next(self._sites, None)
         shares = [
-            (share * edit_factor(context_features(self.rule.name, *edit_context(site, edit))), edit)
+            (share * edit_factor(context_features(site, edit)), edit)
             for share, edit in edit_shares(self.rule, site)
         ]
         if shares:
@@ -148,12 +148,6 @@ def edit_shares(rule: Rule, site: Site) -> list[tuple[float, Edit]]:
         scale = max(1, sum(edit.weight for edit in edits)) * sqrt(len(found))
         shares += [(edit.weight / scale, edit) for edit in edits]
     return shares
-
-
-def edit_context(site: Site, edit: Edit) -> tuple[str, str, str]:
-    """Return the kind of the edited statement, and the text that the edit removes and adds."""
-    old = " ".join(site.code.source.text[start:stop] for start, stop, _ in edit.spans)
-    return type(site.statement).__name__, old, " ".join(span.text for span in edit.spans)
 
 
 def _edits(rule: Rule, site: Site, node: ast.AST) -> list[Edit]:
