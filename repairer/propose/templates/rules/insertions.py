@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import combinations
 
@@ -28,6 +28,7 @@ _COPIED = (ast.Assign, ast.AugAssign, ast.Expr, ast.If, ast.Delete, ast.For, ast
 _MAX_COPIED_LINES = 5
 _MAX_COPIES = 60  # For one insertion point.
 _MAX_NEW_STATEMENTS = 150
+_UNREAD = 10  # The weight of an update that is the only use of a variable.
 _MUTATING_METHODS = frozenset(
     {"append", "appendleft", "add", "extend", "update", "insert", "setdefault"}
 )
@@ -144,24 +145,51 @@ def missing_exit(site: Site, node: ast.stmt) -> Edits:
     yield from (site.insert([text], weight / 2, after=True) for text, weight in options)
 
 
+@rule(ast.stmt, frequency=0.3, precision=0.85)
+def missing_update(site: Site, node: ast.stmt) -> Edits:
+    """Insert an update that the code calls for: add `seen.add(x)` if `seen` never changes.
+
+    The code also calls for an update that uses a variable which is assigned and never read.
+    """
+    unread = [
+        name
+        for name, line in site.scope.bound_at.items()
+        if line and not site.scope.reads[name] and not name.startswith("_")
+    ]
+
+    def call_for(target: str, statement: str) -> float:
+        uses_unread = statement.rpartition(" = ")[2].rpartition("(")[2].rstrip(")") in unread
+        return _need_for_update(site, target) + _UNREAD * uses_unread
+
+    if unread or any(_need_for_update(site, name) for name in site.scope.bound_at):
+        yield from _insert_updates(site, node, call_for)
+
+
 @rule(ast.stmt, frequency=0.3, precision=0.65)
 def new_statement(site: Site, node: ast.stmt) -> Edits:
-    """Insert an update of a variable or a container: add `i += 1` or `seen.add(x)`."""
+    """Insert any other update of a variable or a container: add `i += 1` or `xs.append(x)`."""
+    return _insert_updates(site, node, lambda target, _: not _need_for_update(site, target))
+
+
+def _insert_updates(site: Site, node: ast.stmt, factor: Callable[[str, str], float]) -> Edits:
+    """Yield the insertions of updates, weighted by `factor(the variable, the statement)`."""
     for after in site.insertion_points():
         known = [
             value for value in variables(site, after=after) if value.text not in ("self", "cls")
         ]
         found = [v._replace(weight=min(v.weight, 1.5)) for v in values(site, after=after)]
         found = sorted(found, key=lambda value: -value.weight)[:14]
-        options = list(_self_updates(site))
-        for target in known[:12]:
-            share = _missing_update_weight(site, target.text) * min(target.weight, 1)
-            others = [value for value in found if value.text not in (target.text, "self")]
-            options += [(text, weight * share) for text, weight in _updates(site, target, others)]
-        options += _item_updates(site, found)
+        options = [*_self_updates(site), *_item_updates(site, found)]
         if after and site.parent(node) is site.loop:
             options += _carried_over(site, known)
-        options = [option for option in options if _has_effect(site, option[0], after)]
+        options = [(text, weight * factor("", text)) for text, weight in options]
+        for target in known[:12]:
+            others = [value for value in found if value.text not in (target.text, "self")]
+            options += [
+                (text, weight * min(target.weight, 1) * factor(target.text, text))
+                for text, weight in _updates(site, target, others)
+            ]
+        options = [(text, w) for text, w in options if w and _has_effect(site, text, after)]
         for text, weight in sorted(options, key=lambda option: -option[1])[:_MAX_NEW_STATEMENTS]:
             yield site.insert(
                 [text], weight * (0.3 if after or isinstance(node, JUMPS) else 0.2), after
@@ -203,8 +231,9 @@ def _carried_over(site: Site, known: list[Value]) -> _Options:
             )
 
 
-def _missing_update_weight(site: Site, name: str) -> float:
-    """Return a weight above 1 if the code looks as if it should update the variable."""
+@lru_cache(maxsize=256)
+def _need_for_update(site: Site, name: str) -> float:
+    """Return a weight above 0 if the code looks as if it should update the variable."""
     changes = [node for node in site.scope.nodes if _modifies(node, name)]
     if len(changes) == 1:
         if _is_initialisation(site.parent(changes[0])):
@@ -222,7 +251,7 @@ def _missing_update_weight(site: Site, name: str) -> float:
             return 10  # The loop cannot end.
         if site.clues.hangs:
             return 3
-    return 1
+    return 0
 
 
 def _is_initialisation(node: ast.AST) -> bool:
