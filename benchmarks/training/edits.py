@@ -37,8 +37,8 @@ _MAX_STATEMENTS = 3
 _MAX_STATEMENT_LINES = 10  # A table has thousands of edits, and teaches little.
 _FOLDS = 4
 _ROUNDS = 30
-_PENALTY = 2.0  # A rule's own estimate stands unless several fixes contradict it.
-_TEXTBOOK_IMPORTANCE = 2.0  # They are far fewer than the real fixes.
+_PENALTY = 5.0  # A rule's own estimate stands unless several fixes contradict it.
+_TEXTBOOK_IMPORTANCE = 4.0  # Together they then count about as much as the real fixes.
 
 
 class Candidate(Struct, array_like=True):

@@ -11,7 +11,7 @@ from repairer.bench.report import estimate_rate, with_interval
 from repairer.bench.suite import Case
 from repairer.record.state import Node, RunState
 
-_THRESHOLDS = (0, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
+_THRESHOLDS = (0, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
 _TOP = 10
 
 

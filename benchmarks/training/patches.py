@@ -10,7 +10,7 @@ from benchmarks.training.regression import Choice, Option, fit
 from repairer.bench.suite import Case, digest
 from repairer.patch.patch import Patch
 from repairer.patch.render import render
-from repairer.propose.templates.probability import BIAS, logistic, patch_features
+from repairer.propose.templates.probability import BIAS, LOW_CHANCE, SHARE, logistic, patch_features
 from repairer.record.state import RunState
 from repairer.search.ranking import plausibility
 
@@ -20,24 +20,18 @@ LABELS_FILE = Path(__file__).with_name("labels.json")
 _FOLDS = 8
 _ROUNDS = 100
 _PENALTY = 2.0
-# A short search sees few edits of low weight, so it says little of how much the weight matters.
-_PENALTY_BY_FEATURE = {BIAS: 0, "log of the edit's weight": 100, "log of a very low weight": 100}
 # There are few labelled patches, so the fit is drawn towards these estimates instead of zero.
 _STARTING_WEIGHTS = {
-    "log of the edit's weight": 0.25,
-    "log of a very low weight": 0.4,
-    "log of its share among passing patches": 0.3,
-    "log of the number of passing patches": -0.5,
-    "share of inputs changed, less that of tests failing": -1.0,
-    "log of the rule's precision": 2.0,
-    "log of the total suspicion": -0.5,
-    "log of the share of tests that fail": 0.7,
+    LOW_CHANCE: 1.0,
+    SHARE: 0.3,
     "further edits": -0.7,
     "has a warning": -1.0,
     "has evidence against it": -1.0,
     "evidence dead_code": -0.7,
     "evidence test_literal": -0.7,
 }
+# A short search sees few unlikely edits, so it says little of how much their chance matters.
+_PENALTY_BY_FEATURE = {BIAS: 0, LOW_CHANCE: 100, SHARE: 100}
 
 
 class Example(NamedTuple):

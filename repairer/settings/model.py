@@ -256,7 +256,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             "A template's patch that is less likely than this to be right is reported as a clue, "
             "not offered. 0 offers every patch that passes.",
         ),
-    ] = 0.3
+    ] = 0.4
 
     model: Annotated[
         Annotated[tuple[str, ...], Meta(min_length=1)] | None,

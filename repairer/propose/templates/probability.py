@@ -10,16 +10,15 @@ from repairer.record.events import ROOT
 from repairer.record.state import Node, RunState
 
 BIAS = "bias"
+LOW_CHANCE = "log of a very low chance of being the fix"
+SHARE = "log of its share among passing patches"
 
 _RULE_BY_NAME = {rule.name: rule for rule in (*RULES, SYNTAX)}
 
-# Each number is divided by a typical value, so that the bias describes a typical patch.
-_TYPICAL_WEIGHT = 0.007
-_TYPICAL_PRECISION = 0.7
-_TYPICAL_SUSPICION = 10
-_LOW_WEIGHT = 0.0025  # A search gets to such edits after a few hundred candidates.
-_LEAST_FAILING_SHARE = 0.04  # A smaller share says more about the suite's size than the fault.
-_EXTRA_PASSING_TESTS = 10  # Added to that share's total, since one test of one is little evidence.
+_TYPICAL_SUSPICION = 10  # So that the bias describes a typical patch.
+# Among likelier edits than this, the chance predicts nothing: those that a failure points to most
+# clearly also pass by coincidence most often. A search of real code is here after about 300.
+_LOW_CHANCE = 0.0003
 
 
 def probability(node: Node, state: RunState) -> float | None:
@@ -44,33 +43,23 @@ def patch_features(node: Node, state: RunState) -> dict[str, float] | None:
     if node.proposed.rule not in _RULE_BY_NAME:
         return None
     rules = [_RULE_BY_NAME[edit.proposed.rule] for edit in _template_edits(node)]
-    precision = min(rule.precision for rule in rules)
     edit_weights = _edit_weights(node)
     weight = math.prod(edit_weights)
     passing = (each for each in state.live.values() if each.passing and each is not node)
     others = [each for each in passing if each.proposed.rule in _RULE_BY_NAME]
     rivals_weight = sum(math.prod(_edit_weights(each)) for each in others if not each.objections)
     suspicion = max(sum(suspect.score for suspect in state.suspects.get(ROOT, ())), 1)
-    targets = max(len(state.targets), 1)
-    tests = targets + (state.baseline.passed if state.baseline else 0)
-    failing_share = targets / (tests + _EXTRA_PASSING_TESTS)
-    changed_share = node.measures.changed_probes / max(node.measures.probes, 1)
+    chance = min(edit_weights) / suspicion  # Of being the fix, before any test has run.
     return {
         BIAS: 1,
-        "log of the edit's weight": math.log(min(edit_weights) / _TYPICAL_WEIGHT),
-        "log of a very low weight": math.log(min(*edit_weights, _LOW_WEIGHT) / _LOW_WEIGHT),
-        "log of its share among passing patches": math.log(weight / (weight + rivals_weight)),
-        # If many edits pass, the tests say little about which is right.
-        "log of the number of passing patches": math.log(1 + len(others)),
-        # A fault that few tests notice seldom affects most inputs.
-        "share of inputs changed, less that of tests failing": max(
-            changed_share - targets / tests, 0
+        LOW_CHANCE: math.log(min(chance / _LOW_CHANCE, 1)),
+        SHARE: math.log(weight / (weight + rivals_weight)),
+        # If edits of many kinds pass, the tests say little about which is right.
+        "no other edit passes": not others,
+        "log of the number of rules that pass": math.log(
+            len({each.proposed.rule for each in (node, *others)})
         ),
-        "log of the rule's precision": math.log(precision / _TYPICAL_PRECISION),
         "log of the total suspicion": math.log(suspicion / _TYPICAL_SUSPICION),
-        "log of the share of tests that fail": math.log(
-            max(failing_share / _LEAST_FAILING_SHARE, 1)
-        ),
         "further edits": len(rules) - 1,
         "has a warning": bool(node.warnings),
         "has evidence against it": bool(node.objections),

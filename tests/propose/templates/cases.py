@@ -135,11 +135,6 @@ CASES = [
     ),
     ("missing-exit", f("a", "a += 1<<=>\n    return a>>"), {}),
     ("missing-update", f("a", "seen = set()", "<<=>seen.add(a)\n    >>return seen"), {}),
-    (
-        "missing-update",
-        f("a, i", "old = a[0]", "a[0] = a[i]", "<<=>a[i] = old\n    >>return a"),
-        {},
-    ),
     ("new-statement", f("a", "n = len(a)", "<<=>n += 1\n    >>return n"), {}),
     ("remove-statement", f("a", "<<a.clear()\n    =>>>return a"), {}),
     ("move-statement", f("a", "for x in a:", "    g(x)", "<<    =>>>return a"), {}),

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import combinations
 
+from repairer.locate.evidence import IDENTIFIER
 from repairer.propose.templates import inference
 from repairer.propose.templates.inference import could_be, dotted
 from repairer.propose.templates.ingredients import (
@@ -28,7 +29,7 @@ _COPIED = (ast.Assign, ast.AugAssign, ast.Expr, ast.If, ast.Delete, ast.For, ast
 _MAX_COPIED_LINES = 5
 _MAX_COPIES = 60  # For one insertion point.
 _MAX_NEW_STATEMENTS = 150
-_UNREAD = 10  # The weight of an update that is the only use of a variable.
+_COMPARED = 4  # After `x in seen` or `n >= step`, the update is likelier to use `x` or `step`.
 _MUTATING_METHODS = frozenset(
     {"append", "appendleft", "add", "extend", "update", "insert", "setdefault"}
 )
@@ -147,22 +148,14 @@ def missing_exit(site: Site, node: ast.stmt) -> Edits:
 
 @rule(ast.stmt, frequency=0.3, precision=0.85)
 def missing_update(site: Site, node: ast.stmt) -> Edits:
-    """Insert an update that the code calls for: add `seen.add(x)` if `seen` never changes.
+    """Insert an update that the code calls for: add `seen.add(x)` if `seen` never changes."""
 
-    The code also calls for an update that uses a variable which is assigned and never read.
-    """
-    unread = [
-        name
-        for name, line in site.scope.bound_at.items()
-        if line and not site.scope.reads[name] and not name.startswith("_")
-    ]
+    def factor(target: str, statement: str) -> float:
+        is_compared = not _compared_with(site, target).isdisjoint(IDENTIFIER.findall(statement))
+        return _need_for_update(site, target) * (_COMPARED if is_compared else 1)
 
-    def call_for(target: str, statement: str) -> float:
-        uses_unread = statement.rpartition(" = ")[2].rpartition("(")[2].rstrip(")") in unread
-        return _need_for_update(site, target) + _UNREAD * uses_unread
-
-    if unread or any(_need_for_update(site, name) for name in site.scope.bound_at):
-        yield from _insert_updates(site, node, call_for)
+    if any(_need_for_update(site, value.text) for value in variables(site, after=True)):
+        yield from _insert_updates(site, node, factor)
 
 
 @rule(ast.stmt, frequency=0.3, precision=0.65)
@@ -252,6 +245,14 @@ def _need_for_update(site: Site, name: str) -> float:
         if site.clues.hangs:
             return 3
     return 0
+
+
+@lru_cache(maxsize=256)
+def _compared_with(site: Site, name: str) -> set[str]:
+    """Return the variables that the function compares with this one, or looks for in it."""
+    comparisons = (node for node in site.scope.nodes if isinstance(node, ast.Compare))
+    operands = ({dotted(each) for each in (n.left, *n.comparators)} for n in comparisons)
+    return {other for names in operands if name in names for other in names if name} - {name}
 
 
 def _is_initialisation(node: ast.AST) -> bool:
