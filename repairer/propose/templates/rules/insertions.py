@@ -29,7 +29,7 @@ _COPIED = (ast.Assign, ast.AugAssign, ast.Expr, ast.If, ast.Delete, ast.For, ast
 _MAX_COPIED_LINES = 5
 _MAX_COPIES = 60  # For one insertion point.
 _MAX_NEW_STATEMENTS = 150
-_COMPARED = 4  # After `x in seen` or `n >= step`, the update is likelier to use `x` or `step`.
+_COMPARED = 10  # After `x in seen` or `n >= step`, the update is likelier to use `x` or `step`.
 _MUTATING_METHODS = frozenset(
     {"append", "appendleft", "add", "extend", "update", "insert", "setdefault"}
 )
