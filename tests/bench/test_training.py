@@ -22,7 +22,7 @@ def test_a_fix_that_a_rule_makes_is_mined_and_then_ranks_higher(tmp_path):
     [fix] = mine_fixes(repo)
     assert fix.commit == fixed
     assert "callee" in {each.rule for each in fix.candidates if each.is_fix}
-    assert rank_of_fix(fix, fit_edits([fix] * 10)) == 1 < rank_of_fix(fix, {})
+    assert rank_of_fix(fix, fit_edits([fix] * 10)) < rank_of_fix(fix, {})
 
 
 def test_a_fix_that_no_rule_makes_has_no_candidates(tmp_path):

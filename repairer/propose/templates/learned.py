@@ -18,6 +18,7 @@ from repairer.propose.templates.site import Site
 WEIGHTS_FILE = Path(__file__).with_name("weights.json")
 
 _TOKEN = re.compile(r"""\w*"[^"\n]*"|\w*'[^'\n]*'|\w+|[<>=!+-]=|//|\*\*|\S""")
+_MAX_CONTEXT_CHARS = 400  # Generated code has thousands of edits on one long line.
 
 
 class Weights(Struct, frozen=True):
@@ -51,6 +52,8 @@ def context_features(site: Site, edit: Edit) -> Iterator[str]:
     text = site.code.source.text
     start = text.rfind("\n", 0, edit.spans[0].start) + 1
     stop = text.find("\n", edit.spans[-1].stop) + 1 or len(text)
+    if stop - start > _MAX_CONTEXT_CHARS:
+        return
     pieces, position = [], start
     for span in edit.spans:
         pieces += text[position : span.start], span.text

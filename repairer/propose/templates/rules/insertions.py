@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from itertools import combinations
+from itertools import combinations, islice
 
 from repairer.locate.evidence import IDENTIFIER
 from repairer.propose.templates import inference
@@ -22,13 +22,14 @@ from repairer.propose.templates.project import accepts
 from repairer.propose.templates.rewriting import Code, is_docstring, last_line
 from repairer.propose.templates.rule import Edits, rule
 from repairer.propose.templates.rules.edge_cases import exit_statements
-from repairer.propose.templates.scope import enclosing_function, free_names, walk
+from repairer.propose.templates.scope import VariableScope, enclosing_function, free_names, walk
 from repairer.propose.templates.site import JUMPS, Site
 
 _COPIED = (ast.Assign, ast.AugAssign, ast.Expr, ast.If, ast.Delete, ast.For, ast.While)
 _MAX_COPIED_LINES = 5
 _MAX_COPIES = 60  # For one insertion point.
 _MAX_NEW_STATEMENTS = 150
+_MAX_TARGETS = 12
 _COMPARED = 10  # After `x in seen` or `n >= step`, the update is likelier to use `x` or `step`.
 _MUTATING_METHODS = frozenset(
     {"append", "appendleft", "add", "extend", "update", "insert", "setdefault"}
@@ -154,7 +155,8 @@ def missing_update(site: Site, node: ast.stmt) -> Edits:
         is_compared = not _compared_with(site, target).isdisjoint(IDENTIFIER.findall(statement))
         return _need_for_update(site, target) * (_COMPARED if is_compared else 1)
 
-    if any(_need_for_update(site, value.text) for value in variables(site, after=True)):
+    targets = (value for after in site.insertion_points() for value in _targets(site, after))
+    if any(_need_for_update(site, target.text) for target in targets):
         yield from _insert_updates(site, node, factor)
 
 
@@ -167,16 +169,14 @@ def new_statement(site: Site, node: ast.stmt) -> Edits:
 def _insert_updates(site: Site, node: ast.stmt, factor: Callable[[str, str], float]) -> Edits:
     """Yield the insertions of updates, weighted by `factor(the variable, the statement)`."""
     for after in site.insertion_points():
-        known = [
-            value for value in variables(site, after=after) if value.text not in ("self", "cls")
-        ]
+        known = _targets(site, after)
         found = [v._replace(weight=min(v.weight, 1.5)) for v in values(site, after=after)]
         found = sorted(found, key=lambda value: -value.weight)[:14]
         options = [*_self_updates(site), *_item_updates(site, found)]
         if after and site.parent(node) is site.loop:
             options += _carried_over(site, known)
         options = [(text, weight * factor("", text)) for text, weight in options]
-        for target in known[:12]:
+        for target in known:
             others = [value for value in found if value.text not in (target.text, "self")]
             options += [
                 (text, weight * min(target.weight, 1) * factor(target.text, text))
@@ -187,6 +187,12 @@ def _insert_updates(site: Site, node: ast.stmt, factor: Callable[[str, str], flo
             yield site.insert(
                 [text], weight * (0.3 if after or isinstance(node, JUMPS) else 0.2), after
             )
+
+
+def _targets(site: Site, after: bool) -> list[Value]:
+    """Return the variables that an inserted statement is likeliest to update."""
+    known = (value for value in variables(site, after=after) if value.text not in ("self", "cls"))
+    return list(islice(known, _MAX_TARGETS))
 
 
 def _has_effect(site: Site, statement: str, after: bool) -> bool:
@@ -216,7 +222,7 @@ def _carried_over(site: Site, known: list[Value]) -> _Options:
     start = site.loop.lineno if site.loop else 0
     outer = [v for v in known if site.scope.bound_at.get(v.text, 0) < start]
     for kept in outer:
-        share = 0.1 if any(_modifies(node, kept.text) for node in walk(site.loop)) else 0.4
+        share = 0.1 if kept.text in map(_changed_name, walk(site.loop)) else 0.4
         for fresh in (value for value in known if value not in outer):
             yield (
                 f"{kept.text} = {fresh.text}",
@@ -227,7 +233,7 @@ def _carried_over(site: Site, known: list[Value]) -> _Options:
 @lru_cache(maxsize=256)
 def _need_for_update(site: Site, name: str) -> float:
     """Return a weight above 0 if the code looks as if it should update the variable."""
-    changes = [node for node in site.scope.nodes if _modifies(node, name)]
+    changes = _changes_by_name(site.scope).get(name, ())
     if len(changes) == 1:
         if _is_initialisation(site.parent(changes[0])):
             return 10
@@ -240,7 +246,7 @@ def _need_for_update(site: Site, name: str) -> float:
             return 5  # The code tests what it contains, and never adds anything.
     loop = site.loop
     if isinstance(loop, ast.While) and name in free_names(loop.test):
-        if not any(_modifies(node, name) for node in walk(loop)):
+        if name not in map(_changed_name, walk(loop)):
             return 10  # The loop cannot end.
         if site.clues.hangs:
             return 3
@@ -263,12 +269,22 @@ def _is_initialisation(node: ast.AST) -> bool:
     return is_bare_call or not free_names(node.value)
 
 
-def _modifies(node: ast.AST, name: str) -> bool:
+@lru_cache(maxsize=64)
+def _changes_by_name(scope: VariableScope) -> dict[str, list[ast.AST]]:
+    changes: dict[str, list[ast.AST]] = {}
+    for node in scope.nodes:
+        if name := _changed_name(node):
+            changes.setdefault(name, []).append(node)
+    return changes
+
+
+def _changed_name(node: ast.AST) -> str | None:
+    """Return the variable that the node assigns to, or adds to."""
     if isinstance(node, ast.Attribute) and node.attr in _MUTATING_METHODS:
-        return dotted(node.value) == name
+        return dotted(node.value)
     if isinstance(getattr(node, "ctx", None), ast.Store):
-        return dotted(node.value if isinstance(node, ast.Subscript) else node) == name
-    return False
+        return dotted(node.value if isinstance(node, ast.Subscript) else node)
+    return None
 
 
 def _updates(site: Site, target: Value, others: list[Value]) -> _Options:
