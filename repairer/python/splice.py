@@ -94,7 +94,8 @@ def _start_of(node: Any) -> int:
 
 
 def _stop_of(node: Any) -> int:
-    return int((node.body[-1] if isinstance(node, ast.match_case) else node).end_lineno)
+    last: Any = node.body[-1] if isinstance(node, ast.match_case) else node
+    return int(last.end_lineno)
 
 
 def _is_continued(text: str) -> bool:
