@@ -133,7 +133,8 @@ class _PatchAssessment:
             *coverage.untested_evidence(untested),
         )
         evidence = list(filter(None, found))
-        caught, survivors = [], []
+        caught: list[mutation.Mutant] = []
+        survivors: list[mutation.Mutant] = []
         if not with_effect(evidence, Effect.AGAINST):  # More findings would only cost time.
             made_constant = filter(None, map(removals.variable_made_constant, self._files))
             if objection := next(made_constant, None) or self._confinement(constants, untested):

@@ -199,7 +199,7 @@ class DifferentialTester:
         if self._has_room_at_failure():
             stack = traceback.walk_stack(frame)
             lines = (line for each, line in stack if each.f_code.co_filename == self._test_file)
-            if self._failing_line in lines:
+            if any(line == self._failing_line for line in lines):
                 self._calls_at_failure += 1
                 return True
         return self._has_room()
