@@ -161,7 +161,7 @@ class Project:
         command: list[str | Path] = [sys.executable, "-m", "repairer", name, "--json"]
         command += ["--python", self._python, "--runs-dir", self._runs, "--sandbox", self._sandbox]
         if name == "fix":
-            command += ["--max-seconds", "60"]
+            command += ["--max-seconds", "30"]
         command += ["--", *self._case.task.test_args]
         seconds, output = timed(command, self._tree, variables or {})
         return seconds if json.loads(output)["stop_reason"] == "accepted" else None
