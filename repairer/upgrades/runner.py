@@ -15,8 +15,9 @@ _NO_FIXTURE = re.compile(r"fixture '(\w+)' not found")
 def advice(failures: Iterable[TestReport], pytest: Package, age: Age) -> str | None:
     """Return sentences on the first failure that is due to pytest itself, with a bound."""
     for failure in filter(None, (report.failure for report in failures)):
-        is_doctest = failure.kind.startswith("DocTest")
-        if failure.raised_in and not (failure.frames or is_doctest):
+        # A plugin may raise the project's own ImportError anew, without the project's frames.
+        is_projects = failure.kind.startswith(("DocTest", "ImportError"))
+        if failure.raised_in and not (failure.frames or is_projects):
             return (
                 f"{pytest.label} refuses the tests ({one_line(failure.message, 240)}). "
                 f"If an upgrade caused that, {earlier_version(pytest, age)}."

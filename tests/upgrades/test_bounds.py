@@ -52,6 +52,7 @@ FRAMES = (Frame("t.py", 5, "test_a"),)
     [
         (Failure("Failed", "No yield tests", raised_in="pluggy"), "9.0", "9.0 refuses the tests"),
         (Failure("AttributeError", "has no attribute 'b'", FRAMES), "9.0", None),
+        (Failure("ImportError", "No module named 'a'", raised_in="pytest_django"), "9.0", None),
         (Failure("Timeout", "It ran too long"), "9.0", None),
     ],
 )
