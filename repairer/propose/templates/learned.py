@@ -54,7 +54,8 @@ def context_features(site: Site, edit: Edit) -> Iterator[str]:
     stop = text.find("\n", edit.spans[-1].stop) + 1 or len(text)
     if stop - start > _MAX_CONTEXT_CHARS:
         return
-    pieces, position = [], start
+    pieces: list[str] = []
+    position = start
     for span in edit.spans:
         pieces += text[position : span.start], span.text
         position = span.stop
