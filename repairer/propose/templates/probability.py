@@ -7,6 +7,7 @@ from repairer.propose.templates.learned import rule_feature, weights
 from repairer.propose.templates.proposer import RULES, weight_of
 from repairer.propose.templates.syntax import SYNTAX
 from repairer.record.events import ROOT
+from repairer.record.evidence import EvidenceKind
 from repairer.record.state import Node, RunState
 
 BIAS = "bias"
@@ -15,6 +16,8 @@ SHARE = "log of its share among passing patches"
 
 _RULE_BY_NAME = {rule.name: rule for rule in (*RULES, SYNTAX)}
 
+# Other kinds are too rare in the training data, and some would get a weight in a patch's favour.
+_WEIGHTY_KINDS = (EvidenceKind.DEAD_CODE, EvidenceKind.TEST_LITERAL)
 _TYPICAL_SUSPICION = 10  # So that the bias describes a typical patch.
 # Among likelier edits than this, the chance predicts nothing: those that a failure points to most
 # clearly also pass by coincidence most often. A search of real code is here after about 300.
@@ -47,7 +50,8 @@ def patch_features(node: Node, state: RunState) -> dict[str, float] | None:
     weight = math.prod(edit_weights)
     passing = (each for each in state.live.values() if each.passing and each is not node)
     others = [each for each in passing if each.proposed.rule in _RULE_BY_NAME]
-    rivals_weight = sum(math.prod(_edit_weights(each)) for each in others if not each.objections)
+    rivals = (each for each in others if len(each.objections) <= len(node.objections))
+    rivals_weight = sum(math.prod(_edit_weights(each)) for each in rivals)
     suspicion = max(sum(suspect.score for suspect in state.suspects.get(ROOT, ())), 1)
     chance = min(edit_weights) / suspicion  # Of being the fix, before any test has run.
     return {
@@ -64,7 +68,7 @@ def patch_features(node: Node, state: RunState) -> dict[str, float] | None:
         "has a warning": bool(node.warnings),
         "has evidence against it": bool(node.objections),
         **{rule_feature(rule.name): 1 for rule in rules},
-        **{f"evidence {each.kind}": 1 for each in node.objections},
+        **{f"evidence {each.kind}": 1 for each in node.objections if each.kind in _WEIGHTY_KINDS},
     }
 
 
