@@ -71,12 +71,22 @@ def variable_made_constant(file: ChangedFile) -> Evidence | None:
     for pair in zip(removed, added, strict=True) if len(removed) == len(added) else ():
         match list(differing_nodes(*pair)):
             case [(old, ast.Constant(value) as new)] if value is not None:
+                if _is_base_case(file, pair[1]):
+                    continue
                 if any(isinstance(node, ast.Name) and node.id.islower() for node in ast.walk(old)):
                     before, after = (one_line(unparse(node), 60) for node in (old, new))
                     place = file.place(new.lineno)
                     text = f"{place} has the constant `{after}` in place of `{before}`."
                     return EvidenceKind.CONSTANT_RESULT.evidence(text, file.path, new.lineno)
     return None
+
+
+def _is_base_case(file: ChangedFile, statement: ast.stmt) -> bool:
+    """Return whether the statement answers for one value, as in `if n == 0: return 1`."""
+    match file.parent_by_node[statement]:
+        case ast.If(ast.Compare(_, [ast.Eq()], [ast.Constant()]), [ast.Return() as only]):
+            return only is statement
+    return False
 
 
 def _lost_docstrings(file: ChangedFile) -> list[str]:
