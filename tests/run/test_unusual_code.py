@@ -17,6 +17,15 @@ def test_a_suspect_file_that_cannot_be_parsed_is_named(repairer, tmp_path):
     assert sum("calc.py could not be parsed" in text for text in done.result["warnings"]) == 1
 
 
+def test_files_that_skip_themselves_do_not_stop_a_repair(repairer, tmp_path):
+    skipping = {
+        "test_optional.py": "import pytest\n\npytest.importorskip('not_installed')\n",
+        "test_elsewhere.py": "import unittest\n\nraise unittest.SkipTest('not here')\n",
+    }
+    done = repairer.fix(make_repo(tmp_path / "project", {**FILES, **skipping}))
+    assert done.reason == "accepted"
+
+
 def test_code_is_repaired_beside_its_own_tests(repairer, tmp_path):
     tests = "\n\nCASES = [18, 19]\n\n\ndef test_adult():\n    assert all(map(adult, CASES))\n"
     tests += "    assert not adult(17)\n"

@@ -102,8 +102,15 @@ def skip_traceback_formatting(item: Any) -> None:
 @contextmanager
 def without_formatted_tracebacks() -> Iterator[None]:
     """Describe each error by its last line. Formatting a traceback parses each of its files."""
+    original = ExceptionInfo.getrepr
+
+    def getrepr(info: Any, *args: Any, **options: Any) -> Any:
+        # pytest asks for this style to find where a whole file was skipped.
+        is_skip = options.get("style") == "line"
+        return original(info, *args, **options) if is_skip else info.exconly()
+
     with MonkeyPatch().context() as patcher:
-        patcher.setattr(ExceptionInfo, "getrepr", lambda info, *args, **kwargs: info.exconly())
+        patcher.setattr(ExceptionInfo, "getrepr", getrepr)
         yield
 
 

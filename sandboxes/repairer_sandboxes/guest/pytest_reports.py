@@ -111,8 +111,8 @@ class Reporter:
         self._report = {}
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_exception_interact(self, node: Any, call: Any) -> None:
-        if call.when == "collect":
+    def pytest_exception_interact(self, node: Any, call: Any, report: Any) -> None:
+        if call.when == "collect" and not report.skipped:  # It is called for unittest's skips too.
             self.fail_to_collect(node.nodeid, call.excinfo.value)
 
     def pytest_assertrepr_compare(self, op: str, left: object, right: object) -> None:
