@@ -1,5 +1,6 @@
 """Ranks the plausible patches by their evidence, and adds what comparing them shows."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -144,13 +145,33 @@ def _contenders(
 
 def _ranked(contenders: list[_Contender]) -> list[_Contender]:
     """Order by score, except that an edit which does a revert's job beats the revert."""
-    ranked = sorted(contenders, key=lambda contender: contender.score, reverse=True)
+    ranked = _usual_form_first(sorted(contenders, key=lambda each: each.score, reverse=True))
     revert = ranked[0]
     if revert.is_revert and not revert.is_tiny:
         for other in ranked[1:]:
             if _keeps_the_change(other, revert):
                 return [other, *(contender for contender in ranked if contender is not other)]
     return ranked
+
+
+def _usual_form_first(ranked: list[_Contender]) -> list[_Contender]:
+    """Put the most usual of the best edit's forms first: `a >= b` before `a + 1 > b`.
+
+    Edits that behave alike are right or wrong together, so it takes the best one's probability.
+    """
+    best = ranked[0]
+    forms = [
+        each
+        for each in ranked
+        if None not in (each.probability, best.probability)
+        and len(each.node.objections) <= len(best.node.objections)
+        and each.undo_evidence == best.undo_evidence
+        and _overlap(each.node.patch, best.node.patch)
+        and behave_alike(each.behaviour, best.behaviour)
+    ]
+    usual = max(forms, key=lambda each: plausibility(each.node), default=best)
+    others = (each for each in ranked if each is not usual)
+    return [dataclasses.replace(usual, probability=best.probability), *others]
 
 
 def _keeps_the_change(other: _Contender, revert: _Contender) -> bool:

@@ -123,12 +123,18 @@ def test_only_a_tiny_revert_beats_an_unlikely_edit(harness, monkeypatch, earlier
 
 
 def test_a_learned_probability_counts_in_place_of_the_prior(harness):
-    patches = (0.9, RIGHT), (0.1, ("> 100", "> 99"))
+    patches = (0.9, RIGHT), (0.1, ("> 100", "> 97"))
     assert choose(harness, *patches, estimate=lambda node: 1 - node.proposed.prior).winner == 2
 
 
+def test_of_edits_that_behave_alike_the_usual_one_wins_with_the_best_probability(harness):
+    patches = (0.9, RIGHT), (0.1, ("> 100", "+ 1 > 100"))
+    selection = choose(harness, *patches, estimate=lambda node: 1 - node.proposed.prior)
+    assert (selection.winner, selection.warnings) == (1, "")
+
+
 def test_a_close_alternative_at_another_place_is_a_warning_though_no_input_differs(harness):
-    elsewhere = (0.69, ("def fee(amount):", "def fee(amount, n=100):\n    amount += amount == n"))
+    elsewhere = (0.69, ("def fee(amount):", "def fee(amount: int):\n    amount += amount // 100"))
     assert "about as likely" in choose(harness, (0.7, RIGHT), elsewhere).warnings
 
 
