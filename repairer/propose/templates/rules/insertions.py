@@ -265,8 +265,12 @@ def _is_initialisation(node: ast.AST) -> bool:
     """Return whether the node assigns a starting value, such as `0`, `[]` or `Counter()`."""
     if not isinstance(node, ast.Assign):
         return False
-    is_bare_call = isinstance(node.value, ast.Call) and not node.value.args
-    return is_bare_call or not free_names(node.value)
+    match node.value:
+        case ast.Call(ast.Name(), []):
+            return True
+        case ast.Call(ast.Attribute(_, name), []):  # A method gives a result, not an empty start.
+            return name[0].isupper() or name == "deque"
+    return not free_names(node.value)
 
 
 @lru_cache(maxsize=64)
