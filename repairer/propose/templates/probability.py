@@ -19,8 +19,8 @@ _RULE_BY_NAME = {rule.name: rule for rule in (*RULES, SYNTAX)}
 # Other kinds are too rare in the training data, and some would get a weight in a patch's favour.
 _WEIGHTY_KINDS = (EvidenceKind.DEAD_CODE, EvidenceKind.TEST_LITERAL)
 _TYPICAL_SUSPICION = 10  # So that the bias describes a typical patch.
-# Among likelier edits than this, the chance predicts nothing: those that a failure points to most
-# clearly also pass by coincidence most often. A search of real code is here after about 300.
+# A higher chance than this predicts nothing, since the edits that a failure points to most clearly
+# also pass by coincidence most often. In real code, about 300 edits have a higher one.
 _LOW_CHANCE = 0.0003
 
 
