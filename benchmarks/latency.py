@@ -3,9 +3,9 @@
 python -m benchmarks.latency [--packaging CLONE] [--more-itertools CLONE] [--only REGEX]
 
 It takes one small bug from each of eight packages of the real-bug suite. For a slow suite, it puts
-a wrong token into each clone that is named. Plain pytest is timed beside each, with its bytecode
-compiled. The first `verify` has to compile; the other commands find that bytecode, and only "verify
-again" finds a baseline.
+a wrong token into each clone that is named. The suite's time is the median of three plain runs
+between the commands, after one that compiles it. The first `verify` has to compile; the other
+commands find that bytecode, and only "verify again" finds a baseline.
 """
 
 import argparse
@@ -128,23 +128,28 @@ class Project:
 
     def measure(self) -> Row:
         """Return the suite's seconds, and each command's time in multiples of that."""
-        pytest = [self._python, "-m", "pytest", "-q", *self._case.task.test_args]
-        # pytest itself imports `packaging`, before any setting of its own can change the path.
-        own_code = {"PYTHONPATH": "src"}
-        timed([*pytest, "--collect-only"], self._plain, own_code)
-        suite, output = timed(pytest, self._plain, own_code)
-        if b" passed" not in output:
-            sys.exit(f"Plain pytest ran no test of {self._case.task.id}:\n{output.decode()[-500:]}")
+        self._pytest()
+        plain = [self._pytest()]
         self._git("apply", self._case.reference_file)
         times = [self._repairer("verify"), self._repairer("verify")]
         with (self._tree / self._case.reference.paths[-1]).open("a") as edited:
             edited.write("# Edited again.\n")
         times.append(self._repairer("verify", keeps_baseline=True))
         self._git("checkout", ".")
+        plain.append(self._pytest())
         with MessagesServer(self._answer) as server:
             times.append(self._repairer("fix", server.environ))
         times.append(self._repairer("fix"))
+        suite = statistics.median([*plain, self._pytest()])
         return [suite, *(seconds and seconds / suite for seconds in times)]
+
+    def _pytest(self) -> float:
+        command = [self._python, "-m", "pytest", "-q", *self._case.task.test_args]
+        # pytest itself imports `packaging`, before any setting of its own can change the path.
+        seconds, output = timed(command, self._plain, {"PYTHONPATH": "src"})
+        if b" passed" not in output:
+            sys.exit(f"Plain pytest ran no test of {self._case.task.id}:\n{output.decode()[-500:]}")
+        return seconds
 
     def _answer(self, request: Received) -> Reply:
         if len(request.body["messages"]) > 1:
