@@ -5,6 +5,7 @@ import pytest
 from repairer.stops import Stop
 from repairer.verification.baseline import as_lines
 from repairer.verification.execution import TestMode
+from tests.support.environments import make_venv
 from tests.verification.helpers import BUGGY, FIXED, TARGET, names
 
 
@@ -23,6 +24,19 @@ def test_a_file_that_did_not_import_has_to_pass_as_a_whole(harness_for):
     assert harness.baseline.targets == ("tests/test_calc.py",)
     assert "test_double" in harness.run_final_verification({"calc.py": BUGGY}).critique.text
     assert harness.run_final_verification({"calc.py": FIXED}).passed
+
+
+def test_a_testtools_case_reports_its_real_exception(harness_for, tmp_path_factory):
+    tests = (
+        "import testtools\n\nclass T(testtools.TestCase):\n"
+        "    def test_a(self):\n        self.gone()\n"
+        "    def test_b(self):\n        self.assertEqual(1, 2)\n"
+    )
+    python = make_venv(tmp_path_factory.mktemp("testtools") / "venv", "testtools")
+    baseline = harness_for({"test_a.py": tests}, python).baseline
+    failures = [baseline.reports[test].failure for test in baseline.targets]
+    found = [(failure.kind, failure.frames[-1].line) for failure in failures]
+    assert found == [("AttributeError", 5), ("AssertionError", 7)]
 
 
 def test_tests_behind_a_crash_at_import_are_required_too(harness_for):

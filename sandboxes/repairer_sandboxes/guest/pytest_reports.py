@@ -38,6 +38,7 @@ class Reporter:
         self._link, self._repository = link, repository
         self._began = self._limit = 0.0
         self._error: BaseException | None = None
+        self._hidden_errors: list[BaseException] = []  # Those that pytest gets only as text.
         self._compared: list[str] | None = None
         self._network_counters = b""  # When the current test began.
         self._hung_in: set[tuple[str, str]] = set()  # Functions, by path and name.
@@ -119,11 +120,18 @@ class Reporter:
         if self.job.request.detail:
             self._compared = [safe_repr(left, full=True), op, safe_repr(right, full=True)]
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_call(self, item: Any) -> None:
+        case: Any = getattr(item, "instance", None)
+        if hasattr(type(case), "addOnException"):  # It is a test case of testtools.
+            case.addOnException(lambda info: self._hidden_errors.append(_as_in_unittest(info[1])))
+
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self, item: Any, call: Any) -> HookWrapper:
         pytest_compat.skip_traceback_formatting(item)
         yield
-        self._error = call.excinfo.value if call.excinfo else None
+        self._error = [*self._hidden_errors, call.excinfo.value][0] if call.excinfo else None
+        self._hidden_errors.clear()
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         if report.failed:
@@ -177,6 +185,13 @@ class Reporter:
         self._report.update(outcome="timeout", failure=failure, lines=self._lines())
         self._link.send(wire.TIMEOUT_REPORT, self._completed())
         raise TimedOut(message)
+
+
+def _as_in_unittest(error: BaseException) -> BaseException:
+    """Return a failed assertion as a plain AssertionError, since the host goes by that name."""
+    if isinstance(error, AssertionError):
+        return AssertionError(str(error)).with_traceback(error.__traceback__)
+    return error
 
 
 def _describe_doctest(error: Any, repository: Repository) -> JsonObject:
