@@ -58,6 +58,7 @@ _NO_NETWORK = re.compile(
     r"|connection to server .* failed|Can't connect to .*server",
     re.IGNORECASE,
 )
+_NO_ADDRESS = re.compile(r"could not bind on any address|Cannot assign requested address")
 _MOCKING = re.compile(r"mock|patch|fake|stub|side_effect", re.IGNORECASE)
 # A test with such a name makes a connection fail on purpose.
 _EXPECTS_FAILURE = re.compile(
@@ -298,6 +299,8 @@ class SandboxFailureClassifier:
         return next((name for name in names if not self._test_controls(name, report)), None)
 
     def _network_need(self, failure: Failure) -> Need | None:
+        if failure.kind == "OSError" and _NO_ADDRESS.search(failure.message) and not self._network:
+            return Need("an address that the sandbox lacks, such as ::1", "pass --network host")
         found = _NO_NETWORK.search(failure.message)
         if not found or failure.kind in _ASSERTION_KINDS:
             return None

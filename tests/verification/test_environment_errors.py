@@ -132,6 +132,13 @@ def test_a_long_network_error_is_cut_down_to_its_cause(harness_for):
     assert "a service that it cannot reach (Connection refused);" in entry.remedy
 
 
+def test_an_address_that_cannot_be_bound_is_the_sandbox_s_lack(harness_for):
+    error = "could not bind on any address out of [('::1', 0, 0, 0)]"
+    harness = harness_for({"test_a.py": f"def test_a():\n    raise OSError({error!r})\n"})
+    [entry] = harness.run.state.set_aside.values()
+    assert entry.remedy.endswith("such as ::1; pass --network host")
+
+
 def test_a_variable_that_the_project_sets_is_not_withheld(harness_for, monkeypatch):
     monkeypatch.setenv("SHOP_MODE", "live")
     files = {
