@@ -44,6 +44,8 @@ def _failing_reports(baseline: Baseline, outcomes: Outcomes, test: TestId) -> li
             return []
         if test in baseline.without_tests and not inside and outcomes.collected_everything:
             return []
+        if inside and _same_error_is_fixed(baseline, outcomes, before):
+            return []  # All of it is skipped, of which final verification warns.
         return [_failed_report(test, NOT_RUN, "it yields no passing test")]
     report = outcomes.report(test)
     if report.failure:
@@ -51,6 +53,17 @@ def _failing_reports(baseline: Baseline, outcomes: Outcomes, test: TestId) -> li
     if report.skipped_subtests > (before.skipped_subtests if before else 0):
         return [_failed_report(test, "Skipped", "some of its subtests are now skipped")]
     return []
+
+
+def _same_error_is_fixed(baseline: Baseline, outcomes: Outcomes, file: TestReport) -> bool:
+    """Return whether a test passes in another file that failed to import with the same error."""
+    reports = (baseline.reports[test] for test in baseline.targets)
+    alike = (each.id for each in reports if each.collector and _error(each) == _error(file))
+    return any(report.outcome == "passed" for other in alike for report in outcomes.within(other))
+
+
+def _error(report: TestReport) -> tuple[str, str] | None:
+    return (report.failure.kind, report.failure.message) if report.failure else None
 
 
 def _failed_report(test: TestId, kind: str, message: str) -> TestReport:

@@ -348,6 +348,10 @@ class _FinalVerification:
         status = outcomes.last.exit_info.status
         if status and status > 0 and not outcomes.failures():
             self._warnings.append(f"Every test passes, but pytest exits with status {status}.")
+        files = (test for test in self._baseline.targets if self._baseline.reports[test].collector)
+        results = {file: {report.outcome for report in outcomes.within(file)} for file in files}
+        if skipped := [file for file, found in results.items() if found and "passed" not in found]:
+            self._warnings.append(f"{some_of(skipped)} now imports, but its tests are skipped.")
         if not without_checks(outcomes.by_id):
             self._warnings.append("No test ran, so only the checks have validated the patch.")
         if not self._suite.runner.reports_each_test:
