@@ -41,10 +41,10 @@ from repairer.run.update_tests import (
 from repairer.run.upgrades import (
     advising_on_upgrades,
     migrate_with_tests,
+    unportable_failures,
     upgrade_proposer,
     with_upgrade_advice,
     with_upgrade_proposer,
-    without_portable,
 )
 from repairer.search.clues import ProbabilityFilter
 from repairer.search.scheduler import Scheduler, SearchConfig
@@ -111,9 +111,7 @@ def fix(
     if not baseline.targets:
         return stop_without_targets(run.state) or _already_passing(settings, verifier)
     with advising_on_upgrades(run, verifier):
-        failures = [baseline.reports[test] for test in baseline.targets]
-        failures = without_portable(failures, verifier.project.files)
-        check_environment(settings, run.state, verifier, failures)
+        check_environment(settings, run.state, verifier, unportable_failures(run, verifier))
     if not (settings.proposer or only_named or "model" in names or "agent" in names):
         run.note(
             "Searching with reverts and repair templates. "

@@ -101,13 +101,19 @@ def _failures_with(run: Run, verifier: SandboxVerifier, patch: Patch) -> list[Te
 # Repairing
 
 
-def without_portable(failures: Sequence[TestReport], files: Files) -> list[TestReport]:
-    """Leave out the failures on a missing module that is better replaced than installed."""
-    faults = find_faults(failures, files)
+def unportable_failures(run: Run, verifier: SandboxVerifier) -> list[TestReport]:
+    """Return the failing targets, except those that a port solves better than an install."""
+    failures, installed = (
+        _target_failures(verifier.baseline),
+        Installed(verifier.suite.pool, run.cancel),
+    )
+    faults = find_faults(failures, verifier.project.files)
     portable = {
         test
         for test, fault in faults.items()
-        if fault.through == porting.NOSE or (fault.through or fault.name) == porting.PKG_RESOURCES
+        if fault.through == porting.NOSE
+        or (fault.through or fault.name) == porting.PKG_RESOURCES
+        or (fault.kind is Kind.CONSTRUCT and installed.package(fault))
     }
     return [report for report in failures if report.id not in portable]
 

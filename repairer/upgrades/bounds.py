@@ -64,6 +64,8 @@ def missing_module_advice(fault: Fault) -> str | None:
     """Return advice on a module that environments once had without asking for it."""
     if fault.name == porting.PKG_RESOURCES:
         return f"`pkg_resources` came with setuptools; `{_SETUPTOOLS_BOUND}` still has it."
+    if fault.name == "setuptools":
+        return "Before Python 3.12, every new virtual environment had setuptools."
     return None
 
 

@@ -6,9 +6,10 @@ from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 from repairer.patch.patch import Files
-from repairer.propose.templates.rewriting import Span
+from repairer.propose.templates.rewriting import Code, Span
+from repairer.python.source import FunctionNode, unparse
 from repairer.upgrades.imports import ImportEditor
-from repairer.upgrades.names import FileNames
+from repairer.upgrades.names import FileNames, last_part
 from repairer_sandboxes.messages import Failure
 
 Place = tuple[str, int]
@@ -48,3 +49,20 @@ def raised_with(message: str) -> Finder:
         return given.get("path", last.path), int(given.get("line", last.line))
 
     return find
+
+
+def fixture_decorator(function: FunctionNode) -> ast.expr | None:
+    """Return the name that makes this function a pytest fixture, without its arguments."""
+    names = (each.func if isinstance(each, ast.Call) else each for each in function.decorator_list)
+    return next((each for each in names if last_part(unparse(each)).endswith("fixture")), None)
+
+
+def without_parameter(code: Code, function: FunctionNode, parameter: ast.arg) -> Span:
+    """Return the edit that takes a positional parameter with no default, and its comma, away."""
+    start, stop = code.span(parameter)
+    position = function.args.args.index(parameter)
+    following = re.match(r"\s*,\s*", code.source.text[stop:])
+    is_last = parameter is function.args.args[-1]
+    if position and is_last:
+        return Span(code.span(function.args.args[position - 1])[1], stop, "")
+    return Span(start, stop + (following.end() if following else 0), "")

@@ -3,11 +3,13 @@
 import ast
 import sys
 from collections.abc import Iterator
+from itertools import compress
 
 from repairer.propose.templates.rewriting import Code, Span, last_line
 from repairer.upgrades.names import Binding, FileNames, Import, is_within, top_level
 
-_IMPORTED_WHOLE = ("pytest", "sys", "warnings")  # By convention, whatever the file's style.
+# By convention, whatever the file's style.
+_IMPORTED_WHOLE = ("asyncio", "os", "pytest", "pytest_asyncio", "shutil", "sys", "warnings")
 
 
 class ImportEditor:
@@ -77,6 +79,7 @@ class ImportEditor:
                 and top_level(each.target) != "__future__"
                 and each.statement.lineno <= getattr(at, "lineno", 0)
             ]
+            earlier.sort(key=lambda each: each.statement.lineno)
             alike = (each for each in earlier if _is_standard(each.target) == _is_standard(name))
             if like is None or _is_standard(like.target) != _is_standard(name):
                 like = next(alike, like or next(iter(earlier), None))
@@ -135,7 +138,7 @@ class ImportEditor:
         own_module = (statement.module or "") if isinstance(statement, ast.ImportFrom) else ""
         added = list(self._added.get(statement, ()))
         dropped = [alias for alias in statement.names if alias in self._dropped]
-        is_extendable = (own_module and statement.names[0].name != "*") or dropped
+        is_extendable = own_module and (statement.names[0].name != "*" or dropped)
         if is_extendable and (joining := [a for module, a in added if module == own_module]):
             added = [each for each in added if each[0] != own_module]
             if dropped:
@@ -149,6 +152,15 @@ class ImportEditor:
         separator = code.source.newline + code.indent(statement) if alone else "; "
         start, stop = code.span(statement)
         if len(dropped) < len(statement.names):
+            # Imports from the standard library come first.
+            if alone and not _is_standard(own_module or statement.names[0].name):
+                are_first = [_is_standard(module or alias) for module, alias in added]
+                yield Span(
+                    start, start, "".join(line + separator for line in compress(lines, are_first))
+                )
+                lines = [
+                    line for line, is_first in zip(lines, are_first, strict=True) if not is_first
+                ]
             yield from (_removal(code, statement, alias, dropped) for alias in dropped)
             if alone:  # After any comment.
                 text = code.source.lines[last_line(statement) - 1]

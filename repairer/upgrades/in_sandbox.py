@@ -53,6 +53,10 @@ def look_up(name: str) -> dict[str, Any]:
     }
     messages = (str(warning.message) for warning in caught)
     found["complaint"] = next((text for text in messages if parts[-1] in text), "")[:_TEXT_CHARS]
+    with suppress(Exception):
+        home = f"{value.__module__}.{value.__qualname__}"
+        if "._" not in f".{home}" and _resolve(home) is value:
+            found["home"] = home
     with suppress(TypeError, ValueError):
         found["parameters"] = list(inspect.signature(value).parameters)[:100]
     return found
@@ -130,7 +134,7 @@ def notes(name: str, keyword: str, topic: str) -> list[list[str]]:
     Each paragraph follows the name of the docstring's object, and the version that it gives.
     """
     owner, _, word = name.rpartition(".")
-    quoted = re.compile(rf"[`'\"*.]{keyword or word}[`'\"*(]")
+    quoted = re.compile(rf"[`'\"*.]{keyword or word}[`'\"*(]|\w\.{keyword or word}\b")
     documented = [name] if keyword else [owner]
     with suppress(Exception):
         members = [] if keyword else dir(_resolve(owner))

@@ -28,6 +28,7 @@ class Lookup(Struct, frozen=True):
     module: str = ""  # What has to be imported to reach it.
     complaint: str = ""  # The error or the warning that using it gives.
     parameters: tuple[str, ...] = ()
+    home: str = ""  # The public name under which the object is defined.
 
     @property
     def is_usable(self) -> bool:

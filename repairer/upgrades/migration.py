@@ -139,7 +139,7 @@ class Migrator:
     def _is_retired_module(self, fault: Fault) -> bool:
         if fault.is_warning:
             return self._installed.look_up(fault.name).module == fault.name
-        if not fault.message.startswith("No module named"):
+        if not fault.message.startswith(("No module named", "cannot import name")):
             return False
         has_lost_it = self.is_dated and "." in fault.name  # Its package is installed.
         return has_lost_it or is_upgrade(fault, self._installed)

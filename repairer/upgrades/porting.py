@@ -35,7 +35,33 @@ _STRTOBOOL = """
             return 0
         raise ValueError("invalid truth value %r" % (value,))
 """
+_LOAD_ENTRY_POINT = """
+    def _load_entry_point(dist, group, name):
+        for point in importlib.metadata.distribution(dist).entry_points:
+            if (point.group, point.name) == (group, name):
+                return point.load()
+        raise ImportError("Entry point %r not found" % ((group, name),))
+"""
+_PARSE_REQUIREMENTS = """
+    def _parse_requirements(text):
+        for line in text.splitlines() if isinstance(text, str) else text:
+            line = line.partition(" #")[0].strip()
+            if line and not line.startswith("#"):
+                yield packaging.requirements.Requirement(line)
+"""
 _RESOURCE = "importlib.resources.files(package).joinpath(path)"
+_ENTRY_POINTS = {
+    "(group)": "importlib.metadata.entry_points(group=group)",
+    "(group, name)": "importlib.metadata.entry_points(group=group, name=name)",
+}
+_DISTRIBUTION = {
+    "(dist).version": "importlib.metadata.version(dist)",
+    "(dist)": "importlib.metadata.distribution(dist)",
+}
+_FINDER = {
+    "(name).load_module(module)": "self.find_spec(name).loader.load_module(module)",
+    "(name)": "getattr(self.find_spec(name), 'loader', None)",
+}
 
 # By the retired name: what follows it in the old code, and the new code. `self` is the receiver.
 _FORMS = {
@@ -44,19 +70,40 @@ _FORMS = {
         "(s, quote)": "html.escape(s, quote=quote)",
     },
     "cgi.parse_header": {"": _PARSE_HEADER},
+    "distutils.dir_util.copy_tree": {"(src, dst)": "shutil.copytree(src, dst, dirs_exist_ok=True)"},
+    "distutils.dir_util.mkpath": {"(name)": "os.makedirs(name, exist_ok=True)"},
+    "distutils.dir_util.remove_tree": {"(directory)": "shutil.rmtree(directory)"},
+    "distutils.file_util.copy_file": {"(src, dst)": "shutil.copy2(src, dst)"},
+    "distutils.sysconfig.get_python_inc": {"()": "sysconfig.get_path('include')"},
+    "distutils.sysconfig.get_python_lib": {"()": "sysconfig.get_path('purelib')"},
     "distutils.util.strtobool": {"": _STRTOBOOL},
     "imp.load_source": {"": _LOAD_SOURCE},
+    "pkg_resources.EntryPoint.parse": {
+        "(src)": "importlib.metadata.EntryPoint(*(s.strip() for s in src.split('=', 1)), group='')"
+    },
     "pkg_resources.declare_namespace": {
         "(name)": "__path__ = __import__('pkgutil').extend_path(__path__, name)"
     },
-    "pkg_resources.get_distribution": {"(dist).version": "importlib.metadata.version(dist)"},
-    "pkg_resources.iter_entry_points": {
-        "(group)": "importlib.metadata.entry_points(group=group)",
-        "(group, name)": "importlib.metadata.entry_points(group=group, name=name)",
+    "pkg_resources.get_distribution": _DISTRIBUTION,
+    "pkg_resources.iter_entry_points": _ENTRY_POINTS,
+    "pkg_resources.load_entry_point": {"": _LOAD_ENTRY_POINT},
+    "pkg_resources.parse_requirements": {"": _PARSE_REQUIREMENTS},
+    "pkg_resources.require": {
+        old.replace("(dist)", "(dist)[0]"): new for old, new in _DISTRIBUTION.items()
+    },
+    "pkg_resources.resource_exists": {
+        "(package, path)": f"{_RESOURCE}.is_file() or {_RESOURCE}.is_dir()"
+    },
+    "pkg_resources.resource_isdir": {"(package, path)": f"{_RESOURCE}.is_dir()"},
+    "pkg_resources.resource_listdir": {
+        "(package, path)": f"[entry.name for entry in {_RESOURCE}.iterdir()]"
     },
     "pkg_resources.resource_filename": {"(package, path)": f"str({_RESOURCE})"},
     "pkg_resources.resource_stream": {"(package, path)": f"{_RESOURCE}.open('rb')"},
     "pkg_resources.resource_string": {"(package, path)": f"{_RESOURCE}.read_bytes()"},
+    "pkg_resources.working_set": {"": "importlib.metadata.distributions()"},
+    "pkg_resources.working_set.iter_entry_points": _ENTRY_POINTS,
+    "unittest.findTestCases": {"(module)": "unittest.TestLoader().loadTestsFromModule(module)"},
     "unittest.makeSuite": {"(case)": "unittest.TestLoader().loadTestsFromTestCase(case)"},
     "nose.tools.raises": {"(error)": "with pytest.raises(error): ..."},
     "nose.tools.assert_raises": {"": "pytest.raises"},
@@ -64,8 +111,12 @@ _FORMS = {
     "nose.tools.assert_raises_regexp": {"(error, text)": "pytest.raises(error, match=text)"},
 }
 _METHOD_FORMS = {
+    "_frozen_importlib_external.FileFinder.find_module": _FINDER,
     "html.parser.HTMLParser.unescape": {"(s)": "html.unescape(s)"},
-    "importlib.metadata.EntryPoints.get": {"(group, default)": "self.select(group=group)"},
+    "importlib.metadata.EntryPoints.get": {
+        "(group)": "self.select(group=group)",
+        "(group, default)": "self.select(group=group)",
+    },
     "unittest.case.TestCase.assertDictContainsSubset": {
         "(subset, dictionary)": "self.assertLessEqual(subset.items(), dictionary.items())",
         "(subset, dictionary, msg)": (
@@ -73,6 +124,36 @@ _METHOD_FORMS = {
         ),
     },
     "xml.etree.ElementTree.Element.getchildren": {"()": "list(self)"},
+    "zipimport.zipimporter.find_module": _FINDER,
+}
+_OF_DISTRIBUTION = {
+    "self.key": "self.name.lower()",
+    "self.location": "str(self.locate_file(''))",
+    "self.parsed_version": "packaging.version.parse(self.version)",
+    "self.project_name": "self.name",
+}
+_OF_ENTRY_POINT = {
+    "self.load(require)": "self.load()",
+    "self.module_name": "self.module",
+    "self.resolve()": "self.load()",
+}
+# By the new function: a use of the old one's result, `self`, and the same use of the new one's.
+_RESULT_FORMS = {
+    "importlib.metadata.EntryPoint": _OF_ENTRY_POINT,
+    "importlib.metadata.distribution": _OF_DISTRIBUTION,
+    "importlib.metadata.distributions": _OF_DISTRIBUTION,
+    "importlib.metadata.entry_points": {
+        "next(self)": "next(iter(self))",
+        "next(self, default)": "next(iter(self), default)",
+        **_OF_ENTRY_POINT,
+    },
+    "inspect.getfullargspec": {"self.keywords": "self.varkw"},
+    "packaging.requirements.Requirement": {"self.project_name": "self.name"},
+    "packaging.version.Version": {
+        "self.version": "list(self.release)",
+        "self.vstring": "str(self)",
+    },
+    "pytest.raises": {"self.exception": "self.value"},
 }
 # The names of nose's assertions, their parameters, and what they assert.
 _ASSERTIONS = (
@@ -103,6 +184,11 @@ def recipes_for(name: str) -> tuple[Recipe, ...]:
     found = [Recipe(name + old, new) for old, new in _FORMS.get(name, {}).items()]
     found += [Recipe(f"self.{word}{old}", new) for old, new in _METHOD_FORMS.get(name, {}).items()]
     return (*found, *(_assertions(word) if owner == "nose.tools" else ()))
+
+
+def result_recipes_for(function: str) -> list[Recipe]:
+    """Return the recipes for the uses of a result, after this function has replaced another."""
+    return [Recipe(old, new) for old, new in _RESULT_FORMS.get(function, {}).items()]
 
 
 def _assertions(word: str) -> Iterator[Recipe]:

@@ -8,13 +8,46 @@ from collections.abc import Iterator
 from repairer.patch.patch import Files
 from repairer.propose.templates.rewriting import LAMBDA, Span, last_line
 from repairer.python.source import FunctionNode, load_source, unparse
-from repairer.upgrades.constructs import Construct, FileEdit, Place, raised_with
+from repairer.upgrades.constructs import (
+    Construct,
+    FileEdit,
+    Place,
+    fixture_decorator,
+    raised_with,
+    without_parameter,
+)
 from repairer.upgrades.names import FileNames, last_part
 from repairer_sandboxes.messages import Failure
 
 _NOSE_METHODS = ("setup", "teardown")
 _YIELD_IN_TEST = re.compile(r"'yield' keyword is allowed in fixtures, but not in tests \((\w+)")
 _MOCK_ASSERTION = re.compile(r"called_once|called_once_with|called_with|not_called|has_calls")
+_REFUSED_HOOK = re.compile(
+    r"for hook '\w+'\n.*\nArgument\(s\) \{'(path|startdir)'\}"
+    r"|\((path|startdir): py\.path\.local\) argument is deprecated"
+)
+_ITERATOR = re.compile(
+    r"Passing a non-Collection iterable to parametrize .*\n"
+    r"Test: (?P<path>.+?)::(\w+::)*(?P<test>\w+)"
+)
+# By hook: its parameter that was a `py.path.local`, and the one that is a `pathlib.Path`.
+_PATH_PARAMETERS = {
+    "pytest_collect_file": ("path", "file_path"),
+    "pytest_ignore_collect": ("path", "collection_path"),
+    "pytest_pycollect_makemodule": ("path", "module_path"),
+    "pytest_report_collectionfinish": ("startdir", "start_path"),
+    "pytest_report_header": ("startdir", "start_path"),
+}
+_PATH_ATTRIBUTES = {
+    "basename": "{}.name",
+    "dirname": "str({}.parent)",
+    "ext": "{}.suffix",
+    "fnmatch": "{}.match",
+    "isdir": "{}.is_dir",
+    "isfile": "{}.is_file",
+    "purebasename": "{}.stem",
+    "strpath": "str({})",
+}
 
 
 def _nose_methods(tree: ast.AST) -> Iterator[FunctionNode]:
@@ -89,8 +122,7 @@ def _direct_calls(edit: FileEdit) -> Iterator[Span]:
     code, generators = edit.names.code, _generators(edit.names)
     lazy = {function.name for function in generators}  # Calling one of these would check nothing.
     for test, yields in generators.items():
-        is_fixture = any("fixture" in unparse(each) for each in test.decorator_list)
-        if not test.name.startswith("test") or is_fixture:
+        if not test.name.startswith("test") or fixture_decorator(test):
             continue
         calls = []
         for node in yields:
@@ -138,7 +170,101 @@ def _mock_assertions(edit: FileEdit) -> Iterator[Span]:
                     yield Span(at, at, "assert_")
 
 
+def _old_hooks(names: FileNames) -> Iterator[tuple[FunctionNode, ast.arg]]:
+    for node in names.nodes:
+        if isinstance(node, FunctionNode) and node.name in _PATH_PARAMETERS:
+            old = _PATH_PARAMETERS[node.name][0]
+            yield from ((node, each) for each in node.args.args if each.arg == old)
+
+
+def _refused_hook(failure: Failure, files: Files) -> Place | None:
+    if not _REFUSED_HOOK.search(failure.message):
+        return None
+    paths = (path for path in files if path.endswith(".py") and b"def pytest_" in files[path])
+    hooks = (
+        (path, hook.lineno) for path in paths for hook, _ in _old_hooks(FileNames(files, path))
+    )
+    return next(hooks, None)
+
+
+def _pathlib_parameters(edit: FileEdit) -> Iterator[Span]:
+    """Make each hook take the path as a `pathlib.Path`."""
+    code = edit.names.code
+    for hook, old in _old_hooks(edit.names):
+        new = _PATH_PARAMETERS[hook.name][1]
+        if any(each.arg == new for each in hook.args.args):
+            yield without_parameter(code, hook, old)
+        else:
+            yield Span(*code.span(old), new)
+        for use in (n for n in ast.walk(hook) if isinstance(n, ast.Name) and n.id == old.arg):
+            match code.parent[use]:
+                case ast.Attribute(_, name) as attribute if name in _PATH_ATTRIBUTES:
+                    yield Span(*code.span(attribute), _PATH_ATTRIBUTES[name].format(new))
+                case ast.keyword("fspath") as keyword:
+                    yield Span(*code.span(keyword), f"path={new}")
+                case _:
+                    yield Span(*code.span(use), new)
+
+
+def _unmarked_fixtures(edit: FileEdit) -> Iterator[Span]:
+    code = edit.names.code
+    for node in edit.names.nodes:
+        if isinstance(node, FunctionNode) and fixture_decorator(node):
+            for mark in node.decorator_list:
+                name = edit.names.qualified(mark.func if isinstance(mark, ast.Call) else mark)
+                if name and name.startswith("pytest.mark."):
+                    yield Span(
+                        code.line_start(mark.lineno), code.line_start(last_line(mark) + 1), ""
+                    )
+
+
+def _parametrized_by_iterator(failure: Failure, files: Files) -> Place | None:
+    if (found := _ITERATOR.match(failure.message)) and found["path"] in files:
+        for node in FileNames(files, found["path"]).nodes:
+            if isinstance(node, FunctionNode) and node.name == found["test"]:
+                return found["path"], node.lineno
+    return None
+
+
+def _listed_parameters(edit: FileEdit) -> Iterator[Span]:
+    """Put the failing test's computed parameters in a list."""
+    code = edit.names.code
+    for test in (node for node in edit.names.nodes if isinstance(node, FunctionNode)):
+        for mark in test.decorator_list if test.lineno in edit.failing_lines else ():
+            match mark:
+                case ast.Call(ast.Attribute(_, "parametrize"), [_, values, *_]):
+                    start, stop = code.span(values)
+                    if isinstance(values, ast.GeneratorExp):
+                        yield Span(start, stop, f"[{code.text(values)[1:-1]}]")
+                    elif not unparse(values).startswith(("[", "(", "list(")):
+                        yield Span(start, stop, f"list({code.text(values)})")
+
+
 PYTEST_CONSTRUCTS = {
+    "an iterator as a test's parameters": Construct(
+        _parametrized_by_iterator,
+        "9.1",
+        re.compile(rb"parametrize"),
+        "a list",
+        _listed_parameters,
+        package="pytest",
+    ),
+    "a hook that takes a `py.path.local`": Construct(
+        _refused_hook,
+        "9.0",
+        re.compile(rb"def pytest_"),
+        "one that takes a `pathlib.Path`",
+        _pathlib_parameters,
+        package="pytest",
+    ),
+    "a mark on a fixture": Construct(
+        raised_with("Marks (applied to fixtures have no effect|cannot be applied to fixtures)"),
+        "9.0",
+        re.compile(rb"fixture"),
+        "none, since it had no effect",
+        _unmarked_fixtures,
+        package="pytest",
+    ),
     "a method named `setup` or `teardown`": Construct(
         _skipped_setup,
         "8.0",

@@ -32,9 +32,11 @@ _LINE_CHARS = 79
 class Recipe:
     """A form of code, and what to write instead.
 
-    In `old`, a bare name matches any expression. As an argument, it also matches the keyword of
-    that name. `new` is an expression, an `assert`, a function to define in place of the old one,
-    or a `with` that replaces a decorator. Its other dotted names are qualified, and get imports.
+    In `old`, a bare name that is not called matches any expression. As an argument, it also
+    matches the keyword of that name.
+
+    `new` is an expression, an `assert`, a function to define in place of the old one, or a `with`
+    that replaces a decorator. Its other dotted names are qualified, and get imports.
     """
 
     old: str
@@ -76,7 +78,8 @@ class Recipe:
                 return "a function of the project's own"
             case [ast.Assert()]:
                 return "`assert`"
-        return f"`{next(iter(self.needs.values()), self.new)}`"
+        methods = re.findall(r"\bself\.(\w+)", self.new)
+        return f"`{[*self.needs.values(), *methods, self.new][0]}`"
 
 
 def _is_dotted(node: ast.AST) -> bool:
@@ -113,6 +116,10 @@ class RecipeWriter:
                 return self._names.qualified(node) == unparse(pattern)
             case ast.Attribute(), ast.Attribute() if pattern.attr == node.attr:
                 return self._matches(pattern.value, node.value, captures)
+            case ast.Subscript(), ast.Subscript() if unparse(pattern.slice) == unparse(node.slice):
+                return self._matches(pattern.value, node.value, captures)
+            case ast.Call(ast.Name(function)), ast.Call() if unparse(node.func) != function:
+                return False
             case ast.Call(), ast.Call():
                 wanted, given = _arguments(pattern, pattern), _arguments(node, pattern)
                 return (

@@ -46,6 +46,7 @@ class Basis(StrEnum):
     DJANGO_UPGRADE = "as django-upgrade suggests"
     STDLIB = "its successor in the standard library"
     PORTED = "which does the same"
+    SAME = "which is the same object"
     CHANGELOG = "as the changelog says"
     DOCSTRING = "as the package's documentation says"
     NO_EFFECT = "since it had no effect"
@@ -94,7 +95,7 @@ class Replacement:
     @property
     def label(self) -> str:
         if self.recipes:
-            return self.recipes[0].label
+            return " or ".join(dict.fromkeys(recipe.label for recipe in self.recipes))
         if self.fixer:
             return f"its form in Django {self.version}"
         if self.fault.kind is Kind.CONSTRUCT:
@@ -190,6 +191,8 @@ def _candidates(fault: Fault, installed: Installed, is_dated: bool) -> Iterator[
     hinted = _stated(fault, installed)
     yield from (each for each in hinted if each.basis is Basis.MESSAGE)
     yield from _from_tools(fault, installed)
+    if fault.kind is Kind.NAME and (old := installed.look_up(fault.name)).complaint and old.home:
+        yield Replacement(fault, old.home, Basis.SAME)  # Only the way to reach it is deprecated.
     former_name = re.compile(_FORMER_NAME.format(fault.word), re.IGNORECASE)
     for note in installed.notes(fault):
         if former_name.search(note.text) and note.owner != fault.name.rpartition(".")[0]:

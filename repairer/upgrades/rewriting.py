@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from repairer.patch.patch import Files
+from repairer.patch.patch import Files, Patch, PatchedFiles
 from repairer.propose.templates.rewriting import SIGN, Edit, Span, last_line, required_precedence
 from repairer.python.source import FunctionNode, parse, unparse
 from repairer.upgrades import django_fixes, stdlib
@@ -16,6 +16,7 @@ from repairer.upgrades.imports import ImportEditor
 from repairer.upgrades.names import Binding, FileNames, is_within, last_part, root_of, top_level
 from repairer.upgrades.recipes import RecipeWriter
 from repairer.upgrades.replacements import Replacement
+from repairer.upgrades.results import with_adapted_results
 
 # These are the same for a time in UTC, whether it is naive or aware.
 _INDEPENDENT_OF_ZONE = re.compile(r"year|month|day|hour|minute|(micro)?second|date|time|\w*weekday")
@@ -54,6 +55,9 @@ def rewrite(
     data = names.code.source.encode(text)
     if replacement.fault.kind is Kind.CONSTRUCT:
         data = _without_imports_left_unused(names, FileNames({path: data}, path))
+    elif replacement.needs:
+        after = PatchedFiles(files, Patch.between(files, {path: data}))
+        data = with_adapted_results(FileNames(after, path), replacement.needs)
     return Rewritten(data, sorted(rewriter.lines), sorted(rewriter.left))
 
 
@@ -134,7 +138,7 @@ class _Rewriter:
             if overlaps or not edits:
                 self.left.add(use.lineno)
                 continue
-            spans += [*edits, *self._caught_exceptions(use)]
+            spans += edits
             self.lines.add(use.lineno)
             self._replaced.add(root)
             bindings.add(like)
@@ -180,16 +184,6 @@ class _Rewriter:
         """Return whether the use is of an import that fails, so that no guard around it helps."""
         binding = self._names.binding(unparse(root_of(use)), use)
         return binding is not None and binding.alias in self._failing
-
-    def _caught_exceptions(self, use: ast.expr) -> Iterator[Span]:
-        """Follow `pytest.raises`, whose result has the exception as its `value`."""
-        item = self._code.parent.get(self._code.parent[use])
-        if "pytest.raises" in self._new.needs and isinstance(item, ast.withitem):
-            reads = f"{item.optional_vars and unparse(item.optional_vars)}.exception"
-            for node in ast.walk(self._names.scope_of(use)):
-                if isinstance(node, ast.Attribute) and unparse(node) == reads:
-                    stop = self._code.span(node)[1]
-                    yield Span(stop - len(node.attr), stop, "value")
 
     # Imports of the old name
 
@@ -337,22 +331,9 @@ class _Rewriter:
             # Other code may compare the result with naive times, or format it.
             if not (isinstance(outer, ast.Attribute) and _ignores_zone(outer, self._names)):
                 yield Span(stop, stop, ".replace(tzinfo=None)")
-        if self._fault.name == "inspect.getargspec":
-            yield from self._as_full_arg_spec(call)
-
-    def _as_full_arg_spec(self, call: ast.Call) -> Iterator[Span]:
-        """Adapt the uses of the result: it has three more fields, and `keywords` is `varkw`."""
-        results: list[ast.expr] = [call]
-        match self._code.parent[call]:
-            case ast.Assign([ast.Tuple() | ast.List()]):
-                yield Span(self._code.span(call)[1], self._code.span(call)[1], "[:4]")
-            case ast.Assign([ast.Name(name)]):
-                scope = set(ast.walk(self._names.scope_of(call)))
-                results += [use for use in self._uses_of(name) if use in scope]
-        for use in map(self._code.parent.get, results):
-            if isinstance(use, ast.Attribute) and use.attr == "keywords":
-                stop = self._code.span(use)[1]
-                yield Span(stop - len(use.attr), stop, "varkw")
+        match self._fault.name, outer:
+            case "inspect.getargspec", ast.Assign([ast.Tuple() | ast.List()]):
+                yield Span(stop, stop, "[:4]")  # Its successor gives three more fields.
 
     def _drop_unused_imports(self) -> None:
         for root in self._replaced:

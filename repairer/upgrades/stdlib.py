@@ -15,9 +15,13 @@ RENAMED = {
     "configparser.SafeConfigParser": "configparser.ConfigParser",
     "distutils.spawn.find_executable": "shutil.which",
     "distutils.sysconfig.get_config_var": "sysconfig.get_config_var",
+    "distutils.sysconfig.get_config_vars": "sysconfig.get_config_vars",
+    "distutils.sysconfig.get_python_version": "sysconfig.get_python_version",
+    "distutils.util.get_platform": "sysconfig.get_platform",
     "distutils.version.LooseVersion": "packaging.version.Version",
     "distutils.version.StrictVersion": "packaging.version.Version",
     "fractions.gcd": "math.gcd",
+    "imp.cache_from_source": "importlib.util.cache_from_source",
     "imp.new_module": "types.ModuleType",
     "imp.reload": "importlib.reload",
     "inspect.getargspec": "inspect.getfullargspec",
@@ -25,10 +29,13 @@ RENAMED = {
     "nose.SkipTest": "unittest.SkipTest",
     "nose.plugins.skip.SkipTest": "unittest.SkipTest",
     "pkg_resources.DistributionNotFound": "importlib.metadata.PackageNotFoundError",
+    "pkg_resources.Requirement.parse": "packaging.requirements.Requirement",
     "pkg_resources.parse_version": "packaging.version.parse",
     "re._pattern_type": "re.Pattern",
     "threading.Thread.isAlive": "threading.Thread.is_alive",
     "time.clock": "time.perf_counter",
+    "unittest._TextTestResult": "unittest.TextTestResult",
+    "unittest.case.TestCase.assertItemsEqual": "unittest.case.TestCase.assertCountEqual",
     "xml.etree.ElementTree.Element.getiterator": "xml.etree.ElementTree.Element.iter",
     "xml.etree.ElementTree.ElementTree.getiterator": "xml.etree.ElementTree.ElementTree.iter",
 }
@@ -49,9 +56,11 @@ _NAMES_BY_REMOVAL = {
     "3.10": "collections formatter parser symbol",
     "3.11": "asyncio.coroutine binhex inspect.formatargspec inspect.getargspec",
     "3.12": "asynchat asyncore configparser.ConfigParser.readfp configparser.SafeConfigParser "
-    "distutils imp pkgutil.ImpImporter smtpd ssl.match_hostname ssl.wrap_socket unittest.case",
+    "distutils imp pkgutil.ImpImporter smtpd ssl.match_hostname ssl.wrap_socket unittest.case "
+    "_frozen_importlib_external.FileFinder.find_module zipimport.zipimporter.find_module",
     "3.13": "aifc audioop cgi cgitb chunk crypt imghdr lib2to3 mailcap nis nntplib ossaudiodev "
-    "pipes sndhdr spwd sunau telnetlib uu xdrlib",
+    "pipes sndhdr spwd sunau telnetlib uu xdrlib unittest.findTestCases "
+    "unittest.getTestCaseNames unittest.makeSuite",
     "3.14": "ast.Bytes ast.Ellipsis ast.NameConstant ast.Num ast.Str pkgutil.find_loader",
 }
 

@@ -130,3 +130,76 @@ def test_a_call_that_only_looked_like_an_assertion_becomes_one():
     before = "assert m.called_once_with(1)\nm.not_called()\nassert not m.called_with(2)\n"
     after = "m.assert_called_once_with(1)\nm.assert_not_called()\nassert not m.called_with(2)\n"
     assert repaired(before, "'called_once_with' is not a valid assertion.", 1) == after
+
+
+def test_an_import_from_the_standard_library_goes_before_the_others():
+    message = "exceptions must be derived from Warning, not <class 'NoneType'>"
+    before = "import pytest\nimport app\nwith pytest.warns(None):\n    pytest.skip()\n"
+    assert repaired(before, message, 3).startswith("import warnings\nimport pytest\nimport app\n")
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (
+            "(path, parent):\n    return path.ext and F(parent, fspath=path)",
+            "(file_path, parent):\n    return file_path.suffix and F(parent, path=file_path)",
+        ),
+        ("(file_path, path):\n    return path.strpath", "(file_path):\n    return str(file_path)"),
+    ],
+)
+def test_a_hook_takes_the_new_kind_of_path(before, after):
+    message = "Plugin 'a' for hook 'pytest_collect_file'\nhookimpl\nArgument(s) {'path'} are"
+    hook = "def pytest_collect_file{}\n"
+    assert repaired(hook.format(before), message, 1) == hook.format(after)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"), [("zip(a, b)", "list(zip(a, b))"), ("(a for a in b)", "[a for a in b]")]
+)
+def test_parameters_from_an_iterator_are_listed(before, after):
+    text = "@mark.parametrize('a', %s)\n@mark.parametrize('b', [1])\ndef test_a(a, b): ...\n"
+    message = (
+        "Passing a non-Collection iterable to parametrize is deprecated.\nTest: app.py::test_a"
+    )
+    assert repaired(text % before, message, 1) == text % after
+
+
+def test_only_a_fixture_loses_its_marks():
+    text = "import pytest\n%s@pytest.fixture()\ndef a(): ...\n@pytest.mark.skip\ndef test(): ...\n"
+    message = "Marks cannot be applied to fixtures."
+    assert repaired(text % "@pytest.mark.usefixtures(\n  'b')\n", message, 2) == text % ""
+
+
+OLD_LOOP = """\
+import pytest
+@pytest.fixture
+def client(event_loop, port):
+    return Client(port, event_loop)
+def test_a(client, event_loop):
+    assert event_loop.run_until_complete(client.get()).ok
+async def helper(event_loop): ...
+"""
+NEW_LOOP = """\
+import asyncio
+import pytest
+import pytest_asyncio
+@pytest_asyncio.fixture
+async def client(port):
+    event_loop = asyncio.get_running_loop()
+    return Client(port, event_loop)
+@pytest.mark.asyncio
+async def test_a(client):
+    assert (await client.get()).ok
+async def helper(event_loop): ...
+"""
+
+
+def test_the_event_loop_fixture_gives_way_to_the_running_loop():
+    assert repaired(OLD_LOOP, "fixture 'event_loop' not found", 1) == NEW_LOOP
+
+
+def test_only_the_test_that_found_no_event_loop_becomes_a_coroutine():
+    text = "import pytest\n%sdef test_a():\n    Future()\ndef test_b(): ...\n"
+    message = "There is no current event loop in thread 'MainThread'."
+    assert repaired(text % "", message, 3) == text % "@pytest.mark.asyncio\nasync "

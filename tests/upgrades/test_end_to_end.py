@@ -37,11 +37,15 @@ class Box:
 def __getattr__(name):
     if name == "surface":
         raise AttributeError("`shapes.surface` was removed in 3.0. Use `shapes.area` instead.")
+    if name == "Ring":
+        warnings.warn("`shapes.Ring` is deprecated.", DeprecationWarning, stacklevel=2)
+        from shapes.round import Ring
+        return Ring
     if name == "volume":
         raise AttributeError("`shapes.volume` was removed in 3.0. Use `shapes.bulk` instead.")
     raise AttributeError(f"module 'shapes' has no attribute {name!r}")
 """,
-    "shapes/round.py": "def radius(diameter):\n    return diameter / 2\n",
+    "shapes/round.py": "def radius(diameter):\n    return diameter / 2\nclass Ring: size = 6\n",
     "shapes/CHANGES.md": """\
 ## 3.1
 
@@ -176,8 +180,30 @@ def test_a_helper_that_is_named_like_a_test_only_has_to_import(fix):
     assert done.reason == "accepted"
 
 
+@pytest.mark.parametrize("error_is_shared", [True, False])
+def test_a_file_may_be_all_skipped_only_if_another_shows_its_error_fixed(fix, error_is_shared):
+    skipped = "import app, pytest\n\n\n@pytest.mark.skip\ndef test_slow():\n    pass\n"
+    test = TEST if error_is_shared else "def test_it():\n    pass\n"
+    old = app("surface(2, 3)", "from shapes import surface")
+    done, _ = fix({"app.py": old, "test_slow.py": skipped, "test_app.py": test})
+    assert (done.reason == "accepted") is error_is_shared
+    warning = "test_slow.py now imports, but its tests are skipped."
+    assert (warning in done.result["warnings"]) is error_is_shared
+
+
+def test_a_name_that_is_gone_and_was_never_used_is_no_longer_imported(fix):
+    _, read = fix({"app.py": app("area(2, 3)", "from shapes import area, diagonal")})
+    assert read("app.py") == app("area(2, 3)", "from shapes import area")
+
+
+def test_an_object_is_imported_from_its_home_if_only_the_old_way_warns(fix):
+    done, read = fix({"app.py": app("Ring.size", "from shapes import Ring")})
+    assert read("app.py") == app("Ring.size", "from shapes.round import Ring")
+    assert "which is the same object" in str(done.result["evidence"])
+
+
 def test_a_use_of_pkg_resources_that_has_no_recipe_names_setuptools(fix):
-    done, _ = fix({"app.py": app("pkg_resources.working_set", "import pkg_resources")})
+    done, _ = fix({"app.py": app("pkg_resources.get_provider", "import pkg_resources")})
     assert done.result["patch_file"] is None and "`setuptools<81`" in done.result["message"]
 
 

@@ -1,8 +1,8 @@
 import pytest
 
-from repairer.upgrades import django_fixes
+from repairer.upgrades import django_fixes, in_sandbox
 from repairer.upgrades.faults import Fault, Kind
-from repairer.upgrades.porting import recipes_for
+from repairer.upgrades.porting import _FORMS, recipes_for
 from repairer.upgrades.replacements import Basis, Replacement
 from repairer.upgrades.rewriting import rewrite
 
@@ -35,6 +35,25 @@ LONG = "a" * 40
             "from pkg_resources import resource_stream as s\ns(__name__, 'a' + b).read()\n",
             "from importlib.resources import files\n"
             "files(__name__).joinpath('a' + b).open('rb').read()\n",
+        ),
+        (
+            "pkg_resources.require",
+            "import pkg_resources\nv = pkg_resources.require('a')[0].version\n",
+            "import importlib.metadata\nv = importlib.metadata.version('a')\n",
+        ),
+        (
+            "pkg_resources.get_distribution",
+            "import pkg_resources\nd = pkg_resources.get_distribution('a')\nd.location, e.key\n",
+            "import importlib.metadata\nd = importlib.metadata.distribution('a')\n"
+            "str(d.locate_file('')), e.key\n",
+        ),
+        (
+            "pkg_resources.iter_entry_points",
+            "from pkg_resources import iter_entry_points as f\n"
+            "all = f(g)\n[p.resolve() for p in all], next(f(g, n)), max(f(g))\n",
+            "from importlib.metadata import entry_points\nall = entry_points(group=g)\n"
+            "[p.load() for p in all], next(iter(entry_points(group=g, name=n))), "
+            "max(entry_points(group=g))\n",
         ),
         (
             "pkg_resources.declare_namespace",
@@ -97,6 +116,26 @@ def test_an_import_that_stood_alone_leaves_no_extra_blank_line():
     assert result.data == b"import a\n\n\nassert a == b\n"
 
 
+@pytest.mark.parametrize(
+    ("path", "anchor"), [("a/b.py", "__package__"), ("a/__init__.py", "__name__")]
+)
+def test_resources_are_found_through_the_package_as_earlier_pythons_require(path, anchor):
+    fault = Fault(Kind.NAME, "pkg_resources.resource_string")
+    replacement = Replacement(fault, "", Basis.PORTED, recipes=recipes_for(fault.name))
+    text = b"from pkg_resources import resource_string\nresource_string(__name__, p)\n"
+    result = rewrite({"a/__init__.py": b"", path: text}, path, replacement, [])
+    assert result.data.decode().endswith(f"files({anchor}).joinpath(p).read_bytes()\n")
+
+
+def test_a_version_is_no_longer_compared_with_a_string():
+    fault = Fault(Kind.NAME, "distutils.version.LooseVersion")
+    new = Replacement(fault, "packaging.version.Version", Basis.STDLIB, module="packaging.version")
+    text = b"from distutils.version import LooseVersion\nv = LooseVersion(a)\nv < '2', a < '2'\n"
+    assert rewrite({"app.py": text}, "app.py", new, []).data == (
+        b"from packaging.version import Version\nv = Version(a)\nv < Version('2'), a < '2'\n"
+    )
+
+
 def test_a_method_is_written_in_its_new_form():
     name = "unittest.case.TestCase.assertDictContainsSubset"
     result = ported(name, "self.assertDictContainsSubset({1: 2}, a or b)\n", Kind.MEMBER)
@@ -118,6 +157,27 @@ def test_a_function_without_a_successor_is_defined_in_the_file(name, arguments, 
     exec(new := ported(name, text).data.decode(), namespace)
     assert namespace["x"] == expected
     assert new.count("def ") == 1 and module not in new
+
+
+def test_entry_points_and_requirements_are_still_read():
+    text = "import pkg_resources\nload = pkg_resources.load_entry_point\n"
+    text += "parse = pkg_resources.parse_requirements\n"
+    for name in ("load_entry_point", "parse_requirements"):
+        text = ported(f"pkg_resources.{name}", text).data.decode()
+    exec(text, namespace := {})
+    assert callable(namespace["load"]("pytest", "console_scripts", "pytest"))
+    assert list(map(str, namespace["parse"]("# A.\na>=1  # B.\n\nb"))) == ["a>=1", "b"]
+
+
+def test_each_module_gets_an_import_statement_of_its_own():
+    result = ported("cgi.parse_header", "import cgi\ncgi.parse_header(a)\n")
+    assert result.data.startswith(b"import email.message\nimport email.utils\n")
+
+
+@pytest.mark.parametrize("name", _FORMS)
+def test_all_that_a_recipe_needs_exists(name):
+    needs = {each for recipe in recipes_for(name) for each in recipe.needs.values()}
+    assert [each for each in needs if not in_sandbox.look_up(each).get("exists")] == []
 
 
 def test_a_source_file_is_still_loaded(tmp_path):
