@@ -10,6 +10,8 @@ from repairer.upgrades.installed import Installed, Package
 from repairer_sandboxes.messages import TestReport
 
 _NO_FIXTURE = re.compile(r"fixture '(\w+)' not found")
+# These are about the project, though raised outside it: by a `mock.patch` decorator, or afterwards.
+_FOUND_BY_RUNNER = re.compile(r"does not have the attribute|unraisable exception|Exception ignored")
 
 
 def advice(failures: Iterable[TestReport], pytest: Package, age: Age) -> str | None:
@@ -17,6 +19,7 @@ def advice(failures: Iterable[TestReport], pytest: Package, age: Age) -> str | N
     for failure in filter(None, (report.failure for report in failures)):
         # A plugin may raise the project's own ImportError anew, without the project's frames.
         is_projects = failure.kind.startswith(("DocTest", "ImportError"))
+        is_projects |= bool(_FOUND_BY_RUNNER.search(failure.message))
         if failure.raised_in and not (failure.frames or is_projects):
             return (
                 f"{pytest.label} refuses the tests ({one_line(failure.message, 240)}). "

@@ -36,6 +36,7 @@ _NO_LIBRARY = re.compile(r"\S+\.so[.\d]*: cannot open shared object file")
 _NOT_INSTALLED = re.compile(r"No package metadata was found for (\S+)")
 _NO_ASYNC_PLUGIN = "async def functions are not natively supported"
 _NO_PLUGIN = re.compile("unrecognized arguments|Missing required plugins|Unknown config option")
+_UNFIT_PLUGIN = re.compile(r"PluginValidationError: Plugin '([\w.-]+)' for hook")
 # No package provides these any more, so it is the code that has to change.
 _REMOVED_FROM_STDLIB = re.compile(
     "imp|asyncore|asynchat|cgi|cgitb|distutils|pipes|imghdr|sndhdr|smtpd|telnetlib|crypt|uu"
@@ -140,6 +141,11 @@ def check_started(response: Response, environment: str) -> None:
         )
     if _NO_PLUGIN.search(output):
         raise _broken(f"pytest does not start ({cause}); install the plugin, or drop the option.")
+    if plugin := _UNFIT_PLUGIN.search(output):
+        raise _broken(
+            f"The plugin {plugin[1]} does not work with the pytest in {environment}; upgrade the "
+            f"plugin, install an earlier pytest, or turn it off with `-- -p no:{plugin[1]}`."
+        )
     if response.exit_info.status == _PYTEST_USAGE_ERROR:
         raise bad_input(f"pytest refused its arguments or settings ({cause}); correct them.")
     raise _broken(f"pytest does not start in {environment} ({cause}); try `repairer doctor`.")

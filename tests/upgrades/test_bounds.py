@@ -51,6 +51,11 @@ FRAMES = (Frame("t.py", 5, "test_a"),)
     ("failure", "version", "expected"),
     [
         (Failure("Failed", "No yield tests", raised_in="pluggy"), "9.0", "9.0 refuses the tests"),
+        (
+            Failure("AttributeError", "a does not have the attribute", raised_in="pluggy"),
+            "9.0",
+            None,
+        ),
         (Failure("AttributeError", "has no attribute 'b'", FRAMES), "9.0", None),
         (Failure("ImportError", "No module named 'a'", raised_in="pytest_django"), "9.0", None),
         (Failure("Timeout", "It ran too long"), "9.0", None),
