@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from repairer.llm import KEY_VARIABLE, import_sdk_in_background, model_names
@@ -90,8 +90,9 @@ def fix(
     check_options(settings)
     client = client or ModelClient(settings, run.recorder)
     calls_model = "model" in names and not settings.dry_run
-    sdk_import = import_sdk_in_background(settings) if calls_model else None
-    verifier = _prepare(run, snapshot)
+    # Any sooner, the import would compete for the interpreter with starting the sandboxes.
+    sdk_import = cache(partial(import_sdk_in_background, settings)) if calls_model else None
+    verifier = _prepare(run, snapshot, before_baseline=sdk_import)
     if _must_update_tests(run, verifier) and (migration := migrate_with_tests(run, verifier)):
         if not migration.failures:
             announce_baseline(run.recorder, verifier.baseline)
@@ -127,7 +128,7 @@ def fix(
     if "templates" in names:
         proposers = with_upgrade_proposer(proposers, run, verifier)
     if sdk_import:  # Templates would compete with it for the interpreter, and delay the model.
-        sdk_import.join()
+        sdk_import().join()
     advising = advising_on_kept_change(verifier) if keeps_change else nullcontext()
     with advising_on_upgrades(run, verifier), advising:
         return search(run, verifier, [*proposers, *custom], adjust)
@@ -140,10 +141,12 @@ def _with_test_changes(run: Run, verifier: SandboxVerifier, patch: Patch) -> San
     return open_verifier(run, verifier.snapshot, patch)
 
 
-def _prepare(run: Run, snapshot: Snapshot) -> SandboxVerifier:
+def _prepare(
+    run: Run, snapshot: Snapshot, before_baseline: Callable[[], object] | None
+) -> SandboxVerifier:
     """Return the verifier, after writing a test from the bug report if --reproduce needs one."""
     reproduction = frozen_test(run.directory)
-    verifier = open_verifier(run, snapshot, reproduction)
+    verifier = open_verifier(run, snapshot, reproduction, before_baseline=before_baseline)
     if run.settings.reproduce and not reproduction and run.state.baseline is None:
         if verifier.baseline.targets:
             run.note("Some tests fail already, so they are the targets and none is written.")

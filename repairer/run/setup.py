@@ -7,7 +7,7 @@ import os
 import re
 import shlex
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -111,6 +111,7 @@ def open_verifier(
     setup: TestSetup | None = None,
     is_edited: IsEdited | None = None,
     change: SplitChange | None = None,
+    before_baseline: Callable[[], object] | None = None,
 ) -> SandboxVerifier:
     """Start the sandboxes, measure the baseline, choose the targets and return the verifier.
 
@@ -143,6 +144,8 @@ def open_verifier(
     pool.update(bytecode=bytecode.load())
     if change and change.code:
         start_suite_ahead(suite, change.code.contents(pool.project.files))
+    if before_baseline:
+        before_baseline()
     baseline = _load_or_measure_baseline(run, snapshot, suite, test_changes, progress)
     # A candidate's code must not write to the store.
     if not (test_changes or (change and change.affects_baseline)):

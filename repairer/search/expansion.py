@@ -1,5 +1,6 @@
 """Decides which proposer expands which node, asks it, and adds its proposals to the tree."""
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -41,6 +42,8 @@ from repairer_sandboxes.cancel import Cancel, Cancelled
 
 # How long a cheap proposer's plausible patch waits for the answer of a costly one.
 _COSTLY_WAIT_SECONDS = 120
+# Cheap proposers would slow down the making of the first request, and they wait for its answer too.
+_COSTLY_HEAD_START_SECONDS = 2
 
 # More would crowd the evidence out of a prompt.
 _SHOWN_ATTEMPTS = 5
@@ -88,6 +91,7 @@ class Expander:
         self._hinted = [node for node in self._state.nodes.values() if node.hint]
         self._busy: set[str] = set()  # The names of the proposers with a running job.
         self._plausible_since: float | None = None
+        self._began = time.monotonic()
         # Only this process's expansions, so that a resumed run gets new tries before a plateau.
         self._launched: defaultdict[str, list[Expansion]] = defaultdict(list)
         # Those that were cancelled, or that an earlier process left.
@@ -112,6 +116,10 @@ class Expander:
                 self._expand(proposer)
         if has_plausible_patch and self._awaits_costly_answer():
             return  # That answer tells more than further guesses would.
+        if not self._costly_goes_first():
+            self._start_cheap(has_plausible_patch)
+
+    def _start_cheap(self, has_plausible_patch: bool) -> None:
         if not self._jobs.count(JobKind.CHEAP_EXPANSION) and self._validations.needs_more():
             for proposer in self._cheap:
                 if self._is_ready(proposer, has_plausible_patch):
@@ -143,6 +151,12 @@ class Expander:
         if has_plausible_patch and (traits.costly or not traits.screened):
             return self._is_partway(proposer)
         return True
+
+    def _costly_goes_first(self) -> bool:
+        """Return whether a costly proposer has just begun, or its patch is being tested."""
+        is_early = time.monotonic() - self._began < _COSTLY_HEAD_START_SECONDS
+        is_asking = is_early and bool(self._jobs.count(JobKind.COSTLY_EXPANSION))
+        return is_asking or self._validations.has_costly_pending()
 
     def _awaits_costly_answer(self) -> bool:
         """Return whether a costly proposer is at work, and only cheap guesses have passed.

@@ -95,6 +95,14 @@ def test_a_costly_proposer_is_asked_at_once_and_its_patch_is_tested_first(start)
     assert next(e.node for e in later if type(e) is events.JudgingStarted) == search.node("a3").id
 
 
+def test_cheap_proposers_do_not_compete_with_a_quick_costly_answer(start, monkeypatch):
+    monkeypatch.setattr("repairer.search.expansion._COSTLY_HEAD_START_SECONDS", 60)
+    costly = ListProposer("a3", name="costly", traits=LLM_BASED)
+    search = start(None, ListProposer(*FAILING), costly).finish()
+    assert search.accepted == "a3"
+    assert search.node("a3").id == ROOT + 1
+
+
 def test_cheap_candidates_leave_room_in_the_budget_for_a_costly_answer(start):
     spent = threading.Event()
     costly = ListProposer("a3", name="costly", traits=LLM_BASED, before=lambda _: spent.wait(20))
