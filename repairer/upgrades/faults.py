@@ -15,11 +15,12 @@ from repairer.patch.patch import Files
 from repairer.python.source import unparse
 from repairer.upgrades.asyncio_constructs import ASYNCIO_CONSTRUCTS
 from repairer.upgrades.names import FileNames, is_within, last_part, top_level
+from repairer.upgrades.pandas_constructs import PANDAS_CONSTRUCTS
 from repairer.upgrades.pytest_constructs import PYTEST_CONSTRUCTS
 from repairer.upgrades.python_constructs import PYTHON_CONSTRUCTS
 from repairer_sandboxes.messages import Failure, Frame, TestId, TestReport
 
-CONSTRUCTS = PYTHON_CONSTRUCTS | PYTEST_CONSTRUCTS | ASYNCIO_CONSTRUCTS
+CONSTRUCTS = PYTHON_CONSTRUCTS | PYTEST_CONSTRUCTS | ASYNCIO_CONSTRUCTS | PANDAS_CONSTRUCTS
 
 _MISSING = re.compile(r"(?:has no attribute|cannot import name|^name) '(\w+)'")
 _NO_MODULE = re.compile(r"No module named '(?P<module>[\w.]+)'")

@@ -203,3 +203,17 @@ def test_only_the_test_that_found_no_event_loop_becomes_a_coroutine():
     text = "import pytest\n%sdef test_a():\n    Future()\ndef test_b(): ...\n"
     message = "There is no current event loop in thread 'MainThread'."
     assert repaired(text % "", message, 3) == text % "@pytest.mark.asyncio\nasync "
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Invalid frequency: M. Did you mean ME?",
+        "Invalid frequency: 2M. Failed: ValueError('Invalid frequency: M. Did you mean ME?')",
+        "'M' is deprecated and will be removed in a future version, please use 'ME' instead.",
+        "'M' is no longer supported for offsets. Please use 'ME' instead.",
+    ],
+)
+def test_a_frequency_gets_its_new_alias_only_for_the_function_that_refuses_it(message):
+    text = "date_range(a, freq='2{0}')\npd.date_range(b, '{0}', 'MS')\nperiod_range(freq='M')\n"
+    assert repaired(text.format("M"), message, 1) == text.format("ME")
