@@ -103,10 +103,8 @@ def _failures_with(run: Run, verifier: SandboxVerifier, patch: Patch) -> list[Te
 
 def unportable_failures(run: Run, verifier: SandboxVerifier) -> list[TestReport]:
     """Return the failing targets, except those that a port solves better than an install."""
-    failures, installed = (
-        _target_failures(verifier.baseline),
-        Installed(verifier.suite.pool, run.cancel),
-    )
+    failures = _target_failures(verifier.baseline)
+    installed = Installed(verifier.suite.pool, run.cancel)
     faults = find_faults(failures, verifier.project.files)
     portable = {
         test

@@ -29,7 +29,8 @@ def _tests_and_fixtures(names: FileNames) -> Iterator[FunctionNode]:
             is_plain = not isinstance(owner, ast.ClassDef) or not any(
                 "TestCase" in unparse(base) for base in owner.bases
             )
-            if is_plain and (node.name.startswith("test") or fixture_decorator(node)):
+            is_test = node.name.startswith("test") and "test" in names.path
+            if is_plain and (is_test or fixture_decorator(node)):
                 yield node
 
 

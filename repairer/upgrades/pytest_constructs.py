@@ -261,7 +261,7 @@ PYTEST_CONSTRUCTS = {
         raised_with("Marks (applied to fixtures have no effect|cannot be applied to fixtures)"),
         "9.0",
         re.compile(rb"fixture"),
-        "none, since it had no effect",
+        "no mark",
         _unmarked_fixtures,
         package="pytest",
     ),

@@ -120,8 +120,13 @@ def find_replacement(
 def find_replacements(fault: Fault, installed: Installed, is_dated: bool) -> Iterator[Replacement]:
     """Yield every such replacement, the best first."""
     if fault.kind is Kind.CONSTRUCT:
-        package, refused_in = installed.package(fault), CONSTRUCTS[fault.name].refused_in
-        if is_dated and package and parse_version(package.version) >= parse_version(refused_in):
+        package, construct = installed.package(fault), CONSTRUCTS[fault.name]
+        # A package can be upgraded under any project. What Python refuses may be a recent mistake.
+        if (
+            package
+            and (is_dated or construct.package)
+            and parse_version(package.version) >= parse_version(construct.refused_in)
+        ):
             yield Replacement(fault, "", Basis.LANGUAGE)
     elif fault.kind is Kind.KEYWORD and (advice := OTHER_FUNCTION.search(fault.message)):
         name = f"{fault.name.rpartition('.')[0]}.{last_part(advice['function'])}"

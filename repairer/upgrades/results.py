@@ -62,4 +62,4 @@ def _adapted_call(function: str, call: ast.Call, names: FileNames) -> Iterator[S
             # Before Python 3.12 it takes only a package.
             package = posixpath.join(posixpath.dirname(names.path), "__init__.py")
             if package in names.files and package != names.path:
-                yield Span(*code.span(module), "__package__")
+                yield Span(*code.span(module), "__spec__.parent")

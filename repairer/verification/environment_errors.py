@@ -305,8 +305,8 @@ class SandboxFailureClassifier:
         return next((name for name in names if not self._test_controls(name, report)), None)
 
     def _network_need(self, failure: Failure) -> Need | None:
-        if failure.kind == "OSError" and _NO_ADDRESS.search(failure.message) and not self._network:
-            return Need("an address that the sandbox lacks, such as ::1", "pass --network host")
+        if _NO_ADDRESS.search(failure.message) and "::1" in repr(failure) and not self._network:
+            return Need("the address ::1, which the sandbox lacks", "pass --network host")
         found = _NO_NETWORK.search(failure.message)
         if not found or failure.kind in _ASSERTION_KINDS:
             return None

@@ -11,17 +11,17 @@ FLAGS = "global flags not at the start of the expression"
 MODE = "invalid mode: 'rU'"
 
 
-def fault_of(text, message, line, values=None):
+def fault_of(text, message, line, values=None, path="app.py"):
     source = "".join(text.splitlines()[line - 1 : line])
-    failure = Failure("Error", message, (Frame("app.py", line, "f", source, values or {}),))
-    return find_faults([Report("t", "failed", failure=failure)], {"app.py": text.encode()}).get("t")
+    failure = Failure("Error", message, (Frame(path, line, "f", source, values or {}),))
+    return find_faults([Report("t", "failed", failure=failure)], {path: text.encode()}).get("t")
 
 
-def repaired(text, message, line, values=None):
-    fault = fault_of(text, message, line, values)
+def repaired(text, message, line, values=None, path="app.py"):
+    fault = fault_of(text, message, line, values, path)
     assert fault.kind is Kind.CONSTRUCT
     replacement = Replacement(fault, "", Basis.LANGUAGE)
-    return rewrite({"app.py": text.encode()}, "app.py", replacement, [fault.line]).data.decode()
+    return rewrite({path: text.encode()}, path, replacement, [fault.line]).data.decode()
 
 
 GENERATOR = "def f(it):\n    yield 1\n"
@@ -196,13 +196,15 @@ async def helper(event_loop): ...
 
 
 def test_the_event_loop_fixture_gives_way_to_the_running_loop():
-    assert repaired(OLD_LOOP, "fixture 'event_loop' not found", 1) == NEW_LOOP
+    assert repaired(OLD_LOOP, "fixture 'event_loop' not found", 1, path="test_a.py") == NEW_LOOP
 
 
 def test_only_the_test_that_found_no_event_loop_becomes_a_coroutine():
     text = "import pytest\n%sdef test_a():\n    Future()\ndef test_b(): ...\n"
     message = "There is no current event loop in thread 'MainThread'."
-    assert repaired(text % "", message, 3) == text % "@pytest.mark.asyncio\nasync "
+    after = repaired(text % "", message, 3, path="test_a.py")
+    assert after == text % "@pytest.mark.asyncio\nasync "
+    assert fault_of(text % "", message, 3) is None  # It is no test file.
 
 
 @pytest.mark.parametrize(

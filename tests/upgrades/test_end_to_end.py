@@ -186,7 +186,7 @@ def test_a_file_may_be_all_skipped_only_if_another_shows_its_error_fixed(fix, er
     test = TEST if error_is_shared else "def test_it():\n    pass\n"
     old = app("surface(2, 3)", "from shapes import surface")
     done, _ = fix({"app.py": old, "test_slow.py": skipped, "test_app.py": test})
-    assert (done.reason == "accepted") is error_is_shared
+    assert done.result["confidence"] == ("low" if error_is_shared else None)
     warning = "test_slow.py now imports, but its tests are skipped."
     assert (warning in done.result["warnings"]) is error_is_shared
 
@@ -200,6 +200,12 @@ def test_an_object_is_imported_from_its_home_if_only_the_old_way_warns(fix):
     done, read = fix({"app.py": app("Ring.size", "from shapes import Ring")})
     assert read("app.py") == app("Ring.size", "from shapes.round import Ring")
     assert "which is the same object" in str(done.result["evidence"])
+
+
+def test_what_pytest_now_refuses_is_rewritten_in_a_project_that_is_not_dated(fix):
+    test = "import pytest\n\n\ndef test_it():\n    with pytest.warns(None):\n        assert 1\n"
+    _, read = fix({"test_app.py": test}, "--update-tests")
+    assert "with warnings.catch_warnings(record=True):" in read("test_app.py")
 
 
 def test_a_use_of_pkg_resources_that_has_no_recipe_names_setuptools(fix):

@@ -117,7 +117,7 @@ def test_an_import_that_stood_alone_leaves_no_extra_blank_line():
 
 
 @pytest.mark.parametrize(
-    ("path", "anchor"), [("a/b.py", "__package__"), ("a/__init__.py", "__name__")]
+    ("path", "anchor"), [("a/b.py", "__spec__.parent"), ("a/__init__.py", "__name__")]
 )
 def test_resources_are_found_through_the_package_as_earlier_pythons_require(path, anchor):
     fault = Fault(Kind.NAME, "pkg_resources.resource_string")

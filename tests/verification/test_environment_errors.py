@@ -136,7 +136,7 @@ def test_an_address_that_cannot_be_bound_is_the_sandbox_s_lack(harness_for):
     error = "could not bind on any address out of [('::1', 0, 0, 0)]"
     harness = harness_for({"test_a.py": f"def test_a():\n    raise OSError({error!r})\n"})
     [entry] = harness.run.state.set_aside.values()
-    assert entry.remedy.endswith("such as ::1; pass --network host")
+    assert entry.remedy.endswith("::1, which the sandbox lacks; pass --network host")
 
 
 def test_a_variable_that_the_project_sets_is_not_withheld(harness_for, monkeypatch):
