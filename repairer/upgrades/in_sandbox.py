@@ -58,7 +58,9 @@ def look_up(name: str) -> dict[str, Any]:
         if "._" not in f".{home}" and _resolve(home) is value:
             found["home"] = home
     with suppress(TypeError, ValueError):
-        found["parameters"] = list(inspect.signature(value).parameters)[:100]
+        found["parameters"] = (
+            list(inspect.signature(value).parameters)[:100] if callable(value) else []
+        )
     return found
 
 

@@ -1,10 +1,12 @@
 """A passing edit that is unlikely to be right is a clue, and the search does not look for more."""
 
+import threading
 from dataclasses import replace
 
 import pytest
 
 from repairer.propose.protocol import Batch, Proposal
+from repairer.record.events import NodeJudged
 from repairer.report.formats import markdown, page, summary
 from repairer.report.model import build_report
 from tests.search.searches import ListProposer, Model, scored
@@ -87,8 +89,10 @@ def test_alternatives_are_tested_only_while_one_could_rival_the_patch(
 
 def test_the_model_gets_the_clue_as_a_hint(start, probabilities):
     probabilities["z3"] = 0.12
-    model = Model("a0", "b0", "c3", review=[scored(0.9)])
-    search = start(model, Edits("z3"), min_probability=0.3).finish()
+    judged = threading.Event()
+    model = Model(lambda request: judged.wait(20) and "a0", "b0", "c3", review=[scored(0.9)])
+    search = start(model, Edits("z3"), min_probability=0.3)
+    search.on(NodeJudged, lambda event: judged.set()).finish()
     assert (search.accepted, search.result.probability) == ("c3", None)
     last = model.asked["patch"][-1].text
     assert "-abs(n)" in last.partition("Blind edits that pass the tests")[2]

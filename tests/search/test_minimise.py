@@ -7,6 +7,7 @@ import pytest
 from repairer.propose.protocol import RULE_BASED, Batch, Proposal
 from repairer.report.model import diagnosis
 from tests.search.searches import ListProposer, Model, code, write
+from tests.search.test_review import after_templates
 from tests.support.messages_server import call
 
 TWIN = ("    return n\n", "    return +n\n")  # No test needs this edit.
@@ -72,7 +73,9 @@ def test_a_rule_that_builds_on_an_authors_patch_leaves_that_whole(start):
 
 def test_the_models_version_of_a_rules_patch_is_the_one_handed_over(start):
     commented = write("a3", code("a3").replace("-n", "-n  # Not n + 1."))
-    search = start(Model(commented, review=[commented]), ListProposer("a3")).finish()
+    search = after_templates(
+        start, ListProposer("a3"), draft=commented, review=[commented]
+    ).finish()
     assert "# Not n + 1." in handed_over(search)
     assert described(search) == ["a3 (at calc.py:2; model)"]
 
