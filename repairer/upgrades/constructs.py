@@ -58,7 +58,7 @@ def fixture_decorator(function: FunctionNode) -> ast.expr | None:
 
 
 def without_parameter(code: Code, function: FunctionNode, parameter: ast.arg) -> Span:
-    """Return the edit that takes a positional parameter with no default, and its comma, away."""
+    """Return the edit that removes a positional parameter with no default, and its comma."""
     start, stop = code.span(parameter)
     position = function.args.args.index(parameter)
     following = re.match(r"\s*,\s*", code.source.text[stop:])

@@ -3,7 +3,6 @@
 import ast
 import sys
 from collections.abc import Iterator
-from itertools import compress
 
 from repairer.propose.templates.rewriting import Code, Span, last_line
 from repairer.upgrades.names import Binding, FileNames, Import, is_within, top_level
@@ -147,20 +146,16 @@ class ImportEditor:
                 stop = code.span(statement.names[-1])[1]
                 yield Span(stop, stop, "".join(f", {alias}" for alias in joining))
 
-        lines = [f"from {m} import {alias}" if m else f"import {alias}" for m, alias in added]
+        lines = [_import_line(*each) for each in added]
         alone = code.stands_alone(statement)
         separator = code.source.newline + code.indent(statement) if alone else "; "
         start, stop = code.span(statement)
         if len(dropped) < len(statement.names):
             # Imports from the standard library come first.
             if alone and not _is_standard(own_module or statement.names[0].name):
-                are_first = [_is_standard(module or alias) for module, alias in added]
-                yield Span(
-                    start, start, "".join(line + separator for line in compress(lines, are_first))
-                )
-                lines = [
-                    line for line, is_first in zip(lines, are_first, strict=True) if not is_first
-                ]
+                first = [_import_line(*each) for each in added if _is_standard(each[0] or each[1])]
+                yield Span(start, start, "".join(line + separator for line in first))
+                lines = [line for line in lines if line not in first]
             yield from (_removal(code, statement, alias, dropped) for alias in dropped)
             if alone:  # After any comment.
                 text = code.source.lines[last_line(statement) - 1]
@@ -170,6 +165,10 @@ class ImportEditor:
             yield Span(start, stop, separator.join(lines) or "pass")
         else:
             yield _without_lines(code, statement)
+
+
+def _import_line(from_module: str, alias: str) -> str:
+    return f"from {from_module} import {alias}" if from_module else f"import {alias}"
 
 
 def _is_standard(name: str) -> bool:

@@ -57,10 +57,9 @@ def look_up(name: str) -> dict[str, Any]:
         home = f"{value.__module__}.{value.__qualname__}"
         if "._" not in f".{home}" and _resolve(home) is value:
             found["home"] = home
-    with suppress(TypeError, ValueError):
-        found["parameters"] = (
-            list(inspect.signature(value).parameters)[:100] if callable(value) else []
-        )
+    if callable(value):
+        with suppress(TypeError, ValueError):
+            found["parameters"] = list(inspect.signature(value).parameters)[:100]
     return found
 
 

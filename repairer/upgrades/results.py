@@ -20,9 +20,10 @@ def with_adapted_results(names: FileNames, functions: Collection[str]) -> bytes:
         if (function := names.qualified(call.func) or "") not in functions:
             continue
         spans += _adapted_call(function, call, names)
+        recipes = result_recipes_for(function)
         for use in map(names.code.parent.get, _holders(call, names)):
             if isinstance(use, ast.expr):
-                edits = (writer.edits(each, use, None) for each in result_recipes_for(function))
+                edits = (writer.edits(each, use, None) for each in recipes)
                 spans += next(filter(None, edits), [])
     source = names.code.source
     edit = Edit(tuple(sorted({*spans, *imports.spans()})), weight=0)
@@ -32,7 +33,7 @@ def with_adapted_results(names: FileNames, functions: Collection[str]) -> bytes:
 def _holders(call: ast.Call, names: FileNames) -> list[ast.expr]:
     """Return the call, and each read of a variable that holds its result or an item of it."""
     found: list[ast.expr] = [call]
-    for holder in found:  # It grows.
+    for holder in found:  # The reads that are added below are followed too.
         match names.code.parent[holder]:
             case (
                 ast.Assign([ast.Name(variable)])
