@@ -4,6 +4,8 @@ import pytest
 
 from repairer.run.setup import check_environment
 from repairer.stops import Stop, StopReason
+from repairer.verification.environment_errors import check_started
+from repairer_sandboxes.messages import ExitInfo, Response
 
 TESTS = """\
 import socket
@@ -123,6 +125,12 @@ def test_a_pytest_that_does_not_start_is_explained(harness_for, settings, reason
     with pytest.raises(Stop, match=words) as caught:
         harness_for(files)
     assert caught.value.reason == reason
+
+
+def test_a_plugin_that_keeps_pytest_from_starting_is_named():
+    output = "pluggy._manager.PluginValidationError: Plugin 'flake8' for hook 'pytest_collect_file'"
+    with pytest.raises(Stop, match="`-- -p no:flake8`"):
+        check_started(Response(exit_info=ExitInfo(output=output)), "the environment")
 
 
 def test_a_long_network_error_is_cut_down_to_its_cause(harness_for):
