@@ -201,6 +201,7 @@ class Phase(StrEnum):
     SEARCH = "search"
     MINIMISE = "minimise"
     CONFIRM = "confirm"  # Final verification. The name is kept for the stored format.
+    EARLIER_VERSIONS = "earlier_versions"  # Of the dependencies and Python, if no patch passed.
 
 
 class Budget(Struct, frozen=True):

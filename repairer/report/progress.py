@@ -15,6 +15,7 @@ _ACTIVITY_BY_PHASE = {
     Phase.SEARCH: "Searching",
     Phase.MINIMISE: "Minimising the patch",
     Phase.CONFIRM: "Verifying in a fresh sandbox",
+    Phase.EARLIER_VERSIONS: "Trying earlier versions of the dependencies and of Python",
 }
 _MAX_LISTED_IN_WARNING = 20
 _WARNING_HEAD_CHARS = 300
@@ -41,7 +42,11 @@ def event_line(event: Event, state: RunState) -> str | None:
     """Return the line to print for an event, if any. `state` must already include the event."""
     match event:
         case events.PhaseStarted(
-            phase=Phase.BASELINE | Phase.BISECT | Phase.UPDATE_TESTS | Phase.CONFIRM
+            phase=Phase.BASELINE
+            | Phase.BISECT
+            | Phase.UPDATE_TESTS
+            | Phase.CONFIRM
+            | Phase.EARLIER_VERSIONS
         ):
             return f"{_ACTIVITY_BY_PHASE[event.phase]}…"
         case events.Noted():

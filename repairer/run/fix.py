@@ -38,12 +38,11 @@ from repairer.run.update_tests import (
     update_tests,
     write_partial_patch,
 )
+from repairer.run.upgrade_advice import advising_on_upgrades, with_upgrade_advice
 from repairer.run.upgrades import (
-    advising_on_upgrades,
     migrate_with_tests,
     unportable_failures,
     upgrade_proposer,
-    with_upgrade_advice,
     with_upgrade_proposer,
 )
 from repairer.search.clues import ProbabilityFilter

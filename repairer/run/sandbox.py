@@ -34,7 +34,7 @@ from repairer_sandboxes.building.build import (
     IMAGE_DIRECTORY,
     build_in_image,
     build_on_host,
-    find_interpreter,
+    find_interpreters,
     is_allowed,
     wanted_minors,
 )
@@ -146,7 +146,7 @@ def _start(run: Run, name: SandboxName, snapshot: Snapshot, added: Patch, setup:
     return pool
 
 
-def _access_for(directory: Path, settings: Settings) -> Access:
+def access_for(directory: Path, settings: Settings) -> Access:
     """Return what the user lets the tests reach: a network, variables and mounts."""
     if unset := [name for name in settings.env if name not in os.environ]:
         raise bad_input(f"--env {unset[0]} names no variable that is set; export it first.")
@@ -198,8 +198,8 @@ class _EnvironmentPreparer:
         """
         settings = self._settings
         plan = make_plan(project.files, settings)
-        limits = replace(_limits(settings), disk_bytes=_BUILD_DISK_BYTES)
-        access = _access_for(directory, settings)
+        limits = replace(limits_of(settings), disk_bytes=_BUILD_DISK_BYTES)
+        access = access_for(directory, settings)
         root = sandbox_root(directory)
         recipe = Recipe(project, root, plan, settings.setup_cmd, settings.apt, access, limits)
         recipe = replace(recipe, builds_extensions=plan.has_extensions and not settings.build_cmd)
@@ -220,10 +220,10 @@ class _EnvironmentPreparer:
         if reason is None and recipe.builds_extensions:
             return self._with_extensions(replace(recipe, plan=None), host, directory)
         if reason is None:
-            return _Prepared(_on_host(self._name, root, _limits(settings), host, access))
+            return _Prepared(sandbox_on_host(self._name, root, limits_of(settings), host, access))
         python: Path | None = host.python
         if not settings.python:
-            python = find_interpreter(plan, directory, os.environ)
+            python = next(iter(find_interpreters(plan, directory, os.environ)), None)
         if python is None and machine:
             return self._in_image(recipe, plan, directory)
         if python is None:
@@ -238,13 +238,13 @@ class _EnvironmentPreparer:
 
     def _built_on_host(self, recipe: Recipe, base: HostEnvironment, what: str) -> _Prepared:
         """Build the recipe on `base`, or reuse a cached build. `what` names it to the user."""
-        make_sandbox = partial(_on_host, self._name, recipe.root, recipe.limits)
+        make_sandbox = partial(sandbox_on_host, self._name, recipe.root, recipe.limits)
         with self._build_progress(what) as on_build:
             host, built, build_dir = build_on_host(
                 recipe, base, make_sandbox, self._cancel, on_build
             )
         access = _with_home(recipe.access, built, build_dir)
-        sandbox = _on_host(self._name, recipe.root, _limits(self._settings), host, access)
+        sandbox = sandbox_on_host(self._name, recipe.root, limits_of(self._settings), host, access)
         return self._prepared(sandbox, recipe, built, build_dir)
 
     def _with_extensions(self, recipe: Recipe, host: HostEnvironment, directory: Path) -> _Prepared:
@@ -260,7 +260,9 @@ class _EnvironmentPreparer:
                 f"The extensions could not be built ({last_line}); {_EXTENSION_REMEDY}."
             )
             return _Prepared(
-                _on_host(self._name, recipe.root, _limits(self._settings), host, recipe.access)
+                sandbox_on_host(
+                    self._name, recipe.root, limits_of(self._settings), host, recipe.access
+                )
             )
 
     def _in_image(self, recipe: Recipe, plan: Plan, directory: Path) -> _Prepared:
@@ -289,7 +291,7 @@ class _EnvironmentPreparer:
                 name, built = build_in_image(recipe, base, python, self._cancel, on_build)
             python = python if use_unchanged else f"{IMAGE_DIRECTORY}/venv/bin/python"
         access = _with_home(recipe.access, built, IMAGE_DIRECTORY)
-        sandbox = DockerSandbox.from_image(name, python, recipe.root, _limits(settings), access)
+        sandbox = DockerSandbox.from_image(name, python, recipe.root, limits_of(settings), access)
         return self._prepared(sandbox, recipe, built, IMAGE_DIRECTORY)
 
     def _prepared(
@@ -371,7 +373,7 @@ def _image_option(settings: Settings) -> str | None:
     return "--base-image" if settings.base_image else None
 
 
-def _on_host(
+def sandbox_on_host(
     name: SandboxName, root: str, limits: Limits, host: HostEnvironment, access: Access
 ) -> Sandbox:
     """Return the named kind of sandbox, using an environment on this machine."""
@@ -404,7 +406,7 @@ def _require_image(name: str, option: str) -> str:
         ) from error
 
 
-def _limits(settings: Settings) -> Limits:
+def limits_of(settings: Settings) -> Limits:
     return Limits(settings.sandbox_memory * MB, settings.sandbox_disk * MB)
 
 
@@ -438,8 +440,8 @@ def make_sandbox(name: SandboxName, directory: Path, settings: Settings) -> None
         _require_image(settings.image, "--image")
     elif name != "docker" or docker.machine().is_here:
         host = _host_environment(directory, settings)
-        access = _access_for(directory, settings)
-        _on_host(name, sandbox_root(directory), Limits(), host, access)
+        access = access_for(directory, settings)
+        sandbox_on_host(name, sandbox_root(directory), Limits(), host, access)
 
 
 def default_jobs(machine: docker.Machine | None) -> int:

@@ -32,15 +32,15 @@ def find_age(files: Files, history: History, python_version: str) -> Age:
     listed = [v for path in PACKAGE_MANIFESTS for v in _CLASSIFIER.findall(text_of(files, path))]
     newest = max(listed, key=parse_version, default=None)
     is_earlier = newest and parse_version(newest) < parse_version(python_version)
-    return Age(newest if is_earlier else None, _unchanged_since(history))
+    day = last_commit_day(history)
+    is_dormant = day and datetime.now(UTC).date() - day > _DORMANT
+    return Age(newest if is_earlier else None, day if is_dormant else None)
 
 
-def _unchanged_since(history: History) -> date | None:
+def last_commit_day(history: History) -> date | None:
     with suppress(GitFailed):
         if history.head:
-            committed = datetime.fromtimestamp(history.committed_at(history.head), UTC)
-            if datetime.now(UTC) - committed > _DORMANT:
-                return committed.date()
+            return datetime.fromtimestamp(history.committed_at(history.head), UTC).date()
     return None
 
 

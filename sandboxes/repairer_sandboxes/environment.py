@@ -99,7 +99,7 @@ def _runs_here(python: Path) -> bool:
 def installed_versions(python: Path, environ: Mapping[str, str]) -> dict[str, str]:
     """Return each package's version by normalised name, from the metadata directories' names."""
     versions = {}
-    for site in _site_dirs(python, environ):
+    for site in site_dirs(python, environ):
         for info in site.glob("*-info"):
             name, _, rest = info.stem.partition("-")
             version = rest.partition("-")[0]
@@ -115,7 +115,7 @@ def _first_with_pytest(project: Path, environ: Mapping[str, str]) -> Path:
     for candidate in (*active, *(Path(os.path.abspath(found)) for found in on_path if found)):
         if candidate.is_file():
             python = _resolve_shim(candidate, project)
-            if any((site / "pytest").is_dir() for site in _site_dirs(python, environ)):
+            if any((site / "pytest").is_dir() for site in site_dirs(python, environ)):
                 return python
     return Path(sys.executable)  # Our own has pytest, which is enough for some projects.
 
@@ -162,7 +162,7 @@ def _describe(python: Path, project: Path, environ: Mapping[str, str]) -> HostEn
                 outermost.append(step)
             else:
                 links[step] = step.resolve()
-    sites = sorted((str(s), s.stat().st_mtime_ns) for s in _site_dirs(python, environ))
+    sites = sorted((str(s), s.stat().st_mtime_ns) for s in site_dirs(python, environ))
     fingerprint = repr((python, sites, [_dir_digest(directory) for directory in editables]))
     loader = _loader_variables([*outermost, *links], environ)
     return HostEnvironment(python, tuple(outermost), links, variables, fingerprint, loader)
@@ -239,7 +239,7 @@ def _user_site(python: Path, environ: Mapping[str, str]) -> Path | None:
     return site if not _is_venv(python) and site.is_dir() else None
 
 
-def _site_dirs(python: Path, environ: Mapping[str, str]) -> Iterator[Path]:
+def site_dirs(python: Path, environ: Mapping[str, str]) -> Iterator[Path]:
     system = _installations(python) if _sees_system_packages(python) else ()
     for prefix in {python.parent.parent, *system}:
         yield from prefix.glob("lib*/p*3*/*-packages")
@@ -251,7 +251,7 @@ def _site_dirs(python: Path, environ: Mapping[str, str]) -> Iterator[Path]:
 def _editables(python: Path, project: Path, environ: Mapping[str, str]) -> Iterator[Path]:
     """Yield the other projects that are installed in editable mode, as in a monorepo."""
     top = repository_top(project)
-    for site in _site_dirs(python, environ):
+    for site in site_dirs(python, environ):
         for origin in site.glob("*.dist-info/direct_url.json"):
             with suppress(OSError, ValueError, KeyError, TypeError):
                 record = json.loads(origin.read_bytes() if origin.is_file() else b"")

@@ -123,8 +123,8 @@ def wanted_minors(plan: Plan) -> list[int]:
     return sorted(minors, key=lambda minor: not pinned or minor != int(pinned[1]))
 
 
-def find_interpreter(plan: Plan, project: Path, environ: Mapping[str, str]) -> Path | None:
-    """Return the best interpreter for the project that is installed outside its repository."""
+def find_interpreters(plan: Plan, project: Path, environ: Mapping[str, str]) -> list[Path]:
+    """Return the interpreters that suit the project and lie outside it, the best first."""
     top = repository_top(project)
     prefixes = [
         prefix for prefix in installation_prefixes(environ) if not prefix.is_relative_to(top)
@@ -138,7 +138,7 @@ def find_interpreter(plan: Plan, project: Path, environ: Mapping[str, str]) -> P
     ]
     if plan.has_extensions:  # A distribution's Python often comes without its C headers.
         found.sort(key=lambda python: not _has_headers(python))
-    return found[0] if found else None
+    return found
 
 
 def is_allowed(plan: Plan, python: Path) -> bool:

@@ -1,0 +1,158 @@
+"""Adds to a closing message which upgrade broke the tests, and the versions that restore them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from repairer.llm import KEY_VARIABLE
+from repairer.patch.patch import Patch, PatchedFiles
+from repairer.record.events import ROOT
+from repairer.record.state import RunState
+from repairer.run.earlier_environments import Restored, find_breaking_upgrades
+from repairer.run.run import Run
+from repairer.run.upgrades import age_of, failures_with, likely_causes, target_failures
+from repairer.stops import Stop, StopReason
+from repairer.text import some_of
+from repairer.upgrades import bounds, causes, runner
+from repairer.upgrades.age import Age
+from repairer.upgrades.causes import Cause
+from repairer.upgrades.faults import Fault, Kind, find_faults
+from repairer.upgrades.installed import Installed, Package
+from repairer.upgrades.proposer import UpgradeProposer
+from repairer.verification.verifier import SandboxVerifier
+
+_MAX_ADVISED = 2
+# These stops advise more time, which does not help against an upgrade.
+_GENERAL_ADVICE = (
+    StopReason.TIME_BUDGET,
+    StopReason.CANDIDATE_BUDGET,
+    StopReason.DEPTH_LIMIT,
+    StopReason.FRONTIER_EMPTY,
+)
+
+
+@contextmanager
+def advising_on_upgrades(run: Run, verifier: SandboxVerifier) -> Iterator[None]:
+    """Add the package and its version bound to a Stop that leaves the tests failing."""
+    try:
+        yield
+    except Stop as stop:
+        advised = with_upgrade_advice(stop, run, verifier)
+        if advised is stop:
+            raise
+        raise advised from stop
+
+
+def with_upgrade_advice(stop: Stop, run: Run, verifier: SandboxVerifier) -> Stop:
+    """Return the Stop with the package and its version bound, if it leaves the tests failing."""
+    if stop.reason.exit_status != 1 and stop.reason is not StopReason.ENVIRONMENT_BROKEN:
+        return stop
+    return Stop(stop.reason, _advised_message(stop, run, verifier))
+
+
+def _advised_message(stop: Stop, run: Run, verifier: SandboxVerifier) -> str:
+    files, installed = verifier.project.files, Installed(verifier.suite.pool, run.cancel)
+    failures, age = target_failures(verifier.baseline), age_of(verifier, installed)
+    at_start = remaining = likely_causes(failures, files, run.state, installed, age)
+    migrated = PatchedFiles(files, _migration_patch(run.state))
+    if migrated.patch:
+        failures = failures_with(run, verifier, migrated.patch)
+        remaining = likely_causes(failures, migrated, run.state, installed, age)
+    found = remaining + at_start
+    left = []
+    if migrated.patch and failures:
+        tests = some_of([report.id for report in failures])
+        left = [f"With the known replacements made, this still fails: {tests}."]
+    # The baseline has that patch, so the faults that it repairs set no bound.
+    condition = " once the partial patch is applied" if verifier.test_changes else ""
+
+    has_next_step = stop.reason is StopReason.TEST_OUTDATED and not run.settings.update_tests
+    if restored := None if has_next_step else find_breaking_upgrades(run, verifier):
+        certain = _first_of_each_package(cause for cause in found if cause.is_upgrade)
+        sentences = [
+            *_tested_advice(restored, condition),
+            *(f"{c.finding}." for c in certain),
+            *left,
+        ]
+        is_explained = True
+    else:
+        faults = find_faults(failures, migrated).values()
+        sentences = list(dict.fromkeys(filter(None, map(bounds.missing_module_advice, faults))))
+        for cause in _first_of_each_package(found):
+            bound = _lowest_bound(cause, found, verifier, installed, age)
+            opening = (
+                "Until the code is ported" if cause.is_upgrade else "If an upgrade caused that"
+            )
+            sentences.append(f"{cause.finding}. {opening}, {bound.advice}{condition}.")
+        sentences += left
+        is_explained = bool(remaining) and remaining[0].is_upgrade
+        if failures and age.is_dated and not run.state.breakage:
+            pytest = installed.package(Fault(Kind.NAME, "pytest"))
+            if stop.reason is StopReason.ENVIRONMENT_BROKEN:
+                advice = runner.fixture_advice(failures, installed, age)
+            else:
+                advice = runner.advice(failures, pytest, age) if pytest else None
+                is_explained = bool(advice or sentences or verifier.test_changes)
+                if not (advice or (faults and sentences)):
+                    packages = causes.packages_in_use(failures, migrated, installed)
+                    advice = _general_advice([installed.python, *packages], age)
+            sentences += filter(None, [advice])
+
+    if stop.reason is StopReason.TEST_OUTDATED:  # It ends with what to do about the tests.
+        return " ".join([*sentences, stop.message])
+    if not is_explained or stop.reason not in _GENERAL_ADVICE:
+        return " ".join([stop.message, *sentences])
+    if not run.state.calls:
+        sentences.append(f"To let a model port it, set {KEY_VARIABLE} or pass --agent.")
+    return " ".join(["No patch passed.", *sentences])
+
+
+def _tested_advice(restored: Restored, condition: str) -> Iterator[str]:
+    held = restored.held
+    limits = some_of([f"`{bound}`" for bound in held.bounds], len(held.bounds))
+    if held.unsearched_from:
+        yield (
+            f"Upgrades broke the tests. They pass with {limits} and the other packages of "
+            f"{held.unsearched_from}{condition}; a later release breaks them too."
+        )
+    else:
+        yield f"An upgrade broke the tests: they pass with {limits}{condition}."
+    if restored.still_failing:
+        yield f"This fails with those versions too: {some_of(sorted(restored.still_failing))}."
+
+
+def _first_of_each_package(found: Iterable[Cause]) -> list[Cause]:
+    first_by_package: dict[str, Cause] = {}
+    for cause in found:
+        first_by_package.setdefault(cause.package.name, cause)
+    return list(first_by_package.values())[:_MAX_ADVISED]
+
+
+def _lowest_bound(
+    cause: Cause, found: Iterable[Cause], verifier: SandboxVerifier, installed: Installed, age: Age
+) -> bounds.Bound:
+    """Return the bound that avoids this cause, and those like it in the same package."""
+    kind = (cause.package.name, cause.is_upgrade)
+    same = (each for each in found if (each.package.name, each.is_upgrade) == kind)
+    specifiers = causes.earlier_specifiers(cause.package, verifier.project.files, verifier.update)
+    return min(bounds.find_bound(each, installed, specifiers, age) for each in same)
+
+
+def _general_advice(packages: Sequence[Package], age: Age) -> str:
+    """Return what is newer than a dated project whose failures point to no package."""
+    signs, remedies = [], []
+    if age.listed_python:
+        signs.append(f"lists Python only up to {age.listed_python}")
+        remedies.append("try that Python with --python")
+    if age.unchanged_since:
+        signs.append(f"was last changed on {age.unchanged_since}")
+        remedies.append(f"install the packages of that time with {bounds.as_of(age)}")
+    return (
+        f"The failing code runs on {some_of([each.label for each in packages], len(packages))}. "
+        f"The project {' and '.join(signs)}; {', or '.join(remedies)}."
+    )
+
+
+def _migration_patch(state: RunState) -> Patch:
+    children = state.nodes[ROOT].children if ROOT in state.nodes else ()
+    patches = (node.patch for node in children if node.proposed.proposer == UpgradeProposer.name)
+    return next(patches, Patch())

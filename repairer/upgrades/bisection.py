@@ -1,0 +1,157 @@
+"""Finds the releases that broke the tests, by running them in the environments of earlier days.
+
+The environments form one sequence, from the day of the last commit to today. Each has the packages
+of its day, and a Python that was established by then. A bisection finds the first that fails. The
+package or the Python that it upgrades is held back, and the search goes on until today's passes.
+"""
+
+import logging
+import time
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime, timedelta
+from typing import NamedTuple
+
+from repairer_sandboxes.building.earlier import Versions
+from repairer_sandboxes.manifests import name_in
+
+_log = logging.getLogger(__name__)
+
+_FIRST_DAY = date(2021, 9, 1)  # Before this, pytest is older than the sandbox supports.
+_MAX_SUSPECTS = 6  # Of the packages that change in one step, as many are tried singly.
+
+Resolve = Callable[[int, date, tuple[str, ...]], Versions | None]
+"""Returns the versions for a minor version of Python, a day and some further requirements."""
+
+RunTests = Callable[[int, Versions], Set[str]]
+"""Returns the tests that fail with that Python and those versions."""
+
+
+class Step(NamedTuple):
+    """One environment in the sequence."""
+
+    day: date
+    minor: int
+
+
+@dataclass(frozen=True)
+class HeldBack:
+    """What has to stay at an earlier version for the tests to pass."""
+
+    requirements: tuple[str, ...] = ()
+    last_minor: int | None = None  # Of Python 3, if a later one fails.
+    unsearched_from: date | None = None  # A later release breaks the tests too.
+
+    @property
+    def bounds(self) -> list[str]:
+        python = [f"python<3.{self.last_minor + 1}"] if self.last_minor else []
+        return [*self.requirements, *python]
+
+    def adding(self, requirements: Sequence[str]) -> "HeldBack":
+        names = set(map(name_in, requirements))
+        others = [each for each in self.requirements if name_in(each) not in names]
+        return replace(self, requirements=(*others, *requirements))
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+def steps_since(day: date, minors: Iterable[int]) -> list[Step]:
+    """Return the sequence of environments. The last has the newest of these Pythons."""
+    first = max(day + timedelta(days=1), _FIRST_DAY)
+    last = datetime.now(UTC).date() + timedelta(days=1)
+    minor, *later = sorted(minors)
+    steps: list[Step] = []
+    for each in (first + timedelta(days=n) for n in range((last - first).days + 1)):
+        steps.append(Step(each, minor))
+        # Python 3.11 came out in October 2022, and most packages had wheels half a year later.
+        while later and (each >= date(2012 + later[0], 4, 1) or each == last):
+            minor = later.pop(0)
+            steps = [Step(each, minor)] if each == first != last else [*steps, Step(each, minor)]
+    return steps
+
+
+class UpgradeBisection:
+    """One search. `targets` are the tests that fail today."""
+
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        targets: Set[str],
+        resolve: Resolve,
+        run_tests: RunTests,
+        seconds: float,
+    ) -> None:
+        self._steps = steps
+        self._targets = targets
+        self._resolve = resolve
+        self._run_tests = run_tests
+        self._deadline = time.monotonic() + seconds
+        self._failing_by_environment: dict[object, Set[str]] = {}
+        self.always_failing: Set[str] = targets  # Even in the first environment.
+
+    def find(self, assumed: Sequence[str] = ()) -> HeldBack | None:
+        """Return what restores the tests. `assumed` are packages that may have been there then."""
+        held, last, good = HeldBack(tuple(assumed)), len(self._steps) - 1, 0
+        try:
+            self.always_failing = self._failing(0, held)
+            if self.always_failing >= self._targets:
+                return None
+            while not self._passes(last, held):
+                good = self._last_passing(good, held)
+                more = next(filter(lambda h: self._passes(good + 1, h), self._remedies(good, held)))
+                held, good = more, good + 1
+        except (_OutOfTime, StopIteration):
+            is_new = held != HeldBack(tuple(assumed))
+            return replace(held, unsearched_from=self._steps[good].day) if is_new else None
+        with suppress(_OutOfTime):
+            # A later release may have corrected the one that was found.
+            for each in held.requirements:
+                fewer = replace(held, requirements=tuple(r for r in held.requirements if r != each))
+                if fewer.bounds and self._passes(last, fewer):
+                    held = fewer
+        return None if held == HeldBack(tuple(assumed)) else held
+
+    def _last_passing(self, good: int, held: HeldBack) -> int:
+        later = range(good + 1, len(self._steps))
+        return good + bisect_left(later, True, key=lambda index: not self._passes(index, held))
+
+    def _remedies(self, good: int, held: HeldBack) -> Iterator[HeldBack]:
+        """Yield the ways to undo part of the step after this one, the smallest first."""
+        before, after = self._versions(good, held) or {}, self._versions(good + 1, held) or {}
+        upgraded = [f"{name}<{new}" for name, new in after.items() if before.get(name, new) != new]
+        minor = self._minor(good, held)
+        is_new_python = self._minor(good + 1, held) != minor
+        if len(upgraded) > 1:
+            if is_new_python and not self._passes(good + 1, held.adding(upgraded)):
+                upgraded = []
+            yield from (held.adding([each]) for each in upgraded[:_MAX_SUSPECTS])
+        if upgraded:
+            yield held.adding(upgraded)
+        if is_new_python:
+            yield replace(held, last_minor=minor)
+
+    def _passes(self, index: int, held: HeldBack) -> bool:
+        return self._failing(index, held) <= self.always_failing
+
+    def _failing(self, index: int, held: HeldBack) -> Set[str]:
+        minor, versions = self._minor(index, held), self._versions(index, held)
+        if versions is None:
+            return self._targets
+        key = (minor, *versions.items())
+        if key not in self._failing_by_environment:
+            if time.monotonic() > self._deadline:
+                raise _OutOfTime
+            self._failing_by_environment[key] = failing = self._run_tests(minor, versions)
+            _log.debug("%d fail on %s with %s", len(failing), self._steps[index], held.bounds)
+        return self._failing_by_environment[key]
+
+    def _versions(self, index: int, held: HeldBack) -> Versions | None:
+        return self._resolve(self._minor(index, held), self._steps[index].day, held.requirements)
+
+    def _minor(self, index: int, held: HeldBack) -> int:
+        minor = self._steps[index].minor
+        return min(minor, held.last_minor or minor)
