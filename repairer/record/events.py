@@ -201,7 +201,6 @@ class Phase(StrEnum):
     SEARCH = "search"
     MINIMISE = "minimise"
     CONFIRM = "confirm"  # Final verification. The name is kept for the stored format.
-    EARLIER_VERSIONS = "earlier_versions"  # Of the dependencies and Python, if no patch passed.
 
 
 class Budget(Struct, frozen=True):
@@ -306,6 +305,16 @@ class BreakageFound(Event):
     @property
     def is_exact(self) -> bool:
         return len(self.suspects) == 1
+
+
+class EarlierVersionsTried(Event):
+    """The targets were run with the packages and the Pythons that came before today's."""
+
+    bounds: tuple[str, ...] = ()  # They pass with these, such as `click<8.2.0`. Empty if unknown.
+    unsearched_from: str = ""  # If the search was not finished: the day of the other packages.
+    still_failing: tuple[str, ...] = ()  # These fail with the versions of the last commit too.
+    has_test_changes: bool = False  # The targets were run with the changes of --update-tests.
+    deprecations: tuple[str, ...] = ()  # What the earlier versions warned of.
 
 
 class TestsSetAside(Event):

@@ -242,6 +242,7 @@ class RunState:
         self.targets: tuple[str, ...] = ()
         self.set_aside: dict[str, SetAside] = {}
         self.breakage: events.BreakageFound | None = None
+        self.earlier_versions: events.EarlierVersionsTried | None = None
         self.change: events.ChangeFound | None = None
         self.checked = events.ChangeChecked()
         self.changed_expectations: tuple[ChangedExpectation, ...] = ()
@@ -393,6 +394,9 @@ class RunState:
 
     def _on_breakage(self, event: events.BreakageFound) -> None:
         self.breakage = event
+
+    def _on_earlier_versions(self, event: events.EarlierVersionsTried) -> None:
+        self.earlier_versions = event
 
     def _on_set_aside(self, event: events.TestsSetAside) -> None:
         self.set_aside.update((entry.test, entry) for entry in event.tests)

@@ -15,7 +15,6 @@ _ACTIVITY_BY_PHASE = {
     Phase.SEARCH: "Searching",
     Phase.MINIMISE: "Minimising the patch",
     Phase.CONFIRM: "Verifying in a fresh sandbox",
-    Phase.EARLIER_VERSIONS: "Trying earlier versions of the dependencies and of Python",
 }
 _MAX_LISTED_IN_WARNING = 20
 _WARNING_HEAD_CHARS = 300
@@ -42,11 +41,7 @@ def event_line(event: Event, state: RunState) -> str | None:
     """Return the line to print for an event, if any. `state` must already include the event."""
     match event:
         case events.PhaseStarted(
-            phase=Phase.BASELINE
-            | Phase.BISECT
-            | Phase.UPDATE_TESTS
-            | Phase.CONFIRM
-            | Phase.EARLIER_VERSIONS
+            phase=Phase.BASELINE | Phase.BISECT | Phase.UPDATE_TESTS | Phase.CONFIRM
         ):
             return f"{_ACTIVITY_BY_PHASE[event.phase]}…"
         case events.Noted():
@@ -55,6 +50,8 @@ def event_line(event: Event, state: RunState) -> str | None:
             return _baseline_line(event, state)
         case events.BreakageFound():
             return f"The tests began to fail with {breaking_change(event)}."
+        case events.EarlierVersionsTried(bounds=()):
+            return "No upgrade was found to be the cause."
         case events.ModelAsked():
             return f"Asking {event.model} ({event.purpose})…"
         case events.ProposerRetired():

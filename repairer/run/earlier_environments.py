@@ -1,23 +1,24 @@
 """Runs the targets with earlier packages and Pythons, to find the upgrades that broke them."""
 
 import os
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
-from functools import cache, partial
+from dataclasses import replace
+from datetime import UTC, date, datetime, timedelta
+from functools import cache
 from pathlib import Path
 from typing import cast
 
-from repairer.record import events
+from repairer.record.events import EarlierVersionsTried
 from repairer.run.run import Run
 from repairer.run.sandbox import access_for, limits_of, make_plan, requires_image, sandbox_on_host
 from repairer.settings.model import SandboxName
 from repairer.stops import Stop
 from repairer.upgrades.age import last_commit_day
-from repairer.upgrades.bisection import HeldBack, UpgradeBisection, steps_since
+from repairer.upgrades.bisection import HeldBack, Step, UpgradeBisection, steps_since
+from repairer.upgrades.faults import RETIREMENT
 from repairer.verification.comparison import all_reports, unmet_tests
-from repairer.verification.execution import run_selected
+from repairer.verification.execution import Outcomes, run_selected
 from repairer.verification.ids import without_checks
 from repairer.verification.suite import Suite
 from repairer.verification.verifier import SandboxVerifier
@@ -33,47 +34,64 @@ from repairer_sandboxes.protocol import EnvironmentBroken, SandboxDied, SandboxU
 
 _TIME_SHARE = 0.5  # Of --max-seconds, and in addition to it.
 _MIN_SECONDS = 30
+_MAX_DEPRECATIONS = 200
 _MIN_AGE = timedelta(days=2)
 
 
-@dataclass(frozen=True)
-class Restored:
-    """The earlier versions with which the targets pass."""
+def try_earlier_versions(run: Run, verifier: SandboxVerifier) -> EarlierVersionsTried:
+    """Return the versions with which the targets pass. They are sought only once in a run."""
+    if run.state.earlier_versions is None and (day := _unchanged_since(run, verifier)):
+        pool = verifier.suite.pool
+        plan = make_plan(pool.project.files, run.settings)
+        newest = int(pool.python_version.split(".")[1])
+        if newest in (bases := _bases(plan, run.project, newest)):
+            run.note(f"Trying the versions of Python and of the dependencies since {day}…")
+            with scratch_directory() as directory:
+                current = find_environment(run.project, pool.sandbox.environment, os.environ)
+                environments = EarlierEnvironments(current, bases, plan, directory, run.cancel)
+                run.emit(_search(run, verifier, environments, steps_since(day, bases)))
+    return run.state.earlier_versions or EarlierVersionsTried()
 
-    held: HeldBack
-    still_failing: Set[str]  # These fail in the environment of the last commit too.
 
-
-def find_breaking_upgrades(run: Run, verifier: SandboxVerifier) -> Restored | None:
-    """Return the versions to hold back, or None if no upgrade can be shown to be the cause."""
-    pool, history = verifier.suite.pool, History(verifier.snapshot)
+def _unchanged_since(run: Run, verifier: SandboxVerifier) -> date | None:
+    """Return the day of the last commit, if the environment may have broken the tests since."""
+    history = History(verifier.snapshot)
+    if run.state.breakage or not _can_rebuild(run, verifier) or history.has_uncommitted_change:
+        return None
     day = last_commit_day(history)
-    if run.state.breakage or day is None or datetime.now(UTC).date() - day < _MIN_AGE:
-        return None
-    if history.has_uncommitted_change or not _can_rebuild(run, verifier):
-        return None
-    plan = make_plan(pool.project.files, run.settings)
-    newest = int(pool.python_version.split(".")[1])
-    bases = _bases(plan, run.project, newest)
-    if newest not in bases:
-        return None
+    return day if day and datetime.now(UTC).date() - day >= _MIN_AGE else None
 
-    run.emit(events.PhaseStarted(events.Phase.EARLIER_VERSIONS))
-    steps, targets = steps_since(day, bases), set(without_checks(verifier.baseline.targets))
+
+def _search(
+    run: Run, verifier: SandboxVerifier, environments: EarlierEnvironments, steps: Sequence[Step]
+) -> EarlierVersionsTried:
+    targets = set(without_checks(verifier.baseline.targets))
+    warnings: list[str] = []
+
+    def run_tests(minor: int, versions: Versions) -> Set[str]:
+        with environments.built(minor, versions) as host:
+            outcomes = host and _run_targets(run, verifier, host)
+        if not outcomes:
+            return targets
+        warnings.extend(text for response in outcomes.responses for text in response.warnings)
+        return {each.id for each in all_reports(unmet_tests(verifier.baseline, outcomes, targets))}
+
+    resolve = cache(environments.resolve)
+    # Every virtual environment once had it, so projects used it without asking for it.
+    assumed = () if environments.has("setuptools") else ("setuptools",)
+    if resolve(steps[0].minor, steps[0].day, assumed) is None:
+        environments.keep_unavailable(steps[0].minor, steps[0].day)
+        resolve.cache_clear()
     seconds = max(_TIME_SHARE * run.settings.max_seconds, _MIN_SECONDS)
-    current = find_environment(run.project, pool.sandbox.environment, os.environ)
-    with scratch_directory() as directory:
-        environments = EarlierEnvironments(current, bases, plan, directory, run.cancel)
-        resolve = cache(environments.resolve)
-        # Every virtual environment once had it, so projects used it without asking for it.
-        assumed = () if environments.has("setuptools") else ("setuptools",)
-        if resolve(steps[0].minor, steps[0].day, assumed) is None:
-            environments.keep_unavailable(steps[0].minor, steps[0].day)
-            resolve.cache_clear()
-        run_tests = partial(_failing_with, run, verifier, environments)
-        bisection = UpgradeBisection(steps, targets, resolve, run_tests, seconds)
-        held = bisection.find(assumed)
-    return Restored(held, bisection.always_failing) if held else None
+    bisection = UpgradeBisection(steps, targets, resolve, run_tests, seconds)
+    held = bisection.find(assumed) or HeldBack()
+    return EarlierVersionsTried(
+        tuple(held.bounds),
+        str(held.unsearched_from or ""),
+        tuple(sorted(bisection.always_failing)) if held.bounds else (),
+        bool(verifier.test_changes),
+        tuple(filter(RETIREMENT.search, dict.fromkeys(warnings)))[:_MAX_DEPRECATIONS],
+    )
 
 
 def _can_rebuild(run: Run, verifier: SandboxVerifier) -> bool:
@@ -99,30 +117,19 @@ def _bases(plan: Plan, project: Path, newest: int) -> dict[int, HostEnvironment]
     }
 
 
-def _failing_with(
-    run: Run,
-    verifier: SandboxVerifier,
-    environments: EarlierEnvironments,
-    minor: int,
-    versions: Versions,
-) -> Set[str]:
-    """Run the targets in a new sandbox that has these versions, and return those that fail."""
+def _run_targets(run: Run, verifier: SandboxVerifier, host: HostEnvironment) -> Outcomes | None:
+    """Run the targets in a new sandbox with this environment. Return None if it does not work."""
     baseline, usual, settings = verifier.baseline, verifier.suite, run.settings
-    targets = without_checks(baseline.targets)
-    limits = dict.fromkeys(baseline.with_prerequisites(targets), usual.test_timeout)
+    tests = baseline.with_prerequisites(without_checks(baseline.targets))
+    limits = dict.fromkeys(tests, usual.test_timeout)
     project = replace(usual.pool.project, preload=(), bytecode={})
     name, root = cast(SandboxName, usual.pool.sandbox.name), sandbox_root(run.project)
-    with (
-        environments.built(minor, versions) as host,
-        suppress(EnvironmentBroken, SandboxDied, SandboxUnavailable, Stop),
-    ):
-        if host:
-            access = access_for(run.project, settings)
-            sandbox = sandbox_on_host(name, root, limits_of(settings), host, access)
-            with closing(Pool(sandbox, project, size=1)) as pool:
-                suite = Suite(pool, test_timeout=usual.test_timeout)
-                outcomes = run_selected(
-                    suite, baseline.test_index, limits, {}, run.cancel, Mode.NEW_PROCESS
-                )
-            return {report.id for report in all_reports(unmet_tests(baseline, outcomes, targets))}
-    return set(targets)
+    with suppress(EnvironmentBroken, SandboxDied, SandboxUnavailable, Stop):
+        access = access_for(run.project, settings)
+        sandbox = sandbox_on_host(name, root, limits_of(settings), host, access)
+        with closing(Pool(sandbox, project, size=1)) as pool:
+            suite, index = Suite(pool, test_timeout=usual.test_timeout), baseline.test_index
+            return run_selected(
+                suite, index, limits, {}, run.cancel, Mode.NEW_PROCESS, record_warnings=True
+            )
+    return None

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 from repairer.llm import KEY_VARIABLE
 from repairer.patch.patch import Patch, PatchedFiles
-from repairer.record.events import ROOT
+from repairer.record.events import ROOT, EarlierVersionsTried
 from repairer.record.state import RunState
-from repairer.run.earlier_environments import Restored, find_breaking_upgrades
+from repairer.run.earlier_environments import try_earlier_versions
 from repairer.run.run import Run
 from repairer.run.upgrades import age_of, failures_with, likely_causes, target_failures
 from repairer.stops import Stop, StopReason
@@ -21,6 +21,7 @@ from repairer.upgrades.proposer import UpgradeProposer
 from repairer.verification.verifier import SandboxVerifier
 
 _MAX_ADVISED = 2
+_WITH_PARTIAL_PATCH = " once the partial patch is applied"
 # These stops advise more time, which does not help against an upgrade.
 _GENERAL_ADVICE = (
     StopReason.TIME_BUDGET,
@@ -63,13 +64,13 @@ def _advised_message(stop: Stop, run: Run, verifier: SandboxVerifier) -> str:
         tests = some_of([report.id for report in failures])
         left = [f"With the known replacements made, this still fails: {tests}."]
     # The baseline has that patch, so the faults that it repairs set no bound.
-    condition = " once the partial patch is applied" if verifier.test_changes else ""
+    condition = _WITH_PARTIAL_PATCH if verifier.test_changes else ""
 
     has_next_step = stop.reason is StopReason.TEST_OUTDATED and not run.settings.update_tests
-    if restored := None if has_next_step else find_breaking_upgrades(run, verifier):
+    if not has_next_step and (tried := try_earlier_versions(run, verifier)).bounds:
         certain = _first_of_each_package(cause for cause in found if cause.is_upgrade)
         sentences = [
-            *_tested_advice(restored, condition),
+            *tested_advice(tried),
             *(f"{c.finding}." for c in certain),
             *left,
         ]
@@ -106,18 +107,19 @@ def _advised_message(stop: Stop, run: Run, verifier: SandboxVerifier) -> str:
     return " ".join(["No patch passed.", *sentences])
 
 
-def _tested_advice(restored: Restored, condition: str) -> Iterator[str]:
-    held = restored.held
-    limits = some_of([f"`{bound}`" for bound in held.bounds], len(held.bounds))
-    if held.unsearched_from:
+def tested_advice(tried: EarlierVersionsTried) -> Iterator[str]:
+    """Yield sentences on the versions with which the targets pass, if any were found."""
+    limits = some_of([f"`{bound}`" for bound in tried.bounds], len(tried.bounds))
+    condition = _WITH_PARTIAL_PATCH if tried.has_test_changes else ""
+    if tried.unsearched_from:
         yield (
             f"Upgrades broke the tests. They pass with {limits} and the other packages of "
-            f"{held.unsearched_from}{condition}; a later release breaks them too."
+            f"{tried.unsearched_from}{condition}; a later release breaks them too."
         )
-    else:
+    elif tried.bounds:
         yield f"An upgrade broke the tests: they pass with {limits}{condition}."
-    if restored.still_failing:
-        yield f"This fails with those versions too: {some_of(sorted(restored.still_failing))}."
+    if tried.still_failing:
+        yield f"This fails with those versions too: {some_of(tried.still_failing)}."
 
 
 def _first_of_each_package(found: Iterable[Cause]) -> list[Cause]:

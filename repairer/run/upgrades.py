@@ -9,6 +9,7 @@ from repairer.patch.patch import Files, Patch
 from repairer.propose.protocol import Proposer
 from repairer.record import events
 from repairer.record.state import RunState
+from repairer.run.earlier_environments import try_earlier_versions
 from repairer.run.run import Run
 from repairer.text import count, some_of
 from repairer.upgrades import causes, porting
@@ -108,20 +109,21 @@ def with_upgrade_proposer(
     faults = find_faults(target_failures(verifier.baseline), verifier.project.files)
     if not any(map(may_be_replaced, faults.values())):
         return list(proposers)
-    upgrades = upgrade_proposer(run, verifier)
+    # A model would have to wait while earlier versions are tried.
+    upgrades = upgrade_proposer(run, verifier, not any(each.traits.costly for each in proposers))
     # A commit that broke other tests may still have to be reverted.
     kept = "history" if run.state.breakage else None
     blind = [each for each in proposers if each.traits.screened and each.name != kept]
     return [upgrades, *(WithoutDodges(p, upgrades) if p in blind else p for p in proposers)]
 
 
-def upgrade_proposer(run: Run, verifier: SandboxVerifier) -> UpgradeProposer:
+def upgrade_proposer(run: Run, verifier: SandboxVerifier, may_wait: bool = True) -> UpgradeProposer:
     return UpgradeProposer(
-        _migrator(run, verifier), verifier.guard.is_test_code, run.settings.update_tests
+        _migrator(run, verifier, may_wait), verifier.guard.is_test_code, run.settings.update_tests
     )
 
 
-def _migrator(run: Run, verifier: SandboxVerifier) -> Migrator:
+def _migrator(run: Run, verifier: SandboxVerifier, may_wait: bool = True) -> Migrator:
     installed = Installed(verifier.suite.pool, run.cancel)
     is_unexplained = run.state.breakage is None  # A name that a commit broke is likelier a mistake.
     return Migrator(
@@ -131,6 +133,9 @@ def _migrator(run: Run, verifier: SandboxVerifier) -> Migrator:
         partial(failures_with, run, verifier),
         may_guess=is_unexplained,
         is_dated=is_unexplained and age_of(verifier, installed).is_dated,
+        earlier_warnings=lambda: (
+            try_earlier_versions(run, verifier).deprecations if may_wait else ()
+        ),
     )
 
 

@@ -59,8 +59,19 @@ def look_up(name: str) -> dict[str, Any]:
             found["home"] = home
     if callable(value):
         with suppress(TypeError, ValueError):
-            found["parameters"] = list(inspect.signature(value).parameters)[:100]
+            found["parameters"] = _parameters(value)[:100]
     return found
+
+
+def _parameters(function: Any) -> list[str]:
+    """Return the parameters, with those of a base class that a constructor passes `**` on to."""
+    names: list[str] = []
+    for each in getattr(function, "__mro__", [function]):
+        parameters = inspect.signature(each).parameters
+        names += (name for name in parameters if name not in names)
+        if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+            break
+    return names
 
 
 def _resolve(name: str) -> Any:

@@ -1,5 +1,6 @@
 """Asks the sandbox about the installed packages, whose code must not run on the host."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib import resources
 from typing import Any, TypeVar
@@ -59,6 +60,7 @@ class Installed:
     """The test environment's packages. Each question is asked once."""
 
     def __init__(self, pool: Pool, cancel: Cancel) -> None:
+        self.deprecations: Sequence[str] = ()  # What earlier versions of the packages warned of.
         self._pool = pool
         self._cancel = cancel
         self._answers: dict[tuple[str, ...], Any] = {}

@@ -11,7 +11,7 @@ from repairer.upgrades import django_fixes, porting
 from repairer.upgrades.causes import is_upgrade
 from repairer.upgrades.constructs import Place
 from repairer.upgrades.faults import Fault, Kind, find_faults
-from repairer.upgrades.installed import Installed
+from repairer.upgrades.installed import PYTHON, Installed
 from repairer.upgrades.names import FileNames, is_within, top_level
 from repairer.upgrades.replacements import Basis, Replacement, find_replacements
 from repairer.upgrades.rewriting import mentions, rewrite, without_unused_import
@@ -38,6 +38,7 @@ class Migrator:
     """Migrates one project. `run_failing` returns the failures that a patch leaves.
 
     A project `is_dated` if it was written for an older environment than the one that it runs in.
+    `earlier_warnings` returns what earlier versions of its packages warn of, which is slow.
     """
 
     def __init__(
@@ -48,7 +49,9 @@ class Migrator:
         run_failing: Callable[[Patch], Sequence[TestReport]],
         may_guess: bool,
         is_dated: bool,
+        earlier_warnings: Callable[[], Sequence[str]] = tuple,
     ) -> None:
+        self._earlier_warnings = earlier_warnings
         self._files = files
         self._installed = installed
         self._editable = editable
@@ -123,12 +126,24 @@ class Migrator:
         self._drop_import(module, migration)
 
     def _replacement(self, fault: Fault, files: Files) -> Replacement | None:
-        candidates = find_replacements(fault, self._installed, self.is_dated)
-        found = next((each for each in candidates if each not in self._rejected), None)
+        found = self._best(fault)
         if found is None or found.basis.is_guess:
             found = self._django_fix(fault, files) or found
+        if (found is None or found.basis.is_guess) and self._was_removed_by_package(fault):
+            self._installed.deprecations = self._earlier_warnings()
+            found = self._best(fault)
         _log.debug("%s at %s is replaced by %s", fault.label, fault.place, found and found.label)
         return found if found and (self._may_guess or not found.basis.is_guess) else None
+
+    def _best(self, fault: Fault) -> Replacement | None:
+        candidates = find_replacements(fault, self._installed, self.is_dated)
+        return next((each for each in candidates if each not in self._rejected), None)
+
+    def _was_removed_by_package(self, fault: Fault) -> bool:
+        if fault.is_warning or fault.kind not in (Kind.NAME, Kind.MEMBER, Kind.KEYWORD):
+            return False
+        package = self._installed.package(fault)
+        return package is not None and package.name != PYTHON
 
     def _django_fix(self, fault: Fault, files: Files) -> Replacement | None:
         version = django_fixes.installed_version(fault, self._installed)

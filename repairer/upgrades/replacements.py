@@ -42,6 +42,7 @@ class Basis(StrEnum):
     """Where a replacement comes from. The value ends a sentence."""
 
     MESSAGE = "as the package says"
+    EARLIER_WARNING = "as an earlier version warned"
     RUFF = "as ruff suggests"
     DJANGO_UPGRADE = "as django-upgrade suggests"
     STDLIB = "its successor in the standard library"
@@ -167,6 +168,10 @@ def statements_about(fault: Fault, installed: Installed) -> Iterator[tuple[str, 
         return
     if fault.kind is Kind.NAME:  # `from numpy import NaN` hides what `numpy.NaN` would say.
         yield installed.look_up(fault.name).complaint, Basis.MESSAGE
+    word = re.compile(rf"\b{re.escape(fault.word)}\b")
+    for text in installed.deprecations:  # What is retired is named before its replacement.
+        if word.search(text, 0, hint.start() if (hint := _HINT.search(text)) else len(text)):
+            yield text, Basis.EARLIER_WARNING
     for _, text in changelog_entries(fault, installed.package(fault)):
         yield text, Basis.CHANGELOG
     for note in installed.notes(fault):

@@ -341,6 +341,7 @@ class _Findings(msgspec.Struct):
     mismatches: tuple[messages.Mismatch, ...] = ()
     doctest_mismatches: tuple[messages.DoctestMismatch, ...] = ()
     snapshot_files: dict[str, str] = {}
+    warnings: tuple[str, ...] = ()
     bytecode: dict[str, bytes] = {}
 
 
@@ -370,6 +371,7 @@ def _add_message(response: Response, tag: bytes, body: bytearray) -> None:
             response.mismatches += findings.mismatches
             response.doctest_mismatches += findings.doctest_mismatches
             response.snapshot_files.update(findings.snapshot_files)
+            response.warnings += findings.warnings
             response.bytecode.update(findings.bytecode)
         elif tag == wire.SLOW_TEST:
             response.slow_test = decode(body, type=str)

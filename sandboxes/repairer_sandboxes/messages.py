@@ -261,6 +261,7 @@ class Response:
     mismatches: list[Mismatch] = field(default_factory=list)
     doctest_mismatches: list[DoctestMismatch] = field(default_factory=list)
     snapshot_files: dict[str, str] = field(default_factory=dict)  # What the plugins wrote, by path.
+    warnings: list[str] = field(default_factory=list)
     # The compiled code that the run used, by its key. It is empty if the project has it already.
     bytecode: dict[str, bytes] = field(default_factory=dict)
     # The command, or a build that failed.

@@ -5,6 +5,7 @@ class Environment:
     """Has the given names and nothing else."""
 
     def __init__(self, *names, parameters=(), package=None, notes=(), older=None):
+        self.deprecations = ()
         self._names = names
         self._parameters = parameters
         self._package = package

@@ -225,7 +225,6 @@ ACTIVITY_BY_PHASE = {
     Phase.SEARCH: "searching",
     Phase.MINIMISE: "minimising",
     Phase.CONFIRM: "verifying",
-    Phase.EARLIER_VERSIONS: "trying earlier versions",
 }
 
 HEADLINE_BY_REASON = {

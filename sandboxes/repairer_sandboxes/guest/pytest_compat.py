@@ -53,8 +53,9 @@ def is_approx(value: object) -> bool:
     return type(value).__name__.startswith("Approx") and is_pytest_module(type(value).__module__)
 
 
-def is_conftest_error(error: BaseException) -> bool:
-    return type(error).__name__ == "ConftestImportFailure"
+def is_import_failure(error: BaseException) -> bool:
+    """Return whether it wraps the error of a conftest or a plugin, which pytest only prints."""
+    return type(error).__name__ in ("ConftestImportFailure", "PluginImportFailure")
 
 
 # Skipping slow work whose result nobody reads

@@ -73,6 +73,10 @@ def run_pytest(
 
         plugins.append(SnapshotWatcher(link, repository))
         overrides.update(UPDATE_OPTIONS)
+    if job.request.record_warnings:
+        from .warning_texts import report_warnings
+
+        report_warnings(link)
     plugins.insert(0, OptionsPlugin(overrides))
     sys.argv = ["pytest", *config.project.test_args]
     reporter.begin(STARTUP, job.request.startup_seconds, collector=True)
@@ -165,9 +169,9 @@ class SessionPlugin:
             self._coverage.stop()
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_load_initial_conftests(self) -> HookWrapper:
+    def pytest_cmdline_parse(self) -> HookWrapper:
         outcome = yield
-        if outcome.excinfo and pytest_compat.is_conftest_error(outcome.excinfo[1]):
+        if outcome.excinfo and pytest_compat.is_import_failure(outcome.excinfo[1]):
             self._reporter.fail_to_collect(STARTUP, outcome.excinfo[1])
 
     @pytest.hookimpl(hookwrapper=True)

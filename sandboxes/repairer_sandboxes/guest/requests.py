@@ -129,6 +129,7 @@ class TestRequest:
     observe: bool = False  # Record the types of variables.
     probe: ProbeRequest | None = None
     record_mismatches: bool = False  # Report what instrumented assertions and doctests compared.
+    record_warnings: bool = False  # Report the text of each warning. Not in a fork.
     update_snapshots: bool = False  # Let snapshot plugins rewrite their files. Not in a fork.
     loaded_modules: bool = False  # Report which modules and plugins were loaded.
     report_bytecode: bool = False  # Report the compiled code that it used. Not in a fork.
