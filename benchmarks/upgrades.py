@@ -3,8 +3,8 @@
 python -m benchmarks.upgrades CLONE... --python PYTHON --out DIR [-- FIX_OPTIONS]
 
 Each clone has its release checked out, and is not changed. PYTHON has today's versions of pytest
-and of the projects' dependencies. A run that says that the tests use a retired name is followed by
-one with --update-tests. Whether a patch is right is for a reader to say, so each is printed. An
+and of the projects' dependencies. A run whose closing message advises --update-tests is followed by
+one with it. Whether a patch is right is for a reader to say, so each is printed. An
 interrupted measurement continues from DIR/results.jsonl.
 """
 
@@ -27,7 +27,7 @@ def run_fix(clone: Path, python: Path, out: Path, options: list[str]) -> dict[st
 
 def measure(clone: Path, python: Path, out: Path, options: list[str]) -> dict[str, Any]:
     result = run_fix(clone, python, out, options)
-    if result["stop_reason"] != "test_outdated":
+    if result["patch_file"] or "--update-tests" not in result["message"]:
         return result
     return run_fix(clone, python, out, ["--update-tests", *options]) | {"updates_tests": True}
 

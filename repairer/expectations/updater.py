@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 from repairer.expectations.doctests import with_docstrings_of
@@ -34,7 +35,6 @@ from repairer.verification.baseline import Baseline
 from repairer.verification.execution import Outcomes, run_selected
 from repairer.verification.ids import TestIndex, function_of, without_checks
 from repairer.verification.suite import Suite
-from repairer.workspace.snapshot import Snapshot
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.client import Contents
 from repairer_sandboxes.guest.requests import SNAPSHOT_PLUGINS
@@ -99,7 +99,7 @@ class TestUpdater:
     def __init__(
         self,
         suite: Suite,
-        snapshot: Snapshot,
+        root: Path,
         baseline: Baseline,
         guard: Guard,
         earlier: Contents | None,
@@ -107,13 +107,14 @@ class TestUpdater:
         cancel: Cancel,
     ) -> None:
         self._suite = suite
-        self._snapshot = snapshot
+        self._original = suite.pool.project.files
+        self._root = str(root)
         self._baseline = baseline
         self._guard = guard
         self._earlier = earlier
         self._calls = calls
         self._cancel = cancel
-        self._files = PatchedFiles(snapshot, calls)
+        self._files = PatchedFiles(self._original, calls)
         self._index = baseline.test_index
         self._recordings: dict[TestId, Recording] = {}
         loaded = {name.partition(".")[0] for name in baseline.loaded_modules.standard_modules}
@@ -122,9 +123,9 @@ class TestUpdater:
     def update(self) -> TestUpdate:
         """Return the update. Raises FaultyCalls."""
         failing = self._failing_tests()
-        contents = self._calls.contents(self._snapshot)
-        root, is_test_code = str(self._snapshot.root), self._guard.is_test_code
-        collector = MismatchCollector(self._files, contents, root, is_test_code, self._run)
+        contents = self._calls.contents(self._original)
+        is_test_code = self._guard.is_test_code
+        collector = MismatchCollector(self._files, contents, self._root, is_test_code, self._run)
         self._recordings = collector.record(
             failing, self._files_run_by(failing), self._functions_run_by(failing)
         )
@@ -165,7 +166,7 @@ class TestUpdater:
         targets = without_checks(self._baseline.targets)
         if not self._calls:
             return targets
-        outcomes = self._run(targets, self._calls.contents(self._snapshot), Mode.UNCOLLECTED_FORK)
+        outcomes = self._run(targets, self._calls.contents(self._original), Mode.UNCOLLECTED_FORK)
         if outcomes.first.collection:
             self._index = TestIndex(outcomes.first.collection)
         inside = ([r for r in outcomes.within(t) if r.outcome != "skipped"] for t in targets)
@@ -241,24 +242,24 @@ class TestUpdater:
             source = load_source(self._files[path])
             text = Edit(tuple(spans), weight=0).apply(source.text)
             edited[path] = text.encode(source.encoding, errors="backslashreplace")
-        files = PatchedFiles(self._snapshot, self._files.edited(edited))
+        files = PatchedFiles(self._original, self._files.edited(edited))
         snapshots = self._updated_snapshots(list(filter(self._may_have_snapshot, tests)), files)
         updates = [(test, update) for test in tests for update in self._recordings[test].updates]
         rows = (
-            *rows_of_patch(self._calls, self._snapshot),
+            *rows_of_patch(self._calls, self._original),
             *rows_of_updates(updates, self._files, spans_by_path),
             *rows_of_patch(Patch.between(files, snapshots), files),
         )
-        contents = files.edited(snapshots).contents(self._snapshot)
+        contents = files.edited(snapshots).contents(self._original)
         code = {path: data for path, data in contents.items() if path.endswith(".py")}
         formatted = self._suite.formatter.formatted(code, self._cancel)
-        return _Draft(Patch.between(self._snapshot, {**contents, **formatted}), rows)
+        return _Draft(Patch.between(self._original, {**contents, **formatted}), rows)
 
     def _updated_snapshots(self, tests: Sequence[TestId], files: PatchedFiles) -> dict[str, bytes]:
         """Run the snapshot plugins' own update on these tests, and return the files they write."""
         if not tests:
             return {}
-        contents = files.patch.contents(self._snapshot)
+        contents = files.patch.contents(self._original)
         outcomes = self._run(tests, contents, Mode.NEW_PROCESS, update_snapshots=True)
         written = {}
         for path, text in outcomes.last.snapshot_files.items():
@@ -311,14 +312,14 @@ class TestUpdater:
 
     def _fault_in(self, patch: Patch) -> Obstacle | None:
         """Return what rules the patch out without running it."""
-        for path, data in patch.contents(self._snapshot).items():
+        for path, data in patch.contents(self._original).items():
             if not self._guard.may_hold_expectations(path):
                 return Obstacle.PROTECTED
-            old = self._snapshot.get(path, b"")
+            old = self._original.get(path, b"")
             if data is None or _checks_less(path, old, data):
                 return Obstacle.WEAKENS
             old_text, new_text = (each.decode(errors="replace") for each in (old, data))
-            if is_specific_to_run(old_text, new_text, str(self._snapshot.root)):
+            if is_specific_to_run(old_text, new_text, self._root):
                 return Obstacle.VARIES
         return None
 
@@ -331,7 +332,7 @@ class TestUpdater:
         return [test for test in passing if path_of(test) in patch.paths]
 
     def _run_with_neighbours(self, tests: Sequence[TestId], patch: Patch) -> Outcomes:
-        contents = patch.contents(self._snapshot)
+        contents = patch.contents(self._original)
         return self._run(
             [*tests, *self._neighbours(patch)], contents, Mode.NEW_PROCESS, hash_seed=2
         )
@@ -341,7 +342,7 @@ class TestUpdater:
         if not tests:
             return []
         without = self._run(tests, {}, Mode.UNCOLLECTED_FORK)
-        patched = self._run(tests, patch.contents(self._snapshot), Mode.UNCOLLECTED_FORK)
+        patched = self._run(tests, patch.contents(self._original), Mode.UNCOLLECTED_FORK)
         return [test for test in tests if without.passed(test) and not patched.passed(test)]
 
     def _unsteady(self, tests: Sequence[TestId], patch: Patch) -> list[TestId]:
@@ -350,7 +351,7 @@ class TestUpdater:
         for _ in range(_REPEATS):
             if not tests or time.monotonic() > deadline:
                 break
-            outcomes = self._run(tests, patch.contents(self._snapshot), Mode.UNCOLLECTED_FORK)
+            outcomes = self._run(tests, patch.contents(self._original), Mode.UNCOLLECTED_FORK)
             if failed := [test for test in tests if not outcomes.passed(test)]:
                 return failed
         return []
@@ -361,7 +362,7 @@ class TestUpdater:
             return []
         is_test_code = self._guard.is_test_code
         contents = {path: data for path, data in self._earlier.items() if not is_test_code(path)}
-        for path, data in patch.contents(self._snapshot).items():
+        for path, data in patch.contents(self._original).items():
             if path not in contents or not path.endswith(".py"):
                 contents[path] = data
             elif data and (old := contents[path]):  # A module with doctests.

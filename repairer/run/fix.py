@@ -8,7 +8,7 @@ from pathlib import Path
 from repairer.llm import KEY_VARIABLE, import_sdk_in_background, model_names
 from repairer.llm.client import STALL_EXPANSIONS, ModelClient
 from repairer.locate.obstacles import Obstacle, ObstacleKind, find_obstacle
-from repairer.patch.patch import Patch
+from repairer.patch.patch import Patch, PatchedFiles
 from repairer.propose.agent.proposer import AgentProposer
 from repairer.propose.custom import CustomProposer
 from repairer.propose.model.intent import ask_intent
@@ -38,7 +38,11 @@ from repairer.run.update_tests import (
     update_tests,
     write_partial_patch,
 )
-from repairer.run.upgrade_advice import advising_on_upgrades, with_upgrade_advice
+from repairer.run.upgrade_advice import (
+    advising_on_upgrades,
+    warn_of_hidden_upgrade,
+    with_upgrade_advice,
+)
 from repairer.run.upgrades import (
     migrate_with_tests,
     unportable_failures,
@@ -92,14 +96,15 @@ def fix(
     # Any sooner, the import would compete for the interpreter with starting the sandboxes.
     sdk_import = cache(partial(import_sdk_in_background, settings)) if calls_model else None
     verifier = _prepare(run, snapshot, before_baseline=sdk_import)
-    if _must_update_tests(run, verifier) and (migration := migrate_with_tests(run, verifier)):
+    updates_tests = _must_update_tests(run, verifier)
+    if updates_tests and (migration := migrate_with_tests(run, verifier)):
         if not migration.failures:
             announce_baseline(run.recorder, verifier.baseline)
             verifier = verifier.allowing_edits(migration.patch.paths)
             with advising_on_upgrades(run, verifier):
                 return search(run, verifier, [upgrade_proposer(run, verifier)], adjust)
         verifier = _with_test_changes(run, verifier, migration.patch)
-    if _must_update_tests(run, verifier):
+    if updates_tests:
         update = update_tests(run, verifier, client if "model" in names else None)
         if not needs_search(update, verifier):
             announce_baseline(run.recorder, verifier.baseline)
@@ -134,7 +139,9 @@ def fix(
 
 
 def _with_test_changes(run: Run, verifier: SandboxVerifier, patch: Patch) -> SandboxVerifier:
-    """Return a new verifier whose baseline has the patch, which a resumed run keeps too."""
+    """Return a new verifier whose baseline has the patch too. A resumed run keeps it."""
+    contents = patch.contents(verifier.project.files)
+    patch = PatchedFiles(verifier.snapshot, verifier.test_changes).edited(contents)
     freeze_test(run.directory, patch)
     verifier.close()
     return open_verifier(run, verifier.snapshot, patch)
@@ -205,6 +212,8 @@ def search(
             raise with_obstacle(stop, findings, verifier, run.settings) from stop
         raise
     write_atomically(run.directory / PATCH_NAME, verifier.patch_file(node.patch))
+    if node.proposed.rule:
+        warn_of_hidden_upgrade(run, verifier)
     if settings.update_tests or not reverts_changed_result(node.patch, verifier):
         return accepted(run.id)
     intent = None

@@ -20,6 +20,7 @@ from repairer.record.events import ROOT, Phase, ValidationResult
 from repairer.record.evidence import Evidence, EvidenceKind
 from repairer.record.runs import PARTIAL_PATCH_NAME, PATCH_NAME
 from repairer.record.state import RunState
+from repairer.run.earlier_environments import try_earlier_versions
 from repairer.run.proposers import model_proposer
 from repairer.run.run import Run
 from repairer.search.finalise import accept
@@ -64,11 +65,11 @@ def check_options(settings: Settings) -> None:
 def update_tests(run: Run, verifier: SandboxVerifier, client: ModelClient | None) -> TestUpdate:
     """Update the targets that are out of date, and say which are left. A model is optional."""
     run.emit(events.PhaseStarted(Phase.UPDATE_TESTS))
-    earlier = _earlier_contents(History(verifier.snapshot), run.state, run.settings.since)
+    earlier = _earlier_contents(run, verifier)
 
     def update_from(calls: Patch) -> TestUpdate:
-        suite, snapshot, baseline = verifier.suite, verifier.snapshot, verifier.baseline
-        updater = TestUpdater(suite, snapshot, baseline, verifier.guard, earlier, calls, run.cancel)
+        suite, root, baseline = verifier.suite, verifier.snapshot.root, verifier.baseline
+        updater = TestUpdater(suite, root, baseline, verifier.guard, earlier, calls, run.cancel)
         return updater.update()
 
     update = None
@@ -95,7 +96,8 @@ def update_tests(run: Run, verifier: SandboxVerifier, client: ModelClient | None
         update = update_from(Patch())
 
     if update.rows:
-        run.emit(events.ExpectationsChanged(update.rows))
+        migrated = run.state.changed_expectations if verifier.test_changes else ()
+        run.emit(events.ExpectationsChanged((*migrated, *update.rows)))
         run.note(
             f"Updated {count(len(update.rows), 'expectation')} in {some_of(update.patch.paths)}."
         )
@@ -104,7 +106,7 @@ def update_tests(run: Run, verifier: SandboxVerifier, client: ModelClient | None
             run.note(
                 f"Treating {some_of(tests)} as a bug, because {_REASON_BY_OBSTACLE[obstacle]}."
             )
-    for evidence in _objections(update):
+    for evidence in _objections(update, run.state):
         run.warn(evidence.text)
     return update
 
@@ -137,7 +139,7 @@ def deliver(run: Run, verifier: SandboxVerifier, update: TestUpdate) -> Stop:
         message = f"The updated tests fail final verification ({cause}); finish the partial patch."
         return Stop(StopReason.TEST_OUTDATED, message)
     write_atomically(run.directory / PATCH_NAME, verifier.patch_file(update.patch))
-    evidence = list(_objections(update))
+    evidence = list(_objections(update, run.state))
     if update.has_earlier_commit:
         text = f"{count(len(update.passing), 'updated test')} failed on the code before the change."
         evidence.append(EvidenceKind.FAILS_BEFORE_CHANGE.evidence(text))
@@ -155,7 +157,7 @@ def _outdated(update: TestUpdate, verifier: SandboxVerifier, run_dir: Path) -> S
     obstacle = next(each for each in update.obstacle_by_test.values() if not each.is_bug)
     tests = some_of(_tests_with(update, obstacle))
     remedy = "update it by hand"
-    if update.patch:
+    if update.patch or verifier.test_changes:
         write_partial_patch(update.patch, verifier, run_dir)
         remedy = "apply the partial patch, which has the other updates, and do the rest by hand"
     message = f"{tests} cannot be updated, because {_REASON_BY_OBSTACLE[obstacle]}; {remedy}."
@@ -166,12 +168,17 @@ def _tests_with(update: TestUpdate, obstacle: Obstacle) -> list[str]:
     return [test for test, found in update.obstacle_by_test.items() if found is obstacle]
 
 
-def _objections(update: TestUpdate) -> Iterator[Evidence]:
+def _objections(update: TestUpdate, state: RunState) -> Iterator[Evidence]:
     """Yield the reasons to read an update closely."""
     if not update.patch:
         return
     warning = EvidenceKind.WARNING.evidence
-    if not update.has_earlier_commit:
+    if state.earlier_versions and (bounds := state.earlier_versions.bounds):
+        yield warning(
+            f"An upgrade changed these values, and the old ones hold with {', '.join(bounds)}; "
+            "check that the new ones are right."
+        )
+    elif not update.has_earlier_commit:
         yield warning("There is no earlier commit to show that a change caused the new values.")
     if update.never_passed:
         yield warning(
@@ -186,8 +193,12 @@ def _objections(update: TestUpdate) -> Iterator[Evidence]:
         yield warning(f"A model changed the calls in {some_of(update.calls.paths)}; read them.")
 
 
-def _earlier_contents(history: History, state: RunState, since: str | None) -> Contents | None:
+def _earlier_contents(run: Run, verifier: SandboxVerifier) -> Contents | None:
     """Return what turns the snapshot into the commit before the change, if there is one."""
+    history, state, since = History(verifier.snapshot), run.state, run.settings.since
+    # If an upgrade changed the values, every earlier commit gives the new ones too.
+    if _has_changed_result(verifier) and try_earlier_versions(run, verifier).bounds:
+        return None
     if not history.has_earlier_state:
         return None
     if state.breakage:
@@ -251,8 +262,12 @@ def update_command(project: Path) -> str:
 
 def reverts_changed_result(patch: Patch, verifier: SandboxVerifier) -> bool:
     """Return whether the patch only reverts a change after which a test got another result."""
-    failures = (verifier.baseline.reports[test].failure for test in verifier.baseline.targets)
-    return any(map(is_assertion_failure, failures)) and verifier.reverts_breaking_change(patch)
+    return _has_changed_result(verifier) and verifier.reverts_breaking_change(patch)
+
+
+def _has_changed_result(verifier: SandboxVerifier) -> bool:
+    reports = verifier.baseline.reports
+    return any(is_assertion_failure(reports[test].failure) for test in verifier.baseline.targets)
 
 
 def revert_or_update(run_id: str, change: str, project: Path, intent: Intent | None) -> Stop:

@@ -3,22 +3,26 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+from repairer.expectations.recording import is_assertion_failure
 from repairer.llm import KEY_VARIABLE
 from repairer.patch.patch import Patch, PatchedFiles
 from repairer.record.events import ROOT, EarlierVersionsTried
 from repairer.record.state import RunState
 from repairer.run.earlier_environments import try_earlier_versions
 from repairer.run.run import Run
+from repairer.run.update_tests import update_command
 from repairer.run.upgrades import age_of, failures_with, likely_causes, target_failures
 from repairer.stops import Stop, StopReason
 from repairer.text import some_of
 from repairer.upgrades import bounds, causes, runner
-from repairer.upgrades.age import Age
+from repairer.upgrades.age import Age, find_age
 from repairer.upgrades.causes import Cause
 from repairer.upgrades.faults import Fault, Kind, find_faults
 from repairer.upgrades.installed import Installed, Package
 from repairer.upgrades.proposer import UpgradeProposer
 from repairer.verification.verifier import SandboxVerifier
+from repairer.workspace.history import History
+from repairer_sandboxes.messages import TestReport
 
 _MAX_ADVISED = 2
 _WITH_PARTIAL_PATCH = " once the partial patch is applied"
@@ -50,6 +54,13 @@ def with_upgrade_advice(stop: Stop, run: Run, verifier: SandboxVerifier) -> Stop
     return Stop(stop.reason, _advised_message(stop, run, verifier))
 
 
+def warn_of_hidden_upgrade(run: Run, verifier: SandboxVerifier) -> None:
+    """Warn if a blind edit makes the tests of a long unchanged project pass after an upgrade."""
+    is_dormant = find_age(verifier.project.files, History(verifier.snapshot), "").unchanged_since
+    if is_dormant and (advice := [*_tested_advice(try_earlier_versions(run, verifier))]):
+        run.warn(f"{advice[0]} A template's patch may only hide that change.")
+
+
 def _advised_message(stop: Stop, run: Run, verifier: SandboxVerifier) -> str:
     files, installed = verifier.project.files, Installed(verifier.suite.pool, run.cancel)
     failures, age = target_failures(verifier.baseline), age_of(verifier, installed)
@@ -70,10 +81,13 @@ def _advised_message(stop: Stop, run: Run, verifier: SandboxVerifier) -> str:
     if not has_next_step and (tried := try_earlier_versions(run, verifier)).bounds:
         certain = _first_of_each_package(cause for cause in found if cause.is_upgrade)
         sentences = [
-            *tested_advice(tried),
+            *_tested_advice(tried),
             *(f"{c.finding}." for c in certain),
             *left,
         ]
+        if not run.settings.update_tests and _only_values_differ(failures):
+            command = update_command(run.project)
+            sentences.append(f"If the new results are right, update the tests with `{command}`.")
         is_explained = True
     else:
         faults = find_faults(failures, migrated).values()
@@ -107,7 +121,7 @@ def _advised_message(stop: Stop, run: Run, verifier: SandboxVerifier) -> str:
     return " ".join(["No patch passed.", *sentences])
 
 
-def tested_advice(tried: EarlierVersionsTried) -> Iterator[str]:
+def _tested_advice(tried: EarlierVersionsTried) -> Iterator[str]:
     """Yield sentences on the versions with which the targets pass, if any were found."""
     limits = some_of([f"`{bound}`" for bound in tried.bounds], len(tried.bounds))
     condition = _WITH_PARTIAL_PATCH if tried.has_test_changes else ""
@@ -120,6 +134,10 @@ def tested_advice(tried: EarlierVersionsTried) -> Iterator[str]:
         yield f"An upgrade broke the tests: they pass with {limits}{condition}."
     if tried.still_failing:
         yield f"This fails with those versions too: {some_of(tried.still_failing)}."
+
+
+def _only_values_differ(failures: Sequence[TestReport]) -> bool:
+    return bool(failures) and all(is_assertion_failure(each.failure) for each in failures)
 
 
 def _first_of_each_package(found: Iterable[Cause]) -> list[Cause]:

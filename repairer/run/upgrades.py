@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from repairer.expectations.recording import is_assertion_failure
 from repairer.expectations.table import rows_of_patch
 from repairer.patch.patch import Files, Patch
 from repairer.propose.protocol import Proposer
@@ -140,16 +141,22 @@ def _migrator(run: Run, verifier: SandboxVerifier, may_wait: bool = True) -> Mig
 
 
 def migrate_with_tests(run: Run, verifier: SandboxVerifier) -> Migration | None:
-    """Return the migration of both the code and the tests, if it changes any test."""
+    """Return the migration of both the code and the tests, if the tests then have to change."""
     guard, files = verifier.guard, verifier.project.files
     tests = {path for path in files if path.endswith(".py") and guard.is_test_code(path)}
     migrator = _migrator(run, verifier.allowing_edits(tests))
     migration = migrator.migrate(Patch(), target_failures(verifier.baseline))
-    changes = tuple(change for change in migration.patch.changes if change.path in tests)
-    if not changes:
+    in_tests = Patch(tuple(change for change in migration.patch.changes if change.path in tests))
+    has_new_values = any(is_assertion_failure(each.failure) for each in migration.failures)
+    if not (in_tests or (migration.patch and has_new_values)):
         return None
-    in_tests = Patch(changes)
-    run.emit(events.ExpectationsChanged(tuple(rows_of_patch(in_tests, files))))
     names = count(len(migration.places), "retired name")
-    run.note(f"Replacing {names}, with the uses in {some_of(in_tests.paths)}.")
+    if in_tests:
+        run.emit(events.ExpectationsChanged(tuple(rows_of_patch(in_tests, files))))
+    uses = f", with the uses in {some_of(in_tests.paths)}" if in_tests else ""
+    run.note(f"Replacing {names}{uses}.")
+    if migration.failures:  # It becomes part of the baseline, so no candidate carries its warnings.
+        proposal = UpgradeProposer(migrator, guard.is_test_code, True).proposal(migration)
+        for warning in filter(None, (*proposal.warnings, proposal.caveat)):
+            run.warn(warning)
     return migration

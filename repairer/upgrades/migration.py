@@ -120,8 +120,9 @@ class Migrator:
         if not all(map(replacement_for, _used_members(files, module.path, module.name))):
             return
         paths = _files_mentioning(files, module)
-        used = sorted({name for path in paths for name in _used_members(files, path, module.name)})
-        for replacement in filter(None, map(replacement_for, used)):
+        used = {name for path in paths for name in _used_members(files, path, module.name)}
+        # Functions come before classes, since a recipe may take in the object that is passed.
+        for replacement in filter(None, map(replacement_for, sorted(used, reverse=True))):
             self._apply(replacement, failing, migration)
         self._drop_import(module, migration)
 

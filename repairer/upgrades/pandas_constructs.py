@@ -1,4 +1,4 @@
-"""Strings that a newer pandas refuses, with an error or a warning that gives the new spelling."""
+"""Arguments that a newer pandas refuses, or warns of, for their value."""
 
 import ast
 import re
@@ -14,6 +14,7 @@ _RENAMED_FREQUENCY = re.compile(
     r"(?:\. Did you mean |' is (?:deprecated and will be removed in a future version,"
     r"|no longer supported for offsets\.) [Pp]lease use ')(?P<new>[A-Za-z-]+)"
 )
+_FILL_METHODS = {"ffill": "ffill", "pad": "ffill", "bfill": "bfill", "backfill": "bfill"}
 
 
 def _new_frequencies(edit: FileEdit) -> Iterator[Span]:
@@ -34,7 +35,28 @@ def _new_frequencies(edit: FileEdit) -> Iterator[Span]:
                     yield Span(*code.span(value), f"{found[1]}{renamed['new']}{found[2]}")
 
 
+def _fill_methods(edit: FileEdit) -> Iterator[Span]:
+    """Call the method that `fillna` was told to use."""
+    code = edit.names.code
+    for call in edit.names.nodes:
+        match call:
+            case ast.Call(ast.Attribute(_, "fillna") as callee, [], keywords):
+                told = [code.text(k.value)[1:-1] for k in keywords if k.arg == "method"]
+                if code.has_position(call) and told and told[0] in _FILL_METHODS:
+                    others = ", ".join(code.text(k) for k in keywords if k.arg != "method")
+                    start = code.span(callee)[1] - len(callee.attr)
+                    yield Span(start, code.span(call)[1], f"{_FILL_METHODS[told[0]]}({others})")
+
+
 PANDAS_CONSTRUCTS = {
+    "`fillna` with a `method`": Construct(
+        raised_with(r"\w+\.fillna( with 'method' is deprecated|\(\) got .* argument 'method')"),
+        "2.1",
+        re.compile(rb"fillna"),
+        "`ffill` or `bfill`",
+        _fill_methods,
+        package="pandas",
+    ),
     "a frequency with its old alias": Construct(
         raised_with(_RENAMED_FREQUENCY.pattern),
         "2.2",

@@ -84,6 +84,7 @@ _FORMS = {
     "pkg_resources.declare_namespace": {
         "(name)": "__path__ = __import__('pkgutil').extend_path(__path__, name)"
     },
+    "pkg_resources.evaluate_marker": {"(text)": "packaging.markers.Marker(text).evaluate()"},
     "pkg_resources.get_distribution": _DISTRIBUTION,
     "pkg_resources.iter_entry_points": _ENTRY_POINTS,
     "pkg_resources.load_entry_point": {"": _LOAD_ENTRY_POINT},
@@ -98,10 +99,16 @@ _FORMS = {
     "pkg_resources.resource_listdir": {
         "(package, path)": f"[entry.name for entry in {_RESOURCE}.iterdir()]"
     },
-    "pkg_resources.resource_filename": {"(package, path)": f"str({_RESOURCE})"},
+    "pkg_resources.resource_filename": {
+        "(pkg_resources.Requirement.parse(dist), path)": (
+            "str(importlib.metadata.distribution(dist).locate_file(path))"
+        ),
+        "(package, path)": f"str({_RESOURCE})",
+    },
     "pkg_resources.resource_stream": {"(package, path)": f"{_RESOURCE}.open('rb')"},
     "pkg_resources.resource_string": {"(package, path)": f"{_RESOURCE}.read_bytes()"},
     "pkg_resources.working_set": {"": "importlib.metadata.distributions()"},
+    "pkg_resources.working_set.add_entry": {"(entry)": "site.addsitedir(entry)"},
     "pkg_resources.working_set.iter_entry_points": _ENTRY_POINTS,
     "unittest.findTestCases": {"(module)": "unittest.TestLoader().loadTestsFromModule(module)"},
     "unittest.makeSuite": {"(case)": "unittest.TestLoader().loadTestsFromTestCase(case)"},

@@ -96,6 +96,36 @@ def _pytest_methods(edit: FileEdit) -> Iterator[Span]:
                     yield Span(code.span(node)[1], code.span(node)[1], "_method")
 
 
+def _nose_functions(tree: ast.Module) -> list[FunctionNode]:
+    """Return the functions that pytest used to call around a module's tests."""
+    functions = {each.name: each for each in tree.body if isinstance(each, FunctionNode)}
+    used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    names = (name for name in _NOSE_METHODS if name not in used)
+    found = (functions.get(name) for name in names if f"{name}_module" not in functions)
+    return [each for each in found if each and not each.decorator_list]
+
+
+def _skipped_module_setup(failure: Failure, files: Files) -> Place | None:
+    """Return the place of a `setup` function that would have set the missing global variable."""
+    missing = re.match(r"name '(\w+)' is not defined", failure.message)
+    path = failure.frames[-1].path if failure.frames else ""
+    if missing and path in files and (tree := load_source(files[path]).tree):
+        for function in _nose_functions(tree):
+            if any(isinstance(n, ast.Global) and missing[1] in n.names for n in ast.walk(function)):
+                return path, function.lineno
+    return None
+
+
+def _module_functions(edit: FileEdit) -> Iterator[Span]:
+    code = edit.names.code
+    is_test_file = any(
+        getattr(each, "name", "").lower().startswith("test") for each in code.tree.body
+    )
+    for function in _nose_functions(code.tree) if is_test_file else ():
+        at = code.source.text.index(function.name, code.span(function)[0]) + len(function.name)
+        yield Span(at, at, "_module")
+
+
 def _yielding_test(failure: Failure, files: Files) -> Place | None:
     found = _YIELD_IN_TEST.match(failure.message)
     if found is None:
@@ -271,6 +301,14 @@ PYTEST_CONSTRUCTS = {
         re.compile(rb"def (setup|teardown)\("),
         "`setup_method` or `teardown_method`",
         _pytest_methods,
+        package="pytest",
+    ),
+    "a function named `setup` or `teardown`": Construct(
+        _skipped_module_setup,
+        "8.0",
+        re.compile(rb"def (setup|teardown)\("),
+        "`setup_module` or `teardown_module`",
+        _module_functions,
         package="pytest",
     ),
     "a test that yields its checks": Construct(

@@ -170,7 +170,7 @@ def statements_about(fault: Fault, installed: Installed) -> Iterator[tuple[str, 
         yield installed.look_up(fault.name).complaint, Basis.MESSAGE
     word = re.compile(rf"\b{re.escape(fault.word)}\b")
     for text in installed.deprecations:  # What is retired is named before its replacement.
-        if word.search(text, 0, hint.start() if (hint := _HINT.search(text)) else len(text)):
+        if word.search(text, 0, next((h.start() for h in _other_names(fault, text)), len(text))):
             yield text, Basis.EARLIER_WARNING
     for _, text in changelog_entries(fault, installed.package(fault)):
         yield text, Basis.CHANGELOG
@@ -249,7 +249,7 @@ def _hints(fault: Fault, text: str, source: Basis) -> Iterator[Replacement]:
     if fault.kind is Kind.NAME and (shown := _INSTANCE.search(text)):
         method = f"{owner}.{shown['class']}.{shown['method']}"
         yield Replacement(fault, method, Basis.CONDITIONAL, class_arguments=shown["arguments"])
-    for position, hint in enumerate(_HINT.finditer(text)):
+    for position, hint in enumerate(_other_names(fault, text)):
         is_plain = position == 0 and not _CONDITION.search(hint["rest"])
         basis = source if is_plain or source.is_guess else Basis.CONDITIONAL
         found = partial(Replacement, fault, basis=basis, sign=hint["sign"])
@@ -271,6 +271,13 @@ def _hints(fault: Fault, text: str, source: Basis) -> Iterator[Replacement]:
             yield from map(found, _meanings(written, fault.name, text))
 
 
+def _other_names(fault: Fault, text: str) -> Iterator[re.Match[str]]:
+    """Yield the hints, except the subject of a sentence such as "using `x` is deprecated"."""
+    for hint in _HINT.finditer(text):
+        if last_part(hint["name"]) != fault.word or not RETIREMENT.search(hint["rest"]):
+            yield hint
+
+
 def _meanings(written: str, old: str, text: str) -> list[str]:
     """Return the qualified names that a hint may mean."""
     owner, _, word = old.rpartition(".")
@@ -281,7 +288,8 @@ def _meanings(written: str, old: str, text: str) -> list[str]:
     relative = [f"{prefix}.{written}" for prefix in (owner, top_level(old), "builtins") if prefix]
     if f"builtin `{written}`" in text:
         relative.reverse()
-    return list(dict.fromkeys([*beside, *absolute, *relative]))
+    aliased = [f"{top_level(old)}.{rest}"] if dot else []  # The text may call the package `np`.
+    return list(dict.fromkeys([*beside, *absolute, *relative, *aliased]))
 
 
 def _from_tools(fault: Fault, installed: Installed) -> Iterator[Replacement]:

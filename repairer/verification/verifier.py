@@ -220,7 +220,7 @@ class SandboxVerifier:
                     f"The model wrote the test that verifies this patch, {change.path}; "
                     "check that it tests what the report means."
                 )
-            else:
+            elif self.guard.may_hold_expectations(change.path):  # Else it is migrated code.
                 warnings.append(
                     f"{change.path} was updated to fit code that also broke other tests; "
                     "check that it does not expect a result of that bug."
