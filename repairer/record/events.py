@@ -311,10 +311,14 @@ class EarlierVersionsTried(Event):
     """The targets were run with the packages and the Pythons that came before today's."""
 
     bounds: tuple[str, ...] = ()  # They pass with these, such as `click<8.2.0`. Empty if unknown.
-    unsearched_from: str = ""  # If the search was not finished: the day of the other packages.
+    unsearched_from: str = ""  # If the search was cut short: the day of the other packages.
+    suspects: tuple[str, ...] = ()  # A later release of one of these then breaks the targets.
     still_failing: tuple[str, ...] = ()  # These fail with the versions of the last commit too.
-    has_test_changes: bool = False  # The targets were run with the changes of --update-tests.
     deprecations: tuple[str, ...] = ()  # What the earlier versions warned of.
+
+    @property
+    def found_upgrade(self) -> bool:
+        return bool(self.bounds or self.unsearched_from)
 
 
 class TestsSetAside(Event):

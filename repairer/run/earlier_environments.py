@@ -1,6 +1,7 @@
 """Runs the targets with earlier packages and Pythons, to find the upgrades that broke them."""
 
 import os
+import sys
 from collections.abc import Sequence, Set
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -68,9 +69,9 @@ def _search(
     targets = set(without_checks(verifier.baseline.targets))
     warnings: list[str] = []
 
-    def run_tests(minor: int, versions: Versions) -> Set[str]:
+    def run_tests(minor: int, versions: Versions, stop_early: bool) -> Set[str]:
         with environments.built(minor, versions) as host:
-            outcomes = host and _run_targets(run, verifier, host)
+            outcomes = host and _run_targets(run, verifier, host, stop_early)
         if not outcomes:
             return targets
         warnings.extend(text for response in outcomes.responses for text in response.warnings)
@@ -84,12 +85,13 @@ def _search(
         resolve.cache_clear()
     seconds = max(_TIME_SHARE * run.settings.max_seconds, _MIN_SECONDS)
     bisection = UpgradeBisection(steps, targets, resolve, run_tests, seconds)
-    held = bisection.find(assumed) or HeldBack()
+    found = bisection.find(assumed)
+    held = found or HeldBack()
     return EarlierVersionsTried(
         tuple(held.bounds),
         str(held.unsearched_from or ""),
-        tuple(sorted(bisection.always_failing)) if held.bounds else (),
-        bool(verifier.test_changes),
+        held.suspects,
+        tuple(sorted(bisection.always_failing)) if found else (),
         tuple(filter(RETIREMENT.search, dict.fromkeys(warnings)))[:_MAX_DEPRECATIONS],
     )
 
@@ -117,7 +119,9 @@ def _bases(plan: Plan, project: Path, newest: int) -> dict[int, HostEnvironment]
     }
 
 
-def _run_targets(run: Run, verifier: SandboxVerifier, host: HostEnvironment) -> Outcomes | None:
+def _run_targets(
+    run: Run, verifier: SandboxVerifier, host: HostEnvironment, stop_early: bool
+) -> Outcomes | None:
     """Run the targets in a new sandbox with this environment. Return None if it does not work."""
     baseline, usual, settings = verifier.baseline, verifier.suite, run.settings
     tests = baseline.with_prerequisites(without_checks(baseline.targets))
@@ -130,6 +134,13 @@ def _run_targets(run: Run, verifier: SandboxVerifier, host: HostEnvironment) -> 
         with closing(Pool(sandbox, project, size=1)) as pool:
             suite, index = Suite(pool, test_timeout=usual.test_timeout), baseline.test_index
             return run_selected(
-                suite, index, limits, {}, run.cancel, Mode.NEW_PROCESS, record_warnings=True
+                suite,
+                index,
+                limits,
+                {},
+                run.cancel,
+                Mode.NEW_PROCESS,
+                record_warnings=True,
+                fail_fast_count=sys.maxsize if stop_early else 0,
             )
     return None

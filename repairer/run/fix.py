@@ -21,6 +21,7 @@ from repairer.record.events import ROOT
 from repairer.record.evidence import ANSWER_SECONDS
 from repairer.record.runs import PARTIAL_PATCH_NAME, PATCH_NAME, PROMPT_NAME
 from repairer.record.state import RunState
+from repairer.run.earlier_environments import try_earlier_versions
 from repairer.run.meant_change import advising_on_kept_change, keeping_change, may_revert
 from repairer.run.proposers import agent_proposer, make_proposers, model_proposer, proposer_names
 from repairer.run.reproduce import freeze_test, frozen_test, write_test
@@ -103,6 +104,7 @@ def fix(
             verifier = verifier.allowing_edits(migration.patch.paths)
             with advising_on_upgrades(run, verifier):
                 return search(run, verifier, [upgrade_proposer(run, verifier)], adjust)
+        try_earlier_versions(run, verifier)  # Now, so that its bounds hold without any patch.
         verifier = _with_test_changes(run, verifier, migration.patch)
     if updates_tests:
         update = update_tests(run, verifier, client if "model" in names else None)

@@ -173,9 +173,12 @@ def _objections(update: TestUpdate, state: RunState) -> Iterator[Evidence]:
     if not update.patch:
         return
     warning = EvidenceKind.WARNING.evidence
-    if state.earlier_versions and (bounds := state.earlier_versions.bounds):
+    if (tried := state.earlier_versions) and tried.found_upgrade:
+        versions = ", ".join(tried.bounds)
+        if tried.unsearched_from:
+            versions = f"the versions of {tried.unsearched_from}"
         yield warning(
-            f"An upgrade changed these values, and the old ones hold with {', '.join(bounds)}; "
+            f"An upgrade changed these values, and the old ones hold with {versions}; "
             "check that the new ones are right."
         )
     elif not update.has_earlier_commit:
@@ -197,7 +200,7 @@ def _earlier_contents(run: Run, verifier: SandboxVerifier) -> Contents | None:
     """Return what turns the snapshot into the commit before the change, if there is one."""
     history, state, since = History(verifier.snapshot), run.state, run.settings.since
     # If an upgrade changed the values, every earlier commit gives the new ones too.
-    if _has_changed_result(verifier) and try_earlier_versions(run, verifier).bounds:
+    if _has_changed_result(verifier) and try_earlier_versions(run, verifier).found_upgrade:
         return None
     if not history.has_earlier_state:
         return None

@@ -22,10 +22,9 @@ from repairer.upgrades.installed import Installed, Package
 from repairer.upgrades.proposer import UpgradeProposer
 from repairer.verification.verifier import SandboxVerifier
 from repairer.workspace.history import History
-from repairer_sandboxes.messages import TestReport
 
 _MAX_ADVISED = 2
-_WITH_PARTIAL_PATCH = " once the partial patch is applied"
+_MAX_SUSPECTS = 6
 # These stops advise more time, which does not help against an upgrade.
 _GENERAL_ADVICE = (
     StopReason.TIME_BUDGET,
@@ -57,60 +56,17 @@ def with_upgrade_advice(stop: Stop, run: Run, verifier: SandboxVerifier) -> Stop
 def warn_of_hidden_upgrade(run: Run, verifier: SandboxVerifier) -> None:
     """Warn if a blind edit makes the tests of a long unchanged project pass after an upgrade."""
     is_dormant = find_age(verifier.project.files, History(verifier.snapshot), "").unchanged_since
-    if is_dormant and (advice := [*_tested_advice(try_earlier_versions(run, verifier))]):
+    if is_dormant and (advice := [*_tested_bounds(try_earlier_versions(run, verifier))]):
         run.warn(f"{advice[0]} A template's patch may only hide that change.")
 
 
 def _advised_message(stop: Stop, run: Run, verifier: SandboxVerifier) -> str:
-    files, installed = verifier.project.files, Installed(verifier.suite.pool, run.cancel)
-    failures, age = target_failures(verifier.baseline), age_of(verifier, installed)
-    at_start = remaining = likely_causes(failures, files, run.state, installed, age)
-    migrated = PatchedFiles(files, _migration_patch(run.state))
-    if migrated.patch:
-        failures = failures_with(run, verifier, migrated.patch)
-        remaining = likely_causes(failures, migrated, run.state, installed, age)
-    found = remaining + at_start
-    left = []
-    if migrated.patch and failures:
-        tests = some_of([report.id for report in failures])
-        left = [f"With the known replacements made, this still fails: {tests}."]
-    # The baseline has that patch, so the faults that it repairs set no bound.
-    condition = _WITH_PARTIAL_PATCH if verifier.test_changes else ""
-
+    diagnosis = _Diagnosis(run, verifier)
     has_next_step = stop.reason is StopReason.TEST_OUTDATED and not run.settings.update_tests
-    if not has_next_step and (tried := try_earlier_versions(run, verifier)).bounds:
-        certain = _first_of_each_package(cause for cause in found if cause.is_upgrade)
-        sentences = [
-            *_tested_advice(tried),
-            *(f"{c.finding}." for c in certain),
-            *left,
-        ]
-        if not run.settings.update_tests and _only_values_differ(failures):
-            command = update_command(run.project)
-            sentences.append(f"If the new results are right, update the tests with `{command}`.")
-        is_explained = True
+    if not has_next_step and (tried := try_earlier_versions(run, verifier)).found_upgrade:
+        sentences, is_explained = list(diagnosis.tested(tried)), True
     else:
-        faults = find_faults(failures, migrated).values()
-        sentences = list(dict.fromkeys(filter(None, map(bounds.missing_module_advice, faults))))
-        for cause in _first_of_each_package(found):
-            bound = _lowest_bound(cause, found, verifier, installed, age)
-            opening = (
-                "Until the code is ported" if cause.is_upgrade else "If an upgrade caused that"
-            )
-            sentences.append(f"{cause.finding}. {opening}, {bound.advice}{condition}.")
-        sentences += left
-        is_explained = bool(remaining) and remaining[0].is_upgrade
-        if failures and age.is_dated and not run.state.breakage:
-            pytest = installed.package(Fault(Kind.NAME, "pytest"))
-            if stop.reason is StopReason.ENVIRONMENT_BROKEN:
-                advice = runner.fixture_advice(failures, installed, age)
-            else:
-                advice = runner.advice(failures, pytest, age) if pytest else None
-                is_explained = bool(advice or sentences or verifier.test_changes)
-                if not (advice or (faults and sentences)):
-                    packages = causes.packages_in_use(failures, migrated, installed)
-                    advice = _general_advice([installed.python, *packages], age)
-            sentences += filter(None, [advice])
+        sentences, is_explained = diagnosis.untested(stop.reason)
 
     if stop.reason is StopReason.TEST_OUTDATED:  # It ends with what to do about the tests.
         return " ".join([*sentences, stop.message])
@@ -121,23 +77,87 @@ def _advised_message(stop: Stop, run: Run, verifier: SandboxVerifier) -> str:
     return " ".join(["No patch passed.", *sentences])
 
 
-def _tested_advice(tried: EarlierVersionsTried) -> Iterator[str]:
-    """Yield sentences on the versions with which the targets pass, if any were found."""
-    limits = some_of([f"`{bound}`" for bound in tried.bounds], len(tried.bounds))
-    condition = _WITH_PARTIAL_PATCH if tried.has_test_changes else ""
-    if tried.unsearched_from:
-        yield (
-            f"Upgrades broke the tests. They pass with {limits} and the other packages of "
-            f"{tried.unsearched_from}{condition}; a later release breaks them too."
+class _Diagnosis:
+    """The causes of the targets' failures, before and after the known replacements."""
+
+    def __init__(self, run: Run, verifier: SandboxVerifier) -> None:
+        self._run = run
+        self._verifier = verifier
+        self._installed = installed = Installed(verifier.suite.pool, run.cancel)
+        self._age = age = age_of(verifier, installed)
+        files, failures = verifier.project.files, target_failures(verifier.baseline)
+        at_start = remaining = likely_causes(failures, files, run.state, installed, age)
+        self._migrated = migrated = PatchedFiles(files, _migration_patch(run.state))
+        if migrated.patch:
+            failures = failures_with(run, verifier, migrated.patch)
+            remaining = likely_causes(failures, migrated, run.state, installed, age)
+        self._failures = failures
+        self._remaining = remaining
+        self._causes = remaining + at_start
+
+    def tested(self, tried: EarlierVersionsTried) -> Iterator[str]:
+        """Yield the sentences for an upgrade that a run with earlier versions has shown."""
+        yield from _tested_bounds(tried)
+        certain = (cause for cause in self._causes if cause.is_upgrade)
+        yield from (f"{cause.finding}." for cause in _first_of_each_package(certain))
+        yield from self._left_by_migration()
+        only_values_differ = all(is_assertion_failure(each.failure) for each in self._failures)
+        if self._failures and only_values_differ and not self._run.settings.update_tests:
+            command = update_command(self._run.project)
+            yield f"If the new results are right, update the tests with `{command}`."
+
+    def untested(self, reason: StopReason) -> tuple[list[str], bool]:
+        """Return what the errors and the manifests suggest, and whether it is an explanation."""
+        failures, installed, age = self._failures, self._installed, self._age
+        faults = find_faults(failures, self._migrated).values()
+        sentences = list(dict.fromkeys(filter(None, map(bounds.missing_module_advice, faults))))
+        sentences += map(self._likely_bound, _first_of_each_package(self._causes))
+        sentences += self._left_by_migration()
+        is_explained = bool(self._remaining) and self._remaining[0].is_upgrade
+        if failures and age.is_dated and not self._run.state.breakage:
+            pytest = installed.package(Fault(Kind.NAME, "pytest"))
+            if reason is StopReason.ENVIRONMENT_BROKEN:
+                advice = runner.fixture_advice(failures, installed, age)
+            else:
+                advice = runner.advice(failures, pytest, age) if pytest else None
+                is_explained = bool(advice or sentences or self._verifier.test_changes)
+                if not (advice or (faults and sentences)):
+                    packages = causes.packages_in_use(failures, self._migrated, installed)
+                    advice = _general_advice([installed.python, *packages], age)
+            sentences += filter(None, [advice])
+        return sentences, is_explained
+
+    def _likely_bound(self, cause: Cause) -> str:
+        """Return sentences on the bound that avoids the causes of this kind in its package."""
+        verifier, kind = self._verifier, (cause.package.name, cause.is_upgrade)
+        same = (each for each in self._causes if (each.package.name, each.is_upgrade) == kind)
+        specifiers = causes.earlier_specifiers(
+            cause.package, verifier.project.files, verifier.update
         )
-    elif tried.bounds:
-        yield f"An upgrade broke the tests: they pass with {limits}{condition}."
+        bound = min(bounds.find_bound(c, self._installed, specifiers, self._age) for c in same)
+        opening = "Until the code is ported" if cause.is_upgrade else "If an upgrade caused that"
+        # The baseline has that patch, so the faults that it repairs set no bound.
+        condition = " once the partial patch is applied" if verifier.test_changes else ""
+        return f"{cause.finding}. {opening}, {bound.advice}{condition}."
+
+    def _left_by_migration(self) -> Iterator[str]:
+        if self._migrated.patch and self._failures:
+            tests = some_of([report.id for report in self._failures])
+            yield f"With the known replacements made, this still fails: {tests}."
+
+
+def _tested_bounds(tried: EarlierVersionsTried) -> Iterator[str]:
+    """Yield sentences on the versions with which the targets pass, if any were found."""
+    limits = [f"`{bound}`" for bound in tried.bounds]
+    if tried.unsearched_from:
+        limits.append(f"the {'other ' if limits else ''}packages of {tried.unsearched_from}")
+    if limits:
+        yield f"An upgrade broke the tests: they pass with {' and '.join(limits)}."
+    if tried.suspects:
+        suspects = some_of(tried.suspects, _MAX_SUSPECTS)
+        yield f"A later release of one of these breaks them: {suspects}."
     if tried.still_failing:
         yield f"This fails with those versions too: {some_of(tried.still_failing)}."
-
-
-def _only_values_differ(failures: Sequence[TestReport]) -> bool:
-    return bool(failures) and all(is_assertion_failure(each.failure) for each in failures)
 
 
 def _first_of_each_package(found: Iterable[Cause]) -> list[Cause]:
@@ -145,16 +165,6 @@ def _first_of_each_package(found: Iterable[Cause]) -> list[Cause]:
     for cause in found:
         first_by_package.setdefault(cause.package.name, cause)
     return list(first_by_package.values())[:_MAX_ADVISED]
-
-
-def _lowest_bound(
-    cause: Cause, found: Iterable[Cause], verifier: SandboxVerifier, installed: Installed, age: Age
-) -> bounds.Bound:
-    """Return the bound that avoids this cause, and those like it in the same package."""
-    kind = (cause.package.name, cause.is_upgrade)
-    same = (each for each in found if (each.package.name, each.is_upgrade) == kind)
-    specifiers = causes.earlier_specifiers(cause.package, verifier.project.files, verifier.update)
-    return min(bounds.find_bound(each, installed, specifiers, age) for each in same)
 
 
 def _general_advice(packages: Sequence[Package], age: Age) -> str:

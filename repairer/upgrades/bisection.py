@@ -7,13 +7,13 @@ package or the Python that it upgrades is held back, and the search goes on unti
 
 import logging
 import time
-from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple
 
+from repairer.upgrades.installed import PYTHON
 from repairer_sandboxes.building.earlier import Versions
 from repairer_sandboxes.manifests import name_in
 
@@ -25,8 +25,8 @@ _MAX_SUSPECTS = 6  # Of the packages that change in one step, as many are tried 
 Resolve = Callable[[int, date, tuple[str, ...]], Versions | None]
 """Returns the versions for a minor version of Python, a day and some further requirements."""
 
-RunTests = Callable[[int, Versions], Set[str]]
-"""Returns the tests that fail with that Python and those versions."""
+RunTests = Callable[[int, Versions, bool], Set[str]]
+"""Returns the tests that fail with a Python and some versions. With True, the first may end it."""
 
 
 class Step(NamedTuple):
@@ -42,7 +42,9 @@ class HeldBack:
 
     requirements: tuple[str, ...] = ()
     last_minor: int | None = None  # Of Python 3, if a later one fails.
-    unsearched_from: date | None = None  # A later release breaks the tests too.
+    # If the search was cut short: the last day whose other packages pass, and what came after it.
+    unsearched_from: date | None = None
+    suspects: tuple[str, ...] = ()
 
     @property
     def bounds(self) -> list[str]:
@@ -90,23 +92,28 @@ class UpgradeBisection:
         self._resolve = resolve
         self._run_tests = run_tests
         self._deadline = time.monotonic() + seconds
+        self._good, self._bad = (
+            0,
+            0,
+        )  # The steps that are known to pass and to fail, if they differ.
         self._failing_by_environment: dict[object, Set[str]] = {}
         self.always_failing: Set[str] = targets  # Even in the first environment.
 
     def find(self, assumed: Sequence[str] = ()) -> HeldBack | None:
         """Return what restores the tests. `assumed` are packages that may have been there then."""
-        held, last, good = HeldBack(tuple(assumed)), len(self._steps) - 1, 0
+        held, last = HeldBack(tuple(assumed)), len(self._steps) - 1
         try:
             self.always_failing = self._failing(0, held)
             if self.always_failing >= self._targets:
                 return None
             while not self._passes(last, held):
-                good = self._last_passing(good, held)
-                more = next(filter(lambda h: self._passes(good + 1, h), self._remedies(good, held)))
-                held, good = more, good + 1
-        except (_OutOfTime, StopIteration):
-            is_new = held != HeldBack(tuple(assumed))
-            return replace(held, unsearched_from=self._steps[good].day) if is_new else None
+                self._narrow(held)
+                remedies = self._remedies(self._good, held)
+                if not (more := next((h for h in remedies if self._passes(self._bad, h)), None)):
+                    return self._unfinished(held)
+                held, self._good = more, self._bad
+        except _OutOfTime:
+            return self._unfinished(held)
         with suppress(_OutOfTime):
             # A later release may have corrected the one that was found.
             for each in held.requirements:
@@ -115,14 +122,34 @@ class UpgradeBisection:
                     held = fewer
         return None if held == HeldBack(tuple(assumed)) else held
 
-    def _last_passing(self, good: int, held: HeldBack) -> int:
-        later = range(good + 1, len(self._steps))
-        return good + bisect_left(later, True, key=lambda index: not self._passes(index, held))
+    def _narrow(self, held: HeldBack) -> None:
+        """Bisect until the step that fails follows the one that passes."""
+        self._bad = len(self._steps) - 1
+        while self._bad - self._good > 1:
+            middle = (self._good + self._bad) // 2
+            if self._passes(middle, held):
+                self._good = middle
+            else:
+                self._bad = middle
+
+    def _unfinished(self, held: HeldBack) -> HeldBack | None:
+        if not self._bad:
+            return None
+        suspects = list(self._upgraded(self._good, self._bad, held))
+        if self._minor(self._good, held) != self._minor(self._bad, held):
+            suspects.insert(0, PYTHON)
+        minor = self._minor(self._good, held)
+        is_newest = minor == self._steps[-1].minor
+        day = self._steps[self._good].day
+        return HeldBack(held.requirements, None if is_newest else minor, day, tuple(suspects))
+
+    def _upgraded(self, good: int, bad: int, held: HeldBack) -> Versions:
+        before, after = self._versions(good, held) or {}, self._versions(bad, held) or {}
+        return {name: new for name, new in after.items() if before.get(name, new) != new}
 
     def _remedies(self, good: int, held: HeldBack) -> Iterator[HeldBack]:
         """Yield the ways to undo part of the step after this one, the smallest first."""
-        before, after = self._versions(good, held) or {}, self._versions(good + 1, held) or {}
-        upgraded = [f"{name}<{new}" for name, new in after.items() if before.get(name, new) != new]
+        upgraded = [f"{name}<{new}" for name, new in self._upgraded(good, good + 1, held).items()]
         minor = self._minor(good, held)
         is_new_python = self._minor(good + 1, held) != minor
         if len(upgraded) > 1:
@@ -145,7 +172,9 @@ class UpgradeBisection:
         if key not in self._failing_by_environment:
             if time.monotonic() > self._deadline:
                 raise _OutOfTime
-            self._failing_by_environment[key] = failing = self._run_tests(minor, versions)
+            self._failing_by_environment[key] = failing = self._run_tests(
+                minor, versions, not self.always_failing
+            )
             _log.debug("%d fail on %s with %s", len(failing), self._steps[index], held.bounds)
         return self._failing_by_environment[key]
 

@@ -219,3 +219,25 @@ def test_only_the_test_that_found_no_event_loop_becomes_a_coroutine():
 def test_a_frequency_gets_its_new_alias_only_for_the_function_that_refuses_it(message):
     text = "date_range(a, freq='2{0}')\npd.date_range(b, '{0}', 'MS')\nperiod_range(freq='M')\n"
     assert repaired(text.format("M"), message, 1) == text.format("ME")
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Series.fillna with 'method' is deprecated and will raise in a future version.",
+        "NDFrame.fillna() got an unexpected keyword argument 'method'",
+    ],
+)
+def test_fillna_with_a_method_becomes_a_call_of_that_method(message):
+    before = (
+        "a.fillna(method='pad').fillna(limit=1, method='bfill')\na.fillna(0), a.fillna(method=m)\n"
+    )
+    after = "a.ffill().bfill(limit=1)\na.fillna(0), a.fillna(method=m)\n"
+    assert repaired(before, message, 1) == after
+
+
+def test_the_functions_that_pytest_no_longer_calls_are_renamed():
+    text = "def setup{0}():\n    global a\n    a = 1\ndef teardown{0}(): pass\ndef test_it(): a\n"
+    assert repaired(text.format(""), "name 'a' is not defined", 5) == text.format("_module")
+    assert fault_of(text.format(""), "name 'b' is not defined", 5) is None
+    assert fault_of(text.format("") + "setup()\n", "name 'a' is not defined", 5) is None

@@ -12,3 +12,16 @@ def test_a_changelog_entry_has_the_version_of_its_heading(heading, newline):
     text = f"{heading}\n\n* Python 3.6 support.\n* Removed `old`, which\n  was slow.\n* Other.\n"
     entries = in_sandbox._entries(text.replace("\n", newline), "old")
     assert entries == [["2.4", "* Removed `old`, which was slow."]]
+
+
+def test_a_constructor_takes_the_keywords_that_it_passes_on():
+    class Base:
+        def __init__(self, name): ...
+
+    class Field(Base):
+        def __init__(self, default): ...
+
+    class Number(Field):
+        def __init__(self, strict, **others): ...
+
+    assert in_sandbox._parameters(Number) == ["strict", "others", "default"]

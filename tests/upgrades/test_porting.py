@@ -56,6 +56,12 @@ LONG = "a" * 40
             "max(entry_points(group=g))\n",
         ),
         (
+            "pkg_resources.resource_filename",
+            "from pkg_resources import *\nresource_filename(Requirement.parse('a'), b)\n",
+            "from importlib.metadata import distribution\nfrom pkg_resources import *\n"
+            "str(distribution('a').locate_file(b))\n",
+        ),
+        (
             "pkg_resources.declare_namespace",
             "__import__('pkg_resources').declare_namespace(__name__)\n",
             "__path__ = __import__('pkgutil').extend_path(__path__, __name__)\n",

@@ -17,6 +17,8 @@ from tests.upgrades.fakes import Environment
         ("The lib.old alias is deprecated, use other.new instead.", "other.new", False),
         ("'lib.old' has moved to 'other'.", "other.old", False),
         ("'old' is deprecated. Import it from other instead.", "other.old", False),
+        ("Using 'old' with a list is deprecated. Use 'new' instead", "lib.new", False),
+        ("`old` is deprecated. Use `l.new` instead.", "lib.new", False),
         ("`old` is deprecated in favor of :func:`~lib.new`.", "lib.new", False),
         ("`old` was removed. Use `new` with a proper dtype instead.", "lib.new", True),
         ("`old` is deprecated. Use `new(strict=True)` instead.", None, None),

@@ -1,0 +1,126 @@
+"""Whole runs against an index with four releases of a package, of which the last is installed."""
+
+import os
+import subprocess
+import sys
+from datetime import date, timedelta
+
+import pytest
+
+from tests.support.environments import PYTEST, make_venv, site_packages
+from tests.support.package_index import PackageIndex, wheel
+from tests.support.repos import commit, git, make_repo, write_files
+
+FIRST = "def surface(a, b): return a * b\ndef label(): return 'box'\ndef sides(): return 4\n"
+WARNING = """\
+import warnings
+def area(a, b): return a * b
+def surface(a, b):
+    warnings.warn("`surface` is deprecated. Use `area` instead.", DeprecationWarning)
+    return a * b
+def label(): return 'box'
+def sides(): return 4
+"""
+LAST = "def area(a, b): return a * b\ndef label(): return 'Box'\ndef sides(): return 5\n"
+SHAPES = (("1.0", 500, FIRST), ("1.5", 300, WARNING), ("2.0", 200, LAST), ("2.1", 100, LAST))
+# The project allows only this Python, so the result does not depend on the machine's others.
+MANIFEST = f'[project]\nname = "app"\nrequires-python = "==3.{sys.version_info.minor}.*"\n'
+
+
+def days_ago(days):
+    return date.today() - timedelta(days=days)
+
+
+@pytest.fixture(scope="module")
+def index():
+    with PackageIndex() as index:
+        for name in PYTEST:
+            index.publish_installed(name, days_ago(900), PYTEST[1:] if name == "pytest" else ())
+        index.publish("setuptools", "60.0", days_ago(900), {})
+        for version, age, text in SHAPES:
+            index.publish("shapes", version, days_ago(age), {"shapes.py": text})
+        yield index
+
+
+@pytest.fixture(scope="module")
+def python(tmp_path_factory):
+    venv = tmp_path_factory.mktemp("earlier") / "venv"
+    interpreter = make_venv(venv)
+    write_files(site_packages(venv), wheel("shapes", "2.1", {"shapes.py": LAST}))
+    write_files(site_packages(venv), wheel("private", "1.0", {"private.py": "ONE = 1\n"}))
+    return interpreter
+
+
+@pytest.fixture
+def fix(repairer, python, index, tmp_path, needs_bubblewrap):
+    def run(expression, test, *arguments, env=None):
+        code = f"import private\nimport shapes\n\n\ndef run():\n    return {expression}\n"
+        tests = f"from app import run\n\n\ndef test_it():\n    assert {test}\n"
+        repo = tmp_path / "repo"
+        if not repo.exists():
+            make_repo(repo, {"app.py": code, "test_app.py": tests, "pyproject.toml": MANIFEST})
+            commit(repo, {"README": "An app.\n"})
+            then = {**os.environ, "GIT_COMMITTER_DATE": f"{days_ago(400)}T12:00:00Z"}
+            amend = "git -c user.name=A -c user.email=a@example.invalid commit -q --amend -m Old"
+            subprocess.run(amend.split(), cwd=repo, env=then, check=True)
+        index.requests.clear()
+        options = ("--python", python, "--max-candidates", "2", *arguments)
+        done = repairer.fix(repo, *options, env=index.environ | (env or {}))
+        if done.result["patch_file"]:
+            git(repo, "apply", done.result["patch_file"])
+        return done.result, lambda path: (repo / path).read_text()
+
+    return run
+
+
+def test_the_release_that_changed_a_result_is_named_and_the_tests_can_follow_it(fix):
+    result, _ = fix("shapes.label()", "run() == 'box'")
+    assert result["patch_file"] is None
+    assert "they pass with `shapes<2.0`." in result["message"]
+    assert "--update-tests" in result["message"]
+
+    result, read = fix("shapes.label()", "run() == 'box'", "--update-tests")
+    assert (result["stop_reason"], result["confidence"]) == ("accepted", "low")
+    assert "run() == 'Box'" in read("test_app.py")
+    assert any("hold with shapes<2.0" in warning for warning in result["warnings"])
+
+
+def test_a_replacement_comes_from_the_warning_of_an_earlier_release(fix):
+    result, read = fix("shapes.surface(2, 3)", "run() == 6")
+    assert "shapes.area(2, 3)" in read("app.py")
+    assert any("as an earlier version warned" in each["text"] for each in result["evidence"])
+
+
+def test_a_migration_and_new_expected_values_make_one_patch(fix):
+    both = "shapes.surface(2, 3), shapes.label()"
+    result, read = fix(both, "run() == (6, 'box')", "--update-tests")
+    assert result["stop_reason"] == "accepted"
+    assert "shapes.area(2, 3)" in read("app.py") and "(6, 'Box')" in read("test_app.py")
+
+
+def test_a_template_patch_that_may_hide_an_upgrade_has_a_warning(fix):
+    options = ("--max-candidates", "300", "--min-probability", "0")
+    result, _ = fix("shapes.sides() + 1", "run() == 5", *options)
+    assert result["stop_reason"] == "accepted"
+    assert any("`shapes<2.0`" in warning for warning in result["warnings"])
+
+
+def test_no_upgrade_is_blamed_for_a_test_that_always_failed(fix):
+    result, _ = fix("shapes.label()", "run() == 'ring'")
+    assert "they pass with" not in result["message"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "env"),
+    [
+        (("--network", "none"), {}),
+        (("--env", "TOKEN"), {"TOKEN": "secret-value"}),
+        ((), {"PIP_NO_INDEX": "1"}),
+    ],
+)
+def test_nothing_is_downloaded_if_the_user_forbids_it_or_the_tests_hold_a_secret(
+    fix, index, arguments, env
+):
+    result, _ = fix("shapes.label()", "run() == 'box'", *arguments, env=env)
+    assert index.requests == []
+    assert "shapes 2.1" in result["message"]
