@@ -311,14 +311,19 @@ class EarlierVersionsTried(Event):
     """The targets were run with the packages and the Pythons that came before today's."""
 
     bounds: tuple[str, ...] = ()  # They pass with these, such as `click<8.2.0`. Empty if unknown.
-    unsearched_from: str = ""  # If the search was cut short: the day of the other packages.
+    unsearched: str = ""  # If the search was cut short: the rest of that environment, in words.
     suspects: tuple[str, ...] = ()  # A later release of one of these then breaks the targets.
     still_failing: tuple[str, ...] = ()  # These fail with the versions of the last commit too.
     deprecations: tuple[str, ...] = ()  # What the earlier versions warned of.
 
     @property
     def found_upgrade(self) -> bool:
-        return bool(self.bounds or self.unsearched_from)
+        return bool(self.versions)
+
+    @property
+    def versions(self) -> str:
+        """What the targets pass with, in words."""
+        return " and ".join(filter(None, [*(f"`{each}`" for each in self.bounds), self.unsearched]))
 
 
 class TestsSetAside(Event):

@@ -89,7 +89,7 @@ def _search(
     held = found or HeldBack()
     return EarlierVersionsTried(
         tuple(held.bounds),
-        str(held.unsearched_from or ""),
+        held.unsearched,
         held.suspects,
         tuple(sorted(bisection.always_failing)) if found else (),
         tuple(filter(RETIREMENT.search, dict.fromkeys(warnings)))[:_MAX_DEPRECATIONS],

@@ -174,11 +174,8 @@ def _objections(update: TestUpdate, state: RunState) -> Iterator[Evidence]:
         return
     warning = EvidenceKind.WARNING.evidence
     if (tried := state.earlier_versions) and tried.found_upgrade:
-        versions = ", ".join(tried.bounds)
-        if tried.unsearched_from:
-            versions = f"the versions of {tried.unsearched_from}"
         yield warning(
-            f"An upgrade changed these values, and the old ones hold with {versions}; "
+            f"An upgrade changed these values, and the old ones hold with {tried.versions}; "
             "check that the new ones are right."
         )
     elif not update.has_earlier_commit:

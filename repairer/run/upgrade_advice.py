@@ -148,11 +148,8 @@ class _Diagnosis:
 
 def _tested_bounds(tried: EarlierVersionsTried) -> Iterator[str]:
     """Yield sentences on the versions with which the targets pass, if any were found."""
-    limits = [f"`{bound}`" for bound in tried.bounds]
-    if tried.unsearched_from:
-        limits.append(f"the {'other ' if limits else ''}packages of {tried.unsearched_from}")
-    if limits:
-        yield f"An upgrade broke the tests: they pass with {' and '.join(limits)}."
+    if tried.found_upgrade:
+        yield f"An upgrade broke the tests: they pass with {tried.versions}."
     if tried.suspects:
         suspects = some_of(tried.suspects, _MAX_SUSPECTS)
         yield f"A later release of one of these breaks them: {suspects}."

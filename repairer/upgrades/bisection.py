@@ -42,9 +42,15 @@ class HeldBack:
 
     requirements: tuple[str, ...] = ()
     last_minor: int | None = None  # Of Python 3, if a later one fails.
-    # If the search was cut short: the last day whose other packages pass, and what came after it.
-    unsearched_from: date | None = None
+    # If the search was cut short: the last environment that passes, and what changes after it.
+    unsearched_from: Step | None = None
     suspects: tuple[str, ...] = ()
+
+    @property
+    def unsearched(self) -> str:
+        """The rest of the environment that passes, if that is not today's."""
+        step = self.unsearched_from
+        return f"the packages of {step.day} on Python 3.{step.minor}" if step else ""
 
     @property
     def bounds(self) -> list[str]:
@@ -108,7 +114,7 @@ class UpgradeBisection:
                 return None
             while not self._passes(last, held):
                 self._narrow(held)
-                remedies = self._remedies(self._good, held)
+                remedies = self._remedies(held)
                 if not (more := next((h for h in remedies if self._passes(self._bad, h)), None)):
                     return self._unfinished(held)
                 held, self._good = more, self._bad
@@ -135,25 +141,32 @@ class UpgradeBisection:
     def _unfinished(self, held: HeldBack) -> HeldBack | None:
         if not self._bad:
             return None
-        suspects = list(self._upgraded(self._good, self._bad, held))
-        if self._minor(self._good, held) != self._minor(self._bad, held):
-            suspects.insert(0, PYTHON)
-        minor = self._minor(self._good, held)
-        is_newest = minor == self._steps[-1].minor
-        day = self._steps[self._good].day
-        return HeldBack(held.requirements, None if is_newest else minor, day, tuple(suspects))
+        good = Step(self._steps[self._good].day, self._minor(self._good, held))
+        python = [PYTHON] if good.minor != self._minor(self._bad, held) else []
+        suspects = (*python, *self._upgraded(self._good, self._bad, held))
+        return replace(held, unsearched_from=good, suspects=suspects)
 
-    def _upgraded(self, good: int, bad: int, held: HeldBack) -> Versions:
+    def _upgraded(self, good: int, bad: int, held: HeldBack) -> dict[str, tuple[str, str]]:
+        """Return the old and the new version of each package that differs between two steps."""
         before, after = self._versions(good, held) or {}, self._versions(bad, held) or {}
-        return {name: new for name, new in after.items() if before.get(name, new) != new}
+        return {
+            name: (old, after[name]) for name, old in before.items() if after.get(name, old) != old
+        }
 
-    def _remedies(self, good: int, held: HeldBack) -> Iterator[HeldBack]:
-        """Yield the ways to undo part of the step after this one, the smallest first."""
-        upgraded = [f"{name}<{new}" for name, new in self._upgraded(good, good + 1, held).items()]
+    def _bound(self, name: str, old: str, new: str, held: HeldBack) -> str:
+        """Return what keeps the old version in the failing step, which may skip some releases."""
+        versions = self._versions(self._bad, held.adding([f"{name}<{new}"])) or {}
+        return f"{name}<{new}" if versions.get(name) == old else f"{name}<={old}"
+
+    def _remedies(self, held: HeldBack) -> Iterator[HeldBack]:
+        """Yield the ways to undo part of the failing step, the smallest first."""
+        good, bad = self._good, self._bad
+        changes = self._upgraded(good, bad, held).items()
+        upgraded = [self._bound(name, old, new, held) for name, (old, new) in changes]
         minor = self._minor(good, held)
-        is_new_python = self._minor(good + 1, held) != minor
+        is_new_python = self._minor(bad, held) != minor
         if len(upgraded) > 1:
-            if is_new_python and not self._passes(good + 1, held.adding(upgraded)):
+            if is_new_python and not self._passes(bad, held.adding(upgraded)):
                 upgraded = []
             yield from (held.adding([each]) for each in upgraded[:_MAX_SUSPECTS])
         if upgraded:

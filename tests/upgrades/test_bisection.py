@@ -11,7 +11,7 @@ from repairer.upgrades.bisection import Step, UpgradeBisection, steps_since
 START = date(2022, 6, 1)
 RELEASES = {
     "a": {"1": START, "2": date(2023, 1, 5), "3": date(2023, 2, 5), "4": date(2024, 9, 1)},
-    "b": {"1": START, "2": date(2023, 1, 5), "3": date(2025, 8, 1)},
+    "b": {"1": START, "2": date(2023, 1, 5), "3": date(2025, 8, 1), "4": date(2025, 8, 1)},
 }
 
 
@@ -38,7 +38,7 @@ def find(fails, assumed=(), always=frozenset(), seconds=60):
         (lambda a, b, python: a >= 4, ["a<4"]),
         (lambda a, b, python: b >= 2, ["b<2"]),  # `a` had a release on the same day.
         (lambda a, b, python: python >= 12, ["python<3.12"]),
-        (lambda a, b, python: a >= 3 or b >= 3 or python >= 13, ["a<3", "b<3", "python<3.13"]),
+        (lambda a, b, python: a >= 3 or b >= 3 or python >= 13, ["a<3", "b<=2", "python<3.13"]),
         (lambda a, b, python: (a == 4 and b < 3) or python >= 13, ["python<3.13"]),
     ],
 )
@@ -63,7 +63,7 @@ def test_a_test_that_never_passed_does_not_hide_the_cause_of_the_others():
 def test_a_search_that_runs_out_of_time_gives_the_last_good_day_and_the_suspects(monkeypatch):
     monkeypatch.setattr(bisection, "time", SimpleNamespace(monotonic=count().__next__))
     held = find(lambda b, **_: b >= 3, seconds=3)
-    assert START < held.unsearched_from <= RELEASES["b"]["3"]
+    assert START < held.unsearched_from.day <= RELEASES["b"]["3"]
     assert "b" in held.suspects
 
 

@@ -82,7 +82,7 @@ def test_the_release_that_changed_a_result_is_named_and_the_tests_can_follow_it(
     result, read = fix("shapes.label()", "run() == 'box'", "--update-tests")
     assert (result["stop_reason"], result["confidence"]) == ("accepted", "low")
     assert "run() == 'Box'" in read("test_app.py")
-    assert any("hold with shapes<2.0" in warning for warning in result["warnings"])
+    assert any("hold with `shapes<2.0`" in warning for warning in result["warnings"])
 
 
 def test_a_replacement_comes_from_the_warning_of_an_earlier_release(fix):
