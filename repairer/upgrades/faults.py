@@ -38,6 +38,9 @@ _REFUSER = re.compile(r"(\w+)[\w.<>]*\(\) (?:got|missing|takes) ")
 _METHOD = re.compile(r"(\w+)\.(\w+)\(\) ")
 _LOOKUP_ERRORS = ("AttributeError", "ImportError", "ModuleNotFoundError", "NameError")
 _ERROR_LINE = re.compile(r"^(?:E +)?(?:\w+\.)*(\w+(?:Error|Warning)): (.*)", re.MULTILINE)
+_HANDLED = re.compile(
+    r"^\(while handling (?P<kind>\w+) at (?P<path>.+?):(?P<line>\d+): (?P<message>.*)\)$", re.M
+)
 RETIREMENT = re.compile(
     r"deprecat|removed|removal|renamed|\bmoved|no longer|now available|superseded|replaces"
     r"|(?:formerly|previously) (?:called|named|known)",
@@ -155,6 +158,10 @@ def _errors(failure: Failure) -> Iterator[tuple[Frame, Failure]]:
         advises = RETIREMENT.search(failure.message) or OTHER_FUNCTION.search(failure.message)
         if is_about_name or failure.raised_in or advises:
             yield failure.frames[-1], failure
+        # A loader of plugins, for one, raises an error of its own in place of a failed import.
+        if (handled := _HANDLED.search(failure.message)) and handled["kind"] in _LOOKUP_ERRORS:
+            frame = Frame(handled["path"], int(handled["line"]), "", "")
+            yield frame, Failure(handled["kind"], handled["message"])
 
 
 def own_modules(files: Files) -> set[str]:

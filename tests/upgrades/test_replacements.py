@@ -110,3 +110,11 @@ def test_a_name_that_a_dependency_needs_is_not_the_projects_to_replace():
     failure = Failure("ModuleNotFoundError", "No module named 'imp'", frames, raised_in="lib.a")
     fault = find_faults([Report("t", "failed", failure=failure)], {"app.py": b"import lib\n"})["t"]
     assert (fault.name, fault.place) == ("imp", "lib (reached from app.py:1)")
+
+
+def test_a_fault_is_read_from_the_import_error_that_the_project_replaced_with_its_own():
+    message = "No plugin\n(while handling ModuleNotFoundError at old.py:1: No module named 'imp')"
+    failure = Failure("ValueError", message, (Frame("app.py", 1, "load", "raise ValueError"),))
+    files = {"app.py": b"raise ValueError\n", "old.py": b"import imp\n"}
+    fault = find_faults([Report("t", "failed", failure=failure)], files)["t"]
+    assert (fault.kind, fault.name, fault.place) == (Kind.NAME, "imp", "old.py:1")
