@@ -2,5 +2,5 @@
 
 `faults` reads which outside name a failure is about, `replacements` finds what took its place,
 `rewriting` changes every use, and `migration` repeats that while new faults appear. `causes` names
-the package, and `bounds` the version that would avoid the fault.
+the package, `bisection` finds the release by running the tests, and `bounds` infers it otherwise.
 """
