@@ -20,7 +20,7 @@ from repairer.propose.templates.probability import probability
 from repairer.record.events import ROOT
 from repairer.record.evidence import ANSWER_SECONDS
 from repairer.record.runs import PARTIAL_PATCH_NAME, PATCH_NAME, PROMPT_NAME
-from repairer.record.state import RunState
+from repairer.record.state import Node, RunState
 from repairer.run.earlier_environments import try_earlier_versions
 from repairer.run.meant_change import advising_on_kept_change, keeping_change, may_revert
 from repairer.run.proposers import agent_proposer, make_proposers, model_proposer, proposer_names
@@ -41,7 +41,6 @@ from repairer.run.update_tests import (
 )
 from repairer.run.upgrade_advice import (
     advising_on_upgrades,
-    warn_of_hidden_upgrade,
     with_upgrade_advice,
 )
 from repairer.run.upgrades import (
@@ -189,7 +188,7 @@ def search(
         reviewer=ModelReviewer(model.session, verifier.code_runner) if model else None,
         critics=settings.critics,
         probability_filter=ProbabilityFilter(
-            partial(probability, state=run.state), settings.min_probability
+            partial(_probability, run, verifier), settings.min_probability
         ),
         answer_seconds=ANSWER_SECONDS if run.can_ask else 0,
     )
@@ -214,8 +213,6 @@ def search(
             raise with_obstacle(stop, findings, verifier, run.settings) from stop
         raise
     write_atomically(run.directory / PATCH_NAME, verifier.patch_file(node.patch))
-    if node.proposed.rule:
-        warn_of_hidden_upgrade(run, verifier)
     if settings.update_tests or not reverts_changed_result(node.patch, verifier):
         return accepted(run.id)
     intent = None
@@ -224,6 +221,15 @@ def search(
         intent = ask_intent(model.session, root, run.cancel)
     change = " and ".join(verifier.undone_changes(node.patch))
     return revert_or_update(run.id, change, run.project, intent)
+
+
+def _probability(run: Run, verifier: SandboxVerifier, node: Node) -> float | None:
+    """Return the chance that a template's patch is right. After an upgrade, it only hides that."""
+    learned = probability(node, run.state)
+    if learned is not None and node.passing:
+        try_earlier_versions(run, verifier)
+    tried = run.state.earlier_versions
+    return 0.0 if learned is not None and tried and tried.found_upgrade else learned
 
 
 def _only_clues(state: RunState) -> Stop:

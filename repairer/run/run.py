@@ -297,7 +297,7 @@ def _make_result(recorder: Recorder, stop: Stop) -> Result:
     first = state.first_candidate_at
     warnings = _warnings(state, stop)
     if accepted:
-        warnings = [*accepted.warnings, *warnings]
+        warnings = list(dict.fromkeys([*accepted.warnings, *warnings]))
     result = Result(
         run_id=directory.name,
         stop_reason=stop.reason,

@@ -24,6 +24,7 @@ from repairer.record.events import Critique, Phase
 from repairer.record.log import Emit, Recorder
 from repairer.record.state import RunState
 from repairer.run.caches import BaselineCache, BytecodeStore
+from repairer.run.earlier_environments import explaining_failed_start
 from repairer.run.project_setup import choose_setup, command_line
 from repairer.run.run import Run
 from repairer.run.sandbox import mounted_within, open_pool
@@ -146,7 +147,8 @@ def open_verifier(
         start_suite_ahead(suite, change.code.contents(pool.project.files))
     if before_baseline:
         before_baseline()
-    baseline = _load_or_measure_baseline(run, snapshot, suite, test_changes, progress)
+    with explaining_failed_start(run, snapshot, suite):
+        baseline = _load_or_measure_baseline(run, snapshot, suite, test_changes, progress)
     # A candidate's code must not write to the store.
     if not (test_changes or (change and change.affects_baseline)):
         bytecode.save(pool.project.bytecode)

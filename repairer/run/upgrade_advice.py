@@ -15,13 +15,12 @@ from repairer.run.upgrades import age_of, failures_with, likely_causes, target_f
 from repairer.stops import Stop, StopReason
 from repairer.text import some_of
 from repairer.upgrades import bounds, causes, runner
-from repairer.upgrades.age import Age, find_age
+from repairer.upgrades.age import Age
 from repairer.upgrades.causes import Cause
 from repairer.upgrades.faults import Fault, Kind, find_faults
 from repairer.upgrades.installed import Installed, Package
 from repairer.upgrades.proposer import UpgradeProposer
 from repairer.verification.verifier import SandboxVerifier
-from repairer.workspace.history import History
 
 _MAX_ADVISED = 2
 _MAX_SUSPECTS = 6
@@ -51,13 +50,6 @@ def with_upgrade_advice(stop: Stop, run: Run, verifier: SandboxVerifier) -> Stop
     if stop.reason.exit_status != 1 and stop.reason is not StopReason.ENVIRONMENT_BROKEN:
         return stop
     return Stop(stop.reason, _advised_message(stop, run, verifier))
-
-
-def warn_of_hidden_upgrade(run: Run, verifier: SandboxVerifier) -> None:
-    """Warn if a blind edit makes the tests of a long unchanged project pass after an upgrade."""
-    is_dormant = find_age(verifier.project.files, History(verifier.snapshot), "").unchanged_since
-    if is_dormant and (advice := [*_tested_bounds(try_earlier_versions(run, verifier))]):
-        run.warn(f"{advice[0]} A template's patch may only hide that change.")
 
 
 def _advised_message(stop: Stop, run: Run, verifier: SandboxVerifier) -> str:
@@ -97,7 +89,12 @@ class _Diagnosis:
 
     def tested(self, tried: EarlierVersionsTried) -> Iterator[str]:
         """Yield the sentences for an upgrade that a run with earlier versions has shown."""
-        yield from _tested_bounds(tried)
+        yield f"An upgrade broke the tests: they pass with {tried.versions}."
+        if tried.suspects:
+            suspects = some_of(tried.suspects, _MAX_SUSPECTS)
+            yield f"A later release of one of these breaks them: {suspects}."
+        if tried.still_failing:
+            yield f"This fails with those versions too: {some_of(tried.still_failing)}."
         certain = (cause for cause in self._causes if cause.is_upgrade)
         yield from (f"{cause.finding}." for cause in _first_of_each_package(certain))
         yield from self._left_by_migration()
@@ -144,17 +141,6 @@ class _Diagnosis:
         if self._migrated.patch and self._failures:
             tests = some_of([report.id for report in self._failures])
             yield f"With the known replacements made, this still fails: {tests}."
-
-
-def _tested_bounds(tried: EarlierVersionsTried) -> Iterator[str]:
-    """Yield sentences on the versions with which the targets pass, if any were found."""
-    if tried.found_upgrade:
-        yield f"An upgrade broke the tests: they pass with {tried.versions}."
-    if tried.suspects:
-        suspects = some_of(tried.suspects, _MAX_SUSPECTS)
-        yield f"A later release of one of these breaks them: {suspects}."
-    if tried.still_failing:
-        yield f"This fails with those versions too: {some_of(tried.still_failing)}."
 
 
 def _first_of_each_package(found: Iterable[Cause]) -> list[Cause]:

@@ -25,8 +25,8 @@ _MAX_SUSPECTS = 6  # Of the packages that change in one step, as many are tried 
 Resolve = Callable[[int, date, tuple[str, ...]], Versions | None]
 """Returns the versions for a minor version of Python, a day and some further requirements."""
 
-RunTests = Callable[[int, Versions, bool], Set[str]]
-"""Returns the tests that fail with a Python and some versions. With True, the first may end it."""
+RunTests = Callable[[int, Versions], Set[str]]
+"""Returns the tests that fail with that Python and those versions."""
 
 
 class Step(NamedTuple):
@@ -98,10 +98,8 @@ class UpgradeBisection:
         self._resolve = resolve
         self._run_tests = run_tests
         self._deadline = time.monotonic() + seconds
-        self._good, self._bad = (
-            0,
-            0,
-        )  # The steps that are known to pass and to fail, if they differ.
+        self._good = 0  # The latest step that is known to pass.
+        self._bad = 0  # The step that was last seen to fail, once one has.
         self._failing_by_environment: dict[object, Set[str]] = {}
         self.always_failing: Set[str] = targets  # Even in the first environment.
 
@@ -185,9 +183,7 @@ class UpgradeBisection:
         if key not in self._failing_by_environment:
             if time.monotonic() > self._deadline:
                 raise _OutOfTime
-            self._failing_by_environment[key] = failing = self._run_tests(
-                minor, versions, not self.always_failing
-            )
+            self._failing_by_environment[key] = failing = self._run_tests(minor, versions)
             _log.debug("%d fail on %s with %s", len(failing), self._steps[index], held.bounds)
         return self._failing_by_environment[key]
 

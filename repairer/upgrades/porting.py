@@ -111,7 +111,9 @@ _FORMS = {
     "pkg_resources.working_set.add_entry": {"(entry)": "site.addsitedir(entry)"},
     "pkg_resources.working_set.iter_entry_points": _ENTRY_POINTS,
     "unittest.findTestCases": {"(module)": "unittest.TestLoader().loadTestsFromModule(module)"},
-    "unittest.makeSuite": {"(case)": "unittest.TestLoader().loadTestsFromTestCase(case)"},
+    "unittest.makeSuite": dict.fromkeys(
+        ("(case)", "(case, 'test')"), "unittest.TestLoader().loadTestsFromTestCase(case)"
+    ),
     "nose.tools.raises": {"(error)": "with pytest.raises(error): ..."},
     "nose.tools.assert_raises": {"": "pytest.raises"},
     "nose.tools.assert_raises_regex": {"(error, text)": "pytest.raises(error, match=text)"},

@@ -112,6 +112,8 @@ class RecipeWriter:
             case ast.Name(name), _:
                 captures[name] = node
                 return not isinstance(node, ast.Starred)
+            case ast.Constant(), ast.Constant():
+                return pattern.value == node.value
             case ast.Attribute(), _ if _is_dotted(pattern) and unparse(root_of(pattern)) != "self":
                 return self._names.qualified(node) == unparse(pattern)
             case ast.Attribute(), ast.Attribute() if pattern.attr == node.attr:

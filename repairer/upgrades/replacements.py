@@ -198,6 +198,9 @@ def _candidates(fault: Fault, installed: Installed, is_dated: bool) -> Iterator[
     inherited = [f"{each}.{fault.word}" for each in fault.classes if fault.kind is Kind.MEMBER]
     for recipes in filter(None, map(porting.recipes_for, (fault.name, *inherited))):
         yield Replacement(fault, "", Basis.PORTED, recipes=recipes)
+    if fault.name == f"{top_level(fault.name)}.__version__" and (owner := installed.package(fault)):
+        recipe = Recipe(fault.name, f"importlib.metadata.version({owner.name!r})")
+        yield Replacement(fault, "", Basis.PORTED, recipes=(recipe,))
     hinted = _stated(fault, installed)
     yield from (each for each in hinted if each.basis is Basis.MESSAGE)
     yield from _from_tools(fault, installed)

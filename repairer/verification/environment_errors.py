@@ -126,6 +126,13 @@ def missing_modules(reports: Iterable[TestReport]) -> set[str]:
     return {name for report in reports if (name := _missing_module(report.failure))}
 
 
+class RunnerDoesNotStart(Stop):
+    """pytest or one of its plugins failed before any test was collected."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(StopReason.ENVIRONMENT_BROKEN, message)
+
+
 def check_started(response: Response, environment: str) -> None:
     """Raise Stop if pytest exited before it collected any test."""
     if response.reports or response.collection:
@@ -142,13 +149,15 @@ def check_started(response: Response, environment: str) -> None:
     if _NO_PLUGIN.search(output):
         raise _broken(f"pytest does not start ({cause}); install the plugin, or drop the option.")
     if plugin := _UNFIT_PLUGIN.search(output):
-        raise _broken(
+        raise RunnerDoesNotStart(
             f"The plugin {plugin[1]} does not work with the pytest in {environment}; upgrade the "
             f"plugin, install an earlier pytest, or turn it off with `-- -p no:{plugin[1]}`."
         )
     if response.exit_info.status == _PYTEST_USAGE_ERROR:
         raise bad_input(f"pytest refused its arguments or settings ({cause}); correct them.")
-    raise _broken(f"pytest does not start in {environment} ({cause}); try `repairer doctor`.")
+    raise RunnerDoesNotStart(
+        f"pytest does not start in {environment} ({cause}); try `repairer doctor`."
+    )
 
 
 def missing_dependencies(

@@ -222,8 +222,8 @@ class SandboxVerifier:
                 )
             elif self.guard.may_hold_expectations(change.path):  # Else it is migrated code.
                 warnings.append(
-                    f"{change.path} was updated to fit code that also broke other tests; "
-                    "check that it does not expect a result of that bug."
+                    f"{change.path} was updated while other tests still failed; "
+                    "check that it does not expect the result of a bug."
                 )
         return replace(report, result=structs.replace(report.result, warnings=tuple(warnings)))
 

@@ -29,6 +29,8 @@ from repairer_sandboxes.protocol import MB, Sandbox, SandboxDied
 _BOOT = """\
 import sys
 if sys.version_info < (3, 8): sys.exit("Python 3.8 or later is needed")
+# A namespace package that a `.pth` file made finds its other parts only when sys.path changes.
+for module in list(sys.modules.values()): list(getattr(module, "__path__", ()))
 if sys.path[0] == "": del sys.path[0]
 import importlib.machinery, json, marshal, os
 def read(size, data=b""):

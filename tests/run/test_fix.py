@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from tests.run.project import FILES, FIXED, RIGHT, WRONG, containers_of
+from tests.support.environments import make_venv, site_packages
 from tests.support.messages_server import KEY, MessagesServer
 from tests.support.repos import commit, git, make_repo, read_files, write_files
 
@@ -104,3 +105,16 @@ def test_a_breaking_change_to_a_protected_file_is_named(repairer, tmp_path):
 def test_a_command_without_a_report_is_told_to_write_one(repairer, tmp_path):
     done = repairer.fix(write_files(tmp_path / "project", FILES), "--test-cmd", "false")
     assert done.result["message"].endswith("pass --junit-xml.")
+
+
+def test_a_namespace_package_that_a_pth_file_makes_keeps_its_installed_parts(repairer, tmp_path):
+    test = "from space import ours, theirs\n\n\ndef test_it():\n    assert ours.A == theirs.A\n"
+    repo = make_repo(tmp_path / "repo", {"space/ours.py": "A = 1\n", "test_space.py": test})
+    python = make_venv(tmp_path / "venv")
+    spec = f"importlib.machinery.PathFinder.find_spec('space', [{str(repo)!r}])"
+    line = "import sys, importlib.util, importlib.machinery; "
+    line += f"sys.modules['space'] = importlib.util.module_from_spec({spec})"
+    write_files(
+        site_packages(tmp_path / "venv"), {"space/theirs.py": "A = 1\n", "a-nspkg.pth": line}
+    )
+    assert repairer.fix(repo, "--python", python).reason == "already_passing"

@@ -24,7 +24,7 @@ def resolve(minor, day, requirements):
 
 
 def find(fails, assumed=(), always=frozenset(), seconds=60):
-    def run_tests(minor, versions, stop_early):
+    def run_tests(minor, versions):
         numbers = {name: int(version) for name, version in versions.items()}
         return always | ({"t"} if fails(python=minor, **numbers) else set())
 

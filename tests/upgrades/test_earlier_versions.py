@@ -11,16 +11,22 @@ from tests.support.environments import PYTEST, make_venv, site_packages
 from tests.support.package_index import PackageIndex, wheel
 from tests.support.repos import commit, git, make_repo, write_files
 
-FIRST = "def surface(a, b): return a * b\ndef label(): return 'box'\ndef sides(): return 4\n"
-WARNING = """\
+FIRST = """\
+__version__ = corners = 1
+def surface(a, b): return a * b
+def label(): return 'box'
+def sides(): return 4
+"""
+WARNING = (
+    FIRST
+    + """\
 import warnings
 def area(a, b): return a * b
 def surface(a, b):
     warnings.warn("`surface` is deprecated. Use `area` instead.", DeprecationWarning)
     return a * b
-def label(): return 'box'
-def sides(): return 4
 """
+)
 LAST = "def area(a, b): return a * b\ndef label(): return 'Box'\ndef sides(): return 5\n"
 SHAPES = (("1.0", 500, FIRST), ("1.5", 300, WARNING), ("2.0", 200, LAST), ("2.1", 100, LAST))
 # The project allows only this Python, so the result does not depend on the machine's others.
@@ -53,12 +59,13 @@ def python(tmp_path_factory):
 
 @pytest.fixture
 def fix(repairer, python, index, tmp_path, needs_bubblewrap):
-    def run(expression, test, *arguments, env=None):
+    def run(expression, test, *arguments, env=None, files=None):
         code = f"import private\nimport shapes\n\n\ndef run():\n    return {expression}\n"
         tests = f"from app import run\n\n\ndef test_it():\n    assert {test}\n"
         repo = tmp_path / "repo"
         if not repo.exists():
-            make_repo(repo, {"app.py": code, "test_app.py": tests, "pyproject.toml": MANIFEST})
+            project = {"app.py": code, "test_app.py": tests, "pyproject.toml": MANIFEST}
+            make_repo(repo, project | (files or {}))
             commit(repo, {"README": "An app.\n"})
             then = {**os.environ, "GIT_COMMITTER_DATE": f"{days_ago(400)}T12:00:00Z"}
             amend = "git -c user.name=A -c user.email=a@example.invalid commit -q --amend -m Old"
@@ -98,11 +105,29 @@ def test_a_migration_and_new_expected_values_make_one_patch(fix):
     assert "shapes.area(2, 3)" in read("app.py") and "(6, 'Box')" in read("test_app.py")
 
 
-def test_a_template_patch_that_may_hide_an_upgrade_has_a_warning(fix):
-    options = ("--max-candidates", "300", "--min-probability", "0")
-    result, _ = fix("shapes.sides() + 1", "run() == 5", *options)
-    assert result["stop_reason"] == "accepted"
-    assert any("`shapes<2.0`" in warning for warning in result["warnings"])
+def test_a_template_patch_that_hides_an_upgrade_is_only_a_clue(fix):
+    result, _ = fix("shapes.sides() + 1", "run() == 5", "--max-candidates", "300")
+    assert (result["stop_reason"], result["patch_file"]) == ("implausible_only", None)
+    assert "`shapes<2.0`" in result["message"]
+
+
+def test_a_skipped_test_does_not_make_every_release_a_suspect(fix):
+    skipped = "import pytest\n\n\ndef test_a():\n    pytest.skip()\n\n\ndef test_b():\n    pass\n"
+    more = {"test_more.py": f"from shapes import corners\n{skipped}"}
+    result, _ = fix("1", "run()", files=more)
+    assert "they pass with `shapes<2.0`." in result["message"]
+
+
+def test_the_release_that_keeps_pytest_from_starting_is_named(fix):
+    hook = "import shapes\n\n\ndef pytest_configure():\n    assert shapes.sides() == 4\n"
+    result, _ = fix("1", "run()", files={"conftest.py": hook})
+    assert result["stop_reason"] == "environment_broken"
+    assert result["message"].endswith("pytest starts with `shapes<2.0`.")
+
+
+def test_a_removed_version_attribute_is_read_from_the_metadata(fix):
+    _, read = fix("shapes.__version__", "run()")
+    assert "importlib.metadata.version('shapes')" in read("app.py").replace('"', "'")
 
 
 def test_no_upgrade_is_blamed_for_a_test_that_always_failed(fix):

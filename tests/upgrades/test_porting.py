@@ -62,6 +62,12 @@ LONG = "a" * 40
             "str(distribution('a').locate_file(b))\n",
         ),
         (
+            "unittest.makeSuite",
+            "import unittest\nunittest.makeSuite(A, 'test'), unittest.makeSuite(A, 'check')\n",
+            "import unittest\n"
+            "unittest.TestLoader().loadTestsFromTestCase(A), unittest.makeSuite(A, 'check')\n",
+        ),
+        (
             "pkg_resources.declare_namespace",
             "__import__('pkg_resources').declare_namespace(__name__)\n",
             "__path__ = __import__('pkgutil').extend_path(__path__, __name__)\n",

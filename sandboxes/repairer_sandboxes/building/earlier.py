@@ -37,7 +37,8 @@ Versions = Mapping[str, str]
 class _Distribution:
     version: str
     requires: frozenset[str]  # Those of its extras too.
-    entries: frozenset[Path]  # Its files and directories, directly in `site-packages`.
+    site: Path
+    files: tuple[Path, ...]  # Relative to `site`.
     is_plugin: bool
     is_from_index: bool
 
@@ -70,7 +71,7 @@ class EarlierEnvironments:
             for name, each in self._installed.items()
             if each.is_plugin
             or name in {"pytest", *declared, *self._kept}
-            or any(entry.name.partition(".")[0] in plan.imports.anywhere for entry in each.entries)
+            or any(file.parts[0].partition(".")[0] in plan.imports.anywhere for file in each.files)
         }
         self._variables = _uv_variables(directory)
 
@@ -116,10 +117,7 @@ class EarlierEnvironments:
             if any(self._uv(step) is None for step in steps):
                 yield None
                 return
-            site = next(venv.glob("lib/python*/site-packages"))
-            for entry in (entry for kept in self._kept for entry in self._installed[kept].entries):
-                with suppress(FileExistsError):
-                    (site / entry.name).symlink_to(entry)
+            self._link_kept(next(venv.glob("lib/python*/site-packages")))
             yield replace(
                 base,
                 python=python,
@@ -127,6 +125,20 @@ class EarlierEnvironments:
                 variables={},
                 fingerprint=name,
             )
+
+    def _link_kept(self, site: Path) -> None:
+        """Link each file by itself, since packages may share the directory of a namespace."""
+        kept = [self._installed[name] for name in self._kept]
+        target_by_link = {site / file: each.site / file for each in kept for file in each.files}
+        # Every directory comes first, so that none is made through a link.
+        for directory in sorted({parent for link in target_by_link for parent in link.parents}):
+            if not directory.exists():
+                with suppress(OSError):
+                    directory.mkdir()
+                    directory.chmod(0o755)
+        for link, target in target_by_link.items():
+            with suppress(OSError):
+                link.symlink_to(target)
 
     def _with_requirements(self, names: Iterable[str], followed: Collection[str]) -> set[str]:
         """Return the names, with the installed packages that those among `followed` need."""
@@ -214,11 +226,12 @@ def _distributions(python: Path) -> dict[str, _Distribution]:
     for site in site_dirs(python, os.environ):
         for each in metadata.distributions(path=[str(site)]):
             with suppress(InvalidVersion, OSError, TypeError, ValueError):
-                tops = {file.parts[0] for file in each.files or ()} - {"..", "/", "__pycache__"}
+                inside = (f for f in each.files or () if f.parts and ".." not in f.parts)
                 found[name_in(each.name) or ""] = _Distribution(
                     Version(each.version).public,
                     frozenset(filter(None, map(name_in, each.requires or ()))),
-                    frozenset(site / top for top in tops),
+                    site,
+                    tuple(Path(f) for f in inside if not f.is_absolute() and f.suffix != ".pyc"),
                     is_plugin=any(point.group == "pytest11" for point in each.entry_points),
                     is_from_index=each.read_text("direct_url.json") is None,
                 )
