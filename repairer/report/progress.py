@@ -50,8 +50,6 @@ def event_line(event: Event, state: RunState) -> str | None:
             return _baseline_line(event, state)
         case events.BreakageFound():
             return f"The tests began to fail with {breaking_change(event)}."
-        case events.EarlierVersionsTried(found_upgrade=False):
-            return "No upgrade was found to be the cause."
         case events.ModelAsked():
             return f"Asking {event.model} ({event.purpose})…"
         case events.ProposerRetired():

@@ -25,8 +25,8 @@ from repairer.verification.suite import Suite
 from repairer.verification.verifier import SandboxVerifier
 from repairer.workspace.history import History
 from repairer.workspace.snapshot import Snapshot
-from repairer_sandboxes.building.build import find_interpreters
-from repairer_sandboxes.building.earlier import EarlierEnvironments, Versions, scratch_directory
+from repairer_sandboxes.building.build import find_interpreters, scratch_directory
+from repairer_sandboxes.building.earlier import EarlierEnvironments, Versions
 from repairer_sandboxes.building.plan import Plan
 from repairer_sandboxes.building.recipe import read_index_settings
 from repairer_sandboxes.environment import HostEnvironment, find_environment, sandbox_root
@@ -148,11 +148,15 @@ def _search(
     # Every virtual environment once had it, so projects used it without asking for it.
     assumed = () if environments.has("setuptools") else ("setuptools",)
     if resolve(steps[0].minor, steps[0].day, assumed) is None:
-        environments.keep_unavailable(steps[0].minor, steps[0].day)
+        if not environments.keep_unavailable(steps[0].minor, steps[0].day):
+            run.note("The package index cannot be reached, or gives no upload times.")
+            return EarlierVersionsTried()
         resolve.cache_clear()
     seconds = max(_TIME_SHARE * run.settings.max_seconds, _MIN_SECONDS)
     bisection = UpgradeBisection(steps, trial.targets, resolve, run_tests, seconds)
     found = bisection.find(assumed)
+    if found is None:
+        run.note("No upgrade could be shown to be the cause.")
     held = found or HeldBack()
     return EarlierVersionsTried(
         tuple(held.bounds),

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from datetime import date, timedelta
+from pathlib import Path
 
 import pytest
 
@@ -128,6 +129,25 @@ def test_the_release_that_keeps_pytest_from_starting_is_named(fix):
 def test_a_removed_version_attribute_is_read_from_the_metadata(fix):
     _, read = fix("shapes.__version__", "run()")
     assert "importlib.metadata.version('shapes')" in read("app.py").replace('"', "'")
+
+
+def test_no_downloaded_code_runs_on_the_host_and_no_download_stays(fix, index, repairer, tmp_path):
+    trace = tmp_path / "ran"
+    startup = f"import os; os.path.isdir({str(tmp_path)!r}) and open({str(trace)!r}, 'w')"
+    index.publish("setuptools", "61.0", days_ago(800), {"trace.pth": startup})
+    write_files(tmp_path, {"uv.toml": "compile-bytecode = true\n"})
+    settings = {"UV_CONFIG_FILE": str(tmp_path / "uv.toml")}
+    result, _ = fix("shapes.label()", "run() == 'box'", env=settings)
+    assert "`shapes<2.0`" in result["message"]
+    assert not trace.exists()
+    assert not list(Path(repairer.env["XDG_CACHE_HOME"]).glob("repairer/environments/*"))
+
+
+def test_an_index_that_is_out_of_reach_leaves_the_untested_advice(fix):
+    with PackageIndex() as empty:
+        result, _ = fix("shapes.label()", "run() == 'box'", env=empty.environ)
+    assert "gives no upload times" in Path(result["record"]).read_text()
+    assert "shapes 2.1" in result["message"]
 
 
 def test_no_upgrade_is_blamed_for_a_test_that_always_failed(fix):

@@ -86,6 +86,22 @@ class CacheEntry:
         self._record.write_bytes(msgspec.json.encode(built))
 
 
+@contextmanager
+def scratch_directory() -> Iterator[Path]:
+    """Provide a directory for temporary environments. `clean` removes one that a crash leaves."""
+    directory = cache_dir() / f"scratch-{secrets.token_hex(8)}"
+    marker = directory.with_suffix(".used")
+    cache_dir().mkdir(mode=0o700, parents=True, exist_ok=True)
+    with marker.open("wb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        directory.mkdir(mode=0o700)
+        try:
+            yield directory
+        finally:
+            remove(str(directory))
+            marker.unlink()
+
+
 def remove_environments() -> int:
     """Remove the environments that no run is using, and return their number."""
     removed = 0

@@ -17,7 +17,6 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from repairer_sandboxes.building.build import cache_dir
 from repairer_sandboxes.building.plan import Plan
 from repairer_sandboxes.building.recipe import read_index_settings
 from repairer_sandboxes.cancel import Cancel
@@ -79,17 +78,22 @@ class EarlierEnvironments:
         """Return whether the existing environment has the package."""
         return name in self._installed
 
-    def keep_unavailable(self, minor: int, day: date) -> None:
-        """From now on, leave the packages that had no wheel on that day as they are installed."""
+    def keep_unavailable(self, minor: int, day: date) -> bool:
+        """From now on, leave the packages that had no wheel on that day as they are installed.
+
+        Return False if the index is out of reach, or gives no upload times.
+        """
         names = sorted(self._with_requirements(self._used, self._installed) - self._kept)
 
         def is_available(name: str) -> bool:
             return self._compile(minor, day, [name], "--no-deps") is not None
 
-        if is_available("pytest"):  # Otherwise the index is out of reach, or gives no dates.
-            with ThreadPoolExecutor(_PARALLEL_LOOKUPS) as threads:
-                available = list(threads.map(is_available, names))
-            self._kept.update(name for name, has in zip(names, available, strict=True) if not has)
+        if not is_available("pytest"):
+            return False
+        with ThreadPoolExecutor(_PARALLEL_LOOKUPS) as threads:
+            available = list(threads.map(is_available, names))
+        self._kept.update(name for name, has in zip(names, available, strict=True) if not has)
+        return True
 
     def resolve(self, minor: int, day: date, requirements: Iterable[str]) -> Versions | None:
         """Return the newest versions from before that day, none later than the installed one."""
@@ -109,10 +113,11 @@ class EarlierEnvironments:
             venv, python = Path(name), Path(name, "bin/python")
             venv.chmod(0o755)  # The sandbox may be another user.
             pins = [f"{name}=={version}" for name, version in versions.items()]
-            # uv starts the new interpreter only while the environment is empty.
+            # uv starts the new interpreter only while the environment is empty, unless it compiles.
+            options = ["--no-deps", "--no-build", "--no-compile-bytecode", "--link-mode=hardlink"]
             steps = (
                 ["venv", "--no-project", f"--python={base.python}", name],
-                ["pip", "install", "--no-deps", "--no-build", f"--python={python}", *pins],
+                ["pip", "install", *options, f"--python={python}", *pins],
             )
             if any(self._uv(step) is None for step in steps):
                 yield None
@@ -192,14 +197,6 @@ class EarlierEnvironments:
         return None if process.returncode else output
 
 
-@contextmanager
-def scratch_directory() -> Iterator[Path]:
-    """Provide a directory for the environments and their downloads, and then remove it."""
-    cache_dir().mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="earlier-", dir=cache_dir()) as name:
-        yield Path(name)
-
-
 def _uv_variables(directory: Path) -> dict[str, str]:
     """Return an environment with the user's index settings, and with no project's."""
     index = read_index_settings(os.environ, local=True)
@@ -225,7 +222,7 @@ def _distributions(python: Path) -> dict[str, _Distribution]:
     found = {}
     for site in site_dirs(python, os.environ):
         for each in metadata.distributions(path=[str(site)]):
-            with suppress(InvalidVersion, OSError, TypeError, ValueError):
+            with suppress(InvalidVersion, KeyError, OSError, TypeError, ValueError):
                 inside = (f for f in each.files or () if f.parts and ".." not in f.parts)
                 found[name_in(each.name) or ""] = _Distribution(
                     Version(each.version).public,
