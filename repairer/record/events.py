@@ -197,6 +197,7 @@ class Phase(StrEnum):
     ENVIRONMENT = "environment"  # Only when one has to be built.
     BASELINE = "baseline"
     BISECT = "bisect"
+    EARLIER_VERSIONS = "earlier_versions"  # The phase that it interrupts starts again afterwards.
     UPDATE_TESTS = "update_tests"
     SEARCH = "search"
     MINIMISE = "minimise"
@@ -616,6 +617,7 @@ AnyEvent = (
     | SandboxChosen
     | BaselineMeasured
     | BreakageFound
+    | EarlierVersionsTried
     | TestsSetAside
     | TargetsChanged
     | ChangeChecked

@@ -11,6 +11,7 @@ _ACTIVITY_BY_PHASE = {
     Phase.ENVIRONMENT: "Building an environment",
     Phase.BASELINE: "Running the tests",
     Phase.BISECT: "Looking for the change that broke them",
+    Phase.EARLIER_VERSIONS: "Trying earlier versions",
     Phase.UPDATE_TESTS: "Updating the tests' expected values",
     Phase.SEARCH: "Searching",
     Phase.MINIMISE: "Minimising the patch",

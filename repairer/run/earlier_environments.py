@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import cast
 
-from repairer.record.events import EarlierVersionsTried
+from repairer.record.events import EarlierVersionsTried, Phase, PhaseStarted
 from repairer.run.run import Run
 from repairer.run.sandbox import access_for, limits_of, make_plan, requires_image, sandbox_on_host
 from repairer.settings.model import SandboxName
@@ -90,11 +90,20 @@ def _try_once(run: Run, snapshot: Snapshot, trial: _Trial) -> EarlierVersionsTri
         newest = int(pool.python_version.split(".")[1])
         if newest in (bases := _bases(plan, run.project, newest)):
             run.note(f"Trying the versions of Python and of the dependencies since {day}…")
-            with scratch_directory() as directory:
+            with _as_own_phase(run), scratch_directory() as directory:
                 current = find_environment(run.project, pool.sandbox.environment, os.environ)
                 environments = EarlierEnvironments(current, bases, plan, directory, run.cancel)
                 run.emit(_search(run, trial, environments, steps_since(day, bases)))
     return run.state.earlier_versions or EarlierVersionsTried()
+
+
+@contextmanager
+def _as_own_phase(run: Run) -> Iterator[None]:
+    interrupted = run.state.phase
+    run.emit(PhaseStarted(Phase.EARLIER_VERSIONS))
+    yield
+    if interrupted and run.state.phase is Phase.EARLIER_VERSIONS:
+        run.emit(PhaseStarted(interrupted))
 
 
 def _can_rebuild(run: Run, suite: Suite) -> bool:

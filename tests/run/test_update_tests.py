@@ -161,7 +161,7 @@ def test_a_bug_in_the_same_commit_is_repaired_in_the_source(repairer, tmp_path):
     assert patched(root, done) == {"greet.py": LOUD + leave, "test_greet.py": UPDATED}
     assert "test_leave as a bug, because an exception is never an expected value" in notes(done)
     assert done.result["confidence"] == "low"
-    assert any("also broke other tests" in text for text in done.result["warnings"])
+    assert any("while other tests still failed" in text for text in done.result["warnings"])
 
 
 DOCUMENTED = '"""Greetings."""\n\n\n'

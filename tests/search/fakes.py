@@ -37,7 +37,8 @@ class FakeVerifier:
     jobs = 1
     changes = ()
     code_runner = None
-    baseline = SimpleNamespace(unset_variable_by_target={}, targets=())
+    suite = None
+    baseline = SimpleNamespace(unset_variable_by_target={}, targets=(), reports={})
 
     def __init__(self, files, expected, clock):
         self.snapshot = {path: text.encode() for path, text in files.items()}

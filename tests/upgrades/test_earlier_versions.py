@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from repairer.record.log import load_state
 from tests.support.environments import PYTEST, make_venv, site_packages
 from tests.support.package_index import PackageIndex, wheel
 from tests.support.repos import commit, git, make_repo, write_files
@@ -86,6 +87,7 @@ def test_the_release_that_changed_a_result_is_named_and_the_tests_can_follow_it(
     assert result["patch_file"] is None
     assert "they pass with `shapes<2.0`." in result["message"]
     assert "--update-tests" in result["message"]
+    assert load_state(Path(result["record"])).earlier_versions.bounds == ("shapes<2.0",)
 
     result, read = fix("shapes.label()", "run() == 'box'", "--update-tests")
     assert (result["stop_reason"], result["confidence"]) == ("accepted", "low")

@@ -221,6 +221,7 @@ ACTIVITY_BY_PHASE = {
     Phase.ENVIRONMENT: "building an environment",
     Phase.BASELINE: "running the baseline",
     Phase.BISECT: "finding the breaking commit",
+    Phase.EARLIER_VERSIONS: "trying earlier versions",
     Phase.UPDATE_TESTS: "updating the tests",
     Phase.SEARCH: "searching",
     Phase.MINIMISE: "minimising",
