@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 from repairer.patch.patch import Files
-from repairer.propose.templates.rewriting import Code, Span
+from repairer.propose.templates.rewriting import Code, Span, last_line
 from repairer.python.source import FunctionNode, unparse
 from repairer.upgrades.imports import ImportEditor
 from repairer.upgrades.names import FileNames, last_part
@@ -55,6 +55,11 @@ def fixture_decorator(function: FunctionNode) -> ast.expr | None:
     """Return the name that makes this function a pytest fixture, without its arguments."""
     names = (each.func if isinstance(each, ast.Call) else each for each in function.decorator_list)
     return next((each for each in names if last_part(unparse(each)).endswith("fixture")), None)
+
+
+def without_lines(code: Code, node: ast.expr | ast.stmt) -> Span:
+    """Return the edit that removes the lines of a decorator, or of a statement that has its own."""
+    return Span(code.line_start(node.lineno), code.line_start(last_line(node) + 1), "")
 
 
 def without_parameter(code: Code, function: FunctionNode, parameter: ast.arg) -> Span:

@@ -14,6 +14,7 @@ from repairer.upgrades.constructs import (
     Place,
     fixture_decorator,
     raised_with,
+    without_lines,
     without_parameter,
 )
 from repairer.upgrades.names import FileNames, last_part
@@ -243,9 +244,7 @@ def _unmarked_fixtures(edit: FileEdit) -> Iterator[Span]:
             for mark in node.decorator_list:
                 name = edit.names.qualified(mark.func if isinstance(mark, ast.Call) else mark)
                 if name and name.startswith("pytest.mark."):
-                    yield Span(
-                        code.line_start(mark.lineno), code.line_start(last_line(mark) + 1), ""
-                    )
+                    yield without_lines(code, mark)
 
 
 def _parametrized_by_iterator(failure: Failure, files: Files) -> Place | None:

@@ -8,7 +8,7 @@ from repairer.patch.patch import Files
 from repairer.propose.templates.rewriting import Span, first_line, is_docstring, last_line
 from repairer.propose.templates.scope import BUILTINS
 from repairer.python.source import FunctionNode, unparse
-from repairer.upgrades.constructs import Construct, FileEdit, Place, raised_with
+from repairer.upgrades.constructs import Construct, FileEdit, Place, raised_with, without_lines
 from repairer.upgrades.names import FileNames, last_part
 from repairer_sandboxes.messages import Failure
 
@@ -168,7 +168,7 @@ def _native_coroutines(edit: FileEdit) -> Iterator[Span]:
         own = [node for node in ast.walk(function) if names.scope_of(node) is function]
         if not marks or any(isinstance(node, ast.Yield) for node in own):
             continue
-        yield Span(code.line_start(marks[0].lineno), code.line_start(marks[0].lineno + 1), "")
+        yield without_lines(code, marks[0])
         yield Span(code.span(function)[0], code.span(function)[0], "async ")
         for node in (node for node in own if isinstance(node, ast.YieldFrom)):
             start, stop = code.span(node)

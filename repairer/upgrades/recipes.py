@@ -20,6 +20,7 @@ from repairer.propose.templates.rewriting import (
     required_precedence,
 )
 from repairer.python.source import FunctionNode, load_source, unparse
+from repairer.upgrades.constructs import without_lines
 from repairer.upgrades.imports import ImportEditor
 from repairer.upgrades.names import Binding, FileNames, last_part, root_of, top_level
 
@@ -238,7 +239,7 @@ class RecipeWriter:
         body = function.body[1:] if is_docstring(function.body[0]) else function.body
         if not (body and code.stands_alone(body[0])):
             return
-        yield Span(code.line_start(decorator.lineno), code.line_start(last_line(decorator) + 1), "")
+        yield without_lines(code, decorator)
         first = min(each.lineno for each in (body[0], *getattr(body[0], "decorator_list", ())))
         start = code.line_start(first)
         opening = code.indent(body[0]) + header + code.source.newline

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from repairer.patch.patch import Files, Patch, PatchedFiles
-from repairer.propose.templates.rewriting import SIGN, Edit, Span, last_line, required_precedence
+from repairer.propose.templates.rewriting import SIGN, Edit, Span, required_precedence
 from repairer.python.source import FunctionNode, parse, unparse
 from repairer.upgrades import django_fixes, stdlib
-from repairer.upgrades.constructs import FileEdit
+from repairer.upgrades.constructs import FileEdit, without_lines
 from repairer.upgrades.faults import CONSTRUCTS, Fault, Kind
 from repairer.upgrades.imports import ImportEditor
 from repairer.upgrades.names import Binding, FileNames, is_within, last_part, root_of, top_level
@@ -160,8 +160,7 @@ class _Rewriter:
             match [code.parent[each] for each in uses if each not in self._replaced]:
                 case [ast.Assign([ast.Name()], ast.Call(_, [], []) as call) as assignment]:
                     if isinstance(scope, FunctionNode) and code.stands_alone(assignment):
-                        lines = (assignment.lineno, last_line(assignment) + 1)
-                        yield Span(code.line_start(lines[0]), code.line_start(lines[1]), "")
+                        yield without_lines(code, assignment)
                         made.append(call)
                 case _ if isinstance(receiver, ast.Call):
                     made.append(receiver)
