@@ -1,10 +1,12 @@
 """Projects with no environment. The builds reach the index that this machine is set up with."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 
-from repairer_sandboxes.building.build import remove_environments
+from repairer_sandboxes.building.build import remove_environments, scratch_directory
 from tests.conftest import skip_unless_in_ci
 from tests.support.messages_server import submit
 from tests.support.repos import git, make_repo, read_files, write_files
@@ -95,6 +97,17 @@ def test_a_failed_build_shows_the_installer_s_last_lines(bare, tmp_path):
     assert "lacks inflection==0.0.404" in done.stderr
     assert re.search(r"last lines:\n.*No solution.*inflection", done.result["message"], re.S)
     assert (remove_environments(), remove_environments()) == (1, 0)
+
+
+def test_a_scratch_directory_is_removed_only_once_its_run_has_died(bare):
+    crash = (
+        f"import os, {scratch_directory.__module__} as build\n"
+        "with build.scratch_directory(): os._exit(0)"
+    )
+    subprocess.run([sys.executable, "-c", crash], check=True)
+    with scratch_directory() as in_use:
+        assert remove_environments() == 1
+        assert [each for each in in_use.parent.iterdir() if each.is_dir()] == [in_use]
 
 
 def test_system_packages_go_into_a_built_image(bare, tmp_path, docker_client):

@@ -5,7 +5,7 @@ import pytest
 from repairer.run.setup import check_environment
 from repairer.stops import Stop, StopReason
 from repairer.verification.environment_errors import check_started
-from repairer_sandboxes.messages import ExitInfo, Response
+from repairer_sandboxes.messages import STARTUP, ExitInfo, Response
 
 TESTS = """\
 import socket
@@ -125,6 +125,13 @@ def test_a_pytest_that_does_not_start_is_explained(harness_for, settings, reason
     with pytest.raises(Stop, match=words) as caught:
         harness_for(files)
     assert caught.value.reason == reason
+
+
+def test_a_plugin_that_cannot_be_imported_is_a_failure_with_its_own_error(harness_for):
+    files = {"pytest.ini": "[pytest]\naddopts = -p helper\n", "helper.py": "from os import gone\n"}
+    baseline = harness_for(files | {"test_a.py": "def test_a():\n    pass\n"}).baseline
+    assert list(baseline.targets) == [STARTUP]
+    assert "cannot import name 'gone'" in baseline.reports[STARTUP].failure.message
 
 
 def test_a_plugin_that_keeps_pytest_from_starting_is_named():
