@@ -316,6 +316,8 @@ class EarlierVersionsTried(Event):
     suspects: tuple[str, ...] = ()  # A later release of one of these then breaks the targets.
     still_failing: tuple[str, ...] = ()  # These fail with the versions of the last commit too.
     deprecations: tuple[str, ...] = ()  # What the earlier versions warned of.
+    # The latest environment in which the targets passed: Python's minor version, and the packages.
+    last_good: tuple[int, dict[str, str]] | None = None
 
     @property
     def found_upgrade(self) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence, Set
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from functools import cache
@@ -38,11 +38,12 @@ _TIME_SHARE = 0.5  # Of --max-seconds.
 _MIN_SECONDS = 30
 _MAX_DEPRECATIONS = 200
 _MIN_AGE = timedelta(days=2)
+_SANDBOX_ERRORS = (EnvironmentBroken, SandboxDied, SandboxUnavailable, Stop)
 
 
 @dataclass(frozen=True)
 class _Trial:
-    """What to run in each environment. `run` returns the failing tests, and the warnings."""
+    """What to run in each environment. `run` returns the failing tests, and their messages."""
 
     suite: Suite  # In today's environment.
     targets: Set[str]
@@ -58,10 +59,29 @@ def try_earlier_versions(run: Run, verifier: SandboxVerifier) -> EarlierVersions
         limits = dict.fromkeys(baseline.with_prerequisites(targets), suite.test_timeout)
         index, mode = baseline.test_index, Mode.NEW_PROCESS
         outcomes = run_selected(suite, index, limits, {}, run.cancel, mode, record_warnings=True)
-        failing = {report.id for report in all_reports(unmet_tests(baseline, outcomes, targets))}
-        return failing, [text for response in outcomes.responses for text in response.warnings]
+        failing = all_reports(unmet_tests(baseline, outcomes, targets))
+        texts = [text for response in outcomes.responses for text in response.warnings]
+        # For some releases after a removal, the error may name the replacement.
+        texts += (report.failure.message for report in failing if report.failure)
+        return {report.id for report in failing}, texts
 
     return _try_once(run, verifier.snapshot, _Trial(verifier.suite, set(targets), run_targets))
+
+
+def open_last_good(run: Run, suite: Suite) -> Pool | None:
+    """Return a pool with the latest versions that the targets passed with. The run closes it."""
+    last_good = run.state.earlier_versions and run.state.earlier_versions.last_good
+    if not (last_good and _can_rebuild(run, suite)):
+        return None
+    stack = ExitStack()
+    run.cleanups.append(stack.close)
+    environments = stack.enter_context(_environments(run, suite.pool))
+    if not (environments and last_good[0] in environments.minors):
+        return None
+    with suppress(*_SANDBOX_ERRORS):
+        if host := stack.enter_context(environments.built(*last_good)):
+            return stack.enter_context(closing(_pool_with(host, run, suite.pool)))
+    return None
 
 
 @contextmanager
@@ -85,16 +105,26 @@ def explaining_failed_start(run: Run, snapshot: Snapshot, suite: Suite) -> Itera
 def _try_once(run: Run, snapshot: Snapshot, trial: _Trial) -> EarlierVersionsTried:
     is_due = run.state.earlier_versions is None and trial.targets and _can_rebuild(run, trial.suite)
     if is_due and (day := _unchanged_since(run, History(snapshot))):
-        pool = trial.suite.pool
-        plan = make_plan(pool.project.files, run.settings)
-        newest = int(pool.python_version.split(".")[1])
-        if newest in (bases := _bases(plan, run.project, newest)):
-            run.note(f"Trying the versions of Python and of the dependencies since {day}…")
-            with _as_own_phase(run), scratch_directory() as directory:
-                current = find_environment(run.project, pool.sandbox.environment, os.environ)
-                environments = EarlierEnvironments(current, bases, plan, directory, run.cancel)
-                run.emit(_search(run, trial, environments, steps_since(day, bases)))
+        with _environments(run, trial.suite.pool) as environments:
+            if environments:
+                run.note(f"Trying the versions of Python and of the dependencies since {day}…")
+                steps = steps_since(day, environments.minors)
+                with _as_own_phase(run):
+                    run.emit(_search(run, trial, environments, steps))
     return run.state.earlier_versions or EarlierVersionsTried()
+
+
+@contextmanager
+def _environments(run: Run, pool: Pool) -> Iterator[EarlierEnvironments | None]:
+    """Provide the variants of the pool's environment, if its Python is among those installed."""
+    plan = make_plan(pool.project.files, run.settings)
+    newest = int(pool.python_version.split(".")[1])
+    if newest not in (bases := _bases(plan, run.project, newest)):
+        yield None
+        return
+    with scratch_directory() as directory:
+        current = find_environment(run.project, pool.sandbox.environment, os.environ)
+        yield EarlierEnvironments(current, bases, plan, directory, run.cancel)
 
 
 @contextmanager
@@ -144,7 +174,7 @@ def _search(
     def run_tests(minor: int, versions: Versions) -> Set[str]:
         with (
             environments.built(minor, versions) as host,
-            suppress(EnvironmentBroken, SandboxDied, SandboxUnavailable, Stop),
+            suppress(*_SANDBOX_ERRORS),
         ):
             if host:
                 with closing(_pool_with(host, run, trial.suite.pool)) as pool:
@@ -173,6 +203,7 @@ def _search(
         held.suspects,
         tuple(sorted(bisection.always_failing)) if found else (),
         tuple(filter(RETIREMENT.search, dict.fromkeys(warnings)))[:_MAX_DEPRECATIONS],
+        bisection.last_good if found else None,
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from repairer.expectations.recording import is_assertion_failure
 from repairer.expectations.table import rows_of_patch
@@ -10,7 +10,7 @@ from repairer.patch.patch import Files, Patch
 from repairer.propose.protocol import Proposer
 from repairer.record import events
 from repairer.record.state import RunState
-from repairer.run.earlier_environments import try_earlier_versions
+from repairer.run.earlier_environments import open_last_good, try_earlier_versions
 from repairer.run.run import Run
 from repairer.text import count, some_of
 from repairer.upgrades import causes, porting
@@ -127,6 +127,14 @@ def upgrade_proposer(run: Run, verifier: SandboxVerifier, may_wait: bool = True)
 def _migrator(run: Run, verifier: SandboxVerifier, may_wait: bool = True) -> Migrator:
     installed = Installed(verifier.suite.pool, run.cancel)
     is_unexplained = run.state.breakage is None  # A name that a commit broke is likelier a mistake.
+
+    @cache
+    def consult_earlier_versions() -> None:
+        if may_wait:
+            installed.deprecations = try_earlier_versions(run, verifier).deprecations
+            pool = open_last_good(run, verifier.suite)
+            installed.earlier = Installed(pool, run.cancel) if pool else None
+
     return Migrator(
         verifier.project.files,
         installed,
@@ -134,9 +142,7 @@ def _migrator(run: Run, verifier: SandboxVerifier, may_wait: bool = True) -> Mig
         partial(failures_with, run, verifier),
         may_guess=is_unexplained,
         is_dated=is_unexplained and age_of(verifier, installed).is_dated,
-        earlier_warnings=lambda: (
-            try_earlier_versions(run, verifier).deprecations if may_wait else ()
-        ),
+        consult_earlier_versions=consult_earlier_versions,
     )
 
 

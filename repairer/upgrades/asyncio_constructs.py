@@ -18,6 +18,7 @@ from repairer.upgrades.names import FileNames
 from repairer_sandboxes.messages import Failure
 
 _LOOP = "event_loop"
+_NO_LOOP = ("There is no current event loop in thread 'MainThread'", "no running event loop")
 _CURRENT_LOOP = re.compile(rf"{_LOOP}|(asyncio\.)?get_event_loop\(\)")
 
 
@@ -66,7 +67,7 @@ def _with_running_loop(edit: FileEdit) -> Iterator[Span]:
 
 def _without_loop(failure: Failure, files: Files) -> Place | None:
     """Return the test or the fixture that asked for the current loop when there was none."""
-    if not failure.message.startswith("There is no current event loop in thread 'MainThread'"):
+    if not failure.message.startswith(_NO_LOOP):
         return None
     for frame in failure.frames[:1]:
         if frame.path.endswith(".py") and frame.path in files:

@@ -102,6 +102,7 @@ class UpgradeBisection:
         self._bad = 0  # The step that was last seen to fail, once one has.
         self._failing_by_environment: dict[object, Set[str]] = {}
         self.always_failing: Set[str] = targets  # Even in the first environment.
+        self.last_good: tuple[int, dict[str, str]] | None = None  # Its Python and its packages.
 
     def find(self, assumed: Sequence[str] = ()) -> HeldBack | None:
         """Return what restores the tests. `assumed` are packages that may have been there then."""
@@ -110,6 +111,7 @@ class UpgradeBisection:
             self.always_failing = self._failing(0, held)
             if self.always_failing >= self._targets:
                 return None
+            self._keep_as_good(0, held)
             while not self._passes(last, held):
                 self._narrow(held)
                 remedies = self._remedies(held)
@@ -173,7 +175,12 @@ class UpgradeBisection:
             yield replace(held, last_minor=minor)
 
     def _passes(self, index: int, held: HeldBack) -> bool:
-        return self._failing(index, held) <= self.always_failing
+        if passes := self._failing(index, held) <= self.always_failing:
+            self._keep_as_good(index, held)
+        return passes
+
+    def _keep_as_good(self, index: int, held: HeldBack) -> None:
+        self.last_good = self._minor(index, held), dict(self._versions(index, held) or {})
 
     def _failing(self, index: int, held: HeldBack) -> Set[str]:
         minor, versions = self._minor(index, held), self._versions(index, held)

@@ -187,7 +187,7 @@ class _ErrorSite:
         self._fault = partial(
             Fault,
             message=message,
-            is_warning=failure.kind.endswith("Warning"),
+            is_warning=failure.kind.endswith("Warning") or "Deprecat" in failure.kind,
             path=frame.path,
             line=frame.line,
             classes=classes,

@@ -27,9 +27,13 @@ _HEADING = re.compile(
 _ENTRY_START = re.compile(r"\s*([-*+] |$)")
 _PARAGRAPH_BREAK = re.compile(r"\n\s*\n|\n(?=\s*\.\. \w+::)")
 _DIRECTIVE = re.compile(r"\.\. (?:version\w+|deprecated):: *v?(\d+(?:\.\d+)+)")
+_NOTICE = re.compile(r"\W*(?:(?:this|\S+) (?:\w+ )?(?:is|has been) )?deprecated", re.IGNORECASE)
+_DOCSTRING = re.compile(r'''(?<=:\n) +r?""".*?"""''', re.DOTALL)
 _MAX_ENTRIES = 4
 _TEXT_CHARS = 450  # The sandbox returns only the last 8 KB of the output.
+_SOURCE_CHARS = 3000
 _MAX_IMPORTS = 10
+_MAX_NAMES = 100
 
 
 def answer(function: str, arguments: list[str]) -> None:
@@ -55,11 +59,77 @@ def look_up(name: str) -> dict[str, Any]:
     found["complaint"] = next((text for text in messages if parts[-1] in text), "")[:_TEXT_CHARS]
     with suppress(Exception):
         home = f"{value.__module__}.{value.__qualname__}"
-        if "._" not in f".{home}" and _resolve(home) is value:
+        if _is_public(home) and _resolve(home) is value:
             found["home"] = home
     if callable(value):
         with suppress(TypeError, ValueError):
-            found["parameters"] = _parameters(value)[:100]
+            found["parameters"] = _parameters(value)[:_MAX_NAMES]
+    return {**found, "shape": _shape(value)}
+
+
+def _is_public(name: str) -> bool:
+    return "._" not in f".{name}"
+
+
+def _shape(value: Any) -> list[str]:
+    """Return a class's own public members, or a function's parameters."""
+    if inspect.isclass(value):
+        return sorted(filter(_is_public, vars(value)))[:_MAX_NAMES]
+    return list(inspect.signature(value).parameters) if inspect.isfunction(value) else []
+
+
+def shaped_like(owner: str, *shape: str) -> list[str]:
+    """Return the owner's public classes and functions that have all of this shape, in its order."""
+    found = []
+    with suppress(Exception):
+        for word, value in vars(_resolve(owner)).items():
+            if _is_public(word) and tuple(each for each in _shape(value) if each in shape) == shape:
+                found.append(f"{owner}.{word}")
+    return found[:_MAX_IMPORTS]
+
+
+def aliases(name: str) -> list[str]:
+    """Return the other public names of a function, a class or a module, the nearest first."""
+    with suppress(Exception):
+        found = _public_names(_resolve(name), name.rpartition(".")[0])
+        return [each for each in found if each != name]
+    return []
+
+
+def _public_names(value: Any, beside: str) -> list[str]:
+    """Seek the object beside another, and in the packages around its definition."""
+    if inspect.ismodule(value):
+        return list(filter(_is_public, [value.__name__]))
+    if not callable(value):  # Equal constants may be one object.
+        return []
+    parts = str(getattr(value, "__module__", "")).split(".")
+    around = [".".join(parts[:length]) for length in range(1, len(parts) + 1)]
+    # A module that merely imports the object from another package does not count.
+    owners = [beside] if parts[0] == beside.partition(".")[0] else []
+    found: list[str] = []
+    for owner in dict.fromkeys([*owners, *filter(_is_public, around)]):
+        with suppress(Exception):
+            holder = _resolve(owner)
+            for word in filter(_is_public, dir(holder)):
+                if inspect.getattr_static(holder, word, None) is value:
+                    found.append(f"{owner}.{word}")
+    return found[:_MAX_IMPORTS]
+
+
+def definition(name: str) -> dict[str, Any]:
+    """Return the notice that an object is deprecated and, for a short function, its source."""
+    found: dict[str, Any] = {}
+    with suppress(Exception):
+        value = _resolve(name)
+        notices = filter(_NOTICE.match, _PARAGRAPH_BREAK.split(inspect.getdoc(value) or ""))
+        found["notice"] = " ".join(next(notices, "").split())[:_TEXT_CHARS]
+        function = inspect.unwrap(getattr(value, "fget", value))
+        source = _DOCSTRING.sub("", inspect.getsource(function), count=1)
+        used = inspect.getclosurevars(function)
+        beside = name.rpartition(".")[0]
+        names = {word: _public_names(each, beside) for word, each in used.globals.items()}
+        if len(source) < _SOURCE_CHARS and not used.nonlocals:
+            found.update(source=source, names_by_global=names)
     return found
 
 

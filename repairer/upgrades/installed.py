@@ -30,10 +30,19 @@ class Lookup(Struct, frozen=True):
     complaint: str = ""  # The error or the warning that using it gives.
     parameters: tuple[str, ...] = ()
     home: str = ""  # The public name under which the object is defined.
+    shape: tuple[str, ...] = ()  # A class's own public members, or a function's parameters.
 
     @property
     def is_usable(self) -> bool:
         return self.exists and not self.complaint
+
+
+class Definition(Struct, frozen=True):
+    """How an object is written."""
+
+    notice: str = ""  # The paragraph of its docstring that calls it deprecated.
+    source: str = ""  # Only of a short function.
+    names_by_global: dict[str, list[str]] = {}  # The public names of what that function uses.
 
 
 class Package(Struct, frozen=True):
@@ -61,6 +70,7 @@ class Installed:
 
     def __init__(self, pool: Pool, cancel: Cancel) -> None:
         self.deprecations: Sequence[str] = ()  # What earlier versions of the packages warned of.
+        self.earlier: Installed | None = None  # The last versions with which the tests passed.
         self._pool = pool
         self._cancel = cancel
         self._answers: dict[tuple[str, ...], Any] = {}
@@ -79,6 +89,17 @@ class Installed:
     def moved(self, name: str) -> list[str]:
         """Return the other places that have an object of this name."""
         return self._ask(list[str], "moved", name) or []
+
+    def aliases(self, name: str) -> list[str]:
+        """Return the other public names of the same object."""
+        return self._ask(list[str], "aliases", name) or []
+
+    def shaped_like(self, owner: str, shape: Sequence[str]) -> list[str]:
+        """Return the names in a module or a class whose objects have all of this shape."""
+        return self._ask(list[str], "shaped_like", owner, *shape) or []
+
+    def definition(self, name: str) -> Definition:
+        return self._ask(Definition, "definition", name) or Definition()
 
     def package(self, fault: Fault) -> Package | None:
         """Return the package that the fault is about, with its changelog's entries on it."""

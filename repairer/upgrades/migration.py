@@ -38,7 +38,7 @@ class Migrator:
     """Migrates one project. `run_failing` returns the failures that a patch leaves.
 
     A project `is_dated` if it was written for an older environment than the one that it runs in.
-    `earlier_warnings` returns what earlier versions of its packages warn of, which is slow.
+    `consult_earlier_versions` adds to `installed` what those say, which is slow.
     """
 
     def __init__(
@@ -49,9 +49,9 @@ class Migrator:
         run_failing: Callable[[Patch], Sequence[TestReport]],
         may_guess: bool,
         is_dated: bool,
-        earlier_warnings: Callable[[], Sequence[str]] = tuple,
+        consult_earlier_versions: Callable[[], None] = lambda: None,
     ) -> None:
-        self._earlier_warnings = earlier_warnings
+        self._consult_earlier_versions = consult_earlier_versions
         self._files = files
         self._installed = installed
         self._editable = editable
@@ -131,7 +131,7 @@ class Migrator:
         if found is None or found.basis.is_guess:
             found = self._django_fix(fault, files) or found
         if (found is None or found.basis.is_guess) and self._was_removed_by_package(fault):
-            self._installed.deprecations = self._earlier_warnings()
+            self._consult_earlier_versions()
             found = self._best(fault)
         _log.debug("%s at %s is replaced by %s", fault.label, fault.place, found and found.label)
         return found if found and (self._may_guess or not found.basis.is_guess) else None

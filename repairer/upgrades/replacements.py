@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import partial
 
-from repairer.upgrades import django_fixes, porting, ruff_fixes, stdlib
+from repairer.upgrades import django_fixes, earlier_definitions, porting, ruff_fixes, stdlib
 from repairer.upgrades.age import parse_version
 from repairer.upgrades.faults import CONSTRUCTS, OTHER_FUNCTION, RETIREMENT, Fault, Kind
 from repairer.upgrades.installed import PYTHON, Installed, Package
@@ -43,6 +43,8 @@ class Basis(StrEnum):
 
     MESSAGE = "as the package says"
     EARLIER_WARNING = "as an earlier version warned"
+    EARLIER_NAME = "which the old name stood for in an earlier version"
+    EARLIER_BODY = "which is all that it did in an earlier version"
     RUFF = "as ruff suggests"
     DJANGO_UPGRADE = "as django-upgrade suggests"
     STDLIB = "its successor in the standard library"
@@ -58,6 +60,8 @@ class Basis(StrEnum):
     OUTSIDE_STDLIB = "which Python's porting notes suggest, and which may accept less"
     CONDITIONAL = "which the package suggests with conditions"
     MOVED = "which has the same name"
+    SAME_SHAPE = "which is new, and has the same members or parameters"
+    SAME_POSITION = "which took its place among the parameters"
     SIMILAR = "which has a similar name"
     DROPPED = "since no parameter resembles it"
 
@@ -176,6 +180,10 @@ def statements_about(fault: Fault, installed: Installed) -> Iterator[tuple[str, 
         yield text, Basis.CHANGELOG
     for note in installed.notes(fault):
         yield note.text, Basis.DOCSTRING
+    if earlier := installed.earlier:
+        if fault.kind is not Kind.KEYWORD:
+            yield earlier.definition(fault.name).notice, Basis.EARLIER_WARNING
+        yield from ((note.text, Basis.EARLIER_WARNING) for note in earlier.notes(fault))
     if older := installed.in_older_python(fault):
         yield from ((text, Basis.OLDER_PYTHON) for text in older.warnings)
 
@@ -210,7 +218,13 @@ def _candidates(fault: Fault, installed: Installed, is_dated: bool) -> Iterator[
     for note in installed.notes(fault):
         if former_name.search(note.text) and note.owner != fault.name.rpartition(".")[0]:
             yield Replacement(fault, note.owner, Basis.DOCSTRING)
-    yield from hinted
+    yield from (each for each in hinted if not each.basis.is_guess)
+    if earlier := installed.earlier:
+        for name in earlier_definitions.other_names(fault, earlier):
+            yield Replacement(fault, name, Basis.EARLIER_NAME)
+        if recipes := earlier_definitions.inlined(fault, earlier, installed):
+            yield Replacement(fault, "", Basis.EARLIER_BODY, recipes=recipes)
+    yield from (each for each in hinted if each.basis.is_guess)
     # The templates correct a misspelt name of the standard library.
     if (package := installed.package(fault)) and (is_dated or package.name != PYTHON):
         yield from _guesses(fault, installed)
@@ -230,7 +244,10 @@ def _new_keywords(fault: Fault, installed: Installed, is_dated: bool) -> Iterato
         return  # Something took its place, which dropping it would lose.
     if any(map(_NO_EFFECT.search, texts)):
         yield Replacement(fault, "", Basis.NO_EFFECT)
-    if is_dated and not fault.is_warning:
+    before = installed.earlier.look_up(fault.name).parameters if installed.earlier else ()
+    if new := earlier_definitions.new_parameter(fault.keyword, before, function.parameters):
+        yield Replacement(fault, new, Basis.SAME_POSITION)
+    if (is_dated or fault.keyword in before) and not fault.is_warning:
         alike = [each for each in others if {*fault.keyword.split("_")} <= {*each.split("_")}]
         alike = alike or difflib.get_close_matches(fault.keyword, others, 2, _SIMILAR_KEYWORD)
         if len(alike) == 1:
@@ -317,14 +334,18 @@ def _from_tools(fault: Fault, installed: Installed) -> Iterator[Replacement]:
 def _guesses(fault: Fault, installed: Installed) -> Iterator[Replacement]:
     if fault.is_warning:
         return  # The name still works, so there is no need to risk a guess.
-    if fault.kind is Kind.NAME and len(places := installed.moved(fault.name)) == 1:
-        yield Replacement(fault, places[0], Basis.MOVED)
+    at_top = f"{top_level(fault.name)}.{fault.word}"
+    places = installed.moved(fault.name) if fault.kind is Kind.NAME else []
+    if len(places) == 1 or at_top in places:
+        yield Replacement(fault, at_top if at_top in places else places[0], Basis.MOVED)
     if fault.kind is Kind.MEMBER:
-        function = f"{top_level(fault.name)}.{fault.word}"
-        yield Replacement(fault, function, Basis.MOVED, is_function=True, takes_receiver=True)
+        yield Replacement(fault, at_top, Basis.MOVED, is_function=True, takes_receiver=True)
     # A package once carried, or passed on, a module that is also there in its own right.
     if fault.kind is Kind.NAME and installed.look_up(fault.word).module == fault.word:
         yield Replacement(fault, fault.word, Basis.MOVED)
+    if installed.earlier:
+        for name in earlier_definitions.successors(fault, installed.earlier, installed):
+            yield Replacement(fault, name, Basis.SAME_SHAPE)
     for name in installed.similar(fault.name)[:1]:
         yield Replacement(fault, name, Basis.SIMILAR)
     if fault.kind is Kind.MEMBER and fault.word.startswith("iter"):  # As with Python 2's `dict`.

@@ -6,6 +6,7 @@ class Environment:
 
     def __init__(self, *names, parameters=(), package=None, notes=(), older=None):
         self.deprecations = ()
+        self.earlier = None
         self._names = names
         self._parameters = parameters
         self._package = package

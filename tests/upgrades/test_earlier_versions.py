@@ -1,4 +1,4 @@
-"""Whole runs against an index with four releases of a package, of which the last is installed."""
+"""Whole runs against an index with the releases of two packages, whose last are installed."""
 
 import os
 import subprocess
@@ -31,6 +31,55 @@ def surface(a, b):
 )
 LAST = "def area(a, b): return a * b\ndef label(): return 'Box'\ndef sides(): return 5\n"
 SHAPES = (("1.0", 500, FIRST), ("1.5", 300, WARNING), ("2.0", 200, LAST), ("2.1", 100, LAST))
+# None of these warns, and the next release says nothing of them.
+OLD_TOOLS = '''\
+from math import hypot as distance
+
+def area(a, b): return a * b
+surface = area
+
+def extent(*args, **kwargs):
+    return area(*args, **kwargs)
+
+def square(side, scale=1):
+    """Return the scaled area of a strip."""
+    return area(side, 2) * scale
+
+def outline(a, b):
+    """Return the perimeter.
+
+    .. deprecated:: 1.0
+       Use :func:`perimeter` instead.
+    """
+    total = a + b
+    return 2 * total
+
+def pad(text, wide=False): return text * (2 if wide else 1)
+
+class Painter:
+    def fill(self): return "filled"
+    def stroke(self): return "stroked"
+    def clear(self): return "cleared"
+
+class Box:
+    sizes = (3, 4)
+    @property
+    def breadth(self):
+        return self.sizes[0]
+'''
+NEW_TOOLS = """\
+def area(a, b): return a * b
+def perimeter(a, b): return 2 * (a + b)
+def pad(text, double=False): return text * (2 if double else 1)
+
+class Brush:
+    def fill(self): return "filled"
+    def stroke(self): return "stroked"
+    def clear(self): return "cleared"
+
+class Box:
+    sizes = (3, 4)
+"""
 # The project allows only this Python, so the result does not depend on the machine's others.
 MANIFEST = f'[project]\nname = "app"\nrequires-python = "==3.{sys.version_info.minor}.*"\n'
 
@@ -47,6 +96,8 @@ def index():
         index.publish("setuptools", "60.0", days_ago(900), {})
         for version, age, text in SHAPES:
             index.publish("shapes", version, days_ago(age), {"shapes.py": text})
+        index.publish("tools", "1.0", days_ago(500), {"tools.py": OLD_TOOLS})
+        index.publish("tools", "2.0", days_ago(200), {"tools.py": NEW_TOOLS})
         yield index
 
 
@@ -56,13 +107,15 @@ def python(tmp_path_factory):
     interpreter = make_venv(venv)
     write_files(site_packages(venv), wheel("shapes", "2.1", {"shapes.py": LAST}))
     write_files(site_packages(venv), wheel("private", "1.0", {"private.py": "ONE = 1\n"}))
+    write_files(site_packages(venv), wheel("tools", "2.0", {"tools.py": NEW_TOOLS}))
     return interpreter
 
 
 @pytest.fixture
 def fix(repairer, python, index, tmp_path, needs_bubblewrap):
     def run(expression, test, *arguments, env=None, files=None):
-        code = f"import private\nimport shapes\n\n\ndef run():\n    return {expression}\n"
+        package = "tools" if "tools." in expression else "shapes"
+        code = f"import private\nimport {package}\n\n\ndef run():\n    return {expression}\n"
         tests = f"from app import run\n\n\ndef test_it():\n    assert {test}\n"
         repo = tmp_path / "repo"
         if not repo.exists():
@@ -99,6 +152,29 @@ def test_a_replacement_comes_from_the_warning_of_an_earlier_release(fix):
     result, read = fix("shapes.surface(2, 3)", "run() == 6")
     assert "shapes.area(2, 3)" in read("app.py")
     assert any("as an earlier version warned" in each["text"] for each in result["evidence"])
+
+
+def test_replacements_come_from_the_definitions_in_the_last_good_release(fix):
+    new_by_old = {
+        "tools.distance(3, 4)": "math.hypot(3, 4)",
+        "tools.surface(2, 3)": "tools.area(2, 3)",
+        "tools.extent(2, b=4)": "tools.area(2, b=4)",
+        "tools.square(5)": "tools.area(5, 2) * 1",
+        "tools.square(5, scale=1 + 2)": "tools.area(5, 2) * (1 + 2)",
+        "tools.outline(1, 1)": "tools.perimeter(1, 1)",
+        "tools.Box().breadth": "tools.Box().sizes[0]",
+    }
+    result, read = fix(", ".join(new_by_old), "run() == (5, 6, 8, 10, 30, 4, 3)")
+    assert ", ".join(new_by_old.values()) in read("app.py")
+    assert not any("is a guess" in warning for warning in result["warnings"])
+
+
+def test_what_only_resembles_the_last_good_definition_is_a_guess(fix):
+    both = "tools.Painter().fill(), tools.pad('a', wide=True)"
+    result, read = fix(both, "run() == ('filled', 'aa')")
+    assert "tools.Brush().fill(), tools.pad('a', double=True)" in read("app.py")
+    assert result["confidence"] == "low"
+    assert sum("is a guess" in warning for warning in result["warnings"]) == 2
 
 
 def test_a_migration_and_new_expected_values_make_one_patch(fix):

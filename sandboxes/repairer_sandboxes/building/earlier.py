@@ -58,6 +58,7 @@ class EarlierEnvironments:
     ) -> None:
         self._current = current
         self._bases = bases
+        self.minors = bases.keys()
         self._directory = directory
         self._cancel = cancel
         self._installed = _distributions(current.python)
