@@ -12,6 +12,9 @@ from repairer.upgrades.imports import ImportEditor
 from repairer.upgrades.names import FileNames, last_part
 from repairer_sandboxes.messages import Failure
 
+_COMMA = re.compile(r" *, *")
+_REST_OF_LINE = re.compile(r" *(#.*)?\r?\n")
+
 Place = tuple[str, int]
 """A path, and a line in that file."""
 
@@ -60,6 +63,22 @@ def fixture_decorator(function: FunctionNode) -> ast.expr | None:
 def without_lines(code: Code, node: ast.expr | ast.stmt) -> Span:
     """Return the edit that removes the lines of a decorator, or of a statement that has its own."""
     return Span(code.line_start(node.lineno), code.line_start(last_line(node) + 1), "")
+
+
+def without_keyword(code: Code, keyword: ast.keyword) -> Span:
+    """Return the edit that takes a keyword argument, with its comma, out of a call."""
+    text = code.source.text
+    start, stop = code.span(keyword)
+    following = _COMMA.match(text, stop)
+    end = following.end() if following else stop
+    line_start = code.line_start(keyword.lineno)
+    if not text[line_start:start].strip() and (rest := _REST_OF_LINE.match(text, end)):
+        return Span(line_start, rest.end(), "")
+    if following and text[end] not in "\r\n#":
+        return Span(start, end, "")
+    before = text[:start].rstrip()
+    is_joined = before.endswith(",") and "#" not in before.rpartition("\n")[2]
+    return Span(len(before) - 1, stop, "") if is_joined else Span(start, end, "")
 
 
 def without_parameter(code: Code, function: FunctionNode, parameter: ast.arg) -> Span:

@@ -15,12 +15,19 @@ from repairer.patch.patch import Files
 from repairer.python.source import unparse
 from repairer.upgrades.asyncio_constructs import ASYNCIO_CONSTRUCTS
 from repairer.upgrades.names import FileNames, is_within, last_part, top_level
+from repairer.upgrades.numpy_constructs import NUMPY_CONSTRUCTS
 from repairer.upgrades.pandas_constructs import PANDAS_CONSTRUCTS
 from repairer.upgrades.pytest_constructs import PYTEST_CONSTRUCTS
 from repairer.upgrades.python_constructs import PYTHON_CONSTRUCTS
 from repairer_sandboxes.messages import Failure, Frame, TestId, TestReport
 
-CONSTRUCTS = PYTHON_CONSTRUCTS | PYTEST_CONSTRUCTS | ASYNCIO_CONSTRUCTS | PANDAS_CONSTRUCTS
+CONSTRUCTS = (
+    PYTHON_CONSTRUCTS
+    | PYTEST_CONSTRUCTS
+    | ASYNCIO_CONSTRUCTS
+    | PANDAS_CONSTRUCTS
+    | NUMPY_CONSTRUCTS
+)
 
 _MISSING = re.compile(r"(?:has no attribute|cannot import name|^name) '(\w+)'")
 _NO_MODULE = re.compile(r"No module named '(?P<module>[\w.]+)'")
@@ -45,11 +52,6 @@ RETIREMENT = re.compile(
     r"deprecat|removed|removal|renamed|\bmoved|no longer|now available|superseded|replaces"
     r"|(?:formerly|previously) (?:called|named|known)",
     re.IGNORECASE,
-)
-# As in "if using `f(x, flag=False)`, replace it with `g(x)`".
-OTHER_FUNCTION = re.compile(
-    r"`[\w.]+\(\w+, (?P<keyword>\w+)=(?P<value>[^`]+)\)`,? (?:replace it with|use) "
-    r"`(?P<function>[\w.]+)\(\w+\)`"
 )
 
 
@@ -155,8 +157,7 @@ def _errors(failure: Failure) -> Iterator[tuple[Frame, Failure]]:
                 yield from ((frame, Failure(kind, message)) for frame in failure.frames)
     elif failure.frames and failure.kind not in ("AssertionError", "Failed", "SyntaxError"):
         is_about_name = failure.kind in (*_LOOKUP_ERRORS, "TypeError")
-        advises = RETIREMENT.search(failure.message) or OTHER_FUNCTION.search(failure.message)
-        if is_about_name or failure.raised_in or advises:
+        if is_about_name or failure.raised_in or RETIREMENT.search(failure.message):
             yield failure.frames[-1], failure
         # A loader of plugins, for one, raises an error of its own in place of a failed import.
         if (handled := _HANDLED.search(failure.message)) and handled["kind"] in _LOOKUP_ERRORS:
@@ -208,8 +209,6 @@ class _ErrorSite:
         elif keyword := _NO_KEYWORD.search(message):
             yield from self._about_keyword(keyword[1] or keyword[2])
             yield from self._about_refusing_function(keyword[1] or keyword[2])
-        elif advice := OTHER_FUNCTION.search(message):
-            yield from self._about_keyword(advice["keyword"])
         elif argument := _NO_ARGUMENT.search(message):
             for name in filter(None, (self._names.qualified(c.func) for c in self._calls())):
                 if last_part(name) == argument[1]:

@@ -10,7 +10,7 @@ from functools import partial
 
 from repairer.upgrades import django_fixes, earlier_definitions, porting, ruff_fixes, stdlib
 from repairer.upgrades.age import parse_version
-from repairer.upgrades.faults import CONSTRUCTS, OTHER_FUNCTION, RETIREMENT, Fault, Kind
+from repairer.upgrades.faults import CONSTRUCTS, RETIREMENT, Fault, Kind
 from repairer.upgrades.installed import PYTHON, Installed, Package
 from repairer.upgrades.names import last_part, top_level
 from repairer.upgrades.recipes import Recipe
@@ -83,8 +83,7 @@ class Replacement:
     parameters: tuple[str, ...] = ()
     needs_instance: bool = False  # It is a method, whose class is called with `class_arguments`.
     class_arguments: str = ""
-    is_function: bool = False  # It takes the place of a method, or of a keyword's `value`.
-    value: str = ""
+    is_function: bool = False  # It takes the place of a method.
     takes_receiver: bool = False  # That function's first argument is the method's object.
     recipes: tuple[Recipe, ...] = ()  # With these, or with a fixer, there is no `name`.
     fixer: str = ""  # One of django-upgrade's.
@@ -133,10 +132,6 @@ def find_replacements(fault: Fault, installed: Installed, is_dated: bool) -> Ite
             and parse_version(package.version) >= parse_version(construct.refused_in)
         ):
             yield Replacement(fault, "", Basis.LANGUAGE)
-    elif fault.kind is Kind.KEYWORD and (advice := OTHER_FUNCTION.search(fault.message)):
-        name = f"{fault.name.rpartition('.')[0]}.{last_part(advice['function'])}"
-        other = Replacement(fault, name, Basis.MESSAGE, is_function=True, value=advice["value"])
-        yield from _usable([other], installed)
     elif fault.kind is Kind.KEYWORD:
         yield from _new_keywords(fault, installed, is_dated)
     elif fault.kind is not Kind.CALL:

@@ -10,7 +10,7 @@ from repairer.patch.patch import Files, Patch, PatchedFiles
 from repairer.propose.templates.rewriting import SIGN, Edit, Span, required_precedence
 from repairer.python.source import FunctionNode, parse, unparse
 from repairer.upgrades import django_fixes, stdlib
-from repairer.upgrades.constructs import FileEdit, without_lines
+from repairer.upgrades.constructs import FileEdit, without_keyword, without_lines
 from repairer.upgrades.faults import CONSTRUCTS, Fault, Kind
 from repairer.upgrades.imports import ImportEditor
 from repairer.upgrades.names import Binding, FileNames, is_within, last_part, root_of, top_level
@@ -20,8 +20,6 @@ from repairer.upgrades.results import with_adapted_results
 
 # These are the same for a time in UTC, whether it is naive or aware.
 _INDEPENDENT_OF_ZONE = re.compile(r"year|month|day|hour|minute|(micro)?second|date|time|\w*weekday")
-_COMMA = re.compile(r" *, *")
-_REST_OF_LINE = re.compile(r" *(#.*)?\r?\n")
 _BUILTIN_MEMBERS = {name for kind in (str, bytes, list, dict, set) for name in dir(kind)}
 
 
@@ -383,40 +381,11 @@ class _Rewriter:
                 call in self._failing and last_part(unparse(call.func)) == self._fault.callee
             )
             is_method = isinstance(call.func, ast.Attribute) and self._is_old_member(call.func)
-            if self._new.is_function:
-                yield from self._to_other_function(call, old) if is_named else ()
-            elif is_failing or is_method or (is_named and self._is_due(call)):
+            if is_failing or is_method or (is_named and self._is_due(call)):
                 self.lines.add(old.lineno)
                 start = self._code.span(old)[0]
                 renamed = Span(start, start + len(self._fault.keyword), self._new.name)
-                yield renamed if self._new.name else self._without(old)
-
-    def _to_other_function(self, call: ast.Call, old: ast.keyword) -> Iterator[Span]:
-        """Call the function that stands for one value of the keyword."""
-        if unparse(old.value) != self._new.value or not self._is_due(call):
-            return
-        like = self._names.binding(unparse(root_of(call.func)), call)
-        fits = all(each is old or each.arg in self._new.parameters for each in call.keywords)
-        if fits and (text := self._imports.spell(self._new.name, self._new.module, call, like)):
-            self.lines.add(call.lineno)
-            yield from (Span(*self._code.span(call.func), text), self._without(old))
-        else:
-            self.left.add(call.lineno)
-
-    def _without(self, keyword: ast.keyword) -> Span:
-        """Return the edit that takes a keyword argument, with its comma, out of a call."""
-        code, text = self._code, self._code.source.text
-        start, stop = code.span(keyword)
-        following = _COMMA.match(text, stop)
-        end = following.end() if following else stop
-        line_start = code.line_start(keyword.lineno)
-        if not text[line_start:start].strip() and (rest := _REST_OF_LINE.match(text, end)):
-            return Span(line_start, rest.end(), "")
-        if following and text[end] not in "\r\n#":
-            return Span(start, end, "")
-        before = text[:start].rstrip()
-        is_joined = before.endswith(",") and "#" not in before.rpartition("\n")[2]
-        return Span(len(before) - 1, stop, "") if is_joined else Span(start, end, "")
+                yield renamed if self._new.name else without_keyword(self._code, old)
 
     def _is_old_member(self, node: ast.Attribute) -> bool:
         """Return whether this is the fault's member. If it only may be, it is noted as left."""

@@ -236,6 +236,21 @@ def test_fillna_with_a_method_becomes_a_call_of_that_method(message):
     assert repaired(before, message, 1) == after
 
 
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("np.array(a, copy=False, dtype=t)", "np.asarray(a, dtype=t)"),
+        ("np.array(a, copy=False, ndmin=1)", "np.array(a, copy=None, ndmin=1)"),
+        ("np.array(a, copy=b if c else d)", "np.array(a, copy=(b if c else d) or None)"),
+        ("np.array(a, copy=True), np.array(a, copy=b or None), a.astype(t, copy=False)", None),
+    ],
+)
+def test_an_array_is_still_copied_where_that_is_needed(before, after):
+    text = "import numpy as np\n{}\n"
+    message = "Unable to avoid copy while creating an array as requested."
+    assert repaired(text.format(before), message, 2) == text.format(after or before)
+
+
 def test_the_functions_that_pytest_no_longer_calls_are_renamed():
     text = "def setup{0}():\n    global a\n    a = 1\ndef teardown{0}(): pass\ndef test_it(): a\n"
     assert repaired(text.format(""), "name 'a' is not defined", 5) == text.format("_module")

@@ -244,18 +244,6 @@ def test_the_renamed_field_of_an_argument_specification_follows():
     assert result.data.decode() == text % ("getfullargspec", "varkw")
 
 
-def test_a_keyword_with_one_value_becomes_another_function():
-    fault = Fault(Kind.KEYWORD, "lib.array", "copy")
-    options = {"module": "lib", "parameters": ("a", "dtype"), "is_function": True, "value": "False"}
-    kept = "lib.array(b, copy=True)\nlib.array(c, copy=False, ndmin=1)\n"
-    new = Replacement(fault, "lib.asarray", Basis.MESSAGE, **options)
-    result = rewritten(new, f"import lib\nlib.array(a, copy=False, dtype=t)\n{kept}")
-    assert (result.data.decode(), result.left) == (
-        f"import lib\nlib.asarray(a, dtype=t)\n{kept}",
-        [4],
-    )
-
-
 def test_a_file_that_is_named_like_the_old_module_does_not_export_the_name():
     text = b"from lib.urls import old\nold()\n"
     new = name("lib.urls.old", "lib.new", "lib")
