@@ -326,7 +326,9 @@ class EarlierVersionsTried(Event):
     @property
     def versions(self) -> str:
         """What the targets pass with, in words."""
-        return " and ".join(filter(None, [*(f"`{each}`" for each in self.bounds), self.unsearched]))
+        parts = [*(f"`{each}`" for each in self.bounds), self.unsearched]
+        *first, last = [each for each in parts if each] or [""]
+        return f"{', '.join(first)} and {last}" if first else last
 
 
 class TestsSetAside(Event):

@@ -7,6 +7,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from itertools import combinations
 from typing import Self
 
@@ -22,39 +23,67 @@ _RELATED_NAME = 0.6
 _HAS_OWN_SCOPE = ast.Lambda | ast.comprehension | ast.NamedExpr | ast.Yield | ast.YieldFrom
 
 
-def other_names(fault: Fault, earlier: Installed) -> list[str]:
-    """Return the other names of the object, and of the function that it only called."""
-    names = earlier.aliases(fault.name)
-    if (wrapper := _Wrapper.of(fault, earlier)) and wrapper.only_forwards:
-        names = [*names, *wrapper.callees()]
-    owner = fault.name.rpartition(".")[0]
-    return [n for n in names if fault.kind is Kind.NAME or n.rpartition(".")[0] == owner]
+class EarlierDefinition:
+    """What a fault's name was in the `earlier` environment."""
 
+    def __init__(self, fault: Fault, earlier: Installed, installed: Installed) -> None:
+        self._earlier = earlier
+        self._installed = installed
+        self._owner, _, self._word = fault.name.rpartition(".")
+        owners = [self._owner]
+        if fault.classes and not earlier.look_up(self._owner).exists:  # The class may have moved.
+            owners += installed.aliases(self._owner)
+        self._old_owner = next((n for n in owners if earlier.look_up(n).exists), self._owner)
+        self._fault = replace(fault, name=f"{self._old_owner}.{self._word}".lstrip("."))
 
-def inlined(fault: Fault, earlier: Installed, installed: Installed) -> tuple[Recipe, ...]:
-    """Return recipes that write out a function's body, if that was one expression."""
-    wrapper = _Wrapper.of(fault, earlier)
-    return tuple(wrapper.recipes(installed)) if wrapper else ()
+    @classmethod
+    def of(cls, fault: Fault, installed: Installed) -> Self | None:
+        return cls(fault, installed.earlier, installed) if installed.earlier else None
 
+    @property
+    def parameters(self) -> Sequence[str]:
+        return self._earlier.look_up(self._fault.name).parameters
 
-def successors(fault: Fault, earlier: Installed, installed: Installed) -> Iterator[str]:
-    """Yield each new name beside the old one that has the same members, or the same parameters."""
-    shape = earlier.look_up(fault.name).shape
-    for name in installed.shaped_like(fault.name.rpartition(".")[0], shape) if shape else ():
-        similarity = difflib.SequenceMatcher(None, fault.word, last_part(name)).ratio()
-        is_alike = len(shape) >= _DISTINCTIVE_SHAPE or similarity >= _RELATED_NAME
-        if is_alike and not earlier.look_up(name).exists:
-            yield name
+    def notices(self) -> Iterator[str]:
+        """Yield what the docstrings said of its retirement."""
+        if not self._fault.keyword:
+            yield self._earlier.definition(self._fault.name).notice
+        yield from (note.text for note in self._earlier.notes(self._fault))
 
+    def other_names(self) -> list[str]:
+        """Return the other names of the object, and of the function that it only called."""
+        names = self._earlier.aliases(self._fault.name)
+        if (wrapper := _Wrapper.of(self._fault, self._earlier)) and wrapper.only_forwards:
+            names = [*names, *wrapper.callees()]
+        if self._fault.kind is Kind.NAME:
+            return names
+        beside = (name for name in names if name.rpartition(".")[0] == self._old_owner)
+        return [f"{self._owner}.{last_part(name)}" for name in beside]
 
-def new_parameter(keyword: str, before: Sequence[str], after: Sequence[str]) -> str | None:
-    """Return the parameter that took the keyword's position, or the only one that was exchanged."""
-    if keyword not in before:
-        return None
-    added = [each for each in after if each not in before]
-    if len(added) == 1 and set(before) - set(after) == {keyword}:
-        return added[0]
-    return next((each for each in added if after.index(each) == before.index(keyword)), None)
+    def inlined(self) -> tuple[Recipe, ...]:
+        """Return recipes that write out a function's body, if that was one expression."""
+        wrapper = _Wrapper.of(self._fault, self._earlier)
+        return tuple(wrapper.recipes(self._installed)) if wrapper else ()
+
+    def successors(self) -> Iterator[str]:
+        """Yield each new name beside the old one that has its members, or its parameters."""
+        shape = self._earlier.look_up(self._fault.name).shape
+        for name in self._installed.shaped_like(self._owner, shape) if shape else ():
+            word = last_part(name)
+            similarity = difflib.SequenceMatcher(None, self._word, word).ratio()
+            is_alike = len(shape) >= _DISTINCTIVE_SHAPE or similarity >= _RELATED_NAME
+            if is_alike and not self._earlier.look_up(f"{self._old_owner}.{word}").exists:
+                yield name
+
+    def new_parameter(self, today: Sequence[str]) -> str | None:
+        """Return the parameter that took the keyword's position, or was the only one exchanged."""
+        keyword, before = self._fault.keyword, self.parameters
+        if keyword not in before:
+            return None
+        added = [each for each in today if each not in before]
+        if len(added) == 1 and set(before) - set(today) == {keyword}:
+            return added[0]
+        return next((each for each in added if today.index(each) == before.index(keyword)), None)
 
 
 class _Wrapper:

@@ -92,6 +92,10 @@ class Fault:
         return f"`{self.name}({self.keyword}=…)`" if self.keyword else f"`{self.name}`"
 
     @property
+    def is_missing_module(self) -> bool:
+        return self.kind is Kind.NAME and bool(_NO_MODULE.match(self.message))
+
+    @property
     def word(self) -> str:
         """The identifier that a text about the fault would mention."""
         return self.keyword or last_part(self.name)

@@ -114,7 +114,11 @@ class Migrator:
         files = PatchedFiles(self._files, migration.patch)
 
         def replacement_for(name: str) -> Replacement | None:
-            return self._replacement(replace(module, name=name, message="", through=""), files)
+            """Return that of the name or, as with a member of an enum, of what holds it."""
+            if name == module.name:
+                return None
+            found = self._replacement(replace(module, name=name, message="", through=""), files)
+            return found or replacement_for(name.rpartition(".")[0])
 
         # It is of no use to replace only some in the file that fails.
         if not all(map(replacement_for, _used_members(files, module.path, module.name))):
@@ -122,7 +126,8 @@ class Migrator:
         paths = _files_mentioning(files, module)
         used = {name for path in paths for name in _used_members(files, path, module.name)}
         # Functions come before classes, since a recipe may take in the object that is passed.
-        for replacement in filter(None, map(replacement_for, sorted(used, reverse=True))):
+        found = map(replacement_for, sorted(used, reverse=True))
+        for replacement in filter(None, dict.fromkeys(found)):
             self._apply(replacement, failing, migration)
         self._drop_import(module, migration)
 

@@ -1,15 +1,18 @@
 """Finds what took the place of a removed or deprecated name, and checks that it is installed."""
 
+import ast
 import difflib
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import partial
 
-from repairer.upgrades import django_fixes, earlier_definitions, porting, ruff_fixes, stdlib
+from repairer.python.source import parse
+from repairer.upgrades import django_fixes, porting, ruff_fixes, stdlib
 from repairer.upgrades.age import parse_version
+from repairer.upgrades.earlier_definitions import EarlierDefinition
 from repairer.upgrades.faults import CONSTRUCTS, RETIREMENT, Fault, Kind
 from repairer.upgrades.installed import PYTHON, Installed, Package
 from repairer.upgrades.names import last_part, top_level
@@ -147,6 +150,8 @@ def _usable(candidates: Iterable[Replacement], installed: Installed) -> Iterator
         elif (
             candidate.name != fault.name and (found := installed.look_up(candidate.name)).is_usable
         ):
+            if fault.is_missing_module and found.module != candidate.name:
+                continue
             is_method = found.parameters[:1] == ("self",) and fault.kind is not Kind.MEMBER
             owner = candidate.name.rpartition(".")[0]
             needs_instance = is_method and owner != fault.name.rpartition(".")[0]
@@ -175,10 +180,8 @@ def statements_about(fault: Fault, installed: Installed) -> Iterator[tuple[str, 
         yield text, Basis.CHANGELOG
     for note in installed.notes(fault):
         yield note.text, Basis.DOCSTRING
-    if earlier := installed.earlier:
-        if fault.kind is not Kind.KEYWORD:
-            yield earlier.definition(fault.name).notice, Basis.EARLIER_WARNING
-        yield from ((note.text, Basis.EARLIER_WARNING) for note in earlier.notes(fault))
+    if earlier := EarlierDefinition.of(fault, installed):
+        yield from ((text, Basis.EARLIER_WARNING) for text in earlier.notices())
     if older := installed.in_older_python(fault):
         yield from ((text, Basis.OLDER_PYTHON) for text in older.warnings)
 
@@ -214,10 +217,10 @@ def _candidates(fault: Fault, installed: Installed, is_dated: bool) -> Iterator[
         if former_name.search(note.text) and note.owner != fault.name.rpartition(".")[0]:
             yield Replacement(fault, note.owner, Basis.DOCSTRING)
     yield from (each for each in hinted if not each.basis.is_guess)
-    if earlier := installed.earlier:
-        for name in earlier_definitions.other_names(fault, earlier):
-            yield Replacement(fault, name, Basis.EARLIER_NAME)
-        if recipes := earlier_definitions.inlined(fault, earlier, installed):
+    if earlier := EarlierDefinition.of(fault, installed):
+        yield from _hinted_calls(fault, installed, earlier.parameters)
+        yield from (Replacement(fault, name, Basis.EARLIER_NAME) for name in earlier.other_names())
+        if recipes := earlier.inlined():
             yield Replacement(fault, "", Basis.EARLIER_BODY, recipes=recipes)
     yield from (each for each in hinted if each.basis.is_guess)
     # The templates correct a misspelt name of the standard library.
@@ -239,10 +242,10 @@ def _new_keywords(fault: Fault, installed: Installed, is_dated: bool) -> Iterato
         return  # Something took its place, which dropping it would lose.
     if any(map(_NO_EFFECT.search, texts)):
         yield Replacement(fault, "", Basis.NO_EFFECT)
-    before = installed.earlier.look_up(fault.name).parameters if installed.earlier else ()
-    if new := earlier_definitions.new_parameter(fault.keyword, before, function.parameters):
+    earlier = EarlierDefinition.of(fault, installed)
+    if earlier and (new := earlier.new_parameter(function.parameters)):
         yield Replacement(fault, new, Basis.SAME_POSITION)
-    if (is_dated or fault.keyword in before) and not fault.is_warning:
+    if (is_dated or (earlier and fault.keyword in earlier.parameters)) and not fault.is_warning:
         alike = [each for each in others if {*fault.keyword.split("_")} <= {*each.split("_")}]
         alike = alike or difflib.get_close_matches(fault.keyword, others, 2, _SIMILAR_KEYWORD)
         if len(alike) == 1:
@@ -284,6 +287,23 @@ def _hints(fault: Fault, text: str, source: Basis) -> Iterator[Replacement]:
             if _PLACE.match(hint[0]):
                 yield found(f"{written}.{old}")
             yield from map(found, _meanings(written, fault.name, text))
+
+
+def _hinted_calls(
+    fault: Fault, installed: Installed, parameters: Sequence[str]
+) -> Iterator[Replacement]:
+    """Yield each hint that is a call with the old function's first parameters, as `g(a, n=0)`."""
+    for text, basis in statements_about(fault, installed) if fault.kind is Kind.NAME else ():
+        hint = next(_other_names(fault, text), None) if RETIREMENT.search(text) else None
+        if not (hint and hint["arguments"]) or _CONDITION.search(hint["rest"]):
+            continue
+        tree = parse(f"f{hint['arguments']}") or ast.Module([], [])
+        used = [node.id for node in ast.walk(tree) if isinstance(node, ast.Name)][1:]
+        if used and sorted(used) == sorted(parameters[: len(used)]):
+            old = f"{fault.name}({', '.join(parameters[: len(used)])})"
+            for name in _meanings(hint["name"], fault.name, text):
+                recipe = Recipe(old, name + hint["arguments"])
+                yield Replacement(fault, "", basis, recipes=(recipe,))
 
 
 def _other_names(fault: Fault, text: str) -> Iterator[re.Match[str]]:
@@ -338,9 +358,8 @@ def _guesses(fault: Fault, installed: Installed) -> Iterator[Replacement]:
     # A package once carried, or passed on, a module that is also there in its own right.
     if fault.kind is Kind.NAME and installed.look_up(fault.word).module == fault.word:
         yield Replacement(fault, fault.word, Basis.MOVED)
-    if installed.earlier:
-        for name in earlier_definitions.successors(fault, installed.earlier, installed):
-            yield Replacement(fault, name, Basis.SAME_SHAPE)
+    if earlier := EarlierDefinition.of(fault, installed):
+        yield from (Replacement(fault, name, Basis.SAME_SHAPE) for name in earlier.successors())
     for name in installed.similar(fault.name)[:1]:
         yield Replacement(fault, name, Basis.SIMILAR)
     if fault.kind is Kind.MEMBER and fault.word.startswith("iter"):  # As with Python 2's `dict`.

@@ -31,7 +31,7 @@ def surface(a, b):
 )
 LAST = "def area(a, b): return a * b\ndef label(): return 'Box'\ndef sides(): return 5\n"
 SHAPES = (("1.0", 500, FIRST), ("1.5", 300, WARNING), ("2.0", 200, LAST), ("2.1", 100, LAST))
-# None of these warns, and the next release says nothing of them.
+# The next release says nothing of what it removes.
 OLD_TOOLS = '''\
 from math import hypot as distance
 
@@ -53,6 +53,16 @@ def outline(a, b):
     """
     total = a + b
     return 2 * total
+
+def strip(length):
+    """Deprecated since 1.0. Use area(length, b=1) instead."""
+    length += 0
+    return length
+
+def size(a, b):
+    import _warnings  # As compiled code does.
+    _warnings.warn("size() is deprecated. Use area() instead.", DeprecationWarning)
+    return a * b
 
 def pad(text, wide=False): return text * (2 if wide else 1)
 
@@ -162,9 +172,11 @@ def test_replacements_come_from_the_definitions_in_the_last_good_release(fix):
         "tools.square(5)": "tools.area(5, 2) * 1",
         "tools.square(5, scale=1 + 2)": "tools.area(5, 2) * (1 + 2)",
         "tools.outline(1, 1)": "tools.perimeter(1, 1)",
+        "tools.strip(7)": "tools.area(7, b=1)",
+        "tools.size(3, 3)": "tools.area(3, 3)",
         "tools.Box().breadth": "tools.Box().sizes[0]",
     }
-    result, read = fix(", ".join(new_by_old), "run() == (5, 6, 8, 10, 30, 4, 3)")
+    result, read = fix(", ".join(new_by_old), "run() == (5, 6, 8, 10, 30, 4, 7, 9, 3)")
     assert ", ".join(new_by_old.values()) in read("app.py")
     assert not any("is a guess" in warning for warning in result["warnings"])
 

@@ -74,9 +74,9 @@ def run_pytest(
         plugins.append(SnapshotWatcher(link, repository))
         overrides.update(UPDATE_OPTIONS)
     if job.request.record_warnings:
-        from .warning_texts import report_warnings
+        from .warning_texts import WarningsPlugin
 
-        report_warnings(link)
+        plugins.append(WarningsPlugin(link))
     plugins.insert(0, OptionsPlugin(overrides))
     sys.argv = ["pytest", *config.project.test_args]
     reporter.begin(STARTUP, job.request.startup_seconds, collector=True)

@@ -12,18 +12,27 @@ _MAX_WARNINGS = 200
 _TEXT_CHARS = 450
 
 
-def report_warnings(link: SupervisorLink) -> None:
-    """Send each distinct text that is passed to `warnings.warn` from now on."""
-    original = warnings.warn
-    seen: set[str] = set()
+class WarningsPlugin:
+    """Sends each distinct text. A warning from compiled code is seen only if pytest records it."""
 
-    def warn(
-        message: Any, category: Any = None, stacklevel: int = 1, *args: Any, **kw: Any
-    ) -> None:
+    def __init__(self, link: SupervisorLink) -> None:
+        self._link = link
+        self._seen: set[str] = set()
+        original = warnings.warn
+
+        def warn(
+            message: Any, category: Any = None, stacklevel: int = 1, *args: Any, **kw: Any
+        ) -> None:
+            self._send(message)
+            original(message, category, max(stacklevel, 1) + 1, *args, **kw)
+
+        warnings.warn = warn
+
+    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
+        self._send(warning_message.message)
+
+    def _send(self, message: object) -> None:
         text = " ".join(str(message).split())[:_TEXT_CHARS]
-        if text not in seen and len(seen) < _MAX_WARNINGS:
-            seen.add(text)
-            link.send(wire.FINDINGS, {"warnings": [text]})
-        original(message, category, max(stacklevel, 1) + 1, *args, **kw)
-
-    warnings.warn = warn
+        if text not in self._seen and len(self._seen) < _MAX_WARNINGS:
+            self._seen.add(text)
+            self._link.send(wire.FINDINGS, {"warnings": [text]})
