@@ -58,7 +58,10 @@ def try_earlier_versions(run: Run, verifier: SandboxVerifier) -> EarlierVersions
     def run_targets(suite: Suite) -> tuple[Set[str], Sequence[str]]:
         limits = dict.fromkeys(baseline.with_prerequisites(targets), suite.test_timeout)
         index, mode = baseline.test_index, Mode.NEW_PROCESS
-        outcomes = run_selected(suite, index, limits, {}, run.cancel, mode, record_warnings=True)
+        files = baseline.files_to_collect(limits)
+        outcomes = run_selected(
+            suite, index, limits, {}, run.cancel, mode, record_warnings=True, files=files
+        )
         failing = all_reports(unmet_tests(baseline, outcomes, targets))
         texts = [text for response in outcomes.responses for text in response.warnings]
         # For some releases after a removal, the error may name the replacement.

@@ -20,6 +20,7 @@ from repairer.upgrades.recipes import Recipe
 
 _HINT = re.compile(
     r"""\b(?:use|using|consider|replaced\ (?:by|with)|(?:renamed|moved)\ to|in\ favou?r\ of
+          |renamed(?=\ [`'"])
           |available\ as|superseded\ by|imported\ from|import\ (?:\S+\ )?from|(?:is|was)\ now)
     \s+(?:the\s+)?(?:(?:new|builtin|function|method|class|module|argument|parameter|keyword)\s+)*
     (?::\w+:)?[`'"~]*(?P<sign>-?)\.?(?P<name>[^\W\d](?:[\w.]*\w)?)

@@ -278,6 +278,7 @@ class PatchTester:
                 options.update(edits=edits)
         with self._lock:
             limits = {test: self._time_limit(test, test_mode) for test in tests}
+        options.setdefault("files", self.baseline.files_to_collect(limits))
         outcomes = run_selected(self.suite, index, limits, contents, cancel, mode, **options)
         with self._lock:
             self._record_times(outcomes, test_mode)

@@ -424,4 +424,5 @@ class _FinalVerification:
             test_seconds=timeout,
             detail=True,
             hash_seed=hash_seed,
+            files=self._baseline.files_to_collect(tests),
         )

@@ -209,6 +209,12 @@ def test_a_skipped_test_does_not_make_every_release_a_suspect(fix):
     assert "they pass with `shapes<2.0`." in result["message"]
 
 
+def test_a_failure_that_needs_the_import_of_another_test_file_is_traced_too(fix):
+    later = "import private, shapes\n\nprivate.ONE = shapes.sides() - 3\n"
+    result, _ = fix("private.ONE", "run() == 1", files={"test_later.py": later})
+    assert "they pass with `shapes<2.0`." in result["message"]
+
+
 def test_the_release_that_keeps_pytest_from_starting_is_named(fix):
     hook = "import shapes\n\n\ndef pytest_configure():\n    assert shapes.sides() == 4\n"
     result, _ = fix("1", "run()", files={"conftest.py": hook})

@@ -55,6 +55,7 @@ def test_what_ruff_knows(old, new):
     [
         ("``title`` replaces the ``old_name`` parameter.", ("title",), False, ("title", False)),
         ("`old_name` was renamed to `title`.", ("title",), False, ("title", False)),
+        ("`old_name` was renamed `title`.", ("title",), False, ("title", False)),
         ("Removed `old_name`, which was ignored.", ("title",), False, ("", False)),
         ("Removed `old_name`. Use a `Title` instead.", ("title",), True, None),
         ("", ("title", "old_names"), True, ("old_names", True)),
