@@ -153,7 +153,7 @@ def check_started(response: Response, environment: str) -> None:
             f"The plugin {plugin[1]} does not work with the pytest in {environment}; upgrade the "
             f"plugin, install an earlier pytest, or turn it off with `-- -p no:{plugin[1]}`."
         )
-    if response.exit_info.status == _PYTEST_USAGE_ERROR:
+    if response.exit_info.status == _PYTEST_USAGE_ERROR and "Error importing plugin" not in output:
         raise bad_input(f"pytest refused its arguments or settings ({cause}); correct them.")
     raise RunnerDoesNotStart(
         f"pytest does not start in {environment} ({cause}); try `repairer doctor`."

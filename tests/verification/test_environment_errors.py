@@ -140,6 +140,13 @@ def test_a_plugin_that_keeps_pytest_from_starting_is_named():
         check_started(Response(exit_info=ExitInfo(output=output)), "the environment")
 
 
+def test_a_missing_plugin_module_is_no_mistake_in_the_arguments():
+    output = 'ERROR: Error importing plugin "lib.testing": No module named lib.testing'
+    with pytest.raises(Stop, match=r"lib\.testing") as caught:
+        check_started(Response(exit_info=ExitInfo(status=4, output=output)), "the environment")
+    assert caught.value.reason is StopReason.ENVIRONMENT_BROKEN
+
+
 def test_a_long_network_error_is_cut_down_to_its_cause(harness_for):
     error = f"{'HTTPConnectionPool: Max retries exceeded. ' * 5}[Errno 111] Connection refused"
     harness = harness_for({"test_a.py": f"def test_a():\n    raise OSError({error!r})\n"})
