@@ -16,6 +16,7 @@ from repairer.workspace.git import (
     TreeEntry,
     parse_blobs,
     parse_tree,
+    without_generated,
 )
 from repairer.workspace.snapshot import Snapshot, save_snapshot, storing
 from repairer.workspace.store import content_hash
@@ -155,17 +156,7 @@ def _project_entries(scratch: ScratchRepository, commit: str, prefix: str) -> di
     """Return the commit's entries below `prefix`, without what no snapshot holds."""
     listing = scratch.git("ls-tree", "-r", "-z", "--long", commit, "--", prefix or ".")
     entries = {path.removeprefix(prefix): entry for path, entry in parse_tree(listing).items()}
-    markers = [path for path in entries if path.endswith("/pyvenv.cfg")]
-    venvs = tuple(
-        directory
-        for directory in (marker.removesuffix("pyvenv.cfg") for marker in markers)
-        if any(path.startswith(f"{directory}bin/") for path in entries)
-    )
-    return {
-        path: entry
-        for path, entry in entries.items()
-        if "__pycache__" not in path.split("/") and not path.startswith(venvs)
-    }
+    return without_generated(entries)
 
 
 def _read_blobs(scratch: ScratchRepository, entries: Sequence[TreeEntry]) -> Iterator[bytes]:

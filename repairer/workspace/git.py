@@ -157,6 +157,21 @@ def parse_tree(output: bytes) -> dict[str, TreeEntry]:
     return entries
 
 
+def without_generated(entries: dict[str, TreeEntry]) -> dict[str, TreeEntry]:
+    """Leave out bytecode and virtual environments, which no snapshot holds even if committed."""
+    markers = [path for path in entries if path.endswith("/pyvenv.cfg")]
+    venvs = tuple(
+        directory
+        for directory in (marker.removesuffix("pyvenv.cfg") for marker in markers)
+        if any(path.startswith(f"{directory}bin/") for path in entries)
+    )
+    return {
+        path: entry
+        for path, entry in entries.items()
+        if "__pycache__" not in path.split("/") and not path.startswith(venvs)
+    }
+
+
 def parse_raw_diff(output: bytes) -> tuple[dict[str, str], dict[str, str]]:
     """Return each regular file's blob before and after, from `diff-tree -r -z --no-renames`."""
     before, after = {}, {}

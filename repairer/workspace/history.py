@@ -24,6 +24,7 @@ from repairer.workspace.git import (
     parse_sizes,
     parse_tree,
     run_git,
+    without_generated,
 )
 from repairer.workspace.snapshot import FETCHED_NAME, Snapshot
 
@@ -241,7 +242,7 @@ class History:
         )
 
     def _entries(self, commit: str) -> dict[str, TreeEntry]:
-        return parse_tree(self._git("ls-tree", "-r", "-z", "--long", commit))
+        return without_generated(parse_tree(self._git("ls-tree", "-r", "-z", "--long", commit)))
 
     def _read(self, blob_by_path: dict[str, _Blob | None]) -> dict[str, bytes | None]:
         """Read the blobs with one git process, with the line endings that the checkout has."""

@@ -33,6 +33,13 @@ def snapshot(tmp_path):
     return snapshot_of(repo / "shop", tmp_path)
 
 
+def test_committed_bytecode_and_environments_are_no_uncommitted_deletion(tmp_path):
+    paths = ("m.py", "__pycache__/m.pyc", "env/pyvenv.cfg", "env/bin/python")
+    repo = make_repo(tmp_path / "repo", dict.fromkeys(paths, ""))
+    assert git(repo, "ls-files").split() == sorted(paths)
+    assert not History(snapshot_of(repo, tmp_path)).has_uncommitted_change
+
+
 def test_history_is_the_uncommitted_change_then_the_directorys_commits(snapshot):
     assert [change.label for change in History(snapshot).changes_since(None)] == [
         "the uncommitted change"
