@@ -36,6 +36,7 @@ _MISSING_IN_MODULE = (
     re.compile(r"module '(?P<module>[\w.]+)' has no attribute '(?P<name>\w+)'"),
     re.compile(r"cannot import name '(?P<name>\w+)' from '(?P<module>[\w.]+)'"),
 )
+_IMPORTED_FROM = re.compile(r"cannot import name '\w+' from '(\w+)")
 _NO_KEYWORD = re.compile(
     r"'(\w+)' is an invalid keyword|(?:unexpected|unknown) keyword arguments?(?:[\w. ]*:)?\W+(\w+)",
     re.IGNORECASE,
@@ -161,12 +162,16 @@ def _errors(failure: Failure) -> Iterator[tuple[Frame, Failure]]:
                 yield from ((frame, Failure(kind, message)) for frame in failure.frames)
     elif failure.frames and failure.kind not in ("AssertionError", "Failed", "SyntaxError"):
         is_about_name = failure.kind in (*_LOOKUP_ERRORS, "TypeError")
+        errors = []
         if is_about_name or failure.raised_in or RETIREMENT.search(failure.message):
-            yield failure.frames[-1], failure
+            errors.append((failure.frames[-1], failure))
         # A loader of plugins, for one, raises an error of its own in place of a failed import.
         if (handled := _HANDLED.search(failure.message)) and handled["kind"] in _LOOKUP_ERRORS:
             frame = Frame(handled["path"], int(handled["line"]), "", "")
-            yield frame, Failure(handled["kind"], handled["message"])
+            errors.append((frame, Failure(handled["kind"], handled["message"])))
+        # A fallback to another name in the same package is for versions older than the first name.
+        packages = _IMPORTED_FROM.findall(failure.message)
+        yield from reversed(errors) if len(packages) > len(set(packages)) else errors
 
 
 def own_modules(files: Files) -> set[str]:

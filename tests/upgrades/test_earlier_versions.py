@@ -189,6 +189,13 @@ def test_what_only_resembles_the_last_good_definition_is_a_guess(fix):
     assert sum("is a guess" in warning for warning in result["warnings"]) == 2
 
 
+def test_an_import_is_replaced_and_its_fallback_for_older_versions_stays(fix):
+    fallback = "except ImportError:\n    from tools import Artist as Painter\n"
+    files = {"app.py": f"try:\n    from tools import Painter\n{fallback}\nrun = Painter().fill\n"}
+    _, read = fix("", "run() == 'filled'", files=files)
+    assert f"try:\n    from tools import Brush as Painter\n{fallback}" in read("app.py")
+
+
 def test_a_migration_and_new_expected_values_make_one_patch(fix):
     both = "shapes.surface(2, 3), shapes.label()"
     result, read = fix(both, "run() == (6, 'box')", "--update-tests")
