@@ -12,6 +12,7 @@ def wheel(name, version, files, requires=()):
     info = f"{name}-{version}.dist-info"
     lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
     lines += [f"Requires-Dist: {each}" for each in requires]
+    lines += ["Provides-Extra: all"]
     files = {
         **files,
         f"{info}/METADATA": "\n".join(lines) + "\n",

@@ -106,7 +106,10 @@ def index():
         index.publish("setuptools", "60.0", days_ago(900), {})
         for version, age, text in SHAPES:
             index.publish("shapes", version, days_ago(age), {"shapes.py": text})
-        index.publish("tools", "1.0", days_ago(500), {"tools.py": OLD_TOOLS})
+        index.publish(
+            "tools", "1.0", days_ago(500), {"tools.py": OLD_TOOLS}, ["paint; extra == 'all'"]
+        )
+        index.publish("paint", "1.0", days_ago(500), {"paint.py": ""})
         index.publish("tools", "2.0", days_ago(200), {"tools.py": NEW_TOOLS})
         yield index
 
@@ -220,6 +223,12 @@ def test_a_failure_that_needs_the_import_of_another_test_file_is_traced_too(fix)
     later = "import private, shapes\n\nprivate.ONE = shapes.sides() - 3\n"
     result, _ = fix("private.ONE", "run() == 1", files={"test_later.py": later})
     assert "they pass with `shapes<2.0`." in result["message"]
+
+
+def test_the_release_whose_extra_dropped_a_package_is_named(fix):
+    files = {"pyproject.toml": f'{MANIFEST}dependencies = ["tools[all]"]\n'}
+    result, _ = fix("1", "run()", files=files | {"conftest.py": "import paint, tools\n"})
+    assert "they pass with `tools<2.0`." in result["message"]
 
 
 def test_the_release_that_keeps_pytest_from_starting_is_named(fix):

@@ -5,6 +5,7 @@ Only wheels are installed, and never the project, so nothing that is downloaded 
 
 import logging
 import os
+import re
 import subprocess
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -27,6 +28,7 @@ _log = logging.getLogger(__name__)
 
 _UV_SECONDS = 120
 _PARALLEL_LOOKUPS = 8
+_WITH_EXTRAS = re.compile(r"\w[\w.-]* *\[[\w., -]+\]")
 
 Versions = Mapping[str, str]
 """The version of each package, by its normalised name."""
@@ -66,6 +68,8 @@ class EarlierEnvironments:
         self._kept = {name for name, each in self._installed.items() if not each.is_from_index}
         self._kept |= {name_in(plan.declared.name) or ""} & self._installed.keys()
         declared = set(map(name_in, plan.declared.requirements))
+        # An extra may once have brought a package that it no longer does.
+        self._with_extras = [m[0] for m in map(_WITH_EXTRAS.match, plan.declared.requirements) if m]
         self._used = {
             name
             for name, each in self._installed.items()
@@ -104,7 +108,8 @@ class EarlierEnvironments:
         options = [f"--overrides={self._write('overrides.txt', overrides)}"] if overrides else []
         limits = [f"{name}<={each.version}" for name, each in self._installed.items()]
         options.append(f"--constraints={self._write('limits.txt', limits)}")
-        return self._compile(minor, day, [*sorted(wanted), *requirements], *options)
+        extras = (each for each in self._with_extras if name_in(each) in wanted)
+        return self._compile(minor, day, [*sorted(wanted), *extras, *requirements], *options)
 
     @contextmanager
     def built(self, minor: int, versions: Versions) -> Iterator[HostEnvironment | None]:
