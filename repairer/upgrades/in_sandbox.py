@@ -73,9 +73,12 @@ def _is_public(name: str) -> bool:
 
 def _shape(value: Any) -> list[str]:
     """Return a class's own public members, or a function's parameters."""
-    if inspect.isclass(value):
-        return sorted(filter(_is_public, vars(value)))[:_MAX_NAMES]
-    return list(inspect.signature(value).parameters) if inspect.isfunction(value) else []
+    with suppress(Exception):  # A lazy object may raise when it is asked for its class.
+        if inspect.isclass(value):
+            return sorted(filter(_is_public, vars(value)))[:_MAX_NAMES]
+        if inspect.isfunction(value):
+            return list(inspect.signature(value).parameters)
+    return []
 
 
 def shaped_like(owner: str, *shape: str) -> list[str]:

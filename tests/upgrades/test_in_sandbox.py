@@ -14,6 +14,16 @@ def test_a_changelog_entry_has_the_version_of_its_heading(heading, newline):
     assert entries == [["2.4", "* Removed `old`, which was slow."]]
 
 
+def test_a_lazy_object_that_is_not_set_up_still_exists(monkeypatch):
+    class Lazy:
+        @property
+        def __class__(self):
+            raise RuntimeError("not configured")
+
+    monkeypatch.setitem(vars(in_sandbox), "settings", Lazy())
+    assert in_sandbox.look_up(f"{in_sandbox.__name__}.settings")["exists"]
+
+
 def test_a_constructor_takes_the_keywords_that_it_passes_on():
     class Base:
         def __init__(self, name): ...
