@@ -245,7 +245,9 @@ class _Rewriter:
     def _is_exported(self, binding: Binding) -> bool:
         """Return whether other code may reach the name through this module."""
         path, files = self._names.path, self._names.files
-        if path.endswith("__init__.py") or not self._uses_of(binding.name):
+        uses = self._uses_of(binding.name)
+        is_only_caught = all(isinstance(self._code.parent[n], ast.ExceptHandler) for n in uses)
+        if not uses or (path.endswith("__init__.py") and not is_only_caught):
             return True
         strings = (node.value for node in self._names.nodes if isinstance(node, ast.Constant))
         stem = re.escape(path.removesuffix(".py").rpartition("/")[2])

@@ -139,6 +139,15 @@ def test_resources_are_found_through_the_package_as_earlier_pythons_require(path
     assert result.data.decode().endswith(f"files({anchor}).joinpath(p).read_bytes()\n")
 
 
+def test_a_package_does_not_export_an_exception_that_it_only_catches():
+    fault = Fault(Kind.NAME, "pkg_resources.DistributionNotFound")
+    name = "importlib.metadata.PackageNotFoundError"
+    new = Replacement(fault, name, Basis.STDLIB, module="importlib.metadata")
+    text = "from {0} import {1}\ntry:\n    f()\nexcept {1}:\n    pass\n"
+    files = {"a/__init__.py": text.format(*fault.name.rsplit(".", 1)).encode()}
+    assert rewrite(files, *files, new, []).data.decode() == text.format(*name.rsplit(".", 1))
+
+
 def test_a_version_is_no_longer_compared_with_a_string():
     fault = Fault(Kind.NAME, "distutils.version.LooseVersion")
     new = Replacement(fault, "packaging.version.Version", Basis.STDLIB, module="packaging.version")
