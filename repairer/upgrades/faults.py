@@ -240,7 +240,11 @@ class _ErrorSite:
         return any(definition.search(files[path]) for path in files if path.endswith(".py"))
 
     def _about_name(self, word: str) -> Iterator[Fault]:
+        # "A naive datetime is deprecated" is not about the `datetime` of `datetime.now()`.
+        is_prose = word.isalpha() and word.islower() and f" {word} " in self._message
         for node in self._nodes:
+            if is_prose and isinstance(self._names.code.parent[node], ast.Attribute):
+                continue
             name = self._names.qualified(node) or ""
             if isinstance(node, ast.alias) and word in (parts := name.split(".")):
                 yield self._fault(Kind.NAME, ".".join(parts[: parts.index(word) + 1]))

@@ -256,3 +256,12 @@ def test_the_functions_that_pytest_no_longer_calls_are_renamed():
     assert repaired(text.format(""), "name 'a' is not defined", 5) == text.format("_module")
     assert fault_of(text.format(""), "name 'b' is not defined", 5) is None
     assert fault_of(text.format("") + "setup()\n", "name 'a' is not defined", 5) is None
+
+
+@pytest.mark.parametrize(
+    ("message", "name"),
+    [("Naive datetime objects are deprecated.", None), ("`datetime` is deprecated.", "datetime")],
+)
+def test_an_ordinary_word_in_a_warning_is_not_taken_for_a_name(message, name):
+    fault = fault_of("import datetime\ncert.expiry - datetime.date.today()\n", message, 2)
+    assert (fault and fault.name) == name
