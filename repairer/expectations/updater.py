@@ -375,9 +375,15 @@ class TestUpdater:
     ) -> Outcomes:
         selected = self._index.in_order(self._baseline.with_prerequisites(tests))
         limits = dict.fromkeys(selected, self._suite.test_timeout)
-        options.setdefault("files", self._baseline.files_to_collect(limits))
         return run_selected(
-            self._suite, self._index, limits, contents, self._cancel, mode, **options
+            self._suite,
+            self._baseline,
+            limits,
+            contents,
+            self._cancel,
+            mode,
+            index=self._index,
+            **options,
         )
 
 

@@ -57,10 +57,8 @@ def try_earlier_versions(run: Run, verifier: SandboxVerifier) -> EarlierVersions
 
     def run_targets(suite: Suite) -> tuple[Set[str], Sequence[str]]:
         limits = dict.fromkeys(baseline.with_prerequisites(targets), suite.test_timeout)
-        index, mode = baseline.test_index, Mode.NEW_PROCESS
-        files = baseline.files_to_collect(limits)
         outcomes = run_selected(
-            suite, index, limits, {}, run.cancel, mode, record_warnings=True, files=files
+            suite, baseline, limits, {}, run.cancel, Mode.NEW_PROCESS, record_warnings=True
         )
         failing = all_reports(unmet_tests(baseline, outcomes, targets))
         texts = [text for response in outcomes.responses for text in response.warnings]

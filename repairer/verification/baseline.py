@@ -139,11 +139,6 @@ class Baseline(Struct, kw_only=True, dict=True):
             t for test in tests for t in (*prerequisites.get(test, ()), test)
         )
 
-    def files_to_collect(self, tests: Iterable[TestId]) -> tuple[str, ...]:
-        """Return the tests' files, or () for all: one that passes alone may need any import."""
-        ids = set(tests)
-        return self.test_index.files(ids) if ids.isdisjoint(self.prerequisites) else ()
-
     def files_near_failures(self) -> tuple[str, ...]:
         """Return the files of the failing tests, and of the tests that share a line with one.
 

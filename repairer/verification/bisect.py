@@ -404,9 +404,8 @@ class Bisection:
         mode = Mode.NEW_PROCESS if hash_seed else Mode.UNCOLLECTED_FORK
         suite.clear_cache()  # A state is run repeatedly to see whether a test was flaky there.
         with suppress(SandboxDied):
-            files = self._baseline.files_to_collect(limits)
             outcomes = run_selected(
-                suite, index, limits, contents, self._cancel, mode, hash_seed=hash_seed, files=files
+                suite, self._baseline, limits, contents, self._cancel, mode, hash_seed=hash_seed
             )
             for test in present:
                 self._classify(test, outcomes, results, full_limit)

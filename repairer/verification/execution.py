@@ -202,17 +202,24 @@ def _add_reports(
 
 def run_selected(
     suite: Suite,
-    index: TestIndex,
+    baseline: Baseline,
     seconds_by_test: Mapping[TestId, float],
     contents: Contents,
     cancel: Cancel,
     mode: Mode,
     progress: Progress | None = None,
+    index: TestIndex | None = None,
     **options: Any,
 ) -> Outcomes:
-    """Run these tests, each with its time limit. `options` are further fields of the request."""
+    """Run these tests, each with its time limit. `options` are further fields of the request.
+
+    `index` replaces the baseline's, if the tests have been collected again since.
+    """
+    index = baseline.test_index if index is None else index
     options.setdefault("startup_seconds", startup_limit(suite.test_timeout))
-    options.setdefault("files", index.files(seconds_by_test))
+    # A test that fails only after others may depend on any file's import, so all are collected.
+    is_independent = baseline.prerequisites.keys().isdisjoint(seconds_by_test)
+    options.setdefault("files", index.files(seconds_by_test) if is_independent else ())
     select = tuple(index.selector(test, seconds) for test, seconds in seconds_by_test.items())
     request = TestRequest(mode=mode, select=select, **options)
     return run_to_end(suite, request, contents, cancel, progress=progress)
@@ -259,7 +266,6 @@ class PatchTester:
         **options: Any,
     ) -> Outcomes:
         """Run the tests on the patch, which gives `contents`."""
-        index = self.baseline.test_index
         edits = code_edits(patch, self.files)
         mode = Mode.UNCOLLECTED_FORK
         if test_mode in (TestMode.FULL, TestMode.DIAGNOSE):
@@ -278,8 +284,9 @@ class PatchTester:
                 options.update(edits=edits)
         with self._lock:
             limits = {test: self._time_limit(test, test_mode) for test in tests}
-        options.setdefault("files", self.baseline.files_to_collect(limits))
-        outcomes = run_selected(self.suite, index, limits, contents, cancel, mode, **options)
+        outcomes = run_selected(
+            self.suite, self.baseline, limits, contents, cancel, mode, **options
+        )
         with self._lock:
             self._record_times(outcomes, test_mode)
         return outcomes

@@ -415,7 +415,7 @@ class _FinalVerification:
         timeout = self._suite.test_timeout
         return run_selected(
             self._suite,
-            self._baseline.test_index,
+            self._baseline,
             {test: (limits or {}).get(test, timeout) for test in tests},
             contents,
             self._cancel,
@@ -424,5 +424,4 @@ class _FinalVerification:
             test_seconds=timeout,
             detail=True,
             hash_seed=hash_seed,
-            files=self._baseline.files_to_collect(tests),
         )

@@ -180,7 +180,7 @@ class FailureRerunner:
         """Record what must run before each test: the start of its file, or of the whole suite."""
         baseline, index = self._baseline, self._baseline.test_index
         baseline.add_prerequisites({test: index.before_in_file(test) for test in tests})
-        in_file = self._run(baseline.with_prerequisites(tests))
+        in_file = self._run(baseline.with_prerequisites(tests), files=index.files(tests))
         differ = [t for t in tests if not _fail_alike(in_file.report(t), baseline.reports[t])]
         baseline.add_prerequisites({test: index.before(test) for test in differ})
 
@@ -192,8 +192,7 @@ class FailureRerunner:
             )
             if not selection or (rerun > 0 and not self._is_affordable(selection, rerun)):
                 break
-            # Every file is collected, since importing one may be what a test depends on.
-            results.add(tests, self._run(selection, files=()))
+            results.add(tests, self._run(selection))
         return list(filter(results.is_flaky, tests))
 
     def _is_affordable(self, tests: Sequence[TestId], rerun: int) -> bool:
@@ -211,8 +210,7 @@ class FailureRerunner:
     ) -> Outcomes:
         baseline, full = self._baseline, self._suite.test_timeout
         limits = {t: min(full, _HANG_SECONDS) if baseline.timed_out(t) else full for t in tests}
-        index = baseline.test_index
-        return run_selected(self._suite, index, limits, {}, self._cancel, mode, **options)
+        return run_selected(self._suite, baseline, limits, {}, self._cancel, mode, **options)
 
 
 def _hash_seed(rerun: int) -> int:

@@ -191,8 +191,7 @@ def _run_again(
     logger.debug("Running %s again, with %g s each", some_of(tests), seconds)
     mode = Mode.NEW_PROCESS if len(tests) == 1 else Mode.UNCOLLECTED_FORK
     limits = dict.fromkeys(tests, seconds)
-    index = baseline.test_index
-    return run_selected(suite, index, limits, {}, cancel, mode, detail=True, coverage="quick")
+    return run_selected(suite, baseline, limits, {}, cancel, mode, detail=True, coverage="quick")
 
 
 def _run_on_own_code(suite: Suite, cancel: Cancel, progress: Progress) -> Outcomes:
