@@ -1,7 +1,6 @@
 """Derives a replacement from what a removed name was in the last version that had it."""
 
 import ast
-import builtins
 import difflib
 import textwrap
 from collections import Counter
@@ -11,6 +10,7 @@ from dataclasses import replace
 from itertools import combinations
 from typing import Self
 
+from repairer.propose.templates.scope import BUILTINS
 from repairer.python.source import parse, unparse
 from repairer.upgrades.faults import Fault, Kind
 from repairer.upgrades.installed import Installed
@@ -20,7 +20,8 @@ from repairer.upgrades.recipes import Recipe
 _MAX_OPTIONAL = 4  # Each subset of the optional parameters gets a recipe.
 _DISTINCTIVE_SHAPE = 3  # Fewer members or parameters are often the same by chance.
 _RELATED_NAME = 0.6
-_HAS_OWN_SCOPE = ast.Lambda | ast.comprehension | ast.NamedExpr | ast.Yield | ast.YieldFrom
+# These bind names or suspend the function, so they could mean something else in a caller.
+_NOT_INLINED = ast.Lambda | ast.comprehension | ast.NamedExpr | ast.Yield | ast.YieldFrom
 
 
 class EarlierDefinition:
@@ -156,7 +157,7 @@ class _Wrapper:
     def _spelling(self, installed: Installed) -> dict[str, ast.expr] | None:
         """Return today's name for each global, or None if a caller could not write the result."""
         nodes = list(ast.walk(self._result))
-        if any(isinstance(n, _HAS_OWN_SCOPE) or getattr(n, "attr", "")[:1] == "_" for n in nodes):
+        if any(isinstance(n, _NOT_INLINED) or getattr(n, "attr", "")[:1] == "_" for n in nodes):
             return None
         uses = Counter(node.id for node in nodes if isinstance(node, ast.Name))
         if any(uses[name] != 1 for name in self._parameters):  # An argument may have side effects.
@@ -166,7 +167,7 @@ class _Wrapper:
             names = self._names_by_global.get(word)
             if name := next((n for n in names or () if installed.look_up(n).is_usable), None):
                 spelling[word] = ast.parse(name, mode="eval").body
-            elif names is not None or not hasattr(builtins, word):
+            elif names is not None or word not in BUILTINS:
                 return None
         return spelling
 

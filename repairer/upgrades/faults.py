@@ -226,7 +226,8 @@ class _ErrorSite:
             # What is retired is named before its replacement, and `a.b` is about `b`.
             for word in re.findall(r"\w+\b(?![.:]\w)", message):
                 yield from self._about_keyword(word)
-                yield from self._about_name(word)
+                is_prose = word.isalpha() and word.islower() and f" {word} " in message
+                yield from self._about_name(word, is_prose)
         yield from self._in_dependency()
         yield from self._about_call()
 
@@ -239,10 +240,9 @@ class _ErrorSite:
         files, definition = self._names.files, re.compile(rf"(def|class) {refuser[1]}\b".encode())
         return any(definition.search(files[path]) for path in files if path.endswith(".py"))
 
-    def _about_name(self, word: str) -> Iterator[Fault]:
-        # "A naive datetime is deprecated" is not about the `datetime` of `datetime.now()`.
-        is_prose = word.isalpha() and word.islower() and f" {word} " in self._message
+    def _about_name(self, word: str, is_prose: bool = False) -> Iterator[Fault]:
         for node in self._nodes:
+            # "A naive datetime is deprecated" is not about the `datetime` of `datetime.now()`.
             if is_prose and isinstance(self._names.code.parent[node], ast.Attribute):
                 continue
             name = self._names.qualified(node) or ""

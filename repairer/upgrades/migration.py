@@ -114,7 +114,7 @@ class Migrator:
         files = PatchedFiles(self._files, migration.patch)
 
         def replacement_for(name: str) -> Replacement | None:
-            """Return that of the name or, as with a member of an enum, of what holds it."""
+            """Return the replacement for the name, or else for its owner, such as its enum."""
             if name == module.name:
                 return None
             found = self._replacement(replace(module, name=name, message="", through=""), files)
@@ -160,7 +160,7 @@ class Migrator:
     def _is_retired_module(self, fault: Fault) -> bool:
         if fault.is_warning:
             return self._installed.look_up(fault.name).module == fault.name
-        if not fault.message.startswith(("No module named", "cannot import name")):
+        if not (fault.is_missing_module or fault.message.startswith("cannot import name")):
             return False
         has_lost_it = self.is_dated and "." in fault.name  # Its package is installed.
         return has_lost_it or is_upgrade(fault, self._installed)

@@ -199,9 +199,11 @@ def test_the_event_loop_fixture_gives_way_to_the_running_loop():
     assert repaired(OLD_LOOP, "fixture 'event_loop' not found", 1, path="test_a.py") == NEW_LOOP
 
 
-def test_only_the_test_that_found_no_event_loop_becomes_a_coroutine():
+@pytest.mark.parametrize(
+    "message", ["There is no current event loop in thread 'MainThread'.", "no running event loop"]
+)
+def test_only_the_test_that_found_no_event_loop_becomes_a_coroutine(message):
     text = "import pytest\n%sdef test_a():\n    Future()\ndef test_b(): ...\n"
-    message = "There is no current event loop in thread 'MainThread'."
     after = repaired(text % "", message, 3, path="test_a.py")
     assert after == text % "@pytest.mark.asyncio\nasync "
     assert fault_of(text % "", message, 3) is None  # It is no test file.

@@ -1,4 +1,4 @@
-"""Whole runs against an index with the releases of two packages, whose last are installed."""
+"""Whole runs against an index of dated releases, with the newest ones installed."""
 
 import os
 import subprocess
