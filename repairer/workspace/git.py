@@ -157,6 +157,11 @@ def parse_tree(output: bytes) -> dict[str, TreeEntry]:
     return entries
 
 
+def is_cached_bytecode(path: str) -> bool:
+    """Return whether Python might load this file in place of a source file, and so miss a patch."""
+    return path.endswith((".pyc", ".pyo")) and "__pycache__" in path.split("/")
+
+
 def without_generated(entries: dict[str, TreeEntry]) -> dict[str, TreeEntry]:
     """Leave out bytecode and virtual environments, which no snapshot holds even if committed."""
     markers = [path for path in entries if path.endswith("/pyvenv.cfg")]
@@ -168,7 +173,7 @@ def without_generated(entries: dict[str, TreeEntry]) -> dict[str, TreeEntry]:
     return {
         path: entry
         for path, entry in entries.items()
-        if "__pycache__" not in path.split("/") and not path.startswith(venvs)
+        if not is_cached_bytecode(path) and not path.startswith(venvs)
     }
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from repairer.record.log import RECORD_NAME
 from repairer.stops import Stop, bad_input
-from repairer.workspace.git import GitListing, list_with_git
+from repairer.workspace.git import GitListing, is_cached_bytecode, list_with_git
 from repairer.workspace.store import DIR_NAME
 
 _SECRET_FILE_PATTERNS = (
@@ -212,7 +212,7 @@ class _Scanner:
     def _child(self, entry: os.DirEntry[str], path: str, parent: _Directory) -> _Directory | None:
         tracked = path in parent.listing.tracked
         clutter = is_clutter_dir(entry.name) or entry.path == self._runs_dir
-        if (clutter and not tracked) or entry.name == "__pycache__" or self._is_a_run(entry):
+        if (clutter and not tracked) or self._is_a_run(entry):
             return None
         ignored = not tracked and (parent.ignored or path in parent.listing.ignored)
         return replace(
@@ -253,7 +253,9 @@ class _Scanner:
     def _scan_file(self, entry: os.DirEntry[str], path: str, directory: _Directory) -> None:
         tracked = path in directory.listing.tracked
         ignored = not tracked and (directory.ignored or path in directory.listing.ignored)
-        if not tracked and is_clutter_file(entry.name, ignored=ignored):
+        if is_cached_bytecode(path) or (
+            not tracked and is_clutter_file(entry.name, ignored=ignored)
+        ):
             return
         if not tracked and _is_secret(path, ignored=ignored):
             if not ignored:

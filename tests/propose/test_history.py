@@ -40,6 +40,13 @@ def test_committed_bytecode_and_environments_are_no_uncommitted_deletion(tmp_pat
     assert not History(snapshot_of(repo, tmp_path)).has_uncommitted_change
 
 
+def test_a_committed_data_file_in_pycache_is_no_uncommitted_addition(tmp_path):
+    repo = make_repo(tmp_path / "repo", {"m.py": "", "__pycache__/data.txt": "1"})
+    snapshot = snapshot_of(repo, tmp_path)
+    assert snapshot["__pycache__/data.txt"] == b"1"
+    assert not History(snapshot).has_uncommitted_change
+
+
 def test_history_is_the_uncommitted_change_then_the_directorys_commits(snapshot):
     assert [change.label for change in History(snapshot).changes_since(None)] == [
         "the uncommitted change"

@@ -73,6 +73,14 @@ def test_tracked_files_stay_whatever_they_look_like(root, snap):
     assert set(snap(root)) == set(names)
 
 
+def test_tracked_files_in_pycache_stay_unless_they_are_bytecode(root, snap):
+    kept = ["__pycache__/.gitkeep", "tests/__pycache__/data/a.txt", "tests/sourceless.pyc"]
+    bytecode = ["__pycache__/a.cpython-311.pyc", "pkg/__pycache__/b.cpython-311.pyc"]
+    make_repo(root, dict.fromkeys(kept + bytecode, ""))
+    write_files(root, {"__pycache__/untracked.txt": ""})
+    assert set(snap(root)) == set(kept)
+
+
 def test_environments_stay_out_when_committed_linked_or_made_in_the_directory(root, snap, tmp_path):
     make_repo(root, CODE | {"venv/pyvenv.cfg": "", "venv/bin/python": ""})
     (root / ".venv").symlink_to(write_files(tmp_path / "elsewhere", {"pyvenv.cfg": ""}))
