@@ -357,3 +357,11 @@ def test_a_model_follows_a_rename_but_may_not_weaken_the_test(repairer, renamed)
 def test_without_a_model_a_rename_is_named_as_a_possible_cause(repairer, renamed):
     done = repairer.fix(renamed, "--update-tests", "--proposer=history")
     assert any("only a model follows" in text for text in done.result["warnings"])
+
+
+def test_a_value_beside_one_that_contains_itself_is_updated(repairer, tmp_path):
+    test = f"{TEST}    ring = []\n    ring += [ring] * 20\n"
+    test += '    assert [greet("Bo"), ring] == ["Hello, Bo", ring]\n'
+    root = changed_project(tmp_path, {"greet.py": GREET, "test_greet.py": test}, {"greet.py": LOUD})
+    done = repairer.fix(root, "--update-tests")
+    assert patched(root, done) == {"test_greet.py": test.replace("Hello", "Hi")}

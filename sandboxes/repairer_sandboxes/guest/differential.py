@@ -22,17 +22,9 @@ from .file_access import AccessMonitor
 from .originals import setprofile, settrace, signal, time, traceback
 from .paths import Repository
 from .process_state import are_same
+from .reprs import SCALARS, attributes
 from .requests import ProbeRequest
-from .values import (
-    SCALARS,
-    Copier,
-    attributes,
-    checksum,
-    describe,
-    interleaved,
-    is_plain,
-    nearby_values,
-)
+from .values import Copier, checksum, describe, interleaved, is_plain, nearby_values
 from .wire import JsonObject
 
 _MAX_CALLS_PER_TARGET = 40

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import reprlib
 import signal
 import types
 import warnings
@@ -12,6 +11,7 @@ from typing import Iterable
 
 from .originals import tokenize, traceback
 from .paths import Repository
+from .reprs import BoundedRepr
 from .wire import JsonObject
 
 _MESSAGE_CHARS = 3000
@@ -20,20 +20,18 @@ _MAX_VALUES = 16
 _UNINFORMATIVE = (types.ModuleType, types.FunctionType, types.BuiltinFunctionType, type)
 
 
-def _shortener(chars: int, items: int) -> reprlib.Repr:
-    shortener = reprlib.Repr()
+def _shortener(chars: int, items: int) -> BoundedRepr:
+    shortener = BoundedRepr()
     shortener.maxstring = shortener.maxother = shortener.maxlong = chars
     shortener.maxlist = shortener.maxtuple = shortener.maxdict = shortener.maxset = items
     return shortener
 
 
-_BRIEF, _FULL = _shortener(160, 10), _shortener(2000, 100)
-
-
 def safe_repr(value: object, full: bool = False) -> str:
     """Return a shortened repr, even if the value's own `__repr__` raises."""
+    shortener = _shortener(2000, 100) if full else _shortener(160, 10)
     try:
-        return clip((_FULL if full else _BRIEF).repr(value), 2000 if full else 240)
+        return clip(shortener.repr(value), 2000 if full else 240)
     except Exception:
         return f"<{type(value).__name__}>"
 

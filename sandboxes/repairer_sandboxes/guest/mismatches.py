@@ -24,6 +24,7 @@ from .fork_server import SupervisorLink
 from .originals import traceback
 from .paths import Repository
 from .pytest_reports import HookWrapper, Reporter
+from .reprs import SCALARS, can_write_out
 from .requests import RECORDER_NAME
 from .wire import JsonObject
 
@@ -31,7 +32,6 @@ _MAX_MISMATCHES_PER_TEST = 500
 _MAX_VALUE_CHARS = 200_000
 _MAX_VARIABLE_CHARS = 5_000
 _MAX_DEPTH = 30
-_PLAIN_TYPES = (type(None), bool, int, float, complex, str, bytes)
 _CONVERTIBLE_TYPES = (int, float, str, bytes, list, tuple, dict, set, frozenset)
 _BRACKETS_BY_TYPE: dict[type, tuple[str, str]] = {list: ("[", "]"), tuple: ("(", ")")}
 _UNKNOWN = "__unknown__"  # Stands for a value that no expression describes.
@@ -104,7 +104,7 @@ class MismatchRecorder:
         self._recorded += 1
         if self._item is None or self._recorded > _MAX_MISMATCHES_PER_TEST:
             raise AssertionError("the values differ")
-        texts = describe_pair(left, right)
+        texts = describe_pair(left, right, set())
         mismatch = {
             "id": self._reporter.current_id,
             "assertion": assertion,
@@ -201,28 +201,35 @@ def _identities(values: object) -> list[int]:
 # Values as Python expressions.
 
 
-def describe_pair(left: Any, right: Any, depth: int = 0) -> tuple[str, str]:
+def describe_pair(
+    left: Any, right: Any, seen: set[tuple[int, int]], depth: int = 0
+) -> tuple[str, str]:
     """Return two compared values as expressions. Parts that are equal get the same text.
 
-    So a part such as `mock.ANY` does not look like a difference.
+    So a part such as `mock.ANY` does not look like a difference. `seen` holds the ids of the pairs
+    that have been taken apart, so that a cycle is followed only once.
     """
     if depth and _are_equal(left, right):
         text = _describe(left)
         return text, text
     if pytest_compat.is_approx(left):
-        return describe_pair(right, left, depth)[::-1]
+        return describe_pair(right, left, seen, depth)[::-1]
     if pytest_compat.is_approx(right):
         if isinstance(left, float) and isinstance(right.expected, (int, float)):
             return _describe(_rounded(left, right)), _describe(right.expected)
         right = _approximate_parts(right)
+    is_endless = (id(left), id(right)) in seen and not can_write_out(left)
+    seen.add((id(left), id(right)))
     left, right = _as_type_of(left, right), _as_type_of(right, left)
-    if depth < _MAX_DEPTH and type(left) is type(right):
+    if depth < _MAX_DEPTH and not is_endless and type(left) is type(right):
         if type(left) is dict:
-            common = {k: describe_pair(left[k], right[k], depth + 1) for k in left if k in right}
+            common = {
+                k: describe_pair(left[k], right[k], seen, depth + 1) for k in left if k in right
+            }
             return _with_known_parts(left, common, 0), _with_known_parts(right, common, 1)
         if type(left) in (list, tuple):
             pairs = enumerate(zip(left, right))
-            common = {index: describe_pair(*pair, depth + 1) for index, pair in pairs}
+            common = {index: describe_pair(*pair, seen, depth + 1) for index, pair in pairs}
             if len(left) == len(right):
                 return _with_known_parts(left, common, 0), _with_known_parts(right, common, 1)
     return _describe(left), _describe(right)
@@ -241,6 +248,8 @@ def _with_known_parts(container: Any, pair_by_key: dict[Any, tuple[str, str]], s
 
 def _describe(value: Any, depth: int = 0) -> str:
     try:
+        if not depth and not can_write_out(value):
+            return _UNKNOWN
         text = _expression(value, depth)
         ast.parse(text, mode="eval")
     except Exception:
@@ -267,7 +276,7 @@ def _expression(value: Any, depth: int) -> str:
     else:
         text = repr(value)
         # Any other object's repr may look like a literal that the object is not equal to.
-        return text if type(value) in _PLAIN_TYPES or re.match(r"[\w.]+\(", text) else _UNKNOWN
+        return text if type(value) in SCALARS or re.match(r"[\w.]+\(", text) else _UNKNOWN
     return _in_brackets(value, parts)
 
 
@@ -284,7 +293,7 @@ def _are_equal(left: object, right: object) -> bool:
 
 def _as_type_of(value: Any, other: Any) -> Any:
     """Convert a value such as a named tuple to the other's built-in type, if it stays equal."""
-    if type(other) in _CONVERTIBLE_TYPES and type(value) not in _PLAIN_TYPES:
+    if type(other) in _CONVERTIBLE_TYPES and type(value) not in SCALARS:
         with suppress(Exception):
             converted = type(other)(value)
             if _are_equal(converted, value):

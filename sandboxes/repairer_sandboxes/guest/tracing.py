@@ -19,7 +19,7 @@ from typing import Any, Callable
 from . import child_tracer
 from .originals import os, setprofile, settrace
 from .paths import Repository
-from .values import attributes
+from .reprs import attributes
 from .wire import JsonObject
 
 _trace_new_threads = threading.settrace  # Bound now, because tests replace it.

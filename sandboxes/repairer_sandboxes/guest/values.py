@@ -9,15 +9,14 @@ import decimal
 import gc
 import io
 import re
-import reprlib
 import sys
-import types
 import zlib
 from contextlib import suppress
 from itertools import islice, zip_longest
 from typing import Any, Iterable, Iterator, TypeVar
 
 from .paths import Repository
+from .reprs import SCALARS, BoundedRepr, attributes
 
 T = TypeVar("T")
 
@@ -28,7 +27,6 @@ _MAX_NESTING = 2
 _MAX_PLAIN_NESTING = 6
 _MAX_PLAIN_ITEMS = 100
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
-SCALARS = (type(None), bool, int, float, complex, str, bytes)
 _SEQUENCES = (list, tuple, set, frozenset)
 _COPIED_TYPES = frozenset(
     (
@@ -46,7 +44,7 @@ _COPIED_TYPES = frozenset(
 )
 
 
-class _Describer(reprlib.Repr):
+class _Describer(BoundedRepr):
     """Makes reprs that are the same in every run, and may show objects' attributes."""
 
     def __init__(self, shows_state: bool) -> None:
@@ -65,13 +63,10 @@ class _Describer(reprlib.Repr):
         return f"<{kind.__name__}{''.join(islice(state, self.maxdict))}>"
 
 
-_BY_NAME, _WITH_STATE = _Describer(shows_state=False), _Describer(shows_state=True)
-
-
 def describe(value: object, with_state: bool = False) -> str:
     """Return a short repr. One that is cut short ends in a checksum, so that it can be compared."""
     try:
-        text = _ADDRESS.sub("", (_WITH_STATE if with_state else _BY_NAME).repr(value))
+        text = _ADDRESS.sub("", _Describer(with_state).repr(value))
     except Exception:
         return f"<{type(value).__name__}>"
     return text if len(text) <= _SHOWN_CHARS else f"{text[:_SHOWN_CHARS]}… {checksum(text)}"
@@ -79,19 +74,6 @@ def describe(value: object, with_state: bool = False) -> str:
 
 def checksum(text: str) -> str:
     return format(zlib.crc32(text.encode(errors="replace")), "08x")
-
-
-def attributes(value: object) -> dict[str, Any]:
-    """Return an object's attributes without running any of its code."""
-    found = {}
-    for kind in type(value).__mro__:
-        for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():
-            if isinstance(slot, types.MemberDescriptorType):
-                with suppress(AttributeError):  # It is not set.
-                    found[name] = slot.__get__(value)
-    with suppress(Exception):
-        found.update(object.__getattribute__(value, "__dict__"))
-    return {name: item for name, item in found.items() if isinstance(name, str)}
 
 
 def is_plain(value: Any, depth: int = 0) -> bool:
@@ -159,7 +141,8 @@ def interleaved(groups: Iterable[Iterable[T]]) -> Iterator[T]:
 def nearby_values(value: Any, depth: int = 0) -> list[Any]:
     """Return other values of the same type, the closest first."""
     found: list[Any] = []
-    with suppress(ArithmeticError, TypeError):  # The last date, or an unhashable item of a set.
+    # The last date, an unhashable item of a set, or cycles that cannot be compared.
+    with suppress(ArithmeticError, TypeError, RecursionError):
         for other in _nearby(value, depth):
             if other not in found and other != value:
                 found.append(other)
