@@ -87,6 +87,14 @@ class Node:
         return bool(self.proposed.rule)
 
     @property
+    def is_form_of_parent(self) -> bool:
+        """Whether it is its parent's patch, minimised or formatted. It repeats the summary."""
+        proposed = self.proposed
+        is_from_proposer = proposed.expansion is not None or proposed.call is not None
+        parent_summary = self.parent.proposed.summary if self.parent else None
+        return not is_from_proposer and proposed.summary == parent_summary
+
+    @property
     def evidence(self) -> tuple[Evidence, ...]:
         """What its assessment found, if it has had one."""
         return self.assessed.evidence if self.assessed else ()

@@ -10,7 +10,8 @@ from repairer.patch.render import render_text
 from repairer.record.events import FINAL_STAGES, ROOT, Result
 from repairer.record.evidence import Effect, Evidence, with_effect
 from repairer.record.state import Node, RunState
-from repairer.report.progress import breaking_change, cost, edit_of, outcome
+from repairer.record.summaries import all_edits_of, edit_of
+from repairer.report.progress import breaking_change, cost, outcome
 from repairer.stops import StopReason
 from repairer.text import count, one_line
 
@@ -100,8 +101,7 @@ def diagnosis(node: Node) -> list[str]:
     Each template edit is listed. Of a model's summaries only the last is, since it replaces the
     earlier ones.
     """
-    # A minimised or formatted form repeats its parent's summary.
-    steps = [s for s in node.lineage()[1:] if not _is_form_of_parent(s)]
+    steps = [s for s in node.lineage()[1:] if not s.is_form_of_parent]
     last_authored = next((step for step in reversed(steps) if not step.is_rule_based), None)
     current = set(node.steps())
     lines = []
@@ -124,13 +124,6 @@ def diagnosis(node: Node) -> list[str]:
     return lines
 
 
-def _is_form_of_parent(node: Node) -> bool:
-    proposed = node.proposed
-    is_from_proposer = proposed.expansion is not None or proposed.call is not None
-    parent_summary = node.parent.proposed.summary if node.parent else None
-    return not is_from_proposer and proposed.summary == parent_summary
-
-
 def supporting_evidence(result: Result) -> list[Evidence]:
     """Return the evidence for the patch, and then the notes. The rest is among the warnings."""
     return [*with_effect(result.evidence, Effect.FOR), *with_effect(result.evidence, Effect.NOTE)]
@@ -145,8 +138,7 @@ def clues(state: RunState) -> tuple[str, ...]:
     """Describe the withheld edits that make the tests pass, unless a patch was accepted."""
     shown = [] if state.accepted else state.clues[:_CLUES]
     return tuple(
-        f"{'; then '.join(map(edit_of, node.steps()))} "
-        f"({state.probability_by_clue[node]:.0%} likely to be right)"
+        f"{all_edits_of(node)} ({state.probability_by_clue[node]:.0%} likely to be right)"
         for node in shown
     )
 

@@ -3,6 +3,7 @@
 from repairer.record import events
 from repairer.record.events import Event, Phase
 from repairer.record.state import Node, RunState
+from repairer.record.summaries import edit_of
 from repairer.text import count, one_line, some_of
 
 _ACTIVITY_BY_PHASE = {
@@ -118,9 +119,3 @@ def outcome(node: Node, state: RunState) -> str:
         return "refused"
     breaks = f", breaks {node.score.regressions}" if node.score.regressions else ""
     return f"fixes {node.score.fixed} of {len(state.targets)}{breaks}"
-
-
-def edit_of(node: Node, limit: int = 100) -> str:
-    """Return the node's summary and location on one line."""
-    place = f" at {node.proposed.location}" if node.proposed.location else ""
-    return one_line(node.proposed.summary, limit) + place

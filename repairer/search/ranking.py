@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from repairer.patch.patch import Patch, changed_tokens
 from repairer.record.evidence import Effect, Evidence, EvidenceKind, Question
 from repairer.record.state import Node
+from repairer.record.summaries import all_edits_of
 from repairer.search.question import answer_evidence, behave_alike, find_question
 from repairer.search.stopping import Estimate
 from repairer.search.tree import Tree
-from repairer.text import one_line
 from repairer.verification.protocol import Verifier
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.messages import Behaviour
@@ -221,13 +221,12 @@ def _alternative_evidence(
         )
         yield asked if other in rivals else replace(asked, effect=Effect.NOTE)
     if rivals and other not in rivals:
-        place = f" at {rivals[0].proposed.location}" if rivals[0].proposed.location else ""
-        text = f"Another patch{place} passes too, and is about as likely ({_name(rivals[0])})."
+        text = f"Another patch passes too, and is about as likely ({_name(rivals[0])})."
         yield EvidenceKind.ALTERNATIVE.evidence(text)
 
 
 def _name(node: Node) -> str:
-    return f"#{node.id}, {one_line(node.proposed.summary, 60)}"
+    return f"#{node.id}, {all_edits_of(node, 60)}"
 
 
 def _is_tiny(node: Node, verifier: Verifier) -> bool:

@@ -138,6 +138,24 @@ def test_a_close_alternative_at_another_place_is_a_warning_though_no_input_diffe
     assert "about as likely" in choose(harness, (0.7, RIGHT), elsewhere).warnings
 
 
+def test_a_rival_is_described_by_all_of_its_edits(harness):
+    tree = Tree(harness.run.recorder, harness.verifier)
+
+    def add(parent, summary, condition):
+        files = {"fees.py": SOURCE.replace("amount > 100", condition)}
+        proposal = Proposal(harness.patch(files), summary, "rule", "fees.py:8", prior=0.9)
+        node = tree.add(parent, "templates", proposal, str(len(tree.state.nodes)))
+        tree.record_validation(node, harness.validate(files, TestMode.RETEST_LONG))
+        return node
+
+    root = tree.state.nodes[ROOT]
+    best = add(root, "`>` → `>=`", "amount >= 100")
+    rival = add(add(root, "`>` → `<=`", "amount <= 100"), "`<=` → `==`", "amount == 100")
+    selection = select([best, rival], tree, harness.verifier, Cancel(), lambda node: None)
+    [text] = (item.text for item in selection.evidence if item.kind == "alternative")
+    assert f"(#{rival.id}, `>` → `<=` at fees.py:8; then `<=` → `==` at fees.py:8)" in text
+
+
 def test_a_new_crash_on_a_nearby_input_is_a_warning(harness):
     fragile = (0.7, RIGHT, ("    if amount < 0", "    1 / (amount - 11)\n    if amount < 0"))
     assert (
