@@ -421,8 +421,8 @@ def used_names(tree: ast.AST) -> list[str]:
     return list(dict.fromkeys(n.id if isinstance(n, ast.Name) else n.attr for n in nodes))
 
 
-def span(node: ast.stmt) -> range:
-    """Return the statement's line numbers, counted from 1 and including its decorators."""
+def span(node: ast.stmt | ast.expr) -> range:
+    """Return the node's line numbers, counted from 1 and including its decorators."""
     first = min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
     return range(first, (node.end_lineno or node.lineno) + 1)
 

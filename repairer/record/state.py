@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
+from itertools import takewhile
 from typing import Any, Self, get_type_hints
 
 from msgspec.structs import replace
@@ -93,6 +94,14 @@ class Node:
         is_from_proposer = proposed.expansion is not None or proposed.call is not None
         parent_summary = self.parent.proposed.summary if self.parent else None
         return not is_from_proposer and proposed.summary == parent_summary
+
+    @property
+    def supplied_patch(self) -> Patch:
+        """The patch as it was before the first edit that no outside source names."""
+        supplied = takewhile(
+            lambda node: node.proposed.support or node.is_form_of_parent, self.lineage()[1:]
+        )
+        return [Patch(), *(node.patch for node in supplied)][-1]
 
     @property
     def evidence(self) -> tuple[Evidence, ...]:

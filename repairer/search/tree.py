@@ -106,7 +106,7 @@ class Tree:
 
     def assess(self, node: Node, cancel: Cancel) -> Assessment:
         """Gather and record the evidence on a passing node."""
-        assessment = self._verifier.assess(node.patch, cancel)
+        assessment = self._verifier.assess(node.patch, cancel, node.supplied_patch)
         evidence = assessment.evidence
         if any(step.is_rule_based for step in node.steps()):
             evidence = tuple(map(_for_blind_edit, evidence))

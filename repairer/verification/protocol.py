@@ -45,8 +45,12 @@ class Verifier(Protocol):
     def evidence(self, patch: Patch, validation: ValidationResult, cancel: Cancel) -> Evidence:
         """Run the tests that fail with the patch, and return their failures and coverage."""
 
-    def assess(self, patch: Patch, cancel: Cancel) -> Assessment:
-        """Return the evidence for and against a plausible patch. A second call costs nothing."""
+    def assess(self, patch: Patch, cancel: Cancel, supplied: Patch | None = None) -> Assessment:
+        """Return the evidence for and against a plausible patch. A second call costs nothing.
+
+        `supplied` is the part that comes from an outside source, such as an upgrade's replacements.
+        It was written without the tests, so it is not suspected of being fitted to them.
+        """
 
     def undone_changes(self, patch: Patch) -> list[str]:
         """Return the labels of the recent changes that the patch merely reverts."""

@@ -156,8 +156,9 @@ class SandboxVerifier:
             updates=self.update.for_model(),
         )
 
-    def assess(self, patch: Patch, cancel: Cancel) -> Assessment:
-        return self._assessor.assess(self._without_test_changes(patch), cancel)
+    def assess(self, patch: Patch, cancel: Cancel, supplied: Patch | None = None) -> Assessment:
+        supplied = self._without_test_changes(supplied or Patch())
+        return self._assessor.assess(self._without_test_changes(patch), supplied, cancel)
 
     def autofixed(self, patch: Patch, paths: Sequence[str], cancel: Cancel) -> Patch:
         """Return the patch with what the checks' own tools fix in these files."""

@@ -65,7 +65,7 @@ class FakeVerifier:
         failing = self._failures(files).values() if validation.score else ()
         return Evidence(files, tuple(failing), self.guard.editable, passed=1)
 
-    def assess(self, patch, cancel):
+    def assess(self, patch, cancel, supplied):
         return Assessment((EvidenceKind.MUTANTS_CAUGHT.evidence("The tests catch a mutant."),))
 
     def undone_changes(self, patch):

@@ -16,7 +16,7 @@ CALL = "negate(n=-2)"
 def assess_by_running(search):
     """Make the assessment report what each patch gives for the test's input and for `CALL`."""
 
-    def assess(patch, cancel):
+    def assess(patch, cancel, supplied):
         module = {}
         exec(patch.contents(search.verifier.snapshot)["calc.py"], module)
         own, nearby = (CallOutcome("returned", repr(module["negate"](n))) for n in (5, -2))

@@ -174,9 +174,9 @@ def objecting_to(search, *suspicious, kinds=(EvidenceKind.NEW_ERROR,)):
     """Make the assessment object to each patch that holds one of these pieces of code."""
     assess = search.verifier.assess
 
-    def with_objection(patch, cancel):
+    def with_objection(patch, cancel, supplied):
         if not any(text in hunk.text for _, hunk in patch.hunks for text in suspicious):
-            return assess(patch, cancel)
+            return assess(patch, cancel, supplied)
         return Assessment(tuple(kind.evidence("negate(-1) raises.") for kind in kinds))
 
     search.verifier.assess = with_objection

@@ -62,21 +62,21 @@ class Assessor:
         self._assessments: dict[tuple[object, ...], Assessment] = {}
         self._unpatched_runs: dict[tuple[object, ...], Outcomes] = {}
 
-    def assess(self, patch: Patch, cancel: Cancel) -> Assessment:
+    def assess(self, patch: Patch, supplied: Patch, cancel: Cancel) -> Assessment:
         """Return the patch's assessment, which is made only once."""
-        targets = self._tester.baseline.targets  # A flaky one may be set aside later.
-        if (patch, targets) not in self._assessments:
+        key = patch, supplied, self._tester.baseline.targets  # A flaky target may be dropped later.
+        if key not in self._assessments:
             began = time.monotonic()
             assessment = Assessment()
             with suppress(SandboxDied, RecursionError):  # Then nothing speaks for the patch.
                 assessment = _PatchAssessment(
-                    self._tester, self._guard, patch, self._unpatched_runs, cancel
+                    self._tester, self._guard, patch, supplied, self._unpatched_runs, cancel
                 ).run()
             seconds = time.monotonic() - began
             _log.debug("The assessment took %.2f s", seconds, extra={"seconds": seconds})
             evidence = (*assessment.evidence, *self._changed_examples(patch))
-            self._assessments[patch, targets] = replace(assessment, evidence=evidence)
-        return self._assessments[patch, targets]
+            self._assessments[key] = replace(assessment, evidence=evidence)
+        return self._assessments[key]
 
     def _changed_examples(self, patch: Patch) -> Iterator[Evidence]:
         for path, example in self._guard.inspect(patch).changed_examples:
@@ -90,6 +90,7 @@ class _PatchAssessment:
         tester: PatchTester,
         guard: Guard,
         patch: Patch,
+        supplied: Patch,
         unpatched_runs: dict[tuple[object, ...], Outcomes],
         cancel: Cancel,
     ) -> None:
@@ -103,7 +104,7 @@ class _PatchAssessment:
         self._added_tests = [TestId(path) for path in guard.inspect(patch).added_tests]
         changes = (c for c in patch.changes if c.path not in self._added_tests)
         code = Patch(tuple(change for change in changes if not guard.is_test_code(change.path)))
-        self._files = changed_files(code, tester.files)
+        self._files = changed_files(code, tester.files, supplied)
         self._literals = [each for file in self._files for each in literals.new_literals(file)]
 
     def run(self) -> Assessment:

@@ -25,9 +25,12 @@ _REPORTING_CALLS = frozenset({"warn", "debug", "info", "warning", "error", "exce
 
 
 class ChangedFile:
-    """A Python file before and after a patch. A line that is only indented anew is unchanged."""
+    """A Python file before and after a patch. A line that is only indented anew is unchanged.
 
-    def __init__(self, path: str, old: Source, new: Source) -> None:
+    `supplied` is the file with only those edits that come from an outside source, if it has any.
+    """
+
+    def __init__(self, path: str, old: Source, new: Source, supplied: Source | None = None) -> None:
         self.path = path
         self.old = old
         self.new = new
@@ -43,9 +46,15 @@ class ChangedFile:
         kept_old = (n for n in range(1, len(old.lines) + 1) if n not in self.removed_lines)
         kept_new = (n for n in range(1, len(new.lines) + 1) if n not in self.added_lines)
         self.new_line_by_old = dict(zip(kept_old, kept_new, strict=True))
+        self._since_supplied = ChangedFile(path, supplied, new) if supplied else None
 
     def place(self, line: int) -> str:
         return f"{self.path}:{line}"
+
+    def is_supplied(self, node: ast.expr) -> bool:
+        """Return whether this added expression is as an outside source wrote it."""
+        later = self._since_supplied
+        return later is not None and later.added_lines.isdisjoint(span(node))
 
     @cached_property
     def added_statements(self) -> list[ast.stmt]:
@@ -127,10 +136,11 @@ class ChangedFile:
         return {child: node for node in nodes for child in ast.iter_child_nodes(node)}
 
 
-def changed_files(patch: Patch, files: Files) -> list[ChangedFile]:
+def changed_files(patch: Patch, files: Files, supplied: Patch) -> list[ChangedFile]:
     """Return the Python files that the patch adds or edits."""
+    sources = {path: Source(data) for path, data in supplied.contents(files).items() if data}
     return [
-        ChangedFile(path, load_source(files.get(path, b"")), Source(data))
+        ChangedFile(path, load_source(files.get(path, b"")), Source(data), sources.get(path))
         for path, data in patch.contents(files).items()
         if data is not None and path.endswith(".py")
     ]

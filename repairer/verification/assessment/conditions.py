@@ -129,7 +129,8 @@ def needless_context(file: ChangedFile, mutants: MutantTester) -> Evidence | Non
                 old, new = literal_value(first), literal_value(second)
             case _:
                 continue
-        if not (isinstance(old, str) and isinstance(new, str)) or unparse(first) in replaced:
+        is_own = unparse(first) not in replaced and not file.is_supplied(node)
+        if not (is_own and isinstance(old, str) and isinstance(new, str)):
             continue
         cores = _without_shared_ends(old, new)
         wider = Mutant(file, node, f"{unparse(method)}{cores!r}")
@@ -170,8 +171,10 @@ class ConditionChecks:
         return next(filter(None, found), None)
 
     def _is_suspect(self, condition: Condition) -> bool:
-        """Leave out loops, guards against a crash, and branches for cases that no test has."""
+        """Leave out supplied code, loops, guards against a crash, and untested branches."""
         path, holder = condition.file.path, condition.holder
+        if condition.file.is_supplied(condition.node):
+            return False
         if self._ran_in_targets[path].isdisjoint(_lines_of(condition)):
             return False
         if isinstance(holder, ast.While) or condition.checks_type or _is_guard(condition):

@@ -105,11 +105,14 @@ class LiteralChecks:
         self._vocabulary = vocabulary
         self._values = values
         self.familiarity = {each: self._judge(each) for each in literals}
-        self.foreign = [each for each in literals if self.familiarity[each] is Familiarity.FOREIGN]
+        self._suspects = [each for each in literals if not each.file.is_supplied(each.node)]
+        self.foreign = [
+            each for each in self._suspects if self.familiarity[each] is Familiarity.FOREIGN
+        ]
 
     def evidence(self) -> Evidence | None:
         """Return the first literal that is fitted to the targets."""
-        found = (*map(self._copied, self._literals), *map(self._unexplained, self.foreign))
+        found = (*map(self._copied, self._suspects), *map(self._unexplained, self.foreign))
         return next(filter(None, found), None)
 
     @property
