@@ -232,7 +232,7 @@ def test_the_release_whose_extra_dropped_a_package_is_named(fix):
 
 
 def test_the_release_that_keeps_pytest_from_starting_is_named(fix):
-    hook = "import shapes\n\n\ndef pytest_configure():\n    assert shapes.sides() == 4\n"
+    hook = "import shapes\n\n\nif shapes.sides() != 4:\n    def pytest_unknown_hook(): pass\n"
     result, _ = fix("1", "run()", files={"conftest.py": hook})
     assert result["stop_reason"] == "environment_broken"
     assert result["message"].endswith("pytest starts with `shapes<2.0`.")

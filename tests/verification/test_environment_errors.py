@@ -127,6 +127,14 @@ def test_a_pytest_that_does_not_start_is_explained(harness_for, settings, reason
     assert caught.value.reason == reason
 
 
+def test_an_early_error_in_a_hook_of_the_project_is_a_failure(harness_for):
+    conftest = "def pytest_configure():\n    from os import gone\n"
+    files = {"conftest.py": conftest, "test_a.py": "def test_a():\n    pass\n"}
+    baseline = harness_for(files).baseline
+    assert list(baseline.targets) == [STARTUP]
+    assert "cannot import name 'gone'" in baseline.reports[STARTUP].failure.message
+
+
 def test_a_plugin_that_cannot_be_imported_is_a_failure_with_its_own_error(harness_for):
     files = {"pytest.ini": "[pytest]\naddopts = -p helper\n", "helper.py": "from os import gone\n"}
     baseline = harness_for(files | {"test_a.py": "def test_a():\n    pass\n"}).baseline

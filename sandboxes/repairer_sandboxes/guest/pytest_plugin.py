@@ -174,6 +174,12 @@ class SessionPlugin:
         if outcome.excinfo and pytest_compat.is_import_failure(outcome.excinfo[1]):
             self._reporter.fail_to_collect(STARTUP, outcome.excinfo[1])
 
+    def pytest_internalerror(self, excinfo: Any) -> None:
+        """Report an early error in one of the project's own hooks, which a patch may repair."""
+        paths = (str(entry.path) for entry in excinfo.traceback)
+        if not self.began_tests and any(map(self._repository.relative, paths)):
+            self._reporter.fail_to_collect(STARTUP, excinfo.value)
+
     @pytest.hookimpl(hookwrapper=True)
     def pytest_collection(self) -> HookWrapper:
         with pytest_compat.without_formatted_tracebacks():  # The reports have our own.
