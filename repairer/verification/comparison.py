@@ -42,10 +42,11 @@ def _failing_reports(baseline: Baseline, outcomes: Outcomes, test: TestId) -> li
             return failed
         if any(report.outcome == "passed" for report in inside):
             return []
-        if test in baseline.without_tests and not inside and outcomes.collected_everything:
+        is_empty = not inside and outcomes.collected_everything
+        if is_empty and test in baseline.without_tests:
             return []
-        if inside and _same_error_is_fixed(baseline, outcomes, before):
-            return []  # All of it is skipped, of which final verification warns.
+        if (inside or is_empty) and _same_error_is_fixed(baseline, outcomes, before):
+            return []  # All of it is skipped or deselected, of which final verification warns.
         return [_failed_report(test, NOT_RUN, "it yields no passing test")]
     report = outcomes.report(test)
     if report.failure:

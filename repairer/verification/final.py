@@ -348,9 +348,13 @@ class _FinalVerification:
         status = outcomes.last.exit_info.status
         if status and status > 0 and not outcomes.failures():
             self._warnings.append(f"Every test passes, but pytest exits with status {status}.")
-        files = (test for test in self._baseline.targets if self._baseline.reports[test].collector)
-        results = {file: {report.outcome for report in outcomes.within(file)} for file in files}
-        if skipped := [file for file, found in results.items() if found and "passed" not in found]:
+        baseline = self._baseline
+        if skipped := [
+            file
+            for file in baseline.targets
+            if baseline.reports[file].collector and file not in baseline.without_tests
+            if not any(report.outcome == "passed" for report in outcomes.within(file))
+        ]:
             self._warnings.append(f"{some_of(skipped)} now imports, but its tests are skipped.")
         if not without_checks(outcomes.by_id):
             self._warnings.append("No test ran, so only the checks have validated the patch.")
