@@ -18,7 +18,7 @@ from repairer.upgrades.age import Age, find_age
 from repairer.upgrades.causes import Cause
 from repairer.upgrades.faults import Kind, find_faults
 from repairer.upgrades.installed import PYTHON, Installed
-from repairer.upgrades.migration import Migration, Migrator, may_be_replaced
+from repairer.upgrades.migration import Migration, Migrator, is_needless_import, may_be_replaced
 from repairer.upgrades.proposer import UpgradeProposer, WithoutDodges
 from repairer.verification.baseline import Baseline
 from repairer.verification.comparison import all_reports, unmet_tests
@@ -92,13 +92,15 @@ def unportable_failures(run: Run, verifier: SandboxVerifier) -> list[TestReport]
     """Return the failing targets, except those that a port solves better than an install."""
     failures = target_failures(verifier.baseline)
     installed = Installed(verifier.suite.pool, run.cancel)
-    faults = find_faults(failures, verifier.project.files)
+    files = verifier.project.files
+    faults = find_faults(failures, files)
     portable = {
         test
         for test, fault in faults.items()
         if fault.through == porting.NOSE
         or (fault.through or fault.name) == porting.PKG_RESOURCES
         or (fault.kind is Kind.CONSTRUCT and installed.package(fault))
+        or (is_needless_import(fault, files) and age_of(verifier, installed).is_dated)
     }
     return [report for report in failures if report.id not in portable]
 

@@ -1,4 +1,4 @@
-"""Tests that rely on an event loop which pytest-asyncio no longer provides outside a coroutine."""
+"""Tests and fixtures that pytest-asyncio no longer runs, or no longer gives an event loop."""
 
 import ast
 import re
@@ -19,6 +19,7 @@ from repairer_sandboxes.messages import Failure
 
 _LOOP = "event_loop"
 _NO_LOOP = ("There is no current event loop in thread 'MainThread'", "no running event loop")
+_UNHANDLED = re.compile(r"requested an async fixture '(\w+)'")
 _CURRENT_LOOP = re.compile(rf"{_LOOP}|(asyncio\.)?get_event_loop\(\)")
 
 
@@ -112,7 +113,38 @@ def _loop_runs(function: FunctionNode, edit: FileEdit) -> Iterator[ast.Call]:
                     yield node
 
 
+def _plain_async_fixtures(names: FileNames) -> Iterator[ast.expr]:
+    for node in names.nodes:
+        decorator = fixture_decorator(node) if isinstance(node, ast.AsyncFunctionDef) else None
+        if decorator and names.qualified(decorator) == "pytest.fixture":
+            yield decorator
+
+
+def _unhandled_fixture(failure: Failure, files: Files) -> Place | None:
+    if not (found := _UNHANDLED.search(failure.message)):
+        return None
+    definition = f"async def {found[1]}(".encode()
+    for path in (path for path in files if path.endswith(".py") and definition in files[path]):
+        for decorator in _plain_async_fixtures(FileNames(files, path)):
+            return path, decorator.lineno
+    return None
+
+
+def _asyncio_fixtures(edit: FileEdit) -> Iterator[Span]:
+    for decorator in _plain_async_fixtures(edit.names):
+        if name := edit.imports.spell_member("pytest_asyncio.fixture", decorator):
+            yield Span(*edit.names.code.span(decorator), name)
+
+
 ASYNCIO_CONSTRUCTS = {
+    "`pytest.fixture` on a coroutine": Construct(
+        _unhandled_fixture,
+        "0.19",
+        re.compile(rb"async def"),
+        "`pytest_asyncio.fixture`",
+        _asyncio_fixtures,
+        package="pytest_asyncio",
+    ),
     f"the `{_LOOP}` fixture": Construct(
         _missing_fixture,
         "1.0",

@@ -66,6 +66,8 @@ def missing_module_advice(fault: Fault) -> str | None:
         return f"`pkg_resources` came with setuptools; `{_SETUPTOOLS_BOUND}` still has it."
     if fault.name == "setuptools":
         return "Before Python 3.12, every new virtual environment had setuptools."
+    if fault.is_missing_module and fault.name in ("six", "pytz"):
+        return f"{fault.name} is missing; install it, and add it to the project's dependencies."
     return None
 
 

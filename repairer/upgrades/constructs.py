@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Callable, Collection, Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 from repairer.patch.patch import Files
@@ -40,6 +41,7 @@ class Construct(NamedTuple):
     remedy: str
     edits: Callable[[FileEdit], Iterator[Span]]
     package: str = ""  # What refuses it, unless that is Python.
+    may_be_bug: bool = False  # A mistake gives the same error in any version of that package.
 
 
 def raised_with(message: str) -> Finder:
@@ -52,6 +54,28 @@ def raised_with(message: str) -> Finder:
         return given.get("path", last.path), int(given.get("line", last.line))
 
     return find
+
+
+def after_imports(code: Code, user: ast.AST, definition: str) -> Span | None:
+    """Return the edit that adds a definition after the imports that come before its first user."""
+    last = last_import(code, user)
+    if last is None:
+        return None
+    lines = ["", "", *definition.replace("    ", code.indent_unit).splitlines()]
+    following = code.source.lines[last_line(last) : last_line(last) + 2]
+    lines += ["" for line in following if line.strip()]
+    at = code.line_start(last_line(last) + 1)
+    return Span(at, at, "".join(line + code.source.newline for line in lines))
+
+
+def last_import(code: Code, before: ast.AST) -> ast.stmt | None:
+    """Return the module's last statement before this node that only imports, perhaps in a `try`."""
+    found = None
+    for statement in takewhile(lambda each: each not in code.ancestors(before), code.tree.body):
+        first = statement.body[0] if isinstance(statement, ast.Try | ast.If) else statement
+        if isinstance(first, ast.Import | ast.ImportFrom):
+            found = statement
+    return found
 
 
 def fixture_decorator(function: FunctionNode) -> ast.expr | None:

@@ -31,9 +31,10 @@ CONSTRUCTS = (
 
 _MISSING = re.compile(r"(?:has no attribute|cannot import name|^name) '(\w+)'")
 _NO_MODULE = re.compile(r"No module named '(?P<module>[\w.]+)'")
+_NO_ATTRIBUTE = re.compile(r"module '(?P<module>[\w.]+)' has no attribute '(?P<name>\w+)'")
 _MISSING_IN_MODULE = (
     _NO_MODULE,
-    re.compile(r"module '(?P<module>[\w.]+)' has no attribute '(?P<name>\w+)'"),
+    _NO_ATTRIBUTE,
     re.compile(r"cannot import name '(?P<name>\w+)' from '(?P<module>[\w.]+)'"),
 )
 _IMPORTED_FROM = re.compile(r"cannot import name '\w+' from '(\w+)")
@@ -95,6 +96,10 @@ class Fault:
     @property
     def is_missing_module(self) -> bool:
         return self.kind is Kind.NAME and bool(_NO_MODULE.match(self.message))
+
+    @property
+    def is_missing_attribute(self) -> bool:
+        return self.kind is Kind.NAME and bool(_NO_ATTRIBUTE.match(self.message))
 
     @property
     def word(self) -> str:

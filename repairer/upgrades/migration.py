@@ -1,10 +1,12 @@
 """Replaces one retired name after another, since fixing an import often uncovers the next."""
 
 import logging
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from repairer.patch.patch import Files, Patch, PatchedFiles
 from repairer.upgrades import django_fixes, porting
@@ -14,13 +16,21 @@ from repairer.upgrades.faults import Fault, Kind, find_faults
 from repairer.upgrades.installed import PYTHON, Installed
 from repairer.upgrades.names import FileNames, is_within, top_level
 from repairer.upgrades.replacements import Basis, Replacement, find_replacements
-from repairer.upgrades.rewriting import mentions, rewrite, without_unused_import
+from repairer.upgrades.rewriting import (
+    Rewritten,
+    mentions,
+    rewrite,
+    with_new_mock_targets,
+    without_unused_import,
+)
+from repairer.upgrades.six_fixes import SIX
 from repairer_sandboxes.manifests import mentions_package
 from repairer_sandboxes.messages import TestReport
 
 _log = logging.getLogger(__name__)
 
 _MAX_ROUNDS = 30  # Each runs the failing tests.
+_OF_PYTZ = re.compile(rb"\.(localize|normalize)\(|\.zone\b")
 
 
 @dataclass
@@ -62,11 +72,26 @@ class Migrator:
 
     def migrate(self, patch: Patch, failures: Sequence[TestReport]) -> Migration:
         """Return the migration that starts from this patch and its failures."""
-        migration = self._replace_all(patch, failures)
+        migration = self._replace_all(Migration(patch, failures))
         while wrong := _failed_guesses(migration, self._files):
             self._rejected |= wrong
-            migration = self._replace_all(patch, failures)
+            migration = self._replace_all(Migration(patch, failures))
+        if fallback := self._bundled_version(migration):
+            other = Migration(patch, failures)
+            self._apply(fallback, set(), other)
+            other.failures = self._run_failing(other.patch)
+            if not self._bundled_version(self._replace_all(other)):
+                return other
         return migration
+
+    def _bundled_version(self, migration: Migration) -> Replacement | None:
+        """Return the move to a package's own copy of its last version, if tests fail in it."""
+        faults = find_faults(migration.failures, PatchedFiles(self._files, migration.patch))
+        for fault in faults.values() if self.is_dated and self._may_guess else ():
+            new = porting.BUNDLED.get(top_level(fault.name))
+            if new and not is_within(fault.name, new) and self._installed.look_up(new).exists:
+                return Replacement(Fault(Kind.NAME, top_level(new)), new, Basis.BUNDLED, module=new)
+        return None
 
     def new_dependencies(self, migration: Migration) -> list[str]:
         """Return the packages that the replacements import, and that the project does not name."""
@@ -84,8 +109,7 @@ class Migrator:
         about_names = (fault for fault in faults if fault.kind is not Kind.CALL)
         return any(is_upgrade(fault, self._installed) for fault in about_names)
 
-    def _replace_all(self, patch: Patch, failures: Sequence[TestReport]) -> Migration:
-        migration = Migration(patch, failures)
+    def _replace_all(self, migration: Migration) -> Migration:
         for _ in range(_MAX_ROUNDS):
             before = PatchedFiles(self._files, migration.patch)
             sites: dict[Fault, list[Fault]] = defaultdict(list)
@@ -104,9 +128,12 @@ class Migrator:
 
     def _repair(self, fault: Fault, failing: set[Place], migration: Migration) -> None:
         files = PatchedFiles(self._files, migration.patch)
-        if replacement := self._replacement(fault, files):
+        is_needless = self.is_dated and is_needless_import(fault, files)
+        if is_needless and fault.name == SIX:
+            self._apply(Replacement(fault, "", Basis.PYUPGRADE, fixer=SIX), failing, migration)
+        elif replacement := self._replacement(fault, files):
             self._apply(replacement, failing, migration)
-        elif fault.kind is Kind.NAME and self._is_retired_module(fault):
+        elif is_needless or (fault.kind is Kind.NAME and self._is_retired_module(fault)):
             self._replace_members(fault, failing, migration)
 
     def _replace_members(self, module: Fault, failing: set[Place], migration: Migration) -> None:
@@ -166,23 +193,40 @@ class Migrator:
         return has_lost_it or is_upgrade(fault, self._installed)
 
     def _apply(self, replacement: Replacement, failing: set[Place], migration: Migration) -> None:
-        patch = migration.patch
-        files = PatchedFiles(self._files, patch)
-        changed = {}
-        named = Fault(Kind.NAME, django_fixes.DJANGO) if replacement.fixer else replacement.fault
-        for path in _files_mentioning(files, named):
+        patch, fault = migration.patch, replacement.fault
+
+        def replaced(files: Files, path: str) -> Rewritten:
             fails_here = any(each == path for each, _ in failing)
             numbers = range(1, files[path].count(b"\n") + 2) if fails_here else ()
             lines = [line for line in numbers if _in_original(patch, path, line) in failing]
-            result = rewrite(files, path, replacement, lines)
+            return rewrite(files, path, replacement, lines)
+
+        named = Fault(Kind.NAME, top_level(fault.name)) if replacement.fixer else fault
+        self._edit_files(replacement, named, replaced, migration)
+        if migration.patch != patch and replacement.needs:
+            mocks = partial(with_new_mock_targets, replacement=replacement)
+            self._edit_files(replacement, fault, mocks, migration)
+        if replacement in migration.left:
+            migration.left[replacement] -= migration.places.get(replacement, set())
+
+    def _edit_files(
+        self,
+        replacement: Replacement,
+        named: Fault,
+        edit: Callable[[Files, str], Rewritten],
+        migration: Migration,
+    ) -> None:
+        """Edit each file that mentions a name, and record the lines under the replacement."""
+        files = PatchedFiles(self._files, migration.patch)
+        changed = {}
+        for path in _files_mentioning(files, named):
+            result = edit(files, path)
             done = migration.places if self._editable(path) else migration.protected
             for record, found in ((done, result.lines), (migration.left, result.left)):
-                if places := {_in_original(patch, path, line) for line in found}:
+                if places := {_in_original(files.patch, path, line) for line in found}:
                     record.setdefault(replacement, set()).update(places)
             if self._editable(path):
                 changed[path] = result.data
-        if replacement in migration.left:
-            migration.left[replacement] -= migration.places.get(replacement, set())
         migration.patch = files.edited(changed)
 
     def _drop_import(self, fault: Fault, migration: Migration) -> None:
@@ -193,9 +237,24 @@ class Migrator:
         )
 
 
+def is_needless_import(fault: Fault, files: Files) -> bool:
+    """Return whether a module is missing that is not declared, and that Python makes needless.
+
+    The project relied on another package to install it.
+    """
+    if not fault.is_missing_module or fault.through or mentions_package(files, fault.name):
+        return False
+    if fault.name == "pytz":  # Its zones have methods that those of the standard library lack.
+        return not any(_OF_PYTZ.search(files[path]) for path in files if path.endswith(".py"))
+    return fault.name == SIX
+
+
 def may_be_replaced(fault: Fault) -> bool:
     """Return whether a fault is of a kind that a migration can repair."""
-    return fault.kind is not Kind.CALL or top_level(fault.name) == django_fixes.DJANGO
+    return fault.kind is not Kind.CALL or top_level(fault.name) in (
+        django_fixes.DJANGO,
+        *porting.BUNDLED,
+    )
 
 
 def _failed_guesses(migration: Migration, files: Files) -> set[Replacement]:

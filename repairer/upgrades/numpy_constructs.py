@@ -1,4 +1,4 @@
-"""Arguments whose meaning NumPy 2 changed. Ruff's rules cover only the names that it removed."""
+"""Arguments that NumPy 2 treats differently. Ruff's rules cover only the names that it removed."""
 
 import ast
 import re
@@ -8,8 +8,20 @@ from repairer.propose.templates.rewriting import OR, Span
 from repairer.python.source import unparse
 from repairer.upgrades.constructs import Construct, FileEdit, raised_with, without_keyword
 from repairer.upgrades.names import root_of
+from repairer.upgrades.recipes import Recipe, RecipeWriter
 
 _OF_ASARRAY = {"copy", "dtype", "like", "order"}
+_NO_SCALAR = "only 0-dimensional arrays can be converted|Conversion of an array with ndim > 0"
+_CONVERTERS = re.compile(r"float|int|complex|math\.\w+")
+_INTEGER = re.compile(r"-?\d+|np\.u?int\d+\(-?\d+\)")
+_CROSS = Recipe(
+    "numpy.cross",
+    """
+    def _cross_2d(a, b):
+        a, b = numpy.asarray(a), numpy.asarray(b)
+        return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
+    """,
+)
 
 
 def _copies_where_needed(edit: FileEdit) -> Iterator[Span]:
@@ -33,7 +45,55 @@ def _copies_where_needed(edit: FileEdit) -> Iterator[Span]:
             yield Span(*code.span(copy.value), "None")
 
 
+def _squeezed(edit: FileEdit) -> Iterator[Span]:
+    """Drop the axes of what the failing line converts to a number, or stores as one element."""
+    code = edit.names.code
+    shown = edit.failure.frames[-1].values if edit.failure else {}
+    values: list[ast.expr] = []
+    for node in edit.failing:
+        match node, code.parent[node]:
+            case ast.Call(callee, [value], []), _:
+                if _CONVERTERS.fullmatch(edit.names.qualified(callee) or unparse(callee)):
+                    values.append(value)
+            case ast.Subscript(_, index, ast.Store()), ast.Assign() | ast.AugAssign() as statement:
+                parts = map(unparse, index.elts if isinstance(index, ast.Tuple) else [index])
+                if all(_INTEGER.fullmatch(shown.get(each, each)) for each in parts):
+                    values.append(statement.value)
+    for value in values:
+        has_inner = any(each is not value and each in ast.walk(value) for each in values)
+        if has_inner or isinstance(value, ast.Constant) or "squeeze(" in unparse(value):
+            continue
+        if squeeze := edit.imports.spell_member("numpy.squeeze", value):
+            yield Span(*code.span(value), f"{squeeze}({code.text(value)})")
+
+
+def _planar_cross_products(edit: FileEdit) -> Iterator[Span]:
+    """Compute the one component that `cross` gave for vectors in a plane."""
+    writer = RecipeWriter(edit.names, edit.imports)
+    for node in edit.names.nodes:
+        match node:
+            case ast.Call(callee, [_, _], []) if node in edit.failing:
+                yield from writer.call_instead(_CROSS, callee)
+
+
 NUMPY_CONSTRUCTS = {
+    "an array of one element as a number": Construct(
+        raised_with(f"(?s)(setting an array element .*)?({_NO_SCALAR})"),
+        "2.4",
+        re.compile(b""),
+        "that array without its axes",
+        _squeezed,
+        package="numpy",
+        may_be_bug=True,
+    ),
+    "`cross` of vectors with two components": Construct(
+        raised_with(r"Both input arrays must be .*3-dimensional vectors, but they are 2 and 2"),
+        "2.5",
+        re.compile(rb"cross"),
+        "a function of the project's own",
+        _planar_cross_products,
+        package="numpy",
+    ),
     "`array` with `copy=False` where a copy is needed": Construct(
         raised_with("Unable to avoid copy while creating an array"),
         "2.0",

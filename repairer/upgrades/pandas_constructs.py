@@ -1,13 +1,17 @@
-"""Arguments that a newer pandas refuses, or warns of, for their value."""
+"""Code that a newer pandas refuses, or warns of, where no new name takes an old one's place."""
 
 import ast
 import re
 from collections.abc import Iterator
+from typing import TypeGuard
 
+from repairer.patch.patch import Files
 from repairer.propose.templates.rewriting import Span
 from repairer.python.source import unparse
-from repairer.upgrades.constructs import Construct, FileEdit, raised_with
-from repairer.upgrades.names import last_part
+from repairer.upgrades.constructs import Construct, FileEdit, Place, raised_with, without_keyword
+from repairer.upgrades.names import FileNames, last_part
+from repairer.upgrades.recipes import Recipe, RecipeWriter
+from repairer_sandboxes.messages import Failure
 
 _RENAMED_FREQUENCY = re.compile(
     r"(?s).*?(?:Invalid frequency: |')(?P<old>[A-Za-z-]+)"
@@ -15,6 +19,20 @@ _RENAMED_FREQUENCY = re.compile(
     r"|no longer supported for offsets\.) [Pp]lease use ')(?P<new>[A-Za-z-]+)"
 )
 _FILL_METHODS = {"ffill": "ffill", "pad": "ffill", "bfill": "bfill", "backfill": "bfill"}
+_POSITION = r"(?m)-?\d+$|Series\.__getitem__ treating keys as positions"
+_SHOWN_SERIES = re.compile(r"dtype: [\w\[\], ]+$")
+_READ_ONLY = "(assignment destination|output array|sort array) is read-only"
+_VIEW = re.compile(r".*\.(values|to_numpy\(\))")
+_TO_NUMERIC = Recipe(
+    "pandas.to_numeric",
+    """
+    def _to_numeric_if_possible(arg, **options):
+        try:
+            return pandas.to_numeric(arg, **options)
+        except (TypeError, ValueError):
+            return arg
+    """,
+)
 
 
 def _new_frequencies(edit: FileEdit) -> Iterator[Span]:
@@ -48,7 +66,115 @@ def _fill_methods(edit: FileEdit) -> Iterator[Span]:
                     yield Span(start, code.span(call)[1], f"{_FILL_METHODS[told[0]]}({others})")
 
 
+def _whitespace_separators(edit: FileEdit) -> Iterator[Span]:
+    code = edit.names.code
+    for node in edit.names.nodes:
+        match node:
+            case ast.keyword("delim_whitespace", ast.Constant(True)):
+                yield Span(*code.span(node), "sep=r" + code.literal("s+").replace("s", "\\s"))
+            case ast.keyword("delim_whitespace", ast.Constant(False)):
+                yield without_keyword(code, node)
+
+
+def _caught_conversions(edit: FileEdit) -> Iterator[Span]:
+    """Catch the errors that `to_numeric` was told to ignore, also where `apply` calls it."""
+    writer = RecipeWriter(edit.names, edit.imports)
+    for call in (node for node in edit.names.nodes if isinstance(node, ast.Call)):
+        for told in (each for each in call.keywords if unparse(each) == "errors='ignore'"):
+            for function in (call.func, *call.args[:1]):
+                if edits := writer.call_instead(_TO_NUMERIC, function):
+                    yield from (*edits, without_keyword(edit.names.code, told))
+
+
+def _position_as_key(failure: Failure, files: Files) -> Place | None:
+    is_lookup = failure.kind in ("KeyError", "FutureWarning")
+    in_series = is_lookup and failure.raised_in == "pandas.core.series"
+    return raised_with(_POSITION)(failure, files) if in_series else None
+
+
+def _by_position(edit: FileEdit) -> Iterator[Span]:
+    """Index the failing line's Series with `iloc`, there and in the rest of its function."""
+    if not (edit.failure and edit.failure.frames):
+        return
+    names, frame = edit.names, edit.failure.frames[-1]
+
+    def is_position(node: ast.AST) -> TypeGuard[ast.Subscript]:
+        if not (isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load)):
+            return False
+        key = unparse(node.slice)
+        return frame.values.get(key, key).removeprefix("-").isdigit()
+
+    here = names.nodes_at(frame.line) if frame.path == names.path else []
+    lookups = [node for node in here if is_position(node)]
+    series = {unparse(node.value) for node in lookups}
+    # The error shows only the variables' values. Any other expression has to be the only one left.
+    shown = {each for each in series if _SHOWN_SERIES.search(frame.values.get(each, ""))}
+    others = {each for each in series if each not in frame.values and not each.endswith("loc")}
+    wanted = shown or (others if len(others) == 1 else set())
+    for node in ast.walk(names.scope_of(lookups[0])) if wanted else ():
+        if is_position(node) and unparse(node.value) in wanted:
+            stop = names.code.source.text.index("[", names.code.span(node.value)[1])
+            yield Span(stop, stop, ".iloc")
+
+
+def _views(names: FileNames, line: int) -> Iterator[ast.expr]:
+    """Yield the views of a frame's data that the variables on this line were given."""
+    for use in (node for node in names.nodes_at(line) if isinstance(node, ast.Name)):
+        for node in ast.walk(names.scope_of(use)):
+            match node:
+                case ast.Assign([ast.Name(use.id)], value) if _VIEW.fullmatch(unparse(value)):
+                    yield value
+
+
+def _written_view(failure: Failure, files: Files) -> Place | None:
+    place = raised_with(_READ_ONLY)(failure, files)
+    is_python = place and place[0].endswith(".py") and place[0] in files
+    return (
+        place if place and is_python and any(_views(FileNames(files, place[0]), place[1])) else None
+    )
+
+
+def _copied_views(edit: FileEdit) -> Iterator[Span]:
+    views = {view for line in edit.failing_lines for view in _views(edit.names, line)}
+    for _, stop in map(edit.names.code.span, views):
+        yield Span(stop, stop, ".copy()")
+
+
 PANDAS_CONSTRUCTS = {
+    "`delim_whitespace`": Construct(
+        raised_with(r".*(unexpected keyword argument|The) 'delim_whitespace'"),
+        "2.2",
+        re.compile(rb"delim_whitespace"),
+        "a `sep` that matches any whitespace",
+        _whitespace_separators,
+        package="pandas",
+    ),
+    "`to_numeric` with `errors='ignore'`": Construct(
+        raised_with("invalid error value specified|errors='ignore' is deprecated"),
+        "2.2",
+        re.compile(rb"to_numeric"),
+        "a function that catches the error",
+        _caught_conversions,
+        package="pandas",
+    ),
+    "a position as the key of a Series": Construct(
+        _position_as_key,
+        "2.1",
+        re.compile(b""),
+        "`iloc`",
+        _by_position,
+        package="pandas",
+        may_be_bug=True,
+    ),
+    "a write to the array behind a frame": Construct(
+        _written_view,
+        "3.0",
+        re.compile(rb"values|to_numpy"),
+        "one to a copy",
+        _copied_views,
+        package="pandas",
+        may_be_bug=True,
+    ),
     "`fillna` with a `method`": Construct(
         raised_with(r"\w+\.fillna( with 'method' is deprecated|\(\) got .* argument 'method')"),
         "2.1",

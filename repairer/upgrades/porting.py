@@ -1,15 +1,20 @@
 """Recipes for what went from Python, or with it, where no tool or message has a fix.
 
-Those for the standard library and `pkg_resources` follow Python's porting notes.
+They follow the porting notes of Python, setuptools and NumPy.
 """
 
+import re
 from collections.abc import Iterator
+from unittest import TestCase
 
+from repairer.upgrades import ruff_fixes
 from repairer.upgrades.recipes import Recipe
 
 # A virtual environment has had no setuptools since Python 3.12, and setuptools has dropped it too.
 PKG_RESOURCES = "pkg_resources"
 NOSE = "nose"  # It needs `imp`, and gets no new releases.
+# These packages ship their previous major version, for code that has not been ported yet.
+BUNDLED = {"pydantic": "pydantic.v1"}
 
 _LOAD_SOURCE = """
     def _load_source(name, path):
@@ -18,6 +23,26 @@ _LOAD_SOURCE = """
         module = importlib.util.module_from_spec(spec)
         sys.modules[name] = module
         loader.exec_module(module)
+        return module
+"""
+_FIND_MODULE = """
+    def _find_module(name, path=None):
+        if path is None:
+            spec = importlib.util.find_spec(name)
+        else:
+            spec = importlib.machinery.PathFinder().find_spec(name, path)
+        if spec is None:
+            raise ImportError("No module named %r" % name, name=name)
+        if spec.submodule_search_locations:
+            return None, list(spec.submodule_search_locations)[0], spec
+        return open(spec.origin, "rb") if spec.has_location else None, spec.origin, spec
+"""
+_LOAD_MODULE = """
+    def _load_module(name, file, pathname, found):
+        spec = importlib.util.spec_from_file_location(name, found.origin)
+        module = importlib.util.module_from_spec(spec)
+        sys.modules[name] = module
+        spec.loader.exec_module(module)
         return module
 """
 _PARSE_HEADER = """
@@ -77,7 +102,13 @@ _FORMS = {
     "distutils.sysconfig.get_python_inc": {"()": "sysconfig.get_path('include')"},
     "distutils.sysconfig.get_python_lib": {"()": "sysconfig.get_path('purelib')"},
     "distutils.util.strtobool": {"": _STRTOBOOL},
+    "imp.find_module": {"": _FIND_MODULE},
+    "imp.load_module": {"": _LOAD_MODULE},
     "imp.load_source": {"": _LOAD_SOURCE},
+    "numpy.find_common_type": {
+        "([a, b], [])": "numpy.result_type(a, b)",
+        "(array_types, [])": "numpy.result_type(*array_types)",
+    },
     "pkg_resources.EntryPoint.parse": {
         "(src)": "importlib.metadata.EntryPoint(*(s.strip() for s in src.split('=', 1)), group='')"
     },
@@ -120,11 +151,18 @@ _FORMS = {
     "nose.tools.assert_raises_regexp": {"(error, text)": "pytest.raises(error, match=text)"},
 }
 _METHOD_FORMS = {
+    "_frozen_importlib_external.FileFinder.find_loader": {
+        "(name)": "(getattr(self.find_spec(name), 'loader', None), [])"
+    },
     "_frozen_importlib_external.FileFinder.find_module": _FINDER,
     "html.parser.HTMLParser.unescape": {"(s)": "html.unescape(s)"},
     "importlib.metadata.EntryPoints.get": {
         "(group)": "self.select(group=group)",
         "(group, default)": "self.select(group=group)",
+    },
+    "numpy.ndarray.newbyteorder": {
+        "()": "self.view(self.dtype.newbyteorder())",
+        "(new_order)": "self.view(self.dtype.newbyteorder(new_order))",
     },
     "unittest.case.TestCase.assertDictContainsSubset": {
         "(subset, dictionary)": "self.assertLessEqual(subset.items(), dictionary.items())",
@@ -206,3 +244,8 @@ def _assertions(word: str) -> Iterator[Recipe]:
         if word in words.split():
             yield Recipe(f"nose.tools.{word}({parameters})", f"assert {test}")
             yield Recipe(f"nose.tools.{word}({parameters}, msg)", f"assert {test}, msg")
+    # nose took them all from a test case.
+    method = re.sub(r"_(.)", lambda found: found[1].upper(), word)
+    method = ruff_fixes.ask_about_method(f"unittest.{method}") or method
+    if word.startswith("assert_") and hasattr(TestCase, method):
+        yield Recipe(f"nose.tools.{word}", f"unittest.TestCase().{method}")

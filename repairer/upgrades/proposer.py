@@ -78,7 +78,7 @@ class UpgradeProposer:
     def _caveats(self, migration: Migration) -> Iterator[str]:
         if needed := self._migrator.new_dependencies(migration):
             yield f"Add {some_of(needed)} to the project's dependencies."
-        fixed = (places for each, places in migration.places.items() if each.fixer)
+        fixed = (places for each, places in migration.places.items() if each.version)
         if in_models := {place for places in fixed for place in places if "models" in place[0]}:
             yield f"The change at {_listed(in_models)} may need a database migration."
         for each, places in migration.protected.items():
@@ -94,11 +94,14 @@ class UpgradeProposer:
         """Raise Stop if a test fails on its own use of a name that is known to be retired."""
         faults = find_faults(migration.failures, PatchedFiles(files, migration.patch)).values()
         in_tests = {each.through or each.name for each in faults if self._is_test_code(each.path)}
+        failing_files = {each.id.partition("::")[0] for each in migration.failures}
         blocked: dict[Replacement, set[Place]] = {
             each: {place for place in places if self._is_test_code(place[0])}
             for each, places in migration.protected.items()
+            if self._migrator.is_dated or not each.basis.is_guess
             if any(is_within(each.fault.name, name) for name in in_tests)
-            and (self._migrator.is_dated or not each.basis.is_guess)
+            # The test may mock the old object, or expect its exception.
+            or (each in migration.places and any(path in failing_files for path, _ in places))
         }
         if places := set[Place]().union(*blocked.values()):
             changes = some_of([f"{each.fault.label} → {each.label}" for each in blocked])

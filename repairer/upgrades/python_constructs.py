@@ -8,7 +8,14 @@ from repairer.patch.patch import Files
 from repairer.propose.templates.rewriting import Span, first_line, is_docstring, last_line
 from repairer.propose.templates.scope import BUILTINS
 from repairer.python.source import FunctionNode, unparse
-from repairer.upgrades.constructs import Construct, FileEdit, Place, raised_with, without_lines
+from repairer.upgrades.constructs import (
+    Construct,
+    FileEdit,
+    Place,
+    after_imports,
+    raised_with,
+    without_lines,
+)
 from repairer.upgrades.names import FileNames, last_part
 from repairer_sandboxes.messages import Failure
 
@@ -18,6 +25,12 @@ _UNIVERSAL_MODE = re.compile(r"[rbt]*U[rbt]*")
 _MUTABLE_DEFAULT = re.compile(r"mutable default .* for field (\w+) is not allowed")
 _NO_INTEGER = "object cannot be interpreted as an integer"
 _TOOK_FLOATS = ("randint", "randrange")
+_CHAINED = re.compile(rb"@classmethod.*\s+@property")
+_CLASS_PROPERTY = """\
+class _classproperty(property):
+    def __get__(self, instance, owner):
+        return self.fget(owner)
+"""
 _CATCHES_STOP = re.compile(r"\b(StopIteration|(Base)?Exception)\b")
 
 
@@ -177,7 +190,45 @@ def _native_coroutines(edit: FileEdit) -> Iterator[Span]:
             yield Span(start, start + keywords.end(), "await")
 
 
+def _class_properties(names: FileNames) -> Iterator[ast.FunctionDef]:
+    for node in names.nodes:
+        match node:
+            case ast.FunctionDef(
+                decorator_list=[ast.Name("classmethod"), ast.Name("property"), *_]
+            ):
+                yield node
+
+
+def _uncalled_class_property(failure: Failure, files: Files) -> Place | None:
+    """Return the place of such a property, if the error is about a method and mentions it."""
+    if not re.search(r"\b(method|function|property)\b", failure.message):
+        return None
+    shown = (f"{frame.source} {frame.values}" for frame in failure.frames[-1:])
+    words = set(re.findall(r"\w+", " ".join([failure.message, *shown])))
+    for path in (p for p in files if p.endswith(".py") and _CHAINED.search(files[p])):
+        for function in _class_properties(FileNames(files, path)):
+            if function.name in words:
+                return path, function.lineno
+    return None
+
+
+def _own_descriptor(edit: FileEdit) -> Iterator[Span]:
+    code, functions = edit.names.code, list(_class_properties(edit.names))
+    first = min(functions, key=first_line, default=None)
+    if first and (definition := after_imports(code, first, _CLASS_PROPERTY)):
+        yield definition
+        for outer, inner, *_ in (function.decorator_list for function in functions):
+            yield from (without_lines(code, outer), Span(*code.span(inner), "_classproperty"))
+
+
 PYTHON_CONSTRUCTS = {
+    "`@classmethod` on a property": Construct(
+        _uncalled_class_property,
+        "3.13",
+        _CHAINED,
+        "a descriptor of the project's own",
+        _own_descriptor,
+    ),
     "a `StopIteration` that leaves a generator": Construct(
         raised_with(
             r"generator raised StopIteration\n"

@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 
 from repairer.propose.templates.rewriting import (
     LAMBDA,
@@ -20,9 +21,9 @@ from repairer.propose.templates.rewriting import (
     required_precedence,
 )
 from repairer.python.source import FunctionNode, load_source, unparse
-from repairer.upgrades.constructs import without_lines
+from repairer.upgrades.constructs import after_imports, last_import, without_lines
 from repairer.upgrades.imports import ImportEditor
-from repairer.upgrades.names import Binding, FileNames, last_part, root_of, top_level
+from repairer.upgrades.names import Binding, FileNames, root_of, top_level
 
 Captures = dict[str, ast.expr]
 
@@ -108,6 +109,10 @@ class RecipeWriter:
                 return list(self._edits(recipe, node, captures, like))
         return []
 
+    def call_instead(self, recipe: Recipe, use: ast.expr) -> list[Span]:
+        """Return the edits that define the recipe's function, and put it in place of this name."""
+        return self.edits(recipe, use, self._names.binding(unparse(root_of(use)), use))
+
     def _matches(self, pattern: ast.expr, node: ast.expr, captures: Captures) -> bool:
         match pattern, node:
             case ast.Name(name), _:
@@ -115,6 +120,8 @@ class RecipeWriter:
                 return not isinstance(node, ast.Starred)
             case ast.Constant(), ast.Constant():
                 return pattern.value == node.value
+            case ast.List(wanted_items), ast.List(items) if len(wanted_items) == len(items):
+                return all(map(self._matches, wanted_items, items, repeat(captures)))
             case ast.Attribute(), _ if _is_dotted(pattern) and unparse(root_of(pattern)) != "self":
                 return self._names.qualified(node) == unparse(pattern)
             case ast.Attribute(), ast.Attribute() if pattern.attr == node.attr:
@@ -208,28 +215,19 @@ class RecipeWriter:
 
     def _defining(self, recipe: Recipe, use: ast.expr, like: Binding) -> Iterator[Span]:
         """Call a new function of the file's own, which is defined after the imports."""
-        code, body = self._code, self._code.tree.body
-        name = f"_{last_part(recipe.old)}"
-        if like.statement not in body or self._names.is_bound(name, use):
+        code, function = self._code, recipe.template.tree.body[0]
+        assert isinstance(function, ast.FunctionDef)
+        last = last_import(code, use)
+        if last is None or self._names.is_bound(function.name, use):
             return
         if recipe not in self._defined:
-            if (text := self._filled(recipe, like.statement, {}, like)) is None:
+            beside = like if like.statement in code.tree.body else None
+            text = self._filled(recipe, last, {}, beside)
+            if not (text and (definition := after_imports(code, use, text))):
                 return
             self._defined.add(recipe)
-            # Code between the imports may call it too.
-            user = next(each for each in (*code.ancestors(use), use) if each in body)
-            earlier = body[: body.index(user)]
-            last = [like.statement, *(n for n in earlier if self._only_imports(n))][-1]
-            lines = ["", "", *text.replace("    ", code.indent_unit).splitlines()]
-            following = code.source.lines[last_line(last) : last_line(last) + 2]
-            lines += ["" for line in following if line.strip()]
-            at = code.line_start(last_line(last) + 1)
-            yield Span(at, at, "".join(line + code.source.newline for line in lines))
-        yield Span(*code.span(use), name)
-
-    def _only_imports(self, statement: ast.stmt) -> bool:
-        first = statement.body[0] if isinstance(statement, ast.Try | ast.If) else statement
-        return isinstance(first, ast.Import | ast.ImportFrom)
+            yield definition
+        yield Span(*code.span(use), function.name)
 
     def _around_body(
         self, function: FunctionNode, decorator: ast.expr, header: str

@@ -51,9 +51,11 @@ class Basis(StrEnum):
     EARLIER_BODY = "which is all that it did in an earlier version"
     RUFF = "as ruff suggests"
     DJANGO_UPGRADE = "as django-upgrade suggests"
+    PYUPGRADE = "as pyupgrade suggests"
     STDLIB = "its successor in the standard library"
     PORTED = "which does the same"
     SAME = "which is the same object"
+    SUBMODULE = "since its package no longer imports it"
     CHANGELOG = "as the changelog says"
     DOCSTRING = "as the package's documentation says"
     NO_EFFECT = "since it had no effect"
@@ -63,6 +65,7 @@ class Basis(StrEnum):
     STRICTER = "which ruff suggests, and which may accept less"
     OUTSIDE_STDLIB = "which Python's porting notes suggest, and which may accept less"
     CONDITIONAL = "which the package suggests with conditions"
+    BUNDLED = "the copy of the previous major version that the package ships"
     MOVED = "which has the same name"
     SAME_SHAPE = "which is new, and has the same members or parameters"
     SAME_POSITION = "which took its place among the parameters"
@@ -90,7 +93,7 @@ class Replacement:
     is_function: bool = False  # It takes the place of a method.
     takes_receiver: bool = False  # That function's first argument is the method's object.
     recipes: tuple[Recipe, ...] = ()  # With these, or with a fixer, there is no `name`.
-    fixer: str = ""  # One of django-upgrade's.
+    fixer: str = ""  # One of django-upgrade's, or `six` for pyupgrade's.
     version: str = ""  # The Django that the fixer writes for.
 
     @property
@@ -105,9 +108,11 @@ class Replacement:
         if self.recipes:
             return " or ".join(dict.fromkeys(recipe.label for recipe in self.recipes))
         if self.fixer:
-            return f"its form in Django {self.version}"
+            return f"its form in Django {self.version}" if self.version else "plain Python 3"
         if self.fault.kind is Kind.CONSTRUCT:
             return CONSTRUCTS[self.fault.name].remedy
+        if self.basis is Basis.SUBMODULE:
+            return "the same, with an import of its own"
         if not self.name:
             return f"a call without `{self.fault.keyword}`"
         if self.fault.name in stdlib.NAIVE_UTC:
@@ -132,12 +137,15 @@ def find_replacements(fault: Fault, installed: Installed, is_dated: bool) -> Ite
         # A package can be upgraded under any project. What Python refuses may be a recent mistake.
         if (
             package
-            and (is_dated or construct.package)
+            and (is_dated or (construct.package and not construct.may_be_bug))
             and parse_version(package.version) >= parse_version(construct.refused_in)
         ):
             yield Replacement(fault, "", Basis.LANGUAGE)
     elif fault.kind is Kind.KEYWORD:
         yield from _new_keywords(fault, installed, is_dated)
+    elif fault.is_missing_attribute and installed.look_up(fault.name).module == fault.name:
+        if is_dated or top_level(fault.name) not in sys.stdlib_module_names:
+            yield Replacement(fault, fault.name, Basis.SUBMODULE)
     elif fault.kind is not Kind.CALL:
         yield from _usable(_candidates(fault, installed, is_dated), installed)
 
@@ -339,6 +347,8 @@ def _from_tools(fault: Fault, installed: Installed) -> Iterator[Replacement]:
         return
     if new := ruff_fixes.ask_about_name(fault.name).replacement:
         yield Replacement(fault, new.lstrip("-"), Basis.RUFF, "-" if new[0] == "-" else "")
+    if method := ruff_fixes.ask_about_method(fault.name):  # As in `TestCase.assertEquals`.
+        yield Replacement(fault, f"{owner}.{method}", Basis.RUFF)
     version = django_fixes.installed_version(fault, installed)
     if version and (renamed := django_fixes.ask_about_name(fault.name, version)):
         yield Replacement(fault, renamed, Basis.DJANGO_UPGRADE)

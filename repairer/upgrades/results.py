@@ -55,6 +55,8 @@ def _adapted_call(function: str, call: ast.Call, names: FileNames) -> Iterator[S
     code = names.code
     match function, call.args:
         case "packaging.version.Version", _:  # Those of distutils could be compared with a string.
+            if call.args and names.qualified(call.args[0]) == "sys.version":  # It has more words.
+                yield Span(*code.span(call.args[0]), f"{code.text(call.args[0])}.split()[0]")
             for use in map(code.parent.get, _holders(call, names)):
                 for side in (use.left, *use.comparators) if isinstance(use, ast.Compare) else ():
                     if isinstance(side, ast.Constant) and isinstance(side.value, str):

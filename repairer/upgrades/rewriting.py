@@ -8,14 +8,23 @@ from functools import cached_property
 
 from repairer.patch.patch import Files, Patch, PatchedFiles
 from repairer.propose.templates.rewriting import SIGN, Edit, Span, required_precedence
-from repairer.python.source import FunctionNode, parse, unparse
-from repairer.upgrades import django_fixes, stdlib
+from repairer.python.source import FunctionNode, load_source, parse, unparse
+from repairer.upgrades import django_fixes, six_fixes, stdlib
 from repairer.upgrades.constructs import FileEdit, without_keyword, without_lines
 from repairer.upgrades.faults import CONSTRUCTS, Fault, Kind
 from repairer.upgrades.imports import ImportEditor
-from repairer.upgrades.names import Binding, FileNames, is_within, last_part, root_of, top_level
+from repairer.upgrades.mock_targets import retargeted
+from repairer.upgrades.names import (
+    Binding,
+    FileNames,
+    Import,
+    is_within,
+    last_part,
+    root_of,
+    top_level,
+)
 from repairer.upgrades.recipes import RecipeWriter
-from repairer.upgrades.replacements import Replacement
+from repairer.upgrades.replacements import Basis, Replacement
 from repairer.upgrades.results import with_adapted_results
 
 # These are the same for a time in UTC, whether it is naive or aware.
@@ -41,10 +50,7 @@ def rewrite(
     """
     names = FileNames(files, path)
     if replacement.fixer:
-        source = names.code.source
-        text = django_fixes.apply_fixer(replacement.fixer, source.text, path, replacement.version)
-        lines = sorted(django_fixes.changed_lines(source.text, text))
-        return Rewritten(files[path] if text == source.text else source.encode(text), lines, [])
+        return _by_tool(names, replacement)
     rewriter = _Rewriter(names, replacement, failing)
     spans = tuple(sorted(rewriter.spans(), key=lambda span: span[:2]))
     text = Edit(spans, weight=0).apply(names.code.source.text)
@@ -57,6 +63,28 @@ def rewrite(
         after = PatchedFiles(files, Patch.between(files, {path: data}))
         data = with_adapted_results(FileNames(after, path), replacement.needs)
     return Rewritten(data, sorted(rewriter.lines), sorted(rewriter.left))
+
+
+def _by_tool(names: FileNames, replacement: Replacement) -> Rewritten:
+    path, source, fixer = names.path, names.code.source, replacement.fixer
+    if fixer == six_fixes.SIX:
+        fixed = source.encode(six_fixes.without_six(names))
+        text = load_source(without_unused_import({path: fixed}, path, fixer)).text
+    else:
+        text = django_fixes.apply_fixer(fixer, source.text, path, replacement.version)
+    lines = sorted(django_fixes.changed_lines(source.text, text))
+    return Rewritten(names.files[path] if text == source.text else source.encode(text), lines, [])
+
+
+def with_new_mock_targets(files: Files, path: str, replacement: Replacement) -> Rewritten:
+    """Return the file with its mocks of a function moved to the one that has replaced it."""
+    needs, names = set(replacement.needs), FileNames(files, path)
+    if replacement.fault.kind is not Kind.NAME or len(needs) != 1:
+        return Rewritten(files[path], [], [])
+    code, spans = names.code, sorted(retargeted(names, replacement.fault.name, needs.pop()))
+    text = Edit(tuple(spans), weight=0).apply(code.source.text)
+    lines = [code.line_at(span.start) for span in spans]
+    return Rewritten(code.source.encode(text) if spans else files[path], lines, [])
 
 
 def _without_imports_left_unused(before: FileNames, after: FileNames) -> bytes:
@@ -108,6 +136,9 @@ class _Rewriter:
             return [*spans, *self._imports.spans()]
         if self._new.recipes:
             return [*self._by_recipe(), *self._imports.spans()]
+        if self._new.basis is Basis.SUBMODULE:
+            self._submodule_imports()
+            return list(self._imports.spans())
         if self._fault.kind is Kind.KEYWORD:
             return [*self._keywords(), *self._imports.spans()]
         if self._fault.kind is Kind.MEMBER:
@@ -115,7 +146,7 @@ class _Rewriter:
         if self._fault.kind is Kind.ARGUMENT:
             spans = list(self._calls_without_argument())
         else:
-            spans = [*self._import_statements(), *self._attributes()]
+            spans = [*dict.fromkeys(self._import_statements()), *self._attributes()]
         self._drop_unused_imports()
         return [*spans, *self._imports.spans()]
 
@@ -188,11 +219,14 @@ class _Rewriter:
         for node, name in self._names.references.items():
             if not (isinstance(node, ast.alias) and is_within(name, self._fault.name)):
                 continue
-            if not self._is_due(node):
+            if not self._is_due(node) or self._is_new(node):
                 continue
             statement = self._code.parent[node]
             assert isinstance(statement, ast.Import | ast.ImportFrom)
             self.lines.add(node.lineno)
+            if span := self._in_moved_module(statement):
+                yield span
+                continue
             self._imports.drop(node)
             new = self._new.name + name.removeprefix(self._fault.name)
             if isinstance(statement, ast.Import) and not node.asname:
@@ -205,6 +239,34 @@ class _Rewriter:
                 yield from (span for use in uses for span in self._respelt(use, binding))
             else:
                 yield from self._imported_anew(binding, new, uses)
+
+    def _in_moved_module(self, statement: Import) -> Span | None:
+        """Return the edit of the module's name in `from a import b`, if all of it has moved."""
+        old, new = self._fault.name, self._new
+        if not isinstance(statement, ast.ImportFrom) or new.module != new.name:
+            return None
+        pattern = re.compile(rf"from\s+({re.escape(old)})\b")
+        found = pattern.match(self._code.source.text, self._code.span(statement)[0])
+        return Span(*found.span(1), new.name) if found else None
+
+    def _is_new(self, node: ast.AST) -> bool:
+        """Return whether this already names the replacement, which may lie within the old name."""
+        parent = self._code.parent[node]
+        name = self._names.qualified(parent if isinstance(parent, ast.Attribute) else node) or ""
+        return is_within(self._new.name, self._fault.name) and is_within(name, self._new.name)
+
+    def _submodule_imports(self) -> None:
+        """Import a module that its package no longer imports, wherever it is used."""
+        module, references = self._fault.name, self._names.references
+        imported = (name for node, name in references.items() if isinstance(node, ast.alias))
+        if any(is_within(name, module) for name in imported):
+            return
+        for node, name in references.items():
+            if name != module or not isinstance(node, ast.Attribute):
+                continue
+            if binding := self._names.binding(unparse(root_of(node)), node):
+                self.lines.add(node.lineno)
+                self._imports.add(binding.statement, "", module)
 
     def _imported_anew(self, old: Binding, new: str, uses: list[ast.Name]) -> Iterator[Span]:
         """Import the new object in place of the old, under its own name if that is safe."""
@@ -266,8 +328,8 @@ class _Rewriter:
             if name != self._fault.name or isinstance(node, ast.alias) or not self._is_due(node):
                 continue
             root = root_of(node)
-            if not isinstance(root, ast.Name):
-                continue  # It is a call of `__import__`.
+            if not isinstance(root, ast.Name) or self._is_new(node):
+                continue  # The first is a call of `__import__`.
             binding = self._names.binding(root.id, root)
             assert binding
             is_plain = isinstance(binding.statement, ast.Import) and not binding.alias.asname

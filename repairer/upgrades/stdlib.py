@@ -1,4 +1,4 @@
-"""What Python 3 removed, or took with it, where neither the error nor ruff tells."""
+"""What Python 3 removed, took with it or made needless, where neither the error nor ruff tells."""
 
 from repairer.upgrades.names import is_within
 
@@ -34,9 +34,14 @@ RENAMED = {
     "pkg_resources.Requirement.parse": "packaging.requirements.Requirement",
     "pkg_resources.ResolutionError": "importlib.metadata.PackageNotFoundError",
     "pkg_resources.parse_version": "packaging.version.parse",
+    "pytz.UTC": "datetime.timezone.utc",
+    "pytz.timezone": "zoneinfo.ZoneInfo",
+    "pytz.utc": "datetime.timezone.utc",
     "re._pattern_type": "re.Pattern",
     "threading.Thread.isAlive": "threading.Thread.is_alive",
     "time.clock": "time.perf_counter",
+    "typing.io": "typing",
+    "typing.re": "typing",
     "unittest._TextTestResult": "unittest.TextTestResult",
     "unittest.case.TestCase.assertItemsEqual": "unittest.case.TestCase.assertCountEqual",
     "xml.etree.ElementTree.Element.getiterator": "xml.etree.ElementTree.Element.iter",
@@ -60,9 +65,9 @@ _NAMES_BY_REMOVAL = {
     "3.11": "asyncio.coroutine binhex inspect.formatargspec inspect.getargspec",
     "3.12": "asynchat asyncore configparser.ConfigParser.readfp configparser.SafeConfigParser "
     "distutils imp pkgutil.ImpImporter smtpd ssl.match_hostname ssl.wrap_socket unittest.case "
-    "_frozen_importlib_external.FileFinder.find_module zipimport.zipimporter.find_module",
+    "_frozen_importlib_external.FileFinder zipimport.zipimporter.find_module",
     "3.13": "aifc audioop cgi cgitb chunk crypt imghdr lib2to3 mailcap nis nntplib ossaudiodev "
-    "pipes sndhdr spwd sunau telnetlib uu xdrlib unittest.findTestCases "
+    "pipes sndhdr spwd sunau telnetlib typing.io typing.re uu xdrlib unittest.findTestCases "
     "unittest.getTestCaseNames unittest.makeSuite",
     "3.14": "ast.Bytes ast.Ellipsis ast.NameConstant ast.Num ast.Str pkgutil.find_loader",
 }

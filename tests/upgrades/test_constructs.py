@@ -11,14 +11,16 @@ FLAGS = "global flags not at the start of the expression"
 MODE = "invalid mode: 'rU'"
 
 
-def fault_of(text, message, line, values=None, path="app.py"):
+def fault_of(text, message, line, values=None, path="app.py", kind="Error", raised_in=""):
     source = "".join(text.splitlines()[line - 1 : line])
-    failure = Failure("Error", message, (Frame(path, line, "f", source, values or {}),))
+    failure = Failure(
+        kind, message, (Frame(path, line, "f", source, values or {}),), raised_in=raised_in
+    )
     return find_faults([Report("t", "failed", failure=failure)], {path: text.encode()}).get("t")
 
 
-def repaired(text, message, line, values=None, path="app.py"):
-    fault = fault_of(text, message, line, values, path)
+def repaired(text, message, line, values=None, path="app.py", **failure):
+    fault = fault_of(text, message, line, values, path, **failure)
     assert fault.kind is Kind.CONSTRUCT
     replacement = Replacement(fault, "", Basis.LANGUAGE)
     return rewrite({path: text.encode()}, path, replacement, [fault.line]).data.decode()
@@ -267,3 +269,79 @@ def test_the_functions_that_pytest_no_longer_calls_are_renamed():
 def test_an_ordinary_word_in_a_warning_is_not_taken_for_a_name(message, name):
     fault = fault_of("import datetime\ncert.expiry - datetime.date.today()\n", message, 2)
     assert (fault and fault.name) == name
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("float(a @ b) + int(1)", "float(np.squeeze(a @ b)) + int(1)"),
+        ("c[i, 0] += f(a)", "c[i, 0] += np.squeeze(f(a))"),
+        ("c[rows] = f(a)", None),
+    ],
+)
+def test_an_array_of_one_element_loses_its_axes_where_a_number_is_needed(before, after):
+    text, values = "import numpy as np\n{}\n", {"i": "np.int64(3)", "rows": "slice(0, 2, None)"}
+    message = "only 0-dimensional arrays can be converted to Python scalars"
+    assert repaired(text.format(before), message, 2, values) == text.format(after or before)
+
+
+def test_only_the_failing_cross_product_is_taken_to_be_planar():
+    message = "Both input arrays must be (arrays of) 3-dimensional vectors, but they are 2 and 2"
+    new = repaired("import numpy as np\nnp.cross(a, b)\nnp.cross(c, d)\n", message, 2)
+    assert "def _cross_2d(a, b):\n    a, b = np.asarray(a), np.asarray(b)\n" in new
+    assert new.endswith("\n_cross_2d(a, b)\nnp.cross(c, d)\n")
+
+
+def test_whitespace_becomes_a_separator():
+    text = 'f("a", delim_whitespace=True), f("b", delim_whitespace=False)\n'
+    message = "read_csv() got an unexpected keyword argument 'delim_whitespace'"
+    assert repaired(text, message, 1) == 'f("a", sep=r"\\s+"), f("b")\n'
+
+
+def test_the_errors_of_a_conversion_are_still_ignored():
+    text = "import pandas as pd\na.apply(pd.to_numeric, errors='ignore')\n"
+    text += "pd.to_numeric(b, errors='ignore', downcast=c), a.drop(b, errors='ignore')\n"
+    new = repaired(text, "invalid error value specified", 2)
+    assert new.count("def _to_numeric_if_possible") == 1
+    assert new.endswith(
+        "a.apply(_to_numeric_if_possible)\n"
+        "_to_numeric_if_possible(b, downcast=c), a.drop(b, errors='ignore')\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("row[0] + items[0]; row['a']", "row.iloc[0] + items[0]; row['a']"),
+        ("(frame['a'])[i]", "(frame['a']).iloc[i]"),
+        ("frame.a[0] + frame.shape[0]", None),
+    ],
+)
+def test_a_series_is_indexed_by_position(before, after):
+    values = {"row": "a 1 Name: 0, dtype: int64", "items": "[1]", "i": "0"}
+    failure = {"kind": "KeyError", "raised_in": "pandas.core.series"}
+    assert repaired(f"{before}\n", "0", 1, values, **failure) == f"{after or before}\n"
+
+
+def test_a_view_of_a_frame_is_copied_before_it_is_written_to():
+    text = "a = frame.values{}\nb = frame.to_numpy()\na[0] = 1\n"
+    message = "assignment destination is read-only"
+    assert repaired(text.format(""), message, 3) == text.format(".copy()")
+    assert fault_of("a[0] = 1\n", message, 1) is None
+
+
+def test_a_coroutine_becomes_a_fixture_of_pytest_asyncio():
+    text = "import pytest\n{}@{}.fixture\nasync def db(): pass\n@pytest.fixture\ndef a(): pass\n"
+    message = "'test_a' requested an async fixture 'db', with no plugin or hook that handled it."
+    new = text.format("import pytest_asyncio\n", "pytest_asyncio")
+    assert repaired(text.format("", "pytest"), message, 1) == new
+
+
+def test_a_property_of_a_class_is_still_read_without_a_call():
+    text = (
+        "import os\nclass A:\n    @classmethod\n    @property\n    def items(cls): return [cls]\n"
+    )
+    message = "'method' object is not iterable"
+    exec(repaired(f"{text}a = [*A.items, *A().items]\n", message, 6), namespace := {})
+    assert namespace["a"] == [namespace["A"]] * 2
+    assert fault_of(f"{text}a = [*A.other]\n", message, 6) is None

@@ -174,6 +174,44 @@ def test_pkg_resources_is_replaced_and_not_asked_for(fix):
     )
 
 
+@pytest.mark.parametrize("target", ["app.iter_entry_points", "pkg_resources.iter_entry_points"])
+def test_a_mock_follows_the_function_that_it_stands_for(fix, target):
+    function, imports = "iter_entry_points", "from pkg_resources import iter_entry_points"
+    if not target.startswith("app"):
+        function, imports = target, "import pkg_resources"
+    test = f"from unittest.mock import patch\nimport app\ndef test_it():\n    with patch({target!r}"
+    test += ", return_value=[6]):\n        assert app.run() == 6\n"
+    files = {"app.py": app(f"max({function}('g'))", imports), "test_app.py": test}
+    done, read = fix(files, "--update-tests")
+    assert done.reason == "accepted" and ".entry_points'," in read("test_app.py")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (app("six.integer_types[0]('6')", "import six"), app("(int,)[0]('6')", "").lstrip()),
+        (
+            app("pytz.utc and 6", "import pytz"),
+            app("datetime.timezone.utc and 6", "import datetime"),
+        ),
+    ],
+)
+def test_an_undeclared_package_that_python_makes_needless_is_replaced(fix, old, new):
+    _, read = fix({"app.py": old, **DATED})
+    assert read("app.py").lstrip() == new
+
+
+@pytest.mark.parametrize("others", [{}, {"requirements.txt": "six\n", **DATED}])
+def test_such_a_package_is_asked_for_if_it_is_declared_or_the_project_is_current(fix, others):
+    done, _ = fix({"app.py": app("six.text_type", "import six"), **others})
+    assert done.reason == "environment_broken"
+
+
+def test_a_module_that_its_package_no_longer_imports_gets_an_import(fix):
+    _, read = fix({"app.py": app("shapes.round.radius(12)")})
+    assert read("app.py") == app("shapes.round.radius(12)", "import shapes\nimport shapes.round")
+
+
 def test_a_helper_that_is_named_like_a_test_only_has_to_import(fix):
     old = app("surface(2, 3)", "from shapes import surface")
     done, _ = fix({"app.py": old, "test_helpers.py": "import app\n"})
@@ -181,8 +219,11 @@ def test_a_helper_that_is_named_like_a_test_only_has_to_import(fix):
 
 
 @pytest.mark.parametrize("error_is_shared", [True, False])
-def test_a_file_may_be_all_skipped_only_if_another_shows_its_error_fixed(fix, error_is_shared):
-    skipped = "import app, pytest\n\n\n@pytest.mark.skip\ndef test_slow():\n    pass\n"
+@pytest.mark.parametrize("skip", ["@pytest.mark.skip", "pytest.importorskip('absent')"])
+def test_a_file_may_be_all_skipped_only_if_another_shows_its_error_fixed(
+    fix, skip, error_is_shared
+):
+    skipped = f"import app, pytest\n\n\n{skip}\ndef test_slow():\n    pass\n"
     test = TEST if error_is_shared else "def test_it():\n    pass\n"
     old = app("surface(2, 3)", "from shapes import surface")
     done, _ = fix({"app.py": old, "test_slow.py": skipped, "test_app.py": test})
@@ -286,3 +327,16 @@ def test_the_model_gets_the_versions_and_the_changelog(fix, repairer):
     assert "No recent commit updated shapes" in prompt
     assert "requirements.txt asks for shapes >=1.2" in prompt
     assert "shapes 2.4: - Removed `diagonal`, which was often wrong." in prompt
+
+
+def test_models_that_the_new_pydantic_refuses_move_to_its_copy_of_the_old(repairer, tmp_path):
+    needed = ("pydantic", "pydantic_core", "annotated_types", "typing_extensions")
+    python = make_venv(tmp_path / "venv", *needed, "typing_inspection")
+    model = "\n\nclass A(BaseModel):\n    __root__: int\n\n\ndef run():\n"
+    model += "    return A.parse_obj('6').__root__\n"
+    files = {"app.py": f"from pydantic import BaseModel\n{model}", "test_app.py": TEST, **DATED}
+    repo = make_repo(tmp_path / "repo", files)
+    done = repairer.fix(repo, "--python", python, "--max-candidates", "4")
+    git(repo, "apply", done.result["patch_file"])
+    assert (repo / "app.py").read_text() == f"from pydantic.v1 import BaseModel\n{model}"
+    assert done.result["confidence"] == "low"

@@ -50,6 +50,12 @@ def test_what_ruff_knows(old, new):
     assert ruff_fixes.ask_about_name(old).replacement == new
 
 
+def test_an_old_assertion_is_also_known_through_its_class():
+    new = "unittest.TestCase.assertTrue"
+    found = find_replacement(Fault(Kind.NAME, "unittest.TestCase.assert_"), Environment(new))
+    assert (found.name, found.basis.is_guess) == (new, False)
+
+
 @pytest.mark.parametrize(
     ("note", "parameters", "is_dated", "expected"),
     [

@@ -1,0 +1,44 @@
+"""Has pyupgrade replace the uses of six, and nothing else. It only parses the code."""
+
+import ast
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from repairer.upgrades.names import FileNames, top_level
+
+SIX = "six"
+_PLUGINS = ("six_", "imports", "native_literals", "versioned_branches")
+
+
+def without_six(names: FileNames) -> str:
+    """Return the file's text with each use of six that pyupgrade knows written for Python 3."""
+    from pyupgrade._data import FUNCS, Settings, visit
+    from pyupgrade._main import _fixup_dedent_tokens
+    from tokenize_rt import reversed_enumerate, src_to_tokens, tokens_to_src
+
+    uses = {node for node, name in names.references.items() if top_level(name) == SIX}
+
+    def only_at_uses(plugin: Callable[..., Iterable[Any]]) -> Callable[..., Iterable[Any]]:
+        return lambda state, node, parent: plugin(state, node, parent) if _has(node, uses) else ()
+
+    plugins: dict[type, list[Any]] = defaultdict(list)
+    for kind, found in FUNCS.items():
+        wanted = (each for each in found if each.__module__.split(".")[-1].startswith(_PLUGINS))
+        plugins[kind] += map(only_at_uses, wanted)
+    callbacks = visit(plugins, names.code.tree, Settings())
+    text = names.code.source.text
+    if not callbacks:
+        return text
+    tokens = src_to_tokens(text)
+    _fixup_dedent_tokens(tokens)
+    for position, token in reversed_enumerate(tokens):
+        for callback in callbacks.get(token.offset, ()) if token.src else ():
+            callback(position, tokens)
+    # The tokens lack any blanks that end the file.
+    return str(tokens_to_src(tokens)).rstrip(" \t") + text[len(text.rstrip(" \t")) :]
+
+
+def _has(node: ast.AST, uses: set[Any]) -> bool:
+    """Return whether the node has one of the uses. Of an `if`, only the condition counts."""
+    return not uses.isdisjoint(ast.walk(node.test if isinstance(node, ast.If) else node))
