@@ -152,10 +152,19 @@ def _keywords_at(frame: Frame, files: Files) -> set[str | None]:
 
 
 def _refused_construct(failure: Failure, files: Files) -> Fault | None:
-    for name, construct in CONSTRUCTS.items():
-        if place := construct.find(failure, files):
-            path, line = place
-            return Fault(Kind.CONSTRUCT, name, path=path, line=line, failure=failure)
+    for error in filter(None, (failure, _handled(failure))):
+        for name, construct in CONSTRUCTS.items():
+            if place := construct.find(error, files):
+                path, line = place
+                return Fault(Kind.CONSTRUCT, name, path=path, line=line, failure=error)
+    return None
+
+
+def _handled(failure: Failure) -> Failure | None:
+    """Return the error behind this one, which a loader of plugins, for one, raised in its place."""
+    if found := _HANDLED.search(failure.message):
+        frame = Frame(found["path"], int(found["line"]), "", "")
+        return Failure(found["kind"], found["message"], (frame,))
     return None
 
 
@@ -165,15 +174,13 @@ def _errors(failure: Failure) -> Iterator[tuple[Frame, Failure]]:
         for kind, message in dict.fromkeys(_ERROR_LINE.findall(failure.output)):
             if kind in _LOOKUP_ERRORS or RETIREMENT.search(message):
                 yield from ((frame, Failure(kind, message)) for frame in failure.frames)
-    elif failure.frames and failure.kind not in ("AssertionError", "Failed", "SyntaxError"):
+    elif failure.kind not in ("AssertionError", "Failed", "SyntaxError"):
         is_about_name = failure.kind in (*_LOOKUP_ERRORS, "TypeError")
-        errors = []
+        errors: list[tuple[Frame, Failure]] = []
         if is_about_name or failure.raised_in or RETIREMENT.search(failure.message):
-            errors.append((failure.frames[-1], failure))
-        # A loader of plugins, for one, raises an error of its own in place of a failed import.
-        if (handled := _HANDLED.search(failure.message)) and handled["kind"] in _LOOKUP_ERRORS:
-            frame = Frame(handled["path"], int(handled["line"]), "", "")
-            errors.append((frame, Failure(handled["kind"], handled["message"])))
+            errors += ((frame, failure) for frame in failure.frames[-1:])
+        if (handled := _handled(failure)) and handled.kind in _LOOKUP_ERRORS:
+            errors.append((handled.frames[0], handled))
         # A fallback to another name in the same package is for versions older than the first name.
         packages = _IMPORTED_FROM.findall(failure.message)
         yield from reversed(errors) if len(packages) > len(set(packages)) else errors
@@ -272,10 +279,13 @@ class _ErrorSite:
                             yield self._fault(Kind.KEYWORD, name, word, classes=(owner,))
 
     def _about_refusing_function(self, keyword: str) -> Iterator[Fault]:
-        """Yield the function that may get the keyword through `**`, or is one of two imports."""
+        """Yield the function that may get the keyword through `**`, or under another name."""
+        refuser = _REFUSER.match(self._message)
         for call in self._calls():
             callee, module = last_part(unparse(call.func)), self._failure.raised_in
             name = self._names.qualified(call.func) or (module and f"{module}.{callee}")
+            if refuser and not name:
+                name = next(self._imported_as(refuser[1]), "")
             if name and any(each.arg in (keyword, None) for each in call.keywords):
                 yield self._fault(Kind.KEYWORD, name, keyword, callee=callee)
 

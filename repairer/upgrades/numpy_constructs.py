@@ -76,7 +76,25 @@ def _planar_cross_products(edit: FileEdit) -> Iterator[Span]:
                 yield from writer.call_instead(_CROSS, callee)
 
 
+def _with_an_axis(edit: FileEdit) -> Iterator[Span]:
+    code = edit.names.code
+    for node in edit.names.nodes:
+        match node:
+            case ast.Call(callee, [value], []) if node in edit.failing:
+                is_search = edit.names.qualified(callee) in ("numpy.nonzero", "numpy.where")
+                if is_search and (name := edit.imports.spell_member("numpy.atleast_1d", node)):
+                    yield Span(*code.span(value), f"{name}({code.text(value)})")
+
+
 NUMPY_CONSTRUCTS = {
+    "`nonzero` of a scalar": Construct(
+        raised_with("Calling nonzero on 0d arrays is"),
+        "2.1",
+        re.compile(rb"nonzero|where"),
+        "that of an array",
+        _with_an_axis,
+        package="numpy",
+    ),
     "an array of one element as a number": Construct(
         raised_with(f"(?s)(setting an array element .*)?({_NO_SCALAR})"),
         "2.4",

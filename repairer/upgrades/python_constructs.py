@@ -25,6 +25,7 @@ _UNIVERSAL_MODE = re.compile(r"[rbt]*U[rbt]*")
 _MUTABLE_DEFAULT = re.compile(r"mutable default .* for field (\w+) is not allowed")
 _NO_INTEGER = "object cannot be interpreted as an integer"
 _TOOK_FLOATS = ("randint", "randrange")
+_NEW_CLASS_ATTRIBUTES = ("__firstlineno__", "__static_attributes__")
 _CHAINED = re.compile(rb"@classmethod.*\s+@property")
 _CLASS_PROPERTY = """\
 class _classproperty(property):
@@ -221,7 +222,44 @@ def _own_descriptor(edit: FileEdit) -> Iterator[Span]:
             yield from (without_lines(code, outer), Span(*code.span(inner), "_classproperty"))
 
 
+def _unexpected_class_attribute(failure: Failure, files: Files) -> Place | None:
+    """Return a list of the attributes that every class has, if the error names a new one."""
+    if not any(name in failure.message for name in _NEW_CLASS_ATTRIBUTES):
+        return None
+    for path in (p for p in files if p.endswith(".py") and b"__module__" in files[p]):
+        for listing in _lists_of_class_attributes(FileNames(files, path)):
+            return path, listing.lineno
+    return None
+
+
+def _lists_of_class_attributes(names: FileNames) -> Iterator[ast.List | ast.Tuple | ast.Set]:
+    for node in names.nodes:
+        if isinstance(node, ast.List | ast.Tuple | ast.Set):
+            items = {each.value for each in node.elts if isinstance(each, ast.Constant)}
+            if {"__module__", "__doc__"} <= items and items.isdisjoint(_NEW_CLASS_ATTRIBUTES):
+                yield node
+
+
+def _longer_lists(edit: FileEdit) -> Iterator[Span]:
+    code = edit.names.code
+    for listing in _lists_of_class_attributes(edit.names):
+        if listing.lineno in edit.failing_lines:
+            last = listing.elts[-1]
+            line = code.source.lines[last.lineno - 1]
+            is_alone = line.strip().removesuffix(",") == code.text(last)
+            gap = code.source.newline + line[: last.col_offset] if is_alone else " "
+            added = "".join(f",{gap}{code.literal(name)}" for name in _NEW_CLASS_ATTRIBUTES)
+            yield Span(code.span(last)[1], code.span(last)[1], added)
+
+
 PYTHON_CONSTRUCTS = {
+    "a list of the attributes that every class has": Construct(
+        _unexpected_class_attribute,
+        "3.13",
+        re.compile(rb"__module__"),
+        "one with the two new ones",
+        _longer_lists,
+    ),
     "`@classmethod` on a property": Construct(
         _uncalled_class_property,
         "3.13",

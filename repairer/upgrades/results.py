@@ -2,13 +2,18 @@
 
 import ast
 import posixpath
+import re
 from collections.abc import Collection, Iterator
 
 from repairer.propose.templates.rewriting import Edit, Span
+from repairer.python.source import unparse
 from repairer.upgrades.imports import ImportEditor
 from repairer.upgrades.names import FileNames
 from repairer.upgrades.porting import result_recipes_for
 from repairer.upgrades.recipes import RecipeWriter
+
+_VERSION_CLASS = "packaging.version.Version"
+_AGAINST_TEXT = re.compile(r"(?<!__)version(\(\))? [<>=!]=? '\d")
 
 
 def with_adapted_results(names: FileNames, functions: Collection[str]) -> bytes:
@@ -28,6 +33,14 @@ def with_adapted_results(names: FileNames, functions: Collection[str]) -> bytes:
     source = names.code.source
     edit = Edit(tuple(sorted({*spans, *imports.spans()})), weight=0)
     return source.encode(edit.apply(source.text))
+
+
+def unadapted_lines(names: FileNames, functions: Collection[str]) -> list[int]:
+    """Return the lines that may use such a result after it has left the function that made it."""
+    if _VERSION_CLASS not in functions:
+        return []
+    comparisons = (node for node in names.nodes if isinstance(node, ast.Compare))
+    return [node.lineno for node in comparisons if _AGAINST_TEXT.search(unparse(node))]
 
 
 def _holders(call: ast.Call, names: FileNames) -> list[ast.expr]:
@@ -54,7 +67,9 @@ def _holders(call: ast.Call, names: FileNames) -> list[ast.expr]:
 def _adapted_call(function: str, call: ast.Call, names: FileNames) -> Iterator[Span]:
     code = names.code
     match function, call.args:
-        case "packaging.version.Version", _:  # Those of distutils could be compared with a string.
+        case name, _ if (
+            name == _VERSION_CLASS
+        ):  # Those of distutils could be compared with a string.
             if call.args and names.qualified(call.args[0]) == "sys.version":  # It has more words.
                 yield Span(*code.span(call.args[0]), f"{code.text(call.args[0])}.split()[0]")
             for use in map(code.parent.get, _holders(call, names)):

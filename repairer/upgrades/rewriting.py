@@ -25,7 +25,7 @@ from repairer.upgrades.names import (
 )
 from repairer.upgrades.recipes import RecipeWriter
 from repairer.upgrades.replacements import Basis, Replacement
-from repairer.upgrades.results import with_adapted_results
+from repairer.upgrades.results import unadapted_lines, with_adapted_results
 
 # These are the same for a time in UTC, whether it is naive or aware.
 _INDEPENDENT_OF_ZONE = re.compile(r"year|month|day|hour|minute|(micro)?second|date|time|\w*weekday")
@@ -62,6 +62,8 @@ def rewrite(
     elif replacement.needs:
         after = PatchedFiles(files, Patch.between(files, {path: data}))
         data = with_adapted_results(FileNames(after, path), replacement.needs)
+        if unadapted_lines(FileNames({path: data}, path), replacement.needs):
+            rewriter.left.update(unadapted_lines(names, replacement.needs))
     return Rewritten(data, sorted(rewriter.lines), sorted(rewriter.left))
 
 

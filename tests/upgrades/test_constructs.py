@@ -345,3 +345,26 @@ def test_a_property_of_a_class_is_still_read_without_a_call():
     exec(repaired(f"{text}a = [*A.items, *A().items]\n", message, 6), namespace := {})
     assert namespace["a"] == [namespace["A"]] * 2
     assert fault_of(f"{text}a = [*A.other]\n", message, 6) is None
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("'__module__', '__doc__'", "'__module__', '__doc__', '__firstlineno__', '{}'"),
+        (
+            "\n  '__doc__',\n  '__module__',\n",
+            "\n  '__doc__',\n  '__module__',\n  '__firstlineno__',\n  '{}',\n",
+        ),
+    ],
+)
+def test_the_new_attributes_of_a_class_join_the_listed_ones(before, after):
+    new = repaired(f"OWN = ({before})\n", "unknown field __firstlineno__", 1)
+    assert new == f"OWN = ({after.format('__static_attributes__')})\n"
+
+
+def test_a_refused_construct_is_found_behind_another_error():
+    text = "import numpy as np\nnp.where({})\nnp.where(b)\n"
+    message = (
+        "DID NOT WARN.\n(while handling ValueError at app.py:2: Calling nonzero on 0d arrays is)"
+    )
+    assert repaired(text.format("a"), message, 3) == text.format("np.atleast_1d(a)")

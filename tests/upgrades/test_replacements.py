@@ -125,3 +125,19 @@ def test_a_fault_is_read_from_the_import_error_that_the_project_replaced_with_it
     files = {"app.py": b"raise ValueError\n", "old.py": b"import imp\n"}
     fault = find_faults([Report("t", "failed", failure=failure)], files)["t"]
     assert (fault.kind, fault.name, fault.place) == (Kind.NAME, "imp", "old.py:1")
+
+
+def fault_in(text, kind, message, line=None):
+    failure = Failure(kind, message, (Frame("app.py", line, "f", ""),) if line else ())
+    return find_faults([Report("t", "failed", failure=failure)], {"app.py": text.encode()})["t"]
+
+
+def test_a_function_that_refuses_a_keyword_is_found_under_another_name():
+    text = "from lib import solve\nself.solver = solve\nself.solver(a, old=1)\n"
+    fault = fault_in(text, "TypeError", "solve() got an unexpected keyword argument 'old'", 3)
+    assert (fault.name, fault.keyword, fault.callee) == ("lib.solve", "old", "solver")
+
+
+def test_a_failed_import_is_found_behind_an_error_that_has_no_frames():
+    message = "Not collected.\n(while handling ImportError at app.py:1: No module named 'lib')"
+    assert fault_in("import lib\n", "CollectError", message).name == "lib"

@@ -249,3 +249,14 @@ def test_a_file_that_is_named_like_the_old_module_does_not_export_the_name():
     new = name("lib.urls.old", "lib.new", "lib")
     result = rewrite({"urls.py": text, "other.py": text}, "urls.py", new, [])
     assert result.data == b"from lib import new\nnew()\n"
+
+
+def test_a_version_that_may_meet_a_string_in_another_function_is_listed():
+    text = "import sys\nfrom distutils.version import LooseVersion\n"
+    text += (
+        "def read(): return LooseVersion(sys.version)\ndef is_new(version): return version > '4'\n"
+    )
+    fault, new = Fault(Kind.NAME, "distutils.version.LooseVersion"), "packaging.version.Version"
+    replacement = Replacement(fault, new, Basis.OUTSIDE_STDLIB, module="packaging.version")
+    result = rewrite({"app.py": text.encode()}, "app.py", replacement, [])
+    assert b"Version(sys.version.split()[0])" in result.data and result.left == [4]
