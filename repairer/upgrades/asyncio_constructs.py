@@ -114,7 +114,8 @@ def _loop_runs(function: FunctionNode, edit: FileEdit) -> Iterator[ast.Call]:
 
 
 def _plain_async_fixtures(names: FileNames) -> Iterator[ast.expr]:
-    for node in names.nodes:
+    is_for_other_plugin = re.search("anyio|trio", names.code.source.text)
+    for node in () if is_for_other_plugin else names.nodes:
         decorator = fixture_decorator(node) if isinstance(node, ast.AsyncFunctionDef) else None
         if decorator and names.qualified(decorator) == "pytest.fixture":
             yield decorator

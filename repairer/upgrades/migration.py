@@ -14,13 +14,13 @@ from repairer.upgrades.causes import is_upgrade
 from repairer.upgrades.constructs import Place
 from repairer.upgrades.faults import Fault, Kind, find_faults
 from repairer.upgrades.installed import PYTHON, Installed
+from repairer.upgrades.mock_targets import with_new_mock_targets
 from repairer.upgrades.names import FileNames, is_within, top_level
 from repairer.upgrades.replacements import Basis, Replacement, find_replacements
 from repairer.upgrades.rewriting import (
     Rewritten,
     mentions,
     rewrite,
-    with_new_mock_targets,
     without_unused_import,
 )
 from repairer.upgrades.six_fixes import SIX
@@ -30,7 +30,7 @@ from repairer_sandboxes.messages import TestReport
 _log = logging.getLogger(__name__)
 
 _MAX_ROUNDS = 30  # Each runs the failing tests.
-_OF_PYTZ = re.compile(rb"\.(localize|normalize)\(|\.zone\b")
+_OF_PYTZ = re.compile(rb"""\.(localize|normalize|zone)\b|is_dst|timezone\(['"][a-z]""")
 
 
 @dataclass
@@ -244,7 +244,7 @@ def is_needless_import(fault: Fault, files: Files) -> bool:
     """
     if not fault.is_missing_module or fault.through or mentions_package(files, fault.name):
         return False
-    if fault.name == "pytz":  # Its zones have methods that those of the standard library lack.
+    if fault.name == "pytz":  # Its zones have more members, and it ignores the case of a name.
         return not any(_OF_PYTZ.search(files[path]) for path in files if path.endswith(".py"))
     return fault.name == SIX
 

@@ -163,6 +163,19 @@ class FileNames:
                     return bool(outer.handlers)
         return False
 
+    def is_used_elsewhere(self, binding: Binding) -> bool:
+        """Return whether `__all__` or another file takes an imported name from this module."""
+        path, files = self.path, self.files
+        strings = (node.value for node in self.nodes if isinstance(node, ast.Constant))
+        stem = re.escape(path.removesuffix(".py").rpartition("/")[2])
+        imported = r" import (\([^)]*|.*)"
+        use = re.compile(rf"\b{stem}(\.|{imported}\b){binding.name}\b|\b{stem} import \*".encode())
+        others = (files[each] for each in files if each.endswith(".py") and each != path)
+        # The module that the name comes from may end like this file's name.
+        origin = binding.target.rpartition(".")[0].encode()
+        others = (data.replace(origin, b"") if b"." in origin else data for data in others)
+        return binding.name in strings or any(map(use.search, others))
+
     def scope_of(self, node: ast.AST) -> ast.AST:
         """Return the function, the class or the module whose body runs this node."""
         return self._scopes(node)[0]

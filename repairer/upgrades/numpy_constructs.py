@@ -12,7 +12,8 @@ from repairer.upgrades.recipes import Recipe, RecipeWriter
 
 _OF_ASARRAY = {"copy", "dtype", "like", "order"}
 _NO_SCALAR = "only 0-dimensional arrays can be converted|Conversion of an array with ndim > 0"
-_CONVERTERS = re.compile(r"float|int|complex|math\.\w+")
+_CONVERTERS = re.compile(r"float|int|complex|math\.(?!fsum|prod)\w+")
+_NO_ARRAYS = ast.Constant | ast.GeneratorExp | ast.Starred | ast.Tuple
 _INTEGER = re.compile(r"-?\d+|np\.u?int\d+\(-?\d+\)")
 _CROSS = Recipe(
     "numpy.cross",
@@ -48,7 +49,7 @@ def _copies_where_needed(edit: FileEdit) -> Iterator[Span]:
 def _squeezed(edit: FileEdit) -> Iterator[Span]:
     """Drop the axes of what the failing line converts to a number, or stores as one element."""
     code = edit.names.code
-    shown = edit.failure.frames[-1].values if edit.failure else {}
+    shown = edit.failure.frames[-1].values if edit.failure and edit.failure.frames else {}
     values: list[ast.expr] = []
     for node in edit.failing:
         match node, code.parent[node]:
@@ -61,7 +62,13 @@ def _squeezed(edit: FileEdit) -> Iterator[Span]:
                     values.append(statement.value)
     for value in values:
         has_inner = any(each is not value and each in ast.walk(value) for each in values)
-        if has_inner or isinstance(value, ast.Constant) or "squeeze(" in unparse(value):
+        is_array = shown.get(unparse(value), "array").startswith(("array", "matrix"))
+        if (
+            has_inner
+            or not is_array
+            or isinstance(value, _NO_ARRAYS)
+            or "squeeze(" in unparse(value)
+        ):
             continue
         if squeeze := edit.imports.spell_member("numpy.squeeze", value):
             yield Span(*code.span(value), f"{squeeze}({code.text(value)})")
@@ -80,6 +87,8 @@ def _with_an_axis(edit: FileEdit) -> Iterator[Span]:
     code = edit.names.code
     for node in edit.names.nodes:
         match node:
+            case ast.Call(_, [ast.Starred()]):
+                continue
             case ast.Call(callee, [value], []) if node in edit.failing:
                 is_search = edit.names.qualified(callee) in ("numpy.nonzero", "numpy.where")
                 if is_search and (name := edit.imports.spell_member("numpy.atleast_1d", node)):

@@ -18,11 +18,18 @@ _RENAMED_FREQUENCY = re.compile(
     r"(?:\. Did you mean |' is (?:deprecated and will be removed in a future version,"
     r"|no longer supported for offsets\.) [Pp]lease use ')(?P<new>[A-Za-z-]+)"
 )
+_TAKES_FREQUENCY = re.compile(
+    r"resample|asfreq|rolling|round|floor|ceil|shift|\w*_range|to_(offset|period|time\w+)"
+    r"|Grouper|Period\w*|Timedelta"
+)
+_OF_FREQUENCY = re.compile(r"freq|rule|unit|window")
 _FILL_METHODS = {"ffill": "ffill", "pad": "ffill", "bfill": "bfill", "backfill": "bfill"}
 _POSITION = r"(?m)-?\d+$|Series\.__getitem__ treating keys as positions"
-_SHOWN_SERIES = re.compile(r"dtype: [\w\[\], ]+$")
-_READ_ONLY = "(assignment destination|output array|sort array) is read-only"
-_VIEW = re.compile(r".*\.(values|to_numpy\(\))")
+# With integers as its labels, a Series never took a key for a position.
+_LABELLED_SERIES = re.compile(r"(?s)(?!-?\d+\s).*dtype: [\w\[\], ]+$")
+_INDEXER = re.compile(r"\.i?(loc|at)$")
+_READ_ONLY = "(assignment destination|output array) is read-only"
+_VIEW = re.compile(r"(\w+).*\.(values|to_numpy\(\))")
 _TO_NUMERIC = Recipe(
     "pandas.to_numeric",
     """
@@ -44,13 +51,20 @@ def _new_frequencies(edit: FileEdit) -> Iterator[Span]:
     if not (edit.failure and renamed):
         return
     code = edit.names.code
-    callees = set(re.findall(r"(\w+)\(", " ".join(each.source for each in edit.failure.frames)))
+    frames = edit.failure.frames
+    callees = set(re.findall(r"(\w+)\(", " ".join(each.source for each in frames)))
     alias = re.compile(rf"""(['"]\d*){re.escape(renamed["old"])}((-[A-Z]{{3}})?['"])""")
     for call in (node for node in edit.names.nodes if isinstance(node, ast.Call)):
-        if call in edit.failing or last_part(unparse(call.func)) in callees:
-            for value in (*call.args, *(each.value for each in call.keywords)):
-                if code.has_position(value) and (found := alias.fullmatch(code.text(value))):
-                    yield Span(*code.span(value), f"{found[1]}{renamed['new']}{found[2]}")
+        callee = last_part(unparse(call.func))
+        keeps_alias = "period" in callee.lower() and renamed["new"].endswith("E")
+        if keeps_alias or not (call in edit.failing or callee in callees):
+            continue
+        values = [each.value for each in call.keywords if _OF_FREQUENCY.search(each.arg or "")]
+        if _TAKES_FREQUENCY.fullmatch(callee) or callee in {each.function for each in frames}:
+            values = [*call.args, *(each.value for each in call.keywords)]
+        for value in values:
+            if code.has_position(value) and (found := alias.fullmatch(code.text(value))):
+                yield Span(*code.span(value), f"{found[1]}{renamed['new']}{found[2]}")
 
 
 def _fill_methods(edit: FileEdit) -> Iterator[Span]:
@@ -68,12 +82,14 @@ def _fill_methods(edit: FileEdit) -> Iterator[Span]:
 
 def _whitespace_separators(edit: FileEdit) -> Iterator[Span]:
     code = edit.names.code
-    for node in edit.names.nodes:
-        match node:
-            case ast.keyword("delim_whitespace", ast.Constant(True)):
-                yield Span(*code.span(node), "sep=r" + code.literal("s+").replace("s", "\\s"))
-            case ast.keyword("delim_whitespace", ast.Constant(False)):
-                yield without_keyword(code, node)
+    for call in (node for node in edit.names.nodes if isinstance(node, ast.Call)):
+        passed = {each.arg: each for each in call.keywords}
+        is_reader = last_part(edit.names.qualified(call.func) or "") in ("read_csv", "read_table")
+        if (told := passed.get("delim_whitespace")) and is_reader:
+            if unparse(told.value) == "False":
+                yield without_keyword(code, told)
+            elif unparse(told.value) == "True" and passed.keys().isdisjoint(("sep", "delimiter")):
+                yield Span(*code.span(told), "sep=r" + code.literal("s+").replace("s", "\\s"))
 
 
 def _caught_conversions(edit: FileEdit) -> Iterator[Span]:
@@ -93,7 +109,7 @@ def _position_as_key(failure: Failure, files: Files) -> Place | None:
 
 
 def _by_position(edit: FileEdit) -> Iterator[Span]:
-    """Index the failing line's Series with `iloc`, there and in the rest of its function."""
+    """Index the failing line's Series with `iloc`, and where else that name is sure to hold it."""
     if not (edit.failure and edit.failure.frames):
         return
     names, frame = edit.names, edit.failure.frames[-1]
@@ -108,22 +124,32 @@ def _by_position(edit: FileEdit) -> Iterator[Span]:
     lookups = [node for node in here if is_position(node)]
     series = {unparse(node.value) for node in lookups}
     # The error shows only the variables' values. Any other expression has to be the only one left.
-    shown = {each for each in series if _SHOWN_SERIES.search(frame.values.get(each, ""))}
-    others = {each for each in series if each not in frame.values and not each.endswith("loc")}
-    wanted = shown or (others if len(others) == 1 else set())
-    for node in ast.walk(names.scope_of(lookups[0])) if wanted else ():
-        if is_position(node) and unparse(node.value) in wanted:
-            stop = names.code.source.text.index("[", names.code.span(node.value)[1])
-            yield Span(stop, stop, ".iloc")
+    shown = {each for each in series if _LABELLED_SERIES.match(frame.values.get(each, ""))}
+    others = {each for each in series if each not in frame.values and not _INDEXER.search(each)}
+    for wanted in shown or (others if len(others) == 1 else ()):
+        scope = list(ast.walk(names.scope_of(lookups[0])))
+        stored = (n for n in scope if isinstance(getattr(n, "ctx", None), ast.Store))
+        changes = sum(unparse(n).partition("[")[0] == wanted for n in stored)
+        is_parameter = any(isinstance(n, ast.arg) and n.arg == wanted for n in scope)
+        for node in scope if changes + is_parameter <= 1 else lookups:
+            if is_position(node) and unparse(node.value) == wanted:
+                stop = names.code.source.text.index("[", names.code.span(node.value)[1])
+                yield Span(stop, stop, ".iloc")
 
 
 def _views(names: FileNames, line: int) -> Iterator[ast.expr]:
-    """Yield the views of a frame's data that the variables on this line were given."""
+    """Yield each view of a frame that this line writes to, unless the frame is meant to change."""
     for use in (node for node in names.nodes_at(line) if isinstance(node, ast.Name)):
-        for node in ast.walk(names.scope_of(use)):
+        written = (use, names.code.parent[use])
+        if not any(isinstance(getattr(each, "ctx", None), ast.Store) for each in written):
+            continue
+        scope = list(ast.walk(names.scope_of(use)))
+        later = {n.id for n in scope if isinstance(n, ast.Name) and n.lineno > line} - {use.id}
+        for node in scope:
             match node:
-                case ast.Assign([ast.Name(use.id)], value) if _VIEW.fullmatch(unparse(value)):
-                    yield value
+                case ast.Assign([ast.Name(use.id)], value):
+                    if (view := _VIEW.fullmatch(unparse(value))) and view[1] not in later:
+                        yield value
 
 
 def _written_view(failure: Failure, files: Files) -> Place | None:

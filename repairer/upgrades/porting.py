@@ -33,13 +33,24 @@ _FIND_MODULE = """
             spec = importlib.machinery.PathFinder().find_spec(name, path)
         if spec is None:
             raise ImportError("No module named %r" % name, name=name)
+        # Each description ends with the number that `imp` gave to that kind of module.
         if spec.submodule_search_locations:
-            return None, list(spec.submodule_search_locations)[0], spec
-        return open(spec.origin, "rb") if spec.has_location else None, spec.origin, spec
+            return None, list(spec.submodule_search_locations)[0], ("", "", 5)
+        if not spec.has_location:
+            return None, None, ("", "", 6)
+        if spec.origin.endswith(".py"):
+            return open(spec.origin), spec.origin, (".py", "r", 1)
+        return open(spec.origin, "rb"), spec.origin, (os.path.splitext(spec.origin)[1], "rb", 3)
 """
 _LOAD_MODULE = """
-    def _load_module(name, file, pathname, found):
-        spec = importlib.util.spec_from_file_location(name, found.origin)
+    def _load_module(name, file, pathname, description):
+        if pathname is None:
+            return importlib.import_module(name)
+        if os.path.isdir(pathname):
+            pathname = os.path.join(pathname, "__init__.py")
+        is_source = description[1] != "rb"
+        loader = importlib.machinery.SourceFileLoader(name, pathname) if is_source else None
+        spec = importlib.util.spec_from_file_location(name, pathname, loader=loader)
         module = importlib.util.module_from_spec(spec)
         sys.modules[name] = module
         spec.loader.exec_module(module)

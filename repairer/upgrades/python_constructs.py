@@ -205,7 +205,8 @@ def _uncalled_class_property(failure: Failure, files: Files) -> Place | None:
     if not re.search(r"\b(method|function|property)\b", failure.message):
         return None
     shown = (f"{frame.source} {frame.values}" for frame in failure.frames[-1:])
-    words = set(re.findall(r"\w+", " ".join([failure.message, *shown])))
+    words = set(re.findall(r"\.(\w+)", " ".join([failure.message, *shown])))
+    words -= set(re.findall(r"has no attribute '(\w+)'", failure.message))
     for path in (p for p in files if p.endswith(".py") and _CHAINED.search(files[p])):
         for function in _class_properties(FileNames(files, path)):
             if function.name in words:
@@ -223,13 +224,12 @@ def _own_descriptor(edit: FileEdit) -> Iterator[Span]:
 
 
 def _unexpected_class_attribute(failure: Failure, files: Files) -> Place | None:
-    """Return a list of the attributes that every class has, if the error names a new one."""
+    """Return the one list of the attributes that every class has, if the error names a new one."""
     if not any(name in failure.message for name in _NEW_CLASS_ATTRIBUTES):
         return None
-    for path in (p for p in files if p.endswith(".py") and b"__module__" in files[p]):
-        for listing in _lists_of_class_attributes(FileNames(files, path)):
-            return path, listing.lineno
-    return None
+    paths = {each.path for each in failure.frames if each.path.endswith(".py")} & set(files)
+    found = [(p, n.lineno) for p in paths for n in _lists_of_class_attributes(FileNames(files, p))]
+    return found[0] if len(found) == 1 else None
 
 
 def _lists_of_class_attributes(names: FileNames) -> Iterator[ast.List | ast.Tuple | ast.Set]:

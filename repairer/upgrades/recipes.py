@@ -221,8 +221,10 @@ class RecipeWriter:
         if last is None or self._names.is_bound(function.name, use):
             return
         if recipe not in self._defined:
-            beside = like if like.statement in code.tree.body else None
-            text = self._filled(recipe, last, {}, beside)
+            is_global = self._names.scope_of(like.statement) is code.tree
+            if not is_global and top_level(like.target) in map(top_level, recipe.needs.values()):
+                return  # The package may be optional, and the function would always import it.
+            text = self._filled(recipe, last, {}, like if is_global else None)
             if not (text and (definition := after_imports(code, use, text))):
                 return
             self._defined.add(recipe)

@@ -67,9 +67,8 @@ def _holders(call: ast.Call, names: FileNames) -> list[ast.expr]:
 def _adapted_call(function: str, call: ast.Call, names: FileNames) -> Iterator[Span]:
     code = names.code
     match function, call.args:
-        case name, _ if (
-            name == _VERSION_CLASS
-        ):  # Those of distutils could be compared with a string.
+        # Those of distutils could be compared with a string.
+        case name, _ if name == _VERSION_CLASS:
             if call.args and names.qualified(call.args[0]) == "sys.version":  # It has more words.
                 yield Span(*code.span(call.args[0]), f"{code.text(call.args[0])}.split()[0]")
             for use in map(code.parent.get, _holders(call, names)):

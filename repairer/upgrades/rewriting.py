@@ -13,7 +13,6 @@ from repairer.upgrades import django_fixes, six_fixes, stdlib
 from repairer.upgrades.constructs import FileEdit, without_keyword, without_lines
 from repairer.upgrades.faults import CONSTRUCTS, Fault, Kind
 from repairer.upgrades.imports import ImportEditor
-from repairer.upgrades.mock_targets import retargeted
 from repairer.upgrades.names import (
     Binding,
     FileNames,
@@ -70,23 +69,17 @@ def rewrite(
 def _by_tool(names: FileNames, replacement: Replacement) -> Rewritten:
     path, source, fixer = names.path, names.code.source, replacement.fixer
     if fixer == six_fixes.SIX:
+        imported = (
+            b for b in names.visible_bindings(names.code.tree) if top_level(b.target) == fixer
+        )
+        if any(map(names.is_used_elsewhere, imported)):
+            return Rewritten(names.files[path], [], [])
         fixed = source.encode(six_fixes.without_six(names))
         text = load_source(without_unused_import({path: fixed}, path, fixer)).text
     else:
         text = django_fixes.apply_fixer(fixer, source.text, path, replacement.version)
     lines = sorted(django_fixes.changed_lines(source.text, text))
     return Rewritten(names.files[path] if text == source.text else source.encode(text), lines, [])
-
-
-def with_new_mock_targets(files: Files, path: str, replacement: Replacement) -> Rewritten:
-    """Return the file with its mocks of a function moved to the one that has replaced it."""
-    needs, names = set(replacement.needs), FileNames(files, path)
-    if replacement.fault.kind is not Kind.NAME or len(needs) != 1:
-        return Rewritten(files[path], [], [])
-    code, spans = names.code, sorted(retargeted(names, replacement.fault.name, needs.pop()))
-    text = Edit(tuple(spans), weight=0).apply(code.source.text)
-    lines = [code.line_at(span.start) for span in spans]
-    return Rewritten(code.source.encode(text) if spans else files[path], lines, [])
 
 
 def _without_imports_left_unused(before: FileNames, after: FileNames) -> bytes:
@@ -153,6 +146,8 @@ class _Rewriter:
         return [*spans, *self._imports.spans()]
 
     def _is_due(self, node: ast.AST) -> bool:
+        if self._new.basis is Basis.BUNDLED:  # The two versions' classes do not work together.
+            return True
         return node in self._failing or not self._names.is_guarded(node)
 
     def _by_recipe(self) -> list[Span]:
@@ -247,6 +242,8 @@ class _Rewriter:
         old, new = self._fault.name, self._new
         if not isinstance(statement, ast.ImportFrom) or new.module != new.name:
             return None
+        if any(map(self._is_new, statement.names)):
+            return None
         pattern = re.compile(rf"from\s+({re.escape(old)})\b")
         found = pattern.match(self._code.source.text, self._code.span(statement)[0])
         return Span(*found.span(1), new.name) if found else None
@@ -260,11 +257,12 @@ class _Rewriter:
     def _submodule_imports(self) -> None:
         """Import a module that its package no longer imports, wherever it is used."""
         module, references = self._fault.name, self._names.references
-        imported = (name for node, name in references.items() if isinstance(node, ast.alias))
-        if any(is_within(name, module) for name in imported):
-            return
+        aliases = (node for node in references if isinstance(node, ast.alias))
+        scopes = {self._names.scope_of(n) for n in aliases if is_within(references[n], module)}
         for node, name in references.items():
             if name != module or not isinstance(node, ast.Attribute):
+                continue
+            if not scopes.isdisjoint(self._code.ancestors(node)):
                 continue
             if binding := self._names.binding(unparse(root_of(node)), node):
                 self.lines.add(node.lineno)
@@ -308,20 +306,11 @@ class _Rewriter:
 
     def _is_exported(self, binding: Binding) -> bool:
         """Return whether other code may reach the name through this module."""
-        path, files = self._names.path, self._names.files
         uses = self._uses_of(binding.name)
         is_only_caught = all(isinstance(self._code.parent[n], ast.ExceptHandler) for n in uses)
-        if not uses or (path.endswith("__init__.py") and not is_only_caught):
+        if not uses or (self._names.path.endswith("__init__.py") and not is_only_caught):
             return True
-        strings = (node.value for node in self._names.nodes if isinstance(node, ast.Constant))
-        stem = re.escape(path.removesuffix(".py").rpartition("/")[2])
-        imported = r" import (\([^)]*|.*)"
-        use = re.compile(rf"\b{stem}(\.|{imported}\b){binding.name}\b|\b{stem} import \*".encode())
-        others = (files[each] for each in files if each.endswith(".py") and each != path)
-        # The module that the name comes from may end like this file's name.
-        origin = binding.target.rpartition(".")[0].encode()
-        others = (data.replace(origin, b"") if b"." in origin else data for data in others)
-        return binding.name in strings or any(map(use.search, others))
+        return self._names.is_used_elsewhere(binding)
 
     # Uses through a module or a class
 

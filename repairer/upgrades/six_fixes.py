@@ -18,6 +18,11 @@ def without_six(names: FileNames) -> str:
     from tokenize_rt import reversed_enumerate, src_to_tokens, tokens_to_src
 
     uses = {node for node, name in names.references.items() if top_level(name) == SIX}
+    for node in names.nodes:
+        match node:  # A view cannot stand for an iterator that is kept.
+            case ast.Assign(_, ast.Call(callee)) | ast.Return(ast.Call(callee)):
+                if (names.qualified(callee) or "").startswith("six.iter"):
+                    uses.difference_update(ast.walk(callee))
 
     def only_at_uses(plugin: Callable[..., Iterable[Any]]) -> Callable[..., Iterable[Any]]:
         return lambda state, node, parent: plugin(state, node, parent) if _has(node, uses) else ()

@@ -355,7 +355,7 @@ class _FinalVerification:
             if baseline.reports[file].collector and file not in baseline.without_tests
             if not any(report.outcome == "passed" for report in outcomes.within(file))
         ]:
-            self._warnings.append(f"{some_of(skipped)} now imports, but its tests are skipped.")
+            self._warnings.append(f"{some_of(skipped)} now imports, but none of its tests ran.")
         if not without_checks(outcomes.by_id):
             self._warnings.append("No test ran, so only the checks have validated the patch.")
         if not self._suite.runner.reports_each_test:

@@ -277,6 +277,7 @@ def test_an_ordinary_word_in_a_warning_is_not_taken_for_a_name(message, name):
         ("float(a @ b) + int(1)", "float(np.squeeze(a @ b)) + int(1)"),
         ("c[i, 0] += f(a)", "c[i, 0] += np.squeeze(f(a))"),
         ("c[rows] = f(a)", None),
+        ("c[0] = a, float(i), math.fsum(v for v in a)", None),
     ],
 )
 def test_an_array_of_one_element_loses_its_axes_where_a_number_is_needed(before, after):
@@ -293,9 +294,10 @@ def test_only_the_failing_cross_product_is_taken_to_be_planar():
 
 
 def test_whitespace_becomes_a_separator():
-    text = 'f("a", delim_whitespace=True), f("b", delim_whitespace=False)\n'
+    text = 'from pandas import read_csv as f\n{}\nown("c", delim_whitespace=True)\n'
+    old = 'f("a", delim_whitespace=True), f("b", delim_whitespace=False)'
     message = "read_csv() got an unexpected keyword argument 'delim_whitespace'"
-    assert repaired(text, message, 1) == 'f("a", sep=r"\\s+"), f("b")\n'
+    assert repaired(text.format(old), message, 2) == text.format('f("a", sep=r"\\s+"), f("b")')
 
 
 def test_the_errors_of_a_conversion_are_still_ignored():
@@ -315,10 +317,14 @@ def test_the_errors_of_a_conversion_are_still_ignored():
         ("row[0] + items[0]; row['a']", "row.iloc[0] + items[0]; row['a']"),
         ("(frame['a'])[i]", "(frame['a']).iloc[i]"),
         ("frame.a[0] + frame.shape[0]", None),
+        ("frame.iat[0], numbered[0]", None),
+        ("row = f(); row[0]\nrow[1]", "row = f(); row.iloc[0]\nrow.iloc[1]"),
+        ("row = f(); row[0]\nrow = [*row]; row[1]", "row = f(); row.iloc[0]\nrow = [*row]; row[1]"),
     ],
 )
 def test_a_series_is_indexed_by_position(before, after):
     values = {"row": "a 1 Name: 0, dtype: int64", "items": "[1]", "i": "0"}
+    values["numbered"] = "1 5 dtype: int64"
     failure = {"kind": "KeyError", "raised_in": "pandas.core.series"}
     assert repaired(f"{before}\n", "0", 1, values, **failure) == f"{after or before}\n"
 
@@ -327,7 +333,8 @@ def test_a_view_of_a_frame_is_copied_before_it_is_written_to():
     text = "a = frame.values{}\nb = frame.to_numpy()\na[0] = 1\n"
     message = "assignment destination is read-only"
     assert repaired(text.format(""), message, 3) == text.format(".copy()")
-    assert fault_of("a[0] = 1\n", message, 1) is None
+    assert fault_of(text.format("") + "print(frame)\n", message, 3) is None
+    assert fault_of("a = frame.values\nb[0] = a[0]\n", message, 2) is None
 
 
 def test_a_coroutine_becomes_a_fixture_of_pytest_asyncio():
@@ -368,3 +375,15 @@ def test_a_refused_construct_is_found_behind_another_error():
         "DID NOT WARN.\n(while handling ValueError at app.py:2: Calling nonzero on 0d arrays is)"
     )
     assert repaired(text.format("a"), message, 3) == text.format("np.atleast_1d(a)")
+
+
+def test_a_string_that_is_no_frequency_stays():
+    text = "s.resample('{}').sum().to_period('M').rename('M')\n"
+    message = "'M' is no longer supported for offsets. Please use 'ME' instead."
+    assert repaired(text.format("M"), message, 1) == text.format("ME")
+
+
+def test_an_optional_import_stays_optional():
+    text = "try:\n    import pandas as pd\nexcept ImportError:\n    pd = None\n"
+    new = repaired(f"{text}pd.to_numeric(a, errors='ignore')\n", "invalid error value specified", 5)
+    assert new.startswith(text) and new.count("import") == 1 and "_if_possible(a)" in new

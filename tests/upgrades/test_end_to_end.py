@@ -228,7 +228,7 @@ def test_a_file_may_be_all_skipped_only_if_another_shows_its_error_fixed(
     old = app("surface(2, 3)", "from shapes import surface")
     done, _ = fix({"app.py": old, "test_slow.py": skipped, "test_app.py": test})
     assert done.result["confidence"] == ("low" if error_is_shared else None)
-    warning = "test_slow.py now imports, but its tests are skipped."
+    warning = "test_slow.py now imports, but none of its tests ran."
     assert (warning in done.result["warnings"]) is error_is_shared
 
 

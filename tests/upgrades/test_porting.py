@@ -236,6 +236,23 @@ def test_only_the_uses_of_six_are_upgraded():
     )
 
 
+@pytest.mark.parametrize(
+    "text", ["from six import text_type\n", "import six\nit = six.itervalues(d)\nnext(it)\n"]
+)
+def test_a_use_of_six_stays_if_another_file_or_a_kept_iterator_needs_it(text):
+    files = {"compat.py": text.encode(), "app.py": b"from compat import text_type\n"}
+    replacement = Replacement(Fault(Kind.NAME, "six"), "", Basis.PYUPGRADE, fixer="six")
+    assert rewrite(files, "compat.py", replacement, []).data.decode() == text
+
+
+def test_every_use_moves_to_a_bundled_version_once():
+    text = "import {0}\nfrom pydantic import v1\nfrom pydantic.v1 import A\nif {0}.VERSION: v1.B\n"
+    new = "pydantic.v1"
+    replacement = Replacement(Fault(Kind.NAME, "pydantic"), new, Basis.BUNDLED, module=new)
+    result = rewrite({"app.py": text.format("pydantic").encode()}, "app.py", replacement, [])
+    assert b"if v1.VERSION: v1.B" in result.data and b"v1.v1" not in result.data
+
+
 def test_entry_points_and_requirements_are_still_read():
     text = "import pkg_resources\nload = pkg_resources.load_entry_point\n"
     text += "parse = pkg_resources.parse_requirements\n"
