@@ -351,7 +351,12 @@ class _Rewriter:
         is_called = isinstance(parent, ast.Call) and parent.func is node
         needs_call = self._fault.name in stdlib.NAIVE_UTC and last_part(new.name) != "now"
         text = None
-        if code.has_position(node) and (is_called or not needs_call):
+        owner, _, word = new.name.rpartition(".")
+        is_beside = isinstance(node, ast.Attribute) and self._names.qualified(node.value) == owner
+        if is_beside and new.module == owner and code.has_position(node):
+            text = code.text(node).removesuffix(last_part(self._fault.name)) + word
+            self._imports.needed.add(binding.name)
+        elif code.has_position(node) and (is_called or not needs_call):
             text = self._imports.spell(new.name, new.module, node, binding)
         if text is None or (self._fault.name in stdlib.NAIVE_UTC and not self._utc(node, binding)):
             self.left.add(node.lineno)

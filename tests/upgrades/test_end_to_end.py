@@ -212,6 +212,13 @@ def test_a_module_that_its_package_no_longer_imports_gets_an_import(fix):
     assert read("app.py") == app("shapes.round.radius(12)", "import shapes\nimport shapes.round")
 
 
+def test_a_method_is_also_replaced_in_a_call_through_super(fix):
+    imports = "import shapes\n\n\nclass Own(shapes.Box):\n    def f(self):\n        return super()."
+    old = app("6 + len(Own().f())", f"{imports}todict()")
+    _, read = fix({"app.py": old})
+    assert read("app.py") == old.replace("todict", "to_dict")
+
+
 def test_a_helper_that_is_named_like_a_test_only_has_to_import(fix):
     old = app("surface(2, 3)", "from shapes import surface")
     done, _ = fix({"app.py": old, "test_helpers.py": "import app\n"})

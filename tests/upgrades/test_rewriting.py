@@ -260,3 +260,11 @@ def test_a_version_that_may_meet_a_string_in_another_function_is_listed():
     replacement = Replacement(fault, new, Basis.OUTSIDE_STDLIB, module="packaging.version")
     result = rewrite({"app.py": text.encode()}, "app.py", replacement, [])
     assert b"Version(sys.version.split()[0])" in result.data and result.left == [4]
+
+
+def test_a_new_name_in_the_same_module_is_reached_as_the_old_one_was():
+    text = "import lib as l\nl.part.{}()\n"
+    fault = Fault(Kind.NAME, "lib.part.old")
+    replacement = Replacement(fault, "lib.part.new", Basis.MESSAGE, module="lib.part")
+    result = rewrite({"app.py": text.format("old").encode()}, "app.py", replacement, [])
+    assert result.data.decode() == text.format("new")

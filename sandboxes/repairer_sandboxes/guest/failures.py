@@ -72,6 +72,8 @@ def _describe_origin(error: BaseException, repository: Repository) -> JsonObject
     receiver = None
     if isinstance(error, AttributeError):
         receiver = getattr(error, "obj", None)  # Since Python 3.10.
+        if type(receiver) is super:
+            receiver = receiver.__self__  # type: ignore[attr-defined]
     elif isinstance(error, Warning) and outside:
         receiver = outside[0].f_locals.get("self")
     classes = () if receiver is None else type(receiver).__mro__[:-1]
