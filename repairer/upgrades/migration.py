@@ -17,12 +17,7 @@ from repairer.upgrades.installed import PYTHON, Installed
 from repairer.upgrades.mock_targets import with_new_mock_targets
 from repairer.upgrades.names import FileNames, is_within, top_level
 from repairer.upgrades.replacements import Basis, Replacement, find_replacements
-from repairer.upgrades.rewriting import (
-    Rewritten,
-    mentions,
-    rewrite,
-    without_unused_import,
-)
+from repairer.upgrades.rewriting import Rewritten, mentions, rewrite, without_unused_import
 from repairer.upgrades.six_fixes import SIX
 from repairer_sandboxes.manifests import mentions_package
 from repairer_sandboxes.messages import TestReport
@@ -251,10 +246,8 @@ def is_needless_import(fault: Fault, files: Files) -> bool:
 
 def may_be_replaced(fault: Fault) -> bool:
     """Return whether a fault is of a kind that a migration can repair."""
-    return fault.kind is not Kind.CALL or top_level(fault.name) in (
-        django_fixes.DJANGO,
-        *porting.BUNDLED,
-    )
+    ported_whole = (django_fixes.DJANGO, *porting.BUNDLED)
+    return fault.kind is not Kind.CALL or top_level(fault.name) in ported_whole
 
 
 def _failed_guesses(migration: Migration, files: Files) -> set[Replacement]:
