@@ -161,7 +161,7 @@ def _refused_construct(failure: Failure, files: Files) -> Fault | None:
 
 
 def _handled(failure: Failure) -> Failure | None:
-    """Return the error behind this one, which a loader of plugins, for one, raised in its place."""
+    """Return the error that was being handled, such as a failed import in a plugin loader."""
     if found := _HANDLED.search(failure.message):
         frame = Frame(found["path"], int(found["line"]), "", "")
         return Failure(found["kind"], found["message"], (frame,))

@@ -198,8 +198,9 @@ class Migrator:
 
         named = Fault(Kind.NAME, top_level(fault.name)) if replacement.fixer else fault
         self._edit_files(replacement, named, replaced, migration)
-        if migration.patch != patch and replacement.needs:
-            mocks = partial(with_new_mock_targets, replacement=replacement)
+        needs = set(replacement.needs)
+        if migration.patch != patch and fault.kind is Kind.NAME and len(needs) == 1:
+            mocks = partial(with_new_mock_targets, old=fault.name, new=needs.pop())
             self._edit_files(replacement, fault, mocks, migration)
         if replacement in migration.left:
             migration.left[replacement] -= migration.places.get(replacement, set())

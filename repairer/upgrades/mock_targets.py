@@ -6,36 +6,29 @@ from collections.abc import Iterator
 from repairer.patch.patch import Files
 from repairer.propose.templates.rewriting import Edit, Span
 from repairer.python.source import unparse
-from repairer.upgrades.faults import Kind
 from repairer.upgrades.names import FileNames, last_part
-from repairer.upgrades.replacements import Replacement
 from repairer.upgrades.rewriting import Rewritten
 
 _MOCKING = ("patch", "setattr")
 
 
-def with_new_mock_targets(files: Files, path: str, replacement: Replacement) -> Rewritten:
-    """Return the file with its mocks of a function moved to the one that has replaced it."""
-    needs, names = set(replacement.needs), FileNames(files, path)
-    if replacement.fault.kind is not Kind.NAME or len(needs) != 1:
-        return Rewritten(files[path], [], [])
-    code, spans = names.code, sorted(_edits(names, replacement.fault.name, needs.pop()))
+def with_new_mock_targets(files: Files, path: str, old: str, new: str) -> Rewritten:
+    """Return the file with its mocks of `old` moved to `new`, which the project now calls."""
+    names = FileNames(files, path)
+    code, spans = names.code, sorted(_edits(names, old, new))
     text = Edit(tuple(spans), weight=0).apply(code.source.text)
     lines = [code.line_at(span.start) for span in spans]
     return Rewritten(code.source.encode(text) if spans else files[path], lines, [])
 
 
 def _edits(names: FileNames, old: str, new: str) -> Iterator[Span]:
-    """Yield the edits for the mocks of `old`, in a project whose code now calls `new`."""
+    code = names.code
     for node in names.nodes:
         match node:
             case ast.Call(callee, [ast.Constant(str(target)) as written, *_]):
-                if last_part(unparse(callee)) in _MOCKING and (
-                    text := _new_target(target, old, new, names)
-                ):
-                    yield Span(
-                        *names.code.span(written), names.code.text(written).replace(target, text)
-                    )
+                is_mock = last_part(unparse(callee)) in _MOCKING
+                if is_mock and (text := _new_target(target, old, new, names)):
+                    yield Span(*code.span(written), code.text(written).replace(target, text))
 
 
 def _new_target(target: str, old: str, new: str, names: FileNames) -> str | None:

@@ -109,7 +109,7 @@ def _position_as_key(failure: Failure, files: Files) -> Place | None:
 
 
 def _by_position(edit: FileEdit) -> Iterator[Span]:
-    """Index the failing line's Series with `iloc`, and where else that name is sure to hold it."""
+    """Use `iloc` on the failing line, and in the whole function if the Series does not change."""
     if not (edit.failure and edit.failure.frames):
         return
     names, frame = edit.names, edit.failure.frames[-1]
@@ -128,8 +128,7 @@ def _by_position(edit: FileEdit) -> Iterator[Span]:
     others = {each for each in series if each not in frame.values and not _INDEXER.search(each)}
     for wanted in shown or (others if len(others) == 1 else ()):
         scope = list(ast.walk(names.scope_of(lookups[0])))
-        stored = (n for n in scope if isinstance(getattr(n, "ctx", None), ast.Store))
-        changes = sum(unparse(n).partition("[")[0] == wanted for n in stored)
+        changes = sum(unparse(n).partition("[")[0] == wanted for n in scope if _is_assigned(n))
         is_parameter = any(isinstance(n, ast.arg) and n.arg == wanted for n in scope)
         for node in scope if changes + is_parameter <= 1 else lookups:
             if is_position(node) and unparse(node.value) == wanted:
@@ -137,11 +136,14 @@ def _by_position(edit: FileEdit) -> Iterator[Span]:
                 yield Span(stop, stop, ".iloc")
 
 
+def _is_assigned(node: ast.AST) -> bool:
+    return isinstance(getattr(node, "ctx", None), ast.Store)
+
+
 def _views(names: FileNames, line: int) -> Iterator[ast.expr]:
     """Yield each view of a frame that this line writes to, unless the frame is meant to change."""
     for use in (node for node in names.nodes_at(line) if isinstance(node, ast.Name)):
-        written = (use, names.code.parent[use])
-        if not any(isinstance(getattr(each, "ctx", None), ast.Store) for each in written):
+        if not (_is_assigned(use) or _is_assigned(names.code.parent[use])):
             continue
         scope = list(ast.walk(names.scope_of(use)))
         later = {n.id for n in scope if isinstance(n, ast.Name) and n.lineno > line} - {use.id}
@@ -154,10 +156,9 @@ def _views(names: FileNames, line: int) -> Iterator[ast.expr]:
 
 def _written_view(failure: Failure, files: Files) -> Place | None:
     place = raised_with(_READ_ONLY)(failure, files)
-    is_python = place and place[0].endswith(".py") and place[0] in files
-    return (
-        place if place and is_python and any(_views(FileNames(files, place[0]), place[1])) else None
-    )
+    if not (place and place[0].endswith(".py") and place[0] in files):
+        return None
+    return place if any(_views(FileNames(files, place[0]), place[1])) else None
 
 
 def _copied_views(edit: FileEdit) -> Iterator[Span]:

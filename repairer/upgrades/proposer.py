@@ -11,6 +11,7 @@ from repairer.upgrades.faults import find_faults
 from repairer.upgrades.migration import Migration, Migrator
 from repairer.upgrades.names import is_within
 from repairer.upgrades.replacements import Replacement
+from repairer.verification.ids import file_part
 from repairer_sandboxes.messages import TestId, TestReport
 
 _TESTS_NEED_OPTION = "Uses inside tests change only with --update-tests"
@@ -94,7 +95,7 @@ class UpgradeProposer:
         """Raise Stop if a test fails on its own use of a name that is known to be retired."""
         faults = find_faults(migration.failures, PatchedFiles(files, migration.patch)).values()
         in_tests = {each.through or each.name for each in faults if self._is_test_code(each.path)}
-        failing_files = {each.id.partition("::")[0] for each in migration.failures}
+        failing_files = {file_part(each.id) for each in migration.failures}
         blocked: dict[Replacement, set[Place]] = {
             each: {place for place in places if self._is_test_code(place[0])}
             for each, places in migration.protected.items()

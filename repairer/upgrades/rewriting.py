@@ -316,11 +316,13 @@ class _Rewriter:
 
     def _attributes(self) -> Iterator[Span]:
         for node, name in self._names.references.items():
-            if name != self._fault.name or isinstance(node, ast.alias) or not self._is_due(node):
+            if name != self._fault.name or isinstance(node, ast.alias):
+                continue
+            if not self._is_due(node) or self._is_new(node):
                 continue
             root = root_of(node)
-            if not isinstance(root, ast.Name) or self._is_new(node):
-                continue  # The first is a call of `__import__`.
+            if not isinstance(root, ast.Name):
+                continue  # It is a call of `__import__`.
             binding = self._names.binding(root.id, root)
             assert binding
             is_plain = isinstance(binding.statement, ast.Import) and not binding.alias.asname

@@ -1,4 +1,4 @@
-"""Has pyupgrade replace the uses of six, and nothing else. It only parses the code."""
+"""Uses pyupgrade to replace six, and to change nothing else. It only parses the code."""
 
 import ast
 from collections import defaultdict
