@@ -42,10 +42,9 @@ def _failing_reports(baseline: Baseline, outcomes: Outcomes, test: TestId) -> li
             return failed
         if any(report.outcome == "passed" for report in inside):
             return []
-        is_empty = not inside and outcomes.collected_everything
-        if is_empty and test in baseline.without_tests:
+        if test in baseline.without_tests and not inside and outcomes.collected_everything:
             return []
-        if (inside or is_empty) and _same_error_is_fixed(baseline, outcomes, before):
+        if (inside or outcomes.is_excluded(test)) and _same_error_is_fixed(baseline, outcomes, before):
             return []  # All of it is skipped or deselected, of which final verification warns.
         return [_failed_report(test, NOT_RUN, "it yields no passing test")]
     report = outcomes.report(test)

@@ -86,6 +86,10 @@ class Outcomes:
         has_errors = any(report.collector for report in self.failures())
         return self.first.collection is not None and not has_errors
 
+    def is_excluded(self, file: TestId) -> bool:
+        """Return whether pytest skipped the file as a module, or deselected tests in it."""
+        return self.first.collection is not None and file in self.first.collection.excluded
+
     def passed(self, test: TestId) -> bool:
         report = self.by_id.get(test)
         return report is not None and report.outcome == "passed"

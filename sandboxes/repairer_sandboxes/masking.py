@@ -29,6 +29,7 @@ _UNMASKED_FIELDS = (
     "lines",
     "files",
     "doctested",
+    "excluded",
     "mode",
     "lost",
     "standard_modules",

@@ -239,6 +239,21 @@ def test_a_file_may_be_all_skipped_only_if_another_shows_its_error_fixed(
     assert (warning in done.result["warnings"]) is error_is_shared
 
 
+def test_a_file_that_now_imports_may_be_deselected(fix):
+    slow = TEST.replace("test_it", "test_slow")
+    old = app("surface(2, 3)", "from shapes import surface")
+    settings = "[pytest]\naddopts = -k 'not test_slow'\n"
+    done, _ = fix({"app.py": old, "test_slow.py": slow, "pytest.ini": settings})
+    assert done.result["confidence"] == "low"
+
+
+def test_a_file_that_now_imports_may_not_lose_its_tests(fix):
+    generated = "import app\n\nif hasattr(app, 'surface'):\n    def test_it():\n        pass\n"
+    old = app("surface(2, 3)", "from shapes import surface")
+    done, _ = fix({"app.py": old, "test_generated.py": generated})
+    assert done.result["patch_file"] is None
+
+
 def test_a_name_that_is_gone_and_was_never_used_is_no_longer_imported(fix):
     _, read = fix({"app.py": app("area(2, 3)", "from shapes import area, diagonal")})
     assert read("app.py") == app("area(2, 3)", "from shapes import area")
