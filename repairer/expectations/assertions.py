@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from repairer.propose.templates.rewriting import Code, Edit, Span
+from repairer.propose.templates.rewriting import Code, Span, apply_spans
 from repairer_sandboxes.guest.requests import RECORDER_NAME
 
 
@@ -126,10 +126,9 @@ def instrument(code: Code, assertion_by_number: dict[int, Assertion]) -> str:
             if operand:
                 wrappers.append((operand, f"operand({number}, {side}"))
     spans = []
-    for node, call in wrappers:  # An outer wrapper comes first, and the sort below is stable.
+    for node, call in wrappers:  # An outer wrapper comes first.
         start, stop = code.span(node)
         # A keyword may directly precede a string, as in `assert"a" in text`.
         space = " " if code.source.text[start - 1 : start].isalpha() else ""
         spans += [Span(start, start, f"{space}{RECORDER_NAME}.{call}, ("), Span(stop, stop, "))")]
-    spans.sort(key=lambda span: span.start)
-    return Edit(tuple(spans), weight=0).apply(code.source.text)
+    return apply_spans(code.source.text, spans)

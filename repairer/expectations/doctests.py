@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from repairer.expectations.strings import CannotUpdate
-from repairer.propose.templates.rewriting import Code, Edit, Span, load_code
+from repairer.propose.templates.rewriting import Code, Span, apply_spans, load_code
 from repairer.python.source import FunctionNode, Source
 from repairer_sandboxes.messages import DoctestMismatch
 
@@ -90,7 +90,7 @@ def with_docstrings_of(source: Source, other: Source) -> bytes:
         for name, node in _docstrings(code.tree)
         if name in text_by_name
     ]
-    text = Edit(tuple(sorted(spans)), weight=0).apply(source.text)
+    text = apply_spans(source.text, spans)
     return text.encode(source.encoding, errors="backslashreplace")
 
 

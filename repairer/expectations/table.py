@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from repairer.expectations.values import ValueUpdate
 from repairer.patch.patch import Files, Patch, split_lines
-from repairer.propose.templates.rewriting import Edit, Span
+from repairer.propose.templates.rewriting import Span, apply_spans
 from repairer.python.source import load_source
 from repairer.record.changes import ChangedExpectation
 from repairer.text import shorten
@@ -22,8 +22,8 @@ def rows_of_updates(
     """Yield a row for each test's update. `spans_by_path` holds all of the edits, in order."""
     for test, update in dict.fromkeys(updates):
         path, span = min(update.edits)
-        earlier = tuple(each for each in spans_by_path[path] if each < span)
-        text = Edit(earlier, weight=0).apply(load_source(files[path]).text[: span.start])
+        earlier = (each for each in spans_by_path[path] if each < span)
+        text = apply_spans(load_source(files[path]).text[: span.start], earlier)
         line = text.count("\n") + 1 + span.text.startswith(("\n", "\r\n"))
         yield ChangedExpectation(test, *_differing_parts(update.old, update.new), path, line)
 

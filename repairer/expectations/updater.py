@@ -28,7 +28,7 @@ from repairer.expectations.table import rows_of_patch, rows_of_updates
 from repairer.guard.guard import Guard
 from repairer.guard.weakening import find_weakenings
 from repairer.patch.patch import Patch, PatchedFiles
-from repairer.propose.templates.rewriting import Edit, Span
+from repairer.propose.templates.rewriting import Span, apply_spans
 from repairer.python.source import Source, load_source
 from repairer.record.changes import ChangedExpectation
 from repairer.verification.baseline import Baseline
@@ -240,7 +240,7 @@ class TestUpdater:
         edited = {}
         for path, spans in spans_by_path.items():
             source = load_source(self._files[path])
-            text = Edit(tuple(spans), weight=0).apply(source.text)
+            text = apply_spans(source.text, spans)
             edited[path] = text.encode(source.encoding, errors="backslashreplace")
         files = PatchedFiles(self._original, self._files.edited(edited))
         snapshots = self._updated_snapshots(list(filter(self._may_have_snapshot, tests)), files)

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from repairer.patch.patch import Files
-from repairer.propose.templates.rewriting import Edit, Span
+from repairer.propose.templates.rewriting import Span
 from repairer.python.source import unparse
 from repairer.upgrades.names import FileNames, last_part
 from repairer.upgrades.rewriting import Rewritten
@@ -16,9 +16,8 @@ def with_new_mock_targets(files: Files, path: str, old: str, new: str) -> Rewrit
     """Return the file with its mocks of `old` moved to `new`, which the project now calls."""
     names = FileNames(files, path)
     code, spans = names.code, sorted(_edits(names, old, new))
-    text = Edit(tuple(spans), weight=0).apply(code.source.text)
     lines = [code.line_at(span.start) for span in spans]
-    return Rewritten(code.source.encode(text) if spans else files[path], lines, [])
+    return Rewritten(code.edited(spans), lines, [])
 
 
 def _edits(names: FileNames, old: str, new: str) -> Iterator[Span]:

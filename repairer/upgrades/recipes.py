@@ -11,8 +11,8 @@ from itertools import repeat
 from repairer.propose.templates.rewriting import (
     LAMBDA,
     Code,
-    Edit,
     Span,
+    apply_spans,
     expression,
     is_docstring,
     last_line,
@@ -168,8 +168,8 @@ class RecipeWriter:
         """Return the comments in the old code that no captured expression carries over."""
         start, stop = self._code.span(node)
         spans = (self._code.span(each) for each in captures.values())
-        holes = tuple(sorted(Span(first - start, last - start, "") for first, last in spans))
-        rest = Edit(holes, weight=0).apply(self._code.source.text[start:stop])
+        holes = (Span(first - start, last - start, "") for first, last in spans)
+        rest = apply_spans(self._code.source.text[start:stop], holes)
         return re.findall(r"#[^\r\n]*", rest)
 
     def _filled(
@@ -189,11 +189,11 @@ class RecipeWriter:
                 spans.append(Span(*template.span(node), f"({text})" if is_split else text))
             elif isinstance(node, ast.Constant) and isinstance(node.value, str):
                 spans.append(Span(*template.span(node), self._code.literal(node.value)))
-        text = Edit(tuple(sorted(spans)), weight=0).apply(template.source.text)
+        text = apply_spans(template.source.text, spans)
         match template.tree.body, self._code.parent[at]:
             case [ast.Assert(test)], ast.Expr() as statement if self._needs_lines(text, statement):
                 spans += self._on_own_lines(template, test, statement)
-                text = Edit(tuple(sorted(spans)), weight=0).apply(template.source.text)
+                text = apply_spans(template.source.text, spans)
         return text
 
     def _needs_lines(self, text: str, statement: ast.Expr) -> bool:

@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Collection, Iterator
 
-from repairer.propose.templates.rewriting import Edit, Span
+from repairer.propose.templates.rewriting import Span
 from repairer.python.source import unparse
 from repairer.upgrades.imports import ImportEditor
 from repairer.upgrades.names import FileNames
@@ -30,9 +30,7 @@ def with_adapted_results(names: FileNames, functions: Collection[str]) -> bytes:
             if isinstance(use, ast.expr):
                 edits = (writer.edits(each, use, None) for each in recipes)
                 spans += next(filter(None, edits), [])
-    source = names.code.source
-    edit = Edit(tuple(sorted({*spans, *imports.spans()})), weight=0)
-    return source.encode(edit.apply(source.text))
+    return names.code.edited(dict.fromkeys([*spans, *imports.spans()]))
 
 
 def unadapted_lines(names: FileNames, functions: Collection[str]) -> list[int]:

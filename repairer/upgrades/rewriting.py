@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from repairer.patch.patch import Files, Patch, PatchedFiles
-from repairer.propose.templates.rewriting import SIGN, Edit, Span, required_precedence
+from repairer.propose.templates.rewriting import SIGN, Span, apply_spans, required_precedence
 from repairer.python.source import FunctionNode, load_source, parse, unparse
 from repairer.upgrades import django_fixes, six_fixes, stdlib
 from repairer.upgrades.constructs import FileEdit, without_keyword, without_lines
@@ -51,8 +51,8 @@ def rewrite(
     if replacement.fixer:
         return _by_tool(names, replacement)
     rewriter = _Rewriter(names, replacement, failing)
-    spans = tuple(sorted(rewriter.spans(), key=lambda span: span[:2]))
-    text = Edit(spans, weight=0).apply(names.code.source.text)
+    spans = rewriter.spans()
+    text = apply_spans(names.code.source.text, spans)
     if not spans or parse(text) is None:
         return Rewritten(files[path], [], sorted(rewriter.left | rewriter.lines))
     data = names.code.source.encode(text)
@@ -88,8 +88,7 @@ def _without_imports_left_unused(before: FileNames, after: FileNames) -> bytes:
     for binding in after.visible_bindings(after.code.tree):
         if binding.name in used - still_used and not after.path.endswith("__init__.py"):
             editor.drop(binding.alias)
-    source = after.code.source
-    return source.encode(Edit(tuple(sorted(editor.spans())), weight=0).apply(source.text))
+    return after.code.edited(editor.spans())
 
 
 def without_unused_import(files: Files, path: str, module: str) -> bytes:
@@ -104,8 +103,7 @@ def without_unused_import(files: Files, path: str, module: str) -> bytes:
                 is_used = any(is_within(each, name.removesuffix(".*")) for each in used)
             if not is_used and not names.is_guarded(node):
                 editor.drop(node)
-    source = names.code.source
-    return source.encode(Edit(tuple(sorted(editor.spans())), weight=0).apply(source.text))
+    return names.code.edited(editor.spans())
 
 
 class _Rewriter:

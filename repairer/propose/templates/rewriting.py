@@ -4,7 +4,7 @@ import ast
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 from itertools import accumulate, islice
 from typing import Any, NamedTuple, TypeVar
@@ -146,6 +146,10 @@ class Code:
                 if child._fields or isinstance(child, ast.stmt):
                     self.parent[child] = node
                     pending.append(child)
+
+    def edited(self, spans: Iterable["Span"]) -> bytes:
+        """Return the file with these replacements, in its own encoding."""
+        return self.source.encode(apply_spans(self.source.text, spans))
 
     def find_all(self, kind: type[N]) -> list[N]:
         """Return the file's nodes of exactly this class, in source order.
@@ -328,6 +332,14 @@ class Span(NamedTuple):
     text: str
 
 
+def apply_spans(text: str, spans: Iterable[Span]) -> str:
+    """Return the text with these replacements. Insertions at one offset keep their order."""
+    in_order = sorted(spans, key=lambda span: span[:2])
+    for start, stop, new in reversed(in_order):
+        text = f"{text[:start]}{new}{text[stop:]}"
+    return text
+
+
 class Edit(NamedTuple):
     """One candidate change to a file, with its relative likelihood as `weight`."""
 
@@ -337,6 +349,4 @@ class Edit(NamedTuple):
 
     def apply(self, text: str) -> str:
         """Return the file's text with this edit made."""
-        for start, stop, new in reversed(self.spans):
-            text = f"{text[:start]}{new}{text[stop:]}"
-        return text
+        return apply_spans(text, self.spans)
