@@ -165,7 +165,8 @@ def similar(name: str) -> list[str]:
     """Return the public names beside a missing one that are spelt most like it."""
     owner, _, word = name.rpartition(".")
     with suppress(Exception):
-        public = [each for each in dir(_resolve(owner)) if each != word and each[0] != "_"]
+        others = (each for each in dir(_resolve(owner)) if each != word)
+        public = [each for each in others if each[0] != "_" or each.startswith("__version")]
         by_letters = {_letters(each): each for each in public}
         closest = difflib.get_close_matches(_letters(word), by_letters, 3, 0.8)
         return [f"{owner}.{by_letters[each]}" for each in closest]
@@ -194,7 +195,8 @@ def moved(name: str) -> list[str]:
         value = getattr(sys.modules[module], "__dict__", {}).get(word)
         if is_related and value is not None and not re.search(r"(^|\.)_", module):
             # A module that merely imports the object from another package does not count.
-            home = str(getattr(value, "__module__", module)).partition(".")[0]
+            # A constant does not say where it is from, so only the package's own is taken.
+            home = str(getattr(value, "__module__", top)).partition(".")[0]
             if home == module.partition(".")[0] and not inspect.ismodule(value):
                 name_by_object.setdefault(id(value), f"{module}.{word}")
     return [] if hasattr(builtins, word) else list(name_by_object.values())[:_MAX_IMPORTS]

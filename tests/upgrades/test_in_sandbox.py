@@ -35,3 +35,11 @@ def test_a_constructor_takes_the_keywords_that_it_passes_on():
         def __init__(self, strict, **others): ...
 
     assert in_sandbox._parameters(Number) == ["strict", "others", "default"]
+
+
+def test_a_constant_of_an_unrelated_module_is_not_where_a_name_moved(tmp_path, monkeypatch):
+    (tmp_path / "markup.py").write_text("import xml_reader\n__version_info__ = (3, 0)\n")
+    (tmp_path / "xml_reader.py").write_text("version_info = (2, 6)\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert in_sandbox.moved("markup.version_info") == []
+    assert in_sandbox.similar("markup.version_info") == ["markup.__version_info__"]
