@@ -81,6 +81,8 @@ class FileNames:
             if (scope, name) in self._assigned:
                 return None
         stars = self._imports.get((self.code.tree, "*"), [])
+        if len(stars) > 1:
+            stars = [each for each in stars if self._may_import(each.statement, name)]
         if len(stars) == 1 and name not in BUILTINS:
             return Binding(
                 name, f"{stars[0].target[:-1]}{name}", stars[0].statement, stars[0].alias
@@ -179,6 +181,12 @@ class FileNames:
     def scope_of(self, node: ast.AST) -> ast.AST:
         """Return the function, the class or the module whose body runs this node."""
         return self._scopes(node)[0]
+
+    def _may_import(self, star: Import, name: str) -> bool:
+        """Return whether an `import *` may bind the name. Only the project's own files can tell."""
+        path = self.path_of(star) if isinstance(star, ast.ImportFrom) else None
+        mention = re.compile(rf"\b{name}\b|import \*".encode())
+        return path is None or bool(mention.search(self.files[path]))
 
     def _scopes(self, node: ast.AST) -> list[ast.AST]:
         """Return the scopes in which a name at this node is looked up, innermost first."""

@@ -85,6 +85,22 @@ _PARSE_REQUIREMENTS = """
             if line and not line.startswith("#"):
                 yield packaging.requirements.Requirement(line)
 """
+_WRAP_SOCKET = """
+    def _wrap_socket(sock, keyfile=None, certfile=None, server_side=False, cert_reqs=ssl.CERT_NONE,
+                     ssl_version=None, ca_certs=None, *, ciphers=None, **options):
+        default = ssl.PROTOCOL_TLS_SERVER if server_side else ssl.PROTOCOL_TLS_CLIENT
+        context = ssl.SSLContext(ssl_version or default)
+        # Like the function that this replaces, it does not check the peer's host name.
+        context.check_hostname = False
+        context.verify_mode = cert_reqs
+        if ca_certs:
+            context.load_verify_locations(ca_certs)
+        if certfile:
+            context.load_cert_chain(certfile, keyfile)
+        if ciphers:
+            context.set_ciphers(ciphers)
+        return context.wrap_socket(sock, server_side=server_side, **options)
+"""
 _RESOURCE = "importlib.resources.files(package).joinpath(path)"
 _ENTRY_POINTS = {
     "(group)": "importlib.metadata.entry_points(group=group)",
@@ -152,6 +168,7 @@ _FORMS = {
     "pkg_resources.working_set": {"": "importlib.metadata.distributions()"},
     "pkg_resources.working_set.add_entry": {"(entry)": "site.addsitedir(entry)"},
     "pkg_resources.working_set.iter_entry_points": _ENTRY_POINTS,
+    "ssl.wrap_socket": {"": _WRAP_SOCKET},
     "unittest.findTestCases": {"(module)": "unittest.TestLoader().loadTestsFromModule(module)"},
     "unittest.makeSuite": dict.fromkeys(
         ("(case)", "(case, 'test')"), "unittest.TestLoader().loadTestsFromTestCase(case)"

@@ -252,7 +252,38 @@ def _longer_lists(edit: FileEdit) -> Iterator[Span]:
             yield Span(code.span(last)[1], code.span(last)[1], added)
 
 
+def _without_context(edit: FileEdit) -> Iterator[Span]:
+    """Replace a `with` on a path by its body, since it only gave the path a name."""
+    code = edit.names.code
+    for node in edit.names.nodes:
+        match node:
+            case ast.With([item], [first, *_]) if node.lineno in edit.failing_lines:
+                if not (code.stands_alone(first) and (lines := code.lines_of(node))):
+                    continue
+                path, target = item.context_expr, item.optional_vars
+                if last_line(target or path) != node.lineno:
+                    continue
+                opening = f"{code.text(target)} = " if target else ""
+                opening += code.text(path) if target or isinstance(path, ast.Call) else ""
+                rest = code.source.text[code.span(target or path)[1] :]
+                comment = rest.splitlines()[0].partition(":")[2]
+                unit = code.indent(first).removeprefix(code.indent(node))
+                block = [(opening + comment).strip()] if opening or comment.strip() else []
+                block += (line.removeprefix(unit) for line in lines[1:])
+                indented = (code.indent(node) + line if line else "" for line in block)
+                start, stop = map(code.line_start, (node.lineno, last_line(node) + 1))
+                yield Span(start, stop, "".join(line + code.source.newline for line in indented))
+                return  # Another may be inside it.
+
+
 PYTHON_CONSTRUCTS = {
+    "a path as a context manager": Construct(
+        raised_with(r"'(pathlib\.)?PosixPath' object does not support the context manager"),
+        "3.13",
+        re.compile(rb"with "),
+        "the plain path",
+        _without_context,
+    ),
     "a list of the attributes that every class has": Construct(
         _unexpected_class_attribute,
         "3.13",

@@ -387,3 +387,19 @@ def test_an_optional_import_stays_optional():
     text = "try:\n    import pandas as pd\nexcept ImportError:\n    pd = None\n"
     new = repaired(f"{text}pd.to_numeric(a, errors='ignore')\n", "invalid error value specified", 5)
     assert new.startswith(text) and new.count("import") == 1 and "_if_possible(a)" in new
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("with a / 'b' as p:  # Why.\n    f(p)\n\n    g()\n", "p = a / 'b'  # Why.\nf(p)\n\ng()\n"),
+        ("with a:\n\tif b:\n\t\tf()\n", "if b:\n\tf()\n"),
+        ("with make(':'):\r\n  f()\r\n", "make(':')\r\nf()\r\n"),
+        ("with a as p:\n    f('''\n    b''')\n", None),
+        ("with a as p, open(p) as file:\n    f()\n", None),
+        ("with a as p: f(p)\n", None),
+    ],
+)
+def test_a_with_statement_on_a_path_gives_way_to_its_body(before, after):
+    message = "'PosixPath' object does not support the context manager protocol"
+    assert repaired(before, message, 1) == (after or before)

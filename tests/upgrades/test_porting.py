@@ -1,3 +1,5 @@
+import socket
+import ssl
 import sys
 
 import pytest
@@ -302,3 +304,22 @@ def test_only_the_fixer_for_the_failing_line_is_applied():
     replacement = Replacement(fault, "", Basis.DJANGO_UPGRADE, fixer=fixer, version="5.2")
     result = rewrite(files, "app.py", replacement, [2])
     assert (result.data.decode(), result.lines) == (text % "", [2])
+
+
+@pytest.mark.parametrize(("own", "is_ported"), [("x = 1\n", True), ("def eq_(a, b): ...\n", False)])
+def test_a_second_star_import_matters_only_if_it_may_have_the_name(own, is_ported):
+    text = b"from nose.tools import *\nfrom own import *\neq_(x, 1)\n"
+    fault = Fault(Kind.NAME, "nose.tools.eq_")
+    replacement = Replacement(fault, "", Basis.PORTED, recipes=recipes_for(fault.name))
+    result = rewrite({"app.py": text, "own.py": own.encode()}, "app.py", replacement, [])
+    assert (b"assert x == 1" in result.data) is is_ported
+
+
+@pytest.mark.parametrize("verify_mode", [ssl.CERT_NONE, ssl.CERT_REQUIRED])
+def test_the_port_of_wrap_socket_verifies_what_the_old_function_did(verify_mode):
+    namespace = {}
+    exec(ported("ssl.wrap_socket", "import ssl\nwrap = ssl.wrap_socket\n").data, namespace)
+    options = {"cert_reqs": verify_mode} if verify_mode else {}
+    with namespace["wrap"](socket.socket(), do_handshake_on_connect=False, **options) as wrapped:
+        assert (wrapped.context.verify_mode, wrapped.context.check_hostname) == (verify_mode, False)
+        assert not wrapped.do_handshake_on_connect
