@@ -84,6 +84,7 @@ class _Diagnosis:
             failures = failures_with(run, verifier, migrated.patch)
             remaining = likely_causes(failures, migrated, run.state, installed, age)
         self._failures = failures
+        self._faults = find_faults(failures, migrated).values()
         self._remaining = remaining
         self._causes = remaining + at_start
 
@@ -97,6 +98,7 @@ class _Diagnosis:
             yield f"This fails with those versions too: {some_of(tried.still_failing)}."
         certain = (cause for cause in self._causes if cause.is_upgrade)
         yield from (f"{cause.finding}." for cause in _first_of_each_package(certain))
+        yield from self._about_missing_modules()
         yield from self._left_by_migration()
         only_values_differ = all(is_assertion_failure(each.failure) for each in self._failures)
         if self._failures and only_values_differ and not self._run.settings.update_tests:
@@ -106,9 +108,8 @@ class _Diagnosis:
     def untested(self, reason: StopReason) -> tuple[list[str], bool]:
         """Return what the errors and the manifests suggest, and whether it is an explanation."""
         failures, installed, age = self._failures, self._installed, self._age
-        faults = find_faults(failures, self._migrated).values()
-        sentences = list(dict.fromkeys(filter(None, map(bounds.missing_module_advice, faults))))
-        sentences += map(self._likely_bound, _first_of_each_package(self._causes))
+        sentences = list(map(self._likely_bound, _first_of_each_package(self._causes)))
+        sentences += self._about_missing_modules()
         sentences += self._left_by_migration()
         is_explained = bool(self._remaining) and self._remaining[0].is_upgrade
         if failures and age.is_dated and not self._run.state.breakage:
@@ -118,11 +119,14 @@ class _Diagnosis:
             else:
                 advice = runner.advice(failures, pytest, age) if pytest else None
                 is_explained = bool(advice or sentences or self._verifier.test_changes)
-                if not (advice or (faults and sentences)):
+                if not (advice or (self._faults and sentences)):
                     packages = causes.packages_in_use(failures, self._migrated, installed)
                     advice = _general_advice([installed.python, *packages], age)
             sentences += filter(None, [advice])
         return sentences, is_explained
+
+    def _about_missing_modules(self) -> Iterable[str]:
+        return dict.fromkeys(filter(None, map(bounds.missing_module_advice, self._faults)))
 
     def _likely_bound(self, cause: Cause) -> str:
         """Return sentences on the bound that avoids the causes of this kind in its package."""

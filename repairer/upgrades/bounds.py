@@ -62,6 +62,9 @@ def as_of(age: Age) -> str:
 
 def missing_module_advice(fault: Fault) -> str | None:
     """Return advice on a module that environments once had without asking for it."""
+    if fault.is_missing_module and (package := stdlib.CONTINUED_BY.get(fault.name)):
+        requirement = f"{package}; python_version >= '{stdlib.removed_in(fault.name)}'"
+        return f"To keep `{fault.name}` on this Python, add the dependency `{requirement}`."
     if fault.name == porting.PKG_RESOURCES:
         return f"`pkg_resources` came with setuptools; `{_SETUPTOOLS_BOUND}` still has it."
     if fault.name == "setuptools":

@@ -73,6 +73,18 @@ _NAMES_BY_REMOVAL = {
 }
 
 
+_REDISTRIBUTED = (
+    "aifc asynchat asyncore chunk imghdr mailcap nntplib smtpd sndhdr sunau telnetlib uu xdrlib"
+)
+# The package that continues each of these removed modules.
+CONTINUED_BY = {
+    "audioop": "audioop-lts",
+    "cgi": "legacy-cgi",
+    "cgitb": "legacy-cgi",
+    **{module: f"standard-{module}" for module in _REDISTRIBUTED.split()},
+}
+
+
 def removed_in(name: str) -> str | None:
     """Return the version of Python in which a name that is missing was removed, if it is known."""
     for version, prefixes in _NAMES_BY_REMOVAL.items():

@@ -36,8 +36,11 @@ _NO_LIBRARY = re.compile(r"\S+\.so[.\d]*: cannot open shared object file")
 _NOT_INSTALLED = re.compile(r"No package metadata was found for (\S+)")
 _NO_ASYNC_PLUGIN = "async def functions are not natively supported"
 _NO_PLUGIN = re.compile("unrecognized arguments|Missing required plugins|Unknown config option")
+_NO_WARNING_CLASS = re.compile(
+    r"warning configuration:\s+(.+)\n(?s:.*)^(?:AttributeError|ModuleNotFoundError): (.+)", re.M
+)
 _UNFIT_PLUGIN = re.compile(r"PluginValidationError: Plugin '([\w.-]+)' for hook")
-# No package provides these any more, so it is the code that has to change.
+# These are no undeclared dependency: the code was written for an earlier Python.
 _REMOVED_FROM_STDLIB = re.compile(
     "imp|asyncore|asynchat|cgi|cgitb|distutils|pipes|imghdr|sndhdr|smtpd|telnetlib|crypt|uu"
     "|urllib2|urlparse|httplib|c?StringIO|cPickle|__builtin__"
@@ -129,8 +132,8 @@ def missing_modules(reports: Iterable[TestReport]) -> set[str]:
 class RunnerDoesNotStart(Stop):
     """pytest or one of its plugins failed before any test was collected."""
 
-    def __init__(self, message: str) -> None:
-        super().__init__(StopReason.ENVIRONMENT_BROKEN, message)
+    def __init__(self, message: str, reason: StopReason = StopReason.ENVIRONMENT_BROKEN) -> None:
+        super().__init__(reason, message)
 
 
 def check_started(response: Response, environment: str) -> None:
@@ -153,6 +156,13 @@ def check_started(response: Response, environment: str) -> None:
             f"The plugin {plugin[1]} does not work with the pytest in {environment}; upgrade the "
             f"plugin, install an earlier pytest, or turn it off with `-- -p no:{plugin[1]}`."
         )
+    if refused := _NO_WARNING_CLASS.search(output):
+        raise RunnerDoesNotStart(
+            f"pytest's warning filter `{one_line(refused[1])}` names a class that {environment} "
+            f"lacks ({one_line(refused[2], 160)}); correct the filter, or override it with "
+            "`-- -o filterwarnings=`.",
+            StopReason.BAD_INPUT,
+        )
     if response.exit_info.status == _PYTEST_USAGE_ERROR and "Error importing plugin" not in output:
         raise bad_input(f"pytest refused its arguments or settings ({cause}); correct them.")
     raise RunnerDoesNotStart(
@@ -174,7 +184,10 @@ def missing_dependencies(
     def need_of(failure: Failure) -> Need | None:
         message = failure.message
         if (module := _missing_module(failure)) and is_dependency(module):
-            return Need(f"the module {module!r}, which is missing", install)
+            user = failure.raised_in.partition(".")[0]
+            is_package = user and user not in (*sys.stdlib_module_names, "_pytest")
+            imported = f" {user} imports and which" if is_package else ""
+            return Need(f"the module {module!r}, which{imported} is missing", install)
         if (fixture := _NO_FIXTURE.fullmatch(message)) and not is_defined(fixture[1]):
             return Need(f"a pytest plugin that provides the fixture {fixture[1]!r}", install)
         if message.startswith(_NO_ASYNC_PLUGIN):

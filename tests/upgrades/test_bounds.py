@@ -4,7 +4,7 @@ import pytest
 
 from repairer.upgrades import runner
 from repairer.upgrades.age import Age
-from repairer.upgrades.bounds import find_bound
+from repairer.upgrades.bounds import find_bound, missing_module_advice
 from repairer.upgrades.causes import Cause
 from repairer.upgrades.faults import Fault, Kind
 from repairer.upgrades.installed import Note, Package
@@ -65,3 +65,8 @@ def test_pytest_is_named_only_for_its_own_failures(failure, version, expected):
     reports = [Report("t", "failed", failure=failure)]
     text = runner.advice(reports, Package("pytest", version), DORMANT)
     assert expected in text if expected else text is None
+
+
+def test_a_removed_module_is_named_with_the_package_that_continues_it():
+    fault = Fault(Kind.NAME, "asyncore", message="No module named 'asyncore'")
+    assert "`standard-asyncore; python_version >= '3.12'`" in missing_module_advice(fault)

@@ -59,6 +59,7 @@ def __getattr__(name):
     "shapes-3.1.dist-info/METADATA": "Metadata-Version: 2.1\nName: shapes\nVersion: 3.1\n",
     "shapes-3.1.dist-info/entry_points.txt": "[pytest11]\nshapes = shapes.plugin\n",
     "shapes/plugin.py": "",
+    "shapes/plots.py": "import canvaskit\n",
     "nose-1.3.7.dist-info/METADATA": "Metadata-Version: 2.1\nName: nose\nVersion: 1.3.7\n",
     "nose-1.3.7.dist-info/RECORD": "nose/__init__.py,,\n",
     "nose/__init__.py": "import formatter\n",  # It went before `imp` did.
@@ -362,3 +363,16 @@ def test_models_that_the_new_pydantic_refuses_move_to_its_copy_of_the_old(repair
     git(repo, "apply", done.result["patch_file"])
     assert (repo / "app.py").read_text() == f"from pydantic.v1 import BaseModel\n{model}"
     assert done.result["confidence"] == "low"
+
+
+def test_a_warning_filter_with_a_removed_class_is_named(fix):
+    settings = "[pytest]\nfilterwarnings = error::shapes.OldWarning\n"
+    done, _ = fix({"app.py": app("6"), "pytest.ini": settings})
+    assert done.reason == "bad_input"
+    assert "`error::shapes.OldWarning` names a class that" in done.result["message"]
+    assert "module 'shapes' has no attribute 'OldWarning'" in done.result["message"]
+
+
+def test_a_missing_module_is_reported_with_the_package_that_imports_it(fix):
+    done, _ = fix({"app.py": app("6", "import shapes.plots")})
+    assert "'canvaskit', which shapes imports and which is missing" in done.result["message"]
