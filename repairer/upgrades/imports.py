@@ -4,6 +4,7 @@ import ast
 import sys
 from collections.abc import Iterator
 
+from repairer.patch.patch import Files
 from repairer.propose.templates.rewriting import Code, Span, last_line
 from repairer.upgrades.names import Binding, FileNames, Import, is_within, top_level
 
@@ -194,3 +195,28 @@ def _removal(code: Code, statement: Import, alias: ast.alias, dropped: list[ast.
     if any(each not in dropped for each in statement.names[position + 1 :]):
         return Span(start, code.span(statement.names[position + 1])[0], "")
     return Span(code.span(statement.names[position - 1])[1], stop, "")
+
+
+def without_imports_left_unused(before: FileNames, after: FileNames) -> bytes:
+    """Return the edited file without the imports whose last use the edit removed."""
+    used, still_used = ({n.id for n in f.nodes if isinstance(n, ast.Name)} for f in (before, after))
+    editor = ImportEditor(after)
+    for binding in after.visible_bindings(after.code.tree):
+        if binding.name in used - still_used and not after.path.endswith("__init__.py"):
+            editor.drop(binding.alias)
+    return after.code.edited(editor.spans())
+
+
+def without_unused_import(files: Files, path: str, module: str) -> bytes:
+    """Return the file without its imports of the module that nothing uses."""
+    names = FileNames(files, path)
+    editor = ImportEditor(names)
+    used = {name for node, name in names.references.items() if isinstance(node, ast.Name)}
+    for node, name in names.references.items():
+        if isinstance(node, ast.alias) and is_within(name, module):
+            is_used = any(is_within(name, each) for each in used)
+            if node.name == "*":
+                is_used = any(is_within(each, name.removesuffix(".*")) for each in used)
+            if not is_used and not names.is_guarded(node):
+                editor.drop(node)
+    return names.code.edited(editor.spans())

@@ -13,12 +13,14 @@ from repairer.upgrades import django_fixes, porting
 from repairer.upgrades.causes import is_upgrade
 from repairer.upgrades.constructs import Place
 from repairer.upgrades.faults import Fault, Kind, find_faults
+from repairer.upgrades.imports import without_unused_import
 from repairer.upgrades.installed import PYTHON, Installed
 from repairer.upgrades.mock_targets import with_new_mock_targets
 from repairer.upgrades.names import FileNames, is_within, top_level
 from repairer.upgrades.replacements import Basis, Replacement, find_replacements
-from repairer.upgrades.rewriting import Rewritten, mentions, rewrite, without_unused_import
+from repairer.upgrades.rewriting import Rewritten, rewrite
 from repairer.upgrades.six_fixes import SIX
+from repairer.upgrades.uses import mentions
 from repairer_sandboxes.manifests import mentions_package
 from repairer_sandboxes.messages import TestReport
 
@@ -75,7 +77,8 @@ class Migrator:
             other = Migration(patch, failures)
             self._apply(fallback, set(), other)
             other.failures = self._run_failing(other.patch)
-            if not self._bundled_version(self._replace_all(other)):
+            # While protected files keep the new version, its errors say nothing of the move.
+            if not self._bundled_version(self._replace_all(other)) or fallback in other.protected:
                 return other
         return migration
 

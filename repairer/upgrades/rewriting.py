@@ -4,15 +4,14 @@ import ast
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 from repairer.patch.patch import Files, Patch, PatchedFiles
 from repairer.propose.templates.rewriting import SIGN, Span, apply_spans, required_precedence
-from repairer.python.source import FunctionNode, load_source, parse, unparse
+from repairer.python.source import FunctionNode, parse, unparse
 from repairer.upgrades import django_fixes, six_fixes, stdlib
 from repairer.upgrades.constructs import FileEdit, without_keyword, without_lines
-from repairer.upgrades.faults import CONSTRUCTS, Fault, Kind
-from repairer.upgrades.imports import ImportEditor
+from repairer.upgrades.faults import CONSTRUCTS, Kind
+from repairer.upgrades.imports import ImportEditor, without_imports_left_unused
 from repairer.upgrades.names import (
     Binding,
     FileNames,
@@ -20,15 +19,14 @@ from repairer.upgrades.names import (
     is_within,
     last_part,
     root_of,
-    top_level,
 )
 from repairer.upgrades.recipes import RecipeWriter
 from repairer.upgrades.replacements import Basis, Replacement
 from repairer.upgrades.results import unadapted_lines, with_adapted_results
+from repairer.upgrades.uses import Uses
 
 # These are the same for a time in UTC, whether it is naive or aware.
 _INDEPENDENT_OF_ZONE = re.compile(r"year|month|day|hour|minute|(micro)?second|date|time|\w*weekday")
-_BUILTIN_MEMBERS = {name for kind in (str, bytes, list, dict, set) for name in dir(kind)}
 
 
 @dataclass(frozen=True)
@@ -53,77 +51,46 @@ def rewrite(
     rewriter = _Rewriter(names, replacement, failing)
     spans = rewriter.spans()
     text = apply_spans(names.code.source.text, spans)
+    left = rewriter.left | rewriter.uses.uncertain
     if not spans or parse(text) is None:
-        return Rewritten(files[path], [], sorted(rewriter.left | rewriter.lines))
+        return Rewritten(files[path], [], sorted(left | rewriter.lines))
     data = names.code.source.encode(text)
     if replacement.fault.kind is Kind.CONSTRUCT:
-        data = _without_imports_left_unused(names, FileNames({path: data}, path))
+        data = without_imports_left_unused(names, FileNames({path: data}, path))
     elif replacement.needs:
         after = PatchedFiles(files, Patch.between(files, {path: data}))
         data = with_adapted_results(FileNames(after, path), replacement.needs)
         if unadapted_lines(FileNames({path: data}, path), replacement.needs):
-            rewriter.left.update(unadapted_lines(names, replacement.needs))
-    return Rewritten(data, sorted(rewriter.lines), sorted(rewriter.left))
+            left.update(unadapted_lines(names, replacement.needs))
+    return Rewritten(data, sorted(rewriter.lines), sorted(left))
 
 
 def _by_tool(names: FileNames, replacement: Replacement) -> Rewritten:
-    path, source, fixer = names.path, names.code.source, replacement.fixer
+    source, fixer = names.code.source, replacement.fixer
     if fixer == six_fixes.SIX:
-        imported = (
-            b for b in names.visible_bindings(names.code.tree) if top_level(b.target) == fixer
-        )
-        if any(map(names.is_used_elsewhere, imported)):
-            return Rewritten(names.files[path], [], [])
-        fixed = source.encode(six_fixes.without_six(names))
-        text = load_source(without_unused_import({path: fixed}, path, fixer)).text
+        text = six_fixes.without_six(names)
     else:
-        text = django_fixes.apply_fixer(fixer, source.text, path, replacement.version)
-    lines = sorted(django_fixes.changed_lines(source.text, text))
-    return Rewritten(names.files[path] if text == source.text else source.encode(text), lines, [])
-
-
-def _without_imports_left_unused(before: FileNames, after: FileNames) -> bytes:
-    used, still_used = ({n.id for n in f.nodes if isinstance(n, ast.Name)} for f in (before, after))
-    editor = ImportEditor(after)
-    for binding in after.visible_bindings(after.code.tree):
-        if binding.name in used - still_used and not after.path.endswith("__init__.py"):
-            editor.drop(binding.alias)
-    return after.code.edited(editor.spans())
-
-
-def without_unused_import(files: Files, path: str, module: str) -> bytes:
-    """Return the file without its imports of the module that nothing uses."""
-    names = FileNames(files, path)
-    editor = ImportEditor(names)
-    used = {name for node, name in names.references.items() if isinstance(node, ast.Name)}
-    for node, name in names.references.items():
-        if isinstance(node, ast.alias) and is_within(name, module):
-            is_used = any(is_within(name, each) for each in used)
-            if node.name == "*":
-                is_used = any(is_within(each, name.removesuffix(".*")) for each in used)
-            if not is_used and not names.is_guarded(node):
-                editor.drop(node)
-    return names.code.edited(editor.spans())
+        text = django_fixes.apply_fixer(fixer, source.text, names.path, replacement.version)
+    return Rewritten(source.encode(text), sorted(django_fixes.changed_lines(source.text, text)), [])
 
 
 class _Rewriter:
     def __init__(self, names: FileNames, replacement: Replacement, failing: Collection[int]):
         self.lines: set[int] = set()
         self.left: set[int] = set()
+        self.uses = Uses(names, replacement, failing)
         self._names = names
         self._code = names.code
         self._new = replacement
         self._fault = replacement.fault
         self._failing_lines = failing
-        self._failing = {node for line in failing for node in names.nodes_at(line)}
         self._imports = ImportEditor(names)
         self._replaced: set[ast.AST] = set()  # The `a` of each `a.b.c` that is written anew.
 
     def spans(self) -> list[Span]:
         if self._fault.kind is Kind.CONSTRUCT:
-            edit = FileEdit(
-                self._names, self._imports, self._fault.failure, self._failing_lines, self._failing
-            )
+            failure, failing = self._fault.failure, self.uses.failing
+            edit = FileEdit(self._names, self._imports, failure, self._failing_lines, failing)
             spans = list(CONSTRUCTS[self._fault.name].edits(edit))
             self.lines = {self._code.line_at(span.start) for span in spans}
             return [*spans, *self._imports.spans()]
@@ -143,16 +110,11 @@ class _Rewriter:
         self._drop_unused_imports()
         return [*spans, *self._imports.spans()]
 
-    def _is_due(self, node: ast.AST) -> bool:
-        if self._new.basis is Basis.BUNDLED:  # The two versions' classes do not work together.
-            return True
-        return node in self._failing or not self._names.is_guarded(node)
-
     def _by_recipe(self) -> list[Span]:
         writer = RecipeWriter(self._names, self._imports)
         spans: list[Span] = []
         bindings = set()
-        for use in self._old_uses():
+        for use in self.uses.expressions():
             root = root_of(use)
             binding = self._names.binding(root.id, root) if isinstance(root, ast.Name) else None
             like = binding if self._fault.kind is Kind.NAME else None
@@ -191,30 +153,13 @@ class _Rewriter:
         self._replaced = {root for call in made if isinstance(root := root_of(call.func), ast.Name)}
         self._drop_unused_imports()
 
-    def _old_uses(self) -> list[ast.expr]:
-        if self._fault.kind is Kind.MEMBER:
-            nodes = (node for node in self._names.nodes if isinstance(node, ast.Attribute))
-            return [node for node in nodes if self._is_old_member(node)]
-        return [
-            node
-            for node in self._names.nodes
-            if isinstance(node, ast.Name | ast.Attribute)
-            and self._names.qualified(node) == self._fault.name
-            and (self._is_due(node) or self._is_import_due(node))
-        ]
-
-    def _is_import_due(self, use: ast.expr) -> bool:
-        """Return whether the use is of an import that fails, so that no guard around it helps."""
-        binding = self._names.binding(unparse(root_of(use)), use)
-        return binding is not None and binding.alias in self._failing
-
     # Imports of the old name
 
     def _import_statements(self) -> Iterator[Span]:
         for node, name in self._names.references.items():
             if not (isinstance(node, ast.alias) and is_within(name, self._fault.name)):
                 continue
-            if not self._is_due(node) or self._is_new(node):
+            if not self.uses.is_due(node) or self._is_new(node):
                 continue
             statement = self._code.parent[node]
             assert isinstance(statement, ast.Import | ast.ImportFrom)
@@ -316,7 +261,7 @@ class _Rewriter:
         for node, name in self._names.references.items():
             if name != self._fault.name or isinstance(node, ast.alias):
                 continue
-            if not self._is_due(node) or self._is_new(node):
+            if not self.uses.is_due(node) or self._is_new(node):
                 continue
             root = root_of(node)
             if not isinstance(root, ast.Name):
@@ -342,7 +287,7 @@ class _Rewriter:
             is_unpacking = None in keywords or any(isinstance(a, ast.Starred) for a in call.args)
             if is_unpacking:  # Some callers may pass the argument.
                 self.left.add(call.lineno)
-            elif self._is_due(node) and (binding := self._names.binding(root.id, root)):
+            elif self.uses.is_due(node) and (binding := self._names.binding(root.id, root)):
                 yield from self._respelt(node, binding)
 
     def _respelt(self, node: ast.Name | ast.Attribute, binding: Binding) -> Iterator[Span]:
@@ -401,11 +346,11 @@ class _Rewriter:
             if self._replaced.issuperset(self._uses_of(root.id)) and not self._is_exported(binding):
                 self._imports.drop(binding.alias)
 
-    # Members and keywords, where the object's class is seldom written down
+    # Members and keywords
 
     def _members(self) -> Iterator[Span]:
         for node in self._names.nodes:
-            if isinstance(node, ast.Attribute) and self._is_old_member(node):
+            if isinstance(node, ast.Attribute) and self.uses.is_member(node):
                 stop = self._code.span(node)[1]
                 spans = [Span(stop - len(node.attr), stop, last_part(self._new.name))]
                 if self._new.is_function:
@@ -438,75 +383,14 @@ class _Rewriter:
                 continue
             is_named = self._names.qualified(call.func) == self._fault.name
             is_failing = (
-                call in self._failing and last_part(unparse(call.func)) == self._fault.callee
+                call in self.uses.failing and last_part(unparse(call.func)) == self._fault.callee
             )
-            is_method = isinstance(call.func, ast.Attribute) and self._is_old_member(call.func)
-            if is_failing or is_method or (is_named and self._is_due(call)):
+            is_method = isinstance(call.func, ast.Attribute) and self.uses.is_member(call.func)
+            if is_failing or is_method or (is_named and self.uses.is_due(call)):
                 self.lines.add(old.lineno)
                 start = self._code.span(old)[0]
                 renamed = Span(start, start + len(self._fault.keyword), self._new.name)
                 yield renamed if self._new.name else without_keyword(self._code, old)
-
-    def _is_old_member(self, node: ast.Attribute) -> bool:
-        """Return whether this is the fault's member. If it only may be, it is noted as left."""
-        if node.attr != last_part(self._fault.name) or not self._fault.classes:
-            return False
-        if not self._is_due(node):
-            return False
-        owner = self._names.qualified(node.value)
-        if node in self._failing or self._has_the_class(node.value):
-            is_old = True
-        elif owner and top_level(owner) and last_part(owner) not in self._classes:
-            return False  # It belongs to something else that is imported, as `six.iteritems` does.
-        else:
-            is_old = self._is_distinctive
-        if not (is_old and self._code.has_position(node)):
-            self.left.add(node.lineno)
-            return False
-        return True
-
-    @cached_property
-    def _classes(self) -> set[str]:
-        return set(map(last_part, self._fault.classes))
-
-    @cached_property
-    def _is_distinctive(self) -> bool:
-        """Whether the name is unlikely to be that of another class's member, as `dict` would be."""
-        word, files = last_part(self._fault.name), self._names.files
-        definition = re.compile(rf"def {word}\b|\b{word} *=[^=]".encode())
-        is_own = any(definition.search(files[path]) for path in files if path.endswith(".py"))
-        is_compound = bool(re.search(r"[a-z][A-Z_]", word)) or len(word) >= len("tostring")
-        return is_compound and not is_own and word not in _BUILTIN_MEMBERS
-
-    def _has_the_class(self, value: ast.expr) -> bool:
-        """Return whether the code says that the value is of the class that failed."""
-        if isinstance(value, ast.Call):
-            return self._names_the_class(value.func)
-        if not isinstance(value, ast.Name):
-            return False
-        outer = list(self._code.ancestors(value))
-        if value.id == "self":
-            owner = next((node for node in outer if isinstance(node, ast.ClassDef)), None)
-            return owner is not None and any(map(self._names_the_class, owner.bases))
-        scope = next((node for node in outer if isinstance(node, FunctionNode)), self._code.tree)
-        stated = list(_stated_classes(value.id, scope, self._names))
-        return bool(stated) and all(map(self._names_the_class, stated))
-
-    def _names_the_class(self, node: ast.expr | None) -> bool:
-        return getattr(node, "attr", getattr(node, "id", "")) in self._classes
-
-
-def _stated_classes(name: str, scope: ast.AST, names: FileNames) -> Iterator[ast.expr | None]:
-    """Yield the annotation or the called class for each binding of a variable, or else None."""
-    for node in ast.walk(scope):
-        if isinstance(node, ast.arg) and node.arg == name:
-            yield node.annotation
-        elif isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store):
-            match names.code.parent[node]:
-                case ast.AnnAssign(annotation=stated) | ast.Assign(value=ast.Call(stated)):
-                    yield stated
-                case _:
-                    yield None
 
 
 def _ignores_zone(use: ast.Attribute, names: FileNames) -> bool:
@@ -514,10 +398,3 @@ def _ignores_zone(use: ast.Attribute, names: FileNames) -> bool:
     call = names.code.parent[use]
     sets_zone = isinstance(call, ast.Call) and any(each.arg == "tzinfo" for each in call.keywords)
     return sets_zone or bool(_INDEPENDENT_OF_ZONE.fullmatch(use.attr))
-
-
-def mentions(data: bytes, fault: Fault) -> bool:
-    """Return whether a file may use the fault's name, which is quicker to tell than parsing it."""
-    if fault.kind is Kind.CONSTRUCT:
-        return bool(CONSTRUCTS[fault.name].clue.search(data))
-    return (fault.word if fault.kind is Kind.KEYWORD else last_part(fault.name)).encode() in data

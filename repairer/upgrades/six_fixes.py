@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from repairer.python.source import load_source
+from repairer.upgrades.imports import without_unused_import
 from repairer.upgrades.names import FileNames, top_level
 
 SIX = "six"
@@ -13,6 +15,14 @@ _PLUGINS = ("six_", "imports", "native_literals", "versioned_branches")
 
 def without_six(names: FileNames) -> str:
     """Return the file's text with each use of six that pyupgrade knows written for Python 3."""
+    source, bindings = names.code.source, names.visible_bindings(names.code.tree)
+    if any(names.is_used_elsewhere(each) for each in bindings if top_level(each.target) == SIX):
+        return source.text
+    fixed = {names.path: source.encode(_upgraded(names))}
+    return load_source(without_unused_import(fixed, names.path, SIX)).text
+
+
+def _upgraded(names: FileNames) -> str:
     from pyupgrade._data import FUNCS, Settings, visit
     from pyupgrade._main import _fixup_dedent_tokens
     from tokenize_rt import reversed_enumerate, src_to_tokens, tokens_to_src

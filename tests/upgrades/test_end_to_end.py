@@ -352,17 +352,39 @@ def test_the_model_gets_the_versions_and_the_changelog(fix, repairer):
     assert "shapes 2.4: - Removed `diagonal`, which was often wrong." in prompt
 
 
-def test_models_that_the_new_pydantic_refuses_move_to_its_copy_of_the_old(repairer, tmp_path):
+OLD_MODEL = """from pydantic import BaseModel
+
+class A(BaseModel):
+    __root__: int
+
+def run():
+    return A.parse_obj('6').__root__
+"""
+
+
+@pytest.fixture
+def with_pydantic(tmp_path):
     needed = ("pydantic", "pydantic_core", "annotated_types", "typing_extensions")
     python = make_venv(tmp_path / "venv", *needed, "typing_inspection")
-    model = "\n\nclass A(BaseModel):\n    __root__: int\n\n\ndef run():\n"
-    model += "    return A.parse_obj('6').__root__\n"
-    files = {"app.py": f"from pydantic import BaseModel\n{model}", "test_app.py": TEST, **DATED}
-    repo = make_repo(tmp_path / "repo", files)
-    done = repairer.fix(repo, "--python", python, "--max-candidates", "4")
+    return "--python", python, "--max-candidates", "4"
+
+
+def test_models_that_the_new_pydantic_refuses_move_to_its_copy_of_the_old(
+    repairer, tmp_path, with_pydantic
+):
+    repo = make_repo(tmp_path / "repo", {"app.py": OLD_MODEL, "test_app.py": TEST, **DATED})
+    done = repairer.fix(repo, *with_pydantic)
     git(repo, "apply", done.result["patch_file"])
-    assert (repo / "app.py").read_text() == f"from pydantic.v1 import BaseModel\n{model}"
+    assert (repo / "app.py").read_text() == OLD_MODEL.replace("pydantic", "pydantic.v1")
     assert done.result["confidence"] == "low"
+
+
+def test_tests_that_have_to_move_with_the_models_need_the_option(repairer, tmp_path, with_pydantic):
+    test = f"import app, pydantic\n\nclass B(pydantic.BaseModel):\n    __root__: app.A\n\n{TEST}"
+    repo = make_repo(tmp_path / "repo", {"app.py": OLD_MODEL, "test_app.py": test, **DATED})
+    done = repairer.fix(repo, *with_pydantic)
+    assert done.reason == "test_outdated" and "`pydantic.v1`" in done.result["message"]
+    assert repairer.fix(repo, *with_pydantic, "--update-tests").reason == "accepted"
 
 
 def test_a_warning_filter_with_a_removed_class_is_named(fix):

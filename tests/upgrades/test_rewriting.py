@@ -3,8 +3,9 @@ from dataclasses import replace
 import pytest
 
 from repairer.upgrades.faults import Fault, Kind
+from repairer.upgrades.imports import without_unused_import
 from repairer.upgrades.replacements import Basis, Replacement
-from repairer.upgrades.rewriting import rewrite, without_unused_import
+from repairer.upgrades.rewriting import rewrite
 
 
 def name(old, new, module, sign=""):
@@ -268,3 +269,13 @@ def test_a_new_name_in_the_same_module_is_reached_as_the_old_one_was():
     replacement = Replacement(fault, "lib.part.new", Basis.MESSAGE, module="lib.part")
     result = rewrite({"app.py": text.format("old").encode()}, "app.py", replacement, [])
     assert result.data.decode() == text.format("new")
+
+
+def test_a_method_that_the_class_defines_itself_keeps_its_callers():
+    text = (
+        "class Own(Box):\n    def as_dict(self):\n        return super().{}()\n\n"
+        "    def to_dict(self):\n        return self.as_dict()\n"
+    )
+    replacement = member("shapes.Box", "as_dict", "to_dict")
+    result = rewrite({"app.py": text.format("as_dict").encode()}, "app.py", replacement, [3])
+    assert result.data.decode() == text.format("to_dict")
