@@ -31,12 +31,13 @@ class Cause:
     fault: Fault
     package: Package
     is_upgrade: bool  # Otherwise the fault may as well be a mistake.
+    name_exists: bool = False  # So it is the way in which it is used that fails.
 
     @property
     def finding(self) -> str:
         """What happened, as a sentence without its full stop."""
         fault, package = self.fault, self.package.label
-        if fault.kind is Kind.CALL:
+        if fault.kind is Kind.CALL or (self.name_exists and not fault.is_warning):
             return f"{fault.place} fails in its use of {fault.label}, from {package}"
         verbs = ("has", "have") if fault.kind in (Kind.NAME, Kind.MEMBER) else ("accepts", "accept")
         missing = f"no longer {verbs[0]}" if self.is_upgrade else f"does not {verbs[1]}"
@@ -50,7 +51,8 @@ def find_causes(faults: Iterable[Fault], installed: Installed, age: Age) -> list
     for fault in dict.fromkeys(faults):
         if package := _package(fault, installed):
             has_worked = bool(age.unchanged_since) and not _looks_mistaken(fault, installed)
-            causes.append(Cause(fault, package, has_worked or is_upgrade(fault, installed)))
+            exists = fault.kind is Kind.NAME and installed.look_up(fault.name).exists
+            causes.append(Cause(fault, package, has_worked or is_upgrade(fault, installed), exists))
     return causes
 
 

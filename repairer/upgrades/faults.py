@@ -258,10 +258,10 @@ class _ErrorSite:
             if is_prose and isinstance(self._names.code.parent[node], ast.Attribute):
                 continue
             name = self._names.qualified(node) or ""
-            if isinstance(node, ast.alias) and word in (parts := name.split(".")):
-                yield self._fault(Kind.NAME, ".".join(parts[: parts.index(word) + 1]))
-            elif last_part(name) == word:
+            if last_part(name) == word:
                 yield self._fault(Kind.NAME, name)
+            elif isinstance(node, ast.alias) and word in (parts := name.split(".")):
+                yield self._fault(Kind.NAME, ".".join(parts[: parts.index(word) + 1]))
             elif isinstance(node, ast.Attribute) and node.attr == word and self._outside_class:
                 yield self._fault(Kind.MEMBER, f"{self._outside_class}.{word}")
 

@@ -1,10 +1,11 @@
 """Uses pyupgrade to replace six, and to change nothing else. It only parses the code."""
 
 import ast
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from repairer.propose.templates.scope import BUILTINS
 from repairer.python.source import load_source
 from repairer.upgrades.imports import without_unused_import
 from repairer.upgrades.names import FileNames, top_level
@@ -19,7 +20,15 @@ def without_six(names: FileNames) -> str:
     if any(names.is_used_elsewhere(each) for each in bindings if top_level(each.target) == SIX):
         return source.text
     fixed = {names.path: source.encode(_upgraded(names))}
+    if _shadowed_builtins(FileNames(fixed, names.path)) - _shadowed_builtins(names):
+        return source.text  # The new code would get a variable where it needs, say, `str`.
     return load_source(without_unused_import(fixed, names.path, SIX)).text
+
+
+def _shadowed_builtins(names: FileNames) -> Counter[str]:
+    """Count the uses of each builtin's name where the file gives it another meaning."""
+    uses = (node for node in names.nodes if isinstance(node, ast.Name) and node.id in BUILTINS)
+    return Counter(node.id for node in uses if names.is_bound(node.id, node))
 
 
 def _upgraded(names: FileNames) -> str:

@@ -5,7 +5,7 @@ import pytest
 from repairer.upgrades import runner
 from repairer.upgrades.age import Age
 from repairer.upgrades.bounds import find_bound, missing_module_advice
-from repairer.upgrades.causes import Cause
+from repairer.upgrades.causes import Cause, find_causes
 from repairer.upgrades.faults import Fault, Kind
 from repairer.upgrades.installed import Note, Package
 from repairer.upgrades.older_pythons import LastSeen
@@ -70,3 +70,10 @@ def test_pytest_is_named_only_for_its_own_failures(failure, version, expected):
 def test_a_removed_module_is_named_with_the_package_that_continues_it():
     fault = Fault(Kind.NAME, "asyncore", message="No module named 'asyncore'")
     assert "`standard-asyncore; python_version >= '3.12'`" in missing_module_advice(fault)
+
+
+def test_a_name_that_is_refused_in_one_form_is_not_said_to_be_gone():
+    fault = Fault(Kind.NAME, "lib.check", message="`check` is deprecated", path="app.py", line=2)
+    installed = Environment("lib.check", package=Package("lib", "2.0"))
+    [cause] = find_causes([fault], installed, Age())
+    assert cause.finding == "app.py:2 fails in its use of `lib.check`, from lib 2.0"

@@ -323,3 +323,26 @@ def test_the_port_of_wrap_socket_verifies_what_the_old_function_did(verify_mode)
     with namespace["wrap"](socket.socket(), do_handshake_on_connect=False, **options) as wrapped:
         assert (wrapped.context.verify_mode, wrapped.context.check_hostname) == (verify_mode, False)
         assert not wrapped.do_handshake_on_connect
+
+
+@pytest.mark.parametrize(("parameter", "is_replaced"), [("str", False), ("type", True)])
+def test_six_stays_where_the_builtin_that_replaces_it_is_shadowed(parameter, is_replaced):
+    text = f"import six\ndef f({parameter}):\n    return six.text_type({parameter})\n"
+    replacement = Replacement(Fault(Kind.NAME, "six"), "", Basis.PYUPGRADE, fixer="six")
+    result = rewrite({"app.py": text.encode()}, "app.py", replacement, [])
+    assert (b"six" not in result.data) is is_replaced
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "after"),
+    [
+        ("numpy.ndarray.newbyteorder", "a.newbyteorder('<')", "a.view(a.dtype.newbyteorder('<'))"),
+        (
+            "_frozen_importlib_external.FileFinder.find_loader",
+            "loader, _ = a.find_loader('b')",
+            "loader, _ = (getattr(a.find_spec('b'), 'loader', None), [])",
+        ),
+    ],
+)
+def test_a_removed_method_is_written_with_others(name, before, after):
+    assert ported(name, before, Kind.MEMBER).data.decode() == after

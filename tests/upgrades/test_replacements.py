@@ -85,6 +85,7 @@ def test_ruff_knows_the_old_names_of_assertions():
     [
         ("l.a.b(l.c)", "AttributeError", "module 'lib.a' has no attribute 'b'", "lib.a.b"),
         ("from lib import a, b", "ImportError", "cannot import name 'b' from 'lib'", "lib.b"),
+        ("from lib import lib", "ImportError", "cannot import name 'lib' from 'lib'", "lib.lib"),
         ("from lib.a import b", "ModuleNotFoundError", "No module named 'lib.a'", "lib.a"),
         ("l.a.new(l.a.old)", "FutureWarning", "l.a.old is deprecated; use l.a.new", "lib.a.old"),
         ("l.load(x)", "TypeError", "load() missing 1 required argument", "lib.load"),
