@@ -31,7 +31,7 @@ class Cause:
     fault: Fault
     package: Package
     is_upgrade: bool  # Otherwise the fault may as well be a mistake.
-    name_exists: bool = False  # So it is the way in which it is used that fails.
+    name_exists: bool = False  # Then only this way of using it fails.
 
     @property
     def finding(self) -> str:

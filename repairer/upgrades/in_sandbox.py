@@ -29,6 +29,7 @@ _PARAGRAPH_BREAK = re.compile(r"\n\s*\n|\n(?=\s*\.\. \w+::)")
 _DIRECTIVE = re.compile(r"\.\. (?:version\w+|deprecated):: *v?(\d+(?:\.\d+)+)")
 _NOTICE = re.compile(r"\W*(?:(?:this|\S+) (?:\w+ )?(?:is|has been) )?deprecated", re.IGNORECASE)
 _DOCSTRING = re.compile(r'''(?<=:\n) +r?""".*?"""''', re.DOTALL)
+_MODULE_METADATA = ("__author__", "__license__", "__version__", "__version_info__")
 _MAX_ENTRIES = 4
 _TEXT_CHARS = 450  # The sandbox returns only the last 8 KB of the output.
 _SOURCE_CHARS = 3000
@@ -166,7 +167,7 @@ def similar(name: str) -> list[str]:
     owner, _, word = name.rpartition(".")
     with suppress(Exception):
         others = (each for each in dir(_resolve(owner)) if each != word)
-        public = [each for each in others if each[0] != "_" or each.startswith("__version")]
+        public = [each for each in others if each[0] != "_" or each in _MODULE_METADATA]
         by_letters = {_letters(each): each for each in public}
         closest = difflib.get_close_matches(_letters(word), by_letters, 3, 0.8)
         return [f"{owner}.{by_letters[each]}" for each in closest]

@@ -77,8 +77,9 @@ class Migrator:
             other = Migration(patch, failures)
             self._apply(fallback, set(), other)
             other.failures = self._run_failing(other.patch)
-            # While protected files keep the new version, its errors say nothing of the move.
-            if not self._bundled_version(self._replace_all(other)) or fallback in other.protected:
+            still_fails = self._bundled_version(self._replace_all(other))
+            is_incomplete = fallback in other.protected  # As when the tests have to move too.
+            if is_incomplete or not still_fails:
                 return other
         return migration
 

@@ -185,7 +185,7 @@ class FileNames:
     def _may_import(self, star: Import, name: str) -> bool:
         """Return whether an `import *` may bind the name. Only the project's own files can tell."""
         path = self.path_of(star) if isinstance(star, ast.ImportFrom) else None
-        mention = re.compile(rf"\b{name}\b|import \*".encode())
+        mention = re.compile(rf"\b{name}\b|import\s*\*".encode())
         return path is None or bool(mention.search(self.files[path]))
 
     def _scopes(self, node: ast.AST) -> list[ast.AST]:

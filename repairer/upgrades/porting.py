@@ -86,20 +86,22 @@ _PARSE_REQUIREMENTS = """
                 yield packaging.requirements.Requirement(line)
 """
 _WRAP_SOCKET = """
-    def _wrap_socket(sock, keyfile=None, certfile=None, server_side=False, cert_reqs=ssl.CERT_NONE,
-                     ssl_version=None, ca_certs=None, *, ciphers=None, **options):
-        default = ssl.PROTOCOL_TLS_SERVER if server_side else ssl.PROTOCOL_TLS_CLIENT
-        context = ssl.SSLContext(ssl_version or default)
+    def _wrap_socket(
+        sock, keyfile=None, certfile=None, server_side=False, cert_reqs=None, ssl_version=None,
+        ca_certs=None, do_handshake_on_connect=True, suppress_ragged_eofs=True, ciphers=None,
+    ):
         # Like the function that this replaces, it does not check the peer's host name.
-        context.check_hostname = False
-        context.verify_mode = cert_reqs
+        context = ssl.SSLContext(ssl_version or ssl.PROTOCOL_TLS)
+        context.verify_mode = cert_reqs or ssl.CERT_NONE
         if ca_certs:
             context.load_verify_locations(ca_certs)
         if certfile:
             context.load_cert_chain(certfile, keyfile)
+        elif keyfile or server_side:
+            raise ValueError("a server or a key needs a certfile")
         if ciphers:
             context.set_ciphers(ciphers)
-        return context.wrap_socket(sock, server_side=server_side, **options)
+        return context.wrap_socket(sock, server_side, do_handshake_on_connect, suppress_ragged_eofs)
 """
 _RESOURCE = "importlib.resources.files(package).joinpath(path)"
 _ENTRY_POINTS = {

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from repairer.patch.patch import Files
-from repairer.propose.templates.rewriting import Span, first_line, is_docstring, last_line
+from repairer.propose.templates.rewriting import Code, Span, first_line, is_docstring, last_line
 from repairer.propose.templates.scope import BUILTINS
 from repairer.python.source import FunctionNode, unparse
 from repairer.upgrades.constructs import (
@@ -13,6 +13,7 @@ from repairer.upgrades.constructs import (
     FileEdit,
     Place,
     after_imports,
+    fixture_decorator,
     raised_with,
     without_lines,
 )
@@ -258,27 +259,43 @@ def _without_context(edit: FileEdit) -> Iterator[Span]:
     for node in edit.names.nodes:
         match node:
             case ast.With([item], [first, *_]) if node.lineno in edit.failing_lines:
-                if not (code.stands_alone(first) and (lines := code.lines_of(node))):
+                lines = code.lines_of(node) if code.stands_alone(first) else None
+                has_short_header = last_line(item.optional_vars or item.context_expr) == node.lineno
+                if not (lines and has_short_header and _is_always_path(item.context_expr, edit)):
                     continue
-                path, target = item.context_expr, item.optional_vars
-                if last_line(target or path) != node.lineno:
-                    continue
-                opening = f"{code.text(target)} = " if target else ""
-                opening += code.text(path) if target or isinstance(path, ast.Call) else ""
-                rest = code.source.text[code.span(target or path)[1] :]
-                comment = rest.splitlines()[0].partition(":")[2]
                 unit = code.indent(first).removeprefix(code.indent(node))
-                block = [(opening + comment).strip()] if opening or comment.strip() else []
-                block += (line.removeprefix(unit) for line in lines[1:])
+                body = [line.removeprefix(unit) for line in lines[1:]]
+                block = [*filter(None, [_plain_header(item, code)]), *body]
                 indented = (code.indent(node) + line if line else "" for line in block)
                 start, stop = map(code.line_start, (node.lineno, last_line(node) + 1))
                 yield Span(start, stop, "".join(line + code.source.newline for line in indented))
-                return  # Another may be inside it.
+                return  # Another may be inside it, and is left for the next round.
+
+
+def _is_always_path(value: ast.expr, edit: FileEdit) -> bool:
+    """Return whether a value that was a path is unlikely to be a file or a lock at other times."""
+    scope = edit.names.scope_of(value)
+    if isinstance(value, ast.Name) and isinstance(scope, FunctionNode):
+        parameters = (n for n in ast.walk(scope.args) if isinstance(n, ast.arg))
+        if parameter := next((each for each in parameters if each.arg == value.id), None):
+            is_fixture = scope.name.startswith("test") or fixture_decorator(scope) is not None
+            return is_fixture or unparse(parameter).endswith((": Path", ": pathlib.Path"))
+    return isinstance(value, ast.Name | ast.Attribute | ast.BinOp | ast.Call)
+
+
+def _plain_header(item: ast.withitem, code: Code) -> str:
+    """Return what stays of `with path as name:`: an assignment or a call, and any comment."""
+    path, target = item.context_expr, item.optional_vars
+    has_call = any(isinstance(node, ast.Call) for node in ast.walk(path))
+    statement = code.text(path) if target or has_call else ""
+    rest_of_line = code.source.text[code.span(target or path)[1] :].splitlines()[0]
+    comment = rest_of_line.partition(":")[2]
+    return f"{code.text(target) + ' = ' if target else ''}{statement}{comment}".strip()
 
 
 PYTHON_CONSTRUCTS = {
     "a path as a context manager": Construct(
-        raised_with(r"'(pathlib\.)?PosixPath' object does not support the context manager"),
+        raised_with(r"'[\w.]*Path' object does not support the context manager"),
         "3.13",
         re.compile(rb"with "),
         "the plain path",

@@ -159,7 +159,7 @@ class _Rewriter:
         for node, name in self._names.references.items():
             if not (isinstance(node, ast.alias) and is_within(name, self._fault.name)):
                 continue
-            if not self.uses.is_due(node) or self._is_new(node):
+            if not self.uses.must_change(node) or self._is_new(node):
                 continue
             statement = self._code.parent[node]
             assert isinstance(statement, ast.Import | ast.ImportFrom)
@@ -261,7 +261,7 @@ class _Rewriter:
         for node, name in self._names.references.items():
             if name != self._fault.name or isinstance(node, ast.alias):
                 continue
-            if not self.uses.is_due(node) or self._is_new(node):
+            if not self.uses.must_change(node) or self._is_new(node):
                 continue
             root = root_of(node)
             if not isinstance(root, ast.Name):
@@ -287,7 +287,7 @@ class _Rewriter:
             is_unpacking = None in keywords or any(isinstance(a, ast.Starred) for a in call.args)
             if is_unpacking:  # Some callers may pass the argument.
                 self.left.add(call.lineno)
-            elif self.uses.is_due(node) and (binding := self._names.binding(root.id, root)):
+            elif self.uses.must_change(node) and (binding := self._names.binding(root.id, root)):
                 yield from self._respelt(node, binding)
 
     def _respelt(self, node: ast.Name | ast.Attribute, binding: Binding) -> Iterator[Span]:
@@ -386,7 +386,7 @@ class _Rewriter:
                 call in self.uses.failing and last_part(unparse(call.func)) == self._fault.callee
             )
             is_method = isinstance(call.func, ast.Attribute) and self.uses.is_member(call.func)
-            if is_failing or is_method or (is_named and self.uses.is_due(call)):
+            if is_failing or is_method or (is_named and self.uses.must_change(call)):
                 self.lines.add(old.lineno)
                 start = self._code.span(old)[0]
                 renamed = Span(start, start + len(self._fault.keyword), self._new.name)

@@ -76,7 +76,7 @@ _NAMES_BY_REMOVAL = {
 _REDISTRIBUTED = (
     "aifc asynchat asyncore chunk imghdr mailcap nntplib smtpd sndhdr sunau telnetlib uu xdrlib"
 )
-# The package that continues each of these removed modules.
+# The package that now provides each of these removed modules.
 CONTINUED_BY = {
     "audioop": "audioop-lts",
     "cgi": "legacy-cgi",

@@ -32,24 +32,27 @@ class Uses:
         # The classes of a package and of its bundled version do not work together.
         self._includes_guarded = replacement.basis is Basis.BUNDLED
 
-    def is_due(self, node: ast.AST) -> bool:
+    def must_change(self, node: ast.AST) -> bool:
         """Return whether a use has to change. One that a version check guards must be failing."""
         return self._includes_guarded or node in self.failing or not self._names.is_guarded(node)
 
     def expressions(self) -> list[ast.expr]:
-        """Return the names and the attributes that stand for the object, and are due."""
+        """Return the names and the attributes that stand for the object, and have to change."""
         if self._fault.kind is Kind.MEMBER:
             nodes = (node for node in self._names.nodes if isinstance(node, ast.Attribute))
             return [node for node in nodes if self.is_member(node)]
-        return [
+        found = [
             node
             for node in self._names.nodes
             if isinstance(node, ast.Name | ast.Attribute)
             and self._names.qualified(node) == self._fault.name
-            and (self.is_due(node) or self._is_import_due(node))
+            and (self.must_change(node) or self._has_failing_import(node))
         ]
+        # An assignment to the old name, as in a monkeypatch, would do nothing to the new code.
+        self.uncertain.update(node.lineno for node in found if not isinstance(node.ctx, ast.Load))
+        return [node for node in found if isinstance(node.ctx, ast.Load)]
 
-    def _is_import_due(self, use: ast.expr) -> bool:
+    def _has_failing_import(self, use: ast.expr) -> bool:
         """Return whether the use is of an import that fails, so that no guard around it helps."""
         binding = self._names.binding(unparse(root_of(use)), use)
         return binding is not None and binding.alias in self.failing
@@ -58,7 +61,7 @@ class Uses:
         """Return whether this is the fault's member. If it only may be, its line is uncertain."""
         if node.attr != last_part(self._fault.name) or not self._fault.classes:
             return False
-        if not self.is_due(node):
+        if not self.must_change(node):
             return False
         owner = self._names.qualified(node.value)
         if node in self.failing or self._has_the_class(node.value):
@@ -80,10 +83,14 @@ class Uses:
     def _is_distinctive(self) -> bool:
         """Whether the name is unlikely to be that of another class's member, as `dict` would be."""
         word, files = last_part(self._fault.name), self._names.files
-        definition = re.compile(rf"def {word}\b|\b{word} *=[^=]".encode())
-        is_own = any(definition.search(files[path]) for path in files if path.endswith(".py"))
+        is_own = any(self._is_defined_in(path) for path in files if path.endswith(".py"))
         is_compound = bool(re.search(r"[a-z][A-Z_]", word)) or len(word) >= len("tostring")
         return is_compound and not is_own and word not in _BUILTIN_MEMBERS
+
+    def _is_defined_in(self, path: str) -> bool:
+        """Return whether a file of the project defines something of the member's name."""
+        word = last_part(self._fault.name)
+        return bool(re.search(rf"def {word}\b|\b{word} *=[^=]".encode(), self._names.files[path]))
 
     def _has_the_class(self, value: ast.expr) -> bool:
         """Return whether the code says that the value is of the class that failed."""
@@ -94,8 +101,8 @@ class Uses:
         outer = list(self._code.ancestors(value))
         if value.id == "self":
             owner = next((node for node in outer if isinstance(node, ast.ClassDef)), None)
-            if owner is None or any(getattr(n, "name", "") == self._fault.word for n in owner.body):
-                return False  # The class has its own method of that name.
+            if owner is None or self._is_defined_in(self._names.path):  # It may be overridden.
+                return False
             return any(map(self._names_the_class, owner.bases))
         scope = next((node for node in outer if isinstance(node, FunctionNode)), self._code.tree)
         stated = list(_stated_classes(value.id, scope, self._names))

@@ -44,8 +44,8 @@ def _failing_reports(baseline: Baseline, outcomes: Outcomes, test: TestId) -> li
             return []
         if test in baseline.without_tests and not inside and outcomes.collected_everything:
             return []
-        is_skipped = inside or outcomes.is_excluded(test)
-        if is_skipped and _same_error_is_fixed(baseline, outcomes, before):
+        is_left_out = bool(inside) or outcomes.is_excluded(test)  # Skipped or deselected.
+        if is_left_out and _same_error_is_fixed(baseline, outcomes, before):
             return []  # Final verification warns of it.
         return [_failed_report(test, NOT_RUN, "it yields no passing test")]
     report = outcomes.report(test)

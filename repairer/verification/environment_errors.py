@@ -36,9 +36,8 @@ _NO_LIBRARY = re.compile(r"\S+\.so[.\d]*: cannot open shared object file")
 _NOT_INSTALLED = re.compile(r"No package metadata was found for (\S+)")
 _NO_ASYNC_PLUGIN = "async def functions are not natively supported"
 _NO_PLUGIN = re.compile("unrecognized arguments|Missing required plugins|Unknown config option")
-_NO_WARNING_CLASS = re.compile(
-    r"warning configuration:\s+(.+)\n(?s:.*)^(?:AttributeError|ModuleNotFoundError): (.+)", re.M
-)
+_NO_WARNING_CLASS = re.compile(r"^(?:AttributeError|ModuleNotFoundError): (.+)", re.MULTILINE)
+_WARNING_FILTER = re.compile(r"warning configuration:\s+(\S.*)")
 _UNFIT_PLUGIN = re.compile(r"PluginValidationError: Plugin '([\w.-]+)' for hook")
 # These are no undeclared dependency: the code was written for an earlier Python.
 _REMOVED_FROM_STDLIB = re.compile(
@@ -156,11 +155,10 @@ def check_started(response: Response, environment: str) -> None:
             f"The plugin {plugin[1]} does not work with the pytest in {environment}; upgrade the "
             f"plugin, install an earlier pytest, or turn it off with `-- -p no:{plugin[1]}`."
         )
-    if refused := _NO_WARNING_CLASS.search(output):
+    if (refused := _WARNING_FILTER.search(output)) and (lack := _NO_WARNING_CLASS.search(output)):
         raise RunnerDoesNotStart(
             f"pytest's warning filter `{one_line(refused[1])}` names a class that {environment} "
-            f"lacks ({one_line(refused[2], 160)}); correct the filter, or override it with "
-            "`-- -o filterwarnings=`.",
+            f"lacks ({one_line(lack[1], 160)}); install what has it, or correct the filter.",
             StopReason.BAD_INPUT,
         )
     if response.exit_info.status == _PYTEST_USAGE_ERROR and "Error importing plugin" not in output:
@@ -185,9 +183,9 @@ def missing_dependencies(
         message = failure.message
         if (module := _missing_module(failure)) and is_dependency(module):
             user = failure.raised_in.partition(".")[0]
-            is_package = user and user not in (*sys.stdlib_module_names, "_pytest")
-            imported = f" {user} imports and which" if is_package else ""
-            return Need(f"the module {module!r}, which{imported} is missing", install)
+            is_package = user not in ("", "_pytest", *sys.stdlib_module_names)
+            through = f" (through {user})" if is_package else ""
+            return Need(f"the module {module!r}{through}, which is missing", install)
         if (fixture := _NO_FIXTURE.fullmatch(message)) and not is_defined(fixture[1]):
             return Need(f"a pytest plugin that provides the fixture {fixture[1]!r}", install)
         if message.startswith(_NO_ASYNC_PLUGIN):

@@ -87,7 +87,7 @@ class Outcomes:
         return self.first.collection is not None and not has_errors
 
     def is_excluded(self, file: TestId) -> bool:
-        """Return whether pytest skipped the file as a module, or deselected tests in it."""
+        """Return whether pytest skipped the file as a module, or deselected all of its tests."""
         return self.first.collection is not None and file in self.first.collection.excluded
 
     def passed(self, test: TestId) -> bool:

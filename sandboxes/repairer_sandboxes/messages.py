@@ -145,7 +145,7 @@ class Collection(Struct, frozen=True):
     # The path for each id's file part, which is relative to pytest's rootdir.
     files: dict[str, str] = {}
     doctested: tuple[str, ...] = ()  # File parts of source modules that hold only doctests.
-    excluded: tuple[str, ...] = ()  # File parts that skip as a module, or have a deselected test.
+    excluded: tuple[str, ...] = ()  # File parts that are skipped or deselected as a whole.
 
 
 class LoadedModules(Struct, frozen=True):

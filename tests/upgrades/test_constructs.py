@@ -398,8 +398,20 @@ def test_an_optional_import_stays_optional():
         ("with a as p:\n    f('''\n    b''')\n", None),
         ("with a as p, open(p) as file:\n    f()\n", None),
         ("with a as p: f(p)\n", None),
+        ("with make() / 'b':\n    f()\n", "make() / 'b'\nf()\n"),
+        ("with (p := a):\n    f(p)\n", None),
+        ("with lock if shared else a:\n    f()\n", None),
     ],
 )
 def test_a_with_statement_on_a_path_gives_way_to_its_body(before, after):
     message = "'PosixPath' object does not support the context manager protocol"
     assert repaired(before, message, 1) == (after or before)
+
+
+@pytest.mark.parametrize(
+    ("header", "is_replaced"), [("load(a)", False), ("load(a: Path)", True), ("test_it(a)", True)]
+)
+def test_a_with_statement_stays_on_a_parameter_that_may_be_a_file(header, is_replaced):
+    message = "'PosixPath' object does not support the context manager protocol"
+    after = repaired(f"def {header}:\n    with a as b:\n        f(b)\n", message, 2)
+    assert (after == f"def {header}:\n    b = a\n    f(b)\n") is is_replaced

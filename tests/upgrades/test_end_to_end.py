@@ -240,11 +240,17 @@ def test_a_file_may_be_all_skipped_only_if_another_shows_its_error_fixed(
     assert (warning in done.result["warnings"]) is error_is_shared
 
 
-def test_a_file_that_now_imports_may_be_deselected(fix):
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"pytest.ini": "[pytest]\naddopts = -k 'not test_slow'\n"},
+        {"conftest.py": "def pytest_collection_modifyitems(items):\n    del items[1:]\n"},
+    ],
+)
+def test_a_file_that_now_imports_may_be_deselected(fix, settings):
     slow = TEST.replace("test_it", "test_slow")
     old = app("surface(2, 3)", "from shapes import surface")
-    settings = "[pytest]\naddopts = -k 'not test_slow'\n"
-    done, _ = fix({"app.py": old, "test_slow.py": slow, "pytest.ini": settings})
+    done, _ = fix({"app.py": old, "test_slow.py": slow, **settings})
     assert done.result["confidence"] == "low"
 
 
@@ -395,6 +401,6 @@ def test_a_warning_filter_with_a_removed_class_is_named(fix):
     assert "module 'shapes' has no attribute 'OldWarning'" in done.result["message"]
 
 
-def test_a_missing_module_is_reported_with_the_package_that_imports_it(fix):
+def test_a_missing_module_is_reported_with_the_package_that_needs_it(fix):
     done, _ = fix({"app.py": app("6", "import shapes.plots")})
-    assert "'canvaskit', which shapes imports and which is missing" in done.result["message"]
+    assert "'canvaskit' (through shapes), which is missing" in done.result["message"]

@@ -315,6 +315,7 @@ def test_a_second_star_import_matters_only_if_it_may_have_the_name(own, is_porte
     assert (b"assert x == 1" in result.data) is is_ported
 
 
+@pytest.mark.filterwarnings("ignore:ssl.PROTOCOL_TLS is deprecated")
 @pytest.mark.parametrize("verify_mode", [ssl.CERT_NONE, ssl.CERT_REQUIRED])
 def test_the_port_of_wrap_socket_verifies_what_the_old_function_did(verify_mode):
     namespace = {}
@@ -346,3 +347,9 @@ def test_six_stays_where_the_builtin_that_replaces_it_is_shadowed(parameter, is_
 )
 def test_a_removed_method_is_written_with_others(name, before, after):
     assert ported(name, before, Kind.MEMBER).data.decode() == after
+
+
+def test_an_assignment_to_a_retired_name_is_listed_and_stays():
+    text = "import ssl\ndef install(patched):\n    ssl.wrap_socket = patched\n"
+    result = ported("ssl.wrap_socket", text)
+    assert (result.data.decode(), result.left) == (text, [3])

@@ -140,7 +140,7 @@ class SessionPlugin:
         self._wanted_files = {os.path.join(config.root, name) for name in request.files}
         self._wanted_directories = {str(d) for f in self._wanted_files for d in PurePath(f).parents}
         self._wanted_names = _selected_names(request) if request.limit_cpu_time else set()
-        self._excluded: set[str] = set()
+        self._test_files: set[str] = set()  # Before any test is deselected.
         self._server: _CollectedForkServer | None = None
         services = config.project.services
         self._execution = ExecutionPlugin(link, repository, reporter, self._coverage, services)
@@ -192,10 +192,10 @@ class SessionPlugin:
 
     def pytest_collectreport(self, report: Any) -> None:
         if report.skipped:
-            self._excluded.add(report.nodeid.partition("::")[0])
+            self._test_files.add(report.nodeid.partition("::")[0])
 
-    def pytest_deselected(self, items: list[Any]) -> None:
-        self._excluded.update(item.nodeid.partition("::")[0] for item in items)
+    def pytest_itemcollected(self, item: Any) -> None:
+        self._test_files.add(item.nodeid.partition("::")[0])
 
     # Last, so that a directory which pytest ignores is never searched for a conftest file.
     if pytest_compat.PYTEST_MAJOR >= 7:
@@ -287,7 +287,7 @@ class SessionPlugin:
             "ids": [item.nodeid for item in session.items],
             "files": path_by_file,
             "doctested": sorted(f for f in with_doctests - with_tests if f.endswith(".py")),
-            "excluded": sorted(self._excluded),
+            "excluded": sorted(self._test_files - path_by_file.keys()),
         }
         self._link.send(wire.COLLECTED, collection)
         if self._coverage:
