@@ -147,6 +147,7 @@ class ImportEditor:
                 stop = code.span(statement.names[-1])[1]
                 yield Span(stop, stop, "".join(f", {alias}" for alias in joining))
 
+        added = _joined_by_module(added)
         lines = [_import_line(*each) for each in added]
         alone = code.stands_alone(statement)
         separator = code.source.newline + code.indent(statement) if alone else "; "
@@ -166,6 +167,15 @@ class ImportEditor:
             yield Span(start, stop, separator.join(lines) or "pass")
         else:
             yield _without_lines(code, statement)
+
+
+def _joined_by_module(imports: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Return the imports with all that come from one module in one statement."""
+    joined = (
+        (module, ", ".join(a for m, a in imports if m == module) if module else alias)
+        for module, alias in imports
+    )
+    return list(dict.fromkeys(joined))
 
 
 def _import_line(from_module: str, alias: str) -> str:

@@ -19,6 +19,7 @@ from repairer.upgrades.mock_targets import with_new_mock_targets
 from repairer.upgrades.names import FileNames, is_within, top_level
 from repairer.upgrades.replacements import Basis, Replacement, find_replacements
 from repairer.upgrades.rewriting import Rewritten, rewrite
+from repairer.upgrades.shared_results import shared_results, unadapted_places, with_adapted_variable
 from repairer.upgrades.six_fixes import SIX
 from repairer.upgrades.uses import mentions
 from repairer_sandboxes.manifests import mentions_package
@@ -101,6 +102,14 @@ class Migrator:
             if top_level(name) not in (top_level(each.fault.name), *sys.stdlib_module_names)
         }
         return sorted(name for name in needed if not mentions_package(self._files, name))
+
+    def unadapted(self, migration: Migration, replacement: Replacement) -> set[Place]:
+        """Return the lines that may still treat the replacement's result like the old one."""
+        paths = {path for path, _ in migration.places[replacement]}
+        found = unadapted_places(
+            PatchedFiles(self._files, migration.patch), paths, replacement.needs
+        )
+        return {_in_original(migration.patch, path, line) for path, line in found}
 
     def fails_on_upgrade(self, patch: Patch, failures: Sequence[TestReport]) -> bool:
         """Return whether one of the failures is known to be an upgrade's."""
@@ -206,6 +215,11 @@ class Migrator:
         if migration.patch != patch and fault.kind is Kind.NAME and len(needs) == 1:
             mocks = partial(with_new_mock_targets, old=fault.name, new=needs.pop())
             self._edit_files(replacement, fault, mocks, migration)
+        changed = {path for path, _ in migration.places.get(replacement, ())}
+        files = PatchedFiles(self._files, migration.patch)
+        for shared in shared_results(files, sorted(changed), replacement.needs):
+            adapted = partial(with_adapted_variable, shared=shared)
+            self._edit_files(replacement, Fault(Kind.NAME, shared.variable), adapted, migration)
         if replacement in migration.left:
             migration.left[replacement] -= migration.places.get(replacement, set())
 

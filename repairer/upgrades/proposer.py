@@ -59,22 +59,28 @@ class UpgradeProposer:
             f"At {_listed(places)}, {each.fault.label} becomes {each.label}, {each.basis}."
             for each, places in made.items()
         ]
-        guesses = tuple(
-            f"That {each.label} replaces {each.fault.label} is a guess; check the package's "
-            "release notes."
-            for each in made
-            if each.basis.is_guess
-        )
+        doubts = tuple(self._doubts(migration))
         first = min((place for places in made.values() for place in places), default=None)
         return Proposal(
             migration.patch,
             some_of(changes) or "remove the unused import of a retired module",
             location=_listed([first]) if first else "",
-            warnings=guesses,
+            warnings=doubts,
             explanation=" ".join(sentences),
-            support="" if guesses else _support(made),
+            support="" if doubts else _support(made),
             caveat=" ".join(self._caveats(migration)),
         )
+
+    def _doubts(self, migration: Migration) -> Iterator[str]:
+        """Yield the warnings. Unlike a caveat, each lowers the confidence."""
+        for each in migration.places:
+            if each.basis.is_guess:
+                yield (
+                    f"That {each.label} replaces {each.fault.label} is a guess; check the "
+                    "package's release notes."
+                )
+            if places := self._migrator.unadapted(migration, each):
+                yield f"Check {_listed(places)}, which may expect the result of {each.fault.label}."
 
     def _caveats(self, migration: Migration) -> Iterator[str]:
         if needed := self._migrator.new_dependencies(migration):

@@ -2,48 +2,46 @@
 
 import ast
 import posixpath
-import re
 from collections.abc import Collection, Iterator
 
 from repairer.propose.templates.rewriting import Span
-from repairer.python.source import unparse
 from repairer.upgrades.imports import ImportEditor
 from repairer.upgrades.names import FileNames
 from repairer.upgrades.porting import result_recipes_for
 from repairer.upgrades.recipes import RecipeWriter
 
-_VERSION_CLASS = "packaging.version.Version"
-_AGAINST_TEXT = re.compile(r"(?<!__)version(\(\))? [<>=!]=? '\d")
+VERSION_CLASS = "packaging.version.Version"
 
 
 def with_adapted_results(names: FileNames, functions: Collection[str]) -> bytes:
     """Return the file after adapting each call of these functions, and the uses of its result."""
     imports = ImportEditor(names)
     spans: list[Span] = []
-    writer = RecipeWriter(names, imports)
-    for call in (node for node in names.nodes if isinstance(node, ast.Call)):
-        if (function := names.qualified(call.func) or "") not in functions:
-            continue
+    for call, function in calls_of(functions, names):
         spans += _adapted_call(function, call, names)
-        recipes = result_recipes_for(function)
-        for use in map(names.code.parent.get, _holders(call, names)):
-            if isinstance(use, ast.expr):
-                edits = (writer.edits(each, use, None) for each in recipes)
-                spans += next(filter(None, edits), [])
+        spans += adapted_uses(function, call, names, imports)
     return names.code.edited(dict.fromkeys([*spans, *imports.spans()]))
 
 
-def unadapted_lines(names: FileNames, functions: Collection[str]) -> list[int]:
-    """Return the lines that may use such a result after it has left the function that made it."""
-    if _VERSION_CLASS not in functions:
-        return []
-    comparisons = (node for node in names.nodes if isinstance(node, ast.Compare))
-    return [node.lineno for node in comparisons if _AGAINST_TEXT.search(unparse(node))]
+def calls_of(functions: Collection[str], names: FileNames) -> Iterator[tuple[ast.Call, str]]:
+    for call in (node for node in names.nodes if isinstance(node, ast.Call)):
+        if (function := names.qualified(call.func)) and function in functions:
+            yield call, function
 
 
-def _holders(call: ast.Call, names: FileNames) -> list[ast.expr]:
-    """Return the call, and each read of a variable that holds its result or an item of it."""
-    found: list[ast.expr] = [call]
+def adapted_uses(
+    function: str, result: ast.expr, names: FileNames, imports: ImportEditor
+) -> Iterator[Span]:
+    """Yield the edits for the uses of an expression that gives the function's result."""
+    writer, recipes = RecipeWriter(names, imports), result_recipes_for(function)
+    for use in map(names.code.parent.get, holders(result, names)):
+        if isinstance(use, ast.expr):
+            yield from next(filter(None, (writer.edits(each, use, None) for each in recipes)), [])
+
+
+def holders(result: ast.expr, names: FileNames) -> list[ast.expr]:
+    """Return the expression, and each read of a variable that holds its value or an item of it."""
+    found = [result]
     for holder in found:  # The reads that are added below are followed too.
         match names.code.parent[holder]:
             case (
@@ -66,10 +64,10 @@ def _adapted_call(function: str, call: ast.Call, names: FileNames) -> Iterator[S
     code = names.code
     match function, call.args:
         # Those of distutils could be compared with a string.
-        case name, _ if name == _VERSION_CLASS:
+        case name, _ if name == VERSION_CLASS:
             if call.args and names.qualified(call.args[0]) == "sys.version":  # It has more words.
                 yield Span(*code.span(call.args[0]), f"{code.text(call.args[0])}.split()[0]")
-            for use in map(code.parent.get, _holders(call, names)):
+            for use in map(code.parent.get, holders(call, names)):
                 for side in (use.left, *use.comparators) if isinstance(use, ast.Compare) else ():
                     if isinstance(side, ast.Constant) and isinstance(side.value, str):
                         yield Span(*code.span(side), f"{code.text(call.func)}({code.text(side)})")

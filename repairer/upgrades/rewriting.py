@@ -22,7 +22,7 @@ from repairer.upgrades.names import (
 )
 from repairer.upgrades.recipes import RecipeWriter
 from repairer.upgrades.replacements import Basis, Replacement
-from repairer.upgrades.results import unadapted_lines, with_adapted_results
+from repairer.upgrades.results import with_adapted_results
 from repairer.upgrades.uses import Uses
 
 # These are the same for a time in UTC, whether it is naive or aware.
@@ -60,8 +60,6 @@ def rewrite(
     elif replacement.needs:
         after = PatchedFiles(files, Patch.between(files, {path: data}))
         data = with_adapted_results(FileNames(after, path), replacement.needs)
-        if unadapted_lines(FileNames({path: data}, path), replacement.needs):
-            left.update(unadapted_lines(names, replacement.needs))
     return Rewritten(data, sorted(rewriter.lines), sorted(left))
 
 

@@ -404,3 +404,22 @@ def test_a_warning_filter_with_a_removed_class_is_named(fix):
 def test_a_missing_module_is_reported_with_the_package_that_needs_it(fix):
     done, _ = fix({"app.py": app("6", "import shapes.plots")})
     assert "'canvaskit' (through shapes), which is missing" in done.result["message"]
+
+
+DISTRIBUTION = "from pkg_resources import get_distribution\n"
+
+
+def test_a_result_in_a_variable_is_adapted_in_the_files_that_import_it(fix):
+    source = app("6", f"{DISTRIBUTION}INFO = get_distribution('shapes')")
+    source += "VERSION = get_distribution('shapes').version\n"
+    user = "import app\nfrom app import INFO as info\n\nnames = info.{0}, app.INFO.{0}\n"
+    done, read = fix({"app.py": source, "report.py": user.format("project_name")})
+    assert read("app.py").startswith("from importlib.metadata import distribution, version\nINFO")
+    assert (read("report.py"), done.result["confidence"]) == (user.format("name"), "high")
+
+
+def test_a_result_that_is_returned_to_code_for_the_old_one_lowers_the_confidence(fix):
+    source = app("6", f"{DISTRIBUTION}def info():\n    return get_distribution('shapes')")
+    done, _ = fix({"app.py": source, "report.py": "import app\nname = app.info().project_name\n"})
+    assert done.result["confidence"] == "low"
+    assert "Check report.py:2, which may expect the result of" in str(done.result["warnings"])

@@ -6,6 +6,7 @@ from repairer.upgrades.faults import Fault, Kind
 from repairer.upgrades.imports import without_unused_import
 from repairer.upgrades.replacements import Basis, Replacement
 from repairer.upgrades.rewriting import rewrite
+from repairer.upgrades.shared_results import unadapted_places
 
 
 def name(old, new, module, sign=""):
@@ -260,7 +261,8 @@ def test_a_version_that_may_meet_a_string_in_another_function_is_listed():
     fault, new = Fault(Kind.NAME, "distutils.version.LooseVersion"), "packaging.version.Version"
     replacement = Replacement(fault, new, Basis.OUTSIDE_STDLIB, module="packaging.version")
     result = rewrite({"app.py": text.encode()}, "app.py", replacement, [])
-    assert b"Version(sys.version.split()[0])" in result.data and result.left == [4]
+    assert b"Version(sys.version.split()[0])" in result.data
+    assert unadapted_places({"app.py": result.data}, ["app.py"], [new]) == {("app.py", 4)}
 
 
 def test_a_new_name_in_the_same_module_is_reached_as_the_old_one_was():
