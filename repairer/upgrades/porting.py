@@ -232,6 +232,14 @@ _RESULT_FORMS = {
     },
     "pytest.raises": {"self.exception": "self.value"},
 }
+# By the new function: the members of its result that ported code may use. The old had many more.
+PORTED_MEMBERS = {
+    "importlib.metadata.EntryPoint": "dist extras load module name",
+    "importlib.metadata.distribution": "locate_file name version",
+    "importlib.metadata.distributions": "locate_file name version",
+    "importlib.metadata.entry_points": "dist extras load module name",
+    "packaging.requirements.Requirement": "extras marker name specifier url",
+}
 # The names of nose's assertions, their parameters, and what they assert.
 _ASSERTIONS = (
     ("ok_ assert_true", "expr", "expr"),

@@ -1,4 +1,4 @@
-"""Follows a replacement's result beyond the function or the module that made the call."""
+"""Follows a replacement's result into other files, and finds the uses that were not adapted."""
 
 import ast
 import re
@@ -10,14 +10,16 @@ from repairer.python.source import unparse
 from repairer.upgrades.constructs import Place
 from repairer.upgrades.imports import ImportEditor
 from repairer.upgrades.names import FileNames
-from repairer.upgrades.porting import result_recipes_for
+from repairer.upgrades.porting import PORTED_MEMBERS, result_recipes_for
 from repairer.upgrades.results import VERSION_CLASS, adapted_uses, calls_of, holders
 from repairer.upgrades.rewriting import Rewritten
 
 _AGAINST_TEXT = re.compile(r"(?<!__)version(\(\))? [<>=!]=? '\d")
 _MEMBER = re.compile(r"self\.(\w+)(\(\))?")
 # A value that is directly in one of these goes no further, unless through a variable.
-_LOCAL_USE = ast.Attribute | ast.Compare | ast.Expr | ast.For | ast.comprehension | ast.withitem
+_LOCAL_USE = (
+    ast.Attribute | ast.Compare | ast.Expr | ast.For | ast.If | ast.comprehension | ast.withitem
+)
 
 
 class SharedResult(NamedTuple):
@@ -53,12 +55,21 @@ def with_adapted_variable(files: Files, path: str, shared: SharedResult) -> Rewr
 
 
 def unadapted_places(files: Files, paths: Iterable[str], functions: Collection[str]) -> set[Place]:
-    """Return the lines that look like uses of the old result, if a call in `paths` passes it on."""
-    passed_on = {
-        function
-        for names, call, function in _calls(files, paths, functions)
-        if any(_is_passed_on(each, names) for each in holders(call, names))
-    }
+    """Return the lines that may still expect the old results of the calls in `paths`."""
+    places: set[Place] = set()
+    passed_on: set[str] = set()
+    for names, call, function in _calls(files, paths, functions):
+        for value in holders(call, names):
+            use, ported = names.code.parent[value], PORTED_MEMBERS.get(function)
+            if isinstance(use, ast.Attribute) and ported and use.attr not in ported.split():
+                places.add((names.path, use.lineno))
+            elif _is_passed_on(value, names):
+                passed_on.add(function)
+    return places | _like_old_uses(files, passed_on)
+
+
+def _like_old_uses(files: Files, passed_on: Collection[str]) -> set[Place]:
+    """Return the lines in any file that use a member of these functions' old results."""
     forms = {recipe.old for function in passed_on for recipe in result_recipes_for(function)}
     members = {found[1] for form in forms if (found := _MEMBER.fullmatch(form))}
     mentioning = (

@@ -9,6 +9,7 @@ from repairer.upgrades.faults import Fault, Kind
 from repairer.upgrades.porting import _FORMS, recipes_for
 from repairer.upgrades.replacements import Basis, Replacement
 from repairer.upgrades.rewriting import rewrite
+from repairer.upgrades.shared_results import unadapted_places
 from tests.support.repos import write_files
 
 
@@ -353,3 +354,11 @@ def test_an_assignment_to_a_retired_name_is_listed_and_stays():
     text = "import ssl\ndef install(patched):\n    ssl.wrap_socket = patched\n"
     result = ported("ssl.wrap_socket", text)
     assert (result.data.decode(), result.left) == (text, [3])
+
+
+def test_a_member_of_the_old_result_that_has_no_recipe_is_listed():
+    text = "import pkg_resources\ndef f():\n    d = pkg_resources.get_distribution('a')\n"
+    text += "    if d:\n        print(d.project_name, d.version)\n        d.requires()\n"
+    files = {"app.py": ported("pkg_resources.get_distribution", text).data, "other.py": b"a.key"}
+    places = unadapted_places(files, ["app.py"], ["importlib.metadata.distribution"])
+    assert places == {("app.py", 6)}
