@@ -62,7 +62,7 @@ def as_of(age: Age) -> str:
 
 def missing_module_advice(fault: Fault) -> str | None:
     """Return advice on a module that environments once had without asking for it."""
-    if fault.is_missing_module and (package := stdlib.CONTINUED_BY.get(fault.name)):
+    if fault.is_missing_module and (package := stdlib.PACKAGE_BY_REMOVED_MODULE.get(fault.name)):
         requirement = f"{package}; python_version >= '{stdlib.removed_in(fault.name)}'"
         return f"To keep `{fault.name}` on this Python, add the dependency `{requirement}`."
     if fault.name == porting.PKG_RESOURCES:

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -87,6 +87,13 @@ def fixture_decorator(function: FunctionNode) -> ast.expr | None:
 def without_lines(code: Code, node: ast.expr | ast.stmt) -> Span:
     """Return the edit that removes the lines of a decorator, or of a statement that has its own."""
     return Span(code.line_start(node.lineno), code.line_start(last_line(node) + 1), "")
+
+
+def with_lines(code: Code, statement: ast.stmt, lines: Iterable[str]) -> Span:
+    """Return the edit that puts these lines in place of a statement's, with its indentation."""
+    indented = (code.indent(statement) + line if line else "" for line in lines)
+    text = "".join(line + code.source.newline for line in indented)
+    return without_lines(code, statement)._replace(text=text)
 
 
 def without_keyword(code: Code, keyword: ast.keyword) -> Span:

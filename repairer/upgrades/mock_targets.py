@@ -15,7 +15,7 @@ _MOCKING = ("patch", "setattr")
 def with_new_mock_targets(files: Files, path: str, old: str, new: str) -> Rewritten:
     """Return the file with its mocks of `old` moved to `new`, which the project now calls."""
     names = FileNames(files, path)
-    code, spans = names.code, sorted(_edits(names, old, new))
+    code, spans = names.code, list(_edits(names, old, new))
     lines = [code.line_at(span.start) for span in spans]
     return Rewritten(code.edited(spans), lines, [])
 
@@ -34,7 +34,7 @@ def _new_target(target: str, old: str, new: str, names: FileNames) -> str | None
     if f".{target}".endswith(f".{old}"):  # Wherever its module is imported, that is one object.
         return new
     module, _, word = target.rpartition(".")
-    path = names.path_of(ast.ImportFrom(module, [], 0)) if word == last_part(old) else None
+    path = names.path_of_module(module) if word == last_part(old) else None
     if path is None:
         return None
     user = FileNames(names.files, path)

@@ -114,10 +114,14 @@ class FileNames:
 
     def path_of(self, statement: ast.ImportFrom) -> str | None:
         """Return the project's file that the statement imports from, if it is one."""
-        roots = ["", "src"]
-        if statement.level:
-            roots = [posixpath.join(self.path, *[".."] * statement.level)]
-        parts = statement.module.split(".") if statement.module else []
+        return self.path_of_module("." * statement.level + (statement.module or ""))
+
+    def path_of_module(self, module: str) -> str | None:
+        """Return the project's file for a module, which may be relative. A final dot is ignored."""
+        name = module.lstrip(".")
+        level = len(module) - len(name)
+        roots = [posixpath.join(self.path, *[".."] * level)] if level else ["", "src"]
+        parts = name.split(".") if name else []
         stems = (posixpath.normpath(posixpath.join(root, *parts)) for root in roots)
         paths = (stem + ending for stem in stems for ending in (".py", "/__init__.py"))
         return next((path for path in paths if path in self.files), None)

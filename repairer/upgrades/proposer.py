@@ -59,20 +59,20 @@ class UpgradeProposer:
             f"At {_listed(places)}, {each.fault.label} becomes {each.label}, {each.basis}."
             for each, places in made.items()
         ]
-        doubts = tuple(self._doubts(migration))
+        warnings = tuple(self._warnings(migration))
         first = min((place for places in made.values() for place in places), default=None)
         return Proposal(
             migration.patch,
             some_of(changes) or "remove the unused import of a retired module",
             location=_listed([first]) if first else "",
-            warnings=doubts,
+            warnings=warnings,
             explanation=" ".join(sentences),
-            support="" if doubts else _support(made),
+            support="" if warnings else _support(made),
             caveat=" ".join(self._caveats(migration)),
         )
 
-    def _doubts(self, migration: Migration) -> Iterator[str]:
-        """Yield the warnings. Unlike a caveat, each lowers the confidence."""
+    def _warnings(self, migration: Migration) -> Iterator[str]:
+        """Yield what may make the patch wrong. Unlike a caveat, each lowers the confidence."""
         for each in migration.places:
             if each.basis.is_guess:
                 yield (

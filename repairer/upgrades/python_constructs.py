@@ -15,6 +15,7 @@ from repairer.upgrades.constructs import (
     after_imports,
     fixture_decorator,
     raised_with,
+    with_lines,
     without_lines,
 )
 from repairer.upgrades.names import FileNames, last_part
@@ -53,12 +54,9 @@ def _returns(edit: FileEdit) -> Iterator[Span]:
                 if not (may_raise and _ends_generator(node, names) and code.stands_alone(node)):
                     continue
                 if lines := code.lines_of(node):
-                    unit, indent = code.indent_unit, code.indent(node)
+                    unit = code.indent_unit
                     block = ["try:", *(unit + line for line in lines), "except StopIteration:"]
-                    block.append(f"{unit}return")
-                    text = "".join(indent + line + code.source.newline for line in block)
-                    start, stop = map(code.line_start, (node.lineno, last_line(node) + 1))
-                    yield Span(start, stop, text)
+                    yield with_lines(code, node, [*block, f"{unit}return"])
 
 
 def _ends_generator(statement: ast.stmt, names: FileNames) -> bool:
@@ -253,7 +251,7 @@ def _longer_lists(edit: FileEdit) -> Iterator[Span]:
             yield Span(code.span(last)[1], code.span(last)[1], added)
 
 
-def _without_context(edit: FileEdit) -> Iterator[Span]:
+def _without_path_context(edit: FileEdit) -> Iterator[Span]:
     """Replace a `with` on a path by its body, since it only gave the path a name."""
     code = edit.names.code
     for node in edit.names.nodes:
@@ -261,18 +259,16 @@ def _without_context(edit: FileEdit) -> Iterator[Span]:
             case ast.With([item], [first, *_]) if node.lineno in edit.failing_lines:
                 lines = code.lines_of(node) if code.stands_alone(first) else None
                 has_short_header = last_line(item.optional_vars or item.context_expr) == node.lineno
-                if not (lines and has_short_header and _is_always_path(item.context_expr, edit)):
+                if not (lines and has_short_header and _is_only_a_path(item.context_expr, edit)):
                     continue
                 unit = code.indent(first).removeprefix(code.indent(node))
                 body = [line.removeprefix(unit) for line in lines[1:]]
-                block = [*filter(None, [_plain_header(item, code)]), *body]
-                indented = (code.indent(node) + line if line else "" for line in block)
-                start, stop = map(code.line_start, (node.lineno, last_line(node) + 1))
-                yield Span(start, stop, "".join(line + code.source.newline for line in indented))
+                header = _plain_header(item, code)
+                yield with_lines(code, node, [header, *body] if header else body)
                 return  # Another may be inside it, and is left for the next round.
 
 
-def _is_always_path(value: ast.expr, edit: FileEdit) -> bool:
+def _is_only_a_path(value: ast.expr, edit: FileEdit) -> bool:
     """Return whether a value that was a path is unlikely to be a file or a lock at other times."""
     scope = edit.names.scope_of(value)
     if isinstance(value, ast.Name) and isinstance(scope, FunctionNode):
@@ -299,7 +295,7 @@ PYTHON_CONSTRUCTS = {
         "3.13",
         re.compile(rb"with "),
         "the plain path",
-        _without_context,
+        _without_path_context,
     ),
     "a list of the attributes that every class has": Construct(
         _unexpected_class_attribute,

@@ -9,7 +9,7 @@ from repairer.patch.patch import Files
 from repairer.python.source import unparse
 from repairer.upgrades.constructs import Place
 from repairer.upgrades.imports import ImportEditor
-from repairer.upgrades.names import FileNames
+from repairer.upgrades.names import FileNames, last_part
 from repairer.upgrades.porting import PORTED_MEMBERS, result_recipes_for
 from repairer.upgrades.results import VERSION_CLASS, adapted_uses, calls_of, holders
 from repairer.upgrades.rewriting import Rewritten
@@ -111,9 +111,8 @@ def _calls(
 
 
 def _is_variable(name: str, shared: SharedResult, names: FileNames) -> bool:
-    module, _, word = name.lstrip(".").rpartition(".")
-    source = ast.ImportFrom(module or None, [], level=len(name) - len(name.lstrip(".")))
-    return word == shared.variable and names.path_of(source) == shared.path
+    module = name.removesuffix(shared.variable)
+    return last_part(name) == shared.variable and names.path_of_module(module) == shared.path
 
 
 def _is_passed_on(value: ast.expr, names: FileNames) -> bool:

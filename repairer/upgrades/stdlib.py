@@ -77,7 +77,7 @@ _REDISTRIBUTED = (
     "aifc asynchat asyncore chunk imghdr mailcap nntplib smtpd sndhdr sunau telnetlib uu xdrlib"
 )
 # The package that now provides each of these removed modules.
-CONTINUED_BY = {
+PACKAGE_BY_REMOVED_MODULE = {
     "audioop": "audioop-lts",
     "cgi": "legacy-cgi",
     "cgitb": "legacy-cgi",

@@ -39,7 +39,7 @@ _NO_PLUGIN = re.compile("unrecognized arguments|Missing required plugins|Unknown
 _NO_WARNING_CLASS = re.compile(r"^(?:AttributeError|ModuleNotFoundError): (.+)", re.MULTILINE)
 _WARNING_FILTER = re.compile(r"warning configuration:\s+(\S.*)")
 _UNFIT_PLUGIN = re.compile(r"PluginValidationError: Plugin '([\w.-]+)' for hook")
-# These are no undeclared dependency: the code was written for an earlier Python.
+# Code that imports one of these was written for an earlier Python; it lacks no dependency.
 _REMOVED_FROM_STDLIB = re.compile(
     "imp|asyncore|asynchat|cgi|cgitb|distutils|pipes|imghdr|sndhdr|smtpd|telnetlib|crypt|uu"
     "|urllib2|urlparse|httplib|c?StringIO|cPickle|__builtin__"
@@ -155,10 +155,11 @@ def check_started(response: Response, environment: str) -> None:
             f"The plugin {plugin[1]} does not work with the pytest in {environment}; upgrade the "
             f"plugin, install an earlier pytest, or turn it off with `-- -p no:{plugin[1]}`."
         )
-    if (refused := _WARNING_FILTER.search(output)) and (lack := _NO_WARNING_CLASS.search(output)):
+    if (refused := _WARNING_FILTER.search(output)) and (error := _NO_WARNING_CLASS.search(output)):
         raise RunnerDoesNotStart(
             f"pytest's warning filter `{one_line(refused[1])}` names a class that {environment} "
-            f"lacks ({one_line(lack[1], 160)}); install what has it, or correct the filter.",
+            f"lacks ({one_line(error[1], 160)}); install the package that provides it, or "
+            "correct the filter.",
             StopReason.BAD_INPUT,
         )
     if response.exit_info.status == _PYTEST_USAGE_ERROR and "Error importing plugin" not in output:

@@ -67,7 +67,7 @@ def test_pytest_is_named_only_for_its_own_failures(failure, version, expected):
     assert expected in text if expected else text is None
 
 
-def test_a_removed_module_is_named_with_the_package_that_continues_it():
+def test_a_removed_module_is_named_with_the_package_that_now_provides_it():
     fault = Fault(Kind.NAME, "asyncore", message="No module named 'asyncore'")
     assert "`standard-asyncore; python_version >= '3.12'`" in missing_module_advice(fault)
 
