@@ -38,7 +38,7 @@ _NO_ASYNC_PLUGIN = "async def functions are not natively supported"
 _NO_PLUGIN = re.compile("unrecognized arguments|Missing required plugins|Unknown config option")
 _NO_WARNING_CLASS = re.compile(r"^(?:AttributeError|ModuleNotFoundError): (.+)", re.MULTILINE)
 _WARNING_FILTER = re.compile(r"warning configuration:\s+(\S.*)")
-_UNFIT_PLUGIN = re.compile(r"PluginValidationError: Plugin '([\w.-]+)' for hook")
+_UNFIT_PLUGIN = re.compile(r"PluginValidationError: Plugin '([\w.-]+)' for hook '(\w+)'")
 # Code that imports one of these was written for an earlier Python; it lacks no dependency.
 _REMOVED_FROM_STDLIB = re.compile(
     "imp|asyncore|asynchat|cgi|cgitb|distutils|pipes|imghdr|sndhdr|smtpd|telnetlib|crypt|uu"
@@ -152,8 +152,8 @@ def check_started(response: Response, environment: str) -> None:
         raise _broken(f"pytest does not start ({cause}); install the plugin, or drop the option.")
     if plugin := _UNFIT_PLUGIN.search(output):
         raise RunnerDoesNotStart(
-            f"The plugin {plugin[1]} does not work with the pytest in {environment}; upgrade the "
-            f"plugin, install an earlier pytest, or turn it off with `-- -p no:{plugin[1]}`."
+            f"The plugin {plugin[1]} does not work with the pytest in {environment}; "
+            f"{_plugin_remedy(plugin[1])}."
         )
     if (refused := _WARNING_FILTER.search(output)) and (error := _NO_WARNING_CLASS.search(output)):
         raise RunnerDoesNotStart(
@@ -167,6 +167,10 @@ def check_started(response: Response, environment: str) -> None:
     raise RunnerDoesNotStart(
         f"pytest does not start in {environment} ({cause}); try `repairer doctor`."
     )
+
+
+def _plugin_remedy(plugin: str) -> str:
+    return f"upgrade the plugin, install an earlier pytest, or turn it off with `-- -p no:{plugin}`"
 
 
 def missing_dependencies(
@@ -189,6 +193,10 @@ def missing_dependencies(
             return Need(f"the module {module!r}{through}, which is missing", install)
         if (fixture := _NO_FIXTURE.fullmatch(message)) and not is_defined(fixture[1]):
             return Need(f"a pytest plugin that provides the fixture {fixture[1]!r}", install)
+        plugin = _UNFIT_PLUGIN.match(f"{failure.kind}: {message}")
+        if plugin and not _defines_hook(plugin[2], files):  # A patch may repair the project's own.
+            what = f"a version of the plugin {plugin[1]} that works with its pytest"
+            return Need(what, _plugin_remedy(plugin[1]))
         if message.startswith(_NO_ASYNC_PLUGIN):
             return Need("a pytest plugin for async tests, such as pytest-asyncio", install)
         if failure.kind in _ASSERTION_KINDS:
@@ -244,6 +252,10 @@ def _is_dependency(module: str, files: Files, facts: EnvironmentFacts) -> bool:
         return False  # The new release dropped it, or no longer brings it along.
     names = {name.lower() for name in (*own, *known, *sys.stdlib_module_names)}
     return not difflib.get_close_matches(module.lower(), names, 1, 0.85)
+
+
+def _defines_hook(hook: str, files: Files) -> bool:
+    return any(f"def {hook}(".encode() in files[path] for path in files if path.endswith(".py"))
 
 
 def _defines_fixture(fixture: str, files: Files) -> bool:

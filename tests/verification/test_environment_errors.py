@@ -4,8 +4,13 @@ import pytest
 
 from repairer.run.setup import check_environment
 from repairer.stops import Stop, StopReason
-from repairer.verification.environment_errors import check_started
-from repairer_sandboxes.messages import STARTUP, ExitInfo, Response
+from repairer.verification.environment_errors import (
+    EnvironmentFacts,
+    check_started,
+    missing_dependencies,
+)
+from repairer_sandboxes.messages import STARTUP, ExitInfo, Failure, Response
+from repairer_sandboxes.messages import TestReport as Report
 
 TESTS = """\
 import socket
@@ -178,3 +183,13 @@ def test_a_variable_that_the_project_sets_is_not_withheld(harness_for, monkeypat
     harness = harness_for(files)
     assert harness.verifier.project.variables["SHOP_MODE"] == "test"
     assert harness.baseline.targets == ("test_a.py::test",)
+
+
+@pytest.mark.parametrize("is_own", [False, True])
+def test_a_plugin_that_pytest_refuses_is_a_need_unless_it_is_the_projects_own(is_own):
+    failure = Failure("PluginValidationError", "Plugin 'old' for hook 'pytest_ignore_collect'\n")
+    files = {"plugin.py": b"def pytest_ignore_collect(path): ..."} if is_own else {}
+    report = Report(STARTUP, "failed", failure=failure, collector=True)
+    needs = missing_dependencies([report], files, EnvironmentFacts("env"))
+    assert (STARTUP in needs) is not is_own
+    assert is_own or needs[STARTUP].remedy.endswith("`-- -p no:old`")
