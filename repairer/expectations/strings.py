@@ -10,6 +10,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from repairer.propose.templates.rewriting import Code, Span
+from repairer_sandboxes.parsing import parse_expression
 
 _LITERAL = re.compile(r"""#.*|(\w*)("{3}|'{3}|"|')((?:\\[\s\S]|[^\\])*?)\2""")
 _ESCAPE = r"\\(?:N\{.*?\}|u\w{4}|U\w{8}|x\w\w|[0-7]{1,3}|\r\n|[\s\S])"
@@ -122,7 +123,7 @@ def _unit_value(source: str) -> str:
     if re.fullmatch(r"\\[^\n\r\\'\"abfnrtv0-7]", source):
         return source  # Python keeps the backslash of an unknown escape.
     try:
-        return str(ast.literal_eval(f'"""{source} """'))[:-1]
+        return str(ast.literal_eval(parse_expression(f'"""{source} """')))[:-1]
     except (SyntaxError, ValueError) as error:
         raise CannotUpdate from error
 

@@ -8,6 +8,7 @@ from enum import Enum, auto
 
 from repairer.guard.inline_tests import Example
 from repairer.python.source import unparse
+from repairer_sandboxes.parsing import parse_expression
 
 
 class Relation(Enum):
@@ -274,7 +275,7 @@ def _call_claims(
 def _as_expression(method: str, arguments: Sequence[ast.expr]) -> ast.expr | None:
     try:
         text = _EXPRESSION_BY_METHOD[method].format(*(f"({unparse(a)})" for a in arguments))
-        return ast.parse(text, mode="eval").body
+        return parse_expression(text)
     except (LookupError, SyntaxError):
         return None
 

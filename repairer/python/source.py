@@ -16,6 +16,7 @@ from typing import Any
 from repairer.patch.patch import FileChange, Files, Hunk, Patch, split_lines
 from repairer.python.newer_syntax import in_older_syntax, parse_newer
 from repairer.python.splice import Splice
+from repairer_sandboxes.parsing import parse_module
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -130,7 +131,7 @@ def unparse(node: ast.AST) -> str:
 
 
 def _parse_natively(text: str) -> ast.Module:
-    return ast.parse(text, FILENAME)
+    return parse_module(text, FILENAME)
 
 
 def _declared_encoding(data: bytes) -> str | None:

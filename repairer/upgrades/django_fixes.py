@@ -10,6 +10,7 @@ from repairer.python.source import load_source
 from repairer.upgrades.faults import Fault
 from repairer.upgrades.installed import Installed
 from repairer.upgrades.names import FileNames, top_level
+from repairer_sandboxes.parsing import safe_parsing
 
 DJANGO = "django"
 
@@ -68,4 +69,5 @@ def _fixed(text: str, path: str, version: str, fixers: set[str] | None) -> str:
     from django_upgrade.main import apply_fixers
 
     major, minor = map(int, re.findall(r"\d+", f"{version}.0")[:2])
-    return apply_fixers(text, Settings((major, minor), only_fixers=fixers), path)
+    with safe_parsing():
+        return apply_fixers(text, Settings((major, minor), only_fixers=fixers), path)

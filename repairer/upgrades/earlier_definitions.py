@@ -16,6 +16,7 @@ from repairer.upgrades.faults import Fault, Kind
 from repairer.upgrades.installed import Installed
 from repairer.upgrades.names import last_part
 from repairer.upgrades.recipes import Recipe
+from repairer_sandboxes.parsing import parse_expression
 
 _MAX_OPTIONAL = 4  # Each subset of the optional parameters gets a recipe.
 _DISTINCTIVE_SHAPE = 3  # Fewer members or parameters are often the same by chance.
@@ -166,7 +167,7 @@ class _Wrapper:
         for word in uses.keys() - set(self._parameters):
             names = self._names_by_global.get(word)
             if name := next((n for n in names or () if installed.look_up(n).is_usable), None):
-                spelling[word] = ast.parse(name, mode="eval").body
+                spelling[word] = parse_expression(name)
             elif names is not None or word not in BUILTINS:
                 return None
         return spelling

@@ -24,6 +24,7 @@ from repairer.python.source import FunctionNode, load_source, unparse
 from repairer.upgrades.constructs import after_imports, last_import, without_lines
 from repairer.upgrades.imports import ImportEditor
 from repairer.upgrades.names import Binding, FileNames, root_of, top_level
+from repairer_sandboxes.parsing import parse_expression
 
 Captures = dict[str, ast.expr]
 
@@ -46,7 +47,7 @@ class Recipe:
 
     @cached_property
     def pattern(self) -> ast.expr:
-        return ast.parse(self.old, mode="eval").body
+        return parse_expression(self.old)
 
     @cached_property
     def template(self) -> Code:

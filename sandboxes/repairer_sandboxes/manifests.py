@@ -16,6 +16,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from repairer_sandboxes.decoding import decode_text
+from repairer_sandboxes.parsing import parse_module
 
 Files = Mapping[str, bytes]
 
@@ -446,7 +447,7 @@ def _read_setup_cfg(text: str, declared: Declared) -> None:
 
 def _read_setup_py(files: Files, declared: Declared) -> None:
     try:
-        tree = ast.parse(files["setup.py"])
+        tree = parse_module(files["setup.py"])
     except (KeyError, SyntaxError, ValueError, RecursionError, MemoryError):
         return
     declared.is_package = True
