@@ -136,17 +136,23 @@ def test_a_patch_that_fails_under_another_hash_seed_is_refused(harness_for, seed
 
 
 @pytest.mark.parametrize("ids", ["lambda case: os.urandom(4).hex()", "lambda case: None"])
-def test_cases_that_change_their_order_count_as_one_steady_test(harness_for, ids):
+def test_cases_that_change_their_order_count_as_one_steady_test(harness_for, tmp_path, ids):
+    # Each import moves the failing case on. A shuffle could leave it in place in every run.
     shuffled = f"""\
-import os, random
+import os
 import pytest
 from calc import double
 
-@pytest.mark.parametrize("case", random.sample([[2], [2], [2], [7]], 4), ids={ids})
+with open({str(tmp_path / "imports")!r}, "a") as imports:
+    imports.write(".")
+    cases = [[2], [2], [2]]
+    cases.insert(imports.tell() % 4, [7])
+
+@pytest.mark.parametrize("case", cases, ids={ids})
 def test_shuffled(case):
     assert double(case[0]) == 2 * case[0]
 """
-    harness = harness_for({"calc.py": BUGGY, "test_calc.py": shuffled})
+    harness = harness_for({"calc.py": BUGGY, "test_calc.py": shuffled}, sandbox="process")
     assert (harness.baseline.targets, harness.baseline.flaky) == (
         ("test_calc.py::test_shuffled",),
         (),
