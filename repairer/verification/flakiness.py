@@ -6,6 +6,7 @@ verification and the validation stages apply it to tests whose results they have
 """
 
 import logging
+import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import chain
@@ -28,6 +29,7 @@ RECHECKS = 8  # Of a test that is suspected later.
 _SEED_RERUNS = 2  # The last of the baseline's re-runs, each with another hash seed.
 _RERUN_SECONDS = 10  # What all the re-runs of one test may take, beyond the first.
 _HANG_SECONDS = 1  # A test that hangs only now and then is quick when it does not.
+_NUMBER = re.compile(r"\d[\da-fx]*")
 
 
 class UnpatchedResults:
@@ -134,6 +136,7 @@ class FailureRerunner:
     ) -> dict[TestId, Flakiness]:
         reports = self._baseline.reports
         same = {t for t in tests if _fail_alike(detailed.report(t), reports[t])}
+        same -= self._fail_otherwise_alone(same, detailed)
         for test in same:
             if test in detailed.by_id and reports[test].outcome != "timeout":
                 reports[test] = detailed.by_id[test]
@@ -158,6 +161,23 @@ class FailureRerunner:
             self._find_context(ordered)
             found |= dict.fromkeys(self._flaky_in_order(ordered), Flakiness.RANDOM)
         return found
+
+    def _fail_otherwise_alone(self, tests: set[TestId], alone: Outcomes) -> set[TestId]:
+        """Return the tests that give the suite's message only after the earlier ones in their file.
+
+        A message that is merely new in each run says nothing about the order.
+        """
+        baseline = self._baseline
+
+        def has_same_message(test: TestId, outcomes: Outcomes) -> bool:
+            return _message(outcomes.report(test)) == _message(baseline.reports[test])
+
+        order = baseline.order_in_files(t for t in tests if not has_same_message(t, alone))
+        selection = baseline.with_prerequisites(order, order)
+        if not (order and self._suite.runner.selects_tests and self._is_affordable(selection, 1)):
+            return set()
+        in_file = self._run(selection, detail=True)
+        return {test for test in order if has_same_message(test, in_file)}
 
     def _reruns(self, tests: list[TestId]) -> list[_Rerun]:
         """Run the tests up to `RERUNS` times. The first run has them all, and is in detail."""
@@ -228,3 +248,9 @@ def _signature(report: TestReport) -> object:
         return report.outcome
     frames = [frame for frame in report.failure.frames if frame.function != "<doctest>"]
     return [(frame.path, frame.line) for frame in frames[:1]]
+
+
+def _message(report: TestReport) -> str:
+    """Return the failure's text without numbers, since addresses and row ids vary harmlessly."""
+    failure = report.failure
+    return _NUMBER.sub("", f"{failure.kind}: {failure.message}") if failure else ""

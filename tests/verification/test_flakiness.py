@@ -125,6 +125,34 @@ def test_a_retest_finds_the_tests_that_a_target_needs_before_it(harness_for):
     assert harness.validate({"calc.py": FIXED}, TestMode.RETEST_LONG).passed
 
 
+EXAMPLES = """\
+import itertools, os
+from calc import double
+
+ids = itertools.count()
+defined = {}
+
+def test_first():
+    defined["n"] = 5
+    next(ids)
+
+def test_other_message_alone():
+    assert double(defined["n"]) == 10
+
+def test_other_number_alone():
+    assert double(5) == 10, f"row {next(ids)}"
+
+def test_new_message_each_time():
+    assert double(5) == 10, os.urandom(64).decode("ascii", "ignore")
+"""
+
+
+def test_a_target_that_fails_on_its_line_for_another_reason_alone_gets_its_order(harness_for):
+    harness = harness_for({"calc.py": BUGGY, "test_calc.py": EXAMPLES})
+    assert names(harness.baseline.prerequisites) == {"test_other_message_alone"}
+    assert harness.validate({"calc.py": FIXED}, TestMode.FAIL_FAST).passed
+
+
 @pytest.mark.parametrize("seed", ["1", "2"])
 def test_a_patch_that_fails_under_another_hash_seed_is_refused(harness_for, seed):
     harness = harness_for({"calc.py": BUGGY, "test_calc.py": TARGET})
