@@ -139,11 +139,6 @@ class Baseline(Struct, kw_only=True, dict=True):
             t for test in tests for t in (*prerequisites.get(test, ()), test)
         )
 
-    def order_in_files(self, tests: Iterable[TestId]) -> TestOrder:
-        """Return the earlier tests in each test's file, unless its prerequisites are known."""
-        unknown = (test for test in tests if test not in self.prerequisites)
-        return {t: before for t in unknown if (before := self.test_index.before_in_file(t))}
-
     def files_near_failures(self) -> tuple[str, ...]:
         """Return the files of the failing tests, and of the tests that share a line with one.
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from repairer.verification.baseline import Baseline, Flakiness, TestOrder
+from repairer.verification.baseline import Baseline, Flakiness
 from repairer.verification.execution import Outcomes, run_selected
 from repairer.verification.ids import collectors
 from repairer.verification.suite import Suite
@@ -295,10 +295,6 @@ class Bisection:
                 results.add(self._run_now(rest, contents))
             for test in sorted(results.timed_out):
                 results.add(self._run([test], contents, full_limit=True))
-            order = self._needed_order(results.failed, contents)
-            self._baseline.add_prerequisites(order)
-            results.failed.difference_update(order)
-            results.passed.update(order)
             results.failed |= self._failed_before_move(results.absent, located.last_good, contents)
         regressions = results.passed - self._seed_dependent(results.passed, contents)
         return Breakage(
@@ -307,20 +303,6 @@ class Bisection:
             frozenset(regressions),
             frozenset(results.failed),
         )
-
-    def _needed_order(self, failed: set[TestId], contents: Contents) -> TestOrder:
-        """Return the order in which tests pass on this state, although they failed there alone.
-
-        Today's failure may come first and hide that need, so the baseline may not know of it.
-        """
-        baseline = self._baseline
-        order = baseline.order_in_files(failed)
-        tests = [t for t in baseline.with_prerequisites(order, order) if t in baseline.reports]
-        is_affordable = sum(map(self._expected_seconds, tests)) <= self._seconds_per_state
-        if not (is_affordable and self._suite.runner.selects_tests):
-            return {}
-        passed = self._run_now(tests, contents).passed
-        return {test: before for test, before in order.items() if test in passed}
 
     def _failed_before_move(
         self, absent: set[TestId], state: str, contents: Contents

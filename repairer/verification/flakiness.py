@@ -17,7 +17,13 @@ from msgspec.structs import replace
 from repairer.text import some_of
 from repairer.verification.baseline import Baseline, Flakiness
 from repairer.verification.execution import Outcomes, run_selected
-from repairer.verification.ids import function_of, grouped_ids, is_parametrized, without_checks
+from repairer.verification.ids import (
+    file_part,
+    function_of,
+    grouped_ids,
+    is_parametrized,
+    without_checks,
+)
 from repairer.verification.suite import Suite
 from repairer_sandboxes.cancel import Cancel
 from repairer_sandboxes.messages import Mode, TestId, TestReport
@@ -136,7 +142,7 @@ class FailureRerunner:
     ) -> dict[TestId, Flakiness]:
         reports = self._baseline.reports
         same = {t for t in tests if _fail_alike(detailed.report(t), reports[t])}
-        same -= self._fail_otherwise_alone(same, detailed)
+        same -= self._fail_differently_alone(same, detailed)
         for test in same:
             if test in detailed.by_id and reports[test].outcome != "timeout":
                 reports[test] = detailed.by_id[test]
@@ -162,7 +168,7 @@ class FailureRerunner:
             found |= dict.fromkeys(self._flaky_in_order(ordered), Flakiness.RANDOM)
         return found
 
-    def _fail_otherwise_alone(self, tests: set[TestId], alone: Outcomes) -> set[TestId]:
+    def _fail_differently_alone(self, tests: set[TestId], alone: Outcomes) -> set[TestId]:
         """Return the tests that give the suite's message only after the earlier ones in their file.
 
         A message that is merely new in each run says nothing about the order.
@@ -172,12 +178,23 @@ class FailureRerunner:
         def has_same_message(test: TestId, outcomes: Outcomes) -> bool:
             return _message(outcomes.report(test)) == _message(baseline.reports[test])
 
-        order = baseline.order_in_files(t for t in tests if not has_same_message(t, alone))
-        selection = baseline.with_prerequisites(order, order)
-        if not (order and self._suite.runner.selects_tests and self._is_affordable(selection, 1)):
+        differ = [test for test in tests if not has_same_message(test, alone)]
+        selection = self._with_earlier_tests(differ)
+        if not (selection and self._suite.runner.selects_tests):
             return set()
         in_file = self._run(selection, detail=True)
-        return {test for test in order if has_same_message(test, in_file)}
+        return {test for test in differ if has_same_message(test, in_file)}
+
+    def _with_earlier_tests(self, tests: list[TestId]) -> list[TestId]:
+        """Return each file's tests up to the last of these, for as many files as time allows."""
+        baseline, index = self._baseline, self._baseline.test_index
+        last_by_file = {file_part(test): test for test in index.in_order(tests)}
+        starts = [[*index.before_in_file(test), test] for test in last_by_file.values()]
+        selection: list[TestId] = []
+        for start in sorted(starts, key=lambda start: sum(map(baseline.usual_seconds, start))):
+            if len(start) > 1 and self._is_affordable(selection + start, 1):
+                selection += start
+        return index.in_order(selection)
 
     def _reruns(self, tests: list[TestId]) -> list[_Rerun]:
         """Run the tests up to `RERUNS` times. The first run has them all, and is in detail."""

@@ -1,4 +1,4 @@
-"""The search for the breaking commit, where some failures are flaky or depend on the order.
+"""The search for the breaking commit, where some failures are flaky.
 
 The tests count their runs in a file outside the project, which needs the process sandbox.
 """
@@ -48,29 +48,3 @@ def test_a_test_command_is_really_repeated_on_an_earlier_commit(harness_for, tmp
     commit(repo, {"check.py": check % 0})
     harness = harness_for({}, test_cmd=f"{sys.executable} check.py", **SETTINGS)
     assert (harness.baseline.targets, len(harness.baseline.flaky)) == ((), 1)
-
-
-ORDERED = """\
-from calc import double
-
-seen = []
-
-def test_first():
-    seen.append(3)
-
-def test_after_the_first():
-    assert double(3) == 6 and seen
-
-def test_old():
-    assert False
-"""
-
-
-def test_a_regression_that_needs_an_earlier_test_is_not_an_old_failure(harness_for, tmp_path):
-    files = {"calc.py": FIXED, "test_calc.py": TARGET, "test_order.py": ORDERED}
-    commit(make_repo(tmp_path / "project", files), {"calc.py": BUGGY})
-    harness = harness_for({}, **SETTINGS)
-    assert names(harness.baseline.targets) == {"test_double", "test_after_the_first"}
-    assert harness.baseline.reason_by_set_aside == {"test_order.py::test_old": "old"}
-    assert harness.validate({"calc.py": FIXED}).passed
-    assert harness.run_final_verification({"calc.py": FIXED}).passed

@@ -150,7 +150,7 @@ def test_new_message_each_time():
 def test_a_target_that_fails_on_its_line_for_another_reason_alone_gets_its_order(harness_for):
     harness = harness_for({"calc.py": BUGGY, "test_calc.py": EXAMPLES})
     assert names(harness.baseline.prerequisites) == {"test_other_message_alone"}
-    assert harness.validate({"calc.py": FIXED}, TestMode.FAIL_FAST).passed
+    assert harness.validate({"calc.py": FIXED}).passed
 
 
 @pytest.mark.parametrize("seed", ["1", "2"])

@@ -11,7 +11,6 @@ import glob
 import importlib
 import linecache
 import os
-import random
 import select
 import signal
 import subprocess
@@ -19,12 +18,13 @@ import sys
 import time
 import traceback
 from contextlib import contextmanager, suppress
-from typing import Any, Iterator, NoReturn
+from typing import Iterator, NoReturn
 
 from . import system, wire
 from .bytecode import BytecodeCache
 from .fork_server import ForkServer, SupervisorLink, exit_now
 from .paths import Repository
+from .random_state import unseeded_generators
 from .requests import BuildRequest, CommandRequest, Mode, SnippetRequest, TestRequest
 
 _COMMAND_GRACE_SECONDS = 5
@@ -46,12 +46,11 @@ def main() -> NoReturn:
     repository = Repository(config.root)
     if config.mode is Mode.UNCOLLECTED_FORK:
         with _long_lived_objects():
-            _preload_pytest(config.project.preload)
-            generators = _random_generators()
+            generators = unseeded_generators(lambda: _preload_pytest(config.project.preload))
         if repository.modules():
             link.decline("pytest itself imports the project")
         job = ForkServer(link).fork_for_each_job()
-        for generator in generators:  # If all forks drew the same numbers, no test would be flaky.
+        for generator in generators:
             generator.seed()
     sys.dont_write_bytecode = not job.write_bytecode
     if isinstance(job.request, SnippetRequest):
@@ -81,14 +80,6 @@ def _preload_pytest(other_modules: tuple[str, ...]) -> None:
     for name in (f"{__package__}.pytest_plugin", *builtin_plugin_modules(), *other_modules):
         with suppress(Exception):
             importlib.import_module(name)
-
-
-def _random_generators() -> list[Any]:
-    """Return the generators that exist so far: `random`'s own, and those that plugins imported."""
-    generators: list[Any] = [each for each in gc.get_objects() if type(each) is random.Random]
-    if "numpy.random" in sys.modules:
-        generators.append(sys.modules["numpy.random"])
-    return generators
 
 
 def _run_snippet(code: str) -> int:
