@@ -35,7 +35,7 @@ RECHECKS = 8  # Of a test that is suspected later.
 _SEED_RERUNS = 2  # The last of the baseline's re-runs, each with another hash seed.
 _RERUN_SECONDS = 10  # What all the re-runs of one test may take, beyond the first.
 _HANG_SECONDS = 1  # A test that hangs only now and then is quick when it does not.
-_NUMBER = re.compile(r"\d[\da-fx]*")
+_NUMBER = re.compile(r"\d[\da-fx]*")  # Decimal or hexadecimal.
 
 
 class UnpatchedResults:

@@ -126,7 +126,7 @@ def test_a_retest_finds_the_tests_that_a_target_needs_before_it(harness_for):
 
 
 EXAMPLES = """\
-import itertools, os
+import itertools, random, string
 from calc import double
 
 ids = itertools.count()
@@ -143,7 +143,7 @@ def test_other_number_alone():
     assert double(5) == 10, f"row {next(ids)}"
 
 def test_new_message_each_time():
-    assert double(5) == 10, os.urandom(64).decode("ascii", "ignore")
+    assert double(5) == 10, "".join(random.choices(string.ascii_letters, k=40))
 """
 
 
