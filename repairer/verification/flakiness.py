@@ -189,11 +189,11 @@ class FailureRerunner:
         """Return each file's tests up to the last of these, for as many files as time allows."""
         baseline, index = self._baseline, self._baseline.test_index
         last_by_file = {file_part(test): test for test in index.in_order(tests)}
-        starts = [[*index.before_in_file(test), test] for test in last_by_file.values()]
+        prefixes = [[*index.before_in_file(test), test] for test in last_by_file.values()]
         selection: list[TestId] = []
-        for start in sorted(starts, key=lambda start: sum(map(baseline.usual_seconds, start))):
-            if len(start) > 1 and self._is_affordable(selection + start, 1):
-                selection += start
+        for prefix in sorted(prefixes, key=lambda each: sum(map(baseline.usual_seconds, each))):
+            if len(prefix) > 1 and self._is_affordable(selection + prefix, rerun=1):
+                selection += prefix
         return index.in_order(selection)
 
     def _reruns(self, tests: list[TestId]) -> list[_Rerun]:

@@ -2,7 +2,7 @@
 
 Python 3.11.0 to 3.11.7 keeps one depth counter for all threads while it builds a tree (CPython's
 gh-106905). If the garbage collector runs a finalizer meanwhile, another thread can start a parse,
-and the first then raises SystemError. With the collector paused, no other thread can run there.
+and the first then raises SystemError. With the collector paused, no other thread can interrupt.
 """
 
 import ast
@@ -11,7 +11,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_lock = threading.RLock()  # The collector's switch is shared too.
+_lock = threading.RLock()  # Or one thread could restart the collector during another's parse.
 
 
 @contextmanager
